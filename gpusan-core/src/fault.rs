@@ -1,0 +1,296 @@
+//! What went wrong, as plain values. `gpusan-report` puts them into words.
+
+use serde::{Deserialize, Serialize};
+
+use crate::memory::{AllocationId, MemoryKind};
+use crate::site::{DeviceSite, ThreadId};
+use crate::{Kind, Severity};
+
+/// How memory is touched.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub enum AccessMode {
+    Read,
+    Write,
+    /// A read-modify-write.
+    Atomic,
+}
+
+/// One thread's access, or one side of a copy.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Access {
+    pub mode: AccessMode,
+    pub bytes: u64,
+}
+
+/// A piece of memory with bounds of its own.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Object {
+    pub kind: MemoryKind,
+    pub size: u64,
+    /// A variable's name, or a frame's function, as the compiler mangled it.
+    pub name: Option<String>,
+    /// Lets the runtime add where it was allocated and freed.
+    pub allocation: Option<AllocationId>,
+}
+
+/// `length` bytes at `offset`, and again every `stride` bytes, `count` times in all.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct BytePattern {
+    pub offset: u64,
+    pub length: u64,
+    pub stride: u64,
+    pub count: u64,
+}
+
+/// Why an address belongs to no object.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum BadAddress {
+    Null,
+    /// Host memory that is neither pinned, registered nor managed.
+    PageableHost,
+    Unmapped,
+    /// A store to constant memory or to a parameter, or an atomic outside global and shared memory.
+    WrongSpace,
+    /// An indirect call to something that is no function.
+    NotAFunction,
+}
+
+/// What is wrong with a free.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum BadFree {
+    Twice,
+    Interior { offset: u64 },
+    WrongFunction { expected: String },
+    NeverAllocated,
+}
+
+/// What made an undefined value matter.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub enum Use {
+    Branch,
+    Address,
+    /// A value computed from it went to global memory.
+    Stored,
+    /// An atomic in global memory computed on it.
+    AtomicUpdate,
+    Printed,
+}
+
+/// What would have ordered the two accesses of a data race.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub enum Missing {
+    /// Lanes of one warp: `__syncwarp`.
+    WarpSync,
+    /// Warps of one block: `__syncthreads`.
+    Barrier,
+    /// The location is updated in place, or only one side is atomic.
+    Atomic,
+    /// Both are atomic, but a scope does not hold both threads.
+    WiderScope,
+    /// The threads signal through a flag or lock, but no fence of a wide enough scope precedes it.
+    Fence,
+    /// Different blocks that nothing connects.
+    GridOrder,
+    /// The `cp.async` was not waited for.
+    AsyncWait,
+}
+
+/// Another place in the kernel that takes part in a fault.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct ThreadsAt {
+    pub site: DeviceSite,
+    pub lowest: ThreadId,
+    pub count: u64,
+}
+
+/// What is wrong with a warp-level call.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum BadWarpSync {
+    CallerNotInMask {
+        mask: u32,
+    },
+    MasksDisagree {
+        mask: u32,
+        other: u32,
+    },
+    /// The value from a lane that did not take part was used.
+    ReadAbsentLane {
+        used: Use,
+        used_at: DeviceSite,
+    },
+}
+
+/// What gpusan left unchecked.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum Gap {
+    /// An instruction that the back end cannot execute; the launch ends.
+    Instruction { text: String },
+    /// A call to a device function that the module does not define; the launch ends.
+    UndefinedFunction { name: String },
+    /// A stated limit, such as the call depth, was passed; the work is not done.
+    Limit { what: String, limit: u64 },
+    /// An entry point, or a use of one, that the runtime does not implement.
+    Call { function: String, detail: Option<String> },
+    /// Machine code without PTX. A card runs it unchecked; the CPU cannot run it.
+    NoPtx { name: String, ran: bool },
+    /// Something that ran, but without some of the checks.
+    Partial { what: String },
+    /// A fault in gpusan itself.
+    Internal { message: String },
+}
+
+/// A fault, without its place.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum Fault {
+    /// `offset` is from the object's start to the access's first byte.
+    OutOfBounds {
+        access: Access,
+        object: Object,
+        offset: i64,
+    },
+    UseAfterFree {
+        access: Access,
+        object: Object,
+        offset: i64,
+    },
+    Misaligned {
+        access: Access,
+        object: Option<Object>,
+        offset: i64,
+        alignment: u32,
+    },
+    InvalidAddress {
+        access: Access,
+        address: u64,
+        why: BadAddress,
+    },
+    InvalidFree {
+        object: Option<Object>,
+        why: BadFree,
+    },
+    Leak {
+        object: Object,
+    },
+    /// Sited at the load that brought the bytes in.
+    UninitializedUse {
+        object: Option<Object>,
+        offset: i64,
+        used: Use,
+        used_at: DeviceSite,
+    },
+    /// A copy to the host. `pattern` describes the holes where they are regular.
+    UninitializedCopy {
+        object: Object,
+        copied: u64,
+        unwritten: u64,
+        first: u64,
+        longest_hole: u64,
+        pattern: Option<BytePattern>,
+    },
+    DataRace {
+        access: Access,
+        object: Object,
+        offset: i64,
+        other_access: Access,
+        other: ThreadsAt,
+        missing: Missing,
+        /// Both are stores of one value, which is only a warning.
+        same_value: bool,
+    },
+    /// Sited at the later call. A free counts as a write.
+    StreamRace {
+        mode: AccessMode,
+        other_mode: AccessMode,
+        object: Object,
+        bytes: BytePattern,
+    },
+    /// `others` are where the rest of the block, or of the warp, is.
+    BarrierDivergence {
+        split_warp: bool,
+        others: Vec<ThreadsAt>,
+    },
+    InvalidWarpSync(BadWarpSync),
+    /// `others` are the other places where threads spin or wait.
+    Deadlock {
+        others: Vec<ThreadsAt>,
+    },
+    /// `message` is the asserted expression or the panic; a bare `trap` has none.
+    DeviceAssert {
+        message: Option<String>,
+    },
+    /// `error` is the code's name. `work_refused` marks a launch, copy or memset.
+    ApiError {
+        error: String,
+        reason: String,
+        work_refused: bool,
+    },
+    Unchecked(Gap),
+}
+
+/// Holes in a copy to the host that are all shorter than this look like struct padding.
+pub const PADDING_BYTES: u64 = 8;
+
+impl Fault {
+    pub fn kind(&self) -> Kind {
+        match self {
+            Fault::OutOfBounds { .. } => Kind::OutOfBounds,
+            Fault::UseAfterFree { .. } => Kind::UseAfterFree,
+            Fault::Misaligned { .. } => Kind::Misaligned,
+            Fault::InvalidAddress { .. } => Kind::InvalidAddress,
+            Fault::InvalidFree { .. } => Kind::InvalidFree,
+            Fault::Leak { .. } => Kind::Leak,
+            Fault::UninitializedUse { .. } | Fault::UninitializedCopy { .. } => {
+                Kind::UninitializedRead
+            }
+            Fault::DataRace { .. } => Kind::DataRace,
+            Fault::StreamRace { .. } => Kind::StreamRace,
+            Fault::BarrierDivergence { .. } => Kind::BarrierDivergence,
+            Fault::InvalidWarpSync(_) => Kind::InvalidWarpSync,
+            Fault::Deadlock { .. } => Kind::Deadlock,
+            Fault::DeviceAssert { .. } => Kind::DeviceAssert,
+            Fault::ApiError { .. } => Kind::ApiError,
+            Fault::Unchecked(_) => Kind::Unchecked,
+        }
+    }
+
+    pub fn severity(&self) -> Severity {
+        let tolerated = match self {
+            // A copy of nothing but unwritten bytes is no struct with padding, however short.
+            Fault::UninitializedCopy { longest_hole, unwritten, copied, .. } => {
+                *longest_hole < PADDING_BYTES && unwritten < copied
+            }
+            Fault::DataRace { same_value, .. } => *same_value,
+            Fault::ApiError { work_refused, .. } => !work_refused,
+            Fault::Unchecked(gap) => {
+                matches!(gap, Gap::NoPtx { ran: true, .. } | Gap::Partial { .. })
+            }
+            _ => false,
+        };
+        if tolerated { Severity::Warning } else { Severity::Error }
+    }
+
+    /// The memory that the fault is about.
+    pub fn object(&self) -> Option<&Object> {
+        match self {
+            Fault::OutOfBounds { object, .. }
+            | Fault::UseAfterFree { object, .. }
+            | Fault::Leak { object }
+            | Fault::UninitializedCopy { object, .. }
+            | Fault::DataRace { object, .. }
+            | Fault::StreamRace { object, .. } => Some(object),
+            Fault::Misaligned { object, .. }
+            | Fault::InvalidFree { object, .. }
+            | Fault::UninitializedUse { object, .. } => object.as_ref(),
+            _ => None,
+        }
+    }
+}
+
+/// A fault in a kernel, as its lowest thread met it.
+///
+/// A long launch may hand one fault over several times; the counts then add up.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct KernelFault {
+    pub fault: Fault,
+    pub at: ThreadsAt,
+}

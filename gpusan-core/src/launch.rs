@@ -1,0 +1,128 @@
+//! The interface between the runtime and a back end: a launch goes in, typed faults come out.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::fault::{AccessMode, BadFree, KernelFault};
+use crate::memory::{AllocationId, Lookup};
+use crate::ranges::RangeSet;
+use crate::site::{DeviceSite, Dim3, SourceFrame};
+
+/// The groups of checks that can be turned off.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Checks {
+    pub memory: bool,
+    pub init: bool,
+    pub race: bool,
+    pub sync: bool,
+}
+
+impl Checks {
+    pub const ALL: Checks = Checks { memory: true, init: true, race: true, sync: true };
+    pub const NONE: Checks = Checks { memory: false, init: false, race: false, sync: false };
+}
+
+impl Default for Checks {
+    fn default() -> Self {
+        Self::ALL
+    }
+}
+
+/// One launch of a kernel.
+#[derive(Clone, Debug)]
+pub struct Launch<'a> {
+    pub grid: Dim3,
+    pub block: Dim3,
+    pub dynamic_shared_bytes: u32,
+    /// The parameters, laid out as the kernel declares them.
+    pub parameters: &'a [u8],
+    /// The device address of each global and constant variable, by its index in the module.
+    pub variables: &'a [u64],
+    /// For a cooperative launch, the address of [`GRID_WORKSPACE_BYTES`] zeroed bytes.
+    pub grid_workspace: Option<u64>,
+    pub multiprocessors: u32,
+    pub checks: Checks,
+    /// Varies the order of blocks, warps and lanes.
+    pub seed: Option<u64>,
+    /// Whether to fill [`Outcome::coverage`].
+    pub coverage: bool,
+    /// The most host threads to use.
+    pub workers: usize,
+}
+
+/// The size of the memory through which a cooperative grid synchronises.
+pub const GRID_WORKSPACE_BYTES: u64 = 64;
+
+/// A launch that cannot go on unless something outside it changes memory.
+#[derive(Clone, Copy, Debug)]
+pub struct Stall {
+    /// How long nothing has changed.
+    pub elapsed: Duration,
+    /// Whether the threads wait on memory at all; if not, nothing can release them.
+    pub reads_global_memory: bool,
+    /// Whether any of that memory is pinned or managed.
+    pub reads_host_visible_memory: bool,
+}
+
+/// What a running launch needs from the runtime. Any worker thread may call it.
+pub trait LaunchHost: Sync {
+    fn lookup(&self, address: u64) -> Lookup;
+
+    fn report(&self, fault: KernelFault);
+
+    /// The formatted text of a kernel's `printf`.
+    fn print(&self, text: &[u8]);
+
+    /// Called a few times a second by a launch that takes that long.
+    fn still_running(&self, site: DeviceSite, blocks_done: u64);
+
+    /// Whether a host thread or another stream may yet release a stalled launch.
+    ///
+    /// Asked again every few milliseconds; `false` ends the launch as a deadlock.
+    fn may_be_released(&self, stall: Stall) -> bool;
+
+    /// A kernel's `malloc`; `None` when the heap is full.
+    fn allocate(&self, size: u64) -> Option<u64>;
+
+    /// A kernel's `free` of a non-null address.
+    fn free(&self, address: u64) -> Result<(), BadFree>;
+}
+
+/// How a launch ended. All but the first come with a reported fault.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum End {
+    Completed,
+    Asserted,
+    Trapped,
+    Deadlocked,
+    /// It reached something that the back end cannot execute.
+    Unsupported,
+}
+
+/// The bytes of one allocation that a launch touched in one way.
+///
+/// Relaxed and volatile loads and stores count as [`AccessMode::Atomic`].
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Touched {
+    pub allocation: AllocationId,
+    pub mode: AccessMode,
+    /// Offsets from the allocation's start.
+    pub bytes: RangeSet,
+}
+
+/// How many threads reached a source line, and which way its conditional branches went.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct LineCoverage {
+    pub frame: SourceFrame,
+    pub threads: u64,
+    /// For each branch on the line, the threads that took it and those that did not.
+    pub branches: Vec<[u64; 2]>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Outcome {
+    pub end: End,
+    pub touched: Vec<Touched>,
+    pub coverage: Vec<LineCoverage>,
+}

@@ -1,0 +1,17 @@
+//! The words that gpusan's parts share.
+//!
+//! A back end takes a [`launch::Launch`] and gives [`fault::KernelFault`]s. The runtime adds what
+//! the host knows and sends [`protocol::Event`]s to the command, which words them as findings.
+//!
+//! This crate is an implementation detail of `gpusan` and `cargo-gpusan`; its API is not stable.
+
+pub mod definedness;
+pub mod fault;
+pub mod kind;
+pub mod launch;
+pub mod memory;
+pub mod protocol;
+pub mod ranges;
+pub mod site;
+
+pub use kind::{Kind, Severity};

@@ -1,0 +1,119 @@
+//! The view of device memory that a back end gets.
+
+use std::any::Any;
+use std::ptr::NonNull;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use crate::definedness::Definedness;
+use crate::fault::Object;
+
+/// Names one allocation or module variable for the life of the process.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct AllocationId(pub u64);
+
+/// Where an object lives and how it came to be.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub enum MemoryKind {
+    Device,
+    /// Pinned or registered host memory.
+    Pinned,
+    Managed,
+    /// From a kernel's `malloc`.
+    DeviceHeap,
+    /// A `__device__` variable.
+    GlobalVariable,
+    /// A `__constant__` variable.
+    Constant,
+    Shared,
+    DynamicShared,
+    /// A function's frame.
+    Local,
+    /// A kernel's parameters.
+    Parameter,
+}
+
+impl MemoryKind {
+    /// Whether the host can store to it without a call that the runtime would see.
+    pub fn is_host_visible(self) -> bool {
+        matches!(self, MemoryKind::Pinned | MemoryKind::Managed)
+    }
+}
+
+/// The bytes of an allocation in this process, and which of them were written.
+pub struct Storage {
+    bytes: NonNull<u8>,
+    len: u64,
+    /// `None` for memory that always counts as initialised.
+    pub definedness: Option<Definedness>,
+    _owner: Box<dyn Any + Send + Sync>,
+}
+
+// SAFETY: the bytes are reached only through the raw pointer, and `_owner` keeps them mapped.
+unsafe impl Send for Storage {}
+// SAFETY: as for `Send`; whoever dereferences the pointer answers for that access.
+unsafe impl Sync for Storage {}
+
+impl Storage {
+    /// # Safety
+    ///
+    /// `bytes` must be valid for reads and writes of `len` bytes until `owner` is dropped, and be
+    /// congruent to the allocation's device address modulo 16.
+    pub unsafe fn new(
+        bytes: NonNull<u8>,
+        len: u64,
+        definedness: Option<Definedness>,
+        owner: Box<dyn Any + Send + Sync>,
+    ) -> Self {
+        Self { bytes, len, definedness, _owner: owner }
+    }
+
+    /// Zeroed bytes on the heap, for an allocation whose address is a multiple of 16.
+    pub fn on_heap(len: u64, definedness: Option<Definedness>) -> Self {
+        let mut owner = vec![0u128; len.div_ceil(16) as usize];
+        let bytes =
+            NonNull::new(owner.as_mut_ptr().cast()).expect("a vector's pointer is not null");
+        // SAFETY: moving the vector does not move its elements, which cover `len` aligned bytes.
+        unsafe { Self::new(bytes, len, definedness, Box::new(owner)) }
+    }
+
+    pub fn as_ptr(&self) -> *mut u8 {
+        self.bytes.as_ptr()
+    }
+
+    pub fn size(&self) -> u64 {
+        self.len
+    }
+}
+
+/// An allocation or module variable, as one launch sees it.
+#[derive(Clone)]
+pub struct Region {
+    pub id: AllocationId,
+    pub kind: MemoryKind,
+    pub name: Option<Arc<str>>,
+    /// The device address.
+    pub base: u64,
+    pub size: u64,
+    /// `None` if it was freed before the launch was issued.
+    pub storage: Option<Arc<Storage>>,
+}
+
+impl Region {
+    pub fn object(&self) -> Object {
+        let name = self.name.as_deref().map(str::to_owned);
+        Object { kind: self.kind, size: self.size, name, allocation: Some(self.id) }
+    }
+}
+
+/// What lies at a device address.
+pub enum Lookup {
+    /// The address is inside the region or just at its end.
+    Within(Region),
+    /// The address is in the gap beside the region.
+    Near(Region),
+    /// Memory of this process that the device cannot reach.
+    PageableHost,
+    Nothing,
+}

@@ -1,0 +1,151 @@
+//! What passes between the command and a process that runs under the runtime.
+//!
+//! The command puts [`Settings`] into the environment. The process, and any that it starts, appends
+//! one line of JSON per [`Message`] to the file named there, each in a single write and at once, so
+//! that what was seen survives `exit`, an abort and a kill.
+
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+
+use crate::fault::{Fault, ThreadsAt};
+use crate::launch::{Checks, LineCoverage};
+use crate::site::{DeviceSite, Dim3, HostCall};
+
+/// Raised whenever one side could misread the other.
+pub const VERSION: u32 = 1;
+
+/// The environment variable that holds [`Settings`] as JSON.
+pub const SETTINGS_VARIABLE: &str = "__GPUSAN_SETTINGS";
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Backend {
+    #[default]
+    Cpu,
+    Gpu,
+}
+
+/// How the runtime is to behave. Without them it prints faults to standard error.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Settings {
+    pub version: u32,
+    /// The file that messages are appended to.
+    pub events: Option<PathBuf>,
+    pub backend: Backend,
+    /// The emulated compute capability: 80 for `sm_80`.
+    pub arch: u32,
+    pub checks: Checks,
+    /// Globs that limit checking to some kernels; empty for all.
+    pub kernels: Vec<String>,
+    pub seed: Option<u64>,
+    /// Whether NVRTC compiles with `-G`.
+    pub deep: bool,
+    pub coverage: bool,
+    /// NVIDIA's own NVRTC, which the runtime's stands in front of.
+    pub nvrtc: Option<PathBuf>,
+    /// NVIDIA's own driver, for the GPU back end.
+    pub driver: Option<PathBuf>,
+    /// A folder for results that are worth keeping between runs.
+    pub cache: Option<PathBuf>,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            version: VERSION,
+            events: None,
+            backend: Backend::Cpu,
+            arch: 80,
+            checks: Checks::ALL,
+            kernels: Vec::new(),
+            seed: None,
+            deep: false,
+            coverage: false,
+            nvrtc: None,
+            driver: None,
+            cache: None,
+        }
+    }
+}
+
+/// One line of the events file.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Message {
+    pub pid: u32,
+    pub event: Event,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Event {
+    /// The process made its first call into the runtime.
+    Started {
+        version: u32,
+    },
+    /// Source that reached NVRTC as a string, under the name that line tables give it.
+    ///
+    /// Sent before the first event that names it. Different texts get different names.
+    Source {
+        file: String,
+        text: String,
+    },
+    Observed(Box<Observation>),
+    /// The observation with this id happened `count` more times.
+    Repeated {
+        id: u64,
+        count: u64,
+    },
+    /// Launches since the last such event.
+    Launches {
+        checked: u64,
+        unchecked: u64,
+    },
+    /// A launch that takes long is at this place. `None` says that it has ended.
+    Running(Option<Progress>),
+    /// Counts to add. A module's lines are all sent, with no threads, when it loads.
+    Coverage(Vec<LineCoverage>),
+    /// The runtime cannot go on, and ends the process.
+    Fatal {
+        message: String,
+    },
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Progress {
+    pub kernel: KernelShape,
+    pub site: DeviceSite,
+    pub blocks_done: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct KernelShape {
+    /// As the compiler mangled it.
+    pub name: String,
+    pub grid: Dim3,
+    pub block: Dim3,
+}
+
+/// A call that gave the device work.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Operation {
+    pub call: HostCall,
+    /// Set for a launch.
+    pub kernel: Option<KernelShape>,
+}
+
+/// A fault with all that the process knows of its places.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Observation {
+    /// Unique within the process.
+    pub id: u64,
+    pub fault: Fault,
+    /// Set for a fault in a kernel.
+    pub threads: Option<ThreadsAt>,
+    /// The faulty call, the launch of the faulty kernel, or the allocation that leaked.
+    pub operation: Operation,
+    /// The earlier side of a stream race.
+    pub other_operation: Option<Operation>,
+    pub allocated: Option<HostCall>,
+    pub freed: Option<HostCall>,
+}

@@ -1,0 +1,130 @@
+//! A warp's registers: one value per lane, side by side, so that an operation is a few vector
+//! instructions.
+//!
+//! A register of up to 32 bits is one [`Row`]; narrower values lie in the low bits, and readers
+//! ignore the rest. A 64-bit register is two rows, read as `[u64; 32]`. A predicate is a row whose
+//! first word holds one bit per lane.
+
+use std::array;
+
+pub const WARP: usize = 32;
+
+/// One value per lane.
+pub type Lanes<T> = [T; WARP];
+
+/// A set of a warp's lanes, lane 0 in the lowest bit.
+pub type LaneMask = u32;
+
+pub const ALL_LANES: LaneMask = u32::MAX;
+
+/// The lanes in `mask`, lowest first.
+#[inline(always)]
+pub fn lanes_in(mut mask: LaneMask) -> impl Iterator<Item = usize> {
+    std::iter::from_fn(move || {
+        let lane = (mask != 0).then(|| mask.trailing_zeros() as usize % WARP);
+        mask &= mask.wrapping_sub(1);
+        lane
+    })
+}
+
+/// The lanes for which `test` holds.
+#[inline(always)]
+pub fn lanes_where(test: impl Fn(usize) -> bool) -> LaneMask {
+    let mut mask = 0;
+    for lane in 0..WARP {
+        mask |= u32::from(test(lane)) << lane;
+    }
+    mask
+}
+
+#[derive(Clone, Copy, Default)]
+#[repr(C, align(64))]
+pub struct Row(pub Lanes<u32>);
+
+/// Where a register lies: in the warp's own rows, or in the constants that all warps share.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Slot(u32);
+
+impl Slot {
+    pub const fn own(row: u32) -> Self {
+        Self(row << 1)
+    }
+
+    pub const fn constant(row: u32) -> Self {
+        Self(row << 1 | 1)
+    }
+
+    pub fn is_constant(self) -> bool {
+        self.0 & 1 == 1
+    }
+
+    pub fn row(self) -> usize {
+        (self.0 >> 1) as usize
+    }
+}
+
+/// A type that registers hold: `u32` or `u64`.
+pub trait Word: Copy + Default + PartialEq + sealed::Sealed {}
+impl Word for u32 {}
+impl Word for u64 {}
+
+mod sealed {
+    pub trait Sealed {}
+    impl Sealed for u32 {}
+    impl Sealed for u64 {}
+}
+
+/// The registers that one warp can reach. A slot out of range is a panic, never a wild access.
+pub struct Registers<'a> {
+    own: &'a mut [Row],
+    constants: &'a [Row],
+}
+
+impl<'a> Registers<'a> {
+    #[inline(always)]
+    pub fn new(own: &'a mut [Row], constants: &'a [Row]) -> Self {
+        Self { own, constants }
+    }
+
+    #[inline(always)]
+    pub fn get<T: Word>(&self, slot: Slot) -> &Lanes<T> {
+        let rows = if slot.is_constant() { self.constants } else { &*self.own };
+        let rows = &rows[slot.row()..slot.row() + size_of::<T>() / 4];
+        // SAFETY: the rows are as large as `Lanes<T>`, more aligned, and any bits are a `T`.
+        unsafe { &*rows.as_ptr().cast() }
+    }
+
+    /// All lanes of one of the warp's own registers.
+    #[inline(always)]
+    pub fn get_mut<T: Word>(&mut self, slot: Slot) -> &mut Lanes<T> {
+        debug_assert!(!slot.is_constant());
+        let rows = &mut self.own[slot.row()..slot.row() + size_of::<T>() / 4];
+        // SAFETY: as in `get`, and the rows are borrowed exclusively.
+        unsafe { &mut *rows.as_mut_ptr().cast() }
+    }
+
+    /// Writes the lanes in `mask` and keeps the others.
+    #[inline(always)]
+    pub fn set<T: Word>(&mut self, slot: Slot, values: Lanes<T>, mask: LaneMask) {
+        let target = self.get_mut::<T>(slot);
+        if mask == ALL_LANES {
+            *target = values;
+        } else {
+            *target =
+                array::from_fn(
+                    |lane| if mask & (1 << lane) != 0 { values[lane] } else { target[lane] },
+                );
+        }
+    }
+
+    #[inline(always)]
+    pub fn predicate(&self, slot: Slot) -> LaneMask {
+        self.get::<u32>(slot)[0]
+    }
+
+    #[inline(always)]
+    pub fn set_predicate(&mut self, slot: Slot, values: LaneMask, mask: LaneMask) {
+        let target = &mut self.get_mut::<u32>(slot)[0];
+        *target = (*target & !mask) | (values & mask);
+    }
+}

@@ -1,0 +1,1 @@
+//! Rewrites PTX with gpusan's checks and decodes what they record.

@@ -1,0 +1,269 @@
+//! Instructions and their operands.
+
+use std::borrow::Cow;
+
+use crate::ir::{LabelId, LocationId, RegisterId, Symbol};
+
+/// An enum whose variants are spelt as words in PTX.
+macro_rules! words {
+    ($(#[$doc:meta])* $name:ident { $($variant:ident = $word:literal,)* }) => {
+        $(#[$doc])*
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+        pub enum $name { $($variant,)* }
+
+        impl $name {
+            pub fn from_word(word: &str) -> Option<Self> {
+                match word { $($word => Some(Self::$variant),)* _ => None }
+            }
+
+            pub fn word(self) -> &'static str {
+                match self { $(Self::$variant => $word,)* }
+            }
+        }
+    };
+}
+
+words! {
+    Type {
+        Pred = "pred", B8 = "b8", B16 = "b16", B32 = "b32", B64 = "b64", B128 = "b128",
+        U8 = "u8", U16 = "u16", U32 = "u32", U64 = "u64",
+        S8 = "s8", S16 = "s16", S32 = "s32", S64 = "s64", U16x2 = "u16x2", S16x2 = "s16x2",
+        F16 = "f16", F16x2 = "f16x2", Bf16 = "bf16", Bf16x2 = "bf16x2", Tf32 = "tf32",
+        F32 = "f32", F64 = "f64", E4m3 = "e4m3", E5m2 = "e5m2", E4m3x2 = "e4m3x2", E5m2x2 = "e5m2x2",
+    }
+}
+
+impl Type {
+    pub fn bits(self) -> u32 {
+        use Type::*;
+        match self {
+            Pred => 1,
+            B8 | U8 | S8 | E4m3 | E5m2 => 8,
+            B16 | U16 | S16 | F16 | Bf16 | E4m3x2 | E5m2x2 => 16,
+            B32 | U32 | S32 | U16x2 | S16x2 | F16x2 | Bf16x2 | Tf32 | F32 => 32,
+            B64 | U64 | S64 | F64 => 64,
+            B128 => 128,
+        }
+    }
+
+    pub fn bytes(self) -> u32 {
+        self.bits().div_ceil(8)
+    }
+
+    pub fn is_signed(self) -> bool {
+        matches!(self, Type::S8 | Type::S16 | Type::S32 | Type::S64 | Type::S16x2)
+    }
+
+    pub fn is_float(self) -> bool {
+        use Type::*;
+        matches!(
+            self,
+            F16 | F16x2 | Bf16 | Bf16x2 | Tf32 | F32 | F64 | E4m3 | E5m2 | E4m3x2 | E5m2x2
+        )
+    }
+}
+
+words! {
+    /// A state space. `.shared::cta` is `Shared`, and `.param::entry` and `.param::func` are `Param`.
+    Space {
+        Global = "global", Shared = "shared", SharedCluster = "shared::cluster", Local = "local",
+        Const = "const", Param = "param",
+    }
+}
+
+words! {
+    /// The first word of an instruction; `cp.async` is `Cp` with the modifier `async`.
+    Opcode {
+        Abs = "abs", Activemask = "activemask", Add = "add", Addc = "addc", Alloca = "alloca", And = "and",
+        Applypriority = "applypriority", Atom = "atom", Bar = "bar", Barrier = "barrier", Bfe = "bfe",
+        Bfi = "bfi", Bfind = "bfind", Bmsk = "bmsk", Bra = "bra", Brev = "brev", Brkpt = "brkpt", Brx = "brx",
+        Call = "call", Clz = "clz", Cnot = "cnot", Copysign = "copysign", Cos = "cos", Cp = "cp",
+        Createpolicy = "createpolicy", Cvt = "cvt", Cvta = "cvta", Discard = "discard", Div = "div",
+        Dp2a = "dp2a", Dp4a = "dp4a", Elect = "elect", Ex2 = "ex2", Exit = "exit", Fence = "fence", Fma = "fma",
+        Fns = "fns", Griddepcontrol = "griddepcontrol", Isspacep = "isspacep", Ld = "ld", Ldmatrix = "ldmatrix",
+        Ldu = "ldu", Lg2 = "lg2", Lop3 = "lop3", Mad = "mad", Mad24 = "mad24", Madc = "madc", Match = "match",
+        Max = "max", Mbarrier = "mbarrier", Membar = "membar", Min = "min", Mma = "mma", Mov = "mov",
+        Movmatrix = "movmatrix", Mul = "mul", Mul24 = "mul24", Nanosleep = "nanosleep", Neg = "neg", Not = "not",
+        Or = "or", Pmevent = "pmevent", Popc = "popc", Prefetch = "prefetch", Prefetchu = "prefetchu",
+        Prmt = "prmt", Rcp = "rcp", Red = "red", Redux = "redux", Rem = "rem", Ret = "ret", Rsqrt = "rsqrt",
+        Sad = "sad", Selp = "selp", Set = "set", Setp = "setp", Shf = "shf", Shfl = "shfl", Shl = "shl",
+        Shr = "shr", Sin = "sin", Slct = "slct", Sqrt = "sqrt", St = "st", Stackrestore = "stackrestore",
+        Stacksave = "stacksave", Stmatrix = "stmatrix", Sub = "sub", Subc = "subc", Szext = "szext",
+        Tanh = "tanh", Testp = "testp", Trap = "trap", Vote = "vote", Wmma = "wmma", Xor = "xor",
+        Other = "",
+    }
+}
+
+/// A dotted word after the opcode.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Modifier {
+    Type(Type),
+    Space(Space),
+    /// `.v2`, `.v4` or `.v8`.
+    Vector(u8),
+    /// Any other word, without its dot. For [`Opcode::Other`] the first is the opcode itself.
+    Word(Cow<'static, str>),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Operand {
+    Register(RegisterId),
+    /// `!p`
+    Not(RegisterId),
+    /// An integer, or the bits of one.
+    Integer(i64),
+    /// The bits of a `0f` literal.
+    F32(u32),
+    /// The bits of a `0d` or decimal literal.
+    F64(u64),
+    /// A special register without its `%`, such as `tid.x`.
+    Special(Cow<'static, str>),
+    /// The address of a variable or function, plus an offset.
+    Symbol(Symbol, i64),
+    Label(LabelId),
+    /// `[base + offset]`
+    Address(Address),
+    /// `{a, b}`
+    Vector(Vec<Operand>),
+    /// `(a, b)`, in a call.
+    List(Vec<Operand>),
+    /// `a|b`
+    Pair(Box<[Operand; 2]>),
+    /// `_`
+    Sink,
+    /// A form that the IR does not model (a texture's coordinates, a video selector), as text
+    /// around the operands that it holds: `text[0] operands[0] text[1] ...`.
+    Opaque {
+        text: Vec<String>,
+        operands: Vec<Operand>,
+    },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Address {
+    pub base: Base,
+    pub offset: i64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Base {
+    Register(RegisterId),
+    Variable(crate::ir::VariableId),
+    /// The offset is the whole address.
+    Absolute,
+}
+
+/// `@p` or `@!p`
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Guard {
+    pub predicate: RegisterId,
+    pub negated: bool,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Instruction {
+    pub guard: Option<Guard>,
+    pub opcode: Opcode,
+    /// In the order written.
+    pub modifiers: Vec<Modifier>,
+    /// In the order written.
+    pub operands: Vec<Operand>,
+    pub location: Option<LocationId>,
+    pub ptx_line: u32,
+}
+
+impl Instruction {
+    /// The modifiers that are neither types, spaces nor vector lengths.
+    pub fn words(&self) -> impl Iterator<Item = &str> {
+        self.modifiers.iter().filter_map(|modifier| match modifier {
+            Modifier::Word(word) => Some(&**word),
+            _ => None,
+        })
+    }
+
+    pub fn has(&self, word: &str) -> bool {
+        self.words().any(|own| own == word)
+    }
+
+    pub fn types(&self) -> impl Iterator<Item = Type> {
+        self.modifiers.iter().filter_map(|modifier| match modifier {
+            Modifier::Type(ty) => Some(*ty),
+            _ => None,
+        })
+    }
+
+    /// The first state space named; `None` for a generic access.
+    pub fn space(&self) -> Option<Space> {
+        self.modifiers.iter().find_map(|modifier| match modifier {
+            Modifier::Space(space) => Some(*space),
+            _ => None,
+        })
+    }
+
+    /// The number of elements: 1 unless it has a vector modifier.
+    pub fn vector_length(&self) -> u32 {
+        let length = self.modifiers.iter().find_map(|modifier| match modifier {
+            Modifier::Vector(length) => Some(u32::from(*length)),
+            _ => None,
+        });
+        length.unwrap_or(1)
+    }
+
+    /// The opcode with its modifiers, such as `ld.global.v4.f32`.
+    pub fn mnemonic(&self) -> String {
+        let modifiers = self.modifiers.iter().map(|modifier| match modifier {
+            Modifier::Type(ty) => Cow::from(ty.word()),
+            Modifier::Space(space) => space.word().into(),
+            Modifier::Vector(length) => format!("v{length}").into(),
+            Modifier::Word(word) => word.clone(),
+        });
+        let opcode = (self.opcode != Opcode::Other).then(|| self.opcode.word().into());
+        opcode.into_iter().chain(modifiers).collect::<Vec<_>>().join(".")
+    }
+
+    /// Whether the first operand is a destination.
+    fn has_destination(&self) -> bool {
+        match (self.opcode, self.operands.first()) {
+            (_, None | Some(Operand::Address(_))) => false,
+            (Opcode::Call, Some(first)) => matches!(first, Operand::List(_)),
+            (Opcode::Bar | Opcode::Barrier, _) => self.has("red"),
+            (Opcode::Bra | Opcode::Brx | Opcode::Nanosleep | Opcode::Stackrestore, _) => false,
+            _ => true,
+        }
+    }
+
+    /// The registers that it writes.
+    pub fn written(&self) -> Vec<RegisterId> {
+        let mut registers = Vec::new();
+        if self.has_destination() {
+            self.operands[0].collect_registers(&mut registers);
+        }
+        registers
+    }
+
+    /// The registers that its operands read, without the guard.
+    pub fn read(&self) -> Vec<RegisterId> {
+        let mut registers = Vec::new();
+        for operand in &self.operands[usize::from(self.has_destination())..] {
+            operand.collect_registers(&mut registers);
+        }
+        registers
+    }
+}
+
+impl Operand {
+    fn collect_registers(&self, registers: &mut Vec<RegisterId>) {
+        let inner: &[Operand] = match self {
+            Operand::Register(id) | Operand::Not(id) => return registers.push(*id),
+            Operand::Address(Address { base: Base::Register(id), .. }) => {
+                return registers.push(*id);
+            }
+            Operand::Vector(operands)
+            | Operand::List(operands)
+            | Operand::Opaque { operands, .. } => operands,
+            Operand::Pair(pair) => &**pair,
+            _ => &[],
+        };
+        inner.iter().for_each(|operand| operand.collect_registers(registers));
+    }
+}

@@ -1,0 +1,5 @@
+//! PTX and fatbins to a typed IR and back, with the analyses that gpusan's back ends share.
+
+pub mod instruction;
+pub mod ir;
+pub mod provenance;

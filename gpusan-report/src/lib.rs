@@ -1,0 +1,1 @@
+//! Turns what gpusan observed into findings, and renders them.

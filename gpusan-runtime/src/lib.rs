@@ -1,0 +1,1 @@
+//! gpusan's stand-in for the CUDA libraries.

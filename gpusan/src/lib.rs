@@ -1,0 +1,1 @@
+//! Checks a test's CUDA kernels for memory errors, races and leaks.
