@@ -7,6 +7,7 @@
 
 pub mod definedness;
 pub mod fault;
+pub mod harness;
 pub mod kind;
 pub mod launch;
 pub mod memory;

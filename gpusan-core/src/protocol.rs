@@ -9,6 +9,7 @@ use std::path::PathBuf;
 use serde::{Deserialize, Serialize};
 
 use crate::fault::{Fault, ThreadsAt};
+use crate::harness::TestEvent;
 use crate::launch::{Checks, LineCoverage};
 use crate::site::{DeviceSite, Dim3, HostCall};
 
@@ -105,6 +106,8 @@ pub enum Event {
     Running(Option<Progress>),
     /// Counts to add. A module's lines are all sent, with no threads, when it loads.
     Coverage(Vec<LineCoverage>),
+    /// Sent by the `gpusan` crate, perhaps before the runtime has started.
+    Test(TestEvent),
     /// The runtime cannot go on, and ends the process.
     Fatal {
         message: String,
