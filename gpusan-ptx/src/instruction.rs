@@ -225,6 +225,7 @@ impl Instruction {
     fn has_destination(&self) -> bool {
         match (self.opcode, self.operands.first()) {
             (_, None | Some(Operand::Address(_))) => false,
+            (_, Some(Operand::Opaque { text, .. })) if text[0].starts_with('[') => false,
             (Opcode::Call, Some(first)) => matches!(first, Operand::List(_)),
             (Opcode::Bar | Opcode::Barrier, _) => self.has("red"),
             (Opcode::Bra | Opcode::Brx | Opcode::Nanosleep | Opcode::Stackrestore, _) => false,
@@ -252,6 +253,29 @@ impl Instruction {
 }
 
 impl Operand {
+    pub(crate) fn for_each_leaf(&mut self, visit: &mut impl FnMut(&mut Operand)) {
+        let inner: &mut [Operand] = match self {
+            Operand::Vector(operands)
+            | Operand::List(operands)
+            | Operand::Opaque { operands, .. } => operands,
+            Operand::Pair(pair) => &mut **pair,
+            _ => return visit(self),
+        };
+        inner.iter_mut().for_each(|operand| operand.for_each_leaf(visit));
+    }
+
+    pub(crate) fn map_symbol(&mut self, map: &impl Fn(Symbol) -> Symbol) {
+        match self {
+            Operand::Symbol(symbol, _) => *symbol = map(*symbol),
+            Operand::Address(Address { base: Base::Variable(id), .. }) => {
+                if let Symbol::Variable(mapped) = map(Symbol::Variable(*id)) {
+                    *id = mapped;
+                }
+            }
+            _ => {}
+        }
+    }
+
     fn collect_registers(&self, registers: &mut Vec<RegisterId>) {
         let inner: &[Operand] = match self {
             Operand::Register(id) | Operand::Not(id) => return registers.push(*id),

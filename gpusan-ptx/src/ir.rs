@@ -2,7 +2,7 @@
 
 use cranelift_entity::{PrimaryMap, entity_impl};
 
-use crate::instruction::{Instruction, Space, Type};
+use crate::instruction::{Instruction, Operand, Space, Type};
 
 macro_rules! ids {
     ($($(#[$doc:meta])* $name:ident,)*) => {$(
@@ -36,6 +36,8 @@ pub struct Module {
     pub functions: PrimaryMap<FunctionId, Function>,
     pub files: PrimaryMap<FileId, String>,
     pub locations: PrimaryMap<LocationId, Location>,
+    /// Each `.alias` and the function that it stands for. Code names only the latter.
+    pub aliases: Vec<(FunctionId, FunctionId)>,
 }
 
 /// A `.loc` directive. Equal ones share an id.
@@ -70,6 +72,8 @@ pub struct Variable {
     pub size: Option<u64>,
     pub alignment: u32,
     pub managed: bool,
+    /// `texref`, `samplerref` or `surfref`, for a variable that is such a handle.
+    pub handle: Option<&'static str>,
     /// The function that declares it; `None` at module scope.
     pub owner: Option<FunctionId>,
     pub initializer: Option<Initializer>,
@@ -165,9 +169,34 @@ impl Module {
             })
             .collect()
     }
+
+    /// Replaces every use of a symbol, in code and in initialisers.
+    pub(crate) fn map_symbols(&mut self, map: impl Fn(Symbol) -> Symbol) {
+        for function in self.functions.values_mut() {
+            function.for_each_operand(|operand| operand.map_symbol(&map));
+        }
+        let initializers = self.variables.values_mut().flat_map(|v| &mut v.initializer);
+        for relocation in initializers.flat_map(|initializer| &mut initializer.relocations) {
+            relocation.symbol = map(relocation.symbol);
+        }
+    }
 }
 
 impl Function {
+    pub(crate) fn instructions_mut(&mut self) -> impl Iterator<Item = &mut Instruction> {
+        self.body.iter_mut().flatten().filter_map(|statement| match statement {
+            Statement::Instruction(instruction) => Some(instruction),
+            _ => None,
+        })
+    }
+
+    /// Visits every operand that holds no others.
+    pub(crate) fn for_each_operand(&mut self, mut visit: impl FnMut(&mut Operand)) {
+        for operand in self.instructions_mut().flat_map(|instruction| &mut instruction.operands) {
+            operand.for_each_leaf(&mut visit);
+        }
+    }
+
     /// The body's instructions, each with its index among the statements.
     pub fn instructions(&self) -> impl Iterator<Item = (usize, &Instruction)> {
         self.body.iter().flatten().enumerate().filter_map(|(index, statement)| match statement {

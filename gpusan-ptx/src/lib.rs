@@ -2,4 +2,8 @@
 
 pub mod instruction;
 pub mod ir;
+pub mod limits;
+mod parse;
 pub mod provenance;
+
+pub use parse::{ParseError, parse};
