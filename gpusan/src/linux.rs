@@ -1,0 +1,54 @@
+//! What only Linux has: the command, and the runtime's exports.
+
+use std::ffi::{CStr, c_void};
+use std::path::PathBuf;
+use std::{env, mem};
+
+use gpusan_core::harness::{BEGIN_CHECK_SYMBOL, END_CHECK_SYMBOL};
+
+const COMMAND: &str = "cargo-gpusan";
+
+pub fn find_command() -> Result<PathBuf, String> {
+    // An editor that was not started from a shell may lack cargo's folder in its PATH.
+    let cargo_home = env::var_os("CARGO_HOME").map(PathBuf::from);
+    let cargo_home = cargo_home.or_else(|| Some(env::home_dir()?.join(".cargo")));
+    let installed = || which::which(cargo_home?.join("bin").join(COMMAND)).ok();
+    which::which(COMMAND).ok().or_else(installed).ok_or_else(|| {
+        format!(
+            "this test is checked by `{COMMAND}`, which is not in PATH\n\
+             help: install it with `cargo install --locked {COMMAND}`"
+        )
+    })
+}
+
+/// Returns the mark for [`end_check`].
+pub fn begin_check() -> u64 {
+    runtime_export(BEGIN_CHECK_SYMBOL).map_or(0, |export| {
+        // SAFETY: the protocol, whose version was checked, gives the export this signature.
+        let begin = unsafe { mem::transmute::<*mut c_void, extern "C" fn() -> u64>(export) };
+        begin()
+    })
+}
+
+pub fn end_check(mark: u64, stack: *const c_void) {
+    type End = extern "C" fn(u64, *const c_void);
+    if let Some(export) = runtime_export(END_CHECK_SYMBOL) {
+        // SAFETY: the protocol, whose version was checked, gives the export this signature.
+        let end = unsafe { mem::transmute::<*mut c_void, End>(export) };
+        end(mark, stack);
+    }
+}
+
+/// `None` while the process has not loaded the runtime, which then has nothing to tell.
+fn runtime_export(name: &CStr) -> Option<*mut c_void> {
+    // SAFETY: both names are C strings. `RTLD_NOLOAD` runs no initialiser, and the handle is never
+    // closed, so the address stays valid.
+    let export = unsafe {
+        let library = libc::dlopen(c"libcuda.so.1".as_ptr(), libc::RTLD_LAZY | libc::RTLD_NOLOAD);
+        if library.is_null() {
+            return None;
+        }
+        libc::dlsym(library, name.as_ptr())
+    };
+    (!export.is_null()).then_some(export)
+}
