@@ -276,18 +276,32 @@ impl Operand {
         }
     }
 
-    fn collect_registers(&self, registers: &mut Vec<RegisterId>) {
-        let inner: &[Operand] = match self {
-            Operand::Register(id) | Operand::Not(id) => return registers.push(*id),
-            Operand::Address(Address { base: Base::Register(id), .. }) => {
-                return registers.push(*id);
-            }
+    fn inner(&self) -> &[Operand] {
+        match self {
             Operand::Vector(operands)
             | Operand::List(operands)
             | Operand::Opaque { operands, .. } => operands,
             Operand::Pair(pair) => &**pair,
             _ => &[],
-        };
-        inner.iter().for_each(|operand| operand.collect_registers(registers));
+        }
+    }
+
+    pub(crate) fn collect_symbols(&self, symbols: &mut Vec<Symbol>) {
+        match *self {
+            Operand::Symbol(symbol, _) => symbols.push(symbol),
+            Operand::Address(Address { base: Base::Variable(id), .. }) => {
+                symbols.push(Symbol::Variable(id));
+            }
+            _ => self.inner().iter().for_each(|operand| operand.collect_symbols(symbols)),
+        }
+    }
+
+    fn collect_registers(&self, registers: &mut Vec<RegisterId>) {
+        match *self {
+            Operand::Register(id)
+            | Operand::Not(id)
+            | Operand::Address(Address { base: Base::Register(id), .. }) => registers.push(id),
+            _ => self.inner().iter().for_each(|operand| operand.collect_registers(registers)),
+        }
     }
 }

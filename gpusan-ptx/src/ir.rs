@@ -152,6 +152,14 @@ pub enum Statement {
 }
 
 impl Module {
+    /// The number in its target: 90 for `sm_90a`.
+    pub fn architecture(&self) -> Option<u32> {
+        self.target.iter().find_map(|word| {
+            let number = word.strip_prefix("sm_").or_else(|| word.strip_prefix("compute_"))?;
+            number.trim_end_matches(char::is_alphabetic).parse().ok()
+        })
+    }
+
     /// Where each of a kernel's parameters lies in its parameter buffer.
     pub fn parameter_layout(&self, kernel: FunctionId) -> Vec<(VariableId, std::ops::Range<u64>)> {
         let mut end = 0u64;
@@ -170,6 +178,18 @@ impl Module {
             .collect()
     }
 
+    /// Makes every use of an alias a use of the function that it stands for.
+    pub(crate) fn resolve_aliases(&mut self) {
+        if self.aliases.is_empty() {
+            return;
+        }
+        let targets: rustc_hash::FxHashMap<_, _> = self.aliases.iter().copied().collect();
+        self.map_symbols(|symbol| match symbol {
+            Symbol::Function(id) => Symbol::Function(*targets.get(&id).unwrap_or(&id)),
+            Symbol::Variable(_) => symbol,
+        });
+    }
+
     /// Replaces every use of a symbol, in code and in initialisers.
     pub(crate) fn map_symbols(&mut self, map: impl Fn(Symbol) -> Symbol) {
         for function in self.functions.values_mut() {
@@ -183,6 +203,15 @@ impl Module {
 }
 
 impl Function {
+    /// The variables and functions that its instructions name, once for each use.
+    pub fn symbols(&self) -> impl Iterator<Item = Symbol> {
+        let mut symbols = Vec::new();
+        for operand in self.instructions().flat_map(|(_, instruction)| &instruction.operands) {
+            operand.collect_symbols(&mut symbols);
+        }
+        symbols.into_iter()
+    }
+
     pub(crate) fn instructions_mut(&mut self) -> impl Iterator<Item = &mut Instruction> {
         self.body.iter_mut().flatten().filter_map(|statement| match statement {
             Statement::Instruction(instruction) => Some(instruction),

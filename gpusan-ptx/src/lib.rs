@@ -1,9 +1,13 @@
 //! PTX and fatbins to a typed IR and back, with the analyses that gpusan's back ends share.
 
+pub mod fatbin;
 pub mod instruction;
 pub mod ir;
 pub mod limits;
+mod link;
 mod parse;
+mod print;
 pub mod provenance;
 
+pub use link::{LinkError, link};
 pub use parse::{ParseError, parse};

@@ -151,13 +151,7 @@ impl Parser<'_> {
 
     fn finish(mut self) -> Result<Module> {
         self.lines.finish(&mut self.module);
-        if !self.module.aliases.is_empty() {
-            let targets: FxHashMap<_, _> = self.module.aliases.iter().copied().collect();
-            self.module.map_symbols(|symbol| match symbol {
-                Symbol::Function(id) => Symbol::Function(*targets.get(&id).unwrap_or(&id)),
-                Symbol::Variable(_) => symbol,
-            });
-        }
+        self.module.resolve_aliases();
         Ok(self.module)
     }
 

@@ -1,0 +1,186 @@
+//! Follows each address back to the pointer that it came from.
+//!
+//! A root is a value that may be a pointer: a 64-bit word of the kernel's parameters, a variable's
+//! address, or a 64-bit value that was loaded, passed to or returned from a function. Which roots
+//! are pointers is known only at run time, so a back end gives every root a *tag*: the object that
+//! it lies in or just at the end of, or else "integer". Arithmetic combines tags, and gives
+//! "unknown" where two objects meet. An access whose tag is no object takes its bounds from the
+//! address's own object.
+//!
+//! Most registers have one tag for a whole launch ([`Origin::Fixed`]) and cost nothing. The rest
+//! carry a tag that each instruction which writes them updates by a [`Rule`].
+//!
+//! The analysis ignores control flow: a register is fixed if all its definitions agree. Each
+//! register changes state a bounded number of times, so the time is linear in the function's size.
+
+mod flow;
+mod roots;
+
+use cranelift_entity::{EntitySet, SecondaryMap};
+
+use self::flow::Definition;
+use crate::instruction::{Address, Base, Operand};
+use crate::ir::{Function, FunctionId, Module, Parameter, RegisterId, VariableId};
+
+/// A root whose value is known when the launch starts.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Root {
+    /// The eight bytes at `offset` within a kernel parameter.
+    Parameter { variable: VariableId, offset: u32 },
+    /// The address of a variable in any space. All of a function's local ones are one object.
+    Variable(VariableId),
+}
+
+/// Where a value's tag comes from.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Origin {
+    /// The [`Rule::Sum`] of these roots' tags. With no root it is "integer".
+    ///
+    /// A root that is there twice was subtracted or the like: if it is a pointer the sum is
+    /// "unknown", and if it is an integer it changes nothing.
+    Fixed(Vec<Root>),
+    /// Always "unknown".
+    Unknown,
+    /// The tag that this register carries. It starts as "unknown".
+    Carried(RegisterId),
+}
+
+/// How an instruction sets the tag that its destination carries, under the instruction's guard.
+///
+/// All but `Lookup` read their inputs as they were before the instruction.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Rule {
+    Copy(Origin),
+    /// The one that is not "integer"; "unknown" if neither is.
+    Sum(Origin, Origin),
+    /// The first if the second is "integer"; else "unknown".
+    Difference(Origin, Origin),
+    /// The first where the predicate holds, else the second.
+    Select(RegisterId, Origin, Origin),
+    /// The value that the instruction wrote is a root.
+    Lookup,
+}
+
+impl Origin {
+    pub const INTEGER: Origin = Origin::Fixed(Vec::new());
+}
+
+impl Rule {
+    /// The origins that it reads.
+    pub fn inputs(&self) -> impl Iterator<Item = &Origin> {
+        let inputs = match self {
+            Rule::Copy(a) => [Some(a), None],
+            Rule::Sum(a, b) | Rule::Difference(a, b) | Rule::Select(_, a, b) => [Some(a), Some(b)],
+            Rule::Lookup => [None, None],
+        };
+        inputs.into_iter().flatten()
+    }
+}
+
+/// `None` for a register that no definition has reached yet.
+type Origins = SecondaryMap<RegisterId, Option<Origin>>;
+
+/// The provenance of one function's addresses.
+#[derive(Clone, Debug)]
+pub struct Provenance {
+    origins: Origins,
+    /// By statement.
+    updates: Vec<Vec<(RegisterId, Rule)>>,
+}
+
+impl Provenance {
+    pub fn of(module: &Module, function: FunctionId) -> Self {
+        let function = &module.functions[function];
+        let definitions = flow::definitions(function);
+        let origins = solve(function, &definitions);
+        let updates = needed_updates(function, &definitions, &origins);
+        Self { origins, updates }
+    }
+
+    /// The origin of a register that is the base of an address.
+    pub fn origin(&self, register: RegisterId) -> Origin {
+        self.origins[register].clone().unwrap_or(Origin::Unknown)
+    }
+
+    /// The tags that the statement at this index of the body sets.
+    pub fn updates(&self, statement: usize) -> &[(RegisterId, Rule)] {
+        self.updates.get(statement).map_or(&[], Vec::as_slice)
+    }
+}
+
+fn solve(function: &Function, definitions: &[Definition]) -> Origins {
+    let mut readers = SecondaryMap::<RegisterId, Vec<&Definition>>::new();
+    for definition in definitions {
+        definition.flow.registers().for_each(|register| readers[register].push(definition));
+    }
+    let mut origins = Origins::new();
+    for parameter in &function.parameters {
+        if let Parameter::Register(register) = *parameter {
+            origins[register] = Some(Origin::Unknown);
+        }
+    }
+    let propagate = |origins: &mut Origins| {
+        let mut pending: Vec<_> = definitions.iter().rev().collect();
+        while let Some(&Definition { register, ref flow, .. }) = pending.pop() {
+            let Some(rule) = flow.rule(origins) else { continue };
+            let merged = roots::fold(&rule).and_then(|new| match &origins[register] {
+                Some(old) => roots::join(old, &new),
+                None => Some(new),
+            });
+            let merged = Some(merged.unwrap_or(Origin::Carried(register)));
+            if origins[register] != merged {
+                origins[register] = merged;
+                pending.extend(&readers[register]);
+            }
+        }
+    };
+    propagate(&mut origins);
+    // What nothing defines holds no pointer, but what is chosen beside it must still be found.
+    let mut defined = EntitySet::new();
+    defined.extend(definitions.iter().map(|definition| definition.register));
+    for only_undefined in [true, false] {
+        let unreached =
+            |&id: &RegisterId| origins[id].is_none() && !(only_undefined && defined.contains(id));
+        let unreached: Vec<_> = function.registers.keys().filter(unreached).collect();
+        if !unreached.is_empty() {
+            unreached.into_iter().for_each(|id| origins[id] = Some(Origin::INTEGER));
+            propagate(&mut origins);
+        }
+    }
+    origins
+}
+
+/// The rules of the carried tags that some address depends on.
+fn needed_updates(
+    function: &Function,
+    definitions: &[Definition],
+    origins: &Origins,
+) -> Vec<Vec<(RegisterId, Rule)>> {
+    let carried = |origin: &Origin| match origin {
+        Origin::Carried(register) => Some(*register),
+        _ => None,
+    };
+    let operands = function.instructions().flat_map(|(_, instruction)| &instruction.operands);
+    let bases = operands.filter_map(|operand| match operand {
+        Operand::Address(Address { base: Base::Register(base), .. }) => origins[*base].as_ref(),
+        _ => None,
+    });
+    let mut pending: Vec<RegisterId> = bases.filter_map(carried).collect();
+    if pending.is_empty() {
+        return Vec::new();
+    }
+
+    let mut writers = SecondaryMap::<RegisterId, Vec<&Definition>>::new();
+    definitions.iter().for_each(|definition| writers[definition.register].push(definition));
+    let mut updates = vec![Vec::new(); function.body.as_ref().map_or(0, Vec::len)];
+    while let Some(register) = pending.pop() {
+        for definition in std::mem::take(&mut writers[register]) {
+            let Some(rule) = definition.flow.rule(origins).map(roots::simplify) else { continue };
+            pending.extend(rule.inputs().filter_map(carried));
+            if rule != Rule::Copy(Origin::Carried(register)) {
+                updates[definition.statement].push((register, rule));
+            }
+        }
+    }
+    updates
+}
