@@ -1,7 +1,25 @@
 //! What the instructions that only compute, lane by lane, mean.
+//!
+//! Every form has an exact scalar definition, which one shared loop applies to each lane. The forms
+//! that are hot in real kernels also have a vectorised twin in `fast`, which gives the same bits.
+//! Each instruction rounds its own result: a `mul` and an `add` never fuse.
 
-use gpusan_ptx::instruction::{Instruction, Type};
+mod approximate;
+mod bits;
+mod compare;
+mod convert;
+mod fast;
+mod float;
+mod form;
+mod integer;
+pub(crate) mod real;
+mod scalar;
+mod video;
 
+use gpusan_ptx::instruction::{Instruction, Opcode, Type};
+
+pub use self::fast::Vectors;
+use self::form::Form;
 use crate::registers::{LaneMask, Registers, Slot};
 
 /// The registers of one operation. Slots that it does not use are arbitrary.
@@ -37,6 +55,40 @@ pub struct Semantics {
 ///
 /// It reads the opcode and the modifiers, and of the operands only their number and whether the
 /// first is a pair. `mov` with a vector operand, `cvta` and `isspacep` are the caller's.
-pub fn select(_instruction: &Instruction) -> Option<Semantics> {
-    None
+pub fn select(instruction: &Instruction) -> Option<Semantics> {
+    select_vectorised(instruction, Vectors::best()).or_else(|| select_scalar(instruction))
+}
+
+/// The vectorised twin of [`select_scalar`], for the forms that have one.
+pub fn select_vectorised(instruction: &Instruction, vectors: Vectors) -> Option<Semantics> {
+    fast::replace(instruction, select_scalar(instruction)?, vectors)
+}
+
+/// Like [`select`], but always the definition that computes one lane at a time.
+pub fn select_scalar(instruction: &Instruction) -> Option<Semantics> {
+    use Opcode::*;
+    let mut form = Form::read(instruction)?;
+    let form = &mut form;
+    let is_float = form.types.first()?.is_float();
+    let is_approximate = form.has("approx") || form.has("full");
+    let semantics = match form.opcode {
+        Rcp | Sqrt | Rsqrt | Div | Sin | Cos | Lg2 | Ex2 | Tanh if is_approximate => {
+            approximate::select(form)
+        }
+        Add | Sub | Mul | Mad | Fma | Div | Rcp | Sqrt | Abs | Neg | Min | Max | Copysign
+        | Testp
+            if is_float =>
+        {
+            float::select(form)
+        }
+        Add | Addc | Sub | Subc | Mul | Mad | Madc | Mul24 | Mad24 | Div | Rem | Abs | Neg
+        | Min | Max | Sad | Dp2a | Dp4a => integer::select(form),
+        Mov | And | Or | Xor | Not | Cnot | Lop3 | Shl | Shr | Shf | Prmt | Popc | Clz | Bfind
+        | Fns | Brev | Bfe | Bfi | Bmsk | Szext => bits::select(form),
+        Set | Setp | Selp | Slct => compare::select(form),
+        Cvt => convert::select(form),
+        Other => video::select(form),
+        _ => None,
+    }?;
+    form.is_explained_by(&semantics).then_some(semantics)
 }

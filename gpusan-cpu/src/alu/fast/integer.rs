@@ -1,0 +1,195 @@
+//! Moves, logic and integer arithmetic.
+
+use gpusan_ptx::instruction::Type::{self, *};
+
+use super::lanes::{lanewise, operation};
+use super::numerics::quotient;
+use super::vectors::Variants;
+
+/// An operation on predicates, which hold all lanes in one word.
+macro_rules! logic {
+    (|$($name:ident),+| $result:expr) => {
+        operation!(|_, registers, operands, mask| {
+            let [$($name,)+ ..] = operands.sources;
+            $(let $name = registers.predicate($name);)+
+            registers.set_predicate(operands.results[0], $result, mask);
+        })
+    };
+}
+
+pub fn select(name: &str, ty: Type) -> Option<Variants> {
+    match ty {
+        Pred => on_predicates(name),
+        F16 | Bf16 | F16x2 | Bf16x2 | F32 | F64 if !matches!(name, "mov" | "selp") => None,
+        B16 | U16 | S16 | F16 | Bf16 => on_16_bits(name, ty.is_signed()),
+        B32 | U32 | S32 | F16x2 | Bf16x2 | F32 => on_32_bits(name, ty.is_signed()),
+        B64 | U64 | S64 | F64 => on_64_bits(name, ty.is_signed()),
+        _ => None,
+    }
+}
+
+fn on_predicates(name: &str) -> Option<Variants> {
+    Some(match name {
+        "mov" => logic!(|a| a),
+        "not" => logic!(|a| !a),
+        "and" => logic!(|a, b| a & b),
+        "or" => logic!(|a, b| a | b),
+        "xor" => logic!(|a, b| a ^ b),
+        _ => return None,
+    })
+}
+
+fn on_16_bits(name: &str, is_signed: bool) -> Option<Variants> {
+    Some(match (name, is_signed) {
+        ("mov", false) => lanewise!(|a: u16| a),
+        ("selp", false) => lanewise!(|a: u16, b: u16, p: bool| if p { a } else { b }),
+        ("and", _) => lanewise!(|a: u16, b: u16| a & b),
+        ("or", _) => lanewise!(|a: u16, b: u16| a | b),
+        ("xor", _) => lanewise!(|a: u16, b: u16| a ^ b),
+        ("shl", _) => lanewise!(|a: u32, n: u32| a.unbounded_shl(n) as u16),
+        ("shr", false) => lanewise!(|a: u16, n: u32| u32::from(a).unbounded_shr(n)),
+        ("shr", true) => lanewise!(|a: i16, n: u32| i32::from(a) >> n.min(31)),
+        ("add", true) => lanewise!(|a: i16, b: i16| a.wrapping_add(b)),
+        ("sub", true) => lanewise!(|a: i16, b: i16| a.wrapping_sub(b)),
+        ("mul.lo", true) => lanewise!(|a: i16, b: i16| a.wrapping_mul(b)),
+        ("mul.wide", false) => lanewise!(|a: u16, b: u16| u32::from(a).wrapping_mul(b.into())),
+        ("mul.wide", true) => lanewise!(|a: i16, b: i16| i32::from(a).wrapping_mul(b.into())),
+        _ => return None,
+    })
+}
+
+fn on_32_bits(name: &str, is_signed: bool) -> Option<Variants> {
+    Some(match (name, is_signed) {
+        ("mov", _) => lanewise!(|a: u32| a),
+        ("selp", _) => lanewise!(|a: u32, b: u32, p: bool| if p { a } else { b }),
+        ("not", _) => lanewise!(|a: u32| !a),
+        ("and", _) => lanewise!(|a: u32, b: u32| a & b),
+        ("or", _) => lanewise!(|a: u32, b: u32| a | b),
+        ("xor", _) => lanewise!(|a: u32, b: u32| a ^ b),
+        ("lop3", _) => lanewise!(|a: u32, b: u32, c: u32, table: u32| look_up(a, b, c, table)),
+        ("shl", _) => lanewise!(|a: u32, n: u32| a.unbounded_shl(n)),
+        ("shr", false) => lanewise!(|a: u32, n: u32| a.unbounded_shr(n)),
+        ("shr", true) => lanewise!(|a: i32, n: u32| a >> n.min(31)),
+        ("shf.l.wrap", _) => {
+            lanewise!(|a: u32, b: u32, n: u32| b.wrapping_shl(n) | (a >> 1).wrapping_shr(!n))
+        }
+        ("shf.r.wrap", _) => {
+            lanewise!(|a: u32, b: u32, n: u32| a.wrapping_shr(n) | (b << 1).wrapping_shl(!n))
+        }
+        ("prmt", _) => lanewise!(|a: u32, b: u32, selectors: u32| permute(a, b, selectors)),
+        ("popc", _) => lanewise!(|a: u32| a.count_ones()),
+        ("clz", _) => lanewise!(|a: u32| a.leading_zeros()),
+        ("bfe", false) => {
+            lanewise!(|a: u32, at: u8, n: u8| a.unbounded_shr(at.into()) & low_ones(n))
+        }
+        ("bfi", _) => lanewise!(|field: u32, base: u32, at: u8, n: u8| {
+            blend(low_ones(n).unbounded_shl(at.into()), field.unbounded_shl(at.into()), base)
+        }),
+        ("add", _) => lanewise!(|a: u32, b: u32| a.wrapping_add(b)),
+        ("sub", _) => lanewise!(|a: u32, b: u32| a.wrapping_sub(b)),
+        ("neg", _) => lanewise!(|a: i32| a.wrapping_neg()),
+        ("abs", _) => lanewise!(|a: i32| a.wrapping_abs()),
+        ("min", false) => lanewise!(|a: u32, b: u32| a.min(b)),
+        ("min", true) => lanewise!(|a: i32, b: i32| a.min(b)),
+        ("max", false) => lanewise!(|a: u32, b: u32| a.max(b)),
+        ("max", true) => lanewise!(|a: i32, b: i32| a.max(b)),
+        ("mul.lo", _) => lanewise!(|a: u32, b: u32| a.wrapping_mul(b)),
+        ("mad.lo", _) => lanewise!(|a: u32, b: u32, c: u32| a.wrapping_mul(b).wrapping_add(c)),
+        ("mul.hi", false) => lanewise!(|a: u32, b: u32| (wide(a, b) >> 32) as u32),
+        ("mul.hi", true) => lanewise!(|a: i32, b: i32| (wide(a, b) >> 32) as u32),
+        ("mul.wide", false) => lanewise!(|a: u32, b: u32| wide(a, b)),
+        ("mul.wide", true) => lanewise!(|a: i32, b: i32| wide(a, b)),
+        ("mad.wide", false) => lanewise!(|a: u32, b: u32, c: i64| wide(a, b).wrapping_add(c)),
+        ("mad.wide", true) => lanewise!(|a: i32, b: i32, c: i64| wide(a, b).wrapping_add(c)),
+        ("div", false) => lanewise!(|a: u32, b: u32| quotient(a, b) | ones_if(b == 0)),
+        ("div", true) => lanewise!(|a: i32, b: i32| quotient(a, b) | ones_if(b == 0)),
+        ("rem", false) => lanewise!(|a: u32, b: u32| remainder(a, b, quotient(a, b))),
+        ("rem", true) => lanewise!(|a: u32, b: u32| remainder(a, b, quotient(a as i32, b as i32))),
+        _ => return None,
+    })
+}
+
+fn on_64_bits(name: &str, is_signed: bool) -> Option<Variants> {
+    Some(match (name, is_signed) {
+        ("mov", _) => lanewise!(|a: u64| a),
+        ("selp", _) => lanewise!(|a: u64, b: u64, p: bool| if p { a } else { b }),
+        ("not", _) => lanewise!(|a: u64| !a),
+        ("and", _) => lanewise!(|a: u64, b: u64| a & b),
+        ("or", _) => lanewise!(|a: u64, b: u64| a | b),
+        ("xor", _) => lanewise!(|a: u64, b: u64| a ^ b),
+        ("shl", _) => lanewise!(|a: u64, n: u32| a.unbounded_shl(n)),
+        ("shr", false) => lanewise!(|a: u64, n: u32| a.unbounded_shr(n)),
+        ("shr", true) => lanewise!(|a: i64, n: u32| a >> n.min(63)),
+        ("add", _) => lanewise!(|a: u64, b: u64| a.wrapping_add(b)),
+        ("sub", _) => lanewise!(|a: u64, b: u64| a.wrapping_sub(b)),
+        ("neg", _) => lanewise!(|a: i64| a.wrapping_neg()),
+        ("min", false) => lanewise!(|a: u64, b: u64| a.min(b)),
+        ("min", true) => lanewise!(|a: i64, b: i64| a.min(b)),
+        ("max", false) => lanewise!(|a: u64, b: u64| a.max(b)),
+        ("max", true) => lanewise!(|a: i64, b: i64| a.max(b)),
+        ("mul.lo", _) => lanewise!(|a: u64, b: u64| a.wrapping_mul(b)),
+        ("mad.lo", _) => lanewise!(|a: u64, b: u64, c: u64| a.wrapping_mul(b).wrapping_add(c)),
+        ("mul.hi", false) => {
+            lanewise!(|a: u64, b: u64| (u128::from(a).wrapping_mul(b.into()) >> 64) as u64)
+        }
+        ("mul.hi", true) => {
+            lanewise!(|a: i64, b: i64| (i128::from(a).wrapping_mul(b.into()) >> 64) as u64)
+        }
+        ("div", false) => lanewise!(|a: u64, b: u64| a.checked_div(b).unwrap_or(!0)),
+        ("rem", false) => lanewise!(|a: u64, b: u64| a.checked_rem(b).unwrap_or(!0)),
+        ("div", true) => lanewise!(|a: i64, b: i64| if b == 0 { -1 } else { a.wrapping_div(b) }),
+        ("rem", true) => lanewise!(|a: i64, b: i64| if b == 0 { -1 } else { a.wrapping_rem(b) }),
+        _ => return None,
+    })
+}
+
+pub fn dot_product(a: Type, b: Type) -> Option<Variants> {
+    (a == S32 && b == S32).then_some(lanewise!(|a: i32, b: i32, c: i32| {
+        let term = |shift: u32| (a << shift >> 24).wrapping_mul(b << shift >> 24);
+        c.wrapping_add(term(0)).wrapping_add(term(8)).wrapping_add(term(16)).wrapping_add(term(24))
+    }))
+}
+
+#[inline(always)]
+fn wide<T: Into<i64>>(a: T, b: T) -> i64 {
+    a.into().wrapping_mul(b.into())
+}
+
+#[inline(always)]
+fn ones_if(condition: bool) -> u32 {
+    u32::from(condition).wrapping_neg()
+}
+
+#[inline(always)]
+fn low_ones(count: u8) -> u32 {
+    !u32::MAX.unbounded_shl(count.into())
+}
+
+/// The bits of `set` where `mask` has a one, and of `clear` elsewhere.
+#[inline(always)]
+fn blend(mask: u32, set: u32, clear: u32) -> u32 {
+    mask & set | !mask & clear
+}
+
+#[inline(always)]
+fn remainder(a: u32, b: u32, quotient: u32) -> u32 {
+    a.wrapping_sub(quotient.wrapping_mul(b)) | ones_if(b == 0)
+}
+
+#[inline(always)]
+fn look_up(a: u32, b: u32, c: u32, table: u32) -> u32 {
+    let by_c = |bit: u32| blend(c, ones_if(table & bit << 1 != 0), ones_if(table & bit != 0));
+    blend(a, blend(b, by_c(64), by_c(16)), blend(b, by_c(4), by_c(1)))
+}
+
+#[inline(always)]
+fn permute(a: u32, b: u32, selectors: u32) -> u32 {
+    let pick = |selector: u32| {
+        let byte = if selector & 4 == 0 { a } else { b }.wrapping_shr(selector << 3);
+        (if selector & 8 == 0 { byte } else { ones_if(byte & 0x80 != 0) }) & 0xff
+    };
+    pick(selectors)
+        | pick(selectors >> 4) << 8
+        | pick(selectors >> 8) << 16
+        | pick(selectors >> 12) << 24
+}

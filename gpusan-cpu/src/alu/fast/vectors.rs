@@ -1,0 +1,120 @@
+//! Compiles an operation once for each set of vector instructions, and picks one at run time.
+
+use crate::alu::{Compute, Operands};
+use crate::registers::{LaneMask, Lanes, Registers, lanes_where};
+
+/// A set of vector instructions that this processor has.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Vectors(Level);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Level {
+    Baseline,
+    #[cfg(target_arch = "x86_64")]
+    Avx2,
+    #[cfg(target_arch = "x86_64")]
+    Avx512,
+}
+
+impl Vectors {
+    /// The sets that this processor has, the best last.
+    pub fn available() -> impl Iterator<Item = Self> {
+        let levels = [
+            (Level::Baseline, true),
+            #[cfg(target_arch = "x86_64")]
+            (Level::Avx2, x86::has_avx2()),
+            #[cfg(target_arch = "x86_64")]
+            (Level::Avx512, x86::has_avx512()),
+        ];
+        levels.into_iter().filter_map(|(level, is_present)| is_present.then_some(Self(level)))
+    }
+
+    pub fn best() -> Self {
+        Self::available().last().unwrap_or(Self(Level::Baseline))
+    }
+
+    /// The lanes whose word is all ones, where the others' is zero.
+    #[inline(always)]
+    pub(super) fn lanes_set(self, words: &Lanes<u32>) -> LaneMask {
+        match self.0 {
+            Level::Baseline => lanes_where(|lane| words[lane] != 0),
+            // SAFETY: a `Vectors` exists only for instructions that the processor has.
+            #[cfg(target_arch = "x86_64")]
+            Level::Avx2 | Level::Avx512 => unsafe { x86::sign_bits(words) },
+        }
+    }
+}
+
+pub trait Operation {
+    /// Must be `#[inline(always)]`, so that it is compiled with its caller's instructions.
+    fn run(vectors: Vectors, registers: &mut Registers, operands: &Operands, mask: LaneMask);
+}
+
+/// A [`Compute`] that needs instructions which the processor may lack.
+type Variant = unsafe fn(&mut Registers, &Operands, LaneMask);
+
+/// An operation as compiled for each [`Level`].
+#[derive(Clone, Copy)]
+pub struct Variants(&'static [Variant]);
+
+impl Variants {
+    pub const fn of<O: Operation>() -> Self {
+        Self(&[
+            baseline::<O>,
+            #[cfg(target_arch = "x86_64")]
+            x86::with_avx2::<O>,
+            #[cfg(target_arch = "x86_64")]
+            x86::with_avx512::<O>,
+        ])
+    }
+
+    pub fn for_processor(self, vectors: Vectors) -> Compute {
+        // SAFETY: the signatures are the same, and the variant's only requirement is the
+        // instructions that `vectors` vouches for.
+        unsafe { std::mem::transmute::<Variant, Compute>(self.0[vectors.0 as usize]) }
+    }
+}
+
+fn baseline<O: Operation>(registers: &mut Registers, operands: &Operands, mask: LaneMask) {
+    O::run(Vectors(Level::Baseline), registers, operands, mask);
+}
+
+#[cfg(target_arch = "x86_64")]
+mod x86 {
+    use std::arch::x86_64::{__m256, _mm256_movemask_ps};
+
+    use super::*;
+
+    pub fn has_avx2() -> bool {
+        is_x86_feature_detected!("avx2") && is_x86_feature_detected!("fma")
+    }
+
+    pub fn has_avx512() -> bool {
+        is_x86_feature_detected!("avx512bw")
+            && is_x86_feature_detected!("avx512dq")
+            && is_x86_feature_detected!("avx512vl")
+    }
+
+    #[target_feature(enable = "avx2,fma")]
+    pub fn with_avx2<O: Operation>(registers: &mut Registers, operands: &Operands, mask: LaneMask) {
+        O::run(Vectors(Level::Avx2), registers, operands, mask);
+    }
+
+    #[target_feature(enable = "avx512bw,avx512dq,avx512vl")]
+    pub fn with_avx512<O: Operation>(
+        registers: &mut Registers,
+        operands: &Operands,
+        mask: LaneMask,
+    ) {
+        O::run(Vectors(Level::Avx512), registers, operands, mask);
+    }
+
+    #[inline]
+    #[target_feature(enable = "avx")]
+    pub fn sign_bits(words: &Lanes<u32>) -> LaneMask {
+        // SAFETY: the sizes are equal, and any bits are a vector.
+        let [a, b, c, d] = unsafe { std::mem::transmute::<Lanes<u32>, [__m256; 4]>(*words) };
+        let low = _mm256_movemask_ps(a) | _mm256_movemask_ps(b) << 8;
+        (low | _mm256_movemask_ps(c) << 16 | _mm256_movemask_ps(d) << 24) as LaneMask
+    }
+}
