@@ -11,7 +11,7 @@ use std::fmt::{Display, Formatter, Result};
 use cranelift_entity::{EntityRef, EntitySet};
 
 use self::function::FunctionPrinter;
-use crate::ir::{Linkage, Module, Symbol, VariableId};
+use crate::ir::{FunctionId, Linkage, Module, Symbol, VariableId};
 
 impl Display for Module {
     fn fmt(&self, f: &mut Formatter) -> Result {
@@ -24,7 +24,7 @@ impl Display for Module {
 
         let printers: Vec<_> =
             self.functions.values().map(|f| FunctionPrinter::new(self, f)).collect();
-        printers.iter().try_for_each(|printer| printer.declaration(f))?;
+        needed_early(self).iter().try_for_each(|id| printers[id.index()].declaration(f))?;
         for id in variables_in_order(self) {
             let name = |symbol| module_scope_name(self, symbol);
             variable::declare(f, &self.variables[id], &self.variables[id].name, name)?;
@@ -67,6 +67,23 @@ fn linkage(linkage: Linkage) -> &'static str {
         Linkage::Weak => ".weak ",
         Linkage::Common => ".common ",
     }
+}
+
+/// The functions that are named before their definition. `ptxas` is stricter with declared ones.
+fn needed_early(module: &Module) -> EntitySet<FunctionId> {
+    let function = |symbol| match symbol {
+        Symbol::Function(id) => Some(id),
+        Symbol::Variable(_) => None,
+    };
+    let initializers = module.variables.values().flat_map(|variable| &variable.initializer);
+    let relocations = initializers.flat_map(|initializer| &initializer.relocations);
+    let mut needed = EntitySet::new();
+    needed.extend(relocations.filter_map(|relocation| function(relocation.symbol)));
+    for (id, user) in &module.functions {
+        needed.extend(user.body.is_none().then_some(id));
+        needed.extend(user.symbols().filter_map(function).filter(|&named| named > id));
+    }
+    needed
 }
 
 /// The variables at module scope, each after those that its initialiser names.
