@@ -1,6 +1,7 @@
 //! Executes and checks CUDA kernel launches on the CPU.
 
 pub mod alu;
+pub mod matrix;
 pub mod registers;
 
 use std::sync::Arc;

@@ -12,6 +12,7 @@ mod fast;
 mod float;
 mod form;
 mod integer;
+pub(crate) mod numerics;
 pub(crate) mod real;
 mod scalar;
 mod video;

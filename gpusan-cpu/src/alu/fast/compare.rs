@@ -3,8 +3,8 @@
 use gpusan_ptx::instruction::Type::{self, *};
 
 use super::lanes::{map_lanes, operation};
-use super::numerics::{Bfloat, Half, Narrow, flush};
 use super::vectors::Variants;
+use crate::alu::numerics::{Bfloat, Half, Narrow, flush};
 
 // The bits of the mode.
 const SWAP: u32 = 1;

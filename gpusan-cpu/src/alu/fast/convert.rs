@@ -3,8 +3,8 @@
 use gpusan_ptx::instruction::Type::{self, *};
 
 use super::lanes::lanewise;
-use super::numerics::{Bfloat, Half, Narrow, flush, low_word};
 use super::vectors::Variants;
+use crate::alu::numerics::{Bfloat, Half, Narrow, flush, low_word};
 
 pub fn select(name: &str, to: Type, from: Type) -> Option<Variants> {
     Some(match (name, to, from) {

@@ -3,11 +3,11 @@
 use gpusan_ptx::instruction::Type::{self, *};
 
 use super::lanes::lanewise;
-use super::numerics::{
-    Bfloat, Half, Narrow, flush, multiply_add_down, multiply_add_to_zero, multiply_add_up,
-};
 use super::vectors::Variants;
 use crate::alu::approximate::exp2;
+use crate::alu::numerics::{
+    Bfloat, Half, Narrow, flush, multiply_add_down, multiply_add_to_zero, multiply_add_up,
+};
 
 /// The lesser (`<`, `|`) or greater (`>`, `&`) number. Of two zeros, their bits choose the sign.
 macro_rules! extremum {

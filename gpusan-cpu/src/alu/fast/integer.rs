@@ -3,8 +3,8 @@
 use gpusan_ptx::instruction::Type::{self, *};
 
 use super::lanes::{lanewise, operation};
-use super::numerics::quotient;
 use super::vectors::Variants;
+use crate::alu::numerics::quotient;
 
 /// An operation on predicates, which hold all lanes in one word.
 macro_rules! logic {

@@ -9,7 +9,6 @@ mod convert;
 mod float;
 mod integer;
 mod lanes;
-mod numerics;
 mod vectors;
 
 use gpusan_ptx::instruction::{Instruction, Opcode, Type};
