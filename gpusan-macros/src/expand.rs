@@ -51,7 +51,7 @@ fn try_test(arguments: TokenStream, item: TokenStream, registered: bool) -> Resu
 fn needs_builtin_test(function: &ItemFn) -> Result<bool> {
     let names = function.attrs.iter().filter_map(|attribute| attribute.path().segments.last());
     let macros: Vec<_> =
-        names.map(|name| &name.ident).filter(|name| !INERT.iter().any(|i| name == &i)).collect();
+        names.map(|name| &name.ident).filter(|name| !INERT.iter().any(|i| *name == i)).collect();
     let signature = &function.sig;
     if macros.is_empty() && signature.asyncness.is_some() {
         let message = "an async test also needs its runtime's attribute, such as `#[tokio::test]`";

@@ -1,3 +1,9 @@
 //! End-to-end tests, in one executable so that the command is built and linked against once.
 
+mod attribute;
+mod cases;
+mod endings;
 mod example;
+mod explain;
+mod linking;
+mod selection;

@@ -2,7 +2,7 @@
 
 use std::ffi::OsStr;
 use std::os::unix::process::CommandExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitStatus, Stdio};
 use std::time::{Duration, Instant};
 use std::{env, fmt, fs, iter, thread};
@@ -165,6 +165,16 @@ impl Output {
     /// Whether either stream holds `text`.
     pub fn says(&self, text: &str) -> bool {
         self.stdout.contains(text) || self.stderr.contains(text)
+    }
+
+    /// The first executable that cargo names under `--message-format json`.
+    #[track_caller]
+    pub fn executable(&self) -> PathBuf {
+        let messages = self.stdout.lines().map(serde_json::from_str::<serde_json::Value>);
+        let path = messages
+            .flatten()
+            .find_map(|message| message["executable"].as_str().map(PathBuf::from));
+        path.unwrap_or_else(|| panic!("no executable was built\n{self}"))
     }
 
     #[track_caller]

@@ -1,0 +1,60 @@
+//! The checks' verdicts on `fixtures/cases`.
+
+use std::fs;
+
+use gpusan_core::Kind;
+use gpusan_tests::labels::assert_labels_hold;
+use gpusan_tests::report::{Report, Status};
+use gpusan_tests::{fixture, gpusan};
+
+fn run(module: &str, flags: &str) -> Report {
+    let test = gpusan(fixture("cases")).words(&format!("test --timeout 120 {flags} {module}::"));
+    test.run_with_report().1
+}
+
+fn check(module: &str, flags: &str) {
+    assert_labels_hold(&format!("cases/src/{module}.rs"), &run(module, flags));
+}
+
+macro_rules! modules {
+    ($($module:ident)*) => {$(
+        mod $module {
+            #[test]
+            fn optimised() {
+                super::check(stringify!($module), "");
+            }
+
+            #[test]
+            fn deep() {
+                super::check(stringify!($module), "--deep");
+            }
+        }
+    )*};
+}
+
+modules!(bounds calls idioms init kinds language libraries lifetime ordering races streams sync);
+
+#[test]
+fn deep_finds_what_the_optimiser_removes() {
+    assert!(run("deep", "").with_status(Status::Failed).is_empty());
+    check("deep", "--deep");
+}
+
+#[test]
+fn each_kind_reads_as_its_snapshot() {
+    let source = fs::read_to_string(fixture("cases/src/kinds.rs")).unwrap();
+    for kind in Kind::ALL {
+        assert!(source.contains(&format!("//~ {kind}\n")), "{kind} has no program");
+    }
+    let mut settings = insta::Settings::new();
+    settings.set_snapshot_path(fixture("cases/output"));
+    settings.set_prepend_module_to_snapshot(false);
+    settings.set_omit_expression(true);
+    for (name, _) in source.split("\nfn ").skip(1).filter_map(|test| test.split_once('(')) {
+        let test = format!("test kinds::{name} -- --exact");
+        let output = gpusan(fixture("cases")).words(&test).run();
+        let stdout = &output.assert_code(101).stdout;
+        let lines = stdout.lines().map(|line| line.split("; finished in").next().unwrap_or(line));
+        settings.bind(|| insta::assert_snapshot!(name, Vec::from_iter(lines).join("\n")));
+    }
+}
