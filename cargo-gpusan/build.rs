@@ -7,6 +7,9 @@ use std::path::Path;
 
 fn main() {
     println!("cargo::rerun-if-changed=library/exports.map");
+    let target = env::var("TARGET").expect("cargo sets the target");
+    println!("cargo::rustc-env=HOST_TRIPLE={target}");
+
     let package = env::var("CARGO_MANIFEST_DIR").expect("cargo sets the package's folder");
     let exports = Path::new(&package).join("library/exports.map");
     let arguments = [

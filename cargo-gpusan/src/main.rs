@@ -1,1 +1,64 @@
-fn main() {}
+//! The `cargo gpusan` command.
+
+mod backend;
+mod cargo;
+mod cli;
+mod doctor;
+mod error;
+mod explain;
+mod files;
+mod library;
+mod outputs;
+mod process;
+mod program;
+mod session;
+mod shell;
+mod summary;
+mod test;
+mod toolkit;
+
+use std::env;
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use crate::cli::{Cli, Command};
+use crate::error::{Exit, Result};
+
+fn main() -> ExitCode {
+    error::report_panics();
+    match run().unwrap_or_else(|error| error.report()) {
+        Exit::Code(code) => ExitCode::from(code),
+        Exit::Signal(signal) => process::signals::die_by(signal),
+    }
+}
+
+/// The program is also linked under other names, for cargo and build scripts to call.
+fn run() -> Result<Exit> {
+    let mut arguments = env::args_os();
+    let called_as = PathBuf::from(arguments.next().unwrap_or_default());
+    let arguments: Vec<OsString> = arguments.collect();
+    match called_as.file_name().and_then(|name| name.to_str()) {
+        Some(toolkit::nvcc::NAME) => toolkit::nvcc::wrap(arguments),
+        Some(cargo::runner::NAME) => cargo::runner::run(arguments),
+        _ => dispatch(Cli::from_arguments(arguments)),
+    }
+}
+
+fn dispatch(cli: Cli) -> Result<Exit> {
+    shell::configure(cli.color, cli.quiet);
+    match cli.command {
+        Command::Test(options) => test::run(*options),
+        Command::Run(options) => program::run(*options),
+        Command::Exec(options) => program::exec(*options),
+        Command::Setup => doctor::setup(),
+        Command::Doctor => doctor::examine(),
+        Command::Explain { kind } => {
+            shell::print(&kind.map_or_else(explain::index, |kind| explain::page(kind).to_owned()));
+            Ok(Exit::CLEAN)
+        }
+        Command::Relaunch { executable, name, checks } => test::relaunch(executable, name, *checks),
+        Command::Probe => backend::answer_probe(),
+        Command::Reap { folder } => process::reaper::watch(&folder),
+    }
+}

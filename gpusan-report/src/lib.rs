@@ -1,1 +1,24 @@
 //! Turns what gpusan observed into findings, and renders them.
+//!
+//! A [`Transcript`] gathers a process's events, a [`Resolver`] words them and finds their lines,
+//! and [`render`] writes the resulting [`Report`] in each format. Nothing here starts a process or
+//! prints.
+//!
+//! This crate is an implementation detail of `cargo-gpusan`; its API is not stable.
+
+pub mod coverage;
+mod finding;
+mod names;
+pub mod render;
+mod report;
+mod resolve;
+mod source;
+pub mod text;
+mod transcript;
+mod words;
+
+pub use finding::{Excerpt, Excuse, Finding, Frame, Location, Related};
+pub use report::{Ended, Launches, Report, Status, TestReport};
+pub use resolve::Resolver;
+pub use source::Workspace;
+pub use transcript::{EndedCheck, Seen, Transcript};

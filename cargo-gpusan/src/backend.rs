@@ -1,0 +1,99 @@
+//! Chooses between the CPU and a GPU.
+
+use std::ffi::{CStr, c_int, c_uint, c_void};
+use std::path::PathBuf;
+use std::process::{Command, Stdio};
+
+use serde::{Deserialize, Serialize};
+
+use crate::error::{Doing, Error, Exit, Result};
+use crate::{files, library, shell};
+
+pub const PROBE_SUBCOMMAND: &str = "__probe";
+
+/// A driver that takes longer than this to start is taken to hang.
+const PROBE_SECONDS: c_uint = 60;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
+#[serde(rename_all = "lowercase")]
+pub enum Choice {
+    /// The GPU if a driver and a device answer, else the CPU
+    #[default]
+    Auto,
+    Cpu,
+    Gpu,
+}
+
+/// NVIDIA's own driver, which has at least one device.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Driver {
+    pub path: PathBuf,
+    pub devices: u32,
+}
+
+/// The driver to use, or `None` for the CPU.
+pub fn choose(choice: Choice) -> Result<Option<Driver>> {
+    match choice {
+        Choice::Cpu => Ok(None),
+        Choice::Auto => Ok(probe().ok()),
+        Choice::Gpu => probe().map(Some),
+    }
+}
+
+/// Asks a child process, since a broken driver may crash or hang whoever loads it.
+pub fn probe() -> Result<Driver> {
+    let program = files::this_program()?;
+    let mut command = Command::new(&program);
+    let output =
+        command.arg(PROBE_SUBCOMMAND).stdin(Stdio::null()).output().doing("run", program)?;
+    let last_line = output.stdout.trim_ascii_end().rsplit(|&byte| byte == b'\n').next();
+    let answer = serde_json::from_slice(last_line.unwrap_or_default())
+        .unwrap_or_else(|_| Err(format!("the driver crashed or hung ({})", output.status)));
+    answer.map_err(Error::NoGpu)
+}
+
+/// The child's side of [`probe`].
+pub fn answer_probe() -> Result<Exit> {
+    // SAFETY: `alarm` has no preconditions.
+    unsafe { libc::alarm(PROBE_SECONDS) };
+    shell::print(&serde_json::to_string(&load_driver()).unwrap_or_default());
+    Ok(Exit::CLEAN)
+}
+
+fn load_driver() -> std::result::Result<Driver, String> {
+    const NOT_INSTALLED: &str = "NVIDIA's driver (libcuda.so.1) is not installed";
+    // SAFETY: the name is a C string, and this process exists only to run the driver's code.
+    let handle = unsafe { libc::dlopen(c"libcuda.so.1".as_ptr(), libc::RTLD_LAZY) };
+    let symbol = |name: &CStr| {
+        // SAFETY: `handle` is an open library and the name a C string.
+        let address = (!handle.is_null()).then(|| unsafe { libc::dlsym(handle, name.as_ptr()) });
+        address.filter(|address| !address.is_null()).ok_or(NOT_INSTALLED)
+    };
+    let (init, count) = (symbol(c"cuInit")?, symbol(c"cuDeviceGetCount")?);
+    let path = file_holding(init).filter(|path| !library::is_runtime(path)).ok_or(NOT_INSTALLED)?;
+
+    let mut devices: c_int = 0;
+    // SAFETY: these are the two functions' signatures in the driver API.
+    let code = unsafe {
+        let init: extern "C" fn(c_uint) -> c_int = std::mem::transmute(init);
+        let count: extern "C" fn(&mut c_int) -> c_int = std::mem::transmute(count);
+        match init(0) {
+            0 => count(&mut devices),
+            code => code,
+        }
+    };
+    match (code, u32::try_from(devices)) {
+        (0, Ok(devices @ 1..)) => Ok(Driver { path, devices }),
+        (0, _) => Err(format!("{} finds no device", path.display())),
+        _ => Err(format!("{} does not start (CUDA error {code})", path.display())),
+    }
+}
+
+fn file_holding(address: *mut c_void) -> Option<PathBuf> {
+    // SAFETY: zeroes are a valid `Dl_info`, and on success its file name is a C string.
+    let name = unsafe {
+        let mut info: libc::Dl_info = std::mem::zeroed();
+        (libc::dladdr(address, &mut info) != 0).then(|| CStr::from_ptr(info.dli_fname))?
+    };
+    PathBuf::from(name.to_str().ok()?).canonicalize().ok()
+}

@@ -1,0 +1,148 @@
+//! Has cargo build a project for checking.
+
+mod conversation;
+pub mod runner;
+
+pub use conversation::{Cargo, Step};
+
+use std::env;
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+
+use cargo_metadata::MetadataCommand;
+
+use crate::cli::CargoFlags;
+use crate::error::{Error, Result};
+use crate::process::Invocation;
+use crate::session::Session;
+use crate::toolkit::nvcc;
+use crate::{files, shell};
+
+pub fn program() -> OsString {
+    env::var_os("CARGO").unwrap_or("cargo".into())
+}
+
+/// The root of the workspace that holds `folder`, or else the folder itself.
+pub fn root_around(folder: &Path) -> PathBuf {
+    let locate = || {
+        folder.ancestors().find(|folder| folder.join("Cargo.toml").is_file())?;
+        let output = Command::new(program())
+            .args(["locate-project", "--workspace", "--message-format=plain"])
+            .current_dir(folder)
+            .stdin(Stdio::null())
+            .output()
+            .ok()?;
+        let manifest = String::from_utf8(output.stdout).ok().filter(|_| output.status.success())?;
+        Some(Path::new(manifest.strip_suffix('\n')?).parent()?.to_owned())
+    };
+    locate().unwrap_or_else(|| folder.to_owned())
+}
+
+pub struct Project {
+    pub root: PathBuf,
+    /// gpusan's own part of the target folder.
+    pub target: PathBuf,
+    /// Whether the user keeps intermediate files outside the target folder.
+    has_build_folder: bool,
+    flags: CargoFlags,
+}
+
+impl Project {
+    pub fn locate(flags: CargoFlags) -> Result<Self> {
+        let mut command = MetadataCommand::new();
+        command.no_deps().other_options(flags.only(&["manifest-path", "config", "offline", "Z"]));
+        let metadata = command.exec().map_err(|error| {
+            Error::Metadata(match error {
+                cargo_metadata::Error::CargoMetadata { stderr } => {
+                    stderr.trim().trim_start_matches("error: ").to_owned()
+                }
+                other => other.to_string(),
+            })
+        })?;
+        let named = flags.value("target-dir").and_then(|folder| std::path::absolute(folder).ok());
+        Ok(Self {
+            root: metadata.workspace_root.into(),
+            has_build_folder: metadata
+                .build_directory
+                .is_some_and(|it| it != metadata.target_directory),
+            target: named.unwrap_or(metadata.target_directory.into()).join("gpusan"),
+            flags,
+        })
+    }
+
+    /// The variable that names the runner for the platform that is built for.
+    fn runner_variable(&self) -> String {
+        let configured = env::var("CARGO_BUILD_TARGET").ok();
+        let triple = self.flags.value("target").or(configured.as_deref());
+        let triple = triple.filter(|&triple| triple != "host-tuple").unwrap_or(env!("HOST_TRIPLE"));
+        format!("CARGO_TARGET_{}_RUNNER", triple.to_uppercase().replace(['-', '.'], "_"))
+    }
+
+    fn runner(session: &Session) -> PathBuf {
+        session.aliases().join("bin").join(runner::NAME)
+    }
+
+    /// Takes the runner out of a program's environment, which may itself run cargo.
+    pub fn withdraw_runner(&self, invocation: &mut Invocation) {
+        let variable = self.runner_variable();
+        invocation.environment.remove(runner::FOLDER_VARIABLE);
+        match env::var_os(&variable) {
+            Some(users) => invocation.environment.set(&variable, users),
+            None => drop(invocation.environment.remove(&variable)),
+        }
+    }
+
+    /// A cargo subcommand that builds with line info, and starts each program through the runner.
+    ///
+    /// `profile` is the subcommand's default.
+    pub fn invocation(
+        &self,
+        session: &Session,
+        subcommand: &[&str],
+        profile: &str,
+    ) -> Result<Invocation> {
+        // Build scripts do not know that they have to run again for `--deep`.
+        let target =
+            if session.settings.deep { self.target.join("deep") } else { self.target.clone() };
+        let profile = match self.flags.value("profile") {
+            Some(named) => named,
+            None if self.flags.has("release") => "release",
+            None => profile,
+        };
+        let mut arguments: Vec<OsString> = subcommand.iter().map(Into::into).collect();
+        arguments
+            .extend(self.flags.except(&["target-dir", "no-fail-fast"]).into_iter().map(Into::into));
+        arguments.extend(["--target-dir".into(), target.clone().into()]);
+        // As arguments, these do not reach a cargo that a build script runs for a kernel.
+        for setting in [r#"debug="limited""#, r#"strip="none""#] {
+            arguments.push(format!("--config=profile.{profile}.{setting}").into());
+        }
+        arguments.extend(shell::is_quiet().then(|| "--quiet".into()));
+        let color = shell::forced_color();
+        arguments
+            .extend(color.map(|on| if on { "--color=always" } else { "--color=never" }.into()));
+
+        let mut cargo = Invocation::new(program(), arguments);
+        let environment = &mut cargo.environment;
+        if self.has_build_folder {
+            environment.set("CARGO_BUILD_BUILD_DIR", target);
+        }
+        // Build scripts may compile kernels with NVRTC, or ask what device there is.
+        session.put_runtime_in_reach(environment, &session.settings)?;
+        environment.prepend("LIBRARY_PATH", session.aliases().to_owned());
+        nvcc::interpose(&session.toolkit, &session.settings, &self.target, environment)?;
+
+        // Cargo splits the variable at spaces, so the runner is named without its folder.
+        files::link(&files::this_program()?, &Self::runner(session))?;
+        environment.prepend("PATH", session.aliases().join("bin"));
+        environment.set(&self.runner_variable(), runner::NAME);
+
+        // Doctests ignore the profile. Cargo reads only the first of these that is set.
+        let lists = [("CARGO_ENCODED_RUSTDOCFLAGS", "\x1f"), ("RUSTDOCFLAGS", " ")];
+        let in_use = lists.into_iter().find(|(list, _)| environment.get(list).is_some());
+        let (list, separator) = in_use.unwrap_or(("CARGO_BUILD_RUSTDOCFLAGS", " "));
+        environment.add_flag(list, separator, "-Cdebuginfo=1");
+        Ok(cargo)
+    }
+}

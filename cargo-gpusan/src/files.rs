@@ -1,0 +1,88 @@
+//! Writing files so that neither a kill nor a second run at once leaves them half made.
+
+use std::io::{self, Write};
+use std::os::unix::fs::{PermissionsExt, symlink};
+use std::path::{Path, PathBuf};
+use std::{env, fs};
+
+use crate::error::{Doing, Result};
+
+/// gpusan's folder in the user's cache. It need not exist, nor be writable.
+pub fn cache() -> Option<PathBuf> {
+    let configured = env::var_os("XDG_CACHE_HOME").map(PathBuf::from);
+    let base = configured.filter(|path| path.is_absolute());
+    Some(base.or_else(|| Some(env::home_dir()?.join(".cache")))?.join("gpusan"))
+}
+
+/// The real path of this program.
+pub fn this_program() -> Result<PathBuf> {
+    env::current_exe().and_then(fs::canonicalize).doing("find", "cargo-gpusan")
+}
+
+fn folder_of(path: &Path) -> &Path {
+    path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."))
+}
+
+/// Whether the path is a pipe, a device or a link, such as `/dev/stdout`, which must stay what it is.
+fn is_special(path: &Path) -> bool {
+    fs::symlink_metadata(path).is_ok_and(|metadata| !metadata.is_file())
+}
+
+/// Makes sure that a result can be written to `path`, and that an older one is not taken for it.
+pub fn prepare(path: &Path) -> Result<()> {
+    let prepare = || {
+        if path.is_dir() {
+            return Err(io::ErrorKind::IsADirectory.into());
+        } else if is_special(path) {
+            return Ok(());
+        }
+        fs::create_dir_all(folder_of(path))?;
+        tempfile::tempfile_in(folder_of(path))?;
+        fs::remove_file(path).or_else(|error| match error.kind() {
+            io::ErrorKind::NotFound => Ok(()),
+            _ => Err(error),
+        })
+    };
+    prepare().doing("write", path)
+}
+
+/// The file appears whole or not at all.
+pub fn write(path: &Path, contents: &[u8]) -> Result<()> {
+    let write = || {
+        if is_special(path) {
+            return fs::write(path, contents);
+        }
+        let mut builder = tempfile::Builder::new();
+        let mut file =
+            builder.permissions(fs::Permissions::from_mode(0o666)).tempfile_in(folder_of(path))?;
+        file.as_file_mut().write_all(contents)?;
+        file.persist(path).map(drop).map_err(|failure| failure.error)
+    };
+    write().doing("write", path)
+}
+
+/// Makes `link` point to `target`, whatever is there now.
+pub fn link(target: &Path, link: &Path) -> Result<()> {
+    if fs::read_link(link).is_ok_and(|current| current == target) {
+        return Ok(());
+    }
+    let replace = || {
+        fs::create_dir_all(folder_of(link))?;
+        let fresh =
+            tempfile::Builder::new().make_in(folder_of(link), |path| symlink(target, path))?;
+        fresh.persist(link).map_err(|failure| failure.error)
+    };
+    replace().doing("create", link)
+}
+
+/// A folder's entries in order; none if it cannot be read.
+pub fn entries(folder: &Path) -> Vec<PathBuf> {
+    let entries = fs::read_dir(folder).into_iter().flatten().flatten();
+    let mut paths: Vec<PathBuf> = entries.map(|entry| entry.path()).collect();
+    paths.sort();
+    paths
+}
+
+pub fn name(path: &Path) -> &str {
+    path.file_name().and_then(|name| name.to_str()).unwrap_or_default()
+}

@@ -1,0 +1,31 @@
+//! Follows the file that a test's processes append their events to.
+
+use std::fs::File;
+use std::io::{BufRead, BufReader};
+use std::path::{Path, PathBuf};
+
+use crate::error::{Doing, Result};
+
+pub struct Events {
+    path: PathBuf,
+    reader: BufReader<File>,
+    line: Vec<u8>,
+}
+
+impl Events {
+    pub fn create(path: &Path) -> Result<Self> {
+        let file = File::create_new(path).doing("create", path)?;
+        Ok(Self { path: path.to_owned(), reader: BufReader::new(file), line: Vec::new() })
+    }
+
+    /// The next whole line, if one has been written.
+    pub fn next_line(&mut self) -> Result<Option<Vec<u8>>> {
+        self.reader.read_until(b'\n', &mut self.line).doing("read", &self.path)?;
+        Ok(self.line.ends_with(b"\n").then(|| std::mem::take(&mut self.line)))
+    }
+
+    /// What follows the last whole line. A write was cut short if there is anything.
+    pub fn remainder(&self) -> Option<&[u8]> {
+        (!self.line.is_empty()).then_some(&self.line)
+    }
+}

@@ -1,0 +1,140 @@
+//! Runs one process under the runtime, and listens to it until it ends.
+
+use std::process::ExitStatus;
+use std::time::{Duration, Instant};
+
+use gpusan_core::harness::{self, CheckReply, CheckedFinding};
+use gpusan_core::protocol::{Backend, Settings};
+use gpusan_report::{EndedCheck, Transcript, render};
+
+use super::events::Events;
+use super::{Session, Subject, loader_log, tuned};
+use crate::error::{Doing, Result};
+use crate::process::{Invocation, Streams, Supervised};
+
+/// How often events are read. A `gpusan::check` waits that long for its findings.
+const TICK: Duration = Duration::from_millis(5);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Role {
+    /// `echo` shows its output as it comes.
+    Test {
+        echo: bool,
+    },
+    /// A test executable that says which tests it has.
+    Listing,
+    Program,
+}
+
+/// A process that has ended.
+pub struct Execution {
+    pub status: ExitStatus,
+    /// The limit at which it was killed.
+    pub timed_out: Option<Duration>,
+    pub output: String,
+    pub elapsed: Duration,
+    pub transcript: Transcript,
+    /// A real driver that it loaded past the runtime.
+    pub foreign_driver: Option<String>,
+}
+
+impl Session {
+    /// `watch` is called many times a second, with what has been said and the time that has passed.
+    pub fn execute(
+        &self,
+        subject: &Subject,
+        mut invocation: Invocation,
+        role: Role,
+        mut watch: impl FnMut(&Transcript, Duration),
+    ) -> Result<Execution> {
+        let folder =
+            tempfile::tempdir_in(self.run.folder()).doing("write in", self.run.folder())?;
+        let path = folder.path().join("events");
+        let mut events = Events::create(&path)?;
+        let settings =
+            Settings { events: Some(path.clone()), ..tuned(&self.settings, &subject.options) };
+        let environment = &mut invocation.environment;
+        self.put_runtime_in_reach(environment, &settings)?;
+        environment.remove(harness::SESSION_VARIABLE);
+        let streams = match role {
+            Role::Test { echo } => {
+                environment.set_json(harness::SESSION_VARIABLE, &harness::Session::new(path))?;
+                loader_log::enable(environment, folder.path());
+                Streams::Captured { echo, is_capped: true }
+            }
+            Role::Listing => Streams::Captured { echo: false, is_capped: false },
+            Role::Program => Streams::Inherited,
+        };
+
+        let (mut transcript, started) = (Transcript::default(), Instant::now());
+        let child = Supervised::start(&invocation, streams)?;
+        let timed_out = loop {
+            let has_exited = child.has_exited(TICK);
+            self.listen(subject, &mut events, &mut transcript, TICK * 20);
+            watch(&transcript, started.elapsed());
+            let annotated =
+                transcript.annotation.as_ref().and_then(|annotation| annotation.timeout);
+            match annotated.or(subject.options.timeout) {
+                _ if has_exited => break None,
+                Some(limit) if started.elapsed() >= limit => break Some(limit),
+                _ => {}
+            }
+        };
+        let (status, output) = child.end().doing("wait for", &invocation.program)?;
+        let elapsed = started.elapsed();
+        if timed_out.is_some() && role == Role::Program {
+            self.run.kill_all();
+        }
+
+        self.listen(subject, &mut events, &mut transcript, Duration::MAX);
+        if let Some(cut_short) = events.remainder() {
+            transcript.read_line(cut_short);
+        }
+        watch(&transcript, elapsed);
+        let forwarding =
+            if settings.backend == Backend::Gpu { &transcript.started[..] } else { &[] };
+        let foreign_driver = loader_log::foreign_driver(folder.path(), forwarding);
+        Ok(Execution { status, timed_out, output, elapsed, transcript, foreign_driver })
+    }
+
+    /// Reads events for at most `bound`, so that a flood of them cannot hold off the timeout.
+    fn listen(
+        &self,
+        subject: &Subject,
+        events: &mut Events,
+        transcript: &mut Transcript,
+        bound: Duration,
+    ) {
+        let started = Instant::now();
+        let mut listen = || -> Result<()> {
+            while started.elapsed() < bound
+                && let Some(line) = events.next_line()?
+            {
+                if let Some(check) = transcript.read_line(&line) {
+                    self.answer(subject, transcript, &check)?;
+                }
+            }
+            Ok(())
+        };
+        if let Err(error) = listen() {
+            transcript.add_problem(error.to_string());
+        }
+    }
+
+    fn answer(&self, subject: &Subject, transcript: &Transcript, check: &EndedCheck) -> Result<()> {
+        let mut findings = self.findings(subject, transcript, &check.seen);
+        findings.retain(|finding| finding.excuse.is_none());
+        let mut findings: Vec<CheckedFinding> = findings
+            .into_iter()
+            .map(|finding| CheckedFinding {
+                snapshot: render::snapshot(&finding),
+                kind: finding.kind.name().to_owned(),
+                severity: finding.severity,
+                message: finding.message,
+                location: finding.location.map(|location| (location.file, location.line)),
+            })
+            .collect();
+        findings.sort_by(|a, b| (&a.location, &a.snapshot).cmp(&(&b.location, &b.snapshot)));
+        CheckReply { findings }.send(&check.reply).doing("write", &check.reply)
+    }
+}

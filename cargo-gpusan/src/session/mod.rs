@@ -1,0 +1,133 @@
+//! What all the checked processes of one run share, and how one of them is run and judged.
+
+mod events;
+mod execution;
+mod loader_log;
+mod verdict;
+
+pub use execution::{Execution, Role};
+pub use verdict::{Outcome, Subject};
+
+use std::path::{Path, PathBuf};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use gpusan_core::launch::Checks;
+use gpusan_core::protocol::{Backend, SETTINGS_VARIABLE, Settings};
+use gpusan_report::text::counted;
+use gpusan_report::{Resolver, Workspace};
+
+use crate::cli::CheckOptions;
+use crate::cli::values::Check;
+use crate::error::Result;
+use crate::process::Environment;
+use crate::process::reaper::Run;
+use crate::toolkit::Toolkit;
+use crate::{backend, files, library, shell};
+
+/// Where the checked programs come from.
+pub struct Origin<'a> {
+    /// What reports' paths are relative to.
+    pub root: &'a Path,
+    /// gpusan's target folder, if cargo builds the programs.
+    pub target: Option<&'a Path>,
+}
+
+pub struct Session {
+    pub options: CheckOptions,
+    /// For the run as a whole; a test's own may differ.
+    pub settings: Settings,
+    pub toolkit: Toolkit,
+    pub run: Run,
+    aliases: PathBuf,
+    resolver: Mutex<Resolver>,
+}
+
+impl Session {
+    /// `is_attended` lets it print the first status line, and ask before fetching a compiler.
+    pub fn open(origin: Origin, options: CheckOptions, is_attended: bool) -> Result<Self> {
+        let library = library::find()?;
+        let driver = backend::choose(options.backend.unwrap_or_default())?;
+        let arch = options.arch.unwrap_or(Settings::default().arch);
+        if is_attended {
+            shell::status(
+                "Checking",
+                &match &driver {
+                    Some(driver) => format!(
+                        "with the GPU back end ({})",
+                        counted(driver.devices.into(), "device")
+                    ),
+                    None => format!("with the CPU back end (emulating sm_{arch})"),
+                },
+            );
+        }
+        let toolkit =
+            if is_attended { Toolkit::obtain(options.fetch_toolkit)? } else { Toolkit::find() };
+        let run = Run::begin()?;
+
+        // Build scripts remember the folder, and a program's children may outlive the run.
+        let lasting = origin.target.map(Path::to_owned).or_else(files::cache);
+        let aliases = match lasting.map(|parent| library::aliases(&library, &parent)) {
+            Some(Ok(aliases)) => aliases,
+            _ => library::aliases(&library, run.folder())?,
+        };
+        let settings = Settings {
+            backend: if driver.is_some() { Backend::Gpu } else { Backend::Cpu },
+            deep: options.deep.unwrap_or(false),
+            nvrtc: toolkit.nvrtc.clone(),
+            driver: driver.map(|driver| driver.path),
+            cache: files::cache(),
+            ..Settings::default()
+        };
+        let workspace = Workspace::new(origin.root, origin.target.is_none());
+        let resolver = Mutex::new(Resolver::new(workspace));
+        Ok(Self { settings: tuned(&settings, &options), options, toolkit, run, aliases, resolver })
+    }
+
+    /// The folder in which the runtime has the names of NVIDIA's libraries.
+    pub fn aliases(&self) -> &Path {
+        &self.aliases
+    }
+
+    pub fn resolver(&self) -> MutexGuard<'_, Resolver> {
+        self.resolver.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Makes a process load the runtime where it asks for the driver, and makes it part of the run.
+    pub fn put_runtime_in_reach(
+        &self,
+        environment: &mut Environment,
+        settings: &Settings,
+    ) -> Result<()> {
+        const SEARCHED: &str = "LD_LIBRARY_PATH";
+        environment.prepend(SEARCHED, self.aliases.clone());
+        // NVRTC loads a library of its own from there. A system folder is searched anyway.
+        let beside_nvrtc = self.toolkit.nvrtc.as_deref().and_then(Path::parent);
+        if let Some(folder) = beside_nvrtc.filter(|folder| !folder.join("libc.so.6").exists()) {
+            environment.append(SEARCHED, folder.to_owned());
+        }
+        // Programs that use NVRTC look for its headers there.
+        if let Some(root) = self.toolkit.root() {
+            environment.set_default("CUDA_HOME", &root);
+            environment.set_default("CUDA_PATH", root);
+        }
+        self.run.enlist(environment);
+        environment.set_json(SETTINGS_VARIABLE, settings)
+    }
+}
+
+/// Applies the options that may differ from test to test.
+fn tuned(settings: &Settings, options: &CheckOptions) -> Settings {
+    let is_on = |check| options.checks.as_ref().is_none_or(|checks| checks.contains(&check));
+    Settings {
+        arch: options.arch.unwrap_or(settings.arch),
+        checks: Checks {
+            memory: is_on(Check::Memory),
+            init: is_on(Check::Init),
+            race: is_on(Check::Race),
+            sync: is_on(Check::Sync),
+        },
+        kernels: options.kernels.clone().unwrap_or_default(),
+        seed: options.seed,
+        ..settings.clone()
+    }
+}

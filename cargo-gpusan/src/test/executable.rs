@@ -1,0 +1,111 @@
+//! Runs the tests of one executable, each in a process of its own.
+
+use std::path::Path;
+use std::sync::{Arc, Mutex, PoisonError};
+
+use gpusan_report::render::terminal;
+use gpusan_report::text::inert_line;
+use gpusan_report::{Status, TestReport};
+use libtest_mimic::{Arguments, Failed, FormatSetting, Trial};
+
+use super::progress::Progress;
+use super::{Tester, libtest};
+use crate::error::{Doing, Result};
+use crate::process::Invocation;
+use crate::session::{Outcome, Subject};
+
+/// Stands for every test that is not selected, so that the scheduler counts them.
+const FILTERED_OUT: &str = "\0";
+
+struct Test {
+    subject: Subject,
+    invocation: Invocation,
+    has_libtest: bool,
+    is_ignored: bool,
+}
+
+/// `binary` is the name of the cargo target.
+pub fn run(
+    tester: &Arc<Tester>,
+    executable: &Invocation,
+    package: &str,
+    binary: &str,
+) -> Result<Vec<TestReport>> {
+    let Tester { session, arguments, .. } = &**tester;
+    let whole = session.subject(binary, package, binary);
+    let path =
+        Path::new(executable.folder.as_deref().unwrap_or_default()).join(&executable.program);
+    if !libtest::is_harness_of(&path).doing("read", &path)? {
+        let invocation = executable.with_arguments(&arguments.verbatim);
+        let is_selected = tester.is_in_partition(&whole) && !arguments.scheduler.ignored;
+        let test = Test { subject: whole, invocation, has_libtest: false, is_ignored: false };
+        return schedule(tester, vec![is_selected.then_some(test)]);
+    }
+
+    let listed = match libtest::list(session, &whole, executable, &arguments.unknown)? {
+        Ok(listed) => listed,
+        Err(execution) => {
+            let mut outcome = Outcome::of_process(&execution);
+            outcome.failure =
+                Some(format!("`{binary}` could not list its tests ({})", execution.status));
+            let report = session.judge(&whole, *execution, outcome);
+            crate::shell::print(&terminal::test(&report));
+            return Ok(vec![report]);
+        }
+    };
+    let select = |libtest::Listed { name, is_ignored }| {
+        let subject = session.subject(&name, package, binary);
+        let is_selected = arguments.selects(&name) && (is_ignored || !arguments.scheduler.ignored);
+        (is_selected && tester.is_in_partition(&subject)).then(|| {
+            let extra = arguments.unknown.iter().map(String::as_str);
+            let invocation =
+                executable.with_arguments(libtest::arguments(&name).into_iter().chain(extra));
+            Test { subject, invocation, has_libtest: true, is_ignored }
+        })
+    };
+    schedule(tester, listed.into_iter().map(select).collect())
+}
+
+/// `None` stands for a test that is filtered out.
+fn schedule(tester: &Arc<Tester>, tests: Vec<Option<Test>>) -> Result<Vec<TestReport>> {
+    let options = &tester.arguments.scheduler;
+    let is_line_by_line =
+        !options.quiet && options.format.unwrap_or_default() == FormatSetting::Pretty;
+    let threads =
+        options.test_threads.or(std::thread::available_parallelism().ok().map(Into::into));
+    let may_draw =
+        is_line_by_line && !options.nocapture && threads.is_some_and(|threads| threads > 1);
+    let progress = Arc::new(Progress::new(tests.iter().flatten().count(), may_draw));
+
+    let reports = tests.iter().flatten().map(|test| Ok(test.subject.ignored()));
+    let reports = Arc::new(Mutex::new(reports.collect::<Vec<Result<TestReport>>>()));
+    let filtered_out = tests.iter().filter(|test| test.is_none());
+    let mut trials: Vec<Trial> =
+        filtered_out.map(|_| Trial::test(FILTERED_OUT, || Ok(()))).collect();
+    for (index, test) in tests.into_iter().flatten().enumerate() {
+        let (tester, progress, reports) = (tester.clone(), progress.clone(), reports.clone());
+        let (name, is_ignored) = (inert_line(&test.subject.name).into_owned(), test.is_ignored);
+        let trial = Trial::test(name, move || {
+            let report = tester.check(&test.subject, &test.invocation, &progress, |execution| {
+                match test.has_libtest {
+                    true => libtest::outcome(execution, &test.subject.name),
+                    false => Outcome::of_process(execution),
+                }
+            });
+            let verdict = match &report {
+                Ok(report) if report.status == Status::Passed => Ok(()),
+                Ok(report) => Err(Failed::from(tester.account(report))),
+                Err(error) => Err(Failed::from(inert_line(&error.to_string()))),
+            };
+            reports.lock().unwrap_or_else(PoisonError::into_inner)[index] = report;
+            progress.finish_one();
+            verdict
+        });
+        trials.push(trial.with_ignored_flag(is_ignored));
+    }
+
+    let scheduler = Arguments { skip: vec![FILTERED_OUT.into()], exact: true, ..options.clone() };
+    let _ = libtest_mimic::run(&scheduler, trials);
+    let mut reports = reports.lock().unwrap_or_else(PoisonError::into_inner);
+    reports.drain(..).collect()
+}

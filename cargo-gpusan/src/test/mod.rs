@@ -1,0 +1,194 @@
+//! `cargo gpusan test`.
+
+mod doctests;
+mod executable;
+mod libtest;
+mod progress;
+mod single;
+
+pub use single::relaunch;
+
+use std::collections::HashSet;
+use std::env;
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use gpusan_report::render::terminal;
+use gpusan_report::text::inert_line;
+use gpusan_report::{Launches, Report, Status, TestReport};
+
+use self::doctests::Doctests;
+use self::progress::Progress;
+use crate::cargo::runner::Answer;
+use crate::cargo::{Cargo, Project, Step};
+use crate::cli::{LibtestArguments, TestOptions};
+use crate::error::{Doing, Error, Exit, Result};
+use crate::process::{Invocation, signals};
+use crate::session::{Execution, Origin, Outcome, Role, Session, Subject};
+use crate::{files, shell, summary};
+
+/// What every test of a run needs.
+struct Tester {
+    session: Session,
+    arguments: LibtestArguments,
+    seeds: Option<Range<u64>>,
+}
+
+pub fn run(options: TestOptions) -> Result<Exit> {
+    let TestOptions { filter, harness, binary, seeds, checks, outputs, cargo } = options;
+    signals::end_on_closed_pipe();
+    let arguments = LibtestArguments::parse(filter.iter().cloned().chain(harness).collect())?;
+    let runs = !cargo.0.has("no-run");
+    if !binary.is_empty() && !cargo.0.is_empty() {
+        let flags = cargo.0.except(&[]).join(" ");
+        return Err(Error::Usage(format!(
+            "`--binary` builds nothing, so it cannot take `{flags}`"
+        )));
+    }
+    outputs.prepare()?;
+
+    let project = binary.is_empty().then(|| Project::locate(cargo.0)).transpose()?;
+    let here = env::current_dir().doing("read", ".")?;
+    let origin = match &project {
+        Some(project) => Origin { root: &project.root, target: Some(&project.target) },
+        None => Origin { root: &here, target: None },
+    };
+    let session = Session::open(origin, checks, true)?;
+    let mut collector =
+        Collector { report: Report::new(session.settings.backend), shown: HashSet::new() };
+    let tester = Arc::new(Tester { session, arguments, seeds });
+    match &project {
+        Some(project) => run_cargo(&tester, project, filter, runs, &mut collector)?,
+        None => run_binaries(&tester, &binary, &mut collector)?,
+    }
+    if !runs || tester.arguments.scheduler.list {
+        return Ok(Exit::failed_if(
+            collector.report.tests.iter().any(|test| test.status == Status::Failed),
+        ));
+    }
+    let report = summary::conclude_tests(&tester.session, collector.report);
+    outputs.write(&report)?;
+    Ok(Exit::failed_if(report.failed()))
+}
+
+fn run_cargo(
+    tester: &Arc<Tester>,
+    project: &Project,
+    filter: Option<String>,
+    runs: bool,
+    collector: &mut Collector,
+) -> Result<()> {
+    let invocation = project.invocation(&tester.session, &["test", "--no-fail-fast"], "test")?;
+    // A filter also changes which targets cargo picks.
+    let last = filter.into_iter().chain(["--".to_owned()]).chain(tester.arguments.for_rustdoc());
+    let mut cargo = Cargo::start(project, &tester.session, invocation, last.collect(), None)?;
+    let mut doctests = Doctests::default();
+    while let Some(step) = cargo.next_step()? {
+        match step {
+            Step::Target(call, name) => {
+                let reports =
+                    executable::run(tester, &call.invocation, &call.invocation.package(), &name)?;
+                collector.add(tester, reports);
+                call.answer(&Answer::DONE);
+            }
+            Step::Doctest(call) => doctests.run(tester, call, &cargo.unfinished_line())?,
+            Step::Line(line) => collector.add(tester, doctests.read(tester, &line)),
+        }
+    }
+    let status = cargo.finish(runs)?;
+    if !status.success() && !collector.report.failed() {
+        collector.report.failures.push(format!("cargo did not finish the run ({status})"));
+    }
+    Ok(())
+}
+
+fn run_binaries(tester: &Arc<Tester>, paths: &[PathBuf], collector: &mut Collector) -> Result<()> {
+    let found: Result<Vec<PathBuf>> =
+        paths.iter().map(|path| path.canonicalize().doing("find", path)).collect();
+    for (path, real) in paths.iter().zip(found?) {
+        shell::status("Running", &path.to_string_lossy());
+        let reports =
+            executable::run(tester, &Invocation::new(real, Vec::new()), "", target_name(path))?;
+        collector.add(tester, reports);
+    }
+    Ok(())
+}
+
+/// An executable's name without the hash that cargo gives it.
+fn target_name(executable: &Path) -> &str {
+    let name = files::name(executable);
+    let is_hash =
+        |hash: &str| hash.len() == 16 && hash.bytes().all(|byte| byte.is_ascii_hexdigit());
+    name.rsplit_once('-').filter(|(_, hash)| is_hash(hash)).map_or(name, |(name, _)| name)
+}
+
+impl Tester {
+    fn is_in_partition(&self, _subject: &Subject) -> bool {
+        true
+    }
+
+    /// Runs a test with each seed, until it fails. `outcome` says how its process ended.
+    fn check(
+        &self,
+        subject: &Subject,
+        invocation: &Invocation,
+        progress: &Progress,
+        mut outcome: impl FnMut(&mut Execution) -> Outcome,
+    ) -> Result<TestReport> {
+        let (mut subject, mut seeds) = (subject.clone(), self.seeds.clone().unwrap_or_default());
+        let (mut launches, mut seconds) = (Launches::default(), 0.0);
+        loop {
+            subject.options.seed = seeds.next().or(subject.options.seed);
+            let role = Role::Test { echo: self.arguments.scheduler.nocapture };
+            let watch = progress.watch(&self.session, &subject.name);
+            let mut execution = self.session.execute(&subject, invocation.clone(), role, watch)?;
+            let outcome = outcome(&mut execution);
+            let report = self.session.judge(&subject, execution, outcome);
+            launches += report.launches;
+            seconds += report.seconds;
+            if report.status == Status::Failed || seeds.is_empty() {
+                return Ok(TestReport { launches, seconds, ..report });
+            }
+        }
+    }
+
+    /// All that there is to say about a test, but for output that was shown as it came.
+    fn account(&self, report: &TestReport) -> String {
+        match self.arguments.scheduler.nocapture {
+            true => terminal::test(&TestReport { output: String::new(), ..report.clone() }),
+            false => terminal::test(report),
+        }
+    }
+}
+
+/// Gathers the run's report, and shows what the harness does not show of tests that passed.
+struct Collector {
+    report: Report,
+    /// The fingerprints of those findings, since many tests may share one.
+    shown: HashSet<String>,
+}
+
+impl Collector {
+    fn add(&mut self, tester: &Tester, reports: impl IntoIterator<Item = TestReport>) {
+        for mut test in reports {
+            if test.status == Status::Passed {
+                if !tester.arguments.scheduler.show_output {
+                    test.output = String::new();
+                }
+                let mut news = test.clone();
+                news.findings.retain(|finding| {
+                    finding.is_shown() && self.shown.insert(finding.fingerprint.clone())
+                });
+                let account = tester.account(&news);
+                if !account.is_empty() {
+                    shell::eprint(&format!(
+                        "---- {} (passed) ----\n{account}\n",
+                        inert_line(&test.name)
+                    ));
+                }
+            }
+            self.report.tests.push(test);
+        }
+    }
+}

@@ -1,0 +1,176 @@
+//! A finding, as the JSON report holds it. Fields may be added; none may change its meaning.
+
+use gpusan_core::{Kind, Severity};
+use serde::{Deserialize, Serialize};
+
+use crate::text::stable_hash;
+
+/// One fault, with all its repeats.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Finding {
+    pub kind: Kind,
+    pub severity: Severity,
+    pub message: String,
+    /// Stays the same when lines move.
+    pub fingerprint: String,
+    /// `None` if no frame has line info.
+    pub location: Option<Location>,
+    pub related: Vec<Related>,
+    /// The message without anything that depends on the schedule.
+    #[serde(default)]
+    pub summary: String,
+    /// What happened at `location`, and in which thread.
+    #[serde(default)]
+    pub label: String,
+    #[serde(default)]
+    pub notes: Vec<String>,
+    #[serde(default)]
+    pub help: Vec<String>,
+    /// How many threads or calls met the fault.
+    #[serde(default)]
+    pub count: u64,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub kernel: Option<String>,
+    /// The CUDA function that was called, without its version.
+    #[serde(default)]
+    pub call: String,
+    /// The device's frames and then the host's, innermost first.
+    #[serde(default)]
+    pub stack: Vec<Frame>,
+    /// Why the finding does not count against its test.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub excuse: Option<Excuse>,
+}
+
+impl Finding {
+    /// For a process that loaded this driver itself, so that the runtime did not see its work.
+    pub fn bypassed_runtime(driver: &str) -> Self {
+        let summary =
+            "a CUDA driver was loaded past gpusan, so the work given to it was not checked";
+        Self {
+            kind: Kind::Unchecked,
+            severity: Severity::Error,
+            message: summary.to_owned(),
+            fingerprint: format!("{:016x}", stable_hash([summary])),
+            location: None,
+            related: Vec::new(),
+            summary: summary.to_owned(),
+            label: format!("the driver is {driver}"),
+            notes: Vec::new(),
+            help: vec![
+                "load the driver as `libcuda.so.1`, not by a path or through an RPATH".to_owned(),
+            ],
+            count: 1,
+            kernel: None,
+            call: String::new(),
+            stack: Vec::new(),
+            excuse: None,
+        }
+    }
+
+    pub fn fails_its_test(&self) -> bool {
+        self.severity == Severity::Error && self.excuse.is_none()
+    }
+
+    /// Whether people are to be told of it, which they are not if they asked for it.
+    pub fn is_shown(&self) -> bool {
+        matches!(self.excuse, None | Some(Excuse::Unannotated))
+    }
+
+    /// The primary location and, for a race, the other access.
+    pub fn sites(&self) -> impl Iterator<Item = &Location> {
+        let other = self.related.iter().filter(|related| related.other_side);
+        self.location.iter().chain(other.map(|related| &related.location))
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(tag = "by", rename_all = "kebab-case")]
+pub enum Excuse {
+    /// The test allows or expects its kind.
+    Annotation,
+    /// Only annotated tests were to fail.
+    Unannotated,
+    Rule {
+        reason: String,
+    },
+    Baseline,
+}
+
+/// Another place that takes part in a finding.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Related {
+    pub label: String,
+    /// Continues the label with what may depend on the schedule.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub detail: String,
+    pub location: Location,
+    /// Whether this is the second access of a race.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub other_side: bool,
+}
+
+impl Related {
+    pub fn full_label(&self) -> String {
+        format!("{}{}", self.label, self.detail)
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Location {
+    /// Relative to the workspace root where it lies inside it.
+    pub file: String,
+    pub line: u32,
+    /// In characters from 1; 0 where the source is not at hand.
+    #[serde(default)]
+    pub column: u32,
+    /// Just past the last character.
+    #[serde(default)]
+    pub end_column: u32,
+    /// Whether the source existed only in memory.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub generated: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub excerpt: Option<Excerpt>,
+}
+
+impl Location {
+    pub fn position(&self) -> (&str, u32) {
+        (&self.file, self.line)
+    }
+
+    pub fn source_line(&self) -> Option<&str> {
+        let excerpt = self.excerpt.as_ref()?;
+        let index = self.line.checked_sub(excerpt.first_line)?;
+        excerpt.lines.get(index as usize).map(String::as_str)
+    }
+
+    /// The file's name as it is on any machine.
+    pub fn portable_file(&self) -> &str {
+        if self.generated {
+            return "<generated>";
+        }
+        if !self.file.starts_with('/') {
+            return &self.file;
+        }
+        let in_registry = self.file.split_once("/registry/src/");
+        let in_package = in_registry.and_then(|(_, rest)| rest.split_once('/'));
+        in_package.or_else(|| self.file.rsplit_once('/')).map_or(&self.file, |(_, file)| file)
+    }
+}
+
+/// The lines round a location, so that a report can be shown away from its sources.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Excerpt {
+    pub first_line: u32,
+    pub lines: Vec<String>,
+}
+
+/// A function on a finding's stack.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Frame {
+    /// Without parameters or generic arguments.
+    pub function: String,
+    #[serde(default, rename = "crate", skip_serializing_if = "Option::is_none")]
+    pub crate_name: Option<String>,
+}

@@ -1,0 +1,127 @@
+//! The JSON report. Fields may be added; none may change its meaning.
+
+use std::ops::AddAssign;
+
+use gpusan_core::protocol::Backend;
+use serde::{Deserialize, Serialize};
+
+use crate::Finding;
+use crate::coverage::Coverage;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Report {
+    pub version: u32,
+    pub backend: Backend,
+    pub tests: Vec<TestReport>,
+    /// Why the run fails although no one test is to blame.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub failures: Vec<String>,
+    /// Which part of how many this run was, counting from 1.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub partition: Option<(u32, u32)>,
+    #[serde(default, skip_serializing_if = "Coverage::is_empty")]
+    pub coverage: Coverage,
+}
+
+impl Report {
+    pub const VERSION: u32 = 1;
+
+    pub fn new(backend: Backend) -> Self {
+        Self {
+            version: Self::VERSION,
+            backend,
+            tests: Vec::new(),
+            failures: Vec::new(),
+            partition: None,
+            coverage: Coverage::default(),
+        }
+    }
+
+    pub fn failed(&self) -> bool {
+        !self.failures.is_empty() || self.tests.iter().any(|test| test.status == Status::Failed)
+    }
+
+    pub fn launches(&self) -> Launches {
+        let mut total = Launches::default();
+        for test in &self.tests {
+            total += test.launches;
+        }
+        total
+    }
+
+    /// The findings that people are to be told of, each with its test.
+    pub fn shown(&self) -> impl Iterator<Item = (&TestReport, &Finding)> {
+        self.tests.iter().flat_map(|test| test.shown().map(move |finding| (test, finding)))
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct TestReport {
+    pub name: String,
+    pub package: String,
+    pub binary: String,
+    pub status: Status,
+    pub ended: Ended,
+    pub launches: Launches,
+    pub findings: Vec<Finding>,
+    /// What a rule or the baseline silenced.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub suppressed: Vec<Finding>,
+    /// How many findings were left out for being too many.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub omitted: u64,
+    /// Why it failed, besides its findings.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub failures: Vec<String>,
+    /// What it printed, if it failed.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub output: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub seed: Option<u64>,
+    #[serde(default)]
+    pub seconds: f64,
+}
+
+impl TestReport {
+    pub fn shown(&self) -> impl Iterator<Item = &Finding> {
+        self.findings.iter().filter(|finding| finding.is_shown())
+    }
+}
+
+fn is_zero(count: &u64) -> bool {
+    *count == 0
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Status {
+    Passed,
+    Failed,
+    #[default]
+    Ignored,
+}
+
+/// How a test's process ended. A test that was not run counts as returned.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Ended {
+    #[default]
+    Returned,
+    Panicked,
+    Exited,
+    Crashed,
+    TimedOut,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Launches {
+    pub checked: u64,
+    pub unchecked: u64,
+}
+
+impl AddAssign for Launches {
+    fn add_assign(&mut self, other: Self) {
+        self.checked = self.checked.saturating_add(other.checked);
+        self.unchecked = self.unchecked.saturating_add(other.unchecked);
+    }
+}

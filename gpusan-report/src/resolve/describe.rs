@@ -1,0 +1,213 @@
+//! Makes a finding of one observation.
+
+use std::borrow::Cow;
+
+use gpusan_core::Kind;
+use gpusan_core::fault::Fault;
+use gpusan_core::protocol::{Observation, Operation};
+use gpusan_core::site::{DeviceSite, HostCall, ThreadId};
+
+use super::stack::{Placed, Placer, Stack};
+use crate::source::Ownership;
+use crate::words::{self, Wording};
+use crate::{Finding, Frame, Location, Related, Seen, Transcript, names};
+
+/// How many callers of a place are shown.
+const SHOWN_CALLERS: usize = 3;
+const MOST_FRAMES: usize = 48;
+
+/// A finding before its repeats are merged into it. Its label does not count them yet.
+pub struct Draft {
+    pub finding: Finding,
+    pub thread: Option<ThreadId>,
+    /// The function that holds the primary location.
+    pub function: String,
+    /// Tells apart faults of one kind that share their locations and yet are different.
+    pub distinction: String,
+    pub leaked_bytes: u64,
+}
+
+pub fn describe(placer: &mut Placer, transcript: &Transcript, seen: &Seen) -> Draft {
+    let observation = &*with_sides_in_order(&seen.observation);
+    let Observation { fault, threads, operation, .. } = observation;
+    let Wording { message, summary, action, places, notes, help } = words::word(observation);
+    let host = placer.host(&operation.call);
+    let mut on_device = |site: &DeviceSite| placer.device(site, (transcript, seen.pid), &host);
+    let device = threads.as_ref().map(|threads| on_device(&threads.site)).unwrap_or_default();
+    let is_on_device = device.chosen().is_some();
+    let primary = if is_on_device { &device } else { &host };
+    let kernel = operation.kernel.as_ref().map(|kernel| names::function(&kernel.name));
+    let call = names::call(&operation.call.function);
+
+    let actor = match (threads, &kernel) {
+        (Some(threads), _) => words::threads(threads.lowest, 1),
+        (None, Some(kernel)) => format!("the launch of `{kernel}`"),
+        (None, None) => format!("`{call}`"),
+    };
+    let mut finding = Finding {
+        kind: fault.kind(),
+        severity: fault.severity(),
+        message,
+        fingerprint: String::new(),
+        location: primary.location(),
+        related: Vec::new(),
+        summary,
+        label: format!("{action}{actor}"),
+        notes,
+        help,
+        count: seen.count,
+        kernel,
+        call: call.to_owned(),
+        stack: frames(&device, &host),
+        excuse: None,
+    };
+    let mut distinction = match finding.kind {
+        Kind::Unchecked | Kind::ApiError => finding.summary.clone(),
+        _ => String::new(),
+    };
+
+    for place in places {
+        let location = on_device(&place.site).location();
+        if location.is_none() {
+            let line = place.site.ptx_line;
+            finding.notes.push(format!("{}{} (line {line} of the PTX)", place.label, place.detail));
+        }
+        let other_side = finding.kind == Kind::DataRace;
+        finding.related.extend(related(location, place.label, place.detail, other_side));
+    }
+    add_callers(&mut finding, primary);
+    if is_on_device {
+        add_launch(&mut finding, operation, &host);
+    } else if let Some(threads) = threads {
+        let (kernel, line) = (finding.kernel.as_deref().unwrap_or_default(), threads.site.ptx_line);
+        distinction += &format!("{kernel}:{line}");
+        finding.notes.push(format!("it happened in `{kernel}`, at line {line} of the PTX"));
+        finding.help.push("the kernel has no line info here; compile it with `-lineinfo`".into());
+    }
+    add_host_places(&mut finding, observation, placer);
+    if finding.location.is_none() {
+        distinction += &finding.stack.iter().map(|frame| &*frame.function).collect::<String>();
+        finding.notes.extend(unplaced_stack(&finding.stack));
+    }
+
+    let function = primary.chosen_frame().and_then(|frame| frame.function.as_deref());
+    Draft {
+        function: function.map(names::function).or(finding.kernel.clone()).unwrap_or_default(),
+        thread: threads.as_ref().map(|threads| threads.lowest),
+        distinction,
+        leaked_bytes: match fault {
+            Fault::Leak { object } => object.size.saturating_mul(seen.count),
+            _ => 0,
+        },
+        finding,
+    }
+}
+
+/// Which side of a data race was noticed second depends on the schedule; the report must not.
+fn with_sides_in_order(observation: &Observation) -> Cow<'_, Observation> {
+    let mut ordered = Cow::Borrowed(observation);
+    if let (Fault::DataRace { other, .. }, Some(threads)) =
+        (&observation.fault, &observation.threads)
+        && other.site < threads.site
+        && let Observation {
+            fault: Fault::DataRace { access, other_access, other, .. },
+            threads: Some(threads),
+            ..
+        } = ordered.to_mut()
+    {
+        std::mem::swap(access, other_access);
+        std::mem::swap(other, threads);
+    }
+    ordered
+}
+
+fn related(
+    location: Option<Location>,
+    label: impl Into<String>,
+    detail: String,
+    other_side: bool,
+) -> Option<Related> {
+    Some(Related { label: label.into(), detail, location: location?, other_side })
+}
+
+fn add_callers(finding: &mut Finding, stack: &Stack) {
+    let mut shown: Vec<Location> = stack.location().into_iter().collect();
+    // A test's function is called from a closure that `#[test]` puts on its first line.
+    let is_test_head = |location: &Location| {
+        let line = location.source_line().unwrap_or_default().trim_start();
+        line.starts_with("#[")
+            || line.split(' ').take(3).any(|word| word == "fn") && line.ends_with('{')
+    };
+    for caller in stack.callers().filter_map(Placed::location).take(SHOWN_CALLERS) {
+        if !is_test_head(&caller) && shown.iter().all(|known| known.position() != caller.position())
+        {
+            shown.push(caller.clone());
+            finding.related.extend(related(Some(caller), "called from here", String::new(), false));
+        }
+    }
+}
+
+fn add_launch(finding: &mut Finding, launch: &Operation, host: &Stack) {
+    let Some(kernel) = &launch.kernel else { return };
+    let (name, shape) = (names::function(&kernel.name), words::shape(kernel));
+    match related(
+        host.location(),
+        format!("`{name}` launched here"),
+        format!(" with {shape}"),
+        false,
+    ) {
+        Some(launched) => finding.related.push(launched),
+        None => finding.notes.push(format!("`{name}` was launched with {shape}")),
+    }
+    add_callers(finding, host);
+    let instance = names::demangled(&kernel.name);
+    if instance.contains('<') {
+        finding.notes.push(format!("the kernel is `{instance}`"));
+    }
+}
+
+fn add_host_places(finding: &mut Finding, observation: &Observation, placer: &mut Placer) {
+    if let Some(other) = &observation.other_operation {
+        let actor = match &other.kernel {
+            Some(kernel) => format!("the launch of `{}`", names::function(&kernel.name)),
+            None => format!("`{}`", names::call(&other.call.function)),
+        };
+        let access = match &observation.fault {
+            Fault::StreamRace { other_mode, .. } => words::mode(*other_mode),
+            _ => "access",
+        };
+        let label = format!("the earlier {access}, by {actor}");
+        match related(placer.host(&other.call).location(), &label, String::new(), true) {
+            Some(other) => finding.related.push(other),
+            None => finding.notes.push(label),
+        }
+    }
+    // A leak's primary location is its allocation.
+    let allocated = observation.allocated.as_ref().filter(|_| finding.kind != Kind::Leak);
+    let mut add = |call: Option<&HostCall>, label: &str| {
+        let location = call.and_then(|call| placer.host(call).location());
+        finding.related.extend(related(location, label, String::new(), false));
+    };
+    add(allocated, "allocated here");
+    add(observation.freed.as_ref(), "freed here");
+}
+
+fn frames(device: &Stack, host: &Stack) -> Vec<Frame> {
+    let named = device.0.iter().chain(&host.0).filter_map(|placed| {
+        let mangled = placed.function.as_deref()?;
+        let crate_name = names::crate_of(mangled);
+        let is_standard = matches!(crate_name.as_deref(), Some("std" | "core" | "alloc" | "test"));
+        let is_noise = is_standard && placed.ownership() != Some(Ownership::Workspace);
+        (!is_noise).then(|| Frame { function: names::function(mangled), crate_name })
+    });
+    let mut frames: Vec<Frame> = named.take(MOST_FRAMES).collect();
+    frames.dedup();
+    frames
+}
+
+fn unplaced_stack(stack: &[Frame]) -> Option<String> {
+    let functions: Vec<_> =
+        stack.iter().take(8).map(|frame| format!("`{}`", frame.function)).collect();
+    let callers = functions.join(", from ");
+    (!stack.is_empty()).then(|| format!("the program has no line info; called from {callers}"))
+}

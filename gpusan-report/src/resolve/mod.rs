@@ -1,0 +1,65 @@
+//! From observations to findings: words, lines, merging and fingerprints.
+
+mod describe;
+mod merge;
+mod stack;
+mod symbols;
+
+use gpusan_core::site::DeviceSite;
+
+use self::stack::{Placer, Stack};
+use crate::coverage::Coverage;
+use crate::source::Ownership;
+use crate::{Finding, Seen, Transcript, Workspace, names};
+
+/// Keeps what it has read of programs and sources, so one serves a whole run.
+pub struct Resolver {
+    placer: Placer,
+}
+
+impl Resolver {
+    pub fn new(workspace: Workspace) -> Self {
+        Self { placer: Placer::new(workspace) }
+    }
+
+    /// One finding for each kind and site, in the order in which they were first seen.
+    pub fn findings<'a>(
+        &mut self,
+        transcript: &Transcript,
+        seen: impl IntoIterator<Item = &'a Seen>,
+    ) -> Vec<Finding> {
+        merge::merge(
+            seen.into_iter().map(|seen| describe::describe(&mut self.placer, transcript, seen)),
+        )
+    }
+
+    /// Says where each kernel that is taking long was last seen.
+    pub fn running(&mut self, transcript: &Transcript) -> Vec<String> {
+        let describe = |(&pid, progress): (&u32, &gpusan_core::protocol::Progress)| {
+            let stack = self.placer.device(&progress.site, (transcript, pid), &Stack::default());
+            let place = match stack.location() {
+                Some(location) => format!("{}:{}", location.file, location.line),
+                None => format!("line {} of its PTX", progress.site.ptx_line),
+            };
+            let (kernel, blocks) =
+                (names::function(&progress.kernel.name), progress.kernel.grid.volume());
+            format!("`{kernel}` at {place}, with {} of {blocks} blocks done", progress.blocks_done)
+        };
+        transcript.running.iter().map(describe).collect()
+    }
+
+    /// The counts for the lines that are in the workspace.
+    pub fn coverage(&mut self, transcript: &Transcript) -> Coverage {
+        let mut coverage = Coverage::default();
+        for ((pid, frame), counts) in &transcript.coverage {
+            let site = DeviceSite { frames: vec![frame.clone()], ptx_line: 0 };
+            let stack = self.placer.device(&site, (transcript, *pid), &Stack::default());
+            let own =
+                stack.0.first().filter(|frame| frame.ownership() == Some(Ownership::Workspace));
+            if let Some((file, line)) = own.and_then(|frame| frame.in_file()) {
+                coverage.add(file, line, counts);
+            }
+        }
+        coverage
+    }
+}

@@ -1,0 +1,157 @@
+//! Gives stacks their source lines, and picks the frame that a report points at.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use gpusan_core::site::{DeviceSite, HostCall, SourceFrame};
+
+use super::symbols::Symbols;
+use crate::source::{self, Ownership, SourceFile, Tracer, Workspace};
+use crate::{Location, Transcript};
+
+/// A frame whose file has been found.
+#[derive(Clone)]
+pub struct Placed {
+    /// As the compiler mangled it.
+    pub function: Option<String>,
+    origin: Origin,
+    position: (u32, u32),
+}
+
+#[derive(Clone)]
+enum Origin {
+    File(Arc<SourceFile>),
+    Memory { name: String, text: Arc<str> },
+    Unknown,
+}
+
+impl Placed {
+    /// `None` without line info.
+    pub fn ownership(&self) -> Option<Ownership> {
+        match &self.origin {
+            Origin::File(file) => Some(file.ownership),
+            Origin::Memory { .. } => Some(Ownership::Dependency),
+            Origin::Unknown => None,
+        }
+    }
+
+    /// The file and line, for a frame in a file.
+    pub fn in_file(&self) -> Option<(&str, u32)> {
+        match &self.origin {
+            Origin::File(file) => Some((&file.name, self.position.0)),
+            _ => None,
+        }
+    }
+
+    pub fn location(&self) -> Option<Location> {
+        match &self.origin {
+            Origin::File(file) => {
+                Some(source::locate(&file.name, file.lines(), self.position, false))
+            }
+            Origin::Memory { name, text } => {
+                let lines: Vec<&str> = text.lines().collect();
+                Some(source::locate(name, &lines, self.position, true))
+            }
+            Origin::Unknown => None,
+        }
+    }
+}
+
+/// Frames, the innermost first.
+#[derive(Default)]
+pub struct Stack(pub Vec<Placed>);
+
+impl Stack {
+    /// The index of the innermost frame among those that are most the user's own.
+    pub fn chosen(&self) -> Option<usize> {
+        let best = self.0.iter().filter_map(Placed::ownership).max()?;
+        self.0.iter().position(|frame| frame.ownership() == Some(best))
+    }
+
+    pub fn chosen_frame(&self) -> Option<&Placed> {
+        self.chosen().map(|index| &self.0[index])
+    }
+
+    pub fn location(&self) -> Option<Location> {
+        self.chosen_frame()?.location()
+    }
+
+    /// The frames outside the chosen one that are as much the user's own.
+    pub fn callers(&self) -> impl Iterator<Item = &Placed> {
+        let ownership = self.chosen_frame().and_then(Placed::ownership);
+        let outer = self.0.iter().skip(self.chosen().map_or(self.0.len(), |index| index + 1));
+        outer.filter(move |frame| {
+            frame.ownership() == ownership && ownership != Some(Ownership::Platform)
+        })
+    }
+}
+
+/// The state behind looking up frames, all of it built when first needed.
+pub struct Placer {
+    workspace: Workspace,
+    symbols: Symbols,
+    tracer: Option<Tracer>,
+    traced: HashMap<TraceKey, Option<(String, (u32, u32))>>,
+}
+
+/// A compiled text, a position in it, and the innermost caller in the workspace.
+type TraceKey = (Arc<str>, (u32, u32), Option<(String, u32)>);
+
+impl Placer {
+    pub fn new(workspace: Workspace) -> Self {
+        Self { workspace, symbols: Symbols::default(), tracer: None, traced: HashMap::new() }
+    }
+
+    pub fn host(&mut self, call: &HostCall) -> Stack {
+        let mut placed = Vec::new();
+        for address in &call.frames {
+            for frame in self.symbols.frames(address) {
+                placed.push(in_file(&mut self.workspace, frame));
+            }
+        }
+        Stack(placed)
+    }
+
+    /// `launch` tells apart equal kernels that are written in several places.
+    pub fn device(
+        &mut self,
+        site: &DeviceSite,
+        (transcript, pid): (&Transcript, u32),
+        launch: &Stack,
+    ) -> Stack {
+        let place = |frame: &SourceFrame| match transcript.source(pid, &frame.file) {
+            Some(text) if frame.line != 0 => self.in_string(frame, text, launch),
+            _ => in_file(&mut self.workspace, frame),
+        };
+        Stack(site.frames.iter().map(place).collect())
+    }
+
+    fn in_string(&mut self, frame: &SourceFrame, text: &Arc<str>, launch: &Stack) -> Placed {
+        let own = launch.0.iter().filter(|frame| frame.ownership() == Some(Ownership::Workspace));
+        let callers: Vec<_> = own.filter_map(Placed::in_file).collect();
+        let position = (frame.line, frame.column);
+        let caller = callers.first().map(|&(file, line)| (file.to_owned(), line));
+        let traced = self.traced.entry((text.clone(), position, caller)).or_insert_with(|| {
+            let tracer = self.tracer.get_or_insert_with(|| Tracer::new(&self.workspace));
+            let (file, written) =
+                tracer.trace(&text.lines().collect::<Vec<_>>(), position, &callers)?;
+            Some((file.to_owned(), written))
+        });
+        let (origin, position) = match traced {
+            Some((file, written)) => (Origin::File(self.workspace.file(file)), *written),
+            None => {
+                let name = frame.file.rsplit('/').next().unwrap_or_default();
+                (Origin::Memory { name: format!("<{name}>"), text: text.clone() }, position)
+            }
+        };
+        Placed { function: frame.function.clone(), origin, position }
+    }
+}
+
+fn in_file(workspace: &mut Workspace, frame: &SourceFrame) -> Placed {
+    let origin = match frame.line {
+        0 => Origin::Unknown,
+        _ => Origin::File(workspace.file(&frame.file)),
+    };
+    Placed { function: frame.function.clone(), origin, position: (frame.line, frame.column) }
+}

@@ -1,0 +1,10 @@
+//! From the file names in line tables to the user's sources.
+
+mod excerpt;
+mod literals;
+mod trace;
+mod workspace;
+
+pub use excerpt::locate;
+pub use trace::Tracer;
+pub use workspace::{Ownership, SourceFile, Workspace};

@@ -1,0 +1,106 @@
+//! Words for faulty calls, failed assertions and gpusan's own gaps.
+
+use gpusan_core::Severity;
+use gpusan_core::fault::{BadFree, BytePattern, Gap, Object, PADDING_BYTES};
+
+use super::{Wording, object, pattern};
+use crate::names;
+
+pub fn uninitialized_copy(
+    source: &Object,
+    copied: u64,
+    unwritten: u64,
+    first: u64,
+    holes: Option<BytePattern>,
+) -> Wording {
+    Wording::new(format!(
+        "{unwritten} of the {copied} bytes copied to the host from {} were never written",
+        object(source)
+    ))
+    .note(match holes {
+        Some(holes) => format!("never written: {}", pattern(holes)),
+        None => format!("the first is at offset {first}"),
+    })
+}
+
+pub fn advise_on_holes(wording: Wording, severity: Severity) -> Wording {
+    if severity == Severity::Error {
+        return wording
+            .help("write all that is copied, zero it first, or copy only what is written");
+    }
+    wording
+        .note(format!("every hole is under {PADDING_BYTES} bytes, as a struct's padding would be"))
+        .help("if it is padding, zero the allocation to silence this")
+}
+
+pub fn invalid_free(target: Option<&Object>, why: &BadFree, call: &str) -> Wording {
+    let what = target.map_or_else(|| "memory".to_owned(), object);
+    match why {
+        BadFree::Twice => Wording::new(format!("second free of {what}"))
+            .help("give the pointer one owner; a buffer that wraps it frees it when dropped"),
+        BadFree::Interior { offset } => {
+            Wording::new(format!("free of a pointer to offset {offset} of {what}"))
+                .help("free the pointer that the allocation returned")
+        }
+        BadFree::WrongFunction { expected } => Wording::new(format!("`{call}` cannot free {what}"))
+            .help(format!("use `{}`", names::call(expected))),
+        BadFree::NeverAllocated => Wording::new("free of a pointer that no allocation returned")
+            .help("check where the pointer came from"),
+    }
+}
+
+pub fn leak(leaked: &Object) -> Wording {
+    let message = format!("{} was never freed", object(leaked));
+    Wording { action: "allocated by ".into(), ..Wording::new(message) }
+        .help("free it, or keep it in a static if it is meant to last as long as the process")
+}
+
+pub fn device_assert(message: Option<&str>) -> Wording {
+    Wording::new(match message {
+        Some(message) => format!("assertion failed in a kernel: {message}"),
+        None => "a kernel reached a trap".to_owned(),
+    })
+    .note("this ends the launch, and later calls in its context fail")
+}
+
+pub fn api_error(call: &str, error: &str, reason: &str, work_refused: bool) -> Wording {
+    let summary = format!("`{call}` failed with {error}");
+    let message = if reason.is_empty() { summary.clone() } else { format!("{summary}: {reason}") };
+    let wording = Wording::summarised(message, summary);
+    if work_refused { wording.note("the work that it asked for was not done") } else { wording }
+}
+
+pub fn unchecked(gap: &Gap) -> Wording {
+    const NOT_YOURS: &str = "this is a limit of gpusan, and need not be a fault in your code";
+    const ON_A_CARD: &str = "on a machine with a GPU, `--backend gpu` may run it";
+    match gap {
+        Gap::Instruction { text } => Wording::new(format!("gpusan cannot execute `{text}`"))
+            .note(format!("{NOT_YOURS}; the launch ended here"))
+            .help(ON_A_CARD),
+        Gap::UndefinedFunction { name } => Wording::new(format!(
+            "call to `{}`, which the module does not define",
+            names::function(name)
+        ))
+        .note("the launch ended here")
+        .help("link the code that defines it into the module"),
+        Gap::Limit { what, limit } => {
+            Wording::new(format!("{what} is past gpusan's limit of {limit}"))
+                .note("the work was not done")
+        }
+        Gap::Call { function, detail } => {
+            let detail = detail.as_ref().map(|detail| format!(": {detail}")).unwrap_or_default();
+            Wording::new(format!("gpusan does not support `{}`{detail}", names::call(function)))
+                .note(format!("{NOT_YOURS}; the call did nothing"))
+                .help(ON_A_CARD)
+        }
+        Gap::NoPtx { name, ran } => {
+            let outcome = if *ran { "ran without checks" } else { "cannot run on the CPU" };
+            Wording::new(format!("`{}` has no PTX, so it {outcome}", names::function(name))).help(
+                "if the code is yours, embed its PTX: `-gencode arch=compute_80,code=compute_80`",
+            )
+        }
+        Gap::Partial { what } => Wording::new(format!("not fully checked: {what}")),
+        Gap::Internal { message } => Wording::new(format!("internal error in gpusan: {message}"))
+            .help("please report this to gpusan's maintainers, with the code that shows it"),
+    }
+}

@@ -1,0 +1,128 @@
+//! Words for bad accesses.
+
+use gpusan_core::fault::{Access, BadAddress, Object, Use};
+use gpusan_core::memory::MemoryKind;
+use gpusan_core::site::DeviceSite;
+
+use super::{Wording, access, mode, object};
+use crate::text::counted;
+
+pub fn out_of_bounds(touch: Access, target: &Object, offset: i64, in_kernel: bool) -> Wording {
+    let (what, within) = (access(touch), object(target));
+    let side = if offset < 0 { "before the start of" } else { "past the end of" };
+    let message = match u64::try_from(offset) {
+        Err(_) => format!("{what}, {} {side} {within}", counted(offset.unsigned_abs(), "byte")),
+        Ok(start) if start >= target.size => {
+            format!("{what}, {} {side} {within}", counted(start - target.size, "byte"))
+        }
+        Ok(start) => {
+            let excess = counted(touch.bytes.saturating_sub(target.size - start), "byte");
+            format!("{what} at offset {start} runs {excess} {side} {within}")
+        }
+    };
+    let mut wording = Wording::summarised(message, format!("{} {side} {within}", mode(touch.mode)));
+    if !in_kernel {
+        return wording.help("sizes, offsets and pitches are in bytes, not in elements");
+    }
+    if let Ok(element @ 1..) = i64::try_from(touch.bytes)
+        && offset % element == 0
+        && target.size.is_multiple_of(touch.bytes)
+        && target.kind != MemoryKind::Local
+    {
+        let (index, length) = (offset / element, target.size / touch.bytes);
+        wording = wording.note(format!(
+            "in {element}-byte elements, the index is {index} and the length {length}"
+        ));
+    }
+    wording.help(match target.kind {
+        MemoryKind::DynamicShared => "the launch sets the size of dynamic shared memory, in bytes",
+        _ => "check the index against the length, also in the threads past the last element",
+    })
+}
+
+pub fn use_after_free(touch: Access, target: &Object, offset: i64) -> Wording {
+    let within = object(target);
+    Wording::summarised(
+        format!("{} at offset {offset} of {within} that was freed", access(touch)),
+        format!("{} of {within} that was freed", mode(touch.mode)),
+    )
+    .help("keep the buffer alive until its last use; a raw pointer does not keep it so")
+}
+
+pub fn misaligned(touch: Access, target: Option<&Object>, offset: i64, alignment: u32) -> Wording {
+    let message = format!("{} at an address that is not a multiple of {alignment}", access(touch));
+    let wording = match target {
+        Some(target) => {
+            Wording::new(message).note(format!("it is at offset {offset} of {}", object(target)))
+        }
+        None => Wording::new(message),
+    };
+    wording.help("align the offset before casting to a wider type, or use narrower accesses")
+}
+
+pub fn invalid_address(touch: Access, address: u64, why: BadAddress) -> Wording {
+    let what = access(touch);
+    let (message, help) = match why {
+        BadAddress::Null => (
+            format!("{what} through a null pointer"),
+            "check that the pointer was set, and that its allocation succeeded",
+        ),
+        BadAddress::PageableHost => (
+            format!("{what} in host memory that the device cannot reach"),
+            "copy the data to the device, or use pinned or managed memory",
+        ),
+        BadAddress::Unmapped => (
+            format!("{what} at an address that belongs to no allocation"),
+            "check where the pointer came from, and the order and types of the arguments",
+        ),
+        BadAddress::WrongSpace => (
+            format!("{what} in a memory space that does not allow it"),
+            "constants and parameters are read-only, and atomics need global or shared memory",
+        ),
+        BadAddress::NotAFunction => (
+            "call through a pointer that is not a device function's".to_owned(),
+            "a host function's address, or a virtual table made on the host, is no use in a kernel",
+        ),
+    };
+    Wording::new(message).note(format!("the address is {address:#x}")).help(help)
+}
+
+/// Continues "a value ...".
+pub fn consequence(used: Use) -> &'static str {
+    match used {
+        Use::Branch => "decides a branch",
+        Use::Address => "is used in an address",
+        Use::Stored => "goes into a result in global memory",
+        Use::AtomicUpdate => "is part of an atomic update",
+        Use::Printed => "is printed",
+    }
+}
+
+pub fn uninitialized_use(
+    source: Option<&Object>,
+    offset: i64,
+    used: Use,
+    used_at: &DeviceSite,
+) -> Wording {
+    let effect = consequence(used);
+    let wording = match source.map(object) {
+        Some(source) => Wording::summarised(
+            format!("a never-written value, from offset {offset} of {source}, {effect}"),
+            format!("use of a never-written value from {source}"),
+        ),
+        None => Wording::summarised(
+            format!("a never-written value {effect}"),
+            "use of a never-written value".to_owned(),
+        ),
+    };
+    let help = match source.map(|source| source.kind) {
+        Some(MemoryKind::Shared | MemoryKind::DynamicShared) => {
+            "shared memory starts undefined in every block: write all that is read, before a barrier"
+        }
+        Some(MemoryKind::Local) | None => "give the variable a value on every path",
+        Some(_) => "write or zero the memory first; a new allocation is not zeroed",
+    };
+    Wording { action: "loaded by ".into(), ..wording }
+        .place(used_at, "used here", String::new())
+        .help(help)
+}

@@ -1,0 +1,102 @@
+//! Words for races, barriers and hangs.
+
+use gpusan_core::fault::{
+    Access, AccessMode, BadWarpSync, BytePattern, Missing, Object, ThreadsAt,
+};
+
+use super::memory::consequence;
+use super::{Wording, access, mode, object, pattern, threads};
+
+pub fn data_race(sides: [Access; 2], target: &Object, offset: i64, other: &ThreadsAt) -> Wording {
+    let (within, [own, others]) = (object(target), sides);
+    let (first, second) = (mode(own.mode), mode(others.mode));
+    let wording = Wording::summarised(
+        format!("unordered {first} and {second} by two threads, at offset {offset} of {within}"),
+        format!("unordered accesses by two threads to {within}"),
+    );
+    let detail = format!(": {} by {}", access(others), threads(other.lowest, 1));
+    Wording { action: format!("{} by ", access(own)), ..wording }.place(
+        &other.site,
+        "the other access",
+        detail,
+    )
+}
+
+pub fn advise_on_race(mut wording: Wording, missing: Missing, same_value: bool) -> Wording {
+    if same_value {
+        wording = wording.note("both store the same value, so the result is the same in any order");
+    }
+    wording.help(match missing {
+        Missing::WarpSync => {
+            "put `__syncwarp()` between the accesses; a warp's lanes do not run in lockstep"
+        }
+        Missing::Barrier => "put `__syncthreads()` between the accesses",
+        Missing::Atomic => {
+            "make both accesses atomic (`atomicAdd` and its kin), or give each thread its own place"
+        }
+        Missing::WiderScope => {
+            "both are atomic, but a scope leaves out the other thread: use the device's scope"
+        }
+        Missing::Fence => {
+            "put `__threadfence()` between writing the data and setting the flag or freeing the lock"
+        }
+        Missing::GridOrder => {
+            "nothing orders different blocks: use atomics, a second launch or a grid-wide sync"
+        }
+        Missing::AsyncWait => {
+            "wait for the asynchronous copy (`cp.async.wait_group`), and then for the other threads"
+        }
+    })
+}
+
+pub fn stream_race(modes: [AccessMode; 2], target: &Object, bytes: BytePattern) -> Wording {
+    let [own, other] = modes.map(mode);
+    let message = format!("{own} of {} is not ordered after an earlier {other}", object(target));
+    Wording { action: format!("{own} by "), ..Wording::new(message) }
+        .note(format!("both touch {}", pattern(bytes)))
+        .help(
+            "record an event after the first and make the second's stream wait for it, \
+             or put both on one stream",
+        )
+}
+
+pub fn divergence(split_warp: bool, others: &[ThreadsAt]) -> Wording {
+    Wording::new(if split_warp {
+        "only a part of a warp reaches this barrier"
+    } else {
+        "the threads of a block meet one barrier from different places"
+    })
+    .groups(others, "other threads are here")
+    .help("move the barrier out of the condition or loop in which threads differ")
+}
+
+pub fn invalid_warp_sync(why: &BadWarpSync) -> Wording {
+    match why {
+        BadWarpSync::CallerNotInMask { mask } => Wording::summarised(
+            format!("the mask {mask:#010x} leaves out the calling lane"),
+            "the mask leaves out the calling lane".to_owned(),
+        )
+        .help("name every lane that makes the call; `__ballot_sync` of the condition gives them"),
+        BadWarpSync::MasksDisagree { mask, other } => Wording::summarised(
+            format!("lanes that wait for each other pass the masks {mask:#010x} and {other:#010x}"),
+            "lanes that wait for each other pass different masks".to_owned(),
+        )
+        .help("every lane in a mask must make the call with that same mask"),
+        BadWarpSync::ReadAbsentLane { used, used_at } => Wording::summarised(
+            format!("a value from a lane that did not take part {}", consequence(*used)),
+            "use of a value from a lane that did not take part".to_owned(),
+        )
+        .place(used_at, "used here", String::new())
+        .help("let the whole warp make the call, or drop the result where the lane is absent"),
+    }
+}
+
+pub fn deadlock(others: &[ThreadsAt]) -> Wording {
+    Wording { action: "stuck: ".into(), ..Wording::new("no thread of the kernel can ever go on") }
+        .groups(others, "also stuck here")
+        .note("no host thread or other stream is left that could release them")
+        .help(
+            "check who should set what they wait for; only a cooperative launch \
+             runs all its blocks at once",
+        )
+}
