@@ -5,8 +5,6 @@
 //! ignore the rest. A 64-bit register is two rows, read as `[u64; 32]`. A predicate is a row whose
 //! first word holds one bit per lane.
 
-use std::array;
-
 pub const WARP: usize = 32;
 
 /// One value per lane.
@@ -64,9 +62,23 @@ impl Slot {
 }
 
 /// A type that registers hold: `u32` or `u64`.
-pub trait Word: Copy + Default + PartialEq + sealed::Sealed {}
-impl Word for u32 {}
-impl Word for u64 {}
+pub trait Word: Copy + Default + PartialEq + sealed::Sealed {
+    /// Computed on bits, because the compiler turns an `if` here into a choice between addresses.
+    fn replaced_if(self, condition: bool, new: Self) -> Self;
+}
+
+macro_rules! words {
+    ($($ty:ty),*) => {$(
+        impl Word for $ty {
+            #[inline(always)]
+            fn replaced_if(self, condition: bool, new: Self) -> Self {
+                self ^ (self ^ new) & Self::from(condition).wrapping_neg()
+            }
+        }
+    )*};
+}
+
+words!(u32, u64);
 
 mod sealed {
     pub trait Sealed {}
@@ -110,10 +122,9 @@ impl<'a> Registers<'a> {
         if mask == ALL_LANES {
             *target = values;
         } else {
-            *target =
-                array::from_fn(
-                    |lane| if mask & (1 << lane) != 0 { values[lane] } else { target[lane] },
-                );
+            for lane in 0..WARP {
+                target[lane] = target[lane].replaced_if(mask & (1 << lane) != 0, values[lane]);
+            }
         }
     }
 

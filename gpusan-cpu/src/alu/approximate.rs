@@ -46,7 +46,10 @@ fn value(mode: &Mode, bits: u64) -> f64 {
 }
 
 fn result(mode: &Mode, value: f64) -> u64 {
-    mode.flush(mode.format().encode(Format::F64.decode(value.to_bits()), Rounding::Nearest))
+    mode.flush(match mode.ty {
+        F32 if !value.is_nan() => (value as f32).to_bits().into(),
+        _ => mode.format().encode(Format::F64.decode(value.to_bits()), Rounding::Nearest),
+    })
 }
 
 /// `div.approx` multiplies by a reciprocal, which is flushed to zero when it is subnormal.

@@ -115,6 +115,10 @@ fn find_highest(mode: &Mode, [a, ..]: Sources) -> u64 {
 /// The position of the `offset`th set bit, counting up or down from `base`.
 fn find_nth(_: &Mode, [mask, base, offset, _]: Sources) -> u64 {
     let offset = offset as i32;
+    if offset == i32::MIN {
+        // As on the card, where negating it overflows.
+        return 0;
+    }
     let steps = if offset == 0 { 1 } else { 32 };
     let found = (0..steps)
         .map(|step| base as i64 + step * i64::from(offset.signum()))
@@ -124,18 +128,22 @@ fn find_nth(_: &Mode, [mask, base, offset, _]: Sources) -> u64 {
     found.unwrap_or(-1) as u64
 }
 
-/// A bit field's position or length.
-fn field_bound(operand: u64) -> u32 {
-    (operand & 0xff).min(64) as u32
+/// A bit field's position or length. The ISA allows up to 255; past that, this follows the card.
+fn field_bound(mode: &Mode, operand: u64) -> u32 {
+    (if mode.ty.bits() == 32 { operand & 0xff } else { operand }).min(64) as u32
 }
 
 fn extract(mode: &Mode, [a, position, length, _]: Sources) -> u64 {
-    low_bits(mode, (mode.integer(a) >> field_bound(position)) as u64, field_bound(length))
+    low_bits(
+        mode,
+        (mode.integer(a) >> field_bound(mode, position)) as u64,
+        field_bound(mode, length),
+    )
 }
 
-fn insert(_: &Mode, [field, base, position, length]: Sources) -> u64 {
-    let position = field_bound(position);
-    let mask = (((1u128 << field_bound(length)) - 1) << position) as u64;
+fn insert(mode: &Mode, [field, base, position, length]: Sources) -> u64 {
+    let position = field_bound(mode, position);
+    let mask = (((1u128 << field_bound(mode, length)) - 1) << position) as u64;
     base & !mask | field.unbounded_shl(position) & mask
 }
 

@@ -24,7 +24,8 @@ pub fn select(form: &mut Form) -> Option<Semantics> {
     if !is_plain(to) || !is_plain(from) || form.has("relu") || form.has("satfinite") {
         return narrow_floats(form);
     }
-    form.mode.flushes = (to == F32 || from == F32) && form.take("ftz");
+    // On the way to `f16`, the card takes no notice of `.ftz`.
+    form.mode.flushes = (to == F32 || from == F32) && form.take("ftz") && to != F16;
     form.mode.saturates = form.take("sat");
     let compute = match (is_integer(to), is_integer(from)) {
         (true, true) => scalar!(|m, [a, ..]| m.fit(integer(m.from, a))),
@@ -44,12 +45,9 @@ pub fn select(form: &mut Form) -> Option<Semantics> {
 }
 
 /// In a conversion, `.ftz` applies only to the side that is an `f32`.
-fn flush(mode: &Mode, ty: Type, bits: u64) -> u64 {
-    if mode.flushes && ty == F32 { Format::F32.flush(bits) } else { bits }
-}
-
 fn source(mode: &Mode, bits: u64) -> Real {
-    Format::of(mode.from).decode(flush(mode, mode.from, bits))
+    let format = Format::of(mode.from);
+    format.decode(if mode.flushes && mode.from == F32 { format.flush(bits) } else { bits })
 }
 
 fn float_to_integer(mode: &Mode, [a, ..]: Sources) -> u64 {
@@ -63,7 +61,11 @@ fn float_to_float(mode: &Mode, [a, ..]: Sources) -> u64 {
     match (mode.ty, mode.from) {
         // These only move bits, so a NaN stays as it is.
         (F32, Bf16) if !mode.flushes && !mode.saturates => a << 16,
-        (to, from) if to == from && !mode.flushes && !mode.saturates => mode.format().trim(a),
+        (F32, F32) | (F64, F64) if !mode.flushes && !mode.saturates => a,
+        // The card flushes with an `f32` operation, which makes every NaN the same.
+        (F64, F32) if mode.flushes && Format::F32.is_nan(a) => {
+            to_float(mode, Format::F32.nan(), Real::NAN)
+        }
         _ => to_float(mode, a, source(mode, a)),
     }
 }
@@ -76,10 +78,12 @@ fn to_float(mode: &Mode, bits: u64, value: Real) -> u64 {
         let payload = bits << (64 - from.fraction_bits) >> (64 - to.fraction_bits);
         let sign = if value.negative { to.sign() } else { 0 };
         sign | to.infinity() | to.least_normal() >> 1 | payload
+    } else if mode.flushes && mode.ty == F32 {
+        to.encode_flushing(value, mode.rounding)
     } else {
         to.encode(value, mode.rounding)
     };
-    Mode { flushes: false, ..*mode }.finish(flush(mode, mode.ty, rounded))
+    Mode { flushes: false, ..*mode }.finish(rounded)
 }
 
 /// The forms that tensor cores brought: pairs, `tf32`, 8-bit floats, `.relu` and `.satfinite`.
@@ -123,7 +127,7 @@ fn to_tf32_ties_away(mode: &Mode, [a, ..]: Sources) -> u64 {
     const UNIT: u64 = 1 << 13;
     let format = Format::F32;
     let rounded = if format.abs(a) < format.infinity() { a + UNIT / 2 } else { a } & !(UNIT - 1);
-    if mode.saturates && format.abs(rounded) == format.infinity() {
+    if mode.saturates && format.abs(rounded) >= format.infinity() {
         rounded - UNIT
     } else {
         rounded

@@ -103,10 +103,10 @@ fn nan_from(format: Format, sources: &[u64]) -> u64 {
 fn arithmetic(mode: &Mode, [a, b, c, _]: Sources, exact: fn(&Mode, [Real; 3]) -> Real) -> u64 {
     let format = mode.format();
     let value = exact(mode, [a, b, c].map(|bits| format.decode(mode.flush(bits))));
-    mode.finish(if value.is_nan() {
-        nan_from(format, &[a, b, c])
-    } else {
-        format.encode(value, mode.rounding)
+    mode.finish(match value {
+        _ if value.is_nan() => nan_from(format, &[a, b, c]),
+        _ if mode.flushes => format.encode_flushing(value, mode.rounding),
+        _ => format.encode(value, mode.rounding),
     })
 }
 

@@ -23,6 +23,14 @@ pub fn flush(x: f32) -> f32 {
     f32::from_bits(if bits & 0x7f80_0000 == 0 { bits & SIGN } else { bits })
 }
 
+/// Twice the result shows whether it is below the normal numbers when rounded to all its digits.
+#[inline(always)]
+pub fn multiply_add_flushing(a: f32, b: f32, c: f32) -> f32 {
+    let (a, b, c) = (flush(a), flush(b), flush(c));
+    let is_tiny = (2.0 * a).mul_add(b, 2.0 * c).abs() < 2.0 * f32::MIN_POSITIVE;
+    f32::from_bits(a.mul_add(b, c).to_bits() & if is_tiny { SIGN } else { !0 })
+}
+
 /// `a * b + c` as one of the two nearest `f32`, and a number with the sign of what that leaves out.
 #[inline(always)]
 fn multiply_add_with_rest(a: f32, b: f32, c: f32) -> (f32, f64) {

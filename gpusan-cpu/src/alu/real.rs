@@ -4,6 +4,8 @@ use std::ops::{Div, Mul, Neg};
 
 use gpusan_ptx::instruction::Type;
 
+use super::numerics::{Bfloat, Half, Narrow};
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Rounding {
     /// Ties go to the even neighbour.
@@ -281,11 +283,23 @@ impl Format {
         magnitude | if value.negative { self.sign() } else { 0 }
     }
 
+    /// Gives zero for a number that is below the normal ones even when rounded to all its digits.
+    pub fn encode_flushing(self, value: Real, rounding: Rounding) -> u64 {
+        let doubled = self.encode(value * Real::new(false, 1, 1), rounding);
+        if self.abs(doubled) < 2 * self.least_normal() {
+            doubled & self.sign()
+        } else {
+            self.encode(value, rounding)
+        }
+    }
+
     /// The same number as an `f64`, which holds every format's exactly.
     pub fn to_f64(self, bits: u64) -> f64 {
         match self {
             Self::F64 => f64::from_bits(bits),
             Self::F32 => f32::from_bits(bits as u32).into(),
+            Self::F16 => Half::widen(bits as u32).into(),
+            Self::BF16 => Bfloat::widen(bits as u32).into(),
             _ => f64::from_bits(Self::F64.encode(self.decode(bits), Rounding::Nearest)),
         }
     }

@@ -1,10 +1,12 @@
 //! The one loop that applies a scalar definition to each lane, and the modifiers that it hands on.
 
+use std::array;
+
 use gpusan_ptx::instruction::Type::{self, *};
 
 use super::Operands;
 use super::real::Rounding;
-use crate::registers::{LaneMask, Registers, Slot, lanes_in};
+use crate::registers::{LaneMask, Lanes, Registers, Slot, WARP, lanes_in, lanes_where};
 
 /// One lane's sources, as bits. Those of a narrow type have arbitrary bits above it.
 pub type Sources = [u64; 4];
@@ -56,21 +58,25 @@ impl Storage {
         }
     }
 
-    fn read(self, registers: &Registers, slot: Slot, lane: usize) -> u64 {
+    fn read(self, registers: &Registers, slot: Slot) -> Lanes<u64> {
         match self {
-            Self::Absent => 0,
-            Self::Predicate => u64::from(registers.predicate(slot) >> lane & 1),
-            Self::OneRow => registers.get::<u32>(slot)[lane].into(),
-            Self::TwoRows => registers.get::<u64>(slot)[lane],
+            Self::Absent => [0; WARP],
+            Self::Predicate => {
+                array::from_fn(|lane| u64::from(registers.predicate(slot) >> lane & 1))
+            }
+            Self::OneRow => registers.get::<u32>(slot).map(u64::from),
+            Self::TwoRows => *registers.get(slot),
         }
     }
 
-    fn write(self, registers: &mut Registers, slot: Slot, lane: usize, value: u64) {
+    fn write(self, registers: &mut Registers, slot: Slot, values: &Lanes<u64>, mask: LaneMask) {
         match self {
             Self::Absent => {}
-            Self::Predicate => registers.set_predicate(slot, (value as u32) << lane, 1 << lane),
-            Self::OneRow => registers.get_mut::<u32>(slot)[lane] = value as u32,
-            Self::TwoRows => registers.get_mut::<u64>(slot)[lane] = value,
+            Self::Predicate => {
+                registers.set_predicate(slot, lanes_where(|lane| values[lane] & 1 == 1), mask)
+            }
+            Self::OneRow => registers.set(slot, values.map(|value| value as u32), mask),
+            Self::TwoRows => registers.set(slot, *values, mask),
         }
     }
 }
@@ -210,12 +216,15 @@ pub fn each_lane(
     scalar: fn(&Mode, Sources) -> (u64, bool),
 ) {
     let (mode, storage) = Mode::unpack(operands.mode);
+    let read = |index: usize| storage[index].read(registers, operands.sources[index]);
+    let (a, b, c, d) = (read(0), read(1), read(2), read(3));
+    let (mut values, mut flags) = ([0; WARP], [0; WARP]);
     for lane in lanes_in(mask) {
-        let sources = [0, 1, 2, 3].map(|i| storage[i].read(registers, operands.sources[i], lane));
-        let (value, flag) = scalar(&mode, sources);
-        storage[4].write(registers, operands.results[0], lane, value);
-        storage[5].write(registers, operands.results[1], lane, flag.into());
+        let (value, flag) = scalar(&mode, [a[lane], b[lane], c[lane], d[lane]]);
+        (values[lane], flags[lane]) = (value, flag.into());
     }
+    storage[4].write(registers, operands.results[0], &values, mask);
+    storage[5].write(registers, operands.results[1], &flags, mask);
 }
 
 /// The [`Compute`](super::Compute) of a definition that gives a value and a predicate.

@@ -5,6 +5,7 @@ use gpusan_ptx::instruction::{Modifier, Type};
 
 use crate::alu::numerics::{Bfloat, Half, Narrow};
 use crate::alu::real::{Format, Rounding};
+use crate::registers::{Lanes, WARP};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Element {
@@ -51,19 +52,21 @@ impl Element {
         matches!(self, Self::F16 | Self::F32 | Self::F64 | Self::S32)
     }
 
-    /// The value of the element in the low bits of `word`.
-    #[inline(always)]
-    pub fn decode(self, word: u32) -> f64 {
+    /// The values of the elements that start at bit `shift` of the lanes' words.
+    pub fn decode(self, words: &Lanes<u32>, shift: u32) -> Lanes<f64> {
+        let raised = 32 - self.bits() - shift;
         match self {
-            Self::Float(Type::F16) => Half::widen(word).into(),
-            Self::Float(Type::Bf16) => Bfloat::widen(word).into(),
-            Self::Float(Type::Tf32) => f32::from_bits(word & !0x1fff).into(),
-            Self::Float(Type::F32) => f32::from_bits(word).into(),
-            Self::Float(ty) => Format::of(ty).to_f64(word.into()),
+            Self::F16 => each(words, |word| Half::widen(word >> shift).into()),
+            Self::F32 => each(words, |word| f32::from_bits(word).into()),
+            Self::Float(Type::Bf16) => each(words, |word| Bfloat::widen(word >> shift).into()),
+            Self::Float(Type::Tf32) => each(words, |word| f32::from_bits(word & !0x1fff).into()),
+            Self::Float(ty) => each(words, |word| Format::of(ty).to_f64((word >> shift).into())),
             Self::Integer { bits, is_signed: true } => {
-                ((word << (32 - bits)) as i32 >> (32 - bits)).into()
+                each(words, |word| ((word << raised) as i32 >> (32 - bits)).into())
             }
-            Self::Integer { bits, .. } => (word << (32 - bits) >> (32 - bits)).into(),
+            Self::Integer { bits, .. } => {
+                each(words, |word| (word << raised >> (32 - bits)).into())
+            }
         }
     }
 
@@ -79,4 +82,13 @@ impl Element {
             Self::Integer { .. } => value as i64 as u32,
         }
     }
+}
+
+#[inline(always)]
+fn each(words: &Lanes<u32>, decode: impl Fn(u32) -> f64) -> Lanes<f64> {
+    let mut values = [0.0; WARP];
+    for lane in 0..WARP {
+        values[lane] = decode(words[lane]);
+    }
+    values
 }

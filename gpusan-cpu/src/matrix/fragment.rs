@@ -162,9 +162,9 @@ impl Fragment {
             for (places, shift) in parts.iter().zip((0..).step_by(element.bits() as usize)) {
                 let values = match element {
                     Element::F64 => registers.get::<u64>(slot).map(f64::from_bits),
-                    _ => registers.get::<u32>(slot).map(|word| element.decode(word >> shift)),
+                    _ => element.decode(registers.get(slot), shift),
                 };
-                for (&place, value) in places.iter().zip(values) {
+                for (&place, &value) in places.iter().zip(&values) {
                     matrix[usize::from(place)] = value;
                 }
             }

@@ -6,7 +6,8 @@ use super::lanes::lanewise;
 use super::vectors::Variants;
 use crate::alu::approximate::exp2;
 use crate::alu::numerics::{
-    Bfloat, Half, Narrow, flush, multiply_add_down, multiply_add_to_zero, multiply_add_up,
+    Bfloat, Half, Narrow, flush, multiply_add_down, multiply_add_flushing, multiply_add_to_zero,
+    multiply_add_up,
 };
 
 /// The lesser (`<`, `|`) or greater (`>`, `&`) number. Of two zeros, their bits choose the sign.
@@ -27,6 +28,13 @@ macro_rules! on_16_bits {
             "sub" => lanewise!(|a: u32, b: u32| <$ty>::narrow(<$ty>::widen(a) - <$ty>::widen(b))),
             "mul" => lanewise!(|a: u32, b: u32| <$ty>::narrow(<$ty>::widen(a) * <$ty>::widen(b))),
             "fma" => lanewise!(|a: u32, b: u32, c: u32| <$ty>::multiply_add(a, b, c)),
+            "neg" => lanewise!(|a: u32| <$ty>::narrow(-<$ty>::widen(a))),
+            "min" => lanewise!(|a: u32, b: u32| {
+                <$ty>::narrow(extremum!(f32, <$ty>::widen(a), <$ty>::widen(b), <, |))
+            }),
+            "max" => lanewise!(|a: u32, b: u32| {
+                <$ty>::narrow(extremum!(f32, <$ty>::widen(a), <$ty>::widen(b), >, &))
+            }),
             _ => return None,
         })
     };
@@ -71,9 +79,9 @@ fn single_flushing(name: &str) -> Option<Variants> {
     Some(match name.strip_suffix(".ftz")? {
         "add" => lanewise!(|a: f32, b: f32| flush(flush(a) + flush(b))),
         "sub" => lanewise!(|a: f32, b: f32| flush(flush(a) - flush(b))),
-        "mul" => lanewise!(|a: f32, b: f32| flush(flush(a) * flush(b))),
+        "mul" => lanewise!(|a: f32, b: f32| multiply_add_flushing(a, b, -0.0)),
         "fma" | "mad" => {
-            lanewise!(|a: f32, b: f32, c: f32| flush(flush(a).mul_add(flush(b), flush(c))))
+            lanewise!(|a: f32, b: f32, c: f32| multiply_add_flushing(a, b, c))
         }
         "div.approx" => lanewise!(|a: f32, b: f32| flush(divide_by_reciprocal(flush(a), flush(b)))),
         "rcp.approx" => lanewise!(|a: f32| flush(1.0 / flush(a))),

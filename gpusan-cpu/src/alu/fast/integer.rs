@@ -82,6 +82,10 @@ fn on_32_bits(name: &str, is_signed: bool) -> Option<Variants> {
         ("bfe", false) => {
             lanewise!(|a: u32, at: u8, n: u8| a.unbounded_shr(at.into()) & low_ones(n))
         }
+        ("bfe", true) => lanewise!(|a: i32, at: u8, n: u8| {
+            let spare = 32u32.saturating_sub(n.into());
+            (a >> at.min(31)).unbounded_shl(spare).unbounded_shr(spare)
+        }),
         ("bfi", _) => lanewise!(|field: u32, base: u32, at: u8, n: u8| {
             blend(low_ones(n).unbounded_shl(at.into()), field.unbounded_shl(at.into()), base)
         }),
@@ -184,12 +188,12 @@ fn look_up(a: u32, b: u32, c: u32, table: u32) -> u32 {
 
 #[inline(always)]
 fn permute(a: u32, b: u32, selectors: u32) -> u32 {
-    let pick = |selector: u32| {
-        let byte = if selector & 4 == 0 { a } else { b }.wrapping_shr(selector << 3);
-        (if selector & 8 == 0 { byte } else { ones_if(byte & 0x80 != 0) }) & 0xff
-    };
-    pick(selectors)
-        | pick(selectors >> 4) << 8
-        | pick(selectors >> 8) << 16
-        | pick(selectors >> 12) << 24
+    let low = pick_byte(a, b, selectors) | pick_byte(a, b, selectors >> 4) << 8;
+    low | pick_byte(a, b, selectors >> 8) << 16 | pick_byte(a, b, selectors >> 12) << 24
+}
+
+#[inline(always)]
+fn pick_byte(a: u32, b: u32, selector: u32) -> u32 {
+    let byte = blend(ones_if(selector & 4 == 0), a, b).wrapping_shr(selector << 3);
+    blend(ones_if(selector & 8 == 0), byte, ones_if(byte & 0x80 != 0)) & 0xff
 }

@@ -119,13 +119,13 @@ macro_rules! map_lanes {
 /// The [`Variants`](super::vectors::Variants) of a function from one lane's sources to its result.
 macro_rules! lanewise {
     (|$($name:ident: $ty:ty),+| $result:expr) => {
-        $crate::alu::fast::lanes::operation!(|_, registers, operands, mask| {
+        $crate::alu::fast::lanes::operation!(|vectors, registers, operands, mask| {
             let words = $crate::alu::fast::lanes::map_lanes!(
                 registers,
                 operands.sources,
                 |$($name: $ty),+| $crate::alu::fast::lanes::Value::to_word($result)
             );
-            registers.set(operands.results[0], words, mask);
+            vectors.set(registers, operands.results[0], words, mask);
         })
     };
 }

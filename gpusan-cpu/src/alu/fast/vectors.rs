@@ -1,7 +1,9 @@
 //! Compiles an operation once for each set of vector instructions, and picks one at run time.
 
+use std::mem::transmute;
+
 use crate::alu::{Compute, Operands};
-use crate::registers::{LaneMask, Lanes, Registers, lanes_where};
+use crate::registers::{LaneMask, Lanes, Registers, Slot, Word, lanes_where};
 
 /// A set of vector instructions that this processor has.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -43,6 +45,27 @@ impl Vectors {
             Level::Avx2 | Level::Avx512 => unsafe { x86::sign_bits(words) },
         }
     }
+
+    /// [`Registers::set`], whose blend the compiler does not always vectorise.
+    #[inline(always)]
+    pub(super) fn set<T: Word>(
+        self,
+        registers: &mut Registers,
+        slot: Slot,
+        words: Lanes<T>,
+        mask: LaneMask,
+    ) {
+        match self.0 {
+            Level::Baseline => registers.set(slot, words, mask),
+            // SAFETY: as in `lanes_set`.
+            #[cfg(target_arch = "x86_64")]
+            Level::Avx2 | Level::Avx512 if mask != !0 => unsafe {
+                x86::blend(registers.get_mut(slot), &words, mask)
+            },
+            #[cfg(target_arch = "x86_64")]
+            Level::Avx2 | Level::Avx512 => *registers.get_mut(slot) = words,
+        }
+    }
 }
 
 pub trait Operation {
@@ -71,7 +94,7 @@ impl Variants {
     pub fn for_processor(self, vectors: Vectors) -> Compute {
         // SAFETY: the signatures are the same, and the variant's only requirement is the
         // instructions that `vectors` vouches for.
-        unsafe { std::mem::transmute::<Variant, Compute>(self.0[vectors.0 as usize]) }
+        unsafe { transmute::<Variant, Compute>(self.0[vectors.0 as usize]) }
     }
 }
 
@@ -81,7 +104,7 @@ fn baseline<O: Operation>(registers: &mut Registers, operands: &Operands, mask: 
 
 #[cfg(target_arch = "x86_64")]
 mod x86 {
-    use std::arch::x86_64::{__m256, _mm256_movemask_ps};
+    use std::arch::x86_64::*;
 
     use super::*;
 
@@ -110,10 +133,38 @@ mod x86 {
     }
 
     #[inline]
+    #[target_feature(enable = "avx2")]
+    pub fn blend<T: Word>(target: &mut Lanes<T>, words: &Lanes<T>, mask: LaneMask) {
+        let mut lanes = match size_of::<T>() {
+            4 => _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7),
+            _ => _mm256_setr_epi32(0, 0, 1, 1, 2, 2, 3, 3),
+        };
+        let step = _mm256_set1_epi32((size_of::<__m256i>() / size_of::<T>()) as i32);
+        let (target, words) =
+            (target.as_mut_ptr().cast::<[u32; 8]>(), words.as_ptr().cast::<[u32; 8]>());
+        for index in 0..size_of::<T>() {
+            // `vpsignd` keeps or clears a word. A true blend would be compiled to a masked store,
+            // which is several times slower on AMD's processors.
+            let chosen = _mm256_and_si256(
+                _mm256_srlv_epi32(_mm256_set1_epi32(mask as i32), lanes),
+                _mm256_set1_epi32(1),
+            );
+            lanes = _mm256_add_epi32(lanes, step);
+            // SAFETY: 32 lanes fill one vector for each byte of `T`, and any bits are valid in all three types.
+            unsafe {
+                let old = transmute::<[u32; 8], __m256i>(*target.add(index));
+                let new = transmute::<[u32; 8], __m256i>(*words.add(index));
+                let change = _mm256_sign_epi32(_mm256_xor_si256(old, new), chosen);
+                *target.add(index) = transmute::<__m256i, [u32; 8]>(_mm256_xor_si256(old, change));
+            }
+        }
+    }
+
+    #[inline]
     #[target_feature(enable = "avx")]
     pub fn sign_bits(words: &Lanes<u32>) -> LaneMask {
         // SAFETY: the sizes are equal, and any bits are a vector.
-        let [a, b, c, d] = unsafe { std::mem::transmute::<Lanes<u32>, [__m256; 4]>(*words) };
+        let [a, b, c, d] = unsafe { transmute::<Lanes<u32>, [__m256; 4]>(*words) };
         let low = _mm256_movemask_ps(a) | _mm256_movemask_ps(b) << 8;
         (low | _mm256_movemask_ps(c) << 16 | _mm256_movemask_ps(d) << 24) as LaneMask
     }
