@@ -4,7 +4,7 @@ use std::fs;
 use std::time::Duration;
 
 use gpusan_tests::report::{Ended, Status};
-use gpusan_tests::{Invocation, fixture, gpusan, wait_until};
+use gpusan_tests::{Invocation, cargo, fixture, gpusan, wait_until};
 
 fn endings(flags: &str) -> Invocation {
     gpusan(fixture("runner")).words("test --test endings").words(flags)
@@ -78,4 +78,22 @@ fn a_package_with_no_tests_says_so() {
 fn a_folder_with_no_package_says_so() {
     let folder = tempfile::tempdir().unwrap();
     gpusan(folder.path()).words("test").run().assert_code(1).assert_says("Cargo.toml");
+}
+
+#[test]
+fn a_missing_compiler_is_named_with_its_remedy() {
+    let built = cargo(fixture("runner")).words("test --lib --no-run --message-format json").run();
+    let nowhere = tempfile::tempdir().unwrap();
+    let bare = |subcommand| {
+        let places = "PATH HOME XDG_CACHE_HOME CUDA_HOME CUDA_PATH CUDA_ROOT CUDA_TOOLKIT_ROOT_DIR \
+                      LD_LIBRARY_PATH NVCC CONDA_PREFIX VIRTUAL_ENV PYENV_ROOT PYTHONPATH";
+        let command = gpusan(fixture("")).words(subcommand);
+        places.split_whitespace().fold(command, |command, name| command.env(name, nowhere.path()))
+    };
+    if bare("doctor").run().says("libnvrtc.so") {
+        return eprintln!("skipped: a compiler is installed for the whole system");
+    }
+    let output = bare("test should_panic_after_a_fault --binary").args([built.executable()]).run();
+    output.assert_says("no CUDA compiler").assert_says("cargo gpusan setup");
+    assert!(!output.status.success(), "{output}");
 }
