@@ -113,6 +113,11 @@ pub enum BadWarpSync {
         mask: u32,
         other: u32,
     },
+    /// Lanes in the mask wait at a barrier or at another kind of call.
+    LanesNeverCome {
+        mask: u32,
+        missing: u32,
+    },
     /// The value from a lane that did not take part was used.
     ReadAbsentLane {
         used: Use,

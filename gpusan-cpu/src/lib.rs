@@ -1,40 +1,56 @@
 //! Executes and checks CUDA kernel launches on the CPU.
+//!
+//! A warp is the unit: [`Kernel::lower`] turns PTX into operations on 32-lane registers, and
+//! [`Kernel::run`] interprets them, with blocks spread over the cores. The engine knows nothing of
+//! the driver API or of text: a launch and a view of memory go in, typed faults come out.
 
+mod address;
 pub mod alu;
+mod exec;
+mod lower;
 pub mod matrix;
+mod mbarrier;
+mod memory;
+mod program;
+mod race;
 pub mod registers;
+mod shuffle;
+mod taint;
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use gpusan_core::launch::{Launch, LaunchHost, Outcome};
 use gpusan_ptx::ir::{FunctionId, Module};
 
-/// The address that stands for a device function in tables and indirect calls.
-pub fn function_address(function: FunctionId) -> u64 {
-    0x00f0_0000_0000_0000 + u64::from(function.as_u32()) * 16
-}
+pub use crate::address::function_address;
+use crate::program::Program;
 
 /// A kernel, lowered once and then launched any number of times, from any thread.
-pub struct Kernel {}
+pub struct Kernel(Program);
 
 impl Kernel {
     /// Lowers a kernel and all that it calls. What cannot be executed is refused when it is reached.
-    pub fn lower(_module: Arc<Module>, _kernel: FunctionId) -> Self {
-        Self {}
+    pub fn lower(module: Arc<Module>, kernel: FunctionId) -> Self {
+        Self(lower::lower(module, kernel))
     }
 
     /// The bytes of shared memory that the kernel declares.
     pub fn static_shared_bytes(&self) -> u64 {
-        0
+        self.0.shared.packed_bytes
     }
 
     /// The bytes of local memory in the kernel's own frame.
     pub fn local_bytes(&self) -> u64 {
-        0
+        u64::from(self.0.functions[0].frame.variable_bytes)
     }
 
-    /// Runs a launch to its end.
-    pub fn run(&self, _launch: &Launch, _host: &dyn LaunchHost) -> Outcome {
-        unimplemented!()
+    /// Runs a launch to its end. The caller has checked its sizes against the device's limits.
+    pub fn run(&self, launch: &Launch, host: &dyn LaunchHost) -> Outcome {
+        exec::run(&self.0, launch, host)
     }
+}
+
+/// A worker's panic is passed on when the launch ends, so poisoning adds nothing.
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

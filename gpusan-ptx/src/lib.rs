@@ -1,6 +1,8 @@
 //! PTX and fatbins to a typed IR and back, with the analyses that gpusan's back ends share.
 
 pub mod fatbin;
+pub mod flow;
+pub mod idioms;
 pub mod instruction;
 pub mod ir;
 pub mod limits;

@@ -82,6 +82,11 @@ pub fn invalid_warp_sync(why: &BadWarpSync) -> Wording {
             "lanes that wait for each other pass different masks".to_owned(),
         )
         .help("every lane in a mask must make the call with that same mask"),
+        BadWarpSync::LanesNeverCome { mask, missing } => Wording::summarised(
+            format!("the mask {mask:#010x} names lanes {missing:#010x}, which wait somewhere else"),
+            "the mask names lanes that wait somewhere else".to_owned(),
+        )
+        .help("every lane in a mask must make the call, or exit; leave the others out of it"),
         BadWarpSync::ReadAbsentLane { used, used_at } => Wording::summarised(
             format!("a value from a lane that did not take part {}", consequence(*used)),
             "use of a value from a lane that did not take part".to_owned(),

@@ -1,0 +1,94 @@
+//! The generic address space, and the tags that tie a pointer to its object.
+//!
+//! Global and constant addresses are the runtime's own. Shared, local and parameter addresses are
+//! 32-bit offsets, and each has a window in the generic space, above any address of the host.
+
+use gpusan_ptx::instruction::Space;
+use gpusan_ptx::ir::FunctionId;
+
+pub const SHARED_WINDOW: u64 = 0x8100_0000_0000;
+pub const LOCAL_WINDOW: u64 = 0x8200_0000_0000;
+pub const PARAMETER_WINDOW: u64 = 0x8300_0000_0000;
+const FUNCTION_WINDOW: u64 = 0x8400_0000_0000;
+const FUNCTION_STRIDE: u64 = 16;
+
+/// Where a space's address 0 lies in the generic space, if it has a window.
+pub fn window(space: Space) -> Option<u64> {
+    match space {
+        Space::Shared | Space::SharedCluster => Some(SHARED_WINDOW),
+        Space::Local => Some(LOCAL_WINDOW),
+        Space::Param => Some(PARAMETER_WINDOW),
+        Space::Global | Space::Const => None,
+    }
+}
+
+/// The space whose window holds a generic address, and the offset there.
+pub fn split(address: u64) -> Option<(Space, u32)> {
+    let space = match address & !u64::from(u32::MAX) {
+        SHARED_WINDOW => Space::Shared,
+        LOCAL_WINDOW => Space::Local,
+        PARAMETER_WINDOW => Space::Param,
+        _ => return None,
+    };
+    Some((space, address as u32))
+}
+
+/// The address that stands for a device function in tables and indirect calls.
+pub fn function_address(function: FunctionId) -> u64 {
+    FUNCTION_WINDOW + u64::from(function.as_u32()) * FUNCTION_STRIDE
+}
+
+/// What a register's value points into; see [`gpusan_ptx::provenance`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Tag(pub u32);
+
+/// A [`Tag`], unpacked.
+pub enum Target {
+    /// An index into the launch's objects.
+    Object(usize),
+    /// The local variables of the frame that a call path ends in.
+    Frame(u32),
+    /// The same for the running function.
+    OwnFrame,
+    /// The running function's frame with its arguments, which lowering has checked already.
+    Arguments,
+    None,
+}
+
+impl Tag {
+    pub const UNKNOWN: Tag = Tag(0);
+    pub const INTEGER: Tag = Tag(1);
+    pub const OWN_FRAME: Tag = Tag(2);
+    pub const ARGUMENTS: Tag = Tag(3);
+    const FIRST_OBJECT: u32 = 4;
+    const FRAME: u32 = 1 << 31;
+
+    pub fn object(index: usize) -> Tag {
+        Tag(index as u32 + Self::FIRST_OBJECT)
+    }
+
+    pub fn frame(path: u32) -> Tag {
+        Tag(path | Self::FRAME)
+    }
+
+    #[inline(always)]
+    pub fn target(self) -> Target {
+        match self {
+            Tag::UNKNOWN | Tag::INTEGER => Target::None,
+            Tag::OWN_FRAME => Target::OwnFrame,
+            Tag::ARGUMENTS => Target::Arguments,
+            Tag(bits) if bits & Self::FRAME != 0 => Target::Frame(bits & !Self::FRAME),
+            Tag(bits) => Target::Object((bits - Self::FIRST_OBJECT) as usize),
+        }
+    }
+
+    #[inline(always)]
+    pub fn sum(self, other: Tag) -> Tag {
+        if self == Tag::INTEGER { other } else { self.difference(other) }
+    }
+
+    #[inline(always)]
+    pub fn difference(self, other: Tag) -> Tag {
+        if other == Tag::INTEGER { self } else { Tag::UNKNOWN }
+    }
+}

@@ -1,0 +1,330 @@
+//! Loads and stores: moves the bytes, and shows each access to the checks.
+
+use gpusan_core::definedness::Definedness;
+use gpusan_core::fault::{AccessMode, Use};
+use gpusan_core::memory::Storage;
+
+use super::locate::{Memory, Part, Request};
+use super::machine::{Machine, Next};
+use crate::memory::bytes::Bytes;
+use crate::memory::objects::Object;
+use crate::memory::runs::{Run, Runs, runs};
+use crate::memory::staging::lane_bytes;
+use crate::program::{Access, Scope, Strength, Transfer};
+use crate::registers::{LaneMask, Lanes, lanes_in};
+use crate::taint::{Cause, Origin, Taint};
+
+impl<'m> Machine<'m, '_> {
+    #[inline(always)]
+    pub fn load(&mut self, transfer: &Transfer, lanes: LaneMask) -> Next {
+        let request = self.request(&transfer.access);
+        self.read(&request, lanes);
+        self.worker.staging.unpack(transfer, &mut self.registers, lanes);
+        if self.worker.staging.tainted != 0 || self.warp.taints.any() {
+            self.worker.staging.unpack_taint(transfer, &mut self.warp.taints, lanes);
+        }
+        if transfer.access.observes {
+            self.observe(&request, lanes);
+        }
+        Next::Continue
+    }
+
+    #[inline(always)]
+    pub fn store(&mut self, transfer: &Transfer, lanes: LaneMask) -> Next {
+        let request = self.request(&transfer.access);
+        self.worker.staging.pack(transfer, &self.registers);
+        if self.warp.taints.any() {
+            self.worker.staging.pack_taint(transfer, &self.warp.taints, lanes);
+        }
+        self.write(&request, lanes);
+        self.worker.last_place = self.here();
+        if transfer.access.class.strength != Strength::Plain {
+            lanes_in(lanes).for_each(|lane| self.release(&request, lane));
+        }
+        Next::Continue
+    }
+
+    /// Fills the staging buffer from memory.
+    #[inline(always)]
+    pub fn read(&mut self, request: &Request, lanes: LaneMask) {
+        let size = request.access.size;
+        self.worker.staging.tainted = 0;
+        let (mut rest, mut refused) = (self.with_defined_address(request.access, lanes), lanes);
+        while rest != 0 {
+            let Some(part) = self.locate(request, &mut rest) else { continue };
+            refused &= !part.lanes;
+            let offsets = part.offsets(request);
+            let (scratch, may_be_undefined) = match part.memory {
+                Memory::Global { index, object, storage } => {
+                    self.read_global(request, &part, &offsets, index, object, storage);
+                    continue;
+                }
+                Memory::Shared { index } => {
+                    self.check_shared(request, &part, &offsets, index);
+                    (&mut self.block.shared, self.block.undefined_bytes[index] != 0)
+                }
+                Memory::Local => (&mut self.warp.local, true),
+            };
+            scratch.bytes().gather(&offsets, part.lanes, size, &mut self.worker.staging.data);
+            if may_be_undefined {
+                let place = super::Place { path: self.path.id, pc: request.access.site };
+                scratch.stage_taint(&offsets, part.lanes, size, &mut self.worker.staging, |lane| {
+                    unwritten(place, request, &part, lane)
+                });
+            }
+        }
+        if refused != 0 {
+            self.worker.staging.refuse(refused, size);
+        }
+    }
+
+    #[inline(always)]
+    fn read_global(
+        &mut self,
+        request: &Request,
+        part: &Part,
+        offsets: &Lanes<u64>,
+        index: usize,
+        object: &'m Object,
+        storage: &Storage,
+    ) {
+        let (access, bytes) = (request.access, Bytes::of_storage(storage));
+        let runs = runs(offsets, part.lanes, access.size);
+        if runs.are_long() {
+            runs.clone().for_each(|run| {
+                bytes.read(run.offset, &mut self.worker.staging.data[run.staged()])
+            });
+        } else {
+            bytes.gather(offsets, part.lanes, access.size, &mut self.worker.staging.data);
+        }
+        self.note_touched(access, part.lanes, offsets, &runs, index);
+        self.note_global_read(object);
+        if let Some(state) = storage
+            .definedness
+            .as_ref()
+            .filter(|state| !state.is_known_written() && self.grid.launch.checks.init)
+        {
+            for run in runs.clone().filter(|run| !state.is_written(run.bytes())) {
+                self.stage_unwritten(request, part, offsets, run.lanes, state);
+            }
+        }
+        if let Some(history) = object.history(self.grid.program.traits.orders_finely) {
+            runs.for_each(|run| self.check_global(access, part, object, history, run, |_, _| {}));
+        }
+    }
+
+    #[inline(always)]
+    pub fn note_global_read(&mut self, object: &Object) {
+        self.worker.activity.reads_global_memory = true;
+        self.worker.activity.reads_host_visible_memory |= object.description.kind.is_host_visible();
+    }
+
+    #[inline(always)]
+    pub fn note_touched(
+        &mut self,
+        access: &Access,
+        lanes: LaneMask,
+        offsets: &Lanes<u64>,
+        runs: &Runs,
+        index: usize,
+    ) {
+        let mode = if access.class.strength == Strength::Plain {
+            access.class.mode
+        } else {
+            AccessMode::Atomic
+        };
+        let footprint = self.worker.footprints.of(index, mode);
+        let is_aligned =
+            offsets[lanes.trailing_zeros() as usize % 32] & (u64::from(access.size) - 1) == 0;
+        if runs.are_few() || !is_aligned {
+            runs.clone().for_each(|run| footprint.add(run.bytes()));
+        } else {
+            lanes_in(lanes).for_each(|lane| footprint.add_aligned(offsets[lane], access.size));
+        }
+    }
+
+    #[cold]
+    pub fn stage_unwritten(
+        &mut self,
+        request: &Request,
+        part: &Part,
+        offsets: &Lanes<u64>,
+        lanes: LaneMask,
+        state: &Definedness,
+    ) {
+        let (size, place) = (request.access.size, self.place_of(request.access.site));
+        for lane in lanes_in(lanes) {
+            let (start, origin) = (offsets[lane], unwritten(place, request, part, lane));
+            for hole in state.holes(start..start + u64::from(size)).ranges() {
+                let bytes = (hole.start - start) as usize..(hole.end - start) as usize;
+                self.worker.staging.add_taint(lane, size, bytes, Taint { bits: u64::MAX, origin });
+            }
+        }
+    }
+
+    /// Stores the staging buffer to memory.
+    #[inline(always)]
+    pub fn write(&mut self, request: &Request, lanes: LaneMask) {
+        let size = request.access.size;
+        let mut rest = self.with_defined_address(request.access, lanes);
+        while rest != 0 {
+            let Some(part) = self.locate(request, &mut rest) else { continue };
+            let offsets = part.offsets(request);
+            let runs = runs(&offsets, part.lanes, size);
+            let (scratch, undefined) = match part.memory {
+                Memory::Global { index, object, storage } => {
+                    self.note_touched(request.access, part.lanes, &offsets, &runs, index);
+                    self.write_global(request.access, &part, runs, object, storage);
+                    if self.worker.staging.tainted & part.lanes != 0 {
+                        self.store_undefined(&offsets, part.lanes, size, storage);
+                    }
+                    continue;
+                }
+                Memory::Shared { index } => {
+                    self.write_shared(request, &part, &offsets, runs.clone(), index);
+                    (&mut self.block.shared, &mut self.block.undefined_bytes[index])
+                }
+                Memory::Local => {
+                    let bytes = self.warp.local.bytes();
+                    runs.clone().for_each(|run| {
+                        bytes.write(run.offset, &self.worker.staging.data[run.staged()])
+                    });
+                    // Nobody counts local memory's undefined bytes, so there may always be some.
+                    (&mut self.warp.local, &mut (usize::MAX / 2))
+                }
+            };
+            if *undefined != 0 {
+                runs.for_each(|run| *undefined -= scratch.define(run.bytes()));
+            }
+            if self.worker.staging.tainted != 0 {
+                *undefined += scratch.keep_taint(&offsets, part.lanes, size, &self.worker.staging);
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn write_global(
+        &mut self,
+        access: &Access,
+        part: &Part,
+        runs: Runs,
+        object: &'m Object,
+        storage: &Storage,
+    ) {
+        let bytes = Bytes::of_storage(storage);
+        let history = object.history(self.grid.program.traits.orders_finely);
+        for run in runs {
+            let has_changed = self.worker.activity.has_changed;
+            self.worker.activity.has_changed =
+                has_changed || !self.block.is_watched || !self.stores_same(bytes, run, u128::MAX);
+            // Marked first, so that whoever sees the value sees it as written.
+            storage.definedness.iter().for_each(|state| state.mark_written(run.bytes()));
+            let write = |machine: &mut Self, run: Run| {
+                bytes.write(run.offset, &machine.worker.staging.data[run.staged()])
+            };
+            match history {
+                Some(history) => self.check_global(access, part, object, history, run, write),
+                None => write(self, run),
+            }
+        }
+    }
+
+    /// Whether a run would leave memory as it is. Bit `n` of `which` picks its `n`th byte, modulo 128.
+    #[inline(never)]
+    pub fn stores_same(&self, memory: Bytes, run: Run, which: u128) -> bool {
+        let mut old = [0; 1024];
+        memory.read(run.offset, &mut old[..run.len as usize]);
+        let new = &self.worker.staging.data[run.staged()];
+        old[..new.len()] == *new
+            || new
+                .iter()
+                .zip(old)
+                .enumerate()
+                .all(|(n, (&new, old))| new == old || which >> (n % 128) & 1 == 0)
+    }
+
+    /// Whether all lanes of a run that share one address store one value.
+    pub fn lanes_agree(&self, run: Run) -> bool {
+        let staged = &self.worker.staging.data;
+        lanes_in(run.lanes).all(|lane| staged[lane_bytes(lane, run.size)] == staged[run.staged()])
+    }
+
+    /// Undefined bytes that were only moved take their state along; computed ones are a fault.
+    #[cold]
+    fn store_undefined(
+        &mut self,
+        offsets: &Lanes<u64>,
+        lanes: LaneMask,
+        size: u8,
+        storage: &Storage,
+    ) {
+        for lane in lanes_in(lanes & self.worker.staging.tainted) {
+            let mut computed = None;
+            for (byte, at) in (offsets[lane]..).take(usize::from(size)).enumerate() {
+                match (self.worker.staging.taint(lane, size, byte), &storage.definedness) {
+                    (Some(taint), _) if taint.origin.cause == Cause::Reported => {}
+                    (Some(taint), _) if taint.origin.is_computed => {
+                        computed = computed.or(Some(taint))
+                    }
+                    (Some(Taint { bits: 0xff, .. }), Some(state)) => {
+                        state.mark_unwritten(at..at + 1)
+                    }
+                    _ => {}
+                }
+            }
+            computed.into_iter().for_each(|taint| self.report_use(taint, Use::Stored, lane));
+        }
+    }
+
+    /// What a strong read does besides reading: it acquires, and it may be a poll.
+    #[inline(never)]
+    fn observe(&mut self, request: &Request, lanes: LaneMask) {
+        self.block.has_observed = true;
+        lanes_in(lanes).for_each(|lane| self.acquire(request, lane));
+        self.note_poll(request, lanes);
+    }
+
+    pub fn note_poll(&mut self, request: &Request, lanes: LaneMask) {
+        let poll = (self.pc, request.addresses[lanes.trailing_zeros() as usize]);
+        self.warp.is_polling |= std::mem::replace(&mut self.warp.last_poll, poll) == poll;
+    }
+
+    pub fn acquire(&mut self, request: &Request, lane: usize) {
+        if self.grid.program.traits.orders_finely
+            && let Some(mut orderer) = self.orderer()
+        {
+            orderer.acquire(lane, request.addresses[lane], scope(request, lane));
+        }
+    }
+
+    #[inline(never)]
+    pub fn release(&mut self, request: &Request, lane: usize) {
+        let access = request.access;
+        if self.grid.program.traits.orders_finely
+            && let Some(mut orderer) = self.orderer()
+        {
+            let is_store = access.class.mode == AccessMode::Write;
+            orderer.release(
+                lane,
+                request.addresses[lane],
+                scope(request, lane),
+                access.releases,
+                is_store,
+            );
+        }
+    }
+}
+
+/// Whom a strong access can reach. Each block has its own shared memory at the same addresses.
+fn scope(request: &Request, lane: usize) -> Scope {
+    match request.access.class.strength {
+        _ if crate::address::split(request.addresses[lane]).is_some() => Scope::Block,
+        Strength::Scoped(scope) => scope,
+        _ => Scope::Device,
+    }
+}
+
+pub fn unwritten(place: super::Place, request: &Request, part: &Part, lane: usize) -> Origin {
+    let offset = request.addresses[lane].wrapping_sub(part.base) as i64;
+    Origin { place, cause: Cause::Unwritten { object: part.tag, offset }, is_computed: false }
+}

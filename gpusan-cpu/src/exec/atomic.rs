@@ -1,0 +1,298 @@
+//! Atomic updates, lane by lane.
+
+use gpusan_core::fault::Use;
+use gpusan_ptx::instruction::Type;
+
+use super::access::unwritten;
+use super::locate::{Memory, Part, Request};
+use super::machine::{Machine, Next};
+use crate::alu::real::{Format, Rounding};
+use crate::mbarrier;
+use crate::memory::bytes::Bytes;
+use crate::memory::runs::{Run, runs};
+use crate::memory::staging::extend;
+use crate::program::{Atomic, Update};
+use crate::registers::{LaneMask, Lanes, WARP, lanes_in};
+use crate::taint::Taint;
+
+/// The new value of a word. `flushes` says that subnormal `f32` values count as zero.
+#[inline(always)]
+pub fn apply(update: Update, ty: Type, old: u64, [a, b]: [u64; 2], flushes: bool) -> u64 {
+    if ty.is_float() {
+        return apply_to_floats(update, ty, old, a, flushes);
+    }
+    let (old, operand) = (extend(old, ty), extend(a, ty));
+    let is_less = if ty.is_signed() { (operand as i64) < old as i64 } else { operand < old };
+    match update {
+        Update::Add => old.wrapping_add(operand),
+        Update::Min => {
+            if is_less {
+                operand
+            } else {
+                old
+            }
+        }
+        Update::Max => {
+            if is_less {
+                old
+            } else {
+                operand
+            }
+        }
+        Update::And => old & operand,
+        Update::Or => old | operand,
+        Update::Xor => old ^ operand,
+        Update::Increment => {
+            if old >= operand {
+                0
+            } else {
+                old + 1
+            }
+        }
+        Update::Decrement => {
+            if old == 0 || old > operand {
+                operand
+            } else {
+                old - 1
+            }
+        }
+        Update::Exchange => operand,
+        Update::CompareAndSwap => {
+            if old == operand {
+                b
+            } else {
+                old
+            }
+        }
+        Update::Arrive { drops } => mbarrier::arrive(old, a, b, drops),
+    }
+}
+
+fn apply_to_floats(update: Update, ty: Type, old: u64, operand: u64, flushes: bool) -> u64 {
+    let halves = |half| {
+        [0, 16].map(|shift| {
+            apply_to_floats(update, half, old >> shift & 0xffff, operand >> shift & 0xffff, false)
+                << shift
+        })
+    };
+    match (update, ty) {
+        (Update::Exchange, _) => operand,
+        (_, Type::F16x2) => halves(Type::F16).into_iter().sum(),
+        (_, Type::Bf16x2) => halves(Type::Bf16).into_iter().sum(),
+        (Update::Add, Type::F64) => (f64::from_bits(old) + f64::from_bits(operand)).to_bits(),
+        (Update::Add, Type::F32) => {
+            let flush = |value: f32| {
+                if flushes && value.is_subnormal() { 0f32.copysign(value) } else { value }
+            };
+            let sum =
+                flush(flush(f32::from_bits(old as u32)) + flush(f32::from_bits(operand as u32)));
+            if sum.is_nan() { 0x7fff_ffff } else { u64::from(sum.to_bits()) }
+        }
+        _ => {
+            let (format, operand) = (Format::of(ty), extend(operand, ty));
+            let (a, b) = (format.to_f64(old), format.to_f64(operand));
+            match update {
+                Update::Add => format.encode(
+                    format.decode(old).plus(format.decode(operand), Rounding::Nearest),
+                    Rounding::Nearest,
+                ),
+                _ if a.is_nan() && b.is_nan() => format.nan(),
+                _ if a.is_nan()
+                    || (!b.is_nan() && b.total_cmp(&a).is_lt() == (update == Update::Min)) =>
+                {
+                    operand
+                }
+                _ => old,
+            }
+        }
+    }
+}
+
+/// What the lanes of one atomic bring and get.
+struct Values {
+    operands: [Lanes<u64>; 2],
+    old: Lanes<u64>,
+    has_changed: bool,
+}
+
+impl Machine<'_, '_> {
+    #[inline(never)]
+    pub fn atomic(&mut self, atomic: &Atomic, lanes: LaneMask) -> Next {
+        let (request, size) = (self.request(&atomic.access), atomic.access.size);
+        let operands = atomic.operands.map(|operand| operand.widened(&self.registers));
+        let mut values = Values { operands, old: [0; WARP], has_changed: false };
+        self.worker.staging.tainted = 0;
+        let (mut rest, mut refused) = (self.with_defined_address(&atomic.access, lanes), lanes);
+        while rest != 0 {
+            if let Some(part) = self.locate(&request, &mut rest) {
+                refused &= !part.lanes;
+                self.update_part(atomic, &request, &part, &mut values);
+            }
+        }
+        if let Some(result) = atomic.result {
+            self.worker.staging.refuse(refused, size);
+            result.set_lanes(&mut self.registers, &values.old, lanes);
+            self.warp.taints.clear(result.slot, lanes);
+            for lane in lanes_in(self.worker.staging.tainted) {
+                self.warp.taints.set(
+                    result.slot,
+                    lane,
+                    self.worker.staging.value_taint(lane, size, 0..usize::from(size)),
+                );
+            }
+        }
+        if atomic.access.observes {
+            self.block.has_observed = true;
+            if !values.has_changed {
+                self.note_poll(&request, lanes);
+            }
+        }
+        // A seed lets others come between this and the warp's next atomic.
+        if self.toss() {
+            self.give_way(self.group_at(self.pc + 1, lanes), false)
+        } else {
+            Next::Continue
+        }
+    }
+
+    fn update_part(
+        &mut self,
+        atomic: &Atomic,
+        request: &Request,
+        part: &Part,
+        values: &mut Values,
+    ) {
+        let (access, offsets) = (&atomic.access, part.offsets(request));
+        let (size, is_global) = (access.size, matches!(part.memory, Memory::Global { .. }));
+        let mut by = None;
+        match part.memory {
+            Memory::Global { index, object, .. } => {
+                self.note_touched(
+                    access,
+                    part.lanes,
+                    &offsets,
+                    &runs(&offsets, part.lanes, size),
+                    index,
+                );
+                self.note_global_read(object);
+            }
+            Memory::Shared { index } => by = self.enter_shared(request, part, &offsets, index),
+            Memory::Local => {}
+        }
+        let may_be_undefined = self.warp.taints.any()
+            || match part.memory {
+                Memory::Global { storage, .. } => {
+                    storage.definedness.as_ref().is_some_and(|state| !state.is_known_written())
+                }
+                Memory::Shared { index } => self.block.undefined_bytes[index] != 0,
+                Memory::Local => true,
+            };
+        let mut order: Lanes<u8> = std::array::from_fn(|lane| lane as u8);
+        if let Some(random) = &self.grid.random {
+            random.fork(self.block.index).fork(u64::from(self.warp.number)).shuffle(&mut order);
+        }
+        let orders_finely = self.grid.program.traits.orders_finely;
+        for lane in order
+            .into_iter()
+            .map(|lane| usize::from(lane) % WARP)
+            .filter(|lane| part.lanes >> lane & 1 == 1)
+        {
+            if may_be_undefined {
+                self.follow_undefined(atomic, request, part, &offsets, lane);
+            }
+            let operands = [values.operands[0][lane], values.operands[1][lane]];
+            let new = |old| apply(atomic.update, atomic.ty, old, operands, is_global);
+            let (run, old) = (Run::single(lane, offsets[lane], size), &mut values.old[lane]);
+            match part.memory {
+                Memory::Global { object, storage, .. } => {
+                    let mut update = |_: &mut Self, run: Run| {
+                        *old = Bytes::of_storage(storage).update_atomically(run.offset, size, new)
+                    };
+                    match object.history(orders_finely) {
+                        Some(history) => {
+                            self.check_global(access, part, object, history, run, update)
+                        }
+                        None => update(self, run),
+                    }
+                }
+                Memory::Shared { .. } => {
+                    by.into_iter().for_each(|by| self.visit_shared(by, part, run));
+                    *old = self.block.shared.bytes().update(run.offset, size, new);
+                }
+                Memory::Local => *old = self.warp.local.bytes().update(run.offset, size, new),
+            }
+            if is_global || access.observes {
+                values.has_changed |= (new(*old) ^ *old) << (64 - 8 * u32::from(size)) != 0;
+            }
+            if orders_finely {
+                if access.observes {
+                    self.acquire(request, lane);
+                }
+                if atomic.update != Update::CompareAndSwap || *old == extend(operands[0], atomic.ty)
+                {
+                    self.release(request, lane);
+                }
+            }
+        }
+        self.worker.activity.has_changed |= is_global && values.has_changed;
+    }
+
+    /// Stages the old value's undefined bits as the lane's result, and gives memory the new value's.
+    #[cold]
+    fn follow_undefined(
+        &mut self,
+        atomic: &Atomic,
+        request: &Request,
+        part: &Part,
+        offsets: &Lanes<u64>,
+        lane: usize,
+    ) {
+        let (size, is_exchange) = (atomic.access.size, atomic.update == Update::Exchange);
+        let (all, bytes) = (0..usize::from(size), offsets[lane]..offsets[lane] + u64::from(size));
+        let operand = atomic
+            .operands
+            .iter()
+            .filter_map(|operand| self.warp.taints.get(operand.slot, lane))
+            .reduce(Taint::merge);
+        let operand = operand
+            .map(|taint| Taint { bits: extend(taint.bits, atomic.ty), ..taint })
+            .filter(|taint| taint.bits != 0);
+        let place = self.place_of(atomic.access.site);
+        let (scratch, undefined) = match part.memory {
+            Memory::Global { storage, .. } => {
+                operand.into_iter().for_each(|taint| self.report_use(taint, Use::Stored, lane));
+                let Some(state) =
+                    storage.definedness.as_ref().filter(|state| !state.is_written(bytes.clone()))
+                else {
+                    return;
+                };
+                if self.grid.launch.checks.init {
+                    self.stage_unwritten(request, part, offsets, 1 << lane, state);
+                }
+                if let Some(taint) = self
+                    .worker
+                    .staging
+                    .value_taint(lane, size, all.clone())
+                    .filter(|_| !is_exchange)
+                {
+                    self.report_use(taint, Use::AtomicUpdate, lane);
+                    self.worker.staging.add_taint(lane, size, all, Taint::REPORTED);
+                }
+                return state.mark_written(bytes);
+            }
+            Memory::Shared { index } => {
+                (&mut self.block.shared, &mut self.block.undefined_bytes[index])
+            }
+            Memory::Local => (&mut self.warp.local, &mut (usize::MAX / 2)),
+        };
+        scratch.stage_taint(offsets, 1 << lane, size, &mut self.worker.staging, |lane| {
+            unwritten(place, request, part, lane)
+        });
+        let old = self.worker.staging.value_taint(lane, size, all).filter(|_| !is_exchange);
+        *undefined -= scratch.define(bytes.clone());
+        if let Some(taint) = old.into_iter().chain(operand).reduce(Taint::merge) {
+            bytes.for_each(|at| scratch.taint(at, taint.computed(u64::MAX)));
+            *undefined += usize::from(size);
+        }
+    }
+}

@@ -1,0 +1,266 @@
+//! What all workers of one launch share.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::Mutex;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+
+use gpusan_core::fault::{self, ThreadsAt};
+use gpusan_core::launch::{End, Launch, LaunchHost};
+use gpusan_core::memory::MemoryKind;
+use gpusan_core::site::{DeviceSite, ThreadId};
+use gpusan_ptx::instruction::Space;
+use gpusan_ptx::provenance::Root;
+
+use super::paths::{Paths, Place};
+use crate::address::{self, Tag, Target};
+use crate::lock;
+use crate::memory::objects::{Found, KnownObjects, LOWEST_POINTER, Objects};
+use crate::memory::staging::{extend, little_endian};
+use crate::program::{Class, LaunchConstant, Program, Value};
+use crate::race::any_conflict;
+use crate::race::order::GridOrder;
+use crate::registers::{ALL_LANES, Registers, Row, Slot};
+use crate::shuffle::Random;
+
+/// A thread, by the linear index of its block and its own within that.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Thread {
+    pub block: u64,
+    pub index: u32,
+}
+
+pub struct Grid<'l> {
+    pub program: &'l Program,
+    pub launch: &'l Launch<'l>,
+    pub host: &'l dyn LaunchHost,
+    pub constants: Vec<Row>,
+    pub objects: Objects,
+    pub paths: Paths,
+    pub order: GridOrder,
+    pub random: Option<Random>,
+    /// The sites of all accesses that were found to race.
+    pub racing_sites: Mutex<HashSet<Place>>,
+    pub blocks_claimed: AtomicU64,
+    pub blocks_done: AtomicU64,
+    /// The lowest block that ended the launch. Lower ones go on, as they would have on one core.
+    last_block: AtomicU64,
+    end: Mutex<End>,
+}
+
+impl<'l> Grid<'l> {
+    pub fn new(
+        program: &'l Program,
+        launch: &'l Launch<'l>,
+        host: &'l dyn LaunchHost,
+        known: &mut KnownObjects,
+    ) -> Self {
+        let mut grid = Self {
+            program,
+            launch,
+            host,
+            constants: Vec::new(),
+            objects: Objects::new(program, launch),
+            paths: Paths::new(program),
+            order: GridOrder::default(),
+            random: launch.seed.map(Random::new),
+            racing_sites: Mutex::default(),
+            blocks_claimed: AtomicU64::new(0),
+            blocks_done: AtomicU64::new(0),
+            last_block: AtomicU64::new(u64::MAX),
+            end: Mutex::new(End::Completed),
+        };
+        let mut constants = program.constants.clone();
+        let mut rows = Registers::new(&mut constants, &[]);
+        for (value, constant) in &program.launch_constants {
+            Value { slot: Slot::own(value.slot.row() as u32), ..*value }.fill(
+                &mut rows,
+                ALL_LANES,
+                grid.evaluate(constant, known),
+            );
+        }
+        grid.constants = constants;
+        if launch.checks.race {
+            grid.choose_objects_that_may_race(known);
+        }
+        grid
+    }
+
+    fn parameter(&self, offset: u64, bytes: u32) -> u64 {
+        let start = offset as usize;
+        self.launch.parameters.get(start..start + bytes as usize).map_or(0, little_endian)
+    }
+
+    fn evaluate(&self, constant: &LaunchConstant, known: &mut KnownObjects) -> u64 {
+        let launch = self.launch;
+        match *constant {
+            LaunchConstant::Parameter { offset, ty } => {
+                extend(self.parameter(offset, ty.bytes()), ty)
+            }
+            LaunchConstant::Variable { variable, offset } => launch
+                .variables
+                .get(variable.as_u32() as usize)
+                .map_or(0, |base| base.wrapping_add_signed(offset)),
+            LaunchConstant::BlockSize(axis) => u64::from(axis.of(launch.block)),
+            LaunchConstant::GridSize(axis) => u64::from(axis.of(launch.grid)),
+            LaunchConstant::Multiprocessors => u64::from(launch.multiprocessors),
+            LaunchConstant::SharedBytes(fixed) => {
+                u64::from(fixed) + u64::from(launch.dynamic_shared_bytes)
+            }
+            LaunchConstant::GridWorkspace { shift } => launch.grid_workspace.unwrap_or(0) >> shift,
+            LaunchConstant::Tag(ref roots) => u64::from(
+                roots
+                    .iter()
+                    .fold(Tag::INTEGER, |tag, &root| tag.sum(self.tag_of_root(root, known)))
+                    .0,
+            ),
+        }
+    }
+
+    fn tag_of_root(&self, root: Root, known: &mut KnownObjects) -> Tag {
+        let program = self.program;
+        let parameter_start = |variable| {
+            program.parameters.iter().find(|(id, _)| *id == variable).map(|(_, bytes)| bytes.start)
+        };
+        match root {
+            Root::Parameter { variable, offset } => {
+                let start = parameter_start(variable).unwrap_or(0) + u64::from(offset);
+                self.tag_of_pointer(self.parameter(start, 8), 0, known)
+            }
+            Root::Variable(variable) => match program.module.variables[variable].space {
+                Space::Param if parameter_start(variable).is_some() => {
+                    Tag::object(self.objects.parameters(self.launch.parameters))
+                }
+                Space::Param | Space::Local => Tag::OWN_FRAME,
+                Space::Shared | Space::SharedCluster => {
+                    let fixed = &program.shared.variables;
+                    Tag::object(
+                        fixed.iter().position(|(id, _)| *id == variable).unwrap_or(fixed.len()),
+                    )
+                }
+                Space::Global | Space::Const => self.tag_of_pointer(
+                    self.evaluate(&LaunchConstant::Variable { variable, offset: 0 }, known),
+                    0,
+                    known,
+                ),
+            },
+        }
+    }
+
+    /// The tag of a value that may be a pointer, for a thread on this call path.
+    pub fn tag_of_pointer(&self, pointer: u64, path: u32, known: &mut KnownObjects) -> Tag {
+        if (pointer as i64) < LOWEST_POINTER as i64 {
+            return Tag::INTEGER;
+        }
+        let object = match address::split(pointer) {
+            Some((Space::Local, offset)) => {
+                let holds = |start: u64, bytes: u32| {
+                    (start..=start + u64::from(bytes)).contains(&u64::from(offset))
+                };
+                let mut frames = self.paths.chain(path);
+                let own = frames.find(|path| {
+                    holds(path.frame, self.program.functions[path.function].frame.variable_bytes)
+                });
+                return own.map_or(Tag::UNKNOWN, |path| Tag::frame(path.id));
+            }
+            Some((Space::Param, _)) => Some(self.objects.parameters(self.launch.parameters)),
+            Some((_, offset)) => self
+                .objects
+                .shared
+                .iter()
+                .position(|bytes| (bytes.start..=bytes.end).contains(&u64::from(offset))),
+            None => match self.objects.find_global(pointer, known, self.host) {
+                Found::Within(index) => Some(index)
+                    .filter(|&i| !self.objects.get(i).abuts || self.objects.get(i).base != pointer),
+                Found::Near(_) => None,
+                Found::Nothing(_) => return Tag::INTEGER,
+            },
+        };
+        object.map_or(Tag::UNKNOWN, Tag::object)
+    }
+
+    /// An object that the launch only reads, or only updates atomically, needs no race history.
+    fn choose_objects_that_may_race(&mut self, known: &KnownObjects) {
+        let mut anywhere: Vec<Class> = Vec::new();
+        let mut by_object: HashMap<usize, Vec<Class>> =
+            known.indices().map(|index| (index, Vec::new())).collect();
+        for &(tag, class) in &self.program.global_accesses {
+            let tag =
+                if tag.is_constant() { Tag(self.constants[tag.row()].0[0]) } else { Tag::UNKNOWN };
+            let classes = match tag.target() {
+                Target::Object(index) => by_object.get_mut(&index),
+                Target::None => Some(&mut anywhere),
+                _ => None,
+            };
+            classes
+                .filter(|classes| !classes.contains(&class))
+                .into_iter()
+                .for_each(|classes| classes.push(class));
+        }
+        self.objects.any_may_race = any_conflict(&anywhere);
+        for (index, mut classes) in by_object {
+            classes.extend(&anywhere);
+            let object = self.objects.get(index);
+            if let Some(global) = &object.global
+                && object.description.kind != MemoryKind::Constant
+                && any_conflict(&classes)
+            {
+                global.expect_races();
+            }
+        }
+    }
+
+    pub fn describe(&self, tag: Tag) -> Option<fault::Object> {
+        match tag.target() {
+            Target::Object(index) => Some(self.objects.get(index).description.clone()),
+            Target::Frame(path) => {
+                let function = &self.program.functions[self.paths.get(path).function];
+                let name = Some(self.program.module.functions[function.id].name.clone());
+                Some(fault::Object {
+                    kind: MemoryKind::Local,
+                    size: u64::from(function.frame.variable_bytes),
+                    name,
+                    allocation: None,
+                })
+            }
+            _ => None,
+        }
+    }
+
+    pub fn site(&self, place: Place) -> DeviceSite {
+        self.paths.site(self.program, place)
+    }
+
+    pub fn threads_at(&self, place: Place, lowest: Thread, count: u64) -> ThreadsAt {
+        let (block, thread) = (
+            self.launch.grid.index(lowest.block),
+            self.launch.block.index(u64::from(lowest.index)),
+        );
+        ThreadsAt { site: self.site(place), lowest: ThreadId { block, thread }, count }
+    }
+
+    /// Whether blocks run one after another, so that the order of their signals is repeatable.
+    pub fn is_serial(&self) -> bool {
+        self.program.traits.communicates || self.random.is_some()
+    }
+
+    pub fn finish_early(&self, block: u64, end: End) {
+        let mut ending = lock(&self.end);
+        if block < self.last_block.fetch_min(block, Relaxed) {
+            *ending = end;
+        }
+    }
+
+    pub fn has_ended(&self) -> bool {
+        self.last_block.load(Relaxed) != u64::MAX
+    }
+
+    /// Whether a block would not have run before the launch ended, had there been one worker.
+    pub fn is_after_end(&self, block: u64) -> bool {
+        block > self.last_block.load(Relaxed) && !self.is_serial()
+    }
+
+    pub fn end(&self) -> End {
+        *lock(&self.end)
+    }
+}

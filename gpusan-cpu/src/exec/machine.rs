@@ -1,0 +1,254 @@
+//! One warp's turn on one worker: all that an operation can reach, and how it reports.
+
+use gpusan_core::Kind;
+use gpusan_core::fault::{BadWarpSync, Fault, Gap, Use};
+use gpusan_core::launch::End;
+
+use super::block::Common;
+use super::coverage::Hits;
+use super::faults::{FaultKey, Faults};
+use super::grid::{Grid, Thread};
+use super::paths::{Path, Place};
+use super::warp::{Group, Warp};
+use crate::memory::footprint::Footprints;
+use crate::memory::objects::KnownObjects;
+use crate::memory::staging::Staging;
+use crate::program::{Pc, Value};
+use crate::race::history::Conflict;
+use crate::race::order::{Orderer, View};
+use crate::registers::{LaneMask, Registers, Slot};
+use crate::taint::{Cause, Origin, Taint};
+
+/// What has happened since global memory last changed, as far as a hang is concerned.
+#[derive(Clone, Copy, Default)]
+pub struct Activity {
+    /// Memory changed, or something else did that no hash of a block's state would show.
+    pub has_changed: bool,
+    pub reads_global_memory: bool,
+    pub reads_host_visible_memory: bool,
+}
+
+/// What one host thread keeps for itself during a launch.
+#[derive(Default)]
+pub struct Worker {
+    pub faults: Faults,
+    pub footprints: Footprints,
+    pub known: KnownObjects,
+    pub staging: Staging,
+    pub conflicts: Vec<Conflict>,
+    pub activity: Activity,
+    pub hits: Hits,
+    /// Where a warp last stored, to say what a long launch is doing.
+    pub last_place: Place,
+}
+
+impl Worker {
+    /// Adds another worker's results.
+    pub fn absorb(mut self, other: Worker) -> Worker {
+        self.faults.absorb(other.faults);
+        self.footprints.absorb(other.footprints);
+        self.hits.absorb(other.hits);
+        self
+    }
+
+    /// Reports that an undefined value came to matter, at the place where it arose.
+    pub fn report_use(
+        &mut self,
+        grid: &Grid,
+        origin: Origin,
+        used: Use,
+        at: Place,
+        thread: Thread,
+    ) {
+        match origin.cause {
+            Cause::Unwritten { object, offset } => {
+                let fault = || Fault::UninitializedUse {
+                    object: grid.describe(object),
+                    offset,
+                    used,
+                    used_at: grid.site(at),
+                };
+                self.faults.add(
+                    FaultKey::at(origin.place, Kind::UninitializedRead),
+                    thread,
+                    1,
+                    fault,
+                );
+            }
+            Cause::AbsentLane => {
+                let fault = || {
+                    Fault::InvalidWarpSync(BadWarpSync::ReadAbsentLane {
+                        used,
+                        used_at: grid.site(at),
+                    })
+                };
+                self.faults.add(
+                    FaultKey::at(origin.place, Kind::InvalidWarpSync),
+                    thread,
+                    1,
+                    fault,
+                );
+            }
+            Cause::Reported => {}
+        }
+    }
+}
+
+/// How a warp's turn ended.
+pub enum Turn {
+    /// Each lane has exited or is at a barrier.
+    Waiting,
+    Yielded {
+        is_polling: bool,
+    },
+    Ended(End),
+}
+
+/// What the running group does after an operation.
+pub enum Next {
+    Continue,
+    /// The operation has taken charge of the lanes that ran it.
+    Taken,
+    /// The same, and the warp's turn is over.
+    Stop(Turn),
+}
+
+pub struct Machine<'m, 'l> {
+    pub grid: &'m Grid<'l>,
+    pub worker: &'m mut Worker,
+    pub block: &'m mut Common,
+    pub warp: &'m mut Warp,
+    pub registers: Registers<'m>,
+    /// Where the running group is.
+    pub path: &'m Path,
+    pub pc: Pc,
+}
+
+impl<'m, 'l> Machine<'m, 'l> {
+    #[inline(always)]
+    pub fn new(
+        grid: &'m Grid<'l>,
+        worker: &'m mut Worker,
+        block: &'m mut Common,
+        warp: &'m mut Warp,
+        registers: Registers<'m>,
+    ) -> Self {
+        Self { grid, worker, block, warp, registers, path: grid.paths.get(0), pc: 0 }
+    }
+
+    #[inline(always)]
+    pub fn place_of(&self, pc: Pc) -> Place {
+        Place { path: self.path.id, pc }
+    }
+
+    #[inline(always)]
+    pub fn here(&self) -> Place {
+        self.place_of(self.pc)
+    }
+
+    #[inline(always)]
+    pub fn group_at(&self, pc: Pc, lanes: LaneMask) -> Group {
+        Group { place: self.place_of(pc), depth: self.path.depth, lanes }
+    }
+
+    /// The lowest of the lanes, as a thread of the launch.
+    pub fn thread(&self, lanes: LaneMask) -> Thread {
+        self.block.thread(self.warp.number, lanes)
+    }
+
+    #[inline(always)]
+    pub fn view(&self) -> View<'_> {
+        View::new(&self.block.order, &self.warp.order, self.block.index as u32, self.warp.number)
+    }
+
+    /// `None` where no race check needs the order.
+    pub fn orderer(&mut self) -> Option<Orderer<'_>> {
+        self.grid.launch.checks.race.then_some(Orderer {
+            grid: &self.grid.order,
+            block_number: self.block.index as u32,
+            block: &mut self.block.order,
+            warp_number: self.warp.number,
+            warp: &mut self.warp.order,
+        })
+    }
+
+    pub fn report(
+        &mut self,
+        place: Place,
+        kind: Kind,
+        lanes: LaneMask,
+        fault: impl FnOnce() -> Fault,
+    ) {
+        let lowest = self.thread(lanes);
+        self.worker.faults.add(
+            FaultKey::at(place, kind),
+            lowest,
+            u64::from(lanes.count_ones()),
+            fault,
+        );
+    }
+
+    pub fn report_use(&mut self, taint: Taint, used: Use, lane: usize) {
+        let (here, thread) = (self.here(), self.thread(1 << lane));
+        self.worker.report_use(self.grid, taint.origin, used, here, thread);
+    }
+
+    /// Reports the lanes in which a register that is about to matter is undefined, and gives them.
+    #[inline(always)]
+    pub fn require_defined(&mut self, slot: Slot, lanes: LaneMask, used: Use) -> LaneMask {
+        let undefined =
+            if self.warp.taints.any() { self.warp.taints.lanes(slot) & lanes } else { 0 };
+        if undefined != 0 {
+            self.report_undefined(slot, undefined, used);
+        }
+        undefined
+    }
+
+    #[cold]
+    fn report_undefined(&mut self, slot: Slot, lanes: LaneMask, used: Use) {
+        let here = self.here();
+        for (lane, taint) in self.warp.taints.each(slot, lanes) {
+            self.worker.report_use(
+                self.grid,
+                taint.origin,
+                used,
+                here,
+                self.block.thread(self.warp.number, 1 << lane),
+            );
+        }
+        if used == Use::Branch {
+            self.warp.derailed |= lanes;
+        }
+    }
+
+    /// Gives lanes a defined value.
+    pub fn fill(&mut self, result: Value, lanes: LaneMask, bits: u64) {
+        result.fill(&mut self.registers, lanes, bits);
+        self.warp.taints.clear(result.slot, lanes);
+    }
+
+    /// Ends the launch at something that the engine cannot do.
+    pub fn refuse(&mut self, gap: Gap, lanes: LaneMask) -> Next {
+        self.report(self.here(), Kind::Unchecked, lanes, || Fault::Unchecked(gap));
+        Next::Stop(Turn::Ended(End::Unsupported))
+    }
+
+    /// Ends the launch at an assertion or trap, unless only an earlier fault led the lanes here.
+    pub fn fail(&mut self, message: Option<String>, lanes: LaneMask, end: End) -> Next {
+        let sound = lanes & !self.warp.derailed;
+        if sound == 0 {
+            return self.exit(lanes);
+        }
+        self.report(self.here(), Kind::DeviceAssert, sound, || Fault::DeviceAssert { message });
+        Next::Stop(Turn::Ended(end))
+    }
+
+    #[inline(always)]
+    pub fn exit(&mut self, lanes: LaneMask) -> Next {
+        self.warp.live &= !lanes;
+        if !self.warp.groups.at_exchange.is_empty() {
+            self.complete_exchanges();
+        }
+        Next::Taken
+    }
+}

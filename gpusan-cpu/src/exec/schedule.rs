@@ -1,0 +1,326 @@
+//! Spreads blocks over workers, and finds launches that can never go on.
+//!
+//! A worker runs one block at a time to its end. Only when that block waits does the worker start
+//! more beside it, up to as many as a card would hold. A launch is deadlocked when all of them have
+//! returned to an earlier state with global memory unchanged, and the host says that nothing outside
+//! will change it.
+
+use std::ops::Range;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
+
+use gpusan_core::Kind;
+use gpusan_core::fault::Fault;
+use gpusan_core::launch::{End, Launch, LaunchHost, Outcome, Stall, Touched};
+
+use super::barrier::by_place;
+use super::block::{Block, Progress};
+use super::faults::FaultKey;
+use super::grid::Grid;
+use super::machine::{Activity, Worker};
+use super::paths::Place;
+use super::warp::Warp;
+use crate::program::Program;
+
+/// Starting a thread costs about this much, so shorter launches stay on the caller's.
+const WORTH_A_THREAD: Duration = Duration::from_micros(60);
+const PULSE: Duration = Duration::from_millis(250);
+const STALL_PAUSE: Duration = Duration::from_millis(1);
+
+/// Blocks that are busy for this many rounds may yet be waiting, so one more is started.
+const PATIENCE: u64 = 64;
+
+/// How many blocks a seed runs side by side.
+const SEEDED_RESIDENTS: usize = 4;
+
+#[derive(Clone, Copy, PartialEq)]
+enum Step {
+    Busy,
+    Drained,
+    /// Its blocks go round and round.
+    Stalled,
+}
+
+struct Scheduler {
+    worker: Worker,
+    residents: Vec<Block>,
+    spare: Vec<Block>,
+    claimed: Range<u64>,
+    /// With a seed, the order of the claimed blocks.
+    shuffled: Vec<u64>,
+    rounds: u64,
+    last_pulse: Instant,
+}
+
+/// How many blocks a card would run at once.
+fn capacity(launch: &Launch) -> usize {
+    let per_multiprocessor = (2048 / launch.block.volume().next_multiple_of(32)).clamp(1, 32);
+    launch.multiprocessors.max(1) as usize * per_multiprocessor as usize
+}
+
+impl Scheduler {
+    fn new(worker: Worker) -> Self {
+        let (residents, spare, shuffled) = Default::default();
+        Self {
+            worker,
+            residents,
+            spare,
+            claimed: 0..0,
+            shuffled,
+            rounds: 0,
+            last_pulse: Instant::now(),
+        }
+    }
+
+    fn next_block(&mut self, grid: &Grid) -> Option<u64> {
+        if self.claimed.is_empty() {
+            let blocks = grid.launch.grid.volume();
+            let batch = match grid.random {
+                // No block then waits for one that cannot start before it has ended.
+                Some(_) => capacity(grid.launch) as u64,
+                None => (blocks / (16 * grid.launch.workers.max(1) as u64)).clamp(1, 64),
+            };
+            let start = grid.blocks_claimed.fetch_add(batch, Relaxed).min(blocks);
+            self.claimed = start..(start + batch).min(blocks);
+            if let Some(random) = &grid.random {
+                self.shuffled = self.claimed.clone().collect();
+                random.fork(start).shuffle(&mut self.shuffled);
+            }
+        }
+        let next = self.claimed.next()?;
+        Some(self.shuffled.pop().unwrap_or(next)).filter(|&block| !is_cancelled(grid, block))
+    }
+
+    /// Starts up to `count` more blocks, and says whether it started any.
+    fn admit(&mut self, grid: &Grid, count: usize) -> bool {
+        let before = self.residents.len();
+        while self.residents.len() < capacity(grid.launch).min(before + count)
+            && let Some(index) = self.next_block(grid)
+        {
+            let mut block = self.spare.pop().unwrap_or_else(|| Block::new(grid));
+            block.start(grid, index);
+            self.residents.push(block);
+        }
+        self.residents.len() > before
+    }
+
+    /// Gives each resident block one turn.
+    fn step(&mut self, grid: &Grid) -> Step {
+        let wanted = if grid.random.is_some() { SEEDED_RESIDENTS } else { 1 };
+        self.admit(grid, wanted.saturating_sub(self.residents.len()));
+        if self.residents.is_empty() {
+            return Step::Drained;
+        }
+        let (mut all_poll, mut position) = (true, 0);
+        while let Some(block) = self.residents.get_mut(position) {
+            let index = block.common.index;
+            match if is_cancelled(grid, index) {
+                None
+            } else {
+                Some(block.run(grid, &mut self.worker))
+            } {
+                Some(Progress::Paused { is_polling }) => {
+                    all_poll &= is_polling;
+                    position += 1;
+                    continue;
+                }
+                Some(Progress::Finished) => {
+                    grid.blocks_done.fetch_add(1, Relaxed);
+                    self.spare.push(self.residents.remove(position));
+                }
+                Some(Progress::Blocked) => {
+                    report_deadlock(grid, &mut self.worker, [&self.residents.remove(position)])
+                }
+                Some(Progress::Ended(end)) => {
+                    grid.finish_early(index, end);
+                    self.residents.remove(position);
+                }
+                None => drop(self.residents.remove(position)),
+            }
+            self.worker.activity.has_changed = true;
+        }
+        self.pulse(grid);
+        self.judge_round(grid, all_poll)
+    }
+
+    fn judge_round(&mut self, grid: &Grid, all_poll: bool) -> Step {
+        self.rounds = if self.residents.is_empty() { 0 } else { self.rounds + 1 };
+        if self.rounds % PATIENCE == PATIENCE - 1 && self.admit(grid, 1) {
+            return Step::Busy;
+        }
+        if self.worker.activity.has_changed {
+            self.worker.activity = Activity::default();
+            self.residents.iter_mut().for_each(Block::forget_states);
+            return Step::Busy;
+        }
+        if all_poll && self.admit(grid, self.residents.len()) {
+            return Step::Busy;
+        }
+        let all_repeat =
+            self.residents.iter_mut().fold(true, |all, block| block.repeats(grid) && all);
+        let could_be_released = self.worker.activity.reads_global_memory;
+        if !all_repeat || (could_be_released && self.admit(grid, self.residents.len())) {
+            Step::Busy
+        } else {
+            Step::Stalled
+        }
+    }
+
+    /// Lets findings and progress out of a launch that may yet be killed.
+    fn pulse(&mut self, grid: &Grid) {
+        if self.last_pulse.elapsed() < PULSE {
+            return;
+        }
+        self.last_pulse = Instant::now();
+        self.worker.faults.flush(grid);
+        let mut groups = self
+            .residents
+            .iter()
+            .flat_map(|block| &block.warps)
+            .flat_map(|warp| &warp.groups.aside);
+        let place = groups.next().map_or(self.worker.last_place, |group| group.place);
+        grid.host.still_running(grid.site(place), grid.blocks_done.load(Relaxed));
+    }
+
+    fn drive(&mut self, grid: &Grid, mut goes_on: impl FnMut() -> bool) -> Step {
+        loop {
+            let step = self.step(grid);
+            if step != Step::Busy || !goes_on() {
+                return step;
+            }
+        }
+    }
+}
+
+fn is_cancelled(grid: &Grid, block: u64) -> bool {
+    grid.has_ended() && (grid.is_serial() || grid.is_after_end(block))
+}
+
+/// Ends the launch, and reports where the threads of these blocks are: first those that spin.
+fn report_deadlock<'a>(
+    grid: &Grid,
+    worker: &mut Worker,
+    blocks: impl IntoIterator<Item = &'a Block>,
+) {
+    let warps: Vec<(&Block, &Warp)> = blocks
+        .into_iter()
+        .flat_map(|block| block.warps.iter().map(move |warp| (block, warp)))
+        .collect();
+    let groups = warps
+        .iter()
+        .flat_map(|&(block, warp)| warp.groups.all().map(move |&group| (block, warp, group)));
+    let mut places = by_place(groups.map(|(block, warp, mut group)| {
+        if warp.groups.spins_at(group.place) {
+            group.place = spin_place(grid.program, group.place);
+        }
+        (block.common.thread(warp.number, group.lanes), group)
+    }));
+    places.sort_by_key(|&(place, ..)| grid.program.ops[place.pc as usize].action.waits());
+    let (place, lowest, count) = places.remove(0);
+    let is_follow_on = grid.has_ended() || warps.iter().any(|(_, warp)| warp.derailed != 0);
+    if !is_follow_on {
+        let others = places
+            .into_iter()
+            .map(|(place, lowest, count)| grid.threads_at(place, lowest, count))
+            .collect();
+        worker
+            .faults
+            .add(FaultKey::at(place, Kind::Deadlock), lowest, count, || Fault::Deadlock { others });
+    }
+    if !grid.has_ended() {
+        grid.finish_early(lowest.block, End::Deadlocked);
+    }
+}
+
+/// The read on which a loop waits, given where its group stepped aside.
+fn spin_place(program: &Program, place: Place) -> Place {
+    let ahead = (place.pc..).zip(&program.ops[place.pc as usize..]);
+    let mut in_loop = ahead.take_while(|&(pc, op)| !op.action.jumps_back(pc));
+    in_loop.find(|(_, op)| op.action.observes()).map_or(place, |(pc, _)| Place { pc, ..place })
+}
+
+/// Runs the rest of the grid on several threads. Each stops when it is drained or stalled.
+fn spread(grid: &Grid, first: &mut Scheduler) -> Vec<Scheduler> {
+    let unclaimed = grid.launch.grid.volume().saturating_sub(grid.blocks_claimed.load(Relaxed));
+    std::thread::scope(|scope| {
+        let start = |number| {
+            let work = || {
+                let mut scheduler = Scheduler::new(Worker::default());
+                scheduler.drive(grid, || true);
+                scheduler
+            };
+            // Without the thread, the others do its share.
+            std::thread::Builder::new()
+                .name(format!("[gpusan] cpu {number}"))
+                .spawn_scoped(scope, work)
+                .ok()
+        };
+        let helpers: Vec<_> =
+            (1..grid.launch.workers.min(unclaimed as usize + 1)).filter_map(start).collect();
+        first.drive(grid, || true);
+        helpers
+            .into_iter()
+            .map(|helper| helper.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
+            .collect()
+    })
+}
+
+/// Runs stalled blocks for as long as something may release them.
+fn outwait(grid: &Grid, schedulers: &mut [Scheduler]) {
+    let mut stalled_since = None;
+    loop {
+        let steps: Vec<Step> =
+            schedulers.iter_mut().map(|scheduler| scheduler.step(grid)).collect();
+        if steps.contains(&Step::Busy) {
+            stalled_since = None;
+            continue;
+        }
+        let stalled = || {
+            schedulers
+                .iter()
+                .filter(|scheduler| !scheduler.residents.is_empty())
+                .map(|s| s.worker.activity)
+        };
+        if stalled().next().is_none() {
+            return;
+        }
+        let stall = Stall {
+            elapsed: stalled_since.get_or_insert_with(Instant::now).elapsed(),
+            reads_global_memory: stalled().all(|activity| activity.reads_global_memory),
+            reads_host_visible_memory: stalled().any(|activity| activity.reads_host_visible_memory),
+        };
+        if grid.has_ended() || !grid.host.may_be_released(stall) {
+            let blocks: Vec<Block> =
+                schedulers.iter_mut().flat_map(|scheduler| scheduler.residents.drain(..)).collect();
+            return report_deadlock(grid, &mut schedulers[0].worker, &blocks);
+        }
+        std::thread::sleep(STALL_PAUSE);
+    }
+}
+
+pub fn run(program: &Program, launch: &Launch, host: &dyn LaunchHost) -> Outcome {
+    let mut worker = Worker::default();
+    let grid = Grid::new(program, launch, host, &mut worker.known);
+    let mut first = Scheduler::new(worker);
+    let (started, stays_alone) = (first.last_pulse, grid.is_serial() || launch.workers < 2);
+    let step = first.drive(&grid, || stays_alone || started.elapsed() < WORTH_A_THREAD);
+    let mut worker = if step == Step::Drained {
+        first.worker
+    } else {
+        let mut schedulers =
+            if step == Step::Busy { spread(&grid, &mut first) } else { Vec::new() };
+        schedulers.push(first);
+        outwait(&grid, &mut schedulers);
+        schedulers
+            .into_iter()
+            .map(|scheduler| scheduler.worker)
+            .reduce(Worker::absorb)
+            .unwrap_or_default()
+    };
+    worker.faults.flush(&grid);
+    let touched = worker.footprints.into_ranges().filter_map(|(object, mode, bytes)| {
+        Some(Touched { allocation: grid.objects.get(object).description.allocation?, mode, bytes })
+    });
+    let coverage = if launch.coverage { worker.hits.lines(program) } else { Vec::new() };
+    Outcome { end: grid.end(), touched: touched.collect(), coverage }
+}

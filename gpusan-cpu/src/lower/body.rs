@@ -1,0 +1,193 @@
+//! Lowers one function, block by block.
+
+use std::collections::HashMap;
+use std::ops::Range;
+
+use gpusan_core::fault::Gap;
+use gpusan_ptx::flow::Flow;
+use gpusan_ptx::idioms::{self, Definitions, Holder, Idioms};
+use gpusan_ptx::instruction::{Instruction, Opcode};
+use gpusan_ptx::ir::{self, FunctionId, Module, RegisterId, Statement, VariableId};
+use gpusan_ptx::provenance::Provenance;
+
+use super::slots::Slots;
+use super::{Builder, layout};
+use crate::program::{Action, FrameLayout, Function, Guard, Op, Pc, Rare, Source, Value, Width};
+use crate::registers::ALL_LANES;
+
+/// The state of one function's lowering. Methods give `None` for what the engine cannot execute.
+pub struct Body<'a> {
+    pub builder: &'a mut Builder,
+    pub module: &'a Module,
+    pub function: &'a ir::Function,
+    pub flow: &'a Flow,
+    pub provenance: &'a Provenance,
+    pub idioms: Idioms,
+    pub slots: Slots,
+    pub frame: FrameLayout,
+    pub frame_variables: HashMap<VariableId, Range<u32>>,
+    pub kernel_parameters: HashMap<VariableId, Range<u64>>,
+    pub carried_tags: HashMap<RegisterId, Value>,
+    pub carry_flag: Option<Value>,
+    /// The statement being lowered, and what its operations inherit from it.
+    pub statement: usize,
+    pub guard: Option<Guard>,
+    source: Source,
+}
+
+pub fn lower(builder: &mut Builder, module: &Module, id: FunctionId) {
+    let function = &module.functions[id];
+    let flow = Flow::of(function);
+    let definitions = Definitions::of(function);
+    let (frame, frame_variables) = layout::frame(module, function);
+    let entry = builder.pc();
+    let mut body = Body {
+        builder,
+        module,
+        function,
+        flow: &flow,
+        provenance: &Provenance::of(module, id),
+        idioms: Idioms::of(module, function, &flow, &definitions),
+        slots: Slots::new(function, &flow),
+        frame,
+        frame_variables,
+        kernel_parameters: module
+            .parameter_layout(id)
+            .into_iter()
+            .filter(|_| function.is_kernel)
+            .collect(),
+        carried_tags: HashMap::new(),
+        carry_flag: None,
+        statement: 0,
+        guard: None,
+        source: Source { function: id, location: None, ptx_line: function.ptx_line },
+    };
+    body.lower_blocks();
+    body.note_steering_registers(&definitions);
+    let lowered = Function { id, entry, frame: body.frame, registers: body.slots.all };
+    builder.program.functions.push(lowered);
+}
+
+impl Body<'_> {
+    pub fn emit(&mut self, action: Action) {
+        self.builder.program.ops.push(Op { guard: self.guard, action });
+        self.builder.program.sources.push(self.source);
+    }
+
+    pub fn emit_rare(&mut self, rare: Rare) {
+        self.emit(Action::Rare(Box::new(rare)));
+    }
+
+    pub fn temporary(&mut self, width: Width) -> Value {
+        self.slots.temporary(self.builder, width)
+    }
+
+    pub fn location(&self) -> Option<ir::LocationId> {
+        self.source.location
+    }
+
+    /// Branches are emitted with the index of their block, and mended once all are placed.
+    fn lower_blocks(&mut self) {
+        let (flow, entry) = (self.flow, self.builder.pc());
+        let statements = self.function.body.as_deref().unwrap_or_default();
+        let mut starts: Vec<Pc> = vec![0; flow.blocks.len()];
+        self.receive_register_parameters();
+        for (position, &number) in flow.order.iter().enumerate() {
+            starts[number] = self.builder.pc();
+            let block = &flow.blocks[number];
+            for index in block.statements.clone() {
+                if let Statement::Instruction(instruction) = &statements[index] {
+                    self.lower_statement(index, instruction);
+                    let lines = &mut self.builder.program.lines;
+                    if lines.last().is_none_or(|(pc, last)| {
+                        (*pc, last.location) != (starts[number], self.source.location)
+                    }) {
+                        lines.push((starts[number], self.source));
+                    }
+                }
+            }
+            self.guard = None;
+            if block.falls_through && number + 1 == flow.blocks.len() {
+                self.leave();
+            } else if block.falls_through && flow.order.get(position + 1) != Some(&(number + 1)) {
+                self.emit(Action::Branch(number as Pc + 1));
+            }
+        }
+        for op in &mut self.builder.program.ops[entry as usize..] {
+            let targets = match &mut op.action {
+                Action::Branch(target) => std::slice::from_mut(target),
+                Action::Rare(rare) => match &mut **rare {
+                    Rare::Switch { targets, .. } => targets,
+                    _ => continue,
+                },
+                _ => continue,
+            };
+            targets.iter_mut().for_each(|target| *target = starts[*target as usize]);
+        }
+    }
+
+    fn lower_statement(&mut self, index: usize, instruction: &Instruction) {
+        self.statement = index;
+        self.source.ptx_line = instruction.ptx_line;
+        // Line 0 marks code that the compiler made up or merged; the line before is the best guess.
+        if instruction.location.is_some_and(|id| self.module.locations[id].line != 0) {
+            self.source.location = instruction.location;
+        }
+        self.guard = instruction.guard.map(|guard| Guard {
+            predicate: self.register(guard.predicate).slot,
+            inverted: if guard.negated { ALL_LANES } else { 0 },
+        });
+        let start = self.builder.pc();
+        if self.with_tag_updates(|body| body.lower_instruction(instruction)).is_none() {
+            self.builder.program.ops.truncate(start as usize);
+            self.builder.program.sources.truncate(start as usize);
+            self.builder.sites.retain(|_, site| *site < start);
+            self.emit_rare(Rare::Refuse(Gap::Instruction { text: instruction.mnemonic() }));
+        }
+        self.slots.finish(index, instruction);
+    }
+
+    fn lower_instruction(&mut self, instruction: &Instruction) -> Option<()> {
+        use Opcode::*;
+        match instruction.opcode {
+            Mov => self.mov(instruction),
+            Cvta => self.convert_address(instruction),
+            Isspacep => self.test_space(instruction),
+            Ld | Ldu => self.load(instruction),
+            St => self.store(instruction),
+            Atom | Red => self.atomic(instruction),
+            Cp => self.copy_async(instruction),
+            Mbarrier => self.mbarrier(instruction),
+            Bar | Barrier => self.barrier(instruction),
+            Shfl | Vote | Match | Redux | Elect => self.collective(instruction),
+            Mma | Wmma | Ldmatrix | Stmatrix | Movmatrix => self.matrix(instruction),
+            Fence | Membar => self.fence(instruction),
+            Bra | Brx | Call | Ret | Exit | Trap | Brkpt | Nanosleep | Activemask => {
+                self.control(instruction)
+            }
+            // Hints to caches and profilers. Launches never overlap, which is all that the last asks.
+            Prefetch | Prefetchu | Applypriority | Createpolicy | Discard | Pmevent
+            | Griddepcontrol => Some(()),
+            _ => self.compute(instruction),
+        }
+    }
+
+    /// Finds the registers on which the effects of any loop depend.
+    fn note_steering_registers(&mut self, definitions: &Definitions) {
+        let repeated = |index| !self.function.is_kernel || self.flow.is_in_loop(index);
+        let has_effect = |instruction: &Instruction| {
+            let is_pure = !instruction.written().is_empty()
+                && !matches!(instruction.opcode, Opcode::Atom | Opcode::Call);
+            !is_pure && instruction.opcode != Opcode::Nanosleep
+        };
+        let effects =
+            self.function.instructions().filter(|&(index, i)| repeated(index) && has_effect(i));
+        let steering =
+            definitions.slice(effects.flat_map(|(_, i)| idioms::inputs(i)).collect(), |_, _| true);
+        let slots = steering.into_iter().filter_map(|holder| match holder {
+            Holder::Register(id) => self.slots.lasting(id),
+            Holder::Argument(_) => None,
+        });
+        self.builder.program.steering.extend(slots);
+    }
+}

@@ -1,0 +1,152 @@
+//! Lowers branches, calls and the other instructions that steer a thread.
+
+use std::ops::Range;
+
+use gpusan_core::fault::Gap;
+use gpusan_ptx::flow::branch_targets;
+use gpusan_ptx::instruction::{Instruction, Opcode, Operand, Type};
+use gpusan_ptx::ir::{FunctionId, Parameter, Symbol};
+
+use super::body::Body;
+use super::layout::place;
+use super::memory::{PLAIN_READ, PLAIN_WRITE};
+use crate::program::{Action, Builtin, Call, Callee, Class, Pc, Rare, Value, Width};
+
+fn builtin(id: FunctionId, name: &str) -> Option<Builtin> {
+    let is_in_core =
+        name.starts_with("_ZN4core") || (name.starts_with("_R") && name.contains("_4core"));
+    Some(match name {
+        "vprintf" => Builtin::Printf,
+        "__assertfail" => Builtin::AssertFail,
+        "malloc" | "__nv_aligned_device_malloc_impl" => Builtin::Malloc,
+        "free" => Builtin::Free,
+        _ if is_in_core && (name.contains("panic") || name.contains("fail")) => Builtin::Panic(id),
+        _ => return None,
+    })
+}
+
+impl Body<'_> {
+    pub fn control(&mut self, instruction: &Instruction) -> Option<()> {
+        match instruction.opcode {
+            Opcode::Bra => {
+                let target = *self.target_blocks(instruction)?.first()?;
+                self.emit(Action::Branch(target));
+            }
+            Opcode::Brx => {
+                let index = self.source(instruction.operands.first()?, Type::U32)?;
+                let targets = self.target_blocks(instruction)?;
+                self.emit_rare(Rare::Switch { index, targets });
+            }
+            Opcode::Call => self.call(instruction)?,
+            Opcode::Ret => self.leave(),
+            Opcode::Exit => self.emit(Action::Exit),
+            Opcode::Nanosleep => self.emit_rare(Rare::Sleep),
+            Opcode::Activemask => {
+                let result = self.destination(instruction.operands.first()?)??;
+                self.emit_rare(Rare::ActiveMask(result));
+            }
+            _ => self.emit_rare(Rare::Trap),
+        }
+        Some(())
+    }
+
+    fn target_blocks(&self, branch: &Instruction) -> Option<Vec<Pc>> {
+        let labels = branch_targets(self.function, branch);
+        labels
+            .iter()
+            .map(|label| self.flow.block_of_label.get(label).map(|&block| block as Pc))
+            .collect()
+    }
+
+    /// Moves a register to or from the frame, through which all arguments travel.
+    fn pass(&mut self, value: Value, bytes: &Range<u32>, class: Class) -> Option<()> {
+        let element = if value.width == Width::Wide { Type::B64 } else { Type::B32 };
+        let access = self.argument_access(bytes.start..bytes.start + element.bytes(), class);
+        self.emit_transfer(access, element, vec![Some(value)])
+    }
+
+    fn pass_registers(&mut self, parameters: &[Parameter], places: Vec<Range<u32>>, class: Class) {
+        for (parameter, bytes) in parameters.iter().zip(places) {
+            let Parameter::Register(id) = *parameter else { continue };
+            let register = self.register(id);
+            if self.pass(register, &bytes, class).is_none() {
+                self.emit_rare(Rare::Refuse(Gap::Instruction {
+                    text: "a predicate as a parameter".into(),
+                }));
+            }
+        }
+    }
+
+    pub fn receive_register_parameters(&mut self) {
+        self.pass_registers(&self.function.parameters, self.frame.parameters.clone(), PLAIN_READ);
+    }
+
+    pub fn leave(&mut self) {
+        if self.function.is_kernel {
+            return self.emit(Action::Exit);
+        }
+        self.pass_registers(&self.function.results, self.frame.results.clone(), PLAIN_WRITE);
+        self.emit_rare(Rare::Return);
+    }
+
+    /// The bytes of the frame that hold one of a call's arguments, and the register that they mirror.
+    fn argument(&mut self, operand: &Operand) -> Option<(Range<u32>, Option<Value>)> {
+        let value = match operand {
+            Operand::Symbol(Symbol::Variable(id), 0) if self.frame_variables.contains_key(id) => {
+                return Some((self.frame_variables[id].clone(), None));
+            }
+            Operand::Register(id) => self.register(*id),
+            Operand::F32(_) => self.source(operand, Type::F32)?,
+            _ => self.source(operand, Type::B64)?,
+        };
+        Some((place(&mut self.frame.bytes, 8, 8), Some(value)))
+    }
+
+    fn call(&mut self, instruction: &Instruction) -> Option<()> {
+        let (results, rest) = match &instruction.operands[..] {
+            [Operand::List(results), rest @ ..] => (&results[..], rest),
+            all => (&[][..], all),
+        };
+        let arguments = match rest.get(1) {
+            Some(Operand::List(arguments)) => &arguments[..],
+            _ => &[],
+        };
+        let callee = match *rest.first()? {
+            Operand::Symbol(Symbol::Function(id), _) => {
+                let name = &self.module.functions[id].name;
+                let defined = self.builder.function_indices.get(&id).filter(|&&index| index != 0);
+                let Some(callee) =
+                    defined.copied().map(Callee::Direct).or(builtin(id, name).map(Callee::Builtin))
+                else {
+                    self.emit_rare(Rare::Refuse(Gap::UndefinedFunction { name: name.clone() }));
+                    return Some(());
+                };
+                callee
+            }
+            ref pointer => Callee::Indirect(self.source(pointer, Type::U64)?),
+        };
+        let arguments: Vec<_> =
+            arguments.iter().map(|operand| self.argument(operand)).collect::<Option<_>>()?;
+        let results: Vec<_> =
+            results.iter().map(|operand| self.argument(operand)).collect::<Option<_>>()?;
+        if results
+            .iter()
+            .any(|(_, register)| register.is_some_and(|value| value.slot.is_constant()))
+        {
+            return None;
+        }
+        let places = |all: &[(Range<u32>, _)]| all.iter().map(|(bytes, _)| bytes.clone()).collect();
+        let pass_all = |body: &mut Self, all: &[(Range<u32>, Option<Value>)], class| {
+            all.iter().try_for_each(|(bytes, value)| {
+                value.map_or(Some(()), |value| body.pass(value, bytes, class))
+            })
+        };
+        pass_all(self, &arguments, PLAIN_WRITE)?;
+        self.emit_rare(Rare::Call(Call {
+            callee,
+            arguments: places(&arguments),
+            results: places(&results),
+        }));
+        pass_all(self, &results, PLAIN_READ)
+    }
+}

@@ -1,0 +1,173 @@
+//! Turns a kernel and all that it calls into a [`Program`].
+//!
+//! Lowering never fails: an instruction that the engine cannot execute becomes an operation that
+//! refuses, by name, when a thread reaches it.
+
+mod body;
+mod compute;
+mod control;
+mod layout;
+mod memory;
+mod operands;
+mod pieces;
+mod slots;
+mod sync;
+
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+
+use gpusan_ptx::idioms::callee;
+use gpusan_ptx::instruction::{Opcode, Operand};
+use gpusan_ptx::ir::{FunctionId, LocationId, Module, Symbol};
+
+use crate::program::{Class, Coordinate, LaunchConstant, Pc, Program, Traits, Value, Width, ZERO};
+use crate::registers::{Lanes, Registers, Row, Slot, WARP};
+
+pub fn lower(module: Arc<Module>, kernel: FunctionId) -> Program {
+    let functions = reachable(&module, kernel);
+    let mut builder = Builder {
+        program: Program {
+            module: module.clone(),
+            ops: Vec::new(),
+            sources: Vec::new(),
+            lines: Vec::new(),
+            functions: Vec::new(),
+            rows: 0,
+            constants: vec![Row::default()],
+            launch_constants: Vec::new(),
+            coordinates: Vec::new(),
+            shared: layout::shared(&module, &functions),
+            parameters: module.parameter_layout(kernel),
+            traits: Traits::default(),
+            steering: Vec::new(),
+            global_accesses: Vec::new(),
+        },
+        function_indices: functions.iter().copied().zip(0..).collect(),
+        literals: HashMap::from([((0, Width::Narrow), ZERO)]),
+        launch_constants: HashMap::new(),
+        sites: HashMap::new(),
+        global_accesses: HashSet::new(),
+    };
+    for function in functions {
+        body::lower(&mut builder, &module, function);
+    }
+    builder.program.global_accesses.extend(builder.global_accesses);
+    builder.program
+}
+
+/// The kernel, then each defined function that it may call.
+fn reachable(module: &Module, kernel: FunctionId) -> Vec<FunctionId> {
+    let (mut functions, mut visited) = (vec![kernel], 0);
+    let mut known = HashSet::from([kernel]);
+    let mut calls_indirectly = false;
+    while let Some(&function) = functions.get(visited) {
+        visited += 1;
+        for (_, call) in
+            module.functions[function].instructions().filter(|(_, i)| i.opcode == Opcode::Call)
+        {
+            let targets = match callee(call) {
+                Some(target) => vec![target],
+                None if !std::mem::replace(&mut calls_indirectly, true) => address_taken(module),
+                None => Vec::new(),
+            };
+            let callable = |&id: &FunctionId| {
+                module.functions[id].body.is_some() && !module.functions[id].is_kernel
+            };
+            functions.extend(targets.into_iter().filter(callable).filter(|&id| known.insert(id)));
+        }
+    }
+    functions
+}
+
+fn address_taken(module: &Module) -> Vec<FunctionId> {
+    let initializers =
+        module.variables.values().filter_map(|variable| variable.initializer.as_ref());
+    let in_tables = initializers
+        .flat_map(|initializer| &initializer.relocations)
+        .map(|relocation| relocation.symbol);
+    let instructions = module.functions.values().flat_map(|function| function.instructions());
+    let operands =
+        instructions.filter(|(_, i)| i.opcode != Opcode::Call).flat_map(|(_, i)| &i.operands);
+    let in_code = operands.filter_map(|operand| match operand {
+        Operand::Symbol(symbol, _) => Some(*symbol),
+        _ => None,
+    });
+    let functions = in_tables.chain(in_code).filter_map(|symbol| match symbol {
+        Symbol::Function(function) => Some(function),
+        Symbol::Variable(_) => None,
+    });
+    functions.collect()
+}
+
+/// Accesses that agree in all this are one site to the race check.
+#[derive(PartialEq, Eq, Hash)]
+struct SiteKey {
+    location: LocationId,
+    class: Class,
+    size: u8,
+    in_place: bool,
+}
+
+/// The program so far, and what its functions share.
+struct Builder {
+    program: Program,
+    function_indices: HashMap<FunctionId, usize>,
+    literals: HashMap<(u64, Width), Value>,
+    launch_constants: HashMap<(LaunchConstant, Width), Value>,
+    sites: HashMap<SiteKey, Pc>,
+    global_accesses: HashSet<(Slot, Class)>,
+}
+
+impl Builder {
+    fn pc(&self) -> Pc {
+        self.program.ops.len() as Pc
+    }
+
+    fn register(&mut self, width: Width) -> Value {
+        let slot = Slot::own(self.program.rows);
+        self.program.rows += width.rows();
+        Value { slot, width }
+    }
+
+    fn per_lane(&mut self, values: Lanes<u64>, width: Width) -> Value {
+        let constants = &mut self.program.constants;
+        let row = constants.len() as u32;
+        constants.resize((row + width.rows()) as usize, Row::default());
+        let mut rows = Registers::new(constants, &[]);
+        (0..WARP).for_each(|lane| {
+            Value { slot: Slot::own(row), width }.set(&mut rows, lane, values[lane])
+        });
+        Value { slot: Slot::constant(row), width }
+    }
+
+    fn literal(&mut self, bits: u64, width: Width) -> Value {
+        if let Some(&known) = self.literals.get(&(bits, width)) {
+            return known;
+        }
+        let value = self.per_lane([bits; WARP], width);
+        self.literals.insert((bits, width), value);
+        value
+    }
+
+    fn launch_constant(&mut self, constant: LaunchConstant, width: Width) -> Value {
+        let key = (constant, width);
+        if let Some(&known) = self.launch_constants.get(&key) {
+            return known;
+        }
+        let value = self.per_lane([0; WARP], width);
+        self.program.launch_constants.push((value, key.0.clone()));
+        self.launch_constants.insert(key, value);
+        value
+    }
+
+    fn coordinate(&mut self, coordinate: Coordinate) -> Value {
+        if let Some(&(slot, _)) =
+            self.program.coordinates.iter().find(|(_, known)| *known == coordinate)
+        {
+            return Value { slot, width: Width::Narrow };
+        }
+        let value = self.register(Width::Narrow);
+        self.program.coordinates.push((value.slot, coordinate));
+        value
+    }
+}

@@ -1,0 +1,22 @@
+//! The 64 bits of an `mbarrier`: the phase, the arrivals that each phase expects, those still
+//! pending in this one, and the bytes of asynchronous work outstanding.
+
+pub const FIELD_BITS: u32 = 20;
+pub const PENDING_SHIFT: u32 = FIELD_BITS;
+pub const EXPECTED_SHIFT: u32 = 2 * FIELD_BITS;
+pub const PHASE_SHIFT: u32 = 63;
+
+const FIELD: u64 = (1 << FIELD_BITS) - 1;
+
+/// The state after `arrivals`, with `bytes` more outstanding.
+pub fn arrive(state: u64, arrivals: u64, bytes: u64, drops: bool) -> u64 {
+    let field = |shift: u32| state >> shift & FIELD;
+    let outstanding = field(0).wrapping_add(bytes) & FIELD;
+    let expected = field(EXPECTED_SHIFT).wrapping_sub(if drops { arrivals } else { 0 }) & FIELD;
+    let mut pending = field(PENDING_SHIFT).wrapping_sub(arrivals) & FIELD;
+    let mut phase = state >> PHASE_SHIFT;
+    if pending == 0 && outstanding == 0 {
+        (pending, phase) = (expected, phase ^ 1);
+    }
+    phase << PHASE_SHIFT | expected << EXPECTED_SHIFT | pending << PENDING_SHIFT | outstanding
+}

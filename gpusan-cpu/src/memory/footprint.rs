@@ -1,0 +1,95 @@
+//! The bytes of each allocation that a worker has touched, for the stream-race check.
+
+use std::ops::Range;
+
+use gpusan_core::definedness::{insert_bits, word_masks};
+use gpusan_core::fault::AccessMode;
+use gpusan_core::ranges::RangeSet;
+
+const PAGE_WORDS: usize = 512;
+const MODES: [AccessMode; 3] = [AccessMode::Read, AccessMode::Write, AccessMode::Atomic];
+
+/// Most kernels sweep memory in order, which only grows one range. Bits take what lies apart.
+#[derive(Default)]
+pub struct Footprint {
+    sweep: Range<u64>,
+    pages: Vec<Option<Box<[u64; PAGE_WORDS]>>>,
+}
+
+impl Footprint {
+    #[inline(always)]
+    pub fn add(&mut self, bytes: Range<u64>) {
+        if bytes.start <= self.sweep.end && self.sweep.start <= bytes.end {
+            self.sweep = self.sweep.start.min(bytes.start)..self.sweep.end.max(bytes.end);
+        } else {
+            let swept = std::mem::replace(&mut self.sweep, bytes);
+            word_masks(swept).for_each(|(word, bits)| *self.word(word) |= bits);
+        }
+    }
+
+    /// Adds one lane's access, which is aligned and so lies within one word of bits.
+    #[inline(always)]
+    pub fn add_aligned(&mut self, offset: u64, size: u8) {
+        *self.word((offset / 64) as usize) |= ((1 << size) - 1) << (offset % 64);
+    }
+
+    #[inline(always)]
+    fn word(&mut self, word: usize) -> &mut u64 {
+        let page = word / PAGE_WORDS;
+        if self.pages.len() <= page {
+            self.pages.resize_with(page + 1, || None);
+        }
+        &mut self.pages[page].get_or_insert_with(|| Box::new([0; PAGE_WORDS]))[word % PAGE_WORDS]
+    }
+
+    fn absorb(&mut self, other: Footprint) {
+        self.add(other.sweep);
+        for (page, words) in other.pages.into_iter().enumerate() {
+            for (word, bits) in words.iter().flat_map(|words| words.iter()).enumerate() {
+                *self.word(page * PAGE_WORDS + word) |= bits;
+            }
+        }
+    }
+
+    fn into_ranges(self) -> RangeSet {
+        let mut ranges = RangeSet::default();
+        for (page, words) in self.pages.iter().enumerate() {
+            for (word, &bits) in words.iter().flat_map(|words| words.iter()).enumerate() {
+                insert_bits(&mut ranges, (page * PAGE_WORDS + word) as u64 * 64, bits);
+            }
+        }
+        ranges.insert(self.sweep);
+        ranges
+    }
+}
+
+/// Footprints by the index of their object.
+#[derive(Default)]
+pub struct Footprints(Vec<[Footprint; MODES.len()]>);
+
+impl Footprints {
+    #[inline(always)]
+    pub fn of(&mut self, object: usize, mode: AccessMode) -> &mut Footprint {
+        if self.0.len() <= object {
+            self.0.resize_with(object + 1, Default::default);
+        }
+        &mut self.0[object][mode as usize]
+    }
+
+    fn each(self) -> impl Iterator<Item = (usize, AccessMode, Footprint)> {
+        let by_mode = |(object, all): (usize, [Footprint; 3])| {
+            MODES.into_iter().zip(all).map(move |(mode, one)| (object, mode, one))
+        };
+        self.0.into_iter().enumerate().flat_map(by_mode)
+    }
+
+    pub fn absorb(&mut self, other: Footprints) {
+        other.each().for_each(|(object, mode, footprint)| self.of(object, mode).absorb(footprint));
+    }
+
+    pub fn into_ranges(self) -> impl Iterator<Item = (usize, AccessMode, RangeSet)> {
+        let all =
+            self.each().map(|(object, mode, footprint)| (object, mode, footprint.into_ranges()));
+        all.filter(|(_, _, ranges)| !ranges.is_empty())
+    }
+}

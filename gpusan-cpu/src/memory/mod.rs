@@ -1,0 +1,8 @@
+//! The memory that kernels touch, and the record of what they touched.
+
+pub mod bytes;
+pub mod footprint;
+pub mod objects;
+pub mod runs;
+pub mod scratch;
+pub mod staging;

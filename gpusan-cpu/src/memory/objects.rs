@@ -1,0 +1,213 @@
+//! The objects that a launch has met, each with its bounds.
+
+use std::collections::{BTreeMap, HashMap};
+use std::ops::Range;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Mutex, OnceLock};
+
+use gpusan_core::fault::{self, BadAddress};
+use gpusan_core::launch::{Launch, LaunchHost};
+use gpusan_core::memory::{AllocationId, Lookup, MemoryKind, Region, Storage};
+
+use super::bytes::Bytes;
+use crate::address::{PARAMETER_WINDOW, SHARED_WINDOW};
+use crate::lock;
+use crate::program::Program;
+use crate::race::global::GlobalHistory;
+use crate::race::history::LINE;
+
+/// Below this an address is a null pointer plus an index, and a value is no pointer.
+pub const LOWEST_POINTER: u64 = 1 << 22;
+
+pub struct Object {
+    /// Its generic address.
+    pub base: u64,
+    pub description: fault::Object,
+    /// `None` for shared memory, which each block has for itself.
+    pub global: Option<Global>,
+    /// Whether another object ends where this one starts, so that its base could point to either.
+    pub abuts: bool,
+}
+
+pub struct Global {
+    storage: Option<Arc<Storage>>,
+    is_freed_by_kernel: AtomicBool,
+    may_race: AtomicBool,
+    history: OnceLock<GlobalHistory>,
+}
+
+impl Global {
+    fn new(storage: Option<Arc<Storage>>, may_race: bool) -> Self {
+        Self {
+            storage,
+            is_freed_by_kernel: false.into(),
+            may_race: may_race.into(),
+            history: OnceLock::new(),
+        }
+    }
+
+    /// `None` once it is freed.
+    #[inline(always)]
+    pub fn storage(&self) -> Option<&Storage> {
+        self.storage.as_deref().filter(|_| !self.is_freed_by_kernel.load(Relaxed))
+    }
+
+    pub fn free(&self) {
+        self.is_freed_by_kernel.store(true, Relaxed);
+    }
+
+    pub fn expect_races(&self) {
+        self.may_race.store(true, Relaxed);
+    }
+}
+
+impl Object {
+    #[inline(always)]
+    pub fn size(&self) -> u64 {
+        self.description.size
+    }
+
+    /// How far into a line of the race history it starts; only registered host memory does.
+    #[inline(always)]
+    pub fn skew(&self) -> u64 {
+        self.base % LINE
+    }
+
+    /// `None` where the launch's accesses to it cannot race.
+    #[inline(always)]
+    pub fn history(&self, orders_finely: bool) -> Option<&GlobalHistory> {
+        let global = self.global.as_ref().filter(|global| global.may_race.load(Relaxed))?;
+        Some(
+            global
+                .history
+                .get_or_init(|| GlobalHistory::new(self.skew() + self.size(), orders_finely)),
+        )
+    }
+}
+
+/// The shared variables come first, then the dynamic shared memory.
+pub struct Objects {
+    all: boxcar::Vec<Object>,
+    /// The bytes of each of those within shared memory.
+    pub shared: Vec<Range<u64>>,
+    indices: Mutex<HashMap<AllocationId, usize>>,
+    parameters: OnceLock<usize>,
+    /// Whether accesses through pointers of unknown origin can race with each other.
+    pub any_may_race: bool,
+}
+
+/// A worker's own map from addresses to the objects that it has met.
+#[derive(Default)]
+pub struct KnownObjects(BTreeMap<u64, usize>);
+
+impl KnownObjects {
+    pub fn indices(&self) -> impl Iterator<Item = usize> {
+        self.0.values().copied()
+    }
+}
+
+/// What an address in global memory is close to.
+pub enum Found {
+    Within(usize),
+    Near(usize),
+    Nothing(BadAddress),
+}
+
+impl Objects {
+    pub fn new(program: &Program, launch: &Launch) -> Self {
+        let layout = &program.shared;
+        let fixed = layout
+            .variables
+            .iter()
+            .map(|(id, bytes)| (MemoryKind::Shared, Some(*id), bytes.start, bytes.len() as u32));
+        let dynamic = layout.dynamic.first().map(|&id| {
+            (MemoryKind::DynamicShared, Some(id), layout.dynamic_start, launch.dynamic_shared_bytes)
+        });
+        let (all, mut shared) = (boxcar::Vec::new(), Vec::new());
+        for (kind, variable, start, size) in fixed.chain(dynamic) {
+            let (start, size) = (u64::from(start), u64::from(size));
+            let name = variable.map(|id| program.module.variables[id].name.clone());
+            let description = fault::Object { kind, size, name, allocation: None };
+            all.push(Object {
+                base: SHARED_WINDOW + start,
+                description,
+                global: None,
+                abuts: false,
+            });
+            shared.push(start..start + size);
+        }
+        Self {
+            all,
+            shared,
+            indices: Mutex::default(),
+            parameters: OnceLock::new(),
+            any_may_race: false,
+        }
+    }
+
+    #[inline(always)]
+    pub fn get(&self, index: usize) -> &Object {
+        &self.all[index]
+    }
+
+    /// The shared object that is closest to an offset.
+    pub fn nearest_shared(&self, offset: u32) -> Option<usize> {
+        let offset = i64::from(offset as i32);
+        let distance =
+            |bytes: &Range<u64>| (bytes.start as i64 - offset).max(offset - bytes.end as i64);
+        (0..self.shared.len()).min_by_key(|&index| distance(&self.shared[index]))
+    }
+
+    /// The kernel's parameters as memory, for kernels that take their address.
+    pub fn parameters(&self, bytes: &[u8]) -> usize {
+        *self.parameters.get_or_init(|| {
+            let size = bytes.len() as u64;
+            let storage = Storage::on_heap(size, None);
+            Bytes::of_storage(&storage).write(0, bytes);
+            let description =
+                fault::Object { kind: MemoryKind::Parameter, size, name: None, allocation: None };
+            let global = Some(Global::new(Some(Arc::new(storage)), false));
+            self.all.push(Object { base: PARAMETER_WINDOW, description, global, abuts: false })
+        })
+    }
+
+    pub fn find_global(
+        &self,
+        address: u64,
+        known: &mut KnownObjects,
+        host: &dyn LaunchHost,
+    ) -> Found {
+        if let Some((base, &index)) = known.0.range(..=address).next_back()
+            && address - base < self.get(index).size()
+        {
+            return Found::Within(index);
+        }
+        let (region, found): (_, fn(usize) -> Found) = match host.lookup(address) {
+            Lookup::Within(region) => (region, Found::Within),
+            Lookup::Near(region) => (region, Found::Near),
+            _ if (address as i64).unsigned_abs() < LOWEST_POINTER => {
+                return Found::Nothing(BadAddress::Null);
+            }
+            Lookup::PageableHost => return Found::Nothing(BadAddress::PageableHost),
+            Lookup::Nothing => return Found::Nothing(BadAddress::Unmapped),
+        };
+        let base = region.base;
+        let index = *lock(&self.indices).entry(region.id).or_insert_with(|| self.add(region, host));
+        known.0.insert(base, index);
+        found(index)
+    }
+
+    fn add(&self, region: Region, host: &dyn LaunchHost) -> usize {
+        let abuts = region.kind.is_host_visible()
+            && matches!(host.lookup(region.base.wrapping_sub(1)), Lookup::Within(before) if before.base + before.size == region.base);
+        let description = region.object();
+        let may_race = self.any_may_race && region.kind != MemoryKind::Constant;
+        self.all.push(Object {
+            base: region.base,
+            description,
+            global: Some(Global::new(region.storage, may_race)),
+            abuts,
+        })
+    }
+}

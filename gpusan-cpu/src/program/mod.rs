@@ -1,0 +1,141 @@
+//! A kernel in the form that the engine runs: one array of operations on register slots.
+
+mod op;
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use gpusan_ptx::instruction::Type;
+use gpusan_ptx::ir::{FunctionId, LocationId, Module, VariableId};
+use gpusan_ptx::provenance::Root;
+
+pub use self::op::*;
+use crate::registers::{Row, Slot};
+
+/// An index into [`Program::ops`].
+pub type Pc = u32;
+
+pub struct Program {
+    pub module: Arc<Module>,
+    pub ops: Vec<Op>,
+    /// Where each operation came from.
+    pub sources: Vec<Source>,
+    /// The source lines of each basic block, with the block's first operation.
+    pub lines: Vec<(Pc, Source)>,
+    /// The kernel, then all that it may call.
+    pub functions: Vec<Function>,
+    /// The rows that each warp needs.
+    pub rows: u32,
+    /// The rows that all warps share, but for those that each launch fills in.
+    pub constants: Vec<Row>,
+    pub launch_constants: Vec<(Value, LaunchConstant)>,
+    /// Rows of a warp that hold its place in the grid.
+    pub coordinates: Vec<(Slot, Coordinate)>,
+    pub shared: SharedLayout,
+    /// The bytes of each of the kernel's parameters.
+    pub parameters: Vec<(VariableId, Range<u64>)>,
+    pub traits: Traits,
+    /// The registers that can steer a loop. A warp whose loop leaves these unchanged is spinning.
+    pub steering: Vec<Value>,
+    /// Each way in which the program may touch global memory, with the slot of the pointer's tag.
+    pub global_accesses: Vec<(Slot, Class)>,
+}
+
+/// The first constant row, which is zero: also the tag of an unknown pointer.
+pub const ZERO: Value = Value { slot: Slot::constant(0), width: Width::Narrow };
+
+#[derive(Clone, Copy)]
+pub struct Source {
+    pub function: FunctionId,
+    pub location: Option<LocationId>,
+    pub ptx_line: u32,
+}
+
+pub struct Function {
+    pub id: FunctionId,
+    pub entry: Pc,
+    pub frame: FrameLayout,
+    /// What a recursive call must save.
+    pub registers: Vec<Value>,
+}
+
+/// A function's local memory: its variables, then the arguments of it and of its calls.
+#[derive(Clone, Default)]
+pub struct FrameLayout {
+    /// The bytes that pointers may reach.
+    pub variable_bytes: u32,
+    pub bytes: u32,
+    pub alignment: u32,
+    pub parameters: Vec<Range<u32>>,
+    pub results: Vec<Range<u32>>,
+}
+
+/// Shared variables lie apart, so that an overrun without a known root still lands in nothing.
+#[derive(Default)]
+pub struct SharedLayout {
+    /// In the order of their addresses.
+    pub variables: Vec<(VariableId, Range<u32>)>,
+    /// The arrays of no stated length, which all start at `dynamic_start`.
+    pub dynamic: Vec<VariableId>,
+    pub dynamic_start: u32,
+    /// What the variables would take on a card.
+    pub packed_bytes: u64,
+}
+
+/// What the program does anywhere, which decides how it is scheduled and checked.
+#[derive(Clone, Copy, Default)]
+pub struct Traits {
+    /// It orders threads by more than whole-block and whole-warp barriers.
+    pub orders_finely: bool,
+    /// Its blocks may signal to each other, so that results can depend on their order.
+    pub communicates: bool,
+}
+
+/// A value that is the same for all threads of a launch.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum LaunchConstant {
+    Parameter {
+        offset: u64,
+        ty: Type,
+    },
+    Variable {
+        variable: VariableId,
+        offset: i64,
+    },
+    BlockSize(Axis),
+    GridSize(Axis),
+    Multiprocessors,
+    /// The dynamic shared memory, plus this many bytes.
+    SharedBytes(u32),
+    /// The address of a cooperative grid's workspace, shifted right.
+    GridWorkspace {
+        shift: u32,
+    },
+    /// The tag of the sum of these roots.
+    Tag(Vec<Root>),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Axis {
+    X,
+    Y,
+    Z,
+}
+
+impl Axis {
+    pub fn of(self, size: gpusan_core::site::Dim3) -> u32 {
+        match self {
+            Axis::X => size.x,
+            Axis::Y => size.y,
+            Axis::Z => size.z,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Coordinate {
+    Thread(Axis),
+    Block(Axis),
+    Warp,
+    Multiprocessor,
+}
