@@ -1,0 +1,144 @@
+//! Mutates valid kernels word by word. Whatever still parses must run without a panic.
+//!
+//! `PROPTEST_CASES` and `PROPTEST_RNG_SEED` make this a longer fuzzing run.
+
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+
+use proptest::prelude::*;
+use proptest::sample::Index;
+use proptest::test_runner::{Config, RngSeed};
+
+use crate::bench::{Bench, TookTooLong, kernel};
+use crate::execution::*;
+
+const EVERYTHING_ELSE: &str = "
+    .local .align 16 .b8 frame[64]; .reg .b16 %h<2>; .reg .b128 %q; .reg .f32 %f<4>;
+    mov.u64 %d1, frame; cvta.local.u64 %d2, %d1; st.v2.u32 [%d2+8], {%t, %g}; ld.local.v4.u32 {%r1, %r2, %r3, _}, [frame];
+    mov.b32 {%h0, %h1}, %r3; mov.b64 %d3, {%r1, %r2}; mov.b128 %q, {%d3, %d2}; st.local.b128 [%d1+16], %q;
+    ld.u64 %d4, [%d2+24]; setp.lt.u32 %p0, %t, 7; selp.b64 %d5, %d4, %ra, %p0; ld.s8 %d6, [%d5]; isspacep.local %p1, %d5;
+    vote.sync.ballot.b32 %r4, %p1, -1; match.any.sync.b32 %r5, %r4, -1; redux.sync.add.u32 %r6, %r5, -1;
+    bar.red.popc.u32 %r7, 0, %p0; bar.arrive 1, 128; activemask.b32 %r1; bar.warp.sync %r1;
+    atom.shared.add.noftz.f16 %h0, [tile+2], %h1; red.release.gpu.global.max.s64 [%a], %d6; fence.sc.cta;
+    ldmatrix.sync.aligned.m8n8.x2.shared.b16 {%r1, %r2}, [tile];
+    mma.sync.aligned.m16n8k8.row.col.f32.f16.f16.f32 {%f0, %f1, %f2, %f3}, {%r1, %r2}, {%r3}, {%f0, %f1, %f2, %f3};
+    cp.async.cg.shared.global [tile+32], [%a], 16, %t; cp.async.commit_group; cp.async.wait_group 0;
+    table: .branchtargets one, two; and.b32 %r1, %t, 1; brx.idx %r1, table;
+    one: mov.u64 %d7, pa; ld.param.u32 %r2, [%d7+4];
+    two: st.global.f32 [%rb], %f0;
+    .param .b64 text; .param .b64 values; .param .b32 printed; st.param.b64 [text], %d2; st.param.b64 [values], %b;
+    call (printed), vprintf, (text, values);";
+
+const PRINTF: &str = ".extern .func (.param .b32 r) vprintf(.param .b64 f, .param .b64 v);";
+
+const EXTREMES: &[&str] = &[
+    "0",
+    "-1",
+    "3",
+    "31",
+    "33",
+    "1024",
+    "2147483648",
+    "0x7fffffffffffffff",
+    "-9223372036854775808",
+    "_",
+    "pred",
+    "b128",
+    "u8",
+    "f64",
+    "v4",
+    "v8",
+    "const",
+    "param",
+    "exit",
+];
+
+fn originals() -> Vec<String> {
+    let bodies = [
+        CALLS_THROUGH_A_POINTER,
+        SHUFFLES_FROM_TWO_ARMS,
+        COPIES_BEHIND_AN_MBARRIER,
+        LOCKS,
+        EVERYTHING_ELSE,
+        EVERYTHING_ELSE,
+    ];
+    bodies
+        .map(|body| {
+            kernel(
+                &format!(
+                    "{PRINTF} {TILE} {}",
+                    if body.contains("factorial") { FACTORIAL } else { "" }
+                ),
+                body,
+            )
+        })
+        .into()
+}
+
+fn words(text: &str) -> Vec<&str> {
+    let is_word = |c: char| c.is_alphanumeric() || "%_-".contains(c);
+    text.split_inclusive(|c| !is_word(c))
+        .flat_map(|piece| {
+            <[_; 2]>::from(piece.split_at(piece.trim_end_matches(|c| !is_word(c)).len()))
+        })
+        .collect()
+}
+
+/// Words are swapped for others of their sort, or few mutants would parse.
+fn sort(word: &str) -> u8 {
+    match word.chars().next() {
+        Some('%') => 0,
+        Some('-' | '0'..='9') => 1,
+        Some(c) if c.is_alphabetic() || c == '_' => 2,
+        _ => 3,
+    }
+}
+
+fn config() -> Config {
+    let mut config = Config { failure_persistence: None, ..Config::default() };
+    if config.rng_seed == RngSeed::Random {
+        config.rng_seed = RngSeed::Fixed(7);
+    }
+    config
+}
+
+proptest! {
+    #![proptest_config(config())]
+
+    #[test]
+    fn mutated_kernels_never_panic(
+        original in prop::sample::select(originals()),
+        changes in prop::collection::vec(any::<(Index, Index, bool)>(), 1..4),
+    ) {
+        let all = words(&original);
+        let mut mutant = all.clone();
+        let places: Vec<usize> = (0..all.len()).filter(|&place| sort(all[place]) != 3).collect();
+        for (place, choice, is_extreme) in changes {
+            let place = *place.get(&places);
+            let pool = if is_extreme && sort(all[place]) != 0 { EXTREMES } else { &all };
+            mutant[place] = *choice.get(&Vec::from_iter(pool.iter().copied().filter(|word| sort(word) == sort(all[place]))));
+        }
+        let module = gpusan_ptx::parse(&mutant.concat()).ok().filter(|module| module.functions.values().any(|f| f.is_kernel));
+        // The runtime refuses a launch with more shared memory than a card has.
+        let fits = |module: &gpusan_ptx::ir::Module| module.variables.values().all(|v| v.size.unwrap_or(0).max(v.alignment.into()) < 1 << 20);
+        if let Some(module) = module.filter(fits) {
+            let mut bench = Bench::new(2, 64, 128);
+            bench.is_impatient = true;
+            match catch_unwind(AssertUnwindSafe(|| bench.run_module(module))) {
+                Ok(outcome) => prop_assert!(outcome.end == gpusan_core::launch::End::Completed || !bench.faults().is_empty()),
+                Err(payload) if payload.is::<TookTooLong>() => {}
+                Err(payload) => resume_unwind(payload),
+            }
+        }
+    }
+}
+
+#[test]
+fn the_originals_run_to_their_end() {
+    for original in originals() {
+        assert_eq!(
+            Bench::new(2, 64, 128).run(&original).end,
+            gpusan_core::launch::End::Completed,
+            "{original}"
+        );
+    }
+}
