@@ -1,0 +1,215 @@
+//! An nvcc command line, and the changes that make its kernels checkable.
+
+use std::ffi::{OsStr, OsString};
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+
+/// A flag's short and long spellings.
+pub type Flag = [&'static str; 2];
+
+pub const DEVICE_DEBUG: Flag = ["-G", "--device-debug"];
+pub const LINE_INFO: Flag = ["-lineinfo", "--generate-line-info"];
+pub const OUTPUT: Flag = ["-o", "--output-file"];
+pub const OUTPUT_FOLDER: Flag = ["-odir", "--output-directory"];
+pub const COMPILE: Flag = ["-c", "--compile"];
+pub const RELOCATABLE_COMPILE: Flag = ["-dc", "--device-c"];
+pub const PTX: Flag = ["-ptx", "--ptx"];
+pub const FATBIN: Flag = ["-fatbin", "--fatbin"];
+const CUBIN: Flag = ["-cubin", "--cubin"];
+const OPTIX: Flag = ["-optix-ir", "--optix-ir"];
+const RELOCATABLE: Flag = ["-rdc", "--relocatable-device-code"];
+const DEVICE_LINK: Flag = ["-dlink", "--device-link"];
+const HOST_DEBUG: Flag = ["-g", "--debug"];
+const ARCH: Flag = ["-arch", "--gpu-architecture"];
+const CODE: Flag = ["-code", "--gpu-code"];
+const GENERATE: Flag = ["-gencode", "--generate-code"];
+
+#[derive(Clone, Debug)]
+pub struct Arguments(pub Vec<OsString>);
+
+impl Arguments {
+    pub fn has(&self, flag: Flag) -> bool {
+        self.0.iter().any(|argument| is(argument, flag))
+    }
+
+    pub fn push(&mut self, argument: impl Into<OsString>) {
+        self.0.push(argument.into());
+    }
+
+    /// Takes out a flag that has no value, and says whether it was there.
+    pub fn remove(&mut self, flag: Flag) -> bool {
+        self.0.extract_if(.., |argument| is(argument, flag)).count() > 0
+    }
+
+    /// Takes out a flag with its values.
+    pub fn take(&mut self, flag: Flag) -> Vec<String> {
+        let (places, values): (Vec<_>, Vec<_>) =
+            self.uses(flag).map(|(place, value)| (place, value.to_owned())).unzip();
+        for place in places.into_iter().rev() {
+            self.0.drain(place);
+        }
+        values
+    }
+
+    fn last(&self, flag: Flag) -> Option<&str> {
+        self.uses(flag).last().map(|(_, value)| value)
+    }
+
+    /// Where a flag stands, as `FLAG VALUE` or `FLAG=VALUE`, and its value there.
+    fn uses(&self, flag: Flag) -> impl Iterator<Item = (Range<usize>, &str)> {
+        self.0.iter().enumerate().filter_map(move |(at, argument)| {
+            match flag.iter().find_map(|spelling| argument.to_str()?.strip_prefix(spelling))? {
+                "" => Some((at..at + 2, self.0.get(at + 1)?.to_str()?)),
+                rest => Some((at..at + 1, rest.strip_prefix('=')?)),
+            }
+        })
+    }
+
+    /// The CUDA file that is compiled, if there is exactly one.
+    pub fn source(&self) -> Option<&Path> {
+        let paths = self.0.iter().map(Path::new);
+        let mut sources = paths.filter(|path| path.extension().is_some_and(|it| it == "cu"));
+        sources.next().filter(|_| sources.next().is_none())
+    }
+
+    /// The file that is written, given the extension that nvcc would choose.
+    pub fn output(&self, extension: &str) -> Option<PathBuf> {
+        match (self.last(OUTPUT), self.last(OUTPUT_FOLDER)) {
+            (Some(_), Some(_)) | (Some("-"), _) => None,
+            (Some(named), None) => Some(named.into()),
+            (None, folder) => {
+                let name = Path::new(self.source()?.file_name()?).with_extension(extension);
+                Some(Path::new(folder.unwrap_or_default()).join(name))
+            }
+        }
+    }
+
+    /// Asks for the lines of kernels, and for those of the host code that calls them.
+    pub fn add_lines(&mut self, kernel_flag: Flag) {
+        // The `cc` crate passes `-G` whenever the profile has debug info, which gpusan turns on.
+        self.remove(DEVICE_DEBUG);
+        self.remove(LINE_INFO);
+        self.push(kernel_flag[0]);
+        if !self.has(HOST_DEBUG) {
+            self.push("-Xcompiler=-g1");
+        }
+        // A function that ends in a CUDA call would otherwise be missing from the call's stack.
+        self.push("-Xcompiler=-fno-optimize-sibling-calls");
+    }
+
+    /// Settles the choices of architecture that ask a card, or that keep only the newest PTX.
+    pub fn settle_architecture(&mut self, emulated: u32) {
+        if matches!(self.last(ARCH), Some("native" | "all" | "all-major")) {
+            self.take(ARCH);
+            self.push(format!("-arch=sm_{emulated}"));
+        }
+    }
+
+    /// Embeds the PTX of every architecture that is compiled for.
+    pub fn keep_ptx(&mut self) {
+        // The driver loads a fatbin wherever it loads a cubin, and only a fatbin can hold PTX.
+        if let Some(output) = self.output("cubin")
+            && self.remove(CUBIN)
+        {
+            self.take(OUTPUT);
+            self.take(OUTPUT_FOLDER);
+            self.0.extend([FATBIN[0].into(), OUTPUT[0].into(), output.into()]);
+        }
+        if self.has_one_image() {
+            return;
+        }
+        let codes: Vec<&str> = self.uses(CODE).map(|(_, code)| code).collect();
+        let lacks_ptx = !codes.is_empty() && !codes.iter().any(|code| code.contains("compute_"));
+        let code = self.last(ARCH).filter(|_| lacks_ptx).map(|arch| format!("-code={arch}"));
+        let generated = self.generated_architectures().into_iter().map(ptx_of);
+        self.0.extend(code.into_iter().chain(generated).map(OsString::from));
+    }
+
+    /// Leaves out the machine code, which takes most of a build's time, unless a link needs it.
+    pub fn drop_machine_code(&mut self) {
+        let is_linked = self.has(RELOCATABLE_COMPILE)
+            || self.has(DEVICE_LINK)
+            || self.last(RELOCATABLE) == Some("true");
+        if is_linked || self.has_one_image() {
+            return;
+        }
+        let mut architectures = self.generated_architectures();
+        self.take(GENERATE);
+        self.take(CODE);
+        architectures.extend(self.take(ARCH).pop().map(|arch| arch.replace("sm_", "compute_")));
+        self.0.extend(architectures.into_iter().map(ptx_of).map(OsString::from));
+    }
+
+    fn has_one_image(&self) -> bool {
+        [CUBIN, PTX, OPTIX].into_iter().any(|flag| self.has(flag))
+    }
+
+    fn generated_architectures(&self) -> Vec<String> {
+        let named = self.uses(GENERATE).filter_map(|(_, value)| {
+            Some(value.split_once("arch=")?.1.split(',').next()?.trim_matches('"').to_owned())
+        });
+        let mut architectures: Vec<String> = named.collect();
+        architectures.sort();
+        architectures.dedup();
+        architectures
+    }
+}
+
+fn is(argument: &OsStr, flag: Flag) -> bool {
+    flag.iter().any(|spelling| argument == *spelling)
+}
+
+fn ptx_of(architecture: String) -> String {
+    format!("-gencode=arch={architecture},code={architecture}")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn after(change: impl Fn(&mut Arguments), line: &str) -> String {
+        let mut arguments = Arguments(line.split(' ').map(OsString::from).collect());
+        change(&mut arguments);
+        arguments.0.join(" ".as_ref()).into_string().unwrap()
+    }
+
+    #[test]
+    fn every_architecture_gains_its_ptx() {
+        let line = "-gencode arch=compute_75,code=sm_75 -gencode=arch=compute_90,code=sm_90";
+        let added =
+            "-gencode=arch=compute_75,code=compute_75 -gencode=arch=compute_90,code=compute_90";
+        assert_eq!(after(Arguments::keep_ptx, line), format!("{line} {added}"));
+        let line = "-arch=compute_80 -code=sm_80";
+        assert_eq!(after(Arguments::keep_ptx, line), format!("{line} -code=compute_80"));
+    }
+
+    #[test]
+    fn what_has_ptx_stays_as_it_is() {
+        for line in ["-ptx -gencode=arch=compute_80,code=sm_80", "-c -arch=sm_80"] {
+            assert_eq!(after(Arguments::keep_ptx, line), line);
+        }
+    }
+
+    #[test]
+    fn a_cubin_becomes_a_fatbin_of_the_same_name() {
+        assert_eq!(
+            after(Arguments::keep_ptx, "-cubin -odir out src/k.cu"),
+            "src/k.cu -fatbin -o out/k.cubin"
+        );
+    }
+
+    #[test]
+    fn machine_code_goes_unless_it_is_linked() {
+        assert_eq!(
+            after(Arguments::drop_machine_code, "-c -arch sm_90a"),
+            "-c -gencode=arch=compute_90a,code=compute_90a"
+        );
+        assert_eq!(after(Arguments::drop_machine_code, "-dc -arch sm_80"), "-dc -arch sm_80");
+    }
+
+    #[test]
+    fn native_means_the_emulated_device() {
+        let settle = |arguments: &mut Arguments| arguments.settle_architecture(86);
+        assert_eq!(after(settle, "-arch native k.cu"), "k.cu -arch=sm_86");
+    }
+}
