@@ -1,19 +1,17 @@
 //! gpusan's stand-in for the CUDA libraries.
+//!
+//! It has three layers, each of which knows only those after it:
+//!
+//! - `entry`: the C entry points, which read arguments and write results;
+//! - `device`: the emulated driver and device, and `nvrtc`, which stands in front of the compiler;
+//! - `host`: the checks of allocations, copies, frees, stream order and leaks, and their reporting.
 
-use std::ffi::c_void;
+mod device;
+mod entry;
+mod error;
+mod host;
+mod nvrtc;
+mod os;
+mod process;
 
-/// The address of the C entry point with this symbol name.
-///
-/// A library that exports the entry points refers to this, so that the linker keeps them all.
-pub fn entry_point(name: &str) -> Option<*const c_void> {
-    (name == "cuDriverGetVersion").then_some(cuDriverGetVersion as *const c_void)
-}
-
-#[unsafe(no_mangle)]
-unsafe extern "C" fn cuDriverGetVersion(version: *mut i32) -> u32 {
-    // SAFETY: the caller passes null or a place for the result.
-    unsafe { version.as_mut() }.map_or(1, |version| {
-        *version = 13000;
-        0
-    })
-}
+pub use entry::entry_point;

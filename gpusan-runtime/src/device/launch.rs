@@ -1,0 +1,109 @@
+//! The checks that a launch must pass before it is queued.
+
+use std::sync::{Arc, OnceLock};
+
+use gpusan_core::site::Dim3;
+
+use super::function::{Function, Kernel};
+use super::profile::{BLOCK_SIZE, DEFAULT_SHARED_BYTES, GRID_SIZE, Profile};
+use super::{Driver, FunctionHandle};
+use crate::error::{Refusal, Result, require};
+use crate::host::{ContextId, Shape};
+
+#[derive(Clone, Copy)]
+pub struct Configuration {
+    pub grid: Dim3,
+    pub block: Dim3,
+    pub dynamic_shared_bytes: u32,
+    pub is_cooperative: bool,
+}
+
+pub struct KernelLaunch {
+    pub function: FunctionHandle,
+    pub kernel: Arc<Kernel>,
+    pub shape: Shape,
+    pub dynamic_shared_bytes: u32,
+    pub is_cooperative: bool,
+    pub parameters: Vec<u8>,
+    parameter_addresses: OnceLock<Vec<usize>>,
+}
+
+impl KernelLaunch {
+    /// Where each parameter lies, for as long as the launch exists.
+    pub fn parameter_addresses(&self) -> &[usize] {
+        let address =
+            |range: &std::ops::Range<u64>| self.parameters.as_ptr() as usize + range.start as usize;
+        self.parameter_addresses
+            .get_or_init(|| self.kernel.parameters.iter().map(address).collect())
+    }
+}
+
+impl Driver {
+    /// `read_parameters` gives the kernel's parameters as it lays them out.
+    pub fn prepare_launch(
+        &self,
+        handle: FunctionHandle,
+        context: ContextId,
+        configuration: Configuration,
+        read_parameters: impl FnOnce(&Kernel) -> Result<Vec<u8>>,
+    ) -> Result<Arc<KernelLaunch>> {
+        let function = self.functions.get(handle)?;
+        let is_own = function.context.is_none_or(|own| own == context);
+        require!(CUDA_ERROR_INVALID_HANDLE: is_own, "the kernel and the stream are of different contexts");
+        check(function, configuration, &self.device.profile)?;
+        let Configuration { grid, block, dynamic_shared_bytes, is_cooperative } = configuration;
+        let kernel = function.kernel.clone();
+        let (shape, parameters) =
+            (Shape { name: kernel.name.clone(), grid, block }, read_parameters(&kernel)?);
+        Ok(Arc::new(KernelLaunch {
+            function: handle,
+            kernel,
+            shape,
+            dynamic_shared_bytes,
+            is_cooperative,
+            parameters,
+            parameter_addresses: OnceLock::new(),
+        }))
+    }
+}
+
+fn check(function: &Function, configuration: Configuration, profile: &Profile) -> Result {
+    let Configuration { grid, block, dynamic_shared_bytes: shared, is_cooperative } = configuration;
+    let (kernel, name) = (&function.kernel, &function.kernel.name);
+    for (what, size, [x, y, z]) in [("grid", grid, GRID_SIZE), ("block", block, BLOCK_SIZE)] {
+        require!(size.volume() > 0, "the {what} of `{name}` is {size}, which is empty");
+        let fits = size.x <= x && size.y <= y && size.z <= z;
+        require!(fits, "the {what} of `{name}` is {size}, and the limit is ({x},{y},{z})");
+    }
+    let (threads, most) = (block.volume(), kernel.most_threads());
+    require!(
+        threads <= most.into(),
+        "a block of `{name}` has {threads} threads, and the limit is {most}"
+    );
+    if let Some(required) = kernel.directive("reqntid") {
+        require!(block == required, "the block of `{name}` is {block}, but it must be {required}");
+    }
+    if kernel.directive("reqnctapercluster").is_some_and(|cluster| cluster.volume() > 1) {
+        return Err(Refusal::unsupported("thread block clusters"));
+    }
+    let declared = function.static_shared_bytes();
+    require!(
+        declared <= DEFAULT_SHARED_BYTES.into(),
+        "`{name}` declares {declared} bytes of shared memory, and the limit is {DEFAULT_SHARED_BYTES}"
+    );
+    let limit = function.dynamic_shared_limit();
+    require!(
+        shared <= limit,
+        "`{name}` is given {shared} bytes of dynamic shared memory, and its limit is {limit}; \
+         raise that with the attribute `MAX_DYNAMIC_SHARED_SIZE_BYTES`"
+    );
+    if is_cooperative {
+        let room = function.blocks_per_multiprocessor(threads as u32, shared.into(), profile)
+            * profile.multiprocessors;
+        require!(
+            CUDA_ERROR_COOPERATIVE_LAUNCH_TOO_LARGE: grid.volume() <= room.into(),
+            "the grid of `{name}` has {} blocks, and only {room} fit on the device at once", grid.volume()
+        );
+    }
+    Ok(())
+}

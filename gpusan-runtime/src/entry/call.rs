@@ -1,0 +1,121 @@
+//! What is common to every call: its place in the program, and what becomes of refusals and panics.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+use gpusan_core::fault::{Fault, Gap};
+
+use crate::device::Driver;
+use crate::device::stream::{LEGACY, PER_THREAD, StreamRef};
+use crate::error::{Code, Refusal, Result, require};
+use crate::host::{CallSite, Origin, StreamId};
+use crate::process::{self, IN_CALLBACK, Runtime, panic_message};
+
+/// A library that the runtime stands in for.
+pub trait Library {
+    /// What the bodies of its entry points give.
+    type Outcome;
+    /// What its C functions return.
+    type Returned;
+    const AFTER_PANIC: Self::Returned;
+
+    fn finish(call: &Call, outcome: Self::Outcome) -> Self::Returned;
+}
+
+pub struct Call {
+    pub runtime: &'static Runtime,
+    pub function: &'static str,
+    /// An address in the entry point's frame.
+    frame: usize,
+}
+
+pub fn enter<L: Library>(
+    function: &'static str,
+    frame: &u8,
+    body: &mut dyn FnMut(&Call) -> L::Outcome,
+) -> L::Returned {
+    let call =
+        Call { runtime: Runtime::get(), function, frame: std::ptr::from_ref(frame) as usize };
+    catch_unwind(AssertUnwindSafe(|| L::finish(&call, body(&call)))).unwrap_or_else(|panic| {
+        let gap = Gap::Internal { message: panic_message(&*panic) };
+        call.runtime.die_on_panic(|| call.report(Fault::Unchecked(gap)));
+        L::AFTER_PANIC
+    })
+}
+
+impl Call {
+    pub fn site(&self) -> CallSite {
+        self.runtime.call_sites.lock().capture(self.function, self.frame)
+    }
+
+    pub fn report(&self, fault: Fault) {
+        let origin = Origin::call(self.site());
+        self.runtime.device.lock().host.report(fault, origin);
+    }
+
+    pub fn driver(&self) -> Result<Driver> {
+        let device = &self.runtime.device;
+        if !device.is_initialized() {
+            check_process()?;
+            // Libraries ask this to learn whether the program uses CUDA at all.
+            let is_probe = matches!(self.function, "cuCtxGetCurrent" | "cuDeviceGetCount");
+            require!(CUDA_ERROR_NOT_INITIALIZED: is_probe, "`cuInit` has not been called");
+            return Err(Refusal::expected(Code::CUDA_ERROR_NOT_INITIALIZED));
+        }
+        require!(CUDA_ERROR_NOT_PERMITTED: !IN_CALLBACK.get(), "a stream's host function may not call the driver");
+        Ok(device.lock())
+    }
+
+    /// The driver, for a call that names a device.
+    pub fn device(&self, ordinal: i32) -> Result<Driver> {
+        let driver = self.driver()?;
+        check_device(ordinal)?;
+        Ok(driver)
+    }
+
+    /// The driver, and the stream that a handle names in this form of the call.
+    pub fn stream(&self, handle: StreamId) -> Result<(Driver, StreamRef)> {
+        let is_per_thread = || self.function.ends_with("_ptsz") || self.function.ends_with("_ptds");
+        let handle = match handle {
+            StreamId(0) if is_per_thread() => PER_THREAD,
+            StreamId(0) => LEGACY,
+            named => named,
+        };
+        let mut driver = self.driver()?;
+        let stream = driver.stream(handle)?;
+        Ok((driver, stream))
+    }
+
+    fn gives_work(&self) -> bool {
+        ["cuLaunch", "cuGraphLaunch", "cuMemcpy", "cuMemset"]
+            .iter()
+            .any(|verb| self.function.starts_with(verb))
+    }
+}
+
+pub fn check_process() -> Result {
+    let reason = "the driver cannot be used in a process that was forked after `cuInit`";
+    require!(CUDA_ERROR_NOT_INITIALIZED: !process::is_unusable_child(), "{reason}");
+    Ok(())
+}
+
+pub fn check_device(ordinal: i32) -> Result {
+    require!(CUDA_ERROR_INVALID_DEVICE: ordinal == 0, "there is no device {ordinal}; one device is emulated");
+    Ok(())
+}
+
+pub struct Cuda;
+
+impl Library for Cuda {
+    type Outcome = Result;
+    type Returned = Code;
+    const AFTER_PANIC: Code = Code::CUDA_ERROR_UNKNOWN;
+
+    fn finish(call: &Call, outcome: Result) -> Code {
+        let Err(refusal) = outcome else { return Code::CUDA_SUCCESS };
+        let code = refusal.code;
+        if let Some(fault) = refusal.into_fault(call.function, call.gives_work()) {
+            call.report(fault);
+        }
+        code
+    }
+}

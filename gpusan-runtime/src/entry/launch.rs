@@ -1,0 +1,168 @@
+//! Launches.
+
+use gpusan_core::site::Dim3;
+
+use super::arguments::In;
+use super::call::{Call, Cuda};
+use crate::device::FunctionHandle;
+use crate::device::command::{Command, HostCall, HostFn};
+use crate::device::function::Kernel;
+use crate::device::launch::Configuration;
+use crate::error::{Refusal, Result, require};
+use crate::host::StreamId;
+
+/// The two ways to pass a kernel's parameters, of which a call uses one.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub struct Parameters {
+    /// A pointer to each.
+    each: In<In<u8>>,
+    /// Pairs of a key and a pointer, which give one buffer and its size.
+    extra: In<In<u8>>,
+}
+
+impl Parameters {
+    pub fn read(self, kernel: &Kernel) -> Result<Vec<u8>> {
+        let (mut bytes, name) = (vec![0; kernel.parameter_bytes()], &kernel.name);
+        require!(
+            self.each.is_null() || self.extra.is_null(),
+            "the parameters are given in both ways"
+        );
+        if !self.extra.is_null() {
+            let (buffer, size) = self.buffer()?;
+            let needed = bytes.len();
+            require!(CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES: size >= needed, "`{name}` takes {needed} bytes of parameters, and is given {size}");
+            bytes.copy_from_slice(buffer.bytes(needed)?);
+            return Ok(bytes);
+        }
+        for (index, range) in kernel.parameters.iter().enumerate() {
+            let missing =
+                |_| Refusal::invalid(format!("parameter {} of `{name}` is missing", index + 1));
+            let (pointer, size) =
+                (self.each.at(index).get().map_err(missing)?, range.end - range.start);
+            bytes[range.start as usize..range.end as usize]
+                .copy_from_slice(pointer.bytes(size as usize).map_err(missing)?);
+        }
+        Ok(bytes)
+    }
+
+    fn buffer(self) -> Result<(In<u8>, usize)> {
+        let (mut buffer, mut size) = (None, None);
+        for index in (0..).step_by(2) {
+            match self.extra.at(index).get()?.address() {
+                0 => break,
+                1 => buffer = Some(self.extra.at(index + 1).get()?),
+                2 => size = Some(self.extra.at(index + 1).get()?.cast().get()?),
+                key => return Err(Refusal::invalid(format!("{key:#x} is no key of `extra`"))),
+            }
+        }
+        buffer.zip(size).ok_or_else(|| Refusal::invalid("`extra` lacks the buffer or its size"))
+    }
+}
+
+/// The sizes with which `CUlaunchConfig` starts, and which a kernel node has too.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub struct Sizes {
+    pub grid: [u32; 3],
+    pub block: [u32; 3],
+    pub shared: u32,
+}
+
+impl Sizes {
+    pub fn configuration(self, is_cooperative: bool) -> Configuration {
+        let [grid, block] = [self.grid, self.block].map(|[x, y, z]| Dim3::new(x, y, z));
+        Configuration { grid, block, dynamic_shared_bytes: self.shared, is_cooperative }
+    }
+}
+
+/// `CUlaunchConfig`
+#[repr(C)]
+struct LaunchConfig {
+    sizes: Sizes,
+    stream: StreamId,
+    attributes: In<Attribute>,
+    attribute_count: u32,
+}
+
+/// `CUlaunchAttribute`
+#[repr(C)]
+struct Attribute {
+    id: u32,
+    _padding: u32,
+    value: [u32; 16],
+}
+
+impl Attribute {
+    /// Whether it makes the launch cooperative. Most others only tune how a card runs it.
+    fn is_cooperative(&self) -> Result<bool> {
+        const COOPERATIVE: u32 = 2;
+        const CLUSTER_DIMENSION: u32 = 4;
+        const PROGRAMMATIC_EVENT: u32 = 7;
+        const COMPLETION_EVENT: u32 = 12;
+        const LAST: u32 = 16;
+        match self.id {
+            CLUSTER_DIMENSION if self.value[..3].iter().any(|&size| size > 1) => {
+                Err(Refusal::unsupported("thread block clusters"))
+            }
+            PROGRAMMATIC_EVENT | COMPLETION_EVENT => {
+                Err(Refusal::unsupported("events that a launch records"))
+            }
+            id @ ..=LAST => Ok(id == COOPERATIVE && self.value[0] != 0),
+            id => Err(Refusal::invalid(format!("there is no launch attribute {id}"))),
+        }
+    }
+}
+
+impl Call {
+    fn launch(
+        &self,
+        function: FunctionHandle,
+        configuration: Configuration,
+        stream: StreamId,
+        parameters: Parameters,
+    ) -> Result {
+        let (mut driver, stream) = self.stream(stream)?;
+        let launch = driver.prepare_launch(function, stream.context, configuration, |kernel| {
+            parameters.read(kernel)
+        })?;
+        driver.submit(stream, Command::Kernel(launch), self.site())
+    }
+}
+
+pub fn host_function(function: Option<HostFn>, data: usize) -> Result<Command> {
+    let function = function.ok_or_else(|| Refusal::invalid("the host function is null"))?;
+    Ok(Command::Host(HostCall::Function(function, data)))
+}
+
+entry_points! { Cuda, call;
+    fn cuLaunchKernel [_ptsz] (
+        function: FunctionHandle, grid_x: u32, grid_y: u32, grid_z: u32, x: u32, y: u32, z: u32,
+        shared: u32, stream: StreamId, each: In<In<u8>>, extra: In<In<u8>>,
+    ) {
+        let sizes = Sizes { grid: [grid_x, grid_y, grid_z], block: [x, y, z], shared };
+        call.launch(function, sizes.configuration(false), stream, Parameters { each, extra })
+    }
+
+    fn cuLaunchCooperativeKernel [_ptsz] (
+        function: FunctionHandle, grid_x: u32, grid_y: u32, grid_z: u32, x: u32, y: u32, z: u32,
+        shared: u32, stream: StreamId, each: In<In<u8>>,
+    ) {
+        let sizes = Sizes { grid: [grid_x, grid_y, grid_z], block: [x, y, z], shared };
+        call.launch(function, sizes.configuration(true), stream, Parameters { each, extra: In::NULL })
+    }
+
+    fn cuLaunchKernelEx [_ptsz] (config: In<LaunchConfig>, function: FunctionHandle, each: In<In<u8>>, extra: In<In<u8>>) {
+        let config = config.get()?;
+        let mut is_cooperative = false;
+        for attribute in config.attributes.all(config.attribute_count as usize)? {
+            is_cooperative |= attribute.is_cooperative()?;
+        }
+        call.launch(function, config.sizes.configuration(is_cooperative), config.stream, Parameters { each, extra })
+    }
+
+    fn cuLaunchHostFunc | cuLaunchHostFunc_v2 [_ptsz] (stream: StreamId, function: Option<HostFn>, data: usize) {
+        let (mut driver, stream) = call.stream(stream)?;
+        driver.submit(stream, host_function(function, data)?, call.site())
+    }
+}

@@ -1,0 +1,52 @@
+//! The C entry points. Each reads its arguments, calls the model and writes its results.
+
+#[macro_use]
+mod declare;
+
+mod arguments;
+mod call;
+mod context;
+mod control;
+mod copy;
+mod device;
+mod error_names;
+mod function;
+mod graph;
+mod graph_node;
+mod launch;
+mod lookup;
+mod memory;
+mod module;
+mod nvrtc;
+mod pointer;
+mod pool;
+mod stream;
+mod unsupported;
+
+pub use lookup::entry_point;
+
+use self::declare::Entry;
+
+fn all_entries() -> impl Iterator<Item = &'static Entry> {
+    const TABLES: &[declare::Table] = &[
+        context::ENTRIES,
+        control::ENTRIES,
+        copy::ENTRIES,
+        device::ENTRIES,
+        error_names::ENTRIES,
+        function::ENTRIES,
+        graph::ENTRIES,
+        graph_node::ENTRIES,
+        launch::ENTRIES,
+        lookup::ENTRIES,
+        memory::ENTRIES,
+        module::ENTRIES,
+        nvrtc::ENTRIES,
+        nvrtc::describe::ENTRIES,
+        pointer::ENTRIES,
+        pool::ENTRIES,
+        stream::ENTRIES,
+        unsupported::ENTRIES,
+    ];
+    TABLES.iter().copied().flatten().copied().flatten().copied().flatten()
+}

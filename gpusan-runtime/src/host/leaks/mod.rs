@@ -1,0 +1,178 @@
+//! Finds allocations that the program can no longer free.
+//!
+//! As in a conservative garbage collector, any aligned word that looks like a pointer is one. The
+//! roots are statics, module variables, and each thread's registers, live stack and thread-locals;
+//! pointers are followed through the host's heap and through device memory. So a leak can hide
+//! behind a stale word in live memory, but memory that is still reachable is never reported.
+
+mod heap;
+mod stop;
+
+use std::io;
+use std::ops::{ControlFlow, Range};
+
+use gpusan_core::fault::{Fault, Gap};
+use gpusan_core::memory::AllocationId;
+
+use self::heap::Heap;
+use super::allocations::Allocation;
+use super::clock::Seq;
+use super::{HostChecks, Origin};
+use crate::os::mapping::{self, for_each_touched};
+use crate::os::modules::loaded_modules;
+use crate::os::threads::program_threads;
+use crate::os::unwind;
+
+const WORD: usize = size_of::<usize>();
+
+/// What a thread can still reach.
+#[derive(Clone, Default)]
+pub struct ThreadRoots {
+    /// Its stack is live from here upwards.
+    stack_pointer: usize,
+    registers: Vec<usize>,
+    /// The C library's record of the thread, which leads to its keyed and late-loaded thread-locals.
+    descriptor: usize,
+}
+
+impl ThreadRoots {
+    /// The calling thread, without its frames below `stack_pointer`.
+    pub fn from_address(stack_pointer: usize) -> Self {
+        let mut registers = Vec::new();
+        unwind::walk(&mut |frame| {
+            if frame.stack_pointer() > stack_pointer {
+                return ControlFlow::Break(());
+            }
+            registers = frame.registers();
+            ControlFlow::Continue(())
+        });
+        // SAFETY: the call has no preconditions.
+        Self { stack_pointer, registers, descriptor: unsafe { libc::pthread_self() } as usize }
+    }
+
+    /// The calling thread as it was when it called `exit`, whose own frames lie over dead ones.
+    pub fn at_exit() -> Self {
+        let mut stack_pointer = 0;
+        let mut in_exit = false;
+        unwind::walk(&mut |frame| {
+            if in_exit || stack_pointer == 0 {
+                stack_pointer = frame.stack_pointer();
+            }
+            if in_exit {
+                return ControlFlow::Break(());
+            }
+            in_exit = frame.function() == libc::exit as *const () as usize;
+            ControlFlow::Continue(())
+        });
+        Self::from_address(stack_pointer)
+    }
+}
+
+impl HostChecks {
+    /// Reports each allocation made after `since` that is still owed and that nothing reaches.
+    pub fn check_leaks(&mut self, since: Seq, caller: ThreadRoots) {
+        let is_suspect = |found: &Allocation| found.owed && found.region.id.0 > since.0;
+        let Some(suspect) = self.allocations.iter().find(|found| is_suspect(found)) else { return };
+        let holds_pointers = |found: &&Allocation| found.owed || found.freed.is_none();
+        let mut targets: Vec<_> =
+            self.allocations.iter().filter(holds_pointers).map(Target::new).collect();
+        targets.sort_by_key(|target| target.addresses.start);
+
+        if let Err(error) = mark_reachable(&mut targets, caller) {
+            let what = format!("leaks were not checked, because /proc cannot be read: {error}");
+            let origin = Origin::call(suspect.allocated.clone());
+            return self.report(Fault::Unchecked(Gap::Partial { what }), origin);
+        }
+        let mut lost: Vec<_> =
+            targets.iter().filter(|target| !target.reached).map(|t| t.id).collect();
+        lost.sort();
+        for id in lost {
+            if let Some(found) = self.allocations.get(id).filter(|found| is_suspect(found)) {
+                let origin = Origin::call(found.allocated.clone());
+                self.report(Fault::Leak { object: found.region.object() }, origin);
+                self.allocations.excuse(id);
+            }
+        }
+    }
+}
+
+struct Target {
+    id: AllocationId,
+    addresses: Range<usize>,
+    contents: Range<usize>,
+    reached: bool,
+}
+
+impl Target {
+    fn new(allocation: &Allocation) -> Self {
+        let region = &allocation.region;
+        let range = |start: usize| start..start + region.size as usize;
+        Self {
+            id: region.id,
+            addresses: range(region.base as usize),
+            contents: region.storage.as_ref().map_or(0..0, |bytes| range(bytes.as_ptr() as usize)),
+            reached: !allocation.owed,
+        }
+    }
+}
+
+fn mark_reachable(targets: &mut [Target], caller: ThreadRoots) -> io::Result<()> {
+    // All that takes a lock of the C library comes before the threads stop.
+    let modules = loaded_modules();
+    let others = program_threads()?;
+    let free_mark = heap::prepare();
+    let (_stopped, mut threads) = stop::stop(&others);
+    threads.push(caller);
+
+    let heap = Heap::new(mapping::mappings()?, &modules, free_mark);
+    let mut pending: Vec<_> = modules.iter().flat_map(|module| module.data.clone()).collect();
+    for thread in &threads {
+        pending.extend(heap.thread_memory(thread.stack_pointer, thread.descriptor));
+    }
+    pending.extend(targets.iter().filter(|target| target.reached).map(|t| t.contents.clone()));
+
+    let unreached = targets.iter().filter(|target| !target.reached).count();
+    let mut scan = Scan { targets, unreached, heap, pending };
+    threads.iter().flat_map(|thread| &thread.registers).for_each(|&word| scan.follow(word));
+    scan.run();
+    Ok(())
+}
+
+struct Scan<'a> {
+    targets: &'a mut [Target],
+    unreached: usize,
+    heap: Heap,
+    pending: Vec<Range<usize>>,
+}
+
+impl Scan<'_> {
+    fn run(&mut self) {
+        while self.unreached > 0
+            && let Some(range) = self.pending.pop()
+        {
+            for part in self.heap.readable(range) {
+                for_each_touched(part, |part| {
+                    let words = part.start.div_ceil(WORD)..part.end / WORD;
+                    // SAFETY: the word is mapped, and the threads that could unmap it are stopped.
+                    words.for_each(|word| self.follow(unsafe { heap::read(word * WORD) }));
+                });
+            }
+        }
+    }
+
+    fn follow(&mut self, word: usize) {
+        if word < mapping::SMALLEST_PAGE {
+            return;
+        }
+        let after = self.targets.partition_point(|target| target.addresses.start <= word);
+        match self.targets[..after].last_mut().filter(|target| word <= target.addresses.end) {
+            Some(Target { reached: true, .. }) => {}
+            Some(target) => {
+                target.reached = true;
+                self.unreached -= 1;
+                self.pending.push(target.contents.clone());
+            }
+            None => self.pending.extend(self.heap.visit(word)),
+        }
+    }
+}

@@ -1,0 +1,165 @@
+//! Which operations the program has ordered, by streams, events and host waits.
+//!
+//! The order is fixed as calls are made, so it does not depend on when work runs. Host threads can
+//! order each other in ways that we cannot see, so what any of them has waited for counts as
+//! finished for all of them.
+
+use rustc_hash::FxHashMap;
+
+use super::clock::{Clock, Lane, Seq, Stamp};
+use super::{ContextId, StreamId};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum StreamKind {
+    /// The default stream, which waits for all blocking streams and they for it.
+    Legacy,
+    Blocking,
+    NonBlocking,
+}
+
+struct Timeline {
+    context: ContextId,
+    kind: StreamKind,
+    clock: Clock,
+}
+
+#[derive(Default)]
+struct ContextClocks {
+    legacy: Clock,
+    blocking: Clock,
+    all: Clock,
+}
+
+#[derive(Default)]
+pub struct Order {
+    last_seq: Seq,
+    issued: Clock,
+    host: Clock,
+    streams: FxHashMap<StreamId, Timeline>,
+    contexts: FxHashMap<ContextId, ContextClocks>,
+}
+
+impl Order {
+    pub fn next_seq(&mut self) -> Seq {
+        self.last_seq.0 += 1;
+        self.last_seq
+    }
+
+    pub fn add_stream(&mut self, stream: StreamId, context: ContextId, kind: StreamKind) {
+        self.streams.insert(stream, Timeline { context, kind, clock: Clock::default() });
+    }
+
+    pub fn remove_stream(&mut self, stream: StreamId) {
+        self.streams.remove(&stream);
+    }
+
+    pub fn remove_context(&mut self, context: ContextId) {
+        self.contexts.remove(&context);
+    }
+
+    pub fn has_several_streams(&self) -> bool {
+        self.streams.len() > 1
+    }
+
+    /// What the stream's next operation would wait for.
+    pub fn frontier(&self, stream: StreamId) -> Clock {
+        let timeline = &self.streams[&stream];
+        let mut clock = timeline.clock.clone();
+        match (timeline.kind, self.contexts.get(&timeline.context)) {
+            (StreamKind::Legacy, Some(context)) => clock.join(&context.blocking),
+            (StreamKind::Blocking, Some(context)) => clock.join(&context.legacy),
+            _ => {}
+        }
+        clock
+    }
+
+    /// What a host wait for the stream waits for.
+    pub fn stream_work(&self, stream: StreamId) -> Clock {
+        match &self.streams[&stream] {
+            Timeline { kind: StreamKind::Legacy, .. } => self.frontier(stream),
+            timeline => timeline.clock.clone(),
+        }
+    }
+
+    pub fn context_work(&self, context: ContextId) -> Clock {
+        self.contexts.get(&context).map(|context| context.all.clone()).unwrap_or_default()
+    }
+
+    pub fn all_work(&self) -> &Clock {
+        &self.issued
+    }
+
+    /// Makes the stream's later operations wait for `clock`.
+    pub fn wait(&mut self, stream: StreamId, clock: &Clock) {
+        let mut frontier = self.frontier(stream);
+        frontier.join(clock);
+        let timeline = self.streams.get_mut(&stream).expect("the stream was added");
+        let context = self.contexts.entry(timeline.context).or_default();
+        context.all.join(&frontier);
+        match timeline.kind {
+            StreamKind::Legacy => context.legacy.join(&frontier),
+            StreamKind::Blocking => context.blocking.join(&frontier),
+            StreamKind::NonBlocking => {}
+        }
+        timeline.clock = frontier;
+    }
+
+    /// Places an operation after `after` and all that the host has seen.
+    pub fn stamp_after(&mut self, mut after: Clock) -> Stamp {
+        after.join(&self.host);
+        let followed = self.issued.lanes().find(|&(lane, last)| last <= after.get(lane));
+        let lane = followed.map_or_else(|| Lane(self.issued.lanes().count()), |(lane, _)| lane);
+        let seq = self.next_seq();
+        self.issued.advance(lane, seq);
+        Stamp { lane, seq, after }
+    }
+
+    /// A host thread has seen this work finish.
+    pub fn host_saw(&mut self, clock: &Clock) {
+        self.host.join(clock);
+    }
+
+    pub fn has_host_seen(&self, stamp: &Stamp) -> bool {
+        stamp.seq <= self.host.get(stamp.lane)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    impl Order {
+        fn stamp(&mut self, stream: StreamId) -> Stamp {
+            let stamp = self.stamp_after(self.frontier(stream));
+            self.wait(stream, &stamp.clock());
+            stamp
+        }
+    }
+
+    fn streams<const N: usize>(kinds: [StreamKind; N]) -> (Order, [StreamId; N]) {
+        let mut order = Order::default();
+        let ids = std::array::from_fn(|index| StreamId(index as u64));
+        ids.iter().zip(kinds).for_each(|(id, kind)| order.add_stream(*id, ContextId(1), kind));
+        (order, ids)
+    }
+
+    #[test]
+    fn blocking_streams_are_ordered_only_through_the_legacy_stream() {
+        use StreamKind::*;
+        let (mut order, [legacy, a, b, apart]) = streams([Legacy, Blocking, Blocking, NonBlocking]);
+        let first = order.stamp(a).clock();
+        assert!(!order.stamp(b).after.includes(&first));
+        assert!(order.stamp(legacy).after.includes(&first));
+        assert!(order.stamp(b).after.includes(&first));
+        assert!(!order.stamp(apart).after.includes(&first));
+    }
+
+    #[test]
+    fn streams_that_the_host_waits_for_share_one_lane() {
+        let (mut order, ids) = streams([StreamKind::NonBlocking; 50]);
+        for stream in ids {
+            assert_eq!(order.stamp(stream).lane, Lane(0));
+            order.host_saw(&order.stream_work(stream));
+        }
+    }
+}

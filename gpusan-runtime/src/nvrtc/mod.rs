@@ -1,0 +1,210 @@
+//! Stands in front of NVIDIA's NVRTC: asks it for PTX with line info, and remembers what it gave.
+
+mod cache;
+mod includes;
+mod options;
+pub mod real;
+
+use std::ffi::CString;
+use std::path::Path;
+use std::sync::OnceLock;
+
+use gpusan_core::protocol::{Event, Settings};
+use parking_lot::Mutex;
+use rustc_hash::{FxHashMap, FxHashSet};
+use serde::{Deserialize, Serialize};
+
+use self::real::{Real, Status};
+use crate::host::reporter::Reporter;
+
+/// A text, under the name by which the compiler knows it.
+#[derive(Clone)]
+pub struct NamedText {
+    pub name: CString,
+    pub text: CString,
+}
+
+#[derive(Clone)]
+pub struct Source {
+    pub main: NamedText,
+    pub headers: Vec<NamedText>,
+    /// The C++ names whose mangled forms are wanted.
+    pub expressions: Vec<CString>,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+pub struct Output {
+    pub status: u32,
+    pub log: String,
+    pub ptx: String,
+    /// One for each of the source's expressions.
+    pub lowered_names: Vec<String>,
+}
+
+#[derive(Default)]
+pub struct Compiled {
+    pub log: CString,
+    pub ptx: CString,
+    /// Whether the program asked for machine code, for which it gets the PTX.
+    pub has_cubin: bool,
+    pub lowered_names: Vec<CString>,
+}
+
+pub struct Program {
+    pub source: Source,
+    pub compiled: Option<Compiled>,
+}
+
+#[derive(Default)]
+pub struct Nvrtc {
+    /// Each by the address of its box, which is its handle.
+    pub programs: Mutex<FxHashMap<usize, Box<Program>>>,
+    real: OnceLock<Result<Real, String>>,
+    sent_sources: Mutex<FxHashSet<String>>,
+}
+
+const NO_COMPILER: &str =
+    "no NVRTC was found; install the CUDA toolkit, or run `cargo gpusan setup`";
+
+impl Nvrtc {
+    /// NVIDIA's library, which is loaded when it is first needed.
+    pub fn real(&self, settings: &Settings) -> Result<&Real, &str> {
+        let load = || Real::load(settings.nvrtc.as_deref().ok_or(NO_COMPILER)?);
+        self.real.get_or_init(load).as_ref().map_err(String::as_str)
+    }
+
+    pub fn compile(
+        &self,
+        source: &Source,
+        given: &[String],
+        settings: &Settings,
+        reporter: &Reporter,
+    ) -> Result<(Status, Compiled), &str> {
+        let library = settings.nvrtc.as_deref().ok_or(NO_COMPILER)?;
+        let toolkit_includes = options::toolkit_includes(library);
+        let options = options::rewrite(given, settings.deep, &toolkit_includes);
+        let entry = settings.cache.as_deref().and_then(|folder| {
+            cache::Entry::new(
+                folder,
+                library,
+                source,
+                &options.all,
+                includes::hash_files(source, given, &toolkit_includes)?,
+            )
+        });
+        let output = match entry.as_ref().and_then(cache::Entry::read) {
+            Some(output) => output,
+            None => {
+                let output = self.real(settings)?.compile(source, &options.all);
+                entry
+                    .filter(|_| output.status == Status::SUCCESS.0)
+                    .inspect(|entry| entry.write(&output));
+                output
+            }
+        };
+        let ptx = rename_files(&output.ptx, source, |file, text| {
+            if self.sent_sources.lock().insert(file.to_owned()) {
+                reporter.send(Event::Source {
+                    file: file.to_owned(),
+                    text: text.to_string_lossy().into_owned(),
+                });
+            }
+        });
+        let c_string = |text: String| CString::new(text).unwrap_or_default();
+        let compiled = Compiled {
+            log: c_string(output.log),
+            ptx: c_string(ptx),
+            has_cubin: options.wants_cubin,
+            lowered_names: output.lowered_names.into_iter().map(c_string).collect(),
+        };
+        Ok((Status(output.status), compiled))
+    }
+}
+
+/// Gives the line table's entries for the source's strings names that tell their texts apart.
+fn rename_files(ptx: &str, source: &Source, mut announce: impl FnMut(&str, &CString)) -> String {
+    let here = std::env::current_dir().unwrap_or_default();
+    let main = Path::new(source.main.name.to_str().unwrap_or_default());
+    let folders = [here.clone(), here.join(main.parent().unwrap_or(main))];
+    let mut renamed = String::with_capacity(ptx.len() + 256);
+    for line in ptx.split_inclusive('\n') {
+        let entry = line.trim_start().starts_with(".file").then(|| line.split_once('"')).flatten();
+        let entry = entry.and_then(|(head, rest)| Some((head, rest.rsplit_once('"')?)));
+        let known = entry.and_then(|(head, (path, tail))| {
+            let path = here.join(unescape(path));
+            let is_named = |text: &&NamedText| {
+                folders.iter().any(|folder| folder.join(&*text.name.to_string_lossy()) == path)
+            };
+            Some((head, std::iter::once(&source.main).chain(&source.headers).find(is_named)?, tail))
+        });
+        let Some((head, NamedText { name, text }, tail)) = known else {
+            renamed.push_str(line);
+            continue;
+        };
+        let plain = |c: char| if c.is_ascii_graphic() && !"\"\\".contains(c) { c } else { '_' };
+        let name: String =
+            name.to_string_lossy().trim_start_matches('/').chars().map(plain).collect();
+        let file = format!("<nvrtc-{:08x}>/{name}", cache::hash(text.as_bytes()) as u32);
+        announce(&file, text);
+        renamed.extend([head, "\"", &file, "\"", tail]);
+    }
+    renamed
+}
+
+/// Reads a string of the line table, in which odd bytes are written as in C.
+fn unescape(text: &str) -> std::ffi::OsString {
+    let (mut bytes, mut rest) = (Vec::new(), text.as_bytes());
+    while let [first, after @ ..] = rest {
+        let (byte, after) = match (first, after) {
+            (b'\\', [a @ b'0'..=b'3', b @ b'0'..=b'7', c @ b'0'..=b'7', after @ ..]) => {
+                ((a - b'0') << 6 | (b - b'0') << 3 | (c - b'0'), after)
+            }
+            (b'\\', [escaped, after @ ..]) => (*escaped, after),
+            _ => (*first, after),
+        };
+        bytes.push(byte);
+        rest = after;
+    }
+    std::os::unix::ffi::OsStringExt::from_vec(bytes)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    pub fn source(text: &str, headers: &[(&str, &str)]) -> Source {
+        let named = |&(name, text): &(&str, &str)| NamedText {
+            name: CString::new(name).unwrap(),
+            text: CString::new(text).unwrap(),
+        };
+        Source {
+            main: named(&("default_program", text)),
+            headers: headers.iter().map(named).collect(),
+            expressions: Vec::new(),
+        }
+    }
+
+    #[test]
+    fn strings_get_names_by_their_text_and_files_keep_theirs() {
+        let here = std::env::current_dir().unwrap();
+        let ptx = format!(
+            "\t.file\t1 \"{0}/default_program\"\n\t.file\t2 \"{0}/\\303\\251.h\"\n\t.file\t3 \"/usr/a.h\"\n",
+            here.display()
+        );
+        let rename = |text| {
+            let mut names = Vec::new();
+            let renamed = rename_files(&ptx, &source(text, &[("é.h", "header")]), |name, _| {
+                names.push(name.to_owned())
+            });
+            assert!(
+                names.iter().all(|name| renamed.contains(&format!("\"{name}\"\n")))
+                    && renamed.contains("\"/usr/a.h\"")
+            );
+            names
+        };
+        let (first, second) = (rename("one"), rename("two"));
+        assert_eq!(first.len(), 2);
+        assert_ne!(first[0], second[0]);
+        assert_eq!(first[1], second[1]);
+    }
+}

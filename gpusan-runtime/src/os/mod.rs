@@ -1,0 +1,8 @@
+//! What the runtime needs from Linux and the C library. Nothing here knows of CUDA.
+
+pub mod allocator;
+pub mod mapping;
+pub mod memory_limit;
+pub mod modules;
+pub mod threads;
+pub mod unwind;

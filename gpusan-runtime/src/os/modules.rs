@@ -1,0 +1,73 @@
+//! The executable and the shared libraries that are loaded.
+
+use std::ffi::{CStr, OsStr, c_int, c_void};
+use std::ops::Range;
+use std::os::unix::ffi::OsStrExt;
+use std::path::PathBuf;
+
+pub struct LoadedModule {
+    pub path: PathBuf,
+    /// What the loader added to the file's addresses.
+    pub bias: usize,
+    pub code: Vec<Range<usize>>,
+    /// Where its statics are.
+    pub data: Vec<Range<usize>>,
+    /// The most that each thread's copy of its thread-locals takes.
+    pub thread_local_bytes: usize,
+}
+
+pub fn loaded_modules() -> Vec<LoadedModule> {
+    unsafe extern "C" fn collect(
+        info: *mut libc::dl_phdr_info,
+        _: usize,
+        all: *mut c_void,
+    ) -> c_int {
+        // SAFETY: the loader passes a valid description, and `all` is the vector below.
+        unsafe { (*all.cast::<Vec<LoadedModule>>()).push(describe(&*info)) };
+        0
+    }
+    let mut all = Vec::<LoadedModule>::new();
+    // SAFETY: `collect` takes the vector's address as what it is.
+    unsafe { libc::dl_iterate_phdr(Some(collect), (&raw mut all).cast()) };
+    all
+}
+
+/// # Safety
+///
+/// `info` must come from the loader.
+unsafe fn describe(info: &libc::dl_phdr_info) -> LoadedModule {
+    // SAFETY: the loader gives a terminated name and this many headers.
+    let (name, headers) = unsafe {
+        let headers = std::slice::from_raw_parts(info.dlpi_phdr, info.dlpi_phnum.into());
+        (CStr::from_ptr(info.dlpi_name).to_bytes(), headers)
+    };
+    let path = match name {
+        [] => std::env::current_exe(),
+        name => std::path::absolute(OsStr::from_bytes(name)),
+    };
+    let bias = info.dlpi_addr as usize;
+    let segments = |flag| {
+        let chosen = headers.iter().filter(|h| h.p_type == libc::PT_LOAD && h.p_flags & flag != 0);
+        let range = |start, len| bias + start as usize..bias + (start + len) as usize;
+        chosen.map(|header| range(header.p_vaddr, header.p_memsz)).collect()
+    };
+    let template = headers.iter().find(|header| header.p_type == libc::PT_TLS);
+    LoadedModule {
+        path: path.unwrap_or_default(),
+        bias,
+        code: segments(libc::PF_X),
+        data: segments(libc::PF_W),
+        thread_local_bytes: template.map_or(0, |header| (header.p_memsz + header.p_align) as usize),
+    }
+}
+
+/// Keeps this library loaded whatever `dlclose` is called, since its threads and handlers stay.
+pub fn pin_own_module() {
+    // SAFETY: `dladdr` fills the zeroed description, whose name stays valid while we are loaded.
+    unsafe {
+        let mut info: libc::Dl_info = std::mem::zeroed();
+        if libc::dladdr(pin_own_module as *const c_void, &mut info) != 0 {
+            libc::dlopen(info.dli_fname, libc::RTLD_LAZY | libc::RTLD_NOLOAD | libc::RTLD_NODELETE);
+        }
+    }
+}

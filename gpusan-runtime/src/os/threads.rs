@@ -1,0 +1,104 @@
+//! The threads of this process: ours, and the program's.
+
+use std::io;
+
+/// Starts the name of every thread of gpusan's own.
+const OWN_PREFIX: &str = "[gpusan]";
+
+/// The kernel's number for a thread.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Tid(pub i32);
+
+/// What a thread is doing, as far as the kernel tells.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Activity {
+    /// It runs, or sleeps for a set time.
+    Active,
+    /// It waits for another thread of this process, or until a timeout.
+    WaitsWithTimeout,
+    /// Only another thread of this process can wake it.
+    WaitsForThread,
+    /// It waits for input, a child or a signal.
+    WaitsForOutside,
+    Unknown,
+}
+
+impl Tid {
+    pub fn current() -> Self {
+        // SAFETY: the call has no preconditions.
+        Self(unsafe { libc::syscall(libc::SYS_gettid) } as i32)
+    }
+
+    pub fn is_main(self) -> bool {
+        self.0 as u32 == std::process::id()
+    }
+
+    fn read(self, file: &str) -> io::Result<String> {
+        let bytes = std::fs::read(format!("/proc/self/task/{}/{file}", self.0))?;
+        Ok(String::from_utf8_lossy(&bytes).into_owned())
+    }
+
+    fn status(self, field: &str) -> Option<String> {
+        let status = self.read("status").ok()?;
+        status.lines().find_map(|line| Some(line.strip_prefix(field)?.trim().to_owned()))
+    }
+
+    pub fn has_ended(self) -> bool {
+        self.status("State:").is_none_or(|state| state.starts_with(['Z', 'X']))
+    }
+
+    pub fn blocks(self, signal: i32) -> bool {
+        let mask = self.status("SigBlk:").and_then(|mask| u64::from_str_radix(&mask, 16).ok());
+        mask.is_some_and(|mask| mask >> (signal - 1) & 1 == 1)
+    }
+
+    /// The number and arguments of the system call that it waits in, then its stack pointer.
+    fn system_call(self) -> io::Result<Option<(i64, [usize; 7])>> {
+        let text = self.read("syscall")?;
+        let mut words = text.split_ascii_whitespace();
+        let Some(Ok(number @ 0..)) = words.next().map(str::parse) else { return Ok(None) };
+        let mut value = || usize::from_str_radix(words.next()?.strip_prefix("0x")?, 16).ok();
+        Ok(Some((number, std::array::from_fn(|_| value().unwrap_or(0)))))
+    }
+
+    /// Known only while it waits in a system call.
+    pub fn stack_pointer(self) -> Option<usize> {
+        self.system_call().ok().flatten().map(|(_, [.., stack_pointer])| stack_pointer)
+    }
+
+    pub fn activity(self) -> Activity {
+        match self.system_call() {
+            Err(_) => Activity::Unknown,
+            Ok(Some((libc::SYS_futex, [_, _, _, 0, ..]))) => Activity::WaitsForThread,
+            Ok(Some((libc::SYS_futex, _))) => Activity::WaitsWithTimeout,
+            Ok(None | Some((libc::SYS_nanosleep | libc::SYS_clock_nanosleep, _)))
+            | Ok(Some((libc::SYS_sched_yield, _))) => Activity::Active,
+            Ok(Some(_)) => Activity::WaitsForOutside,
+        }
+    }
+}
+
+/// The program's threads, without gpusan's own.
+pub fn program_threads() -> io::Result<Vec<Tid>> {
+    let entries = std::fs::read_dir("/proc/self/task")?;
+    let all = entries.filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok().map(Tid));
+    Ok(all.filter(|tid| tid.read("comm").is_ok_and(|name| !name.starts_with(OWN_PREFIX))).collect())
+}
+
+/// Starts a thread of gpusan's own, which takes none of the program's signals.
+pub fn spawn(role: &str, run: impl FnOnce() + Send + 'static) -> io::Result<()> {
+    const STACK_BYTES: usize = 8 << 20;
+    let builder = std::thread::Builder::new().name(format!("{OWN_PREFIX} {role}"));
+    // SAFETY: both sets are initialised before they are read, and the mask is put back.
+    unsafe {
+        let (mut blocked, mut before) = (std::mem::zeroed(), std::mem::zeroed());
+        libc::sigfillset(&mut blocked);
+        for fault in [libc::SIGSEGV, libc::SIGBUS, libc::SIGILL, libc::SIGFPE] {
+            libc::sigdelset(&mut blocked, fault);
+        }
+        libc::pthread_sigmask(libc::SIG_SETMASK, &blocked, &mut before);
+        let spawned = builder.stack_size(STACK_BYTES).spawn(run);
+        libc::pthread_sigmask(libc::SIG_SETMASK, &before, std::ptr::null_mut());
+        spawned.map(drop)
+    }
+}

@@ -1,0 +1,131 @@
+//! The runtime's one instance, from the first call to `exit`, and across `fork`.
+
+use std::cell::Cell;
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicBool, AtomicPtr};
+use std::time::Duration;
+
+use gpusan_core::protocol::{Backend, Event, SETTINGS_VARIABLE, Settings, VERSION};
+use parking_lot::Mutex;
+
+use crate::device::Device;
+use crate::host::CallSites;
+use crate::host::clock::Seq;
+use crate::host::leaks::ThreadRoots;
+use crate::host::reporter::Reporter;
+use crate::nvrtc::Nvrtc;
+use crate::os::modules::pin_own_module;
+
+/// How long `exit` waits for work that waits in turn for the program.
+const EXIT_PATIENCE: Duration = Duration::from_secs(3);
+
+pub struct Runtime {
+    pub settings: &'static Settings,
+    pub reporter: &'static Reporter,
+    pub call_sites: Mutex<CallSites>,
+    pub device: Device,
+    pub nvrtc: Nvrtc,
+}
+
+static INSTANCE: AtomicPtr<Runtime> = AtomicPtr::new(std::ptr::null_mut());
+/// Like the real driver, ours does not work in the child of a process that had started it.
+static IS_UNUSABLE_CHILD: AtomicBool = AtomicBool::new(false);
+static HAS_HANDLERS: AtomicBool = AtomicBool::new(false);
+static IS_EXITING: AtomicBool = AtomicBool::new(false);
+
+thread_local! {
+    /// Set while this thread runs a stream's host function.
+    pub static IN_CALLBACK: Cell<bool> = const { Cell::new(false) };
+}
+
+pub fn is_unusable_child() -> bool {
+    IS_UNUSABLE_CHILD.load(Relaxed)
+}
+
+/// Whether our exit handler has run, so that nothing will drain or flush later.
+pub fn is_exiting() -> bool {
+    IS_EXITING.load(Relaxed)
+}
+
+impl Runtime {
+    pub fn get() -> &'static Runtime {
+        Self::started().unwrap_or_else(Self::start)
+    }
+
+    pub fn started() -> Option<&'static Runtime> {
+        // SAFETY: an instance is never freed.
+        unsafe { INSTANCE.load(Acquire).as_ref() }
+    }
+
+    /// Takes no lock, which a `fork` in another thread could leave held.
+    #[cold]
+    fn start() -> &'static Runtime {
+        let text = std::env::var_os(SETTINGS_VARIABLE);
+        let parsed = text.map(|text| serde_json::from_slice::<Settings>(text.as_encoded_bytes()));
+        let settings = parsed.transpose().unwrap_or_else(|error| {
+            Reporter::new(None).fatal(format!("cannot read {SETTINGS_VARIABLE}: {error}"))
+        });
+        let settings: &Settings = Box::leak(Box::new(settings.unwrap_or_default()));
+        let reporter: &Reporter = Box::leak(Box::new(Reporter::new(settings.events.clone())));
+        let (call_sites, nvrtc) = Default::default();
+        let device = Device::new(settings, reporter);
+        let runtime =
+            Box::leak(Box::new(Runtime { settings, reporter, call_sites, device, nvrtc }));
+        if INSTANCE.compare_exchange(std::ptr::null_mut(), runtime, AcqRel, Acquire).is_err() {
+            return Self::get();
+        }
+        reporter.send(Event::Started { version: VERSION });
+        if settings.backend != Backend::Cpu {
+            reporter.fatal("this runtime has only the CPU back end; use `--backend cpu`".into());
+        }
+        if !HAS_HANDLERS.swap(true, AcqRel) {
+            pin_own_module();
+            // SAFETY: the handlers stay loaded, since the module is pinned.
+            unsafe {
+                libc::pthread_atfork(None, None, Some(after_fork_in_child));
+                libc::atexit(at_exit);
+            }
+        }
+        runtime
+    }
+
+    /// Runs the queued work and sends all that is pending. With roots, also checks for leaks.
+    pub fn settle(&'static self, patience: Duration, leaks: Option<(Seq, ThreadRoots)>) -> Seq {
+        let mut driver = self.device.lock();
+        driver.drain(patience);
+        driver.host.flush();
+        if let Some((since, roots)) = leaks {
+            driver.host.check_leaks(since, roots);
+            self.reporter.flush();
+        }
+        driver.host.order.next_seq()
+    }
+
+    /// Ends the process, since no caller can be told of the panic.
+    pub fn die_on_panic<T>(&self, run: impl FnOnce() -> T) -> T {
+        std::panic::catch_unwind(std::panic::AssertUnwindSafe(run)).unwrap_or_else(|panic| {
+            self.reporter.fatal(format!("internal error: {}", panic_message(&*panic)))
+        })
+    }
+}
+
+pub fn panic_message(panic: &(dyn std::any::Any + Send)) -> String {
+    let text = panic.downcast_ref::<String>().map(String::as_str);
+    text.or(panic.downcast_ref::<&str>().copied()).unwrap_or("a panic").to_owned()
+}
+
+/// The parent's instance is left behind: its threads are gone and its locks may be held.
+extern "C" fn after_fork_in_child() {
+    if Runtime::started().is_some_and(|parent| parent.device.is_initialized()) {
+        IS_UNUSABLE_CHILD.store(true, Relaxed);
+    }
+    INSTANCE.store(std::ptr::null_mut(), Release);
+}
+
+extern "C" fn at_exit() {
+    if let Some(runtime) = Runtime::started() {
+        let leaks = (Seq::default(), ThreadRoots::at_exit());
+        runtime.die_on_panic(|| runtime.settle(EXIT_PATIENCE, Some(leaks)));
+        IS_EXITING.store(true, Relaxed);
+    }
+}
