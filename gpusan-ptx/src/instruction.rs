@@ -173,6 +173,15 @@ pub struct Instruction {
 }
 
 impl Instruction {
+    /// An unguarded instruction at no location, from a mnemonic such as `ld.global.f32`.
+    pub fn new(mnemonic: &str, operands: Vec<Operand>) -> Self {
+        let mut words = mnemonic.split('.').peekable();
+        let opcode = words.peek().copied().and_then(Opcode::from_word);
+        let modifiers = words.skip(opcode.is_some().into()).map(crate::parse::modifier).collect();
+        let opcode = opcode.unwrap_or(Opcode::Other);
+        Self { guard: None, opcode, modifiers, operands, location: None, ptx_line: 0 }
+    }
+
     /// The modifiers that are neither types, spaces nor vector lengths.
     pub fn words(&self) -> impl Iterator<Item = &str> {
         self.modifiers.iter().filter_map(|modifier| match modifier {
@@ -252,8 +261,35 @@ impl Instruction {
     }
 }
 
+impl From<RegisterId> for Operand {
+    fn from(register: RegisterId) -> Self {
+        Operand::Register(register)
+    }
+}
+
+macro_rules! integer_operands {
+    ($($integer:ty),*) => {$(
+        impl From<$integer> for Operand {
+            fn from(value: $integer) -> Self {
+                Operand::Integer(value as i64)
+            }
+        }
+    )*};
+}
+
+integer_operands!(i32, u32, i64, u64);
+
 impl Operand {
-    pub(crate) fn for_each_leaf(&mut self, visit: &mut impl FnMut(&mut Operand)) {
+    /// The elements of a vector or a list, or else the operand alone.
+    pub fn elements(&self) -> &[Operand] {
+        match self {
+            Operand::Vector(elements) | Operand::List(elements) => elements,
+            single => std::slice::from_ref(single),
+        }
+    }
+
+    /// Visits every operand within it that holds no others.
+    pub fn for_each_leaf(&mut self, visit: &mut impl FnMut(&mut Operand)) {
         let inner: &mut [Operand] = match self {
             Operand::Vector(operands)
             | Operand::List(operands)

@@ -16,6 +16,7 @@ mod words;
 use rustc_hash::FxHashMap;
 
 use self::lexer::{Cursor, Token};
+pub(crate) use self::words::modifier;
 use crate::ir::{FunctionId, Linkage, Module, Symbol};
 use crate::limits;
 

@@ -90,7 +90,10 @@ pub struct Provenance {
 
 impl Provenance {
     pub fn of(module: &Module, function: FunctionId) -> Self {
-        let function = &module.functions[function];
+        Self::of_function(&module.functions[function])
+    }
+
+    pub fn of_function(function: &Function) -> Self {
         let definitions = flow::definitions(function);
         let origins = solve(function, &definitions);
         let updates = needed_updates(function, &definitions, &origins);

@@ -1,0 +1,95 @@
+// What the device code and the host share. src/layout.rs says the same in Rust.
+#pragma once
+
+typedef unsigned char u8;
+typedef unsigned int u32;
+typedef unsigned long long u64;
+
+// The rewriter calls these by name.
+#define EXPORT extern "C" __device__ __noinline__
+#define INLINE static __device__ __forceinline__
+
+enum Kind : u32 {
+    BAD_ACCESS = 1,
+    RACE,
+    UNWRITTEN_LOAD,
+    UNDEFINED_USE,
+    DIVERGED,
+    NOT_IN_MASK,
+    MASKS_DISAGREE,
+    ASSERTED,
+    STOPPED,
+};
+
+const u32 SITE_BITS = 20;
+const u32 LOG_ENTRIES = 1 << 14;
+const u32 RELEASE_SLOTS = 1 << 14;
+const u32 NO_OBJECT = ~0u;
+
+// One fault of one launch.
+struct Entry {
+    u64 key;
+    u64 count;
+    // The complement of the lowest thread, so that a zeroed entry has none.
+    u64 lowest;
+    u32 lock, is_published;
+};
+
+// What the lowest thread of an entry saw.
+struct Record {
+    u64 key, thread, offset, detail;
+    u32 object, unused;
+};
+
+// In mapped host memory, where it outlives the context.
+struct Mirror {
+    u32 stop, dirty, overflowed, unused;
+    Record records[LOG_ENTRIES];
+};
+
+// The latest releases by the blocks that share a slot, each with its launch in the high half.
+struct Releases {
+    u64 time, device_wide;
+};
+
+struct Log {
+    volatile Mirror *mirror;
+    u32 has_stopped, unused;
+    Entry entries[LOG_ENTRIES];
+    Releases releases[RELEASE_SLOTS];
+};
+
+enum Space : u32 { GLOBAL, SHARED, LOCAL };
+
+// Something with bounds of its own. A shadow is null where it is not kept.
+struct Object {
+    u64 base, size;
+    void *states;
+    u64 *cells;
+    u32 *touched;
+    u32 id;
+    Space space;
+    u32 is_freed, unused;
+};
+
+INLINE u32 thread_in_block() {
+    return (threadIdx.z * blockDim.y + threadIdx.y) * blockDim.x + threadIdx.x;
+}
+
+INLINE u64 block_in_grid() {
+    return ((u64)blockIdx.z * gridDim.y + blockIdx.y) * gridDim.x + blockIdx.x;
+}
+
+// One bit for each of `size` bytes, at their place in a 4-byte word.
+INLINE u32 bytes_of(u64 offset, u32 size) { return ((1u << size) - 1) << (offset & 3); }
+
+// Changes the state of some bytes of a word of global memory, whose others may change at once.
+INLINE void set_bytes(u8 *states, u64 word, u32 bytes, u32 unwritten) {
+    if (bytes == 15) {
+        states[word] = unwritten;
+        return;
+    }
+    u32 *four = (u32 *)states + word / 4, shift = word % 4 * 8;
+    if (bytes != unwritten) atomicAnd(four, ~((bytes & ~unwritten) << shift));
+    if (unwritten) atomicOr(four, unwritten << shift);
+}

@@ -1,0 +1,86 @@
+// Records faults. Each is counted in device memory, and its lowest thread copies it to the host.
+#pragma once
+#include "layout.h"
+
+template <typename T> INLINE T load_fresh(const T *place) { return *(const volatile T *)place; }
+
+// The index of the key's entry, or LOG_ENTRIES if there is no room.
+INLINE u32 claim(Log *log, u64 key) {
+    const u32 PROBES = 64;
+    u32 start = key * 0x9e3779b97f4a7c15ull >> 40;
+#pragma unroll 1
+    for (u32 probe = 0; probe < PROBES; probe++) {
+        u32 index = (start + probe) % LOG_ENTRIES;
+        u64 held = load_fresh(&log->entries[index].key);
+        if (held == 0) held = atomicCAS(&log->entries[index].key, 0ull, key);
+        if (held == 0 || held == key) return index;
+    }
+    return LOG_ENTRIES;
+}
+
+// `what` is the kind and the site, and `other` whatever else makes it a fault of its own.
+EXPORT void gpusan_report(Log *log, u32 launch, u32 what, u32 other, u32 object, u64 offset,
+                          u64 detail) {
+    __builtin_assume(__isGlobal(log));
+    Kind kind = Kind(what >> SITE_BITS);
+    u64 key = (u64)launch << 44 | (u64)what << SITE_BITS | other;
+    u32 index = claim(log, key);
+    volatile Mirror *mirror = log->mirror;
+    if (index == LOG_ENTRIES) {
+        mirror->overflowed = 1;
+        return;
+    }
+    Entry *entry = &log->entries[index];
+    u64 rank = ~(block_in_grid() << 10 | thread_in_block());
+    // Moving unwritten bytes is legal and may be very common, so those loads are not counted.
+    if (kind != UNWRITTEN_LOAD) atomicAdd(&entry->count, 1ull);
+    bool is_lowest = load_fresh(&entry->lowest) < rank && atomicMax(&entry->lowest, rank) < rank;
+    // Once threads have been stopped, what the rest then meet is no fault of theirs.
+    if (is_lowest && kind != STOPPED && load_fresh(&log->has_stopped)) return;
+    while (is_lowest && load_fresh(&entry->lowest) == rank) {
+        if (atomicCAS(&entry->lock, 0u, 1u) != 0) continue;
+        __threadfence();
+        if (load_fresh(&entry->lowest) == rank) {
+            volatile Record *record = &mirror->records[index];
+            record->thread = ~rank;
+            record->object = object;
+            record->offset = offset;
+            record->detail = detail;
+            record->key = key;
+            __threadfence_system();
+            mirror->dirty = 1;
+            __threadfence_system();
+            atomicExch(&entry->is_published, 1u);
+        }
+        atomicExch(&entry->lock, 0u);
+        is_lowest = false;
+    }
+}
+
+INLINE void report(Log *log, u32 launch, Kind kind, u32 site, u32 other = 0,
+                   u32 object = NO_OBJECT, u64 offset = 0, u64 detail = 0) {
+    gpusan_report(log, launch, kind << SITE_BITS | site, other, object, offset, detail);
+}
+
+// Reports, and waits until the host has the record, since the thread is about to end the context.
+EXPORT void gpusan_report_fatal(Log *log, u32 launch, u32 what) {
+    gpusan_report(log, launch, what, 0, NO_OBJECT, 0, 0);
+    u32 index = claim(log, (u64)launch << 44 | (u64)what << SITE_BITS);
+    if (index == LOG_ENTRIES) return;
+    Entry *entry = &log->entries[index];
+    // The least of these waits lets lower threads and other faults through first.
+    const u32 LEAST_NAPS = 8, MOST_NAPS = 1000, NAP_NANOSECONDS = 50000;
+#pragma unroll 1
+    for (u32 naps = 0; naps < MOST_NAPS; naps++) {
+        if (naps >= LEAST_NAPS && load_fresh(&entry->is_published) && !load_fresh(&entry->lock)) break;
+        __nanosleep(NAP_NANOSECONDS);
+    }
+}
+
+// Whether the host wants the kernel to end. If so, the thread has said where it was.
+EXPORT u32 gpusan_must_stop(Log *log, u32 launch, u32 site) {
+    if (!log->mirror->stop) return 0;
+    atomicExch(&log->has_stopped, 1u);
+    gpusan_report_fatal(log, launch, STOPPED << SITE_BITS | site);
+    return 1;
+}

@@ -1,0 +1,193 @@
+// Finds data races, with one cell for each word of memory that holds its latest access.
+//
+// An access races with that one unless something may have ordered them. The test errs only towards
+// "ordered", so whatever it reports is a race under the PTX memory model:
+//
+// - A thread's time is the number of whole-block barriers that it has passed, and then a Lamport
+//   clock that `__syncwarp` and releases advance. Both stop at their largest value, which counts as
+//   later than everything.
+// - A release (a fence, a releasing access, a partial barrier) leaves its time in a table. Any
+//   access that a release in its own block came after counts as ordered with everything.
+// - Reading what a strong access wrote orders that one access, with no release. So in a kernel that
+//   uses what it reads in this way, a strong access counts as ordered before any plain one.
+//
+// It misses a race whose first access has been displaced from the cell, and one that a release
+// hides.
+//
+//   low half    thread:10  site:11  bytes:4  class:7
+//   shared      time:20    second reader plus one:11
+//   global      time:10    block:16  launch:6
+#pragma once
+#include "log.h"
+
+const u32 THREAD = 0x3ff, SITE_SHIFT = 10, SITE = 0x7ff, BYTES_SHIFT = 21, CLASS_SHIFT = 25;
+const u32 BYTES = 15 << BYTES_SHIFT;
+const u32 TICKS = 15, SHARED_TIME = 0xfffff, GLOBAL_TIME = 0x3ff;
+const u32 SECOND_SHIFT = 20, BLOCK_SHIFT = 10, LAUNCH_SHIFT = 26, BLOCKS = 1 << 16;
+
+// A store's class is its first plus a hash of its value, to tell whether two store the same.
+enum Class : u32 {
+    STORE = 0,
+    HASHES = 53,
+    // A plain store of what was just loaded from there, and changed.
+    UPDATE = HASHES,
+    READ,
+    BLOCK_READ,
+    DEVICE_READ,
+    BLOCK_ATOMIC,
+    DEVICE_ATOMIC,
+    DEVICE_STORE = 64,
+};
+
+// How far apart the threads of a race are.
+enum Reach : u32 { WARP, BLOCK, GRID };
+
+struct Cell {
+    u32 access, when;
+};
+
+INLINE Cell unpack(u64 bits) { return {u32(bits), u32(bits >> 32)}; }
+INLINE u64 pack(Cell cell) { return (u64)cell.when << 32 | cell.access; }
+INLINE u32 class_of(Cell cell) { return cell.access >> CLASS_SHIFT; }
+INLINE bool is_read(Cell cell) { return class_of(cell) - READ <= DEVICE_READ - READ; }
+INLINE bool is_store(Cell cell) { return class_of(cell) % DEVICE_STORE < HASHES; }
+INLINE bool is_strong(Cell cell) { return class_of(cell) > READ; }
+INLINE bool is_device_wide(Cell cell) {
+    return class_of(cell) == DEVICE_READ || class_of(cell) >= DEVICE_ATOMIC;
+}
+
+// What the kernel does anywhere in its code.
+enum Traits : u32 {
+    RELEASES = 1,
+    // It uses the result of a strong read.
+    OBSERVES = 2,
+};
+
+// The arguments that a report needs.
+struct Place {
+    Log *log;
+    u32 launch, object;
+    u64 offset;
+    u32 traits;
+};
+
+INLINE bool may_be_released(Place place, u32 block, u32 time, bool is_same_block) {
+    const Releases *slot = &place.log->releases[block % RELEASE_SLOTS];
+    u64 launch = (u64)place.launch << 32;
+    bool has_stopped = (time & TICKS) == TICKS;
+    return load_fresh(&slot->time) >= launch + time + !has_stopped &&
+           (is_same_block || load_fresh(&slot->device_wide) >= launch);
+}
+
+// Reports the two if they race.
+template <Space SPACE> INLINE bool races(Place place, Cell old, Cell own) {
+    const u32 TIME = SPACE == SHARED ? SHARED_TIME : GLOBAL_TIME;
+    if (!(old.access & own.access & BYTES) || (is_read(old) && is_read(own))) return false;
+    u32 differs = (old.when ^ own.when) & (SPACE == SHARED ? TIME : ~0u);
+    if (differs >> LAUNCH_SHIFT) return false;
+    bool is_same_block = differs <= TIME;
+    if (is_same_block) {
+        u32 threads = (old.access ^ own.access) & THREAD, ticks = own.when & TICKS;
+        if (differs > TICKS || threads == 0 || ((own.when & TIME) | TICKS) == TIME) return false;
+        if (is_strong(old) && is_strong(own)) return false;
+        if (threads < 32 && (ticks > (old.when & TICKS) || ticks == TICKS)) return false;
+    } else if (is_device_wide(old) && is_device_wide(own)) {
+        return false;
+    }
+    if (place.traits & OBSERVES && is_strong(old) && !is_strong(own)) return false;
+    u32 block = (SPACE == SHARED ? block_in_grid() : old.when >> BLOCK_SHIFT) % BLOCKS;
+    if (place.traits & RELEASES && may_be_released(place, block, old.when & TIME, is_same_block)) return false;
+    bool is_same_value = is_store(own) && (class_of(old) ^ class_of(own)) % DEVICE_STORE == 0;
+    Reach reach = !is_same_block ? GRID : (old.access ^ own.access) & THREAD & ~31 ? BLOCK : WARP;
+    u32 other = (old.access >> SITE_SHIFT & SITE) << 3 | reach << 1 | is_same_value;
+    u64 first = (place.offset & ~3ull) + __ffs(old.access & own.access & BYTES) - 1 - BYTES_SHIFT;
+    report(place.log, place.launch, RACE, own.access >> SITE_SHIFT & SITE, other, place.object, first,
+           (u64)block << 32 | (old.access & THREAD));
+    return true;
+}
+
+// What a cell should hold after an access that does not write, or that is an atomic.
+template <Space SPACE> INLINE Cell successor(Cell old, Cell own) {
+    u32 second = SPACE == SHARED ? old.when >> SECOND_SHIFT : 0;
+    if ((old.when ^ second << SECOND_SHIFT) != own.when || (own.access & ~old.access & BYTES)) return own;
+    u32 differs = old.access ^ own.access;
+    if (differs == 0) return old;
+    if (differs <= THREAD) {
+        // Of two readers, one is not the thread that writes next. Where only one fits, thread 0 is
+        // the likeliest to be that writer.
+        if (SPACE == GLOBAL) return old.access & THREAD ? old : own;
+        if (second || !is_read(own)) return old;
+        return {old.access, old.when | ((own.access & THREAD) + 1) << SECOND_SHIFT};
+    }
+    bool is_own_write = !(differs & THREAD) && !is_read(old) && !is_strong(old);
+    return is_read(own) && (is_own_write || second) ? old : own;
+}
+
+template <Space SPACE> INLINE void access(Place place, u64 *cells, Cell own, u32 value) {
+    u64 *cell = cells + place.offset / 4;
+    __builtin_assume(SPACE == SHARED ? __isShared(cell) : __isGlobal(cell));
+    u32 shift = place.offset & 3;
+    own.access = (own.access & ~BYTES) | (own.access & BYTES) << shift;
+    if (is_store(own)) own.access += value % HASHES << CLASS_SHIFT;
+    // A write takes the cell at once. The others look first, since many threads often read or add
+    // to one word, and most of them need not change its cell.
+    bool has_taken = is_store(own) || class_of(own) == UPDATE;
+    u64 bits = has_taken ? atomicExch(cell, pack(own)) : load_fresh(cell);
+    const u32 ATTEMPTS = 3;
+#pragma unroll 1
+    for (u32 attempt = 0; attempt < ATTEMPTS; attempt++) {
+        Cell old = unpack(bits);
+        if (SPACE == SHARED && old.when >> SECOND_SHIFT && !((old.access ^ own.access) & THREAD)) {
+            old.access = (old.access & ~THREAD) | (old.when >> SECOND_SHIFT) - 1;
+        }
+        if (races<SPACE>(place, old, own) || has_taken) return;
+        u64 next = pack(successor<SPACE>(unpack(bits), own)), expected = bits;
+        if (next == bits) return;
+        bits = atomicCAS(cell, expected, next);
+        if (bits == expected) return;
+    }
+}
+
+// `access` has its bytes at the start of the word. `when` is the high half of its cell.
+EXPORT void gpusan_access_shared(Log *log, u32 launch, u32 traits, u64 *cells, u32 object,
+                                 u64 offset, u32 own, u32 when, u32 value) {
+    access<SHARED>({log, launch, object, offset, traits}, cells, {own, when}, value);
+}
+
+EXPORT void gpusan_access_global(Log *log, u32 launch, u32 traits, u64 *cells, u32 object,
+                                 u64 offset, u32 own, u32 when, u32 value) {
+    access<GLOBAL>({log, launch, object, offset, traits}, cells, {own, when}, value);
+}
+
+INLINE u32 tick(u32 time) { return time + ((time & TICKS) != TICKS); }
+
+// Comes before a release, and gives the thread's new time.
+EXPORT u32 gpusan_release(Log *log, u32 launch, u32 time, u32 is_device_wide) {
+    Releases *slot = &log->releases[block_in_grid() % RELEASE_SLOTS];
+    u64 stamp = (u64)launch << 32 | tick(time);
+    if (load_fresh(&slot->time) < stamp) atomicMax(&slot->time, stamp);
+    if (is_device_wide && load_fresh(&slot->device_wide) >> 32 < launch) atomicMax(&slot->device_wide, stamp);
+    // A reader that sees the flag must see the stamp, even if the release is only block-wide.
+    __threadfence();
+    return tick(time);
+}
+
+// Comes with a `__syncwarp`, and gives a time later than that of every lane in the mask.
+EXPORT u32 gpusan_sync_warp(u32 mask, u32 time) {
+    u32 ticks = time & TICKS, latest = 0;
+    while (u32 later = __ballot_sync(mask, ticks > latest)) {
+        latest = __shfl_sync(mask, ticks, __ffs(later) - 1);
+    }
+    return tick((time & ~TICKS) | latest);
+}
+
+// Notes bytes that the launch touched. Each 32 have a word of bits for each of the three modes.
+EXPORT void gpusan_touch(u32 *touched, u32 mode, u64 offset, u32 length) {
+    if (!touched) return;
+#pragma unroll 1
+    for (u32 taken; length > 0; offset += taken, length -= taken) {
+        taken = min(length, 32 - u32(offset % 32));
+        u32 *word = touched + offset / 32 * 3 + mode, bits = ~0u >> (32 - taken) << offset % 32;
+        if (bits & ~*word) atomicOr(word, bits);
+    }
+}

@@ -1,0 +1,81 @@
+// Which bytes were written.
+//
+// Each word of global memory has a state of one byte, with a bit for each unwritten byte. A word of
+// shared or local memory has four, which also hold the origin of an undefined value stored there.
+// An origin is the load's site plus one, doubled, and odd once the value has been computed on.
+#pragma once
+#include "log.h"
+
+const u32 ALL_BYTES = 15, ORIGIN_SHIFT = 4, COMPUTED = 1;
+
+// 0xff for each of the four low bits.
+INLINE u32 spread(u32 bytes) { return (bytes * 0x204081 & 0x01010101) * 0xff; }
+
+// A byte with any defined bit counts as written, so that setting a bit-field is no fault.
+INLINE u32 wholly_undefined(u32 bits) {
+    bits &= bits >> 4;
+    bits &= bits >> 2;
+    bits &= bits >> 1;
+    return (bits & 0x01010101) * 0x01020408 >> 24;
+}
+
+// The undefined bits of up to four bytes, with their origin in the high half.
+EXPORT u64 gpusan_load_state(Log *log, u32 launch, u32 site, Space space, void *states, u32 object,
+                             u64 offset, u32 size) {
+    if (!states) return 0;
+    u64 word = offset / 4;
+    u32 state = space == GLOBAL ? load_fresh((u8 *)states + word) : load_fresh((u32 *)states + word);
+    u32 unwritten = state & bytes_of(offset, size);
+    if (!unwritten) return 0;
+    u32 origin = state >> ORIGIN_SHIFT;
+    if (!origin) {
+        origin = (site + 1) * 2;
+        report(log, launch, UNWRITTEN_LOAD, site, 0, object, (offset & ~3ull) + __ffs(unwritten) - 1);
+    }
+    return (u64)origin << 32 | spread(unwritten >> (offset & 3));
+}
+
+// Gives up to four bytes the state of a value that is stored to them.
+EXPORT void gpusan_store_state(Log *log, u32 launch, u32 site, Space space, void *states,
+                               u64 offset, u32 size, u32 undefined, u32 origin) {
+    undefined &= ~0u >> (32 - 8 * size);
+    if (space == GLOBAL && undefined && origin & COMPUTED) {
+        report(log, launch, UNDEFINED_USE, site, origin / 2 - 1);
+        undefined = 0;
+    }
+    if (!states) return;
+    u32 bytes = bytes_of(offset, size), unwritten = wholly_undefined(undefined) << (offset & 3);
+    if (space == GLOBAL) return set_bytes((u8 *)states, offset / 4, bytes, unwritten);
+    u32 *state = (u32 *)states + offset / 4;
+    u32 cleared = unwritten ? bytes | ~ALL_BYTES : bytes;
+    u32 set = unwritten ? unwritten | origin << ORIGIN_SHIFT : 0;
+    if (size == 4) {
+        *state = set;
+    } else if (space == LOCAL) {
+        *state = *state & ~cleared | set;
+    } else {
+        // Other threads may be storing to the word's other bytes.
+        for (u32 old = load_fresh(state), seen;; old = seen) {
+            seen = atomicCAS(state, old, old & ~cleared | set);
+            if (seen == old) break;
+        }
+    }
+}
+
+// Makes a frame unwritten, as its function starts.
+EXPORT void gpusan_enter_frame(u32 *states, u32 words) {
+    __builtin_assume(__isLocal(states));
+#pragma unroll 1
+    for (u32 word = 0; word < words; word++) states[word] = ALL_BYTES;
+}
+
+// Readies the shadows of a block's shared memory: its states, and then its race cells.
+EXPORT void gpusan_enter_block(uint4 *shadows, u32 state_bytes, u32 all_bytes) {
+    __builtin_assume(__isShared(shadows));
+    u32 threads = blockDim.x * blockDim.y * blockDim.z;
+#pragma unroll 1
+    for (u32 index = thread_in_block(); index < all_bytes / 16; index += threads) {
+        u32 fill = index < state_bytes / 16 ? ALL_BYTES : 0;
+        shadows[index] = make_uint4(fill, fill, fill, fill);
+    }
+}

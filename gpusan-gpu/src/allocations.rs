@@ -1,0 +1,173 @@
+//! The memory that kernels may reach, and the shadows kept beside each allocation.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use gpusan_core::fault::Object;
+use gpusan_core::memory::MemoryKind;
+
+use crate::device::{Buffer, Device, Result, Stream};
+use crate::layout::{ALL_UNWRITTEN, CELL_BYTES, LAUNCH_TAGS, WORD};
+
+/// What the host knows of which bytes were written, at the latest operation that was issued.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Known {
+    Unwritten,
+    Written,
+    /// Only the shadow knows.
+    Mixed,
+}
+
+pub struct Allocation {
+    pub base: u64,
+    pub object: Arc<Object>,
+    pub is_freed: bool,
+    pub known: Known,
+    /// Whether its address may be in device memory, where any kernel could find it.
+    pub has_escaped: bool,
+    /// A byte for each word, with a bit for each unwritten byte. Made when `known` will not do.
+    pub states: Option<Arc<Buffer>>,
+    pub cells: Option<Cells>,
+}
+
+/// The latest access to each word. Made when a kernel first may write to the allocation.
+pub struct Cells {
+    buffer: Arc<Buffer>,
+    /// A cell names its launch by a short tag, so all are cleared before a tag comes round again.
+    round: u64,
+    /// The one stream that has used them. With several, whose order is unknown, each launch clears.
+    only_stream: Option<Stream>,
+}
+
+impl Allocation {
+    pub fn end(&self) -> u64 {
+        self.base + self.object.size
+    }
+
+    /// Shadows go by aligned words, so a range that starts within one has none.
+    pub fn can_have_shadows(&self) -> bool {
+        !self.is_freed && self.base.is_multiple_of(WORD) && self.object.kind != MemoryKind::Constant
+    }
+
+    pub fn can_be_unwritten(&self) -> bool {
+        self.can_have_shadows() && !self.object.kind.is_host_visible()
+    }
+
+    /// The shadow of its definedness, for work that may change it.
+    pub fn states(&mut self, device: &Arc<dyn Device>) -> Result<Arc<Buffer>> {
+        let fill = if self.known == Known::Unwritten { ALL_UNWRITTEN } else { 0 };
+        let states = match self.states.take() {
+            Some(states) => states,
+            None => Buffer::new(device, self.object.size.div_ceil(WORD), fill)?,
+        };
+        self.known = Known::Mixed;
+        Ok(self.states.insert(states).clone())
+    }
+
+    /// Its race cells, with none that could be taken for one of this launch.
+    pub fn cells(
+        &mut self,
+        device: &Arc<dyn Device>,
+        stream: Stream,
+        launch: u64,
+    ) -> Result<Arc<Buffer>> {
+        let round = launch / LAUNCH_TAGS;
+        let cells = match &mut self.cells {
+            Some(cells) => cells,
+            none => {
+                let buffer = Buffer::new(device, self.object.size.div_ceil(WORD) * CELL_BYTES, 0)?;
+                none.insert(Cells { buffer, round, only_stream: Some(stream) })
+            }
+        };
+        if !stream.capturing {
+            cells.only_stream.take_if(|only| *only != stream);
+        }
+        if stream.capturing || cells.only_stream.is_none() || cells.round != round {
+            cells.buffer.clear(stream)?;
+        }
+        if !stream.capturing {
+            cells.round = round;
+        }
+        Ok(cells.buffer.clone())
+    }
+}
+
+/// What a value that may be a pointer points into.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Target {
+    Nothing,
+    /// The allocation with this base.
+    One(u64),
+    /// It is the end of one allocation and the start of the next.
+    Either,
+}
+
+/// By base address.
+#[derive(Default)]
+pub struct Allocations(pub BTreeMap<u64, Allocation>);
+
+impl Allocations {
+    pub fn add(&mut self, base: u64, object: Object, written: bool) {
+        let overlapping = |(_, old): &(&u64, &Allocation)| old.end() > base;
+        let before_end = self.0.range(..base + object.size).rev();
+        let replaced: Vec<u64> = before_end.take_while(overlapping).map(|(&old, _)| old).collect();
+        replaced.iter().for_each(|old| drop(self.0.remove(old)));
+        let mut allocation = Allocation {
+            base,
+            has_escaped: object.kind == MemoryKind::GlobalVariable,
+            object: Arc::new(object),
+            is_freed: false,
+            known: Known::Written,
+            states: None,
+            cells: None,
+        };
+        if !written && allocation.can_be_unwritten() {
+            allocation.known = Known::Unwritten;
+        }
+        self.0.insert(base, allocation);
+    }
+
+    /// The allocation that an address lies in, or just at the end of.
+    pub fn containing(&mut self, address: u64) -> Option<&mut Allocation> {
+        let (_, allocation) = self.0.range_mut(..=address).next_back()?;
+        (address <= allocation.end()).then_some(allocation)
+    }
+
+    pub fn target(&self, value: u64) -> Target {
+        let reaching = self.0.range(..=value).rev().take_while(|(_, found)| value <= found.end());
+        let mut bases = reaching.map(|(&base, _)| base);
+        match (bases.next(), bases.next()) {
+            (None, _) => Target::Nothing,
+            (Some(base), None) => Target::One(base),
+            (Some(_), Some(_)) => Target::Either,
+        }
+    }
+
+    /// The allocation that an address outside all of them has most likely strayed from.
+    pub fn near(&self, address: u64) -> Option<&Allocation> {
+        const NEAR: u64 = 4096;
+        let before = self.0.range(..=address).next_back();
+        let after = self.0.range(address..).next();
+        let distance = |found: &Allocation| {
+            found.base.saturating_sub(address).max(address.saturating_sub(found.end()))
+        };
+        let both = before.into_iter().chain(after).map(|(_, found)| found);
+        both.min_by_key(|found| distance(found)).filter(|found| distance(found) < NEAR)
+    }
+
+    /// Notes each allocation that an aligned word of these bytes points into.
+    pub fn note_escapes(&mut self, bytes: &[u8]) {
+        let (Some((&first, _)), Some((_, last))) =
+            (self.0.first_key_value(), self.0.last_key_value())
+        else {
+            return;
+        };
+        let possible = first..=last.end();
+        let words = bytes.as_chunks().0.iter().map(|&word| u64::from_le_bytes(word));
+        for word in words.filter(|word| possible.contains(word)) {
+            if let Some(allocation) = self.containing(word) {
+                allocation.has_escaped = true;
+            }
+        }
+    }
+}

@@ -1,0 +1,216 @@
+//! Keeps track of written bytes through the host's copies and memsets.
+//!
+//! An allocation that the host fills whole needs no shadow, and kernels that only read it pay
+//! nothing for this check.
+
+use std::sync::Arc;
+
+use gpusan_core::definedness::insert_bits;
+use gpusan_core::ranges::RangeSet;
+use gpusan_core::site::Dim3;
+
+use crate::allocations::{Allocation, Known};
+use crate::device::{Buffer, Dispatch, Loaded, Result, Stream};
+use crate::layout::WORD;
+use crate::{Checker, support};
+
+/// `height` rows of `width` bytes, each `pitch` bytes after the one before.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Rows {
+    pub address: u64,
+    pub width: u64,
+    pub pitch: u64,
+    pub height: u64,
+}
+
+impl Rows {
+    pub fn flat(address: u64, bytes: u64) -> Self {
+        Self { address, width: bytes, pitch: bytes, height: 1 }
+    }
+
+    /// From the first byte to after the last; `None` if there is none.
+    fn extent(&self) -> Option<u64> {
+        let last_row = self.pitch.checked_mul(self.height.checked_sub(1)?)?;
+        last_row.checked_add(self.width).filter(|_| self.width > 0)
+    }
+
+    fn cover(&self, allocation: &Allocation) -> bool {
+        let is_dense = self.height == 1 || self.pitch == self.width;
+        is_dense && self.extent() == Some(allocation.object.size)
+    }
+}
+
+/// Some rows within a shadow.
+struct Side {
+    states: u64,
+    offset: u64,
+    pitch: u64,
+}
+
+/// The source of a transfer that only marks bytes as written.
+const WRITTEN: Side = Side { states: 0, offset: 0, pitch: 0 };
+
+/// Which of some rows' bytes were written when a stream reached a point.
+pub struct Snapshot {
+    /// With the address as an offset in the allocation.
+    rows: Rows,
+    /// The rows' states, packed without gaps. `None` if nothing was written.
+    states: Option<Arc<Buffer>>,
+}
+
+impl Snapshot {
+    /// The unwritten bytes, as offsets in the allocation. The stream must have reached the point.
+    pub fn holes(&self) -> Result<RangeSet> {
+        let Rows { address, width, pitch, height } = self.rows;
+        let starts = (0..height).map(|row| address + row * pitch);
+        let Some(states) = &self.states else {
+            return Ok(starts.map(|start| start..start + width).collect());
+        };
+        let mut holes = RangeSet::default();
+        for (start, row) in starts.zip(states.read()?.chunks(width.div_ceil(WORD) as usize)) {
+            // Sixteen states make one word of bits, and most such words are zero.
+            for (first, chunk) in (start..).step_by(64).zip(row.chunks(16)) {
+                if chunk != [0; 16] {
+                    let bits = chunk.iter().rev().fold(0, |bits, &s| bits << 4 | u64::from(s));
+                    insert_bits(&mut holes, first, bits);
+                }
+            }
+        }
+        Ok(holes)
+    }
+}
+
+impl Checker {
+    /// Notes a memset, or a copy from the host.
+    pub fn mark_written(&mut self, stream: Stream, rows: Rows) -> Result<()> {
+        let Some(allocation) = self.tracked(rows) else { return Ok(()) };
+        if rows.cover(allocation) && !stream.capturing {
+            return allocation.mark_all_written(stream);
+        }
+        if allocation.known == Known::Written && !stream.capturing {
+            return Ok(());
+        }
+        self.transfer_into(stream, rows, WRITTEN)
+    }
+
+    /// Notes a copy within the device, which moves the state with the bytes.
+    pub fn copy_state(&mut self, stream: Stream, to: Rows, from: Rows) -> Result<()> {
+        match self.source(stream, from)? {
+            Some(source) => self.transfer_into(stream, to, source),
+            None => self.mark_written(stream, to),
+        }
+    }
+
+    /// Queues a look at rows that are copied to the host. `None` if they are all written.
+    pub fn snapshot(&mut self, stream: Stream, rows: Rows) -> Result<Option<Snapshot>> {
+        let Some(allocation) = self.tracked(rows) else { return Ok(None) };
+        let relative = Rows { address: rows.address - allocation.base, ..rows };
+        if allocation.known == Known::Unwritten && !stream.capturing {
+            return Ok(Some(Snapshot { rows: relative, states: None }));
+        }
+        let Some(source) = self.source(stream, rows)? else { return Ok(None) };
+        let words = rows.width.div_ceil(WORD);
+        let states = Buffer::new(&self.device, words * rows.height, 0)?;
+        let packed = Side { states: states.address, offset: 0, pitch: words * WORD };
+        self.transfer(stream, packed, source, rows)?;
+        Ok(Some(Snapshot { rows: relative, states: Some(states) }))
+    }
+
+    /// Notes the host's side of a copy to the device, which may be a table of pointers.
+    pub fn note_upload(&mut self, bytes: &[u8]) {
+        const LARGEST_TABLE: usize = 1 << 20;
+        if (self.checks.init || self.checks.race) && bytes.len() <= LARGEST_TABLE {
+            self.allocations.note_escapes(bytes);
+        }
+    }
+
+    /// Notes a launch that runs unchecked: all that it may reach counts as written.
+    pub fn assume_written(&mut self, stream: Stream, parameters: &[u8]) -> Result<()> {
+        self.allocations.note_escapes(parameters);
+        self.assume_written_where(stream, |allocation| allocation.has_escaped)
+    }
+
+    /// Notes unchecked work that may reach anything.
+    pub fn assume_all_written(&mut self, stream: Stream) -> Result<()> {
+        self.assume_written_where(stream, |_| true)
+    }
+
+    fn assume_written_where(
+        &mut self,
+        stream: Stream,
+        test: fn(&Allocation) -> bool,
+    ) -> Result<()> {
+        let all = self.allocations.0.values_mut();
+        for allocation in all.filter(|allocation| allocation.can_be_unwritten() && test(allocation))
+        {
+            match stream.capturing {
+                true => allocation.states(&self.device)?.clear(stream)?,
+                false => allocation.mark_all_written(stream)?,
+            }
+        }
+        Ok(())
+    }
+
+    /// The allocation that holds all the rows, if its bytes can be unwritten.
+    fn tracked(&mut self, rows: Rows) -> Option<&mut Allocation> {
+        let end = rows.address.checked_add(rows.extent()?)?;
+        let allocation = self.allocations.containing(rows.address)?;
+        (end <= allocation.end() && allocation.can_be_unwritten()).then_some(allocation)
+    }
+
+    /// `None` for rows that are known to be written.
+    fn source(&mut self, stream: Stream, rows: Rows) -> Result<Option<Side>> {
+        let is_known = |allocation: &mut Allocation| allocation.known == Known::Written;
+        if self.tracked(rows).is_some_and(is_known) && !stream.capturing {
+            return Ok(None);
+        }
+        self.side(rows)
+    }
+
+    fn side(&mut self, rows: Rows) -> Result<Option<Side>> {
+        let (device, is_checked) = (self.device.clone(), self.checks.init);
+        let Some(allocation) = self.tracked(rows).filter(|_| is_checked) else { return Ok(None) };
+        let states = allocation.states(&device)?.address;
+        Ok(Some(Side { states, offset: rows.address - allocation.base, pitch: rows.pitch }))
+    }
+
+    fn transfer_into(&mut self, stream: Stream, rows: Rows, from: Side) -> Result<()> {
+        match self.side(rows)? {
+            Some(to) => self.transfer(stream, to, from, rows),
+            None => Ok(()),
+        }
+    }
+
+    fn transfer(&mut self, stream: Stream, to: Side, from: Side, rows: Rows) -> Result<()> {
+        const BLOCK: u32 = 256;
+        const MOST_BLOCKS: u64 = 4096;
+        let kernel = match &mut self.transfer_kernel {
+            Some(kernel) => kernel,
+            none => {
+                none.insert(Loaded::new(&self.device, support::TRANSFER_PTX, support::TRANSFER)?)
+            }
+        };
+        // A row may start and end within a word.
+        let words = (rows.width / WORD + 2) * rows.height;
+        let sides = [to, from].map(|side| [side.states, side.offset, side.pitch]);
+        let values = sides.as_flattened().iter().chain([&rows.width, &rows.height]);
+        let dispatch = Dispatch {
+            code: kernel.code,
+            grid: Dim3::new(words.div_ceil(BLOCK.into()).min(MOST_BLOCKS) as u32, 1, 1),
+            block: Dim3::new(BLOCK, 1, 1),
+            dynamic_shared_bytes: 0,
+            parameters: values.flat_map(|value| value.to_le_bytes()).collect(),
+        };
+        self.device.launch(stream, &dispatch)
+    }
+}
+
+impl Allocation {
+    pub fn mark_all_written(&mut self, stream: Stream) -> Result<()> {
+        if let Some(states) = self.states.as_ref().filter(|_| self.known != Known::Written) {
+            states.clear(stream)?;
+        }
+        self.known = Known::Written;
+        Ok(())
+    }
+}

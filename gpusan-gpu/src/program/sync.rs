@@ -1,0 +1,122 @@
+//! How a kernel's threads wait for and signal to each other.
+
+use std::collections::{HashMap, HashSet};
+
+use gpusan_core::fault::AccessMode;
+use gpusan_ptx::flow::Flow;
+use gpusan_ptx::instruction::{Instruction, Opcode, Operand, Space};
+use gpusan_ptx::ir::Function;
+
+use super::access::{Access, Strength, scope};
+
+/// What an instruction does to the order of memory accesses.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Ordering {
+    /// A barrier for the whole block.
+    Barrier {
+        is_aligned: bool,
+    },
+    /// `__syncwarp`
+    Warp,
+    /// A barrier for part of a block, or for a cluster.
+    Partial,
+    Release {
+        is_device_wide: bool,
+    },
+}
+
+impl Ordering {
+    pub fn of(instruction: &Instruction) -> Option<Self> {
+        let release = Ordering::Release { is_device_wide: scope(instruction) == Strength::Device };
+        Some(match instruction.opcode {
+            Opcode::Bar | Opcode::Barrier if instruction.has("warp") => Ordering::Warp,
+            Opcode::Bar | Opcode::Barrier => {
+                let uncounted = if instruction.has("red") { 3 } else { 1 };
+                if instruction.operands.len() != uncounted || instruction.has("cluster") {
+                    return Some(Ordering::Partial);
+                }
+                let is_aligned = instruction.opcode == Opcode::Bar || instruction.has("aligned");
+                Ordering::Barrier { is_aligned }
+            }
+            Opcode::Mbarrier | Opcode::Cp
+                if instruction.words().any(|w| w.starts_with("arrive")) =>
+            {
+                Ordering::Partial
+            }
+            Opcode::Fence if instruction.has("proxy") || instruction.has("acquire") => return None,
+            Opcode::Fence | Opcode::Membar => release,
+            _ if instruction.has("release") || instruction.has("acq_rel") => release,
+            _ => return None,
+        })
+    }
+}
+
+/// The operand that holds a warp-level call's mask.
+pub fn mask_of(instruction: &Instruction) -> Option<&Operand> {
+    use Opcode::*;
+    let has_mask = matches!(instruction.opcode, Shfl | Vote | Match | Redux | Elect)
+        || Ordering::of(instruction) == Some(Ordering::Warp);
+    instruction.operands.last().filter(|_| has_mask)
+}
+
+pub struct Loop {
+    /// A statement with which it waits for other threads, if it may.
+    pub waits_at: Option<usize>,
+}
+
+#[derive(Default)]
+pub struct Synchronisation {
+    /// By their first instruction.
+    pub loops: HashMap<usize, Loop>,
+    pub releases: bool,
+    /// Whether it uses the result of a strong read.
+    pub observes: bool,
+    /// Whether it does so, and also has a way to raise a flag or to free a lock.
+    pub signals: bool,
+    /// Whether it has strong accesses in shared memory, with which volatile ones may signal.
+    pub signals_in_shared: bool,
+    pub has_partial_barriers: bool,
+    /// Whether it has whole-block barriers at more than one place.
+    pub may_diverge: bool,
+}
+
+impl Synchronisation {
+    pub fn of(kernel: &Function, flow: &Flow, accesses: &HashMap<usize, Access>) -> Self {
+        let read: HashSet<_> = kernel.instructions().flat_map(|(_, own)| own.read()).collect();
+        let (mut sync, mut barriers) = (Self::default(), HashSet::new());
+        // The first instruction of each loop, and its first wait, by its header.
+        let mut loops: HashMap<usize, (Option<usize>, Option<usize>)> = HashMap::new();
+        for (index, instruction) in kernel.instructions() {
+            match Ordering::of(instruction) {
+                Some(Ordering::Barrier { .. }) => drop(barriers.insert(instruction.ptx_line)),
+                Some(Ordering::Partial) => {
+                    (sync.has_partial_barriers, sync.releases) = (true, true)
+                }
+                Some(Ordering::Release { .. }) => sync.releases = true,
+                Some(Ordering::Warp) | None => {}
+            }
+            let strong = accesses.get(&index).filter(|own| own.manner.strength != Strength::Plain);
+            let observes = strong.is_some_and(|access| access.manner.mode != AccessMode::Write)
+                && instruction.written().iter().any(|result| read.contains(result));
+            sync.observes |= observes;
+            sync.signals |= strong.is_some_and(|access| access.manner.mode != AccessMode::Atomic)
+                || (strong.is_some() && (instruction.has("exch") || instruction.has("cas")));
+            sync.signals_in_shared |= strong.is_some_and(|access| {
+                access.manner.strength != Strength::Volatile && access.space != Some(Space::Global)
+            });
+            if let Some(header) = flow.block_of(index).loop_header {
+                let (first, wait) = loops.entry(header).or_default();
+                if index >= flow.blocks[header].statements.start {
+                    first.get_or_insert(index);
+                }
+                if observes || matches!(instruction.opcode, Opcode::Nanosleep | Opcode::Mbarrier) {
+                    wait.get_or_insert(index);
+                }
+            }
+        }
+        let loops =
+            loops.into_values().filter_map(|(first, waits_at)| Some((first?, Loop { waits_at })));
+        let signals = sync.observes && (sync.signals || sync.releases);
+        Self { loops: loops.collect(), signals, may_diverge: barriers.len() > 1, ..sync }
+    }
+}

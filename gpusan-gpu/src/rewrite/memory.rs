@@ -1,0 +1,345 @@
+//! One load, store or atomic, with its checks and the updates of its shadows.
+
+use gpusan_core::fault::{AccessMode, Use};
+use gpusan_ptx::instruction::{Instruction, Opcode, Operand, Space, Type};
+use gpusan_ptx::ir::RegisterId;
+
+use super::objects::Target;
+use super::{Bounds, Rewriter, Role, call};
+use crate::code::{at, compute, emit, unless, when};
+use crate::layout::cell::{self, Class};
+use crate::layout::{INTEGER_TAG, Kind, MISALIGNED, Memory, OUTSIDE, ObjectRecord, WORD};
+use crate::program::Place;
+use crate::program::access::{Access, Manner, Strength};
+use crate::variant::Field;
+
+/// The object that an access has been found to lie in.
+#[derive(Clone, Copy)]
+pub enum Found {
+    Known(Place),
+    /// The address of its record.
+    Record(RegisterId),
+}
+
+/// The part of an access that lies in one word.
+#[derive(Clone, Copy)]
+pub struct Piece {
+    pub object: Found,
+    /// From the object's start, in 64 bits.
+    pub offset: RegisterId,
+    /// From the access's start.
+    pub start: u32,
+    pub size: u32,
+}
+
+/// The operand that a store or an atomic gives.
+pub fn stored_value(instruction: &Instruction) -> &Operand {
+    &instruction.operands[if instruction.opcode == Opcode::Atom { 2 } else { 1 }]
+}
+
+impl Rewriter<'_> {
+    pub(super) fn access(&mut self, access: &Access, instruction: Instruction, bounds: Bounds) {
+        self.require_defined(access.base, Use::Address);
+        match self.target(access) {
+            Target::Unchecked => {
+                self.make_defined(&instruction);
+                self.push_original(instruction);
+            }
+            Target::Known(place) if bounds == Bounds::Checked => {
+                self.known(access, instruction, place)
+            }
+            Target::Known(place) => {
+                let inside = self.is_inside(access, access.base, place);
+                let tests =
+                    self.is_aligned(access, access.base).into_iter().chain([inside]).collect();
+                let fits = self.all(tests);
+                let refuse = |this: &mut Self| {
+                    this.report_bad_access(access, place, inside);
+                    this.skip(&instruction);
+                };
+                self.either(unless(fits), refuse, |this| {
+                    this.known(access, instruction.clone(), place)
+                });
+            }
+            Target::Sought => self.sought(access, instruction),
+        }
+    }
+
+    fn report_bad_access(&mut self, access: &Access, place: Place, inside: RegisterId) {
+        // An undefined address has been reported as that.
+        let undefined = self.is_undefined(access.base);
+        let end = self.code.open(undefined.map(unless));
+        let what = Self::what(Kind::BadAccess, self.site(Role::Access(access.manner)));
+        let why = compute!(self.code, "selp.u32", MISALIGNED, OUTSIDE, inside);
+        let offset = self.wide_offset(access, place);
+        let (log, launch) = (self.field(Field::Log), self.launch());
+        call!(self, "gpusan_report", log, launch, what, why, self.object_id(place), offset, 0);
+        self.code.close(end);
+    }
+
+    fn wide_offset(&mut self, access: &Access, place: Place) -> RegisterId {
+        let offset = self.offset_in(place, access.space, access.base, access.offset);
+        if self.code.bits(offset) == 64 {
+            offset
+        } else {
+            compute!(self.code, "cvt.s64.s32", offset)
+        }
+    }
+
+    /// Stands in for a bad access: its results are zero.
+    fn skip(&mut self, instruction: &Instruction) {
+        for result in instruction.written() {
+            let zero = compute!(self.code, "mov.b64", 0);
+            match self.code.bits(result) {
+                128 => emit!(self.code, "mov.b128", result, Operand::Vector(vec![zero.into(); 2])),
+                _ => self.code.assign(result, zero, Type::U64),
+            }
+            emit!(self.code, "mov.u32", self.objects.has_skipped, 1);
+        }
+        self.make_defined(instruction);
+    }
+
+    fn known(&mut self, access: &Access, instruction: Instruction, place: Place) {
+        let is_shadowed = self.shadows(place) != Default::default();
+        if !is_shadowed && !self.reads_taint(&instruction) {
+            self.make_defined(&instruction);
+            return self.push_original(instruction);
+        }
+        let offset = self.wide_offset(access, place);
+        self.shadowed(access, instruction, Found::Known(place), offset);
+    }
+
+    fn sought(&mut self, access: &Access, instruction: Instruction) {
+        let base = match access.space {
+            Some(space) => self.generic(access.base, space),
+            None => self.code.resized(&access.base.into(), 64),
+        };
+        let mut address = compute!(self.code, "add.s64", base, access.offset);
+        if let (Some(space), 32) = (access.space, self.code.bits(access.base)) {
+            // A narrow address wraps round before it is widened.
+            let narrow = compute!(self.code, "add.s32", access.base, access.offset);
+            address = self.generic(narrow, space);
+        }
+        let (site, tag) = (self.site(Role::Access(access.manner)), self.tag(&access.origin));
+        let is_integer = compute!(self.code, "setp.eq.u64", tag, INTEGER_TAG);
+        let mut is_quiet = compute!(self.code, "selp.u32", self.objects.has_skipped, 0, is_integer);
+        if let Some(undefined) = self.is_undefined(access.base) {
+            is_quiet = compute!(self.code, "selp.u32", 1, is_quiet, undefined);
+        }
+        let (size, used) = (access.manner.size, &access.used);
+        let scope = self.scope(0);
+        let record = call!(
+            self,
+            U64 = "gpusan_resolve",
+            scope,
+            site,
+            tag,
+            address,
+            size,
+            used.start,
+            used.len() as u32,
+            is_quiet
+        );
+        let is_bad = compute!(self.code, "setp.eq.u64", record, 0);
+        let proceed = |this: &mut Self| {
+            let start = compute!(this.code, "ld.u64", at(record, ObjectRecord::BASE));
+            let offset = compute!(this.code, "sub.s64", address, start);
+            this.shadowed(access, instruction.clone(), Found::Record(record), offset);
+        };
+        self.either(when(is_bad), |this| this.skip(&instruction), proceed);
+    }
+
+    /// A thread that sees a store's data must see its shadows, so they change before it, and are
+    /// read after a load.
+    fn shadowed(
+        &mut self,
+        access: &Access,
+        instruction: Instruction,
+        object: Found,
+        offset: RegisterId,
+    ) {
+        let size = access.manner.size.min(WORD as u32);
+        let starts = (0..access.manner.size).step_by(WORD as usize);
+        let used =
+            starts.filter(|&start| start < access.used.end && start + size > access.used.start);
+        let piece = |start| Piece {
+            object,
+            offset: compute!(self.code, "add.s64", offset, start),
+            start,
+            size,
+        };
+        let pieces: Vec<_> = used.map(piece).collect();
+        let is_load = access.manner.mode == AccessMode::Read;
+        if is_load {
+            self.push_original(instruction.clone());
+        }
+        self.note_touched(access, object, offset);
+        pieces.iter().for_each(|piece| self.check_race(access, &instruction, piece));
+        self.follow_states(access, &instruction, &pieces);
+        if !is_load {
+            self.push_original(instruction);
+        }
+    }
+
+    pub(super) fn found_id(&mut self, object: Found) -> Operand {
+        match object {
+            Found::Known(place) => self.object_id(place).into(),
+            Found::Record(record) => {
+                compute!(self.code, "ld.u32", at(record, ObjectRecord::ID)).into()
+            }
+        }
+    }
+
+    pub(super) fn found_memory(&mut self, object: Found) -> Operand {
+        match object {
+            Found::Known(place) => (self.memory(place) as u32).into(),
+            Found::Record(record) => {
+                compute!(self.code, "ld.u32", at(record, ObjectRecord::MEMORY)).into()
+            }
+        }
+    }
+
+    fn note_touched(&mut self, access: &Access, object: Found, offset: RegisterId) {
+        let touched = match object {
+            Found::Known(place @ Place::Outer(index)) if self.shadows(place).touched => {
+                self.field(Field::Touched(index))
+            }
+            Found::Record(record) if self.variant.records_touched => {
+                compute!(self.code, "ld.u64", at(record, ObjectRecord::TOUCHED))
+            }
+            _ => return,
+        };
+        let Manner { mode, strength, .. } = access.manner;
+        let mode = if strength == Strength::Plain { mode } else { AccessMode::Atomic };
+        let first = compute!(self.code, "add.s64", offset, access.used.start);
+        call!(self, "gpusan_touch", touched, mode as u32, first, access.used.len() as u32);
+    }
+
+    fn check_race(&mut self, access: &Access, instruction: &Instruction, piece: &Piece) {
+        let Manner { mode, strength, in_place, .. } = access.manner;
+        // Such a load races with nothing that its store does not, and would displace what it does.
+        let is_subsumed = in_place && mode == AccessMode::Read && strength == Strength::Plain;
+        if is_subsumed || !self.variant.checks.race || access.space == Some(Space::Local) {
+            return;
+        }
+        match piece.object {
+            Found::Known(place) => {
+                if let Some(cells) = self.cells(place) {
+                    self.visit_cell(access, instruction, piece, self.memory(place), cells);
+                }
+            }
+            Found::Record(record) => {
+                let cells = compute!(self.code, "ld.u64", at(record, ObjectRecord::CELLS));
+                let (has_cells, own) =
+                    (compute!(self.code, "setp.ne.u64", cells, 0), self.found_memory(piece.object));
+                for (memory, space) in
+                    [(Memory::Global, Space::Global), (Memory::Shared, Space::Shared)]
+                {
+                    if access.space.is_none_or(|named| named == space) {
+                        let lies_there = compute!(
+                            self.code,
+                            "setp.eq.and.u32",
+                            own.clone(),
+                            memory as u32,
+                            has_cells
+                        );
+                        let end = self.code.open(when(lies_there));
+                        self.visit_cell(access, instruction, piece, memory, cells);
+                        self.code.close(end);
+                    }
+                }
+            }
+        }
+    }
+
+    fn visit_cell(
+        &mut self,
+        access: &Access,
+        instruction: &Instruction,
+        piece: &Piece,
+        memory: Memory,
+        cells: RegisterId,
+    ) {
+        let site = self.site(Role::Access(access.manner));
+        let Some(number) = self.raced_number(site) else { return };
+        let class = self.class(access.manner, memory);
+        let used = (0..piece.size).filter(|byte| access.used.contains(&(piece.start + byte)));
+        let bytes = used.fold(0, |bytes, byte| bytes | 1 << byte);
+        let fixed = number << cell::SITE_SHIFT
+            | bytes << cell::BYTES_SHIFT
+            | (class as u32) << cell::CLASS_SHIFT;
+        let own = compute!(self.code, "or.b32", self.sync.thread, fixed);
+        let value = match class {
+            Class::Store | Class::DeviceStore => {
+                self.word_of(stored_value(instruction).elements(), access.element, piece).into()
+            }
+            _ => Operand::from(0),
+        };
+        let (function, when) = match memory {
+            Memory::Shared => ("gpusan_access_shared", self.sync.time),
+            _ => ("gpusan_access_global", self.global_time()),
+        };
+        let sync = &self.program.sync;
+        let traits =
+            u32::from(sync.releases) * cell::RELEASES + u32::from(sync.observes) * cell::OBSERVES;
+        let (log, launch, id) =
+            (self.field(Field::Log), self.launch(), self.found_id(piece.object));
+        call!(self, function, log, launch, traits, cells, id, piece.offset, own, when, value);
+    }
+
+    fn raced_number(&mut self, site: u32) -> Option<u32> {
+        let raced = &mut self.interface.raced;
+        let number = raced.iter().position(|&known| known == site).unwrap_or(raced.len());
+        self.interface.has_unraced_sites |= number == cell::SITES;
+        if number == raced.len() && number < cell::SITES {
+            raced.push(site);
+        }
+        (number < cell::SITES).then_some(number as u32)
+    }
+
+    fn class(&self, manner: Manner, memory: Memory) -> Class {
+        let strength = match manner.strength {
+            Strength::Volatile
+                if memory == Memory::Shared && !self.program.sync.signals_in_shared =>
+            {
+                Strength::Plain
+            }
+            strength => strength,
+        };
+        match (manner.mode, strength) {
+            (AccessMode::Read, Strength::Plain) => Class::Read,
+            (AccessMode::Read, Strength::Block) => Class::BlockRead,
+            (AccessMode::Read, _) => Class::DeviceRead,
+            (_, Strength::Plain) if manner.in_place => Class::Update,
+            (_, Strength::Plain) => Class::Store,
+            (_, Strength::Block) => Class::BlockAtomic,
+            (AccessMode::Write, _) => Class::DeviceStore,
+            (AccessMode::Atomic, _) => Class::DeviceAtomic,
+        }
+    }
+
+    /// The bits of a piece, out of the elements that an access stores.
+    pub(super) fn word_of(
+        &mut self,
+        elements: &[Operand],
+        element: Type,
+        piece: &Piece,
+    ) -> RegisterId {
+        let (size, bits) = (element.bytes(), element.bits());
+        let first = (piece.start / size) as usize;
+        let parts = elements.iter().skip(first).take(piece.size.div_ceil(size) as usize);
+        let mut word = compute!(self.code, "mov.b32", 0);
+        for (part, position) in parts.zip(0..).filter(|_| bits <= 64) {
+            let mut value = self.code.stored(part, element, bits.max(32));
+            if bits == 64 {
+                let half = compute!(self.code, "shr.b64", value, piece.start % size * 8);
+                value = self.code.resized(&half.into(), 32);
+            }
+            word = match bits {
+                ..32 => compute!(self.code, "bfi.b32", value, word, position * bits, bits),
+                _ => value,
+            };
+        }
+        word
+    }
+}

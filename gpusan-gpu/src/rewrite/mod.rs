@@ -1,0 +1,357 @@
+//! Adds the checks to a program.
+//!
+//! The common case of each check is a few inline instructions, or a call for the race check. All
+//! else is out of line, after the kernel's end, and calls the functions in `device/`.
+
+mod bounds;
+mod memory;
+mod objects;
+mod sync;
+mod taint;
+mod taint_rules;
+
+use std::collections::HashMap;
+
+use cranelift_entity::SecondaryMap;
+use gpusan_core::fault::Use;
+use gpusan_ptx::instruction::{Address, Base, Guard, Instruction, Opcode, Operand, Space, Type};
+use gpusan_ptx::ir::{
+    Function, FunctionId, Linkage, LocationId, Module, Parameter, RegisterId, Statement, Symbol,
+    Variable, VariableId,
+};
+
+use self::objects::Objects;
+use self::sync::SyncState;
+use self::taint::Taint;
+use crate::code::{Code, compute, emit};
+use crate::layout::{Kind, NO_OBJECT, SITE_BITS};
+use crate::program::access::Manner;
+use crate::program::{ENTER_FRAME, Program, Unsupported};
+use crate::support;
+use crate::variant::{Field, Variant};
+
+/// Calls a function of `device/`, and gives its result's register if a type comes first.
+macro_rules! call {
+    ($rewriter:expr, $ty:ident = $name:expr $(, $argument:expr)* $(,)?) => {{
+        let arguments = vec![$(gpusan_ptx::instruction::Operand::from($argument)),*];
+        let result = $rewriter.code.register(gpusan_ptx::instruction::Type::$ty);
+        $rewriter.call(Some(result), $name, arguments);
+        result
+    }};
+    ($rewriter:expr, $name:expr $(, $argument:expr)* $(,)?) => {{
+        let arguments = vec![$(gpusan_ptx::instruction::Operand::from($argument)),*];
+        $rewriter.call(None, $name, arguments)
+    }};
+}
+use call;
+
+/// Why a place in the kernel may record something.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Role {
+    Access(Manner),
+    Use(Use),
+    Barrier,
+    WarpCall,
+    /// With the statement, which tells the assertions of one line apart.
+    Assertion(usize),
+    Loop {
+        waits: bool,
+    },
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Site {
+    pub role: Role,
+    pub location: Option<LocationId>,
+    pub ptx_line: u32,
+}
+
+/// What it takes to launch a rewritten kernel and to read its records.
+#[derive(Default)]
+pub struct Interface {
+    pub fields: Vec<Field>,
+    pub sites: Vec<Site>,
+    /// The sites that race cells name, since they have room only for a short number.
+    pub raced: Vec<u32>,
+    /// Whether there were more of those than that number can name.
+    pub has_unraced_sites: bool,
+}
+
+pub fn rewrite(program: &Program, variant: &Variant) -> Result<(String, Interface), Unsupported> {
+    let mut rewriter = Rewriter::new(program, variant);
+    rewriter.prepare_objects();
+    rewriter.prepare_taints();
+    rewriter.prepare_sync();
+    let mut index = 0;
+    while index < program.body().len() {
+        rewriter.watch_stop_flag(index);
+        index = rewriter.segment(index).unwrap_or_else(|| {
+            rewriter.statement(index, Bounds::Unchecked);
+            index + 1
+        });
+    }
+    rewriter.finish()
+}
+
+/// Whether an access is yet to be tested against its object's bounds.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Bounds {
+    Unchecked,
+    Checked,
+}
+
+struct Rewriter<'a> {
+    program: &'a Program,
+    variant: &'a Variant,
+    module: Module,
+    code: Code,
+    /// What goes after the kernel's end.
+    rare: Vec<Statement>,
+    interface: Interface,
+    extra_parameter: VariableId,
+    /// By role and location, or by line of PTX where there is no location.
+    site_numbers: HashMap<(Role, Result<LocationId, u32>), u32>,
+    support_functions: HashMap<&'static str, FunctionId>,
+    objects: Objects,
+    taints: SecondaryMap<RegisterId, Option<Taint>>,
+    sync: SyncState,
+}
+
+fn bytes_variable(name: &str, space: Space, size: Option<u64>) -> Variable {
+    Variable {
+        name: name.to_owned(),
+        space,
+        linkage: if size.is_some() { Linkage::Internal } else { Linkage::Extern },
+        element: Type::B8,
+        size,
+        alignment: 8,
+        managed: false,
+        handle: None,
+        owner: None,
+        initializer: None,
+    }
+}
+
+impl<'a> Rewriter<'a> {
+    fn new(program: &'a Program, variant: &'a Variant) -> Self {
+        let mut module = program.module.clone();
+        let (mut code, _) = Code::replacing(program.kernel.clone());
+        let extra_parameter =
+            module.variables.push(bytes_variable("gpusan_fields", Space::Param, Some(8)));
+        code.function.parameters.push(Parameter::Variable(extra_parameter));
+        Self {
+            program,
+            variant,
+            module,
+            objects: Objects::new(&mut code),
+            sync: SyncState::new(&mut code),
+            code,
+            rare: Vec::new(),
+            interface: Interface::default(),
+            extra_parameter,
+            site_numbers: HashMap::new(),
+            support_functions: HashMap::new(),
+            taints: SecondaryMap::new(),
+        }
+    }
+
+    fn instruction(&self, index: usize) -> Option<&'a Instruction> {
+        match &self.program.body()[index] {
+            Statement::Instruction(instruction) => Some(instruction),
+            _ => None,
+        }
+    }
+
+    fn statement(&mut self, index: usize, bounds: Bounds) {
+        let instruction = match &self.program.body()[index] {
+            Statement::Instruction(instruction) => instruction,
+            // The others describe the next instruction, or the original's resources.
+            Statement::Pragma(text) if text != "nounroll" => return,
+            other => return self.code.statements.push(other.clone()),
+        };
+        self.code.place = (instruction.location, instruction.ptx_line);
+        if let Some(guard) = instruction.guard {
+            self.require_defined(guard.predicate, Use::Branch);
+        }
+        // What the checks add must run under the instruction's guard too.
+        let start = self.code.statements.len();
+        let unguarded = Instruction { guard: None, ..instruction.clone() };
+        self.update_tags(index, |this| this.checked_instruction(index, unguarded, bounds));
+        self.guard_from(start, instruction.guard);
+    }
+
+    fn checked_instruction(&mut self, index: usize, instruction: Instruction, bounds: Bounds) {
+        if instruction.has(ENTER_FRAME) {
+            return self.enter_frame(&instruction);
+        }
+        self.release_before(&instruction);
+        if let Some(access) = self.program.accesses.get(&index) {
+            return self.access(access, instruction, bounds);
+        }
+        if let (Opcode::Brx, Some(&Operand::Register(choice))) =
+            (instruction.opcode, instruction.operands.first())
+        {
+            self.require_defined(choice, Use::Branch);
+        }
+        if instruction.opcode == Opcode::Trap || self.program.assertions.contains_key(&index) {
+            let what = Self::what(Kind::Asserted, self.site(Role::Assertion(index)));
+            call!(self, "gpusan_report_fatal", self.field(Field::Log), self.launch(), what);
+        }
+        if let Some(instruction) = self.synchronising(instruction) {
+            self.propagate(&instruction);
+            self.push_original(instruction);
+        }
+    }
+
+    /// Puts the statements from `start` on under a guard.
+    fn guard_from(&mut self, start: usize, guard: Option<Guard>) {
+        match &mut self.code.statements[start..] {
+            _ if guard.is_none() => {}
+            [Statement::Instruction(only)] => only.guard = guard,
+            _ => {
+                let guarded = self.code.statements.split_off(start);
+                let end = self.code.open(guard);
+                self.code.statements.extend(guarded);
+                self.code.close(end);
+            }
+        }
+    }
+
+    /// Emits code that runs under the guard, which seldom holds, and keeps it out of the way.
+    fn rarely(&mut self, guard: Guard, emit: impl FnOnce(&mut Self)) {
+        self.either(guard, emit, |_| {});
+    }
+
+    /// The same, with other code for when the guard does not hold.
+    fn either(
+        &mut self,
+        guard: Guard,
+        rare: impl FnOnce(&mut Self),
+        usual: impl FnOnce(&mut Self),
+    ) {
+        let (start, after, place) = (self.code.label(), self.code.label(), self.code.place);
+        self.code.branch(Some(guard), start);
+        usual(self);
+        self.code.put(after);
+        let main = std::mem::take(&mut self.code.statements);
+        self.code.place = place;
+        self.code.put(start);
+        rare(self);
+        self.code.branch(None, after);
+        self.rare.extend(std::mem::replace(&mut self.code.statements, main));
+    }
+
+    fn field(&mut self, field: Field) -> RegisterId {
+        self.load_field(field, "ld.param.u64")
+    }
+
+    fn narrow_field(&mut self, field: Field) -> RegisterId {
+        self.load_field(field, "ld.param.u32")
+    }
+
+    fn launch(&mut self) -> RegisterId {
+        self.narrow_field(Field::Launch)
+    }
+
+    /// Loads it where it is used: a parameter is as cheap as a register, and takes up none.
+    fn load_field(&mut self, field: Field, mnemonic: &str) -> RegisterId {
+        let fields = &mut self.interface.fields;
+        let index = fields.iter().position(|&known| known == field).unwrap_or_else(|| {
+            fields.push(field);
+            fields.len() - 1
+        });
+        let address =
+            Address { base: Base::Variable(self.extra_parameter), offset: 8 * index as i64 };
+        compute!(self.code, mnemonic, Operand::Address(address))
+    }
+
+    /// The number of the current place in this role. Copies of one source location share it.
+    fn site(&mut self, role: Role) -> u32 {
+        let ((location, ptx_line), sites) = (self.code.place, &mut self.interface.sites);
+        *self.site_numbers.entry((role, location.ok_or(ptx_line))).or_insert_with(|| {
+            sites.push(Site { role, location, ptx_line });
+            sites.len() as u32 - 1
+        })
+    }
+
+    fn what(kind: Kind, site: u32) -> u32 {
+        (kind as u32) << SITE_BITS | site
+    }
+
+    /// Records a fault that concerns no object.
+    fn report(&mut self, kind: Kind, site: u32, other: RegisterId, detail: Operand) {
+        let (log, launch) = (self.field(Field::Log), self.launch());
+        call!(
+            self,
+            "gpusan_report",
+            log,
+            launch,
+            Self::what(kind, site),
+            other,
+            NO_OBJECT,
+            0,
+            detail
+        );
+    }
+
+    fn call(&mut self, result: Option<RegisterId>, name: &'static str, arguments: Vec<Operand>) {
+        let declaration =
+            || Function { name: name.to_owned(), linkage: Linkage::Extern, ..Function::default() };
+        let functions = &mut self.module.functions;
+        let id =
+            *self.support_functions.entry(name).or_insert_with(|| functions.push(declaration()));
+        let result = result.map(|result| Operand::List(vec![result.into()]));
+        let rest = [Operand::Symbol(Symbol::Function(id), 0), Operand::List(arguments)];
+        self.code.push(Instruction::new("call", result.into_iter().chain(rest).collect()));
+    }
+
+    fn add_local(&mut self, name: &str, bytes: u64) -> VariableId {
+        let id = self.module.variables.push(bytes_variable(name, Space::Local, Some(bytes)));
+        self.code.function.variables.push(id);
+        id
+    }
+
+    fn finish(mut self) -> Result<(String, Interface), Unsupported> {
+        if self.interface.sites.len() >= 1 << SITE_BITS {
+            return Err(Unsupported("is too large"));
+        }
+        // An extra parameter cannot be empty.
+        self.field(Field::Log);
+        emit!(self.code, "ret");
+        self.code.statements.append(&mut self.rare);
+        let mut kernel = self.code.finish();
+        // The sites keep the lines, and the text is shorter without them.
+        for statement in kernel.body.iter_mut().flatten() {
+            if let Statement::Instruction(instruction) = statement {
+                instruction.location = None;
+            }
+        }
+        (self.module.files, self.module.locations) = Default::default();
+        limit_registers(&mut kernel, self.variant.max_registers);
+        let variables = &mut self.module.variables;
+        variables[self.extra_parameter].size = Some(8 * self.interface.fields.len() as u64);
+        let owner = Some(self.module.functions.next_key());
+        variables[self.extra_parameter].owner = owner;
+        kernel.variables.iter().for_each(|&id| variables[id].owner = owner);
+        // A variable with an owner is declared only if that lists it, so this drops the unused.
+        for (id, variable) in variables.iter_mut() {
+            if variable.owner.is_some() || self.program.is_outer(id) {
+                variable.owner = owner;
+            }
+        }
+        kernel.variables.retain(|&id| !self.program.is_outer(id));
+        self.module.functions.push(kernel);
+        let linked =
+            support::link(self.module).map_err(|_| Unsupported("has a name that gpusan uses"))?;
+        Ok((linked.to_string(), self.interface))
+    }
+}
+
+/// Keeps the kernel launchable with its block, however many registers the checks would like.
+fn limit_registers(kernel: &mut Function, limit: u32) {
+    let directives = &mut kernel.directives;
+    directives.retain(|(name, _)| !matches!(&**name, "maxntid" | "minnctapersm" | "maxnctapersm"));
+    if !directives.iter().any(|(name, _)| name == "maxnreg") {
+        directives.push(("maxnreg".to_owned(), vec![limit]));
+    }
+}

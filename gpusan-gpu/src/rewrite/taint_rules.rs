@@ -1,0 +1,302 @@
+//! How each computing instruction passes undefined bits from its operands to its results.
+
+use gpusan_ptx::instruction::{Instruction, Modifier, Opcode, Operand, Type};
+use gpusan_ptx::ir::RegisterId;
+
+use super::Rewriter;
+use crate::code::{compute, emit};
+use crate::layout::COMPUTED;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Rule {
+    /// Any undefined bit spoils the whole result.
+    Mix,
+    /// The same within each half.
+    Halves,
+    /// An undefined bit spoils itself and those above it.
+    Carry,
+    /// As `Carry`, but a defined zero factor hides the other.
+    Multiply,
+    /// Bits only change place, as the sources after the first `data` direct.
+    Rearrange {
+        data: usize,
+    },
+    /// The same in steps of single bits, which is arithmetic unless they make whole bytes.
+    Shift {
+        data: usize,
+    },
+    /// `and` and `or`, in which a defined bit can hide the other.
+    Mask,
+    Xor,
+}
+
+fn is_packed(ty: Type) -> bool {
+    matches!(ty, Type::F16x2 | Type::Bf16x2 | Type::U16x2 | Type::S16x2)
+}
+
+/// `None` where the results count as defined.
+fn rule(instruction: &Instruction) -> Option<Rule> {
+    use Opcode::*;
+    let is_plain_integer = instruction.types().all(|ty| !ty.is_float() && !is_packed(ty))
+        && instruction.words().all(|word| word == "lo");
+    Some(match instruction.opcode {
+        Ld | Ldu | St | Atom | Red | Call | Mbarrier | Ldmatrix | Movmatrix | Mma | Wmma | Slct
+        | Other => {
+            return None;
+        }
+        Mov => Rule::Rearrange { data: 1 },
+        Cvt if is_plain_integer => Rule::Rearrange { data: 1 },
+        Selp | Prmt | Bfi => Rule::Rearrange { data: 2 },
+        Shl | Shr | Bfe => Rule::Shift { data: 1 },
+        Shf => Rule::Shift { data: 2 },
+        And | Or => Rule::Mask,
+        Xor | Not => Rule::Xor,
+        Add | Sub | Neg if is_plain_integer => Rule::Carry,
+        Mul | Mad if is_plain_integer => Rule::Multiply,
+        _ if instruction.types().next().is_some_and(is_packed) => Rule::Halves,
+        _ => Rule::Mix,
+    })
+}
+
+pub fn passes_taint(instruction: &Instruction) -> bool {
+    rule(instruction).is_some()
+}
+
+/// Whether a mask picks a few low bits, as arithmetic does. Setting a bit-field keeps the high ones.
+fn extracts_field(mask: i64) -> bool {
+    mask & mask.wrapping_add(1) == 0 && !mask.count_ones().is_multiple_of(8)
+}
+
+impl Rewriter<'_> {
+    /// Sets the taints of an instruction's results. It comes first, while the sources are intact.
+    pub(super) fn propagate(&mut self, instruction: &Instruction) {
+        let results = instruction.written();
+        let (Some(rule), Some(&result), true) =
+            (rule(instruction), results.first(), self.reads_taint(instruction))
+        else {
+            return self.make_defined(instruction);
+        };
+        let sources = &instruction.operands[1..];
+        let tainted = instruction
+            .read()
+            .into_iter()
+            .chain(results.iter().copied())
+            .filter_map(|id| self.taints[id]);
+        let has_bits = tainted.into_iter().all(|taint| taint.bits.is_some());
+        match rule {
+            Rule::Rearrange { .. }
+                if instruction.opcode == Opcode::Selp && self.code.bits(result) <= 64 =>
+            {
+                self.select(result, sources);
+            }
+            Rule::Rearrange { data } | Rule::Shift { data } if has_bits => {
+                self.rearrange(instruction, rule, data)
+            }
+            Rule::Mask if let [a, b] = sources => self.mask(instruction.opcode, result, [a, b]),
+            Rule::Carry | Rule::Multiply | Rule::Xor if has_bits => {
+                self.arithmetic(rule, result, sources)
+            }
+            Rule::Halves if has_bits && self.code.bits(result) == 32 => {
+                self.halves(instruction, result)
+            }
+            _ => {
+                let origin = self.origin_of_used_bits(instruction);
+                results.into_iter().for_each(|result| self.set_whole(result, origin));
+            }
+        }
+    }
+
+    /// A conversion may read only the low part of a register.
+    fn origin_of_used_bits(&mut self, instruction: &Instruction) -> RegisterId {
+        let sources = &instruction.operands[1..];
+        let origin = self.merged_origin(sources);
+        let bits = sources.first().and_then(|source| self.taint_of(source)?.bits);
+        match (instruction.opcode, instruction.types().nth(1), bits) {
+            (Opcode::Cvt, Some(from), Some(bits)) if from.bits() < self.code.bits(bits) => {
+                let width = self.code.bits(bits);
+                let used =
+                    compute!(self.code, &format!("and.b{width}"), bits, (1u64 << from.bits()) - 1);
+                compute!(
+                    self.code,
+                    "selp.u32",
+                    origin,
+                    0,
+                    compute!(self.code, &format!("setp.ne.b{width}"), used, 0)
+                )
+            }
+            _ => origin,
+        }
+    }
+
+    fn bits_of(&self, operand: &Operand) -> Operand {
+        self.taint_of(operand).and_then(|taint| taint.bits).map_or(0.into(), Operand::from)
+    }
+
+    fn computed(&mut self, origin: RegisterId) -> RegisterId {
+        compute!(self.code, "or.b32", origin, COMPUTED)
+    }
+
+    /// Spoils a whole result if the operands that directed it are undefined.
+    fn directed_by(&mut self, result: RegisterId, directing: RegisterId) {
+        let Some(taint) = self.taints[result] else { return };
+        let (undefined, origin) = (self.has_origin(directing), self.computed(directing));
+        emit!(self.code, "selp.u32", taint.origin, origin, taint.origin, undefined);
+        if let Some(bits) = taint.bits {
+            emit!(self.code, &format!("selp.b{}", self.code.bits(bits)), bits, -1, bits, undefined);
+        }
+    }
+
+    fn select(&mut self, result: RegisterId, sources: &[Operand]) {
+        let (Some(taint), [a, b, condition]) = (self.taints[result], sources) else { return };
+        let [first, second, directing] =
+            [a, b, condition].map(|source| self.merged_origin([source]));
+        emit!(self.code, "selp.u32", taint.origin, first, second, condition.clone());
+        if let Some(bits) = taint.bits {
+            emit!(
+                self.code,
+                &format!("selp.b{}", self.code.bits(bits)),
+                bits,
+                self.bits_of(a),
+                self.bits_of(b),
+                condition.clone()
+            );
+        }
+        self.directed_by(result, directing);
+    }
+
+    /// Runs the instruction itself on the undefined bits, to see where they end up.
+    fn rearrange(&mut self, instruction: &Instruction, rule: Rule, data: usize) {
+        let (moved, directions) =
+            instruction.operands[1..].split_at(data.min(instruction.operands.len() - 1));
+        let mut origin = self.merged_origin(moved);
+        let directing = compute!(self.code, "mov.u32", self.merged_origin(directions));
+        let splits_bytes =
+            |amount: &Operand| matches!(amount, Operand::Integer(bits) if bits % 8 != 0);
+        origin = match rule {
+            Rule::Shift { .. } if directions.iter().any(splits_bytes) => self.computed(origin),
+            _ => compute!(self.code, "mov.u32", origin),
+        };
+        let (mut twin, mut results) = (instruction.clone(), Vec::new());
+        for modifier in &mut twin.modifiers {
+            if let Modifier::Type(ty) = modifier
+                && ty.is_float()
+            {
+                *ty = Type::from_word(&format!("b{}", ty.bits())).unwrap_or(*ty);
+            }
+        }
+        for (position, operand) in twin.operands.iter_mut().enumerate().take(1 + data) {
+            operand.for_each_leaf(&mut |leaf| {
+                *leaf = match *leaf {
+                    Operand::Register(id) if position == 0 || self.taints[id].is_none() => {
+                        let fresh =
+                            compute!(self.code, &format!("mov.b{}", self.code.bits(id).max(16)), 0);
+                        results.extend((position == 0).then_some((id, fresh)));
+                        fresh.into()
+                    }
+                    Operand::Sink => Operand::Sink,
+                    _ => self.bits_of(leaf),
+                };
+            });
+        }
+        self.code.push(twin);
+        for (result, bits) in results {
+            self.set_bits(result, origin, bits);
+            if directions.iter().any(|direction| self.taint_of(direction).is_some()) {
+                self.directed_by(result, directing);
+            }
+        }
+    }
+
+    fn mask(&mut self, opcode: Opcode, result: RegisterId, sources: [&Operand; 2]) {
+        let width = self.code.bits(result);
+        let ty = if width == 1 { "pred".to_owned() } else { format!("b{width}") };
+        let undefined = sources.map(|source| match (width, self.taint_of(source)) {
+            (1, Some(taint)) => self.has_origin(taint.origin).into(),
+            (1, None) => compute!(self.code, "setp.ne.u32", 0, 0).into(),
+            _ => self.bits_of(source),
+        });
+        // What is left of each operand's undefined bits where the other lets them through.
+        let [a, b] = [(0, 1), (1, 0)].map(|(own, other)| {
+            let open = compute!(
+                self.code,
+                &format!("{}.{ty}", if opcode == Opcode::And { "mov" } else { "not" }),
+                sources[other].clone()
+            );
+            let open = compute!(self.code, &format!("or.{ty}"), open, undefined[other].clone());
+            compute!(self.code, &format!("and.{ty}"), open, undefined[own].clone())
+        });
+        let left = compute!(self.code, &format!("or.{ty}"), a, b);
+        let mut origin = self.merged_origin(sources);
+        if width == 1 {
+            let origin = compute!(self.code, "selp.u32", origin, 0, left);
+            return self.set_whole(result, origin);
+        }
+        let is_field =
+            |source: &&Operand| matches!(source, Operand::Integer(mask) if extracts_field(*mask));
+        if opcode == Opcode::And && sources.iter().any(is_field) {
+            origin = self.computed(origin);
+        }
+        self.set_bits(result, origin, left);
+    }
+
+    fn arithmetic(&mut self, rule: Rule, result: RegisterId, sources: &[Operand]) {
+        let width = self.code.bits(result);
+        let mut undefined = compute!(self.code, &format!("mov.b{width}"), 0);
+        for (position, source) in sources.iter().enumerate() {
+            let mut bits = self.bits_of(source);
+            if rule == Rule::Multiply && position < 2 && self.taint_of(source).is_some() {
+                let other = &sources[1 - position];
+                let either = compute!(
+                    self.code,
+                    &format!("or.b{width}"),
+                    other.clone(),
+                    self.bits_of(other)
+                );
+                let is_zero = compute!(self.code, &format!("setp.eq.b{width}"), either, 0);
+                bits = compute!(self.code, &format!("selp.b{width}"), 0, bits, is_zero).into();
+            }
+            undefined = compute!(self.code, &format!("or.b{width}"), undefined, bits);
+        }
+        if rule != Rule::Xor {
+            let above = compute!(self.code, &format!("neg.s{width}"), undefined);
+            undefined = compute!(self.code, &format!("or.b{width}"), undefined, above);
+        }
+        let origin = self.merged_origin(sources);
+        let origin = self.computed(origin);
+        self.set_bits(result, origin, undefined);
+    }
+
+    fn halves(&mut self, instruction: &Instruction, result: RegisterId) {
+        const HALVES: [u32; 2] = [0xffff_0000, 0xffff];
+        let sources = &instruction.operands[1..];
+        let mut undefined = compute!(self.code, "mov.b32", 0);
+        for (position, source) in sources.iter().enumerate() {
+            let bits = self.bits_of(source);
+            let bits = self.code.resized(&bits, 32);
+            // A conversion makes each half out of one whole operand.
+            let spoils = match instruction.opcode {
+                Opcode::Cvt => {
+                    vec![(u32::MAX, if sources.len() == 2 { HALVES[position] } else { u32::MAX })]
+                }
+                _ => HALVES.map(|half| (half, half)).to_vec(),
+            };
+            for (read, spoilt) in spoils {
+                let any = compute!(
+                    self.code,
+                    "setp.ne.b32",
+                    compute!(self.code, "and.b32", bits, read),
+                    0
+                );
+                undefined = compute!(
+                    self.code,
+                    "or.b32",
+                    undefined,
+                    compute!(self.code, "selp.b32", spoilt, 0, any)
+                );
+            }
+        }
+        let origin = self.merged_origin(sources);
+        let origin = self.computed(origin);
+        self.set_bits(result, origin, undefined);
+    }
+}
