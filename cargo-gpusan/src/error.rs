@@ -43,6 +43,10 @@ pub enum Error {
     Io { action: &'static str, path: PathBuf, source: io::Error },
     #[error("could not read the cargo project: {0}")]
     Metadata(String),
+    #[error("`{}` is not a {what} that gpusan can read: {why}", path.display())]
+    Unreadable { path: PathBuf, what: &'static str, why: String },
+    #[error("nextest did not run the tests ({0})")]
+    Nextest(std::process::ExitStatus),
     #[error("the build failed, so nothing was checked")]
     Build,
     #[error("cargo ran `{}` without gpusan, so it was not checked", .0.display())]
@@ -74,6 +78,9 @@ impl Error {
             }
             Error::NoRuntime(_) => {
                 "`cargo install cargo-gpusan` puts it beside the command; copy or build both together"
+            }
+            Error::Nextest(_) => {
+                "if it is not installed, run `cargo install cargo-nextest --locked`"
             }
             Error::NoGpu(_) => "`--backend cpu` needs no GPU",
             Error::Fetch(_) => {

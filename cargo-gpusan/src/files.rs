@@ -1,6 +1,6 @@
 //! Writing files so that neither a kill nor a second run at once leaves them half made.
 
-use std::io::{self, Write};
+use std::io::{self, Read, Write};
 use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
 use std::{env, fs};
@@ -85,4 +85,37 @@ pub fn entries(folder: &Path) -> Vec<PathBuf> {
 
 pub fn name(path: &Path) -> &str {
     path.file_name().and_then(|name| name.to_str()).unwrap_or_default()
+}
+
+/// Reads a text file in any of the ways that editors save one.
+pub fn read_text(path: &Path) -> Result<String> {
+    fs::read(path).map(|bytes| decode(&bytes)).doing("read", path)
+}
+
+pub fn decode(bytes: &[u8]) -> String {
+    let wide = |unit: fn([u8; 2]) -> u16| {
+        String::from_utf16_lossy(&bytes.as_chunks().0.iter().copied().map(unit).collect::<Vec<_>>())
+    };
+    let latin = |_| bytes.iter().copied().map(char::from).collect();
+    let text = match bytes {
+        [0xff, 0xfe, ..] | [1..=255, 0, ..] => wide(u16::from_le_bytes),
+        [0xfe, 0xff, ..] | [0, 1..=255, ..] => wide(u16::from_be_bytes),
+        _ => str::from_utf8(bytes).map_or_else(latin, str::to_owned),
+    };
+    text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n")
+}
+
+pub fn contains(path: &Path, bytes: &[u8]) -> io::Result<bool> {
+    let (mut file, mut window) = (fs::File::open(path)?, Vec::new());
+    while (&mut file).take(1 << 20).read_to_end(&mut window)? > 0 {
+        // SAFETY: each pointer comes with its slice's length.
+        let found = unsafe {
+            libc::memmem(window.as_ptr().cast(), window.len(), bytes.as_ptr().cast(), bytes.len())
+        };
+        if !found.is_null() {
+            return Ok(true);
+        }
+        window.drain(..window.len().saturating_sub(bytes.len()));
+    }
+    Ok(false)
 }

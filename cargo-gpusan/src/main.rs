@@ -3,6 +3,8 @@
 mod backend;
 mod cargo;
 mod cli;
+mod config;
+mod convert;
 mod doctor;
 mod error;
 mod explain;
@@ -22,7 +24,7 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use crate::cli::{Cli, Command};
+use crate::cli::{Cli, Command, NextestOptions};
 use crate::error::{Exit, Result};
 
 fn main() -> ExitCode {
@@ -40,6 +42,9 @@ fn run() -> Result<Exit> {
     let arguments: Vec<OsString> = arguments.collect();
     match called_as.file_name().and_then(|name| name.to_str()) {
         Some(toolkit::nvcc::NAME) => toolkit::nvcc::wrap(arguments),
+        Some(cargo::runner::NAME) if test::nextest::is_caller() => {
+            test::nextest::check_one(arguments)
+        }
         Some(cargo::runner::NAME) => cargo::runner::run(arguments),
         _ => dispatch(Cli::from_arguments(arguments)),
     }
@@ -51,6 +56,15 @@ fn dispatch(cli: Cli) -> Result<Exit> {
         Command::Test(options) => test::run(*options),
         Command::Run(options) => program::run(*options),
         Command::Exec(options) => program::exec(*options),
+        Command::Nextest { arguments } => test::nextest::run(NextestOptions::split(arguments)?),
+        Command::Report { reports, write_baseline, outputs } => {
+            convert::report(&reports, outputs, write_baseline)
+        }
+        Command::ImportSuppressions { file } => convert::import_suppressions(&file),
+        Command::Completions { shell } => {
+            shell::print(&Cli::completions(shell));
+            Ok(Exit::CLEAN)
+        }
         Command::Setup => doctor::setup(),
         Command::Doctor => doctor::examine(),
         Command::Explain { kind } => {

@@ -1,7 +1,6 @@
 //! `run` and `exec`: one program, which keeps its own input, output, signals and exit code.
 
 use std::collections::HashSet;
-use std::env;
 use std::path::Path;
 
 use gpusan_report::render::terminal;
@@ -9,20 +8,20 @@ use gpusan_report::{Ended, Finding, Report, Transcript};
 
 use crate::cargo::runner::Answer;
 use crate::cargo::{self, Cargo, Project, Step};
-use crate::cli::{CheckOptions, ExecOptions, OutputOptions, RunOptions};
-use crate::error::{Doing, Error, Exit, Result};
+use crate::cli::{CheckOptions, ExecOptions, RunOptions};
+use crate::error::{Error, Exit, Result};
+use crate::outputs::{Outputs, Stdout};
 use crate::process::Invocation;
 use crate::session::{Origin, Outcome, Role, Session};
-use crate::{files, shell, summary};
+use crate::{files, shell};
 
 /// How many findings are shown as they happen.
 const MOST_SHOWN: usize = 200;
 
 pub fn exec(options: ExecOptions) -> Result<Exit> {
     let ExecOptions { mut command, checks, outputs } = options;
-    outputs.prepare()?;
-    let root = cargo::root_around(&env::current_dir().doing("read", ".")?);
-    let session = open(Origin { root: &root, target: None }, checks)?;
+    let mut outputs = Outputs::prepare(outputs, &checks, Stdout::Theirs)?;
+    let session = open(Origin { root: &cargo::root_here()?, target: None }, checks, &mut outputs)?;
     let invocation = Invocation::new(command.remove(0), command);
     let name = files::name(Path::new(&invocation.program)).to_owned();
     check(&session, invocation, "", &name, &outputs)
@@ -30,11 +29,11 @@ pub fn exec(options: ExecOptions) -> Result<Exit> {
 
 pub fn run(options: RunOptions) -> Result<Exit> {
     let RunOptions { arguments, checks, outputs, cargo } = options;
-    outputs.prepare()?;
+    let mut outputs = Outputs::prepare(outputs, &checks, Stdout::Theirs)?;
     let project = Project::locate(cargo.0)?;
-    let session = open(Origin { root: &project.root, target: Some(&project.target) }, checks)?;
+    let session = open(project.origin(), checks, &mut outputs)?;
     let invocation = project.invocation(&session, &["run"], "dev")?;
-    let mut cargo = Cargo::start(&project, &session, invocation, Vec::new(), None)?;
+    let mut cargo = Cargo::start(&project, &session, invocation, Vec::new(), &mut outputs)?;
     let mut wanted = None;
     while let Some(step) = cargo.next_step()? {
         if let Step::Target(call, name) = step {
@@ -49,8 +48,8 @@ pub fn run(options: RunOptions) -> Result<Exit> {
 }
 
 /// A program has no annotation to make an exception for.
-fn open(origin: Origin, checks: CheckOptions) -> Result<Session> {
-    Session::open(origin, CheckOptions { only_annotated: Some(false), ..checks }, true)
+fn open(origin: Origin, checks: CheckOptions, outputs: &mut Outputs) -> Result<Session> {
+    Session::open(origin, CheckOptions { only_annotated: Some(false), ..checks }, Some(outputs))
 }
 
 fn check(
@@ -58,7 +57,7 @@ fn check(
     invocation: Invocation,
     package: &str,
     name: &str,
-    outputs: &OutputOptions,
+    outputs: &Outputs,
 ) -> Result<Exit> {
     let subject = session.subject(name, package, name);
     let (mut read, mut shown) = (0, HashSet::new());
@@ -67,10 +66,7 @@ fn check(
             return;
         }
         for finding in session.findings(&subject, transcript, transcript.seen_since(read)) {
-            let sites: Vec<u32> = finding.sites().map(|site| site.line).collect();
-            let identity =
-                (finding.fingerprint.split('-').next().map(String::from), sites, finding.severity);
-            if finding.is_shown() && shown.len() < MOST_SHOWN && shown.insert(identity) {
+            if finding.is_shown() && shown.len() < MOST_SHOWN && shown.insert(finding.identity()) {
                 shell::eprint(&format!("{}\n", terminal::finding(&finding)));
             }
         }
@@ -93,9 +89,8 @@ fn check(
     if !is_whole || test.ended == Ended::TimedOut {
         test.failures.iter().for_each(|failure| shell::error(failure));
     }
-    let report = Report { tests: vec![test], ..Report::new(session.settings.backend) };
-    let report = summary::conclude_program(session, report, &processes);
-    outputs.write(&report)?;
+    let mut report = Report { tests: vec![test], ..Report::new(session.settings.backend) };
+    session.conclude(&mut report, outputs, |summary| summary.of_program(&processes))?;
     Ok(match () {
         () if has_failed || !report.failures.is_empty() => Exit::FAILED,
         () if !is_whole => Exit::UNABLE,

@@ -3,128 +3,149 @@
 use std::path::Path;
 
 use gpusan_core::Severity;
-use gpusan_report::text::counted;
-use gpusan_report::{Launches, Report, Status};
+use gpusan_report::text::{counted, inert_in_log, inert_line};
+use gpusan_report::{Launches, Report, Status, TestReport};
 
-use crate::session::Session;
+use crate::config::Config;
 use crate::shell;
-use crate::toolkit::Toolkit;
 
 /// How many failed tests are named.
 const MOST_NAMED: usize = 30;
+const NO_KERNEL: &str = "no kernel was checked";
 
-pub fn conclude_tests(session: &Session, report: Report) -> Report {
-    let ran = report.tests.iter().filter(|test| test.status != Status::Ignored).count();
-    let report = conclude(
-        session,
-        report,
-        &format!(" in {}", counted(ran as u64, "test")),
-        match ran {
-            0 => "no tests were found or selected, so nothing was checked",
-            _ => "no kernel was checked",
-        },
-    );
-    name_failed_tests(&report);
-    report
+/// Prints the summary, and adds to the report what fails the run as a whole.
+pub struct Summary<'a> {
+    pub config: &'a Config,
+    pub report: &'a mut Report,
 }
 
-/// `processes` are those that called the runtime.
-pub fn conclude_program(session: &Session, report: Report, processes: &[u32]) -> Report {
-    let is_running = |id: &&u32| Path::new(&format!("/proc/{id}/cwd")).exists();
-    if let Some(id) = processes.iter().find(is_running) {
-        shell::warning(&format!(
-            "process {id} is still running; what it does from now on is not reported"
-        ));
+impl Summary<'_> {
+    pub fn of_tests(mut self) {
+        let ran = self.report.tests.iter().filter(|test| test.status != Status::Ignored).count();
+        let nothing = if ran == 0 {
+            "no tests were found or selected, so nothing was checked"
+        } else {
+            NO_KERNEL
+        };
+        self.conclude(&format!(" in {}", counted(ran as u64, "test")), nothing);
+        self.name_failed_tests();
     }
-    conclude(
-        session,
-        report,
-        "",
-        match processes {
-            [] => "the program never used CUDA, so nothing was checked",
-            _ => "no kernel was checked",
-        },
-    )
-}
 
-fn conclude(
-    session: &Session,
-    mut report: Report,
-    scope: &str,
-    if_nothing_checked: &str,
-) -> Report {
-    tally(&report, scope);
-    if report.launches().checked == 0 {
-        match session.options.require_launch {
-            Some(true) => {
-                report.failures.push(format!("{if_nothing_checked}, but a launch is required"))
+    /// `processes` are those that called the runtime.
+    pub fn of_program(mut self, processes: &[u32]) {
+        let is_running = |id: &&u32| Path::new(&format!("/proc/{id}/cwd")).exists();
+        if let Some(id) = processes.iter().find(is_running) {
+            shell::warning(&format!(
+                "process {id} is still running; what it does from now on is not reported"
+            ));
+        }
+        let nothing = if processes.is_empty() {
+            "the program never used CUDA, so nothing was checked"
+        } else {
+            NO_KERNEL
+        };
+        self.conclude("", nothing);
+    }
+
+    fn conclude(&mut self, scope: &str, if_nothing_checked: &str) {
+        // One part of a run cannot tell what the whole has.
+        let is_whole = self.report.partition.is_none();
+        if is_whole {
+            self.review_suppressions();
+        }
+        self.tally(scope);
+        if self.report.launches().checked == 0 {
+            if is_whole && self.config.for_run().require_launch == Some(true) {
+                self.report
+                    .failures
+                    .push(format!("{if_nothing_checked}, but a launch is required"));
+            } else {
+                shell::warning(if_nothing_checked);
             }
-            _ => shell::warning(if_nothing_checked),
+        }
+        self.report.failures.iter().for_each(|failure| shell::error(failure));
+    }
+
+    fn review_suppressions(&self) {
+        let suppressions = &self.config.suppressions;
+        for (rule, why) in suppressions.unused(self.report) {
+            shell::warning(&format!(
+                "{}: this suppression of {} matched nothing",
+                rule.origin, rule.kind
+            ));
+            shell::note(&inert_line(&why));
+        }
+        let gone = suppressions.baseline.gone(self.report) as u64;
+        if gone > 0 {
+            shell::note(&format!(
+                "this run did not have {} of the baseline",
+                counted(gone, "finding")
+            ));
         }
     }
-    if report.failed()
-        && session.toolkit.nvrtc.is_none()
-        && report.launches() == Launches::default()
-    {
-        Toolkit::advise("NVRTC");
-    }
-    report.failures.iter().for_each(|failure| shell::error(failure));
-    report
-}
 
-fn tally(report: &Report, scope: &str) {
-    let Launches { checked, unchecked } = report.launches();
-    let count = |severity| {
-        report.shown().filter(|(_, finding)| finding.severity == severity).count() as u64
-    };
-    let mut parts = vec![
-        counted(count(Severity::Error), "error"),
-        counted(count(Severity::Warning), "warning"),
-    ];
-    let sum = |part: fn(&gpusan_report::TestReport) -> u64| {
-        report.tests.iter().map(part).fold(0, u64::saturating_add)
-    };
-    let extras = [
-        (sum(|test| (test.findings.len() - test.shown().count()) as u64), "allowed or expected"),
-        (sum(|test| test.suppressed.len() as u64), "suppressed"),
-        (sum(|test| test.omitted), "more"),
-    ];
-    parts.extend(
-        extras
-            .iter()
-            .filter(|(count, _)| *count > 0)
-            .map(|(count, what)| format!("{count} {what}")),
-    );
-    let launches = counted(checked, "launch");
-    shell::status(
-        "Checked",
-        &format!("{launches}{scope} ({unchecked} unchecked): {}", parts.join(", ")),
-    );
-}
-
-fn name_failed_tests(report: &Report) {
-    let failed: Vec<_> = report.tests.iter().filter(|test| test.status == Status::Failed).collect();
-    if failed.is_empty() {
-        return;
-    }
-    let mut message = format!("{} failed", counted(failed.len() as u64, "test"));
-    for test in failed.iter().take(MOST_NAMED) {
-        let error = test.findings.iter().find(|finding| finding.fails_its_test());
-        let place = error.and_then(|error| error.location.as_ref());
-        let line = format!(
-            "{} ({}){}{}",
-            test.name,
-            test.binary,
-            error.map(|error| format!(": {}", error.kind)).unwrap_or_default(),
-            place.map(|place| format!(" at {}:{}", place.file, place.line)).unwrap_or_default(),
+    fn tally(&self, scope: &str) {
+        let report = &*self.report;
+        let shown = |severity| {
+            report.shown().filter(|(_, finding)| finding.severity == severity).count() as u64
+        };
+        let sum = |part: fn(&TestReport) -> u64| {
+            report.tests.iter().map(part).fold(0, u64::saturating_add)
+        };
+        let mut parts = vec![
+            counted(shown(Severity::Error), "error"),
+            counted(shown(Severity::Warning), "warning"),
+        ];
+        let extras = [
+            (
+                sum(|test| (test.findings.len() - test.shown().count()) as u64),
+                "allowed or expected",
+            ),
+            (sum(|test| test.suppressed.len() as u64), "suppressed"),
+            (sum(|test| test.omitted), "more"),
+        ];
+        parts.extend(
+            extras
+                .iter()
+                .filter(|(count, _)| *count > 0)
+                .map(|(count, what)| format!("{count} {what}")),
         );
-        message += &format!("\n    {}", gpusan_report::text::inert_line(&line));
+        let Launches { checked, unchecked } = report.launches();
+        let launches = counted(checked, "launch");
+        shell::status(
+            "Checked",
+            &format!("{launches}{scope} ({unchecked} unchecked): {}", parts.join(", ")),
+        );
     }
-    if failed.len() > MOST_NAMED {
-        message += &format!("\n    and {} more", failed.len() - MOST_NAMED);
-    }
-    shell::error(&message);
-    if let Some((_, finding)) = report.shown().find(|(_, finding)| finding.fails_its_test()) {
-        shell::help(&format!("`cargo gpusan explain {}` says more about that kind", finding.kind));
+
+    fn name_failed_tests(&self) {
+        let failed: Vec<_> =
+            self.report.tests.iter().filter(|test| test.status == Status::Failed).collect();
+        if failed.is_empty() {
+            return;
+        }
+        let mut lines = vec![format!("{} failed", counted(failed.len() as u64, "test"))];
+        for test in failed.iter().take(MOST_NAMED) {
+            let error = test.findings.iter().find(|finding| finding.fails_its_test());
+            let place = error.and_then(|error| error.location.as_ref());
+            let kind = error.map(|error| format!(": {}", error.kind)).unwrap_or_default();
+            let place =
+                place.map(|place| format!(" at {}:{}", place.file, place.line)).unwrap_or_default();
+            lines.push(
+                inert_line(&format!("{} ({}){kind}{place}", test.name, test.binary)).into_owned(),
+            );
+        }
+        if failed.len() > MOST_NAMED {
+            lines.push(format!("and {} more", failed.len() - MOST_NAMED));
+        }
+        shell::error(&inert_in_log(&lines.join("\n    ")));
+        if let Some((_, finding)) =
+            self.report.shown().find(|(_, finding)| finding.fails_its_test())
+        {
+            shell::help(&format!(
+                "`cargo gpusan explain {}` says more about that kind",
+                finding.kind
+            ));
+        }
     }
 }

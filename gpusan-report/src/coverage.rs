@@ -10,6 +10,8 @@ pub struct Coverage(BTreeMap<String, BTreeMap<u32, LineCounts>>);
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct LineCounts {
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub function: Option<String>,
     pub threads: u64,
     /// For each branch on the line, the threads that took it and those that did not.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -18,6 +20,7 @@ pub struct LineCounts {
 
 impl LineCounts {
     pub fn add(&mut self, other: &LineCounts) {
+        self.function = self.function.take().max(other.function.clone());
         self.threads = self.threads.saturating_add(other.threads);
         self.branches.resize(self.branches.len().max(other.branches.len()), [0, 0]);
         let others = other.branches.as_flattened();

@@ -77,6 +77,24 @@ impl Finding {
         matches!(self.excuse, None | Some(Excuse::Unannotated))
     }
 
+    /// Equal for the same fault in different tests of one run.
+    pub fn identity(&self) -> Identity {
+        // The number that tells twins apart depends on which of them a test has.
+        let fingerprint = self.fingerprint.split('-').next().unwrap_or_default().to_owned();
+        Identity(fingerprint, self.severity, self.sites().map(|site| site.line).collect())
+    }
+
+    /// The primary location or, if that is in generated source, the nearest one that is in a file.
+    pub fn location_on_disk(&self) -> Option<&Location> {
+        let related = self.related.iter().map(|related| &related.location);
+        self.location.iter().chain(related).find(|location| !location.generated)
+    }
+
+    /// Whether a rule or the baseline has silenced it.
+    pub fn is_suppressed(&self) -> bool {
+        matches!(self.excuse, Some(Excuse::Rule { .. } | Excuse::Baseline))
+    }
+
     /// The primary location and, for a race, the other access.
     pub fn sites(&self) -> impl Iterator<Item = &Location> {
         let other = self.related.iter().filter(|related| related.other_side);
@@ -84,11 +102,15 @@ impl Finding {
     }
 }
 
+/// See [`Finding::identity`].
+#[derive(Debug, PartialEq, Eq, Hash)]
+pub struct Identity(String, Severity, Vec<u32>);
+
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(tag = "by", rename_all = "kebab-case")]
 pub enum Excuse {
     /// The test allows or expects its kind.
-    Annotation,
+    Allowed,
     /// Only annotated tests were to fail.
     Unannotated,
     Rule {

@@ -13,12 +13,13 @@ pub mod render;
 mod report;
 mod resolve;
 mod source;
+pub mod suppress;
 pub mod text;
 mod transcript;
 mod words;
 
-pub use finding::{Excerpt, Excuse, Finding, Frame, Location, Related};
-pub use report::{Ended, Launches, Report, Status, TestReport};
-pub use resolve::Resolver;
+pub use finding::{Excerpt, Excuse, Finding, Frame, Identity, Location, Related};
+pub use report::{Ended, Launches, Partition, Report, Status, TestReport};
+pub use resolve::{Doctest, Resolver};
 pub use source::Workspace;
 pub use transcript::{EndedCheck, Seen, Transcript};

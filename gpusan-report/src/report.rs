@@ -16,9 +16,8 @@ pub struct Report {
     /// Why the run fails although no one test is to blame.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub failures: Vec<String>,
-    /// Which part of how many this run was, counting from 1.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub partition: Option<(u32, u32)>,
+    pub partition: Option<Partition>,
     #[serde(default, skip_serializing_if = "Coverage::is_empty")]
     pub coverage: Coverage,
 }
@@ -37,6 +36,30 @@ impl Report {
         }
     }
 
+    /// One report of several. It fails if they are parts of a run and one is missing or doubled.
+    pub fn merge(reports: Vec<Report>) -> Self {
+        let mut merged = Self::new(reports.first().map(|first| first.backend).unwrap_or_default());
+        let parts: Vec<Partition> = reports.iter().filter_map(|report| report.partition).collect();
+        if let Some(&Partition { count, .. }) = parts.first() {
+            let given =
+                |index| parts.iter().filter(|it| (it.index, it.count) == (index, count)).count();
+            let wrong =
+                (1..=count).find(|&index| given(index) != 1).map(|index| match given(index) {
+                    0 => format!("the report of partition {index}/{count} is missing"),
+                    _ => format!("the report of partition {index}/{count} is given twice"),
+                });
+            let foreign =
+                (parts.len() != count as usize).then(|| "the partitions are not of one run".into());
+            merged.failures.extend(wrong.or(foreign));
+        }
+        for report in reports {
+            merged.tests.extend(report.tests);
+            merged.failures.extend(report.failures);
+            merged.coverage.merge(&report.coverage);
+        }
+        merged
+    }
+
     pub fn failed(&self) -> bool {
         !self.failures.is_empty() || self.tests.iter().any(|test| test.status == Status::Failed)
     }
@@ -53,6 +76,17 @@ impl Report {
     pub fn shown(&self) -> impl Iterator<Item = (&TestReport, &Finding)> {
         self.tests.iter().flat_map(|test| test.shown().map(move |finding| (test, finding)))
     }
+}
+
+/// Which part of the tests a run had.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Partition {
+    /// From 1.
+    pub index: u32,
+    pub count: u32,
+    /// Whether the parts together have to check a kernel, which one alone need not.
+    #[serde(default)]
+    pub require_launch: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

@@ -7,6 +7,15 @@ pub fn inert(text: &str) -> Cow<'_, str> {
     spell_out(text, |character| !matches!(character, '\n' | '\t'))
 }
 
+/// As [`inert`], for a log in which a line that starts like `::error::` is a command to CI.
+pub fn inert_in_log(text: &str) -> String {
+    let defused = |line: &str| match line.trim_start().strip_prefix("::") {
+        Some(rest) if rest.starts_with(char::is_alphabetic) => line.replacen("::", "\\::", 1),
+        _ => line.to_owned(),
+    };
+    inert(text).split('\n').map(defused).collect::<Vec<_>>().join("\n")
+}
+
 /// As [`inert`], for text that has to stay on its line.
 pub fn inert_line(text: &str) -> Cow<'_, str> {
     spell_out(text, |_| true)
@@ -57,6 +66,7 @@ mod tests {
     #[test]
     fn escapes_become_text() {
         assert_eq!(inert("a\x1b[2Jb\r\n\u{9b}é"), "a\\u{1b}[2Jb\\r\n\\u{9b}é");
+        assert_eq!(inert_in_log("a::b\n ::error::c"), "a::b\n \\::error::c");
         assert_eq!(inert_line("a\nb"), "a\\nb");
     }
 

@@ -7,8 +7,8 @@ use gpusan_core::harness::{Annotation, TestEvent};
 use gpusan_core::protocol::{self, Event, Message, Observation, Progress};
 use gpusan_core::site::SourceFrame;
 
-use crate::Launches;
 use crate::coverage::LineCounts;
+use crate::{Doctest, Launches, names};
 
 /// An observation with its repeats.
 #[derive(Clone, Debug)]
@@ -38,6 +38,8 @@ pub struct Transcript {
     pub(crate) running: BTreeMap<u32, Progress>,
     /// The processes that have called the runtime.
     pub started: Vec<u32>,
+    /// Set by whoever knows that the processes run one.
+    pub doctest: Option<Doctest>,
     pub launches: Launches,
     pub annotation: Option<Annotation>,
     /// Why the transcript cannot be trusted to be whole.
@@ -87,7 +89,9 @@ impl Transcript {
             Event::Running(None) => drop(self.running.remove(&pid)),
             Event::Coverage(lines) => {
                 for line in lines {
-                    let counts = LineCounts { threads: line.threads, branches: line.branches };
+                    let function = line.frame.function.as_deref().map(names::function);
+                    let counts =
+                        LineCounts { function, threads: line.threads, branches: line.branches };
                     self.coverage.entry((pid, line.frame)).or_default().add(&counts);
                 }
             }

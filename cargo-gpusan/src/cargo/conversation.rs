@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::io::{self, Read};
 use std::os::fd::AsRawFd;
 use std::os::unix::net::UnixListener;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::{Child, ChildStdout, ExitStatus, Stdio};
 
 use cargo_metadata::Message;
@@ -12,6 +12,7 @@ use cargo_metadata::Message;
 use super::Project;
 use super::runner::{self, Answer, Call};
 use crate::error::{Doing, Error, Result};
+use crate::outputs::Outputs;
 use crate::process::{self, Invocation};
 use crate::session::Session;
 use crate::shell;
@@ -40,8 +41,7 @@ pub struct Cargo<'a> {
     stdout: Option<ChildStdout>,
     listener: UnixListener,
     unread: Vec<u8>,
-    /// Whether cargo's JSON messages are the user's to see.
-    echoes_messages: bool,
+    outputs: &'a mut Outputs,
     built: HashMap<PathBuf, Built>,
     build_succeeded: bool,
 }
@@ -53,9 +53,9 @@ impl<'a> Cargo<'a> {
         session: &'a Session,
         mut invocation: Invocation,
         last: Vec<String>,
-        json_format: Option<&str>,
+        outputs: &'a mut Outputs,
     ) -> Result<Self> {
-        let format = json_format.unwrap_or("json-render-diagnostics");
+        let format = outputs.cargo_format();
         invocation.arguments.push(format!("--message-format={format}").into());
         invocation.arguments.extend(last.into_iter().map(Into::into));
         invocation.environment.set(runner::FOLDER_VARIABLE, session.run.folder());
@@ -70,7 +70,7 @@ impl<'a> Cargo<'a> {
             child,
             listener,
             unread: Vec::new(),
-            echoes_messages: json_format.is_some(),
+            outputs,
             built: HashMap::new(),
             build_succeeded: false,
         })
@@ -113,8 +113,9 @@ impl<'a> Cargo<'a> {
 
     fn read_message(&mut self, line: &str) {
         let message = serde_json::from_str(line);
-        if self.echoes_messages || message.is_err() {
-            shell::print(line);
+        match message {
+            Ok(_) => self.outputs.cargo_message(line),
+            Err(_) => shell::print(line),
         }
         match message {
             Ok(Message::CompilerArtifact(artifact)) => {
@@ -129,23 +130,27 @@ impl<'a> Cargo<'a> {
 
     fn take_call(&mut self, mut call: Call) -> Option<Step> {
         let invocation = &mut call.invocation;
-        let runner = Project::runner(self.session);
         // Before the build has finished, it is a build script's own cargo that calls.
-        if !self.build_succeeded || runner::split_doctests(&mut invocation.environment, &runner) {
-            let answer = Answer::Become(invocation.clone());
+        if !self.build_succeeded {
+            let answer = Answer::Become { next: invocation.clone(), stdout: None };
+            call.answer(&answer);
+            return None;
+        }
+        let path = invocation.path();
+        if let Some(built) = path.canonicalize().ok().and_then(|path| self.built.get_mut(&path)) {
+            built.is_due = false;
+            self.project.withdraw_runner(invocation);
+            return Some(Step::Target(call, built.name.clone()));
+        }
+        if runner::split_doctests(invocation, &Project::runner(self.session)) {
+            // Rustdoc would hold the harness's output back, and with it the doctests' names.
+            let stdout = Some(format!("/proc/{}/fd/1", self.child.id()).into());
+            let answer = Answer::Become { next: invocation.clone(), stdout };
             call.answer(&answer);
             return None;
         }
         self.project.withdraw_runner(invocation);
-        let path =
-            Path::new(invocation.folder.as_deref().unwrap_or_default()).join(&invocation.program);
-        Some(match path.canonicalize().ok().and_then(|path| self.built.get_mut(&path)) {
-            Some(built) => {
-                built.is_due = false;
-                Step::Target(call, built.name.clone())
-            }
-            None => Step::Doctest(call),
-        })
+        Some(Step::Doctest(call))
     }
 
     /// Waits for cargo. `runs` says whether it should have asked for every test that it built.

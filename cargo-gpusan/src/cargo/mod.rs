@@ -13,17 +13,22 @@ use std::process::{Command, Stdio};
 use cargo_metadata::MetadataCommand;
 
 use crate::cli::CargoFlags;
-use crate::error::{Error, Result};
+use crate::error::{Doing, Error, Result};
 use crate::process::Invocation;
-use crate::session::Session;
+use crate::session::{Origin, Session};
 use crate::toolkit::nvcc;
-use crate::{files, shell};
+use crate::{config, files, shell};
 
 pub fn program() -> OsString {
     env::var_os("CARGO").unwrap_or("cargo".into())
 }
 
-/// The root of the workspace that holds `folder`, or else the folder itself.
+pub fn root_here() -> Result<PathBuf> {
+    Ok(root_around(&env::current_dir().doing("read", ".")?))
+}
+
+/// The root of the workspace that holds `folder`; else the folder of the nearest `gpusan.toml`;
+/// else the folder itself.
 pub fn root_around(folder: &Path) -> PathBuf {
     let locate = || {
         folder.ancestors().find(|folder| folder.join("Cargo.toml").is_file())?;
@@ -36,7 +41,8 @@ pub fn root_around(folder: &Path) -> PathBuf {
         let manifest = String::from_utf8(output.stdout).ok().filter(|_| output.status.success())?;
         Some(Path::new(manifest.strip_suffix('\n')?).parent()?.to_owned())
     };
-    locate().unwrap_or_else(|| folder.to_owned())
+    let configured = || folder.ancestors().find(|folder| folder.join(config::FILE_NAME).is_file());
+    locate().unwrap_or_else(|| configured().unwrap_or(folder).to_owned())
 }
 
 pub struct Project {
@@ -71,8 +77,12 @@ impl Project {
         })
     }
 
+    pub fn origin(&self) -> Origin<'_> {
+        Origin { root: &self.root, target: Some(&self.target) }
+    }
+
     /// The variable that names the runner for the platform that is built for.
-    fn runner_variable(&self) -> String {
+    pub fn runner_variable(&self) -> String {
         let configured = env::var("CARGO_BUILD_TARGET").ok();
         let triple = self.flags.value("target").or(configured.as_deref());
         let triple = triple.filter(|&triple| triple != "host-tuple").unwrap_or(env!("HOST_TRIPLE"));
@@ -105,7 +115,7 @@ impl Project {
         // Build scripts do not know that they have to run again for `--deep`.
         let target =
             if session.settings.deep { self.target.join("deep") } else { self.target.clone() };
-        let profile = match self.flags.value("profile") {
+        let profile = match self.flags.value("profile").or(self.flags.value("cargo-profile")) {
             Some(named) => named,
             None if self.flags.has("release") => "release",
             None => profile,
@@ -118,7 +128,8 @@ impl Project {
         for setting in [r#"debug="limited""#, r#"strip="none""#] {
             arguments.push(format!("--config=profile.{profile}.{setting}").into());
         }
-        arguments.extend(shell::is_quiet().then(|| "--quiet".into()));
+        let quiet = if subcommand.contains(&"nextest") { "--cargo-quiet" } else { "--quiet" };
+        arguments.extend(shell::is_quiet().then(|| quiet.into()));
         let color = shell::forced_color();
         arguments
             .extend(color.map(|on| if on { "--color=always" } else { "--color=never" }.into()));

@@ -16,7 +16,8 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 
 use crate::error::{Doing, Error, Exit, Result};
-use crate::process::{Environment, Invocation};
+use crate::files;
+use crate::process::Invocation;
 
 pub const NAME: &str = "gpusan-runner";
 
@@ -25,15 +26,17 @@ pub const FOLDER_VARIABLE: &str = "__GPUSAN_RUNNER";
 
 /// How rustdoc tells a harness of merged doctests which program to start for each of them.
 const DOCTEST_PROGRAM_VARIABLE: &str = "RUSTDOC_DOCTEST_BIN_PATH";
-/// The program that [`DOCTEST_PROGRAM_VARIABLE`] named before it was pointed here.
+/// How the harness tells that program which one to run.
+const DOCTEST_NUMBER_VARIABLE: &str = "RUSTDOC_DOCTEST_RUN_NB_TEST";
+/// The harness itself, for the runner that it starts.
 const MERGED_DOCTESTS_VARIABLE: &str = "__GPUSAN_DOCTESTS";
 
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Answer {
     /// The command has run the program. The output goes to standard error.
     Done { succeeded: bool, output: String },
-    /// The runner is to become this.
-    Become(Invocation),
+    /// The runner is to become this program, with this file in place of its own output.
+    Become { next: Invocation, stdout: Option<PathBuf> },
 }
 
 impl Answer {
@@ -70,11 +73,14 @@ pub(super) fn listen(folder: &Path) -> Result<UnixListener> {
 }
 
 /// If this is a harness of merged doctests, has it start each of them through `runner`.
-pub(super) fn split_doctests(environment: &mut Environment, runner: &Path) -> bool {
-    let Some(program) = environment.remove(DOCTEST_PROGRAM_VARIABLE) else { return false };
-    environment.set(MERGED_DOCTESTS_VARIABLE, program);
-    environment.set(DOCTEST_PROGRAM_VARIABLE, runner);
-    true
+pub(super) fn split_doctests(invocation: &mut Invocation, runner: &Path) -> bool {
+    let is_harness = invocation.environment.get(DOCTEST_NUMBER_VARIABLE).is_none()
+        && files::contains(&invocation.path(), DOCTEST_NUMBER_VARIABLE.as_bytes()).unwrap_or(false);
+    if is_harness {
+        invocation.environment.set(MERGED_DOCTESTS_VARIABLE, invocation.path());
+        invocation.environment.set(DOCTEST_PROGRAM_VARIABLE, runner);
+    }
+    is_harness
 }
 
 /// The invocation that the runner stands in for.
@@ -102,6 +108,14 @@ pub fn run(arguments: Vec<OsString>) -> Result<Exit> {
             let _ = io::stderr().write_all(output.as_bytes());
             Ok(Exit::failed_if(!succeeded))
         }
-        Answer::Become(next) => Err(next.command().exec()).doing("run", next.program),
+        Answer::Become { next, stdout } => {
+            let mut command = next.command();
+            if let Some(stdout) =
+                stdout.and_then(|path| File::options().write(true).open(path).ok())
+            {
+                command.stdout(stdout);
+            }
+            Err(command.exec()).doing("run", next.program)
+        }
     }
 }

@@ -55,6 +55,10 @@ impl CargoFlags {
         self.0.is_empty()
     }
 
+    pub(super) fn push(&mut self, name: &'static str, value: Option<String>) {
+        self.0.push((name, value));
+    }
+
     pub fn has(&self, name: &str) -> bool {
         self.0.iter().any(|(given, _)| *given == name)
     }

@@ -2,24 +2,25 @@
 
 mod cargo_flags;
 mod libtest;
+mod nextest;
+mod options;
 pub mod values;
 
 pub use cargo_flags::CargoFlags;
 pub use libtest::LibtestArguments;
+pub use nextest::NextestOptions;
+pub use options::{CheckOptions, MessageFormat, OutputOptions};
 
 use std::ffi::OsString;
 use std::ops::Range;
 use std::path::PathBuf;
-use std::time::Duration;
 
-use clap::builder::FalseyValueParser;
-use clap::{Args, Parser, Subcommand};
+use clap::{Args, CommandFactory, Parser, Subcommand};
 use gpusan_core::Kind;
 use gpusan_core::harness::RELAUNCH_SUBCOMMAND;
-use serde::{Deserialize, Serialize};
+use gpusan_report::Partition;
 
 use self::cargo_flags::Accepted;
-use self::values::Check;
 use crate::backend;
 use crate::process::reaper;
 
@@ -51,6 +52,16 @@ impl Cli {
         let arguments = arguments.into_iter().skip(through_cargo.into());
         Self::parse_from(std::iter::once("cargo-gpusan".into()).chain(arguments))
     }
+
+    pub fn completions(shell: clap_complete::Shell) -> String {
+        let whole = Self::command();
+        let public = whole.get_subcommands().filter(|subcommand| !subcommand.is_hide_set());
+        let mut command =
+            clap::Command::new("cargo-gpusan").args(whole.get_arguments()).subcommands(public);
+        let mut script = Vec::new();
+        clap_complete::generate(shell, &mut command, "cargo-gpusan", &mut script);
+        String::from_utf8_lossy(&script).into_owned()
+    }
 }
 
 #[derive(Debug, Subcommand)]
@@ -80,6 +91,46 @@ Examples:
   cargo gpusan exec -- ./solver input.dat
   cargo gpusan exec --report gpusan.json -- python3 train.py")]
     Exec(Box<ExecOptions>),
+    /// Check the tests while nextest schedules them
+    #[command(after_help = "\
+The options for checking and output are those of `cargo gpusan test`; all others go to nextest.
+
+Example:
+  cargo gpusan nextest run --profile ci --retries 1 --sarif gpusan.sarif")]
+    Nextest {
+        /// `run`, and its arguments
+        #[arg(
+            required = true,
+            trailing_var_arg = true,
+            allow_hyphen_values = true,
+            value_name = "ARGS"
+        )]
+        arguments: Vec<OsString>,
+    },
+    /// Merge JSON reports, show them, and write them in other formats
+    #[command(after_help = "\
+Example:
+  cargo gpusan report part-*.json --report all.json --junit junit.xml")]
+    Report {
+        /// Files that `--report` wrote
+        #[arg(required = true, value_name = "REPORT")]
+        reports: Vec<PathBuf>,
+        /// Write the findings as a baseline
+        #[arg(long, value_name = "FILE")]
+        write_baseline: Option<PathBuf>,
+        #[command(flatten)]
+        outputs: OutputOptions,
+    },
+    /// Print compute-sanitizer's XML suppressions as rules for gpusan.toml
+    #[command(after_help = "\
+Example:
+  cargo gpusan import-suppressions suppressions.xml >> gpusan.toml")]
+    ImportSuppressions { file: PathBuf },
+    /// Print a shell's completion script
+    #[command(after_help = "\
+Example:
+  cargo gpusan completions bash > ~/.local/share/bash-completion/completions/cargo-gpusan")]
+    Completions { shell: clap_complete::Shell },
     /// Fetch NVIDIA's compilers into the cache, unless they are installed
     Setup,
     /// Say what was found on this machine, and what is missing
@@ -115,6 +166,9 @@ pub struct TestOptions {
     /// Run each test with each of these seeds, until one fails
     #[arg(long, value_name = "A..B", value_parser = values::seeds, conflicts_with = "seed")]
     pub seeds: Option<Range<u64>>,
+    /// Run only the Kth of N parts of the tests; `report` merges the parts
+    #[arg(long, value_name = "K/N", value_parser = values::partition)]
+    pub partition: Option<Partition>,
     #[command(flatten)]
     pub checks: CheckOptions,
     #[command(flatten)]
@@ -145,53 +199,6 @@ pub struct ExecOptions {
     pub checks: CheckOptions,
     #[command(flatten)]
     pub outputs: OutputOptions,
-}
-
-/// What is checked, and what fails. Whatever is not given may come from `gpusan.toml`.
-#[derive(Clone, Debug, Default, Args, Serialize, Deserialize)]
-#[command(next_help_heading = "Checking")]
-pub struct CheckOptions {
-    /// Where kernels run [default: auto]
-    #[arg(long, env = "GPUSAN_BACKEND")]
-    pub backend: Option<backend::Choice>,
-    /// The device that the CPU emulates [default: sm_80]
-    #[arg(long, env = "GPUSAN_ARCH", value_name = "sm_NN", value_parser = values::arch)]
-    pub arch: Option<u32>,
-    /// The longest that one test or program may take
-    #[arg(long, env = "GPUSAN_TIMEOUT", value_name = "SECONDS", value_parser = values::duration)]
-    pub timeout: Option<Duration>,
-    /// Make only these checks
-    #[arg(long, env = "GPUSAN_CHECKS", value_name = "CHECKS", value_delimiter = ',')]
-    pub checks: Option<Vec<Check>>,
-    /// Check only the kernels whose names match this glob; repeatable
-    #[arg(long = "kernel", env = "GPUSAN_KERNEL", value_name = "PATTERN")]
-    pub kernels: Option<Vec<String>>,
-    /// Make the warnings of this kind errors; repeatable
-    #[arg(long, env = "GPUSAN_DENY", value_name = "KIND", value_delimiter = ',', value_parser = values::kind)]
-    pub deny: Option<Vec<Kind>>,
-    /// Vary the order of blocks, warps and lanes
-    #[arg(long, env = "GPUSAN_SEED", value_name = "N")]
-    pub seed: Option<u64>,
-    /// Build kernels with -G: slower, and finds faults that the optimiser removes
-    #[arg(long, env = "GPUSAN_DEEP", value_parser = FalseyValueParser::new(), num_args = 0, default_missing_value = "true")]
-    pub deep: Option<bool>,
-    /// Fail a run in which no kernel was checked
-    #[arg(long, env = "GPUSAN_REQUIRE_LAUNCH", value_parser = FalseyValueParser::new(), num_args = 0, default_missing_value = "true")]
-    pub require_launch: Option<bool>,
-    /// Let findings fail only the tests marked #[gpusan::test]
-    #[arg(long, env = "GPUSAN_ONLY_ANNOTATED", value_parser = FalseyValueParser::new(), num_args = 0, default_missing_value = "true")]
-    pub only_annotated: Option<bool>,
-    /// Fetch NVIDIA's compilers if they are missing
-    #[arg(long, env = "GPUSAN_FETCH_TOOLKIT", value_parser = FalseyValueParser::new())]
-    pub fetch_toolkit: bool,
-}
-
-#[derive(Debug, Default, Args)]
-#[command(next_help_heading = "Output")]
-pub struct OutputOptions {
-    /// Write the JSON report
-    #[arg(long, value_name = "FILE")]
-    pub report: Option<PathBuf>,
 }
 
 #[cfg(test)]

@@ -4,6 +4,7 @@ use std::ops::Range;
 use std::time::Duration;
 
 use gpusan_core::Kind;
+use gpusan_report::Partition;
 use serde::{Deserialize, Serialize};
 
 type Parsed<T> = Result<T, String>;
@@ -74,6 +75,16 @@ pub fn seeds(text: &str) -> Parsed<Range<u64>> {
     range
         .filter(|range| !range.is_empty())
         .ok_or("expected a range that is not empty, such as `0..16`".into())
+}
+
+/// "K/N".
+pub fn partition(text: &str) -> Parsed<Partition> {
+    let numbers =
+        text.split_once('/').and_then(|(index, count)| index.parse().ok().zip(count.parse().ok()));
+    let (index, count) = numbers
+        .filter(|&(index, count)| (1..=count).contains(&index))
+        .ok_or("expected K/N with K from 1 to N, such as `2/3`")?;
+    Ok(Partition { index, count, require_launch: false })
 }
 
 #[cfg(test)]

@@ -102,6 +102,11 @@ impl Invocation {
         Self { arguments: arguments.into_iter().map(Into::into).collect(), ..self.clone() }
     }
 
+    /// The program's file, for a program that is not sought on `PATH`.
+    pub fn path(&self) -> PathBuf {
+        PathBuf::from(self.folder.clone().unwrap_or_default()).join(&self.program)
+    }
+
     /// The package that cargo says the program belongs to.
     pub fn package(&self) -> String {
         self.environment.get("CARGO_PKG_NAME").unwrap_or_default().to_string_lossy().into_owned()

@@ -16,12 +16,12 @@ const FORWARDED: [c_int; 7] = [
     libc::SIGALRM,
 ];
 
-/// 0 while there is no program.
+/// The program's id, or its group's negated if it has its own; 0 while there is none.
 static PROGRAM: AtomicI32 = AtomicI32::new(0);
 
-/// From now on the program decides what these signals do.
-pub(super) fn forward_to(program: u32) {
-    PROGRAM.store(program as i32, Ordering::Relaxed);
+pub(super) fn forward_to(program: u32, shares_group: bool) {
+    let program = program as i32;
+    PROGRAM.store(if shares_group { program } else { -program }, Ordering::Relaxed);
     for signal in FORWARDED {
         // SAFETY: zeroes are a valid `sigaction`, and the handler is safe to run at any point.
         unsafe {
@@ -44,7 +44,7 @@ extern "C" fn forward(signal: c_int, info: *mut libc::siginfo_t, _: *mut c_void)
     // What is typed at the terminal goes to the whole process group, the program included.
     let has_it = code == libc::SI_KERNEL && matches!(signal, libc::SIGINT | libc::SIGQUIT);
     let program = PROGRAM.load(Ordering::Relaxed);
-    if program != 0 && !has_it && sender != program {
+    if program < 0 || program > 0 && !has_it && sender != program {
         kill(program, signal);
     }
 }

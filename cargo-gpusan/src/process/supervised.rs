@@ -19,7 +19,7 @@ const STRAGGLER_WAIT: Duration = Duration::from_millis(500);
 pub enum Streams {
     /// A test's: no input, both outputs kept, and a process group of its own.
     Captured { echo: bool, is_capped: bool },
-    /// A program's: the command's own input, outputs, terminal and signals.
+    /// A program's: the command's own input, outputs and terminal.
     Inherited,
 }
 
@@ -60,14 +60,16 @@ impl Supervised {
         }
         let child = command.spawn()?;
         let id = child.id();
-        if streams == Streams::Inherited {
-            signals::forward_to(id);
-        }
         thread::Builder::new().spawn(move || {
             await_exit(id);
             drop(on_exit);
         })?;
         Ok(Self { child, streams, exited, drained, output })
+    }
+
+    /// From now on, the child decides what the signals that the command gets do.
+    pub fn forward_signals(&self) {
+        signals::forward_to(self.child.id(), self.streams == Streams::Inherited);
     }
 
     /// Waits for at most `bound`.
@@ -77,9 +79,9 @@ impl Supervised {
 
     /// Kills what is left of the child and its group, and gives its status and output.
     pub fn end(mut self) -> io::Result<(ExitStatus, String)> {
-        match self.streams {
-            Streams::Captured { .. } => kill(-(self.child.id() as i32), libc::SIGKILL),
-            Streams::Inherited => signals::stop_forwarding(),
+        signals::stop_forwarding();
+        if self.streams != Streams::Inherited {
+            kill(-(self.child.id() as i32), libc::SIGKILL);
         }
         self.child.kill()?;
         let status = self.child.wait()?;

@@ -1,11 +1,12 @@
 //! Runs one process under the runtime, and listens to it until it ends.
 
+use std::path::Path;
 use std::process::ExitStatus;
 use std::time::{Duration, Instant};
 
 use gpusan_core::harness::{self, CheckReply, CheckedFinding};
 use gpusan_core::protocol::{Backend, Settings};
-use gpusan_report::{EndedCheck, Transcript, render};
+use gpusan_report::{Doctest, Finding, Transcript, render};
 
 use super::events::Events;
 use super::{Session, Subject, loader_log, tuned};
@@ -21,6 +22,8 @@ pub enum Role {
     Test {
         echo: bool,
     },
+    /// A test of another test runner, whose signals it gets.
+    Delegated,
     /// A test executable that says which tests it has.
     Listing,
     Program,
@@ -34,6 +37,8 @@ pub struct Execution {
     pub output: String,
     pub elapsed: Duration,
     pub transcript: Transcript,
+    /// What was silenced inside a `gpusan::check`.
+    pub suppressed: Vec<Finding>,
     /// A real driver that it loaded past the runtime.
     pub foreign_driver: Option<String>,
 }
@@ -56,21 +61,27 @@ impl Session {
         let environment = &mut invocation.environment;
         self.put_runtime_in_reach(environment, &settings)?;
         environment.remove(harness::SESSION_VARIABLE);
+        if let Role::Test { .. } | Role::Delegated = role {
+            environment.set_json(harness::SESSION_VARIABLE, &harness::Session::new(path))?;
+            loader_log::enable(environment, folder.path());
+        }
         let streams = match role {
-            Role::Test { echo } => {
-                environment.set_json(harness::SESSION_VARIABLE, &harness::Session::new(path))?;
-                loader_log::enable(environment, folder.path());
-                Streams::Captured { echo, is_capped: true }
-            }
+            Role::Test { echo } => Streams::Captured { echo, is_capped: true },
+            Role::Delegated => Streams::Captured { echo: false, is_capped: true },
             Role::Listing => Streams::Captured { echo: false, is_capped: false },
             Role::Program => Streams::Inherited,
         };
 
-        let (mut transcript, started) = (Transcript::default(), Instant::now());
+        let mut transcript = Transcript::default();
+        transcript.doctest = Doctest::named(&subject.name);
+        let (mut suppressed, started) = (Vec::new(), Instant::now());
         let child = Supervised::start(&invocation, streams)?;
+        if let Role::Program | Role::Delegated = role {
+            child.forward_signals();
+        }
         let timed_out = loop {
             let has_exited = child.has_exited(TICK);
-            self.listen(subject, &mut events, &mut transcript, TICK * 20);
+            suppressed.extend(self.listen(subject, &mut events, &mut transcript, TICK * 20));
             watch(&transcript, started.elapsed());
             let annotated =
                 transcript.annotation.as_ref().and_then(|annotation| annotation.timeout);
@@ -86,7 +97,7 @@ impl Session {
             self.run.kill_all();
         }
 
-        self.listen(subject, &mut events, &mut transcript, Duration::MAX);
+        suppressed.extend(self.listen(subject, &mut events, &mut transcript, Duration::MAX));
         if let Some(cut_short) = events.remainder() {
             transcript.read_line(cut_short);
         }
@@ -94,24 +105,30 @@ impl Session {
         let forwarding =
             if settings.backend == Backend::Gpu { &transcript.started[..] } else { &[] };
         let foreign_driver = loader_log::foreign_driver(folder.path(), forwarding);
-        Ok(Execution { status, timed_out, output, elapsed, transcript, foreign_driver })
+        Ok(Execution { status, timed_out, output, elapsed, transcript, suppressed, foreign_driver })
     }
 
     /// Reads events for at most `bound`, so that a flood of them cannot hold off the timeout.
+    ///
+    /// Gives what was silenced in the checks that it answered.
     fn listen(
         &self,
         subject: &Subject,
         events: &mut Events,
         transcript: &mut Transcript,
         bound: Duration,
-    ) {
-        let started = Instant::now();
+    ) -> Vec<Finding> {
+        let (mut suppressed, started) = (Vec::new(), Instant::now());
         let mut listen = || -> Result<()> {
             while started.elapsed() < bound
                 && let Some(line) = events.next_line()?
             {
                 if let Some(check) = transcript.read_line(&line) {
-                    self.answer(subject, transcript, &check)?;
+                    let findings = self.findings(subject, transcript, &check.seen);
+                    let (silenced, found): (Vec<_>, _) =
+                        findings.into_iter().partition(Finding::is_suppressed);
+                    suppressed.extend(silenced);
+                    answer(&check.reply, found)?;
                 }
             }
             Ok(())
@@ -119,22 +136,20 @@ impl Session {
         if let Err(error) = listen() {
             transcript.add_problem(error.to_string());
         }
+        suppressed
     }
+}
 
-    fn answer(&self, subject: &Subject, transcript: &Transcript, check: &EndedCheck) -> Result<()> {
-        let mut findings = self.findings(subject, transcript, &check.seen);
-        findings.retain(|finding| finding.excuse.is_none());
-        let mut findings: Vec<CheckedFinding> = findings
-            .into_iter()
-            .map(|finding| CheckedFinding {
-                snapshot: render::snapshot(&finding),
-                kind: finding.kind.name().to_owned(),
-                severity: finding.severity,
-                message: finding.message,
-                location: finding.location.map(|location| (location.file, location.line)),
-            })
-            .collect();
-        findings.sort_by(|a, b| (&a.location, &a.snapshot).cmp(&(&b.location, &b.snapshot)));
-        CheckReply { findings }.send(&check.reply).doing("write", &check.reply)
-    }
+/// Hands a `gpusan::check` its findings.
+fn answer(reply: &Path, findings: Vec<Finding>) -> Result<()> {
+    let checked = |finding: Finding| CheckedFinding {
+        snapshot: render::snapshot(&finding),
+        kind: finding.kind.name().to_owned(),
+        severity: finding.severity,
+        message: finding.message,
+        location: finding.location.map(|location| (location.file, location.line)),
+    };
+    let mut findings: Vec<CheckedFinding> = findings.into_iter().map(checked).collect();
+    findings.sort_by(|a, b| (&a.location, &a.snapshot).cmp(&(&b.location, &b.snapshot)));
+    CheckReply { findings }.send(reply).doing("write", reply)
 }

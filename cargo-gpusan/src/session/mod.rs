@@ -1,5 +1,6 @@
 //! What all the checked processes of one run share, and how one of them is run and judged.
 
+mod conclusion;
 mod events;
 mod execution;
 mod loader_log;
@@ -9,16 +10,20 @@ pub use execution::{Execution, Role};
 pub use verdict::{Outcome, Subject};
 
 use std::path::{Path, PathBuf};
+use std::sync::atomic::AtomicBool;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use gpusan_core::launch::Checks;
 use gpusan_core::protocol::{Backend, SETTINGS_VARIABLE, Settings};
+use gpusan_report::coverage::Coverage;
 use gpusan_report::text::counted;
 use gpusan_report::{Resolver, Workspace};
 
 use crate::cli::CheckOptions;
 use crate::cli::values::Check;
+use crate::config::Config;
 use crate::error::Result;
+use crate::outputs::Outputs;
 use crate::process::Environment;
 use crate::process::reaper::Run;
 use crate::toolkit::Toolkit;
@@ -33,18 +38,33 @@ pub struct Origin<'a> {
 }
 
 pub struct Session {
-    pub options: CheckOptions,
+    pub config: Config,
     /// For the run as a whole; a test's own may differ.
     pub settings: Settings,
     pub toolkit: Toolkit,
     pub run: Run,
+    root: PathBuf,
     aliases: PathBuf,
+    coverage: Mutex<Coverage>,
+    /// Whether any process has called the runtime.
+    has_started: AtomicBool,
     resolver: Mutex<Resolver>,
 }
 
 impl Session {
-    /// `is_attended` lets it print the first status line, and ask before fetching a compiler.
-    pub fn open(origin: Origin, options: CheckOptions, is_attended: bool) -> Result<Self> {
+    /// With `outputs`, this is the user's own run: it prints the first status line, and may ask
+    /// whether to fetch a compiler. Without, it checks one test for another test runner.
+    pub fn open(
+        origin: Origin,
+        given: CheckOptions,
+        mut outputs: Option<&mut Outputs>,
+    ) -> Result<Self> {
+        let is_attended = outputs.is_some();
+        if let (Some(outputs), Some(target)) = (&mut outputs, origin.target) {
+            outputs.default_lcov_to(target)?;
+        }
+        let config = Config::load(origin.root, given)?;
+        let options = config.for_run();
         let library = library::find()?;
         let driver = backend::choose(options.backend.unwrap_or_default())?;
         let arch = options.arch.unwrap_or(Settings::default().arch);
@@ -73,6 +93,7 @@ impl Session {
         let settings = Settings {
             backend: if driver.is_some() { Backend::Gpu } else { Backend::Cpu },
             deep: options.deep.unwrap_or(false),
+            coverage: outputs.is_some_and(|outputs| outputs.wants_coverage()),
             nvrtc: toolkit.nvrtc.clone(),
             driver: driver.map(|driver| driver.path),
             cache: files::cache(),
@@ -80,12 +101,27 @@ impl Session {
         };
         let workspace = Workspace::new(origin.root, origin.target.is_none());
         let resolver = Mutex::new(Resolver::new(workspace));
-        Ok(Self { settings: tuned(&settings, &options), options, toolkit, run, aliases, resolver })
+        Ok(Self {
+            settings: tuned(&settings, &options),
+            config,
+            toolkit,
+            run,
+            root: origin.root.to_owned(),
+            aliases,
+            coverage: Mutex::default(),
+            has_started: AtomicBool::new(false),
+            resolver,
+        })
     }
 
     /// The folder in which the runtime has the names of NVIDIA's libraries.
     pub fn aliases(&self) -> &Path {
         &self.aliases
+    }
+
+    /// What the tests that have been judged have reached.
+    pub fn coverage(&self) -> MutexGuard<'_, Coverage> {
+        self.coverage.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     pub fn resolver(&self) -> MutexGuard<'_, Resolver> {

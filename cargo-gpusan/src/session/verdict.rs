@@ -1,6 +1,7 @@
 //! Decides whether a test has passed.
 
 use std::os::unix::process::ExitStatusExt;
+use std::sync::atomic::Ordering;
 
 use gpusan_core::{Kind, Severity};
 use gpusan_report::{Ended, Excuse, Finding, Seen, Status, TestReport, Transcript};
@@ -57,7 +58,7 @@ impl Outcome {
 
 impl Session {
     pub fn subject(&self, name: &str, package: &str, binary: &str) -> Subject {
-        let options = self.options.clone();
+        let options = self.config.for_test(name, package);
         Subject {
             name: name.to_owned(),
             package: package.to_owned(),
@@ -74,18 +75,36 @@ impl Session {
         seen: impl IntoIterator<Item = &'a Seen>,
     ) -> Vec<Finding> {
         let mut findings = self.resolver().findings(transcript, seen);
-        for finding in &mut findings {
-            if subject.options.deny.iter().flatten().any(|&kind| kind == finding.kind) {
-                finding.severity = Severity::Error;
-            }
-        }
+        findings.iter_mut().for_each(|finding| self.apply_options(subject, finding));
         findings
     }
 
+    fn apply_options(&self, subject: &Subject, finding: &mut Finding) {
+        let names =
+            |kinds: &Option<Vec<Kind>>| kinds.as_ref().is_some_and(|it| it.contains(&finding.kind));
+        let (is_denied, is_allowed) = (names(&subject.options.deny), names(&subject.options.allow));
+        if is_denied {
+            finding.severity = Severity::Error;
+        }
+        let suppressed = self.config.suppressions.excuse(finding, &subject.name);
+        finding.excuse = suppressed.or(is_allowed.then_some(Excuse::Allowed));
+    }
+
     pub fn judge(&self, subject: &Subject, execution: Execution, outcome: Outcome) -> TestReport {
-        let Execution { timed_out, output, elapsed, transcript, foreign_driver, .. } = execution;
+        let Execution {
+            timed_out,
+            output,
+            elapsed,
+            transcript,
+            foreign_driver,
+            mut suppressed,
+            ..
+        } = execution;
         let mut findings = self.findings(subject, &transcript, transcript.seen_since(0));
-        findings.extend(foreign_driver.as_deref().map(Finding::bypassed_runtime));
+        if let Some(mut bypass) = foreign_driver.as_deref().map(Finding::bypassed_runtime) {
+            self.apply_options(subject, &mut bypass);
+            findings.push(bypass);
+        }
 
         let mut failures = transcript.problems.clone();
         match timed_out {
@@ -104,13 +123,13 @@ impl Session {
             failures.extend(missing.map(|kind| format!("expected {kind}, but none was found")));
         }
         for finding in findings.iter_mut().filter(|finding| finding.excuse.is_none()) {
-            finding.excuse = match &transcript.annotation {
-                Some(annotation) => annotation.forgives(finding.kind).then_some(Excuse::Annotation),
-                None => {
-                    (subject.options.only_annotated == Some(true)).then_some(Excuse::Unannotated)
-                }
-            };
+            finding.excuse = last_excuse(finding.kind, &subject.options, &transcript);
         }
+        suppressed.extend(findings.extract_if(.., |finding| finding.is_suppressed()));
+
+        let coverage = self.resolver().coverage(&transcript);
+        self.coverage().merge(&coverage);
+        self.has_started.fetch_or(!transcript.started.is_empty(), Ordering::Relaxed);
 
         let passed = outcome.succeeded
             && failures.is_empty()
@@ -125,6 +144,7 @@ impl Session {
             ended: if timed_out.is_some() { Ended::TimedOut } else { outcome.ended },
             launches: transcript.launches,
             findings,
+            suppressed,
             omitted: omitted as u64,
             failures,
             output,
@@ -132,5 +152,15 @@ impl Session {
             seconds: elapsed.as_secs_f64(),
             ..subject.ignored()
         }
+    }
+}
+
+/// Why a finding that no rule silences does not fail its test.
+fn last_excuse(kind: Kind, options: &CheckOptions, transcript: &Transcript) -> Option<Excuse> {
+    match &transcript.annotation {
+        Some(annotation) if annotation.forgives(kind) => Some(Excuse::Allowed),
+        _ if options.write_baseline.is_some() => Some(Excuse::Baseline),
+        None if options.only_annotated == Some(true) => Some(Excuse::Unannotated),
+        _ => None,
     }
 }

@@ -3,8 +3,8 @@
 //! Rustdoc runs them one at a time and prints each name first, so the unfinished line of its output
 //! says which doctest the runner is calling for.
 
-use gpusan_report::text::inert;
-use gpusan_report::{Ended, Status, TestReport};
+use gpusan_report::text::inert_in_log;
+use gpusan_report::{Ended, Status, TestReport, render};
 
 use super::Tester;
 use super::progress::Progress;
@@ -46,10 +46,7 @@ impl Doctests {
         if report.status == Status::Passed && report.ended != Ended::Panicked {
             output.extend(process_failure);
         }
-        call.answer(&Answer::Done {
-            succeeded,
-            output: anstream::adapter::strip_str(&output).to_string(),
-        });
+        call.answer(&Answer::Done { succeeded, output: render::plain(&output) });
         if name == BINARY && !succeeded {
             report.status = Status::Failed;
         }
@@ -60,7 +57,7 @@ impl Doctests {
     /// Passes a line of rustdoc's output on, and gives the report of a doctest that it ends.
     pub fn read(&mut self, tester: &Tester, line: &str) -> Option<TestReport> {
         let Some((name, result)) = announced(line) else {
-            shell::print(&inert(line));
+            shell::print(&inert_in_log(line));
             return self.current.take_if(|report| report.name == BINARY);
         };
         let status = match result {
@@ -74,13 +71,13 @@ impl Doctests {
             Some(report) if report.status == Status::Failed && status == Status::Passed => {
                 shell::print(&format!(
                     "test {} ... FAILED\n{}",
-                    inert(name),
+                    inert_in_log(name),
                     tester.account(&report)
                 ));
                 Some(report)
             }
             _ => {
-                shell::print(&inert(line));
+                shell::print(&inert_in_log(line));
                 let unrun = || tester.session.subject(name, "", BINARY).ignored();
                 Some(TestReport { status, ..ran.unwrap_or_else(unrun) })
             }

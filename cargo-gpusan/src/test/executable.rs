@@ -1,16 +1,15 @@
 //! Runs the tests of one executable, each in a process of its own.
 
-use std::path::Path;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use gpusan_report::render::terminal;
-use gpusan_report::text::inert_line;
+use gpusan_report::text::{inert_in_log, inert_line};
 use gpusan_report::{Status, TestReport};
 use libtest_mimic::{Arguments, Failed, FormatSetting, Trial};
 
 use super::progress::Progress;
 use super::{Tester, libtest};
-use crate::error::{Doing, Result};
+use crate::error::Result;
 use crate::process::Invocation;
 use crate::session::{Outcome, Subject};
 
@@ -33,9 +32,7 @@ pub fn run(
 ) -> Result<Vec<TestReport>> {
     let Tester { session, arguments, .. } = &**tester;
     let whole = session.subject(binary, package, binary);
-    let path =
-        Path::new(executable.folder.as_deref().unwrap_or_default()).join(&executable.program);
-    if !libtest::is_harness_of(&path).doing("read", &path)? {
+    if !libtest::is_harness_of(&executable.path())? {
         let invocation = executable.with_arguments(&arguments.verbatim);
         let is_selected = tester.is_in_partition(&whole) && !arguments.scheduler.ignored;
         let test = Test { subject: whole, invocation, has_libtest: false, is_ignored: false };
@@ -84,7 +81,7 @@ fn schedule(tester: &Arc<Tester>, tests: Vec<Option<Test>>) -> Result<Vec<TestRe
         filtered_out.map(|_| Trial::test(FILTERED_OUT, || Ok(()))).collect();
     for (index, test) in tests.into_iter().flatten().enumerate() {
         let (tester, progress, reports) = (tester.clone(), progress.clone(), reports.clone());
-        let (name, is_ignored) = (inert_line(&test.subject.name).into_owned(), test.is_ignored);
+        let (name, is_ignored) = (inert_in_log(&inert_line(&test.subject.name)), test.is_ignored);
         let trial = Trial::test(name, move || {
             let report = tester.check(&test.subject, &test.invocation, &progress, |execution| {
                 match test.has_libtest {

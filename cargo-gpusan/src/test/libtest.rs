@@ -1,13 +1,12 @@
 //! Talks to an executable that has Rust's own test harness.
 
 use std::collections::HashSet;
-use std::fs::File;
-use std::io::{self, Read};
 use std::path::Path;
 
 use gpusan_report::Ended;
 
-use crate::error::{Error, Result};
+use crate::error::{Doing, Error, Result};
+use crate::files;
 use crate::process::Invocation;
 use crate::session::{Execution, Outcome, Role, Session, Subject};
 
@@ -15,24 +14,8 @@ use crate::session::{Execution, Outcome, Role, Session, Subject};
 const SIGNATURE: &[u8] = b"the options --include-ignored and --ignored are mutually exclusive";
 
 /// Looks inside, since to ask a program with a harness of its own for a list would run it.
-pub fn is_harness_of(executable: &Path) -> io::Result<bool> {
-    let (mut file, mut window) = (File::open(executable)?, Vec::new());
-    while file.by_ref().take(1 << 20).read_to_end(&mut window)? > 0 {
-        // SAFETY: each pointer comes with its slice's length.
-        let found = unsafe {
-            libc::memmem(
-                window.as_ptr().cast(),
-                window.len(),
-                SIGNATURE.as_ptr().cast(),
-                SIGNATURE.len(),
-            )
-        };
-        if !found.is_null() {
-            return Ok(true);
-        }
-        window.drain(..window.len().saturating_sub(SIGNATURE.len()));
-    }
-    Ok(false)
+pub fn is_harness_of(executable: &Path) -> Result<bool> {
+    files::contains(executable, SIGNATURE).doing("read", executable)
 }
 
 pub struct Listed {

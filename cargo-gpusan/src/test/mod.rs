@@ -3,6 +3,7 @@
 mod doctests;
 mod executable;
 mod libtest;
+pub mod nextest;
 mod progress;
 mod single;
 
@@ -15,8 +16,8 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use gpusan_report::render::terminal;
-use gpusan_report::text::inert_line;
-use gpusan_report::{Launches, Report, Status, TestReport};
+use gpusan_report::text::{inert_line, stable_hash};
+use gpusan_report::{Identity, Launches, Partition, Report, Status, TestReport};
 
 use self::doctests::Doctests;
 use self::progress::Progress;
@@ -24,19 +25,21 @@ use crate::cargo::runner::Answer;
 use crate::cargo::{Cargo, Project, Step};
 use crate::cli::{LibtestArguments, TestOptions};
 use crate::error::{Doing, Error, Exit, Result};
+use crate::outputs::{Outputs, Stdout};
 use crate::process::{Invocation, signals};
 use crate::session::{Execution, Origin, Outcome, Role, Session, Subject};
-use crate::{files, shell, summary};
+use crate::{files, shell};
 
 /// What every test of a run needs.
 struct Tester {
     session: Session,
     arguments: LibtestArguments,
     seeds: Option<Range<u64>>,
+    partition: Option<Partition>,
 }
 
 pub fn run(options: TestOptions) -> Result<Exit> {
-    let TestOptions { filter, harness, binary, seeds, checks, outputs, cargo } = options;
+    let TestOptions { filter, harness, binary, seeds, partition, checks, outputs, cargo } = options;
     signals::end_on_closed_pipe();
     let arguments = LibtestArguments::parse(filter.iter().cloned().chain(harness).collect())?;
     let runs = !cargo.0.has("no-run");
@@ -46,29 +49,25 @@ pub fn run(options: TestOptions) -> Result<Exit> {
             "`--binary` builds nothing, so it cannot take `{flags}`"
         )));
     }
-    outputs.prepare()?;
+    let mut outputs = Outputs::prepare(outputs, &checks, Stdout::Ours)?;
 
     let project = binary.is_empty().then(|| Project::locate(cargo.0)).transpose()?;
     let here = env::current_dir().doing("read", ".")?;
-    let origin = match &project {
-        Some(project) => Origin { root: &project.root, target: Some(&project.target) },
-        None => Origin { root: &here, target: None },
-    };
-    let session = Session::open(origin, checks, true)?;
-    let mut collector =
-        Collector { report: Report::new(session.settings.backend), shown: HashSet::new() };
-    let tester = Arc::new(Tester { session, arguments, seeds });
+    let origin = project.as_ref().map_or(Origin { root: &here, target: None }, Project::origin);
+    let session = Session::open(origin, checks, Some(&mut outputs))?;
+    let require_launch = session.config.for_run().require_launch == Some(true);
+    let partition = partition.map(|partition| Partition { require_launch, ..partition });
+    let report = Report { partition, ..Report::new(session.settings.backend) };
+    let mut collector = Collector { report, shown: HashSet::new() };
+    let tester = Arc::new(Tester { session, arguments, seeds, partition });
     match &project {
-        Some(project) => run_cargo(&tester, project, filter, runs, &mut collector)?,
+        Some(project) => run_cargo(&tester, project, filter, runs, &mut outputs, &mut collector)?,
         None => run_binaries(&tester, &binary, &mut collector)?,
     }
-    if !runs || tester.arguments.scheduler.list {
-        return Ok(Exit::failed_if(
-            collector.report.tests.iter().any(|test| test.status == Status::Failed),
-        ));
+    let mut report = collector.report;
+    if runs && !tester.arguments.scheduler.list {
+        tester.session.conclude(&mut report, &outputs, |summary| summary.of_tests())?;
     }
-    let report = summary::conclude_tests(&tester.session, collector.report);
-    outputs.write(&report)?;
     Ok(Exit::failed_if(report.failed()))
 }
 
@@ -77,12 +76,18 @@ fn run_cargo(
     project: &Project,
     filter: Option<String>,
     runs: bool,
+    outputs: &mut Outputs,
     collector: &mut Collector,
 ) -> Result<()> {
     let invocation = project.invocation(&tester.session, &["test", "--no-fail-fast"], "test")?;
+    // Only rustdoc knows the doctests' names in time, so they all belong to the first partition.
+    let for_rustdoc = match tester.partition {
+        Some(Partition { index: 2.., .. }) => vec!["--skip=line".to_owned()],
+        _ => tester.arguments.for_rustdoc(),
+    };
     // A filter also changes which targets cargo picks.
-    let last = filter.into_iter().chain(["--".to_owned()]).chain(tester.arguments.for_rustdoc());
-    let mut cargo = Cargo::start(project, &tester.session, invocation, last.collect(), None)?;
+    let last = filter.into_iter().chain(["--".to_owned()]).chain(for_rustdoc);
+    let mut cargo = Cargo::start(project, &tester.session, invocation, last.collect(), outputs)?;
     let mut doctests = Doctests::default();
     while let Some(step) = cargo.next_step()? {
         match step {
@@ -124,8 +129,12 @@ fn target_name(executable: &Path) -> &str {
 }
 
 impl Tester {
-    fn is_in_partition(&self, _subject: &Subject) -> bool {
-        true
+    /// Goes by the name alone, so that adding a test moves no other.
+    fn is_in_partition(&self, subject: &Subject) -> bool {
+        self.partition.is_none_or(|Partition { index, count, .. }| {
+            // The low bits of this hash are poorly mixed.
+            (stable_hash([&subject.name]) >> 16) % u64::from(count) + 1 == u64::from(index)
+        })
     }
 
     /// Runs a test with each seed, until it fails. `outcome` says how its process ended.
@@ -165,8 +174,8 @@ impl Tester {
 /// Gathers the run's report, and shows what the harness does not show of tests that passed.
 struct Collector {
     report: Report,
-    /// The fingerprints of those findings, since many tests may share one.
-    shown: HashSet<String>,
+    /// Many tests may share one finding.
+    shown: HashSet<Identity>,
 }
 
 impl Collector {
@@ -177,9 +186,8 @@ impl Collector {
                     test.output = String::new();
                 }
                 let mut news = test.clone();
-                news.findings.retain(|finding| {
-                    finding.is_shown() && self.shown.insert(finding.fingerprint.clone())
-                });
+                news.findings
+                    .retain(|finding| finding.is_shown() && self.shown.insert(finding.identity()));
                 let account = tester.account(&news);
                 if !account.is_empty() {
                     shell::eprint(&format!(

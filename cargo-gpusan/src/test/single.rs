@@ -18,13 +18,12 @@ pub fn relaunch(executable: PathBuf, name: String, options: CheckOptions) -> Res
     let package =
         env::var_os("CARGO_MANIFEST_DIR").map(PathBuf::from).filter(|folder| folder.is_dir());
     let root = cargo::root_around(&package.map_or_else(env::current_dir, Ok).doing("read", ".")?);
-    let session = Session::open(Origin { root: &root, target: None }, options, false)?;
+    let session = Session::open(Origin { root: &root, target: None }, options, None)?;
     let invocation =
         Invocation::new(&executable, Vec::new()).with_arguments(libtest::arguments(&name));
     let subject = session.subject(&name, &invocation.package(), target_name(&executable));
 
-    let mut execution =
-        session.execute(&subject, invocation, Role::Test { echo: false }, |_, _| {})?;
+    let mut execution = session.execute(&subject, invocation, Role::Delegated, |_, _| {})?;
     let mut outcome = libtest::outcome(&mut execution, &name);
     if outcome.succeeded && execution.transcript.annotation.is_none() {
         outcome.failure = Some(format!("`{name}` did not run as a `#[gpusan::test]`"));
@@ -32,7 +31,7 @@ pub fn relaunch(executable: PathBuf, name: String, options: CheckOptions) -> Res
     Ok(show(&session.judge(&subject, execution, outcome)))
 }
 
-fn show(report: &TestReport) -> Exit {
+pub(super) fn show(report: &TestReport) -> Exit {
     let account = terminal::test(report);
     if !account.is_empty() {
         shell::print(&account);

@@ -6,7 +6,7 @@ use std::ops::Range;
 use annotate_snippets::{AnnotationKind, Element, Group, Level, Renderer, Snippet};
 use gpusan_core::Severity;
 
-use crate::text::{counted, inert, inert_line};
+use crate::text::{counted, inert, inert_in_log, inert_line};
 use crate::{Finding, Location, Status, TestReport};
 
 /// How many findings of one test are shown in full.
@@ -105,7 +105,7 @@ fn columns(source: &str, line: Range<usize>, location: &Location) -> Range<usize
 pub fn test(test: &TestReport) -> String {
     let mut parts = Vec::new();
     if !test.output.trim().is_empty() {
-        parts.push(inert(test.output.trim_matches('\n')).into_owned());
+        parts.push(inert_in_log(test.output.trim_matches('\n')));
     }
     let mut shown: Vec<&Finding> = test.shown().collect();
     shown.sort_by_key(|finding| !finding.fails_its_test());
@@ -122,5 +122,5 @@ pub fn test(test: &TestReport) -> String {
 }
 
 fn remark(level: Level<'_>, text: &str) -> String {
-    Renderer::styled().render(&[Group::with_title(level.secondary_title(inert(text)))])
+    Renderer::styled().render(&[Group::with_title(level.secondary_title(inert_in_log(text)))])
 }

@@ -31,7 +31,7 @@ pub fn describe(placer: &mut Placer, transcript: &Transcript, seen: &Seen) -> Dr
     let observation = &*with_sides_in_order(&seen.observation);
     let Observation { fault, threads, operation, .. } = observation;
     let Wording { message, summary, action, places, notes, help } = words::word(observation);
-    let host = placer.host(&operation.call);
+    let host = placer.host(&operation.call, transcript);
     let mut on_device = |site: &DeviceSite| placer.device(site, (transcript, seen.pid), &host);
     let device = threads.as_ref().map(|threads| on_device(&threads.site)).unwrap_or_default();
     let is_on_device = device.chosen().is_some();
@@ -84,7 +84,7 @@ pub fn describe(placer: &mut Placer, transcript: &Transcript, seen: &Seen) -> Dr
         finding.notes.push(format!("it happened in `{kernel}`, at line {line} of the PTX"));
         finding.help.push("the kernel has no line info here; compile it with `-lineinfo`".into());
     }
-    add_host_places(&mut finding, observation, placer);
+    add_host_places(&mut finding, observation, |call| placer.host(call, transcript).location());
     if finding.location.is_none() {
         distinction += &finding.stack.iter().map(|frame| &*frame.function).collect::<String>();
         finding.notes.extend(unplaced_stack(&finding.stack));
@@ -166,7 +166,11 @@ fn add_launch(finding: &mut Finding, launch: &Operation, host: &Stack) {
     }
 }
 
-fn add_host_places(finding: &mut Finding, observation: &Observation, placer: &mut Placer) {
+fn add_host_places(
+    finding: &mut Finding,
+    observation: &Observation,
+    mut locate: impl FnMut(&HostCall) -> Option<Location>,
+) {
     if let Some(other) = &observation.other_operation {
         let actor = match &other.kernel {
             Some(kernel) => format!("the launch of `{}`", names::function(&kernel.name)),
@@ -177,7 +181,7 @@ fn add_host_places(finding: &mut Finding, observation: &Observation, placer: &mu
             _ => "access",
         };
         let label = format!("the earlier {access}, by {actor}");
-        match related(placer.host(&other.call).location(), &label, String::new(), true) {
+        match related(locate(&other.call), &label, String::new(), true) {
             Some(other) => finding.related.push(other),
             None => finding.notes.push(label),
         }
@@ -185,7 +189,7 @@ fn add_host_places(finding: &mut Finding, observation: &Observation, placer: &mu
     // A leak's primary location is its allocation.
     let allocated = observation.allocated.as_ref().filter(|_| finding.kind != Kind::Leak);
     let mut add = |call: Option<&HostCall>, label: &str| {
-        let location = call.and_then(|call| placer.host(call).location());
+        let location = call.and_then(&mut locate);
         finding.related.extend(related(location, label, String::new(), false));
     };
     add(allocated, "allocated here");

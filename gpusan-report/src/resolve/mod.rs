@@ -1,9 +1,12 @@
 //! From observations to findings: words, lines, merging and fingerprints.
 
 mod describe;
+mod doctest;
 mod merge;
 mod stack;
 mod symbols;
+
+pub use doctest::Doctest;
 
 use gpusan_core::site::DeviceSite;
 
@@ -46,6 +49,17 @@ impl Resolver {
             format!("`{kernel}` at {place}, with {} of {blocks} blocks done", progress.blocks_done)
         };
         transcript.running.iter().map(describe).collect()
+    }
+
+    /// The workspace's kernel files of which nothing was loaded.
+    pub fn unloaded(&self, coverage: &Coverage) -> Vec<String> {
+        let workspace = &self.placer.workspace;
+        let unloaded = workspace.sources().iter().filter(|path| {
+            path.extension().is_some_and(|extension| extension == "cu")
+                && coverage.files().all(|(file, _)| **path != *file)
+                && workspace.read(path).is_some_and(|text| text.contains("__global__"))
+        });
+        unloaded.map(|path| path.to_string_lossy().into_owned()).collect()
     }
 
     /// The counts for the lines that are in the workspace.

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use gpusan_core::site::{DeviceSite, HostCall, SourceFrame};
 
 use super::symbols::Symbols;
-use crate::source::{self, Ownership, SourceFile, Tracer, Workspace};
+use crate::source::{self, Ownership, Position, SourceFile, Tracer, Workspace};
 use crate::{Location, Transcript};
 
 /// A frame whose file has been found.
@@ -15,7 +15,7 @@ pub struct Placed {
     /// As the compiler mangled it.
     pub function: Option<String>,
     origin: Origin,
-    position: (u32, u32),
+    position: Position,
 }
 
 #[derive(Clone)]
@@ -88,28 +88,29 @@ impl Stack {
 
 /// The state behind looking up frames, all of it built when first needed.
 pub struct Placer {
-    workspace: Workspace,
+    pub workspace: Workspace,
     symbols: Symbols,
     tracer: Option<Tracer>,
-    traced: HashMap<TraceKey, Option<(String, (u32, u32))>>,
+    traced: HashMap<TraceKey, Option<(String, Position)>>,
 }
 
 /// A compiled text, a position in it, and the innermost caller in the workspace.
-type TraceKey = (Arc<str>, (u32, u32), Option<(String, u32)>);
+type TraceKey = (Arc<str>, Position, Option<(String, u32)>);
 
 impl Placer {
     pub fn new(workspace: Workspace) -> Self {
         Self { workspace, symbols: Symbols::default(), tracer: None, traced: HashMap::new() }
     }
 
-    pub fn host(&mut self, call: &HostCall) -> Stack {
-        let mut placed = Vec::new();
+    pub fn host(&mut self, call: &HostCall, transcript: &Transcript) -> Stack {
+        let mut frames = Vec::new();
         for address in &call.frames {
-            for frame in self.symbols.frames(address) {
-                placed.push(in_file(&mut self.workspace, frame));
-            }
+            frames.extend_from_slice(self.symbols.frames(address));
         }
-        Stack(placed)
+        if let Some(doctest) = &transcript.doctest {
+            doctest.relocate(&mut frames, &mut self.workspace);
+        }
+        Stack(frames.iter().map(|frame| in_file(&mut self.workspace, frame)).collect())
     }
 
     /// `launch` tells apart equal kernels that are written in several places.

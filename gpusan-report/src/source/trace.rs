@@ -115,13 +115,19 @@ struct Agreement {
 impl Document {
     fn read(file: &str, text: &str) -> Vec<Document> {
         let readings = if file.ends_with(".rs") {
-            literals::readings(text).into()
+            let mut readings = Vec::from(literals::readings(text));
+            // Doctests hold kernels too.
+            if text.contains("```") {
+                readings.extend(literals::readings(&only_documentation(text)));
+            }
+            readings
         } else {
             vec![text.lines().zip(1..).map(|(text, at)| WrittenLine::verbatim(text, at)).collect()]
         };
         let mut documents: Vec<_> =
             readings.into_iter().map(|lines| Document { file: file.to_owned(), lines }).collect();
-        documents.dedup_by_key(|document| document.lines.len());
+        documents
+            .dedup_by_key(|it| (it.lines.len(), it.lines[..].first().map(|line| line.position(0))));
         documents
     }
 
@@ -152,6 +158,21 @@ impl Document {
         }
         Some(agreement)
     }
+}
+
+/// The code blocks of a file's doc comments, each character in its place.
+fn only_documentation(rust: &str) -> String {
+    let mut is_code = false;
+    let lines = rust.lines().map(|line| {
+        let marker = ["///", "//!"].into_iter().find(|it| line.trim_start().starts_with(it));
+        let is_fence = line.contains("```");
+        is_code = marker.is_some() && is_code != is_fence;
+        match marker {
+            Some(marker) if is_code && !is_fence => line.replacen(marker, "   ", 1) + "\n",
+            _ => "\n".to_owned(),
+        }
+    });
+    lines.collect()
 }
 
 fn weight(line: &str) -> usize {

@@ -105,12 +105,12 @@ impl Workspace {
     }
 
     /// The text of a file that [`Workspace::sources`] lists.
-    pub(super) fn read(&self, source: &Path) -> Option<String> {
+    pub(crate) fn read(&self, source: &Path) -> Option<String> {
         read(&self.root.join(source))
     }
 
     /// Every source file, relative to the root, the shallowest first.
-    pub(super) fn sources(&self) -> &[PathBuf] {
+    pub(crate) fn sources(&self) -> &[PathBuf] {
         self.sources.get_or_init(|| {
             let (mut sources, mut budget) = (Vec::new(), MOST_ENTRIES);
             let mut folders = VecDeque::from([PathBuf::new()]);
@@ -192,7 +192,7 @@ fn normalised(path: &Path) -> PathBuf {
     normal
 }
 
-fn read(path: &Path) -> Option<String> {
+pub fn read(path: &Path) -> Option<String> {
     // A line table can name anything, a pipe or a device included.
     let metadata = fs::metadata(path).ok()?;
     let bytes = (metadata.is_file() && metadata.len() <= LARGEST_SOURCE_BYTES)

@@ -1,0 +1,99 @@
+//! SARIF 2.1.0.
+
+use gpusan_core::Kind;
+use serde_json::{Value, json};
+
+use super::{Checkout, Distinct, distinct, level};
+use crate::text::inert;
+use crate::{Excuse, Finding, Location, Report};
+
+/// `explanation` gives a kind's page in Markdown.
+pub fn sarif(
+    report: &Report,
+    checkout: &Checkout,
+    explanation: fn(Kind) -> [&'static str; 2],
+) -> Value {
+    let rules = Kind::ALL.iter().map(|&kind| {
+        let [summary, page] = explanation(kind);
+        json!({
+            "id": kind.name(),
+            "shortDescription": {"text": summary},
+            "help": {"text": format!("Run `cargo gpusan explain {kind}`."), "markdown": page},
+        })
+    });
+    let suppressed =
+        report.tests.iter().flat_map(|test| test.suppressed.iter().map(move |it| (test, it)));
+    let findings = distinct(report.shown()).into_iter().chain(distinct(suppressed));
+    let notifications =
+        report.failures.iter().map(|it| json!({"level": "error", "message": message(it)}));
+    json!({
+        "$schema": "https://json.schemastore.org/sarif-2.1.0.json",
+        "version": "2.1.0",
+        "runs": [{
+            "tool": {"driver": {
+                "name": "gpusan",
+                "version": env!("CARGO_PKG_VERSION"),
+                "rules": rules.collect::<Vec<_>>(),
+            }},
+            "invocations": [{
+                "executionSuccessful": report.failures.is_empty(),
+                "toolExecutionNotifications": notifications.collect::<Vec<_>>(),
+            }],
+            "columnKind": "unicodeCodePoints",
+            "results": findings.map(|finding| result(&finding, checkout)).collect::<Vec<_>>(),
+        }],
+    })
+}
+
+fn result(Distinct { finding, tests }: &Distinct, checkout: &Checkout) -> Value {
+    let Finding { kind, severity, fingerprint, .. } = finding;
+    let lines =
+        [&finding.message, &finding.label].into_iter().chain(&finding.notes).chain(&finding.help);
+    let related = finding.related.iter().zip(1..).map(|(related, id)| {
+        let place = physical(&related.location, checkout);
+        json!({"id": id, "physicalLocation": place, "message": message(&related.full_label())})
+    });
+    let primary =
+        finding.location_on_disk().map(|it| json!({"physicalLocation": physical(it, checkout)}));
+    let suppression = match &finding.excuse {
+        Some(Excuse::Rule { reason }) => Some(reason.as_str()),
+        Some(Excuse::Baseline) => Some("in the baseline"),
+        _ => None,
+    };
+    let suppression = suppression.map(|why| json!({"kind": "external", "justification": why}));
+    json!({
+        "ruleId": kind.name(),
+        "level": level(*severity),
+        "message": message(&lines.map(String::as_str).collect::<Vec<_>>().join("\n")),
+        "locations": Vec::from_iter(primary),
+        "relatedLocations": related.collect::<Vec<_>>(),
+        "partialFingerprints": {"gpusan/v1": fingerprint},
+        "suppressions": Vec::from_iter(suppression),
+        "properties": {"tests": tests},
+    })
+}
+
+/// In a SARIF message, brackets can make a link.
+fn message(text: &str) -> Value {
+    json!({"text": inert(text).replace("](", "\\](")})
+}
+
+fn physical(location: &Location, checkout: &Checkout) -> Value {
+    let path = checkout.path(location);
+    let encoded = path.bytes().map(|byte| match byte {
+        b'/' | b'-' | b'.' | b'_' | b'~' => char::from(byte).to_string(),
+        _ if byte.is_ascii_alphanumeric() => char::from(byte).to_string(),
+        _ => format!("%{byte:02X}"),
+    });
+    let uri: String = encoded.collect();
+    let artifact = match path.starts_with('/') {
+        true => json!({"uri": format!("file://{uri}")}),
+        false => json!({"uri": uri, "uriBaseId": "%SRCROOT%"}),
+    };
+    let mut region = json!({"startLine": location.line.max(1)});
+    if location.column > 0 {
+        region["startColumn"] = location.column.into();
+        region["endColumn"] = location.end_column.max(location.column).into();
+    }
+    json!({"artifactLocation": artifact, "region": region})
+}
