@@ -5,6 +5,7 @@
 //! result computed from it reaches global memory. A warp with no such value pays one test per
 //! operation.
 
+use gpusan_core::fault::Use;
 use gpusan_ptx::instruction::Type;
 
 use crate::address::Tag;
@@ -19,10 +20,21 @@ pub enum Cause {
         object: Tag,
         offset: i64,
     },
+    /// A variable that lives in a register and was never set.
+    Unset {
+        may_steer: bool,
+    },
     /// A shuffle from a lane that did not take part.
     AbsentLane,
     /// It stems from a fault that has been reported, so its use is not.
     Reported,
+}
+
+impl Cause {
+    /// Whether this use of the value is nothing to report.
+    pub fn excuses(self, used: Use) -> bool {
+        self == Cause::Reported || (self == Cause::Unset { may_steer: true } && used == Use::Branch)
+    }
 }
 
 #[derive(Clone, Copy)]

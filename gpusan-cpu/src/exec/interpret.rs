@@ -10,6 +10,7 @@ use super::machine::{Machine, Next, Turn};
 use super::warp::{FUEL, Group, merge_into};
 use crate::program::{Action, Pc, Rare};
 use crate::registers::{LaneMask, lanes_in};
+use crate::taint::{Cause, Origin, Taint};
 
 /// A warp that reads the same word again gives way after a few more tries.
 const POLL_COST: i32 = FUEL / 2;
@@ -218,6 +219,17 @@ impl Machine<'_, '_> {
             Rare::Refuse(gap) => return self.refuse(gap.clone(), lanes),
             &Rare::FrameAddress { result, offset } => {
                 self.fill(result, lanes, self.path.frame.wrapping_add_signed(offset))
+            }
+            &Rare::Unset { register, may_steer } => {
+                self.fill(register, lanes, 0);
+                let origin = Origin {
+                    place: self.here(),
+                    cause: Cause::Unset { may_steer },
+                    is_computed: false,
+                };
+                let taint =
+                    self.grid.launch.checks.init.then_some(Taint { bits: u64::MAX, origin });
+                lanes_in(lanes).for_each(|lane| self.warp.taints.set(register.slot, lane, taint));
             }
             &Rare::ActiveMask(result) => self.fill(result, lanes, u64::from(lanes)),
             &Rare::Clock { result, shift } => {

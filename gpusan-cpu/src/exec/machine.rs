@@ -10,6 +10,7 @@ use super::faults::{FaultKey, Faults};
 use super::grid::{Grid, Thread};
 use super::paths::{Path, Place};
 use super::warp::{Group, Warp};
+use crate::address::Tag;
 use crate::memory::footprint::Footprints;
 use crate::memory::objects::KnownObjects;
 use crate::memory::staging::Staging;
@@ -60,37 +61,23 @@ impl Worker {
         at: Place,
         thread: Thread,
     ) {
-        match origin.cause {
-            Cause::Unwritten { object, offset } => {
-                let fault = || Fault::UninitializedUse {
-                    object: grid.describe(object),
-                    offset,
-                    used,
-                    used_at: grid.site(at),
-                };
-                self.faults.add(
-                    FaultKey::at(origin.place, Kind::UninitializedRead),
-                    thread,
-                    1,
-                    fault,
-                );
+        let (kind, object, offset) = match origin.cause {
+            cause if cause.excuses(used) => return,
+            Cause::Unwritten { object, offset } => (Kind::UninitializedRead, object, offset),
+            Cause::AbsentLane => (Kind::InvalidWarpSync, Tag::UNKNOWN, 0),
+            _ => (Kind::UninitializedRead, Tag::UNKNOWN, 0),
+        };
+        self.faults.add(FaultKey::at(origin.place, kind), thread, 1, || {
+            let used_at = grid.site(at);
+            match origin.cause {
+                Cause::AbsentLane => {
+                    Fault::InvalidWarpSync(BadWarpSync::ReadAbsentLane { used, used_at })
+                }
+                _ => {
+                    Fault::UninitializedUse { object: grid.describe(object), offset, used, used_at }
+                }
             }
-            Cause::AbsentLane => {
-                let fault = || {
-                    Fault::InvalidWarpSync(BadWarpSync::ReadAbsentLane {
-                        used,
-                        used_at: grid.site(at),
-                    })
-                };
-                self.faults.add(
-                    FaultKey::at(origin.place, Kind::InvalidWarpSync),
-                    thread,
-                    1,
-                    fault,
-                );
-            }
-            Cause::Reported => {}
-        }
+        });
     }
 }
 
@@ -215,9 +202,9 @@ impl<'m, 'l> Machine<'m, 'l> {
                 here,
                 self.block.thread(self.warp.number, 1 << lane),
             );
-        }
-        if used == Use::Branch {
-            self.warp.derailed |= lanes;
+            let is_faulty =
+                taint.origin.cause == Cause::Reported || !taint.origin.cause.excuses(used);
+            self.warp.derailed |= u32::from(used == Use::Branch && is_faulty) << lane;
         }
     }
 

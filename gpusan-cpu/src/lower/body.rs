@@ -11,6 +11,7 @@ use gpusan_ptx::ir::{self, FunctionId, Module, RegisterId, Statement, VariableId
 use gpusan_ptx::provenance::Provenance;
 
 use super::slots::Slots;
+use super::unset::unset_registers;
 use super::{Builder, layout};
 use crate::program::{Action, FrameLayout, Function, Guard, Op, Pc, Rare, Source, Value, Width};
 use crate::registers::ALL_LANES;
@@ -92,6 +93,7 @@ impl Body<'_> {
         let statements = self.function.body.as_deref().unwrap_or_default();
         let mut starts: Vec<Pc> = vec![0; flow.blocks.len()];
         self.receive_register_parameters();
+        self.mark_unset_registers();
         for (position, &number) in flow.order.iter().enumerate() {
             starts[number] = self.builder.pc();
             let block = &flow.blocks[number];
@@ -126,13 +128,36 @@ impl Body<'_> {
         }
     }
 
-    fn lower_statement(&mut self, index: usize, instruction: &Instruction) {
-        self.statement = index;
+    /// An unset variable has no load to blame, so each is marked under the line that first reads it.
+    fn mark_unset_registers(&mut self) {
+        let statements = self.function.body.as_deref().unwrap_or_default();
+        let own = self.source;
+        // An optimiser may hoist a branch on one above the test that makes it harmless.
+        let may_steer = !self.module.target.iter().any(|word| word == "debug");
+        for (id, reader) in unset_registers(self.function, self.flow) {
+            statements[..=reader].iter().rev().any(|statement| {
+                matches!(statement, Statement::Instruction(instruction) if self.take_source(instruction))
+            });
+            let register = self.register(id);
+            self.emit_rare(Rare::Unset { register, may_steer });
+        }
+        self.source = own;
+    }
+
+    /// Moves to an instruction's place, and says whether that is as exact as it can be.
+    fn take_source(&mut self, instruction: &Instruction) -> bool {
         self.source.ptx_line = instruction.ptx_line;
         // Line 0 marks code that the compiler made up or merged; the line before is the best guess.
-        if instruction.location.is_some_and(|id| self.module.locations[id].line != 0) {
+        let has_line = instruction.location.is_some_and(|id| self.module.locations[id].line != 0);
+        if has_line {
             self.source.location = instruction.location;
         }
+        has_line || instruction.location.is_none()
+    }
+
+    fn lower_statement(&mut self, index: usize, instruction: &Instruction) {
+        self.statement = index;
+        self.take_source(instruction);
         self.guard = instruction.guard.map(|guard| Guard {
             predicate: self.register(guard.predicate).slot,
             inverted: if guard.negated { ALL_LANES } else { 0 },

@@ -12,6 +12,7 @@ mod operands;
 mod pieces;
 mod slots;
 mod sync;
+mod unset;
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;

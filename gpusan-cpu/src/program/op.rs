@@ -153,6 +153,11 @@ pub enum Rare {
         offset: i64,
     },
     ActiveMask(Value),
+    /// Marks a register as undefined. `may_steer` excuses a branch on it.
+    Unset {
+        register: Value,
+        may_steer: bool,
+    },
     /// Nanoseconds, shifted right.
     Clock {
         result: Value,

@@ -163,6 +163,17 @@ fn undefined_bits_matter_only_when_used() {
 }
 
 #[test]
+fn an_unset_variable_is_blamed_where_it_is_first_read() {
+    let body = "setp.lt.u32 %p0, %t, LIMIT; @!%p0 bra unset; mov.u32 %r1, 5; unset:
+        .loc 1 4 1
+        add.u32 %r2, %r1, 1;
+        .loc 1 5 1
+        st.global.u32 [%rb], %r2;";
+    assert_eq!(findings(1, 32, "", &body.replace("LIMIT", "32")), []);
+    assert_eq!(findings(1, 32, "", &body.replace("LIMIT", "31")), [(UninitializedRead, 4)]);
+}
+
+#[test]
 fn a_widened_load_is_checked_only_where_it_is_used() {
     let run = |pragma: &str| {
         let bench = Bench::new(1, 1, 3);
