@@ -54,7 +54,8 @@ fn each_kind_reads_as_its_snapshot() {
         let test = format!("test kinds::{name} -- --exact");
         let output = gpusan(fixture("cases")).words(&test).run();
         let stdout = &output.assert_code(101).stdout;
-        let lines = stdout.lines().map(|line| line.split("; finished in").next().unwrap_or(line));
+        // The summary goes on with the number of other tests, and the time.
+        let lines = stdout.lines().map(|line| line.split("; 0 ignored;").next().unwrap_or(line));
         settings.bind(|| insta::assert_snapshot!(name, Vec::from_iter(lines).join("\n")));
     }
 }

@@ -40,24 +40,30 @@ pub fn cargo(folder: impl AsRef<Path>) -> Invocation {
 }
 
 /// The command's executable. The first call builds it and makes sure of a CUDA compiler.
+///
+/// `E2E_COMMAND` names an installed one to test in its place.
 pub fn command() -> &'static Path {
     static COMMAND: OnceLock<Result<PathBuf, String>> = OnceLock::new();
-    let built = COMMAND.get_or_init(|| {
-        let mut build = Command::new(env!("CARGO"));
-        build.args(["build", "--package", "cargo-gpusan", "--target-dir"]).arg(target_folder());
-        // These describe this package, and build scripts that watch them would run again.
-        for (name, _) in env::vars_os() {
-            let own = |prefix| name.as_encoded_bytes().starts_with(prefix);
-            if own(b"CARGO_PKG_".as_slice()) || own(b"CARGO_MANIFEST_") {
-                build.env_remove(&name);
-            }
-        }
-        succeed(build.current_dir(root()))?;
-        let command = target_folder().join("debug/cargo-gpusan");
+    let ready = COMMAND.get_or_init(|| {
+        let command = env::var_os("E2E_COMMAND").map_or_else(build, |path| Ok(path.into()))?;
         succeed(Command::new(&command).arg("setup"))?;
         Ok(command)
     });
-    built.as_ref().unwrap_or_else(|failure| panic!("{failure}"))
+    ready.as_ref().unwrap_or_else(|failure| panic!("{failure}"))
+}
+
+fn build() -> Result<PathBuf, String> {
+    let mut build = Command::new(env!("CARGO"));
+    build.args(["build", "--package", "cargo-gpusan", "--target-dir"]).arg(target_folder());
+    // These describe this package, and build scripts that watch them would run again.
+    for (name, _) in env::vars_os() {
+        let own = |prefix| name.as_encoded_bytes().starts_with(prefix);
+        if own(b"CARGO_PKG_".as_slice()) || own(b"CARGO_MANIFEST_") {
+            build.env_remove(&name);
+        }
+    }
+    succeed(build.current_dir(root()))?;
+    Ok(target_folder().join("debug/cargo-gpusan"))
 }
 
 /// The target folder that all projects share.
