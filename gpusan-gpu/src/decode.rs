@@ -187,6 +187,10 @@ impl Decoder<'_> {
         self.running.compiled.interface.sites.get(number as usize)
     }
 
+    fn rank(&self, site: u32) -> Option<usize> {
+        self.site(site).map(|site| site.rank)
+    }
+
     fn manner(&self, site: u32) -> Option<Manner> {
         if let Role::Access(manner) = self.site(site)?.role { Some(manner) } else { None }
     }
@@ -303,7 +307,9 @@ impl Decoder<'_> {
             .unwrap_or(race.detail >> 32);
         let other_thread = block << THREAD_BITS | race.detail & u64::from(cell::THREAD);
         let mut sides = [side(race.site, race.thread)?, side(race.other >> 3, other_thread)?];
-        sides.sort_by_key(|side| (side.manner.mode == AccessMode::Read, side.site, side.thread));
+        sides.sort_by_key(|side| {
+            (side.manner.mode == AccessMode::Read, self.rank(side.site), side.thread)
+        });
         Some(sides)
     }
 
@@ -357,7 +363,7 @@ impl Decoder<'_> {
             let other_thread = record.thread >> THREAD_BITS << THREAD_BITS | record.detail;
             let mut places =
                 [(record.site, record.thread, record.count), (record.other, other_thread, 1)];
-            places.sort_unstable();
+            places.sort_by_key(|&(site, ..)| self.rank(site));
             let [at, other] =
                 places.map(|(site, thread, count)| self.threads_at(site, thread, count));
             let split_warp = !record.thread.is_multiple_of(WARP)

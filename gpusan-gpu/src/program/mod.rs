@@ -78,6 +78,8 @@ pub struct Program {
     /// By statement.
     pub accesses: HashMap<usize, Access>,
     pub sync: Synchronisation,
+    /// Each statement's place in the order of [`Flow`], by which the earlier of two sites is chosen.
+    pub ranks: Vec<usize>,
     pub objects: Vec<OwnObject>,
     pub outer: Vec<Outer>,
     pub places: HashMap<Root, Place>,
@@ -109,13 +111,15 @@ impl Program {
         let kernel = simplify::simplify(&mut module, kernel);
         let provenance = Provenance::of_function(&kernel);
         let flow = Flow::of(&kernel);
-        let idioms = Idioms::of(&module, &kernel, &flow, &Definitions::of(&kernel));
+        let definitions = Definitions::of(&kernel);
+        let idioms = Idioms::of(&module, &kernel, &flow, &definitions);
         let body = kernel.body.as_deref().unwrap_or_default();
         let access = |index| Some((index, Access::of(body, index, &provenance, &idioms)?));
         let accesses = (0..body.len()).filter_map(access).collect();
         let layout = source.parameter_layout(id);
         let mut program = Program {
-            sync: Synchronisation::of(&kernel, &flow, &accesses),
+            sync: Synchronisation::of(&kernel, &flow, &definitions, &accesses),
+            ranks: ranks(&flow, body.len()),
             parameter_bytes: layout.last().map_or(0, |(_, bytes)| bytes.end as usize),
             module,
             kernel,
@@ -312,6 +316,13 @@ impl Program {
         self.stores_pointers =
             stored.iter().any(|&id| self.provenance.origin(id) != Origin::INTEGER);
     }
+}
+
+fn ranks(flow: &Flow, statements: usize) -> Vec<usize> {
+    let mut ranks = vec![0; statements];
+    let in_order = flow.order.iter().flat_map(|&block| flow.blocks[block].statements.clone());
+    in_order.enumerate().for_each(|(rank, statement)| ranks[statement] = rank);
+    ranks
 }
 
 /// The variable that the first argument of a call points to.

@@ -4,6 +4,7 @@ use std::collections::{HashMap, HashSet};
 
 use gpusan_core::fault::AccessMode;
 use gpusan_ptx::flow::Flow;
+use gpusan_ptx::idioms::{Definitions, Holder, inputs};
 use gpusan_ptx::instruction::{Instruction, Opcode, Operand, Space};
 use gpusan_ptx::ir::Function;
 
@@ -80,9 +81,21 @@ pub struct Synchronisation {
     pub may_diverge: bool,
 }
 
+/// The values that are more than moved about, as the ignored result of an inlined call is.
+fn used_values(kernel: &Function, definitions: &Definitions) -> HashSet<Holder> {
+    let is_move = |own: &Instruction| matches!(own.opcode, Opcode::Mov | Opcode::Cvt);
+    let uses = kernel.instructions().filter(|(_, own)| !is_move(own) || own.guard.is_some());
+    definitions.slice(uses.flat_map(|(_, own)| inputs(own)).collect(), |_, writer| is_move(writer))
+}
+
 impl Synchronisation {
-    pub fn of(kernel: &Function, flow: &Flow, accesses: &HashMap<usize, Access>) -> Self {
-        let read: HashSet<_> = kernel.instructions().flat_map(|(_, own)| own.read()).collect();
+    pub fn of(
+        kernel: &Function,
+        flow: &Flow,
+        definitions: &Definitions,
+        accesses: &HashMap<usize, Access>,
+    ) -> Self {
+        let used = used_values(kernel, definitions);
         let (mut sync, mut barriers) = (Self::default(), HashSet::new());
         // The first instruction of each loop, and its first wait, by its header.
         let mut loops: HashMap<usize, (Option<usize>, Option<usize>)> = HashMap::new();
@@ -97,7 +110,10 @@ impl Synchronisation {
             }
             let strong = accesses.get(&index).filter(|own| own.manner.strength != Strength::Plain);
             let observes = strong.is_some_and(|access| access.manner.mode != AccessMode::Write)
-                && instruction.written().iter().any(|result| read.contains(result));
+                && instruction
+                    .written()
+                    .iter()
+                    .any(|&result| used.contains(&Holder::Register(result)));
             sync.observes |= observes;
             sync.signals |= strong.is_some_and(|access| access.manner.mode != AccessMode::Atomic)
                 || (strong.is_some() && (instruction.has("exch") || instruction.has("cas")));

@@ -64,6 +64,8 @@ pub struct Site {
     pub role: Role,
     pub location: Option<LocationId>,
     pub ptx_line: u32,
+    /// See [`Program::ranks`].
+    pub rank: usize,
 }
 
 /// What it takes to launch a rewritten kernel and to read its records.
@@ -105,6 +107,8 @@ struct Rewriter<'a> {
     variant: &'a Variant,
     module: Module,
     code: Code,
+    /// The rank of the statement being rewritten.
+    rank: usize,
     /// What goes after the kernel's end.
     rare: Vec<Statement>,
     interface: Interface,
@@ -146,6 +150,7 @@ impl<'a> Rewriter<'a> {
             objects: Objects::new(&mut code),
             sync: SyncState::new(&mut code),
             code,
+            rank: 0,
             rare: Vec::new(),
             interface: Interface::default(),
             extra_parameter,
@@ -170,6 +175,7 @@ impl<'a> Rewriter<'a> {
             other => return self.code.statements.push(other.clone()),
         };
         self.code.place = (instruction.location, instruction.ptx_line);
+        self.rank = self.program.ranks[index];
         if let Some(guard) = instruction.guard {
             self.require_defined(guard.predicate, Use::Branch);
         }
@@ -269,7 +275,7 @@ impl<'a> Rewriter<'a> {
     fn site(&mut self, role: Role) -> u32 {
         let ((location, ptx_line), sites) = (self.code.place, &mut self.interface.sites);
         *self.site_numbers.entry((role, location.ok_or(ptx_line))).or_insert_with(|| {
-            sites.push(Site { role, location, ptx_line });
+            sites.push(Site { role, location, ptx_line, rank: self.rank });
             sites.len() as u32 - 1
         })
     }

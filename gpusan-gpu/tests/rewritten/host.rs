@@ -1,0 +1,195 @@
+//! Definedness through copies, repeated launches, the stop flag, and what is left unchecked.
+
+use std::sync::LazyLock;
+
+use gpusan_core::Kind;
+use gpusan_core::definedness::Definedness;
+use gpusan_core::fault::{Fault, Gap};
+use gpusan_core::launch::{Checks, End};
+use gpusan_core::memory::{MemoryKind, Region};
+use gpusan_core::ranges::RangeSet;
+use gpusan_gpu::{Device, Findings, Prepared, Rows, Stream};
+
+use crate::bench::{BUFFER_BYTES, Bench, Source};
+
+static SOURCE: LazyLock<Source> = LazyLock::new(|| Source::compile("host.cu", "-lineinfo"));
+const NOW: Stream = Stream { handle: 0, capturing: false };
+
+fn launch(bench: &mut Bench, name: &str, shape: [u32; 2]) -> (End, Findings) {
+    let mut kernel = bench.kernel(name);
+    bench.launch(&mut kernel, shape, |_| {})
+}
+
+fn kinds(findings: &Findings) -> Vec<Kind> {
+    findings.faults.iter().map(|found| found.fault.kind()).collect()
+}
+
+fn holes(bench: &mut Bench, rows: Rows) -> RangeSet {
+    let snapshot = bench.checker.snapshot(NOW, rows).unwrap();
+    snapshot.map(|snapshot| snapshot.holes().unwrap()).unwrap_or_default()
+}
+
+fn whole(region: &Region) -> Rows {
+    Rows::flat(region.base, region.size)
+}
+
+#[test]
+fn copies_and_memsets_leave_the_same_holes_as_on_the_cpu() {
+    let mut bench = Bench::new(&SOURCE);
+    let buffers = [bench.fresh.clone(), bench.zeros.clone()];
+    let models = buffers.each_ref().map(|_| Definedness::unwritten(BUFFER_BYTES));
+    models[1].mark_written(0..BUFFER_BYTES);
+    let mut seed = 1u64;
+    let mut below = |bound: u64| {
+        seed = seed.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1);
+        (seed >> 33) % bound
+    };
+    for _ in 0..60 {
+        let (to, width, height) = (below(2) as usize, 1 + below(70), 1 + below(5));
+        let [target, source] = [to, 1 - to].map(|buffer| Rows {
+            address: buffers[buffer].base + below(500),
+            width,
+            pitch: width + below(9),
+            height,
+        });
+        let start =
+            |rows: Rows, buffer: usize, row| rows.address - buffers[buffer].base + row * rows.pitch;
+        let is_copy = below(4) > 0;
+        match is_copy {
+            true => bench.checker.copy_state(NOW, target, source).unwrap(),
+            false => bench.checker.mark_written(NOW, target).unwrap(),
+        }
+        for row in 0..height {
+            let from = is_copy.then_some(&models[1 - to]);
+            models[to].copy_from(start(target, to, row), from, start(source, 1 - to, row), width);
+        }
+        assert_eq!(holes(&mut bench, whole(&buffers[to])), models[to].holes(0..BUFFER_BYTES));
+        let rows = (0..height).map(|row| start(source, 1 - to, row));
+        let expected = rows.flat_map(|at| models[1 - to].holes(at..at + width).ranges().to_vec());
+        assert_eq!(holes(&mut bench, source), expected.collect());
+    }
+}
+
+#[test]
+fn what_a_kernel_writes_counts_for_the_host_and_for_later_kernels() {
+    let mut bench = Bench::new(&SOURCE);
+    let fresh = whole(&bench.fresh);
+    assert_eq!(kinds(&launch(&mut bench, "fill", [1, 64]).1), []);
+    assert_eq!(holes(&mut bench, fresh), std::iter::once(256..BUFFER_BYTES).collect());
+    assert_eq!(kinds(&launch(&mut bench, "triple", [1, 64]).1), []);
+    assert_eq!(kinds(&launch(&mut bench, "triple", [1, 65]).1), [Kind::UninitializedRead]);
+}
+
+#[test]
+fn launches_do_not_race_with_earlier_ones_and_compile_once() {
+    let mut bench = Bench::new(&SOURCE);
+    let mut kernel = bench.kernel("rotate");
+    // Each launch stores to each word from another thread, and the tags come round twice. Skipping
+    // some leaves cells that are a whole round old.
+    for round in 0..140u32 {
+        bench.emulator.write(bench.counting.base + 1020, &round.to_le_bytes()).unwrap();
+        let threads = if round % 63 == 1 { 64 } else { 1 };
+        assert_eq!(kinds(&bench.launch(&mut kernel, [1, threads], |_| {}).1), []);
+    }
+    assert_eq!(bench.emulator.kernels_loaded(), 1);
+}
+
+#[test]
+fn a_captured_launch_reports_at_each_replay() {
+    let mut bench = Bench::new(&SOURCE);
+    let mut kernel = bench.kernel("fill");
+    let prepared = bench.prepare(&mut kernel, [1, 257], |request| request.stream.capturing = true);
+    let Prepared::Checked { dispatch, running } = prepared else { panic!("it is unchecked") };
+    for _ in 0..2 {
+        bench.emulator.run(&dispatch, Checks::NONE);
+        let findings = bench.checker.collect(&running, &|_| false);
+        assert_eq!(kinds(&findings), [Kind::OutOfBounds; 2]);
+        assert!(
+            findings
+                .faults
+                .iter()
+                .all(|found| found.at.count == 1 && found.at.lowest.thread.x == 256)
+        );
+    }
+}
+
+#[test]
+fn the_stop_flag_ends_a_kernel_that_would_hang() {
+    let cases = [
+        ("spin", [2, 32], "while (atomicAdd", End::Completed, &[Kind::Deadlock][..]),
+        ("churn", [1, 32], "while (state", End::Completed, &[]),
+        (
+            "spin_beside_a_named_barrier",
+            [1, 64],
+            "while (*(volatile",
+            End::Trapped,
+            &[Kind::Deadlock],
+        ),
+    ];
+    for (name, shape, text, end, expected) in cases {
+        let mut bench = Bench::new(&SOURCE);
+        *bench.emulator.stop_flag.lock().unwrap() = Some(bench.checker.stop_flag());
+        let (ended, findings) = launch(&mut bench, name, shape);
+        assert_eq!((ended, &kinds(&findings)[..]), (end, expected), "{name}");
+        let line = findings.stopped_at.unwrap().frames.last().unwrap().line;
+        assert!(
+            SOURCE.text.lines().nth(line as usize - 1).unwrap().contains(text),
+            "{name}: {line}"
+        );
+    }
+}
+
+#[test]
+fn what_is_not_checked_is_said_and_causes_no_alarm() {
+    let mut bench = Bench::new(&SOURCE);
+    let mut kernel = bench.kernel("recurse");
+    let Prepared::Unchecked(Gap::Partial { what }) = bench.prepare(&mut kernel, [1, 1], |_| {})
+    else {
+        panic!("it is checked")
+    };
+    assert!(what.contains("recursive"), "{what}");
+    for (name, threads, text) in
+        [("large_tile", 64, "unwritten shared memory"), ("store_matrix", 32, "`wmma.store")]
+    {
+        let mut kernel = bench.kernel(name);
+        let (_, findings) = bench.launch(&mut kernel, [1, threads], |_| {});
+        let [found] = &findings.faults[..] else { panic!("{findings:?}") };
+        assert!(
+            matches!(&found.fault, Fault::Unchecked(Gap::Partial { what }) if what.contains(text)),
+            "{found:?}"
+        );
+        assert_eq!(
+            kinds(&bench.launch(&mut kernel, [1, threads], |_| {}).1),
+            [],
+            "it is said once"
+        );
+    }
+    assert_eq!(kinds(&launch(&mut bench, "triple", [1, 64]).1), []);
+}
+
+#[test]
+fn unchecked_code_writes_only_what_it_can_reach() {
+    let mut bench = Bench::new(&SOURCE);
+    let [given, listed, other] =
+        [(); 3].map(|()| bench.emulator.add(MemoryKind::Device, None, 64, false));
+    [&given, &listed, &other]
+        .iter()
+        .for_each(|own| bench.checker.add(own.base, own.object(), false));
+    bench.checker.note_upload(&listed.base.to_le_bytes());
+    bench.checker.assume_written(NOW, &(given.base + 8).to_le_bytes()).unwrap();
+    assert_eq!(
+        [given, listed, other].map(|own| holes(&mut bench, whole(&own)).is_empty()),
+        [true, true, false]
+    );
+}
+
+#[test]
+fn shadows_are_paid_for_only_where_kernels_write() {
+    let mut bench = Bench::new(&SOURCE);
+    let before = bench.emulator.live_bytes();
+    launch(&mut bench, "fill", [1, 64]);
+    assert_eq!(bench.emulator.live_bytes() - before, BUFFER_BYTES * 9 / 4);
+    bench.checker.mark_freed(bench.fresh.base);
+    bench.checker.release(bench.fresh.base);
+    assert_eq!(bench.emulator.live_bytes(), before);
+}

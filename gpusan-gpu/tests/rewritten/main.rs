@@ -1,0 +1,7 @@
+//! Rewritten kernels, assembled by `ptxas` and run by the CPU engine with its own checks off.
+
+mod bench;
+mod emulator;
+mod host;
+mod kernels;
+mod toolkit;
