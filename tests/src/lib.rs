@@ -54,7 +54,9 @@ pub fn command() -> &'static Path {
 
 fn build() -> Result<PathBuf, String> {
     let mut build = Command::new(env!("CARGO"));
-    build.args(["build", "--package", "cargo-gpusan", "--target-dir"]).arg(target_folder());
+    // This selection has the features of `cargo test --workspace`, so no library is built twice.
+    build.args(["build", "--workspace", "--bins", "--test", "e2e", "--target-dir"]);
+    build.arg(target_folder());
     // These describe this package, and build scripts that watch them would run again.
     for (name, _) in env::vars_os() {
         let own = |prefix| name.as_encoded_bytes().starts_with(prefix);
