@@ -1,6 +1,9 @@
-//! Links the `libgpusan` program as a shared library.
+//! Links the `libgpusan` program as a shared library, and compiles the stand-ins that lead to it.
 //!
 //! `cargo install` installs only programs, so the runtime travels as one.
+
+#[path = "library/stand-ins/build.rs"]
+mod stand_ins;
 
 use std::env;
 use std::path::Path;
@@ -9,6 +12,8 @@ fn main() {
     println!("cargo::rerun-if-changed=library/exports.map");
     let target = env::var("TARGET").expect("cargo sets the target");
     println!("cargo::rustc-env=HOST_TRIPLE={target}");
+
+    stand_ins::compile_all(Path::new(&env::var_os("OUT_DIR").expect("cargo sets the folder")));
 
     let package = env::var("CARGO_MANIFEST_DIR").expect("cargo sets the package's folder");
     let exports = Path::new(&package).join("library/exports.map");

@@ -6,10 +6,20 @@ use std::process::Command;
 use gpusan_report::text::{counted, inert_line};
 
 use crate::error::{Exit, Result};
-use crate::toolkit::Toolkit;
+use crate::toolkit::{Major, Toolkit, fetch};
 use crate::{backend, cargo, files, library, shell};
 
-pub fn setup() -> Result<Exit> {
+/// With a version, fetches that one whatever is installed.
+pub fn setup(major: Option<Major>) -> Result<Exit> {
+    if let Some(major) = major {
+        let root = fetch::fetch(major)?;
+        if !root.join("bin/nvcc").exists() {
+            shell::note("NVIDIA's wheels of CUDA 12 hold NVRTC but no nvcc");
+            shell::help("for nvcc too, put micromamba, mamba or conda on PATH and run this again");
+        }
+        shell::print(&format!("to use it, set CUDA_HOME to {}", root.display()));
+        return Ok(Exit::CLEAN);
+    }
     let toolkit = Toolkit::obtain(true)?;
     for compiler in [toolkit.nvcc, toolkit.nvrtc].into_iter().flatten() {
         shell::status("Found", &compiler.to_string_lossy());

@@ -59,6 +59,8 @@ pub enum Error {
     NoGpu(String),
     #[error("could not fetch the CUDA compiler: {0}")]
     Fetch(String),
+    #[error("no CUDA compiler (nvcc) was found")]
+    NoNvcc,
     #[error("there is no folder for gpusan's cache")]
     NoCache,
 }
@@ -87,6 +89,7 @@ impl Error {
                 "this needs Python 3 with pip, and its package index; \
                  or install the CUDA toolkit and set CUDA_HOME"
             }
+            Error::NoNvcc => "run `cargo gpusan setup`, or set CUDA_HOME",
             Error::NoCache => "set XDG_CACHE_HOME to a folder that can be written",
             _ => return None,
         })

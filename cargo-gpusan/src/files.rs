@@ -61,6 +61,18 @@ pub fn write(path: &Path, contents: &[u8]) -> Result<()> {
     write().doing("write", path)
 }
 
+/// Makes a regular file with these contents, unless it is there.
+pub fn ensure(path: &Path, contents: &[u8]) -> Result<()> {
+    // Writing would go through a link, to a file that may not be ours.
+    if is_special(path) {
+        fs::remove_file(path).doing("replace", path)?;
+    } else if fs::read(path).is_ok_and(|current| current == contents) {
+        return Ok(());
+    }
+    fs::create_dir_all(folder_of(path)).doing("create", folder_of(path))?;
+    write(path, contents)
+}
+
 /// Makes `link` point to `target`, whatever is there now.
 pub fn link(target: &Path, link: &Path) -> Result<()> {
     if fs::read_link(link).is_ok_and(|current| current == target) {

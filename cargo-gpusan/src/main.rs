@@ -42,6 +42,7 @@ fn run() -> Result<Exit> {
     let arguments: Vec<OsString> = arguments.collect();
     match called_as.file_name().and_then(|name| name.to_str()) {
         Some(toolkit::nvcc::NAME) => toolkit::nvcc::wrap(arguments),
+        Some(toolkit::smi::NAME) => toolkit::smi::answer(&arguments),
         Some(cargo::runner::NAME) if test::nextest::is_caller() => {
             test::nextest::check_one(arguments)
         }
@@ -65,7 +66,8 @@ fn dispatch(cli: Cli) -> Result<Exit> {
             shell::print(&Cli::completions(shell));
             Ok(Exit::CLEAN)
         }
-        Command::Setup => doctor::setup(),
+        Command::Setup { cuda } => doctor::setup(cuda),
+        Command::Nvcc { arch, arguments } => toolkit::nvcc::build(arch, arguments),
         Command::Doctor => doctor::examine(),
         Command::Explain { kind } => {
             shell::print(&kind.map_or_else(explain::index, |kind| explain::page(kind).to_owned()));

@@ -141,7 +141,9 @@ impl Project {
         }
         // Build scripts may compile kernels with NVRTC, or ask what device there is.
         session.put_runtime_in_reach(environment, &session.settings)?;
-        environment.prepend("LIBRARY_PATH", session.aliases().to_owned());
+        for folder in session.library_folders() {
+            environment.prepend("LIBRARY_PATH", folder);
+        }
         nvcc::interpose(&session.toolkit, &session.settings, &self.target, environment)?;
 
         // Cargo splits the variable at spaces, so the runner is named without its folder.
@@ -149,11 +151,8 @@ impl Project {
         environment.prepend("PATH", session.aliases().join("bin"));
         environment.set(&self.runner_variable(), runner::NAME);
 
-        // Doctests ignore the profile. Cargo reads only the first of these that is set.
-        let lists = [("CARGO_ENCODED_RUSTDOCFLAGS", "\x1f"), ("RUSTDOCFLAGS", " ")];
-        let in_use = lists.into_iter().find(|(list, _)| environment.get(list).is_some());
-        let (list, separator) = in_use.unwrap_or(("CARGO_BUILD_RUSTDOCFLAGS", " "));
-        environment.add_flag(list, separator, "-Cdebuginfo=1");
+        // Doctests ignore the profile.
+        environment.add_cargo_flag("RUSTDOCFLAGS", "-Cdebuginfo=1");
         Ok(cargo)
     }
 }

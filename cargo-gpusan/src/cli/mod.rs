@@ -23,6 +23,7 @@ use gpusan_report::Partition;
 use self::cargo_flags::Accepted;
 use crate::backend;
 use crate::process::reaper;
+use crate::toolkit::Major;
 
 /// Finds memory errors, races and leaks in CUDA code, with or without a GPU.
 #[derive(Debug, Parser)]
@@ -132,7 +133,28 @@ Example:
   cargo gpusan completions bash > ~/.local/share/bash-completion/completions/cargo-gpusan")]
     Completions { shell: clap_complete::Shell },
     /// Fetch NVIDIA's compilers into the cache, unless they are installed
-    Setup,
+    Setup {
+        /// Fetch this version, whatever is installed; 12 still compiles for sm_50 to sm_72
+        #[arg(long, value_name = "VERSION")]
+        cuda: Option<Major>,
+    },
+    /// Build a CUDA C++ program for `exec`: nvcc, with line info and gpusan's CUDA runtime
+    #[command(after_help = "\
+Example:
+  cargo gpusan nvcc -O2 solver.cu -o solver && cargo gpusan exec -- ./solver")]
+    Nvcc {
+        /// What `-arch=native` means [default: the card's, or sm_80]
+        #[arg(long, env = "GPUSAN_ARCH", value_name = "sm_NN", value_parser = values::arch)]
+        arch: Option<u32>,
+        /// Arguments for nvcc
+        #[arg(
+            required = true,
+            trailing_var_arg = true,
+            allow_hyphen_values = true,
+            value_name = "ARGS"
+        )]
+        arguments: Vec<OsString>,
+    },
     /// Say what was found on this machine, and what is missing
     Doctor,
     /// Explain a kind of finding, or list the kinds

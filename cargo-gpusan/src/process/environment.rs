@@ -61,9 +61,12 @@ impl Environment {
         self.join(name, ":", |old| [old, Some(folder.into())]);
     }
 
-    /// Adds to a list of flags.
-    pub fn add_flag(&mut self, name: &str, separator: &str, flag: &str) {
-        self.join(name, separator, |old| [old, Some(flag.into())]);
+    /// Adds to cargo's `RUSTFLAGS` or `RUSTDOCFLAGS`, in the one of their forms that cargo will read.
+    pub fn add_cargo_flag(&mut self, list: &str, flag: &str) {
+        let forms = [(format!("CARGO_ENCODED_{list}"), "\x1f"), (list.to_owned(), " ")];
+        let in_use = forms.into_iter().find(|(name, _)| self.get(name).is_some());
+        let (name, separator) = in_use.unwrap_or((format!("CARGO_BUILD_{list}"), " "));
+        self.join(&name, separator, |old| [old, Some(flag.into())]);
     }
 
     fn join(

@@ -23,6 +23,7 @@ use crate::cli::CheckOptions;
 use crate::cli::values::Check;
 use crate::config::Config;
 use crate::error::Result;
+use crate::library::stand_ins;
 use crate::outputs::Outputs;
 use crate::process::Environment;
 use crate::process::reaper::Run;
@@ -45,6 +46,8 @@ pub struct Session {
     pub run: Run,
     root: PathBuf,
     aliases: PathBuf,
+    /// The folder of stand-ins for the other libraries. On a GPU, NVIDIA's own are used.
+    stand_ins: Option<PathBuf>,
     coverage: Mutex<Coverage>,
     /// Whether any process has called the runtime.
     has_started: AtomicBool,
@@ -90,6 +93,9 @@ impl Session {
             Some(Ok(aliases)) => aliases,
             _ => library::aliases(&library, run.folder())?,
         };
+        let stand_ins =
+            driver.is_none().then(|| stand_ins::place_shared(&aliases, toolkit.major()));
+        let stand_ins = stand_ins.transpose()?;
         let settings = Settings {
             backend: if driver.is_some() { Backend::Gpu } else { Backend::Cpu },
             deep: options.deep.unwrap_or(false),
@@ -110,6 +116,7 @@ impl Session {
             aliases,
             coverage: Mutex::default(),
             has_started: AtomicBool::new(false),
+            stand_ins,
             resolver,
         })
     }
@@ -117,6 +124,11 @@ impl Session {
     /// The folder in which the runtime has the names of NVIDIA's libraries.
     pub fn aliases(&self) -> &Path {
         &self.aliases
+    }
+
+    /// The folders that the linker and the loader are to search first.
+    pub fn library_folders(&self) -> impl Iterator<Item = PathBuf> {
+        self.stand_ins.clone().into_iter().chain([self.aliases.clone()])
     }
 
     /// What the tests that have been judged have reached.
@@ -135,8 +147,8 @@ impl Session {
         settings: &Settings,
     ) -> Result<()> {
         const SEARCHED: &str = "LD_LIBRARY_PATH";
-        environment.prepend(SEARCHED, self.aliases.clone());
-        // NVRTC loads a library of its own from there. A system folder is searched anyway.
+        self.library_folders().for_each(|folder| environment.prepend(SEARCHED, folder));
+        // NVRTC's own library and the CUDA runtime are there. A system folder is searched anyway.
         let beside_nvrtc = self.toolkit.nvrtc.as_deref().and_then(Path::parent);
         if let Some(folder) = beside_nvrtc.filter(|folder| !folder.join("libc.so.6").exists()) {
             environment.append(SEARCHED, folder.to_owned());

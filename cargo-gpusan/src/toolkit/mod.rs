@@ -1,7 +1,9 @@
 //! Finds NVIDIA's compilers: nvcc for build scripts, and NVRTC for kernels compiled at run time.
 
 pub mod fetch;
+mod mirror;
 pub mod nvcc;
+pub mod smi;
 
 use std::env;
 use std::path::{Path, PathBuf};
@@ -10,8 +12,19 @@ use crate::error::Result;
 use crate::{files, library, shell};
 
 const ROOT_VARIABLES: &[&str] = &["CUDA_HOME", "CUDA_PATH", "CUDA_ROOT", "CUDA_TOOLKIT_ROOT_DIR"];
+const SYSTEM_ROOTS: [&str; 2] = ["/usr/local/cuda", "/opt/cuda"];
 const NVRTC_NAMES: &[&str] =
     &["libnvrtc.so", "libnvrtc.so.13", "libnvrtc.so.12", "libnvrtc.so.11.2"];
+
+/// The CUDA versions that gpusan works with.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
+pub enum Major {
+    #[value(name = "12")]
+    Twelve = 12,
+    #[default]
+    #[value(name = "13")]
+    Thirteen = 13,
+}
 
 /// Either compiler may be missing: a project that loads ready PTX needs neither.
 #[derive(Clone, Debug, Default)]
@@ -58,12 +71,25 @@ impl Toolkit {
         if !wanted {
             return Ok(found);
         }
-        fetch::fetch()?;
+        fetch::fetch(Major::default())?;
         Ok(Self::find())
     }
 
     pub fn root(&self) -> Option<PathBuf> {
         root_of(self.nvcc.as_ref().or(self.nvrtc.as_ref())?)
+    }
+
+    /// The version whose headers a build sees.
+    pub fn major(&self) -> Major {
+        let mut folders = self.root().into_iter().flat_map(|root| library_folders(&root));
+        let has = |folder: PathBuf| {
+            ["libcudart.so.12", "libnvrtc.so.12"].map(|it| folder.join(it).exists())
+        };
+        if folders.any(|folder| has(folder).contains(&true)) {
+            Major::Twelve
+        } else {
+            Major::Thirteen
+        }
     }
 
     pub fn is_complete(&self) -> bool {
@@ -88,15 +114,16 @@ fn root_of(nvcc: &Path) -> Option<PathBuf> {
 
 fn library_folders(root: &Path) -> [PathBuf; 4] {
     let arch = env::consts::ARCH;
-    ["lib64", "lib", &format!("targets/{arch}-linux/lib"), &format!("lib/{arch}-linux-gnu")]
+    [&format!("targets/{arch}-linux/lib"), "lib64", "lib", &format!("lib/{arch}-linux-gnu")]
         .map(|folder| root.join(folder))
 }
 
 fn usual_roots() -> impl Iterator<Item = PathBuf> {
     let conda = env::var_os("CONDA_PREFIX").map(PathBuf::from);
-    let system = ["/usr/local/cuda", "/opt/cuda", "/usr"].map(PathBuf::from);
+    let system = SYSTEM_ROOTS.into_iter().chain(["/usr"]).map(PathBuf::from);
+    let fetched = [Major::Thirteen, Major::Twelve].into_iter().filter_map(fetch::root);
     let lazily = std::iter::once_with(wheel_roots).flatten();
-    conda.into_iter().chain(system).chain(fetch::root()).chain(lazily)
+    conda.into_iter().chain(system).chain(fetched).chain(lazily)
 }
 
 /// Where pip puts NVIDIA's wheels, in the Python environments that are at hand.

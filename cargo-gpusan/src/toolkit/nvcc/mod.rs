@@ -1,7 +1,4 @@
-//! Stands in front of nvcc, so that the kernels of build scripts get line info and keep their PTX.
-//!
-//! Build scripts find nvcc on `PATH`, in `NVCC` or under the toolkit's root. So they are shown a
-//! root made of links to the real one, in which `bin/nvcc` is this program.
+//! Stands in front of nvcc, so that kernels get line info and keep their PTX.
 
 mod arguments;
 mod cache;
@@ -12,15 +9,16 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use gpusan_core::protocol::Settings;
-use gpusan_report::text::stable_hash;
 use serde::{Deserialize, Serialize};
 
 use self::arguments::{Arguments, DEVICE_DEBUG, Flag, LINE_INFO};
 use self::cache::Entry;
-use super::{ROOT_VARIABLES, Toolkit, root_of};
+use super::mirror::Mirror;
+use super::{Toolkit, smi};
 use crate::error::{Doing, Error, Exit, Result};
-use crate::files;
+use crate::library::{self, stand_ins};
 use crate::process::{self, Environment};
+use crate::{backend, files};
 
 pub const NAME: &str = "nvcc";
 const WRAPPER_VARIABLE: &str = "__GPUSAN_NVCC";
@@ -30,13 +28,15 @@ const APPENDED_VARIABLE: &str = "NVCC_APPEND_FLAGS";
 struct Wrapper {
     real: PathBuf,
     deep: bool,
-    /// What `-arch=native` means where there is no card to ask.
+    /// `None` where there is a card to ask.
     emulated_arch: Option<u32>,
     /// The user's own value of [`APPENDED_VARIABLE`].
     appended: String,
+    /// The folders that a link searches before the toolkit's.
+    libraries: Vec<PathBuf>,
 }
 
-/// Makes the root of links under `parent`, and points a build's environment to it.
+/// Makes a mirror of the toolkit under `parent`, and points a build's environment to it.
 pub fn interpose(
     toolkit: &Toolkit,
     settings: &Settings,
@@ -45,70 +45,47 @@ pub fn interpose(
 ) -> Result<()> {
     let emulated_arch = settings.driver.is_none().then_some(settings.arch);
     if let Some(arch) = emulated_arch {
-        environment.set_default("CUDA_COMPUTE_CAP", arch.to_string());
+        smi::interpose(arch, &parent.join("emulated"), environment)?;
     }
-    let Some((real, root)) = toolkit.nvcc.as_ref().and_then(|nvcc| Some((nvcc, root_of(nvcc)?)))
-    else {
-        return Ok(());
-    };
-    let key = stable_hash([real.as_os_str().as_encoded_bytes()]);
-    let mirror = parent.join(format!("toolkit-{key:016x}"));
-    files::link(&files::this_program()?, &mirror.join("bin").join(NAME))?;
-    environment.prepend("PATH", mirror.join("bin"));
-    if environment.get("NVCC").is_some() {
-        environment.set("NVCC", mirror.join("bin").join(NAME));
-    }
-    // A toolkit that is spread over the system has no root of its own.
-    if root != Path::new("/usr") {
-        link_toolkit(&root, &mirror)?;
-        for variable in ROOT_VARIABLES {
-            environment.set(variable, &mirror);
-        }
-        environment.set_default("CUDA_LIBRARY_PATH", &mirror);
-        environment.append("LIBRARY_PATH", mirror.join("lib64"));
-    }
-
-    let appended = env::var(APPENDED_VARIABLE).unwrap_or_default();
-    let wrapper = Wrapper { real: real.clone(), deep: settings.deep, emulated_arch, appended };
+    let mirror = Mirror::make(toolkit, parent)?;
+    mirror.show_to(environment);
+    let Some(real) = toolkit.nvcc.clone() else { return Ok(()) };
+    let libraries = vec![mirror.libraries()];
+    let wrapper = Wrapper { deep: settings.deep, emulated_arch, libraries, ..Wrapper::of(real) };
     // This reaches an nvcc that is called by its real path.
     environment.set(APPENDED_VARIABLE, format!("{} {}", wrapper.appended, wrapper.line_flag()[0]));
     environment.set_json(WRAPPER_VARIABLE, &wrapper)
 }
 
-fn link_toolkit(root: &Path, mirror: &Path) -> Result<()> {
-    let link_all = |from: &Path, to: &Path, except: &[&str]| {
-        let entries = files::entries(from);
-        let mut wanted = entries.iter().filter(|entry| !except.contains(&files::name(entry)));
-        wanted.try_for_each(|entry| files::link(entry, &to.join(files::name(entry))))
-    };
-    link_all(root, mirror, &["bin", "lib", "lib64"])?;
-    link_all(&root.join("bin"), &mirror.join("bin"), &[NAME])?;
-
-    let libraries = ["lib64", "lib"].map(|folder| root.join(folder));
-    let Some(libraries) = libraries.iter().find(|folder| folder.is_dir()) else { return Ok(()) };
-    link_all(libraries, &mirror.join("lib64"), &[])?;
-    // NVIDIA's wheels lack the names without a version, which the linker needs.
-    for library in files::entries(libraries) {
-        let plain = files::name(&library).split_once(".so.").map(|(stem, _)| format!("{stem}.so"));
-        if let Some(plain) = plain.filter(|plain| !mirror.join("lib64").join(plain).exists()) {
-            files::link(&library, &mirror.join("lib64").join(plain))?;
-        }
-    }
-    files::link(Path::new("lib64"), &mirror.join("lib"))
-}
-
 /// What the program does when it is called as `nvcc`.
 pub fn wrap(arguments: Vec<OsString>) -> Result<Exit> {
-    let wrapper = env::var(WRAPPER_VARIABLE).ok().and_then(|json| serde_json::from_str(&json).ok());
-    let wrapper = wrapper.or_else(|| {
-        let real = Toolkit::find().nvcc?;
-        Some(Wrapper { real, deep: false, emulated_arch: None, appended: String::new() })
-    });
-    let wrapper: Wrapper = wrapper.ok_or(Error::Usage("the real nvcc was not found".into()))?;
-    wrapper.run(Arguments(arguments))
+    let given = env::var(WRAPPER_VARIABLE).ok().and_then(|json| serde_json::from_str(&json).ok());
+    let wrapper = given.or_else(|| Toolkit::find().nvcc.map(Wrapper::of));
+    wrapper.ok_or(Error::NoNvcc)?.run(Arguments(arguments))
+}
+
+/// `cargo gpusan nvcc`. `arch` is the device that is emulated if there is no card.
+pub fn build(arch: Option<u32>, arguments: Vec<OsString>) -> Result<Exit> {
+    let toolkit = Toolkit::obtain(false)?;
+    let wrapper = Wrapper::of(toolkit.nvcc.clone().ok_or(Error::NoNvcc)?);
+    let parent = files::cache().ok_or(Error::NoCache)?;
+    let mut libraries = vec![Mirror::make(&toolkit, &parent)?.libraries()];
+    libraries.push(stand_ins::place_shared(&parent, toolkit.major())?);
+    libraries.push(library::aliases(&library::find()?, &parent)?);
+
+    let has_card = arch.is_none() && backend::probe().is_ok();
+    let emulated_arch = (!has_card).then(|| arch.unwrap_or(Settings::default().arch));
+    let arguments = Arguments(arguments);
+    Wrapper { deep: arguments.has(DEVICE_DEBUG), emulated_arch, libraries, ..wrapper }
+        .run(arguments)
 }
 
 impl Wrapper {
+    fn of(real: PathBuf) -> Self {
+        let appended = env::var(APPENDED_VARIABLE).unwrap_or_default();
+        Self { real, deep: false, emulated_arch: None, appended, libraries: Vec::new() }
+    }
+
     fn line_flag(&self) -> Flag {
         if self.deep { DEVICE_DEBUG } else { LINE_INFO }
     }
@@ -135,6 +112,9 @@ impl Wrapper {
             return Ok(Exit::CLEAN);
         }
         let mut nvcc = self.nvcc();
+        for folder in &self.libraries {
+            nvcc.arg("-L").arg(folder);
+        }
         let status = process::tie_to_this_thread(nvcc.args(arguments.0)).status();
         let status = status.doing("run", &self.real)?;
         if let Some(entry) = entry.filter(|_| status.success()) {

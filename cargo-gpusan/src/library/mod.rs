@@ -1,5 +1,7 @@
 //! The runtime library, and the folder in which it has the names of the libraries it stands in for.
 
+pub mod stand_ins;
+
 use std::path::{Path, PathBuf};
 
 use gpusan_report::text::stable_hash;
