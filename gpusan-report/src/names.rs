@@ -51,7 +51,7 @@ pub fn crate_of(mangled: &str) -> Option<String> {
 
 /// A CUDA function as its manual names it: `cuMemAlloc` for `cuMemAlloc_v2`.
 pub fn call(symbol: &str) -> &str {
-    let name = symbol.trim_end_matches("_ptsz").trim_end_matches("_ptds");
+    let name = symbol.trim_start_matches('_').trim_end_matches("_ptsz").trim_end_matches("_ptds");
     match name.rsplit_once("_v") {
         Some((bare, version)) if version.parse::<u32>().is_ok() => bare,
         _ => name,

@@ -3,7 +3,8 @@
 //! It has three layers, each of which knows only those after it:
 //!
 //! - `entry`: the C entry points, which read arguments and write results;
-//! - `device`: the emulated driver and device, and `nvrtc`, which stands in front of the compiler;
+//! - `device`: the emulated driver and device, with `routines`, which compute for cuBLAS and cuRAND,
+//!   and `nvrtc`, which stands in front of the compiler;
 //! - `host`: the checks of allocations, copies, frees, stream order and leaks, and their reporting.
 
 mod device;
@@ -13,5 +14,6 @@ mod host;
 mod nvrtc;
 mod os;
 mod process;
+mod routines;
 
 pub use entry::entry_point;

@@ -144,6 +144,8 @@ impl Project {
         for folder in session.library_folders() {
             environment.prepend("LIBRARY_PATH", folder);
         }
+        // CubeCL's kernels then carry the lines of their Rust source.
+        environment.set_default("CUBECL_DEBUG", "1");
         nvcc::interpose(&session.toolkit, &session.settings, &self.target, environment)?;
 
         // Cargo splits the variable at spaces, so the runner is named without its folder.

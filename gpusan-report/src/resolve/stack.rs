@@ -9,6 +9,9 @@ use super::symbols::Symbols;
 use crate::source::{self, Ownership, Position, SourceFile, Tracer, Workspace};
 use crate::{Location, Transcript};
 
+/// Part of the names of the functions that nvcc generates to launch a kernel.
+const STUB: &str = "__device_stub_";
+
 /// A frame whose file has been found.
 #[derive(Clone)]
 pub struct Placed {
@@ -107,6 +110,7 @@ impl Placer {
         for address in &call.frames {
             frames.extend_from_slice(self.symbols.frames(address));
         }
+        undo_nvcc(&mut frames);
         if let Some(doctest) = &transcript.doctest {
             doctest.relocate(&mut frames, &mut self.workspace);
         }
@@ -147,6 +151,19 @@ impl Placer {
         };
         Placed { function: frame.function.clone(), origin, position }
     }
+}
+
+/// Takes out what nvcc's rewriting of host code leaves in a stack.
+fn undo_nvcc(frames: &mut Vec<SourceFrame>) {
+    // `<<<>>>` calls a function that has the kernel's name and line, which calls the stubs.
+    let is_stub = |frame: &SourceFrame| frame.function.as_ref().is_some_and(|it| it.contains(STUB));
+    if let Some(stub) = frames.iter().rposition(is_stub) {
+        frames.drain(..frames.len().min(stub + 2));
+    }
+    // It keeps lines, but not columns.
+    let is_rewritten =
+        |frame: &&mut SourceFrame| frame.file.ends_with(".cu") || frame.file.ends_with(".cuh");
+    frames.iter_mut().filter(is_rewritten).for_each(|frame| frame.column = 0);
 }
 
 fn in_file(workspace: &mut Workspace, frame: &SourceFrame) -> Placed {

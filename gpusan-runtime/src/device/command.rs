@@ -11,6 +11,7 @@ use gpusan_core::memory::MemoryKind;
 use super::graph::Plan;
 use super::launch::KernelLaunch;
 use super::memory::{Request, out_of_memory};
+use super::routine::Routine;
 use super::stream::StreamRef;
 use super::transfer::{Comparison, Copy, Fill, Word};
 use super::{Driver, EventId};
@@ -53,6 +54,7 @@ impl HostCall {
 #[derive(Clone)]
 pub enum Command {
     Kernel(Arc<KernelLaunch>),
+    Routine(Arc<dyn Routine>),
     Copy(Copy),
     Fill(Fill),
     Host(HostCall),
@@ -69,6 +71,7 @@ pub enum Command {
 /// A checked request, ready to run.
 pub enum Work {
     Kernel(Arc<KernelLaunch>),
+    Routine(Arc<dyn Routine>),
     Copy { to: Block, from: Block, _staged: Vec<u8> },
     Fill(Block, Fill),
     Host(HostCall),
@@ -111,6 +114,7 @@ impl Driver {
                 Work::Copy { to, from, _staged: Vec::new() }
             }
             Command::Fill(fill) => Work::Fill(self.fill_block(fill)?, *fill),
+            Command::Routine(routine) => Work::Routine(routine.clone()),
             Command::Host(function) => Work::Host(*function),
             Command::Write(word) => Work::Write(self.word_block(word, AccessMode::Write)?, *word),
             Command::Wait(word, how) => {

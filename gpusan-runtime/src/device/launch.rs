@@ -5,7 +5,7 @@ use std::sync::{Arc, OnceLock};
 use gpusan_core::site::Dim3;
 
 use super::function::{Function, Kernel};
-use super::profile::{BLOCK_SIZE, DEFAULT_SHARED_BYTES, GRID_SIZE, Profile};
+use super::profile::{BLOCK_SIZE, BLOCK_THREADS, DEFAULT_SHARED_BYTES, GRID_SIZE, Profile};
 use super::{Driver, FunctionHandle};
 use crate::error::{Refusal, Result, require};
 use crate::host::{ContextId, Shape};
@@ -67,14 +67,25 @@ impl Driver {
     }
 }
 
-fn check(function: &Function, configuration: Configuration, profile: &Profile) -> Result {
-    let Configuration { grid, block, dynamic_shared_bytes: shared, is_cooperative } = configuration;
-    let (kernel, name) = (&function.kernel, &function.kernel.name);
+/// The limits that hold for every kernel.
+pub fn check_sizes(name: &str, Configuration { grid, block, .. }: Configuration) -> Result {
     for (what, size, [x, y, z]) in [("grid", grid, GRID_SIZE), ("block", block, BLOCK_SIZE)] {
         require!(size.volume() > 0, "the {what} of `{name}` is {size}, which is empty");
         let fits = size.x <= x && size.y <= y && size.z <= z;
         require!(fits, "the {what} of `{name}` is {size}, and the limit is ({x},{y},{z})");
     }
+    let threads = block.volume();
+    require!(
+        threads <= BLOCK_THREADS.into(),
+        "a block of `{name}` has {threads} threads, and the limit is {BLOCK_THREADS}"
+    );
+    Ok(())
+}
+
+fn check(function: &Function, configuration: Configuration, profile: &Profile) -> Result {
+    let Configuration { grid, block, dynamic_shared_bytes: shared, is_cooperative } = configuration;
+    let (kernel, name) = (&function.kernel, &function.kernel.name);
+    check_sizes(name, configuration)?;
     let (threads, most) = (block.volume(), kernel.most_threads());
     require!(
         threads <= most.into(),

@@ -18,6 +18,7 @@ pub mod module;
 pub mod pool;
 pub mod profile;
 mod queue;
+pub mod routine;
 mod scheduler;
 mod stall;
 pub mod stream;
@@ -33,7 +34,9 @@ use gpusan_core::protocol::Settings;
 use parking_lot::{Condvar, Mutex, MutexGuard};
 
 use self::handles::Table;
-pub use self::handles::{EventId, FunctionHandle, GraphExecId, GraphId, LinkId, ModuleId, NodeId};
+pub use self::handles::{
+    EventId, FunctionHandle, GraphExecId, GraphId, LinkId, ModuleId, NodeId, new_handle,
+};
 use crate::host::reporter::Reporter;
 use crate::host::{ContextId, HostChecks, PoolId, StreamId};
 

@@ -3,6 +3,7 @@
 use cudarc::driver::sys::CUdevice_attribute as Attribute;
 
 pub const MEMORY_BYTES: u64 = 40 << 30;
+pub const UUID: [u8; 16] = *b"gpusan device 0\0";
 pub const WARP_SIZE: u32 = 32;
 pub const REGISTERS: u32 = 65536;
 pub const CLOCK_KHZ: u32 = 1_000_000;

@@ -14,7 +14,7 @@ use super::command::Work;
 use super::queue::{Job, Manner, PATIENCE};
 use super::stall::StallWatch;
 use super::transfer::{fill_bytes, move_bytes};
-use super::{Device, Driver, kernel_host};
+use super::{Device, Driver, kernel_host, routine};
 use crate::error::Code;
 use crate::host::clock::{Clock, Stamp};
 use crate::host::races::Finished;
@@ -176,6 +176,7 @@ fn perform(device: &'static Device, job: &Job, failure: Option<Code>) -> Ran {
         Work::Timestamp(time) => _ = time.set(Instant::now()),
         _ if failure.is_some() => {}
         Work::Kernel(launch) => return kernel_host::run(device, job, launch),
+        Work::Routine(work) => return routine::run(device, job.stamp.seq, &**work),
         Work::Copy { to, from, .. } => {
             move_bytes(to, from);
             ran.fault = to.take_state_of(from);

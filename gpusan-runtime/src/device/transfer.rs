@@ -86,7 +86,7 @@ impl Driver {
     }
 
     /// Counts the target of a refused write as written, so that one fault stays one finding.
-    fn forgive(&self, to: Side, extent: Extent) {
+    pub(super) fn forgive(&self, to: Side, extent: Extent) {
         let Some(region) = self.host.allocations.live_at(to.address).map(|found| &found.region)
         else {
             return;
@@ -195,7 +195,7 @@ impl Driver {
     }
 }
 
-fn first_byte(block: &Block) -> *mut u8 {
+pub(super) fn first_byte(block: &Block) -> *mut u8 {
     match &block.place {
         Place::Pageable { address } => *address as *mut u8,
         Place::Allocated { region, offset } => {

@@ -18,6 +18,9 @@ pub trait Library {
     type Returned;
     const AFTER_PANIC: Self::Returned;
 
+    /// What comes before each body.
+    fn begin(_: &Call) {}
+
     fn finish(call: &Call, outcome: Self::Outcome) -> Self::Returned;
 }
 
@@ -35,7 +38,11 @@ pub fn enter<L: Library>(
 ) -> L::Returned {
     let call =
         Call { runtime: Runtime::get(), function, frame: std::ptr::from_ref(frame) as usize };
-    catch_unwind(AssertUnwindSafe(|| L::finish(&call, body(&call)))).unwrap_or_else(|panic| {
+    let run = || {
+        L::begin(&call);
+        L::finish(&call, body(&call))
+    };
+    catch_unwind(AssertUnwindSafe(run)).unwrap_or_else(|panic| {
         let gap = Gap::Internal { message: panic_message(&*panic) };
         call.runtime.die_on_panic(|| call.report(Fault::Unchecked(gap)));
         L::AFTER_PANIC
@@ -50,6 +57,20 @@ impl Call {
     pub fn report(&self, fault: Fault) {
         let origin = Origin::call(self.site());
         self.runtime.device.lock().host.report(fault, origin);
+    }
+
+    /// Reports a refusal under a library's own name for its code.
+    pub fn report_refusal(&self, refusal: Refusal, code_name: &str, work_refused: bool) {
+        let Some(mut fault) = refusal.into_fault(self.function, work_refused) else { return };
+        if let Fault::ApiError { error, .. } = &mut fault {
+            code_name.clone_into(error);
+        }
+        self.report(fault);
+    }
+
+    /// The same call, as the program knows it.
+    pub fn renamed(&self, function: &'static str) -> Call {
+        Call { function, ..*self }
     }
 
     pub fn driver(&self) -> Result<Driver> {

@@ -156,12 +156,12 @@ pub fn fill(
 
 impl Call {
     /// The synchronous calls have no stream.
-    fn copy(&self, stream: Option<StreamId>, copy: Result<Copy>) -> Result {
+    pub fn copy(&self, stream: Option<StreamId>, copy: Result<Copy>) -> Result {
         let (mut driver, on) = self.stream(stream.unwrap_or_default())?;
         driver.copy(copy?, on, timing(stream), self.site())
     }
 
-    fn fill(&self, stream: Option<StreamId>, fill: Result<Fill>) -> Result {
+    pub fn fill(&self, stream: Option<StreamId>, fill: Result<Fill>) -> Result {
         let (mut driver, on) = self.stream(stream.unwrap_or_default())?;
         driver.fill(fill?, on, timing(stream), self.site())
     }

@@ -40,7 +40,7 @@ entry_points! { Cuda, call;
 
     fn cuDeviceGetUuid | cuDeviceGetUuid_v2(out: Out<[u8; 16]>, device: i32) {
         call.device(device)?;
-        out.set(*b"gpusan device 0\0")
+        out.set(profile::UUID)
     }
 
     fn cuDeviceGetPCIBusId(out: Out<u8>, room: i32, device: i32) {

@@ -1,7 +1,7 @@
 //! The names and descriptions of error codes.
 
 use std::collections::BTreeMap;
-use std::ffi::{CString, c_char};
+use std::ffi::{CStr, CString, c_char};
 
 use parking_lot::Mutex;
 
@@ -9,7 +9,7 @@ use super::arguments::Out;
 use super::call::Cuda;
 use crate::error::{Code, Refusal, Result};
 
-fn code(number: u32) -> Option<Code> {
+pub fn code(number: u32) -> Option<Code> {
     let is_code = matches!(
         number,
         0..=8 | 34 | 36 | 46 | 100..=102 | 200..=202 | 205..=226 | 300..=304 | 400..=402 | 500
@@ -19,7 +19,7 @@ fn code(number: u32) -> Option<Code> {
     is_code.then(|| unsafe { std::mem::transmute::<u32, Code>(number) })
 }
 
-fn describe(code: Code) -> String {
+pub fn describe(code: Code) -> String {
     match code {
         Code::CUDA_SUCCESS => "no error".into(),
         Code::CUDA_ERROR_INVALID_VALUE => "invalid argument".into(),
@@ -29,18 +29,17 @@ fn describe(code: Code) -> String {
     }
 }
 
-/// Gives a text that lives as long as the process.
+/// A text that lives as long as the process.
+pub fn lasting(text: String) -> &'static CStr {
+    static TEXTS: Mutex<BTreeMap<String, &CStr>> = Mutex::new(BTreeMap::new());
+    let leak =
+        |text: &String| &*Box::leak(CString::new(&**text).unwrap_or_default().into_boxed_c_str());
+    TEXTS.lock().entry(text).or_insert_with_key(leak)
+}
+
 fn give(out: Out<*const c_char>, text: Option<String>) -> Result {
-    static TEXTS: Mutex<BTreeMap<String, CString>> = Mutex::new(BTreeMap::new());
     out.set(std::ptr::null())?;
-    let text = text.ok_or(Refusal::expected(Code::CUDA_ERROR_INVALID_VALUE))?;
-    out.set(
-        TEXTS
-            .lock()
-            .entry(text)
-            .or_insert_with_key(|text| CString::new(&**text).unwrap_or_default())
-            .as_ptr(),
-    )
+    out.set(lasting(text.ok_or(Refusal::expected(Code::CUDA_ERROR_INVALID_VALUE))?).as_ptr())
 }
 
 entry_points! { Cuda, call;

@@ -13,7 +13,7 @@ use crate::error::{Code, Refusal, Result, require};
 type SharedForBlock = Option<unsafe extern "C" fn(i32) -> usize>;
 
 impl Call {
-    fn with_function<T>(
+    pub fn with_function<T>(
         &self,
         handle: FunctionHandle,
         ask: impl FnOnce(&mut Function, &Profile) -> Result<T>,

@@ -12,7 +12,7 @@ use crate::host::StreamId;
 
 /// `CUDA_GRAPH_INSTANTIATE_PARAMS`
 #[repr(C)]
-struct InstantiateParameters {
+pub struct InstantiateParameters {
     flags: u64,
     upload_stream: StreamId,
     error_node: NodeId,
@@ -21,7 +21,7 @@ struct InstantiateParameters {
 
 /// `CUgraphExecUpdateResultInfo`
 #[repr(C)]
-struct UpdateInfo {
+pub struct UpdateInfo {
     result: u32,
     error_node: NodeId,
     error_from_node: NodeId,

@@ -26,7 +26,7 @@ mod kind {
 }
 
 /// What a node is to do, as a call gives it.
-trait Describe {
+pub trait Describe {
     fn command(self, driver: &mut Driver) -> Result<Command>;
 }
 
@@ -61,7 +61,7 @@ impl Describe for In<Copy3d> {
 
 /// `CUDA_MEMSET_NODE_PARAMS`
 #[repr(C)]
-struct FillNode {
+pub struct FillNode {
     address: u64,
     pitch: u64,
     value: u32,
@@ -83,7 +83,7 @@ impl Describe for In<FillNode> {
 
 /// `CUDA_HOST_NODE_PARAMS`
 #[repr(C)]
-struct HostNode {
+pub struct HostNode {
     function: Option<HostFn>,
     data: usize,
 }
@@ -96,7 +96,7 @@ impl Describe for In<HostNode> {
 
 /// `CUDA_MEM_ALLOC_NODE_PARAMS`
 #[repr(C)]
-struct AllocateNode {
+pub struct AllocateNode {
     properties: PoolProperties,
     _access: [usize; 2],
     size: u64,
@@ -159,7 +159,7 @@ impl Describe for In<AnyNode> {
 }
 
 impl Call {
-    fn add(
+    pub fn add(
         &self,
         out: Out<NodeId>,
         graph: GraphId,
@@ -174,7 +174,7 @@ impl Call {
         })
     }
 
-    fn set(&self, within: Option<GraphExecId>, id: NodeId, node: impl Describe) -> Result {
+    pub fn set(&self, within: Option<GraphExecId>, id: NodeId, node: impl Describe) -> Result {
         let mut driver = self.driver()?;
         let command = node.command(&mut driver)?;
         driver.set_node(within, id, command, self.site())
@@ -195,7 +195,7 @@ impl Call {
 
 /// [`KernelNode`] as a result.
 #[repr(C)]
-struct KernelNodeOut {
+pub struct KernelNodeOut {
     function: FunctionHandle,
     sizes: Sizes,
     each: *const usize,
@@ -326,7 +326,7 @@ entry_points! { Cuda, call;
 
     fn cuGraphNodeGetType(id: NodeId, out: Out<u32>) {
         call.get(id, out, |command| Some(match command {
-            Command::Kernel(_) => kind::KERNEL,
+            Command::Kernel(_) | Command::Routine(_) => kind::KERNEL,
             Command::Copy(_) => kind::COPY,
             Command::Fill(_) => kind::FILL,
             Command::Host(_) => kind::HOST,

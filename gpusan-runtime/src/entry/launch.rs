@@ -16,9 +16,9 @@ use crate::host::StreamId;
 #[repr(C)]
 pub struct Parameters {
     /// A pointer to each.
-    each: In<In<u8>>,
+    pub each: In<In<u8>>,
     /// Pairs of a key and a pointer, which give one buffer and its size.
-    extra: In<In<u8>>,
+    pub extra: In<In<u8>>,
 }
 
 impl Parameters {
@@ -87,7 +87,7 @@ struct LaunchConfig {
 
 /// `CUlaunchAttribute`
 #[repr(C)]
-struct Attribute {
+pub struct Attribute {
     id: u32,
     _padding: u32,
     value: [u32; 16],
@@ -114,8 +114,12 @@ impl Attribute {
     }
 }
 
+pub fn asks_for_cooperation(attributes: In<Attribute>, count: u32) -> Result<bool> {
+    attributes.all(count as usize)?.iter().try_fold(false, |any, it| Ok(it.is_cooperative()? | any))
+}
+
 impl Call {
-    fn launch(
+    pub fn launch(
         &self,
         function: FunctionHandle,
         configuration: Configuration,
@@ -154,10 +158,7 @@ entry_points! { Cuda, call;
 
     fn cuLaunchKernelEx [_ptsz] (config: In<LaunchConfig>, function: FunctionHandle, each: In<In<u8>>, extra: In<In<u8>>) {
         let config = config.get()?;
-        let mut is_cooperative = false;
-        for attribute in config.attributes.all(config.attribute_count as usize)? {
-            is_cooperative |= attribute.is_cooperative()?;
-        }
+        let is_cooperative = asks_for_cooperation(config.attributes, config.attribute_count)?;
         call.launch(function, config.sizes.configuration(is_cooperative), config.stream, Parameters { each, extra })
     }
 

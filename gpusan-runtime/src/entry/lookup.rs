@@ -10,6 +10,9 @@ use super::call::Cuda;
 use crate::device::DRIVER_VERSION;
 use crate::error::{Code, Refusal, require};
 
+/// The first private table that NVIDIA's CUDA runtime asks for, and cannot do without.
+const TABLE_OF_CUDART: [u8; 16] = 0x6bd5fb6c_5bf4_e74a_8987_d93912fd9df9_u128.to_be_bytes();
+
 /// The address of the C entry point with this symbol name.
 ///
 /// A library that exports the entry points refers to this, so that the linker keeps them all.
@@ -72,6 +75,12 @@ entry_points! { Cuda, call;
     /// NVIDIA's libraries ask for private tables, and do without them where they can.
     fn cuGetExportTable(out: Out<usize>, id: In<[u8; 16]>) {
         out.set(0)?;
+        if id.get()? == TABLE_OF_CUDART {
+            return Err(Refusal::unsupported(
+                "the program is linked to NVIDIA's own CUDA runtime, which starts only on NVIDIA's \
+                 driver; build it with `cargo gpusan nvcc`, or with `nvcc -cudart shared`",
+            ));
+        }
         Err(Refusal::expected(Code::CUDA_ERROR_NOT_SUPPORTED))
     }
 }

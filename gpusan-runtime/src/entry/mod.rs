@@ -8,6 +8,9 @@ mod call;
 mod context;
 mod control;
 mod copy;
+mod cublas;
+mod cudart;
+mod curand;
 mod device;
 mod error_names;
 mod function;
@@ -20,6 +23,8 @@ mod module;
 mod nvrtc;
 mod pointer;
 mod pool;
+mod sessions;
+mod stand_in;
 mod stream;
 mod unsupported;
 
@@ -32,6 +37,10 @@ fn all_entries() -> impl Iterator<Item = &'static Entry> {
         context::ENTRIES,
         control::ENTRIES,
         copy::ENTRIES,
+        cublas::ENTRIES,
+        cublas::describe::ENTRIES,
+        cublas::gemm::ENTRIES,
+        curand::ENTRIES,
         device::ENTRIES,
         error_names::ENTRIES,
         function::ENTRIES,
@@ -45,8 +54,10 @@ fn all_entries() -> impl Iterator<Item = &'static Entry> {
         nvrtc::describe::ENTRIES,
         pointer::ENTRIES,
         pool::ENTRIES,
+        stand_in::ENTRIES,
+        stand_in::LOOKUP,
         stream::ENTRIES,
         unsupported::ENTRIES,
     ];
-    TABLES.iter().copied().flatten().copied().flatten().copied().flatten()
+    TABLES.iter().chain(cudart::TABLES).copied().flatten().copied().flatten().copied().flatten()
 }

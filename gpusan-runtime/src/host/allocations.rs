@@ -205,13 +205,24 @@ impl Allocations {
         access: Access,
         may_be_pageable: bool,
     ) -> Result<Place, Fault> {
+        self.place_as_of(NOW, address, access, may_be_pageable)
+    }
+
+    /// The same for the call `seq`, which does not see the frees that came after it.
+    pub fn place_as_of(
+        &self,
+        seq: Seq,
+        address: u64,
+        access: Access,
+        may_be_pageable: bool,
+    ) -> Result<Place, Fault> {
         let is_pageable_side = |found: &&Allocation| {
             // The program's own memory goes on beyond a part of it that is registered.
             matches!(found.family, Family::Registered { .. })
                 && may_be_pageable
                 && address == found.end()
         };
-        let Some(found) = self.nearest(address, NOW).filter(|found| !is_pageable_side(found))
+        let Some(found) = self.nearest(address, seq).filter(|found| !is_pageable_side(found))
         else {
             let why = match is_pageable(address, access.bytes) {
                 true if may_be_pageable => return Ok(Place::Pageable { address }),
@@ -223,7 +234,7 @@ impl Allocations {
         };
         let region = &found.region;
         let offset = address.wrapping_sub(region.base);
-        if found.freed.is_some() {
+        if found.freed.as_ref().is_some_and(|(freed, _)| *freed <= seq) {
             return Err(Fault::UseAfterFree {
                 access,
                 object: region.object(),

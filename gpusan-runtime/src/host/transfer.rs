@@ -99,7 +99,7 @@ impl Block {
         if self.is_host_memory() { source.check_written() } else { None }
     }
 
-    fn check_written(&self) -> Option<Fault> {
+    pub fn check_written(&self) -> Option<Fault> {
         let state = self.definedness().filter(|state| !state.is_known_written())?;
         let mut holes = RangeSet::default();
         for row in self.rows() {

@@ -70,13 +70,17 @@ unsafe impl GlobalAlloc for Tagged {
     }
 
     unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
+        // The leak check is then reading every mapping that it listed, this one perhaps among them.
+        if AVOID_MALLOC.load(Relaxed) {
+            return;
+        }
         let size = header_size(layout) + layout.size();
         // SAFETY: `allocate` made the block with this layout, so `size` bytes lie at `start`.
         unsafe {
             let start = block.sub(header_size(layout));
             if start.cast::<usize>().read() == MAPPED_TAG {
                 libc::munmap(start.cast(), size);
-            } else if !AVOID_MALLOC.load(Relaxed) {
+            } else {
                 libc::explicit_bzero(start.cast(), size.min(WIPE_UP_TO));
                 libc::free(start.cast());
             }

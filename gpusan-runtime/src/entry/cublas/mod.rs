@@ -1,0 +1,163 @@
+//! cuBLAS: its handles, and its copies of vectors and matrices.
+
+pub mod gemm;
+
+use super::arguments::Out;
+use super::call::{Call, Library};
+use super::cudart;
+use super::sessions::Sessions;
+use crate::device::transfer::{Copy, Side};
+use crate::error::{Code, Result, require};
+use crate::host::StreamId;
+use crate::host::transfer::{Extent, Pitch};
+
+const VERSION: i32 = 130000;
+
+#[derive(Clone, Copy, Default)]
+struct Session {
+    stream: StreamId,
+    /// Whether `alpha` and `beta` lie in device memory.
+    has_factors_on_device: bool,
+    /// These two only let a card trade exactness for speed.
+    math_mode: u32,
+    atomics_mode: u32,
+}
+
+static SESSIONS: Sessions<Session> = Sessions::new("cuBLAS handle");
+
+const STATUSES: [(u32, &str); 5] = [
+    (0, "CUBLAS_STATUS_SUCCESS"),
+    (1, "CUBLAS_STATUS_NOT_INITIALIZED"),
+    (7, "CUBLAS_STATUS_INVALID_VALUE"),
+    (13, "CUBLAS_STATUS_EXECUTION_FAILED"),
+    (15, "CUBLAS_STATUS_NOT_SUPPORTED"),
+];
+
+pub struct Cublas;
+
+impl Library for Cublas {
+    type Outcome = Result;
+    type Returned = u32;
+    const AFTER_PANIC: u32 = 14;
+
+    fn begin(call: &Call) {
+        cudart::activate(call);
+    }
+
+    fn finish(call: &Call, outcome: Result) -> u32 {
+        let [success, not_initialized, invalid, failed, unsupported] = STATUSES;
+        let Err(refusal) = outcome else { return success.0 };
+        let (status, name) = match refusal.code {
+            Code::CUDA_ERROR_NOT_INITIALIZED => not_initialized,
+            Code::CUDA_ERROR_INVALID_VALUE => invalid,
+            Code::CUDA_ERROR_NOT_SUPPORTED => unsupported,
+            _ => failed,
+        };
+        let gives_work =
+            ["emm", "emv", "Vector", "Matrix"].iter().any(|it| call.function.contains(it));
+        call.report_refusal(refusal, name, gives_work);
+        status
+    }
+}
+
+pub mod describe {
+    use crate::entry::error_names::lasting;
+    use crate::entry::stand_in::Plain;
+
+    entry_points! { Plain, call;
+        fn cublasGetStatusName | cublasGetStatusString(status: u32) {
+            let known = super::STATUSES.iter().find(|(number, _)| *number == status);
+            lasting(known.map_or(format!("cuBLAS status {status}"), |(_, name)| (*name).into())).as_ptr() as usize
+        }
+    }
+}
+
+/// A copy of `columns` columns of `rows` elements. Each side has its address and leading dimension.
+fn columns(
+    call: &Call,
+    [rows, columns, bytes]: [i32; 3],
+    from: (u64, i32),
+    to: (u64, i32),
+) -> Result<Copy> {
+    require!(
+        rows >= 0 && columns >= 0 && bytes > 0,
+        "a size is negative, or an element has no bytes"
+    );
+    require!(from.1.min(to.1) >= rows.max(1), "a step or leading dimension is too small");
+    let is_upload = call.function.starts_with("cublasSet");
+    let side = |(address, leading): (u64, i32), may_be_pageable| Side {
+        address,
+        pitch: Pitch { row: leading as u64 * bytes as u64, slice: 0 },
+        may_be_pageable,
+    };
+    let extent = Extent { width: rows as u64 * bytes as u64, height: columns as u64, depth: 1 };
+    Ok(Copy { to: side(to, !is_upload), from: side(from, is_upload), extent })
+}
+
+entry_points! { Cublas, call;
+    fn cublasCreate_v2(out: Out<u64>) {
+        out.make(|| Ok(SESSIONS.open()))
+    }
+
+    fn cublasDestroy_v2(handle: u64) {
+        SESSIONS.close(handle)
+    }
+
+    fn cublasGetVersion_v2(handle: u64, out: Out<i32>) {
+        out.set(VERSION)
+    }
+
+    fn cublasSetStream_v2(handle: u64, stream: StreamId) {
+        SESSIONS.change(handle, |session| session.stream = stream)
+    }
+
+    fn cublasGetStream_v2(handle: u64, out: Out<StreamId>) {
+        out.set(SESSIONS.get(handle)?.stream)
+    }
+
+    fn cublasSetPointerMode_v2(handle: u64, mode: u32) {
+        require!(mode <= 1, "there is no pointer mode {mode}");
+        SESSIONS.change(handle, |session| session.has_factors_on_device = mode == 1)
+    }
+
+    fn cublasGetPointerMode_v2(handle: u64, out: Out<u32>) {
+        out.set(SESSIONS.get(handle)?.has_factors_on_device.into())
+    }
+
+    fn cublasSetMathMode(handle: u64, mode: u32) {
+        SESSIONS.change(handle, |session| session.math_mode = mode)
+    }
+
+    fn cublasGetMathMode(handle: u64, out: Out<u32>) {
+        out.set(SESSIONS.get(handle)?.math_mode)
+    }
+
+    fn cublasSetAtomicsMode(handle: u64, mode: u32) {
+        SESSIONS.change(handle, |session| session.atomics_mode = mode)
+    }
+
+    fn cublasGetAtomicsMode(handle: u64, out: Out<u32>) {
+        out.set(SESSIONS.get(handle)?.atomics_mode)
+    }
+
+    /// The routines need no device memory of their own.
+    fn cublasSetWorkspace_v2(handle: u64) {
+        SESSIONS.get(handle).map(drop)
+    }
+
+    fn cublasSetVector | cublasGetVector(count: i32, bytes: i32, from: u64, from_step: i32, to: u64, to_step: i32) {
+        call.copy(None, columns(call, [1, count, bytes], (from, from_step), (to, to_step)))
+    }
+
+    fn cublasSetVectorAsync | cublasGetVectorAsync(count: i32, bytes: i32, from: u64, from_step: i32, to: u64, to_step: i32, stream: StreamId) {
+        call.copy(Some(stream), columns(call, [1, count, bytes], (from, from_step), (to, to_step)))
+    }
+
+    fn cublasSetMatrix | cublasGetMatrix(m: i32, n: i32, bytes: i32, from: u64, from_leading: i32, to: u64, to_leading: i32) {
+        call.copy(None, columns(call, [m, n, bytes], (from, from_leading), (to, to_leading)))
+    }
+
+    fn cublasSetMatrixAsync | cublasGetMatrixAsync(m: i32, n: i32, bytes: i32, from: u64, from_leading: i32, to: u64, to_leading: i32, stream: StreamId) {
+        call.copy(Some(stream), columns(call, [m, n, bytes], (from, from_leading), (to, to_leading)))
+    }
+}

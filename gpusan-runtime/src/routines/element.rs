@@ -1,0 +1,52 @@
+//! The types of the numbers in a library's buffers.
+
+use half::{bf16, f16};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Element {
+    I8,
+    I32,
+    F16,
+    Bf16,
+    F32,
+    F64,
+}
+
+impl Element {
+    pub fn bytes(self) -> u64 {
+        match self {
+            Element::I8 => 1,
+            Element::F16 | Element::Bf16 => 2,
+            Element::I32 | Element::F32 => 4,
+            Element::F64 => 8,
+        }
+    }
+
+    /// Exact, since an `f64` holds every value of these types.
+    pub fn decode<T>(self, bytes: &[u8], narrow: impl Fn(f64) -> T) -> Vec<T> {
+        fn each<const N: usize, T>(bytes: &[u8], read: impl Fn([u8; N]) -> T) -> Vec<T> {
+            bytes.as_chunks().0.iter().copied().map(read).collect()
+        }
+        match self {
+            Element::I8 => each(bytes, |it| narrow(i8::from_le_bytes(it).into())),
+            Element::I32 => each(bytes, |it| narrow(i32::from_le_bytes(it).into())),
+            Element::F16 => each(bytes, |it| narrow(f16::from_le_bytes(it).into())),
+            Element::Bf16 => each(bytes, |it| narrow(bf16::from_le_bytes(it).into())),
+            Element::F32 => each(bytes, |it| narrow(f32::from_le_bytes(it).into())),
+            Element::F64 => each(bytes, |it| narrow(f64::from_le_bytes(it))),
+        }
+    }
+
+    pub fn encode(self, values: impl Iterator<Item = f64>) -> Vec<u8> {
+        match self {
+            Element::I8 => {
+                values.flat_map(|it| (it.round_ties_even() as i8).to_le_bytes()).collect()
+            }
+            Element::I32 => values.flat_map(|it| (it as i64 as i32).to_le_bytes()).collect(),
+            Element::F16 => values.flat_map(|it| f16::from_f64(it).to_le_bytes()).collect(),
+            Element::Bf16 => values.flat_map(|it| bf16::from_f64(it).to_le_bytes()).collect(),
+            Element::F32 => values.flat_map(|it| (it as f32).to_le_bytes()).collect(),
+            Element::F64 => values.flat_map(f64::to_le_bytes).collect(),
+        }
+    }
+}

@@ -1,0 +1,5 @@
+//! What the stand-ins for cuBLAS and cuRAND compute.
+
+pub mod element;
+pub mod gemm;
+pub mod random;
