@@ -48,7 +48,7 @@ pub fn examine() -> Result<Exit> {
     line("NVRTC", toolkit.nvrtc.map(shown).as_deref().unwrap_or(NO_COMPILER));
     let gpu = match backend::probe() {
         Ok(driver) => {
-            format!("{} through {}", counted(driver.devices.into(), "device"), shown(driver.path))
+            format!("{} through {}", driver.devices(), shown(driver.path))
         }
         Err(error) => format!("{error}; kernels will run on the CPU"),
     };

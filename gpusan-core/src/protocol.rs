@@ -52,6 +52,13 @@ pub struct Settings {
     pub cache: Option<PathBuf>,
 }
 
+impl Settings {
+    /// The file that the command creates at the timeout, for a process to stop its kernels on a GPU.
+    pub fn stop_file(&self) -> Option<PathBuf> {
+        self.events.as_ref().map(|events| events.with_extension("stop"))
+    }
+}
+
 impl Default for Settings {
     fn default() -> Self {
         Self {

@@ -3,13 +3,15 @@
 //! It has three layers, each of which knows only those after it:
 //!
 //! - `entry`: the C entry points, which read arguments and write results;
-//! - `device`: the emulated driver and device, with `routines`, which compute for cuBLAS and cuRAND,
-//!   and `nvrtc`, which stands in front of the compiler;
+//! - `device`: the emulated driver and device, with `routines`, which compute for cuBLAS and cuRAND;
+//!   `forward`, which hands the same requests to a real driver; and `nvrtc`, which stands in front
+//!   of the compiler;
 //! - `host`: the checks of allocations, copies, frees, stream order and leaks, and their reporting.
 
 mod device;
 mod entry;
 mod error;
+mod forward;
 mod host;
 mod nvrtc;
 mod os;

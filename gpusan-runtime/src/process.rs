@@ -1,20 +1,23 @@
 //! The runtime's one instance, from the first call to `exit`, and across `fork`.
 
 use std::cell::Cell;
+use std::sync::Once;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicPtr};
 use std::time::Duration;
 
+use gpusan_core::launch::Checks;
 use gpusan_core::protocol::{Backend, Event, SETTINGS_VARIABLE, Settings, VERSION};
 use parking_lot::Mutex;
 
 use crate::device::Device;
+use crate::forward::Card;
 use crate::host::CallSites;
 use crate::host::clock::Seq;
-use crate::host::leaks::ThreadRoots;
+use crate::host::leaks::{DriverMemory, ThreadRoots};
 use crate::host::reporter::Reporter;
 use crate::nvrtc::Nvrtc;
-use crate::os::modules::pin_own_module;
+use crate::os::modules::{module_holding, pin_own_module};
 
 /// How long `exit` waits for work that waits in turn for the program.
 const EXIT_PATIENCE: Duration = Duration::from_secs(3);
@@ -24,6 +27,8 @@ pub struct Runtime {
     pub reporter: &'static Reporter,
     pub call_sites: Mutex<CallSites>,
     pub device: Device,
+    /// Set on the GPU back end, where it takes the place of `device`.
+    pub card: Option<Card>,
     pub nvrtc: Nvrtc,
 }
 
@@ -65,19 +70,17 @@ impl Runtime {
         let settings = parsed.transpose().unwrap_or_else(|error| {
             Reporter::new(None).fatal(format!("cannot read {SETTINGS_VARIABLE}: {error}"))
         });
-        let settings: &Settings = Box::leak(Box::new(settings.unwrap_or_default()));
+        let settings: &Settings = Box::leak(Box::new(in_own_role(settings.unwrap_or_default())));
         let reporter: &Reporter = Box::leak(Box::new(Reporter::new(settings.events.clone())));
         let (call_sites, nvrtc) = Default::default();
         let device = Device::new(settings, reporter);
+        let card = (settings.backend == Backend::Gpu).then(|| Card::new(settings, reporter));
         let runtime =
-            Box::leak(Box::new(Runtime { settings, reporter, call_sites, device, nvrtc }));
+            Box::leak(Box::new(Runtime { settings, reporter, call_sites, device, card, nvrtc }));
         if INSTANCE.compare_exchange(std::ptr::null_mut(), runtime, AcqRel, Acquire).is_err() {
             return Self::get();
         }
         reporter.send(Event::Started { version: VERSION });
-        if settings.backend != Backend::Cpu {
-            reporter.fatal("this runtime has only the CPU back end; use `--backend cpu`".into());
-        }
         if !HAS_HANDLERS.swap(true, AcqRel) {
             pin_own_module();
             // SAFETY: the handlers stay loaded, since the module is pinned.
@@ -91,14 +94,28 @@ impl Runtime {
 
     /// Runs the queued work and sends all that is pending. With roots, also checks for leaks.
     pub fn settle(&'static self, patience: Duration, leaks: Option<(Seq, ThreadRoots)>) -> Seq {
+        if let Some(card) = &self.card {
+            return card.settle(leaks);
+        }
         let mut driver = self.device.lock();
         driver.drain(patience);
         driver.host.flush();
         if let Some((since, roots)) = leaks {
-            driver.host.check_leaks(since, roots);
+            driver.host.check_leaks(since, roots, &DriverMemory::default());
             self.reporter.flush();
         }
         driver.host.order.next_seq()
+    }
+
+    /// Called on the GPU back end after each successful `cuInit`.
+    pub fn note_driver_started(&'static self) {
+        static STARTED: Once = Once::new();
+        STARTED.call_once(|| {
+            self.card.iter().for_each(|card| card.watch(self));
+            // Handlers run in reverse order, and ours needs the driver.
+            // SAFETY: the handler stays loaded, since the module is pinned.
+            unsafe { libc::atexit(at_exit) };
+        });
     }
 
     /// Ends the process, since no caller can be told of the panic.
@@ -107,6 +124,16 @@ impl Runtime {
             self.reporter.fatal(format!("internal error: {}", panic_message(&*panic)))
         })
     }
+}
+
+/// A second copy of the runtime that is named as the real driver plays it: silently, with no checks.
+/// So the GPU back end can be tested without a card.
+fn in_own_role(settings: Settings) -> Settings {
+    let own_file = || module_holding(in_own_role as *const () as usize)?.canonicalize().ok();
+    if settings.driver.is_none() || settings.driver != own_file() {
+        return settings;
+    }
+    Settings { events: Some("/dev/null".into()), checks: Checks::NONE, ..Settings::default() }
 }
 
 pub fn panic_message(panic: &(dyn std::any::Any + Send)) -> String {
@@ -123,8 +150,9 @@ extern "C" fn after_fork_in_child() {
 }
 
 extern "C" fn at_exit() {
-    if let Some(runtime) = Runtime::started() {
+    if let Some(runtime) = Runtime::started().filter(|_| !is_exiting()) {
         let leaks = (Seq::default(), ThreadRoots::at_exit());
+        runtime.die_on_panic(|| runtime.card.iter().for_each(Card::end_work));
         runtime.die_on_panic(|| runtime.settle(EXIT_PATIENCE, Some(leaks)));
         IS_EXITING.store(true, Relaxed);
     }

@@ -16,6 +16,9 @@ use crate::process::{Invocation, Streams, Supervised};
 /// How often events are read. A `gpusan::check` waits that long for its findings.
 const TICK: Duration = Duration::from_millis(5);
 
+/// How long a process on the GPU back end gets to stop its kernels after its timeout.
+const STOP_GRACE: Duration = Duration::from_secs(5);
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Role {
     /// `echo` shows its output as it comes.
@@ -65,6 +68,8 @@ impl Session {
             environment.set_json(harness::SESSION_VARIABLE, &harness::Session::new(path))?;
             loader_log::enable(environment, folder.path());
         }
+        let cards = self.cards.as_ref().filter(|_| matches!(role, Role::Test { .. }));
+        let _seat = cards.map(|cards| cards.seat(environment));
         let streams = match role {
             Role::Test { echo } => Streams::Captured { echo, is_capped: true },
             Role::Delegated => Streams::Captured { echo: false, is_capped: true },
@@ -91,6 +96,14 @@ impl Session {
                 _ => {}
             }
         };
+        // A kernel on a card ends itself when asked, and says where it was.
+        if let Some(stop) =
+            settings.stop_file().filter(|_| timed_out.is_some() && self.cards.is_some())
+            && !transcript.started.is_empty()
+            && std::fs::write(stop, "").is_ok()
+        {
+            child.has_exited(STOP_GRACE);
+        }
         let (status, output) = child.end().doing("wait for", &invocation.program)?;
         let elapsed = started.elapsed();
         if timed_out.is_some() && role == Role::Program {

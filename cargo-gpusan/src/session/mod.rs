@@ -16,7 +16,6 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use gpusan_core::launch::Checks;
 use gpusan_core::protocol::{Backend, SETTINGS_VARIABLE, Settings};
 use gpusan_report::coverage::Coverage;
-use gpusan_report::text::counted;
 use gpusan_report::{Resolver, Workspace};
 
 use crate::cli::CheckOptions;
@@ -44,6 +43,8 @@ pub struct Session {
     pub settings: Settings,
     pub toolkit: Toolkit,
     pub run: Run,
+    /// Set on the GPU back end.
+    pub cards: Option<backend::Cards>,
     root: PathBuf,
     aliases: PathBuf,
     /// The folder of stand-ins for the other libraries. On a GPU, NVIDIA's own are used.
@@ -75,10 +76,7 @@ impl Session {
             shell::status(
                 "Checking",
                 &match &driver {
-                    Some(driver) => format!(
-                        "with the GPU back end ({})",
-                        counted(driver.devices.into(), "device")
-                    ),
+                    Some(driver) => format!("with the GPU back end ({})", driver.devices()),
                     None => format!("with the CPU back end (emulating sm_{arch})"),
                 },
             );
@@ -96,6 +94,7 @@ impl Session {
         let stand_ins =
             driver.is_none().then(|| stand_ins::place_shared(&aliases, toolkit.major()));
         let stand_ins = stand_ins.transpose()?;
+        let cards = driver.as_ref().map(|driver| backend::Cards::new(&driver.memory));
         let settings = Settings {
             backend: if driver.is_some() { Backend::Gpu } else { Backend::Cpu },
             deep: options.deep.unwrap_or(false),
@@ -112,6 +111,7 @@ impl Session {
             config,
             toolkit,
             run,
+            cards,
             root: origin.root.to_owned(),
             aliases,
             coverage: Mutex::default(),
@@ -158,6 +158,8 @@ impl Session {
             environment.set_default("CUDA_HOME", &root);
             environment.set_default("CUDA_PATH", root);
         }
+        // CuPy's cache on disk holds machine code from runs without gpusan.
+        environment.set_default("CUPY_CACHE_IN_MEMORY", "1");
         self.run.enlist(environment);
         environment.set_json(SETTINGS_VARIABLE, settings)
     }

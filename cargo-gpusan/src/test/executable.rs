@@ -68,10 +68,10 @@ fn schedule(tester: &Arc<Tester>, tests: Vec<Option<Test>>) -> Result<Vec<TestRe
     let options = &tester.arguments.scheduler;
     let is_line_by_line =
         !options.quiet && options.format.unwrap_or_default() == FormatSetting::Pretty;
-    let threads =
-        options.test_threads.or(std::thread::available_parallelism().ok().map(Into::into));
-    let may_draw =
-        is_line_by_line && !options.nocapture && threads.is_some_and(|threads| threads > 1);
+    let cores = std::thread::available_parallelism().map_or(1, usize::from);
+    let room = tester.session.cards.as_ref().map_or(cores, |cards| cards.room().min(cores));
+    let threads = options.test_threads.unwrap_or(room);
+    let may_draw = is_line_by_line && !options.nocapture && threads > 1;
     let progress = Arc::new(Progress::new(tests.iter().flatten().count(), may_draw));
 
     let reports = tests.iter().flatten().map(|test| Ok(test.subject.ignored()));
@@ -101,7 +101,12 @@ fn schedule(tester: &Arc<Tester>, tests: Vec<Option<Test>>) -> Result<Vec<TestRe
         trials.push(trial.with_ignored_flag(is_ignored));
     }
 
-    let scheduler = Arguments { skip: vec![FILTERED_OUT.into()], exact: true, ..options.clone() };
+    let scheduler = Arguments {
+        skip: vec![FILTERED_OUT.into()],
+        exact: true,
+        test_threads: Some(threads),
+        ..options.clone()
+    };
     let _ = libtest_mimic::run(&scheduler, trials);
     let mut reports = reports.lock().unwrap_or_else(PoisonError::into_inner);
     reports.drain(..).collect()

@@ -13,12 +13,12 @@ use super::launch::KernelLaunch;
 use super::memory::{Request, out_of_memory};
 use super::routine::Routine;
 use super::stream::StreamRef;
-use super::transfer::{Comparison, Copy, Fill, Word};
+use super::transfer::{Comparison, Word};
 use super::{Driver, EventId};
 use crate::error::{Code, Result, require};
 use crate::host::allocations::Family;
 use crate::host::clock::Clock;
-use crate::host::transfer::Block;
+use crate::host::transfer::{Block, Copy, Fill};
 use crate::host::{CallSite, ContextId, Origin, PoolId, StreamId};
 use crate::process::IN_CALLBACK;
 

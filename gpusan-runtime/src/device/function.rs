@@ -51,10 +51,6 @@ impl Kernel {
         self.lowered.get_or_init(|| gpusan_cpu::Kernel::lower(self.code.clone(), self.id))
     }
 
-    pub fn parameter_bytes(&self) -> usize {
-        self.parameters.last().map_or(0, |last| last.end as usize)
-    }
-
     /// The size that a directive such as `.maxntid` gives.
     pub fn directive(&self, name: &str) -> Option<Dim3> {
         let (_, values) =
@@ -66,6 +62,11 @@ impl Kernel {
     pub fn most_threads(&self) -> u32 {
         let stated = self.directive("maxntid").or(self.directive("reqntid"));
         stated.map_or(u64::MAX, Dim3::volume).min(BLOCK_THREADS.into()) as u32
+    }
+
+    /// Whether it may wait for another stream or the host to change memory.
+    pub fn may_stall(&self) -> bool {
+        matches!(self.manner(), Manner::MayStall)
     }
 
     /// Only a loop that can see others' stores can wait for them.
@@ -155,7 +156,7 @@ pub struct Function {
 }
 
 /// The numbers of `CUfunction_attribute`.
-mod attribute {
+pub mod attribute {
     pub const MOST_THREADS: u32 = 0;
     pub const SHARED_BYTES: u32 = 1;
     pub const CONSTANT_BYTES: u32 = 2;

@@ -18,6 +18,32 @@ pub struct Configuration {
     pub is_cooperative: bool,
 }
 
+/// `CUlaunchAttribute`
+#[derive(Clone, Copy)]
+#[repr(C, align(8))]
+pub struct Attribute {
+    pub id: u32,
+    _padding: u32,
+    pub value: [u32; 16],
+}
+
+impl Attribute {
+    pub const COOPERATIVE: u32 = 2;
+    pub const CLUSTER_DIMENSION: u32 = 4;
+
+    pub fn new(id: u32, value: [u32; 16]) -> Self {
+        Self { id, _padding: 0, value }
+    }
+
+    pub fn cooperative() -> Self {
+        Self::new(Self::COOPERATIVE, std::array::from_fn(|index| (index == 0).into()))
+    }
+
+    pub fn asks_to_cooperate(&self) -> bool {
+        self.id == Self::COOPERATIVE && self.value[0] != 0
+    }
+}
+
 pub struct KernelLaunch {
     pub function: FunctionHandle,
     pub kernel: Arc<Kernel>,
@@ -82,11 +108,11 @@ pub fn check_sizes(name: &str, Configuration { grid, block, .. }: Configuration)
     Ok(())
 }
 
-fn check(function: &Function, configuration: Configuration, profile: &Profile) -> Result {
-    let Configuration { grid, block, dynamic_shared_bytes: shared, is_cooperative } = configuration;
-    let (kernel, name) = (&function.kernel, &function.kernel.name);
+/// The kernel's own limits too, by which a block may have `most` threads.
+pub fn check_block(kernel: &Kernel, configuration: Configuration, most: u32) -> Result {
+    let (block, name) = (configuration.block, &kernel.name);
     check_sizes(name, configuration)?;
-    let (threads, most) = (block.volume(), kernel.most_threads());
+    let threads = block.volume();
     require!(
         threads <= most.into(),
         "a block of `{name}` has {threads} threads, and the limit is {most}"
@@ -94,6 +120,22 @@ fn check(function: &Function, configuration: Configuration, profile: &Profile) -
     if let Some(required) = kernel.directive("reqntid") {
         require!(block == required, "the block of `{name}` is {block}, but it must be {required}");
     }
+    Ok(())
+}
+
+pub fn check_shared(name: &str, shared: u32, limit: u32) -> Result {
+    require!(
+        shared <= limit,
+        "`{name}` is given {shared} bytes of dynamic shared memory, and its limit is {limit}; \
+         raise that with the attribute `MAX_DYNAMIC_SHARED_SIZE_BYTES`"
+    );
+    Ok(())
+}
+
+fn check(function: &Function, configuration: Configuration, profile: &Profile) -> Result {
+    let Configuration { grid, block, dynamic_shared_bytes: shared, is_cooperative } = configuration;
+    let (kernel, name) = (&function.kernel, &function.kernel.name);
+    check_block(kernel, configuration, kernel.most_threads())?;
     if kernel.directive("reqnctapercluster").is_some_and(|cluster| cluster.volume() > 1) {
         return Err(Refusal::unsupported("thread block clusters"));
     }
@@ -102,15 +144,11 @@ fn check(function: &Function, configuration: Configuration, profile: &Profile) -
         declared <= DEFAULT_SHARED_BYTES.into(),
         "`{name}` declares {declared} bytes of shared memory, and the limit is {DEFAULT_SHARED_BYTES}"
     );
-    let limit = function.dynamic_shared_limit();
-    require!(
-        shared <= limit,
-        "`{name}` is given {shared} bytes of dynamic shared memory, and its limit is {limit}; \
-         raise that with the attribute `MAX_DYNAMIC_SHARED_SIZE_BYTES`"
-    );
+    check_shared(name, shared, function.dynamic_shared_limit())?;
     if is_cooperative {
-        let room = function.blocks_per_multiprocessor(threads as u32, shared.into(), profile)
-            * profile.multiprocessors;
+        let room =
+            function.blocks_per_multiprocessor(block.volume() as u32, shared.into(), profile)
+                * profile.multiprocessors;
         require!(
             CUDA_ERROR_COOPERATIVE_LAUNCH_TOO_LARGE: grid.volume() <= room.into(),
             "the grid of `{name}` has {} blocks, and only {room} fit on the device at once", grid.volume()

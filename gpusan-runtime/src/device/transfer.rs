@@ -3,54 +3,20 @@
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicU32, AtomicU64};
 
-use gpusan_core::fault::{Access, AccessMode, Fault};
+use gpusan_core::fault::AccessMode;
 use gpusan_core::memory::MemoryKind;
 
 use super::Driver;
 use super::command::{Command, Work};
 use super::stream::StreamRef;
-use crate::error::{Code, Refusal, Result, require};
+use crate::error::{Result, require};
 use crate::host::allocations::Place;
-use crate::host::transfer::{Block, Extent, Pitch};
+use crate::host::transfer::{Block, Copy, Extent, Fill, Side, Timing};
 use crate::host::{CallSite, Origin};
 use crate::os::mapping;
 
 /// From this size on, zeroing hands the pages back instead of touching them.
 const DISCARD_FROM: u64 = 4 << 20;
-
-/// One side of a copy or memset, as the call gave it.
-#[derive(Clone, Copy, Debug)]
-pub struct Side {
-    pub address: u64,
-    pub pitch: Pitch,
-    /// Whether the call accepts ordinary host memory here.
-    pub may_be_pageable: bool,
-}
-
-impl Side {
-    pub fn device(address: u64) -> Self {
-        Self { address, pitch: Pitch::default(), may_be_pageable: false }
-    }
-
-    pub fn any(address: u64) -> Self {
-        Self { may_be_pageable: true, ..Self::device(address) }
-    }
-}
-
-#[derive(Clone, Copy, Debug)]
-pub struct Copy {
-    pub to: Side,
-    pub from: Side,
-    pub extent: Extent,
-}
-
-#[derive(Clone, Copy, Debug)]
-pub struct Fill {
-    pub to: Side,
-    pub extent: Extent,
-    pub value: u32,
-    pub element_bytes: u64,
-}
 
 /// A 32-bit or 64-bit word that a stream writes or waits on.
 #[derive(Clone, Copy, Debug)]
@@ -69,22 +35,7 @@ pub enum Comparison {
     Nor,
 }
 
-/// Whether the call is one of those named `Async`.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Timing {
-    Synchronous,
-    Asynchronous,
-}
-
 impl Driver {
-    pub(super) fn block(&self, side: Side, extent: Extent, mode: AccessMode) -> Result<Block> {
-        let access = Access { mode, bytes: extent.span(side.pitch) };
-        match self.host.allocations.place(side.address, access, side.may_be_pageable) {
-            Ok(place) => Ok(Block { place, pitch: side.pitch, extent }),
-            Err(fault) => Err(Refusal::fault(Code::CUDA_ERROR_INVALID_VALUE, fault)),
-        }
-    }
-
     /// Counts the target of a refused write as written, so that one fault stays one finding.
     pub(super) fn forgive(&self, to: Side, extent: Extent) {
         let Some(region) = self.host.allocations.live_at(to.address).map(|found| &found.region)
@@ -100,26 +51,11 @@ impl Driver {
     }
 
     pub(super) fn copy_blocks(&self, copy: &Copy) -> Result<(Block, Block)> {
-        let to = self.block(copy.to, copy.extent, AccessMode::Write);
-        let both =
-            to.and_then(|to| Ok((to, self.block(copy.from, copy.extent, AccessMode::Read)?)));
-        both.inspect_err(|_| self.forgive(copy.to, copy.extent))
+        copy.blocks(&self.host.allocations).inspect_err(|_| self.forgive(copy.to, copy.extent))
     }
 
     pub(super) fn fill_block(&self, fill: &Fill) -> Result<Block> {
-        let size = fill.element_bytes;
-        let is_aligned = (fill.to.address | fill.to.pitch.row).is_multiple_of(size);
-        let block = self.block(fill.to, fill.extent, AccessMode::Write).and_then(|block| {
-            let Place::Allocated { region, offset } = &block.place else { return Ok(block) };
-            if is_aligned {
-                return Ok(block);
-            }
-            let access = Access { mode: AccessMode::Write, bytes: size };
-            let (object, offset) = (Some(region.object()), *offset as i64);
-            let fault = Fault::Misaligned { access, object, offset, alignment: size as u32 };
-            Err(Refusal::fault(Code::CUDA_ERROR_INVALID_VALUE, fault))
-        });
-        block.inspect_err(|_| self.forgive(fill.to, fill.extent))
+        fill.block(&self.host.allocations).inspect_err(|_| self.forgive(fill.to, fill.extent))
     }
 
     pub(super) fn word_block(&self, word: &Word, mode: AccessMode) -> Result<Block> {
@@ -128,7 +64,7 @@ impl Driver {
             "the address is not aligned to {} bytes",
             word.bytes
         );
-        self.block(Side::device(word.address), Extent::linear(word.bytes), mode)
+        Side::device(word.address).block(Extent::linear(word.bytes), mode, &self.host.allocations)
     }
 
     /// Copies, and waits where the driver's documentation says that the call does.
@@ -147,14 +83,7 @@ impl Driver {
         }
         self.check_implicit_capture(stream)?;
         let (to, mut from) = self.copy_blocks(&copy)?;
-        let is_on_device =
-            |block: &Block| block.region().is_some_and(|r| !r.kind.is_host_visible());
-        let host_waits = match timing {
-            Timing::Synchronous => !(is_on_device(&to) && is_on_device(&from)),
-            Timing::Asynchronous => {
-                to.region().is_none() || to.is_host_memory() && from.is_host_memory()
-            }
-        };
+        let host_waits = timing.host_waits(&to, &from);
         // The caller may reuse its memory on return. On an idle device the copy is done by then.
         let mut staged = Vec::new();
         if let Place::Pageable { address } = &mut from.place

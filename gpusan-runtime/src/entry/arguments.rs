@@ -106,6 +106,13 @@ impl<T> In<T> {
         self.0 as u64
     }
 
+    /// # Safety
+    ///
+    /// The result must not outlive the value, nor be read beyond it.
+    pub unsafe fn of(value: &T) -> Self {
+        Self(value)
+    }
+
     pub fn get(self) -> Result<T> {
         check(self.0)?;
         // SAFETY: the caller gave this place to be read, and the arguments' types are plain data.

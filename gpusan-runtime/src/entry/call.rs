@@ -1,12 +1,17 @@
 //! What is common to every call: its place in the program, and what becomes of refusals and panics.
 
+use std::any::Any;
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::OnceLock;
 
 use gpusan_core::fault::{Fault, Gap};
 
+use super::hooks::raw::Arguments;
+use super::hooks::{self, Route};
 use crate::device::Driver;
 use crate::device::stream::{LEGACY, PER_THREAD, StreamRef};
 use crate::error::{Code, Refusal, Result, require};
+use crate::forward::Card;
 use crate::host::{CallSite, Origin, StreamId};
 use crate::process::{self, IN_CALLBACK, Runtime, panic_message};
 
@@ -17,6 +22,8 @@ pub trait Library {
     /// What its C functions return.
     type Returned;
     const AFTER_PANIC: Self::Returned;
+    /// Set if the GPU back end hands its calls to the real driver, whose code this returns.
+    const FORWARDED: Option<fn(u32) -> Self::Returned> = None;
 
     /// What comes before each body.
     fn begin(_: &Call) {}
@@ -36,20 +43,40 @@ pub fn enter<L: Library>(
     frame: &u8,
     body: &mut dyn FnMut(&Call) -> L::Outcome,
 ) -> L::Returned {
-    let call =
-        Call { runtime: Runtime::get(), function, frame: std::ptr::from_ref(frame) as usize };
+    let call = Call::new(function, frame);
     let run = || {
         L::begin(&call);
         L::finish(&call, body(&call))
     };
-    catch_unwind(AssertUnwindSafe(run)).unwrap_or_else(|panic| {
-        let gap = Gap::Internal { message: panic_message(&*panic) };
-        call.runtime.die_on_panic(|| call.report(Fault::Unchecked(gap)));
-        L::AFTER_PANIC
-    })
+    call.guarded(run).unwrap_or(L::AFTER_PANIC)
+}
+
+/// A call of the driver on the GPU back end.
+pub fn forward(
+    function: &'static str,
+    frame: &u8,
+    card: &'static Card,
+    route: &OnceLock<Route>,
+    arguments: Arguments,
+) -> u32 {
+    let call = Call::new(function, frame);
+    call.guarded(|| hooks::enter(&call, card, route, arguments)).unwrap_or(Cuda::AFTER_PANIC)
 }
 
 impl Call {
+    fn new(function: &'static str, frame: &u8) -> Self {
+        Self { runtime: Runtime::get(), function, frame: std::ptr::from_ref(frame) as usize }
+    }
+
+    /// Reports a panic, which must not cross the C ABI.
+    fn guarded<T>(&self, run: impl FnOnce() -> T) -> Option<T> {
+        let report = |panic: Box<dyn Any + Send>| {
+            let gap = Gap::Internal { message: panic_message(&*panic) };
+            self.runtime.die_on_panic(|| self.report(Fault::Unchecked(gap)));
+        };
+        catch_unwind(AssertUnwindSafe(run)).map_err(report).ok()
+    }
+
     pub fn site(&self) -> CallSite {
         self.runtime.call_sites.lock().capture(self.function, self.frame)
     }
@@ -93,20 +120,24 @@ impl Call {
         Ok(driver)
     }
 
-    /// The driver, and the stream that a handle names in this form of the call.
-    pub fn stream(&self, handle: StreamId) -> Result<(Driver, StreamRef)> {
+    /// The handle, or the default stream that null stands for in this form of the call.
+    pub fn explicit(&self, handle: StreamId) -> StreamId {
         let is_per_thread = || self.function.ends_with("_ptsz") || self.function.ends_with("_ptds");
-        let handle = match handle {
+        match handle {
             StreamId(0) if is_per_thread() => PER_THREAD,
             StreamId(0) => LEGACY,
             named => named,
-        };
+        }
+    }
+
+    /// The driver, and the stream that a handle names in this form of the call.
+    pub fn stream(&self, handle: StreamId) -> Result<(Driver, StreamRef)> {
         let mut driver = self.driver()?;
-        let stream = driver.stream(handle)?;
+        let stream = driver.stream(self.explicit(handle))?;
         Ok((driver, stream))
     }
 
-    fn gives_work(&self) -> bool {
+    pub fn gives_work(&self) -> bool {
         ["cuLaunch", "cuGraphLaunch", "cuMemcpy", "cuMemset"]
             .iter()
             .any(|verb| self.function.starts_with(verb))
@@ -128,12 +159,14 @@ pub struct Cuda;
 
 impl Library for Cuda {
     type Outcome = Result;
-    type Returned = Code;
-    const AFTER_PANIC: Code = Code::CUDA_ERROR_UNKNOWN;
+    /// A real driver may know codes that [`Code`] does not.
+    type Returned = u32;
+    const AFTER_PANIC: u32 = Code::CUDA_ERROR_UNKNOWN as u32;
+    const FORWARDED: Option<fn(u32) -> u32> = Some(std::convert::identity);
 
-    fn finish(call: &Call, outcome: Result) -> Code {
-        let Err(refusal) = outcome else { return Code::CUDA_SUCCESS };
-        let code = refusal.code;
+    fn finish(call: &Call, outcome: Result) -> u32 {
+        let Err(refusal) = outcome else { return Code::CUDA_SUCCESS as u32 };
+        let code = refusal.code as u32;
         if let Some(fault) = refusal.into_fault(call.function, call.gives_work()) {
             call.report(fault);
         }

@@ -2,9 +2,8 @@
 
 use super::arguments::In;
 use super::call::{Call, Cuda};
-use crate::device::transfer::{Copy, Fill, Side, Timing};
 use crate::error::{Refusal, Result, require};
-use crate::host::transfer::{Extent, Pitch};
+use crate::host::transfer::{Copy, Extent, Fill, Pitch, Side, Timing};
 use crate::host::{ContextId, StreamId};
 
 /// The numbers of `CUmemorytype`.
@@ -26,7 +25,7 @@ struct Side2d {
 }
 
 #[repr(C)]
-struct Copy2d {
+pub struct Copy2d {
     from: Side2d,
     to: Side2d,
     width: u64,
@@ -125,6 +124,10 @@ impl Side3d {
 }
 
 impl Copy3d {
+    pub fn is_to_array(&self) -> bool {
+        self.to.memory_type == ARRAY
+    }
+
     pub fn read(&self) -> Result<Copy> {
         let extent = Extent { width: self.width, height: self.height, depth: self.depth };
         if extent.bytes() == 0 {
@@ -134,7 +137,7 @@ impl Copy3d {
     }
 }
 
-fn linear(to: Side, from: Side, size: u64) -> Copy {
+pub fn linear(to: Side, from: Side, size: u64) -> Copy {
     Copy { to, from, extent: Extent::linear(size) }
 }
 

@@ -35,12 +35,23 @@ macro_rules! entry_points {
             $(entry_points!(@symbol $library, $body, concat!(stringify!($name), stringify!($suffix)), $arguments),)?
         ]
     };
-    (@symbol $library:ty, $body:ident, $symbol:expr, ($($argument:ident: $type:ty),* $(,)?)) => {{
+    (@symbol $library:ty, $body:ident, $symbol:expr, $arguments:tt) => {
+        entry_points!(@symbol $library, $body, $symbol, $arguments, [a b c d e f g h i j k l m n o p])
+    };
+    // The surplus catches the arguments that the emulation has no use for, and a real driver has.
+    (@symbol $library:ty, $body:ident, $symbol:expr, ($($argument:ident: $type:ty),* $(,)?), [$($surplus:ident)*]) => {{
         #[unsafe(export_name = $symbol)]
         #[inline(never)]
-        unsafe extern "C" fn entry($($argument: $type),*) -> <$library as $crate::entry::call::Library>::Returned {
+        unsafe extern "C" fn entry($($argument: $type,)* $($surplus: u64,)* x: f32, y: f32) -> <$library as $crate::entry::call::Library>::Returned {
             let frame = 0u8;
-            // Every call passes here with its typed arguments, which another back end can forward.
+            if let Some(returned) = <$library as $crate::entry::call::Library>::FORWARDED
+                && let Some(card) = &$crate::process::Runtime::get().card
+            {
+                use $crate::entry::hooks::{Route, raw};
+                static ROUTE: std::sync::OnceLock<Route> = std::sync::OnceLock::new();
+                let arguments = raw::Arguments::new(&[$(raw::to_word(&$argument),)* $($surplus),*], [x, y]);
+                return returned($crate::entry::call::forward($symbol, &frame, card, &ROUTE, arguments));
+            }
             $crate::entry::call::enter::<$library>($symbol, &frame, &mut |call| $body(call, $($argument),*))
         }
         $crate::entry::declare::Entry { symbol: $symbol, address: entry as *const std::ffi::c_void }

@@ -8,9 +8,10 @@ use super::pool::PoolProperties;
 use crate::device::command::{Command, HostCall, HostFn};
 use crate::device::{Driver, EventId, FunctionHandle, GraphExecId, GraphId, NodeId};
 use crate::error::{Refusal, Result, require};
+use crate::host::transfer::Fill;
 
 /// The numbers of `CUgraphNodeType`.
-mod kind {
+pub mod kind {
     pub const KERNEL: u32 = 0;
     pub const COPY: u32 = 1;
     pub const FILL: u32 = 2;
@@ -32,22 +33,29 @@ pub trait Describe {
 
 /// `CUDA_KERNEL_NODE_PARAMS`. From its second version on, a `CUkernel` follows.
 #[repr(C)]
-struct KernelNode {
-    function: FunctionHandle,
-    sizes: Sizes,
-    parameters: Parameters,
+pub struct KernelNode {
+    pub function: FunctionHandle,
+    pub sizes: Sizes,
+    pub parameters: Parameters,
+}
+
+impl KernelNode {
+    pub fn read(given: In<Self>) -> Result<Self> {
+        let mut node = given.get()?;
+        if node.function == FunctionHandle::default() {
+            node.function = given.at(1).cast().get()?;
+        }
+        Ok(node)
+    }
 }
 
 impl Describe for In<KernelNode> {
     fn command(self, driver: &mut Driver) -> Result<Command> {
-        let KernelNode { mut function, sizes, parameters } = self.get()?;
-        if function == FunctionHandle::default() {
-            function = self.at(1).cast().get()?;
-        }
+        let KernelNode { function, sizes, parameters } = KernelNode::read(self)?;
         let context = driver.current()?;
         let launch =
             driver.prepare_launch(function, context, sizes.configuration(false), |kernel| {
-                parameters.read(kernel)
+                parameters.read(&kernel.name, &kernel.parameters)
             });
         launch.map(Command::Kernel)
     }
@@ -70,14 +78,20 @@ pub struct FillNode {
     height: u64,
 }
 
-impl Describe for In<FillNode> {
-    fn command(self, _: &mut Driver) -> Result<Command> {
-        let FillNode { address, pitch, value, element_bytes, width, height } = self.get()?;
+impl FillNode {
+    pub fn read(self) -> Result<Fill> {
+        let FillNode { address, pitch, value, element_bytes, width, height } = self;
         require!(
             matches!(element_bytes, 1 | 2 | 4),
             "the element size is 1, 2 or 4, not {element_bytes}"
         );
-        fill(address, pitch, value, element_bytes.into(), width, height).map(Command::Fill)
+        fill(address, pitch, value, element_bytes.into(), width, height)
+    }
+}
+
+impl Describe for In<FillNode> {
+    fn command(self, _: &mut Driver) -> Result<Command> {
+        self.get()?.read().map(Command::Fill)
     }
 }
 

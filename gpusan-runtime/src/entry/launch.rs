@@ -1,13 +1,14 @@
 //! Launches.
 
+use std::ops::Range;
+
 use gpusan_core::site::Dim3;
 
 use super::arguments::In;
 use super::call::{Call, Cuda};
 use crate::device::FunctionHandle;
 use crate::device::command::{Command, HostCall, HostFn};
-use crate::device::function::Kernel;
-use crate::device::launch::Configuration;
+use crate::device::launch::{Attribute, Configuration};
 use crate::error::{Refusal, Result, require};
 use crate::host::StreamId;
 
@@ -22,8 +23,9 @@ pub struct Parameters {
 }
 
 impl Parameters {
-    pub fn read(self, kernel: &Kernel) -> Result<Vec<u8>> {
-        let (mut bytes, name) = (vec![0; kernel.parameter_bytes()], &kernel.name);
+    /// Lays them out as the kernel with this name declares them.
+    pub fn read(self, name: &str, layout: &[Range<u64>]) -> Result<Vec<u8>> {
+        let mut bytes = vec![0; layout.last().map_or(0, |last| last.end as usize)];
         require!(
             self.each.is_null() || self.extra.is_null(),
             "the parameters are given in both ways"
@@ -35,7 +37,7 @@ impl Parameters {
             bytes.copy_from_slice(buffer.bytes(needed)?);
             return Ok(bytes);
         }
-        for (index, range) in kernel.parameters.iter().enumerate() {
+        for (index, range) in layout.iter().enumerate() {
             let missing =
                 |_| Refusal::invalid(format!("parameter {} of `{name}` is missing", index + 1));
             let (pointer, size) =
@@ -78,37 +80,27 @@ impl Sizes {
 
 /// `CUlaunchConfig`
 #[repr(C)]
-struct LaunchConfig {
-    sizes: Sizes,
-    stream: StreamId,
-    attributes: In<Attribute>,
-    attribute_count: u32,
-}
-
-/// `CUlaunchAttribute`
-#[repr(C)]
-pub struct Attribute {
-    id: u32,
-    _padding: u32,
-    value: [u32; 16],
+pub struct LaunchConfig {
+    pub sizes: Sizes,
+    pub stream: StreamId,
+    pub attributes: In<Attribute>,
+    pub attribute_count: u32,
 }
 
 impl Attribute {
     /// Whether it makes the launch cooperative. Most others only tune how a card runs it.
     fn is_cooperative(&self) -> Result<bool> {
-        const COOPERATIVE: u32 = 2;
-        const CLUSTER_DIMENSION: u32 = 4;
         const PROGRAMMATIC_EVENT: u32 = 7;
         const COMPLETION_EVENT: u32 = 12;
         const LAST: u32 = 16;
         match self.id {
-            CLUSTER_DIMENSION if self.value[..3].iter().any(|&size| size > 1) => {
+            Self::CLUSTER_DIMENSION if self.value[..3].iter().any(|&size| size > 1) => {
                 Err(Refusal::unsupported("thread block clusters"))
             }
             PROGRAMMATIC_EVENT | COMPLETION_EVENT => {
                 Err(Refusal::unsupported("events that a launch records"))
             }
-            id @ ..=LAST => Ok(id == COOPERATIVE && self.value[0] != 0),
+            ..=LAST => Ok(self.asks_to_cooperate()),
             id => Err(Refusal::invalid(format!("there is no launch attribute {id}"))),
         }
     }
@@ -128,7 +120,7 @@ impl Call {
     ) -> Result {
         let (mut driver, stream) = self.stream(stream)?;
         let launch = driver.prepare_launch(function, stream.context, configuration, |kernel| {
-            parameters.read(kernel)
+            parameters.read(&kernel.name, &kernel.parameters)
         })?;
         driver.submit(stream, Command::Kernel(launch), self.site())
     }

@@ -16,6 +16,7 @@ mod error_names;
 mod function;
 mod graph;
 mod graph_node;
+mod hooks;
 mod launch;
 mod lookup;
 mod memory;

@@ -173,13 +173,18 @@ impl Allocations {
             .filter(|found| found.freed.is_none() && address < found.end())
     }
 
-    /// Whether any allocation, live or remembered, overlaps the range.
-    pub fn overlaps(&self, start: u64, len: u64) -> bool {
+    /// The last allocation, live or remembered, that overlaps the range.
+    pub fn overlapping(&self, start: u64, len: u64) -> Option<&Allocation> {
         let last = start.saturating_add(len - 1);
-        self.at_or_before(last, NOW).is_some_and(|found| start < found.end())
+        self.at_or_before(last, NOW).filter(|found| start < found.end())
     }
 
-    fn nearest(&self, address: u64, seq: Seq) -> Option<&Allocation> {
+    pub fn overlaps(&self, start: u64, len: u64) -> bool {
+        self.overlapping(start, len).is_some()
+    }
+
+    /// The allocation that holds the address, or has it in its margin.
+    pub fn nearest(&self, address: u64, seq: Seq) -> Option<&Allocation> {
         let before = self.at_or_before(address, seq);
         before.filter(|found| address <= found.end() + found.margin).or_else(|| {
             self.after(address).filter(|found| found.region.base - address <= found.margin)
@@ -320,6 +325,17 @@ impl Allocations {
     /// Makes the addresses of all freed allocations available again.
     pub fn end_quarantine(&mut self) {
         std::mem::take(&mut self.quarantine).into_iter().for_each(|id| self.forget(id));
+    }
+
+    /// Gives up an allocation's addresses, and its base. Only the search for leaks still knows of it.
+    pub fn vacate(&mut self, id: AllocationId) -> Option<u64> {
+        let allocation = self.by_id.get_mut(&id)?;
+        let base = allocation.region.base;
+        allocation.region.storage = None;
+        if !allocation.owed {
+            self.by_id.remove(&id);
+        }
+        self.by_address.remove(&(base, id)).then_some(base)
     }
 
     fn forget(&mut self, id: AllocationId) {

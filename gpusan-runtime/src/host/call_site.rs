@@ -33,6 +33,11 @@ impl CallSite {
         Self(Arc::new(Stack { function, return_addresses: Vec::new() }))
     }
 
+    /// Innermost first.
+    pub fn return_addresses(&self) -> &[usize] {
+        &self.0.return_addresses
+    }
+
     pub fn resolve(&self) -> HostCall {
         let modules = loaded_modules();
         let frames = self.0.return_addresses.iter().filter_map(|address| {

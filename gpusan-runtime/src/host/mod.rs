@@ -201,6 +201,12 @@ impl HostChecks {
         }
     }
 
+    /// Notes that a real driver may use an allocation's addresses for something else. Gives its base.
+    pub fn vacate(&mut self, id: AllocationId) -> Option<u64> {
+        self.races.iter_mut().for_each(|races| races.forget(id));
+        self.allocations.vacate(id)
+    }
+
     /// The context's allocations, oldest first.
     pub fn allocations_of(&self, context: ContextId) -> Vec<AllocationId> {
         let own = self

@@ -3,12 +3,13 @@
 use std::ops::Range;
 
 use gpusan_core::definedness::Definedness;
-use gpusan_core::fault::{AccessMode, Fault};
+use gpusan_core::fault::{Access, AccessMode, Fault};
 use gpusan_core::launch::Touched;
 use gpusan_core::memory::{MemoryKind, Region};
 use gpusan_core::ranges::RangeSet;
 
-use super::allocations::Place;
+use super::allocations::{Allocations, Place};
+use crate::error::{Code, Refusal, Result};
 
 /// Bytes in a row, rows in a slice, and slices.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -46,6 +47,94 @@ impl Extent {
     pub fn rows(self, pitch: Pitch) -> impl Iterator<Item = u64> {
         (0..self.depth)
             .flat_map(move |z| (0..self.height).map(move |y| z * pitch.slice + y * pitch.row))
+    }
+}
+
+/// One side of a copy or memset, as the call gave it.
+#[derive(Clone, Copy, Debug)]
+pub struct Side {
+    pub address: u64,
+    pub pitch: Pitch,
+    /// Whether the call accepts ordinary host memory here.
+    pub may_be_pageable: bool,
+}
+
+impl Side {
+    pub fn device(address: u64) -> Self {
+        Self { address, pitch: Pitch::default(), may_be_pageable: false }
+    }
+
+    pub fn any(address: u64) -> Self {
+        Self { may_be_pageable: true, ..Self::device(address) }
+    }
+
+    /// Checks its bounds.
+    pub fn block(self, extent: Extent, mode: AccessMode, within: &Allocations) -> Result<Block> {
+        let access = Access { mode, bytes: extent.span(self.pitch) };
+        match within.place(self.address, access, self.may_be_pageable) {
+            Ok(place) => Ok(Block { place, pitch: self.pitch, extent }),
+            Err(fault) => Err(Refusal::fault(Code::CUDA_ERROR_INVALID_VALUE, fault)),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Copy {
+    pub to: Side,
+    pub from: Side,
+    pub extent: Extent,
+}
+
+impl Copy {
+    /// Checks the target, then the source.
+    pub fn blocks(&self, within: &Allocations) -> Result<(Block, Block)> {
+        let to = self.to.block(self.extent, AccessMode::Write, within)?;
+        Ok((to, self.from.block(self.extent, AccessMode::Read, within)?))
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Fill {
+    pub to: Side,
+    pub extent: Extent,
+    pub value: u32,
+    pub element_bytes: u64,
+}
+
+impl Fill {
+    /// Checks its bounds and its alignment.
+    pub fn block(&self, within: &Allocations) -> Result<Block> {
+        let block = self.to.block(self.extent, AccessMode::Write, within)?;
+        let size = self.element_bytes;
+        let Place::Allocated { region, offset } = &block.place else { return Ok(block) };
+        if (self.to.address | self.to.pitch.row).is_multiple_of(size) {
+            return Ok(block);
+        }
+        let access = Access { mode: AccessMode::Write, bytes: size };
+        let (object, offset) = (Some(region.object()), *offset as i64);
+        let fault = Fault::Misaligned { access, object, offset, alignment: size as u32 };
+        Err(Refusal::fault(Code::CUDA_ERROR_INVALID_VALUE, fault))
+    }
+}
+
+/// Whether the call is one of those named `Async`.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Timing {
+    Synchronous,
+    Asynchronous,
+}
+
+impl Timing {
+    /// Whether the driver's documentation has such a copy wait for its stream.
+    pub fn host_waits(self, to: &Block, from: &Block) -> bool {
+        let is_on_device =
+            |block: &Block| block.region().is_some_and(|r| !r.kind.is_host_visible());
+        match self {
+            Timing::Synchronous => !(is_on_device(to) && is_on_device(from)),
+            Timing::Asynchronous => {
+                to.region().is_none() || to.is_host_memory() && from.is_host_memory()
+            }
+        }
     }
 }
 
@@ -105,6 +194,11 @@ impl Block {
         for row in self.rows() {
             state.holes(row).ranges().iter().for_each(|hole| holes.insert(hole.clone()));
         }
+        self.copied_with_holes(&holes)
+    }
+
+    /// The fault of copying it to the host while these bytes of its allocation are unwritten.
+    pub fn copied_with_holes(&self, holes: &RangeSet) -> Option<Fault> {
         let lengths = || holes.ranges().iter().map(|hole| hole.end - hole.start);
         Some(Fault::UninitializedCopy {
             first: holes.ranges().first()?.start,

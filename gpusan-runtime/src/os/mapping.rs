@@ -48,6 +48,18 @@ pub fn is_mapped(address: u64, len: u64) -> bool {
     start != 0 && unsafe { libc::msync(start as *mut _, len as usize, libc::MS_ASYNC) } == 0
 }
 
+/// Whether the host can read the byte. A driver maps device addresses too, but without access.
+pub fn is_readable(address: u64) -> bool {
+    let mut byte = 0u8;
+    let local = libc::iovec { iov_base: (&raw mut byte).cast(), iov_len: 1 };
+    let remote = libc::iovec { iov_base: address as *mut _, iov_len: 1 };
+    // SAFETY: the kernel checks the address, and writes one byte of ours.
+    let read = unsafe { libc::process_vm_readv(libc::getpid(), &local, 1, &remote, 1, 0) };
+    // A sandbox may forbid the call.
+    let is_refused = || std::io::Error::last_os_error().raw_os_error() != Some(libc::EFAULT);
+    read == 1 || is_refused() && is_mapped(address, 1)
+}
+
 /// One line of `/proc/self/maps`.
 #[derive(Clone, Debug)]
 pub struct Mapping {

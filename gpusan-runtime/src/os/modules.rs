@@ -71,3 +71,14 @@ pub fn pin_own_module() {
         }
     }
 }
+
+/// The file whose code or data lies at an address.
+pub fn module_holding(address: usize) -> Option<PathBuf> {
+    // SAFETY: `dladdr` fills the zeroed description, with a terminated name.
+    let name = unsafe {
+        let mut info: libc::Dl_info = std::mem::zeroed();
+        (libc::dladdr(address as *const c_void, &mut info) != 0)
+            .then(|| CStr::from_ptr(info.dli_fname))
+    };
+    name.map(|name| OsStr::from_bytes(name.to_bytes()).into())
+}

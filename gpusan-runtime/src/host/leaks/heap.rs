@@ -190,6 +190,14 @@ impl Heap {
         std::iter::once(stack_pointer..stack.end).chain(locals).collect()
     }
 
+    /// Keeps a block of `malloc` out of the search. Any other may hold more than what is pointed to.
+    pub fn exclude(&mut self, pointer: usize) {
+        if self.area(pointer).is_some_and(|area| matches!(self.areas[area].1, Contents::Chunks(_)))
+        {
+            self.visit(pointer);
+        }
+    }
+
     /// The block that `pointer` keeps alive, the first time that one leads to it.
     pub fn visit(&mut self, pointer: usize) -> Option<Range<usize>> {
         let (area, contents) = &self.areas[self.area(pointer)?];

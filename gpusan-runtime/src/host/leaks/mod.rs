@@ -10,9 +10,11 @@ mod stop;
 
 use std::io;
 use std::ops::{ControlFlow, Range};
+use std::path::PathBuf;
 
 use gpusan_core::fault::{Fault, Gap};
-use gpusan_core::memory::AllocationId;
+use gpusan_core::memory::{AllocationId, Storage};
+use rustc_hash::FxHashMap;
 
 use self::heap::Heap;
 use super::allocations::Allocation;
@@ -68,17 +70,32 @@ impl ThreadRoots {
     }
 }
 
+/// What the search must know of a real driver.
+#[derive(Default)]
+pub struct DriverMemory {
+    /// Its statics are no roots, and the records behind its handles are not searched: they keep
+    /// the arguments of past calls.
+    pub library: Option<PathBuf>,
+    pub handles: Vec<u64>,
+    /// Copies of device memory, which the host cannot read.
+    pub contents: FxHashMap<AllocationId, Storage>,
+}
+
 impl HostChecks {
     /// Reports each allocation made after `since` that is still owed and that nothing reaches.
-    pub fn check_leaks(&mut self, since: Seq, caller: ThreadRoots) {
+    pub fn check_leaks(&mut self, since: Seq, caller: ThreadRoots, driver: &DriverMemory) {
         let is_suspect = |found: &Allocation| found.owed && found.region.id.0 > since.0;
         let Some(suspect) = self.allocations.iter().find(|found| is_suspect(found)) else { return };
         let holds_pointers = |found: &&Allocation| found.owed || found.freed.is_none();
-        let mut targets: Vec<_> =
-            self.allocations.iter().filter(holds_pointers).map(Target::new).collect();
+        let mut targets: Vec<_> = self
+            .allocations
+            .iter()
+            .filter(holds_pointers)
+            .map(|found| Target::new(found, driver))
+            .collect();
         targets.sort_by_key(|target| target.addresses.start);
 
-        if let Err(error) = mark_reachable(&mut targets, caller) {
+        if let Err(error) = mark_reachable(&mut targets, caller, driver) {
             let what = format!("leaks were not checked, because /proc cannot be read: {error}");
             let origin = Origin::call(suspect.allocated.clone());
             return self.report(Fault::Unchecked(Gap::Partial { what }), origin);
@@ -104,19 +121,24 @@ struct Target {
 }
 
 impl Target {
-    fn new(allocation: &Allocation) -> Self {
+    fn new(allocation: &Allocation, driver: &DriverMemory) -> Self {
         let region = &allocation.region;
-        let range = |start: usize| start..start + region.size as usize;
+        let range = |start: usize, size: u64| start..start + size as usize;
+        let contents = driver.contents.get(&region.id).or(region.storage.as_deref());
         Self {
             id: region.id,
-            addresses: range(region.base as usize),
-            contents: region.storage.as_ref().map_or(0..0, |bytes| range(bytes.as_ptr() as usize)),
+            addresses: range(region.base as usize, region.size),
+            contents: contents.map_or(0..0, |bytes| range(bytes.as_ptr() as usize, bytes.size())),
             reached: !allocation.owed,
         }
     }
 }
 
-fn mark_reachable(targets: &mut [Target], caller: ThreadRoots) -> io::Result<()> {
+fn mark_reachable(
+    targets: &mut [Target],
+    caller: ThreadRoots,
+    driver: &DriverMemory,
+) -> io::Result<()> {
     // All that takes a lock of the C library comes before the threads stop.
     let modules = loaded_modules();
     let others = program_threads()?;
@@ -124,8 +146,10 @@ fn mark_reachable(targets: &mut [Target], caller: ThreadRoots) -> io::Result<()>
     let (_stopped, mut threads) = stop::stop(&others);
     threads.push(caller);
 
-    let heap = Heap::new(mapping::mappings()?, &modules, free_mark);
-    let mut pending: Vec<_> = modules.iter().flat_map(|module| module.data.clone()).collect();
+    let mut heap = Heap::new(mapping::mappings()?, &modules, free_mark);
+    driver.handles.iter().for_each(|&handle| heap.exclude(handle as usize));
+    let own = modules.iter().filter(|module| Some(&module.path) != driver.library.as_ref());
+    let mut pending: Vec<_> = own.flat_map(|module| module.data.clone()).collect();
     for thread in &threads {
         pending.extend(heap.thread_memory(thread.stack_pointer, thread.descriptor));
     }

@@ -1,9 +1,14 @@
 //! Chooses between the CPU and a GPU.
 
+mod cards;
+
+pub use cards::Cards;
+
 use std::ffi::{CStr, c_int, c_uint, c_void};
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
 
+use gpusan_report::text::counted;
 use serde::{Deserialize, Serialize};
 
 use crate::error::{Doing, Error, Exit, Result};
@@ -28,7 +33,14 @@ pub enum Choice {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Driver {
     pub path: PathBuf,
-    pub devices: u32,
+    /// Each device's size in bytes.
+    pub memory: Vec<u64>,
+}
+
+impl Driver {
+    pub fn devices(&self) -> String {
+        counted(self.memory.len() as u64, "device")
+    }
 }
 
 /// The driver to use, or `None` for the CPU.
@@ -70,23 +82,29 @@ fn load_driver() -> std::result::Result<Driver, String> {
         address.filter(|address| !address.is_null()).ok_or(NOT_INSTALLED)
     };
     let (init, count) = (symbol(c"cuInit")?, symbol(c"cuDeviceGetCount")?);
+    let size = symbol(c"cuDeviceTotalMem_v2")?;
     let path = file_holding(init).filter(|path| !library::is_runtime(path)).ok_or(NOT_INSTALLED)?;
 
-    let mut devices: c_int = 0;
-    // SAFETY: these are the two functions' signatures in the driver API.
-    let code = unsafe {
+    // SAFETY: these are the functions' signatures in the driver API.
+    let (init, count, size) = unsafe {
         let init: extern "C" fn(c_uint) -> c_int = std::mem::transmute(init);
         let count: extern "C" fn(&mut c_int) -> c_int = std::mem::transmute(count);
-        match init(0) {
-            0 => count(&mut devices),
-            code => code,
-        }
+        let size: extern "C" fn(&mut u64, c_int) -> c_int = std::mem::transmute(size);
+        (init, count, size)
     };
-    match (code, u32::try_from(devices)) {
-        (0, Ok(devices @ 1..)) => Ok(Driver { path, devices }),
-        (0, _) => Err(format!("{} finds no device", path.display())),
+    let check = |code| match code {
+        0 => Ok(()),
         _ => Err(format!("{} does not start (CUDA error {code})", path.display())),
+    };
+    let mut devices = 0;
+    check(init(0))?;
+    check(count(&mut devices))?;
+    if devices < 1 {
+        return Err(format!("{} finds no device", path.display()));
     }
+    let mut memory = vec![0; devices as usize];
+    memory.iter_mut().zip(0..).try_for_each(|(bytes, device)| check(size(bytes, device)))?;
+    Ok(Driver { path, memory })
 }
 
 fn file_holding(address: *mut c_void) -> Option<PathBuf> {
