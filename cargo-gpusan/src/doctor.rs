@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::process::Command;
 
-use gpusan_report::text::{counted, inert_line};
+use gpusan_report::text::inert_line;
 
 use crate::error::{Exit, Result};
 use crate::toolkit::{Major, Toolkit, fetch};
