@@ -8,9 +8,9 @@ use gpusan_core::site::DeviceSite;
 
 use super::Device;
 use super::scheduler::Ran;
-use super::transfer::{Side, first_byte};
+use super::transfer::first_byte;
 use crate::host::clock::Seq;
-use crate::host::transfer::{Block, Extent};
+use crate::host::transfer::{Block, Extent, Side};
 
 /// A fault that ends a routine. The library's call has long returned, so it is no error code.
 pub type Stopped = Box<Fault>;

@@ -12,7 +12,7 @@ use super::stream::Stream;
 use super::{Caller, Card, Failure, Result, State, private};
 use crate::device::FunctionHandle;
 use crate::device::function::attribute;
-use crate::device::launch::{Attribute, Configuration, check_shared, check_block};
+use crate::device::launch::{Attribute, Configuration, check_block, check_shared};
 use crate::error::{self, Refusal};
 use crate::host::{Origin, Shape};
 

@@ -4,8 +4,7 @@
 
 use super::element::Element;
 use crate::device::routine::{Operands, Routine, Stopped};
-use crate::device::transfer::Side;
-use crate::host::transfer::{Extent, Pitch};
+use crate::host::transfer::{Extent, Pitch, Side};
 
 #[derive(Clone, Copy)]
 pub struct Matrix {

@@ -4,8 +4,7 @@ use std::f64::consts::TAU;
 
 use super::element::Element;
 use crate::device::routine::{Operands, Routine, Stopped};
-use crate::device::transfer::Side;
-use crate::host::transfer::Extent;
+use crate::host::transfer::{Extent, Side};
 
 #[derive(Clone, Copy)]
 pub enum Distribution {

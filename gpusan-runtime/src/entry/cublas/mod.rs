@@ -6,10 +6,9 @@ use super::arguments::Out;
 use super::call::{Call, Library};
 use super::cudart;
 use super::sessions::Sessions;
-use crate::device::transfer::{Copy, Side};
 use crate::error::{Code, Result, require};
 use crate::host::StreamId;
-use crate::host::transfer::{Extent, Pitch};
+use crate::host::transfer::{Copy, Extent, Pitch, Side};
 
 const VERSION: i32 = 130000;
 

@@ -3,13 +3,12 @@
 use super::error::{Error, INVALID_DIRECTION, INVALID_PITCH, Outcome};
 use super::{Cudart, registry};
 use crate::device::command::Command;
-use crate::device::transfer::{Copy, Fill, Side};
 use crate::device::{GraphExecId, GraphId, NodeId};
 use crate::entry::arguments::{In, Out};
 use crate::entry::call::{Call, check_device};
 use crate::error::Refusal;
 use crate::host::StreamId;
-use crate::host::transfer::{Extent, Pitch};
+use crate::host::transfer::{Copy, Extent, Fill, Pitch, Side};
 
 /// The numbers of `cudaMemcpyKind`.
 const HOST_TO_HOST: u32 = 0;

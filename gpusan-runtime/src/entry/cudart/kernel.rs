@@ -5,12 +5,13 @@ use std::ffi::c_char;
 use super::error::{Error, INVALID_CONFIGURATION, Outcome};
 use super::{Cudart, registry};
 use crate::device::command::Command;
+use crate::device::launch::Attribute;
 use crate::device::launch::check_sizes;
 use crate::device::{FunctionHandle, GraphExecId, GraphId, NodeId};
 use crate::entry::arguments::{In, Out};
 use crate::entry::call::Call;
 use crate::entry::function;
-use crate::entry::launch::{Attribute, Parameters, Sizes, asks_for_cooperation};
+use crate::entry::launch::{Parameters, Sizes, asks_for_cooperation};
 use crate::host::StreamId;
 
 /// `dim3`, which is passed by value.
@@ -73,7 +74,9 @@ fn node_command(call: &Call, node: In<KernelNode>) -> Outcome<Command> {
     let handle = registry::kernel(call, function)?;
     let mut driver = call.driver()?;
     let (context, configuration) = (driver.current()?, sizes.configuration(false));
-    let launch = driver.prepare_launch(handle, context, configuration, |it| parameters.read(it))?;
+    let launch = driver.prepare_launch(handle, context, configuration, |it| {
+        parameters.read(&it.name, &it.parameters)
+    })?;
     Ok(Command::Kernel(launch))
 }
 
