@@ -20,6 +20,12 @@ pub fn function(mangled: &str) -> String {
     let qualified = name.strip_prefix('<').and_then(|rest| {
         let owner = rest.trim_start_matches('&').trim_start_matches("mut ");
         let owner = owner.split([' ', '<', '>']).next()?;
+        // For a function pointer or a primitive, the trait is.
+        let owner = if owner.contains("::") && !owner.contains('(') {
+            owner
+        } else {
+            rest.split_once(" as ")?.1.split(['<', '>']).next()?
+        };
         Some(format!("{owner}::{}", rest.rsplit_once(">::")?.1))
     });
     for character in qualified.as_deref().unwrap_or(&name).chars() {
@@ -69,6 +75,7 @@ mod tests {
         assert_eq!(function("_ZN12_GLOBAL__N_14fillEPi"), "fill");
         assert_eq!(function("_ZN3app4fill17h0123456789abcdefE"), "app::fill");
         assert_eq!(function("<app::Buffer<T> as core::ops::Drop>::drop"), "app::Buffer::drop");
+        assert_eq!(function("<fn() -> a::B as core::FnOnce<()>>::call"), "core::FnOnce::call");
         assert_eq!(function("app::run::{{closure}}"), "app::run");
     }
 

@@ -2,8 +2,13 @@
 
 mod attribute;
 mod cases;
+mod configuration;
 mod endings;
 mod example;
 mod explain;
 mod linking;
+mod mishaps;
+mod outputs;
+mod programs;
+mod scratch;
 mod selection;

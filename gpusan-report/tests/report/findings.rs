@@ -1,0 +1,63 @@
+use gpusan_core::Severity;
+use gpusan_report::render::{plain, snapshot, terminal};
+
+use super::*;
+
+#[test]
+fn repeats_merge_with_a_count_and_the_lowest_thread() {
+    let mut events = events(KERNEL, vec![(overrun(), at(2, 9)), (overrun(), at(2, 3))]);
+    events.push(Message { pid: 1, event: Event::Repeated { id: 0, count: 5 } });
+    let [finding] = &resolve(KERNEL, events)[..] else { panic!() };
+    assert_eq!(finding.label, "thread (3,0,0) of block (0,0,0), and 6 more");
+    assert_eq!(finding.message, "write of 4 bytes, 0 bytes past the end of an 8-byte allocation");
+}
+
+#[test]
+fn a_races_sides_have_no_order_and_its_error_outranks_its_warning() {
+    let (one_way, other_way) =
+        ((race(at(4, 1), true), at(2, 0)), (race(at(2, 7), false), at(4, 8)));
+    let [finding] = &findings(KERNEL, vec![one_way, other_way])[..] else { panic!() };
+    assert_eq!(finding.severity, Severity::Error);
+    assert_eq!(
+        snapshot(finding),
+        "error[data-race]: unordered accesses by two threads to an 8-byte allocation\n  \
+         at sum.cu:2\n  the other access: sum.cu:4"
+    );
+}
+
+#[test]
+fn fingerprints_follow_their_lines_and_tell_equal_lines_apart() {
+    let fingerprints = |source: &str, lines: [u32; 3]| {
+        let found = findings(source, lines.map(|line| (overrun(), at(line, 0))).into());
+        let mut found: Vec<_> =
+            found.into_iter().map(|it| (it.location.unwrap().line, it.fingerprint)).collect();
+        found.sort();
+        found.into_iter().map(|(_, fingerprint)| fingerprint).collect::<Vec<_>>()
+    };
+    let before = fingerprints(KERNEL, [2, 3, 4]);
+    assert_eq!(before, fingerprints(&format!("\n\n{}", KERNEL.replace("    ", "\t")), [6, 5, 4]));
+    assert_eq!(std::collections::HashSet::<&String>::from_iter(&before).len(), 3);
+}
+
+#[test]
+fn generated_source_is_shown_from_memory() {
+    let [finding] = &resolve("", events(KERNEL, vec![(overrun(), at(3, 0))]))[..] else { panic!() };
+    let text = plain(&terminal::finding(finding));
+    assert!(
+        text.contains("--> <program>:3:5") && text.contains("1 | __global__ void sum"),
+        "{text}"
+    );
+    assert!(snapshot(finding).ends_with("at <generated>:3"));
+}
+
+#[test]
+fn without_line_info_each_instruction_is_a_site() {
+    let bare = |line| {
+        let mut threads = at(line, 0);
+        threads.site.frames.clear();
+        (overrun(), threads)
+    };
+    let found = findings(KERNEL, vec![bare(2), bare(3), bare(2)]);
+    assert_eq!(Vec::from_iter(found.iter().map(|finding| finding.count)), [2, 1]);
+    assert!(terminal::finding(&found[1]).contains("in `sum`, at line 43 of the PTX"));
+}
