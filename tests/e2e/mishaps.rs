@@ -68,7 +68,7 @@ fn a_kill_leaves_no_process_no_files_and_no_older_report() {
     assert!(wait_until(Duration::from_secs(120), || pids().ends_with('\n')));
 
     running.signal(libc::SIGKILL);
-    let has_ended = |pid| fs::read_link(format!("/proc/{pid}/cwd")).is_err();
+    let has_ended = |pid: &str| fs::read_link(format!("/proc/{pid}/cwd")).is_err();
     let is_tidy = || scratch.path("tmp").read_dir().unwrap().next().is_none();
     assert!(wait_until(Duration::from_secs(60), || pids().split_whitespace().all(has_ended)
         && is_tidy()));

@@ -112,7 +112,7 @@ fn partitions_merge_into_the_whole_run() {
 fn coverage_says_what_no_test_reached() {
     let scratch = Scratch::new();
     let output = scratch.test("clean --lcov lcov.info").run();
-    output.assert_code(0).assert_says("no thread ran `elect`").assert_says("kernels/unused.cu");
+    output.assert_code(0).assert_says("7, 11-13").assert_says("kernels/unused.cu");
     let lcov = scratch.read("lcov.info");
     for line in ["SF:kernels/fill.cu", "DA:2,32", "DA:6,8", "DA:7,0", "DA:12,0", "BRH:1", "BRF:2"] {
         assert!(lcov.lines().any(|record| record == line), "{line}\n{lcov}");

@@ -2,6 +2,7 @@
 
 use std::collections::HashSet;
 use std::path::Path;
+use std::time::Duration;
 
 use gpusan_report::Ended;
 
@@ -12,6 +13,9 @@ use crate::session::{Execution, Outcome, Role, Session, Subject};
 
 /// A message that every executable with that harness holds.
 const SIGNATURE: &[u8] = b"the options --include-ignored and --ignored are mutually exclusive";
+
+/// A limit that suits the tests may be too short to start a large executable on a busy machine.
+const LEAST_TIME_TO_LIST: Duration = Duration::from_secs(60);
 
 /// Looks inside, since to ask a program with a harness of its own for a list would run it.
 pub fn is_harness_of(executable: &Path) -> Result<bool> {
@@ -30,12 +34,14 @@ pub fn list(
     executable: &Invocation,
     extra: &[String],
 ) -> Result<std::result::Result<Vec<Listed>, Box<Execution>>> {
+    let mut subject = subject.clone();
+    subject.options.timeout = subject.options.timeout.map(|limit| limit.max(LEAST_TIME_TO_LIST));
     let mut lists = Vec::new();
     for selection in ["--include-ignored", "--ignored"] {
         let arguments = ["--list", "--format=terse", selection].into_iter();
         let invocation =
             executable.with_arguments(arguments.chain(extra.iter().map(String::as_str)));
-        let execution = session.execute(subject, invocation, Role::Listing, |_, _| {})?;
+        let execution = session.execute(&subject, invocation, Role::Listing, |_, _| {})?;
         if !execution.status.success() {
             return match execution.output.strip_prefix("error: ").filter(|_| !extra.is_empty()) {
                 Some(refusal) => {

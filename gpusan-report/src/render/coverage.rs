@@ -106,3 +106,19 @@ fn unreached(lines: &Lines) -> String {
     }
     stretches.join(", ")
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_function_that_no_thread_ran_is_named() {
+        let mut coverage = Coverage::default();
+        for (line, function, threads) in [(2, "used", 8), (3, "used", 0), (7, "unused", 0)] {
+            let function = Some(function.to_owned());
+            coverage.add("k.cu", line, &LineCounts { function, threads, branches: Vec::new() });
+        }
+        assert!(table(&coverage).ends_with("  3-7\nno thread ran `unused` (k.cu:7)"));
+        assert!(lcov(&coverage).contains("FN:7,unused\nFNDA:0,unused\nFN:2,used\nFNDA:8,used\n"));
+    }
+}

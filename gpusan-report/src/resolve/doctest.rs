@@ -2,6 +2,7 @@
 
 use gpusan_core::site::SourceFrame;
 
+use crate::names;
 use crate::source::{self, Workspace};
 
 /// The doctest that a process runs.
@@ -19,44 +20,54 @@ impl Doctest {
         Some(Self { file: name.split_once(" - ")?.0.to_owned(), line })
     }
 
-    /// Moves each frame of the doctest's own code to its line, or else to the doctest's start.
+    /// Moves the frames of the doctest's own code to their lines, and drops those that rustdoc added.
     pub(super) fn relocate(&self, frames: &mut Vec<SourceFrame>, workspace: &mut Workspace) {
         let file = workspace.file(&self.file);
         let is_fence = |line: &&String| line.contains("```") || line.contains("~~~");
         let body = file.lines().iter().skip(self.line as usize).take_while(|line| !is_fence(line));
-        let body: Vec<&String> = body.collect();
-        let crate_of =
-            |frame: &SourceFrame| frame.function.as_deref().and_then(crate::names::crate_of);
-        let is_own = |frame: &SourceFrame, name: &str| {
-            crate_of(frame).is_some_and(|it| it.starts_with(name))
-        };
+        let body: Vec<&str> = body.map(String::as_str).collect();
 
         // A doctest that is built alone is wrapped in a function, whose call follows its last line.
         let is_wrapper = |frame: &SourceFrame| {
-            frame.function.as_ref().is_some_and(|it| it.contains("_doctest_main_"))
+            frame.function.as_ref().is_some_and(|function| function.contains("_doctest_main_"))
         };
-        let after_body =
-            frames.iter().rposition(is_wrapper).and_then(|at| Some(frames.get(at + 1)?.line));
+        let wrapper = frames.iter().rposition(is_wrapper);
+        let after_body = wrapper.and_then(|at| Some(frames.get(at + 1)?.line));
+
+        let mut is_innermost = true;
         frames.retain_mut(|frame| {
-            let index = if is_own(frame, "doctest_bundle_") {
-                let bundle = source::read(frame.file.as_ref()).unwrap_or_default();
-                let code = bundle.lines().nth(frame.line.saturating_sub(1) as usize).map(str::trim);
-                let code = code.filter(|code| !code.is_empty());
-                code.and_then(|code| body.iter().position(|line| line.trim_end().ends_with(code)))
-            } else if is_own(frame, "rust_out") {
-                let to_end = after_body.and_then(|after| after.checked_sub(frame.line));
-                to_end
-                    .filter(|&lines| lines > 0)
-                    .and_then(|lines| body.len().checked_sub(lines as usize))
-            } else {
-                return !is_own(frame, "doctest_runner_");
+            let place = match frame.function.as_deref().and_then(names::crate_of).as_deref() {
+                Some("rust_out") => after_body.and_then(|after| by_distance(frame, after, &body)),
+                Some(name) if name.starts_with("doctest_bundle_") => by_text(frame, &body),
+                Some(name) if name.starts_with("doctest_runner_") => return false,
+                _ => return true,
             };
-            let marker =
-                index.and_then(|at| body[at].find(|c: char| !matches!(c, ' ' | '/' | '!' | '#')));
-            frame.column = marker.map_or(0, |marker| marker as u32 + 1);
-            frame.line = index.map_or(self.line, |at| self.line + 1 + at as u32);
+            // Failing its own line, the doctest's start is better than none.
+            let is_kept = std::mem::take(&mut is_innermost) || place.is_some();
+            frame.line = place.map_or(self.line, |(index, _)| self.line + 1 + index as u32);
+            frame.column = place.map_or(0, |(_, offset)| offset as u32 + 1);
             frame.file.clone_from(&self.file);
-            true
+            is_kept
         });
     }
+}
+
+/// The index of a frame's line in `body`, and the offset of its code in that line.
+type Place = (usize, usize);
+
+fn by_distance(frame: &SourceFrame, after_body: u32, body: &[&str]) -> Option<Place> {
+    let index = body.len().checked_sub(after_body.checked_sub(frame.line)? as usize)?;
+    Some((index, body.get(index)?.find(|character| !" /!#".contains(character))?))
+}
+
+/// Merged doctests are compiled from a file that is still there while they run.
+fn by_text(frame: &SourceFrame, body: &[&str]) -> Option<Place> {
+    let bundle = source::read(frame.file.as_ref())?;
+    let line = bundle.lines().nth(frame.line.checked_sub(1)? as usize)?;
+    let call: String = line.chars().skip(frame.column.saturating_sub(1) as usize).collect();
+    let call = call.trim();
+    let is_code = call.contains(char::is_alphabetic);
+    body.iter()
+        .enumerate()
+        .find_map(|(index, line)| Some((index, line.find(call).filter(|_| is_code)?)))
 }

@@ -63,7 +63,8 @@ impl Workspace {
         let path = self.find(Path::new(recorded));
         let relative = path.strip_prefix(&self.root).ok();
         let name = relative.unwrap_or(&path).to_string_lossy().into_owned();
-        let ownership = library_ownership(&name).unwrap_or(match relative {
+        let of_toolkit = is_toolkit_header(&path).then_some(Ownership::Platform);
+        let ownership = of_toolkit.or(library_ownership(&name)).unwrap_or(match relative {
             Some(_) => Ownership::Workspace,
             None => Ownership::Dependency,
         });
@@ -146,6 +147,12 @@ fn holds_sources(folder: &Path) -> bool {
     !is_tooling && !is_system && !folder.join("CACHEDIR.TAG").exists()
 }
 
+/// A toolkit may be anywhere, even under the target folder.
+fn is_toolkit_header(path: &Path) -> bool {
+    let holds_toolkit = |folder: &Path| folder.join("crt/host_defines.h").is_file();
+    path.ancestors().any(|folder| folder.ends_with("include") && holds_toolkit(folder))
+}
+
 /// Says whose a file is if its path shows that it is not the user's.
 fn library_ownership(path: &str) -> Option<Ownership> {
     const PLATFORM_FOLDERS: &[&str] = &[
@@ -206,7 +213,9 @@ mod tests {
 
     fn workspace(built_elsewhere: bool) -> (tempfile::TempDir, Workspace) {
         let folder = tempfile::tempdir().unwrap();
-        for file in ["src/lib.rs", "app/src/lib.rs", "app/kernels/a.cu"] {
+        for file in
+            ["src/lib.rs", "app/src/lib.rs", "app/kernels/a.cu", "sdk/include/crt/host_defines.h"]
+        {
             let path = folder.path().join(file);
             fs::create_dir_all(path.parent().unwrap()).unwrap();
             fs::write(path, file).unwrap();
@@ -242,6 +251,7 @@ mod tests {
             ),
             ("/rustc/0123/library/core/src/lib.rs", Ownership::Platform),
             ("/usr/local/cuda/bin/..//include/sm_20_atomic_functions.hpp", Ownership::Platform),
+            ("sdk/include/crt/host_defines.h", Ownership::Platform),
             ("vendor/cudarc/src/lib.rs", Ownership::Platform),
         ] {
             assert_eq!(workspace.file(path).ownership, ownership, "{path}");
