@@ -99,11 +99,10 @@ pub fn parse(text: &str) -> Result<Config, String> {
         format!("{FILE_NAME}:{}", line_starts.partition_point(|&it| it <= offset) + 1)
     };
     let file: File = toml::from_str(text).map_err(|error| {
-        format!(
-            "{}: {}",
-            place(error.span().map_or(0, |span| span.start)),
-            reworded(error.message())
-        )
+        let offset = error.span().map_or(0, |span| span.start);
+        let line = text.lines().nth(line_starts.partition_point(|&start| start <= offset));
+        let lookalike = line.and_then(lookalike).unwrap_or_default();
+        format!("{}: {}{lookalike}", place(offset), reworded(error.message()))
     })?;
 
     let overrides =
@@ -195,4 +194,12 @@ fn reworded(message: &str) -> String {
         },
     );
     suggestion.unwrap_or_else(|| message.trim().replace("missing field", "missing key"))
+}
+
+/// Text pasted from a page may have spaces and quotes that only look like TOML's.
+fn lookalike(line: &str) -> Option<String> {
+    let is_lookalike =
+        |it: &char| !it.is_ascii() && (it.is_whitespace() || "“”‘’\u{200b}".contains(*it));
+    let code = u32::from(line.chars().find(is_lookalike)?);
+    Some(format!("; the line has U+{code:04X}, which is not a plain space or quote"))
 }

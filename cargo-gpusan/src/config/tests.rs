@@ -75,6 +75,11 @@ fn a_mistake_gets_its_line_and_a_remedy() {
             "2: unknown key `require_launch`; did you mean `require-launch`?",
         ),
         ("timeout = 60", "backend = \"CPU\"", "2: unknown value `CPU`; did you mean `cpu`?"),
+        (
+            "= 60",
+            "=\u{a0}60",
+            "2: string values must be quoted, expected literal string; the line has U+00A0",
+        ),
         ("crate =", "crates =", "17: unknown key `crates`; did you mean `crate`?"),
         (
             "kind = \"leak\"",
