@@ -22,8 +22,10 @@ impl RangeSet {
         if range.is_empty() {
             return;
         }
-        if self.0.last().is_none_or(|last| last.end < range.start) {
-            return self.0.push(range);
+        match self.0.last_mut() {
+            Some(last) if range.start < last.start => {}
+            Some(last) if range.start <= last.end => return last.end = last.end.max(range.end),
+            _ => return self.0.push(range),
         }
         let first = self.0.partition_point(|known| known.end < range.start);
         let last = self.0.partition_point(|known| known.start <= range.end);

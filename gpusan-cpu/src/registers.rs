@@ -25,6 +25,27 @@ pub fn lanes_in(mut mask: LaneMask) -> impl Iterator<Item = usize> {
     })
 }
 
+/// A value for each lane. Unlike `array::from_fn` it is always inlined, and so is vectorised with
+/// its caller's instruction set.
+#[inline(always)]
+pub fn per_lane<T: Copy + Default>(value: impl Fn(usize) -> T) -> Lanes<T> {
+    let mut values = [T::default(); WARP];
+    for (lane, slot) in values.iter_mut().enumerate() {
+        *slot = value(lane);
+    }
+    values
+}
+
+/// The bits that are set in any lane's value.
+#[inline(always)]
+pub fn bits_in_any(value: impl Fn(usize) -> u64) -> u64 {
+    let mut bits = 0;
+    for lane in 0..WARP {
+        bits |= value(lane);
+    }
+    bits
+}
+
 /// The lanes for which `test` holds.
 #[inline(always)]
 pub fn lanes_where(test: impl Fn(usize) -> bool) -> LaneMask {

@@ -8,7 +8,7 @@
 use gpusan_core::fault::Use;
 use gpusan_ptx::instruction::Type;
 
-use crate::address::Tag;
+use crate::address::{Tag, Target};
 use crate::alu::{Compute, Operands};
 use crate::exec::Place;
 use crate::program::{DataFlow, FlowRule, Value};
@@ -31,6 +31,11 @@ pub enum Cause {
 }
 
 impl Cause {
+    /// Whether it is unwritten memory of an object that passes the test.
+    pub fn is_in(self, test: impl Fn(usize) -> bool) -> bool {
+        matches!(self, Cause::Unwritten { object, .. } if matches!(object.target(), Target::Object(index) if test(index)))
+    }
+
     /// Whether this use of the value is nothing to report.
     pub fn excuses(self, used: Use) -> bool {
         self == Cause::Reported || (self == Cause::Unset { may_steer: true } && used == Use::Branch)

@@ -168,12 +168,39 @@ fn swap_seeds(
     definitions.slice(compared.collect(), |index, writer| {
         use Opcode::*;
         if is_memory_load(writer) {
-            seeds.insert(index);
+            if !is_stored_at_once(function, flow, index) {
+                seeds.insert(index);
+            }
             return false;
         }
         matches!(writer.opcode, Mov | Cvt | And | Or | Shl | Prmt | Bfi | Ld | St | Call)
     });
     seeds
+}
+
+/// Whether a load's value reaches memory within its own block, and so does more than seed a loop.
+fn is_stored_at_once(function: &Function, flow: &Flow, load: usize) -> bool {
+    let body = function.body.as_deref().unwrap_or_default();
+    let mut holders = HashSet::new();
+    for index in load..flow.block_of(load).statements.end {
+        let Statement::Instruction(instruction) = &body[index] else { continue };
+        let uses_it = instruction.read().iter().any(|id| holders.contains(id));
+        if uses_it
+            && instruction.opcode == Opcode::St
+            && !matches!(instruction.space(), Some(Space::Param | Space::Local))
+        {
+            return true;
+        }
+        let passes_it_on = index == load || (uses_it && instruction.opcode != Opcode::Atom);
+        for id in instruction.written() {
+            if passes_it_on {
+                holders.insert(id)
+            } else {
+                holders.remove(&id)
+            };
+        }
+    }
+    false
 }
 
 fn polls(function: &Function, flow: &Flow, definitions: &Definitions) -> HashSet<usize> {

@@ -91,9 +91,9 @@ impl<'m> Machine<'m, '_> {
         let (access, bytes) = (request.access, Bytes::of_storage(storage));
         let runs = runs(offsets, part.lanes, access.size);
         if runs.are_long() {
-            runs.clone().for_each(|run| {
-                bytes.read(run.offset, &mut self.worker.staging.data[run.staged()])
-            });
+            for run in runs.clone() {
+                bytes.read(run.offset, &mut self.worker.staging.data[run.staged()]);
+            }
         } else {
             bytes.gather(offsets, part.lanes, access.size, &mut self.worker.staging.data);
         }
@@ -109,7 +109,9 @@ impl<'m> Machine<'m, '_> {
             }
         }
         if let Some(history) = object.history(self.grid.program.traits.orders_finely) {
-            runs.for_each(|run| self.check_global(access, part, object, history, run, |_, _| {}));
+            for run in runs {
+                self.check_global(access, part, object, history, run, |_, _| {});
+            }
         }
     }
 
@@ -137,9 +139,13 @@ impl<'m> Machine<'m, '_> {
         let is_aligned =
             offsets[lanes.trailing_zeros() as usize % 32] & (u64::from(access.size) - 1) == 0;
         if runs.are_few() || !is_aligned {
-            runs.clone().for_each(|run| footprint.add(run.bytes()));
+            for run in runs.clone() {
+                footprint.add(run.bytes());
+            }
         } else {
-            lanes_in(lanes).for_each(|lane| footprint.add_aligned(offsets[lane], access.size));
+            for lane in lanes_in(lanes) {
+                footprint.add_aligned(offsets[lane], access.size);
+            }
         }
     }
 
@@ -176,7 +182,7 @@ impl<'m> Machine<'m, '_> {
                     self.note_touched(request.access, part.lanes, &offsets, &runs, index);
                     self.write_global(request.access, &part, runs, object, storage);
                     if self.worker.staging.tainted & part.lanes != 0 {
-                        self.store_undefined(&offsets, part.lanes, size, storage);
+                        self.store_undefined(&offsets, part.lanes, size, index, storage);
                     }
                     continue;
                 }
@@ -194,7 +200,9 @@ impl<'m> Machine<'m, '_> {
                 }
             };
             if *undefined != 0 {
-                runs.for_each(|run| *undefined -= scratch.define(run.bytes()));
+                for run in runs {
+                    *undefined -= scratch.define(run.bytes());
+                }
             }
             if self.worker.staging.tainted != 0 {
                 *undefined += scratch.keep_taint(&offsets, part.lanes, size, &self.worker.staging);
@@ -218,7 +226,9 @@ impl<'m> Machine<'m, '_> {
             self.worker.activity.has_changed =
                 has_changed || !self.block.is_watched || !self.stores_same(bytes, run, u128::MAX);
             // Marked first, so that whoever sees the value sees it as written.
-            storage.definedness.iter().for_each(|state| state.mark_written(run.bytes()));
+            if let Some(state) = &storage.definedness {
+                state.mark_written(run.bytes());
+            }
             let write = |machine: &mut Self, run: Run| {
                 bytes.write(run.offset, &machine.worker.staging.data[run.staged()])
             };
@@ -256,6 +266,7 @@ impl<'m> Machine<'m, '_> {
         offsets: &Lanes<u64>,
         lanes: LaneMask,
         size: u8,
+        index: usize,
         storage: &Storage,
     ) {
         for lane in lanes_in(lanes & self.worker.staging.tainted) {
@@ -266,8 +277,15 @@ impl<'m> Machine<'m, '_> {
                     (Some(taint), _) if taint.origin.is_computed => {
                         computed = computed.or(Some(taint))
                     }
-                    (Some(Taint { bits: 0xff, .. }), Some(state)) => {
-                        state.mark_unwritten(at..at + 1)
+                    (Some(Taint { bits: 0xff, origin }), Some(state)) => {
+                        state.mark_unwritten(at..at + 1);
+                        if origin.cause.is_in(|object| object < self.grid.objects.shared.len()) {
+                            self.worker
+                                .moved_holes
+                                .entry((origin.place, index))
+                                .or_default()
+                                .insert(at..at + 1);
+                        }
                     }
                     _ => {}
                 }

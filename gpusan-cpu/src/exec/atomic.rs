@@ -12,7 +12,8 @@ use crate::memory::bytes::Bytes;
 use crate::memory::runs::{Run, runs};
 use crate::memory::staging::extend;
 use crate::program::{Atomic, Update};
-use crate::registers::{LaneMask, Lanes, WARP, lanes_in};
+use crate::race::history::Accessor;
+use crate::registers::{LaneMask, Lanes, WARP, lanes_in, per_lane};
 use crate::taint::Taint;
 
 /// The new value of a word. `flushes` says that subnormal `f32` values count as zero.
@@ -116,10 +117,13 @@ struct Values {
 }
 
 impl Machine<'_, '_> {
-    #[inline(never)]
+    #[inline(always)]
     pub fn atomic(&mut self, atomic: &Atomic, lanes: LaneMask) -> Next {
         let (request, size) = (self.request(&atomic.access), atomic.access.size);
-        let operands = atomic.operands.map(|operand| operand.widened(&self.registers));
+        let operands = [
+            atomic.operands[0].widened(&self.registers),
+            atomic.operands[1].widened(&self.registers),
+        ];
         let mut values = Values { operands, old: [0; WARP], has_changed: false };
         self.worker.staging.tainted = 0;
         let (mut rest, mut refused) = (self.with_defined_address(&atomic.access, lanes), lanes);
@@ -155,6 +159,7 @@ impl Machine<'_, '_> {
         }
     }
 
+    #[inline(always)]
     fn update_part(
         &mut self,
         atomic: &Atomic,
@@ -163,8 +168,7 @@ impl Machine<'_, '_> {
         values: &mut Values,
     ) {
         let (access, offsets) = (&atomic.access, part.offsets(request));
-        let (size, is_global) = (access.size, matches!(part.memory, Memory::Global { .. }));
-        let mut by = None;
+        let (size, mut by) = (access.size, None);
         match part.memory {
             Memory::Global { index, object, .. } => {
                 self.note_touched(
@@ -187,7 +191,40 @@ impl Machine<'_, '_> {
                 Memory::Shared { index } => self.block.undefined_bytes[index] != 0,
                 Memory::Local => true,
             };
-        let mut order: Lanes<u8> = std::array::from_fn(|lane| lane as u8);
+        let orders_finely = self.grid.program.traits.orders_finely;
+        let is_watched = may_be_undefined
+            || by.is_some()
+            || orders_finely
+            || access.observes
+            || self.grid.random.is_some();
+        if !is_watched
+            && matches!((atomic.update, atomic.ty), (Update::Add, Type::U32 | Type::S32))
+            && matches!(part.memory, Memory::Shared { .. })
+        {
+            // Counting in shared memory, as histograms do.
+            let shared = self.block.shared.bytes();
+            for lane in lanes_in(part.lanes) {
+                shared.update(offsets[lane], 4, |old| old.wrapping_add(values.operands[0][lane]));
+            }
+            return;
+        }
+        self.update_lanes(atomic, request, part, values, by, may_be_undefined);
+    }
+
+    /// `by` is set where the history of shared memory must see each lane.
+    #[inline(never)]
+    fn update_lanes(
+        &mut self,
+        atomic: &Atomic,
+        request: &Request,
+        part: &Part,
+        values: &mut Values,
+        by: Option<Accessor>,
+        may_be_undefined: bool,
+    ) {
+        let (access, offsets) = (&atomic.access, part.offsets(request));
+        let (size, is_global) = (access.size, matches!(part.memory, Memory::Global { .. }));
+        let mut order: Lanes<u8> = per_lane(|lane| lane as u8);
         if let Some(random) = &self.grid.random {
             random.fork(self.block.index).fork(u64::from(self.warp.number)).shuffle(&mut order);
         }

@@ -25,12 +25,28 @@ struct Gathering {
     waiting: WarpMask,
     /// `None` for the whole block.
     expected: Option<u32>,
+    /// Where the first warp arrived, and whether another did so elsewhere.
+    place: Option<Place>,
+    is_scattered: bool,
+    reduces: bool,
     /// What the arrived threads know, for a barrier with a thread count.
     past: Horizon,
 }
 
 #[derive(Default)]
-pub struct Barriers([Gathering; NAMED_BARRIERS]);
+pub struct Barriers {
+    named: [Gathering; NAMED_BARRIERS],
+    /// One bit for each that a warp has arrived at.
+    open: u32,
+}
+
+impl Barriers {
+    pub fn clear(&mut self) {
+        if self.open != 0 {
+            *self = Self::default();
+        }
+    }
+}
 
 fn barrier_at<'a>(grid: &Grid<'a>, place: Place) -> &'a Barrier {
     match &grid.program.ops[place.pc as usize].action {
@@ -58,7 +74,7 @@ impl Block {
     pub fn arrive(&mut self, grid: &Grid, worker: &mut Worker, number: usize) {
         let Some(&first) = self.warps[number].groups.at_barrier.first() else {
             // The others may have waited only for this warp.
-            return (0..NAMED_BARRIERS).for_each(|id| self.complete(grid, worker, id));
+            return lanes_in(self.barriers.open).for_each(|id| self.complete(grid, worker, id));
         };
         let (barrier, lane) =
             (barrier_at(grid, first.place), first.lanes.trailing_zeros() as usize);
@@ -68,11 +84,16 @@ impl Block {
             .threads
             .map(|threads| (threads.get(&registers, lane) as u32).div_ceil(WARP as u32));
         let expected = expected.filter(|&warps| warps != 0);
-        self.check_convergence(grid, worker, 1 << number, true);
+        if self.warps[number].groups.at_barrier.len() > 1 {
+            self.check_convergence(grid, worker, 1 << number, true);
+        }
+        self.barriers.open |= 1 << id;
 
-        let (warp, gathering) = (&mut self.warps[number], &mut self.barriers.0[id]);
+        let (warp, gathering) = (&mut self.warps[number], &mut self.barriers.named[id]);
         gathering.arrivals += 1;
         gathering.expected = expected;
+        gathering.is_scattered |= *gathering.place.get_or_insert(first.place) != first.place;
+        gathering.reduces |= barrier.reduction.is_some();
         if expected.is_some() && grid.launch.checks.race {
             let (block, block_number) = (&mut self.common.order, self.common.index as u32);
             let mut orderer = Orderer {
@@ -93,10 +114,8 @@ impl Block {
     }
 
     fn complete(&mut self, grid: &Grid, worker: &mut Worker, id: usize) {
-        let gathering = &self.barriers.0[id];
-        if gathering.arrivals == 0 {
-            return;
-        }
+        let gathering = &self.barriers.named[id];
+
         let live = self.warps.iter().filter(|warp| warp.live != 0).count() as u32;
         let all_wait = gathering.waiting.count_ones() == live;
         let exited = self.warps.len() as u32 - live;
@@ -110,8 +129,9 @@ impl Block {
         if !is_complete {
             return;
         }
-        let gathering = std::mem::take(&mut self.barriers.0[id]);
-        if gathering.expected.is_none() {
+        let gathering = std::mem::take(&mut self.barriers.named[id]);
+        self.barriers.open &= !(1 << id);
+        if gathering.expected.is_none() && gathering.is_scattered {
             self.check_convergence(grid, worker, gathering.waiting, false);
         }
         if gathering.expected.is_none()
@@ -125,7 +145,9 @@ impl Block {
                 warp.order.learn(warp.live, &gathering.past);
             });
         }
-        self.reduce(grid, worker, gathering.waiting);
+        if gathering.reduces {
+            self.reduce(grid, worker, gathering.waiting);
+        }
         lanes_in(gathering.waiting).for_each(|number| self.resume(number));
     }
 
@@ -157,8 +179,11 @@ impl Block {
                 .filter(|(_, group)| barrier_at(grid, group.place).aligned)
                 .filter(is_sound)
         };
-        let first = aligned().next().map(|(_, group)| group.place);
-        if !grid.launch.checks.sync || aligned().all(|(_, group)| Some(group.place) == first) {
+        let Some((_, first)) = aligned().next() else { return };
+        let is_with_first = |(_, group): (usize, Group)| {
+            grid.paths.is_same_in_source(grid.program, first.place, group.place)
+        };
+        if !grid.launch.checks.sync || aligned().all(is_with_first) {
             return;
         }
         let mut places = by_place(

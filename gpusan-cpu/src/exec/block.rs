@@ -139,7 +139,7 @@ impl Block {
         common.in_flight = InFlight::default();
         (common.index, common.order, common.has_observed, common.is_watched) =
             (index, BlockOrder::default(), false, false);
-        self.barriers = Barriers::default();
+        self.barriers.clear();
         self.forget_states();
         if let Some(random) = &grid.random {
             random.fork(index).shuffle(&mut self.turns);

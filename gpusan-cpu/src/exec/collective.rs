@@ -10,7 +10,7 @@ use super::atomic::apply;
 use super::machine::{Machine, Next};
 use super::warp::{Group, merge_into};
 use crate::program::{Action, Collective, Exchange, Shuffle};
-use crate::registers::{LaneMask, Lanes, WARP, lanes_in, lanes_where};
+use crate::registers::{LaneMask, Lanes, WARP, lanes_in, lanes_where, per_lane};
 use crate::taint::{Cause, Origin, Taint};
 
 /// Lanes at one instruction that take part in an exchange.
@@ -192,7 +192,7 @@ impl<'l> Machine<'_, 'l> {
                 let (b, c) = (self.gathered(parties, 1), self.gathered(parties, 2));
                 let read =
                     |lane: usize| shuffle_source(mode, lane as u32, b[lane] as u32, c[lane] as u32);
-                let from: &Lanes<u32> = sources.insert(std::array::from_fn(|lane| read(lane).0));
+                let from: &Lanes<u32> = sources.insert(per_lane(|lane| read(lane).0));
                 absent = if lanes == LaneMask::MAX {
                     0
                 } else {
@@ -201,13 +201,13 @@ impl<'l> Machine<'_, 'l> {
                 let value = |lane: usize| {
                     if absent >> lane & 1 == 0 { values[from[lane] as usize % WARP] } else { 0 }
                 };
-                (std::array::from_fn(value), lanes_where(|lane| read(lane).1))
+                (per_lane(value), lanes_where(|lane| read(lane).1))
             }
             Exchange::All => (everyone(u32::from(holding() == lanes)), 0),
             Exchange::Any => (everyone(u32::from(holding() != 0)), 0),
             Exchange::Uniform => (everyone(u32::from(holding() == lanes || holding() == 0)), 0),
             Exchange::Ballot => (everyone(holding()), 0),
-            Exchange::MatchAny => (std::array::from_fn(|lane| u64::from(equal_to(lane))), 0),
+            Exchange::MatchAny => (per_lane(|lane| u64::from(equal_to(lane))), 0),
             Exchange::MatchAll if equal_to(first) == lanes => (everyone(lanes), lanes),
             Exchange::Reduce(update, ty) => {
                 let all = lanes_in(lanes)

@@ -10,7 +10,7 @@ use crate::address::{self, LOCAL_WINDOW, Tag, Target};
 use crate::memory::objects::{Found, LOWEST_POINTER, Object};
 use crate::memory::scratch::local_offset;
 use crate::program::{Access, Width};
-use crate::registers::{LaneMask, Lanes, Slot, lanes_in, lanes_where};
+use crate::registers::{LaneMask, Lanes, Slot, bits_in_any, lanes_in, lanes_where, per_lane};
 
 /// One access by a warp.
 pub struct Request<'a> {
@@ -39,15 +39,16 @@ impl Part<'_> {
     /// Where each lane's bytes lie in the storage, the block's shared or the warp's local memory.
     #[inline(always)]
     pub fn offsets(&self, request: &Request) -> Lanes<u64> {
-        let from =
-            |start: u64| std::array::from_fn(|lane| request.addresses[lane].wrapping_sub(start));
-        match self.memory {
-            Memory::Global { .. } => from(self.base),
-            Memory::Shared { .. } => from(address::SHARED_WINDOW),
-            Memory::Local => std::array::from_fn(|lane| {
-                local_offset(lane, request.addresses[lane].wrapping_sub(LOCAL_WINDOW))
-            }),
-        }
+        let start = match self.memory {
+            Memory::Global { .. } => self.base,
+            Memory::Shared { .. } => address::SHARED_WINDOW,
+            Memory::Local => {
+                return per_lane(|lane| {
+                    local_offset(lane, request.addresses[lane].wrapping_sub(LOCAL_WINDOW))
+                });
+            }
+        };
+        per_lane(|lane| request.addresses[lane].wrapping_sub(start))
     }
 }
 
@@ -72,15 +73,13 @@ impl<'m> Machine<'m, '_> {
         let addresses = match (access.space.and_then(address::window), access.base.width) {
             (Some(window), Width::Narrow) => {
                 let base = self.registers.get::<u32>(access.base.slot);
-                std::array::from_fn(|lane| {
-                    window | u64::from(base[lane].wrapping_add(offset as u32))
-                })
+                per_lane(|lane| window | u64::from(base[lane].wrapping_add(offset as u32)))
             }
             (window, _) => {
                 let base = access.base.widened(&self.registers);
                 let (window, kept) =
                     window.map_or((0, u64::MAX), |window| (window, u64::from(u32::MAX)));
-                std::array::from_fn(|lane| window | (base[lane].wrapping_add(offset) & kept))
+                per_lane(|lane| window | (base[lane].wrapping_add(offset) & kept))
             }
         };
         Request { access, addresses }
@@ -141,7 +140,7 @@ impl<'m> Machine<'m, '_> {
                 (request.addresses[lane], request.addresses[lane].wrapping_sub(base));
             offset | last.wrapping_sub(offset) | (address & (width - 1)).wrapping_neg()
         };
-        let is_any_flawed = (0..32).fold(0, |all, lane| all | flaws(lane)) >> 63 != 0;
+        let is_any_flawed = bits_in_any(flaws) >> 63 != 0;
         let flawed =
             if is_any_flawed { lanes & lanes_where(|lane| flaws(lane) >> 63 != 0) } else { 0 };
         let Some(memory) = memory.filter(|_| allows(kind, access)) else {

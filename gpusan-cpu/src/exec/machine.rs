@@ -1,8 +1,11 @@
 //! One warp's turn on one worker: all that an operation can reach, and how it reports.
 
+use std::collections::BTreeMap;
+
 use gpusan_core::Kind;
 use gpusan_core::fault::{BadWarpSync, Fault, Gap, Use};
 use gpusan_core::launch::End;
+use gpusan_core::ranges::RangeSet;
 
 use super::block::Common;
 use super::coverage::Hits;
@@ -11,8 +14,9 @@ use super::grid::{Grid, Thread};
 use super::paths::{Path, Place};
 use super::warp::{Group, Warp};
 use crate::address::Tag;
+use crate::lock;
 use crate::memory::footprint::Footprints;
-use crate::memory::objects::KnownObjects;
+use crate::memory::objects::{Global, KnownObjects};
 use crate::memory::staging::Staging;
 use crate::program::{Pc, Value};
 use crate::race::history::Conflict;
@@ -39,6 +43,8 @@ pub struct Worker {
     pub conflicts: Vec<Conflict>,
     pub activity: Activity,
     pub hits: Hits,
+    /// The bytes of each object that are unwritten because a load from shared memory was.
+    pub moved_holes: BTreeMap<(Place, usize), RangeSet>,
     /// Where a warp last stored, to say what a long launch is doing.
     pub last_place: Place,
 }
@@ -49,7 +55,22 @@ impl Worker {
         self.faults.absorb(other.faults);
         self.footprints.absorb(other.footprints);
         self.hits.absorb(other.hits);
+        for (key, holes) in other.moved_holes {
+            let own = self.moved_holes.entry(key).or_default();
+            *own = own.union(&holes);
+        }
         self
+    }
+
+    /// A load that raced with the store it needed is reported as a race, and its holes not again.
+    pub fn forgive_holes_from_races(&self, grid: &Grid) {
+        for ((load, object), holes) in &self.moved_holes {
+            let storage = grid.objects.get(*object).global.as_ref().and_then(Global::storage);
+            let state = storage.and_then(|storage| storage.definedness.as_ref());
+            if let Some(state) = state.filter(|_| lock(&grid.racing_sites).contains(load)) {
+                holes.ranges().iter().for_each(|hole| state.mark_written(hole.clone()));
+            }
+        }
     }
 
     /// Reports that an undefined value came to matter, at the place where it arose.

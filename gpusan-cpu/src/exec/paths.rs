@@ -93,6 +93,16 @@ impl Paths {
         self.get(id)
     }
 
+    /// Whether two places are copies of one place in the source, as an unrolled loop has.
+    pub fn is_same_in_source(&self, program: &Program, a: Place, b: Place) -> bool {
+        let lines = |place: Place| {
+            let places =
+                [place].into_iter().chain(self.chain(place.path).filter_map(|path| path.caller));
+            places.map(|place| program.sources[place.pc as usize].location.ok_or(place.pc))
+        };
+        a == b || lines(a).eq(lines(b))
+    }
+
     pub fn site(&self, program: &Program, place: Place) -> DeviceSite {
         /// Enough to get from a deep recursion's innermost lines to a few of its callers.
         const MOST_CALLS: usize = 32;

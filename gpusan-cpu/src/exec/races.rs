@@ -127,9 +127,11 @@ impl Machine<'_, '_> {
         index: usize,
     ) {
         if let Some(by) = self.enter_shared(request, part, offsets, index) {
-            runs(offsets, part.lanes, by.size)
-                .flat_map(Run::lines)
-                .for_each(|piece| self.visit_shared(by, part, piece));
+            for run in runs(offsets, part.lanes, by.size) {
+                for piece in run.lines() {
+                    self.visit_shared(by, part, piece);
+                }
+            }
         }
     }
 

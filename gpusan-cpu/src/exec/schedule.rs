@@ -49,6 +49,8 @@ struct Scheduler {
     /// With a seed, the order of the claimed blocks.
     shuffled: Vec<u64>,
     rounds: u64,
+    /// Blocks finished since the last pulse.
+    newly_done: u64,
     last_pulse: Instant,
 }
 
@@ -68,6 +70,7 @@ impl Scheduler {
             claimed: 0..0,
             shuffled,
             rounds: 0,
+            newly_done: 0,
             last_pulse: Instant::now(),
         }
     }
@@ -125,7 +128,7 @@ impl Scheduler {
                     continue;
                 }
                 Some(Progress::Finished) => {
-                    grid.blocks_done.fetch_add(1, Relaxed);
+                    self.newly_done += 1;
                     self.spare.push(self.residents.remove(position));
                 }
                 Some(Progress::Blocked) => {
@@ -179,7 +182,9 @@ impl Scheduler {
             .flat_map(|block| &block.warps)
             .flat_map(|warp| &warp.groups.aside);
         let place = groups.next().map_or(self.worker.last_place, |group| group.place);
-        grid.host.still_running(grid.site(place), grid.blocks_done.load(Relaxed));
+        let done = grid.blocks_done.fetch_add(self.newly_done, Relaxed)
+            + std::mem::take(&mut self.newly_done);
+        grid.host.still_running(grid.site(place), done);
     }
 
     fn drive(&mut self, grid: &Grid, mut goes_on: impl FnMut() -> bool) -> Step {
@@ -318,6 +323,7 @@ pub fn run(program: &Program, launch: &Launch, host: &dyn LaunchHost) -> Outcome
             .unwrap_or_default()
     };
     worker.faults.flush(&grid);
+    worker.forgive_holes_from_races(&grid);
     let touched = worker.footprints.into_ranges().filter_map(|(object, mode, bytes)| {
         Some(Touched { allocation: grid.objects.get(object).description.allocation?, mode, bytes })
     });

@@ -77,8 +77,15 @@ impl<'a> Bytes<'a> {
         lanes: LaneMask,
         into: &mut [u8; 32 * WARP],
     ) {
-        let read = |lane: usize| self.read(offsets[lane], &mut into[lane * SIZE..][..SIZE]);
-        if lanes == ALL_LANES { (0..WARP).for_each(read) } else { lanes_in(lanes).for_each(read) }
+        if lanes == ALL_LANES {
+            for lane in 0..WARP {
+                self.read(offsets[lane], &mut into[lane * SIZE..][..SIZE]);
+            }
+        } else {
+            for lane in lanes_in(lanes) {
+                self.read(offsets[lane], &mut into[lane * SIZE..][..SIZE]);
+            }
+        }
     }
 
     /// Replaces 2, 4 or 8 bytes of private memory by a function of them, and gives the old ones.

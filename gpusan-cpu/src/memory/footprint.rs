@@ -23,7 +23,9 @@ impl Footprint {
             self.sweep = self.sweep.start.min(bytes.start)..self.sweep.end.max(bytes.end);
         } else {
             let swept = std::mem::replace(&mut self.sweep, bytes);
-            word_masks(swept).for_each(|(word, bits)| *self.word(word) |= bits);
+            for (word, bits) in word_masks(swept) {
+                *self.word(word) |= bits;
+            }
         }
     }
 
@@ -35,19 +37,23 @@ impl Footprint {
 
     #[inline(always)]
     fn word(&mut self, word: usize) -> &mut u64 {
-        let page = word / PAGE_WORDS;
+        &mut self.page(word / PAGE_WORDS)[word % PAGE_WORDS]
+    }
+
+    #[inline(always)]
+    fn page(&mut self, page: usize) -> &mut [u64; PAGE_WORDS] {
         if self.pages.len() <= page {
             self.pages.resize_with(page + 1, || None);
         }
-        &mut self.pages[page].get_or_insert_with(|| Box::new([0; PAGE_WORDS]))[word % PAGE_WORDS]
+        self.pages[page].get_or_insert_with(|| Box::new([0; PAGE_WORDS]))
     }
 
     fn absorb(&mut self, other: Footprint) {
         self.add(other.sweep);
         for (page, words) in other.pages.into_iter().enumerate() {
-            for (word, bits) in words.iter().flat_map(|words| words.iter()).enumerate() {
-                *self.word(page * PAGE_WORDS + word) |= bits;
-            }
+            let Some(words) = words else { continue };
+            let own = self.page(page);
+            own.iter_mut().zip(*words).for_each(|(own, bits)| *own |= bits);
         }
     }
 

@@ -1,7 +1,7 @@
 //! Groups a warp's addresses, so that a coalesced access is checked and moved in one piece.
 
 use crate::race::history::LINE;
-use crate::registers::{LaneMask, Lanes, WARP, lanes_where};
+use crate::registers::{LaneMask, Lanes, WARP, bits_in_any, lanes_where};
 
 /// Neighbouring lanes that touch one stretch of memory.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -72,11 +72,15 @@ pub struct Runs<'a> {
 
 #[inline(always)]
 pub fn runs(offsets: &Lanes<u64>, lanes: LaneMask, size: u8) -> Runs<'_> {
+    let paired = lanes & (lanes << 1);
+    let in_line = |lane: usize| offsets[0].wrapping_add((lane as u64) << size.trailing_zeros());
+    if bits_in_any(|lane| offsets[lane] ^ in_line(lane)) == 0 {
+        return Runs { offsets, rest: lanes, follows: paired, repeats: 0, size };
+    }
     let mut steps = [0; WARP];
     for lane in 1..WARP {
         steps[lane] = offsets[lane].wrapping_sub(offsets[lane - 1]);
     }
-    let paired = lanes & (lanes << 1);
     let follows = paired & lanes_where(|lane| steps[lane] == u64::from(size));
     let repeats = if follows == paired { 0 } else { paired & lanes_where(|lane| steps[lane] == 0) };
     Runs { offsets, rest: lanes, follows, repeats, size }

@@ -5,7 +5,7 @@ use std::ops::Range;
 use gpusan_ptx::instruction::Type;
 
 use crate::program::{Transfer, Width};
-use crate::registers::{LaneMask, Lanes, Registers, WARP, lanes_in};
+use crate::registers::{LaneMask, Lanes, Registers, WARP, lanes_in, per_lane};
 use crate::taint::{Origin, Taint, Taints};
 
 const CAPACITY: usize = 32 * WARP;
@@ -87,11 +87,17 @@ impl Staging {
 
     #[inline(always)]
     fn column<const BYTES: usize>(&self, start: usize, size: usize) -> Lanes<u64> {
-        std::array::from_fn(|lane| {
+        let word_at = |at: usize| {
             let mut word = [0; 8];
-            word[..BYTES].copy_from_slice(&self.data[start + lane * size..][..BYTES]);
+            word[..BYTES].copy_from_slice(&self.data[at..][..BYTES]);
             u64::from_le_bytes(word)
-        })
+        };
+        // With a constant step the loop becomes vector code.
+        if size == BYTES {
+            per_lane(|lane| word_at(lane * BYTES))
+        } else {
+            per_lane(|lane| word_at(start + lane * size))
+        }
     }
 
     #[inline(always)]
@@ -111,7 +117,7 @@ impl Staging {
             let (words, _) = self.data.as_chunks();
             return registers.set(
                 value.slot,
-                std::array::from_fn(|lane| u32::from_le_bytes(words[lane])),
+                per_lane(|lane| u32::from_le_bytes(words[lane])),
                 lanes,
             );
         }
@@ -125,7 +131,7 @@ impl Staging {
                 _ => self.column::<8>(number * 8, size),
             };
             if transfer.element.is_signed() {
-                values.iter_mut().for_each(|value| *value = extend(*value, transfer.element));
+                values = per_lane(|lane| extend(values[lane], transfer.element));
             }
             part.set_lanes(registers, &values, lanes);
         }
@@ -136,11 +142,9 @@ impl Staging {
     pub fn pack(&mut self, transfer: &Transfer, registers: &Registers) {
         self.tainted = 0;
         if let ([Some(value)], 4) = (&transfer.parts[..], transfer.access.size) {
-            let (words, _) = self.data.as_chunks_mut();
-            return words
-                .iter_mut()
-                .zip(registers.get::<u32>(value.slot))
-                .for_each(|(to, from)| *to = from.to_le_bytes());
+            let values = registers.get::<u32>(value.slot);
+            return self.data[..4 * WARP]
+                .copy_from_slice(per_lane(|lane| values[lane].to_le_bytes()).as_flattened());
         }
         let (size, bytes) = (usize::from(transfer.access.size), transfer.element.bytes() as usize);
         for (number, part) in transfer.parts.iter().flatten().enumerate() {

@@ -7,7 +7,7 @@ use gpusan_ptx::instruction::{Space, Type};
 
 use super::Pc;
 use crate::alu::{Compute, Operands};
-use crate::registers::{LaneMask, Lanes, Registers, Slot, WARP, lanes_where};
+use crate::registers::{LaneMask, Lanes, Registers, Slot, WARP, lanes_where, per_lane};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Width {
@@ -66,7 +66,7 @@ impl Value {
             return *registers.get(self.slot);
         }
         let narrow = registers.get::<u32>(self.slot);
-        std::array::from_fn(|lane| u64::from(narrow[lane]))
+        per_lane(|lane| u64::from(narrow[lane]))
     }
 
     #[inline(always)]
@@ -75,9 +75,7 @@ impl Value {
             Width::Predicate => {
                 registers.set_predicate(self.slot, lanes_where(|lane| values[lane] & 1 == 1), lanes)
             }
-            Width::Narrow => {
-                registers.set(self.slot, std::array::from_fn(|lane| values[lane] as u32), lanes)
-            }
+            Width::Narrow => registers.set(self.slot, per_lane(|lane| values[lane] as u32), lanes),
             Width::Wide => registers.set(self.slot, *values, lanes),
         }
     }

@@ -10,7 +10,7 @@ use super::history::{Accessor, History, LINE, Record};
 use super::order::{BlockOrder, Stamp, View, WarpOrder};
 use crate::memory::runs::{Run, runs};
 use crate::program::Class;
-use crate::registers::{LaneMask, Lanes, lanes_in};
+use crate::registers::{LaneMask, Lanes, lanes_in, per_lane};
 
 const LONGEST_LOG: usize = 16 * 1024;
 
@@ -64,7 +64,7 @@ impl SharedHistory {
         };
         if is_harmless {
             self.phases[variable] = Phase::Logging(by.class);
-            let offsets = std::array::from_fn(|lane| offsets[lane] as u32);
+            let offsets = per_lane(|lane| offsets[lane] as u32);
             self.log.push(Logged { offsets, lanes, variable, by, stamp });
         } else {
             self.start_recording(variable);

@@ -174,6 +174,19 @@ fn an_unset_variable_is_blamed_where_it_is_first_read() {
 }
 
 #[test]
+fn a_read_that_races_with_its_store_leaves_no_holes_behind() {
+    let body = "mov.u32 %r1, tile; mad.lo.u32 %r2, %t, 4, %r1; st.shared.u32 [%r2], %t;
+        xor.b32 %r2, %r2, 128; ld.shared.u32 %r3, [%r2]; st.global.u32 [%rb], %r3;";
+    let bench = Bench::new(1, 64, 64);
+    bench.run(&kernel(TILE, body));
+    bench.run(&kernel(
+        "",
+        "ld.global.u32 %r1, [%rb]; add.u32 %r1, %r1, 1; st.global.u32 [%ra], %r1;",
+    ));
+    assert_eq!(bench.findings(), [(DataRace, 0)]);
+}
+
+#[test]
 fn a_widened_load_is_checked_only_where_it_is_used() {
     let run = |pragma: &str| {
         let bench = Bench::new(1, 1, 3);
