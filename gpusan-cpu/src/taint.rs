@@ -77,6 +77,9 @@ impl Taint {
 
 struct RowTaint {
     lanes: LaneMask,
+    /// Those of `lanes` that hold [`Taint::REPORTED`], which is kept as a mask so that a kernel in
+    /// which every thread faults stays quick.
+    reported: LaneMask,
     taints: Lanes<Taint>,
 }
 
@@ -107,8 +110,15 @@ impl Taints {
         self.row(slot).map_or(0, |row| row.lanes)
     }
 
+    #[inline]
+    pub fn reported(&self, slot: Slot) -> LaneMask {
+        self.row(slot).map_or(0, |row| row.lanes & row.reported)
+    }
+
     pub fn get(&self, slot: Slot, lane: usize) -> Option<Taint> {
-        self.row(slot).filter(|row| row.lanes >> lane & 1 == 1).map(|row| row.taints[lane])
+        self.row(slot).filter(|row| row.lanes >> lane & 1 == 1).map(|row| {
+            if row.reported >> lane & 1 == 1 { Taint::REPORTED } else { row.taints[lane] }
+        })
     }
 
     pub fn each(&self, slot: Slot, lanes: LaneMask) -> impl Iterator<Item = (usize, Taint)> {
@@ -136,14 +146,27 @@ impl Taints {
         let Some(taint) = taint.filter(|taint| taint.bits != 0) else {
             return self.clear(slot, 1 << lane);
         };
+        let row = self.add_lanes(slot, 1 << lane);
+        row.reported &= !(1 << lane);
+        row.taints[lane] = taint;
+    }
+
+    pub fn set_reported(&mut self, slot: Slot, lanes: LaneMask) {
+        if lanes != 0 {
+            self.add_lanes(slot, lanes).reported |= lanes;
+        }
+    }
+
+    fn add_lanes(&mut self, slot: Slot, lanes: LaneMask) -> &mut RowTaint {
         if self.rows.len() <= slot.row() {
             self.rows.resize_with(slot.row() + 1, || None);
         }
-        let row = self.rows[slot.row()]
-            .get_or_insert_with(|| Box::new(RowTaint { lanes: 0, taints: [taint; WARP] }));
+        let row = self.rows[slot.row()].get_or_insert_with(|| {
+            Box::new(RowTaint { lanes: 0, reported: 0, taints: [Taint::REPORTED; WARP] })
+        });
         self.tainted_rows += usize::from(row.lanes == 0);
-        row.lanes |= 1 << lane;
-        row.taints[lane] = taint;
+        row.lanes |= lanes;
+        row
     }
 
     fn of_source(&self, (value, ty): (Value, Type), lane: usize) -> Option<Taint> {
@@ -160,8 +183,17 @@ impl Taints {
         registers: &Registers,
         lanes: LaneMask,
     ) {
-        let tainted =
-            flow.sources.iter().fold(0, |all, (value, _)| all | self.lanes(value.slot)) & lanes;
+        let (mut tainted, mut reported) = (0, 0);
+        for (value, _) in &flow.sources {
+            // A select must know which side it takes.
+            let whole = if flow.rule == (FlowRule::Rearrange { data: 2 }) {
+                0
+            } else {
+                self.reported(value.slot)
+            };
+            tainted |= lanes & self.lanes(value.slot) & !whole;
+            reported |= lanes & whole;
+        }
         if tainted != 0 {
             let results = match flow.rule {
                 FlowRule::Rearrange { data } | FlowRule::Shift { data } => {
@@ -175,7 +207,10 @@ impl Taints {
                 lanes_in(tainted).for_each(|lane| self.set(result.slot, lane, results[lane]));
             }
         }
-        flow.results.iter().for_each(|(result, _)| self.clear(result.slot, lanes & !tainted));
+        for (result, _) in &flow.results {
+            self.clear(result.slot, lanes & !tainted);
+            self.set_reported(result.slot, reported & !tainted);
+        }
     }
 
     /// Runs the operation itself on the undefined bits, to see where they end up.

@@ -182,8 +182,8 @@ fn swap_seeds(
 fn is_stored_at_once(function: &Function, flow: &Flow, load: usize) -> bool {
     let body = function.body.as_deref().unwrap_or_default();
     let mut holders = HashSet::new();
-    for index in load..flow.block_of(load).statements.end {
-        let Statement::Instruction(instruction) = &body[index] else { continue };
+    for (step, statement) in body[load..flow.block_of(load).statements.end].iter().enumerate() {
+        let Statement::Instruction(instruction) = statement else { continue };
         let uses_it = instruction.read().iter().any(|id| holders.contains(id));
         if uses_it
             && instruction.opcode == Opcode::St
@@ -191,7 +191,7 @@ fn is_stored_at_once(function: &Function, flow: &Flow, load: usize) -> bool {
         {
             return true;
         }
-        let passes_it_on = index == load || (uses_it && instruction.opcode != Opcode::Atom);
+        let passes_it_on = step == 0 || (uses_it && instruction.opcode != Opcode::Atom);
         for id in instruction.written() {
             if passes_it_on {
                 holders.insert(id)

@@ -20,7 +20,7 @@ impl<'m> Machine<'m, '_> {
         let request = self.request(&transfer.access);
         self.read(&request, lanes);
         self.worker.staging.unpack(transfer, &mut self.registers, lanes);
-        if self.worker.staging.tainted != 0 || self.warp.taints.any() {
+        if self.worker.staging.undefined_lanes() != 0 || self.warp.taints.any() {
             self.worker.staging.unpack_taint(transfer, &mut self.warp.taints, lanes);
         }
         if transfer.access.observes {
@@ -48,7 +48,7 @@ impl<'m> Machine<'m, '_> {
     #[inline(always)]
     pub fn read(&mut self, request: &Request, lanes: LaneMask) {
         let size = request.access.size;
-        self.worker.staging.tainted = 0;
+        self.worker.staging.clear_taint();
         let (mut rest, mut refused) = (self.with_defined_address(request.access, lanes), lanes);
         while rest != 0 {
             let Some(part) = self.locate(request, &mut rest) else { continue };
@@ -204,7 +204,7 @@ impl<'m> Machine<'m, '_> {
                     *undefined -= scratch.define(run.bytes());
                 }
             }
-            if self.worker.staging.tainted != 0 {
+            if self.worker.staging.undefined_lanes() != 0 {
                 *undefined += scratch.keep_taint(&offsets, part.lanes, size, &self.worker.staging);
             }
         }

@@ -125,7 +125,7 @@ impl Machine<'_, '_> {
             atomic.operands[1].widened(&self.registers),
         ];
         let mut values = Values { operands, old: [0; WARP], has_changed: false };
-        self.worker.staging.tainted = 0;
+        self.worker.staging.clear_taint();
         let (mut rest, mut refused) = (self.with_defined_address(&atomic.access, lanes), lanes);
         while rest != 0 {
             if let Some(part) = self.locate(&request, &mut rest) {
@@ -137,7 +137,7 @@ impl Machine<'_, '_> {
             self.worker.staging.refuse(refused, size);
             result.set_lanes(&mut self.registers, &values.old, lanes);
             self.warp.taints.clear(result.slot, lanes);
-            for lane in lanes_in(self.worker.staging.tainted) {
+            for lane in lanes_in(self.worker.staging.undefined_lanes()) {
                 self.warp.taints.set(
                     result.slot,
                     lane,

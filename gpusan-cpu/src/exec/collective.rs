@@ -143,8 +143,7 @@ impl<'l> Machine<'_, 'l> {
         let collective = self.collective_at(group);
         for result in collective.result.into_iter().chain(collective.predicate) {
             self.fill(result, group.lanes, 0);
-            lanes_in(group.lanes)
-                .for_each(|lane| self.warp.taints.set(result.slot, lane, Some(Taint::REPORTED)));
+            self.warp.taints.set_reported(result.slot, group.lanes);
         }
         if collective.kind == Exchange::Sync {
             self.orderer().into_iter().for_each(|mut orderer| orderer.sync_warp(0, true));

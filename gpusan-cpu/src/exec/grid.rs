@@ -103,6 +103,9 @@ impl<'l> Grid<'l> {
                 .map_or(0, |base| base.wrapping_add_signed(offset)),
             LaunchConstant::BlockSize(axis) => u64::from(axis.of(launch.block)),
             LaunchConstant::GridSize(axis) => u64::from(axis.of(launch.grid)),
+            LaunchConstant::ReservedShared => {
+                self.objects.shared.last().map_or(0, |bytes| bytes.start)
+            }
             LaunchConstant::Multiprocessors => u64::from(launch.multiprocessors),
             LaunchConstant::SharedBytes(fixed) => {
                 u64::from(fixed) + u64::from(launch.dynamic_shared_bytes)

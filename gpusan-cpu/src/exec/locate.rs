@@ -229,7 +229,7 @@ impl<'m> Machine<'m, '_> {
         });
     }
 
-    #[cold]
+    #[inline(never)]
     fn refuse_lanes(&mut self, request: &Request, part: Part, size: u64) {
         let (grid, access) = (self.grid, described(request.access));
         let offset_of = |lanes: LaneMask| {
@@ -260,8 +260,10 @@ impl<'m> Machine<'m, '_> {
             return;
         }
         // What the skipped store would have written is not reported again as unwritten.
-        for lane in lanes_in(part.lanes) {
-            let start = request.addresses[lane].wrapping_sub(part.base).min(size);
+        let starts_inside =
+            lanes_where(|lane| request.addresses[lane].wrapping_sub(part.base) < size);
+        for lane in lanes_in(part.lanes & starts_inside) {
+            let start = request.addresses[lane].wrapping_sub(part.base);
             let bytes = start..(start + access.bytes).min(size);
             match part.memory {
                 Memory::Global { storage, .. } => {

@@ -98,7 +98,7 @@ impl Paths {
         let lines = |place: Place| {
             let places =
                 [place].into_iter().chain(self.chain(place.path).filter_map(|path| path.caller));
-            places.map(|place| program.sources[place.pc as usize].location.ok_or(place.pc))
+            places.map(|place| program.sources[place.pc as usize].line().ok_or(place.pc))
         };
         a == b || lines(a).eq(lines(b))
     }
@@ -119,7 +119,9 @@ impl Paths {
 /// A line, then those that inlined it.
 pub fn frames(module: &Module, source: Source) -> impl Iterator<Item = SourceFrame> {
     let outer = |&id: &LocationId| module.locations[id].inlined_at;
-    let locations = std::iter::successors(source.location, outer).take(module.locations.len());
+    let locations = std::iter::successors(source.location, outer)
+        .take(module.locations.len())
+        .chain(source.inlined_near);
     locations.map(|id| &module.locations[id]).filter(|location| location.line != 0).map(
         move |location| SourceFrame {
             file: module.files[location.file].clone(),

@@ -159,8 +159,10 @@ impl Scheduler {
         if all_poll && self.admit(grid, self.residents.len()) {
             return Step::Busy;
         }
-        let all_repeat =
-            self.residents.iter_mut().fold(true, |all, block| block.repeats(grid) && all);
+        let mut all_repeat = true;
+        for block in &mut self.residents {
+            all_repeat &= block.repeats(grid);
+        }
         let could_be_released = self.worker.activity.reads_global_memory;
         if !all_repeat || (could_be_released && self.admit(grid, self.residents.len())) {
             Step::Busy

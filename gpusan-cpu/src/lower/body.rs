@@ -13,7 +13,9 @@ use gpusan_ptx::provenance::Provenance;
 use super::slots::Slots;
 use super::unset::unset_registers;
 use super::{Builder, layout};
-use crate::program::{Action, FrameLayout, Function, Guard, Op, Pc, Rare, Source, Value, Width};
+use crate::program::{
+    Action, FrameLayout, Function, Guard, Op, Pc, Rare, Source, SourceLine, Value, Width,
+};
 use crate::registers::ALL_LANES;
 
 /// The state of one function's lowering. Methods give `None` for what the engine cannot execute.
@@ -34,6 +36,8 @@ pub struct Body<'a> {
     pub statement: usize,
     pub guard: Option<Guard>,
     source: Source,
+    /// The last line in the file where the function starts.
+    own_line: Option<ir::LocationId>,
 }
 
 pub fn lower(builder: &mut Builder, module: &Module, id: FunctionId) {
@@ -61,7 +65,13 @@ pub fn lower(builder: &mut Builder, module: &Module, id: FunctionId) {
         carry_flag: None,
         statement: 0,
         guard: None,
-        source: Source { function: id, location: None, ptx_line: function.ptx_line },
+        source: Source {
+            function: id,
+            location: None,
+            inlined_near: None,
+            ptx_line: function.ptx_line,
+        },
+        own_line: None,
     };
     body.lower_blocks();
     body.note_steering_registers(&definitions);
@@ -83,8 +93,8 @@ impl Body<'_> {
         self.slots.temporary(self.builder, width)
     }
 
-    pub fn location(&self) -> Option<ir::LocationId> {
-        self.source.location
+    pub fn source_line(&self) -> Option<SourceLine> {
+        self.source.line()
     }
 
     /// Branches are emitted with the index of their block, and mended once all are placed.
@@ -132,6 +142,8 @@ impl Body<'_> {
     fn mark_unset_registers(&mut self) {
         let statements = self.function.body.as_deref().unwrap_or_default();
         let own = self.source;
+        self.function.instructions().find(|(_, first)| self.take_source(first));
+        let first_line = self.own_line;
         // An optimiser may hoist a branch on one above the test that makes it harmless.
         let may_steer = !self.module.target.iter().any(|word| word == "debug");
         for (id, reader) in unset_registers(self.function, self.flow) {
@@ -141,7 +153,7 @@ impl Body<'_> {
             let register = self.register(id);
             self.emit_rare(Rare::Unset { register, may_steer });
         }
-        self.source = own;
+        (self.source, self.own_line) = (own, first_line);
     }
 
     /// Moves to an instruction's place, and says whether that is as exact as it can be.
@@ -149,8 +161,15 @@ impl Body<'_> {
         self.source.ptx_line = instruction.ptx_line;
         // Line 0 marks code that the compiler made up or merged; the line before is the best guess.
         let has_line = instruction.location.is_some_and(|id| self.module.locations[id].line != 0);
-        if has_line {
-            self.source.location = instruction.location;
+        if let Some(id) = instruction.location.filter(|_| has_line) {
+            let (location, locations) = (&self.module.locations[id], &self.module.locations);
+            let is_own = self.own_line.is_none_or(|own| locations[own].file == location.file);
+            if is_own && location.inlined_at.is_none() {
+                self.own_line = Some(id);
+            }
+            self.source.location = Some(id);
+            self.source.inlined_near =
+                self.own_line.filter(|_| !is_own && location.inlined_at.is_none());
         }
         has_line || instruction.location.is_none()
     }

@@ -97,7 +97,7 @@ impl Body<'_> {
         }
         let (size, in_place, here) =
             (size as u8, self.idioms.in_place.contains(&self.statement), self.builder.pc());
-        let key = self.location().map(|location| SiteKey { location, class, size, in_place });
+        let key = self.source_line().map(|line| SiteKey { line, class, size, in_place });
         let site = key.map_or(here, |key| *self.builder.sites.entry(key).or_insert(here));
         Some(Access {
             offset,

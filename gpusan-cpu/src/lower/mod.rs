@@ -19,9 +19,11 @@ use std::sync::Arc;
 
 use gpusan_ptx::idioms::callee;
 use gpusan_ptx::instruction::{Opcode, Operand};
-use gpusan_ptx::ir::{FunctionId, LocationId, Module, Symbol};
+use gpusan_ptx::ir::{FunctionId, Module, Symbol};
 
-use crate::program::{Class, Coordinate, LaunchConstant, Pc, Program, Traits, Value, Width, ZERO};
+use crate::program::{
+    Class, Coordinate, LaunchConstant, Pc, Program, SourceLine, Traits, Value, Width, ZERO,
+};
 use crate::registers::{Lanes, Registers, Row, Slot, WARP};
 
 pub fn lower(module: Arc<Module>, kernel: FunctionId) -> Program {
@@ -103,7 +105,7 @@ fn address_taken(module: &Module) -> Vec<FunctionId> {
 /// Accesses that agree in all this are one site to the race check.
 #[derive(PartialEq, Eq, Hash)]
 struct SiteKey {
-    location: LocationId,
+    line: SourceLine,
     class: Class,
     size: u8,
     in_place: bool,

@@ -150,6 +150,10 @@ impl Body<'_> {
             "ntid" => BlockSize(axis),
             "nctaid" | "nclusterid" => GridSize(axis),
             "nsmid" => Multiprocessors,
+            "reserved_smem_offset_begin" | "reserved_smem_offset_0" | "reserved_smem_offset_1" => {
+                builder.program.traits.uses_reserved_shared = true;
+                ReservedShared
+            }
             "dynamic_smem_size" => SharedBytes(0),
             "total_smem_size" | "aggr_smem_size" => {
                 SharedBytes(builder.program.shared.packed_bytes as u32)

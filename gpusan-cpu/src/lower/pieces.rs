@@ -71,10 +71,14 @@ impl Body<'_> {
 
     pub fn matrix(&mut self, instruction: &Instruction) -> Option<()> {
         let whole_warp = self.narrow(ALL_LANES);
-        self.gather(Exchange::Converge, whole_warp);
         if let Some(transfer) = matrix::transfer(instruction) {
-            return self.move_matrix(instruction, &transfer);
+            // The warp moves a tile as one, so code relies on it to order the lanes' own accesses.
+            self.gather(Exchange::Sync, whole_warp);
+            self.move_matrix(instruction, &transfer)?;
+            self.gather(Exchange::Sync, whole_warp);
+            return Some(());
         }
+        self.gather(Exchange::Converge, whole_warp);
         let operation = matrix::select(instruction)?;
         let (to, from) = instruction.operands.split_first()?;
         let from: Vec<&Operand> = from.iter().flat_map(elements).collect();

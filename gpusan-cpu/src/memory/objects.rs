@@ -20,6 +20,8 @@ use crate::race::history::LINE;
 /// Below this an address is a null pointer plus an index, and a value is no pointer.
 pub const LOWEST_POINTER: u64 = 1 << 22;
 
+const RESERVED_SHARED_BYTES: u32 = 1024;
+
 pub struct Object {
     /// Its generic address.
     pub base: u64,
@@ -86,7 +88,7 @@ impl Object {
     }
 }
 
-/// The shared variables come first, then the dynamic shared memory.
+/// The shared variables come first, then the dynamic and the reserved shared memory.
 pub struct Objects {
     all: boxcar::Vec<Object>,
     /// The bytes of each of those within shared memory.
@@ -124,8 +126,17 @@ impl Objects {
         let dynamic = layout.dynamic.first().map(|&id| {
             (MemoryKind::DynamicShared, Some(id), layout.dynamic_start, launch.dynamic_shared_bytes)
         });
+        let after_dynamic = (layout.dynamic_start + launch.dynamic_shared_bytes)
+            .next_multiple_of(RESERVED_SHARED_BYTES);
+        let reserved = (
+            MemoryKind::Shared,
+            None,
+            after_dynamic + RESERVED_SHARED_BYTES,
+            RESERVED_SHARED_BYTES,
+        );
+        let reserved = program.traits.uses_reserved_shared.then_some(reserved);
         let (all, mut shared) = (boxcar::Vec::new(), Vec::new());
-        for (kind, variable, start, size) in fixed.chain(dynamic) {
+        for (kind, variable, start, size) in fixed.chain(dynamic).chain(reserved) {
             let (start, size) = (u64::from(start), u64::from(size));
             let name = variable.map(|id| program.module.variables[id].name.clone());
             let description = fault::Object { kind, size, name, allocation: None };

@@ -118,7 +118,7 @@ impl Scratch {
         staging: &Staging,
     ) -> usize {
         let mut count = 0;
-        for lane in lanes_in(lanes & staging.tainted) {
+        for lane in lanes_in(lanes & staging.undefined_lanes()) {
             for (byte, at) in (offsets[lane]..).take(usize::from(size)).enumerate() {
                 if let Some(taint) = staging.taint(lane, size, byte) {
                     count += usize::from(self.undefined[at as usize] == 0);

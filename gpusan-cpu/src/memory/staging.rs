@@ -5,7 +5,7 @@ use std::ops::Range;
 use gpusan_ptx::instruction::Type;
 
 use crate::program::{Transfer, Width};
-use crate::registers::{LaneMask, Lanes, Registers, WARP, lanes_in, per_lane};
+use crate::registers::{ALL_LANES, LaneMask, Lanes, Registers, WARP, lanes_in, per_lane};
 use crate::taint::{Origin, Taint, Taints};
 
 const CAPACITY: usize = 32 * WARP;
@@ -16,13 +16,21 @@ pub struct Staging {
     pub data: [u8; CAPACITY],
     /// The lanes with any undefined bit. For the others, `undefined` and `origins` mean nothing.
     pub tainted: LaneMask,
+    /// The other lanes whose bytes all stem from a fault that has been reported.
+    pub reported: LaneMask,
     undefined: [u8; CAPACITY],
     origins: Vec<Option<Origin>>,
 }
 
 impl Default for Staging {
     fn default() -> Self {
-        Self { data: [0; CAPACITY], tainted: 0, undefined: [0; CAPACITY], origins: Vec::new() }
+        Self {
+            data: [0; CAPACITY],
+            tainted: 0,
+            reported: 0,
+            undefined: [0; CAPACITY],
+            origins: Vec::new(),
+        }
     }
 }
 
@@ -47,8 +55,21 @@ pub fn little_endian(bytes: &[u8]) -> u64 {
 }
 
 impl Staging {
+    #[inline(always)]
+    pub fn clear_taint(&mut self) {
+        (self.tainted, self.reported) = (0, 0);
+    }
+
+    #[inline(always)]
+    pub fn undefined_lanes(&self) -> LaneMask {
+        self.tainted | self.reported
+    }
+
     /// The taint of one of a lane's bytes.
     pub fn taint(&self, lane: usize, size: u8, byte: usize) -> Option<Taint> {
+        if self.reported >> lane & 1 == 1 {
+            return Some(Taint { bits: 0xff, ..Taint::REPORTED });
+        }
         let at = lane_bytes(lane, size).start + byte;
         let bits = if self.tainted >> lane & 1 == 1 { self.undefined[at] } else { 0 };
         (bits != 0)
@@ -79,10 +100,11 @@ impl Staging {
 
     /// Gives lanes whose access was refused a zero that counts as reported.
     pub fn refuse(&mut self, lanes: LaneMask, size: u8) {
-        for lane in lanes_in(lanes) {
-            self.data[lane_bytes(lane, size)].fill(0);
-            self.add_taint(lane, size, 0..usize::from(size), Taint::REPORTED);
+        self.reported |= lanes;
+        if lanes == ALL_LANES {
+            return self.data[..WARP * usize::from(size)].fill(0);
         }
+        lanes_in(lanes).for_each(|lane| self.data[lane_bytes(lane, size)].fill(0));
     }
 
     #[inline(always)]
@@ -140,7 +162,7 @@ impl Staging {
     /// Takes what is to be stored from registers.
     #[inline(always)]
     pub fn pack(&mut self, transfer: &Transfer, registers: &Registers) {
-        self.tainted = 0;
+        self.clear_taint();
         if let ([Some(value)], 4) = (&transfer.parts[..], transfer.access.size) {
             let values = registers.get::<u32>(value.slot);
             return self.data[..4 * WARP]
@@ -163,6 +185,7 @@ impl Staging {
         for (number, part) in transfer.parts.iter().enumerate() {
             let Some(part) = part else { continue };
             taints.clear(part.slot, lanes);
+            taints.set_reported(part.slot, self.reported & lanes);
             for lane in lanes_in(self.tainted & lanes) {
                 let taint = self.value_taint(
                     lane,
@@ -180,8 +203,13 @@ impl Staging {
 
     pub fn pack_taint(&mut self, transfer: &Transfer, taints: &Taints, lanes: LaneMask) {
         let bytes = transfer.element.bytes() as usize;
+        self.reported = transfer
+            .parts
+            .iter()
+            .flatten()
+            .fold(lanes, |all, part| all & taints.reported(part.slot));
         for (number, part) in transfer.parts.iter().flatten().enumerate() {
-            for (lane, taint) in taints.each(part.slot, lanes) {
+            for (lane, taint) in taints.each(part.slot, lanes & !self.reported) {
                 self.add_taint(
                     lane,
                     transfer.access.size,

@@ -48,7 +48,19 @@ pub const ZERO: Value = Value { slot: Slot::constant(0), width: Width::Narrow };
 pub struct Source {
     pub function: FunctionId,
     pub location: Option<LocationId>,
+    /// Where a line of another file was inlined, for line tables that do not say (those of debug
+    /// builds and of rustc): the last line before it in the function's own file.
+    pub inlined_near: Option<LocationId>,
     pub ptx_line: u32,
+}
+
+/// Equal for copies of one place in the source.
+pub type SourceLine = (LocationId, Option<LocationId>);
+
+impl Source {
+    pub fn line(self) -> Option<SourceLine> {
+        Some((self.location?, self.inlined_near))
+    }
 }
 
 pub struct Function {
@@ -89,6 +101,8 @@ pub struct Traits {
     pub orders_finely: bool,
     /// Its blocks may signal to each other, so that results can depend on their order.
     pub communicates: bool,
+    /// It uses the shared memory that a card sets aside for cooperative groups.
+    pub uses_reserved_shared: bool,
 }
 
 /// A value that is the same for all threads of a launch.
@@ -105,6 +119,8 @@ pub enum LaunchConstant {
     BlockSize(Axis),
     GridSize(Axis),
     Multiprocessors,
+    /// The start of the reserved shared memory.
+    ReservedShared,
     /// The dynamic shared memory, plus this many bytes.
     SharedBytes(u32),
     /// The address of a cooperative grid's workspace, shifted right.
