@@ -7,6 +7,22 @@ const u64 INTEGER = 0, UNKNOWN = 1;
 
 enum BadAccess : u32 { OUTSIDE, MISALIGNED, NOWHERE };
 
+// A bad access that a thread has kept until its end.
+struct Kept {
+    u64 offset;
+    u32 object;
+    BadAccess fault;
+};
+
+// `sites` has a bit for each site that has one.
+EXPORT void gpusan_report_kept(Log *log, u32 launch, u32 sites, const Kept *kept) {
+#pragma unroll 1
+    for (; sites; sites &= sites - 1) {
+        u32 site = __ffs(sites) - 1;
+        report(log, launch, BAD_ACCESS, site, kept[site].fault, kept[site].object, kept[site].offset);
+    }
+}
+
 // In each thread's local memory.
 struct Scope {
     Log *log;

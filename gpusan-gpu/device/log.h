@@ -77,10 +77,8 @@ EXPORT void gpusan_report_fatal(Log *log, u32 launch, u32 what) {
     }
 }
 
-// Whether the host wants the kernel to end. If so, the thread has said where it was.
-EXPORT u32 gpusan_must_stop(Log *log, u32 launch, u32 site) {
-    if (!log->mirror->stop) return 0;
+// Says where a thread was when it saw the stop flag.
+EXPORT void gpusan_report_stop(Log *log, u32 launch, u32 site) {
     atomicExch(&log->has_stopped, 1u);
     gpusan_report_fatal(log, launch, STOPPED << SITE_BITS | site);
-    return 1;
 }

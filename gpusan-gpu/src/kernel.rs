@@ -16,6 +16,7 @@ pub struct Kernel {
     module: Arc<Module>,
     id: FunctionId,
     variables: Vec<u64>,
+    pub(crate) registers: Option<u32>,
     program: Option<Result<Arc<Program>, Unsupported>>,
     variants: HashMap<Variant, Result<Arc<Compiled>, Gap>>,
 }
@@ -33,7 +34,19 @@ impl Kernel {
     /// `variables` holds the device address of each of the module's global and constant variables,
     /// by its index, or 0 for one that the driver does not know by name.
     pub fn new(module: Arc<Module>, id: FunctionId, variables: &[u64]) -> Self {
-        Self { module, id, variables: variables.to_vec(), program: None, variants: HashMap::new() }
+        Self {
+            module,
+            id,
+            variables: variables.to_vec(),
+            registers: None,
+            program: None,
+            variants: HashMap::new(),
+        }
+    }
+
+    /// Says how many registers the original uses, so that its twin can keep close to its occupancy.
+    pub fn with_registers(self, registers: u32) -> Self {
+        Self { registers: Some(registers), ..self }
     }
 
     pub(crate) fn program(&mut self) -> Result<Arc<Program>, Gap> {

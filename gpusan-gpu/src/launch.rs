@@ -157,16 +157,25 @@ impl Plan<'_> {
         layout
     }
 
-    /// The most registers with which a block of this size still fits. Few sizes, for few variants.
-    fn max_registers(&self) -> u32 {
-        self.request
-            .cooperative_registers
-            .map(|own| own.next_multiple_of(8).clamp(32, 255))
-            .unwrap_or(match self.request.block.volume() {
-                ..=256 => 255,
-                257..=512 => 128,
-                _ => 64,
-            })
+    /// The most registers to use, given how many the original does.
+    ///
+    /// Left alone, the compiler gives the rare paths all that they ask for, and fewer blocks fit on a
+    /// multiprocessor. The factors are the best measured.
+    fn max_registers(&self, original: Option<u32>) -> u32 {
+        // Few sizes of block, for few variants.
+        let launchable = match self.request.block.volume() {
+            ..=256 => 255,
+            257..=512 => 128,
+            _ => 64,
+        };
+        let has_shadows = self.checks.init || self.checks.race;
+        let wanted = match (self.request.cooperative_registers, original) {
+            (Some(own), _) => own,
+            (None, Some(own)) if has_shadows => own.max(32) * 3 / 2,
+            (None, Some(own)) => own,
+            (None, None) => launchable,
+        };
+        wanted.next_multiple_of(8).clamp(32, launchable)
     }
 }
 
@@ -195,7 +204,7 @@ impl Checker {
             roots: plan.roots(),
             shared: plan.shared_layout(self.device.shared_bytes_per_block()),
             records_touched: plan.touched_bytes > 0,
-            max_registers: plan.max_registers(),
+            max_registers: plan.max_registers(kernel.registers),
         };
         let compiled = kernel.compiled(&self.device, variant)?;
         self.dispatch(compiled, plan).map_err(no_room)
@@ -368,6 +377,7 @@ impl Checker {
         let tag = if request.stream.capturing { LAUNCH_TAGS } else { self.launches % LAUNCH_TAGS };
         match field {
             Field::Log => self.log.address(),
+            Field::StopFlag => self.log.flag_address,
             Field::Launch => running.number.into(),
             Field::LaunchTag => tag << cell::LAUNCH_SHIFT,
             Field::DynamicBytes => request.dynamic_shared_bytes.into(),

@@ -53,6 +53,9 @@ impl Kind {
 pub const OUTSIDE: u32 = 0;
 pub const MISALIGNED: u32 = 1;
 
+/// The size of a `struct Kept`.
+pub const KEPT_BYTES: u32 = 16;
+
 /// Where an object lies, which decides the form of its shadows.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Memory {

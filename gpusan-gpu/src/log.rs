@@ -66,6 +66,8 @@ pub struct Record {
 
 pub struct Log {
     flag: StopFlag,
+    /// Where kernels find the flag.
+    pub flag_address: u64,
     entries: Arc<Buffer>,
     /// The launches that have records waiting, by the part of their number that a key holds.
     waiting: Vec<u64>,
@@ -78,7 +80,7 @@ impl Log {
         let entries = Buffer::new(device, bytes, 0)?;
         device.write(entries.address, &mirror_address.to_le_bytes())?;
         let flag = StopFlag { mirror: mirror.cast(), device: device.clone() };
-        Ok(Self { flag, entries, waiting: Vec::new() })
+        Ok(Self { flag, flag_address: mirror_address, entries, waiting: Vec::new() })
     }
 
     pub fn address(&self) -> u64 {

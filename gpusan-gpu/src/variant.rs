@@ -94,6 +94,7 @@ pub fn resolve(program: &Program, roots: &[RootKind], origin: &Origin) -> Resolv
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Field {
     Log,
+    StopFlag,
     Launch,
     /// The launch's tag, in its place in a race cell.
     LaunchTag,

@@ -32,6 +32,8 @@ pub struct Manner {
 pub struct Access {
     pub manner: Manner,
     pub base: RegisterId,
+    /// A register with the distance of `base` from its variable, which is aligned for this access.
+    pub offset_twin: Option<RegisterId>,
     pub offset: i64,
     pub origin: Origin,
     /// `None` for a generic address.
@@ -71,6 +73,11 @@ fn used_bytes(body: &[Statement], index: usize, size: u32) -> Option<Range<u32>>
 }
 
 impl Access {
+    /// The register that its bounds and alignment are tested on.
+    pub fn tested(&self) -> RegisterId {
+        self.offset_twin.unwrap_or(self.base)
+    }
+
     /// `None` if the statement is no load, store or atomic of the program's memory.
     pub fn of(
         body: &[Statement],
@@ -104,6 +111,7 @@ impl Access {
         Some(Self {
             manner: Manner { mode, strength, size, in_place },
             base,
+            offset_twin: None,
             offset,
             origin: provenance.origin(base),
             space,
@@ -127,7 +135,9 @@ pub fn unmodelled(instruction: &Instruction) -> Option<Unmodelled> {
         _ if !instruction.operands.iter().any(is_address) => None,
         Prefetch | Prefetchu | Applypriority | Discard | Createpolicy | Mbarrier | Fence => None,
         Cp if instruction.has("prefetch") || instruction.has("arrive") => None,
-        Ld | Ldmatrix => Some(Unmodelled::Reads),
+        // It comes with plain loads of its rows.
+        Ldmatrix => None,
+        Ld => Some(Unmodelled::Reads),
         Wmma if instruction.has("load") => Some(Unmodelled::Reads),
         _ => Some(Unmodelled::MayWrite),
     }

@@ -3,6 +3,8 @@
 pub mod access;
 mod arguments;
 mod inline;
+mod loops;
+mod offsets;
 mod simplify;
 pub mod sync;
 
@@ -109,12 +111,21 @@ impl Program {
         let inline::Inlined { mut module, kernel, sources } = inline::inline(source, id)?;
         let kernel = arguments::promote(&mut module, kernel);
         let kernel = simplify::simplify(&mut module, kernel);
+        let (kernel, twins) = offsets::add_twins(&module, kernel);
         let provenance = Provenance::of_function(&kernel);
         let flow = Flow::of(&kernel);
         let definitions = Definitions::of(&kernel);
         let idioms = Idioms::of(&module, &kernel, &flow, &definitions);
         let body = kernel.body.as_deref().unwrap_or_default();
-        let access = |index| Some((index, Access::of(body, index, &provenance, &idioms)?));
+        let access = |index| {
+            let mut access = Access::of(body, index, &provenance, &idioms)?;
+            let suits = |root: &Root| matches!(*root, Root::Variable(id) if module.variables[id].alignment >= access.manner.size);
+            let is_aligned =
+                matches!(&access.origin, Origin::Fixed(roots) if roots.iter().all(suits));
+            let has_twin = is_aligned && access.space == Some(Space::Shared);
+            access.offset_twin = twins.get(&access.base).copied().filter(|_| has_twin);
+            Some((index, access))
+        };
         let accesses = (0..body.len()).filter_map(access).collect();
         let layout = source.parameter_layout(id);
         let mut program = Program {

@@ -3,10 +3,14 @@
 //! - Constant memory is read as global memory, since the variables stay in the original module.
 //! - Every address but a parameter's has a register as its base.
 //! - An asynchronous copy is a load and a store, which is one of the ways in which it may run.
+//! - `ldmatrix` comes with a plain load of each row, for the checks to see and the compiler to drop.
 //! - Warp-level calls have a mask.
+//! - A branch to a `ret` is a `ret`, so that what the checks add there makes no thread wait to exit.
+
+use std::collections::HashSet;
 
 use gpusan_ptx::instruction::{Base, Instruction, Modifier, Opcode, Operand, Space, Type};
-use gpusan_ptx::ir::{Function, Module, RegisterId, Statement, Symbol};
+use gpusan_ptx::ir::{Function, LabelId, Module, RegisterId, Statement, Symbol};
 
 use super::inline::replace_space;
 use crate::code::{Code, at, compute, emit, when};
@@ -16,17 +20,28 @@ pub fn simplify(module: &mut Module, kernel: Function) -> Function {
         variable.space = Space::Global;
     }
     let (mut code, body) = Code::replacing(kernel);
+    let exits = labels_of_returns(&body);
     for statement in body {
         let Statement::Instruction(mut instruction) = statement else {
             code.statements.push(statement);
             continue;
         };
         code.place = (instruction.location, instruction.ptx_line);
+        if let (Opcode::Bra, [Operand::Label(target)]) =
+            (instruction.opcode, &instruction.operands[..])
+            && exits.contains(target)
+        {
+            (instruction.opcode, instruction.modifiers, instruction.operands) =
+                (Opcode::Ret, vec![], vec![]);
+        }
         replace_space(&mut instruction, Space::Const, Space::Global);
         base_on_registers(&mut code, module, &mut instruction);
         if matches!(instruction.opcode, Opcode::Shfl | Opcode::Vote) && !instruction.has("sync") {
             instruction.modifiers.insert(0, Modifier::Word("sync".into()));
             instruction.operands.push(compute!(code, "activemask.b32").into());
+        }
+        if instruction.opcode == Opcode::Ldmatrix {
+            load_rows(&mut code, &instruction);
         }
         match AsyncCopy::of(&instruction) {
             Some(copy) => copy.emit(&mut code, &instruction),
@@ -34,6 +49,20 @@ pub fn simplify(module: &mut Module, kernel: Function) -> Function {
         }
     }
     code.finish()
+}
+
+fn labels_of_returns(body: &[Statement]) -> HashSet<LabelId> {
+    let (mut labels, mut returns) = (HashSet::new(), false);
+    for statement in body.iter().rev() {
+        match statement {
+            Statement::Instruction(next) => {
+                returns = next.opcode == Opcode::Ret && next.guard.is_none()
+            }
+            Statement::Label(label) => labels.extend(returns.then_some(label)),
+            Statement::Pragma(_) => {}
+        }
+    }
+    labels
 }
 
 fn base_on_registers(code: &mut Code, module: &Module, instruction: &mut Instruction) {
@@ -57,6 +86,22 @@ fn base_on_registers(code: &mut Code, module: &Module, instruction: &mut Instruc
         };
         address.base = Base::Register(base);
     }
+}
+
+/// Each of the first lanes names a row of 16 bytes, which the whole warp reads as one.
+fn load_rows(code: &mut Code, load: &Instruction) {
+    let Some(row) = load.operands.get(1) else { return };
+    let matrices =
+        [("x4", 4), ("x2", 2)].iter().find(|(word, _)| load.has(word)).map_or(1, |own| own.1);
+    let end = code.open(load.guard);
+    let lane = compute!(code, "mov.u32", Operand::Special("laneid".into()));
+    let guard = Some(when(compute!(code, "setp.lt.u32", lane, 8 * matrices)));
+    let words = Operand::Vector((0..4).map(|_| code.register(Type::B32).into()).collect());
+    let mnemonic = if load.space().is_some() { "ld.shared.v4.b32" } else { "ld.v4.b32" };
+    emit!(code, "bar.warp.sync", -1);
+    code.push(Instruction { guard, ..Instruction::new(mnemonic, vec![words, row.clone()]) });
+    emit!(code, "bar.warp.sync", -1);
+    code.close(end);
 }
 
 /// A `cp.async` of up to 16 bytes.

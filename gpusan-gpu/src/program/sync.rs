@@ -9,6 +9,7 @@ use gpusan_ptx::instruction::{Instruction, Opcode, Operand, Space};
 use gpusan_ptx::ir::Function;
 
 use super::access::{Access, Strength, scope};
+use super::loops::{self, Loop};
 
 /// What an instruction does to the order of memory accesses.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -60,11 +61,6 @@ pub fn mask_of(instruction: &Instruction) -> Option<&Operand> {
     instruction.operands.last().filter(|_| has_mask)
 }
 
-pub struct Loop {
-    /// A statement with which it waits for other threads, if it may.
-    pub waits_at: Option<usize>,
-}
-
 #[derive(Default)]
 pub struct Synchronisation {
     /// By their first instruction.
@@ -97,8 +93,7 @@ impl Synchronisation {
     ) -> Self {
         let used = used_values(kernel, definitions);
         let (mut sync, mut barriers) = (Self::default(), HashSet::new());
-        // The first instruction of each loop, and its first wait, by its header.
-        let mut loops: HashMap<usize, (Option<usize>, Option<usize>)> = HashMap::new();
+        let mut waits = HashSet::new();
         for (index, instruction) in kernel.instructions() {
             match Ordering::of(instruction) {
                 Some(Ordering::Barrier { .. }) => drop(barriers.insert(instruction.ptx_line)),
@@ -120,19 +115,16 @@ impl Synchronisation {
             sync.signals_in_shared |= strong.is_some_and(|access| {
                 access.manner.strength != Strength::Volatile && access.space != Some(Space::Global)
             });
-            if let Some(header) = flow.block_of(index).loop_header {
-                let (first, wait) = loops.entry(header).or_default();
-                if index >= flow.blocks[header].statements.start {
-                    first.get_or_insert(index);
-                }
-                if observes || matches!(instruction.opcode, Opcode::Nanosleep | Opcode::Mbarrier) {
-                    wait.get_or_insert(index);
-                }
+            if observes || matches!(instruction.opcode, Opcode::Nanosleep | Opcode::Mbarrier) {
+                waits.insert(index);
             }
         }
-        let loops =
-            loops.into_values().filter_map(|(first, waits_at)| Some((first?, Loop { waits_at })));
         let signals = sync.observes && (sync.signals || sync.releases);
-        Self { loops: loops.collect(), signals, may_diverge: barriers.len() > 1, ..sync }
+        Self {
+            loops: loops::watched(kernel, flow, &waits),
+            signals,
+            may_diverge: barriers.len() > 1,
+            ..sync
+        }
     }
 }

@@ -78,7 +78,7 @@ fn deciders(
     instruction: &Instruction,
     access: &Access,
 ) -> impl Iterator<Item = RegisterId> + use<> {
-    instruction.guard.map(|guard| guard.predicate).into_iter().chain([access.base])
+    instruction.guard.map(|guard| guard.predicate).into_iter().chain([access.tested()])
 }
 
 /// Accesses to one object from one base, under one guard.
@@ -168,7 +168,7 @@ impl<'a> Rewriter<'a> {
             let twin = |id| twins.get(&id).copied().unwrap_or(id);
             let guard =
                 instruction.guard.map(|guard| Guard { predicate: twin(guard.predicate), ..guard });
-            let key = (place, twin(access.base), guard, access.space);
+            let key = (place, twin(access.tested()), guard, access.space);
             match groups
                 .iter_mut()
                 .find(|own| (own.place, own.base, own.guard, own.accesses[0].space) == key)
@@ -236,14 +236,18 @@ impl<'a> Rewriter<'a> {
     }
 
     /// The distance from the object's start to `base` plus `offset`, as wide as the object's address.
+    /// Here and below, `base` is [`Access::tested`] or a copy of it.
     pub(super) fn offset_in(
         &mut self,
         place: Place,
-        space: Option<Space>,
+        access: &Access,
         base: RegisterId,
         offset: i64,
     ) -> RegisterId {
-        let start = self.base(place, space);
+        if access.offset_twin.is_some() {
+            return compute!(self.code, "add.s32", base, offset);
+        }
+        let start = self.base(place, access.space);
         let bits = self.code.bits(start);
         let address = self.code.resized(&base.into(), bits);
         let distance = compute!(self.code, &format!("sub.s{bits}"), address, start);
@@ -257,7 +261,7 @@ impl<'a> Rewriter<'a> {
         place: Place,
     ) -> RegisterId {
         let first = access.offset.wrapping_add(access.used.start.into());
-        let offset = self.offset_in(place, access.space, base, first);
+        let offset = self.offset_in(place, access, base, first);
         let (bits, length) = (self.code.bits(offset), access.used.len() as u32);
         let limit: Operand = match place {
             Place::Outer(index) => self.field(Field::Limit(index, length)).into(),

@@ -8,7 +8,7 @@ use super::objects::Target;
 use super::{Bounds, Rewriter, Role, call};
 use crate::code::{at, compute, emit, unless, when};
 use crate::layout::cell::{self, Class};
-use crate::layout::{INTEGER_TAG, Kind, MISALIGNED, Memory, OUTSIDE, ObjectRecord, WORD};
+use crate::layout::{INTEGER_TAG, MISALIGNED, Memory, OUTSIDE, ObjectRecord, WORD};
 use crate::program::Place;
 use crate::program::access::{Access, Manner, Strength};
 use crate::variant::Field;
@@ -49,9 +49,9 @@ impl Rewriter<'_> {
                 self.known(access, instruction, place)
             }
             Target::Known(place) => {
-                let inside = self.is_inside(access, access.base, place);
+                let inside = self.is_inside(access, access.tested(), place);
                 let tests =
-                    self.is_aligned(access, access.base).into_iter().chain([inside]).collect();
+                    self.is_aligned(access, access.tested()).into_iter().chain([inside]).collect();
                 let fits = self.all(tests);
                 let refuse = |this: &mut Self| {
                     this.report_bad_access(access, place, inside);
@@ -69,16 +69,15 @@ impl Rewriter<'_> {
         // An undefined address has been reported as that.
         let undefined = self.is_undefined(access.base);
         let end = self.code.open(undefined.map(unless));
-        let what = Self::what(Kind::BadAccess, self.site(Role::Access(access.manner)));
+        let site = self.site(Role::Access(access.manner));
         let why = compute!(self.code, "selp.u32", MISALIGNED, OUTSIDE, inside);
         let offset = self.wide_offset(access, place);
-        let (log, launch) = (self.field(Field::Log), self.launch());
-        call!(self, "gpusan_report", log, launch, what, why, self.object_id(place), offset, 0);
+        self.report_or_keep(site, why, self.object_id(place), offset);
         self.code.close(end);
     }
 
     fn wide_offset(&mut self, access: &Access, place: Place) -> RegisterId {
-        let offset = self.offset_in(place, access.space, access.base, access.offset);
+        let offset = self.offset_in(place, access, access.tested(), access.offset);
         if self.code.bits(offset) == 64 {
             offset
         } else {

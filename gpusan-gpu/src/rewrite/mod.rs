@@ -4,6 +4,7 @@
 //! else is out of line, after the kernel's end, and calls the functions in `device/`.
 
 mod bounds;
+mod ending;
 mod memory;
 mod objects;
 mod sync;
@@ -20,10 +21,11 @@ use gpusan_ptx::ir::{
     Variable, VariableId,
 };
 
+use self::ending::Ending;
 use self::objects::Objects;
 use self::sync::SyncState;
 use self::taint::Taint;
-use crate::code::{Code, compute, emit};
+use crate::code::{Code, compute};
 use crate::layout::{Kind, NO_OBJECT, SITE_BITS};
 use crate::program::access::Manner;
 use crate::program::{ENTER_FRAME, Program, Unsupported};
@@ -84,6 +86,7 @@ pub fn rewrite(program: &Program, variant: &Variant) -> Result<(String, Interfac
     rewriter.prepare_objects();
     rewriter.prepare_taints();
     rewriter.prepare_sync();
+    rewriter.prepare_ending();
     let mut index = 0;
     while index < program.body().len() {
         rewriter.watch_stop_flag(index);
@@ -119,6 +122,7 @@ struct Rewriter<'a> {
     objects: Objects,
     taints: SecondaryMap<RegisterId, Option<Taint>>,
     sync: SyncState,
+    ending: Ending,
 }
 
 fn bytes_variable(name: &str, space: Space, size: Option<u64>) -> Variable {
@@ -149,6 +153,7 @@ impl<'a> Rewriter<'a> {
             module,
             objects: Objects::new(&mut code),
             sync: SyncState::new(&mut code),
+            ending: Ending::new(&mut code),
             code,
             rank: 0,
             rare: Vec::new(),
@@ -189,6 +194,9 @@ impl<'a> Rewriter<'a> {
     fn checked_instruction(&mut self, index: usize, instruction: Instruction, bounds: Bounds) {
         if instruction.has(ENTER_FRAME) {
             return self.enter_frame(&instruction);
+        }
+        if matches!(instruction.opcode, Opcode::Ret | Opcode::Exit) {
+            self.before_exit();
         }
         self.release_before(&instruction);
         if let Some(access) = self.program.accesses.get(&index) {
@@ -323,7 +331,7 @@ impl<'a> Rewriter<'a> {
         }
         // An extra parameter cannot be empty.
         self.field(Field::Log);
-        emit!(self.code, "ret");
+        self.emit_endings();
         self.code.statements.append(&mut self.rare);
         let mut kernel = self.code.finish();
         // The sites keep the lines, and the text is shorter without them.

@@ -12,11 +12,6 @@ use crate::layout::{COMPUTED, Kind, cell};
 use crate::program::sync::{Ordering, mask_of};
 use crate::variant::Field;
 
-/// How many times round its loops a thread goes between looks at the stop flag, which is far away.
-/// A loop that waits is slower, and so looks sooner.
-const PATIENCE: u32 = 1 << 16;
-const WAITING_PATIENCE: u32 = 1 << 10;
-
 const ALL_LANES: u32 = u32::MAX;
 
 pub struct SyncState {
@@ -26,8 +21,6 @@ pub struct SyncState {
     pub time: RegisterId,
     /// The block and the launch, in their places in a cell of global memory.
     block_and_launch: RegisterId,
-    /// Wraps round whenever the stop flag is due a look.
-    rounds: RegisterId,
     /// The offset of the slot for the next barrier. Two alternate, so that none is reused too soon.
     slot: RegisterId,
     /// By line of PTX: inlined copies of one barrier are one barrier to the hardware.
@@ -51,7 +44,6 @@ impl SyncState {
             thread: linear(code, "tid", "ntid"),
             time: compute!(code, "mov.u32", 0),
             block_and_launch: code.register(Type::U32),
-            rounds: compute!(code, "mov.u32", 0),
             slot: compute!(code, "mov.u32", 0),
             barrier_sites: HashMap::new(),
         }
@@ -79,26 +71,6 @@ impl Rewriter<'_> {
     pub(super) fn global_time(&mut self) -> RegisterId {
         let time = compute!(self.code, "min.u32", self.sync.time, cell::GLOBAL_TIME);
         compute!(self.code, "or.b32", time, self.sync.block_and_launch)
-    }
-
-    /// Makes the loop that starts at this statement, if one does, end when the host says so.
-    pub(super) fn watch_stop_flag(&mut self, index: usize) {
-        let Some(found) = self.program.sync.loops.get(&index) else { return };
-        let Some(named) = self.instruction(found.waits_at.unwrap_or(index)) else { return };
-        self.code.place = (named.location, named.ptx_line);
-        let waits = found.waits_at.is_some();
-        let step = u32::MAX / if waits { WAITING_PATIENCE } else { PATIENCE } + 1;
-        emit!(self.code, "add.u32", self.sync.rounds, self.sync.rounds, step);
-        let is_due = compute!(self.code, "setp.lt.u32", self.sync.rounds, step);
-        self.rarely(when(is_due), |this| {
-            let site = this.site(Role::Loop { waits });
-            let must_stop =
-                call!(this, U32 = "gpusan_must_stop", this.field(Field::Log), this.launch(), site);
-            let guard = Some(when(compute!(this.code, "setp.ne.u32", must_stop, 0)));
-            // A thread that has exited counts as arrived only at a barrier for the whole block.
-            let end = if this.program.sync.has_partial_barriers { "trap" } else { "exit" };
-            this.code.push(Instruction { guard, ..Instruction::new(end, Vec::new()) });
-        });
     }
 
     pub(super) fn release_before(&mut self, instruction: &Instruction) {

@@ -140,6 +140,15 @@ fn the_stop_flag_ends_a_kernel_that_would_hang() {
 }
 
 #[test]
+fn a_stopped_thread_reports_the_fault_that_made_it_hang() {
+    let mut bench = Bench::new(&SOURCE);
+    *bench.emulator.stop_flag.lock().unwrap() = Some(bench.checker.stop_flag());
+    let (mut kernel, checks) = (bench.kernel("search"), Checks { memory: true, ..Checks::NONE });
+    let (_, findings) = bench.launch(&mut kernel, [1, 1], |request| request.checks = checks);
+    assert_eq!(kinds(&findings), [Kind::OutOfBounds, Kind::Deadlock]);
+}
+
+#[test]
 fn what_is_not_checked_is_said_and_causes_no_alarm() {
     let mut bench = Bench::new(&SOURCE);
     let mut kernel = bench.kernel("recurse");

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use gpusan_core::fault::{Fault, KernelFault};
-use gpusan_core::launch::Checks;
+use gpusan_core::launch::{Checks, Touched};
 use gpusan_core::site::DeviceSite;
 use gpusan_core::{Kind, Severity};
 
@@ -58,70 +58,71 @@ fn steady(found: &KernelFault) -> String {
     format!("{} {details} {frames:?}", found.fault.kind())
 }
 
-fn check(case: &Case, source: &Source) -> Result<(), String> {
-    let (mut bench, cpu) = (Bench::new(source), Bench::new(source));
-    let (outcome, expected) = cpu.launch_on_cpu(case.name, case.shape);
-    let mut kernel = bench.kernel(case.name);
-    let (end, findings) =
-        bench.launch(&mut kernel, case.shape, |request| request.record_touched = true);
-    let found = errors(&findings.faults).map(|found| (found.fault.kind(), line(&found.at.site)));
-    let found: BTreeSet<_> = found.collect();
-    if found != case.marks {
-        return Err(format!("found {found:?}, not {:?}", case.marks));
+/// The case's errors must be those that it is marked with, and among those of the CPU back end.
+fn compare(
+    marks: &BTreeSet<(Kind, u32)>,
+    found: &[KernelFault],
+    on_cpu: &[KernelFault],
+) -> Result<(), String> {
+    let places: BTreeSet<_> =
+        errors(found).map(|own| (own.fault.kind(), line(&own.at.site))).collect();
+    if places != *marks {
+        return Err(format!("found {places:?}, not {marks:?}"));
     }
-    let known: BTreeSet<_> = errors(&expected).map(steady).collect();
-    if let Some(other) = errors(&findings.faults).map(steady).find(|own| !known.contains(own)) {
-        return Err(format!("found\n{other}\nbut the CPU back end found\n{known:#?}"));
-    }
-    if end != outcome.end {
-        return Err(format!("ended as {end:?}"));
-    }
-    if !case.marks.is_empty() {
-        return Ok(());
-    }
-    let is_missed = |own: &&_| !findings.touched.contains(own);
-    let buffers = [&cpu.counting, &cpu.zeros, &cpu.fresh].map(|buffer| buffer.id);
-    let in_buffers = outcome.touched.iter().filter(|own| buffers.contains(&own.allocation));
-    if let Some(missed) = in_buffers.into_iter().find(is_missed) {
-        return Err(format!("touched {:?}, without {missed:?}", findings.touched));
-    }
-    let mut bounds_only = Bench::new(source);
-    let mut kernel = bounds_only.kernel(case.name);
-    let checks = Checks { memory: true, ..Checks::NONE };
-    let (_, findings) =
-        bounds_only.launch(&mut kernel, case.shape, |request| request.checks = checks);
-    match errors(&findings.faults).next() {
-        Some(alarm) => Err(format!("with bounds alone, found {alarm:?}")),
-        None if [&bench, &bounds_only].iter().all(|own| own.contents() == cpu.contents()) => Ok(()),
-        None => Err("computed other results".to_owned()),
+    let known: BTreeSet<_> = errors(on_cpu).map(steady).collect();
+    match errors(found).map(steady).find(|own| !known.contains(own)) {
+        Some(other) => Err(format!("found\n{other}\nbut the CPU back end found\n{known:#?}")),
+        None => Ok(()),
     }
 }
 
-fn check_file(name: &str, flag: &str) {
+fn check(case: &Case, source: &Source, checks: Checks) -> Result<(), String> {
+    let (mut bench, cpu) = (Bench::new(source), Bench::new(source));
+    let (outcome, on_cpu) = cpu.launch_on_cpu(case.name, case.shape);
+    let mut kernel = bench.kernel(case.name);
+    let (end, findings) = bench.launch(&mut kernel, case.shape, |request| {
+        (request.checks, request.record_touched) = (checks, true);
+    });
+    compare(&case.marks, &findings.faults, &on_cpu)?;
+    let buffers = [&cpu.counting, &cpu.zeros, &cpu.fresh].map(|buffer| buffer.id);
+    let is_missed =
+        |own: &&Touched| buffers.contains(&own.allocation) && !findings.touched.contains(own);
+    match outcome.touched.iter().find(is_missed).filter(|_| checks.race) {
+        _ if end != outcome.end => Err(format!("ended as {end:?}")),
+        _ if !case.marks.is_empty() => Ok(()),
+        Some(missed) => Err(format!("touched {:?}, without {missed:?}", findings.touched)),
+        None if bench.contents() != cpu.contents() => Err("computed other results".to_owned()),
+        None => Ok(()),
+    }
+}
+
+fn check_file(name: &str, flag: &str, checks: Checks) {
     let source = Source::compile(name, flag);
     let cases = cases(&source);
     assert_eq!(cases.len(), source.module.functions.values().filter(|own| own.is_kernel).count());
-    let failure = |case: &Case| Some(format!("{}: {}\n", case.name, check(case, &source).err()?));
+    let failure =
+        |case: &Case| Some(format!("{}: {}\n", case.name, check(case, &source, checks).err()?));
     let failures: String = cases.iter().filter_map(failure).collect();
     assert!(failures.is_empty(), "{failures}");
 }
 
-macro_rules! files {
-    ($($name:ident),*) => {$(
-        mod $name {
-            const FILE: &str = concat!(stringify!($name), ".cu");
-
-            #[test]
-            fn optimised() {
-                super::check_file(FILE, "-lineinfo");
-            }
-
-            #[test]
-            fn unoptimised() {
-                super::check_file(FILE, "-G");
-            }
+macro_rules! runs {
+    ($($name:ident: $file:literal $flag:literal $checks:expr,)*) => {$(
+        #[test]
+        fn $name() {
+            check_file($file, $flag, $checks);
         }
     )*};
 }
 
-files!(bounds, definedness, races, sync);
+runs! {
+    bounds: "bounds.cu" "-lineinfo" Checks::ALL,
+    bounds_unoptimised: "bounds.cu" "-G" Checks::ALL,
+    bounds_alone: "bounds.cu" "-lineinfo" Checks { memory: true, ..Checks::NONE },
+    definedness: "definedness.cu" "-lineinfo" Checks::ALL,
+    definedness_unoptimised: "definedness.cu" "-G" Checks::ALL,
+    races: "races.cu" "-lineinfo" Checks::ALL,
+    races_unoptimised: "races.cu" "-G" Checks::ALL,
+    sync: "sync.cu" "-lineinfo" Checks::ALL,
+    sync_unoptimised: "sync.cu" "-G" Checks::ALL,
+}

@@ -146,3 +146,19 @@ CASE(asynchronous_copy_with_a_tail, 1, 4) {
     asm volatile("cp.async.wait_all;" ::: "memory");
     ((int4 *)fresh)[T] = tile[T];
 }
+
+CASE(rows_of_a_matrix, 1, 32) {
+    __shared__ int4 rows[16];
+    if (T < 16) rows[T] = ((int4 *)counting)[T];
+    __syncthreads();
+    unsigned row = __cvta_generic_to_shared(rows + T);
+    asm volatile("ldmatrix.sync.aligned.m8n8.x2.shared.b16 {%0, %1}, [%2];" : "=r"(zeros[T]), "=r"(fresh[T]) : "r"(row));
+}
+
+CASE(first_of_many_in_a_loop, 1, 2) {
+    int sum = 0;
+#pragma unroll 1
+    for (int i = T; i < four * 100; i += 3) sum += counting[i]; // out-of-bounds
+    if (T == 0) return;
+    zeros[-T] = sum; // out-of-bounds
+}

@@ -43,3 +43,9 @@ CASE(store_matrix, 1, 32) {
     wmma::fill_fragment(sums, 1);
     wmma::store_matrix_sync(fresh, sums, 16, wmma::mem_row_major);
 }
+
+CASE(search, 1, 1) {
+    int i = 0;
+    while (*(volatile int *)&counting[min(i, 256)] != -1) i++;
+    *zeros = i;
+}

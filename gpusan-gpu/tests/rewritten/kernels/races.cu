@@ -152,3 +152,10 @@ CASE(polled_flag_in_shared_memory, 1, 64) {
         *zeros = message;
     }
 }
+
+CASE(matrix_read_without_a_barrier, 1, 64) {
+    __shared__ int4 rows[64];
+    rows[T] = ((int4 *)counting)[T]; // data-race
+    unsigned row = __cvta_generic_to_shared(rows + 63 - T);
+    asm volatile("ldmatrix.sync.aligned.m8n8.x1.shared.b16 {%0}, [%1];" : "=r"(zeros[T]) : "r"(row) : "memory");
+}
