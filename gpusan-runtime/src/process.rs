@@ -17,7 +17,7 @@ use crate::host::clock::Seq;
 use crate::host::leaks::{DriverMemory, ThreadRoots};
 use crate::host::reporter::Reporter;
 use crate::nvrtc::Nvrtc;
-use crate::os::modules::{module_holding, pin_own_module};
+use crate::os::modules::{self, module_holding};
 
 /// How long `exit` waits for work that waits in turn for the program.
 const EXIT_PATIENCE: Duration = Duration::from_secs(3);
@@ -82,10 +82,9 @@ impl Runtime {
         }
         reporter.send(Event::Started { version: VERSION });
         if !HAS_HANDLERS.swap(true, AcqRel) {
-            pin_own_module();
-            // SAFETY: the handlers stay loaded, since the module is pinned.
+            // SAFETY: the handlers stay loaded, since the library is linked so that it cannot be unloaded.
             unsafe {
-                libc::pthread_atfork(None, None, Some(after_fork_in_child));
+                libc::pthread_atfork(Some(modules::lock_list), Some(modules::unlock_list), Some(after_fork_in_child));
                 libc::atexit(at_exit);
             }
         }
@@ -143,6 +142,7 @@ pub fn panic_message(panic: &(dyn std::any::Any + Send)) -> String {
 
 /// The parent's instance is left behind: its threads are gone and its locks may be held.
 extern "C" fn after_fork_in_child() {
+    modules::unlock_list();
     if Runtime::started().is_some_and(|parent| parent.device.is_initialized()) {
         IS_UNUSABLE_CHILD.store(true, Relaxed);
     }

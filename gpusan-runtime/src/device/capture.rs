@@ -280,14 +280,24 @@ impl Driver {
         )
     }
 
-    pub fn forbid_waiting_for(&mut self, stream: StreamRef) -> Result {
+    /// A capture that lacks a refused launch is of no use.
+    pub fn spoil_capture(&mut self, stream: StreamRef) {
+        self.forbid_if_captured(stream).ok();
+    }
+
+    pub(super) fn forbid_waiting_for(&mut self, stream: StreamRef) -> Result {
+        self.forbid_if_captured(stream)?;
+        self.check_implicit_capture(stream)?;
+        self.forbid_during_capture()
+    }
+
+    pub fn forbid_if_captured(&mut self, stream: StreamRef) -> Result {
         let own: Vec<_> = self.member(stream.id).map(|member| member.graph).into_iter().collect();
         self.refuse_if_any(
             &own,
             Code::CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED,
             "the stream is being captured",
-        )?;
-        self.check_implicit_capture(stream)
+        )
     }
 
     pub(super) fn forbid_captures_in(&mut self, context: ContextId) -> Result {

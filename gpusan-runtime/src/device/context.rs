@@ -210,12 +210,16 @@ impl Driver {
 
     /// A context that can be used.
     pub fn context(&mut self, id: ContextId) -> Result<&mut Context> {
-        let found = self.contexts.get_mut(id);
-        let context =
-            found.map_err(|refusal| refusal.with_code(Code::CUDA_ERROR_INVALID_CONTEXT))?;
-        match context.failure {
+        self.check_not_failed(id)?;
+        self.contexts
+            .get_mut(id)
+            .map_err(|refusal| refusal.with_code(Code::CUDA_ERROR_INVALID_CONTEXT))
+    }
+
+    pub(super) fn check_not_failed(&self, id: ContextId) -> Result {
+        match self.contexts.find(id).and_then(|context| context.failure) {
             Some(Failure { code, is_noticed: true }) => Err(Refusal::expected(code)),
-            _ => Ok(context),
+            _ => Ok(()),
         }
     }
 

@@ -102,11 +102,13 @@ impl Driver {
 
     pub fn synchronize_event(&mut self, id: EventId) -> Result {
         let (context, work) = (self.event_context(id)?, self.event_work(id)?);
+        self.forbid_during_capture()?;
         self.synchronize(context, &work)
     }
 
     pub fn query_event(&mut self, id: EventId) -> Result {
         let (context, work) = (self.event_context(id)?, self.event_work(id)?);
+        self.forbid_during_capture()?;
         self.query(context, &work)
     }
 

@@ -263,8 +263,7 @@ impl Function {
     pub fn dynamic_shared_for(&self, blocks: u32, profile: &Profile) -> u64 {
         let share =
             u64::from(profile.shared_per_multiprocessor / blocks) / SHARED_GRANULE * SHARED_GRANULE;
-        let room =
-            share.saturating_sub(self.static_shared_bytes() + u64::from(profile.reserved_shared));
+        let room = share.saturating_sub(self.static_shared_bytes());
         room.min(self.dynamic_shared_limit().into())
     }
 }

@@ -249,9 +249,7 @@ impl Driver {
     pub fn launch_graph(&mut self, id: GraphExecId, stream: StreamRef, call: CallSite) -> Result {
         let Executable { plan, flags, last_launch } = self.executable(id)?;
         let (plan, flags, mut after) = (plan.clone(), *flags, last_launch.clone());
-        if self.is_capturing(stream) {
-            return self.capture(stream, Command::Graph(plan), call);
-        }
+        self.forbid_if_captured(stream)?;
         self.check_implicit_capture(stream)?;
         after.join(&self.host.order.frontier(stream.id));
         for (_, node) in &plan.0 {

@@ -5,7 +5,7 @@ use std::ptr::NonNull;
 use std::sync::Arc;
 
 use gpusan_core::definedness::Definedness;
-use gpusan_core::fault::{AccessMode, Fault};
+use gpusan_core::fault::{AccessMode, BadFree, Fault};
 use gpusan_core::launch::Touched;
 use gpusan_core::memory::{AllocationId, MemoryKind, Region, Storage};
 
@@ -180,16 +180,15 @@ impl Driver {
 
     /// A free by a call that is not stream-ordered.
     pub fn free_now(&mut self, address: u64, how: Release, call: CallSite) -> Result {
-        let current = self.current()?;
-        if self.is_unlaunched_graph_memory(address) {
-            return Ok(());
-        }
+        // It needs no current context, but one that has failed refuses it.
+        self.current_handle().map(|current| self.check_not_failed(current)).transpose()?;
+        self.check_launched(address)?;
         let &Allocation { family, context, region: Region { id, .. }, .. } =
             self.check_free(address, how)?;
         self.forbid_during_capture()?;
         if matches!(family, Family::StreamOrdered(_)) {
             // Such memory is freed at once, whatever still uses it.
-            let freed = self.issue(&Command::Free(address), &call, current, Clock::default())?;
+            let freed = self.issue(&Command::Free(address), &call, context, Clock::default())?;
             self.advance(&freed);
             return Ok(());
         }
@@ -208,10 +207,18 @@ impl Driver {
         context: ContextId,
         after: Clock,
     ) -> Result<Clock> {
-        if self.is_unlaunched_graph_memory(address) {
-            return Ok(after);
+        self.check_launched(address)?;
+        let region = &self.check_free(address, Release::Free)?.region;
+        let Region { id, size, kind, .. } = *region;
+        if kind == MemoryKind::Managed {
+            let (object, why) =
+                (Some(region.object()), BadFree::WrongFunction { expected: "cuMemFree".into() });
+            self.host.allocations.excuse(id);
+            return Err(Refusal::fault(
+                Code::CUDA_ERROR_NOT_SUPPORTED,
+                Fault::InvalidFree { object, why },
+            ));
         }
-        let Region { id, size, .. } = self.check_free(address, Release::Free)?.region;
         let bytes = std::iter::once(0..size).collect();
         let work = Work::Free(Touched { allocation: id, mode: AccessMode::Write, bytes });
         let stamp = self.enqueue(work, Origin::call(call.clone()), context, after);
@@ -219,10 +226,11 @@ impl Driver {
         Ok(stamp.clock())
     }
 
-    /// Whether a graph would allocate at this address, but has not yet been launched.
-    fn is_unlaunched_graph_memory(&self, address: u64) -> bool {
-        self.addresses.promised.contains_key(&address)
-            && !self.host.allocations.overlaps(address, 1)
+    fn check_launched(&self, address: u64) -> Result {
+        let exists = !self.addresses.promised.contains_key(&address)
+            || self.host.allocations.overlaps(address, 1);
+        require!(exists, "the graph that would allocate this memory has not been launched");
+        Ok(())
     }
 
     pub(super) fn retire(&mut self) {

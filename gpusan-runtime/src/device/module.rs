@@ -206,19 +206,17 @@ fn initialize(bytes: &mut [u8], initializer: &Initializer, addresses: &[u64]) {
 
 /// Every source line that has an instruction, as reached by no thread.
 fn all_lines(code: &ir::Module) -> Vec<LineCoverage> {
-    let instructions = code.functions.values().flat_map(|function| function.instructions());
-    let locations =
-        instructions.filter_map(|(_, instruction)| Some(&code.locations[instruction.location?]));
-    let lines: BTreeSet<_> =
-        locations.filter(|at| at.line != 0).map(|at| (at.file, at.line)).collect();
-    let frame = |(file, line)| SourceFrame {
-        file: String::clone(&code.files[file]),
-        line,
-        column: 0,
-        function: None,
-    };
-    lines
-        .into_iter()
-        .map(|line| LineCoverage { frame: frame(line), threads: 0, branches: Vec::new() })
-        .collect()
+    let mut lines = BTreeSet::new();
+    for function in code.functions.values() {
+        let locations = function.instructions().filter_map(|(_, instruction)| instruction.location);
+        for at in locations.map(|id| &code.locations[id]).filter(|at| at.line != 0) {
+            lines.insert((at.file, at.line, at.inlined_at.is_none().then_some(&function.name)));
+        }
+    }
+    let unreached = lines.into_iter().map(|(file, line, function)| {
+        let (file, function) = (code.files[file].clone(), function.cloned());
+        let frame = SourceFrame { file, line, column: 0, function };
+        LineCoverage { frame, threads: 0, branches: Vec::new() }
+    });
+    unreached.collect()
 }

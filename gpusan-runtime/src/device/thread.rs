@@ -39,7 +39,7 @@ pub fn own_tid() -> Tid {
         static KEY: OnceLock<Option<libc::pthread_key_t>> = OnceLock::new();
         let key = KEY.get_or_init(|| {
             let mut key = 0;
-            // SAFETY: the destructor stays loaded, since the module is pinned.
+            // SAFETY: the destructor stays loaded, since the library cannot be unloaded.
             (unsafe { libc::pthread_key_create(&mut key, Some(thread_ended)) } == 0).then_some(key)
         });
         if let Some(key) = *key {

@@ -101,19 +101,12 @@ impl Side3d {
         };
         let (row_end, rows) =
             (self.x.saturating_add(extent.width), self.y.saturating_add(extent.height));
-        let has_slices = extent.depth > 1 || self.z > 0;
-        let has_rows = rows > 1 || has_slices;
-        require!(
-            !has_rows || row_end <= self.pitch,
-            "a row ends at byte {row_end}, and the pitch is {}",
-            self.pitch
-        );
-        require!(
-            !has_slices || rows <= self.height,
-            "a slice ends at row {rows}, and its height is {}",
-            self.height
-        );
-        let pitch = Pitch { row: self.pitch, slice: self.pitch.saturating_mul(self.height) };
+        // A pitch or height of 0 stands for no padding.
+        let row = if self.pitch == 0 { row_end } else { self.pitch };
+        let height = if self.height == 0 { rows } else { self.height };
+        require!(row_end <= row, "a row ends at byte {row_end}, and the pitch is {row}");
+        require!(rows <= height, "a slice ends at row {rows}, and its height is {height}");
+        let pitch = Pitch { row, slice: row.saturating_mul(height) };
         let offset = [self.x, self.y.wrapping_mul(pitch.row), self.z.wrapping_mul(pitch.slice)];
         Ok(Side {
             address: offset.into_iter().fold(side.address, u64::wrapping_add),

@@ -189,6 +189,8 @@ entry_points! { Cuda, call;
 
     fn cuGraphInstantiateWithFlags(out: Out<GraphExecId>, graph: GraphId, flags: u64) {
         let mut driver = call.driver()?;
+        const UPLOAD: u64 = 2;
+        require!(flags & UPLOAD == 0, "only `cuGraphInstantiateWithParams` can upload");
         out.make(|| driver.instantiate(graph, flags))
     }
 

@@ -26,11 +26,8 @@ impl Parameters {
     /// Lays them out as the kernel with this name declares them.
     pub fn read(self, name: &str, layout: &[Range<u64>]) -> Result<Vec<u8>> {
         let mut bytes = vec![0; layout.last().map_or(0, |last| last.end as usize)];
-        require!(
-            self.each.is_null() || self.extra.is_null(),
-            "the parameters are given in both ways"
-        );
-        if !self.extra.is_null() {
+        if self.extra.get().is_ok_and(|first| !first.is_null()) {
+            require!(self.each.is_null(), "the parameters are given in both ways");
             let (buffer, size) = self.buffer()?;
             let needed = bytes.len();
             require!(CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES: size >= needed, "`{name}` takes {needed} bytes of parameters, and is given {size}");
@@ -121,7 +118,8 @@ impl Call {
         let (mut driver, stream) = self.stream(stream)?;
         let launch = driver.prepare_launch(function, stream.context, configuration, |kernel| {
             parameters.read(&kernel.name, &kernel.parameters)
-        })?;
+        });
+        let launch = launch.inspect_err(|_| driver.spoil_capture(stream))?;
         driver.submit(stream, Command::Kernel(launch), self.site())
     }
 }

@@ -127,7 +127,7 @@ entry_points! { Cuda, call;
         let (mut driver, stream) = call.stream(handle)?;
         let callback = callback.filter(|_| flags == 0);
         let callback = callback.ok_or_else(|| Refusal::invalid("the callback is null, or the flags are not 0"))?;
-        driver.forbid_waiting_for(stream)?;
+        driver.forbid_if_captured(stream)?;
         driver.submit(stream, Command::Host(HostCall::Callback(callback, handle, data)), call.site())
     }
 

@@ -5,8 +5,8 @@
 //! program. Large zeroed blocks are mapped, and cost memory only where they are touched.
 
 use std::alloc::{GlobalAlloc, Layout};
-use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicPtr};
 
 use super::mapping;
 
@@ -17,8 +17,16 @@ const MAP_FROM: usize = 256 << 10;
 /// Larger blocks hold bulk data, not tables.
 const WIPE_UP_TO: usize = 64 << 10;
 
-/// Set while other threads are stopped, since one of them may hold a lock of `malloc`.
-pub static AVOID_MALLOC: AtomicBool = AtomicBool::new(false);
+static IS_FROZEN: AtomicBool = AtomicBool::new(false);
+static DEFERRED: AtomicPtr<Deferred> = AtomicPtr::new(std::ptr::null_mut());
+
+/// A block that was freed while the allocator was frozen.
+#[repr(C)]
+struct Deferred {
+    tag: usize,
+    size: usize,
+    next: *mut Deferred,
+}
 
 struct Tagged;
 
@@ -29,14 +37,18 @@ fn header_size(layout: Layout) -> usize {
     layout.align().max(16)
 }
 
+fn total_size(layout: Layout) -> usize {
+    (header_size(layout) + layout.size()).max(size_of::<Deferred>())
+}
+
 fn allocate(layout: Layout, mapped: bool) -> *mut u8 {
     let header = header_size(layout);
     let (start, tag) = if mapped {
-        let start = mapping::map(header + layout.size(), libc::PROT_READ | libc::PROT_WRITE);
+        let start = mapping::map(total_size(layout), libc::PROT_READ | libc::PROT_WRITE);
         (start.map_or(std::ptr::null_mut(), |start| start.as_ptr()), MAPPED_TAG)
     } else {
         // SAFETY: the alignment is a power of two.
-        (unsafe { libc::memalign(header, header + layout.size()) }.cast(), OWN_BLOCK_TAG)
+        (unsafe { libc::memalign(header, total_size(layout)) }.cast(), OWN_BLOCK_TAG)
     };
     if start.is_null() {
         return start;
@@ -56,11 +68,11 @@ fn can_map(layout: Layout) -> bool {
 // an aligned header, and goes back to where its tag says that it came from.
 unsafe impl GlobalAlloc for Tagged {
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
-        allocate(layout, AVOID_MALLOC.load(Relaxed) && can_map(layout))
+        allocate(layout, IS_FROZEN.load(Relaxed) && can_map(layout))
     }
 
     unsafe fn alloc_zeroed(&self, layout: Layout) -> *mut u8 {
-        let mapped = (layout.size() >= MAP_FROM || AVOID_MALLOC.load(Relaxed)) && can_map(layout);
+        let mapped = (layout.size() >= MAP_FROM || IS_FROZEN.load(Relaxed)) && can_map(layout);
         let block = allocate(layout, mapped);
         if !mapped && !block.is_null() {
             // SAFETY: the block was just allocated with this size.
@@ -70,20 +82,55 @@ unsafe impl GlobalAlloc for Tagged {
     }
 
     unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
-        // The leak check is then reading every mapping that it listed, this one perhaps among them.
-        if AVOID_MALLOC.load(Relaxed) {
-            return;
-        }
-        let size = header_size(layout) + layout.size();
+        let size = total_size(layout);
         // SAFETY: `allocate` made the block with this layout, so `size` bytes lie at `start`.
         unsafe {
             let start = block.sub(header_size(layout));
-            if start.cast::<usize>().read() == MAPPED_TAG {
-                libc::munmap(start.cast(), size);
+            if IS_FROZEN.load(Relaxed) {
+                let deferred = start.cast::<Deferred>();
+                (*deferred).size = size;
+                (*deferred).next = DEFERRED.load(SeqCst);
+                while let Err(head) =
+                    DEFERRED.compare_exchange((*deferred).next, deferred, SeqCst, SeqCst)
+                {
+                    (*deferred).next = head;
+                }
             } else {
-                libc::explicit_bzero(start.cast(), size.min(WIPE_UP_TO));
-                libc::free(start.cast());
+                release(start, size);
             }
+        }
+    }
+}
+
+/// # Safety
+///
+/// `start` must be a block of `allocate`, `size` bytes long with its header, that is no longer used.
+unsafe fn release(start: *mut u8, size: usize) {
+    // SAFETY: the tag says where the block came from.
+    unsafe {
+        if start.cast::<usize>().read() == MAPPED_TAG {
+            libc::munmap(start.cast(), size);
+        } else {
+            libc::explicit_bzero(start.cast(), size.min(WIPE_UP_TO));
+            libc::free(start.cast());
+        }
+    }
+}
+
+/// Until [`thaw`], leaves `malloc` alone, whose locks a stopped thread may hold, and unmaps nothing.
+pub fn freeze() {
+    IS_FROZEN.store(true, SeqCst);
+}
+
+pub fn thaw() {
+    IS_FROZEN.store(false, SeqCst);
+    let mut block = DEFERRED.swap(std::ptr::null_mut(), SeqCst);
+    while !block.is_null() {
+        // SAFETY: `dealloc` put the block on the list instead of releasing it.
+        unsafe {
+            let Deferred { size, next, .. } = *block;
+            release(block.cast(), size);
+            block = next;
         }
     }
 }

@@ -4,6 +4,8 @@ use std::ffi::{CStr, OsStr, c_int, c_void};
 use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::{Acquire, Release};
 
 pub struct LoadedModule {
     pub path: PathBuf,
@@ -14,6 +16,19 @@ pub struct LoadedModule {
     pub data: Vec<Range<usize>>,
     /// The most that each thread's copy of its thread-locals takes.
     pub thread_local_bytes: usize,
+}
+
+/// Guards our walks of the loader's list, whose lock a `fork` in mid-walk would leave held in the child.
+static IS_WALKING: AtomicBool = AtomicBool::new(false);
+
+pub extern "C" fn lock_list() {
+    while IS_WALKING.swap(true, Acquire) {
+        std::thread::yield_now();
+    }
+}
+
+pub extern "C" fn unlock_list() {
+    IS_WALKING.store(false, Release);
 }
 
 pub fn loaded_modules() -> Vec<LoadedModule> {
@@ -27,8 +42,10 @@ pub fn loaded_modules() -> Vec<LoadedModule> {
         0
     }
     let mut all = Vec::<LoadedModule>::new();
+    lock_list();
     // SAFETY: `collect` takes the vector's address as what it is.
     unsafe { libc::dl_iterate_phdr(Some(collect), (&raw mut all).cast()) };
+    unlock_list();
     all
 }
 
@@ -58,17 +75,6 @@ unsafe fn describe(info: &libc::dl_phdr_info) -> LoadedModule {
         code: segments(libc::PF_X),
         data: segments(libc::PF_W),
         thread_local_bytes: template.map_or(0, |header| (header.p_memsz + header.p_align) as usize),
-    }
-}
-
-/// Keeps this library loaded whatever `dlclose` is called, since its threads and handlers stay.
-pub fn pin_own_module() {
-    // SAFETY: `dladdr` fills the zeroed description, whose name stays valid while we are loaded.
-    unsafe {
-        let mut info: libc::Dl_info = std::mem::zeroed();
-        if libc::dladdr(pin_own_module as *const c_void, &mut info) != 0 {
-            libc::dlopen(info.dli_fname, libc::RTLD_LAZY | libc::RTLD_NOLOAD | libc::RTLD_NODELETE);
-        }
     }
 }
 

@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicPtr, AtomicU32, AtomicUsize};
 use std::time::{Duration, Instant};
 
 use super::{ThreadRoots, WORD};
-use crate::os::allocator::AVOID_MALLOC;
+use crate::os::allocator;
 use crate::os::threads::Tid;
 
 /// A function may keep values this far below its stack pointer.
@@ -78,7 +78,7 @@ impl Drop for Stopped {
     fn drop(&mut self) {
         STOPPING.store(0, SeqCst);
         futex(libc::FUTEX_WAKE, i32::MAX);
-        AVOID_MALLOC.store(false, SeqCst);
+        allocator::thaw();
         while IN_HANDLER.load(SeqCst) > 0 {
             std::thread::yield_now();
         }
@@ -98,7 +98,7 @@ pub fn stop(threads: &[Tid]) -> (Stopped, Vec<ThreadRoots>) {
     let others = || threads.iter().copied().filter(|&tid| tid != Tid::current());
     let signal = others().next().and_then(|_| claim_signal());
     STOPPING.store(1, SeqCst);
-    AVOID_MALLOC.store(true, SeqCst);
+    allocator::freeze();
     let stopped = Stopped(());
 
     let send = |tid: &Tid| {
