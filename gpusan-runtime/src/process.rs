@@ -84,7 +84,11 @@ impl Runtime {
         if !HAS_HANDLERS.swap(true, AcqRel) {
             // SAFETY: the handlers stay loaded, since the library is linked so that it cannot be unloaded.
             unsafe {
-                libc::pthread_atfork(Some(modules::lock_list), Some(modules::unlock_list), Some(after_fork_in_child));
+                libc::pthread_atfork(
+                    Some(modules::lock_list),
+                    Some(modules::unlock_list),
+                    Some(after_fork_in_child),
+                );
                 libc::atexit(at_exit);
             }
         }

@@ -1,0 +1,169 @@
+//! Stream order, races between operations, and work that waits.
+
+mod support;
+
+use std::sync::atomic::{AtomicU32, Ordering};
+use std::time::Duration;
+
+use gpusan_core::protocol::{Event, Settings};
+use support::{Script, assert_finds, isolated};
+
+const ONE_THREAD: &str = "1 1 1 1 1 1 0";
+
+fn launch(script: &mut Script, kernel: &str, stream: &str, parameters: &str) {
+    script.run(&format!("cuModuleGetFunction &kernel module \"{kernel}\""));
+    script.run(&format!("cuLaunchKernel kernel {ONE_THREAD} {stream} [{parameters}] 0"));
+}
+
+/// Runs `body` with `a`, 64 zeroed bytes on the device.
+fn with_buffer(expected: &[&str], body: impl FnOnce(&mut Script)) {
+    assert_finds(expected, |script| {
+        script.run("cuMemAlloc_v2 &a 64\ncuMemsetD8_v2 a 0 64\ncuCtxSynchronize");
+        body(script);
+        script.call("cuMemFree_v2 a");
+    });
+}
+
+#[test]
+fn a_reader_that_runs_before_its_unordered_writer_is_only_a_race() {
+    assert_finds(&["stream-race"], |script| {
+        script.run("cuMemAlloc_v2 &a 4");
+        launch(script, "increment", "s", "&a");
+        script.run("cuMemsetD8Async a 0 4 t\ncuMemFree_v2 a");
+    });
+}
+
+#[test]
+fn an_unwritten_read_is_reported_though_other_streams_exist() {
+    assert_finds(&["uninitialized-read"], |script| {
+        script.run("cuMemAlloc_v2 &a 4");
+        launch(script, "increment", "s", "&a");
+        script.run("cuMemFree_v2 a");
+    });
+}
+
+#[test]
+fn successful_queries_and_downloads_order() {
+    with_buffer(&[], |script| {
+        script.run(
+            "cuMemsetD8Async a 1 4 s
+            cuStreamQuery s
+            cuMemsetD8Async a 2 4 t
+            cuMemcpyDtoHAsync_v2 host a 4 t
+            cuMemsetD8Async a 3 4 s",
+        );
+    });
+}
+
+#[test]
+fn unordered_branches_of_a_graph_race() {
+    with_buffer(&["stream-race"], |script| {
+        script.run(
+            "cuGraphCreate &graph 0
+            cuGraphAddMemsetNode &first graph 0 0 [a,0,0:4,2,1] ctx
+            cuGraphAddMemsetNode &second graph 0 0 [a+4,0,0:4,2,1] ctx
+            cuGraphInstantiateWithFlags &executable graph 0
+            cuGraphLaunch executable s",
+        );
+    });
+}
+
+#[test]
+fn a_written_value_orders_the_stream_that_waits_for_it() {
+    with_buffer(&[], |script| {
+        script.run(
+            "cuStreamWaitValue32_v2 s a 1 1
+            cuMemsetD8Async a+8 2 1 s
+            cuMemsetD8Async a+8 1 1 t
+            cuStreamWriteValue32_v2 t a 1 0",
+        );
+        assert_eq!(script.call("cuMemcpyDtoHAsync_v2 ? a+8 1 s"), [0, 2]);
+    });
+}
+
+#[test]
+fn an_upload_behind_blocked_work_has_read_its_source_on_return() {
+    with_buffer(&[], |script| {
+        script.set("source", 7);
+        script.run("cuStreamWaitValue32_v2 s a 1 1\ncuMemcpyHtoDAsync_v2 a+8 &source 8 s");
+        script.set("source", 9);
+        script.run("cuStreamWriteValue32_v2 t a 1 0");
+        assert_eq!(script.call("cuMemcpyDtoHAsync_v2 ? a+8 8 s"), [0, 7]);
+    });
+}
+
+#[test]
+fn a_kernel_is_released_by_another_stream() {
+    with_buffer(&[], |script| {
+        launch(script, "spin", "s", "&a");
+        assert_eq!(script.call("cuStreamQuery s"), [600]);
+        script.run("cuMemsetD32Async a 1 1 t\ncuStreamSynchronize s");
+    });
+}
+
+#[test]
+fn a_kernel_is_released_by_a_slow_host_thread() {
+    assert_finds(&[], |script| {
+        script.run("cuMemHostAlloc &flag 4 2");
+        launch(script, "spin", "s", "&flag");
+        let flag = script.value("flag");
+        std::thread::spawn(move || {
+            std::thread::sleep(Duration::from_secs(2));
+            // SAFETY: the pinned word is freed only after the kernel has seen this store.
+            unsafe { AtomicU32::from_ptr(flag as *mut u32) }.store(1, Ordering::SeqCst);
+        });
+        script.run("cuStreamSynchronize s\ncuMemFreeHost flag");
+    });
+}
+
+#[test]
+fn a_kernel_that_nothing_releases_is_a_deadlock_and_no_leak() {
+    with_buffer(&["deadlock"], |script| {
+        launch(script, "spin", "s", "&a");
+        assert_eq!(script.call("cuStreamSynchronize s"), [702]);
+        assert_eq!(script.call("cuMemFree_v2 a"), [702]);
+    });
+}
+
+#[test]
+fn a_deadlock_that_nobody_waits_for_is_found_at_exit() {
+    assert_finds(&["deadlock"], |script| {
+        script.run("cuMemAlloc_v2 &a 4\ncuMemsetD8Async a 0 4 s");
+        launch(script, "spin", "s", "&a");
+    });
+}
+
+#[test]
+fn a_fault_survives_an_abort_right_after_its_launch() {
+    let Some(child) = isolated(Settings::default(), || {
+        launch(&mut Script::ready(), "store", "s", "&null,&null");
+        std::process::abort();
+    }) else {
+        return;
+    };
+    assert_eq!(
+        child.observations().map(|seen| seen.fault.kind().name()).collect::<Vec<_>>(),
+        ["invalid-address"]
+    );
+    assert!(child.events.contains(&Event::Launches { checked: 1, unchecked: 0 }));
+}
+
+#[test]
+fn repeats_and_launches_are_counted_exactly_in_few_events() {
+    let Some(child) = isolated(Settings::default(), || {
+        let mut script = Script::ready();
+        (0..1000).for_each(|_| launch(&mut script, "store", "s", "&null,&null"));
+    }) else {
+        return;
+    };
+    let total = |count: fn(&Event) -> u64| child.events.iter().map(count).sum::<u64>();
+    assert_eq!(child.kinds(), ["invalid-address"]);
+    assert_eq!(
+        total(|event| if let Event::Repeated { count, .. } = event { *count } else { 0 }),
+        999
+    );
+    assert_eq!(
+        total(|event| if let Event::Launches { checked, .. } = event { *checked } else { 0 }),
+        1000
+    );
+}
