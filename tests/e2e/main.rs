@@ -8,6 +8,7 @@ mod example;
 mod explain;
 mod linking;
 mod mishaps;
+mod nvcc;
 mod outputs;
 mod programs;
 mod scratch;

@@ -29,13 +29,23 @@ struct Case {
 /// Panics with all differences between `report` and `file`, a module in the fixtures' workspace.
 #[track_caller]
 pub fn assert_labels_hold(file: &str, report: &Report) {
+    assert_cases_hold(file, |case| differences(&case.labels, report.test(&case.name)));
+}
+
+/// The same for a C++ program, in which `CASE(name)` starts a case that `run` runs.
+#[track_caller]
+pub fn assert_program_labels_hold(file: &str, run: impl Fn(&str) -> Report) {
+    assert_cases_hold(file, |case| differences(&case.labels, &run(&case.name).tests[0]));
+}
+
+#[track_caller]
+fn assert_cases_hold(file: &str, differences: impl Fn(&Case) -> Vec<String>) {
     let cases = read_cases(file);
     assert!(!cases.is_empty(), "{file} has no tests");
     let differences: Vec<String> = cases
         .iter()
         .flat_map(|case| {
-            let differences = differences(&case.labels, report.test(&case.name));
-            differences.into_iter().map(|difference| format!("{}: {difference}", case.name))
+            differences(case).into_iter().map(|difference| format!("{}: {difference}", case.name))
         })
         .collect();
     assert!(differences.is_empty(), "\n{}\n", differences.join("\n"));
@@ -54,6 +64,9 @@ fn read_cases(file: &str) -> Vec<Case> {
         {
             cases.push(Case { name: format!("{module}::{name}"), labels: Vec::new() });
             after_attribute = false;
+        }
+        if let Some((name, _)) = text.strip_prefix("CASE(").and_then(|rest| rest.split_once(')')) {
+            cases.push(Case { name: name.to_owned(), labels: Vec::new() });
         }
         for label in text.split("//~").skip(1).map(str::trim) {
             let (severity, kind) = match label.strip_prefix("warning ") {

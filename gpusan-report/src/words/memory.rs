@@ -122,7 +122,11 @@ pub fn uninitialized_use(
         Some(MemoryKind::Local) | None => "give the variable a value on every path",
         Some(_) => "write or zero the memory first; a new allocation is not zeroed",
     };
-    Wording { action: "loaded by ".into(), ..wording }
-        .place(used_at, "used here", String::new())
-        .help(help)
+    let wording = Wording { action: "loaded by ".into(), ..wording }.help(help);
+    // A library's routine has no code to point at.
+    if *used_at == DeviceSite::default() {
+        wording
+    } else {
+        wording.place(used_at, "used here", String::new())
+    }
 }

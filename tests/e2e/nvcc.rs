@@ -1,0 +1,80 @@
+//! C++ programs, built with `cargo gpusan nvcc` and run with `exec`.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use gpusan_tests::labels::assert_program_labels_hold;
+use gpusan_tests::{Invocation, fixture, gpusan};
+use tempfile::TempDir;
+
+fn real_nvcc() -> PathBuf {
+    let doctor = gpusan(fixture("cpp")).words("doctor").run().stdout;
+    let line = doctor.lines().find(|line| line.starts_with("nvcc")).unwrap();
+    line.split_once(" at ").unwrap().1.into()
+}
+
+fn build(folder: &Path, arguments: &str) -> PathBuf {
+    let program = folder.join("program");
+    let nvcc = gpusan(fixture("cpp")).words("nvcc").words(arguments);
+    nvcc.args(["-o".as_ref(), program.as_os_str()]).run().assert_code(0);
+    program
+}
+
+fn check(source: &str, flags: &str) {
+    let folder = TempDir::new().unwrap();
+    let program = build(folder.path(), &format!("{source} {flags}"));
+    assert_program_labels_hold(&format!("cpp/{source}"), |case| {
+        let command = format!("-- {} {case}", program.display());
+        gpusan(fixture("cpp")).words("exec").run_with_report_then(&command).1
+    });
+}
+
+#[test]
+fn the_static_runtime_serves_optimised_code() {
+    check("runtime.cu", "-O2 -gencode=arch=compute_80,code=sm_80");
+}
+
+#[test]
+fn the_shared_runtime_serves_relocatable_code() {
+    check("caller.cu", "callee.cu -rdc=true -cudart shared --default-stream per-thread");
+}
+
+#[test]
+fn the_libraries_compute_and_check_their_buffers() {
+    check("libraries.cu", "-arch=native -lcublas -lcurand -lcudnn");
+}
+
+#[test]
+fn a_program_with_nvidias_static_runtime_is_told_so() {
+    let folder = TempDir::new().unwrap();
+    fs::write(folder.path().join("main.cu"), "int main() { return cudaFree(0); }").unwrap();
+    Invocation::new(&real_nvcc(), folder.path()).words("main.cu").run().assert_code(0);
+    let output = gpusan(folder.path()).words("exec ./a.out").run();
+    output.assert_code(101).assert_says("linked to NVIDIA's own CUDA runtime");
+}
+
+#[test]
+fn the_cache_follows_headers_and_survives_damage() {
+    let folder = TempDir::new().unwrap();
+    let (cache, path) = (folder.path().join("cache"), |name| folder.path().join(name));
+    // A fetched toolkit lies in the usual cache.
+    let real = real_nvcc();
+    let compile = |value: u32| {
+        fs::write(path("value.h"), format!("#define VALUE {value}")).unwrap();
+        let nvcc = gpusan(folder.path()).env("XDG_CACHE_HOME", &cache);
+        nvcc.env("NVCC", &real).words("nvcc -ptx k.cu").run().assert_code(0);
+        fs::read_to_string(path("k.ptx")).unwrap()
+    };
+    let entries = || fs::read_dir(cache.join("gpusan/nvcc")).unwrap().map(|it| it.unwrap().path());
+    let inode = |path: &Path| std::os::unix::fs::MetadataExt::ino(&path.metadata().unwrap());
+    fs::write(path("k.cu"), "#include \"value.h\"\n__global__ void k(int *p) { *p = VALUE; }")
+        .unwrap();
+
+    let first = compile(1234);
+    let entry = entries().next().unwrap();
+    let stored = inode(&entry);
+    assert!(first.contains("1234") && compile(5678).contains("5678"));
+    assert_eq!((compile(1234), inode(&entry)), (first.clone(), stored));
+    fs::write(&entry, "what a full disk might leave behind").unwrap();
+    assert_eq!(compile(1234), first);
+}
