@@ -241,7 +241,10 @@ impl Driver {
         let plan = self.graph(graph)?.plan()?;
         require!(flags <= ALL_FLAGS, "{flags:#x} is no valid set of flags");
         if flags & DEVICE_LAUNCH != 0 {
-            require!(flags & AUTO_FREE_ON_LAUNCH == 0, "a graph that the device launches cannot free on launch");
+            require!(
+                flags & AUTO_FREE_ON_LAUNCH == 0,
+                "a graph that the device launches cannot free on launch"
+            );
             return Err(Refusal::unsupported("graphs that are launched from the device"));
         }
         Ok(self.executables.add(Executable { plan, flags, last_launch: Clock::default() }))

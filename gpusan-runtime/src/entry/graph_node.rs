@@ -166,7 +166,9 @@ impl Describe for In<AnyNode> {
                 .cast::<AllocateNode>()
                 .command(driver),
             kind::FREE => rest.cast().get().map(Command::Free),
-            other if other <= kind::LAST => Err(Refusal::unsupported("conditional, semaphore and batched nodes")),
+            other if other <= kind::LAST => {
+                Err(Refusal::unsupported("conditional, semaphore and batched nodes"))
+            }
             other => Err(Refusal::invalid(format!("there is no node type {other}"))),
         }
     }

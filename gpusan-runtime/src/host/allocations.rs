@@ -204,6 +204,7 @@ impl Allocations {
     }
 
     /// Checks a call's access to the bytes from `address` on.
+    #[allow(clippy::result_large_err, reason = "callers box the fault at once")]
     pub fn place(
         &self,
         address: u64,
@@ -214,6 +215,7 @@ impl Allocations {
     }
 
     /// The same for the call `seq`, which does not see the frees that came after it.
+    #[allow(clippy::result_large_err, reason = "callers box the fault at once")]
     pub fn place_as_of(
         &self,
         seq: Seq,
