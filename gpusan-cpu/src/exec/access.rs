@@ -12,7 +12,7 @@ use crate::memory::runs::{Run, Runs, runs};
 use crate::memory::staging::lane_bytes;
 use crate::program::{Access, Scope, Strength, Transfer};
 use crate::registers::{LaneMask, Lanes, lanes_in};
-use crate::taint::{Cause, Origin, Taint};
+use crate::taint::{Cause, Origin, Taint, Uniform};
 
 impl<'m> Machine<'m, '_> {
     #[inline(always)]
@@ -105,7 +105,11 @@ impl<'m> Machine<'m, '_> {
             .filter(|state| !state.is_known_written() && self.grid.launch.checks.init)
         {
             for run in runs.clone().filter(|run| !state.is_written(run.bytes())) {
-                self.stage_unwritten(request, part, offsets, run.lanes, state);
+                if run.is_spread && state.holes(run.bytes()).ranges() == [run.bytes()] {
+                    self.stage_unwritten_run(request, part, run);
+                } else {
+                    self.stage_unwritten(request, part, offsets, run.lanes, state);
+                }
             }
         }
         if let Some(history) = object.history(self.grid.program.traits.orders_finely) {
@@ -149,6 +153,17 @@ impl<'m> Machine<'m, '_> {
         }
     }
 
+    fn stage_unwritten_run(&mut self, request: &Request, part: &Part, run: Run) {
+        let offset =
+            run.offset as i64 - i64::from(run.lanes.trailing_zeros() * u32::from(run.size));
+        let cause = Cause::Unwritten { object: part.tag, offset };
+        let origin =
+            Origin { place: self.place_of(request.access.site), cause, is_computed: false };
+        self.worker
+            .staging
+            .add_uniform(Uniform { lanes: run.lanes, origin, step: run.size }, run.size);
+    }
+
     #[cold]
     pub fn stage_unwritten(
         &mut self,
@@ -181,7 +196,7 @@ impl<'m> Machine<'m, '_> {
                 Memory::Global { index, object, storage } => {
                     self.note_touched(request.access, part.lanes, &offsets, &runs, index);
                     self.write_global(request.access, &part, runs, object, storage);
-                    if self.worker.staging.tainted & part.lanes != 0 {
+                    if self.worker.staging.undefined_lanes() & part.lanes != 0 {
                         self.store_undefined(&offsets, part.lanes, size, index, storage);
                     }
                     continue;
@@ -269,6 +284,12 @@ impl<'m> Machine<'m, '_> {
         index: usize,
         storage: &Storage,
     ) {
+        let uniform = self.worker.staging.uniform.within(lanes);
+        if uniform.origin.is_computed || uniform.origin.cause == Cause::Reported {
+            self.report_uniform_use(uniform, Use::Stored);
+        } else if let Some(state) = &storage.definedness {
+            runs(offsets, uniform.lanes, size).for_each(|run| state.mark_unwritten(run.bytes()));
+        }
         for lane in lanes_in(lanes & self.worker.staging.tainted) {
             let mut computed = None;
             for (byte, at) in (offsets[lane]..).take(usize::from(size)).enumerate() {

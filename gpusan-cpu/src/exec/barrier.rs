@@ -84,15 +84,18 @@ impl Block {
             .threads
             .map(|threads| (threads.get(&registers, lane) as u32).div_ceil(WARP as u32));
         let expected = expected.filter(|&warps| warps != 0);
-        if self.warps[number].groups.at_barrier.len() > 1 {
-            self.check_convergence(grid, worker, 1 << number, true);
+        let is_split = self.warps[number].groups.at_barrier.len() > 1;
+        // A barrier of the whole block is checked once, when all are there.
+        if is_split && expected.is_some() {
+            self.check_convergence(grid, worker, 1 << number);
         }
         self.barriers.open |= 1 << id;
 
         let (warp, gathering) = (&mut self.warps[number], &mut self.barriers.named[id]);
         gathering.arrivals += 1;
         gathering.expected = expected;
-        gathering.is_scattered |= *gathering.place.get_or_insert(first.place) != first.place;
+        gathering.is_scattered |=
+            *gathering.place.get_or_insert(first.place) != first.place || is_split;
         gathering.reduces |= barrier.reduction.is_some();
         if expected.is_some() && grid.launch.checks.race {
             let (block, block_number) = (&mut self.common.order, self.common.index as u32);
@@ -132,7 +135,7 @@ impl Block {
         let gathering = std::mem::take(&mut self.barriers.named[id]);
         self.barriers.open &= !(1 << id);
         if gathering.expected.is_none() && gathering.is_scattered {
-            self.check_convergence(grid, worker, gathering.waiting, false);
+            self.check_convergence(grid, worker, gathering.waiting);
         }
         if gathering.expected.is_none()
             || gathering.waiting.count_ones() as usize == self.warps.len()
@@ -165,13 +168,7 @@ impl Block {
         })
     }
 
-    fn check_convergence(
-        &self,
-        grid: &Grid,
-        worker: &mut Worker,
-        warps: WarpMask,
-        split_warp: bool,
-    ) {
+    fn check_convergence(&self, grid: &Grid, worker: &mut Worker, warps: WarpMask) {
         let aligned = || {
             let is_sound =
                 |(number, group): &(usize, Group)| group.lanes & !self.warps[*number].derailed != 0;
@@ -189,6 +186,7 @@ impl Block {
         let mut places = by_place(
             aligned().map(|(number, group)| (self.common.thread(number as u8, group.lanes), group)),
         );
+        let split_warp = warps.is_power_of_two();
         // The earliest barrier names the fault, whichever threads are at it.
         places.sort_by_key(|&(place, ..)| place);
         let (place, lowest, count) = places.remove(0);
@@ -219,7 +217,7 @@ impl Block {
                     taint.origin,
                     Use::Branch,
                     group.place,
-                    self.common.thread(number as u8, 1 << lane),
+                    (self.common.thread(number as u8, 1 << lane), 1),
                 );
             }
         }

@@ -11,7 +11,7 @@ use super::machine::{Machine, Next};
 use super::warp::{Group, merge_into};
 use crate::program::{Action, Collective, Exchange, Shuffle};
 use crate::registers::{LaneMask, Lanes, WARP, lanes_in, lanes_where, per_lane};
-use crate::taint::{Cause, Origin, Taint};
+use crate::taint::{Cause, Origin, Taint, Uniform};
 
 /// Lanes at one instruction that take part in an exchange.
 type Party<'a> = (Group, &'a Collective);
@@ -143,7 +143,7 @@ impl<'l> Machine<'_, 'l> {
         let collective = self.collective_at(group);
         for result in collective.result.into_iter().chain(collective.predicate) {
             self.fill(result, group.lanes, 0);
-            self.warp.taints.set_reported(result.slot, group.lanes);
+            self.warp.taints.set_uniform(result.slot, Uniform::reported(group.lanes));
         }
         if collective.kind == Exchange::Sync {
             self.orderer().into_iter().for_each(|mut orderer| orderer.sync_warp(0, true));

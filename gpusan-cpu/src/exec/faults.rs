@@ -105,7 +105,7 @@ impl Faults {
             let follows_from_race = key.kind == Kind::UninitializedRead
                 && lock(&grid.racing_sites).contains(&key.place);
             if !follows_from_race && !grid.is_after_end(tally.rank.lowest.block) {
-                let at = grid.threads_at(key.place, tally.rank.lowest, tally.count);
+                let at = grid.threads_at(key.place, tally.rank.lowest, tally.count.max(1));
                 grid.host.report(KernelFault { fault: tally.fault, at });
             }
         }

@@ -10,7 +10,7 @@ use super::machine::{Machine, Next, Turn};
 use super::warp::{FUEL, Group, merge_into};
 use crate::program::{Action, Pc, Rare};
 use crate::registers::{LaneMask, lanes_in};
-use crate::taint::{Cause, Origin, Taint};
+use crate::taint::{Cause, Origin, Uniform};
 
 /// A warp that reads the same word again gives way after a few more tries.
 const POLL_COST: i32 = FUEL / 2;
@@ -227,9 +227,8 @@ impl Machine<'_, '_> {
                     cause: Cause::Unset { may_steer },
                     is_computed: false,
                 };
-                let taint =
-                    self.grid.launch.checks.init.then_some(Taint { bits: u64::MAX, origin });
-                lanes_in(lanes).for_each(|lane| self.warp.taints.set(register.slot, lane, taint));
+                let lanes = if self.grid.launch.checks.init { lanes } else { 0 };
+                self.warp.taints.set_uniform(register.slot, Uniform { lanes, origin, step: 0 });
             }
             &Rare::ActiveMask(result) => self.fill(result, lanes, u64::from(lanes)),
             &Rare::Clock { result, shift } => {

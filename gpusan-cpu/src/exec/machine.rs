@@ -21,8 +21,8 @@ use crate::memory::staging::Staging;
 use crate::program::{Pc, Value};
 use crate::race::history::Conflict;
 use crate::race::order::{Orderer, View};
-use crate::registers::{LaneMask, Registers, Slot};
-use crate::taint::{Cause, Origin, Taint};
+use crate::registers::{LaneMask, Registers, Slot, lanes_in};
+use crate::taint::{Cause, Origin, Taint, Uniform};
 
 /// What has happened since global memory last changed, as far as a hang is concerned.
 #[derive(Clone, Copy, Default)]
@@ -80,7 +80,7 @@ impl Worker {
         origin: Origin,
         used: Use,
         at: Place,
-        thread: Thread,
+        (thread, count): (Thread, u32),
     ) {
         let (kind, object, offset) = match origin.cause {
             cause if cause.excuses(used) => return,
@@ -88,7 +88,7 @@ impl Worker {
             Cause::AbsentLane => (Kind::InvalidWarpSync, Tag::UNKNOWN, 0),
             _ => (Kind::UninitializedRead, Tag::UNKNOWN, 0),
         };
-        self.faults.add(FaultKey::at(origin.place, kind), thread, 1, || {
+        self.faults.add(FaultKey::at(origin.place, kind), thread, u64::from(count), || {
             let used_at = grid.site(at);
             match origin.cause {
                 Cause::AbsentLane => {
@@ -197,8 +197,21 @@ impl<'m, 'l> Machine<'m, 'l> {
     }
 
     pub fn report_use(&mut self, taint: Taint, used: Use, lane: usize) {
-        let (here, thread) = (self.here(), self.thread(1 << lane));
-        self.worker.report_use(self.grid, taint.origin, used, here, thread);
+        self.report_uniform_use(Uniform { lanes: 1 << lane, origin: taint.origin, step: 0 }, used);
+    }
+
+    pub fn report_uniform_use(&mut self, uniform: Uniform, used: Use) {
+        let Some(lowest) = lanes_in(uniform.lanes).next().and_then(|lane| uniform.of_lane(lane))
+        else {
+            return;
+        };
+        let (here, threads) =
+            (self.here(), (self.thread(uniform.lanes), uniform.lanes.count_ones()));
+        self.worker.report_use(self.grid, lowest.origin, used, here, threads);
+        let cause = lowest.origin.cause;
+        if used == Use::Branch && (cause == Cause::Reported || !cause.excuses(used)) {
+            self.warp.derailed |= uniform.lanes;
+        }
     }
 
     /// Reports the lanes in which a register that is about to matter is undefined, and gives them.
@@ -214,18 +227,12 @@ impl<'m, 'l> Machine<'m, 'l> {
 
     #[cold]
     fn report_undefined(&mut self, slot: Slot, lanes: LaneMask, used: Use) {
-        let here = self.here();
-        for (lane, taint) in self.warp.taints.each(slot, lanes) {
-            self.worker.report_use(
-                self.grid,
-                taint.origin,
-                used,
-                here,
-                self.block.thread(self.warp.number, 1 << lane),
-            );
-            let is_faulty =
-                taint.origin.cause == Cause::Reported || !taint.origin.cause.excuses(used);
-            self.warp.derailed |= u32::from(used == Use::Branch && is_faulty) << lane;
+        let uniform = self.warp.taints.uniform(slot).within(lanes);
+        self.report_uniform_use(uniform, used);
+        for lane in lanes_in(lanes & !uniform.lanes) {
+            if let Some(taint) = self.warp.taints.get(slot, lane) {
+                self.report_use(taint, used, lane);
+            }
         }
     }
 

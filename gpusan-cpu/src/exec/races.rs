@@ -197,6 +197,8 @@ impl Machine<'_, '_> {
                 threads,
             });
         }
+        // Each thread counts once, however many it races with.
+        let mut uncounted = if lanes_collide { 0 } else { piece.lanes.count_ones() };
         let mut shared = std::mem::take(&mut self.block.shared);
         while let Some(conflict) = self.worker.conflicts.pop() {
             let (earlier, bytes) =
@@ -219,6 +221,8 @@ impl Machine<'_, '_> {
             } else {
                 piece.lanes.count_ones()
             };
+            let threads = threads.min(uncounted);
+            uncounted -= threads;
             let sides = [own(self, 1 << conflict.lane), other];
             self.report_race(Race {
                 sides,

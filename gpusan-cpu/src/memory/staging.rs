@@ -6,7 +6,7 @@ use gpusan_ptx::instruction::Type;
 
 use crate::program::{Transfer, Width};
 use crate::registers::{ALL_LANES, LaneMask, Lanes, Registers, WARP, lanes_in, per_lane};
-use crate::taint::{Origin, Taint, Taints};
+use crate::taint::{Cause, Origin, Taint, Taints, Uniform};
 
 const CAPACITY: usize = 32 * WARP;
 
@@ -16,8 +16,8 @@ pub struct Staging {
     pub data: [u8; CAPACITY],
     /// The lanes with any undefined bit. For the others, `undefined` and `origins` mean nothing.
     pub tainted: LaneMask,
-    /// The other lanes whose bytes all stem from a fault that has been reported.
-    pub reported: LaneMask,
+    /// Other lanes, whose bytes are all undefined.
+    pub uniform: Uniform,
     undefined: [u8; CAPACITY],
     origins: Vec<Option<Origin>>,
 }
@@ -27,7 +27,7 @@ impl Default for Staging {
         Self {
             data: [0; CAPACITY],
             tainted: 0,
-            reported: 0,
+            uniform: Uniform::NONE,
             undefined: [0; CAPACITY],
             origins: Vec::new(),
         }
@@ -57,18 +57,18 @@ pub fn little_endian(bytes: &[u8]) -> u64 {
 impl Staging {
     #[inline(always)]
     pub fn clear_taint(&mut self) {
-        (self.tainted, self.reported) = (0, 0);
+        (self.tainted, self.uniform.lanes) = (0, 0);
     }
 
     #[inline(always)]
     pub fn undefined_lanes(&self) -> LaneMask {
-        self.tainted | self.reported
+        self.tainted | self.uniform.lanes
     }
 
     /// The taint of one of a lane's bytes.
     pub fn taint(&self, lane: usize, size: u8, byte: usize) -> Option<Taint> {
-        if self.reported >> lane & 1 == 1 {
-            return Some(Taint { bits: 0xff, ..Taint::REPORTED });
+        if let Some(taint) = self.uniform.of_lane(lane) {
+            return Some(Taint { bits: 0xff, ..taint });
         }
         let at = lane_bytes(lane, size).start + byte;
         let bits = if self.tainted >> lane & 1 == 1 { self.undefined[at] } else { 0 };
@@ -98,9 +98,18 @@ impl Staging {
         }
     }
 
+    pub fn add_uniform(&mut self, uniform: Uniform, size: u8) {
+        if self.uniform.lanes == 0 {
+            return self.uniform = uniform;
+        }
+        for (lane, taint) in (0..WARP).filter_map(|lane| Some((lane, uniform.of_lane(lane)?))) {
+            self.add_taint(lane, size, 0..usize::from(size), taint);
+        }
+    }
+
     /// Gives lanes whose access was refused a zero that counts as reported.
     pub fn refuse(&mut self, lanes: LaneMask, size: u8) {
-        self.reported |= lanes;
+        self.add_uniform(Uniform::reported(lanes), size);
         if lanes == ALL_LANES {
             return self.data[..WARP * usize::from(size)].fill(0);
         }
@@ -185,8 +194,12 @@ impl Staging {
         for (number, part) in transfer.parts.iter().enumerate() {
             let Some(part) = part else { continue };
             taints.clear(part.slot, lanes);
-            taints.set_reported(part.slot, self.reported & lanes);
-            for lane in lanes_in(self.tainted & lanes) {
+            // The zeros that extend a short value are defined.
+            let fills_it = bytes == part.width.rows() as usize * 4
+                || self.uniform.origin.cause == Cause::Reported;
+            let uniform = self.uniform.within(if fills_it { lanes } else { 0 });
+            taints.set_uniform(part.slot, uniform);
+            for lane in lanes_in(self.undefined_lanes() & lanes & !uniform.lanes) {
                 let taint = self.value_taint(
                     lane,
                     transfer.access.size,
@@ -203,13 +216,11 @@ impl Staging {
 
     pub fn pack_taint(&mut self, transfer: &Transfer, taints: &Taints, lanes: LaneMask) {
         let bytes = transfer.element.bytes() as usize;
-        self.reported = transfer
-            .parts
-            .iter()
-            .flatten()
-            .fold(lanes, |all, part| all & taints.reported(part.slot));
+        if let [Some(only)] = transfer.parts[..] {
+            self.uniform = taints.uniform(only.slot).within(lanes);
+        }
         for (number, part) in transfer.parts.iter().flatten().enumerate() {
-            for (lane, taint) in taints.each(part.slot, lanes & !self.reported) {
+            for (lane, taint) in taints.each(part.slot, lanes & !self.uniform.lanes) {
                 self.add_taint(
                     lane,
                     transfer.access.size,

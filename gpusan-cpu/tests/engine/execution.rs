@@ -1,7 +1,7 @@
 //! Small kernels whose results or findings are known.
 
 use gpusan_core::Kind::{self, *};
-use gpusan_core::fault::AccessMode;
+use gpusan_core::fault::{AccessMode, Fault, KernelFault};
 use gpusan_core::launch::End;
 
 use crate::bench::{Bench, kernel};
@@ -184,6 +184,18 @@ fn a_read_that_races_with_its_store_leaves_no_holes_behind() {
         "ld.global.u32 %r1, [%rb]; add.u32 %r1, %r1, 1; st.global.u32 [%ra], %r1;",
     ));
     assert_eq!(bench.findings(), [(DataRace, 0)]);
+}
+
+#[test]
+fn a_flood_of_unwritten_reads_keeps_its_count_and_offset() {
+    let bench = Bench::new(2, 64, 128);
+    let body = "ld.global.u32 %r1, [%rb]; add.u32 %r1, %r1, 1; setp.gt.u32 %p0, %g, 36; @%p0 st.global.u32 [%ra], %r1;";
+    bench.run(&kernel("", body));
+    let [KernelFault { fault: Fault::UninitializedUse { offset, .. }, at }] = &bench.faults()[..]
+    else {
+        panic!("{:?}", bench.faults())
+    };
+    assert_eq!((*offset, at.lowest.thread.x, at.count), (4 * 37, 37, 128 - 37));
 }
 
 #[test]

@@ -122,7 +122,7 @@ pub fn uninitialized_use(
         Some(MemoryKind::Local) | None => "give the variable a value on every path",
         Some(_) => "write or zero the memory first; a new allocation is not zeroed",
     };
-    let wording = Wording { action: "loaded by ".into(), ..wording }.help(help);
+    let wording = Wording { action: "read here, and used by ".into(), ..wording }.help(help);
     // A library's routine has no code to point at.
     if *used_at == DeviceSite::default() {
         wording
