@@ -1,6 +1,6 @@
 //! A function's basic blocks and loops.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::ops::Range;
 
 use crate::instruction::{Instruction, Opcode, Operand};
@@ -52,9 +52,14 @@ impl Flow {
         let body = function.body.as_deref().unwrap_or_default();
         let mut blocks = vec![BasicBlock::default()];
         let mut block_of_label = HashMap::new();
+        // Debug info labels nearly every statement, and those labels start no block.
+        let targets: HashSet<LabelId> = function
+            .instructions()
+            .flat_map(|(_, branch)| branch_targets(function, branch))
+            .collect();
         let mut ended = false;
         for (index, statement) in body.iter().enumerate() {
-            if ended || matches!(statement, Statement::Label(_)) {
+            if ended || matches!(statement, Statement::Label(label) if targets.contains(label)) {
                 blocks.push(BasicBlock { statements: index..index, ..BasicBlock::default() });
             }
             let current = blocks.len() - 1;

@@ -14,7 +14,7 @@ use super::grid::{Grid, Thread};
 use super::machine::{Machine, Turn, Worker};
 use super::paths::Place;
 use super::warp::{FUEL, Group, Groups, Warp};
-use crate::memory::scratch::{LOCAL_PIECE, Scratch};
+use crate::memory::scratch::{LOCAL_PIECE, Scratch, local_offset};
 use crate::program::Coordinate;
 use crate::race::order::BlockOrder;
 use crate::race::shared::SharedHistory;
@@ -235,7 +235,14 @@ impl Block {
                 continue;
             }
             Groups::hash(&warp.groups, &mut state);
-            state.write(warp.local.data());
+            // Arguments are left out: they follow from the registers that steer, or steer nothing.
+            for path in warp.groups.all().flat_map(|group| grid.paths.chain(group.place.path)) {
+                let end = path.frame
+                    + u64::from(grid.program.functions[path.function].frame.variable_bytes);
+                let bytes = local_offset(0, path.frame) as usize
+                    ..local_offset(0, end.next_multiple_of(LOCAL_PIECE)) as usize;
+                state.write(warp.local.data().get(bytes).unwrap_or_default());
+            }
             let registers = self.registers(grid, number);
             for value in &grid.program.steering {
                 match value.width.rows() {

@@ -5,12 +5,13 @@ use std::ops::Range;
 
 use gpusan_core::fault::Gap;
 use gpusan_ptx::flow::Flow;
-use gpusan_ptx::idioms::{self, Definitions, Holder, Idioms};
+use gpusan_ptx::idioms::{Definitions, Idioms};
 use gpusan_ptx::instruction::{Instruction, Opcode};
 use gpusan_ptx::ir::{self, FunctionId, Module, RegisterId, Statement, VariableId};
 use gpusan_ptx::provenance::Provenance;
 
 use super::slots::Slots;
+use super::steering::steering_registers;
 use super::unset::unset_registers;
 use super::{Builder, layout};
 use crate::program::{
@@ -74,7 +75,11 @@ pub fn lower(builder: &mut Builder, module: &Module, id: FunctionId) {
         own_line: None,
     };
     body.lower_blocks();
-    body.note_steering_registers(&definitions);
+    let steering = steering_registers(module, function, &flow, &definitions);
+    body.builder
+        .program
+        .steering
+        .extend(steering.into_iter().filter_map(|id| body.slots.lasting(id)));
     let lowered = Function { id, entry, frame: body.frame, registers: body.slots.all };
     builder.program.functions.push(lowered);
 }
@@ -214,24 +219,5 @@ impl Body<'_> {
             | Griddepcontrol => Some(()),
             _ => self.compute(instruction),
         }
-    }
-
-    /// Finds the registers on which the effects of any loop depend.
-    fn note_steering_registers(&mut self, definitions: &Definitions) {
-        let repeated = |index| !self.function.is_kernel || self.flow.is_in_loop(index);
-        let has_effect = |instruction: &Instruction| {
-            let is_pure = !instruction.written().is_empty()
-                && !matches!(instruction.opcode, Opcode::Atom | Opcode::Call);
-            !is_pure && instruction.opcode != Opcode::Nanosleep
-        };
-        let effects =
-            self.function.instructions().filter(|&(index, i)| repeated(index) && has_effect(i));
-        let steering =
-            definitions.slice(effects.flat_map(|(_, i)| idioms::inputs(i)).collect(), |_, _| true);
-        let slots = steering.into_iter().filter_map(|holder| match holder {
-            Holder::Register(id) => self.slots.lasting(id),
-            Holder::Argument(_) => None,
-        });
-        self.builder.program.steering.extend(slots);
     }
 }

@@ -6,6 +6,7 @@ use std::ops::Range;
 use gpusan_ptx::instruction::{Address, Base, Operand, Space};
 use gpusan_ptx::ir::{Function, FunctionId, Module, Parameter, Symbol, Variable, VariableId};
 
+use crate::memory::scratch::LOCAL_PIECE;
 use crate::program::{FrameLayout, SharedLayout};
 
 /// The least room between two shared variables. Swizzled tiles want this alignment too.
@@ -89,6 +90,8 @@ pub fn frame(
     if operands(function).any(is_parameter_address) {
         layout.variable_bytes = end;
     }
+    // No piece of interleaved local memory holds both a variable and an argument of a call.
+    end = end.next_multiple_of(LOCAL_PIECE as u32);
     for id in declared(Space::Param) {
         places.insert(id, place_variable(&mut end, &module.variables[id]));
     }

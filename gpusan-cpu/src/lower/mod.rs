@@ -11,6 +11,7 @@ mod memory;
 mod operands;
 mod pieces;
 mod slots;
+mod steering;
 mod sync;
 mod unset;
 
