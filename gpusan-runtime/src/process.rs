@@ -113,12 +113,7 @@ impl Runtime {
     /// Called on the GPU back end after each successful `cuInit`.
     pub fn note_driver_started(&'static self) {
         static STARTED: Once = Once::new();
-        STARTED.call_once(|| {
-            self.card.iter().for_each(|card| card.watch(self));
-            // Handlers run in reverse order, and ours needs the driver.
-            // SAFETY: the handler stays loaded, since the module is pinned.
-            unsafe { libc::atexit(at_exit) };
-        });
+        STARTED.call_once(|| self.card.iter().for_each(|card| card.watch(self)));
     }
 
     /// Ends the process, since no caller can be told of the panic.
@@ -137,6 +132,12 @@ fn in_own_role(settings: Settings) -> Settings {
         return settings;
     }
     Settings { events: Some("/dev/null".into()), checks: Checks::NONE, ..Settings::default() }
+}
+
+/// Makes our exit handler run before those that the real driver has registered so far.
+pub fn exit_before_driver() {
+    // SAFETY: the handler stays loaded, since the module is pinned.
+    unsafe { libc::atexit(at_exit) };
 }
 
 pub fn panic_message(panic: &(dyn std::any::Any + Send)) -> String {

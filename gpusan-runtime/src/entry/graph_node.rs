@@ -113,8 +113,8 @@ impl Describe for In<HostNode> {
 pub struct AllocateNode {
     properties: PoolProperties,
     _access: [usize; 2],
-    size: u64,
-    address: u64,
+    pub size: u64,
+    pub address: u64,
 }
 
 impl Describe for Out<AllocateNode> {

@@ -95,6 +95,28 @@ entry_points! { Cuda, call;
         refuse()
     }
 
+    /// Those that only other headers than `cuda.h` declare, or an older one.
+    fn cuCheckpointProcessCheckpoint | cuCheckpointProcessGetRestoreThreadId
+        | cuCheckpointProcessGetState | cuCheckpointProcessLock | cuCheckpointProcessRestore
+        | cuCheckpointProcessUnlock | cuDeviceGetNvSciSyncAttributes | cuEGLApiInit
+        | cuEGLStreamConsumerAcquireFrame | cuEGLStreamConsumerConnect
+        | cuEGLStreamConsumerConnectWithFlags | cuEGLStreamConsumerDisconnect
+        | cuEGLStreamConsumerReleaseFrame | cuEGLStreamProducerConnect
+        | cuEGLStreamProducerDisconnect | cuEGLStreamProducerPresentFrame
+        | cuEGLStreamProducerReturnFrame | cuGLCtxCreate | cuGLCtxCreate_v2 | cuGLGetDevices
+        | cuGLGetDevices_v2 | cuGLInit | cuGLMapBufferObject | cuGLMapBufferObjectAsync
+        | cuGLMapBufferObjectAsync_v2 | cuGLMapBufferObjectAsync_v2_ptsz | cuGLMapBufferObject_v2
+        | cuGLMapBufferObject_v2_ptds | cuGLRegisterBufferObject | cuGLSetBufferObjectMapFlags
+        | cuGLUnmapBufferObject | cuGLUnmapBufferObjectAsync | cuGLUnregisterBufferObject
+        | cuGraphicsEGLRegisterImage | cuGraphicsGLRegisterBuffer | cuGraphicsGLRegisterImage
+        | cuGraphicsResourceGetMappedEglFrame | cuGraphicsVDPAURegisterOutputSurface
+        | cuGraphicsVDPAURegisterVideoSurface | cuMemcpy3DBatchAsync_ptsz | cuMemcpyBatchAsync_ptsz
+        | cuStreamBatchMemOp_ptsz | cuTexRefSetAddress2D_v2 | cuVDPAUCtxCreate | cuVDPAUCtxCreate_v2
+        | cuVDPAUGetDevice()
+    {
+        refuse()
+    }
+
     fn cuMemcpyAtoA_v2 | cuMemcpyAtoD_v2 | cuMemcpyAtoH_v2 | cuMemcpyDtoA_v2 | cuMemcpyHtoA_v2
         [_ptds] ()
     {

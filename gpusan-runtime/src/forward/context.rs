@@ -60,6 +60,7 @@ impl State {
                 for found in self.host.allocations.iter().filter(|found| found.freed.is_none()) {
                     checker.add(found.region.base, found.region.object(), true);
                 }
+                crate::process::exit_before_driver();
                 self.stop_flags.lock().insert(id, checker.stop_flag());
                 let (functions, spare_events, failure) = Default::default();
                 new.insert(Context { private, checker, functions, spare_events, failure })

@@ -3,6 +3,7 @@
 
 use std::sync::Arc;
 
+use gpusan_core::memory::{MemoryKind, Region};
 use gpusan_gpu::{Code, Dispatch};
 use rustc_hash::FxHashMap;
 
@@ -11,11 +12,13 @@ use super::real::{self, NodeParameters, get};
 use super::stream::Stream;
 use super::{Caller, Card, Failure, Result, State, private};
 use crate::device::launch::Configuration;
+use crate::device::memory::Request;
 use crate::device::{EventId, GraphExecId, NodeId};
-use crate::host::StreamId;
+use crate::host::allocations::Family;
 use crate::host::clock::Clock;
 use crate::host::order::StreamKind;
 use crate::host::transfer::{Copy, Extent, Fill, Timing};
+use crate::host::{PoolId, StreamId};
 
 #[derive(Clone)]
 pub enum Command {
@@ -33,6 +36,12 @@ pub enum Command {
     Record(EventId),
     Wait(EventId),
     Child(Arc<Plan>),
+    /// Memory that the graph allocates, at the same address in each launch.
+    Allocate {
+        address: u64,
+        size: u64,
+    },
+    Free(u64),
     Nothing,
 }
 
@@ -52,6 +61,24 @@ pub struct Node {
 pub struct Plan(pub Vec<Node>);
 
 impl Plan {
+    fn allocated(&self) -> impl Iterator<Item = u64> {
+        self.0.iter().filter_map(|node| match node.command {
+            Command::Allocate { address, .. } => Some(address),
+            _ => None,
+        })
+    }
+
+    /// Only the driver's own launch can leave memory allocated, or free that of another graph.
+    pub fn frees_just_what_it_allocates(&self) -> bool {
+        let freed = self.0.iter().filter_map(|node| match node.command {
+            Command::Free(address) => Some(address),
+            _ => None,
+        });
+        let mut sides = [self.allocated().collect::<Vec<_>>(), freed.collect()];
+        sides.iter_mut().for_each(|side| side.sort());
+        sides[0] == sides[1]
+    }
+
     fn is_chain(&self) -> bool {
         let mut followers = self.0.iter().enumerate().skip(1);
         followers.all(|(position, node)| node.dependencies.contains(&(position - 1)))
@@ -80,13 +107,6 @@ impl State {
         self.graphs.executables.insert(id, Executable { plan: plan.map(Arc::new), latest });
     }
 
-    pub fn forget_plan(&mut self, id: GraphExecId) {
-        if let Some(latest) = self.graphs.executables.remove(&id).and_then(|old| old.latest) {
-            self.set_event(latest, None);
-            _ = real::cuEventDestroy_v2(latest);
-        }
-    }
-
     /// Follows a change to a node of an executable graph.
     pub fn change_node(
         &mut self,
@@ -104,6 +124,25 @@ impl State {
         {
             *held = Err(obstacle);
         }
+    }
+
+    /// A graph's memory stays known from launch to launch, and counts as written. Where its
+    /// allocations use the same addresses in turn, they count as one.
+    fn note_graph_memory(&mut self, address: u64, size: u64, stream: Stream, by: &Caller) {
+        let (mut start, mut end) = (address, address + size);
+        while let Some(other) = self.host.allocations.overlapping(start, end - start) {
+            let Region { id, base, size, .. } = other.region;
+            if other.family != Family::Mapped {
+                if base <= start && end <= base + size {
+                    return;
+                }
+                (start, end) = (start.min(base), end.max(base + size));
+            }
+            self.vacate(id);
+        }
+        let (family, call) = (Family::StreamOrdered(PoolId::default()), by.site.clone());
+        let request = Request::new(end - start, MemoryKind::Device, family, stream.context, call);
+        self.insert(start, 0, request, false);
     }
 
     pub fn origins(&mut self) -> &mut FxHashMap<NodeId, Caller> {
@@ -124,6 +163,24 @@ impl State {
 }
 
 impl Card {
+    pub fn forget_plan(&self, id: GraphExecId) {
+        let Some(Executable { plan, latest }) = self.lock().graphs.executables.remove(&id) else {
+            return;
+        };
+        let allocated: Vec<u64> = plan.iter().flat_map(|plan| plan.allocated()).collect();
+        if let Some(latest) = latest {
+            // The driver does not know that its nodes are running, and takes back what they use.
+            _ = real::cuEventSynchronize(latest);
+            _ = real::cuEventDestroy_v2(latest);
+            let mut state = self.lock();
+            state.set_event(latest, None);
+            for address in allocated {
+                let known = state.host.allocations.live_at(address).map(|found| found.region.id);
+                known.into_iter().for_each(|id| state.vacate(id));
+            }
+        }
+    }
+
     /// `original` has the driver launch the graph. `report` takes the refusal of a node, which is left out.
     pub fn launch_graph(
         &self,
@@ -152,6 +209,10 @@ impl Card {
         let latest = latest.map_or_else(|| get(|out| real::cuEventCreate(out, UNTIMED)), Ok)?;
         self.lock().graphs.executables.entry(id).and_modify(|own| own.latest = Some(latest));
         self.run(&Command::Wait(latest), stream, by, report)?;
+        if plan.allocated().next().is_some() {
+            // This maps the memory of all its allocations.
+            real::cuGraphUpload(id, stream.handle)?;
+        }
         self.replay(&plan, stream, report)?;
         self.run(&Command::Record(latest), stream, by, report)
     }
@@ -234,7 +295,11 @@ impl Card {
                 self.join(stream, event, || Ok(real::cuStreamWaitEvent(on, event, 0)?))
             }
             Command::Child(ref plan) => self.replay(plan, stream, report),
-            Command::Nothing => Ok(()),
+            Command::Allocate { address, size } => {
+                self.lock().note_graph_memory(address, size, stream, by);
+                Ok(())
+            }
+            Command::Free(_) | Command::Nothing => Ok(()),
         }
     }
 }

@@ -22,6 +22,7 @@ mod quarantine;
 pub mod real;
 pub mod stream;
 mod transfer;
+mod triton;
 mod watcher;
 
 use std::sync::Arc;

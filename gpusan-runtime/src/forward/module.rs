@@ -12,7 +12,7 @@ use twox_hash::XxHash3_128;
 use super::context::current;
 use super::image::{self, Image, Input};
 use super::real::{self, Outcome, get};
-use super::{Caller, Card, Result, State};
+use super::{Caller, Card, Result, State, triton};
 use crate::device::memory::Request;
 use crate::device::{FunctionHandle, LinkId, ModuleId};
 use crate::host::ContextId;
@@ -21,6 +21,8 @@ use crate::host::allocations::Family;
 /// A module, or a library.
 struct Loaded {
     image: Arc<Image>,
+    /// The hash of a cubin whose PTX has not yet been sought.
+    cubin: Option<u128>,
     /// `None` for a library, which serves every context.
     context: Option<ContextId>,
     /// The address of each variable, in each context in which a kernel has needed them.
@@ -86,17 +88,16 @@ impl Modules {
 
 impl State {
     pub fn note_loaded(&mut self, id: ModuleId, bytes: &[u8], is_library: bool, by: &Caller) {
-        let inputs = if image::is_cubin(bytes) && !self.modules.linked.is_empty() {
-            self.modules.linked.get(&XxHash3_128::oneshot(bytes)).cloned().unwrap_or_default()
-        } else {
-            image::input(bytes).into_iter().collect()
-        };
-        let inputs = if by.is_closed() { Vec::new() } else { inputs };
+        let bytes = Some(bytes).filter(|_| !by.is_closed());
+        let cubin = bytes.filter(|bytes| image::is_cubin(bytes)).map(XxHash3_128::oneshot);
+        let linked = cubin.and_then(|cubin| self.modules.linked.get(&cubin)).cloned();
+        let inputs = linked.unwrap_or_else(|| bytes.and_then(image::input).into_iter().collect());
+        let cubin = cubin.filter(|_| inputs.is_empty());
         let image = Arc::new(Image::new(inputs, by.site.clone(), by.library.clone()));
         let (context, (addresses, variables)) =
             (current().ok().filter(|_| !is_library), Default::default());
         self.modules.libraries.remove(&id);
-        self.modules.loaded.insert(id, Loaded { image, context, addresses, variables });
+        self.modules.loaded.insert(id, Loaded { image, cubin, context, addresses, variables });
     }
 
     pub fn note_library_module(&mut self, module: ModuleId, library: ModuleId) {
@@ -112,6 +113,11 @@ impl State {
     ) {
         let named =
             Named { owner: self.modules.owner(module), name: name.into(), is_library_kernel };
+        if let Some(Loaded { image, cubin, .. }) = self.modules.loaded.get_mut(&named.owner)
+            && let Some(ptx) = cubin.take().and_then(|cubin| triton::ptx_of(name, cubin))
+        {
+            *image = Arc::new(Image::new(vec![ptx.into()], image.loaded.clone(), None));
+        }
         self.modules.names.insert(handle, named);
     }
 

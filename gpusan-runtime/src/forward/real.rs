@@ -4,7 +4,7 @@ use std::ffi::{CStr, CString, c_char, c_void};
 use std::os::unix::ffi::OsStrExt;
 use std::sync::OnceLock;
 
-use crate::device::{EventId, FunctionHandle, GraphId, ModuleId, NodeId};
+use crate::device::{EventId, FunctionHandle, GraphExecId, GraphId, ModuleId, NodeId};
 use crate::error::Code;
 use crate::host::{ContextId, PoolId, StreamId};
 use crate::process::Runtime;
@@ -142,6 +142,7 @@ functions! {
     [] cuEventCreate(out: &mut EventId, flags: u32);
     [] cuEventDestroy_v2(event: EventId);
     [] cuEventRecord(event: EventId, stream: StreamId);
+    [] cuEventSynchronize(event: EventId);
     [] cuEventQuery(event: EventId);
 
     [] cuMemAlloc_v2(out: &mut u64, size: u64);
@@ -188,6 +189,9 @@ functions! {
     [unsafe] cuGraphGetNodes(graph: GraphId, nodes: *mut NodeId, count: &mut usize);
     [unsafe] cuGraphGetEdges(graph: GraphId, from: *mut NodeId, to: *mut NodeId, count: &mut usize);
     [unsafe] cuGraphGetEdges_v2(graph: GraphId, from: *mut NodeId, to: *mut NodeId, data: *mut u64, count: &mut usize);
+    [] cuGraphUpload(executable: GraphExecId, stream: StreamId);
+    [] cuGraphMemAllocNodeGetParams(node: NodeId, out: &mut NodeParameters);
+    [] cuGraphMemFreeNodeGetParams(node: NodeId, out: &mut u64);
     [] cuGraphNodeGetType(node: NodeId, out: &mut u32);
     [] cuGraphKernelNodeGetAttribute(node: NodeId, attribute: u32, out: &mut [u32; 16]);
     [] cuGraphChildGraphNodeGetGraph(node: NodeId, out: &mut GraphId);

@@ -78,11 +78,18 @@ impl Tid {
     }
 }
 
-/// The program's threads, without gpusan's own.
+fn is_programs(name: &str) -> bool {
+    let is_numbered = |rest: &str| rest.len() > 8 && rest.chars().all(|c| c.is_ascii_hexdigit());
+    let is_drivers =
+        name.strip_prefix("cuda").is_some_and(|rest| rest == "-EvtHandlr" || is_numbered(rest));
+    !name.starts_with(OWN_PREFIX) && !is_drivers
+}
+
+/// The program's threads, without gpusan's own and those of NVIDIA's driver.
 pub fn program_threads() -> io::Result<Vec<Tid>> {
     let entries = std::fs::read_dir("/proc/self/task")?;
     let all = entries.filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok().map(Tid));
-    Ok(all.filter(|tid| tid.read("comm").is_ok_and(|name| !name.starts_with(OWN_PREFIX))).collect())
+    Ok(all.filter(|tid| tid.read("comm").is_ok_and(|name| is_programs(name.trim_end()))).collect())
 }
 
 /// Starts a thread of gpusan's own, which takes none of the program's signals.

@@ -33,7 +33,7 @@ impl Hook<'_> {
 
 hooks! { hook;
     fn cuGraphAddKernelNode | cuGraphAddKernelNode_v2 | cuGraphAddMemcpyNode | cuGraphAddMemsetNode | cuGraphAddHostNode
-        | cuGraphAddNode | cuGraphAddNode_v2(out: Out<NodeId>)
+        | cuGraphAddMemAllocNode | cuGraphAddNode | cuGraphAddNode_v2(out: Out<NodeId>)
     {
         hook.forward()?;
         let by = hook.caller();
@@ -52,7 +52,7 @@ hooks! { hook;
         out: Out<GraphExecId>, graph: GraphId,
     ) {
         hook.forward()?;
-        hook.card.lock().forget_plan(out.get()?);
+        hook.card.forget_plan(out.get()?);
         hook.follow_graph(out.get()?, graph);
         Ok(())
     }
@@ -62,7 +62,7 @@ hooks! { hook;
     }
 
     fn cuGraphExecDestroy(executable: GraphExecId) {
-        hook.card.lock().forget_plan(executable);
+        hook.card.forget_plan(executable);
         hook.forward()
     }
 

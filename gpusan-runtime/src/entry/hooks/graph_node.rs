@@ -7,7 +7,7 @@ use rustc_hash::FxHashMap;
 
 use super::super::arguments::In;
 use super::super::copy::Copy3d;
-use super::super::graph_node::{FillNode, KernelNode, kind};
+use super::super::graph_node::{AllocateNode, FillNode, KernelNode, kind};
 use super::launch::describe;
 use crate::device::launch::Attribute;
 use crate::device::{GraphId, NodeId};
@@ -78,7 +78,8 @@ pub fn plan(card: &Card, graph: GraphId, by: &Caller) -> Reading<Plan> {
             waiting.extend(own);
         }
     }
-    Ok(Plan(sorted))
+    let plan = Some(Plan(sorted)).filter(Plan::frees_just_what_it_allocates);
+    plan.ok_or("memory that it allocates or frees lives outside it too")
 }
 
 fn command(card: &Card, id: NodeId, by: &Caller) -> Reading<Command> {
@@ -108,7 +109,14 @@ fn command(card: &Card, id: NodeId, by: &Caller) -> Reading<Command> {
         kind::RECORD_EVENT => get(|out| real::cuGraphEventRecordNodeGetEvent(id, out))
             .map(Command::Record)
             .map_err(unreadable),
-        kind::ALLOCATE | kind::FREE => Err("it allocates or frees memory"),
+        kind::ALLOCATE => {
+            let node = parameters(real::cuGraphMemAllocNodeGetParams)?.cast().get();
+            let AllocateNode { address, size, .. } = node.map_err(unreadable)?;
+            Ok(Command::Allocate { address, size })
+        }
+        kind::FREE => get(|out| real::cuGraphMemFreeNodeGetParams(id, out))
+            .map(Command::Free)
+            .map_err(unreadable),
         _ => Err("it has a conditional, semaphore or batched node"),
     }
 }
