@@ -6,6 +6,7 @@ mod configuration;
 mod endings;
 mod example;
 mod explain;
+mod gpu;
 mod linking;
 mod mishaps;
 mod nvcc;

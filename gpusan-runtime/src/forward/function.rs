@@ -105,7 +105,7 @@ impl State {
         }
         let ask = |which| get(|out| real::cuFuncGetAttribute(out, which, handle)).map(|n| n as u32);
         let (most_threads, registers) = (ask(attribute::MOST_THREADS)?, ask(attribute::REGISTERS)?);
-        let twin = gpusan_gpu::Kernel::new(code.clone(), id, &variables);
+        let twin = gpusan_gpu::Kernel::new(code.clone(), id, &variables).with_registers(registers);
         let code =
             Checkability::Checked(Box::new(Checked { source, twin, most_threads, registers }));
         Ok(Function { owner, handle, name, layout, code })

@@ -158,7 +158,8 @@ impl Hook<'_> {
         ];
         answers.into_iter().any(|code| status.is(code))
             || status.is(CUDA_ERROR_NOT_SUPPORTED) && !self.call.gives_work()
-            || QUESTIONS.iter().any(|question| self.is_named(question))
+            || !status.is(CUDA_ERROR_INVALID_DEVICE)
+                && QUESTIONS.iter().any(|question| self.is_named(question))
     }
 
     fn report(&self, failure: Failure, by: &Caller) {
