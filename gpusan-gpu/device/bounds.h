@@ -1,6 +1,6 @@
 // Finds the object of a pointer whose origin is known only at run time.
 #pragma once
-#include "log.h"
+#include "states.h"
 
 // A tag is the address of an Object, or one of these.
 const u64 INTEGER = 0, UNKNOWN = 1;
@@ -19,7 +19,8 @@ EXPORT void gpusan_report_kept(Log *log, u32 launch, u32 sites, const Kept *kept
 #pragma unroll 1
     for (; sites; sites &= sites - 1) {
         u32 site = __ffs(sites) - 1;
-        report(log, launch, BAD_ACCESS, site, kept[site].fault, kept[site].object, kept[site].offset);
+        report(log, launch, BAD_ACCESS, site, kept[site].fault, kept[site].object,
+               kept[site].offset);
     }
 }
 
@@ -50,7 +51,9 @@ INLINE const Object *at_or_before(const Scope *scope, u64 address) {
     return first;
 }
 
-INLINE bool is_own(u64 address) { return __isShared((void *)address) || __isLocal((void *)address); }
+INLINE bool is_own(u64 address) {
+    return __isShared((void *)address) || __isLocal((void *)address);
+}
 
 // The tag of a value that was loaded.
 EXPORT u64 gpusan_tag(const Scope *scope, u64 value) {
@@ -81,7 +84,7 @@ INLINE const Object *nearest_own(const Scope *scope, u64 address) {
 // The object that an access may touch, or null if it is a fault. Only `length` bytes from `first`
 // within the access count, where the compiler has widened it.
 EXPORT const Object *gpusan_resolve(const Scope *scope, u32 site, u64 tag, u64 address, u32 size,
-                                    u32 first, u32 length, u32 is_quiet) {
+                                    u32 first, u32 length, u32 is_write, u32 is_quiet) {
     u64 start = address + first;
     const Object *object = (const Object *)tag;
     if (tag <= UNKNOWN) {
@@ -96,10 +99,12 @@ EXPORT const Object *gpusan_resolve(const Scope *scope, u32 site, u64 tag, u64 a
         bool fits = offset < object->size && length <= object->size - offset;
         if (fits && !object->is_freed && (address & (size - 1)) == 0) return object;
         fault = fits && !object->is_freed ? MISALIGNED : OUTSIDE;
+        if (is_write) gpusan_excuse(object->space, object->states, object->size, offset, size);
     }
     if (!is_quiet) {
         u32 id = object ? object->id : NO_OBJECT;
-        report(scope->log, scope->launch, BAD_ACCESS, site, fault, id, address - (object ? object->base : 0));
+        report(scope->log, scope->launch, BAD_ACCESS, site, fault, id,
+               address - (object ? object->base : 0));
     }
     return nullptr;
 }

@@ -57,8 +57,8 @@ EXPORT void gpusan_report(Log *log, u32 launch, u32 what, u32 other, u32 object,
     }
 }
 
-INLINE void report(Log *log, u32 launch, Kind kind, u32 site, u32 other = 0,
-                   u32 object = NO_OBJECT, u64 offset = 0, u64 detail = 0) {
+INLINE void report(Log *log, u32 launch, Kind kind, u32 site, u32 other = 0, u32 object = NO_OBJECT,
+                   u64 offset = 0, u64 detail = 0) {
     gpusan_report(log, launch, kind << SITE_BITS | site, other, object, offset, detail);
 }
 
@@ -72,7 +72,8 @@ EXPORT void gpusan_report_fatal(Log *log, u32 launch, u32 what) {
     const u32 LEAST_NAPS = 8, MOST_NAPS = 1000, NAP_NANOSECONDS = 50000;
 #pragma unroll 1
     for (u32 naps = 0; naps < MOST_NAPS; naps++) {
-        if (naps >= LEAST_NAPS && load_fresh(&entry->is_published) && !load_fresh(&entry->lock)) break;
+        if (naps >= LEAST_NAPS && load_fresh(&entry->is_published) && !load_fresh(&entry->lock))
+            break;
         __nanosleep(NAP_NANOSECONDS);
     }
 }

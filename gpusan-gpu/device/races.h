@@ -96,20 +96,22 @@ template <Space SPACE> INLINE bool races(Place place, Cell old, Cell own) {
     }
     if (place.traits & OBSERVES && is_strong(old) && !is_strong(own)) return false;
     u32 block = (SPACE == SHARED ? block_in_grid() : old.when >> BLOCK_SHIFT) % BLOCKS;
-    if (place.traits & RELEASES && may_be_released(place, block, old.when & TIME, is_same_block)) return false;
+    if (place.traits & RELEASES && may_be_released(place, block, old.when & TIME, is_same_block))
+        return false;
     bool is_same_value = is_store(own) && (class_of(old) ^ class_of(own)) % DEVICE_STORE == 0;
     Reach reach = !is_same_block ? GRID : (old.access ^ own.access) & THREAD & ~31 ? BLOCK : WARP;
     u32 other = (old.access >> SITE_SHIFT & SITE) << 3 | reach << 1 | is_same_value;
     u64 first = (place.offset & ~3ull) + __ffs(old.access & own.access & BYTES) - 1 - BYTES_SHIFT;
-    report(place.log, place.launch, RACE, own.access >> SITE_SHIFT & SITE, other, place.object, first,
-           (u64)block << 32 | (old.access & THREAD));
+    report(place.log, place.launch, RACE, own.access >> SITE_SHIFT & SITE, other, place.object,
+           first, (u64)block << 32 | (old.access & THREAD));
     return true;
 }
 
 // What a cell should hold after an access that does not write, or that is an atomic.
 template <Space SPACE> INLINE Cell successor(Cell old, Cell own) {
     u32 second = SPACE == SHARED ? old.when >> SECOND_SHIFT : 0;
-    if ((old.when ^ second << SECOND_SHIFT) != own.when || (own.access & ~old.access & BYTES)) return own;
+    if ((old.when ^ second << SECOND_SHIFT) != own.when || (own.access & ~old.access & BYTES))
+        return own;
     u32 differs = old.access ^ own.access;
     if (differs == 0) return old;
     if (differs <= THREAD) {
@@ -166,7 +168,8 @@ EXPORT u32 gpusan_release(Log *log, u32 launch, u32 time, u32 is_device_wide) {
     Releases *slot = &log->releases[block_in_grid() % RELEASE_SLOTS];
     u64 stamp = (u64)launch << 32 | tick(time);
     if (load_fresh(&slot->time) < stamp) atomicMax(&slot->time, stamp);
-    if (is_device_wide && load_fresh(&slot->device_wide) >> 32 < launch) atomicMax(&slot->device_wide, stamp);
+    if (is_device_wide && load_fresh(&slot->device_wide) >> 32 < launch)
+        atomicMax(&slot->device_wide, stamp);
     // A reader that sees the flag must see the stamp, even if the release is only block-wide.
     __threadfence();
     return tick(time);

@@ -24,13 +24,15 @@ EXPORT u64 gpusan_load_state(Log *log, u32 launch, u32 site, Space space, void *
                              u64 offset, u32 size) {
     if (!states) return 0;
     u64 word = offset / 4;
-    u32 state = space == GLOBAL ? load_fresh((u8 *)states + word) : load_fresh((u32 *)states + word);
+    u32 state =
+        space == GLOBAL ? load_fresh((u8 *)states + word) : load_fresh((u32 *)states + word);
     u32 unwritten = state & bytes_of(offset, size);
     if (!unwritten) return 0;
     u32 origin = state >> ORIGIN_SHIFT;
     if (!origin) {
         origin = (site + 1) * 2;
-        report(log, launch, UNWRITTEN_LOAD, site, 0, object, (offset & ~3ull) + __ffs(unwritten) - 1);
+        report(log, launch, UNWRITTEN_LOAD, site, 0, object,
+               (offset & ~3ull) + __ffs(unwritten) - 1);
     }
     return (u64)origin << 32 | spread(unwritten >> (offset & 3));
 }
@@ -77,5 +79,14 @@ EXPORT void gpusan_enter_block(uint4 *shadows, u32 state_bytes, u32 all_bytes) {
     for (u32 index = thread_in_block(); index < all_bytes / 16; index += threads) {
         u32 fill = index < state_bytes / 16 ? ALL_BYTES : 0;
         shadows[index] = make_uint4(fill, fill, fill, fill);
+    }
+}
+
+// Marks what a skipped store would have written within its object, so that it is not reported
+// again.
+EXPORT void gpusan_excuse(Space space, void *states, u64 object_size, u64 offset, u32 size) {
+#pragma unroll 1
+    for (u64 byte = offset; byte != offset + size; byte++) {
+        if (byte < object_size) gpusan_store_state(nullptr, 0, 0, space, states, byte, 1, 0, 0);
     }
 }

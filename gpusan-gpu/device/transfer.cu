@@ -5,7 +5,8 @@
 extern "C" __global__ void gpusan_transfer(u8 *to, u64 to_offset, u64 to_pitch, const u8 *from,
                                            u64 from_offset, u64 from_pitch, u64 width, u64 height) {
     u64 row_words = width / 4 + 2, stride = (u64)gridDim.x * blockDim.x;
-    for (u64 index = blockIdx.x * blockDim.x + threadIdx.x; index < row_words * height; index += stride) {
+    for (u64 index = blockIdx.x * blockDim.x + threadIdx.x; index < row_words * height;
+         index += stride) {
         u64 row = height == 1 ? 0 : index / row_words;
         u64 start = to_offset + row * to_pitch, word = start / 4 + (index - row * row_words);
         u32 bytes = 0, unwritten = 0;

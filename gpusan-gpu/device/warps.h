@@ -17,7 +17,8 @@ EXPORT u32 gpusan_check_mask(Log *log, u32 launch, u32 site, u32 mask) {
         report(log, launch, NOT_IN_MASK, site, 0, NO_OBJECT, 0, mask);
         return own;
     }
-    if (disagreeing) report(log, launch, MASKS_DISAGREE, site, 0, NO_OBJECT, 0, (u64)theirs << 32 | mask);
+    if (disagreeing)
+        report(log, launch, MASKS_DISAGREE, site, 0, NO_OBJECT, 0, (u64)theirs << 32 | mask);
     return sound;
 }
 

@@ -1,7 +1,9 @@
 //! Builds a function's statements.
 
 use gpusan_ptx::instruction::{Address, Base, Guard, Instruction, Opcode, Operand, Type};
-use gpusan_ptx::ir::{Function, Label, LabelId, LocationId, Register, RegisterId, Statement};
+use gpusan_ptx::ir::{
+    Function, Label, LabelId, LocationId, Register, RegisterId, Statement, Symbol, VariableId,
+};
 
 /// Emits an instruction, such as `emit!(code, "mov.b32", x, 0)`.
 macro_rules! emit {
@@ -24,6 +26,11 @@ pub(crate) use {compute, emit};
 /// `[base + offset]`
 pub fn at(base: RegisterId, offset: i64) -> Operand {
     Operand::Address(Address { base: Base::Register(base), offset })
+}
+
+/// A variable's address.
+pub fn symbol(variable: VariableId) -> Operand {
+    Operand::Symbol(Symbol::Variable(variable), 0)
 }
 
 pub fn when(predicate: RegisterId) -> Guard {

@@ -15,6 +15,7 @@ mod kernel;
 mod launch;
 mod layout;
 mod log;
+mod plan;
 mod program;
 mod rewrite;
 mod support;

@@ -6,23 +6,24 @@ mod inline;
 mod loops;
 mod offsets;
 mod simplify;
+mod survey;
 pub mod sync;
 
-use std::collections::{BTreeSet, HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
-use gpusan_core::fault::{AccessMode, Object};
+use gpusan_core::fault::Object;
 use gpusan_core::memory::MemoryKind;
 use gpusan_core::site::{DeviceSite, SourceFrame};
 use gpusan_ptx::flow::Flow;
-use gpusan_ptx::idioms::{Definitions, Idioms, callee};
-use gpusan_ptx::instruction::{Instruction, Opcode, Operand, Space};
+use gpusan_ptx::idioms::{Definitions, Idioms};
+use gpusan_ptx::instruction::Space;
 use gpusan_ptx::ir::{
-    Function, FunctionId, Linkage, LocationId, Module, Parameter, Statement, Symbol, VariableId,
+    Function, FunctionId, Linkage, LocationId, Module, Parameter, Statement, VariableId,
 };
 use gpusan_ptx::provenance::{Origin, Provenance, Root};
 
-use self::access::{Access, Strength, Unmodelled};
+use self::access::Access;
 pub use self::inline::ENTER_FRAME;
 use self::sync::Synchronisation;
 use crate::variant::SharedLayout;
@@ -281,52 +282,6 @@ impl Program {
             }
         }
     }
-
-    fn survey<'a>(&mut self, initial_bytes: impl Fn(VariableId) -> Option<&'a [u8]>) {
-        let mut usages: HashMap<&Origin, Usage> = HashMap::new();
-        let mut stored = HashSet::new();
-        let body = self.kernel.body.as_deref().unwrap_or_default();
-        for (index, instruction) in self.kernel.instructions() {
-            if let Some(access) = self.accesses.get(&index) {
-                if matches!(access.space, None | Some(Space::Global)) {
-                    usages.entry(&access.origin).or_default().add(Usage {
-                        is_used: true,
-                        writes: access.manner.mode != AccessMode::Read,
-                        is_weak: matches!(
-                            access.manner.strength,
-                            Strength::Plain | Strength::Block
-                        ),
-                    });
-                }
-                if access.manner.mode != AccessMode::Read && access.element.bits() == 64 {
-                    stored.extend(instruction.read().into_iter().filter(|&id| id != access.base));
-                }
-            } else if let Some(reach) = access::unmodelled(instruction) {
-                self.unmodelled.insert(instruction.mnemonic());
-                self.writes_unseen |= reach == Unmodelled::MayWrite;
-            }
-            let called = callee(instruction).map(|id| &*self.module.functions[id].name);
-            if called == Some("__assertfail") {
-                let message =
-                    first_argument(body, index, &self.provenance).and_then(&initial_bytes);
-                let text = message.and_then(|bytes| bytes.split(|&byte| byte == 0).next());
-                self.assertions
-                    .insert(index, text.map(|text| String::from_utf8_lossy(text).into()));
-            }
-            self.allocates |= called == Some("malloc");
-            self.is_open |= instruction.opcode == Opcode::Alloca
-                || (instruction.opcode == Opcode::Cvta
-                    && instruction.space() == Some(Space::Param));
-            // Other blocks of a cluster may write to this one's shared memory.
-            if instruction.has("mapa") {
-                self.unmodelled.insert(instruction.mnemonic());
-                (self.is_open, self.writes_unseen) = (true, true);
-            }
-        }
-        self.usages = usages.into_iter().map(|(origin, usage)| (origin.clone(), usage)).collect();
-        self.stores_pointers =
-            stored.iter().any(|&id| self.provenance.origin(id) != Origin::INTEGER);
-    }
 }
 
 fn ranks(flow: &Flow, statements: usize) -> Vec<usize> {
@@ -334,32 +289,4 @@ fn ranks(flow: &Flow, statements: usize) -> Vec<usize> {
     let in_order = flow.order.iter().flat_map(|&block| flow.blocks[block].statements.clone());
     in_order.enumerate().for_each(|(rank, statement)| ranks[statement] = rank);
     ranks
-}
-
-/// The variable that the first argument of a call points to.
-fn first_argument(body: &[Statement], call: usize, provenance: &Provenance) -> Option<VariableId> {
-    let instruction = |statement: &'_ Statement| match statement {
-        Statement::Instruction(Instruction { operands, .. }) => Some(operands.clone()),
-        _ => None,
-    };
-    let value = match instruction(&body[call])?.last()?.elements().first()? {
-        &Operand::Symbol(Symbol::Variable(argument), _) => {
-            body[..call].iter().rev().filter_map(instruction).find_map(
-                |operands| match operands[..] {
-                    [Operand::Address(to), Operand::Register(value)]
-                        if to.base == gpusan_ptx::instruction::Base::Variable(argument) =>
-                    {
-                        Some(value)
-                    }
-                    _ => None,
-                },
-            )?
-        }
-        &Operand::Register(value) => value,
-        _ => return None,
-    };
-    match provenance.origin(value) {
-        Origin::Fixed(roots) if let [Root::Variable(variable)] = roots[..] => Some(variable),
-        _ => None,
-    }
 }

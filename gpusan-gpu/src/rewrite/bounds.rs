@@ -8,7 +8,7 @@
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::ops::Range;
 
-use gpusan_ptx::instruction::{Guard, Instruction, Opcode, Operand, Space};
+use gpusan_ptx::instruction::{Base, Guard, Instruction, Opcode, Operand, Space};
 use gpusan_ptx::ir::{RegisterId, Statement};
 
 use super::objects::Target;
@@ -36,9 +36,7 @@ fn is_pure(instruction: &Instruction) -> bool {
     use Opcode::*;
     let is_steady = |operand: &Operand| match operand {
         Operand::Special(name) => name.contains("tid.") || name.contains("ctaid."),
-        Operand::Address(address) => {
-            !matches!(address.base, gpusan_ptx::instruction::Base::Register(_))
-        }
+        Operand::Address(address) => !matches!(address.base, Base::Register(_)),
         _ => true,
     };
     let is_arithmetic = matches!(

@@ -4,11 +4,11 @@
 //! most of the price of checking bounds. So where nothing else needs calls, they come only here,
 //! when the thread has no more use for its registers.
 
-use gpusan_ptx::instruction::{Opcode, Operand, Type};
-use gpusan_ptx::ir::{LabelId, RegisterId, Symbol, VariableId};
+use gpusan_ptx::instruction::{Opcode, Type};
+use gpusan_ptx::ir::{LabelId, RegisterId, VariableId};
 
 use super::{Rewriter, Role, call};
-use crate::code::{Code, at, compute, emit, when};
+use crate::code::{Code, at, compute, emit, symbol, when};
 use crate::layout::{KEPT_BYTES, Kind};
 use crate::variant::Field;
 
@@ -86,7 +86,7 @@ impl Rewriter<'_> {
         let is_first =
             compute!(code, "setp.eq.u32", compute!(code, "and.b32", sites, 1u32 << site), 0);
         let end = code.open(when(is_first));
-        let start = compute!(code, "mov.u64", Operand::Symbol(Symbol::Variable(faults), 0));
+        let start = compute!(code, "mov.u64", symbol(faults));
         let place = i64::from(site * KEPT_BYTES);
         emit!(code, "st.local.u64", at(start, place), offset);
         emit!(code, "st.local.u32", at(start, place + 8), object);
@@ -148,8 +148,7 @@ impl Rewriter<'_> {
 
     fn report_kept(&mut self) {
         if let Some(Kept { faults, sites, .. }) = self.ending.kept {
-            let faults =
-                compute!(self.code, "cvta.local.u64", Operand::Symbol(Symbol::Variable(faults), 0));
+            let faults = compute!(self.code, "cvta.local.u64", symbol(faults));
             call!(self, "gpusan_report_kept", self.field(Field::Log), self.launch(), sites, faults);
         }
     }

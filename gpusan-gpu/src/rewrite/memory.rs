@@ -1,14 +1,13 @@
 //! One load, store or atomic, with its checks and the updates of its shadows.
 
 use gpusan_core::fault::{AccessMode, Use};
-use gpusan_ptx::instruction::{Instruction, Opcode, Operand, Space, Type};
+use gpusan_ptx::instruction::{Instruction, Opcode, Operand, Type};
 use gpusan_ptx::ir::RegisterId;
 
 use super::objects::Target;
 use super::{Bounds, Rewriter, Role, call};
 use crate::code::{at, compute, emit, unless, when};
-use crate::layout::cell::{self, Class};
-use crate::layout::{INTEGER_TAG, MISALIGNED, Memory, OUTSIDE, ObjectRecord, WORD};
+use crate::layout::{INTEGER_TAG, MISALIGNED, OUTSIDE, ObjectRecord, WORD};
 use crate::program::Place;
 use crate::program::access::{Access, Manner, Strength};
 use crate::variant::Field;
@@ -73,6 +72,13 @@ impl Rewriter<'_> {
         let why = compute!(self.code, "selp.u32", MISALIGNED, OUTSIDE, inside);
         let offset = self.wide_offset(access, place);
         self.report_or_keep(site, why, self.object_id(place), offset);
+        if access.manner.mode != AccessMode::Read
+            && let Some(states) = self.states(place)
+        {
+            let size = self.size(place);
+            let (memory, size) = (self.memory(place) as u32, self.code.resized(&size, 64));
+            call!(self, "gpusan_excuse", memory, states, size, offset, access.manner.size);
+        }
         self.code.close(end);
     }
 
@@ -93,7 +99,7 @@ impl Rewriter<'_> {
                 128 => emit!(self.code, "mov.b128", result, Operand::Vector(vec![zero.into(); 2])),
                 _ => self.code.assign(result, zero, Type::U64),
             }
-            emit!(self.code, "mov.u32", self.objects.has_skipped, 1);
+            emit!(self.code, "mov.u32", self.tags.has_skipped, 1);
         }
         self.make_defined(instruction);
     }
@@ -121,7 +127,7 @@ impl Rewriter<'_> {
         }
         let (site, tag) = (self.site(Role::Access(access.manner)), self.tag(&access.origin));
         let is_integer = compute!(self.code, "setp.eq.u64", tag, INTEGER_TAG);
-        let mut is_quiet = compute!(self.code, "selp.u32", self.objects.has_skipped, 0, is_integer);
+        let mut is_quiet = compute!(self.code, "selp.u32", self.tags.has_skipped, 0, is_integer);
         if let Some(undefined) = self.is_undefined(access.base) {
             is_quiet = compute!(self.code, "selp.u32", 1, is_quiet, undefined);
         }
@@ -137,6 +143,7 @@ impl Rewriter<'_> {
             size,
             used.start,
             used.len() as u32,
+            u32::from(access.manner.mode != AccessMode::Read),
             is_quiet
         );
         let is_bad = compute!(self.code, "setp.eq.u64", record, 0);
@@ -212,109 +219,6 @@ impl Rewriter<'_> {
         let mode = if strength == Strength::Plain { mode } else { AccessMode::Atomic };
         let first = compute!(self.code, "add.s64", offset, access.used.start);
         call!(self, "gpusan_touch", touched, mode as u32, first, access.used.len() as u32);
-    }
-
-    fn check_race(&mut self, access: &Access, instruction: &Instruction, piece: &Piece) {
-        let Manner { mode, strength, in_place, .. } = access.manner;
-        // Such a load races with nothing that its store does not, and would displace what it does.
-        let is_subsumed = in_place && mode == AccessMode::Read && strength == Strength::Plain;
-        if is_subsumed || !self.variant.checks.race || access.space == Some(Space::Local) {
-            return;
-        }
-        match piece.object {
-            Found::Known(place) => {
-                if let Some(cells) = self.cells(place) {
-                    self.visit_cell(access, instruction, piece, self.memory(place), cells);
-                }
-            }
-            Found::Record(record) => {
-                let cells = compute!(self.code, "ld.u64", at(record, ObjectRecord::CELLS));
-                let (has_cells, own) =
-                    (compute!(self.code, "setp.ne.u64", cells, 0), self.found_memory(piece.object));
-                for (memory, space) in
-                    [(Memory::Global, Space::Global), (Memory::Shared, Space::Shared)]
-                {
-                    if access.space.is_none_or(|named| named == space) {
-                        let lies_there = compute!(
-                            self.code,
-                            "setp.eq.and.u32",
-                            own.clone(),
-                            memory as u32,
-                            has_cells
-                        );
-                        let end = self.code.open(when(lies_there));
-                        self.visit_cell(access, instruction, piece, memory, cells);
-                        self.code.close(end);
-                    }
-                }
-            }
-        }
-    }
-
-    fn visit_cell(
-        &mut self,
-        access: &Access,
-        instruction: &Instruction,
-        piece: &Piece,
-        memory: Memory,
-        cells: RegisterId,
-    ) {
-        let site = self.site(Role::Access(access.manner));
-        let Some(number) = self.raced_number(site) else { return };
-        let class = self.class(access.manner, memory);
-        let used = (0..piece.size).filter(|byte| access.used.contains(&(piece.start + byte)));
-        let bytes = used.fold(0, |bytes, byte| bytes | 1 << byte);
-        let fixed = number << cell::SITE_SHIFT
-            | bytes << cell::BYTES_SHIFT
-            | (class as u32) << cell::CLASS_SHIFT;
-        let own = compute!(self.code, "or.b32", self.sync.thread, fixed);
-        let value = match class {
-            Class::Store | Class::DeviceStore => {
-                self.word_of(stored_value(instruction).elements(), access.element, piece).into()
-            }
-            _ => Operand::from(0),
-        };
-        let (function, when) = match memory {
-            Memory::Shared => ("gpusan_access_shared", self.sync.time),
-            _ => ("gpusan_access_global", self.global_time()),
-        };
-        let sync = &self.program.sync;
-        let traits =
-            u32::from(sync.releases) * cell::RELEASES + u32::from(sync.observes) * cell::OBSERVES;
-        let (log, launch, id) =
-            (self.field(Field::Log), self.launch(), self.found_id(piece.object));
-        call!(self, function, log, launch, traits, cells, id, piece.offset, own, when, value);
-    }
-
-    fn raced_number(&mut self, site: u32) -> Option<u32> {
-        let raced = &mut self.interface.raced;
-        let number = raced.iter().position(|&known| known == site).unwrap_or(raced.len());
-        self.interface.has_unraced_sites |= number == cell::SITES;
-        if number == raced.len() && number < cell::SITES {
-            raced.push(site);
-        }
-        (number < cell::SITES).then_some(number as u32)
-    }
-
-    fn class(&self, manner: Manner, memory: Memory) -> Class {
-        let strength = match manner.strength {
-            Strength::Volatile
-                if memory == Memory::Shared && !self.program.sync.signals_in_shared =>
-            {
-                Strength::Plain
-            }
-            strength => strength,
-        };
-        match (manner.mode, strength) {
-            (AccessMode::Read, Strength::Plain) => Class::Read,
-            (AccessMode::Read, Strength::Block) => Class::BlockRead,
-            (AccessMode::Read, _) => Class::DeviceRead,
-            (_, Strength::Plain) if manner.in_place => Class::Update,
-            (_, Strength::Plain) => Class::Store,
-            (_, Strength::Block) => Class::BlockAtomic,
-            (AccessMode::Write, _) => Class::DeviceStore,
-            (AccessMode::Atomic, _) => Class::DeviceAtomic,
-        }
     }
 
     /// The bits of a piece, out of the elements that an access stores.

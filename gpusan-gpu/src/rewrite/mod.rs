@@ -7,7 +7,9 @@ mod bounds;
 mod ending;
 mod memory;
 mod objects;
+mod races;
 mod sync;
+mod tags;
 mod taint;
 mod taint_rules;
 
@@ -24,6 +26,7 @@ use gpusan_ptx::ir::{
 use self::ending::Ending;
 use self::objects::Objects;
 use self::sync::SyncState;
+use self::tags::Tags;
 use self::taint::Taint;
 use crate::code::{Code, compute};
 use crate::layout::{Kind, NO_OBJECT, SITE_BITS};
@@ -84,6 +87,7 @@ pub struct Interface {
 pub fn rewrite(program: &Program, variant: &Variant) -> Result<(String, Interface), Unsupported> {
     let mut rewriter = Rewriter::new(program, variant);
     rewriter.prepare_objects();
+    rewriter.prepare_tags();
     rewriter.prepare_taints();
     rewriter.prepare_sync();
     rewriter.prepare_ending();
@@ -120,6 +124,7 @@ struct Rewriter<'a> {
     site_numbers: HashMap<(Role, Result<LocationId, u32>), u32>,
     support_functions: HashMap<&'static str, FunctionId>,
     objects: Objects,
+    tags: Tags,
     taints: SecondaryMap<RegisterId, Option<Taint>>,
     sync: SyncState,
     ending: Ending,
@@ -152,6 +157,7 @@ impl<'a> Rewriter<'a> {
             variant,
             module,
             objects: Objects::new(&mut code),
+            tags: Tags::new(&mut code),
             sync: SyncState::new(&mut code),
             ending: Ending::new(&mut code),
             code,

@@ -1,18 +1,15 @@
-//! The addresses of objects and of their shadows, and the tags that pointers carry.
+//! The addresses of objects and of their shadows.
 
 use std::collections::HashMap;
 
-use cranelift_entity::SecondaryMap;
 use gpusan_core::memory::MemoryKind;
 use gpusan_ptx::instruction::{Instruction, Operand, Space, Type};
-use gpusan_ptx::ir::{RegisterId, Symbol, VariableId};
-use gpusan_ptx::provenance::{Origin, Root, Rule};
+use gpusan_ptx::ir::{RegisterId, Symbol, Variable, VariableId};
+use gpusan_ptx::provenance::Root;
 
 use super::{Rewriter, bytes_variable, call};
-use crate::code::{Code, at, compute, emit};
-use crate::layout::{
-    INTEGER_TAG, Memory, NO_OBJECT, ObjectRecord, SCOPE_OBJECTS, UNKNOWN_TAG, WORD,
-};
+use crate::code::{Code, compute, emit, symbol};
+use crate::layout::{Memory, WORD};
 use crate::program::Place;
 use crate::program::access::Access;
 use crate::variant::{Field, Resolved, RootKind, Shadows, SharedLayout, resolve};
@@ -24,11 +21,6 @@ pub struct Objects {
     shared_cells: RegisterId,
     /// By object.
     frame_states: HashMap<usize, VariableId>,
-    /// A `struct Scope`, if some access finds its object only at run time.
-    scope: Option<VariableId>,
-    tags: SecondaryMap<RegisterId, Option<RegisterId>>,
-    /// Whether one of the thread's loads was skipped. The zero that it gave may be used as a pointer.
-    pub has_skipped: RegisterId,
 }
 
 impl Objects {
@@ -38,9 +30,6 @@ impl Objects {
             shared_states: code.register(Type::U32),
             shared_cells: code.register(Type::U32),
             frame_states: HashMap::new(),
-            scope: None,
-            tags: SecondaryMap::new(),
-            has_skipped: compute!(code, "mov.u32", 0),
         }
     }
 }
@@ -53,10 +42,6 @@ pub enum Target {
     Sought,
     /// It reads the kernel's parameters in a way that cannot be followed.
     Unchecked,
-}
-
-fn symbol(variable: VariableId) -> Operand {
-    Operand::Symbol(Symbol::Variable(variable), 0)
 }
 
 impl Rewriter<'_> {
@@ -73,16 +58,6 @@ impl Rewriter<'_> {
                 self.objects.frame_states.insert(index, states);
             }
         }
-        if program.accesses.values().any(|access| self.target(access) == Target::Sought) {
-            self.prepare_scope();
-        }
-        for (register, _) in
-            (0..program.body().len()).flat_map(|index| program.provenance.updates(index))
-        {
-            if self.objects.tags[*register].is_none() {
-                self.objects.tags[*register] = Some(compute!(self.code, "mov.u64", UNKNOWN_TAG));
-            }
-        }
     }
 
     fn prepare_shared(&mut self) {
@@ -92,9 +67,8 @@ impl Rewriter<'_> {
             return;
         }
         let variables = &mut self.module.variables;
-        let is_dynamic = |variable: &&gpusan_ptx::ir::Variable| {
-            variable.space == Space::Shared && variable.size.is_none()
-        };
+        let is_dynamic =
+            |variable: &&Variable| variable.space == Space::Shared && variable.size.is_none();
         let alignments = variables.values().filter(is_dynamic).map(|variable| variable.alignment);
         let alignment = alignments.fold(SharedLayout::ALIGNMENT as u32, u32::max);
         let dynamic = own.unwrap_or_else(|| {
@@ -133,52 +107,6 @@ impl Rewriter<'_> {
             );
             emit!(self.code, "bar.sync", 0);
         }
-    }
-
-    /// The objects that a thread describes for itself, after the record for unseen memory.
-    fn scoped_objects(&self) -> impl Iterator<Item = usize> + use<'_> {
-        let objects = self.program.objects.iter().enumerate();
-        objects.filter(|(_, own)| own.space != Space::Param).map(|(index, _)| index)
-    }
-
-    fn prepare_scope(&mut self) {
-        let own: Vec<_> = self.scoped_objects().collect();
-        let bytes = SCOPE_OBJECTS + (1 + own.len() as i64) * ObjectRecord::BYTES;
-        let scope = self.add_local("gpusan_scope", bytes as u64);
-        self.objects.scope = Some(scope);
-        let pair = |this: &mut Self, low: RegisterId, high: RegisterId| -> Operand {
-            compute!(this.code, "mov.b64", Operand::Vector(vec![low.into(), high.into()])).into()
-        };
-        let (table_length, own_length) = (
-            self.narrow_field(Field::TableLength),
-            compute!(self.code, "mov.u32", own.len() as u32),
-        );
-        let (launch, is_open) = (self.launch(), self.narrow_field(Field::IsOpen));
-        let mut words: Vec<Operand> =
-            vec![self.field(Field::Log).into(), self.field(Field::Table).into()];
-        words.extend([pair(self, table_length, own_length), pair(self, launch, is_open)]);
-        words.extend([0, u64::MAX, 0, 0, 0, NO_OBJECT.into(), 0].map(Operand::from));
-        for place in own.into_iter().map(Place::Own) {
-            let size = self.size(place);
-            let identity = u64::from(self.object_id(place)) | (self.memory(place) as u64) << 32;
-            words.extend([self.base(place, None).into(), self.code.resized(&size, 64).into()]);
-            words.extend(
-                [self.states(place), self.cells(place)]
-                    .map(|shadow| shadow.map_or(0.into(), Operand::from)),
-            );
-            words.extend([0, identity, 0].map(Operand::from));
-        }
-        let start = compute!(self.code, "mov.u64", symbol(scope));
-        for (word, index) in words.into_iter().zip(0..) {
-            emit!(self.code, "st.local.u64", at(start, 8 * index), word);
-        }
-    }
-
-    /// The generic address of the `struct Scope`, plus an offset.
-    pub(super) fn scope(&mut self, offset: i64) -> RegisterId {
-        let scope = self.objects.scope.expect("a kernel that seeks objects has a scope");
-        let start = compute!(self.code, "cvta.local.u64", symbol(scope));
-        compute!(self.code, "add.u64", start, offset)
     }
 
     pub(super) fn target(&self, access: &Access) -> Target {
@@ -256,13 +184,13 @@ impl Rewriter<'_> {
         }
     }
 
-    /// The size of one of the kernel's own objects.
     pub(super) fn size(&mut self, place: Place) -> Operand {
         match place {
             Place::Own(index) if Some(index) != self.program.dynamic_shared() => {
                 self.program.objects[index].description.size.into()
             }
-            _ => self.narrow_field(Field::DynamicBytes).into(),
+            Place::Own(_) => self.narrow_field(Field::DynamicBytes).into(),
+            Place::Outer(index) => self.field(Field::Limit(index, 1)).into(),
         }
     }
 
@@ -342,66 +270,5 @@ impl Rewriter<'_> {
             });
         }
         self.code.push(instruction);
-    }
-
-    pub(super) fn tag(&mut self, origin: &Origin) -> RegisterId {
-        let constant = match resolve(self.program, &self.variant.roots, origin) {
-            Resolved::Integer => INTEGER_TAG,
-            Resolved::Carried(register) if let Some(tag) = self.objects.tags[register] => {
-                return tag;
-            }
-            Resolved::Object(Place::Outer(index)) => return self.field(Field::Record(index)),
-            Resolved::Object(Place::Own(index))
-                if let Some(position) = { self.scoped_objects().position(|own| own == index) } =>
-            {
-                return self.scope(SCOPE_OBJECTS + (1 + position as i64) * ObjectRecord::BYTES);
-            }
-            _ => UNKNOWN_TAG,
-        };
-        compute!(self.code, "mov.u64", constant)
-    }
-
-    /// Emits a statement with the updates of the tags that its results carry.
-    pub(super) fn update_tags(&mut self, index: usize, statement: impl FnOnce(&mut Self)) {
-        // The only accesses through carried tags may be ones that are not checked.
-        let updates =
-            if self.objects.scope.is_some() { self.program.provenance.updates(index) } else { &[] };
-        let early: Vec<_> = updates.iter().map(|(_, rule)| self.apply(rule)).collect();
-        statement(self);
-        for (&(register, _), early) in updates.iter().zip(early) {
-            let tag = early.unwrap_or_else(|| {
-                let value = self.code.resized(&register.into(), 64);
-                call!(self, U64 = "gpusan_tag", self.scope(0), value)
-            });
-            if let Some(carried) = self.objects.tags[register] {
-                emit!(self.code, "mov.u64", carried, tag);
-            }
-        }
-    }
-
-    /// `None` for the rule that needs the statement's result.
-    fn apply(&mut self, rule: &Rule) -> Option<RegisterId> {
-        let tags: Vec<_> = rule.inputs().map(|origin| self.tag(origin)).collect();
-        let code = &mut self.code;
-        let if_integer =
-            |code: &mut Code, tested: RegisterId, then: RegisterId, otherwise: Operand| {
-                compute!(
-                    code,
-                    "selp.u64",
-                    then,
-                    otherwise,
-                    compute!(code, "setp.eq.u64", tested, INTEGER_TAG)
-                )
-            };
-        Some(match (rule, &tags[..]) {
-            (Rule::Select(predicate, ..), &[a, b]) => compute!(code, "selp.u64", a, b, *predicate),
-            (Rule::Difference(..), &[a, b]) => if_integer(code, b, a, UNKNOWN_TAG.into()),
-            (Rule::Sum(..), &[a, b]) => {
-                let difference = if_integer(code, b, a, UNKNOWN_TAG.into());
-                if_integer(code, a, b, difference.into())
-            }
-            (_, &[a]) => compute!(code, "mov.u64", a),
-            _ => return None,
-        })
     }
 }

@@ -48,7 +48,12 @@ fn errors(faults: &[KernelFault]) -> impl Iterator<Item = &KernelFault> {
 fn steady(found: &KernelFault) -> String {
     let (frames, object) = (&found.at.site.frames, found.fault.object());
     let details = match &found.fault {
-        Fault::DataRace { missing, .. } => format!("{object:?} {missing:?}"),
+        Fault::DataRace { missing, access, other_access, other, .. } => {
+            format!(
+                "{object:?} {missing:?} {access:?} {:?} {:?}",
+                other_access.mode, other.site.frames
+            )
+        }
         Fault::UninitializedUse { used, .. } => format!("{object:?} {used:?}"),
         Fault::BarrierDivergence { split_warp, others } => {
             format!("{split_warp} {}", line(&others[0].site))

@@ -100,3 +100,15 @@ CASE(exchanged_into_place, 1, 32) {
     atomicAdd(fresh + T, 1);
     table[1][T] = fresh[T] * 2;
 }
+
+CASE(moved_through_shared_memory, 1, 32) {
+    __shared__ int tile[32];
+    tile[T] = fresh[T]; // uninitialized-read
+    __syncthreads();
+    zeros[T] = tile[31 - T] * 3;
+}
+
+CASE(left_unwritten_by_a_bad_store, 1, 1) {
+    *(volatile int *)((char *)fresh + four - 2) = 1; // misaligned
+    *zeros = ((volatile char *)fresh)[3] * 3;
+}

@@ -1,13 +1,13 @@
 //! Turns a launch's records into faults, sited and described as the CPU back end would.
 
-use std::cmp::Reverse;
+mod races;
+
 use std::collections::BTreeMap;
 use std::sync::atomic::Ordering::Relaxed;
 
 use gpusan_core::definedness::insert_bits;
 use gpusan_core::fault::{
-    Access, AccessMode, BadAddress, BadWarpSync, Fault, Gap, KernelFault, Missing, Object,
-    ThreadsAt, Use,
+    Access, AccessMode, BadAddress, BadWarpSync, Fault, Gap, KernelFault, Object, ThreadsAt, Use,
 };
 use gpusan_core::launch::Touched;
 use gpusan_core::memory::MemoryKind;
@@ -17,7 +17,7 @@ use gpusan_core::site::{DeviceSite, ThreadId};
 use crate::allocations::Allocations;
 use crate::layout::{Kind, MISALIGNED, TOUCHED_GROUP_BYTES, cell};
 use crate::log::{self, Record};
-use crate::program::access::{Manner, Strength};
+use crate::program::access::Manner;
 use crate::rewrite::{Role, Site};
 use crate::{Checker, Running};
 
@@ -80,6 +80,9 @@ fn gaps(running: &Running) -> Vec<String> {
         };
         gaps.push(format!("the accesses of {} were not checked{more}", names.join(", ")));
     }
+    if program.allocates {
+        gaps.push("the memory that it gets from `malloc` was not checked".to_owned());
+    }
     if compiled.interface.has_unraced_sites {
         gaps.push(format!(
             "races were checked at only the kernel's first {} accesses",
@@ -114,22 +117,6 @@ fn touched(running: &Running) -> Vec<Touched> {
         }));
     }
     touched
-}
-
-/// How far apart a race's threads are.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Reach {
-    Warp,
-    Block,
-    Grid,
-}
-
-/// One of the two accesses of a race.
-#[derive(Clone, Copy)]
-struct Side {
-    site: u32,
-    manner: Manner,
-    thread: u64,
 }
 
 /// The faults with one key, as the first of them was met and with their counts added up.
@@ -265,14 +252,13 @@ impl Decoder<'_> {
                 Role::Access(Manner { mode: AccessMode::Atomic, .. }) => Use::AtomicUpdate,
                 _ => Use::Stored,
             };
-            // A load that races with the store it needed is a race, not also an unwritten read.
-            let mut racing = self.of(Kind::Race).filter_map(|race| self.sides(race)).flatten();
             let fault = match self.site(source)?.role {
                 Role::WarpCall if !self.running.checks.sync => return None,
                 Role::WarpCall => {
                     Fault::InvalidWarpSync(BadWarpSync::ReadAbsentLane { used, used_at })
                 }
-                _ if racing.any(|side| side.site == source) => return None,
+                // A load that races with the store it needed is a race, not also an unwritten read.
+                _ if self.takes_part_in_a_race(source) => return None,
                 _ => {
                     let load = self.of(Kind::UnwrittenLoad).find(|load| load.site == source);
                     let object =
@@ -290,71 +276,6 @@ impl Decoder<'_> {
                 KernelFault { fault, at: self.threads_at(source, record.thread, record.count)? },
             ))
         }))
-    }
-
-    /// The same side leads whichever came first: a write, then the earlier line, then the lower thread.
-    fn sides(&self, race: &Record) -> Option<[Side; 2]> {
-        let side = |number: u32, thread| {
-            let site = *self.running.compiled.interface.raced.get(number as usize)?;
-            Some(Side { site, manner: self.manner(site)?, thread })
-        };
-        // A cell has only the low bits of its block, so it is taken for the nearest with those.
-        let own_block = race.thread >> THREAD_BITS;
-        let distance = ((race.detail >> 32) as u16).wrapping_sub(own_block as u16) as i16;
-        let nearest = own_block.checked_add_signed(distance.into());
-        let block = nearest
-            .filter(|&block| block < self.running.grid.volume())
-            .unwrap_or(race.detail >> 32);
-        let other_thread = block << THREAD_BITS | race.detail & u64::from(cell::THREAD);
-        let mut sides = [side(race.site, race.thread)?, side(race.other >> 3, other_thread)?];
-        sides.sort_by_key(|side| {
-            (side.manner.mode == AccessMode::Read, self.rank(side.site), side.thread)
-        });
-        Some(sides)
-    }
-
-    /// Of the repeats of a race the widest is shown, since its remedy cures all.
-    fn races(&self) -> impl Iterator<Item = KernelFault> {
-        let reach = |race: &Record| {
-            [Reach::Warp, Reach::Block, Reach::Grid, Reach::Grid][race.other as usize >> 1 & 3]
-        };
-        let mut races: Vec<_> =
-            self.of(Kind::Race).filter_map(|race| Some((race, self.sides(race)?))).collect();
-        races.sort_by_key(|(race, [first, second])| {
-            (Reverse(reach(race)), first.thread, second.thread)
-        });
-        merged(races.into_iter().filter_map(move |(race, [first, second])| {
-            let same_value = race.other & 1 == 1;
-            let fault = Fault::DataRace {
-                access: described(first.manner),
-                object: self.object(race.object)?.0,
-                offset: race.offset as i64,
-                other_access: described(second.manner),
-                other: self.threads_at(second.site, second.thread, 1)?,
-                missing: self.missing(first.manner, second.manner, reach(race)),
-                same_value,
-            };
-            let at = self.threads_at(first.site, first.thread, race.count)?;
-            Some(((first.site, second.site, same_value), KernelFault { fault, at }))
-        }))
-    }
-
-    fn missing(&self, a: Manner, b: Manner, reach: Reach) -> Missing {
-        let is_scoped = |manner: Manner| match manner.strength {
-            Strength::Volatile => reach == Reach::Grid,
-            strength => strength != Strength::Plain,
-        };
-        let (signals, in_place) =
-            (self.running.compiled.program.sync.signals, a.in_place && b.in_place);
-        match (is_scoped(a), is_scoped(b), reach) {
-            (true, true, _) => Missing::WiderScope,
-            (false, false, _) if signals && (reach == Reach::Grid || in_place) => Missing::Fence,
-            (false, false, _) if in_place => Missing::Atomic,
-            (false, false, Reach::Grid) => Missing::GridOrder,
-            (_, _, Reach::Grid) => Missing::Atomic,
-            (_, _, Reach::Block) => Missing::Barrier,
-            (_, _, Reach::Warp) => Missing::WarpSync,
-        }
     }
 
     /// The earlier barrier names the fault, whichever threads are at it.
