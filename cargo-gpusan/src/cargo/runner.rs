@@ -97,13 +97,16 @@ pub fn intended(arguments: Vec<OsString>) -> Result<Invocation> {
 pub fn run(arguments: Vec<OsString>) -> Result<Exit> {
     let invocation = intended(arguments)?;
     let folder = PathBuf::from(env::var_os(FOLDER_VARIABLE).unwrap_or_default());
-    let ask = || -> io::Result<Answer> {
-        let mut stream = with_socket(&folder, UnixStream::connect)?;
+    let mut stream = with_socket(&folder, UnixStream::connect)
+        .map_err(|_| Error::RunEnded(invocation.path()))?;
+    let mut ask = || -> io::Result<Answer> {
         stream.write_all(&serde_json::to_vec(&invocation)?)?;
         stream.shutdown(Shutdown::Write)?;
-        Ok(serde_json::from_reader(io::BufReader::new(stream))?)
+        Ok(serde_json::from_reader(io::BufReader::new(&stream))?)
     };
-    match ask().map_err(|_| Error::RunEnded(invocation.program.into()))? {
+    // A command that ends before it answers has said why, or was interrupted.
+    let Ok(answer) = ask() else { return Ok(Exit::UNABLE) };
+    match answer {
         Answer::Done { succeeded, output } => {
             let _ = io::stderr().write_all(output.as_bytes());
             Ok(Exit::failed_if(!succeeded))
