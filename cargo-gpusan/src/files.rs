@@ -48,29 +48,26 @@ pub fn prepare(path: &Path) -> Result<()> {
 
 /// The file appears whole or not at all.
 pub fn write(path: &Path, contents: &[u8]) -> Result<()> {
-    let write = || {
-        if is_special(path) {
-            return fs::write(path, contents);
-        }
-        let mut builder = tempfile::Builder::new();
-        let mut file =
-            builder.permissions(fs::Permissions::from_mode(0o666)).tempfile_in(folder_of(path))?;
-        file.as_file_mut().write_all(contents)?;
-        file.persist(path).map(drop).map_err(|failure| failure.error)
-    };
-    write().doing("write", path)
+    let written =
+        if is_special(path) { fs::write(path, contents) } else { replace(path, contents) };
+    written.doing("write", path)
 }
 
 /// Makes a regular file with these contents, unless it is there.
 pub fn ensure(path: &Path, contents: &[u8]) -> Result<()> {
-    // Writing would go through a link, to a file that may not be ours.
-    if is_special(path) {
-        fs::remove_file(path).doing("replace", path)?;
-    } else if fs::read(path).is_ok_and(|current| current == contents) {
+    if !is_special(path) && fs::read(path).is_ok_and(|current| current == contents) {
         return Ok(());
     }
-    fs::create_dir_all(folder_of(path)).doing("create", folder_of(path))?;
-    write(path, contents)
+    fs::create_dir_all(folder_of(path)).and_then(|()| replace(path, contents)).doing("write", path)
+}
+
+/// Takes the place of whatever is there in one step, and follows no link.
+fn replace(path: &Path, contents: &[u8]) -> io::Result<()> {
+    let mut builder = tempfile::Builder::new();
+    let mut file =
+        builder.permissions(fs::Permissions::from_mode(0o666)).tempfile_in(folder_of(path))?;
+    file.as_file_mut().write_all(contents)?;
+    file.persist(path).map(drop).map_err(|failure| failure.error)
 }
 
 /// Makes `link` point to `target`, whatever is there now.

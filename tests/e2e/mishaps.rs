@@ -88,7 +88,9 @@ fn a_test_that_reaches_a_driver_past_the_runtime_fails() {
 #[test]
 fn a_driver_that_crashes_leaves_the_cpu() {
     let scratch = Scratch::new();
-    let source = "int cuInit(int flags) { __builtin_trap(); }\nint cuDeviceGetCount(int *count) { return 0; }";
+    let source = "int cuInit(int flags) { __builtin_trap(); }\n\
+                  int cuDeviceGetCount(int *count) { return 0; }\n\
+                  int cuDeviceTotalMem_v2(long *bytes, int device) { return 0; }";
     scratch.compile(source, "libcuda.so.1", &["-shared", "-fPIC"]);
     let run = |backend| {
         scratch
