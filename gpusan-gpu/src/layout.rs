@@ -31,24 +31,6 @@ pub enum Kind {
     Stopped,
 }
 
-impl Kind {
-    pub fn from_number(number: u64) -> Option<Kind> {
-        use Kind::*;
-        let all = [
-            BadAccess,
-            Race,
-            UnwrittenLoad,
-            UndefinedUse,
-            Diverged,
-            NotInMask,
-            MasksDisagree,
-            Asserted,
-            Stopped,
-        ];
-        all.into_iter().find(|&kind| kind as u64 == number)
-    }
-}
-
 /// What is wrong with a [`Kind::BadAccess`] that has an object.
 pub const OUTSIDE: u32 = 0;
 pub const MISALIGNED: u32 = 1;

@@ -52,7 +52,7 @@ impl StopFlag {
 /// One fault, as its lowest thread saw it.
 #[derive(Clone, Copy, Debug)]
 pub struct Record {
-    pub kind: Kind,
+    kind: u32,
     pub site: u32,
     /// What else sets it apart from the site's other faults of this kind.
     pub other: u32,
@@ -62,6 +62,12 @@ pub struct Record {
     pub object: u32,
     pub offset: u64,
     pub detail: u64,
+}
+
+impl Record {
+    pub fn is(&self, kind: Kind) -> bool {
+        self.kind == kind as u32
+    }
 }
 
 pub struct Log {
@@ -110,14 +116,14 @@ impl Log {
         for (index, [key, ..]) in mirror.records.iter().enumerate() {
             match key.load(SeqCst) {
                 0 => {}
-                key if key >> LAUNCH_SHIFT == launch => records.extend(self.take_record(index)),
+                key if key >> LAUNCH_SHIFT == launch => records.push(self.take_record(index)),
                 key => self.waiting.push(key >> LAUNCH_SHIFT),
             }
         }
         records
     }
 
-    fn take_record(&self, index: usize) -> Option<Record> {
+    fn take_record(&self, index: usize) -> Record {
         let words = self.flag.mirror().records[index].each_ref();
         let [key, thread, offset, detail, object] = words.map(|word| word.swap(0, SeqCst));
         // The count is lost with a context that has died.
@@ -129,8 +135,8 @@ impl Log {
             device.write(entry, &[0; 8])
         });
         let field = |shift: u32| (key >> shift) as u32 % (1 << SITE_BITS);
-        Some(Record {
-            kind: Kind::from_number(key >> (2 * SITE_BITS) & 0xf)?,
+        Record {
+            kind: field(2 * SITE_BITS) & 0xf,
             site: field(SITE_BITS),
             other: field(0),
             thread,
@@ -138,6 +144,6 @@ impl Log {
             object: object as u32,
             offset,
             detail,
-        })
+        }
     }
 }

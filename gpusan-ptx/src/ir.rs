@@ -151,6 +151,18 @@ pub enum Statement {
     Pragma(String),
 }
 
+impl Statement {
+    /// For the pragma before a load that the compiler has widened, a bit for each byte that is used.
+    pub fn used_bytes_mask(&self) -> Option<u32> {
+        let Statement::Pragma(pragma) = self else { return None };
+        let mask = pragma.strip_prefix("used_bytes_mask")?.trim();
+        match mask.strip_prefix("0x") {
+            Some(digits) => u32::from_str_radix(digits, 16).ok(),
+            None => mask.parse().ok(),
+        }
+    }
+}
+
 impl Module {
     /// The number in its target: 90 for `sm_90a`.
     pub fn architecture(&self) -> Option<u32> {

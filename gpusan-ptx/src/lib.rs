@@ -10,6 +10,7 @@ mod link;
 mod parse;
 mod print;
 pub mod provenance;
+pub mod taint;
 
 pub use link::{LinkError, link};
 pub use parse::{ParseError, parse};

@@ -167,7 +167,7 @@ impl Decoder<'_> {
     }
 
     fn of(&self, kind: Kind) -> impl Iterator<Item = &Record> {
-        self.records.iter().filter(move |record| record.kind == kind)
+        self.records.iter().filter(move |record| record.is(kind))
     }
 
     fn site(&self, number: u32) -> Option<&Site> {
@@ -297,9 +297,9 @@ impl Decoder<'_> {
 
     fn bad_mask(&self, record: &Record) -> Option<Fault> {
         let (mask, other) = (record.detail as u32, (record.detail >> 32) as u32);
-        Some(Fault::InvalidWarpSync(match record.kind {
-            Kind::NotInMask => BadWarpSync::CallerNotInMask { mask },
-            _ => BadWarpSync::MasksDisagree { mask, other },
+        Some(Fault::InvalidWarpSync(match record.is(Kind::NotInMask) {
+            true => BadWarpSync::CallerNotInMask { mask },
+            false => BadWarpSync::MasksDisagree { mask, other },
         }))
     }
 

@@ -62,12 +62,7 @@ fn strength(instruction: &Instruction, index: usize, idioms: &Idioms) -> Strengt
 
 /// What a `used_bytes_mask` pragma before the statement leaves of a load.
 fn used_bytes(body: &[Statement], index: usize, size: u32) -> Option<Range<u32>> {
-    let Statement::Pragma(pragma) = body[..index].last()? else { return None };
-    let mask = pragma.strip_prefix("used_bytes_mask")?.trim();
-    let mask = match mask.strip_prefix("0x") {
-        Some(digits) => u32::from_str_radix(digits, 16).ok()?,
-        None => mask.parse().ok()?,
-    };
+    let mask = body[..index].last()?.used_bytes_mask()?;
     Some(mask.trailing_zeros()..(32 - mask.leading_zeros()).min(size))
         .filter(|used| !used.is_empty())
 }

@@ -2,80 +2,30 @@
 
 use gpusan_ptx::instruction::{Instruction, Modifier, Opcode, Operand, Type};
 use gpusan_ptx::ir::RegisterId;
+use gpusan_ptx::taint::{FlowRule, extracts_field, is_packed};
 
 use super::Rewriter;
 use crate::code::{compute, emit};
 use crate::layout::COMPUTED;
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Rule {
-    /// Any undefined bit spoils the whole result.
-    Mix,
-    /// The same within each half.
-    Halves,
-    /// An undefined bit spoils itself and those above it.
-    Carry,
-    /// As `Carry`, but a defined zero factor hides the other.
-    Multiply,
-    /// Bits only change place, as the sources after the first `data` direct.
-    Rearrange {
-        data: usize,
-    },
-    /// The same in steps of single bits, which is arithmetic unless they make whole bytes.
-    Shift {
-        data: usize,
-    },
-    /// `and` and `or`, in which a defined bit can hide the other.
-    Mask,
-    Xor,
-}
-
-fn is_packed(ty: Type) -> bool {
-    matches!(ty, Type::F16x2 | Type::Bf16x2 | Type::U16x2 | Type::S16x2)
-}
-
-/// `None` where the results count as defined.
-fn rule(instruction: &Instruction) -> Option<Rule> {
-    use Opcode::*;
-    let is_plain_integer = instruction.types().all(|ty| !ty.is_float() && !is_packed(ty))
-        && instruction.words().all(|word| word == "lo");
-    Some(match instruction.opcode {
-        Ld | Ldu | St | Atom | Red | Call | Mbarrier | Ldmatrix | Movmatrix | Mma | Wmma | Slct
-        | Other => {
-            return None;
-        }
-        Mov => Rule::Rearrange { data: 1 },
-        Cvt if is_plain_integer => Rule::Rearrange { data: 1 },
-        Selp | Prmt | Bfi => Rule::Rearrange { data: 2 },
-        Shl | Shr | Bfe => Rule::Shift { data: 1 },
-        Shf => Rule::Shift { data: 2 },
-        And | Or => Rule::Mask,
-        Xor | Not => Rule::Xor,
-        Add | Sub | Neg if is_plain_integer => Rule::Carry,
-        Mul | Mad if is_plain_integer => Rule::Multiply,
-        _ if instruction.types().next().is_some_and(is_packed) => Rule::Halves,
-        _ => Rule::Mix,
-    })
-}
-
+/// If not, its results count as defined.
 pub fn passes_taint(instruction: &Instruction) -> bool {
-    rule(instruction).is_some()
-}
-
-/// Whether a mask picks a few low bits, as arithmetic does. Setting a bit-field keeps the high ones.
-fn extracts_field(mask: i64) -> bool {
-    mask & mask.wrapping_add(1) == 0 && !mask.count_ones().is_multiple_of(8)
+    use Opcode::*;
+    let is_opaque = matches!(instruction.opcode, Call | Movmatrix | Mma | Wmma | Slct | Other);
+    !is_opaque && !matches!(instruction.opcode, Ld | Ldu | St | Atom | Red | Mbarrier | Ldmatrix)
 }
 
 impl Rewriter<'_> {
     /// Sets the taints of an instruction's results. It comes first, while the sources are intact.
     pub(super) fn propagate(&mut self, instruction: &Instruction) {
         let results = instruction.written();
-        let (Some(rule), Some(&result), true) =
-            (rule(instruction), results.first(), self.reads_taint(instruction))
-        else {
+        let is_reached = passes_taint(instruction) && self.reads_taint(instruction);
+        let Some(&result) = results.first().filter(|_| is_reached) else {
             return self.make_defined(instruction);
         };
+        let rule = FlowRule::of(instruction);
+        let has_halves =
+            instruction.types().next().is_some_and(is_packed) && self.code.bits(result) == 32;
         let sources = &instruction.operands[1..];
         let tainted = instruction
             .read()
@@ -84,21 +34,21 @@ impl Rewriter<'_> {
             .filter_map(|id| self.taints[id]);
         let has_bits = tainted.into_iter().all(|taint| taint.bits.is_some());
         match rule {
-            Rule::Rearrange { .. }
+            FlowRule::Rearrange { .. }
                 if instruction.opcode == Opcode::Selp && self.code.bits(result) <= 64 =>
             {
                 self.select(result, sources);
             }
-            Rule::Rearrange { data } | Rule::Shift { data } if has_bits => {
+            FlowRule::Rearrange { data } | FlowRule::Shift { data } if has_bits => {
                 self.rearrange(instruction, rule, data)
             }
-            Rule::Mask if let [a, b] = sources => self.mask(instruction.opcode, result, [a, b]),
-            Rule::Carry | Rule::Multiply | Rule::Xor if has_bits => {
+            FlowRule::And | FlowRule::Or if let [a, b] = sources => {
+                self.mask(instruction.opcode, result, [a, b])
+            }
+            FlowRule::Carry | FlowRule::Multiply | FlowRule::Xor if has_bits => {
                 self.arithmetic(rule, result, sources)
             }
-            Rule::Halves if has_bits && self.code.bits(result) == 32 => {
-                self.halves(instruction, result)
-            }
+            FlowRule::Mix if has_bits && has_halves => self.halves(instruction, result),
             _ => {
                 let origin = self.origin_of_used_bits(instruction);
                 results.into_iter().for_each(|result| self.set_whole(result, origin));
@@ -165,7 +115,7 @@ impl Rewriter<'_> {
     }
 
     /// Runs the instruction itself on the undefined bits, to see where they end up.
-    fn rearrange(&mut self, instruction: &Instruction, rule: Rule, data: usize) {
+    fn rearrange(&mut self, instruction: &Instruction, rule: FlowRule, data: usize) {
         let (moved, directions) =
             instruction.operands[1..].split_at(data.min(instruction.operands.len() - 1));
         let mut origin = self.merged_origin(moved);
@@ -173,7 +123,7 @@ impl Rewriter<'_> {
         let splits_bytes =
             |amount: &Operand| matches!(amount, Operand::Integer(bits) if bits % 8 != 0);
         origin = match rule {
-            Rule::Shift { .. } if directions.iter().any(splits_bytes) => self.computed(origin),
+            FlowRule::Shift { .. } if directions.iter().any(splits_bytes) => self.computed(origin),
             _ => compute!(self.code, "mov.u32", origin),
         };
         let (mut twin, mut results) = (instruction.clone(), Vec::new());
@@ -231,20 +181,19 @@ impl Rewriter<'_> {
             let origin = compute!(self.code, "selp.u32", origin, 0, left);
             return self.set_whole(result, origin);
         }
-        let is_field =
-            |source: &&Operand| matches!(source, Operand::Integer(mask) if extracts_field(*mask));
+        let is_field = |source: &&Operand| matches!(source, Operand::Integer(mask) if extracts_field(*mask as u64));
         if opcode == Opcode::And && sources.iter().any(is_field) {
             origin = self.computed(origin);
         }
         self.set_bits(result, origin, left);
     }
 
-    fn arithmetic(&mut self, rule: Rule, result: RegisterId, sources: &[Operand]) {
+    fn arithmetic(&mut self, rule: FlowRule, result: RegisterId, sources: &[Operand]) {
         let width = self.code.bits(result);
         let mut undefined = compute!(self.code, &format!("mov.b{width}"), 0);
         for (position, source) in sources.iter().enumerate() {
             let mut bits = self.bits_of(source);
-            if rule == Rule::Multiply && position < 2 && self.taint_of(source).is_some() {
+            if rule == FlowRule::Multiply && position < 2 && self.taint_of(source).is_some() {
                 let other = &sources[1 - position];
                 let either = compute!(
                     self.code,
@@ -257,7 +206,7 @@ impl Rewriter<'_> {
             }
             undefined = compute!(self.code, &format!("or.b{width}"), undefined, bits);
         }
-        if rule != Rule::Xor {
+        if rule != FlowRule::Xor {
             let above = compute!(self.code, &format!("neg.s{width}"), undefined);
             undefined = compute!(self.code, &format!("or.b{width}"), undefined, above);
         }
