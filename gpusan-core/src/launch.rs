@@ -124,5 +124,7 @@ pub struct LineCoverage {
 pub struct Outcome {
     pub end: End,
     pub touched: Vec<Touched>,
+    /// Whether it used what an atomic or volatile read gave, and so may have taken a signal.
+    pub has_observed: bool,
     pub coverage: Vec<LineCoverage>,
 }

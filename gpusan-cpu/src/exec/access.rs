@@ -134,10 +134,13 @@ impl<'m> Machine<'m, '_> {
         runs: &Runs,
         index: usize,
     ) {
-        let mode = if access.class.strength == Strength::Plain {
-            access.class.mode
-        } else {
-            AccessMode::Atomic
+        // No block's scope holds another launch.
+        let mode = match (access.class.strength, access.class.mode) {
+            (Strength::Plain | Strength::Scoped(Scope::Block), AccessMode::Read) => {
+                AccessMode::Read
+            }
+            (Strength::Plain | Strength::Scoped(Scope::Block), _) => AccessMode::Write,
+            _ => AccessMode::Atomic,
         };
         let footprint = self.worker.footprints.of(index, mode);
         let is_aligned =

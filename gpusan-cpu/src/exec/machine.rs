@@ -43,6 +43,8 @@ pub struct Worker {
     pub conflicts: Vec<Conflict>,
     pub activity: Activity,
     pub hits: Hits,
+    /// Whether a finished block used a strong read.
+    pub has_observed: bool,
     /// The bytes of each object that are unwritten because a load from shared memory was.
     pub moved_holes: BTreeMap<(Place, usize), RangeSet>,
     /// Where a warp last stored, to say what a long launch is doing.
@@ -55,6 +57,7 @@ impl Worker {
         self.faults.absorb(other.faults);
         self.footprints.absorb(other.footprints);
         self.hits.absorb(other.hits);
+        self.has_observed |= other.has_observed;
         for (key, holes) in other.moved_holes {
             let own = self.moved_holes.entry(key).or_default();
             *own = own.union(&holes);

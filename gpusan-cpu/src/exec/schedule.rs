@@ -129,6 +129,7 @@ impl Scheduler {
                 }
                 Some(Progress::Finished) => {
                     self.newly_done += 1;
+                    self.worker.has_observed |= block.common.has_observed;
                     self.spare.push(self.residents.remove(position));
                 }
                 Some(Progress::Blocked) => {
@@ -330,5 +331,10 @@ pub fn run(program: &Program, launch: &Launch, host: &dyn LaunchHost) -> Outcome
         Some(Touched { allocation: grid.objects.get(object).description.allocation?, mode, bytes })
     });
     let coverage = if launch.coverage { worker.hits.lines(program) } else { Vec::new() };
-    Outcome { end: grid.end(), touched: touched.collect(), coverage }
+    Outcome {
+        end: grid.end(),
+        touched: touched.collect(),
+        has_observed: worker.has_observed,
+        coverage,
+    }
 }

@@ -6,7 +6,7 @@ use std::ops::Range;
 use gpusan_core::fault::Gap;
 use gpusan_ptx::flow::Flow;
 use gpusan_ptx::idioms::{Definitions, Idioms};
-use gpusan_ptx::instruction::{Instruction, Opcode};
+use gpusan_ptx::instruction::{Instruction, Opcode, Operand};
 use gpusan_ptx::ir::{self, FunctionId, Module, RegisterId, Statement, VariableId};
 use gpusan_ptx::provenance::Provenance;
 
@@ -33,6 +33,8 @@ pub struct Body<'a> {
     pub kernel_parameters: HashMap<VariableId, Range<u64>>,
     pub carried_tags: HashMap<RegisterId, Value>,
     pub carry_flag: Option<Value>,
+    /// For each register that a scalar store takes, how many of its bits.
+    pub stored_bits: HashMap<RegisterId, u32>,
     /// The statement being lowered, and what its operations inherit from it.
     pub statement: usize,
     pub guard: Option<Guard>,
@@ -64,6 +66,7 @@ pub fn lower(builder: &mut Builder, module: &Module, id: FunctionId) {
             .collect(),
         carried_tags: HashMap::new(),
         carry_flag: None,
+        stored_bits: stored_bits(function),
         statement: 0,
         guard: None,
         source: Source {
@@ -82,6 +85,16 @@ pub fn lower(builder: &mut Builder, module: &Module, id: FunctionId) {
         .extend(steering.into_iter().filter_map(|id| body.slots.lasting(id)));
     let lowered = Function { id, entry, frame: body.frame, registers: body.slots.all };
     builder.program.functions.push(lowered);
+}
+
+fn stored_bits(function: &ir::Function) -> HashMap<RegisterId, u32> {
+    let stored = function.instructions().filter_map(|(_, store)| {
+        match (store.opcode, store.operands.get(1)) {
+            (Opcode::St, Some(&Operand::Register(id))) => Some((id, store.types().next()?.bits())),
+            _ => None,
+        }
+    });
+    stored.collect()
 }
 
 impl Body<'_> {

@@ -1,6 +1,7 @@
 //! Lowers the instructions that only compute, and builds others out of them.
 
 use gpusan_ptx::instruction::{Instruction, Modifier, Opcode, Operand, Space, Type};
+use gpusan_ptx::ir::RegisterId;
 
 use super::body::Body;
 use crate::address::{LOCAL_WINDOW, PARAMETER_WINDOW, SHARED_WINDOW, window};
@@ -19,6 +20,11 @@ fn flow_rule(instruction: &Instruction) -> FlowRule {
         Bfi => FlowRule::Rearrange { data: 2 },
         Shl | Shr | Bfe => FlowRule::Shift { data: 1 },
         Shf => FlowRule::Shift { data: 2 },
+        Setp if instruction.types().all(|ty| !ty.is_float())
+            && instruction.words().all(|word| matches!(word, "eq" | "ne")) =>
+        {
+            FlowRule::Equality
+        }
         And => FlowRule::And,
         Or => FlowRule::Or,
         Xor | Not => FlowRule::Xor,
@@ -58,7 +64,13 @@ impl Body<'_> {
                     .unwrap_or_else(|| self.temporary(Width::of(ty)))
             })
             .collect();
-        self.emit_compute(&semantics, flow_rule(instruction), &results, &sources)?;
+        let is_stored_whole = |id: &RegisterId| {
+            self.stored_bits.get(id) == semantics.results.first().map(|ty| ty.bits()).as_ref()
+        };
+        let is_scaling = matches!(instruction.opcode, Opcode::Shl | Opcode::Shr)
+            && instruction.written().iter().any(is_stored_whole);
+        let rule = if is_scaling { FlowRule::Scale } else { flow_rule(instruction) };
+        self.emit_compute(&semantics, rule, &results, &sources)?;
         // A register may be wider than the type that is written to it.
         match (registers[0], results.first()) {
             (Some(register), Some(&result)) if register != result => {

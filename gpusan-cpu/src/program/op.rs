@@ -196,6 +196,10 @@ pub enum FlowRule {
     Shift {
         data: usize,
     },
+    /// A shift whose result is stored as it is: a multiplication or division, whatever its step.
+    Scale,
+    /// A test of integers for equality, which one defined, differing bit settles.
+    Equality,
     And,
     Or,
     Xor,

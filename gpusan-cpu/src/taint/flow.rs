@@ -22,7 +22,9 @@ fn spoiled_by(origin: Origin, flow: &DataFlow) -> Option<Origin> {
         FlowRule::Rearrange { data: 2 } => None,
         _ if origin.cause == Cause::Reported => Some(origin),
         FlowRule::Rearrange { .. } if flow.results[0].1 == flow.sources[0].1 => Some(origin),
-        FlowRule::Mix | FlowRule::Carry | FlowRule::Xor if !is_packed(flow.results[0].1) => {
+        FlowRule::Mix | FlowRule::Equality | FlowRule::Carry | FlowRule::Xor
+            if !is_packed(flow.results[0].1) =>
+        {
             Some(Origin { is_computed: true, ..origin })
         }
         _ => None,
@@ -59,6 +61,9 @@ impl Taints {
         }
         if tainted != 0 {
             let results = match flow.rule {
+                FlowRule::Scale => {
+                    self.rearranged(compute, operands.mode, flow, 1, registers, tainted)
+                }
                 FlowRule::Rearrange { data } | FlowRule::Shift { data } => {
                     self.rearranged(compute, operands.mode, flow, data, registers, tainted)
                 }
@@ -119,7 +124,18 @@ impl Taints {
                     && flow.sources[data..]
                         .iter()
                         .any(|(amount, _)| amount.get(registers, lane) % 8 != 0);
-                let taint = match (followed < data, splits_bytes) {
+                let taint = match (followed < data, splits_bytes || flow.rule == FlowRule::Scale) {
+                    // Whichever side a select takes, the bits on which they agree are defined.
+                    (false, _) if source.1 == Type::Pred => {
+                        let [a, b] = [0, 1].map(|side| flow.sources[side]);
+                        let undefined = [a, b]
+                            .map(|side| self.of_source(side, lane).map_or(0, |taint| taint.bits));
+                        taint.computed(
+                            (a.0.get(registers, lane) ^ b.0.get(registers, lane))
+                                | undefined[0]
+                                | undefined[1],
+                        )
+                    }
                     (false, _) => taint.computed(u64::MAX),
                     (true, true) => taint.computed(moved),
                     (true, false) => Taint { bits: moved, ..taint },
@@ -150,6 +166,7 @@ impl Taints {
                 all.computed(all.bits | all.bits.wrapping_neg())
             }
             FlowRule::Xor => all.computed(all.bits),
+            FlowRule::Equality if (value_of(0) ^ value_of(1)) & !all.bits != 0 => return None,
             FlowRule::And | FlowRule::Or => {
                 // The bits at which an operand lets the other through.
                 let open = |source| {
@@ -158,7 +175,11 @@ impl Taints {
                 let bits = (undefined(0) & (open(1) | undefined(1))) | (undefined(1) & open(0));
                 let is_move = match (0..2).find(|&source| flow.sources[source].0.slot.is_constant())
                 {
-                    Some(mask) => flow.rule == FlowRule::Or || !extracts_field(value_of(mask)),
+                    Some(mask) if flow.rule == FlowRule::And => !extracts_field(value_of(mask)),
+                    // Setting a bit-field first clears it; setting a flag does not.
+                    Some(_) => {
+                        !keeps_whole_bytes(u64::MAX, all.bits) || keeps_whole_bytes(all.bits, bits)
+                    }
                     None => undefined(0) & undefined(1) == 0 && keeps_whole_bytes(all.bits, bits),
                 };
                 if is_move { Taint { bits, ..all } } else { all.computed(bits) }

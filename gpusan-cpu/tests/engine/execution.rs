@@ -149,6 +149,9 @@ fn undefined_bits_matter_only_when_used() {
         "and.b32 %r2, %r1, 0;",
         "add.u32 %r3, %r1, 1; selp.b32 %r2, %r3, 5, %p1;",
         "mul.lo.u32 %r2, %r1, 0;",
+        "and.b32 %r3, %r1, -8; or.b32 %r2, %r3, 5;",
+        "setp.gt.s32 %p0, %r1, 0; selp.b32 %r3, 1, 0, %p0; or.b32 %r2, %r3, 1;",
+        "or.b32 %r3, %r1, 1; setp.eq.u32 %p0, %r3, 0; selp.b32 %r2, 7, 8, %p0;",
     ] {
         assert_eq!(stored(clean), [], "{clean}");
     }
@@ -157,6 +160,8 @@ fn undefined_bits_matter_only_when_used() {
         "and.b32 %r2, %r1, 1;",
         "add.u32 %r3, %r1, 1; selp.b32 %r2, 5, %r3, %p1;",
         "or.b32 %r2, %r1, %t;",
+        "or.b32 %r2, %r1, 4;",
+        "shl.b32 %r2, %r1, 8;",
     ] {
         assert_eq!(stored(faulty), [(UninitializedRead, 1)], "{faulty}");
     }

@@ -87,7 +87,7 @@ pub fn run(device: &'static Device, job: &Job, launch: &KernelLaunch) -> Ran {
         End::Deadlocked => Some(Code::CUDA_ERROR_LAUNCH_TIMEOUT),
         End::Unsupported => Some(Code::CUDA_ERROR_NOT_SUPPORTED),
     };
-    Ran { touched: outcome.touched, fault: None, failure }
+    Ran { touched: outcome.touched, has_observed: outcome.has_observed, fault: None, failure }
 }
 
 impl LaunchHost for Host<'_> {

@@ -38,7 +38,7 @@ pub(super) fn run(device: &'static Device, seq: Seq, routine: &dyn Routine) -> R
     // Even after a fault, so that one fault stays one finding.
     outputs.iter().for_each(Block::mark_written);
     touched.extend(outputs.iter().filter_map(|output| output.touched(AccessMode::Write)));
-    Ran { touched, fault: stopped.or(unwritten), failure: None }
+    Ran { touched, fault: stopped.or(unwritten), ..Ran::default() }
 }
 
 impl Operands {

@@ -24,6 +24,8 @@ use crate::process::{self, Runtime, panic_message};
 
 /// How often those who wait look at what changes without a signal.
 const TICK: Duration = Duration::from_millis(50);
+/// Calls that do not wait for a host function come within this, and so stay unordered.
+const HOST_FUNCTION_DELAY: Duration = Duration::from_millis(5);
 /// With more than this waiting, a call blocks, as it does with a card.
 const MOST_WAITING: usize = 1 << 14;
 
@@ -31,6 +33,7 @@ const MOST_WAITING: usize = 1 << 14;
 #[derive(Default)]
 pub struct Ran {
     pub touched: Vec<Touched>,
+    pub has_observed: bool,
     pub fault: Option<Fault>,
     /// The error that its context is left with.
     pub failure: Option<Code>,
@@ -139,6 +142,13 @@ impl Driver {
     }
 
     fn run(&mut self, job: Job) {
+        if matches!(job.work, Work::Host(_)) {
+            // The function may tell a host thread that the stream has got this far.
+            if self.host.order.has_several_streams() {
+                MutexGuard::unlocked(&mut self.state, || std::thread::sleep(HOST_FUNCTION_DELAY));
+            }
+            self.host.host_saw(&job.stamp.after);
+        }
         let (device, failure) = (self.device, self.failure(job.context));
         let ran = MutexGuard::unlocked(&mut self.state, || {
             catch_unwind(AssertUnwindSafe(|| perform(device, &job, failure))).unwrap_or_else(
@@ -160,7 +170,12 @@ impl Driver {
             self.fail_context(job.context, code);
         }
         self.host.finished(
-            &Finished { stamp: &job.stamp, origin: &job.origin, released_by },
+            &Finished {
+                stamp: &job.stamp,
+                origin: &job.origin,
+                released_by,
+                has_observed: ran.has_observed,
+            },
             ran.touched,
         );
         self.retire();

@@ -191,7 +191,8 @@ impl State {
             }
             let released_by = work.may_wait.then(|| self.host.order.next_seq());
             if !work.touched.is_empty() || released_by.is_some() {
-                let finished = Finished { stamp: &stamp, origin: &origin, released_by };
+                let finished =
+                    Finished { stamp: &stamp, origin: &origin, released_by, has_observed: false };
                 self.host.finished(&finished, work.touched);
             }
         }

@@ -14,7 +14,7 @@ use std::time::{Duration, Instant};
 
 pub use call_site::{CallSite, CallSites};
 use gpusan_core::Kind;
-use gpusan_core::fault::{Fault, ThreadsAt};
+use gpusan_core::fault::{AccessMode, Fault, ThreadsAt};
 use gpusan_core::launch::Touched;
 use gpusan_core::memory::AllocationId;
 use gpusan_core::protocol::{KernelShape, Operation};
@@ -160,6 +160,9 @@ impl HostChecks {
             let read = held.sighting.fault.object().and_then(|object| object.allocation);
             read != Some(allocation) || ![earlier.seq, later.seq].contains(&held.stamp.seq)
         });
+        for reader in [&earlier, &later].into_iter().filter(|side| side.mode == AccessMode::Read) {
+            self.forgive_holes(reader.seq);
+        }
         let Some(object) = self.allocations.get(allocation).map(|found| found.region.object())
         else {
             return;
@@ -167,6 +170,16 @@ impl HostChecks {
         let fault = Fault::StreamRace { mode: later.mode, other_mode: earlier.mode, object, bytes };
         let sighting = self.sighting(fault, None, later.origin);
         self.reporter.report(Sighting { other: Some(earlier.origin), ..sighting });
+    }
+
+    /// What a racing reader moved may be unwritten only because it came first.
+    fn forgive_holes(&self, reader: Seq) {
+        for (id, bytes) in self.races.iter().flat_map(|races| races.written_by(reader)) {
+            let storage = self.allocations.get(id).and_then(|found| found.region.storage.as_ref());
+            if let Some(state) = storage.and_then(|storage| storage.definedness.as_ref()) {
+                bytes.ranges().iter().for_each(|range| state.mark_written(range.clone()));
+            }
+        }
     }
 
     /// A host thread has seen this work finish.

@@ -6,7 +6,7 @@
 //!
 //! An access is forgotten once a later one in its lane covers it, since whatever races with the
 //! first also races with the second. Races can be missed in two ways. Work that follows a wait on
-//! memory is taken to follow all that started before the wait ended. And when thousands of
+//! memory, or reads another's flag, is taken to follow all that had started by then. And when thousands of
 //! operations each touch other bytes of one allocation, the oldest are merged under the earliest time.
 
 use gpusan_core::fault::{AccessMode, BytePattern};
@@ -27,6 +27,8 @@ pub struct Finished<'a> {
     pub origin: &'a Origin,
     /// If it had to wait for memory to change: the last operation that may have changed it.
     pub released_by: Option<Seq>,
+    /// Whether it used what an atomic or volatile read gave.
+    pub has_observed: bool,
 }
 
 pub struct Side {
@@ -74,14 +76,14 @@ impl Races {
     /// Records what an operation touched. Gives one race per other call and allocation.
     pub fn observe(&mut self, finished: &Finished, touched: Vec<Touched>) -> Vec<Race> {
         let stamp = finished.stamp;
-        if let Some(released_by) = finished.released_by {
+        let released_by = finished.released_by.max(self.last_signal(finished, &touched));
+        if let Some(released_by) = released_by {
             let waits = MemoryWaits { first: stamp.seq, released_by };
             self.waits.entry(stamp.lane).or_insert(waits).released_by = released_by;
         }
         let followed =
             self.waits.iter().filter(|(lane, waits)| waits.first <= stamp.after.get(**lane));
-        let horizon =
-            followed.map(|(_, waits)| waits.released_by).chain(finished.released_by).max();
+        let horizon = followed.map(|(_, waits)| waits.released_by).chain(released_by).max();
 
         let mut races: Vec<Race> = Vec::new();
         for Touched { allocation, mode, bytes } in touched {
@@ -110,8 +112,7 @@ impl Races {
                 }
             }
             let origin = finished.origin.clone();
-            let record =
-                Record { seq: stamp.seq, released_by: finished.released_by, origin, bytes };
+            let record = Record { seq: stamp.seq, released_by, origin, bytes };
             match trails.iter_mut().find(|trail| (trail.lane, trail.mode) == (stamp.lane, mode)) {
                 Some(trail) => trail.push(record),
                 None => {
@@ -121,6 +122,40 @@ impl Races {
             }
         }
         races
+    }
+
+    /// The last unordered operation that set a flag which this one read. It need not have waited.
+    fn last_signal(&self, finished: &Finished, touched: &[Touched]) -> Option<Seq> {
+        let flags = touched
+            .iter()
+            .filter(|touched| finished.has_observed && touched.mode == AccessMode::Atomic);
+        let trails = flags.flat_map(|flag| {
+            self.trails.get(&flag.allocation).into_iter().flatten().map(move |trail| (flag, trail))
+        });
+        let signals = trails.filter_map(|(flag, trail)| {
+            let mut unordered = trail
+                .records
+                .iter()
+                .rev()
+                .take_while(|record| record.seq > finished.stamp.after.get(trail.lane));
+            unordered.find(|record| {
+                let is_copy_or_memset =
+                    trail.mode == AccessMode::Write && record.origin.kernel.is_none();
+                (trail.mode == AccessMode::Atomic || is_copy_or_memset)
+                    && common_bytes(&flag.bytes, &record.bytes).is_some()
+            })
+        });
+        signals.map(|record| record.seq).max()
+    }
+
+    /// What an operation wrote, as far as no later one has covered it.
+    pub fn written_by(&self, seq: Seq) -> impl Iterator<Item = (AllocationId, &RangeSet)> {
+        self.trails.iter().flat_map(move |(&allocation, trails)| {
+            let writes = trails.iter().filter(|trail| trail.mode == AccessMode::Write);
+            let own =
+                writes.flat_map(|trail| &trail.records).filter(move |record| record.seq == seq);
+            own.map(move |record| (allocation, &record.bytes))
+        })
     }
 
     pub fn forget(&mut self, allocation: AllocationId) {
@@ -206,7 +241,10 @@ mod tests {
         let origin = Origin::call(CallSite::named("test"));
         let bytes = std::iter::once(byte..byte + 1).collect();
         let touched = vec![Touched { allocation: AllocationId(1), mode, bytes }];
-        races.observe(&Finished { stamp, origin: &origin, released_by: None }, touched)
+        races.observe(
+            &Finished { stamp, origin: &origin, released_by: None, has_observed: false },
+            touched,
+        )
     }
 
     proptest! {

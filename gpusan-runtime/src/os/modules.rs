@@ -16,6 +16,8 @@ pub struct LoadedModule {
     pub data: Vec<Range<usize>>,
     /// The most that each thread's copy of its thread-locals takes.
     pub thread_local_bytes: usize,
+    /// Where the calling thread's copy is; empty if it has none yet.
+    pub own_thread_locals: Range<usize>,
 }
 
 /// Guards our walks of the loader's list, whose lock a `fork` in mid-walk would leave held in the child.
@@ -74,6 +76,12 @@ unsafe fn describe(info: &libc::dl_phdr_info) -> LoadedModule {
         bias,
         code: segments(libc::PF_X),
         data: segments(libc::PF_W),
+        own_thread_locals: template.filter(|_| !info.dlpi_tls_data.is_null()).map_or(
+            0..0,
+            |header| {
+                info.dlpi_tls_data as usize..info.dlpi_tls_data as usize + header.p_memsz as usize
+            },
+        ),
         thread_local_bytes: template.map_or(0, |header| (header.p_memsz + header.p_align) as usize),
     }
 }

@@ -11,6 +11,7 @@ mod stop;
 use std::io;
 use std::ops::{ControlFlow, Range};
 use std::path::PathBuf;
+use std::sync::OnceLock;
 
 use gpusan_core::fault::{Fault, Gap};
 use gpusan_core::memory::{AllocationId, Storage};
@@ -26,6 +27,18 @@ use crate::os::threads::program_threads;
 use crate::os::unwind;
 
 const WORD: usize = size_of::<usize>();
+
+/// The program's thread-locals, as a thread that has ended left them.
+static KEPT_WORDS: OnceLock<Vec<usize>> = OnceLock::new();
+
+/// Lets the calling thread's thread-locals count as roots after its end.
+pub fn keep_thread_locals() {
+    let Some(program) = loaded_modules().into_iter().next() else { return };
+    let words =
+        program.own_thread_locals.start.div_ceil(WORD)..program.own_thread_locals.end / WORD;
+    // SAFETY: a thread's own thread-locals stay mapped until it is gone.
+    KEPT_WORDS.get_or_init(|| words.map(|word| unsafe { heap::read(word * WORD) }).collect());
+}
 
 /// What a thread can still reach.
 #[derive(Clone, Default)]
@@ -157,7 +170,8 @@ fn mark_reachable(
 
     let unreached = targets.iter().filter(|target| !target.reached).count();
     let mut scan = Scan { targets, unreached, heap, pending };
-    threads.iter().flat_map(|thread| &thread.registers).for_each(|&word| scan.follow(word));
+    let words = threads.iter().map(|thread| &thread.registers).chain(KEPT_WORDS.get());
+    words.flatten().for_each(|&word| scan.follow(word));
     scan.run();
     Ok(())
 }
