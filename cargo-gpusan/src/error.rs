@@ -3,6 +3,7 @@
 use std::io;
 use std::path::{Path, PathBuf};
 
+use crate::attach::Obstacle;
 use crate::shell;
 
 pub type Result<T> = std::result::Result<T, Error>;
@@ -55,6 +56,8 @@ pub enum Error {
     RunEnded(PathBuf),
     #[error("gpusan's runtime library is not at `{}`", .0.display())]
     NoRuntime(PathBuf),
+    #[error("cannot attach to process {0}: {1}")]
+    Attach(u32, Obstacle),
     #[error("no GPU answers: {0}")]
     NoGpu(String),
     #[error("could not fetch the CUDA compiler: {0}")]
@@ -84,6 +87,7 @@ impl Error {
             Error::Nextest(_) => {
                 "if it is not installed, run `cargo install cargo-nextest --locked`"
             }
+            Error::Attach(_, obstacle) => obstacle.help(),
             Error::NoGpu(_) => "`--backend cpu` needs no GPU",
             Error::Fetch(_) => {
                 "this needs Python 3 with pip, and its package index; \

@@ -1,5 +1,6 @@
 //! The `cargo gpusan` command.
 
+mod attach;
 mod backend;
 mod cargo;
 mod cli;
@@ -57,6 +58,7 @@ fn dispatch(cli: Cli) -> Result<Exit> {
         Command::Test(options) => test::run(*options),
         Command::Run(options) => program::run(*options),
         Command::Exec(options) => program::exec(*options),
+        Command::Attach(options) => attach::run(*options),
         Command::Nextest { arguments } => test::nextest::run(NextestOptions::split(arguments)?),
         Command::Report { reports, write_baseline, outputs } => {
             convert::report(&reports, outputs, write_baseline)

@@ -1,34 +1,31 @@
 //! `run` and `exec`: one program, which keeps its own input, output, signals and exit code.
 
-use std::collections::HashSet;
 use std::path::Path;
 
-use gpusan_report::render::terminal;
 use gpusan_report::{Ended, Finding, Report, Transcript};
 
+use crate::attach::Offer;
 use crate::cargo::runner::Answer;
 use crate::cargo::{self, Cargo, Project, Step};
 use crate::cli::{CheckOptions, ExecOptions, RunOptions};
 use crate::error::{Error, Exit, Result};
 use crate::outputs::{Outputs, Stdout};
 use crate::process::Invocation;
-use crate::session::{Origin, Outcome, Role, Session};
+use crate::session::{News, Origin, Outcome, Role, Session};
 use crate::{files, shell};
 
-/// How many findings are shown as they happen.
-const MOST_SHOWN: usize = 200;
-
 pub fn exec(options: ExecOptions) -> Result<Exit> {
-    let ExecOptions { mut command, checks, outputs } = options;
+    let ExecOptions { mut command, dormant, checks, outputs } = options;
     let mut outputs = Outputs::prepare(outputs, &checks, Stdout::Theirs)?;
-    let session = open(Origin { root: &cargo::root_here()?, target: None }, checks, &mut outputs)?;
+    let origin = Origin { root: &cargo::root_here()?, target: None };
+    let session = open(origin, checks, &mut outputs)?;
     let invocation = Invocation::new(command.remove(0), command);
     let name = files::name(Path::new(&invocation.program)).to_owned();
-    check(&session, invocation, "", &name, &outputs)
+    check(session, invocation, "", &name, dormant.then_some(origin), &outputs)
 }
 
 pub fn run(options: RunOptions) -> Result<Exit> {
-    let RunOptions { arguments, checks, outputs, cargo } = options;
+    let RunOptions { arguments, dormant, checks, outputs, cargo } = options;
     let mut outputs = Outputs::prepare(outputs, &checks, Stdout::Theirs)?;
     let project = Project::locate(cargo.0)?;
     let session = open(project.origin(), checks, &mut outputs)?;
@@ -44,7 +41,7 @@ pub fn run(options: RunOptions) -> Result<Exit> {
     cargo.finish(false)?;
     let (invocation, name) = wanted.ok_or_else(|| Error::RunnerBypassed("the program".into()))?;
     let package = invocation.package();
-    check(&session, invocation, &package, &name, &outputs)
+    check(session, invocation, &package, &name, dormant.then(|| project.origin()), &outputs)
 }
 
 /// A program has no annotation to make an exception for.
@@ -52,32 +49,33 @@ fn open(origin: Origin, checks: CheckOptions, outputs: &mut Outputs) -> Result<S
     Session::open(origin, CheckOptions { only_annotated: Some(false), ..checks }, Some(outputs))
 }
 
+/// `dormant` is where a viewer is to look for the sources.
 fn check(
-    session: &Session,
+    mut session: Session,
     invocation: Invocation,
     package: &str,
     name: &str,
+    dormant: Option<Origin>,
     outputs: &Outputs,
 ) -> Result<Exit> {
     let subject = session.subject(name, package, name);
-    let (mut read, mut shown) = (0, HashSet::new());
-    let show_news = |transcript: &Transcript, _| {
-        if transcript.arrivals() == read || shown.len() >= MOST_SHOWN {
-            return;
-        }
-        for finding in session.findings(&subject, transcript, transcript.seen_since(read)) {
-            if finding.is_shown() && shown.len() < MOST_SHOWN && shown.insert(finding.identity()) {
-                shell::eprint(&format!("{}\n", terminal::finding(&finding)));
-            }
-        }
-        read = transcript.arrivals();
-    };
-    let execution = session.execute(&subject, invocation, Role::Program, show_news)?;
-    if shown.len() >= MOST_SHOWN {
-        shell::note(&format!(
-            "only the first {MOST_SHOWN} findings are shown; `--report` has more"
-        ));
+    if let Some(origin) = dormant {
+        session.settings.dormant = true;
+        Offer::publish(&session, origin, &subject)?;
     }
+    let (mut news, mut must_invite) = (News::default(), dormant.is_some());
+    let watch = |transcript: &Transcript, _| {
+        if std::mem::take(&mut must_invite) {
+            let id = std::process::id();
+            shell::status("Dormant", &format!("until `cargo gpusan attach {id}`"));
+        }
+        // Findings are the viewer's to show, but work that gpusan could not do changes the program.
+        if dormant.is_none() || transcript.has_work_left_undone {
+            news.show(&session, &subject, transcript);
+        }
+    };
+    let execution = session.execute(&subject, invocation, Role::Program, watch)?;
+    news.show(&session, &subject, &execution.transcript);
 
     let (status, transcript) = (execution.status, &execution.transcript);
     let is_whole = transcript.problems.is_empty();

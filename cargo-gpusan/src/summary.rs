@@ -1,5 +1,6 @@
 //! The last lines of a run. One that checked nothing never looks clean.
 
+use std::collections::BTreeSet;
 use std::path::Path;
 
 use gpusan_core::Severity;
@@ -47,12 +48,22 @@ impl Summary<'_> {
         self.conclude("", nothing);
     }
 
+    /// What a viewer saw is only a part of the run, so no rule can be said to be unused.
+    pub fn of_viewer(self) {
+        self.note_unmarked_pools();
+        self.tally(" while attached");
+        if self.report.launches().checked == 0 {
+            shell::warning(NO_KERNEL);
+        }
+    }
+
     fn conclude(&mut self, scope: &str, if_nothing_checked: &str) {
         // One part of a run cannot tell what the whole has.
         let is_whole = self.report.partition.is_none();
         if is_whole {
             self.review_suppressions();
         }
+        self.note_unmarked_pools();
         self.tally(scope);
         if self.report.launches().checked == 0 {
             if is_whole && self.config.for_run().require_launch == Some(true) {
@@ -82,6 +93,18 @@ impl Summary<'_> {
                 counted(gone, "finding")
             ));
         }
+    }
+
+    fn note_unmarked_pools(&self) {
+        let pools = self.report.tests.iter().flat_map(|test| &test.unmarked_pools);
+        let sites: BTreeSet<&str> = pools.map(|pool| pool.site.as_str()).collect();
+        let Some(first) = sites.first() else { return };
+        let more =
+            if sites.len() > 1 { format!(", and {} more", sites.len() - 1) } else { "".into() };
+        shell::note(&inert_line(&format!(
+            "launches' pointers came from an unmarked pool (allocated at {first}{more}); \
+             overruns within it are seen only if `gpusan::pool::mark` marks its pieces"
+        )));
     }
 
     fn tally(&self, scope: &str) {

@@ -5,15 +5,21 @@
 //! write. Threads may update different bytes at once.
 
 use std::ops::Range;
-use std::sync::Mutex;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::sync::{Arc, Mutex};
 
 use crate::ranges::RangeSet;
 
 const PAGE: u64 = 32 * 1024;
 
+/// The state of an allocation's bytes from some offset on.
 pub struct Definedness {
+    start: u64,
+    map: Arc<Map>,
+}
+
+struct Map {
     size: u64,
     all_written: AtomicBool,
     /// One bit per page; where it is set, the page's own bits mean nothing.
@@ -60,9 +66,8 @@ fn set_bits(words: &[AtomicU64], range: Range<u64>) {
     }
 }
 
-impl Definedness {
-    /// The state of `size` bytes, none of them written.
-    pub fn unwritten(size: u64) -> Self {
+impl Map {
+    fn unwritten(size: u64) -> Self {
         Self {
             size,
             all_written: AtomicBool::new(false),
@@ -72,9 +77,8 @@ impl Definedness {
         }
     }
 
-    /// A quick test that may say no though every byte was written piecemeal.
     #[inline]
-    pub fn is_known_written(&self) -> bool {
+    fn is_known_written(&self) -> bool {
         self.all_written.load(Relaxed)
     }
 
@@ -93,13 +97,13 @@ impl Definedness {
     }
 
     #[inline]
-    pub fn is_written(&self, range: Range<u64>) -> bool {
+    fn is_written(&self, range: Range<u64>) -> bool {
         self.is_known_written()
             || word_masks(range).all(|(word, mask)| self.unwritten_bits(word) & mask == 0)
     }
 
     #[inline]
-    pub fn mark_written(&self, range: Range<u64>) {
+    fn mark_written(&self, range: Range<u64>) {
         if self.is_known_written() {
             return;
         }
@@ -116,7 +120,7 @@ impl Definedness {
         }
     }
 
-    pub fn mark_unwritten(&self, range: Range<u64>) {
+    fn mark_unwritten(&self, range: Range<u64>) {
         if range.is_empty() {
             return;
         }
@@ -143,8 +147,7 @@ impl Definedness {
         }
     }
 
-    /// The unwritten bytes within `range`.
-    pub fn holes(&self, range: Range<u64>) -> RangeSet {
+    fn holes(&self, range: Range<u64>) -> RangeSet {
         let mut holes = RangeSet::default();
         if !self.is_known_written() {
             for (word, mask) in word_masks(range) {
@@ -152,6 +155,52 @@ impl Definedness {
             }
         }
         holes
+    }
+}
+
+impl Definedness {
+    /// The state of `size` bytes, none of them written.
+    pub fn unwritten(size: u64) -> Self {
+        Self { start: 0, map: Arc::new(Map::unwritten(size)) }
+    }
+
+    /// The same state, shared, with offsets that count from `start`.
+    pub fn window(&self, start: u64) -> Self {
+        Self { start: self.start + start, map: self.map.clone() }
+    }
+
+    #[inline]
+    fn in_map(&self, range: Range<u64>) -> Range<u64> {
+        self.start + range.start..self.start + range.end
+    }
+
+    /// A quick test that may say no though every byte was written piecemeal.
+    #[inline]
+    pub fn is_known_written(&self) -> bool {
+        self.map.is_known_written()
+    }
+
+    #[inline]
+    pub fn is_written(&self, range: Range<u64>) -> bool {
+        self.map.is_written(self.in_map(range))
+    }
+
+    #[inline]
+    pub fn mark_written(&self, range: Range<u64>) {
+        self.map.mark_written(self.in_map(range));
+    }
+
+    pub fn mark_unwritten(&self, range: Range<u64>) {
+        self.map.mark_unwritten(self.in_map(range));
+    }
+
+    /// The unwritten bytes within `range`.
+    pub fn holes(&self, range: Range<u64>) -> RangeSet {
+        let (holes, start) = (self.map.holes(self.in_map(range)), self.start);
+        if start == 0 {
+            return holes;
+        }
+        holes.ranges().iter().map(|hole| hole.start - start..hole.end - start).collect()
     }
 
     /// Gives the `len` bytes at `to` the state of those at `from` in `source`, as a copy does.
@@ -181,6 +230,17 @@ mod tests {
         assert_eq!(state.holes(0..size).ranges(), [0..3, PAGE + 63..PAGE + 66, size - 2..size]);
         assert!(state.is_written(3..PAGE + 63));
         assert!(!state.is_written(3..PAGE + 64));
+    }
+
+    #[test]
+    fn a_window_shares_the_state_at_its_own_offsets() {
+        let whole = Definedness::unwritten(PAGE);
+        whole.mark_written(0..PAGE);
+        let window = whole.window(100);
+        window.mark_unwritten(0..50);
+        window.mark_written(10..40);
+        assert_eq!(window.holes(0..50).ranges(), [0..10, 40..50]);
+        assert_eq!(whole.holes(0..PAGE).ranges(), [100..110, 140..150]);
     }
 
     #[test]

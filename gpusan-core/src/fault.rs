@@ -274,6 +274,11 @@ impl Fault {
         if tolerated { Severity::Warning } else { Severity::Error }
     }
 
+    /// Whether gpusan itself left work undone, which even a dormant program must be told.
+    pub fn is_own_failure(&self) -> bool {
+        self.kind() == Kind::Unchecked && self.severity() == Severity::Error
+    }
+
     /// The memory that the fault is about.
     pub fn object(&self) -> Option<&Object> {
         match self {

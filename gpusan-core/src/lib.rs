@@ -5,11 +5,13 @@
 //!
 //! This crate is an implementation detail of `gpusan` and `cargo-gpusan`; its API is not stable.
 
+pub mod attach;
 pub mod definedness;
 pub mod fault;
 pub mod harness;
 pub mod kind;
 pub mod launch;
+pub mod marks;
 pub mod memory;
 pub mod protocol;
 pub mod ranges;

@@ -1,6 +1,7 @@
 //! The view of device memory that a back end gets.
 
 use std::any::Any;
+use std::ops::Range;
 use std::ptr::NonNull;
 use std::sync::Arc;
 
@@ -9,9 +10,23 @@ use serde::{Deserialize, Serialize};
 use crate::definedness::Definedness;
 use crate::fault::Object;
 
-/// Names one allocation or module variable for the life of the process.
+/// Names one allocation, marked piece or module variable for the life of the process.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct AllocationId(pub u64);
+
+impl AllocationId {
+    const UNMARKED: u64 = 1 << 63;
+
+    /// Stands for the stretch from this address to a pool's next marked piece.
+    pub fn of_unmarked(start: u64) -> Self {
+        Self(start | Self::UNMARKED)
+    }
+
+    /// Set for such a stretch, which holds bytes but sets no bounds to the pointers into it.
+    pub fn unmarked_start(self) -> Option<u64> {
+        self.0.checked_sub(Self::UNMARKED)
+    }
+}
 
 /// Where an object lives and how it came to be.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -76,6 +91,17 @@ impl Storage {
             NonNull::new(owner.as_mut_ptr().cast()).expect("a vector's pointer is not null");
         // SAFETY: moving the vector does not move its elements, which cover `len` aligned bytes.
         unsafe { Self::new(bytes, len, definedness, Box::new(owner)) }
+    }
+
+    /// Some of the bytes of `whole`, which it shares with their state.
+    pub fn window(whole: &Arc<Storage>, bytes: Range<u64>) -> Self {
+        assert!(bytes.start <= bytes.end && bytes.end <= whole.len, "a window left its storage");
+        let state = whole.definedness.as_ref().map(|state| state.window(bytes.start));
+        // SAFETY: the range lies within `whole`, which the window keeps alive.
+        unsafe {
+            let first = whole.bytes.add(bytes.start as usize);
+            Self::new(first, bytes.end - bytes.start, state, Box::new(whole.clone()))
+        }
     }
 
     pub fn as_ptr(&self) -> *mut u8 {

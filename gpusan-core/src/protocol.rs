@@ -44,6 +44,8 @@ pub struct Settings {
     /// Whether NVRTC compiles with `-G`.
     pub deep: bool,
     pub coverage: bool,
+    /// Whether the checks are on only while a viewer asks for them; see [`crate::attach`].
+    pub dormant: bool,
     /// NVIDIA's own NVRTC, which the runtime's stands in front of.
     pub nvrtc: Option<PathBuf>,
     /// NVIDIA's own driver, for the GPU back end.
@@ -71,6 +73,7 @@ impl Default for Settings {
             seed: None,
             deep: false,
             coverage: false,
+            dormant: false,
             nvrtc: None,
             driver: None,
             cache: None,
@@ -109,6 +112,9 @@ pub enum Event {
         checked: u64,
         unchecked: u64,
     },
+    /// Launches since the last such event that ran unchecked because no viewer was there.
+    DormantLaunches(u64),
+    UnmarkedPool(UnmarkedPool),
     /// A launch that takes long is at this place. `None` says that it has ended.
     Running(Option<Progress>),
     /// Counts to add. A module's lines are all sent, with no threads, when it loads.
@@ -119,6 +125,13 @@ pub enum Event {
     Fatal {
         message: String,
     },
+}
+
+/// A large allocation without marks, into which launches were given several different pointers.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct UnmarkedPool {
+    pub bytes: u64,
+    pub allocated: HostCall,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

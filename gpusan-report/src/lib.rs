@@ -19,7 +19,7 @@ mod transcript;
 mod words;
 
 pub use finding::{Excerpt, Excuse, Finding, Frame, Identity, Location, Related};
-pub use report::{Ended, Launches, Partition, Report, Status, TestReport};
+pub use report::{Ended, Launches, Partition, Pool, Report, Status, TestReport};
 pub use resolve::{Doctest, Resolver};
 pub use source::Workspace;
 pub use transcript::{EndedCheck, Seen, Transcript};

@@ -107,6 +107,9 @@ pub struct TestReport {
     /// Why it failed, besides its findings.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub failures: Vec<String>,
+    /// What seem to be pools without marks, within which overruns were not seen.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub unmarked_pools: Vec<Pool>,
     /// What it printed, if it failed.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub output: String,
@@ -120,6 +123,13 @@ impl TestReport {
     pub fn shown(&self) -> impl Iterator<Item = &Finding> {
         self.findings.iter().filter(|finding| finding.is_shown())
     }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Pool {
+    pub bytes: u64,
+    /// Where it was allocated: `FILE:LINE`, or a function's name without line info.
+    pub site: String,
 }
 
 fn is_zero(count: &u64) -> bool {

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use gpusan_core::harness::{Annotation, TestEvent};
-use gpusan_core::protocol::{self, Event, Message, Observation, Progress};
+use gpusan_core::protocol::{self, Event, Message, Observation, Progress, UnmarkedPool};
 use gpusan_core::site::SourceFrame;
 
 use crate::coverage::LineCounts;
@@ -36,11 +36,14 @@ pub struct Transcript {
     sources: HashMap<String, BTreeMap<u32, Arc<str>>>,
     pub(crate) coverage: HashMap<(u32, SourceFrame), LineCounts>,
     pub(crate) running: BTreeMap<u32, Progress>,
+    pub(crate) unmarked_pools: Vec<UnmarkedPool>,
     /// The processes that have called the runtime.
     pub started: Vec<u32>,
     /// Set by whoever knows that the processes run one.
     pub doctest: Option<Doctest>,
     pub launches: Launches,
+    /// Whether gpusan has failed to do something that the program asked for.
+    pub has_work_left_undone: bool,
     pub annotation: Option<Annotation>,
     /// Why the transcript cannot be trusted to be whole.
     pub problems: Vec<String>,
@@ -73,6 +76,7 @@ impl Transcript {
                 self.sources.entry(file).or_default().insert(pid, text.into());
             }
             Event::Observed(observation) => {
+                self.has_work_left_undone |= observation.fault.is_own_failure();
                 let count = observation.threads.as_ref().map_or(1, |threads| threads.count);
                 self.arrival_of.insert((pid, observation.id), self.arrivals);
                 self.seen.insert(self.arrivals, Seen { pid, observation: *observation, count });
@@ -85,6 +89,10 @@ impl Transcript {
             Event::Launches { checked, unchecked } => {
                 self.launches += Launches { checked, unchecked };
             }
+            Event::DormantLaunches(unchecked) => {
+                self.launches += Launches { checked: 0, unchecked }
+            }
+            Event::UnmarkedPool(pool) => self.unmarked_pools.push(pool),
             Event::Running(Some(progress)) => drop(self.running.insert(pid, progress)),
             Event::Running(None) => drop(self.running.remove(&pid)),
             Event::Coverage(lines) => {

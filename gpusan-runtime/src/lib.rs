@@ -7,6 +7,8 @@
 //!   `forward`, which hands the same requests to a real driver; and `nvrtc`, which stands in front
 //!   of the compiler;
 //! - `host`: the checks of allocations, copies, frees, stream order and leaks, and their reporting.
+//!
+//! Beside them, `viewer` turns the checks of a dormant process on and off.
 
 mod device;
 mod entry;
@@ -17,5 +19,6 @@ mod nvrtc;
 mod os;
 mod process;
 mod routines;
+mod viewer;
 
 pub use entry::entry_point;

@@ -71,7 +71,9 @@ impl Runtime {
             Reporter::new(None).fatal(format!("cannot read {SETTINGS_VARIABLE}: {error}"))
         });
         let settings: &Settings = Box::leak(Box::new(in_own_role(settings.unwrap_or_default())));
-        let reporter: &Reporter = Box::leak(Box::new(Reporter::new(settings.events.clone())));
+        let reporter = Reporter::new(settings.events.clone());
+        let reporter: &Reporter =
+            Box::leak(Box::new(if settings.dormant { reporter.dormant() } else { reporter }));
         let (call_sites, nvrtc) = Default::default();
         let device = Device::new(settings, reporter);
         let card = (settings.backend == Backend::Gpu).then(|| Card::new(settings, reporter));
@@ -91,6 +93,9 @@ impl Runtime {
                 );
                 libc::atexit(at_exit);
             }
+        }
+        if let Some(events) = settings.events.as_deref().filter(|_| settings.dormant) {
+            crate::viewer::attend(runtime, events);
         }
         runtime
     }
@@ -158,7 +163,9 @@ extern "C" fn at_exit() {
     if let Some(runtime) = Runtime::started().filter(|_| !is_exiting()) {
         let leaks = (Seq::default(), ThreadRoots::at_exit());
         runtime.die_on_panic(|| runtime.card.iter().for_each(Card::end_work));
-        runtime.die_on_panic(|| runtime.settle(EXIT_PATIENCE, Some(leaks)));
+        let leaks = (!runtime.reporter.is_dormant()).then_some(leaks);
+        runtime.die_on_panic(|| runtime.settle(EXIT_PATIENCE, leaks));
+        runtime.reporter.send_dormant_launches(true);
         IS_EXITING.store(true, Relaxed);
     }
 }

@@ -9,6 +9,8 @@
 //!
 //! Both need the command, from `cargo install --locked cargo-gpusan`. With `GPUSAN=off` in the
 //! environment they run their code unchecked instead.
+//!
+//! An allocator can also mark the pieces of its [`pool`], so that each has bounds of its own.
 
 #![deny(missing_docs)]
 
@@ -18,6 +20,7 @@ mod check;
 #[cfg_attr(not(target_os = "linux"), path = "unsupported.rs")]
 mod linux;
 mod mode;
+pub mod pool;
 mod report;
 
 pub use check::check;

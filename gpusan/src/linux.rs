@@ -2,9 +2,12 @@
 
 use std::ffi::{CStr, c_void};
 use std::path::PathBuf;
+use std::sync::{LazyLock, OnceLock};
 use std::{env, mem};
 
 use gpusan_core::harness::{BEGIN_CHECK_SYMBOL, END_CHECK_SYMBOL};
+use gpusan_core::marks::{MARK_SYMBOL, RELEASE_SYMBOL};
+use gpusan_core::protocol::SETTINGS_VARIABLE;
 
 const COMMAND: &str = "cargo-gpusan";
 
@@ -36,6 +39,53 @@ pub fn end_check(mark: u64, stack: *const c_void) {
         // SAFETY: the protocol, whose version was checked, gives the export this signature.
         let end = unsafe { mem::transmute::<*mut c_void, End>(export) };
         end(mark, stack);
+    }
+}
+
+#[inline]
+pub fn mark(address: u64, bytes: u64, flags: u32) {
+    if let Some(marks) = Marks::get() {
+        (marks.mark)(address, bytes, flags);
+    }
+}
+
+#[inline]
+pub fn release(address: u64) {
+    if let Some(marks) = Marks::get() {
+        (marks.release)(address);
+    }
+}
+
+type Mark = extern "C" fn(u64, u64, u32);
+type Release = extern "C" fn(u64);
+
+struct Marks {
+    mark: Mark,
+    release: Release,
+}
+
+impl Marks {
+    #[inline]
+    fn get() -> Option<&'static Self> {
+        static IS_CHECKED: LazyLock<bool> =
+            LazyLock::new(|| env::var_os(SETTINGS_VARIABLE).is_some());
+        if *IS_CHECKED { Self::find() } else { None }
+    }
+
+    #[cold]
+    fn find() -> Option<&'static Self> {
+        static FOUND: OnceLock<Marks> = OnceLock::new();
+        FOUND.get().or_else(|| {
+            let (mark, release) = (runtime_export(MARK_SYMBOL)?, runtime_export(RELEASE_SYMBOL)?);
+            // SAFETY: every release of the runtime gives the exports these signatures.
+            let (mark, release) = unsafe {
+                (
+                    mem::transmute::<*mut c_void, Mark>(mark),
+                    mem::transmute::<*mut c_void, Release>(release),
+                )
+            };
+            Some(FOUND.get_or_init(|| Self { mark, release }))
+        })
     }
 }
 

@@ -12,3 +12,7 @@ pub fn begin_check() -> u64 {
 }
 
 pub fn end_check(_mark: u64, _stack: *const c_void) {}
+
+pub fn mark(_address: u64, _bytes: u64, _flags: u32) {}
+
+pub fn release(_address: u64) {}

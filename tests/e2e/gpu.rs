@@ -12,6 +12,10 @@ use gpusan_tests::{Invocation, Output, command, fixture, gpusan, projects_target
 use tempfile::TempDir;
 
 fn with_played_driver(words: &str) -> Invocation {
+    played_in("cases", words)
+}
+
+pub fn played_in(package: &str, words: &str) -> Invocation {
     static FOLDER: OnceLock<PathBuf> = OnceLock::new();
     let folder = FOLDER.get_or_init(|| {
         let folder = projects_target().join("played-driver");
@@ -25,7 +29,7 @@ fn with_played_driver(words: &str) -> Invocation {
     let searched = env::var_os("LD_LIBRARY_PATH").unwrap_or_default();
     let searched = iter::once(folder.clone()).chain(env::split_paths(&searched));
     let searched = env::join_paths(searched.filter(|folder| folder.is_absolute())).unwrap();
-    let invocation = gpusan(fixture("cases")).env("LD_LIBRARY_PATH", searched);
+    let invocation = gpusan(fixture(package)).env("LD_LIBRARY_PATH", searched);
     invocation.env("GPUSAN_BACKEND", "auto").words(words)
 }
 

@@ -1,5 +1,6 @@
 //! End-to-end tests, in one executable so that the command is built and linked against once.
 
+mod attach;
 mod attribute;
 mod cases;
 mod configuration;
@@ -11,6 +12,7 @@ mod linking;
 mod mishaps;
 mod nvcc;
 mod outputs;
+mod pools;
 mod programs;
 mod scratch;
 mod selection;

@@ -14,6 +14,7 @@ pub use options::{CheckOptions, MessageFormat, OutputOptions};
 use std::ffi::OsString;
 use std::ops::Range;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use clap::{Args, CommandFactory, Parser, Subcommand};
 use gpusan_core::Kind;
@@ -92,6 +93,13 @@ Examples:
   cargo gpusan exec -- ./solver input.dat
   cargo gpusan exec --report gpusan.json -- python3 train.py")]
     Exec(Box<ExecOptions>),
+    /// Turn the checks on in a program that was started with --dormant, until Ctrl-C
+    #[command(after_help = "\
+Examples:
+  cargo gpusan exec --dormant -- ./server
+  cargo gpusan attach 4242
+  cargo gpusan attach 4242 --allocations=30 --timeout 10m --report gpusan.json")]
+    Attach(Box<AttachOptions>),
     /// Check the tests while nextest schedules them
     #[command(after_help = "\
 The options for checking and output are those of `cargo gpusan test`; all others go to nextest.
@@ -204,6 +212,9 @@ pub struct RunOptions {
     /// Arguments for the program
     #[arg(trailing_var_arg = true, value_name = "ARGS")]
     pub arguments: Vec<OsString>,
+    /// Track only allocations until `cargo gpusan attach` turns the checks on
+    #[arg(long)]
+    pub dormant: bool,
     #[command(flatten)]
     pub checks: CheckOptions,
     #[command(flatten)]
@@ -217,8 +228,32 @@ pub struct ExecOptions {
     /// The program and its arguments
     #[arg(required = true, trailing_var_arg = true, value_name = "PROGRAM")]
     pub command: Vec<OsString>,
+    /// Track only allocations until `cargo gpusan attach` turns the checks on
+    #[arg(long)]
+    pub dormant: bool,
     #[command(flatten)]
     pub checks: CheckOptions,
+    #[command(flatten)]
+    pub outputs: OutputOptions,
+}
+
+#[derive(Debug, Args)]
+pub struct AttachOptions {
+    /// The program, one of its children, or the `cargo gpusan` that started it
+    pub pid: u32,
+    /// List the live allocations by site, with their growth: at first, this often, and at the end
+    #[arg(
+        long,
+        value_name = "SECONDS",
+        num_args = 0..=1,
+        require_equals = true,
+        default_missing_value = "10",
+        value_parser = values::duration
+    )]
+    pub allocations: Option<Duration>,
+    /// Leave after this long
+    #[arg(long, value_name = "SECONDS", value_parser = values::duration)]
+    pub timeout: Option<Duration>,
     #[command(flatten)]
     pub outputs: OutputOptions,
 }

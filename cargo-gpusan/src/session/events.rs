@@ -6,6 +6,8 @@ use std::path::{Path, PathBuf};
 
 use crate::error::{Doing, Result};
 
+pub const EVENTS_FILE: &str = "events";
+
 pub struct Events {
     path: PathBuf,
     reader: BufReader<File>,
@@ -14,7 +16,12 @@ pub struct Events {
 
 impl Events {
     pub fn create(path: &Path) -> Result<Self> {
-        let file = File::create_new(path).doing("create", path)?;
+        File::create_new(path).doing("create", path)?;
+        Self::open(path)
+    }
+
+    pub fn open(path: &Path) -> Result<Self> {
+        let file = File::open(path).doing("read", path)?;
         Ok(Self { path: path.to_owned(), reader: BufReader::new(file), line: Vec::new() })
     }
 

@@ -8,7 +8,7 @@ use gpusan_core::harness::{self, CheckReply, CheckedFinding};
 use gpusan_core::protocol::{Backend, Settings};
 use gpusan_report::{Doctest, Finding, Transcript, render};
 
-use super::events::Events;
+use super::events::{EVENTS_FILE, Events};
 use super::{Session, Subject, loader_log, tuned};
 use crate::error::{Doing, Result};
 use crate::process::{Invocation, Streams, Supervised};
@@ -57,7 +57,7 @@ impl Session {
     ) -> Result<Execution> {
         let folder =
             tempfile::tempdir_in(self.run.folder()).doing("write in", self.run.folder())?;
-        let path = folder.path().join("events");
+        let path = folder.path().join(EVENTS_FILE);
         let mut events = Events::create(&path)?;
         let settings =
             Settings { events: Some(path.clone()), ..tuned(&self.settings, &subject.options) };

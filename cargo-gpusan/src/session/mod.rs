@@ -4,9 +4,12 @@ mod conclusion;
 mod events;
 mod execution;
 mod loader_log;
+mod news;
 mod verdict;
 
+pub use events::{EVENTS_FILE, Events};
 pub use execution::{Execution, Role};
+pub use news::News;
 pub use verdict::{Outcome, Subject};
 
 use std::path::{Path, PathBuf};
@@ -30,6 +33,7 @@ use crate::toolkit::Toolkit;
 use crate::{backend, files, library, shell};
 
 /// Where the checked programs come from.
+#[derive(Clone, Copy)]
 pub struct Origin<'a> {
     /// What reports' paths are relative to.
     pub root: &'a Path,

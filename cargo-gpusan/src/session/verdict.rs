@@ -147,6 +147,7 @@ impl Session {
             suppressed,
             omitted: omitted as u64,
             failures,
+            unmarked_pools: self.resolver().unmarked_pools(&transcript),
             output,
             seed: subject.options.seed,
             seconds: elapsed.as_secs_f64(),

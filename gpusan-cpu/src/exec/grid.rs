@@ -173,8 +173,7 @@ impl<'l> Grid<'l> {
                 .iter()
                 .position(|bytes| (bytes.start..=bytes.end).contains(&u64::from(offset))),
             None => match self.objects.find_global(pointer, known, self.host) {
-                Found::Within(index) => Some(index)
-                    .filter(|&i| !self.objects.get(i).abuts || self.objects.get(i).base != pointer),
+                Found::Within(index) => self.objects.bounds_of(index, pointer, known, self.host),
                 Found::Near(_) => None,
                 Found::Nothing(_) => return Tag::INTEGER,
             },
@@ -190,15 +189,20 @@ impl<'l> Grid<'l> {
         for &(tag, class) in &self.program.global_accesses {
             let tag =
                 if tag.is_constant() { Tag(self.constants[tag.row()].0[0]) } else { Tag::UNKNOWN };
-            let classes = match tag.target() {
-                Target::Object(index) => by_object.get_mut(&index),
-                Target::None => Some(&mut anywhere),
-                _ => None,
+            let note = |classes: &mut Vec<Class>| {
+                if !classes.contains(&class) {
+                    classes.push(class);
+                }
             };
-            classes
-                .filter(|classes| !classes.contains(&class))
-                .into_iter()
-                .for_each(|classes| classes.push(class));
+            match tag.target() {
+                Target::Object(index) => {
+                    for side in self.objects.get(index).sides.unwrap_or([index; 2]) {
+                        by_object.entry(side).and_modify(note);
+                    }
+                }
+                Target::None => note(&mut anywhere),
+                _ => {}
+            }
         }
         self.objects.any_may_race = any_conflict(&anywhere);
         for (index, mut classes) in by_object {

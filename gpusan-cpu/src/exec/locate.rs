@@ -65,6 +65,23 @@ fn allows(kind: MemoryKind, access: &Access) -> bool {
         && (access.class.mode == AccessMode::Read || !is_read_only)
 }
 
+/// A pointer to where two objects meet may reach either, and no other. Gives the first lane's, and
+/// the lanes that go with that lane.
+#[inline(never)]
+fn side_of_seam(
+    request: &Request,
+    lanes: LaneMask,
+    seam: u64,
+    [before, after]: [usize; 2],
+) -> (Tag, LaneMask) {
+    let upwards = lanes & lanes_where(|lane| request.addresses[lane] >= seam);
+    if upwards.trailing_zeros() == lanes.trailing_zeros() {
+        (Tag::object(after), upwards)
+    } else {
+        (Tag::object(before), lanes & !upwards)
+    }
+}
+
 impl<'m> Machine<'m, '_> {
     #[inline(always)]
     pub fn request<'a>(&self, access: &'a Access) -> Request<'a> {
@@ -106,6 +123,11 @@ impl<'m> Machine<'m, '_> {
             || (tag != Tag::ARGUMENTS && !self.grid.launch.checks.memory)
         {
             (tag, lanes) = self.owner(request, lanes);
+        }
+        if let Target::Object(index) = tag.target()
+            && let &Object { base, sides: Some(sides), .. } = self.grid.objects.get(index)
+        {
+            (tag, lanes) = side_of_seam(request, lanes, base, sides);
         }
         *rest &= !lanes;
         let (memory, kind, base, size) = match tag.target() {

@@ -28,8 +28,11 @@ pub struct Object {
     pub description: fault::Object,
     /// `None` for shared memory, which each block has for itself.
     pub global: Option<Global>,
-    /// Whether another object ends where this one starts, so that its base could point to either.
-    pub abuts: bool,
+    /// Set if another object ends where this one starts, so that its base could point to either.
+    /// It then holds the index of that seam, once there is one.
+    abuts: Option<OnceLock<usize>>,
+    /// Set for a seam, which has no bytes: the objects before and after it.
+    pub sides: Option<[usize; 2]>,
 }
 
 pub struct Global {
@@ -65,12 +68,16 @@ impl Global {
 }
 
 impl Object {
+    fn new(base: u64, description: fault::Object, global: Option<Global>) -> Self {
+        Self { base, description, global, abuts: None, sides: None }
+    }
+
     #[inline(always)]
     pub fn size(&self) -> u64 {
         self.description.size
     }
 
-    /// How far into a line of the race history it starts; only registered host memory does.
+    /// How far into a line of the race history it starts; only a piece or registered host memory does.
     #[inline(always)]
     pub fn skew(&self) -> u64 {
         self.base % LINE
@@ -140,12 +147,7 @@ impl Objects {
             let (start, size) = (u64::from(start), u64::from(size));
             let name = variable.map(|id| program.module.variables[id].name.clone());
             let description = fault::Object { kind, size, name, allocation: None };
-            all.push(Object {
-                base: SHARED_WINDOW + start,
-                description,
-                global: None,
-                abuts: false,
-            });
+            all.push(Object::new(SHARED_WINDOW + start, description, None));
             shared.push(start..start + size);
         }
         Self {
@@ -179,7 +181,7 @@ impl Objects {
             let description =
                 fault::Object { kind: MemoryKind::Parameter, size, name: None, allocation: None };
             let global = Some(Global::new(Some(Arc::new(storage)), false));
-            self.all.push(Object { base: PARAMETER_WINDOW, description, global, abuts: false })
+            self.all.push(Object::new(PARAMETER_WINDOW, description, global))
         })
     }
 
@@ -209,16 +211,40 @@ impl Objects {
         found(index)
     }
 
+    /// What sets the bounds of a pointer that lies within an object, if anything does.
+    pub fn bounds_of(
+        &self,
+        index: usize,
+        pointer: u64,
+        known: &mut KnownObjects,
+        host: &dyn LaunchHost,
+    ) -> Option<usize> {
+        let object = self.get(index);
+        if object.description.allocation.is_some_and(is_unmarked) {
+            return None;
+        }
+        let Some(seam) = object.abuts.as_ref().filter(|_| pointer == object.base) else {
+            return Some(index);
+        };
+        let Found::Within(before) = self.find_global(pointer - 1, known, host) else { return None };
+        let sides = Some([before, index]);
+        let new = || Object { sides, ..Object::new(pointer, object.description.clone(), None) };
+        Some(*seam.get_or_init(|| self.all.push(new())))
+    }
+
     fn add(&self, region: Region, host: &dyn LaunchHost) -> usize {
-        let abuts = region.kind.is_host_visible()
-            && matches!(host.lookup(region.base.wrapping_sub(1)), Lookup::Within(before) if before.base + before.size == region.base);
+        let abuts = matches!(
+            host.lookup(region.base.wrapping_sub(1)),
+            Lookup::Within(before) if before.base + before.size == region.base && !is_unmarked(before.id)
+        );
         let description = region.object();
         let may_race = self.any_may_race && region.kind != MemoryKind::Constant;
-        self.all.push(Object {
-            base: region.base,
-            description,
-            global: Some(Global::new(region.storage, may_race)),
-            abuts,
-        })
+        let global = Some(Global::new(region.storage, may_race));
+        let abuts = abuts.then(OnceLock::new);
+        self.all.push(Object { abuts, ..Object::new(region.base, description, global) })
     }
+}
+
+fn is_unmarked(id: AllocationId) -> bool {
+    id.unmarked_start().is_some()
 }

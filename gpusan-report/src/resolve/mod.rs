@@ -8,12 +8,12 @@ mod symbols;
 
 pub use doctest::Doctest;
 
-use gpusan_core::site::DeviceSite;
+use gpusan_core::site::{DeviceSite, HostCall};
 
 use self::stack::{Placer, Stack};
 use crate::coverage::Coverage;
 use crate::source::Ownership;
-use crate::{Finding, Seen, Transcript, Workspace, names};
+use crate::{Finding, Pool, Seen, Transcript, Workspace, names};
 
 /// Keeps what it has read of programs and sources, so one serves a whole run.
 pub struct Resolver {
@@ -49,6 +49,23 @@ impl Resolver {
             format!("`{kernel}` at {place}, with {} of {blocks} blocks done", progress.blocks_done)
         };
         transcript.running.iter().map(describe).collect()
+    }
+
+    /// The `FILE:LINE` that a finding would give a call; without line info, who made it.
+    pub fn site(&mut self, call: &HostCall, transcript: &Transcript) -> String {
+        let stack = self.placer.host(call, transcript);
+        if let Some((file, line)) = stack.chosen_frame().and_then(|frame| frame.in_file()) {
+            return format!("{file}:{line}");
+        }
+        let caller = stack.0.iter().find_map(|frame| frame.function.as_deref());
+        format!("`{}`", caller.map_or_else(|| names::call(&call.function).into(), names::function))
+    }
+
+    pub fn unmarked_pools(&mut self, transcript: &Transcript) -> Vec<Pool> {
+        let pools = transcript.unmarked_pools.iter();
+        pools
+            .map(|pool| Pool { bytes: pool.bytes, site: self.site(&pool.allocated, transcript) })
+            .collect()
     }
 
     /// The workspace's kernel files of which nothing was loaded.

@@ -107,6 +107,7 @@ impl Driver {
         let work = match command {
             Command::Kernel(launch) => {
                 origin.kernel = Some(launch.shape.clone());
+                self.host.look_for_pools(&launch.parameters);
                 Work::Kernel(launch.clone())
             }
             Command::Copy(copy) => {

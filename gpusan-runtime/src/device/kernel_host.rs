@@ -54,7 +54,8 @@ pub fn run(device: &'static Device, job: &Job, launch: &KernelLaunch) -> Ran {
         Err(refusal) => return Ran { failure: Some(refusal.code), ..Ran::default() },
     };
     let (settings, kernel) = (device.settings, &launch.kernel);
-    device.reporter.count_launch(kernel.is_checked);
+    let is_checked = kernel.is_checked && !device.reporter.is_dormant();
+    device.reporter.count_launch(is_checked);
     let request = Launch {
         grid: launch.shape.grid,
         block: launch.shape.block,
@@ -63,7 +64,7 @@ pub fn run(device: &'static Device, job: &Job, launch: &KernelLaunch) -> Ran {
         variables: &kernel.variables,
         grid_workspace: workspace.as_ref().map(|region| region.base),
         multiprocessors: device.profile.multiprocessors,
-        checks: if kernel.is_checked { settings.checks } else { Checks::NONE },
+        checks: if is_checked { settings.checks } else { Checks::NONE },
         seed: settings.seed,
         coverage: settings.coverage,
         workers: *WORKERS

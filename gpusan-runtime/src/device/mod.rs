@@ -15,6 +15,7 @@ mod kernel_host;
 pub mod launch;
 pub mod memory;
 pub mod module;
+mod piece;
 pub mod pool;
 pub mod profile;
 mod queue;

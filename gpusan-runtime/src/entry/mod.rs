@@ -19,6 +19,7 @@ mod graph_node;
 mod hooks;
 mod launch;
 mod lookup;
+mod marks;
 mod memory;
 mod module;
 mod nvrtc;
@@ -49,6 +50,7 @@ fn all_entries() -> impl Iterator<Item = &'static Entry> {
         graph_node::ENTRIES,
         launch::ENTRIES,
         lookup::ENTRIES,
+        marks::ENTRIES,
         memory::ENTRIES,
         module::ENTRIES,
         nvrtc::ENTRIES,

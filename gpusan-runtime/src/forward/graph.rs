@@ -191,6 +191,9 @@ impl Card {
         report: &dyn Fn(Failure, &Caller),
     ) -> Result {
         const UNTIMED: u32 = 2;
+        if self.reporter.is_dormant() {
+            return self.launch_dormant(stream, by, original);
+        }
         let known =
             self.lock().graphs.executables.get(&id).map(|own| (own.plan.clone(), own.latest));
         let (plan, latest) = match known.unwrap_or((Err("its origin is unknown"), None)) {

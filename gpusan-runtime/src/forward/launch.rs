@@ -131,6 +131,24 @@ impl State {
 }
 
 impl Card {
+    /// Runs a kernel or a graph as it is. Only its place in the order is kept, for later frees.
+    pub(super) fn launch_dormant(
+        &self,
+        stream: Stream,
+        by: &Caller,
+        original: impl FnOnce() -> Result,
+    ) -> Result {
+        original()?;
+        self.reporter.count_launch(false);
+        let mut state = self.lock();
+        // A viewer that came in between has not seen what this writes.
+        if !self.reporter.is_dormant() {
+            state.assume_all_written();
+        }
+        state.issue(stream, by.origin(), Work { may_wait: true, ..Work::default() });
+        Ok(())
+    }
+
     /// `original` has the driver launch the kernel itself.
     pub fn launch(
         &self,
@@ -140,6 +158,9 @@ impl Card {
         by: &Caller,
         original: impl FnOnce() -> Result,
     ) -> Result {
+        if self.reporter.is_dormant() {
+            return self.launch_dormant(stream, by, original);
+        }
         let mut state = self.lock();
         let Ok(function) = state.function(launch.function, stream.context) else {
             drop(state);
@@ -161,6 +182,7 @@ impl Card {
             Some(Ok(parameters)) => {
                 if !by.is_closed() {
                     state.recognise_pointers(&parameters, stream, by);
+                    state.host.look_for_pools(&parameters);
                 }
                 let twin = state.launch_twin(launch, &parameters, stream);
                 (Some(parameters), twin)

@@ -79,6 +79,7 @@ impl Failure {
 
 pub struct Card {
     state: Mutex<State>,
+    reporter: &'static Reporter,
     libraries: caller::Libraries,
     stop_flags: StopFlags,
 }
@@ -123,7 +124,7 @@ impl Card {
             warned: FxHashSet::default(),
             stop_flags: stop_flags.clone(),
         };
-        Self { state: Mutex::new(state), libraries: Default::default(), stop_flags }
+        Self { state: Mutex::new(state), reporter, libraries: Default::default(), stop_flags }
     }
 
     pub fn lock(&self) -> MutexGuard<'_, State> {

@@ -44,6 +44,9 @@ impl State {
         by: &Caller,
         change: impl FnOnce(&mut Checker, gpusan_gpu::Stream) -> gpusan_gpu::Result<()>,
     ) -> Result {
+        if self.reporter.is_dormant() {
+            return Ok(());
+        }
         let result = change(&mut self.context(stream.context)?.checker, stream.handle.into());
         self.tolerate(stream.context, result, by);
         Ok(())
@@ -125,13 +128,14 @@ impl Card {
         let mut state = self.lock();
         [copy.to, copy.from].iter().for_each(|side| state.recognise(side.address, Some(by)));
         let blocks = copy.blocks(&state.host.allocations);
-        let (to, from) = match blocks
-            .inspect_err(|_| state.forgive(copy.to, copy.extent, stream, by))
-        {
-            Ok(blocks) => blocks,
-            Err(_) if by.is_closed() => return parking_lot::MutexGuard::unlocked(&mut state, call),
-            Err(refusal) => return Err(refusal.into()),
-        };
+        let (to, from) =
+            match blocks.inspect_err(|_| state.forgive(copy.to, copy.extent, stream, by)) {
+                Ok(blocks) => blocks,
+                Err(_) if by.is_closed() || self.reporter.is_dormant() => {
+                    return parking_lot::MutexGuard::unlocked(&mut state, call);
+                }
+                Err(refusal) => return Err(refusal.into()),
+            };
         let sides = [to.touched(AccessMode::Write), from.touched(AccessMode::Read)];
         let host_waits = timing.host_waits(&to, &from);
         let download = state.follow_copy(&copy, (&to, from), stream, by)?;
@@ -159,7 +163,9 @@ impl Card {
         let block = fill.block(&state.host.allocations);
         let to = match block.inspect_err(|_| state.forgive(fill.to, fill.extent, stream, by)) {
             Ok(block) => block,
-            Err(_) if by.is_closed() => return parking_lot::MutexGuard::unlocked(&mut state, call),
+            Err(_) if by.is_closed() || self.reporter.is_dormant() => {
+                return parking_lot::MutexGuard::unlocked(&mut state, call);
+            }
             Err(refusal) => return Err(refusal.into()),
         };
         state.mark_written(fill.to, fill.extent, stream, by)?;

@@ -10,6 +10,7 @@ use gpusan_core::memory::{AllocationId, Lookup, MemoryKind, Region};
 use rustc_hash::FxHashMap;
 
 use super::clock::Seq;
+use super::pieces::Pieces;
 use super::{CallSite, ContextId, PoolId};
 use crate::os::mapping;
 
@@ -110,6 +111,7 @@ pub enum Place {
 
 #[derive(Default)]
 pub struct Allocations {
+    pub pieces: Pieces,
     by_id: FxHashMap<AllocationId, Allocation>,
     /// A graph's allocation has the same address on each launch.
     by_address: BTreeSet<(u64, AllocationId)>,
@@ -121,7 +123,7 @@ pub struct Allocations {
 }
 
 /// Later than every call.
-const NOW: Seq = Seq(u64::MAX);
+pub(super) const NOW: Seq = Seq(u64::MAX);
 
 impl Allocations {
     pub fn insert(&mut self, allocation: Allocation) {
@@ -135,6 +137,14 @@ impl Allocations {
 
     pub fn get(&self, id: AllocationId) -> Option<&Allocation> {
         self.by_id.get(&id)
+    }
+
+    /// The calls that made an allocation or a piece, and that freed it.
+    pub fn history(&self, id: AllocationId) -> Option<(&CallSite, Option<&CallSite>)> {
+        let of_piece = || self.pieces.get(id).map(|piece| (&piece.marked, &piece.released));
+        let (made, freed) =
+            self.get(id).map(|found| (&found.allocated, &found.freed)).or_else(of_piece)?;
+        Some((made, freed.as_ref().map(|(_, call)| call)))
     }
 
     pub fn iter(&self) -> impl Iterator<Item = &Allocation> {
@@ -193,11 +203,12 @@ impl Allocations {
 
     /// What the launch `seq` finds at an address.
     pub fn lookup(&self, address: u64, seq: Seq) -> Lookup {
+        let region = |found: &Allocation| self.pieces.tile(found.as_of(seq), address, seq);
         match self.nearest(address, seq) {
             Some(found) if (found.region.base..=found.end()).contains(&address) => {
-                Lookup::Within(found.as_of(seq))
+                Lookup::Within(region(found))
             }
-            Some(found) => Lookup::Near(found.as_of(seq)),
+            Some(found) => Lookup::Near(region(found)),
             None if is_pageable(address, 1) => Lookup::PageableHost,
             None => Lookup::Nothing,
         }
@@ -247,6 +258,9 @@ impl Allocations {
                 object: region.object(),
                 offset: offset as i64,
             });
+        }
+        if let Some(in_piece) = self.pieces.place(region, address, access, seq) {
+            return in_piece;
         }
         if offset > region.size || access.bytes > region.size - offset {
             return Err(Fault::OutOfBounds {

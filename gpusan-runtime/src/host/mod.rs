@@ -3,11 +3,14 @@
 pub mod allocations;
 mod call_site;
 pub mod clock;
+mod dormancy;
 pub mod leaks;
 pub mod order;
+pub mod pieces;
 pub mod races;
 pub mod reporter;
 pub mod transfer;
+mod unmarked;
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -90,31 +93,27 @@ pub struct HostChecks {
     pub order: Order,
     /// `None` when races are not checked.
     races: Option<Races>,
+    /// Operations from before a viewer came take part in no race.
+    checked_from: Seq,
     held: Vec<Held>,
+    suspects: unmarked::Suspects,
     reporter: &'static Reporter,
 }
 
 impl HostChecks {
     pub fn new(reporter: &'static Reporter, check_races: bool) -> Self {
-        let (allocations, order) = Default::default();
+        let (allocations, order, checked_from, suspects) = Default::default();
         let races = check_races.then(Races::default);
-        Self { allocations, order, races, held: Vec::new(), reporter }
+        Self { allocations, order, races, checked_from, held: Vec::new(), suspects, reporter }
     }
 
     fn sighting(&self, fault: Fault, threads: Option<ThreadsAt>, origin: Origin) -> Sighting {
         let id = fault.object().and_then(|object| object.allocation);
-        let allocation = id.and_then(|id| self.allocations.get(id));
+        let (allocated, freed) = id.and_then(|id| self.allocations.history(id)).unzip();
         let is_about_free = matches!(fault.kind(), Kind::UseAfterFree | Kind::InvalidFree);
-        let freed = allocation.and_then(|found| found.freed.clone()).filter(|_| is_about_free);
-        let allocated = allocation.map(|found| found.allocated.clone());
-        Sighting {
-            fault,
-            threads,
-            origin,
-            other: None,
-            allocated,
-            freed: freed.map(|(_, call)| call),
-        }
+        let (allocated, freed) =
+            (allocated.cloned(), freed.flatten().filter(|_| is_about_free).cloned());
+        Sighting { fault, threads, origin, other: None, allocated, freed }
     }
 
     /// Reports a fault of a call.
@@ -125,11 +124,12 @@ impl HostChecks {
     /// Reports a fault that an operation met as it ran.
     pub fn report_running(
         &mut self,
-        fault: Fault,
+        mut fault: Fault,
         threads: Option<ThreadsAt>,
         origin: Origin,
         stamp: &Stamp,
     ) {
+        self.allocations.widen_fault(&mut fault, stamp.seq);
         let sighting = self.sighting(fault, threads, origin);
         // The missing write may be on its way in another stream.
         let may_be_raced = sighting.fault.kind() == Kind::UninitializedRead
@@ -145,7 +145,14 @@ impl HostChecks {
 
     /// Checks what an operation touched against all that it is not ordered with.
     pub fn finished(&mut self, finished: &Finished, mut touched: Vec<Touched>) {
-        let Some(races) = &mut self.races else { return };
+        let Some(races) = self.races.as_mut().filter(|_| !self.reporter.is_dormant()) else {
+            return;
+        };
+        let seq = finished.stamp.seq;
+        if seq < self.checked_from {
+            touched.clear();
+        }
+        touched.iter_mut().for_each(|touched| self.allocations.widen_touched(touched, seq));
         let allocation = |touched: &Touched| self.allocations.get(touched.allocation);
         touched.retain(|touched| {
             allocation(touched).is_some_and(|found| found.region.storage.is_some())
@@ -158,6 +165,7 @@ impl HostChecks {
     fn report_race(&mut self, Race { allocation, earlier, later, bytes }: Race) {
         self.held.retain(|held| {
             let read = held.sighting.fault.object().and_then(|object| object.allocation);
+            let read = read.map(|id| self.allocations.pieces.whole_of(id));
             read != Some(allocation) || ![earlier.seq, later.seq].contains(&held.stamp.seq)
         });
         for reader in [&earlier, &later].into_iter().filter(|side| side.mode == AccessMode::Read) {
@@ -207,7 +215,10 @@ impl HostChecks {
 
     /// Lets go of freed memory that no unfinished operation can reach.
     pub fn retire(&mut self, oldest_unfinished: Seq) {
+        self.allocations.pieces.retire(oldest_unfinished);
         while let Some(id) = self.allocations.retire_next(oldest_unfinished) {
+            self.allocations.pieces.forget(id);
+            self.suspects.forget(id);
             if let Some(races) = &mut self.races {
                 races.forget(id);
             }
@@ -217,6 +228,7 @@ impl HostChecks {
     /// Notes that a real driver may use an allocation's addresses for something else. Gives its base.
     pub fn vacate(&mut self, id: AllocationId) -> Option<u64> {
         self.races.iter_mut().for_each(|races| races.forget(id));
+        self.suspects.forget(id);
         self.allocations.vacate(id)
     }
 

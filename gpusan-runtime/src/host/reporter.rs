@@ -5,6 +5,8 @@ use std::fs::OpenOptions;
 use std::io::{self, Write};
 use std::mem::{Discriminant, discriminant, take};
 use std::path::PathBuf;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use gpusan_core::Severity;
@@ -88,6 +90,8 @@ struct Pending {
     launches: u64,
     checked: u64,
     unchecked: u64,
+    dormant: u64,
+    dormant_sent: u64,
     coverage: FxHashMap<SourceFrame, LineCoverage>,
     flushed: Instant,
 }
@@ -95,6 +99,8 @@ struct Pending {
 pub struct Reporter {
     /// `None` sends faults to standard error.
     file: Option<PathBuf>,
+    /// Set for a program that is checked only while a viewer is there: whether none is.
+    is_dormant: Option<AtomicBool>,
     pending: Mutex<Pending>,
 }
 
@@ -107,24 +113,48 @@ impl Reporter {
             launches: 0,
             checked: 0,
             unchecked: 0,
+            dormant: 0,
+            dormant_sent: 0,
             coverage: FxHashMap::default(),
             flushed: Instant::now(),
         };
-        Self { file, pending: Mutex::new(pending) }
+        Self { file, is_dormant: None, pending: Mutex::new(pending) }
+    }
+
+    /// The same for a program that starts dormant.
+    pub fn dormant(self) -> Self {
+        Self { is_dormant: Some(true.into()), ..self }
+    }
+
+    /// Whether kernels run without checks at present, and faults are not reported.
+    pub fn is_dormant(&self) -> bool {
+        self.is_dormant.as_ref().is_some_and(|flag| flag.load(Relaxed))
+    }
+
+    pub(super) fn set_dormant(&self, is_dormant: bool) {
+        self.is_dormant.iter().for_each(|flag| flag.store(is_dormant, Relaxed));
     }
 
     /// Ends the process if the event cannot be written, since its test could otherwise pass.
     pub fn send(&self, event: Event) {
         let Some(path) = &self.file else { return describe(&event) };
+        if matches!(event, Event::Running(_)) && self.is_dormant() {
+            return;
+        }
         let append = || -> io::Result<()> {
             let mut line = serde_json::to_vec(&Message { pid: std::process::id(), event })?;
             line.push(b'\n');
             // Opened anew each time: the program may close descriptors that are not its own.
             OpenOptions::new().append(true).create(true).open(path)?.write_all(&line)
         };
-        if let Err(error) = append() {
+        if let Err(error) = append()
+            && !self.is_dormant()
+        {
             complain(&format!("cannot record findings in {}: {error}", path.display()));
-            end_process();
+            // A viewer must not be able to end the program that it looks at.
+            if self.is_dormant.is_none() {
+                end_process();
+            }
         }
     }
 
@@ -134,6 +164,9 @@ impl Reporter {
     }
 
     pub fn report(&self, sighting: Sighting) {
+        if self.is_dormant() && !sighting.fault.is_own_failure() {
+            return;
+        }
         let pending = &mut *self.pending.lock();
         let lowest = sighting.threads.as_ref().map(|threads| threads.lowest);
         let id = pending.next_id;
@@ -159,12 +192,25 @@ impl Reporter {
 
     pub fn count_launch(&self, checked: bool) {
         let pending = &mut *self.pending.lock();
+        if !checked && self.is_dormant() {
+            pending.dormant += 1;
+            return;
+        }
         *(if checked { &mut pending.checked } else { &mut pending.unchecked }) += 1;
         pending.launches += 1;
         if pending.launches <= LAUNCHES_SENT_SINGLY {
             self.flush_pending(pending);
         } else {
             self.flush_when_due(pending);
+        }
+    }
+
+    /// Unless `all` is set, it waits until the total has grown by a share, so the file stays small.
+    pub fn send_dormant_launches(&self, all: bool) {
+        let pending = &mut *self.pending.lock();
+        if pending.dormant > if all { 0 } else { pending.dormant_sent / 64 } {
+            pending.dormant_sent += pending.dormant;
+            self.send(Event::DormantLaunches(take(&mut pending.dormant)));
         }
     }
 

@@ -1,0 +1,260 @@
+//! The pieces that a program has marked within its allocations.
+//!
+//! A marked allocation is tiled by pieces and by the unmarked stretches between them. Each tile is a
+//! window on the allocation's own bytes and their written state, so the tiles always agree with each
+//! other and with a copy of the whole. As with allocations, an operation sees the marks as they were
+//! when it was issued.
+
+use std::collections::{BTreeSet, VecDeque};
+use std::ops::Range;
+use std::sync::Arc;
+
+use gpusan_core::fault::{Access, BadFree, Fault};
+use gpusan_core::launch::Touched;
+use gpusan_core::memory::{AllocationId, Region, Storage};
+use rustc_hash::FxHashMap;
+
+use super::CallSite;
+use super::HostChecks;
+use super::allocations::{Allocations, NOW, Place};
+use super::clock::Seq;
+use crate::error::{Code, Refusal, Result, require};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Role {
+    /// It starts unwritten, and may not be used once it is released.
+    Fresh,
+    /// It only lends bounds to what is there.
+    View,
+}
+
+pub struct Piece {
+    /// The [`Seq`] of the call that marked it.
+    id: AllocationId,
+    pool: AllocationId,
+    addresses: Range<u64>,
+    /// From the pool's start.
+    offset: u64,
+    role: Role,
+    pub marked: CallSite,
+    pub released: Option<(Seq, CallSite)>,
+    /// From when its addresses no longer lead to it.
+    erased: Option<Seq>,
+}
+
+impl Piece {
+    fn exists_at(&self, seq: Seq) -> bool {
+        self.id.0 <= seq.0 && self.erased.is_none_or(|erased| seq < erased)
+    }
+
+    fn region(&self, pool: &Region, seq: Seq) -> Region {
+        let mut region = window(pool, self.id, self.addresses.clone());
+        region.storage.take_if(|_| self.released.as_ref().is_some_and(|(at, _)| *at < seq));
+        region
+    }
+}
+
+fn window(pool: &Region, id: AllocationId, addresses: Range<u64>) -> Region {
+    let (base, size) = (addresses.start, addresses.end - addresses.start);
+    let bytes = base - pool.base..addresses.end - pool.base;
+    let storage = pool.storage.as_ref().map(|whole| Arc::new(Storage::window(whole, bytes)));
+    Region { id, kind: pool.kind, name: None, base, size, storage }
+}
+
+#[derive(Default)]
+pub struct Pieces {
+    by_id: FxHashMap<AllocationId, Piece>,
+    /// For each pool that was ever marked.
+    by_address: FxHashMap<AllocationId, BTreeSet<(u64, AllocationId)>>,
+    /// Erased, but perhaps still seen by earlier work.
+    retiring: VecDeque<(Seq, AllocationId)>,
+}
+
+impl Pieces {
+    pub fn get(&self, id: AllocationId) -> Option<&Piece> {
+        self.by_id.get(&id)
+    }
+
+    /// The pool of a piece; any other id as it is.
+    pub fn whole_of(&self, id: AllocationId) -> AllocationId {
+        self.get(id).map_or(id, |piece| piece.pool)
+    }
+
+    pub fn is_marked(&self, pool: AllocationId) -> bool {
+        self.by_address.contains_key(&pool)
+    }
+
+    /// The pieces that start at or before `address`, from the last one down.
+    fn down_from(
+        &self,
+        pool: AllocationId,
+        address: u64,
+        seq: Seq,
+    ) -> impl Iterator<Item = &Piece> {
+        let all = self.by_address.get(&pool).into_iter();
+        let before = all.flat_map(move |all| all.range(..=(address, AllocationId(NOW.0))).rev());
+        before.map(|(_, id)| &self.by_id[id]).filter(move |piece| piece.exists_at(seq))
+    }
+
+    fn after(&self, pool: AllocationId, address: u64, seq: Seq) -> Option<&Piece> {
+        let after = self.by_address.get(&pool)?.range((address, AllocationId(NOW.0))..);
+        after.map(|(_, id)| &self.by_id[id]).find(|piece| piece.exists_at(seq))
+    }
+
+    /// The tile of a live pool that is at or nearest to `address`; any other allocation as it is.
+    pub fn tile(&self, pool: Region, address: u64, seq: Seq) -> Region {
+        if !self.is_marked(pool.id) || pool.storage.is_none() {
+            return pool;
+        }
+        let end = pool.base + pool.size;
+        let address = address.clamp(pool.base, end - 1);
+        let start = match self.down_from(pool.id, address, seq).next() {
+            Some(piece) if address < piece.addresses.end => return piece.region(&pool, seq),
+            Some(piece) => piece.addresses.end,
+            None => pool.base,
+        };
+        let end = self.after(pool.id, address, seq).map_or(end, |piece| piece.addresses.start);
+        window(&pool, AllocationId::of_unmarked(start), start..end)
+    }
+
+    /// Checks a call's access that starts in a piece. One of the whole pool is the pool's own.
+    pub fn place(
+        &self,
+        pool: &Region,
+        address: u64,
+        access: Access,
+        seq: Seq,
+    ) -> Option<std::result::Result<Place, Fault>> {
+        let piece = self.down_from(pool.id, address, seq).next()?;
+        if address >= piece.addresses.end || (address, access.bytes) == (pool.base, pool.size) {
+            return None;
+        }
+        let region = piece.region(pool, seq);
+        let (object, offset) = (region.object(), address - region.base);
+        Some(match region.storage {
+            None => Err(Fault::UseAfterFree { access, object, offset: offset as i64 }),
+            Some(_) if access.bytes > region.size - offset => {
+                Err(Fault::OutOfBounds { access, object, offset: offset as i64 })
+            }
+            Some(_) => Ok(Place::Allocated { region, offset }),
+        })
+    }
+
+    fn erase(&mut self, id: AllocationId, seq: Seq) {
+        self.by_id.entry(id).and_modify(|piece| piece.erased = Some(seq));
+        self.retiring.push_back((seq, id));
+    }
+
+    /// Drops the erased pieces that no unfinished operation can see.
+    pub fn retire(&mut self, oldest_unfinished: Seq) {
+        while let Some((_, id)) = self.retiring.pop_front_if(|(at, _)| *at < oldest_unfinished) {
+            if let Some(piece) = self.by_id.remove(&id)
+                && let Some(all) = self.by_address.get_mut(&piece.pool)
+            {
+                all.remove(&(piece.addresses.start, id));
+            }
+        }
+    }
+
+    pub fn forget(&mut self, pool: AllocationId) {
+        for (_, id) in self.by_address.remove(&pool).unwrap_or_default() {
+            self.by_id.remove(&id);
+        }
+    }
+}
+
+impl Allocations {
+    /// The pool that a tile lies in, and how far in. `None` for what is no tile.
+    fn around(&self, tile: AllocationId, seq: Seq) -> Option<(&Region, u64)> {
+        if let Some(start) = tile.unmarked_start() {
+            let pool = &self.nearest(start, seq)?.region;
+            return Some((pool, start - pool.base));
+        }
+        let piece = self.pieces.get(tile)?;
+        Some((&self.get(piece.pool)?.region, piece.offset))
+    }
+
+    /// Stream races go by the pool, since pieces that follow each other in time share its bytes.
+    pub(super) fn widen_touched(&self, touched: &mut Touched, seq: Seq) {
+        if let Some((pool, offset)) = self.around(touched.allocation, seq) {
+            let moved = |bytes: &Range<u64>| bytes.start + offset..bytes.end + offset;
+            touched.bytes = touched.bytes.ranges().iter().map(moved).collect();
+            touched.allocation = pool.id;
+        }
+    }
+
+    /// Makes a fault in an unmarked stretch one in its pool, which is what the program knows.
+    pub(super) fn widen_fault(&self, fault: &mut Fault, seq: Seq) {
+        if let Fault::OutOfBounds { object, offset, .. }
+        | Fault::DataRace { object, offset, .. }
+        | Fault::Misaligned { object: Some(object), offset, .. }
+        | Fault::UninitializedUse { object: Some(object), offset, .. } = fault
+            && let Some(stretch) = object.allocation.filter(|id| id.unmarked_start().is_some())
+            && let Some((pool, start)) = self.around(stretch, seq)
+        {
+            *object = pool.object();
+            *offset += start as i64;
+        }
+    }
+}
+
+impl HostChecks {
+    /// Makes the bytes an object of their own for all later calls, and gives that object.
+    pub fn mark(&mut self, address: u64, bytes: u64, role: Role, call: CallSite) -> Result<Region> {
+        let holds = |pool: &Region| bytes <= pool.base + pool.size - address;
+        let pool = self.allocations.live_at(address).map(|found| found.region.clone());
+        let pool = pool.filter(holds).ok_or_else(|| {
+            Refusal::invalid(format!("the {bytes} bytes do not lie within one live allocation"))
+        })?;
+        let (seq, pieces) = (self.order.next_seq(), &mut self.allocations.pieces);
+        let overlapped = pieces.down_from(pool.id, address + bytes - 1, seq);
+        let overlapped = overlapped.take_while(|piece| address < piece.addresses.end);
+        let overlapped: Vec<_> = overlapped.map(|old| (old.id, old.released.is_some())).collect();
+        overlapped.iter().for_each(|&(id, _)| pieces.erase(id, seq));
+        require!(
+            overlapped.iter().all(|&(_, is_released)| is_released),
+            "the bytes overlap a piece that was not released, so neither has bounds of its own"
+        );
+        let id = AllocationId(seq.0);
+        let piece = Piece {
+            id,
+            pool: pool.id,
+            addresses: address..address + bytes,
+            offset: address - pool.base,
+            role,
+            marked: call,
+            released: None,
+            erased: None,
+        };
+        let region = piece.region(&pool, seq);
+        pieces.by_address.entry(pool.id).or_default().insert((address, id));
+        pieces.by_id.insert(id, piece);
+        Ok(region)
+    }
+
+    /// Ends the piece that starts at `address` for all later calls.
+    pub fn release(&mut self, address: u64, call: CallSite) -> Result {
+        let (seq, allocations) = (self.order.next_seq(), &mut self.allocations);
+        // A pool may be freed before the handles to its pieces are dropped.
+        let Some(pool) = allocations.live_at(address).map(|found| found.region.clone()) else {
+            return Ok(());
+        };
+        let pieces = &mut allocations.pieces;
+        let found = pieces.down_from(pool.id, address, seq).next();
+        let piece = found.filter(|piece| piece.addresses.start == address);
+        let piece = piece.ok_or_else(|| Refusal::invalid("no marked piece starts there"))?;
+        if piece.released.is_some() {
+            let object = Some(piece.region(&pool, seq).object());
+            let fault = Fault::InvalidFree { object, why: BadFree::Twice };
+            return Err(Refusal::fault(Code::CUDA_ERROR_INVALID_VALUE, fault));
+        }
+        let (id, role) = (piece.id, piece.role);
+        match role {
+            Role::View => pieces.erase(id, seq),
+            Role::Fresh => {
+                pieces.by_id.entry(id).and_modify(|piece| piece.released = Some((seq, call)));
+            }
+        }
+        Ok(())
+    }
+}
