@@ -6,33 +6,7 @@ use gpusan_ptx::ir::RegisterId;
 use super::body::Body;
 use crate::address::{LOCAL_WINDOW, PARAMETER_WINDOW, SHARED_WINDOW, window};
 use crate::alu::{self, Operands, Semantics};
-use crate::program::{Action, DataFlow, FlowRule, Value, Width};
-
-fn flow_rule(instruction: &Instruction) -> FlowRule {
-    use Opcode::*;
-    let is_plain_integer =
-        instruction.types().all(|ty| !ty.is_float() && !matches!(ty, Type::U16x2 | Type::S16x2))
-            && instruction.words().all(|word| word == "lo");
-    match instruction.opcode {
-        Mov => FlowRule::Rearrange { data: 1 },
-        Cvt if is_plain_integer => FlowRule::Rearrange { data: 1 },
-        Selp | Slct | Prmt => FlowRule::Rearrange { data: 2 },
-        Bfi => FlowRule::Rearrange { data: 2 },
-        Shl | Shr | Bfe => FlowRule::Shift { data: 1 },
-        Shf => FlowRule::Shift { data: 2 },
-        Setp if instruction.types().all(|ty| !ty.is_float())
-            && instruction.words().all(|word| matches!(word, "eq" | "ne")) =>
-        {
-            FlowRule::Equality
-        }
-        And => FlowRule::And,
-        Or => FlowRule::Or,
-        Xor | Not => FlowRule::Xor,
-        Add | Sub | Neg if is_plain_integer => FlowRule::Carry,
-        Mul | Mad if is_plain_integer => FlowRule::Multiply,
-        _ => FlowRule::Mix,
-    }
-}
+use crate::program::{Action, DataFlow, FlowRule, Refinement, Value, Width};
 
 pub fn bits_type(width: Width) -> Type {
     match width {
@@ -64,13 +38,7 @@ impl Body<'_> {
                     .unwrap_or_else(|| self.temporary(Width::of(ty)))
             })
             .collect();
-        let is_stored_whole = |id: &RegisterId| {
-            self.stored_bits.get(id) == semantics.results.first().map(|ty| ty.bits()).as_ref()
-        };
-        let is_scaling = matches!(instruction.opcode, Opcode::Shl | Opcode::Shr)
-            && instruction.written().iter().any(is_stored_whole);
-        let rule = if is_scaling { FlowRule::Scale } else { flow_rule(instruction) };
-        self.emit_compute(&semantics, rule, &results, &sources)?;
+        self.emit_compute(instruction, &semantics, &results, &sources)?;
         // A register may be wider than the type that is written to it.
         match (registers[0], results.first()) {
             (Some(register), Some(&result)) if register != result => {
@@ -81,14 +49,29 @@ impl Body<'_> {
         }
     }
 
+    fn refinement(&self, instruction: &Instruction) -> Option<Refinement> {
+        let ty = instruction.types().next().filter(|ty| !ty.is_float())?;
+        let is_stored_whole = |id: &RegisterId| self.stored_bits.get(id) == Some(&ty.bits());
+        match instruction.opcode {
+            Opcode::Shl | Opcode::Shr if instruction.written().iter().any(is_stored_whole) => {
+                Some(Refinement::Scale)
+            }
+            Opcode::Setp if instruction.words().all(|word| matches!(word, "eq" | "ne")) => {
+                Some(Refinement::Equality)
+            }
+            _ => None,
+        }
+    }
+
     fn emit_compute(
         &mut self,
+        instruction: &Instruction,
         semantics: &Semantics,
-        rule: FlowRule,
         results: &[Value],
         sources: &[Value],
     ) -> Option<()> {
-        let mut flow = DataFlow { rule, results: Vec::new(), sources: Vec::new() };
+        let (rule, refinement) = (FlowRule::of(instruction), self.refinement(instruction));
+        let mut flow = DataFlow { rule, refinement, results: Vec::new(), sources: Vec::new() };
         let sides = [
             (&mut flow.results, results, &semantics.results, semantics.writes_carry),
             (&mut flow.sources, sources, &semantics.sources, semantics.reads_carry),
@@ -130,7 +113,7 @@ impl Body<'_> {
         let operands = vec![Operand::Sink; sources.len() + 1];
         let instruction =
             Instruction { guard: None, opcode, modifiers, operands, location: None, ptx_line: 0 };
-        self.emit_compute(&alu::select(&instruction)?, flow_rule(&instruction), &[result], sources)
+        self.emit_compute(&instruction, &alu::select(&instruction)?, &[result], sources)
     }
 
     /// Emits an instruction that the source does not hold.

@@ -225,8 +225,12 @@ impl Body<'_> {
     fn emit_tag_arithmetic(&mut self, compute: Compute, tag: Value, from: [&Origin; 2]) {
         let [a, b] = from.map(|origin| self.tag_of(origin).slot);
         let operands = Operands { results: [tag.slot; 2], sources: [a, b, a, b], mode: 0 };
-        let flow =
-            Box::new(DataFlow { rule: FlowRule::Mix, results: Vec::new(), sources: Vec::new() });
+        let flow = Box::new(DataFlow {
+            rule: FlowRule::Mix,
+            refinement: None,
+            results: Vec::new(),
+            sources: Vec::new(),
+        });
         self.emit(Action::Compute { compute, operands, flow });
     }
 }

@@ -1,7 +1,6 @@
 //! Lowers the accesses that are made of several smaller ones, and the matrix instructions.
 
 use gpusan_ptx::instruction::{Instruction, Opcode, Operand, Space, Type};
-use gpusan_ptx::ir::Statement;
 
 use super::body::Body;
 use super::compute::{bits_type, unsigned};
@@ -16,15 +15,7 @@ use crate::registers::{ALL_LANES, Lanes};
 impl Body<'_> {
     /// The bytes of a load that the source asked for, where the compiler has widened it.
     pub fn used_bytes(&self) -> Option<u32> {
-        let Statement::Pragma(text) =
-            self.function.body.as_ref()?.get(self.statement.checked_sub(1)?)?
-        else {
-            return None;
-        };
-        let mask = text.trim_matches('"').strip_prefix("used_bytes_mask")?.trim();
-        mask.strip_prefix("0x")
-            .map_or_else(|| mask.parse(), |hex| u32::from_str_radix(hex, 16))
-            .ok()
+        self.function.body.as_ref()?.get(self.statement.checked_sub(1)?)?.used_bytes_mask()
     }
 
     /// Loads only the `used` bytes, since the rest may lie outside the object or be another thread's.

@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use gpusan_core::fault::{AccessMode, Gap};
 use gpusan_ptx::instruction::{Space, Type};
+pub use gpusan_ptx::taint::FlowRule;
 
 use super::Pc;
 use crate::alu::{Compute, Operands};
@@ -176,33 +177,18 @@ pub enum Rare {
 /// How an operation's results depend on its sources, for following undefined bits.
 pub struct DataFlow {
     pub rule: FlowRule,
+    pub refinement: Option<Refinement>,
     pub results: Vec<(Value, Type)>,
     pub sources: Vec<(Value, Type)>,
 }
 
+/// What the engine knows of an operation beyond its rule.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum FlowRule {
-    /// Any undefined bit spoils the whole result.
-    Mix,
-    /// An undefined bit spoils itself and those above it.
-    Carry,
-    /// As `Carry`, but a defined zero factor hides the other.
-    Multiply,
-    /// Bits only change place, as the sources after the first `data` direct.
-    Rearrange {
-        data: usize,
-    },
-    /// The same, but in steps of single bits, which is arithmetic unless they make whole bytes.
-    Shift {
-        data: usize,
-    },
+pub enum Refinement {
     /// A shift whose result is stored as it is: a multiplication or division, whatever its step.
     Scale,
     /// A test of integers for equality, which one defined, differing bit settles.
     Equality,
-    And,
-    Or,
-    Xor,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]

@@ -1,18 +1,15 @@
 //! How each sort of operation passes undefined bits from its sources to its results.
 
 use gpusan_ptx::instruction::Type;
+use gpusan_ptx::taint::{extracts_field, is_packed};
 
 use super::{Cause, Origin, Taint, Taints, Uniform};
 use crate::alu::{Compute, Operands};
-use crate::program::{DataFlow, FlowRule, Value};
+use crate::program::{DataFlow, FlowRule, Refinement, Value};
 use crate::registers::{LaneMask, Lanes, Registers, Row, Slot, WARP, lanes_in};
 
 fn type_bits(ty: Type) -> u64 {
     u64::MAX >> (64 - ty.bits().min(64))
-}
-
-fn is_packed(ty: Type) -> bool {
-    matches!(ty, Type::F16x2 | Type::Bf16x2 | Type::U16x2 | Type::S16x2)
 }
 
 /// The origin of the results, where a wholly undefined source makes them wholly undefined.
@@ -22,9 +19,7 @@ fn spoiled_by(origin: Origin, flow: &DataFlow) -> Option<Origin> {
         FlowRule::Rearrange { data: 2 } => None,
         _ if origin.cause == Cause::Reported => Some(origin),
         FlowRule::Rearrange { .. } if flow.results[0].1 == flow.sources[0].1 => Some(origin),
-        FlowRule::Mix | FlowRule::Equality | FlowRule::Carry | FlowRule::Xor
-            if !is_packed(flow.results[0].1) =>
-        {
+        FlowRule::Mix | FlowRule::Carry | FlowRule::Xor if !is_packed(flow.results[0].1) => {
             Some(Origin { is_computed: true, ..origin })
         }
         _ => None,
@@ -61,9 +56,6 @@ impl Taints {
         }
         if tainted != 0 {
             let results = match flow.rule {
-                FlowRule::Scale => {
-                    self.rearranged(compute, operands.mode, flow, 1, registers, tainted)
-                }
                 FlowRule::Rearrange { data } | FlowRule::Shift { data } => {
                     self.rearranged(compute, operands.mode, flow, data, registers, tainted)
                 }
@@ -124,7 +116,10 @@ impl Taints {
                     && flow.sources[data..]
                         .iter()
                         .any(|(amount, _)| amount.get(registers, lane) % 8 != 0);
-                let taint = match (followed < data, splits_bytes || flow.rule == FlowRule::Scale) {
+                let taint = match (
+                    followed < data,
+                    splits_bytes || flow.refinement == Some(Refinement::Scale),
+                ) {
                     // Whichever side a select takes, the bits on which they agree are defined.
                     (false, _) if source.1 == Type::Pred => {
                         let [a, b] = [0, 1].map(|side| flow.sources[side]);
@@ -166,7 +161,11 @@ impl Taints {
                 all.computed(all.bits | all.bits.wrapping_neg())
             }
             FlowRule::Xor => all.computed(all.bits),
-            FlowRule::Equality if (value_of(0) ^ value_of(1)) & !all.bits != 0 => return None,
+            _ if flow.refinement == Some(Refinement::Equality)
+                && (value_of(0) ^ value_of(1)) & !all.bits != 0 =>
+            {
+                return None;
+            }
             FlowRule::And | FlowRule::Or => {
                 // The bits at which an operand lets the other through.
                 let open = |source| {
@@ -192,11 +191,6 @@ impl Taints {
             _ => all.computed(u64::MAX),
         })
     }
-}
-
-/// Whether a mask picks a few low bits, as arithmetic does. Setting a bit-field keeps the high ones.
-fn extracts_field(mask: u64) -> bool {
-    mask & mask.wrapping_add(1) == 0 && !mask.count_ones().is_multiple_of(8)
 }
 
 fn keeps_whole_bytes(before: u64, after: u64) -> bool {

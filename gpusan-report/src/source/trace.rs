@@ -80,7 +80,9 @@ impl Tracer {
                 is_telling.then_some((agreement.characters, document, &document.lines[written_at]))
             });
         let (_, document, written) = scored.min_by_key(|(characters, document, written)| {
-            (Reverse(*characters), distance(&document.file, written.position(0).0, callers))
+            // A literal that is an argument starts on the line of its call.
+            let first_line = written.position(0).0.saturating_sub(at as u32);
+            (Reverse(*characters), distance(&document.file, first_line, callers))
         })?;
         let indent = |text: &str| text.chars().take_while(|c| c.is_whitespace()).count() as u32;
         let is_verbatim = written.text.trim() == compiled[at].trim();
@@ -133,7 +135,8 @@ impl Document {
 
     /// `None` if the two lines themselves are unlike.
     fn agreement(&self, written_at: usize, compiled: &[&str], at: usize) -> Option<Agreement> {
-        likeness(&self.lines.get(written_at)?.text, compiled[at])?;
+        let own = &self.lines.get(written_at)?.text;
+        likeness(own, compiled[at]).filter(|_| could_become(own, compiled[at]))?;
         let mut agreement = Agreement::default();
         let upwards = self.lines[..=written_at].iter().rev().zip(compiled[..=at].iter().rev());
         let downwards = self.lines[written_at + 1..].iter().zip(&compiled[at + 1..]);
@@ -191,13 +194,50 @@ fn likeness(written: &str, compiled: &str) -> Option<usize> {
     if written.trim() == compiled.trim() {
         return Some(whole);
     }
+    if fills_template(written, compiled) {
+        return Some(whole.saturating_sub(1));
+    }
     let mut unused: HashMap<&str, usize> = HashMap::new();
     tokens(written).for_each(|token| *unused.entry(token).or_default() += 1);
     let mut take =
         |token: &&str| unused.get_mut(*token).filter(|left| **left > 0).map(|left| *left -= 1);
     let shared: usize = tokens(compiled).filter(|token| take(token).is_some()).map(str::len).sum();
     // An exact copy is to win over a line with the same tokens in another order.
-    (shared * 2 >= whole.max(1) && shared * 4 >= weight(written)).then(|| shared - 1)
+    (shared * 2 >= whole.max(1) && shared * 4 >= weight(written)).then(|| shared.saturating_sub(2))
+}
+
+/// Whether a compiled line is a written one with the holes of `format!` filled in.
+fn fills_template(written: &str, compiled: &str) -> bool {
+    let (mut fixed, mut rest) = (vec![String::new()], written.trim().chars().peekable());
+    while let Some(character) = rest.next() {
+        if character == '{' && rest.next_if_eq(&'{').is_none() {
+            if rest.find(|&inside| inside == '}' || inside.is_whitespace()) != Some('}') {
+                return false;
+            }
+            fixed.push(String::new());
+        } else if character != '}' || rest.next_if_eq(&'}').is_some() {
+            fixed.last_mut().into_iter().for_each(|text| text.push(character));
+        }
+    }
+    let Some((first, others)) = fixed.split_first().filter(|_| weight(&fixed.concat()) > 2) else {
+        return false;
+    };
+    let after = |rest: &str, text: &String| rest.find(text.as_str()).map(|at| at + text.len());
+    let start = compiled.trim().strip_prefix(first.as_str());
+    let end = others
+        .iter()
+        .fold(start, |rest, text| rest.and_then(|rest| Some(&rest[after(rest, text)?..])));
+    end.is_some_and(|end| end.is_empty() || !others.is_empty())
+}
+
+/// Whether filling in names could turn one line into the other. A number or an operator of its own
+/// makes the written line another kernel's.
+fn could_become(written: &str, compiled: &str) -> bool {
+    let present: BTreeSet<&str> = tokens(compiled).collect();
+    let may_be_replaced =
+        |token: &str| token.starts_with(|c: char| c.is_alphabetic() || "_{}$@%#".contains(c));
+    fills_template(written, compiled)
+        || tokens(written).all(|token| present.contains(token) || may_be_replaced(token))
 }
 
 fn tokens(line: &str) -> impl Iterator<Item = &str> {

@@ -95,3 +95,22 @@ fn generated_code_is_not_traced_to_a_line_that_it_happens_to_share() {
 }";
     assert_eq!(store_in(&[("k.cu", KERNEL)], generated, &[]), None);
 }
+
+#[test]
+fn a_template_wins_over_a_kernel_that_differs_in_a_number() {
+    let template = KERNEL
+        .replace('{', "{{")
+        .replace('}', "}}")
+        .replace("int*", "{ty}*")
+        .replace("= 1", "= {value}");
+    let (rust, compiled) =
+        (format!("r#\"{KERNEL}\"#;\nformat!(r#\"{template}\"#);"), KERNEL.replace("= 1", "= 5"));
+    assert_traced("a.rs", &rust, &compiled, "a.rs:8:5");
+    assert_eq!(store_in(&[("k.cu", KERNEL)], &compiled, &[]), None);
+}
+
+#[test]
+fn of_two_equal_literals_the_callers_own_wins() {
+    let rust = format!("run(r#\"{KERNEL}\"#);\n").repeat(2);
+    assert_eq!(store_in(&[("a.rs", &rust)], KERNEL, &[("a.rs", 6)]).as_deref(), Some("a.rs:8:5"));
+}
