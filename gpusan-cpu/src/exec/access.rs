@@ -1,5 +1,7 @@
 //! Loads and stores: moves the bytes, and shows each access to the checks.
 
+use std::ops::Range;
+
 use gpusan_core::definedness::Definedness;
 use gpusan_core::fault::{AccessMode, Use};
 use gpusan_core::memory::Storage;
@@ -291,7 +293,9 @@ impl<'m> Machine<'m, '_> {
         if uniform.origin.is_computed || uniform.origin.cause == Cause::Reported {
             self.report_uniform_use(uniform, Use::Stored);
         } else if let Some(state) = &storage.definedness {
-            runs(offsets, uniform.lanes, size).for_each(|run| state.mark_unwritten(run.bytes()));
+            for run in runs(offsets, uniform.lanes, size) {
+                self.move_hole(uniform.origin, index, state, run.bytes());
+            }
         }
         for lane in lanes_in(lanes & self.worker.staging.tainted) {
             let mut computed = None;
@@ -302,19 +306,23 @@ impl<'m> Machine<'m, '_> {
                         computed = computed.or(Some(taint))
                     }
                     (Some(Taint { bits: 0xff, origin }), Some(state)) => {
-                        state.mark_unwritten(at..at + 1);
-                        if origin.cause.is_in(|object| object < self.grid.objects.shared.len()) {
-                            self.worker
-                                .moved_holes
-                                .entry((origin.place, index))
-                                .or_default()
-                                .insert(at..at + 1);
-                        }
+                        self.move_hole(origin, index, state, at..at + 1);
                     }
                     _ => {}
                 }
             }
             computed.into_iter().for_each(|taint| self.report_use(taint, Use::Stored, lane));
+        }
+    }
+
+    fn move_hole(&mut self, origin: Origin, index: usize, state: &Definedness, bytes: Range<u64>) {
+        state.mark_unwritten(bytes.clone());
+        if origin.cause.is_in(|source| self.grid.objects.get(source).may_race()) {
+            let holes = self.worker.moved_holes.entry((origin.place, index)).or_default();
+            match holes.last_mut() {
+                Some(last) if last.end == bytes.start => last.end = bytes.end,
+                _ => holes.push(bytes),
+            }
         }
     }
 

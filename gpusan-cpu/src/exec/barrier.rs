@@ -168,7 +168,7 @@ impl Block {
         })
     }
 
-    fn check_convergence(&self, grid: &Grid, worker: &mut Worker, warps: WarpMask) {
+    fn check_convergence(&mut self, grid: &Grid, worker: &mut Worker, warps: WarpMask) {
         let aligned = || {
             let is_sound =
                 |(number, group): &(usize, Group)| group.lanes & !self.warps[*number].derailed != 0;
@@ -187,6 +187,7 @@ impl Block {
             aligned().map(|(number, group)| (self.common.thread(number as u8, group.lanes), group)),
         );
         let split_warp = warps.is_power_of_two();
+        self.common.has_diverged = true;
         // The earliest barrier names the fault, whichever threads are at it.
         places.sort_by_key(|&(place, ..)| place);
         let (place, lowest, count) = places.remove(0);

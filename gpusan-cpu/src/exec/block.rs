@@ -40,6 +40,8 @@ pub struct Common {
     pub has_observed: bool,
     /// Whether it has used up a turn, so that it matters whether its stores change anything.
     pub is_watched: bool,
+    /// Whether its threads have parted at a barrier, after which its races prove nothing.
+    pub has_diverged: bool,
 }
 
 impl Common {
@@ -92,6 +94,7 @@ impl Block {
             in_flight: InFlight::default(),
             has_observed: false,
             is_watched: false,
+            has_diverged: false,
         };
         let rows = vec![Row::default(); count * grid.program.rows as usize];
         let (warps, turns) = ((0..count).map(warp).collect(), (0..count).collect());
@@ -136,6 +139,7 @@ impl Block {
             *undefined = if checks_init { (bytes.end - bytes.start) as usize } else { 0 };
         }
         common.history.clear();
+        common.has_diverged = false;
         common.in_flight = InFlight::default();
         (common.index, common.order, common.has_observed, common.is_watched) =
             (index, BlockOrder::default(), false, false);

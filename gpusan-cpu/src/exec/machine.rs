@@ -1,11 +1,11 @@
 //! One warp's turn on one worker: all that an operation can reach, and how it reports.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 
 use gpusan_core::Kind;
 use gpusan_core::fault::{BadWarpSync, Fault, Gap, Use};
 use gpusan_core::launch::End;
-use gpusan_core::ranges::RangeSet;
 
 use super::block::Common;
 use super::coverage::Hits;
@@ -45,8 +45,8 @@ pub struct Worker {
     pub hits: Hits,
     /// Whether a finished block used a strong read.
     pub has_observed: bool,
-    /// The bytes of each object that are unwritten because a load from shared memory was.
-    pub moved_holes: BTreeMap<(Place, usize), RangeSet>,
+    /// The bytes of each object that are unwritten because a load was, which may yet prove to race.
+    pub moved_holes: BTreeMap<(Place, usize), Vec<Range<u64>>>,
     /// Where a warp last stored, to say what a long launch is doing.
     pub last_place: Place,
 }
@@ -59,8 +59,7 @@ impl Worker {
         self.hits.absorb(other.hits);
         self.has_observed |= other.has_observed;
         for (key, holes) in other.moved_holes {
-            let own = self.moved_holes.entry(key).or_default();
-            *own = own.union(&holes);
+            self.moved_holes.entry(key).or_default().extend(holes);
         }
         self
     }
@@ -71,7 +70,7 @@ impl Worker {
             let storage = grid.objects.get(*object).global.as_ref().and_then(Global::storage);
             let state = storage.and_then(|storage| storage.definedness.as_ref());
             if let Some(state) = state.filter(|_| lock(&grid.racing_sites).contains(load)) {
-                holes.ranges().iter().for_each(|hole| state.mark_written(hole.clone()));
+                holes.iter().for_each(|hole| state.mark_written(hole.clone()));
             }
         }
     }

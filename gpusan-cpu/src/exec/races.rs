@@ -247,6 +247,9 @@ impl Machine<'_, '_> {
             (a, b) if a.index / WARP as u32 != b.index / WARP as u32 => Reach::Block,
             _ => Reach::Warp,
         };
+        if self.block.has_diverged && reach != Reach::Grid {
+            return lock(&grid.racing_sites).extend([first.by.site, second.by.site]);
+        }
         let missing = self.missing(&race, reach);
         let rank = Rank { reach: Reverse(reach), lowest: first.thread, other: second.thread };
         let key = FaultKey {

@@ -83,6 +83,10 @@ impl Object {
         self.base % LINE
     }
 
+    pub fn may_race(&self) -> bool {
+        self.global.as_ref().is_none_or(|global| global.may_race.load(Relaxed))
+    }
+
     /// `None` where the launch's accesses to it cannot race.
     #[inline(always)]
     pub fn history(&self, orders_finely: bool) -> Option<&GlobalHistory> {

@@ -204,6 +204,31 @@ fn a_flood_of_unwritten_reads_keeps_its_count_and_offset() {
 }
 
 #[test]
+fn a_read_that_overtakes_another_block_leaves_no_holes_behind() {
+    let body =
+        "st.global.u32 [%rb], %t; bar.sync 0; sub.u32 %r1, 63, %g; mad.wide.u32 %d1, %r1, 4, %b;
+        ld.global.u32 %r2, [%d1]; st.global.u32 [%ra], %r2;";
+    let bench = Bench::new(2, 32, 64);
+    bench.run(&kernel("", body));
+    bench.run(&kernel(
+        "",
+        "ld.global.u32 %r1, [%ra]; add.u32 %r1, %r1, 1; st.global.u32 [%rb], %r1;",
+    ));
+    assert_eq!(bench.findings(), [(DataRace, 0)]);
+}
+
+#[test]
+fn races_after_a_divergent_barrier_are_not_reported_too() {
+    let body = "setp.ne.u32 %p0, %t, 0; @%p0 bra join;
+        .loc 1 1 1
+        bar.sync 0; st.shared.u32 [tile], 1;
+        join:
+        .loc 1 2 1
+        bar.sync 0; ld.shared.u32 %r1, [tile]; st.global.u32 [%ra], %r1;";
+    assert_eq!(findings(1, 64, TILE, body), [(BarrierDivergence, 1)]);
+}
+
+#[test]
 fn a_widened_load_is_checked_only_where_it_is_used() {
     let run = |pragma: &str| {
         let bench = Bench::new(1, 1, 3);
