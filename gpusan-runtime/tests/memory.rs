@@ -156,3 +156,12 @@ fn a_process_whose_findings_cannot_be_written_fails() {
         assert_eq!(child.status.code(), Some(1));
     }
 }
+
+#[test]
+fn a_refused_launch_leaves_no_unwritten_output() {
+    assert_finds(&["api-error"], |script| {
+        script.run("cuMemAlloc_v2 &a 64\ncuModuleGetFunction &kernel module \"increment\"");
+        script.call("cuLaunchKernel kernel 1 1 1 2048 1 1 0 0 [&a] 0");
+        script.run("cuMemcpyDtoH_v2 host a 64\ncuMemFree_v2 a");
+    });
+}

@@ -76,7 +76,10 @@ impl Driver {
         let function = self.functions.get(handle)?;
         let is_own = function.context.is_none_or(|own| own == context);
         require!(CUDA_ERROR_INVALID_HANDLE: is_own, "the kernel and the stream are of different contexts");
-        check(function, configuration, &self.device.profile)?;
+        if let Err(refusal) = check(function, configuration, &self.device.profile) {
+            self.host.forgive_arguments(&read_parameters(&function.kernel).unwrap_or_default());
+            return Err(refusal);
+        }
         let Configuration { grid, block, dynamic_shared_bytes, is_cooperative } = configuration;
         let kernel = function.kernel.clone();
         let (shape, parameters) =

@@ -180,6 +180,16 @@ impl HostChecks {
         self.reporter.report(Sighting { other: Some(earlier.origin), ..sighting });
     }
 
+    /// What a refused launch would have written is not reported again as unwritten.
+    pub fn forgive_arguments(&self, parameters: &[u8]) {
+        let pointers = parameters.as_chunks().0.iter().map(|word| u64::from_le_bytes(*word));
+        for found in pointers.filter_map(|pointer| self.allocations.live_at(pointer)) {
+            let state =
+                found.region.storage.as_ref().and_then(|storage| storage.definedness.as_ref());
+            state.into_iter().for_each(|state| state.mark_written(0..found.region.size));
+        }
+    }
+
     /// What a racing reader moved may be unwritten only because it came first.
     fn forgive_holes(&self, reader: Seq) {
         for (id, bytes) in self.races.iter().flat_map(|races| races.written_by(reader)) {
