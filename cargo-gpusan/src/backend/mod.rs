@@ -43,11 +43,15 @@ impl Driver {
     }
 }
 
-/// The driver to use, or `None` for the CPU.
-pub fn choose(choice: Choice) -> Result<Option<Driver>> {
+/// The driver to use, or `None` for the CPU, which alone measures coverage.
+pub fn choose(choice: Choice, wants_coverage: bool) -> Result<Option<Driver>> {
     match choice {
         Choice::Cpu => Ok(None),
+        Choice::Auto if wants_coverage => Ok(None),
         Choice::Auto => Ok(probe().ok()),
+        Choice::Gpu if wants_coverage => {
+            Err(Error::Usage("the GPU back end measures no coverage; use `--backend cpu`".into()))
+        }
         Choice::Gpu => probe().map(Some),
     }
 }

@@ -74,7 +74,8 @@ impl Session {
         let config = Config::load(origin.root, given)?;
         let options = config.for_run();
         let library = library::find()?;
-        let driver = backend::choose(options.backend.unwrap_or_default())?;
+        let coverage = outputs.is_some_and(|outputs| outputs.wants_coverage());
+        let driver = backend::choose(options.backend.unwrap_or_default(), coverage)?;
         let arch = options.arch.unwrap_or(Settings::default().arch);
         if is_attended {
             shell::status(
@@ -102,7 +103,7 @@ impl Session {
         let settings = Settings {
             backend: if driver.is_some() { Backend::Gpu } else { Backend::Cpu },
             deep: options.deep.unwrap_or(false),
-            coverage: outputs.is_some_and(|outputs| outputs.wants_coverage()),
+            coverage,
             nvrtc: toolkit.nvrtc.clone(),
             driver: driver.map(|driver| driver.path),
             cache: files::cache(),

@@ -41,12 +41,17 @@ impl Resolver {
         let describe = |(&pid, progress): (&u32, &gpusan_core::protocol::Progress)| {
             let stack = self.placer.device(&progress.site, (transcript, pid), &Stack::default());
             let place = match stack.location() {
-                Some(location) => format!("{}:{}", location.file, location.line),
-                None => format!("line {} of its PTX", progress.site.ptx_line),
+                Some(location) => format!(" at {}:{}", location.file, location.line),
+                None if progress.site.ptx_line == 0 => String::new(),
+                None => format!(" at line {} of its PTX", progress.site.ptx_line),
             };
             let (kernel, blocks) =
                 (names::function(&progress.kernel.name), progress.kernel.grid.volume());
-            format!("`{kernel}` at {place}, with {} of {blocks} blocks done", progress.blocks_done)
+            // A card does not count them.
+            match progress.blocks_done {
+                0 => format!("`{kernel}`{place}"),
+                done => format!("`{kernel}`{place}, with {done} of {blocks} blocks done"),
+            }
         };
         transcript.running.iter().map(describe).collect()
     }

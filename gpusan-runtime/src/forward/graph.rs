@@ -17,7 +17,7 @@ use crate::device::{EventId, GraphExecId, NodeId};
 use crate::host::allocations::Family;
 use crate::host::clock::Clock;
 use crate::host::order::StreamKind;
-use crate::host::transfer::{Copy, Extent, Fill, Timing};
+use crate::host::transfer::{Copy, Extent, Fill, Side, Timing};
 use crate::host::{PoolId, StreamId};
 
 #[derive(Clone)]
@@ -77,6 +77,25 @@ impl Plan {
         let mut sides = [self.allocated().collect::<Vec<_>>(), freed.collect()];
         sides.iter_mut().for_each(|side| side.sort());
         sides[0] == sides[1]
+    }
+
+    /// Kernels can use a graph's memory outside the driver's own launch, but copies and memsets cannot.
+    pub fn copies_own_memory(&self) -> bool {
+        let is_own = |side: Side| {
+            self.0.iter().any(|node| {
+                matches!(node.command, Command::Allocate { address, size } if (address..address + size).contains(&side.address))
+            })
+        };
+        self.allocated().next().is_some() && self.has_side(&is_own)
+    }
+
+    fn has_side(&self, test: &dyn Fn(Side) -> bool) -> bool {
+        self.0.iter().any(|node| match &node.command {
+            Command::Copy(copy, _) => test(copy.to) || test(copy.from),
+            Command::Fill(fill) => test(fill.to),
+            Command::Child(plan) => plan.has_side(test),
+            _ => false,
+        })
     }
 
     fn is_chain(&self) -> bool {

@@ -70,7 +70,23 @@ impl Modules {
                 (library, real::text(|out| real::cuKernelGetName(out, handle))?, true)
             }
         };
-        Ok(Named { owner: self.owner(owner), name: name.into(), is_library_kernel })
+        if !is_library_kernel {
+            // An enumerated function is not yet loaded. An older driver loads them all at once.
+            _ = real::cuFuncLoad(handle);
+        }
+        let owner = Some(self.owner(owner)).filter(|owner| self.loaded.contains_key(owner));
+        let owner = owner.or_else(|| self.library_of(handle, &name)).unwrap_or_default();
+        Ok(Named { owner, name: name.into(), is_library_kernel })
+    }
+
+    /// A graph's node holds the function, even if the program launched a library's kernel.
+    fn library_of(&self, function: FunctionHandle, name: &str) -> Option<ModuleId> {
+        let is_its = |&(&kernel, named): &(&FunctionHandle, &Named)| {
+            named.is_library_kernel
+                && *named.name == *name
+                && get(|out| real::cuKernelGetFunction(out, kernel)) == Ok(function)
+        };
+        self.names.iter().find(is_its).map(|(_, named)| named.owner)
     }
 
     pub fn forget_context(&mut self, context: ContextId) {

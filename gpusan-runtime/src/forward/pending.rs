@@ -224,6 +224,16 @@ impl State {
         let all = self.host.order.all_work().clone();
         let operations: Vec<_> = std::iter::from_fn(|| self.pending.take_next(&all)).collect();
         operations.iter().for_each(|operation| _ = self.collect(operation));
+        // A kernel that runs unchecked, or only waits at barriers, does not see the stop flag.
+        let mut kernels =
+            operations.iter().filter_map(|operation| operation.origin.kernel.as_ref());
+        if let Some(only) = kernels.next().filter(|_| !self.pending.is_stopped)
+            && kernels.all(|other| other.name == only.name)
+        {
+            let progress =
+                Progress { kernel: only.resolve(), site: Default::default(), blocks_done: 0 };
+            self.reporter.send(Event::Running(Some(progress)));
+        }
         // One that is still running needs its buffers.
         std::mem::forget(operations);
     }

@@ -96,7 +96,8 @@ impl State {
             if let Some(context) =
                 self.contexts.get(&block.context).or(self.contexts.values().next())
             {
-                _ = context.private.complete(|stream| real::cuMemFreeAsync(block.start, stream));
+                // A wait here would make the pool unmap what the program is about to ask for again.
+                _ = real::cuMemFreeAsync(block.start, context.private.stream);
             }
         }
     }
@@ -136,6 +137,7 @@ impl Card {
         let has_captures = {
             let mut state = self.lock();
             state.give_back_stream_ordered(0);
+            state.contexts.values().for_each(|context| _ = context.private.complete(|_| Ok(())));
             state.has_captures()
         };
         if !has_captures {

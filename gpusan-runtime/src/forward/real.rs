@@ -173,6 +173,7 @@ functions! {
     [unsafe] cuLibraryGetManaged(address: &mut u64, size: &mut u64, library: ModuleId, name: *const c_char);
     [] cuFuncGetAttribute(out: &mut i32, attribute: u32, function: FunctionHandle);
     [] cuFuncSetAttribute(function: FunctionHandle, attribute: u32, value: i32);
+    [] cuFuncLoad(function: FunctionHandle);
     [] cuFuncGetName(out: &mut Text, function: FunctionHandle);
     [] cuFuncGetModule(out: &mut ModuleId, function: FunctionHandle);
     [] cuFuncGetParamInfo(function: FunctionHandle, index: usize, offset: &mut u64, size: &mut u64);

@@ -3,17 +3,22 @@
 use std::cell::Cell;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::context::current;
+use super::private::enter;
 use super::real::{self, get};
 use super::{Card, Result, State};
 use crate::device::EventId;
 use crate::device::stream::{LEGACY, PER_THREAD};
+use crate::error::Code;
 use crate::host::clock::Clock;
 use crate::host::order::StreamKind;
 use crate::host::{ContextId, StreamId};
+use crate::os::threads::Tid;
+use crate::process::Runtime;
 
 /// A stream whose work runs, and is not being captured.
 #[derive(Clone, Copy)]
@@ -57,6 +62,31 @@ fn thread_number() -> u64 {
     OWN.get()
 }
 
+/// Lets a thread's default streams finish before the driver destroys them, since a driver of the
+/// 580 series can deadlock there, and checked kernels take longer. It orders nothing.
+struct ThreadEnd;
+
+thread_local!(static AT_THREAD_END: ThreadEnd = const { ThreadEnd });
+
+impl Drop for ThreadEnd {
+    fn drop(&mut self) {
+        const PATIENCE: Duration = Duration::from_secs(10);
+        let card = Runtime::started().and_then(|runtime| runtime.card.as_ref());
+        let Some(card) = card.filter(|_| !Tid::current().is_main()) else { return };
+        let is_own = |key: &Key| matches!(key, Key::PerThread(_, of) if *of == thread_number());
+        let is_busy = |stream: &Stream| {
+            let query = enter(stream.context).and_then(|_entered| real::cuStreamQuery(PER_THREAD));
+            query.is_err_and(|status| status.is(Code::CUDA_ERROR_NOT_READY))
+        };
+        let start = Instant::now();
+        while card.lock().streams.known.iter().any(|(key, stream)| is_own(key) && is_busy(stream))
+            && start.elapsed() < PATIENCE
+        {
+            std::thread::sleep(Duration::from_micros(200));
+        }
+    }
+}
+
 impl State {
     /// The stream that a handle other than null names; `None` while it is being captured.
     pub fn stream(&mut self, handle: StreamId) -> Result<Option<Stream>> {
@@ -73,7 +103,10 @@ impl State {
         }
         let (context, kind) = match key {
             Key::Legacy(context) => (context, StreamKind::Legacy),
-            Key::PerThread(context, _) => (context, StreamKind::Blocking),
+            Key::PerThread(context, _) => {
+                _ = AT_THREAD_END.try_with(|_| ());
+                (context, StreamKind::Blocking)
+            }
             Key::Created(_) => {
                 let is_apart = get(|out| real::cuStreamGetFlags(handle, out))? & 1 == 1;
                 let kind = if is_apart { StreamKind::NonBlocking } else { StreamKind::Blocking };

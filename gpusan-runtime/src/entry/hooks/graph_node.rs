@@ -78,8 +78,13 @@ pub fn plan(card: &Card, graph: GraphId, by: &Caller) -> Reading<Plan> {
             waiting.extend(own);
         }
     }
-    let plan = Some(Plan(sorted)).filter(Plan::frees_just_what_it_allocates);
-    plan.ok_or("memory that it allocates or frees lives outside it too")
+    match Plan(sorted) {
+        plan if !plan.frees_just_what_it_allocates() => {
+            Err("memory that it allocates or frees lives outside it too")
+        }
+        plan if plan.copies_own_memory() => Err("it copies or sets memory that it allocates"),
+        plan => Ok(plan),
+    }
 }
 
 fn command(card: &Card, id: NodeId, by: &Caller) -> Reading<Command> {
