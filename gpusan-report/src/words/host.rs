@@ -65,6 +65,9 @@ pub fn device_assert(message: Option<&str>) -> Wording {
 
 pub fn api_error(call: &str, error: &str, reason: &str, work_refused: bool) -> Wording {
     let summary = format!("`{call}` failed with {error}");
+    let demangled =
+        |part: &str| if part.starts_with("_Z") { names::function(part) } else { part.into() };
+    let reason = Vec::from_iter(reason.split('`').map(demangled)).join("`");
     let message = if reason.is_empty() { summary.clone() } else { format!("{summary}: {reason}") };
     let wording = Wording::summarised(message, summary);
     if work_refused { wording.note("the work that it asked for was not done") } else { wording }

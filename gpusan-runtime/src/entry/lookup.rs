@@ -78,7 +78,7 @@ entry_points! { Cuda, call;
         if id.get()? == TABLE_OF_CUDART {
             return Err(Refusal::unsupported(
                 "the program is linked to NVIDIA's own CUDA runtime, which starts only on NVIDIA's \
-                 driver; build it with `cargo gpusan nvcc`, or with `nvcc -cudart shared`",
+                 driver; build it with `cargo gpusan nvcc` or `cargo gpusan test`, or link the shared one",
             ));
         }
         Err(Refusal::expected(Code::CUDA_ERROR_NOT_SUPPORTED))

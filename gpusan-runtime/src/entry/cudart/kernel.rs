@@ -85,15 +85,15 @@ pub mod configuration {
     use std::cell::RefCell;
     use std::mem::ManuallyDrop;
 
-    use smallvec::SmallVec;
-
     use super::{Out, Shape, Size, StreamId};
     use crate::entry::cudart::error::{MISSING_CONFIGURATION, record};
     use crate::entry::stand_in::Plain;
 
     thread_local! {
-        /// Has no destructor, since the program's own destructors may launch.
-        static PENDING: RefCell<ManuallyDrop<SmallVec<[Shape; 4]>>> = RefCell::default();
+        /// Has no destructor, since the program's own destructors may launch. The shapes lie on the
+        /// heap: the leak check reads thread-locals, and unused room there may hold a stale address.
+        static PENDING: RefCell<ManuallyDrop<Vec<Shape>>> =
+            const { RefCell::new(ManuallyDrop::new(Vec::new())) };
     }
 
     entry_points! { Plain, call;
