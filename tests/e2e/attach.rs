@@ -159,10 +159,10 @@ fn live_allocations_are_listed_with_their_growth() {
     let output = leave(viewer);
     let tables = output.assert_code(0).stdout.split("allocated at\n").skip(1);
     let first_rows: Vec<_> =
-        tables.map(|table| Vec::from_iter(table.split_whitespace().take(5)).join(" ")).collect();
-    let site = "support/src/lib.rs:";
-    assert!(first_rows[0].starts_with(&format!("2128 +0 3 +0 {site}")), "{output}");
-    assert!(first_rows[1].starts_with(&format!("5128 +3000 6 +3 {site}")), "{output}");
+        tables.map(|table| Vec::from_iter(table.split_whitespace().take(7)).join(" ")).collect();
+    assert!(first_rows[0].starts_with("2000 +0 2 +0 support/src/lib.rs:"), "{output}");
+    assert!(first_rows[1].starts_with("5000 +3000 5 +3 support/src/lib.rs:"), "{output}");
+    assert!(first_rows[1].contains(", from server/src/main.rs:"), "{output}");
 }
 
 #[test]

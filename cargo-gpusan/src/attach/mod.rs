@@ -23,6 +23,9 @@ use crate::process::signals;
 use crate::session::{Execution, News, Origin, Outcome, Session, Subject};
 use crate::{backend, shell};
 
+/// A program often allocates through one function, whose own line would tell nothing apart.
+const CALLERS_OF_A_SITE: usize = 1;
+
 static IS_ASKED_TO_LEAVE: AtomicBool = AtomicBool::new(false);
 
 pub fn run(options: AttachOptions) -> Result<Exit> {
@@ -57,7 +60,8 @@ fn view(
     let mut first = None;
     let mut list = |live: &[LiveAllocations], link: &Link| {
         if period.is_some() && !link.has_run_ended() {
-            let site_of = |call: &_| session.resolver().site(call, &link.transcript);
+            let site_of =
+                |call: &_| session.resolver().site(call, CALLERS_OF_A_SITE, &link.transcript);
             let census = Census::new(live, site_of);
             shell::print(&census.table(first.get_or_insert_with(|| census.clone())));
         }

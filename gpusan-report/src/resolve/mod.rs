@@ -56,11 +56,17 @@ impl Resolver {
         transcript.running.iter().map(describe).collect()
     }
 
-    /// The `FILE:LINE` that a finding would give a call; without line info, who made it.
-    pub fn site(&mut self, call: &HostCall, transcript: &Transcript) -> String {
+    /// The `FILE:LINE` that a finding would give a call, and those of some of its callers; without
+    /// line info, who made it.
+    pub fn site(&mut self, call: &HostCall, callers: usize, transcript: &Transcript) -> String {
         let stack = self.placer.host(call, transcript);
-        if let Some((file, line)) = stack.chosen_frame().and_then(|frame| frame.in_file()) {
-            return format!("{file}:{line}");
+        let frames = stack.chosen_frame().into_iter().chain(stack.callers());
+        let lines = frames.filter_map(|frame| frame.in_file());
+        let mut lines: Vec<_> = lines.map(|(file, line)| format!("{file}:{line}")).collect();
+        lines.dedup();
+        lines.truncate(1 + callers);
+        if !lines.is_empty() {
+            return lines.join(", from ");
         }
         let caller = stack.0.iter().find_map(|frame| frame.function.as_deref());
         format!("`{}`", caller.map_or_else(|| names::call(&call.function).into(), names::function))
@@ -69,7 +75,7 @@ impl Resolver {
     pub fn unmarked_pools(&mut self, transcript: &Transcript) -> Vec<Pool> {
         let pools = transcript.unmarked_pools.iter();
         pools
-            .map(|pool| Pool { bytes: pool.bytes, site: self.site(&pool.allocated, transcript) })
+            .map(|pool| Pool { bytes: pool.bytes, site: self.site(&pool.allocated, 0, transcript) })
             .collect()
     }
 
