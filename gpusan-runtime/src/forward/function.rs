@@ -14,13 +14,16 @@ use crate::device::{FunctionHandle, ModuleId};
 use crate::error::Code;
 use crate::host::ContextId;
 
+/// Where each parameter lies.
+type Layout = Arc<[Range<u64>]>;
+
 pub struct Function {
     pub owner: ModuleId,
     /// In this context, even if the program launches a library's kernel.
     pub handle: FunctionHandle,
     pub name: Arc<str>,
-    /// Where each parameter lies. An old driver cannot say so for code without PTX.
-    pub layout: Option<Arc<[Range<u64>]>>,
+    /// An old driver cannot tell it for code without PTX.
+    pub layout: Option<Layout>,
     pub code: Checkability,
 }
 
@@ -57,7 +60,7 @@ impl State {
         &mut self,
         handle: FunctionHandle,
         context: ContextId,
-    ) -> Option<(Arc<str>, Arc<[Range<u64>]>)> {
+    ) -> Option<(Arc<str>, Layout)> {
         let function = self.function(handle, context).ok()?;
         Some((function.name.clone(), function.layout.clone()?))
     }
@@ -112,7 +115,7 @@ impl State {
     }
 }
 
-fn layout_from_driver(function: FunctionHandle) -> Option<Arc<[Range<u64>]>> {
+fn layout_from_driver(function: FunctionHandle) -> Option<Layout> {
     let mut layout = Vec::new();
     loop {
         let (mut offset, mut size) = (0, 0);

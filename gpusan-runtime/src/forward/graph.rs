@@ -306,9 +306,8 @@ impl Card {
             }
             Command::Host { function, data } => {
                 // SAFETY: the program gave the function and its argument to be called like this.
-                self.signal(None, stream, by, || {
-                    Ok(unsafe { real::cuLaunchHostFunc(on, function, data) }?)
-                })
+                let call = || Ok(unsafe { real::cuLaunchHostFunc(on, function, data) }?);
+                self.signal(None, stream, by, call)
             }
             Command::Record(event) => {
                 self.record(event, stream, || Ok(real::cuEventRecord(event, on)?))
