@@ -19,17 +19,37 @@ const FORWARDED: [c_int; 7] = [
 /// The program's id, or its group's negated if it has its own; 0 while there is none.
 static PROGRAM: AtomicI32 = AtomicI32::new(0);
 
-pub(super) fn forward_to(program: u32, shares_group: bool) {
-    let program = program as i32;
-    PROGRAM.store(if shares_group { program } else { -program }, Ordering::Relaxed);
+/// A signal that came while there was no program to take it.
+static HELD: AtomicI32 = AtomicI32::new(0);
+
+/// Called before the program starts, so that no signal for it ends the command instead.
+pub fn hold() {
+    HELD.store(0, Ordering::SeqCst);
     for signal in FORWARDED {
         // SAFETY: zeroes are a valid `sigaction`, and the handler is safe to run at any point.
         unsafe {
             let mut action: libc::sigaction = std::mem::zeroed();
-            action.sa_sigaction = forward as *const () as usize;
-            action.sa_flags = libc::SA_SIGINFO | libc::SA_RESTART;
-            libc::sigaction(signal, &action, std::ptr::null_mut());
+            libc::sigaction(signal, std::ptr::null(), &mut action);
+            // The program inherits an ignored signal, as under `nohup`, but not a handled one.
+            if action.sa_sigaction != libc::SIG_IGN {
+                action.sa_sigaction = forward as *const () as usize;
+                action.sa_flags = libc::SA_SIGINFO | libc::SA_RESTART;
+                libc::sigaction(signal, &action, std::ptr::null_mut());
+            }
         }
+    }
+}
+
+pub(super) fn forward_to(program: u32, shares_group: bool) {
+    let program = if shares_group { program as i32 } else { -(program as i32) };
+    PROGRAM.store(program, Ordering::SeqCst);
+    pass_on_held(program);
+}
+
+fn pass_on_held(program: i32) {
+    match HELD.swap(0, Ordering::SeqCst) {
+        0 => {}
+        signal => kill(program, signal),
     }
 }
 
@@ -43,8 +63,15 @@ extern "C" fn forward(signal: c_int, info: *mut libc::siginfo_t, _: *mut c_void)
     let (code, sender) = unsafe { ((*info).si_code, (*info).si_pid()) };
     // What is typed at the terminal goes to the whole process group, the program included.
     let has_it = code == libc::SI_KERNEL && matches!(signal, libc::SIGINT | libc::SIGQUIT);
-    let program = PROGRAM.load(Ordering::Relaxed);
-    if program < 0 || program > 0 && !has_it && sender != program {
+    let program = PROGRAM.load(Ordering::SeqCst);
+    if program == 0 {
+        HELD.store(signal, Ordering::SeqCst);
+        // Another thread may have started the program since.
+        match PROGRAM.load(Ordering::SeqCst) {
+            0 => {}
+            program => pass_on_held(program),
+        }
+    } else if program < 0 || !has_it && sender != program {
         kill(program, signal);
     }
 }

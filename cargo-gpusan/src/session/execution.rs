@@ -11,7 +11,7 @@ use gpusan_report::{Doctest, Finding, Transcript, render};
 use super::events::{EVENTS_FILE, Events};
 use super::{Session, Subject, loader_log, tuned};
 use crate::error::{Doing, Result};
-use crate::process::{Invocation, Streams, Supervised};
+use crate::process::{Invocation, Streams, Supervised, signals};
 
 /// How often events are read. A `gpusan::check` waits that long for its findings.
 const TICK: Duration = Duration::from_millis(5);
@@ -80,8 +80,12 @@ impl Session {
         let mut transcript = Transcript::default();
         transcript.doctest = Doctest::named(&subject.name);
         let (mut suppressed, started) = (Vec::new(), Instant::now());
+        let takes_signals = matches!(role, Role::Program | Role::Delegated);
+        if takes_signals {
+            signals::hold();
+        }
         let child = Supervised::start(&invocation, streams)?;
-        if let Role::Program | Role::Delegated = role {
+        if takes_signals {
             child.forward_signals();
         }
         let timed_out = loop {

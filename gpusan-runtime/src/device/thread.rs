@@ -10,7 +10,7 @@ use rustc_hash::FxHashMap;
 use super::capture::CaptureMode;
 use super::{Driver, State};
 use crate::error::{Refusal, Result};
-use crate::host::{ContextId, StreamId, leaks};
+use crate::host::{ContextId, StreamId};
 use crate::os::threads::Tid;
 use crate::process::Runtime;
 
@@ -34,9 +34,6 @@ thread_local! {
     static OWN_TID: Cell<Option<Tid>> = const { Cell::new(None) };
 }
 
-/// A test's own thread ends just before its process does, and stands in for the main thread.
-static FIRST_CALLER: OnceLock<Tid> = OnceLock::new();
-
 pub fn own_tid() -> Tid {
     OWN_TID.get().unwrap_or_else(|| {
         static KEY: OnceLock<Option<libc::pthread_key_t>> = OnceLock::new();
@@ -51,7 +48,7 @@ pub fn own_tid() -> Tid {
         }
         let tid = Tid::current();
         OWN_TID.set(Some(tid));
-        FIRST_CALLER.get_or_init(|| tid);
+
         tid
     })
 }
@@ -59,9 +56,6 @@ pub fn own_tid() -> Tid {
 /// The destructors of keys run after those of thread-locals.
 extern "C" fn thread_ended(_: *mut c_void) {
     if let Some((runtime, tid)) = Runtime::started().zip(OWN_TID.take()) {
-        if FIRST_CALLER.get() == Some(&tid) {
-            leaks::keep_thread_locals();
-        }
         let mut driver = runtime.device.lock();
         for (_, stream) in driver.threads.remove(&tid).unwrap_or_default().streams {
             driver.remove_stream(stream);

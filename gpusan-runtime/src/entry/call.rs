@@ -12,6 +12,7 @@ use crate::device::Driver;
 use crate::device::stream::{LEGACY, PER_THREAD, StreamRef};
 use crate::error::{Code, Refusal, Result, require};
 use crate::forward::Card;
+use crate::host::leaks;
 use crate::host::{CallSite, Origin, StreamId};
 use crate::process::{self, IN_CALLBACK, Runtime, panic_message};
 
@@ -65,6 +66,7 @@ pub fn forward(
 
 impl Call {
     fn new(function: &'static str, frame: &u8) -> Self {
+        leaks::note_caller();
         Self { runtime: Runtime::get(), function, frame: std::ptr::from_ref(frame) as usize }
     }
 

@@ -22,6 +22,7 @@ use gpusan_core::launch::Touched;
 use gpusan_core::memory::AllocationId;
 use gpusan_core::protocol::{KernelShape, Operation};
 use gpusan_core::site::Dim3;
+use rustc_hash::FxHashSet;
 
 use self::allocations::Allocations;
 use self::clock::{Clock, Seq, Stamp};
@@ -96,6 +97,8 @@ pub struct HostChecks {
     /// Operations from before a viewer came take part in no race.
     checked_from: Seq,
     held: Vec<Held>,
+    /// What a racing reader wrote, which may have holes only because the reader came first.
+    raced_into: FxHashSet<AllocationId>,
     suspects: unmarked::Suspects,
     reporter: &'static Reporter,
 }
@@ -104,7 +107,16 @@ impl HostChecks {
     pub fn new(reporter: &'static Reporter, check_races: bool) -> Self {
         let (allocations, order, checked_from, suspects) = Default::default();
         let races = check_races.then(Races::default);
-        Self { allocations, order, races, checked_from, held: Vec::new(), suspects, reporter }
+        Self {
+            allocations,
+            order,
+            races,
+            checked_from,
+            held: Vec::new(),
+            raced_into: FxHashSet::default(),
+            suspects,
+            reporter,
+        }
     }
 
     fn sighting(&self, fault: Fault, threads: Option<ThreadsAt>, origin: Origin) -> Sighting {
@@ -130,6 +142,12 @@ impl HostChecks {
         stamp: &Stamp,
     ) {
         self.allocations.widen_fault(&mut fault, stamp.seq);
+        let allocation = fault.object().and_then(|object| object.allocation);
+        if fault.kind() == Kind::UninitializedRead
+            && allocation.is_some_and(|id| self.raced_into.contains(&id))
+        {
+            return;
+        }
         let sighting = self.sighting(fault, threads, origin);
         // The missing write may be on its way in another stream.
         let may_be_raced = sighting.fault.kind() == Kind::UninitializedRead
@@ -169,7 +187,8 @@ impl HostChecks {
             read != Some(allocation) || ![earlier.seq, later.seq].contains(&held.stamp.seq)
         });
         for reader in [&earlier, &later].into_iter().filter(|side| side.mode == AccessMode::Read) {
-            self.forgive_holes(reader.seq);
+            self.raced_into
+                .extend(self.races.iter().flat_map(|races| races.written_by(reader.seq)));
         }
         let Some(object) = self.allocations.get(allocation).map(|found| found.region.object())
         else {
@@ -187,16 +206,6 @@ impl HostChecks {
             let state =
                 found.region.storage.as_ref().and_then(|storage| storage.definedness.as_ref());
             state.into_iter().for_each(|state| state.mark_written(0..found.region.size));
-        }
-    }
-
-    /// What a racing reader moved may be unwritten only because it came first.
-    fn forgive_holes(&self, reader: Seq) {
-        for (id, bytes) in self.races.iter().flat_map(|races| races.written_by(reader)) {
-            let storage = self.allocations.get(id).and_then(|found| found.region.storage.as_ref());
-            if let Some(state) = storage.and_then(|storage| storage.definedness.as_ref()) {
-                bytes.ranges().iter().for_each(|range| state.mark_written(range.clone()));
-            }
         }
     }
 
@@ -227,6 +236,7 @@ impl HostChecks {
     pub fn retire(&mut self, oldest_unfinished: Seq) {
         self.allocations.pieces.retire(oldest_unfinished);
         while let Some(id) = self.allocations.retire_next(oldest_unfinished) {
+            self.raced_into.remove(&id);
             self.allocations.pieces.forget(id);
             self.suspects.forget(id);
             if let Some(races) = &mut self.races {

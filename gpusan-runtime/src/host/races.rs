@@ -148,14 +148,12 @@ impl Races {
         signals.map(|record| record.seq).max()
     }
 
-    /// What an operation wrote, as far as no later one has covered it.
-    pub fn written_by(&self, seq: Seq) -> impl Iterator<Item = (AllocationId, &RangeSet)> {
-        self.trails.iter().flat_map(move |(&allocation, trails)| {
-            let writes = trails.iter().filter(|trail| trail.mode == AccessMode::Write);
-            let own =
-                writes.flat_map(|trail| &trail.records).filter(move |record| record.seq == seq);
-            own.map(move |record| (allocation, &record.bytes))
-        })
+    /// The allocations that an operation wrote, as far as no later one has covered its bytes.
+    pub fn written_by(&self, seq: Seq) -> impl Iterator<Item = AllocationId> {
+        let holds_it = move |trail: &Trail| {
+            trail.mode == AccessMode::Write && trail.records.iter().any(|record| record.seq == seq)
+        };
+        self.trails.iter().filter(move |(_, trails)| trails.iter().any(holds_it)).map(|(&id, _)| id)
     }
 
     pub fn forget(&mut self, allocation: AllocationId) {

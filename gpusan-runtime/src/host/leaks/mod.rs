@@ -8,10 +8,13 @@
 mod heap;
 mod stop;
 
+use std::ffi::c_void;
 use std::io;
 use std::ops::{ControlFlow, Range};
 use std::path::PathBuf;
 use std::sync::OnceLock;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 
 use gpusan_core::fault::{Fault, Gap};
 use gpusan_core::memory::{AllocationId, Storage};
@@ -31,8 +34,24 @@ const WORD: usize = size_of::<usize>();
 /// The program's thread-locals, as a thread that has ended left them.
 static KEPT_WORDS: OnceLock<Vec<usize>> = OnceLock::new();
 
-/// Lets the calling thread's thread-locals count as roots after its end.
-pub fn keep_thread_locals() {
+/// Lets the thread-locals of the first thread to get here count as roots after its end. A test's own
+/// thread ends just before its process does, and stands in for the main thread.
+pub fn note_caller() {
+    static HAS_CALLER: AtomicBool = AtomicBool::new(false);
+    if HAS_CALLER.load(Relaxed) || HAS_CALLER.swap(true, Relaxed) {
+        return;
+    }
+    let mut key = 0;
+    // SAFETY: the destructor stays loaded, since the library cannot be unloaded. Any value but null
+    // makes it run.
+    unsafe {
+        if libc::pthread_key_create(&mut key, Some(keep_thread_locals)) == 0 {
+            libc::pthread_setspecific(key, std::ptr::dangling());
+        }
+    }
+}
+
+extern "C" fn keep_thread_locals(_: *mut c_void) {
     let Some(program) = loaded_modules().into_iter().next() else { return };
     let words =
         program.own_thread_locals.start.div_ceil(WORD)..program.own_thread_locals.end / WORD;
