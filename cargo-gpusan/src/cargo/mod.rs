@@ -144,8 +144,10 @@ impl Project {
         for folder in session.library_folders() {
             environment.prepend("LIBRARY_PATH", folder);
         }
-        // CubeCL's kernels then carry the lines of their Rust source.
+        // CubeCL's kernels then carry the lines of their Rust source. It asks as it is built, and
+        // again as it runs.
         environment.set_default("CUBECL_DEBUG", "1");
+        environment.set_default("CUBECL_DEBUG_OPTION", "debug");
         nvcc::interpose(&session.toolkit, &session.settings, &self.target, environment)?;
 
         // Cargo splits the variable at spaces, so the runner is named without its folder.

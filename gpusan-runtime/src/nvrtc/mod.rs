@@ -1,6 +1,7 @@
 //! Stands in front of NVIDIA's NVRTC: asks it for PTX with line info, and remembers what it gave.
 
 mod cache;
+mod generated;
 mod includes;
 mod options;
 pub mod real;
@@ -30,6 +31,13 @@ pub struct Source {
     pub headers: Vec<NamedText>,
     /// The C++ names whose mangled forms are wanted.
     pub expressions: Vec<CString>,
+}
+
+impl Source {
+    fn with_pinned_lines(&self) -> Option<Self> {
+        let text = CString::new(generated::pin_lines(self.main.text.to_str().ok()?)?).ok()?;
+        Some(Self { main: NamedText { name: self.main.name.clone(), text }, ..self.clone() })
+    }
 }
 
 #[derive(Default, Serialize, Deserialize)]
@@ -81,6 +89,8 @@ impl Nvrtc {
         reporter: &Reporter,
     ) -> Result<(Status, Compiled), &str> {
         let library = settings.nvrtc.as_deref().ok_or(NO_COMPILER)?;
+        let pinned = source.with_pinned_lines();
+        let source = pinned.as_ref().unwrap_or(source);
         let toolkit_includes = options::toolkit_includes(library);
         let options = options::rewrite(given, settings.deep, &toolkit_includes);
         let entry = settings.cache.as_deref().and_then(|folder| {
