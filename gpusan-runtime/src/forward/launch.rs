@@ -201,7 +201,12 @@ impl Card {
             Err(no_twin) => no_twin,
         };
         drop(state);
-        let gap = match (original(), no_twin) {
+        let result = original().inspect_err(|_| {
+            // What it would have written is not reported again as unwritten.
+            let words = parameters.as_deref().unwrap_or_default().as_chunks().0;
+            words.iter().for_each(|&word| self.lock().share(u64::from_le_bytes(word), None));
+        });
+        let gap = match (result, no_twin) {
             (Err(Failure::Driver(status, _)), NoTwin::Invalid(ours)) => {
                 return Err(Failure::explained(status, ours));
             }
