@@ -5,7 +5,7 @@
 
 #![allow(dead_code, reason = "each test program uses a part")]
 
-use std::collections::HashMap;
+use std::collections::{HashMap, LinkedList};
 use std::ffi::{CString, c_void};
 use std::io::Read;
 use std::process::{Command, Stdio};
@@ -27,7 +27,8 @@ pub const SET_UP: &str = r#"cuInit 0
 pub struct Script {
     find: fn(&str) -> Option<*const c_void>,
     variables: HashMap<String, Box<u64>>,
-    shown: Vec<Box<[u64; 1]>>,
+    /// A list, since each place must stay where it is while more are added.
+    shown: LinkedList<u64>,
     kept: Vec<Box<dyn std::any::Any>>,
 }
 
@@ -36,7 +37,7 @@ extern "C" fn no_op() {}
 impl Script {
     pub fn new(find: fn(&str) -> Option<*const c_void>) -> Self {
         let mut script =
-            Self { find, variables: HashMap::new(), shown: Vec::new(), kept: Vec::new() };
+            Self { find, variables: HashMap::new(), shown: LinkedList::new(), kept: Vec::new() };
         let host = vec![0u8; 1 << 20].leak().as_mut_ptr() as u64;
         script.set("host", host.next_multiple_of(1 << 16));
         script.set("ptx", concat!(include_str!("kernels.ptx"), "\0").as_ptr() as u64);
@@ -68,7 +69,7 @@ impl Script {
             self.kept.push(Box::new(text));
             address
         } else if word == "?" {
-            self.shown.push_mut(Box::new([0])).as_mut_ptr() as u64
+            std::ptr::from_mut(self.shown.push_back_mut(0)) as u64
         } else if let Some(name) = word.strip_prefix('&') {
             &raw mut **self.variables.entry(name.to_owned()).or_default() as u64
         } else if let Some((low, high)) = word.split_once(':') {
@@ -95,7 +96,7 @@ impl Script {
         let code = unsafe {
             std::mem::transmute::<*const c_void, Function>(address)(a, b, c, d, e, f, g, h, i, j, k)
         };
-        let shown = self.shown.drain(..).map(|place| place[0]).filter(|_| code == 0);
+        let shown = std::mem::take(&mut self.shown).into_iter().filter(|_| code == 0);
         std::iter::once(code.into()).chain(shown).collect()
     }
 
