@@ -1,48 +1,43 @@
 //! Keeps generated code on the lines of the Rust that it came from.
 //!
-//! CubeCL writes one `#line` for a Rust statement and then many lines of C++, which the compiler
-//! would number onwards from it.
+//! CubeCL writes one `#line` for a Rust expression and then many lines of C++, which the compiler
+//! would number onwards from it. In a string that is written by hand, that numbering is right.
 
-/// The source with its `#line` repeated before each statement, if it was generated in that way.
+/// Part of what CubeCL puts at the head of every kernel.
+const PREAMBLE: &str = "typedef unsigned int uint;\ntypedef unsigned char uint8;\n";
+
+/// The source with its last `#line` repeated after each statement, if CubeCL wrote it.
 pub fn pin_lines(source: &str) -> Option<String> {
-    if !overruns_a_directive(source) {
+    if !source.contains(PREAMBLE) {
         return None;
     }
     let (mut pinned, mut current) = (String::new(), None);
+    // It writes some directives behind a statement, where they do not compile.
+    let source = source.replace("#line ", "\n#line ");
     for line in source.lines() {
-        current = rust_line(line).map(|_| line).or(current);
+        if line.starts_with("#line ") && line.ends_with(".rs\"") {
+            current = Some(line);
+        }
         pinned.extend([line, "\n"]);
-        if let Some(directive) = current.filter(|_| line.trim_end().ends_with([';', '{', '}'])) {
+        if let Some(directive) =
+            current.filter(|_| line.is_empty() || line.ends_with([';', '{', '}']))
+        {
             pinned.extend([directive, "\n"]);
         }
     }
-    Some(pinned)
-}
-
-/// Whether the text under one directive runs well past the next one's line in the same file. Text
-/// that really stands in that file cannot.
-fn overruns_a_directive(source: &str) -> bool {
-    let lines = source.lines().enumerate();
-    let directives: Vec<_> = lines.filter_map(|(at, line)| Some((at, rust_line(line)?))).collect();
-    directives.array_windows().any(|&[(at, (line, file)), (next_at, (next_line, next_file))]| {
-        file == next_file && next_line > line && next_line - line + 2 < next_at - at
-    })
-}
-
-/// The line and quoted file of a `#line` that names a Rust file.
-fn rust_line(line: &str) -> Option<(usize, &str)> {
-    let (number, file) = line.trim().strip_prefix("#line ")?.split_once(' ')?;
-    file.ends_with(".rs\"").then_some((number.parse().ok()?, file))
+    current.map(|_| pinned)
 }
 
 #[cfg(test)]
 mod tests {
-    use super::pin_lines;
+    use super::*;
 
     #[test]
-    fn only_text_that_cannot_stand_in_its_file_is_pinned() {
-        let source = |next: u32| format!("#line 7 \"k.rs\"\na;\nb;\nc;\n#line {next} \"k.rs\"\n");
-        assert_eq!(pin_lines(&source(10)), None);
-        assert!(pin_lines(&source(8)).unwrap().contains("b;\n#line 7 \"k.rs\"\nc;"));
+    fn only_generated_code_is_pinned() {
+        let body = "first;#line 7 \"k.rs\"\na;\nb;\n";
+        assert_eq!(pin_lines(body), None);
+        assert!(
+            pin_lines(&format!("{PREAMBLE}{body}")).unwrap().contains("a;\n#line 7 \"k.rs\"\nb;")
+        );
     }
 }
