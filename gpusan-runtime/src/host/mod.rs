@@ -97,6 +97,7 @@ pub struct HostChecks {
     /// Operations from before a viewer came take part in no race.
     checked_from: Seq,
     held: Vec<Held>,
+    oldest_unfinished: Seq,
     /// What a racing reader wrote, which may have holes only because the reader came first.
     raced_into: FxHashSet<AllocationId>,
     suspects: unmarked::Suspects,
@@ -113,6 +114,7 @@ impl HostChecks {
             races,
             checked_from,
             held: Vec::new(),
+            oldest_unfinished: Seq(u64::MAX),
             raced_into: FxHashSet::default(),
             suspects,
             reporter,
@@ -217,8 +219,11 @@ impl HostChecks {
 
     /// Reports the held findings that nothing can race with any more, or that have waited too long.
     pub fn release_settled(&mut self) {
-        let is_settled =
-            |held: &mut Held| self.order.has_host_seen(&held.stamp) || held.since.elapsed() > HOLD;
+        let is_settled = |held: &mut Held| {
+            let is_past =
+                self.order.has_host_seen(&held.stamp) && held.stamp.seq < self.oldest_unfinished;
+            is_past || held.since.elapsed() > HOLD
+        };
         self.held.extract_if(.., is_settled).for_each(|held| self.reporter.report(held.sighting));
     }
 
@@ -234,6 +239,7 @@ impl HostChecks {
 
     /// Lets go of freed memory that no unfinished operation can reach.
     pub fn retire(&mut self, oldest_unfinished: Seq) {
+        self.oldest_unfinished = oldest_unfinished;
         self.allocations.pieces.retire(oldest_unfinished);
         while let Some(id) = self.allocations.retire_next(oldest_unfinished) {
             self.raced_into.remove(&id);
