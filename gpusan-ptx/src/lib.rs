@@ -13,4 +13,4 @@ pub mod provenance;
 pub mod taint;
 
 pub use link::{LinkError, link};
-pub use parse::{ParseError, parse};
+pub use parse::{Outline, ParseError, parse};

@@ -1,6 +1,7 @@
 //! Declarations of variables, registers and functions.
 
 use super::lexer::Token;
+use super::outline::Definition;
 use super::scope::{Binding, Local, Locals, RegisterShape, consecutive};
 use super::{ParseError, Parser, Result, words};
 use crate::instruction::{Space, Type};
@@ -176,7 +177,7 @@ impl<'a> Parser<'a> {
     }
 
     pub(super) fn function(&mut self, linkage: Linkage) -> Result<()> {
-        let ptx_line = self.cursor.line;
+        let (ptx_line, offset) = (self.cursor.line, self.cursor.offset());
         let is_kernel = self.cursor.advance() == ".entry";
         if self.cursor.eat(".attribute") {
             self.attributes()?;
@@ -195,10 +196,17 @@ impl<'a> Parser<'a> {
         let parameters = self.parameters()?;
         let directives = self.function_directives()?;
 
-        let defined_before = self.module.functions[id].body.is_some();
+        let defined_before = self.module.functions[id].body.is_some()
+            || self.deferred.as_ref().is_some_and(|deferred| deferred.contains_key(&id));
         let body = match self.cursor.text {
             "{" if defined_before => return Err(self.declared_twice(name)),
-            "{" => Some(self.body()?),
+            "{" => match &mut self.deferred {
+                Some(deferred) => {
+                    deferred.insert(id, Definition { offset, line: ptx_line, linkage });
+                    self.skip_body().map(|()| None)?
+                }
+                None => Some(self.body()?),
+            },
             _ => self.cursor.expect(";").map(|()| None)?,
         };
         self.locals.function.body = body;

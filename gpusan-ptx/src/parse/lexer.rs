@@ -63,11 +63,32 @@ pub struct Cursor<'a> {
 }
 
 impl<'a> Cursor<'a> {
-    pub fn new(source: &'a str) -> Self {
+    /// `line` is the number of the source's first line.
+    pub fn at_line(source: &'a str, line: u32) -> Self {
         let lexer = Token::lexer(source);
-        let mut cursor = Self { lexer, token: Token::End, text: "", line: 1, previous_line: 1 };
+        let mut cursor = Self { lexer, token: Token::End, text: "", line, previous_line: line };
         cursor.advance();
         cursor
+    }
+
+    pub fn source(&self) -> &'a str {
+        self.lexer.source()
+    }
+
+    /// Where the current token starts.
+    pub fn offset(&self) -> usize {
+        self.lexer.span().start
+    }
+
+    /// What follows the current token.
+    pub fn remainder(&self) -> &'a str {
+        self.lexer.remainder()
+    }
+
+    /// Passes the current token and that many bytes after it.
+    pub fn skip(&mut self, bytes: usize) {
+        self.lexer.bump(bytes);
+        self.advance();
     }
 
     /// Moves on, and gives the text of the token that was current.
@@ -82,7 +103,10 @@ impl<'a> Cursor<'a> {
         let (source, span) = (self.lexer.source(), self.lexer.span());
         self.text = source.get(span.clone()).unwrap_or("\u{fffd}");
         let passed = &source.as_bytes()[from..span.start];
-        self.line += passed.iter().filter(|&&byte| byte == b'\n').count() as u32;
+        self.line += match passed.len() {
+            ..64 => passed.iter().filter(|&&byte| byte == b'\n').count(),
+            _ => memchr::memchr_iter(b'\n', passed).count(),
+        } as u32;
         text
     }
 
@@ -134,8 +158,7 @@ impl<'a> Cursor<'a> {
             let brace = from + found;
             let line = rest[from..brace].rsplit('\n').next().unwrap_or_default();
             if !line.contains("//") {
-                self.lexer.bump(brace + 1);
-                self.advance();
+                self.skip(brace + 1);
                 return Ok(());
             }
             from = rest[brace..].find('\n').map_or(rest.len(), |end| brace + end);

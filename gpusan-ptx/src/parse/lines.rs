@@ -27,19 +27,29 @@ struct Pending<'a> {
     depth: u32,
 }
 
+/// What locations refer to.
+#[derive(Clone, Default)]
+pub struct LineNames {
+    files: FxHashMap<u32, FileId>,
+    strings: Vec<u8>,
+    string_labels: FxHashMap<String, usize>,
+}
+
 #[derive(Default)]
 pub struct LineTable<'a> {
     pub current: Option<LocationId>,
-    files: FxHashMap<u32, FileId>,
+    pub names: LineNames,
     locations: PrimaryMap<LocationId, Pending<'a>>,
     ids: FxHashMap<Pending<'a>, LocationId>,
     /// `inlined_at` gives only a position, and means the latest `.loc` that had it.
     latest: FxHashMap<Position, LocationId>,
-    strings: Vec<u8>,
-    string_labels: FxHashMap<&'a str, usize>,
 }
 
 impl<'a> LineTable<'a> {
+    pub fn with_names(names: LineNames) -> Self {
+        Self { names, ..Self::default() }
+    }
+
     pub fn enter_function(&mut self) {
         self.current = None;
     }
@@ -56,8 +66,9 @@ impl<'a> LineTable<'a> {
     fn string(&self, (label, offset): (&str, i64)) -> Option<String> {
         /// Longer names are cut, so that many locations cannot multiply one huge string.
         const LONGEST: usize = 4096;
-        let start = if label == STRING_SECTION { 0 } else { *self.string_labels.get(label)? };
-        let rest = self.strings.get(start.checked_add_signed(offset as isize)?..)?;
+        let start =
+            if label == STRING_SECTION { 0 } else { *self.names.string_labels.get(label)? };
+        let rest = self.names.strings.get(start.checked_add_signed(offset as isize)?..)?;
         let length = rest.iter().take(LONGEST).take_while(|&&byte| byte != 0).count();
         Some(String::from_utf8_lossy(&rest[..length]).into_owned())
     }
@@ -112,6 +123,7 @@ impl<'a> Parser<'a> {
         let files = &mut self.module.files;
         Ok(*self
             .lines
+            .names
             .files
             .entry(number)
             .or_insert_with(|| files.push(format!("<file {number}>"))))
@@ -155,11 +167,12 @@ impl<'a> Parser<'a> {
         while !self.cursor.eat("}") {
             if self.cursor.eat(".b8") {
                 let bytes = self.separated(|parser| Ok(parser.integer()? as u8))?;
-                self.lines.strings.extend(bytes);
+                self.lines.names.strings.extend(bytes);
             } else {
                 let label = self.cursor.take(Token::Name, "a label or `.b8`")?;
                 self.cursor.expect(":")?;
-                self.lines.string_labels.insert(label, self.lines.strings.len());
+                let names = &mut self.lines.names;
+                names.string_labels.insert(label.to_owned(), names.strings.len());
             }
         }
         Ok(())

@@ -10,12 +10,14 @@ mod initializer;
 mod lexer;
 mod lines;
 mod operand;
+mod outline;
 mod scope;
 mod words;
 
 use rustc_hash::FxHashMap;
 
 use self::lexer::{Cursor, Token};
+pub use self::outline::Outline;
 pub(crate) use self::words::modifier;
 use crate::ir::{FunctionId, Linkage, Module, Symbol};
 use crate::limits;
@@ -33,25 +35,9 @@ type Result<T> = std::result::Result<T, ParseError>;
 
 /// Parses a module. As for the driver, the text ends at its first NUL.
 pub fn parse(text: &str) -> Result<Module> {
-    let text = text.split('\0').next().unwrap_or_default().trim_start_matches('\u{feff}');
-    if text.len() > limits::TEXT_BYTES {
-        let message = format!("the module is larger than {} MiB", limits::TEXT_BYTES >> 20);
-        return Err(ParseError { line: 1, message });
-    }
-    let mut parser = Parser {
-        cursor: Cursor::new(text),
-        module: Module::default(),
-        symbols: FxHashMap::default(),
-        locals: scope::Locals::default(),
-        lines: lines::LineTable::default(),
-        depth: 0,
-        initializer_bytes: 0,
-    };
-    parser.version()?;
-    while parser.cursor.token != Token::End {
-        parser.directive()?;
-    }
-    parser.finish()
+    let mut parser = Parser::new(text)?;
+    parser.directives()?;
+    Ok(parser.finish())
 }
 
 struct Parser<'a> {
@@ -65,9 +51,41 @@ struct Parser<'a> {
     /// How many calls of [`Parser::nested`] are under way.
     depth: usize,
     initializer_bytes: u64,
+    /// Set while bodies are passed over.
+    deferred: Option<outline::Definitions>,
 }
 
-impl Parser<'_> {
+impl<'a> Parser<'a> {
+    fn new(text: &'a str) -> Result<Self> {
+        let text = text.split('\0').next().unwrap_or_default().trim_start_matches('\u{feff}');
+        if text.len() > limits::TEXT_BYTES {
+            let message = format!("the module is larger than {} MiB", limits::TEXT_BYTES >> 20);
+            return Err(ParseError { line: 1, message });
+        }
+        Ok(Self::at(Cursor::at_line(text, 1)))
+    }
+
+    fn at(cursor: Cursor<'a>) -> Self {
+        Self {
+            cursor,
+            module: Module::default(),
+            symbols: FxHashMap::default(),
+            locals: scope::Locals::default(),
+            lines: lines::LineTable::default(),
+            depth: 0,
+            initializer_bytes: 0,
+            deferred: None,
+        }
+    }
+
+    fn directives(&mut self) -> Result<()> {
+        self.version()?;
+        while self.cursor.token != Token::End {
+            self.directive()?;
+        }
+        Ok(())
+    }
+
     fn version(&mut self) -> Result<()> {
         if !self.cursor.eat(".version") {
             return Err(self.cursor.expected("`.version`, with which PTX starts"));
@@ -150,10 +168,10 @@ impl Parser<'_> {
         Ok(id)
     }
 
-    fn finish(mut self) -> Result<Module> {
+    fn finish(mut self) -> Module {
         self.lines.finish(&mut self.module);
         self.module.resolve_aliases();
-        Ok(self.module)
+        self.module
     }
 
     /// One or more items with commas between them.

@@ -2,7 +2,7 @@
 
 use gpusan_ptx::fatbin::Image;
 use gpusan_ptx::provenance::Provenance;
-use gpusan_ptx::{link, parse};
+use gpusan_ptx::{Outline, link, parse};
 use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::sample::Index;
@@ -10,6 +10,7 @@ use proptest::test_runner::RngSeed;
 
 use crate::SAMPLE;
 use crate::fatbin::WITH_PTX;
+use crate::outline::padded;
 
 const ODD_WORDS: [&str; 10] =
     ["", "é", "\"", "/*", "18446744073709551615", "-9223372036854775808", "0", "_", ".b128", ".v8"];
@@ -26,6 +27,10 @@ proptest! {
             let mut mutant = surviving.clone();
             *place.get_mut(&mut mutant) = *replacement.get(if odd { &ODD_WORDS[..] } else { &words });
             let text = mutant.concat();
+            // Padded, it is read one kernel at a time.
+            if let Some(Ok(mut outline)) = odd.then(|| Outline::read(&padded(&text))) {
+                Vec::from_iter(outline.kernels()).into_iter().for_each(|(_, id)| drop(outline.with_kernel(id)));
+            }
             match parse(&text) {
                 Err(error) => prop_assert!((1..=text.lines().count()).contains(&(error.line as usize))),
                 Ok(module) => {

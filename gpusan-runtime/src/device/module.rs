@@ -12,6 +12,7 @@ use gpusan_core::site::SourceFrame;
 use gpusan_ptx::fatbin::Image;
 use gpusan_ptx::instruction::Space;
 use gpusan_ptx::ir::{self, FunctionId, Initializer, Symbol, VariableId};
+use gpusan_ptx::{Outline, ParseError};
 use rustc_hash::FxHashMap;
 
 use super::function::{Function, Kernel};
@@ -25,7 +26,7 @@ use crate::host::{CallSite, ContextId};
 pub struct Module {
     /// `None` for a library, which serves every context.
     pub context: Option<ContextId>,
-    code: Arc<ir::Module>,
+    code: Outline,
     /// By index; 0 for a variable that is not in global or constant memory.
     addresses: Arc<[u64]>,
     variables: FxHashMap<VariableId, Region>,
@@ -50,7 +51,7 @@ pub struct Log {
 }
 
 /// Reads the PTX of an image, for a device of this architecture.
-pub fn read_image(bytes: &[u8], name: &str, arch: u32) -> Result<ir::Module> {
+pub fn read_image(bytes: &[u8], name: &str, arch: u32) -> Result<Outline> {
     let bad_image =
         |error: &dyn ToString| Refusal::misuse(Code::CUDA_ERROR_INVALID_IMAGE, error.to_string());
     let image = Image::read(bytes).map_err(|error| bad_image(&error))?;
@@ -58,22 +59,27 @@ pub fn read_image(bytes: &[u8], name: &str, arch: u32) -> Result<ir::Module> {
         let gap = Gap::NoPtx { name: name.to_owned(), ran: false };
         return Err(Refusal::fault(Code::CUDA_ERROR_NO_BINARY_FOR_GPU, Fault::Unchecked(gap)));
     };
-    let module = gpusan_ptx::parse(&text).map_err(|error| {
-        let code = if text.contains(".version") {
-            Code::CUDA_ERROR_INVALID_PTX
-        } else {
-            Code::CUDA_ERROR_INVALID_IMAGE
-        };
-        Refusal::misuse(code, format!("the PTX is malformed: {error}"))
+    let outline = Outline::read(&text).map_err(|error| {
+        let refusal = Refusal::from(error);
+        let code =
+            if text.contains(".version") { refusal.code } else { Code::CUDA_ERROR_INVALID_IMAGE };
+        Refusal { code, ..refusal }
     })?;
+    let module = outline.declarations();
     let needed = module.architecture().unwrap_or(0);
     require!(
         CUDA_ERROR_INVALID_PTX: needed <= arch,
         "the PTX is for sm_{needed}, but the emulated device is sm_{arch}; pass `--arch sm_{needed}`"
     );
-    let bytes = constant_bytes(&module);
+    let bytes = constant_bytes(module);
     require!(CUDA_ERROR_INVALID_PTX: bytes <= CONSTANT_BYTES, "the module has {bytes} bytes of constants, and the limit is {CONSTANT_BYTES}");
-    Ok(module)
+    Ok(outline)
+}
+
+impl From<ParseError> for Refusal {
+    fn from(error: ParseError) -> Self {
+        Refusal::misuse(Code::CUDA_ERROR_INVALID_PTX, format!("the PTX is malformed: {error}"))
+    }
 }
 
 pub fn constant_bytes(code: &ir::Module) -> u64 {
@@ -84,10 +90,14 @@ pub fn constant_bytes(code: &ir::Module) -> u64 {
 impl Driver {
     pub fn load_module(
         &mut self,
-        code: ir::Module,
+        mut outline: Outline,
         context: Option<ContextId>,
         call: CallSite,
     ) -> Result<ModuleId> {
+        if self.device.settings.coverage {
+            self.device.reporter.send(Event::Coverage(all_lines(&*outline.whole()?)));
+        }
+        let code = outline.declarations();
         let mut variables = FxHashMap::default();
         for (id, variable) in &code.variables {
             let kind = match variable.space {
@@ -116,15 +126,7 @@ impl Driver {
                 initialize(bytes, initializer, &addresses);
             }
         }
-        if self.device.settings.coverage {
-            self.device.reporter.send(Event::Coverage(all_lines(&code)));
-        }
-        let defined = code
-            .functions
-            .iter()
-            .filter(|(_, function)| function.is_kernel && function.body.is_some());
-        let kernels = defined.map(|(id, function)| (function.name.clone(), id)).collect();
-        let (code, handles) = (Arc::new(code), FxHashMap::default());
+        let (kernels, code, handles) = (outline.kernels().collect(), outline, FxHashMap::default());
         Ok(self.modules.add(Module { context, code, addresses, variables, kernels, handles }))
     }
 
@@ -168,8 +170,12 @@ impl Driver {
         if let Some(handle) = module.handles.get(&id) {
             return Ok(*handle);
         }
-        let kernel =
-            Kernel::new(module.code.clone(), id, module.addresses.clone(), &settings.kernels);
+        let kernel = Kernel::new(
+            module.code.with_kernel(id)?,
+            id,
+            module.addresses.clone(),
+            &settings.kernels,
+        );
         let function = Function::new(module_id, module.context, kernel);
         let handle = self.functions.add(function);
         self.module(module_id)?.handles.insert(id, handle);

@@ -4,7 +4,7 @@ use std::ffi::{CString, OsStr};
 use std::os::unix::ffi::OsStrExt;
 
 use gpusan_core::memory::{MemoryKind, Region};
-use gpusan_ptx::{fatbin, ir};
+use gpusan_ptx::{Outline, fatbin};
 
 use super::arguments::{In, Out, Text};
 use super::call::{Call, Cuda};
@@ -66,7 +66,7 @@ enum Source {
 
 impl Call {
     /// Parses without the driver's lock.
-    fn read_code(&self, source: Source) -> Result<ir::Module> {
+    fn read_code(&self, source: Source) -> Result<Outline> {
         let arch = self.runtime.settings.arch;
         match source {
             Source::Image(start) => {
@@ -110,7 +110,7 @@ impl Call {
 
     fn add_to_link(&self, link: LinkId, source: Source, options: JitOptions) -> Result {
         let log = options.error_log.or(self.driver()?.links.get(link)?.error_log);
-        let code = logged(log, self.read_code(source))?;
+        let code = logged(log, self.read_code(source).and_then(|code| Ok(code.into_whole()?)))?;
         self.driver()?.links.get_mut(link)?.inputs.push(code);
         Ok(())
     }

@@ -4,7 +4,7 @@
 
 use std::collections::BTreeMap;
 
-use gpusan_ptx::{fatbin, ir};
+use gpusan_ptx::{Outline, fatbin};
 use parking_lot::Mutex;
 
 use super::activate;
@@ -66,7 +66,7 @@ impl Binary {
     }
 
     /// `wanted` names it in a finding.
-    fn read(&self, wanted: &str, arch: u32) -> Result<ir::Module> {
+    fn read(&self, wanted: &str, arch: u32) -> Result<Outline> {
         let bad_image = |error: String| Refusal::misuse(Code::CUDA_ERROR_INVALID_IMAGE, error);
         let read = |&address: &u64| {
             // SAFETY: the program registered a whole image there, and has not yet unregistered it.
@@ -75,8 +75,11 @@ impl Binary {
         };
         match &self.images[..] {
             [only] => read(only),
-            parts => gpusan_ptx::link(parts.iter().map(read).collect::<Result<_>>()?)
-                .map_err(|error| bad_image(error.to_string())),
+            parts => {
+                let parts = parts.iter().map(|part| Ok(read(part)?.into_whole()?));
+                let linked = gpusan_ptx::link(parts.collect::<Result<_>>()?);
+                linked.map(Outline::from).map_err(|error| bad_image(error.to_string()))
+            }
         }
     }
 
