@@ -56,19 +56,19 @@ impl<'m> Machine<'m, '_> {
             let Some(part) = self.locate(request, &mut rest) else { continue };
             refused &= !part.lanes;
             let offsets = part.offsets(request);
-            let (scratch, may_be_undefined) = match part.memory {
+            let (scratch, variable) = match part.memory {
                 Memory::Global { index, object, storage } => {
                     self.read_global(request, &part, &offsets, index, object, storage);
                     continue;
                 }
                 Memory::Shared { index } => {
                     self.check_shared(request, &part, &offsets, index);
-                    (&mut self.block.shared, self.block.undefined_bytes[index] != 0)
+                    (&mut self.block.shared, Some(index))
                 }
-                Memory::Local => (&mut self.warp.local, true),
+                Memory::Local => (&mut self.warp.local, None),
             };
             scratch.bytes().gather(&offsets, part.lanes, size, &mut self.worker.staging.data);
-            if may_be_undefined {
+            if scratch.may_be_undefined(variable) {
                 let place = super::Place { path: self.path.id, pc: request.access.site };
                 scratch.stage_taint(&offsets, part.lanes, size, &mut self.worker.staging, |lane| {
                     unwritten(place, request, &part, lane)
@@ -197,7 +197,7 @@ impl<'m> Machine<'m, '_> {
             let Some(part) = self.locate(request, &mut rest) else { continue };
             let offsets = part.offsets(request);
             let runs = runs(&offsets, part.lanes, size);
-            let (scratch, undefined) = match part.memory {
+            let (scratch, variable) = match part.memory {
                 Memory::Global { index, object, storage } => {
                     self.note_touched(request.access, part.lanes, &offsets, &runs, index);
                     self.write_global(request.access, &part, runs, object, storage);
@@ -208,24 +208,23 @@ impl<'m> Machine<'m, '_> {
                 }
                 Memory::Shared { index } => {
                     self.write_shared(request, &part, &offsets, runs.clone(), index);
-                    (&mut self.block.shared, &mut self.block.undefined_bytes[index])
+                    (&mut self.block.shared, Some(index))
                 }
                 Memory::Local => {
                     let bytes = self.warp.local.bytes();
                     runs.clone().for_each(|run| {
                         bytes.write(run.offset, &self.worker.staging.data[run.staged()])
                     });
-                    // Nobody counts local memory's undefined bytes, so there may always be some.
-                    (&mut self.warp.local, &mut (usize::MAX / 2))
+                    (&mut self.warp.local, None)
                 }
             };
-            if *undefined != 0 {
+            if scratch.may_be_undefined(variable) {
                 for run in runs {
-                    *undefined -= scratch.define(run.bytes());
+                    scratch.define(variable, run.bytes());
                 }
             }
             if self.worker.staging.undefined_lanes() != 0 {
-                *undefined += scratch.keep_taint(&offsets, part.lanes, size, &self.worker.staging);
+                scratch.keep_taint(variable, &offsets, part.lanes, size, &self.worker.staging);
             }
         }
     }

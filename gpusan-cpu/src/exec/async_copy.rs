@@ -140,7 +140,7 @@ impl Machine<'_, '_> {
     pub fn wait_for_copies(&mut self, groups: Option<u32>, lanes: LaneMask) {
         let Some(pending) = &mut self.warp.copies.0 else { return };
         let block = &mut *self.block;
-        let view = View::new(&block.order, &self.warp.order, block.index as u32, self.warp.number);
+        let view = View::new(&block.order, &self.warp.order, self.warp.number);
         pending.batches.retain_mut(|batch| {
             let age = |lane: usize| pending.committed[lane].wrapping_sub(batch.committed[lane]);
             let done = batch.lanes

@@ -188,7 +188,7 @@ impl Machine<'_, '_> {
                 Memory::Global { storage, .. } => {
                     storage.definedness.as_ref().is_some_and(|state| !state.is_known_written())
                 }
-                Memory::Shared { index } => self.block.undefined_bytes[index] != 0,
+                Memory::Shared { index } => self.block.shared.may_be_undefined(Some(index)),
                 Memory::Local => true,
             };
         let orders_finely = self.grid.program.traits.orders_finely;
@@ -295,7 +295,7 @@ impl Machine<'_, '_> {
             .map(|taint| Taint { bits: extend(taint.bits, atomic.ty), ..taint })
             .filter(|taint| taint.bits != 0);
         let place = self.place_of(atomic.access.site);
-        let (scratch, undefined) = match part.memory {
+        let (scratch, variable) = match part.memory {
             Memory::Global { storage, .. } => {
                 operand.into_iter().for_each(|taint| self.report_use(taint, Use::Stored, lane));
                 let Some(state) =
@@ -317,19 +317,16 @@ impl Machine<'_, '_> {
                 }
                 return state.mark_written(bytes);
             }
-            Memory::Shared { index } => {
-                (&mut self.block.shared, &mut self.block.undefined_bytes[index])
-            }
-            Memory::Local => (&mut self.warp.local, &mut (usize::MAX / 2)),
+            Memory::Shared { index } => (&mut self.block.shared, Some(index)),
+            Memory::Local => (&mut self.warp.local, None),
         };
         scratch.stage_taint(offsets, 1 << lane, size, &mut self.worker.staging, |lane| {
             unwritten(place, request, part, lane)
         });
         let old = self.worker.staging.value_taint(lane, size, all).filter(|_| !is_exchange);
-        *undefined -= scratch.define(bytes.clone());
+        scratch.define(variable, bytes.clone());
         if let Some(taint) = old.into_iter().chain(operand).reduce(Taint::merge) {
-            bytes.for_each(|at| scratch.taint(at, taint.computed(u64::MAX)));
-            *undefined += usize::from(size);
+            bytes.for_each(|at| scratch.taint(variable, at, taint.computed(u64::MAX)));
         }
     }
 }

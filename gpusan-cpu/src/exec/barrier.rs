@@ -98,12 +98,10 @@ impl Block {
             *gathering.place.get_or_insert(first.place) != first.place || is_split;
         gathering.reduces |= barrier.reduction.is_some();
         if expected.is_some() && grid.launch.checks.race {
-            let (block, block_number) = (&mut self.common.order, self.common.index as u32);
             let mut orderer = Orderer {
                 grid: &grid.order,
-                block,
+                block: &mut self.common.order,
                 warp: &mut warp.order,
-                block_number,
                 warp_number: warp.number,
             };
             gathering.past.join(&orderer.past_of(warp.live | !warp.present));

@@ -31,8 +31,6 @@ pub struct Common {
     /// The block's linear index.
     pub index: u64,
     pub shared: Scratch,
-    /// For each shared object, how many of its bytes have undefined bits.
-    pub undefined_bytes: Vec<usize>,
     pub history: SharedHistory,
     pub order: BlockOrder,
     pub in_flight: InFlight,
@@ -88,7 +86,6 @@ impl Block {
         let common = Common {
             index: 0,
             shared,
-            undefined_bytes: vec![0; variables],
             history: SharedHistory::new(shared_bytes, variables, grid.program.traits.orders_finely),
             order: BlockOrder::default(),
             in_flight: InFlight::default(),
@@ -134,15 +131,12 @@ impl Block {
     pub fn start(&mut self, grid: &Grid, index: u64) {
         let checks_init = grid.launch.checks.init;
         let common = &mut self.common;
-        for (bytes, undefined) in grid.objects.shared.iter().zip(&mut common.undefined_bytes) {
-            common.shared.forget(bytes.clone(), checks_init);
-            *undefined = if checks_init { (bytes.end - bytes.start) as usize } else { 0 };
-        }
+        common.shared.forget_variables(&grid.objects.shared, checks_init);
         common.history.clear();
         common.has_diverged = false;
         common.in_flight = InFlight::default();
         (common.index, common.order, common.has_observed, common.is_watched) =
-            (index, BlockOrder::default(), false, false);
+            (index, BlockOrder::new(index), false, false);
         self.barriers.clear();
         self.forget_states();
         if let Some(random) = &grid.random {

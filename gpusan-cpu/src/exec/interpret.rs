@@ -19,29 +19,10 @@ impl Machine<'_, '_> {
     /// Runs the warp until it waits, or has had its share. The loop, and the paths of the common
     /// accesses that are inlined into it, are compiled once for each width of vector.
     pub fn run(&mut self) -> Turn {
-        #[cfg(target_arch = "x86_64")]
-        {
-            #[target_feature(enable = "avx512bw,avx512dq,avx512vl,bmi1,bmi2,lzcnt,popcnt")]
-            fn with_avx512(machine: &mut Machine) -> Turn {
-                machine.run_groups()
-            }
-            #[target_feature(enable = "avx2,bmi1,bmi2,lzcnt,popcnt")]
-            fn with_avx2(machine: &mut Machine) -> Turn {
-                machine.run_groups()
-            }
-            macro_rules! has {
-                ($($feature:tt),*) => { $(is_x86_feature_detected!($feature))&&* };
-            }
-            if has!("avx512bw", "avx512dq", "avx512vl", "bmi1", "bmi2", "lzcnt", "popcnt") {
-                // SAFETY: the processor has each feature that the function enables.
-                return unsafe { with_avx512(self) };
-            }
-            if has!("avx2", "bmi1", "bmi2", "lzcnt", "popcnt") {
-                // SAFETY: as above.
-                return unsafe { with_avx2(self) };
-            }
-        }
-        self.run_groups()
+        self.grid.program.vectors.run(
+            #[inline(always)]
+            || self.run_groups(),
+        )
     }
 
     #[inline(always)]

@@ -293,14 +293,11 @@ impl<'m> Machine<'m, '_> {
                 }
                 Memory::Shared { index } => {
                     let start = grid.objects.shared[index].start;
-                    self.block.undefined_bytes[index] -=
-                        self.block.shared.define(start + bytes.start..start + bytes.end);
+                    self.block.shared.define(Some(index), start + bytes.start..start + bytes.end);
                 }
                 Memory::Local => bytes
                     .map(|byte| local_offset(lane, part.base - LOCAL_WINDOW + byte))
-                    .for_each(|at| {
-                        self.warp.local.define(at..at + 1);
-                    }),
+                    .for_each(|at| self.warp.local.define(None, at..at + 1)),
             }
         }
     }

@@ -20,7 +20,7 @@ use crate::memory::objects::{Global, KnownObjects};
 use crate::memory::staging::Staging;
 use crate::program::{Pc, Value};
 use crate::race::history::Conflict;
-use crate::race::order::{Orderer, View};
+use crate::race::order::Orderer;
 use crate::registers::{LaneMask, Registers, Slot, lanes_in};
 use crate::taint::{Cause, Origin, Taint, Uniform};
 
@@ -166,16 +166,10 @@ impl<'m, 'l> Machine<'m, 'l> {
         self.block.thread(self.warp.number, lanes)
     }
 
-    #[inline(always)]
-    pub fn view(&self) -> View<'_> {
-        View::new(&self.block.order, &self.warp.order, self.block.index as u32, self.warp.number)
-    }
-
     /// `None` where no race check needs the order.
     pub fn orderer(&mut self) -> Option<Orderer<'_>> {
         self.grid.launch.checks.race.then_some(Orderer {
             grid: &self.grid.order,
-            block_number: self.block.index as u32,
             block: &mut self.block.order,
             warp_number: self.warp.number,
             warp: &mut self.warp.order,

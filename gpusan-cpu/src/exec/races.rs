@@ -18,7 +18,6 @@ use crate::program::{Access, Strength};
 use crate::race::conflict;
 use crate::race::global::GlobalHistory;
 use crate::race::history::{Accessor, LINE, Record};
-use crate::race::order::View;
 use crate::registers::{Lanes, WARP};
 
 /// One of a race's two accesses.
@@ -66,14 +65,9 @@ impl Machine<'_, '_> {
     ) {
         let (by, skew) = (self.accessor(access, part), object.skew());
         for piece in (Run { offset: run.offset + skew, ..run }).lines() {
-            let (mut page, line) = history.page(piece.offset);
-            let view = View::new(
-                &self.block.order,
-                &self.warp.order,
-                self.block.index as u32,
-                self.warp.number,
-            );
-            page.visit(line, Record::new(by, view.now, piece), &view, &mut self.worker.conflicts);
+            let mut page = history.page(piece.offset);
+            let view = self.warp.view(&self.block.order);
+            page.visit(by, piece, &view, &mut self.worker.conflicts);
             let piece = Run { offset: piece.offset - skew, ..piece };
             self.report_conflicts(by, part, piece, skew);
             perform(self, piece);
@@ -83,19 +77,9 @@ impl Machine<'_, '_> {
     /// Checks a run that lies within one line of shared memory.
     #[inline(always)]
     pub fn visit_shared(&mut self, by: Accessor, part: &Part, piece: Run) {
-        let view = View::new(
-            &self.block.order,
-            &self.warp.order,
-            self.block.index as u32,
-            self.warp.number,
-        );
-        let record = Record::new(by, view.now, piece);
-        self.block.history.history.visit(
-            (piece.offset / LINE) as usize,
-            record,
-            &view,
-            &mut self.worker.conflicts,
-        );
+        let view = self.warp.view(&self.block.order);
+        let (line, record) = ((piece.offset / LINE) as usize, Record::new(by, view.now, piece));
+        self.block.history.history.visit(line, record, &view, &mut self.worker.conflicts);
         self.report_conflicts(by, part, piece, 0);
     }
 
@@ -111,7 +95,8 @@ impl Machine<'_, '_> {
         if !self.grid.launch.checks.race {
             return None;
         }
-        let (by, now) = (self.accessor(request.access, part), self.view().now);
+        let (by, now) =
+            (self.accessor(request.access, part), self.warp.view(&self.block.order).now);
         if self.block.in_flight.any() {
             self.check_copies_in_flight(by, part, offsets);
         }

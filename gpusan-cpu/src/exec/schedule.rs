@@ -81,7 +81,11 @@ impl Scheduler {
             let batch = match grid.random {
                 // No block then waits for one that cannot start before it has ended.
                 Some(_) => capacity(grid.launch) as u64,
-                None => (blocks / (16 * grid.launch.workers.max(1) as u64)).clamp(1, 64),
+                // Batches shrink towards the end, so that the workers finish together.
+                None => {
+                    let left = blocks.saturating_sub(grid.blocks_claimed.load(Relaxed));
+                    (left / (4 * grid.launch.workers.max(1) as u64)).clamp(1, 64)
+                }
             };
             let start = grid.blocks_claimed.fetch_add(batch, Relaxed).min(blocks);
             self.claimed = start..(start + batch).min(blocks);

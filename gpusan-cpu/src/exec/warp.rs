@@ -11,7 +11,7 @@ use super::call::SavedRegisters;
 use super::paths::Place;
 use crate::memory::scratch::Scratch;
 use crate::program::Pc;
-use crate::race::order::WarpOrder;
+use crate::race::order::{BlockOrder, View, WarpOrder};
 use crate::registers::LaneMask;
 use crate::taint::Taints;
 
@@ -107,4 +107,11 @@ pub struct Warp {
     pub saved: SavedRegisters,
     pub order: WarpOrder,
     pub copies: WarpCopies,
+}
+
+impl Warp {
+    #[inline(always)]
+    pub fn view<'a>(&'a self, block: &'a BlockOrder) -> View<'a> {
+        View::new(block, &self.order, self.number)
+    }
 }

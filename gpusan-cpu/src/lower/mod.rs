@@ -22,6 +22,7 @@ use gpusan_ptx::idioms::callee;
 use gpusan_ptx::instruction::{Opcode, Operand};
 use gpusan_ptx::ir::{FunctionId, Module, Symbol};
 
+use crate::alu::Vectors;
 use crate::program::{
     Class, Coordinate, LaunchConstant, Pc, Program, SourceLine, Traits, Value, Width, ZERO,
 };
@@ -32,6 +33,7 @@ pub fn lower(module: Arc<Module>, kernel: FunctionId) -> Program {
     let mut builder = Builder {
         program: Program {
             module: module.clone(),
+            vectors: Vectors::best(),
             ops: Vec::new(),
             sources: Vec::new(),
             lines: Vec::new(),

@@ -7,12 +7,16 @@ use gpusan_core::fault::AccessMode;
 use gpusan_core::ranges::RangeSet;
 
 const PAGE_WORDS: usize = 512;
+/// A sweep this long is kept as a range, as long as there are not too many.
+const LONG_SWEEP: u64 = 512;
+const MOST_SWEEPS: usize = 4096;
 const MODES: [AccessMode; 3] = [AccessMode::Read, AccessMode::Write, AccessMode::Atomic];
 
 /// Most kernels sweep memory in order, which only grows one range. Bits take what lies apart.
 #[derive(Default)]
 pub struct Footprint {
     sweep: Range<u64>,
+    earlier_sweeps: Vec<Range<u64>>,
     pages: Vec<Option<Box<[u64; PAGE_WORDS]>>>,
 }
 
@@ -23,9 +27,16 @@ impl Footprint {
             self.sweep = self.sweep.start.min(bytes.start)..self.sweep.end.max(bytes.end);
         } else {
             let swept = std::mem::replace(&mut self.sweep, bytes);
-            for (word, bits) in word_masks(swept) {
-                *self.word(word) |= bits;
-            }
+            self.put_aside(swept);
+        }
+    }
+
+    fn put_aside(&mut self, swept: Range<u64>) {
+        if swept.end - swept.start >= LONG_SWEEP && self.earlier_sweeps.len() < MOST_SWEEPS {
+            return self.earlier_sweeps.push(swept);
+        }
+        for (word, bits) in word_masks(swept) {
+            *self.word(word) |= bits;
         }
     }
 
@@ -49,7 +60,7 @@ impl Footprint {
     }
 
     fn absorb(&mut self, other: Footprint) {
-        self.add(other.sweep);
+        self.earlier_sweeps.extend(other.earlier_sweeps.into_iter().chain([other.sweep]));
         for (page, words) in other.pages.into_iter().enumerate() {
             let Some(words) = words else { continue };
             let own = self.page(page);
@@ -60,12 +71,20 @@ impl Footprint {
     fn into_ranges(self) -> RangeSet {
         let mut ranges = RangeSet::default();
         for (page, words) in self.pages.iter().enumerate() {
-            for (word, &bits) in words.iter().flat_map(|words| words.iter()).enumerate() {
-                insert_bits(&mut ranges, (page * PAGE_WORDS + word) as u64 * 64, bits);
+            let mut first = (page * PAGE_WORDS) as u64 * 64;
+            // Neighbouring words that are full are one range.
+            let alike = |a: &u64, b: &u64| a == b && matches!(*a, 0 | u64::MAX);
+            for same in words.iter().flat_map(|words| words.chunk_by(alike)) {
+                let end = first + same.len() as u64 * 64;
+                match same[0] {
+                    u64::MAX => ranges.insert(first..end),
+                    bits => insert_bits(&mut ranges, first, bits),
+                }
+                first = end;
             }
         }
-        ranges.insert(self.sweep);
-        ranges
+        let swept = self.earlier_sweeps.into_iter().chain([self.sweep]);
+        swept.chain(ranges.ranges().iter().cloned()).collect()
     }
 }
 

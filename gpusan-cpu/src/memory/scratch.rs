@@ -14,7 +14,12 @@ pub struct Scratch {
     undefined: Vec<u8>,
     /// For undefined bytes that a store put here. The others were never written.
     origins: HashMap<usize, Origin>,
+    /// For each shared variable, how many of its bytes have undefined bits.
+    undefined_counts: Vec<usize>,
 }
+
+/// The index of a shared variable; `None` in local memory, whose undefined bytes are not counted.
+pub type Variable = Option<usize>;
 
 /// A warp's local memory interleaves its lanes in pieces of this size, so that it grows at its end.
 pub const LOCAL_PIECE: u64 = 32;
@@ -48,7 +53,21 @@ impl Scratch {
         Bytes::of_slice(&mut self.data)
     }
 
-    /// Returns bytes to the state of never having been written.
+    #[inline(always)]
+    pub fn may_be_undefined(&self, variable: Variable) -> bool {
+        variable.is_none_or(|index| self.undefined_counts[index] != 0)
+    }
+
+    /// Returns each shared variable to the state of never having been written.
+    pub fn forget_variables(&mut self, variables: &[Range<u64>], is_checked: bool) {
+        self.undefined_counts.clear();
+        for bytes in variables {
+            self.forget(bytes.clone(), is_checked);
+            self.undefined_counts.push(if is_checked { indices(bytes.clone()).len() } else { 0 });
+        }
+    }
+
+    /// The same for bytes of local memory.
     pub fn forget(&mut self, bytes: Range<u64>, is_checked: bool) {
         let bytes = indices(bytes);
         self.data[bytes.clone()].fill(0);
@@ -62,22 +81,27 @@ impl Scratch {
         }
     }
 
-    /// Marks bytes as defined, and says how many were not.
     #[inline(always)]
-    pub fn define(&mut self, bytes: Range<u64>) -> usize {
-        let undefined = &mut self.undefined[indices(bytes)];
-        if let Ok(word) = <&mut [u8; 4]>::try_from(&mut *undefined) {
-            return std::mem::take(word).iter().filter(|&&bits| bits != 0).count();
+    pub fn define(&mut self, variable: Variable, bytes: Range<u64>) {
+        fn clear(undefined: &mut [u8]) -> usize {
+            undefined.iter_mut().map(|bits| usize::from(std::mem::take(bits) != 0)).sum()
         }
-        let count = undefined.iter().filter(|&&bits| bits != 0).count();
-        undefined.fill(0);
-        count
+        let count = match &mut self.undefined[indices(bytes)] {
+            word @ [_, _, _, _] => clear(word),
+            bytes => clear(bytes),
+        };
+        if let Some(index) = variable {
+            self.undefined_counts[index] -= count;
+        }
     }
 
-    /// Marks bits of a defined byte as undefined.
-    pub fn taint(&mut self, at: u64, taint: Taint) {
-        self.undefined[at as usize] = taint.bits as u8;
+    /// Marks some bits of a byte as undefined.
+    pub fn taint(&mut self, variable: Variable, at: u64, taint: Taint) {
+        let before = std::mem::replace(&mut self.undefined[at as usize], taint.bits as u8);
         self.origins.insert(at as usize, taint.origin);
+        if let Some(index) = variable {
+            self.undefined_counts[index] += usize::from(before == 0);
+        }
     }
 
     /// Adds the undefined bits of a load to `staging`; `unwritten` gives a lane's own origin.
@@ -109,24 +133,22 @@ impl Scratch {
         }
     }
 
-    /// Puts a store's undefined bits onto bytes that are marked as defined, and counts those bytes.
+    /// Puts a store's undefined bits onto bytes that are marked as defined.
     pub fn keep_taint(
         &mut self,
+        variable: Variable,
         offsets: &Lanes<u64>,
         lanes: LaneMask,
         size: u8,
         staging: &Staging,
-    ) -> usize {
-        let mut count = 0;
+    ) {
         for lane in lanes_in(lanes & staging.undefined_lanes()) {
             for (byte, at) in (offsets[lane]..).take(usize::from(size)).enumerate() {
                 if let Some(taint) = staging.taint(lane, size, byte) {
-                    count += usize::from(self.undefined[at as usize] == 0);
-                    self.taint(at, taint);
+                    self.taint(variable, at, taint);
                 }
             }
         }
-        count
     }
 
     /// Copies bytes of one lane's local memory, with their state.

@@ -10,6 +10,7 @@ use gpusan_ptx::ir::{FunctionId, LocationId, Module, VariableId};
 use gpusan_ptx::provenance::Root;
 
 pub use self::op::*;
+use crate::alu::Vectors;
 use crate::registers::{Row, Slot};
 
 /// An index into [`Program::ops`].
@@ -17,6 +18,7 @@ pub type Pc = u32;
 
 pub struct Program {
     pub module: Arc<Module>,
+    pub vectors: Vectors,
     pub ops: Vec<Op>,
     /// Where each operation came from.
     pub sources: Vec<Source>,

@@ -28,12 +28,12 @@ pub const EXACT_RECORDS: usize = 128;
 pub type LineBytes = u128;
 
 #[inline(always)]
-fn line_bytes(start: u32, len: u32) -> LineBytes {
+pub fn line_bytes(start: u32, len: u32) -> LineBytes {
     (LineBytes::MAX >> (LINE as u32 - len)) << start
 }
 
 /// What all lanes of an access have in common.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub struct Accessor {
     pub site: Place,
     pub class: Class,
@@ -53,7 +53,7 @@ enum Crowd {
 
 #[derive(Clone, Copy)]
 pub struct Record {
-    bytes: LineBytes,
+    pub bytes: LineBytes,
     pub by: Accessor,
     pub stamp: Stamp,
     lanes: LaneMask,
@@ -147,8 +147,8 @@ pub struct History {
 impl History {
     pub fn new(lines: usize, orders_finely: bool) -> Self {
         let exact_records = if orders_finely { EXACT_RECORDS } else { 0 };
-        let records = Vec::with_capacity(lines);
-        Self { touched: vec![0; lines], newest: vec![0; lines], records, spare: 0, exact_records }
+        let (touched, newest) = (vec![0; lines], vec![0; lines]);
+        Self { touched, newest, records: Vec::new(), spare: 0, exact_records }
     }
 
     pub fn clear(&mut self) {
@@ -163,18 +163,27 @@ impl History {
     /// Adds an access, and the earlier ones that it races with to `conflicts`.
     #[inline(always)]
     pub fn visit(&mut self, line: usize, new: Record, view: &View, conflicts: &mut Vec<Conflict>) {
-        if self.touched[line] & new.bytes == 0 {
-            self.insert(line, new);
-        } else {
+        if self.holds_any(line, new.bytes) {
             self.revisit(line, new, view, conflicts);
+        } else {
+            self.insert(line, new);
         }
     }
 
     #[inline(always)]
-    fn insert(&mut self, line: usize, mut record: Record) {
+    pub fn holds_any(&self, line: usize, bytes: LineBytes) -> bool {
+        self.touched[line] & bytes != 0
+    }
+
+    /// Adds an access that is known to race with none before it.
+    #[inline(always)]
+    pub fn insert(&mut self, line: usize, mut record: Record) {
         self.touched[line] |= record.bytes;
         record.next = self.newest[line];
         if self.spare == 0 {
+            if self.records.is_empty() {
+                self.records.reserve(self.newest.len());
+            }
             self.records.push(record);
             self.newest[line] = self.records.len() as u32;
         } else {

@@ -20,6 +20,7 @@ pub mod history;
 mod knowledge;
 pub mod order;
 pub mod shared;
+mod singles;
 
 use gpusan_core::fault::AccessMode;
 

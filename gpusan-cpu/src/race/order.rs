@@ -59,6 +59,7 @@ pub struct GridOrder(Mutex<Released>);
 
 #[derive(Default)]
 pub struct BlockOrder {
+    number: u32,
     clock: u32,
     floor: u32,
     common: Horizon,
@@ -72,6 +73,10 @@ pub struct WarpOrder {
 }
 
 impl BlockOrder {
+    pub fn new(block: u64) -> Self {
+        Self { number: block as u32, ..Self::default() }
+    }
+
     /// A barrier that every thread of the block has reached, or has exited before.
     pub fn pass_barrier<'a>(&mut self, warps: impl Iterator<Item = &'a mut WarpOrder>) {
         self.clock += 1;
@@ -104,17 +109,9 @@ pub struct View<'a> {
 
 impl<'a> View<'a> {
     #[inline(always)]
-    pub fn new(
-        block: &'a BlockOrder,
-        warp: &'a WarpOrder,
-        block_number: u32,
-        warp_number: u8,
-    ) -> Self {
-        Self {
-            block,
-            warp,
-            now: Stamp { block: block_number, clock: block.clock, warp: warp_number },
-        }
+    pub fn new(block: &'a BlockOrder, warp: &'a WarpOrder, warp_number: u8) -> Self {
+        let now = Stamp { block: block.number, clock: block.clock, warp: warp_number };
+        Self { block, warp, now }
     }
 
     #[inline(always)]
@@ -168,7 +165,6 @@ pub struct Orderer<'a> {
     pub grid: &'a GridOrder,
     pub block: &'a mut BlockOrder,
     pub warp: &'a mut WarpOrder,
-    pub block_number: u32,
     pub warp_number: u8,
 }
 
@@ -177,7 +173,7 @@ impl Orderer<'_> {
     fn common_past(&mut self) -> (Stamp, Knowledge) {
         self.block.clock += 1;
         let now =
-            Stamp { block: self.block_number, clock: self.block.clock, warp: self.warp_number };
+            Stamp { block: self.block.number, clock: self.block.clock, warp: self.warp_number };
         let mut known = self.block.common.known.clone();
         known.raise(now.block_key(), self.block.floor);
         known.raise(now.warp_key(), self.warp.floor);

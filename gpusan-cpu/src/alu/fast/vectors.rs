@@ -35,6 +35,20 @@ impl Vectors {
         Self::available().last().unwrap_or(Self(Level::Baseline))
     }
 
+    /// Calls `work`, which is compiled with these instructions if it is `#[inline(always)]`.
+    #[inline(always)]
+    pub(crate) fn run<T>(self, work: impl FnOnce() -> T) -> T {
+        match self.0 {
+            Level::Baseline => work(),
+            // SAFETY: a `Vectors` exists only for instructions that the processor has.
+            #[cfg(target_arch = "x86_64")]
+            Level::Avx2 => unsafe { x86::run_with_avx2(work) },
+            // SAFETY: as above.
+            #[cfg(target_arch = "x86_64")]
+            Level::Avx512 => unsafe { x86::run_with_avx512(work) },
+        }
+    }
+
     /// The lanes whose word is all ones, where the others' is zero.
     #[inline(always)]
     pub(super) fn lanes_set(self, words: &Lanes<u32>) -> LaneMask {
@@ -108,29 +122,28 @@ mod x86 {
 
     use super::*;
 
-    pub fn has_avx2() -> bool {
-        is_x86_feature_detected!("avx2") && is_x86_feature_detected!("fma")
+    /// Defines the test for a set of features, and the functions that are compiled with it.
+    macro_rules! level {
+        ($level:ident, $has:ident, $run:ident, $compute:ident: $($feature:tt)*) => {
+            pub fn $has() -> bool {
+                $(is_x86_feature_detected!($feature))&&*
+            }
+
+            $(#[target_feature(enable = $feature)])*
+            pub fn $run<T>(work: impl FnOnce() -> T) -> T {
+                work()
+            }
+
+            $(#[target_feature(enable = $feature)])*
+            pub fn $compute<O: Operation>(registers: &mut Registers, of: &Operands, mask: LaneMask) {
+                O::run(Vectors(Level::$level), registers, of, mask);
+            }
+        };
     }
 
-    pub fn has_avx512() -> bool {
-        is_x86_feature_detected!("avx512bw")
-            && is_x86_feature_detected!("avx512dq")
-            && is_x86_feature_detected!("avx512vl")
-    }
-
-    #[target_feature(enable = "avx2,fma")]
-    pub fn with_avx2<O: Operation>(registers: &mut Registers, operands: &Operands, mask: LaneMask) {
-        O::run(Vectors(Level::Avx2), registers, operands, mask);
-    }
-
-    #[target_feature(enable = "avx512bw,avx512dq,avx512vl")]
-    pub fn with_avx512<O: Operation>(
-        registers: &mut Registers,
-        operands: &Operands,
-        mask: LaneMask,
-    ) {
-        O::run(Vectors(Level::Avx512), registers, operands, mask);
-    }
+    level!(Avx2, has_avx2, run_with_avx2, with_avx2: "avx2" "fma" "bmi1" "bmi2" "lzcnt" "popcnt");
+    level!(Avx512, has_avx512, run_with_avx512, with_avx512:
+        "avx512bw" "avx512dq" "avx512vl" "bmi1" "bmi2" "lzcnt" "popcnt");
 
     #[inline]
     #[target_feature(enable = "avx2")]
