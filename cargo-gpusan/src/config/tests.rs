@@ -3,7 +3,7 @@ use std::time::Duration;
 
 use gpusan_core::Kind;
 use proptest::prelude::*;
-use proptest::test_runner::{RngSeed, TestRunner};
+use proptest::test_runner::{RngSeed, TestRunner, contextualize_config};
 
 use super::*;
 
@@ -107,7 +107,7 @@ fn a_damaged_file_is_read_or_refused_with_a_line() {
         failure_persistence: None,
         ..ProptestConfig::default()
     };
-    let outcome = TestRunner::new(settings).run(&edits, |edits| {
+    let outcome = TestRunner::new(contextualize_config(settings)).run(&edits, |edits| {
         let mut bytes = SAMPLE.as_bytes().to_vec();
         for (at, removed, piece) in edits {
             bytes.splice(at.min(bytes.len())..bytes.len().min(at + removed), piece.bytes());

@@ -79,14 +79,21 @@ impl Bench {
 
     pub fn run_module(&self, module: Module) -> Outcome {
         let (entry, _) = module.functions.iter().find(|(_, function)| function.is_kernel).unwrap();
-        let parameters: Vec<u8> =
-            self.regions.iter().flat_map(|region| region.base.to_le_bytes()).collect();
+        // The buffers in turn, and a small count for each parameter that is too short for a pointer.
+        let (mut parameters, mut buffers) = (Vec::new(), self.regions.iter().cycle());
+        for (_, bytes) in module.parameter_layout(entry) {
+            let is_count = bytes.end - bytes.start < 8;
+            let value = if is_count { 100 } else { buffers.next().unwrap().base };
+            parameters.resize(bytes.start as usize, 0);
+            parameters.extend(value.to_le_bytes().iter().cycle().take(bytes.count()));
+        }
+        let variables = vec![self.regions[0].base; module.variables.len()];
         let launch = Launch {
             grid: Dim3::new(self.blocks, 1, 1),
             block: Dim3::new(self.threads, 1, 1),
-            dynamic_shared_bytes: 0,
+            dynamic_shared_bytes: 1024,
             parameters: &parameters,
-            variables: &[],
+            variables: &variables,
             grid_workspace: None,
             multiprocessors: 4,
             checks: Checks::ALL,

@@ -1,15 +1,23 @@
-//! Mutates valid kernels word by word. Whatever still parses must run without a panic.
+//! Mutates valid kernels by words and by statements. Whatever still parses must run without a panic.
 //!
-//! `PROPTEST_CASES` and `PROPTEST_RNG_SEED` make this a longer fuzzing run.
+//! `scripts/fuzz` makes this a longer run, and names a folder of more kernels in `FUZZ_KERNELS`.
 
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::time::Duration;
+use std::{fs, thread};
 
+use gpusan_core::launch::End;
+use gpusan_ptx::ir::Module;
 use proptest::prelude::*;
 use proptest::sample::Index;
 use proptest::test_runner::{Config, RngSeed};
 
 use crate::bench::{Bench, TookTooLong, kernel};
 use crate::execution::*;
+
+/// A launch must show that it is alive long before this, or no timeout could name its line.
+const HANG: Duration = Duration::from_secs(120);
 
 const EVERYTHING_ELSE: &str = "
     .local .align 16 .b8 frame[64]; .reg .b16 %h<2>; .reg .b128 %q; .reg .f32 %f<4>;
@@ -93,41 +101,89 @@ fn sort(word: &str) -> u8 {
     }
 }
 
-fn config() -> Config {
-    let mut config = Config { failure_persistence: None, ..Config::default() };
-    if config.rng_seed == RngSeed::Random {
-        config.rng_seed = RngSeed::Fixed(7);
+/// The originals, repeated so that they keep a share, and the kernels in the folder.
+fn all_kernels() -> Vec<String> {
+    let folder = std::env::var_os("FUZZ_KERNELS").map(|folder| fs::read_dir(folder).unwrap());
+    let mut files: Vec<_> = folder.into_iter().flatten().map(|file| file.unwrap().path()).collect();
+    files.retain(|file| file.extension().is_some_and(|extension| extension == "ptx"));
+    files.sort();
+    let own = originals().into_iter().cycle().take(originals().len() + files.len() / 4);
+    own.chain(files.iter().map(|file| fs::read_to_string(file).unwrap())).collect()
+}
+
+#[derive(Clone, Copy, Debug)]
+enum Change {
+    Word { is_extreme: bool },
+    DropStatement,
+    CopyStatement,
+}
+
+fn mutate(text: &str, (change, place, choice): (Change, Index, Index)) -> String {
+    let mut pieces: Vec<&str> = match change {
+        Change::Word { .. } => words(text),
+        _ => text.split_inclusive(';').collect(),
+    };
+    match change {
+        Change::Word { is_extreme } => {
+            let places = Vec::from_iter((0..pieces.len()).filter(|&at| sort(pieces[at]) != 3));
+            let place = *place.get(&places);
+            let own = sort(pieces[place]);
+            let pool = if is_extreme && own != 0 { EXTREMES } else { &pieces };
+            let alike = Vec::from_iter(pool.iter().copied().filter(|word| sort(word) == own));
+            pieces[place] = *choice.get(&alike);
+        }
+        Change::DropStatement => _ = pieces.remove(place.index(pieces.len())),
+        Change::CopyStatement => pieces.insert(place.index(pieces.len()), *choice.get(&pieces)),
     }
-    config
+    pieces.concat()
+}
+
+/// The runtime refuses a launch with more shared memory than a card has.
+fn launchable(text: &str) -> Option<Module> {
+    let module = gpusan_ptx::parse(text).ok()?;
+    let fits =
+        module.variables.values().all(|v| v.size.unwrap_or(0).max(v.alignment.into()) < 1 << 20);
+    (fits && module.functions.values().any(|f| f.is_kernel && f.body.is_some())).then_some(module)
+}
+
+/// Whether a launch that ended early said why.
+fn ends_with_a_reason(module: Module, seed: Option<u64>) -> bool {
+    let mut bench = Bench::new(2, 64, 128);
+    (bench.is_impatient, bench.seed) = (true, seed);
+    match catch_unwind(AssertUnwindSafe(|| bench.run_module(module))) {
+        Ok(outcome) => outcome.end == End::Completed || !bench.faults().is_empty(),
+        Err(payload) if payload.is::<TookTooLong>() => true,
+        Err(payload) => resume_unwind(payload),
+    }
+}
+
+fn change() -> impl Strategy<Value = (Change, Index, Index)> {
+    let change = prop_oneof![
+        4 => any::<bool>().prop_map(|is_extreme| Change::Word { is_extreme }),
+        1 => Just(Change::DropStatement),
+        1 => Just(Change::CopyStatement),
+    ];
+    (change, any::<Index>(), any::<Index>())
 }
 
 proptest! {
-    #![proptest_config(config())]
+    #![proptest_config(Config { rng_seed: RngSeed::Fixed(7), failure_persistence: None, ..Config::default() })]
 
     #[test]
     fn mutated_kernels_never_panic(
-        original in prop::sample::select(originals()),
-        changes in prop::collection::vec(any::<(Index, Index, bool)>(), 1..4),
+        original in prop::sample::select(all_kernels()).no_shrink(),
+        changes in prop::collection::vec(change(), 1..6),
+        seed in prop::option::weighted(0.2, 0..100u64),
     ) {
-        let all = words(&original);
-        let mut mutant = all.clone();
-        let places: Vec<usize> = (0..all.len()).filter(|&place| sort(all[place]) != 3).collect();
-        for (place, choice, is_extreme) in changes {
-            let place = *place.get(&places);
-            let pool = if is_extreme && sort(all[place]) != 0 { EXTREMES } else { &all };
-            mutant[place] = *choice.get(&Vec::from_iter(pool.iter().copied().filter(|word| sort(word) == sort(all[place]))));
-        }
-        let module = gpusan_ptx::parse(&mutant.concat()).ok().filter(|module| module.functions.values().any(|f| f.is_kernel));
-        // The runtime refuses a launch with more shared memory than a card has.
-        let fits = |module: &gpusan_ptx::ir::Module| module.variables.values().all(|v| v.size.unwrap_or(0).max(v.alignment.into()) < 1 << 20);
-        if let Some(module) = module.filter(fits) {
-            let mut bench = Bench::new(2, 64, 128);
-            bench.is_impatient = true;
-            match catch_unwind(AssertUnwindSafe(|| bench.run_module(module))) {
-                Ok(outcome) => prop_assert!(outcome.end == gpusan_core::launch::End::Completed || !bench.faults().is_empty()),
-                Err(payload) if payload.is::<TookTooLong>() => {}
-                Err(payload) => resume_unwind(payload),
-            }
+        // A change that does not parse is left out, so that the others reach the engine.
+        let mutant = changes.into_iter().fold(original, |text, change| {
+            Some(mutate(&text, change)).filter(|text| launchable(text).is_some()).unwrap_or(text)
+        });
+        if let Some(module) = launchable(&mutant) {
+            let (sender, result) = mpsc::channel();
+            thread::spawn(move || sender.send(ends_with_a_reason(module, seed)));
+            let result: Result<bool, RecvTimeoutError> = result.recv_timeout(HANG);
+            prop_assert_eq!(result, Ok(true), "{}", mutant);
         }
     }
 }

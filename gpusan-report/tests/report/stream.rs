@@ -7,7 +7,7 @@ use gpusan_report::suppress::Rule;
 use gpusan_report::{Report, Status, TestReport};
 use proptest::prelude::*;
 use proptest::sample::{Index, select};
-use proptest::test_runner::{RngSeed, TestRunner};
+use proptest::test_runner::{RngSeed, TestRunner, contextualize_config};
 use serde_json::{Value, json};
 
 use super::*;
@@ -81,24 +81,29 @@ fn any_stream_gives_findings_or_says_that_it_is_damaged() {
         failure_persistence: None,
         ..ProptestConfig::default()
     };
-    let outcome = TestRunner::new(settings).run(&(edits(), edits()), |(of_stream, of_report)| {
-        let (mut stream, mut transcript) = (stream.clone(), Transcript::default());
-        mutate(&mut stream, &of_stream);
-        for message in stream.as_array().unwrap() {
-            transcript.read_line(message.to_string().as_bytes());
-        }
-        prop_assert!(transcript.arrivals() == 3 || !transcript.problems.is_empty());
+    let outcome = TestRunner::new(contextualize_config(settings)).run(
+        &(edits(), edits()),
+        |(of_stream, of_report)| {
+            let (mut stream, mut transcript) = (stream.clone(), Transcript::default());
+            mutate(&mut stream, &of_stream);
+            for message in stream.as_array().unwrap() {
+                transcript.read_line(message.to_string().as_bytes());
+            }
+            prop_assert!(transcript.arrivals() == 3 || !transcript.problems.is_empty());
 
-        let findings = Resolver::new(Workspace::new(root.path(), false))
-            .findings(&transcript, transcript.seen_since(0));
-        let tests = vec![TestReport { findings, status: Status::Failed, ..TestReport::default() }];
-        let report = Report { tests, ..Report::new(Backend::Cpu) };
-        render_all(&report, root.path())?;
+            let findings = Resolver::new(Workspace::new(root.path(), false))
+                .findings(&transcript, transcript.seen_since(0));
+            let tests =
+                vec![TestReport { findings, status: Status::Failed, ..TestReport::default() }];
+            let report = Report { tests, ..Report::new(Backend::Cpu) };
+            render_all(&report, root.path())?;
 
-        // `cargo gpusan report` reads such a report back.
-        let mut written = serde_json::to_value(&report).unwrap();
-        mutate(&mut written, &of_report[..of_report.len().min(3)]);
-        serde_json::from_value(written).map_or(Ok(()), |report| render_all(&report, root.path()))
-    });
+            // `cargo gpusan report` reads such a report back.
+            let mut written = serde_json::to_value(&report).unwrap();
+            mutate(&mut written, &of_report[..of_report.len().min(3)]);
+            serde_json::from_value(written)
+                .map_or(Ok(()), |report| render_all(&report, root.path()))
+        },
+    );
     outcome.unwrap();
 }
