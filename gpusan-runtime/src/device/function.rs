@@ -5,8 +5,9 @@ use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 
 use gpusan_core::site::Dim3;
+use gpusan_ptx::flow::Flow;
 use gpusan_ptx::instruction::{Instruction, Opcode, Operand, Space};
-use gpusan_ptx::ir::{self, FunctionId, Statement, Symbol};
+use gpusan_ptx::ir::{self, FunctionId, Symbol};
 use rustc_hash::FxHashSet;
 
 use super::ModuleId;
@@ -114,15 +115,7 @@ fn matches_glob(glob: &str, name: &str) -> bool {
 }
 
 fn has_loop(function: &ir::Function) -> bool {
-    let mut passed = FxHashSet::default();
-    function.body.iter().flatten().any(|statement| match statement {
-        Statement::Label(label) => !passed.insert(*label),
-        Statement::Instruction(branch) => match (branch.opcode, branch.operands.first()) {
-            (Opcode::Bra, Some(Operand::Label(target))) => passed.contains(target),
-            (opcode, _) => opcode == Opcode::Brx,
-        },
-        _ => false,
-    })
+    Flow::of(function).blocks.iter().any(|block| block.loop_header.is_some())
 }
 
 fn sees_other_stores(instruction: &Instruction) -> bool {

@@ -47,7 +47,7 @@ impl Operands {
         let driver = self.device.lock();
         let place = driver.host.allocations.place_as_of(self.seq, side.address, access, false);
         if place.is_err() && mode == AccessMode::Write {
-            driver.forgive(side, extent);
+            driver.host.forgive_target(side, extent);
         }
         Ok(Block { place: place?, pitch: side.pitch, extent })
     }

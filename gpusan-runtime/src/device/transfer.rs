@@ -36,26 +36,14 @@ pub enum Comparison {
 }
 
 impl Driver {
-    /// Counts the target of a refused write as written, so that one fault stays one finding.
-    pub(super) fn forgive(&self, to: Side, extent: Extent) {
-        let Some(region) = self.host.allocations.live_at(to.address).map(|found| &found.region)
-        else {
-            return;
-        };
-        if let Some(state) =
-            region.storage.as_ref().and_then(|storage| storage.definedness.as_ref())
-        {
-            let start = to.address - region.base;
-            state.mark_written(start..start.saturating_add(extent.span(to.pitch)).min(region.size));
-        }
-    }
-
     pub(super) fn copy_blocks(&self, copy: &Copy) -> Result<(Block, Block)> {
-        copy.blocks(&self.host.allocations).inspect_err(|_| self.forgive(copy.to, copy.extent))
+        copy.blocks(&self.host.allocations)
+            .inspect_err(|_| self.host.forgive_target(copy.to, copy.extent))
     }
 
     pub(super) fn fill_block(&self, fill: &Fill) -> Result<Block> {
-        fill.block(&self.host.allocations).inspect_err(|_| self.forgive(fill.to, fill.extent))
+        fill.block(&self.host.allocations)
+            .inspect_err(|_| self.host.forgive_target(fill.to, fill.extent))
     }
 
     pub(super) fn word_block(&self, word: &Word, mode: AccessMode) -> Result<Block> {

@@ -61,9 +61,8 @@ impl State {
 
     /// Counts the target of a refused write as written, so that one fault stays one finding.
     fn forgive(&mut self, to: Side, extent: Extent, stream: Stream, by: &Caller) {
-        if let Some(region) = self.host.allocations.live_at(to.address).map(|found| &found.region) {
-            let bytes = extent.span(to.pitch).min(region.base + region.size - to.address);
-            _ = self.mark_written(to, Extent::linear(bytes), stream, by);
+        if let Some((_, bytes)) = self.host.refused_target(to, extent) {
+            _ = self.mark_written(to, Extent::linear(bytes.end - bytes.start), stream, by);
         }
     }
 

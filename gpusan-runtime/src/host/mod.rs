@@ -4,6 +4,7 @@ pub mod allocations;
 mod call_site;
 pub mod clock;
 mod dormancy;
+mod forgive;
 pub mod leaks;
 pub mod order;
 pub mod pieces;
@@ -199,16 +200,6 @@ impl HostChecks {
         let fault = Fault::StreamRace { mode: later.mode, other_mode: earlier.mode, object, bytes };
         let sighting = self.sighting(fault, None, later.origin);
         self.reporter.report(Sighting { other: Some(earlier.origin), ..sighting });
-    }
-
-    /// What a refused launch would have written is not reported again as unwritten.
-    pub fn forgive_arguments(&self, parameters: &[u8]) {
-        let pointers = parameters.as_chunks().0.iter().map(|word| u64::from_le_bytes(*word));
-        for found in pointers.filter_map(|pointer| self.allocations.live_at(pointer)) {
-            let state =
-                found.region.storage.as_ref().and_then(|storage| storage.definedness.as_ref());
-            state.into_iter().for_each(|state| state.mark_written(0..found.region.size));
-        }
     }
 
     /// A host thread has seen this work finish.

@@ -1,6 +1,6 @@
 //! Finds allocations that the program can no longer free.
 //!
-//! As in a conservative garbage collector, any aligned word that looks like a pointer is one. The
+//! As in a conservative garbage collector, any word that looks like a pointer is one. The
 //! roots are statics, module variables, and each thread's registers, live stack and thread-locals;
 //! pointers are followed through the host's heap and through device memory. So a leak can hide
 //! behind a stale word in live memory, but memory that is still reachable is never reported.
@@ -30,6 +30,8 @@ use crate::os::threads::program_threads;
 use crate::os::unwind;
 
 const WORD: usize = size_of::<usize>();
+/// Larger stretches hold bulk data, and are read only at aligned offsets.
+const LARGEST_PACKED: usize = 1 << 20;
 
 /// The program's thread-locals, as a thread that has ended left them.
 static KEPT_WORDS: OnceLock<Vec<usize>> = OnceLock::new();
@@ -188,7 +190,7 @@ fn mark_reachable(
     pending.extend(targets.iter().filter(|target| target.reached).map(|t| t.contents.clone()));
 
     let unreached = targets.iter().filter(|target| !target.reached).count();
-    let mut scan = Scan { targets, unreached, heap, pending };
+    let mut scan = Scan { targets, unreached, heap, pending, read_aligned: Vec::new() };
     let words = threads.iter().map(|thread| &thread.registers).chain(KEPT_WORDS.get());
     words.flatten().for_each(|&word| scan.follow(word));
     scan.run();
@@ -200,36 +202,62 @@ struct Scan<'a> {
     unreached: usize,
     heap: Heap,
     pending: Vec<Range<usize>>,
+    /// What is still to be read at the odd offsets, where a packed struct may keep a pointer.
+    read_aligned: Vec<Range<usize>>,
 }
 
 impl Scan<'_> {
     fn run(&mut self) {
-        while self.unreached > 0
-            && let Some(range) = self.pending.pop()
-        {
-            for part in self.heap.readable(range) {
-                for_each_touched(part, |part| {
-                    let words = part.start.div_ceil(WORD)..part.end / WORD;
+        while self.unreached > 0 {
+            if let Some(range) = self.pending.pop() {
+                self.each_word(range.clone(), |scan, _, word| scan.follow(word));
+                self.read_aligned.extend((range.len() <= LARGEST_PACKED).then_some(range));
+            } else if let Some(range) = self.read_aligned.pop() {
+                self.each_word(range, Self::follow_between);
+            } else {
+                break;
+            }
+        }
+    }
+
+    /// `visit` gets the word before each one too.
+    fn each_word(&mut self, range: Range<usize>, visit: impl Fn(&mut Self, usize, usize)) {
+        for part in self.heap.readable(range) {
+            for_each_touched(part, |part| {
+                let mut before = 0;
+                for index in part.start.div_ceil(WORD)..part.end / WORD {
                     // SAFETY: the word is mapped, and the threads that could unmap it are stopped.
-                    words.for_each(|word| self.follow(unsafe { heap::read(word * WORD) }));
-                });
+                    let word = unsafe { heap::read(index * WORD) };
+                    visit(self, std::mem::replace(&mut before, word), word);
+                }
+            });
+        }
+    }
+
+    /// Only to device memory: the halves of two words too often look like a pointer into the heap.
+    fn follow_between(&mut self, low: usize, high: usize) {
+        if low | high != 0 {
+            for bits in (8..usize::BITS).step_by(8) {
+                self.reach(low >> bits | high << (usize::BITS - bits));
             }
         }
     }
 
     fn follow(&mut self, word: usize) {
-        if word < mapping::SMALLEST_PAGE {
-            return;
+        if word >= mapping::SMALLEST_PAGE && !self.reach(word) {
+            self.pending.extend(self.heap.visit(word));
         }
+    }
+
+    /// Says whether the word points to an allocation.
+    fn reach(&mut self, word: usize) -> bool {
         let after = self.targets.partition_point(|target| target.addresses.start <= word);
-        match self.targets[..after].last_mut().filter(|target| word <= target.addresses.end) {
-            Some(Target { reached: true, .. }) => {}
-            Some(target) => {
-                target.reached = true;
-                self.unreached -= 1;
-                self.pending.push(target.contents.clone());
-            }
-            None => self.pending.extend(self.heap.visit(word)),
+        let found = self.targets[..after].last_mut().filter(|target| word <= target.addresses.end);
+        let Some(target) = found else { return false };
+        if !std::mem::replace(&mut target.reached, true) {
+            self.unreached -= 1;
+            self.pending.push(target.contents.clone());
         }
+        true
     }
 }
