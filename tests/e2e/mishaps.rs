@@ -86,6 +86,15 @@ fn a_test_that_reaches_a_driver_past_the_runtime_fails() {
 }
 
 #[test]
+fn so_does_a_program() {
+    let scratch = Scratch::new();
+    scratch.compile("int cuInit(int flags) { return 0; }", "libcuda.so.1", &["-shared", "-fPIC"]);
+    let preload = format!("LD_PRELOAD={}", scratch.path("libcuda.so.1").display());
+    let program = scratch.gpusan("exec env").args([&preload, "true"]);
+    program.run().assert_code(101).assert_says("past gpusan");
+}
+
+#[test]
 fn a_driver_that_crashes_leaves_the_cpu() {
     let scratch = Scratch::new();
     let source = "int cuInit(int flags) { __builtin_trap(); }\n\

@@ -66,6 +66,9 @@ impl Session {
         environment.remove(harness::SESSION_VARIABLE);
         if let Role::Test { .. } | Role::Delegated = role {
             environment.set_json(harness::SESSION_VARIABLE, &harness::Session::new(path))?;
+        }
+        // A dormant program may run for weeks, and each process that it starts would leave a log.
+        if role != Role::Listing && !settings.dormant {
             loader_log::enable(environment, folder.path());
         }
         let cards = self.cards.as_ref().filter(|_| matches!(role, Role::Test { .. }));

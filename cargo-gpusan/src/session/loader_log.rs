@@ -1,4 +1,4 @@
-//! Notices a test that loads a real driver past the runtime, as a path or an RPATH lets it.
+//! Notices a process that loads a real driver past the runtime, as a path or an RPATH lets it.
 //!
 //! The dynamic loader writes down each library that it starts, which no exit or crash can undo.
 
