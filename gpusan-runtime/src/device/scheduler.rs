@@ -66,7 +66,7 @@ impl Driver {
     }
 
     /// Blocks until the work is done. All later calls are ordered after it.
-    pub(super) fn wait_on_host(&mut self, work: &Clock) {
+    pub fn wait_on_host(&mut self, work: &Clock) {
         self.run_until(work, |_| true);
         self.host.host_saw(work);
     }

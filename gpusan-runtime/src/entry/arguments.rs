@@ -41,6 +41,10 @@ macro_rules! pointer_like {
                 self.0.is_null()
             }
 
+            pub fn address(self) -> u64 {
+                self.0 as u64
+            }
+
             /// The element at `index` of an array.
             pub fn at(self, index: usize) -> Self {
                 if self.is_null() { self } else { Self(self.0.wrapping_add(index)) }
@@ -101,10 +105,6 @@ impl Out<u8> {
 
 impl<T> In<T> {
     pub const NULL: Self = Self(std::ptr::null());
-
-    pub fn address(self) -> u64 {
-        self.0 as u64
-    }
 
     /// # Safety
     ///

@@ -86,7 +86,7 @@ entry_points! { Curand, call;
     }
 
     fn curandDestroyGenerator(handle: u64) {
-        GENERATORS.close(handle)
+        GENERATORS.close(call, handle)
     }
 
     fn curandSetStream(handle: u64, stream: StreamId) {

@@ -39,9 +39,6 @@ fn all_entries() -> impl Iterator<Item = &'static Entry> {
         context::ENTRIES,
         control::ENTRIES,
         copy::ENTRIES,
-        cublas::ENTRIES,
-        cublas::describe::ENTRIES,
-        cublas::gemm::ENTRIES,
         curand::ENTRIES,
         device::ENTRIES,
         error_names::ENTRIES,
@@ -62,5 +59,6 @@ fn all_entries() -> impl Iterator<Item = &'static Entry> {
         stream::ENTRIES,
         unsupported::ENTRIES,
     ];
-    TABLES.iter().chain(cudart::TABLES).copied().flatten().copied().flatten().copied().flatten()
+    let tables = TABLES.iter().chain(cublas::TABLES).chain(cudart::TABLES);
+    tables.copied().flatten().copied().flatten().copied().flatten()
 }

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use parking_lot::Mutex;
 
+use super::call::Call;
 use crate::device::new_handle;
 use crate::error::{Code, Refusal, Result};
 
@@ -23,8 +24,14 @@ impl<T: Copy + Default> Sessions<T> {
         handle
     }
 
-    pub fn close(&self, handle: u64) -> Result {
-        self.open.lock().remove(&handle).map(drop).ok_or_else(|| self.unknown())
+    /// Waits for the context's work, as NVIDIA's libraries do when they free a handle's memory.
+    pub fn close(&self, call: &Call, handle: u64) -> Result {
+        self.open.lock().remove(&handle).ok_or_else(|| self.unknown())?;
+        let mut driver = call.driver()?;
+        let context = driver.current_even_if_failed()?;
+        let work = driver.host.order.context_work(context);
+        driver.wait_on_host(&work);
+        Ok(())
     }
 
     pub fn get(&self, handle: u64) -> Result<T> {

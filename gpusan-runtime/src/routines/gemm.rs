@@ -3,32 +3,13 @@
 //! Sums are made in `f32` or `f64`, so never less exactly than cuBLAS makes them.
 
 use super::element::Element;
+use super::operand::{Factor, Matrix, Packed};
 use crate::device::routine::{Operands, Routine, Stopped};
-use crate::host::transfer::{Extent, Pitch, Side};
-
-#[derive(Clone, Copy)]
-pub struct Matrix {
-    /// Of its first element, or of the list of a listed batch.
-    pub address: u64,
-    pub element: Element,
-    /// The elements from one stored column to the next.
-    pub leading: u64,
-    /// The elements from one matrix of the batch to the next.
-    pub stride: u64,
-    /// Whether it is stored as the transpose of what is multiplied.
-    pub is_transposed: bool,
-}
-
-#[derive(Clone, Copy)]
-pub enum Factor {
-    Value(f64),
-    OnDevice(u64, Element),
-}
+use crate::host::transfer::{Extent, Side};
 
 #[derive(Clone, Copy)]
 pub struct Gemm {
-    /// `C` is `m` by `n`, and each of its elements sums `k` products.
-    pub sizes: [u64; 3],
+    /// `A`, `B` and `C`.
     pub matrices: [Matrix; 3],
     pub alpha: Factor,
     pub beta: Factor,
@@ -58,19 +39,6 @@ impl Routine for Gemm {
     }
 }
 
-impl Factor {
-    fn read(self, operands: &mut Operands) -> Result<f64, Stopped> {
-        match self {
-            Factor::Value(value) => Ok(value),
-            Factor::OnDevice(address, element) => {
-                let bytes =
-                    operands.read(Side::device(address), Extent::linear(element.bytes()))?;
-                Ok(element.decode(&bytes, |value| value)[0])
-            }
-        }
-    }
-}
-
 impl Gemm {
     fn multiply(&self, factors: [f64; 2], operands: &mut Operands) -> Result<(), Stopped> {
         match self.matrices[2].element {
@@ -84,20 +52,18 @@ impl Gemm {
         [alpha, beta]: [f64; 2],
         operands: &mut Operands,
     ) -> Result<(), Stopped> {
-        let ([m, n, k], [a, b, c]) = (self.sizes, self.matrices);
-        let (side, extent) = c.stored([m, n], self.batch);
-        let output = operands.output(side, extent)?;
+        let ([a, b, c], batch) = (self.matrices, self.batch);
+        let output = c.output(batch, operands)?;
         // An operand whose factor is zero is not read, and may hold anything.
         let mut sums = match beta == 0.0 {
-            true => vec![T::narrow(0.0); (extent.bytes() / c.element.bytes()) as usize],
-            false => c.read([m, n], self.batch, operands)?.values,
+            true => vec![T::narrow(0.0); c.size() * c.distinct(batch) as usize],
+            false => c.read(batch, |value| T::narrow(value * beta), operands)?.values,
         };
-        sums.iter_mut().for_each(|sum| *sum = T::narrow((*sum).into() * beta));
-        if alpha != 0.0 && k > 0 {
-            let a = a.read([m, k], self.batch, operands)?;
-            let b = b.read([k, n], self.batch, operands)?;
-            for (index, sums) in sums.chunks_exact_mut((m * n) as usize).enumerate() {
-                add_product([m, n, k].map(|size| size as usize), alpha, [&a, &b], index, sums);
+        let sizes = [c.shape[0], c.shape[1], a.shape[1]].map(|size| size as usize);
+        if alpha != 0.0 && a.size() > 0 {
+            let (a, b) = (a.read(batch, T::narrow, operands)?, b.read(batch, T::narrow, operands)?);
+            for (index, sums) in sums.chunks_exact_mut(c.size()).enumerate() {
+                add_product(sizes, alpha, [&a, &b], index, sums);
             }
         }
         operands.write(output, &c.element.encode(sums.into_iter().map(Into::into)));
@@ -105,53 +71,20 @@ impl Gemm {
     }
 }
 
-/// A batch of matrices without gaps. One that the whole batch shares is there once.
-struct Packed<T> {
-    values: Vec<T>,
-    matrix_len: usize,
-    /// From one row to the next, and from one column to the next.
-    steps: [isize; 2],
-}
-
-impl Matrix {
-    /// Where a batch of matrices lies, given the rows and columns that are multiplied.
-    fn stored(self, [rows, columns]: [u64; 2], batch: u64) -> (Side, Extent) {
-        let (rows, columns) = if self.is_transposed { (columns, rows) } else { (rows, columns) };
-        let bytes = |elements: u64| elements.saturating_mul(self.element.bytes());
-        let pitch = Pitch { row: bytes(self.leading), slice: bytes(self.stride) };
-        let depth = if self.stride == 0 { 1 } else { batch };
-        (
-            Side { pitch, ..Side::device(self.address) },
-            Extent { width: bytes(rows), height: columns, depth },
-        )
-    }
-
-    fn read<T: Real>(
-        self,
-        [rows, columns]: [u64; 2],
-        batch: u64,
-        operands: &mut Operands,
-    ) -> Result<Packed<T>, Stopped> {
-        let (side, extent) = self.stored([rows, columns], batch);
-        let values = self.element.decode(&operands.read(side, extent)?, T::narrow);
-        let steps = if self.is_transposed { [columns as isize, 1] } else { [1, rows as isize] };
-        Ok(Packed { values, matrix_len: (rows * columns) as usize, steps })
-    }
-}
-
 /// Adds `alpha` times the product of the factors' matrices number `index` to `sums`.
 fn add_product<T: Real>(
     [m, n, k]: [usize; 3],
     alpha: f64,
-    factors: [&Packed<T>; 2],
+    [a, b]: [&Packed<T>; 2],
     index: usize,
     sums: &mut [T],
 ) {
-    let [(a, [a_row, a_column]), (b, [b_row, b_column])] = factors.map(|packed| {
-        let start = index * packed.matrix_len % packed.values.len();
-        (&packed.values[start..start + packed.matrix_len], packed.steps)
-    });
-    assert!([a.len(), b.len(), sums.len()] == [m * k, k * n, m * n]);
+    let [(a, [a_row, a_column]), (b, [b_row, b_column])] =
+        [(a, m * k), (b, k * n)].map(|(packed, size)| {
+            let start = index * size % packed.values.len();
+            (&packed.values[start..start + size], packed.steps.map(|step| step as isize))
+        });
+    assert_eq!(sums.len(), m * n);
     let (a, b, c) = (a.as_ptr(), b.as_ptr(), sums.as_mut_ptr());
     let (alpha, one) = (T::narrow(alpha), T::narrow(1.0));
     // SAFETY: each matrix has just the elements that its sizes and steps reach.

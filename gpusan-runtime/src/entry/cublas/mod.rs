@@ -1,22 +1,35 @@
-//! cuBLAS: its handles, and its copies of vectors and matrices.
+//! cuBLAS for real numbers: its handles and statuses here, and its routines in the modules.
 
-pub mod gemm;
+mod copy;
+mod elementwise;
+mod gemm;
+mod operands;
+mod reduction;
 
 use super::arguments::Out;
 use super::call::{Call, Library};
 use super::cudart;
+use super::declare::Table;
 use super::sessions::Sessions;
 use crate::error::{Code, Result, require};
 use crate::host::StreamId;
-use crate::host::transfer::{Copy, Extent, Pitch, Side};
+
+pub const TABLES: &[Table] = &[
+    ENTRIES,
+    copy::ENTRIES,
+    describe::ENTRIES,
+    elementwise::ENTRIES,
+    gemm::ENTRIES,
+    reduction::ENTRIES,
+];
 
 const VERSION: i32 = 130000;
 
 #[derive(Clone, Copy, Default)]
 struct Session {
     stream: StreamId,
-    /// Whether `alpha` and `beta` lie in device memory.
-    has_factors_on_device: bool,
+    /// Whether single numbers, such as `alpha`, lie in device memory.
+    has_scalars_on_device: bool,
     /// These two only let a card trade exactness for speed.
     math_mode: u32,
     atomics_mode: u32,
@@ -52,14 +65,14 @@ impl Library for Cublas {
             Code::CUDA_ERROR_NOT_SUPPORTED => unsupported,
             _ => failed,
         };
-        let gives_work =
-            ["emm", "emv", "Vector", "Matrix"].iter().any(|it| call.function.contains(it));
+        let settings = ["Create", "Destroy", "Version", "Stream", "Mode", "Workspace"];
+        let gives_work = !settings.iter().any(|it| call.function.contains(it));
         call.report_refusal(refusal, name, gives_work);
         status
     }
 }
 
-pub mod describe {
+mod describe {
     use crate::entry::error_names::lasting;
     use crate::entry::stand_in::Plain;
 
@@ -71,35 +84,13 @@ pub mod describe {
     }
 }
 
-/// A copy of `columns` columns of `rows` elements. Each side has its address and leading dimension.
-fn columns(
-    call: &Call,
-    [rows, columns, bytes]: [i32; 3],
-    from: (u64, i32),
-    to: (u64, i32),
-) -> Result<Copy> {
-    require!(
-        rows >= 0 && columns >= 0 && bytes > 0,
-        "a size is negative, or an element has no bytes"
-    );
-    require!(from.1.min(to.1) >= rows.max(1), "a step or leading dimension is too small");
-    let is_upload = call.function.starts_with("cublasSet");
-    let side = |(address, leading): (u64, i32), may_be_pageable| Side {
-        address,
-        pitch: Pitch { row: leading as u64 * bytes as u64, slice: 0 },
-        may_be_pageable,
-    };
-    let extent = Extent { width: rows as u64 * bytes as u64, height: columns as u64, depth: 1 };
-    Ok(Copy { to: side(to, !is_upload), from: side(from, is_upload), extent })
-}
-
 entry_points! { Cublas, call;
     fn cublasCreate_v2(out: Out<u64>) {
         out.make(|| Ok(SESSIONS.open()))
     }
 
     fn cublasDestroy_v2(handle: u64) {
-        SESSIONS.close(handle)
+        SESSIONS.close(call, handle)
     }
 
     fn cublasGetVersion_v2(handle: u64, out: Out<i32>) {
@@ -116,11 +107,11 @@ entry_points! { Cublas, call;
 
     fn cublasSetPointerMode_v2(handle: u64, mode: u32) {
         require!(mode <= 1, "there is no pointer mode {mode}");
-        SESSIONS.change(handle, |session| session.has_factors_on_device = mode == 1)
+        SESSIONS.change(handle, |session| session.has_scalars_on_device = mode == 1)
     }
 
     fn cublasGetPointerMode_v2(handle: u64, out: Out<u32>) {
-        out.set(SESSIONS.get(handle)?.has_factors_on_device.into())
+        out.set(SESSIONS.get(handle)?.has_scalars_on_device.into())
     }
 
     fn cublasSetMathMode(handle: u64, mode: u32) {
@@ -142,21 +133,5 @@ entry_points! { Cublas, call;
     /// The routines need no device memory of their own.
     fn cublasSetWorkspace_v2(handle: u64) {
         SESSIONS.get(handle).map(drop)
-    }
-
-    fn cublasSetVector | cublasGetVector(count: i32, bytes: i32, from: u64, from_step: i32, to: u64, to_step: i32) {
-        call.copy(None, columns(call, [1, count, bytes], (from, from_step), (to, to_step)))
-    }
-
-    fn cublasSetVectorAsync | cublasGetVectorAsync(count: i32, bytes: i32, from: u64, from_step: i32, to: u64, to_step: i32, stream: StreamId) {
-        call.copy(Some(stream), columns(call, [1, count, bytes], (from, from_step), (to, to_step)))
-    }
-
-    fn cublasSetMatrix | cublasGetMatrix(m: i32, n: i32, bytes: i32, from: u64, from_leading: i32, to: u64, to_leading: i32) {
-        call.copy(None, columns(call, [m, n, bytes], (from, from_leading), (to, to_leading)))
-    }
-
-    fn cublasSetMatrixAsync | cublasGetMatrixAsync(m: i32, n: i32, bytes: i32, from: u64, from_leading: i32, to: u64, to_leading: i32, stream: StreamId) {
-        call.copy(Some(stream), columns(call, [m, n, bytes], (from, from_leading), (to, to_leading)))
     }
 }

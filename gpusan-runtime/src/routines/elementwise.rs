@@ -1,0 +1,100 @@
+//! The routines in which each result comes from the operands' elements at its own place.
+
+use super::operand::{Factor, Matrix, Vector};
+use crate::device::routine::{Operands, Routine, Stopped};
+
+pub enum VectorUpdate {
+    /// `y += alpha * x`
+    Add {
+        alpha: Factor,
+        x: Vector,
+        y: Vector,
+    },
+    /// `x *= alpha`
+    Scale {
+        alpha: Factor,
+        x: Vector,
+    },
+    Copy {
+        x: Vector,
+        y: Vector,
+    },
+    Swap {
+        x: Vector,
+        y: Vector,
+    },
+}
+
+impl Routine for VectorUpdate {
+    fn run(&self, operands: &mut Operands) -> Result<(), Stopped> {
+        match *self {
+            VectorUpdate::Add { alpha, x, y } => {
+                let alpha = alpha.read(operands)?;
+                if alpha == 0.0 {
+                    return Ok(());
+                }
+                y.assign(operands, |operands| {
+                    let pairs = x.read(operands)?.into_iter().zip(y.read(operands)?);
+                    Ok(pairs.map(|(x, y)| alpha * x + y).collect())
+                })
+            }
+            VectorUpdate::Scale { alpha, x } => x.assign(operands, |operands| {
+                let alpha = alpha.read(operands)?;
+                Ok(x.read(operands)?.into_iter().map(|x| alpha * x).collect())
+            }),
+            VectorUpdate::Copy { x, y } => y.assign(operands, |operands| x.read(operands)),
+            VectorUpdate::Swap { x, y } => x.assign(operands, |operands| {
+                let was_in_y = y.read(operands)?;
+                y.assign(operands, |operands| x.read(operands))?;
+                Ok(was_in_y)
+            }),
+        }
+    }
+}
+
+/// The sum of matrices of one shape, each times its factor.
+pub struct MatrixSum {
+    pub terms: [(Factor, Matrix); 2],
+    pub sum: Matrix,
+}
+
+impl Routine for MatrixSum {
+    fn run(&self, operands: &mut Operands) -> Result<(), Stopped> {
+        let output = self.sum.output(1, operands)?;
+        let (rows, mut sums) = (self.sum.shape[0] as usize, vec![0.0; self.sum.size()]);
+        for (factor, matrix) in self.terms {
+            let factor = factor.read(operands)?;
+            // Such a matrix is not read, and need not exist.
+            if factor == 0.0 {
+                continue;
+            }
+            let term = matrix.read(1, |value| factor * value, operands)?;
+            for (index, sum) in sums.iter_mut().enumerate() {
+                *sum += term.values[index % rows * term.steps[0] + index / rows * term.steps[1]];
+            }
+        }
+        operands.write(output, &self.sum.element.encode(sums.into_iter()));
+        Ok(())
+    }
+}
+
+/// The product of a matrix and a diagonal one. Neither matrix is transposed.
+pub struct DiagonalProduct {
+    pub matrix: Matrix,
+    pub diagonal: Vector,
+    pub is_diagonal_on_left: bool,
+    pub product: Matrix,
+}
+
+impl Routine for DiagonalProduct {
+    fn run(&self, operands: &mut Operands) -> Result<(), Stopped> {
+        let output = self.product.output(1, operands)?;
+        let (rows, diagonal) = (self.product.shape[0] as usize, self.diagonal.read(operands)?);
+        let values = self.matrix.read(1, |value| value, operands)?.values;
+        let products = values.into_iter().enumerate().map(|(index, value)| {
+            value * diagonal[if self.is_diagonal_on_left { index % rows } else { index / rows }]
+        });
+        operands.write(output, &self.product.element.encode(products));
+        Ok(())
+    }
+}

@@ -1,0 +1,138 @@
+//! How BLAS lays out its numbers, vectors and matrices in device memory.
+
+use super::element::Element;
+use crate::device::routine::{Operands, Output, Stopped};
+use crate::host::transfer::{Extent, Pitch, Side};
+
+#[derive(Clone, Copy)]
+pub enum Factor {
+    Value(f64),
+    OnDevice(Vector),
+}
+
+impl Factor {
+    pub fn read(self, operands: &mut Operands) -> Result<f64, Stopped> {
+        match self {
+            Factor::Value(value) => Ok(value),
+            Factor::OnDevice(scalar) => Ok(scalar.read(operands)?[0]),
+        }
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct Vector {
+    /// The lowest address, which a negative step makes that of the last element.
+    pub address: u64,
+    pub element: Element,
+    /// At least 1.
+    pub count: u64,
+    /// The elements from one to the next. With 0, all are the same one.
+    pub step: i64,
+}
+
+impl Vector {
+    pub fn scalar(address: u64, element: Element) -> Self {
+        Self { address, element, count: 1, step: 1 }
+    }
+
+    fn stored(self) -> (Side, Extent) {
+        let (side, width) = (Side::device(self.address), self.element.bytes());
+        match self.step.unsigned_abs() {
+            0 => (side, Extent::linear(width)),
+            1 => (side, Extent::linear(width * self.count)),
+            step => (
+                Side { pitch: Pitch { row: step * width, slice: 0 }, ..side },
+                Extent { width, height: self.count, depth: 1 },
+            ),
+        }
+    }
+
+    pub fn read(self, operands: &mut Operands) -> Result<Vec<f64>, Stopped> {
+        let (side, extent) = self.stored();
+        let mut values = self.element.decode(&operands.read(side, extent)?, |value| value);
+        values.resize(self.count as usize, values[0]);
+        if self.step < 0 {
+            values.reverse();
+        }
+        Ok(values)
+    }
+
+    /// Fills it with what `compute` gives. It counts as written even if that meets a fault.
+    pub fn assign(
+        self,
+        operands: &mut Operands,
+        compute: impl FnOnce(&mut Operands) -> Result<Vec<f64>, Stopped>,
+    ) -> Result<(), Stopped> {
+        let (side, extent) = self.stored();
+        let output = operands.output(side, extent)?;
+        let mut values = compute(operands)?;
+        if self.step < 0 {
+            values.reverse();
+        }
+        operands.write(output, &self.element.encode(values.into_iter()));
+        Ok(())
+    }
+}
+
+/// A batch of column-major matrices.
+#[derive(Clone, Copy)]
+pub struct Matrix {
+    /// Of its first element, or of the list of a listed batch.
+    pub address: u64,
+    pub element: Element,
+    /// The rows and columns that the routine sees.
+    pub shape: [u64; 2],
+    /// The elements from one stored column to the next.
+    pub leading: u64,
+    /// The elements from one matrix of the batch to the next.
+    pub stride: u64,
+    /// Whether it is stored as the transpose of what the routine sees.
+    pub is_transposed: bool,
+}
+
+/// A batch of matrices without gaps. One that the whole batch shares is there once.
+pub struct Packed<T> {
+    pub values: Vec<T>,
+    /// From one row to the next, and from one column to the next.
+    pub steps: [usize; 2],
+}
+
+impl Matrix {
+    /// The elements of one matrix.
+    pub fn size(self) -> usize {
+        (self.shape[0] * self.shape[1]) as usize
+    }
+
+    /// How many different matrices a batch holds.
+    pub fn distinct(self, batch: u64) -> u64 {
+        if self.stride == 0 { 1 } else { batch }
+    }
+
+    fn stored(self, batch: u64) -> (Side, Extent) {
+        let [rows, columns] = self.shape;
+        let (rows, columns) = if self.is_transposed { (columns, rows) } else { (rows, columns) };
+        let bytes = |elements: u64| elements.saturating_mul(self.element.bytes());
+        let pitch = Pitch { row: bytes(self.leading), slice: bytes(self.stride) };
+        (
+            Side { pitch, ..Side::device(self.address) },
+            Extent { width: bytes(rows), height: columns, depth: self.distinct(batch) },
+        )
+    }
+
+    pub fn read<T>(
+        self,
+        batch: u64,
+        narrow: impl Fn(f64) -> T,
+        operands: &mut Operands,
+    ) -> Result<Packed<T>, Stopped> {
+        let (side, extent) = self.stored(batch);
+        let values = self.element.decode(&operands.read(side, extent)?, narrow);
+        let [rows, columns] = self.shape.map(|size| size as usize);
+        Ok(Packed { values, steps: if self.is_transposed { [columns, 1] } else { [1, rows] } })
+    }
+
+    pub fn output(self, batch: u64, operands: &mut Operands) -> Result<Output, Stopped> {
+        let (side, extent) = self.stored(batch);
+        operands.output(side, extent)
+    }
+}
