@@ -45,6 +45,20 @@ fn the_libraries_compute_and_check_their_buffers() {
 }
 
 #[test]
+fn compute_sanitizers_own_records_silence_the_same_faults() {
+    let folder = TempDir::new().unwrap();
+    build(folder.path(), "suppressed.cu -arch=native");
+    let cases = "bounds misaligned null assert trap host init race mask barrier".split(' ');
+    let run = |case| gpusan(folder.path()).words("exec ./program").words(case).run();
+    cases.clone().for_each(|case| _ = run(case).assert_code(101));
+
+    let converted = gpusan(fixture("cpp")).words("import-suppressions suppressed.xml").run();
+    converted.assert_code(0).assert_says("only echoes").assert_says("`UnusedMemory`");
+    fs::write(folder.path().join("gpusan.toml"), &converted.stdout).unwrap();
+    cases.for_each(|case| _ = run(case).assert_code(0));
+}
+
+#[test]
 fn a_program_with_nvidias_static_runtime_is_told_so() {
     let folder = TempDir::new().unwrap();
     fs::write(folder.path().join("main.cu"), "int main() { return cudaFree(0); }").unwrap();

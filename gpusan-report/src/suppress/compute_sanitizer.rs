@@ -13,11 +13,12 @@ use crate::names;
 const KINDS: &[(&str, Kind)] = &[
     ("uninitialized", Kind::UninitializedRead),
     ("initcheck", Kind::UninitializedRead),
-    ("api", Kind::ApiError),
     ("leak", Kind::Leak),
     ("use-after-free", Kind::UseAfterFree),
     ("misaligned", Kind::Misaligned),
     ("out of bounds", Kind::OutOfBounds),
+    ("assert", Kind::DeviceAssert),
+    ("trap", Kind::DeviceAssert),
     ("race", Kind::DataRace),
     ("hazard", Kind::DataRace),
     ("analysis", Kind::DataRace),
@@ -25,10 +26,12 @@ const KINDS: &[(&str, Kind)] = &[
     ("barrier", Kind::BarrierDivergence),
     ("sync", Kind::BarrierDivergence),
     ("free", Kind::InvalidFree),
-    ("assert", Kind::DeviceAssert),
-    ("trap", Kind::DeviceAssert),
     ("precise", Kind::OutOfBounds),
 ];
+
+/// The codes with which every call fails once a kernel has.
+const STICKY_RESULTS: [&str; 9] = ["700", "710", "714", "715", "716", "717", "718", "719", "720"];
+const NULL_PAGE: u64 = 4096;
 
 /// Deeper XML would overflow the parser's stack.
 const DEEPEST: usize = 64;
@@ -75,51 +78,80 @@ fn depth(xml: &str) -> usize {
     depths.max().unwrap_or(0)
 }
 
-fn rule(record: Node, file: &str) -> Result<Rule, String> {
-    // The texts of the elements with this name, either inside the host's stack or outside it.
-    let texts = |name: &'static str, on_host: bool| {
-        let is_on_host = |node: &Node| node.ancestors().any(|it| it.has_tag_name("hostStack"));
-        let named = record
-            .descendants()
-            .filter(move |it| it.has_tag_name(name) && is_on_host(it) == on_host);
-        named.filter_map(|node| node.text()).map(str::trim).filter(|text| !text.is_empty())
-    };
-    let their_kind = texts("kind", false).next().unwrap_or_default();
-    let described: String = texts("text", false).chain(texts("error", false)).collect();
-    let is_api = their_kind.eq_ignore_ascii_case("api");
-    let words = format!("{their_kind} {}", if is_api { "" } else { &described }).to_lowercase();
-    let kind = KINDS.iter().find(|(word, _)| words.contains(word) && !words.contains("unused"));
-    let (_, kind) = kind.ok_or(format!("gpusan has no finding like `{their_kind}`"))?;
+/// The texts of the elements with this name, at any depth.
+fn texts<'a>(node: Node<'a, '_>, name: &'static str) -> impl Iterator<Item = &'a str> {
+    let named = node.descendants().filter(move |it| it.has_tag_name(name));
+    named.filter_map(|node| node.text()).map(str::trim).filter(|text| !text.is_empty())
+}
 
-    let is_cuda = |name: &&str| {
-        let rest = name.strip_prefix("cuda").or(name.strip_prefix("cu"));
-        rest.is_some_and(|rest| rest.starts_with(char::is_uppercase))
-    };
-    let on_device = texts("func", false).next();
-    let function = on_device.or_else(|| texts("func", true).find(|name| !is_cuda(name)));
-    let call = texts("api", false).chain(texts("func", true).find(is_cuda)).next();
-    let path = texts("path", false).next().and_then(|path| path.rsplit('/').next());
+fn kind(record: Node) -> Result<Kind, String> {
+    let first = |name| texts(record, name).next().unwrap_or_default();
+    if first("kind").eq_ignore_ascii_case("api") {
+        if STICKY_RESULTS.contains(&first("result")) {
+            return Err("it only echoes a kernel's fault, which gpusan reports once".into());
+        }
+        let is_free = first("api").contains("Free");
+        return Ok(if is_free { Kind::InvalidFree } else { Kind::ApiError });
+    }
+    let words = ["kind", "text", "error", "type", "exception"].map(first).join(" ").to_lowercase();
+    let known = KINDS.iter().find(|(word, _)| words.contains(word) && !words.contains("unused"));
+    let (_, kind) = known.ok_or(format!("gpusan has no finding like `{}`", first("kind")))?;
+    let address = u64::from_str_radix(first("address").trim_start_matches("0x"), 16);
+    let is_null = first("space") == "__global__" && address.is_ok_and(|it| it < NULL_PAGE);
+    Ok(if *kind == Kind::OutOfBounds && is_null { Kind::InvalidAddress } else { *kind })
+}
+
+fn is_cuda_call(function: &str) -> bool {
+    let rest = function.strip_prefix("cuda").or(function.strip_prefix("cu"));
+    rest.is_some_and(|rest| rest.starts_with(char::is_uppercase))
+}
+
+/// The toolkit's frames differ under gpusan, so no rule may name one.
+fn is_toolkits(function: &str) -> bool {
+    let name = function.rsplit("::").next().unwrap_or(function);
+    is_cuda_call(name) || name.starts_with("__") || name.starts_with("libcudart")
+}
+
+fn function_of(frame: Node) -> Option<String> {
+    Some(names::function(&texts(frame, "func").next()?.replace("\\(", "(")))
+}
+
+/// The call that the record is about. gpusan names the runtime's on the CPU, and the driver's
+/// beneath it on a card.
+fn call_glob(record: Node) -> Option<String> {
+    let on_stack = texts(record, "func").map(names::function).filter(|name| is_cuda_call(name));
+    let named = texts(record, "api").map(str::to_owned);
+    let mut calls: Vec<String> =
+        named.chain(on_stack).map(|name| glob(names::call(&name))).collect();
+    calls.dedup();
+    if calls.len() > 1 { Some(format!("{{{}}}", calls.join(","))) } else { calls.pop() }
+}
+
+fn rule(record: Node, file: &str) -> Result<Rule, String> {
+    let kind = kind(record)?;
+    // Innermost first, and the device's before the host's.
+    let frames =
+        || record.descendants().filter(|it| matches!(it.tag_name().name(), "where" | "frame"));
+    let is_on_host = |frame: Node| frame.ancestors().any(|it| it.has_tag_name("hostStack"));
+    let own = frames().find(|&frame| match function_of(frame) {
+        Some(function) => !is_toolkits(&function),
+        None => texts(frame, "path").next().is_some(),
+    });
+    let path = own.and_then(|frame| texts(frame, "path").next()?.rsplit('/').next());
     let conditions = [
-        (Field::Function, function.map(|name| glob(&names::function(&name.replace("\\(", "("))))),
+        (Field::Function, own.and_then(function_of).map(|name| glob(&name))),
         (Field::File, path.map(|name| format!("*{}", glob(name)))),
-        (Field::Call, call.filter(|_| on_device.is_none()).map(|name| glob(names::call(name)))),
+        (Field::Call, call_glob(record).filter(|_| frames().all(is_on_host))),
     ];
     let conditions = conditions.into_iter().filter_map(|(field, glob)| Some((field, glob?)));
     let conditions: Vec<(Field, Pattern)> = conditions
         .filter(|(_, glob)| !glob.trim_matches('*').is_empty())
         .map(|(field, glob)| Ok((field, Pattern::new(&glob)?)))
         .collect::<Result<_, String>>()?;
-    if conditions.is_empty()
-        && record.descendants().any(|it| it.has_tag_name("frame") || it.has_tag_name("where"))
-    {
+    if conditions.is_empty() && frames().next().is_some() {
         return Err("it names no function, file or call, so its rule would silence too much".into());
     }
-    Ok(Rule {
-        kind: *kind,
-        conditions,
-        reason: format!("converted from {file}"),
-        origin: String::new(),
-    })
+    Ok(Rule { kind, conditions, reason: format!("converted from {file}"), origin: String::new() })
 }
 
 /// Their names may be regular expressions, of which `.*` is the part that people use.
