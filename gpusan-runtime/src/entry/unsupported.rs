@@ -110,9 +110,9 @@ entry_points! { Cuda, call;
         | cuGLUnmapBufferObject | cuGLUnmapBufferObjectAsync | cuGLUnregisterBufferObject
         | cuGraphicsEGLRegisterImage | cuGraphicsGLRegisterBuffer | cuGraphicsGLRegisterImage
         | cuGraphicsResourceGetMappedEglFrame | cuGraphicsVDPAURegisterOutputSurface
-        | cuGraphicsVDPAURegisterVideoSurface | cuMemcpy3DBatchAsync_ptsz | cuMemcpyBatchAsync_ptsz
-        | cuStreamBatchMemOp_ptsz | cuTexRefSetAddress2D_v2 | cuVDPAUCtxCreate | cuVDPAUCtxCreate_v2
-        | cuVDPAUGetDevice()
+        | cuGraphicsVDPAURegisterVideoSurface | cuIpcOpenMemHandle | cuMemcpy3DBatchAsync_ptsz
+        | cuMemcpyBatchAsync_ptsz | cuStreamBatchMemOp_ptsz | cuTexRefSetAddress2D_v2
+        | cuVDPAUCtxCreate | cuVDPAUCtxCreate_v2 | cuVDPAUGetDevice()
     {
         refuse()
     }
