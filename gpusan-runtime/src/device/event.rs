@@ -114,8 +114,9 @@ impl Driver {
 
     /// Success shows that both have happened, so it counts as a wait for them.
     pub fn elapsed_milliseconds(&mut self, start: EventId, end: EventId) -> Result<f32> {
+        let share_context = self.event_context(start)? == self.event_context(end)?;
+        require!(CUDA_ERROR_INVALID_HANDLE: share_context, "the events are of different contexts");
         let mut time_of = |id| {
-            self.event_context(id)?;
             self.event_work(id)?;
             match &self.events.get(id)?.state {
                 Recorded::After { time: Some(time), .. } => Ok(time.clone()),
