@@ -165,3 +165,8 @@ fn a_refused_launch_leaves_no_unwritten_output() {
         script.run("cuMemcpyDtoH_v2 host a 64\ncuMemFree_v2 a");
     });
 }
+
+#[test]
+fn a_form_for_32_bit_addresses_is_refused_by_name() {
+    assert_finds(&["unchecked"], |script| assert_eq!(script.call("cuMemAlloc &a 4"), [801]));
+}

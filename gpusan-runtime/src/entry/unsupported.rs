@@ -122,4 +122,19 @@ entry_points! { Cuda, call;
     {
         refuse()
     }
+
+    /// The forms from before CUDA 3.2, which hand-written bindings name by mistake.
+    fn cuArray3DCreate | cuArray3DGetDescriptor | cuArrayCreate | cuArrayGetDescriptor | cuCtxCreate
+        | cuDeviceTotalMem | cuGraphicsResourceGetMappedPointer | cuGraphicsResourceSetMapFlags
+        | cuMemAlloc | cuMemAllocHost | cuMemAllocPitch | cuMemFree | cuMemGetAddressRange
+        | cuMemGetInfo | cuMemHostGetDevicePointer | cuMemcpy2D | cuMemcpy2DAsync
+        | cuMemcpy2DUnaligned | cuMemcpy3D | cuMemcpy3DAsync | cuMemcpyAtoA | cuMemcpyAtoD
+        | cuMemcpyAtoH | cuMemcpyAtoHAsync | cuMemcpyDtoA | cuMemcpyDtoD | cuMemcpyDtoDAsync
+        | cuMemcpyDtoH | cuMemcpyDtoHAsync | cuMemcpyHtoA | cuMemcpyHtoAAsync | cuMemcpyHtoD
+        | cuMemcpyHtoDAsync | cuMemsetD16 | cuMemsetD2D16 | cuMemsetD2D32 | cuMemsetD2D8
+        | cuMemsetD32 | cuMemsetD8 | cuModuleGetGlobal | cuTexRefGetAddress | cuTexRefSetAddress
+        | cuTexRefSetAddress2D()
+    {
+        Err(Refusal::unsupported("this symbol is the form for 32-bit addresses; `cuda.h` adds `_v2` to its name"))
+    }
 }
