@@ -56,6 +56,22 @@ fn successful_queries_and_downloads_order() {
 }
 
 #[test]
+fn events_of_two_contexts_have_no_time_between_them() {
+    assert_finds(&["api-error"], |script| {
+        script.run(
+            "cuEventCreate &start 0
+            cuEventRecord start 0
+            cuEventSynchronize start
+            cuCtxCreate_v2 &other 0 0
+            cuEventCreate &end 0
+            cuEventRecord end 0
+            cuEventSynchronize end",
+        );
+        assert_eq!(script.call("cuEventElapsedTime ? start end"), [400]);
+    });
+}
+
+#[test]
 fn unordered_branches_of_a_graph_race() {
     with_buffer(&["stream-race"], |script| {
         script.run(

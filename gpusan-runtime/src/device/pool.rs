@@ -20,11 +20,18 @@ pub struct Pool {
     /// 0 for no limit.
     pub most_bytes: u64,
     pub used_high: u64,
+    /// The most that was in use since the pool was last trimmed.
+    pub untrimmed: u64,
 }
 
 impl Pool {
     pub fn new(most_bytes: u64) -> Self {
-        Self { reuse: [1; 3], release_threshold: 0, most_bytes, used_high: 0 }
+        Self { reuse: [1; 3], release_threshold: 0, most_bytes, used_high: 0, untrimmed: 0 }
+    }
+
+    /// What a card's pool would hold while this much is in use.
+    pub fn reserved(&self, used: u64) -> u64 {
+        self.untrimmed.min(self.release_threshold).max(used)
     }
 }
 
@@ -92,6 +99,7 @@ impl Driver {
         let used = self.host.allocations.pool_bytes(pool);
         let pool = self.pool(pool)?;
         pool.used_high = pool.used_high.max(used);
+        pool.untrimmed = pool.untrimmed.max(used);
         Ok(address)
     }
 

@@ -99,9 +99,8 @@ entry_points! { Cuda, call;
         call.driver()?.destroy_pool(pool)
     }
 
-    /// A pool holds nothing beyond what is in use.
     fn cuMemPoolTrimTo(pool: PoolId, size: u64) {
-        call.driver()?.pool(pool).map(drop)
+        call.driver()?.pool(pool).map(|pool| pool.untrimmed = pool.untrimmed.min(size))
     }
 
     fn cuMemPoolGetAttribute(id: PoolId, number: u32, out: AnyOut) {
@@ -112,7 +111,8 @@ entry_points! { Cuda, call;
         match number {
             FIRST_SWITCH..=LAST_SWITCH => out.cast().set(pool.reuse[(number - FIRST_SWITCH) as usize]),
             RELEASE_THRESHOLD => out.cast().set(pool.release_threshold),
-            RESERVED | USED => out.cast().set(used),
+            RESERVED => out.cast().set(pool.reserved(used)),
+            USED => out.cast().set(used),
             RESERVED_HIGH | USED_HIGH => out.cast().set(pool.used_high.max(used)),
             _ => Err(Refusal::invalid(format!("there is no pool attribute {number}"))),
         }
