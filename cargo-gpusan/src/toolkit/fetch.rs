@@ -19,14 +19,18 @@ impl Major {
         }
     }
 
+    /// The compilers, and the small packages whose headers kernels commonly include.
     fn wheels(self) -> Vec<String> {
-        let (names, suffix): (&[&str], _) = match self {
-            Major::Twelve => (&["cuda-nvcc", "cuda-nvrtc", "cuda-runtime", "cuda-cccl"], "-cu12"),
-            Major::Thirteen => {
-                (&["cuda-nvcc", "cuda-nvrtc", "cuda-runtime", "cuda-crt", "cuda-cccl", "nvvm"], "")
-            }
+        let common =
+            ["cuda-nvcc", "cuda-nvrtc", "cuda-runtime", "cuda-cccl", "cuda-profiler-api", "nvtx"];
+        // cuRAND has version numbers of its own.
+        let (own, suffix, curand): (&[&str], _, _) = match self {
+            Major::Twelve => (&[], "-cu12", "10.3.10"),
+            Major::Thirteen => (&["cuda-crt", "nvvm"], "", "10.4.0"),
         };
-        names.iter().map(|name| format!("nvidia-{name}{suffix}=={}.*", self.release())).collect()
+        let of_release = common.iter().chain(own).map(|&name| (name, self.release()));
+        let wheels = of_release.chain([("curand", curand)]);
+        wheels.map(|(name, version)| format!("nvidia-{name}{suffix}=={version}.*")).collect()
     }
 
     fn folder(self) -> Option<PathBuf> {
