@@ -22,6 +22,8 @@ pub struct DeviceSite {
     pub frames: Vec<SourceFrame>,
     /// The line in the PTX text, from 1.
     pub ptx_line: u32,
+    /// Whether it may stand for the accesses of several lines, so that its own line is a guess.
+    pub is_merged: bool,
 }
 
 /// A return address, not yet symbolised.

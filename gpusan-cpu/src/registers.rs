@@ -36,10 +36,15 @@ pub fn per_lane<T: Copy + Default>(value: impl Fn(usize) -> T) -> Lanes<T> {
     values
 }
 
+#[inline(always)]
+pub fn narrowed(values: &Lanes<u64>) -> Lanes<u32> {
+    per_lane(|lane| values[lane] as u32)
+}
+
 /// The bits that are set in any lane's value.
 #[inline(always)]
-pub fn bits_in_any(value: impl Fn(usize) -> u64) -> u64 {
-    let mut bits = 0;
+pub fn bits_in_any<T: Word + std::ops::BitOrAssign>(value: impl Fn(usize) -> T) -> T {
+    let mut bits = T::default();
     for lane in 0..WARP {
         bits |= value(lane);
     }

@@ -18,7 +18,7 @@ pub struct Definitions<'a> {
     writers: HashMap<Holder, Vec<(usize, &'a Instruction)>>,
 }
 
-fn address_of(instruction: &Instruction) -> Option<Address> {
+pub(crate) fn address_of(instruction: &Instruction) -> Option<Address> {
     instruction.operands.iter().find_map(|operand| match operand {
         Operand::Address(address) => Some(*address),
         _ => None,
@@ -104,7 +104,7 @@ impl<'a> Definitions<'a> {
 pub struct Idioms {
     /// Plain loads that seed a compare-and-swap loop. They count as relaxed.
     pub swap_seeds: HashSet<usize>,
-    /// Volatile loads that a loop waits on. They count as relaxed in shared memory too.
+    /// Volatile and uncached loads that a loop waits on. They count as relaxed in shared memory too.
     pub polls: HashSet<usize>,
     /// Loads and stores that update one address in place, and so probably meant to be an atomic.
     pub in_place: HashSet<usize>,
@@ -204,8 +204,10 @@ fn is_stored_at_once(function: &Function, flow: &Flow, load: usize) -> bool {
 }
 
 fn polls(function: &Function, flow: &Flow, definitions: &Definitions) -> HashSet<usize> {
-    let is_volatile_load =
-        |instruction: &Instruction| is_memory_load(instruction) && instruction.has("volatile");
+    let is_volatile_load = |instruction: &Instruction| {
+        is_memory_load(instruction)
+            && ["volatile", "cv", "cg"].iter().any(|word| instruction.has(word))
+    };
     let loop_exits = function.instructions().filter(|&(index, instruction)| {
         let block = flow.block_of(index);
         let leaves = |&to: &usize| flow.blocks[to].loop_header != block.loop_header;

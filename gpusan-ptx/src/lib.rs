@@ -7,6 +7,7 @@ pub mod instruction;
 pub mod ir;
 pub mod limits;
 mod link;
+pub mod merged;
 mod parse;
 mod print;
 pub mod provenance;

@@ -40,6 +40,9 @@ pub struct Finding {
     /// Why the finding does not count against its test.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub excuse: Option<Excuse>,
+    /// Whether its line is a guess that compiling the kernel again, without optimisation, would settle.
+    #[serde(skip)]
+    pub has_guessed_line: bool,
 }
 
 impl Finding {
@@ -65,6 +68,7 @@ impl Finding {
             call: String::new(),
             stack: Vec::new(),
             excuse: None,
+            has_guessed_line: false,
         }
     }
 

@@ -35,6 +35,11 @@ macro_rules! modules {
 modules!(bounds calls idioms init kinds language libraries lifetime ordering races streams sync);
 
 #[test]
+fn a_spin_is_found_whatever_it_counts() {
+    check("spins", "");
+}
+
+#[test]
 fn deep_finds_what_the_optimiser_removes() {
     assert!(run("deep", "").with_status(Status::Failed).is_empty());
     check("deep", "--deep");

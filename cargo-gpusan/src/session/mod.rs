@@ -183,6 +183,7 @@ fn tuned(settings: &Settings, options: &CheckOptions) -> Settings {
         },
         kernels: options.kernels.clone().unwrap_or_default(),
         seed: options.seed,
+        deep: settings.deep || options.deep == Some(true),
         ..settings.clone()
     }
 }

@@ -1,6 +1,7 @@
 //! `cargo gpusan test`.
 
 mod doctests;
+mod exact_lines;
 mod executable;
 mod libtest;
 pub mod nextest;
@@ -147,13 +148,21 @@ impl Tester {
     ) -> Result<TestReport> {
         let (mut subject, mut seeds) = (subject.clone(), self.seeds.clone().unwrap_or_default());
         let (mut launches, mut seconds) = (Launches::default(), 0.0);
+        let mut run = |subject: &Subject, echo| -> Result<TestReport> {
+            let (role, watch) = (Role::Test { echo }, progress.watch(&self.session, &subject.name));
+            let mut execution = self.session.execute(subject, invocation.clone(), role, watch)?;
+            let outcome = outcome(&mut execution);
+            Ok(self.session.judge(subject, execution, outcome))
+        };
         loop {
             subject.options.seed = seeds.next().or(subject.options.seed);
-            let role = Role::Test { echo: self.arguments.scheduler.nocapture };
-            let watch = progress.watch(&self.session, &subject.name);
-            let mut execution = self.session.execute(&subject, invocation.clone(), role, watch)?;
-            let outcome = outcome(&mut execution);
-            let report = self.session.judge(&subject, execution, outcome);
+            let mut report = run(&subject, self.arguments.scheduler.nocapture)?;
+            // A second run would count each line twice.
+            if let Some(again) = exact_lines::second_run(&subject, &report)
+                && !self.session.settings.coverage
+            {
+                report = exact_lines::better_of(report, run(&again, false)?);
+            }
             launches += report.launches;
             seconds += report.seconds;
             if report.status == Status::Failed || seeds.is_empty() {

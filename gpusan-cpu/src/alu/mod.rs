@@ -15,6 +15,7 @@ mod integer;
 pub(crate) mod numerics;
 pub(crate) mod real;
 mod scalar;
+pub(crate) mod update;
 mod video;
 
 use gpusan_ptx::instruction::{Instruction, Opcode, Type};

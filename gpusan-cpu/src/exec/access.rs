@@ -19,6 +19,9 @@ use crate::taint::{Cause, Origin, Taint, Uniform};
 impl<'m> Machine<'m, '_> {
     #[inline(always)]
     pub fn load(&mut self, transfer: &Transfer, lanes: LaneMask) -> Next {
+        if self.load_straight(transfer, lanes) {
+            return Next::Continue;
+        }
         let request = self.request(&transfer.access);
         self.read(&request, lanes);
         self.worker.staging.unpack(transfer, &mut self.registers, lanes);
@@ -33,13 +36,16 @@ impl<'m> Machine<'m, '_> {
 
     #[inline(always)]
     pub fn store(&mut self, transfer: &Transfer, lanes: LaneMask) -> Next {
-        let request = self.request(&transfer.access);
         self.worker.staging.pack(transfer, &self.registers);
+        self.worker.last_place = self.here();
+        if self.store_straight(&transfer.access, lanes) {
+            return Next::Continue;
+        }
+        let request = self.request(&transfer.access);
         if self.warp.taints.any() {
             self.worker.staging.pack_taint(transfer, &self.warp.taints, lanes);
         }
         self.write(&request, lanes);
-        self.worker.last_place = self.here();
         if transfer.access.class.strength != Strength::Plain {
             lanes_in(lanes).for_each(|lane| self.release(&request, lane));
         }
@@ -230,11 +236,11 @@ impl<'m> Machine<'m, '_> {
     }
 
     #[inline(always)]
-    fn write_global(
+    pub fn write_global(
         &mut self,
         access: &Access,
         part: &Part,
-        runs: Runs,
+        runs: impl Iterator<Item = Run>,
         object: &'m Object,
         storage: &Storage,
     ) {
@@ -328,14 +334,8 @@ impl<'m> Machine<'m, '_> {
     /// What a strong read does besides reading: it acquires, and it may be a poll.
     #[inline(never)]
     fn observe(&mut self, request: &Request, lanes: LaneMask) {
-        self.block.has_observed = true;
         lanes_in(lanes).for_each(|lane| self.acquire(request, lane));
-        self.note_poll(request, lanes);
-    }
-
-    pub fn note_poll(&mut self, request: &Request, lanes: LaneMask) {
-        let poll = (self.pc, request.addresses[lanes.trailing_zeros() as usize]);
-        self.warp.is_polling |= std::mem::replace(&mut self.warp.last_poll, poll) == poll;
+        self.note_observation(request, lanes, true);
     }
 
     pub fn acquire(&mut self, request: &Request, lane: usize) {

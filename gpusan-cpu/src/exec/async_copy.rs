@@ -11,7 +11,7 @@ use crate::memory::staging::lane_bytes;
 use crate::program::{Access, CopyAsync};
 use crate::race::history::{Accessor, LINE, Record};
 use crate::race::order::View;
-use crate::registers::{LaneMask, Lanes, lanes_in, lanes_where};
+use crate::registers::{LaneMask, Lanes, lanes_in, lanes_where, narrowed};
 
 /// Copies are aligned to this at least.
 const WORD: u64 = 4;
@@ -148,7 +148,13 @@ impl Machine<'_, '_> {
                 & lanes_where(|lane| groups.is_none_or(|groups| age(lane) > groups));
             // The write lasted until now, so only what follows the wait is ordered after it.
             if done != 0
-                && !block.history.try_log(batch.variable, batch.by, view.now, &batch.offsets, done)
+                && !block.history.try_log(
+                    batch.variable,
+                    batch.by,
+                    view.now,
+                    || narrowed(&batch.offsets),
+                    done,
+                )
             {
                 for piece in runs(&batch.offsets, done, batch.by.size).flat_map(Run::lines) {
                     let record = Record::new(batch.by, view.now, piece);

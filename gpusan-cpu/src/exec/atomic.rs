@@ -6,8 +6,7 @@ use gpusan_ptx::instruction::Type;
 use super::access::unwritten;
 use super::locate::{Memory, Part, Request};
 use super::machine::{Machine, Next};
-use crate::alu::real::{Format, Rounding};
-use crate::mbarrier;
+use crate::alu::update::apply;
 use crate::memory::bytes::Bytes;
 use crate::memory::runs::{Run, runs};
 use crate::memory::staging::extend;
@@ -15,99 +14,6 @@ use crate::program::{Atomic, Update};
 use crate::race::history::Accessor;
 use crate::registers::{LaneMask, Lanes, WARP, lanes_in, per_lane};
 use crate::taint::Taint;
-
-/// The new value of a word. `flushes` says that subnormal `f32` values count as zero.
-#[inline(always)]
-pub fn apply(update: Update, ty: Type, old: u64, [a, b]: [u64; 2], flushes: bool) -> u64 {
-    if ty.is_float() {
-        return apply_to_floats(update, ty, old, a, flushes);
-    }
-    let (old, operand) = (extend(old, ty), extend(a, ty));
-    let is_less = if ty.is_signed() { (operand as i64) < old as i64 } else { operand < old };
-    match update {
-        Update::Add => old.wrapping_add(operand),
-        Update::Min => {
-            if is_less {
-                operand
-            } else {
-                old
-            }
-        }
-        Update::Max => {
-            if is_less {
-                old
-            } else {
-                operand
-            }
-        }
-        Update::And => old & operand,
-        Update::Or => old | operand,
-        Update::Xor => old ^ operand,
-        Update::Increment => {
-            if old >= operand {
-                0
-            } else {
-                old + 1
-            }
-        }
-        Update::Decrement => {
-            if old == 0 || old > operand {
-                operand
-            } else {
-                old - 1
-            }
-        }
-        Update::Exchange => operand,
-        Update::CompareAndSwap => {
-            if old == operand {
-                b
-            } else {
-                old
-            }
-        }
-        Update::Arrive { drops } => mbarrier::arrive(old, a, b, drops),
-    }
-}
-
-fn apply_to_floats(update: Update, ty: Type, old: u64, operand: u64, flushes: bool) -> u64 {
-    let halves = |half| {
-        [0, 16].map(|shift| {
-            apply_to_floats(update, half, old >> shift & 0xffff, operand >> shift & 0xffff, false)
-                << shift
-        })
-    };
-    match (update, ty) {
-        (Update::Exchange, _) => operand,
-        (_, Type::F16x2) => halves(Type::F16).into_iter().sum(),
-        (_, Type::Bf16x2) => halves(Type::Bf16).into_iter().sum(),
-        (Update::Add, Type::F64) => (f64::from_bits(old) + f64::from_bits(operand)).to_bits(),
-        (Update::Add, Type::F32) => {
-            let flush = |value: f32| {
-                if flushes && value.is_subnormal() { 0f32.copysign(value) } else { value }
-            };
-            let sum =
-                flush(flush(f32::from_bits(old as u32)) + flush(f32::from_bits(operand as u32)));
-            if sum.is_nan() { 0x7fff_ffff } else { u64::from(sum.to_bits()) }
-        }
-        _ => {
-            let (format, operand) = (Format::of(ty), extend(operand, ty));
-            let (a, b) = (format.to_f64(old), format.to_f64(operand));
-            match update {
-                Update::Add => format.encode(
-                    format.decode(old).plus(format.decode(operand), Rounding::Nearest),
-                    Rounding::Nearest,
-                ),
-                _ if a.is_nan() && b.is_nan() => format.nan(),
-                _ if a.is_nan()
-                    || (!b.is_nan() && b.total_cmp(&a).is_lt() == (update == Update::Min)) =>
-                {
-                    operand
-                }
-                _ => old,
-            }
-        }
-    }
-}
 
 /// What the lanes of one atomic bring and get.
 struct Values {
@@ -146,10 +52,7 @@ impl Machine<'_, '_> {
             }
         }
         if atomic.access.observes {
-            self.block.has_observed = true;
-            if !values.has_changed {
-                self.note_poll(&request, lanes);
-            }
+            self.note_observation(&request, lanes, !values.has_changed);
         }
         // A seed lets others come between this and the warp's next atomic.
         if self.toss() {
@@ -271,7 +174,9 @@ impl Machine<'_, '_> {
                 }
             }
         }
-        self.worker.activity.has_changed |= is_global && values.has_changed;
+        if is_global && values.has_changed {
+            self.note_update(request, part.lanes);
+        }
     }
 
     /// Stages the old value's undefined bits as the lane's result, and gives memory the new value's.

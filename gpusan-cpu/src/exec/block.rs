@@ -13,7 +13,7 @@ use super::faults::FaultKey;
 use super::grid::{Grid, Thread};
 use super::machine::{Machine, Turn, Worker};
 use super::paths::Place;
-use super::warp::{FUEL, Group, Groups, Warp};
+use super::warp::{Group, Groups, Warp};
 use crate::memory::scratch::{LOCAL_PIECE, Scratch, local_offset};
 use crate::program::Coordinate;
 use crate::race::order::BlockOrder;
@@ -131,7 +131,8 @@ impl Block {
     pub fn start(&mut self, grid: &Grid, index: u64) {
         let checks_init = grid.launch.checks.init;
         let common = &mut self.common;
-        common.shared.forget_variables(&grid.objects.shared, checks_init);
+        let is_checked = |index| checks_init && Some(index) != grid.objects.reserved;
+        common.shared.forget_variables(&grid.objects.shared, is_checked);
         common.history.clear();
         common.has_diverged = false;
         common.in_flight = InFlight::default();
@@ -159,8 +160,8 @@ impl Block {
                 *registers.get_mut(slot) = [value; WARP];
             }
             let warp = &mut self.warps[number];
-            (warp.live, warp.derailed, warp.fuel, warp.is_polling) = (warp.present, 0, FUEL, false);
-            (warp.order, warp.copies, warp.saved, warp.last_poll) = Default::default();
+            (warp.live, warp.derailed) = (warp.present, 0);
+            (warp.order, warp.copies, warp.saved, warp.pace) = Default::default();
             warp.groups.ready.push(Group { place: Place::START, depth: 0, lanes: warp.present });
             warp.taints.clear_all();
             if grid.program.functions[0].frame.bytes != 0 {

@@ -68,7 +68,7 @@ impl Machine<'_, '_> {
 
     pub fn call_builtin(&mut self, builtin: Builtin, call: &Call, lanes: LaneMask) -> Next {
         let (grid, host) = (self.grid, self.grid.host);
-        self.worker.activity.has_changed = true;
+        self.worker.activity.has_changed |= builtin != Builtin::Printf;
         for lane in lanes_in(lanes) {
             let (first, next_argument) =
                 (self.argument(call, 0, lane), self.argument(call, 1, lane));

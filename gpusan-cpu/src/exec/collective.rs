@@ -6,9 +6,9 @@
 use gpusan_core::Kind;
 use gpusan_core::fault::{BadWarpSync, Fault};
 
-use super::atomic::apply;
 use super::machine::{Machine, Next};
 use super::warp::{Group, merge_into};
+use crate::alu::update::apply;
 use crate::program::{Action, Collective, Exchange, Shuffle};
 use crate::registers::{LaneMask, Lanes, WARP, lanes_in, lanes_where, per_lane};
 use crate::taint::{Cause, Origin, Taint, Uniform};

@@ -9,7 +9,6 @@ use gpusan_core::fault::{Fault, KernelFault};
 
 use super::grid::{Grid, Thread};
 use super::paths::Place;
-use crate::lock;
 
 /// What makes two faults the same.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -98,15 +97,17 @@ impl Faults {
         }
     }
 
-    /// Hands what has gathered to the host.
+    /// Hands what has gathered to the host, but for what follows from another fault.
     pub fn flush(&mut self, grid: &Grid) {
-        for (key, tally) in std::mem::take(&mut self.0) {
-            // A load that races with the store it needed is a race, not also an unwritten read.
-            let follows_from_race = key.kind == Kind::UninitializedRead
-                && lock(&grid.racing_sites).contains(&key.place);
-            if !follows_from_race && !grid.is_after_end(tally.rank.lowest.block) {
-                let at = grid.threads_at(key.place, tally.rank.lowest, tally.count.max(1));
-                grid.host.report(KernelFault { fault: tally.fault, at });
+        self.0.iter().for_each(|(key, tally)| grid.aftermath.note(key.place, &tally.fault));
+        for (key, Tally { fault, rank, count }) in std::mem::take(&mut self.0) {
+            if !grid.is_after_end(rank.lowest.block)
+                && !grid.aftermath.explains(&grid.objects, key.place, rank.reach.0, &fault)
+            {
+                let mut at = grid.threads_at(key.place, rank.lowest, count.max(1));
+                at.site.is_merged = grid.program.may_be_merged(key.place.pc)
+                    || key.other.is_some_and(|other| grid.program.may_be_merged(other.pc));
+                grid.host.report(KernelFault { fault, at });
             }
         }
     }

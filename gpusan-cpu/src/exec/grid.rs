@@ -1,6 +1,6 @@
 //! What all workers of one launch share.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 use std::sync::Mutex;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
@@ -12,6 +12,7 @@ use gpusan_core::site::{DeviceSite, ThreadId};
 use gpusan_ptx::instruction::Space;
 use gpusan_ptx::provenance::Root;
 
+use super::aftermath::Aftermath;
 use super::paths::{Paths, Place};
 use crate::address::{self, Tag, Target};
 use crate::lock;
@@ -39,8 +40,7 @@ pub struct Grid<'l> {
     pub paths: Paths,
     pub order: GridOrder,
     pub random: Option<Random>,
-    /// The sites of all accesses that were found to race.
-    pub racing_sites: Mutex<HashSet<Place>>,
+    pub aftermath: Aftermath,
     pub blocks_claimed: AtomicU64,
     pub blocks_done: AtomicU64,
     /// The lowest block that ended the launch. Lower ones go on, as they would have on one core.
@@ -64,7 +64,7 @@ impl<'l> Grid<'l> {
             paths: Paths::new(program),
             order: GridOrder::default(),
             random: launch.seed.map(Random::new),
-            racing_sites: Mutex::default(),
+            aftermath: Aftermath::default(),
             blocks_claimed: AtomicU64::new(0),
             blocks_done: AtomicU64::new(0),
             last_block: AtomicU64::new(u64::MAX),

@@ -7,13 +7,10 @@ use gpusan_core::fault::{Gap, Use};
 use gpusan_core::launch::End;
 
 use super::machine::{Machine, Next, Turn};
-use super::warp::{FUEL, Group, merge_into};
+use super::warp::{Group, merge_into};
 use crate::program::{Action, Pc, Rare};
 use crate::registers::{LaneMask, lanes_in};
 use crate::taint::{Cause, Origin, Uniform};
-
-/// A warp that reads the same word again gives way after a few more tries.
-const POLL_COST: i32 = FUEL / 2;
 
 impl Machine<'_, '_> {
     /// Runs the warp until it waits, or has had its share. The loop, and the paths of the common
@@ -140,31 +137,6 @@ impl Machine<'_, '_> {
             .is_some_and(|random| random.fork(self.block.index).fork(choice).below(2) == 0)
     }
 
-    /// Ends the turn, with `group` to go on after the warp's other lanes.
-    pub fn give_way(&mut self, group: Group, is_polling: bool) -> Next {
-        merge_into(&mut self.warp.groups.aside, group);
-        Next::Stop(Turn::Yielded { is_polling })
-    }
-
-    /// Uses up fuel, and says whether it has run out, and if so whether by polling.
-    #[inline(always)]
-    pub fn burn_fuel(&mut self) -> Option<bool> {
-        let is_polling = std::mem::take(&mut self.warp.is_polling);
-        self.warp.fuel -= if is_polling { POLL_COST } else { 1 };
-        (self.warp.fuel <= 0).then(|| {
-            self.warp.fuel = FUEL;
-            is_polling
-        })
-    }
-
-    #[inline(always)]
-    fn pay_for_jump(&mut self, target: Pc, lanes: LaneMask) -> Next {
-        match (target <= self.pc).then(|| self.burn_fuel()).flatten() {
-            Some(is_polling) => self.give_way(self.group_at(target, lanes), is_polling),
-            None => Next::Continue,
-        }
-    }
-
     #[inline(never)]
     fn rare(&mut self, rare: &Rare, lanes: LaneMask) -> Next {
         match rare {
@@ -212,9 +184,10 @@ impl Machine<'_, '_> {
                 self.warp.taints.set_uniform(register.slot, Uniform { lanes, origin, step: 0 });
             }
             &Rare::ActiveMask(result) => self.fill(result, lanes, u64::from(lanes)),
-            &Rare::Clock { result, shift } => {
+            &Rare::Clock { result, shift, steers } => {
                 static START: OnceLock<Instant> = OnceLock::new();
-                self.worker.activity.has_changed = true;
+                self.worker.activity.has_changed |= steers;
+                self.warp.pace.has_read_clock = true;
                 self.fill(
                     result,
                     lanes,
@@ -224,7 +197,7 @@ impl Machine<'_, '_> {
             &Rare::Fence(scope) => {
                 self.orderer().into_iter().for_each(|mut orderer| orderer.fence(lanes, scope))
             }
-            Rare::Sleep => self.warp.is_polling = true,
+            Rare::Sleep => self.warp.pace.is_polling = true,
             Rare::CopyAsync(copy) => self.start_copy(copy, lanes),
             Rare::CommitCopies => self.warp.copies.commit(lanes),
             &Rare::WaitForCopies(groups) => self.wait_for_copies(groups, lanes),

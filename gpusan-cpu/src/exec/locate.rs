@@ -53,7 +53,7 @@ impl Part<'_> {
 }
 
 #[inline(always)]
-fn allows(kind: MemoryKind, access: &Access) -> bool {
+pub fn allows(kind: MemoryKind, access: &Access) -> bool {
     let (space, is_read_only) = match kind {
         MemoryKind::Shared | MemoryKind::DynamicShared => (Space::Shared, false),
         MemoryKind::Local => (Space::Local, false),
@@ -228,6 +228,7 @@ impl<'m> Machine<'m, '_> {
         fault: impl FnOnce() -> Fault,
     ) {
         if lanes != 0 {
+            self.warp.pace.bad_accesses = self.warp.pace.bad_accesses.saturating_add(1);
             self.report(self.place_of(request.access.site), kind, lanes, fault);
         }
     }

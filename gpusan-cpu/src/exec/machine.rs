@@ -11,10 +11,10 @@ use super::block::Common;
 use super::coverage::Hits;
 use super::faults::{FaultKey, Faults};
 use super::grid::{Grid, Thread};
+use super::pace::Activity;
 use super::paths::{Path, Place};
 use super::warp::{Group, Warp};
 use crate::address::Tag;
-use crate::lock;
 use crate::memory::footprint::Footprints;
 use crate::memory::objects::{Global, KnownObjects};
 use crate::memory::staging::Staging;
@@ -23,15 +23,6 @@ use crate::race::history::Conflict;
 use crate::race::order::Orderer;
 use crate::registers::{LaneMask, Registers, Slot, lanes_in};
 use crate::taint::{Cause, Origin, Taint, Uniform};
-
-/// What has happened since global memory last changed, as far as a hang is concerned.
-#[derive(Clone, Copy, Default)]
-pub struct Activity {
-    /// Memory changed, or something else did that no hash of a block's state would show.
-    pub has_changed: bool,
-    pub reads_global_memory: bool,
-    pub reads_host_visible_memory: bool,
-}
 
 /// What one host thread keeps for itself during a launch.
 #[derive(Default)]
@@ -69,7 +60,7 @@ impl Worker {
         for ((load, object), holes) in &self.moved_holes {
             let storage = grid.objects.get(*object).global.as_ref().and_then(Global::storage);
             let state = storage.and_then(|storage| storage.definedness.as_ref());
-            if let Some(state) = state.filter(|_| lock(&grid.racing_sites).contains(load)) {
+            if let Some(state) = state.filter(|_| grid.aftermath.has_raced(*load)) {
                 holes.iter().for_each(|hole| state.mark_written(hole.clone()));
             }
         }
@@ -84,6 +75,9 @@ impl Worker {
         at: Place,
         (thread, count): (Thread, u32),
     ) {
+        if origin.cause == Cause::Reported && matches!(used, Use::Branch | Use::Address) {
+            grid.aftermath.note_derailment();
+        }
         let (kind, object, offset) = match origin.cause {
             cause if cause.excuses(used) => return,
             Cause::Unwritten { object, offset } => (Kind::UninitializedRead, object, offset),

@@ -1,6 +1,7 @@
 //! Runs a launch: a grid of blocks, each of warps, each of groups of lanes that are at one place.
 
 mod access;
+mod aftermath;
 mod async_copy;
 mod atomic;
 mod barrier;
@@ -15,10 +16,12 @@ mod interpret;
 mod locate;
 mod machine;
 mod matrix;
+mod pace;
 mod paths;
 mod printf;
 mod races;
 mod schedule;
+mod straight;
 mod warp;
 
 pub use self::paths::Place;

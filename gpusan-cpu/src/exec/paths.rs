@@ -112,7 +112,7 @@ impl Paths {
             .into_iter()
             .chain(calls)
             .flat_map(|place| frames(&program.module, source(place)));
-        DeviceSite { frames: frames.collect(), ptx_line: source(place).ptx_line }
+        DeviceSite { frames: frames.collect(), ptx_line: source(place).ptx_line, is_merged: false }
     }
 }
 

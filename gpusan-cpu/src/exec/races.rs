@@ -10,7 +10,6 @@ use super::grid::Thread;
 use super::locate::{Memory, Part, Request};
 use super::machine::Machine;
 use crate::address::{SHARED_WINDOW, Tag};
-use crate::lock;
 use crate::memory::bytes::Bytes;
 use crate::memory::objects::Object;
 use crate::memory::runs::{Run, Runs, runs};
@@ -18,7 +17,7 @@ use crate::program::{Access, Strength};
 use crate::race::conflict;
 use crate::race::global::GlobalHistory;
 use crate::race::history::{Accessor, LINE, Record};
-use crate::registers::{Lanes, WARP};
+use crate::registers::{Lanes, WARP, narrowed};
 
 /// One of a race's two accesses.
 #[derive(Clone, Copy)]
@@ -28,6 +27,7 @@ pub struct Side {
 }
 
 pub struct Race {
+    /// The running thread's comes first.
     pub sides: [Side; 2],
     pub object: Tag,
     pub offset: i64,
@@ -92,7 +92,7 @@ impl Machine<'_, '_> {
         offsets: &Lanes<u64>,
         index: usize,
     ) -> Option<Accessor> {
-        if !self.grid.launch.checks.race {
+        if !self.grid.launch.checks.race || Some(index) == self.grid.objects.reserved {
             return None;
         }
         let (by, now) =
@@ -100,7 +100,8 @@ impl Machine<'_, '_> {
         if self.block.in_flight.any() {
             self.check_copies_in_flight(by, part, offsets);
         }
-        (!self.block.history.try_log(index, by, now, offsets, part.lanes)).then_some(by)
+        (!self.block.history.try_log(index, by, now, || narrowed(offsets), part.lanes))
+            .then_some(by)
     }
 
     #[inline(always)]
@@ -222,6 +223,7 @@ impl Machine<'_, '_> {
     }
 
     pub fn report_race(&mut self, mut race: Race) {
+        let is_derailed = self.warp.derailed >> (race.sides[0].thread.index % WARP as u32) & 1 == 1;
         // The same side leads whichever came first: a write, then the earlier line, then the lower thread.
         race.sides.sort_by_key(|side| {
             (side.by.class.mode == AccessMode::Read, side.by.site, side.thread)
@@ -232,8 +234,8 @@ impl Machine<'_, '_> {
             (a, b) if a.index / WARP as u32 != b.index / WARP as u32 => Reach::Block,
             _ => Reach::Warp,
         };
-        if self.block.has_diverged && reach != Reach::Grid {
-            return lock(&grid.racing_sites).extend([first.by.site, second.by.site]);
+        if is_derailed || self.block.has_diverged && reach != Reach::Grid {
+            return grid.aftermath.note_race([first.by.site, second.by.site]);
         }
         let missing = self.missing(&race, reach);
         let rank = Rank { reach: Reverse(reach), lowest: first.thread, other: second.thread };
@@ -256,7 +258,7 @@ impl Machine<'_, '_> {
                 same_value: race.same_value,
             });
         if is_new && !race.same_value {
-            lock(&grid.racing_sites).extend([first.by.site, second.by.site]);
+            grid.aftermath.note_race([first.by.site, second.by.site]);
         }
     }
 

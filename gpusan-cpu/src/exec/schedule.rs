@@ -17,7 +17,8 @@ use super::barrier::by_place;
 use super::block::{Block, Progress};
 use super::faults::FaultKey;
 use super::grid::Grid;
-use super::machine::{Activity, Worker};
+use super::machine::Worker;
+use super::pace::Activity;
 use super::paths::Place;
 use super::warp::Warp;
 use crate::program::Program;
@@ -29,6 +30,8 @@ const STALL_PAUSE: Duration = Duration::from_millis(1);
 
 /// Blocks that are busy for this many rounds may yet be waiting, so one more is started.
 const PATIENCE: u64 = 64;
+/// If they have looked for a signal that is likelier, so their number doubles after this many.
+const PATIENCE_WITH_LISTENERS: u64 = 4;
 
 /// How many blocks a seed runs side by side.
 const SEEDED_RESIDENTS: usize = 4;
@@ -153,10 +156,14 @@ impl Scheduler {
 
     fn judge_round(&mut self, grid: &Grid, all_poll: bool) -> Step {
         self.rounds = if self.residents.is_empty() { 0 } else { self.rounds + 1 };
-        if self.rounds % PATIENCE == PATIENCE - 1 && self.admit(grid, 1) {
+        let listen = grid.program.traits.communicates
+            && self.residents.iter().any(|block| block.common.has_observed);
+        let (patience, more) =
+            if listen { (PATIENCE_WITH_LISTENERS, self.residents.len()) } else { (PATIENCE, 1) };
+        if self.rounds % patience == patience - 1 && self.admit(grid, more) {
             return Step::Busy;
         }
-        if self.worker.activity.has_changed {
+        if self.worker.activity.is_moving() {
             self.worker.activity = Activity::default();
             self.residents.iter_mut().for_each(Block::forget_states);
             return Step::Busy;
@@ -331,7 +338,9 @@ pub fn run(program: &Program, launch: &Launch, host: &dyn LaunchHost) -> Outcome
     };
     worker.faults.flush(&grid);
     worker.forgive_holes_from_races(&grid);
-    let touched = worker.footprints.into_ranges().filter_map(|(object, mode, bytes)| {
+    let touched = Vec::from_iter(worker.footprints.into_ranges());
+    grid.aftermath.forgive_outputs(&grid.objects, &touched);
+    let touched = touched.into_iter().filter_map(|(object, mode, bytes)| {
         Some(Touched { allocation: grid.objects.get(object).description.allocation?, mode, bytes })
     });
     let coverage = if launch.coverage { worker.hits.lines(program) } else { Vec::new() };

@@ -8,15 +8,13 @@ use std::cmp::Reverse;
 
 use super::async_copy::WarpCopies;
 use super::call::SavedRegisters;
+use super::pace::Pace;
 use super::paths::Place;
 use crate::memory::scratch::Scratch;
 use crate::program::Pc;
 use crate::race::order::{BlockOrder, View, WarpOrder};
 use crate::registers::LaneMask;
 use crate::taint::Taints;
-
-/// How many times a warp may jump backwards before others get a turn.
-pub const FUEL: i32 = 16 * 1024;
 
 #[derive(Clone, Copy, Hash)]
 pub struct Group {
@@ -98,10 +96,7 @@ pub struct Warp {
     /// The lanes that have branched on a faulty value, whose assertions and hangs prove nothing.
     pub derailed: LaneMask,
     pub groups: Groups,
-    pub fuel: i32,
-    /// What the last read that may be a poll looked at, and whether one has repeated since a jump.
-    pub last_poll: (Pc, u64),
-    pub is_polling: bool,
+    pub pace: Pace,
     pub taints: Taints,
     pub local: Scratch,
     pub saved: SavedRegisters,

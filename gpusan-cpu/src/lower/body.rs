@@ -11,7 +11,7 @@ use gpusan_ptx::ir::{self, FunctionId, Module, RegisterId, Statement, VariableId
 use gpusan_ptx::provenance::Provenance;
 
 use super::slots::Slots;
-use super::steering::steering_registers;
+use super::steering::Steering;
 use super::unset::unset_registers;
 use super::{Builder, layout};
 use crate::program::{
@@ -27,6 +27,7 @@ pub struct Body<'a> {
     pub flow: &'a Flow,
     pub provenance: &'a Provenance,
     pub idioms: Idioms,
+    pub steering: Steering,
     pub slots: Slots,
     pub frame: FrameLayout,
     pub frame_variables: HashMap<VariableId, Range<u32>>,
@@ -56,6 +57,7 @@ pub fn lower(builder: &mut Builder, module: &Module, id: FunctionId) {
         flow: &flow,
         provenance: &Provenance::of(module, id),
         idioms: Idioms::of(module, function, &flow, &definitions),
+        steering: Steering::of(module, function, &flow, &definitions),
         slots: Slots::new(function, &flow),
         frame,
         frame_variables,
@@ -73,16 +75,14 @@ pub fn lower(builder: &mut Builder, module: &Module, id: FunctionId) {
             function: id,
             location: None,
             inlined_near: None,
+            statement: 0,
             ptx_line: function.ptx_line,
         },
         own_line: None,
     };
     body.lower_blocks();
-    let steering = steering_registers(module, function, &flow, &definitions);
-    body.builder
-        .program
-        .steering
-        .extend(steering.into_iter().filter_map(|id| body.slots.lasting(id)));
+    let steering = body.steering.registers.iter().filter_map(|&id| body.slots.lasting(id));
+    body.builder.program.steering.extend(steering);
     let lowered = Function { id, entry, frame: body.frame, registers: body.slots.all };
     builder.program.functions.push(lowered);
 }
@@ -98,6 +98,12 @@ fn stored_bits(function: &ir::Function) -> HashMap<RegisterId, u32> {
 }
 
 impl Body<'_> {
+    /// Whether a loop may depend on the result of the statement being lowered.
+    pub fn steers(&self) -> bool {
+        let statement = self.function.body.iter().flatten().nth(self.statement);
+        !matches!(statement, Some(Statement::Instruction(own)) if !self.steering.depends_on(own))
+    }
+
     pub fn emit(&mut self, action: Action) {
         self.builder.program.ops.push(Op { guard: self.guard, action });
         self.builder.program.sources.push(self.source);
@@ -193,7 +199,7 @@ impl Body<'_> {
     }
 
     fn lower_statement(&mut self, index: usize, instruction: &Instruction) {
-        self.statement = index;
+        (self.statement, self.source.statement) = (index, index as u32);
         self.take_source(instruction);
         self.guard = instruction.guard.map(|guard| Guard {
             predicate: self.register(guard.predicate).slot,

@@ -253,7 +253,8 @@ impl Body<'_> {
         };
         let [address, values, more @ ..] = rest else { return None };
         let releases = instruction.has("release") || instruction.has("acq_rel");
-        if releases || matches!(update, Update::Exchange | Update::CompareAndSwap) {
+        let may_poll = instruction.written().iter().any(|id| self.steering.tested.contains(id));
+        if releases || may_poll || matches!(update, Update::Exchange | Update::CompareAndSwap) {
             self.note_signalling(instruction);
         }
         let class =

@@ -164,10 +164,8 @@ impl Body<'_> {
             "clock" | "clock64" | "clock_hi" | "globaltimer" | "globaltimer_lo"
             | "globaltimer_hi" => {
                 let result = self.temporary(width);
-                self.emit_rare(Rare::Clock {
-                    result,
-                    shift: if name.ends_with("_hi") { 32 } else { 0 },
-                });
+                let shift = if name.ends_with("_hi") { 32 } else { 0 };
+                self.emit_rare(Rare::Clock { result, shift, steers: self.steers() });
                 return Some(result);
             }
             _ => return None,

@@ -104,6 +104,8 @@ pub struct Objects {
     all: boxcar::Vec<Object>,
     /// The bytes of each of those within shared memory.
     pub shared: Vec<Range<u64>>,
+    /// Cooperative groups keep their own state there, with unwritten bits and lanes that race.
+    pub reserved: Option<usize>,
     indices: Mutex<HashMap<AllocationId, usize>>,
     parameters: OnceLock<usize>,
     /// Whether accesses through pointers of unknown origin can race with each other.
@@ -156,6 +158,7 @@ impl Objects {
         }
         Self {
             all,
+            reserved: reserved.map(|_| shared.len() - 1),
             shared,
             indices: Mutex::default(),
             parameters: OnceLock::new(),
@@ -166,6 +169,17 @@ impl Objects {
     #[inline(always)]
     pub fn get(&self, index: usize) -> &Object {
         &self.all[index]
+    }
+
+    /// The index of an allocation or a module's variable.
+    pub fn index_of(&self, object: &fault::Object) -> Option<usize> {
+        lock(&self.indices).get(&object.allocation?).copied()
+    }
+
+    /// Whether it is shared memory, or global memory that the launch does more than read.
+    pub fn may_be_stored_to(&self, object: &fault::Object) -> bool {
+        matches!(object.kind, MemoryKind::Shared | MemoryKind::DynamicShared)
+            || self.index_of(object).is_some_and(|index| self.get(index).may_race())
     }
 
     /// The shared object that is closest to an offset.

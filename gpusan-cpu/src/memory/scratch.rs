@@ -59,9 +59,14 @@ impl Scratch {
     }
 
     /// Returns each shared variable to the state of never having been written.
-    pub fn forget_variables(&mut self, variables: &[Range<u64>], is_checked: bool) {
+    pub fn forget_variables(
+        &mut self,
+        variables: &[Range<u64>],
+        is_checked: impl Fn(usize) -> bool,
+    ) {
         self.undefined_counts.clear();
-        for bytes in variables {
+        for (index, bytes) in variables.iter().enumerate() {
+            let is_checked = is_checked(index);
             self.forget(bytes.clone(), is_checked);
             self.undefined_counts.push(if is_checked { indices(bytes.clone()).len() } else { 0 });
         }

@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use gpusan_ptx::instruction::Type;
 use gpusan_ptx::ir::{FunctionId, LocationId, Module, VariableId};
+use gpusan_ptx::merged::may_be_merged;
 use gpusan_ptx::provenance::Root;
 
 pub use self::op::*;
@@ -43,6 +44,13 @@ pub struct Program {
     pub global_accesses: Vec<(Slot, Class)>,
 }
 
+impl Program {
+    pub fn may_be_merged(&self, pc: Pc) -> bool {
+        let Source { function, statement, .. } = self.sources[pc as usize];
+        may_be_merged(&self.module, &self.module.functions[function], statement as usize)
+    }
+}
+
 /// The first constant row, which is zero: also the tag of an unknown pointer.
 pub const ZERO: Value = Value { slot: Slot::constant(0), width: Width::Narrow };
 
@@ -53,6 +61,7 @@ pub struct Source {
     /// Where a line of another file was inlined, for line tables that do not say (those of debug
     /// builds and of rustc): the last line before it in the function's own file.
     pub inlined_near: Option<LocationId>,
+    pub statement: u32,
     pub ptx_line: u32,
 }
 

@@ -161,6 +161,7 @@ pub enum Rare {
     Clock {
         result: Value,
         shift: u32,
+        steers: bool,
     },
     Fence(Scope),
     Sleep,

@@ -203,7 +203,8 @@ impl Orderer<'_> {
         }
         if !whole || self.warp.lanes.is_some() {
             let past = self.past_of(lanes);
-            self.warp.learn(lanes, &past);
+            // It holds all that each of them knew.
+            lanes_in(lanes).for_each(|lane| self.warp.lane(lane).clone_from(&past));
         }
     }
 

@@ -10,7 +10,7 @@ use super::history::{Accessor, History, LINE, Record};
 use super::order::{BlockOrder, Stamp, View, WarpOrder};
 use crate::memory::runs::{Run, runs};
 use crate::program::Class;
-use crate::registers::{LaneMask, Lanes, lanes_in, per_lane};
+use crate::registers::{LaneMask, Lanes, lanes_in};
 
 const LONGEST_LOG: usize = 16 * 1024;
 
@@ -54,7 +54,7 @@ impl SharedHistory {
         variable: usize,
         by: Accessor,
         stamp: Stamp,
-        offsets: &Lanes<u64>,
+        offsets: impl FnOnce() -> Lanes<u32>,
         lanes: LaneMask,
     ) -> bool {
         let is_harmless = match self.phases[variable] {
@@ -64,8 +64,7 @@ impl SharedHistory {
         };
         if is_harmless {
             self.phases[variable] = Phase::Logging(by.class);
-            let offsets = per_lane(|lane| offsets[lane] as u32);
-            self.log.push(Logged { offsets, lanes, variable, by, stamp });
+            self.log.push(Logged { offsets: offsets(), lanes, variable, by, stamp });
         } else {
             self.start_recording(variable);
         }

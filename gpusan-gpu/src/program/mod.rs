@@ -206,7 +206,7 @@ impl Program {
                 column: at.column,
                 function: at.function.clone(),
             });
-        DeviceSite { frames: frames.collect(), ptx_line }
+        DeviceSite { frames: frames.collect(), ptx_line, is_merged: false }
     }
 
     fn place_variable(

@@ -2,10 +2,10 @@
 
 use std::borrow::Cow;
 
-use gpusan_core::Kind;
-use gpusan_core::fault::Fault;
+use gpusan_core::fault::{AccessMode, Fault, Missing};
 use gpusan_core::protocol::{Observation, Operation};
-use gpusan_core::site::{DeviceSite, HostCall, ThreadId};
+use gpusan_core::site::{DeviceSite, HostCall, SourceFrame, ThreadId};
+use gpusan_core::{Kind, Severity};
 
 use super::stack::{Placed, Placer, Stack};
 use crate::source::Ownership;
@@ -35,7 +35,10 @@ pub fn describe(placer: &mut Placer, transcript: &Transcript, seen: &Seen) -> Dr
     let mut on_device = |site: &DeviceSite| placer.device(site, (transcript, seen.pid), &host);
     let device = threads.as_ref().map(|threads| on_device(&threads.site)).unwrap_or_default();
     let is_on_device = device.chosen().is_some();
-    let primary = if is_on_device { &device } else { &host };
+    // A kernel that is all the toolkit's, such as Thrust's, is the doing of whoever launched it.
+    let is_toolkits = device.ownership() == Some(Ownership::Platform);
+    let is_at_launch = is_toolkits && host.ownership() > device.ownership();
+    let primary = if is_on_device && !is_at_launch { &device } else { &host };
     let kernel = operation.kernel.as_ref().map(|kernel| names::function(&kernel.name));
     let call = names::call(&operation.call.function);
 
@@ -60,7 +63,21 @@ pub fn describe(placer: &mut Placer, transcript: &Transcript, seen: &Seen) -> Dr
         call: call.to_owned(),
         stack: frames(&device, &host),
         excuse: None,
+        has_guessed_line: false,
     };
+    if let Some(site) = threads.as_ref().map(|threads| &threads.site).filter(|site| site.is_merged)
+    {
+        finding.help.push("the optimiser may have merged this access with one on another line; `--deep` keeps them apart".into());
+        let is_from_nvrtc =
+            |frame: &SourceFrame| transcript.source(seen.pid, &frame.file).is_some();
+        finding.has_guessed_line = site.frames.iter().any(is_from_nvrtc);
+    }
+    if is_toolkits && is_ordered_by_look_back(fault) {
+        finding.severity = Severity::Warning;
+        finding
+            .notes
+            .push("the library orders these by flags without a fence, which a card honours".into());
+    }
     let mut distinction = match finding.kind {
         Kind::Unchecked | Kind::ApiError => finding.summary.clone(),
         _ => String::new(),
@@ -76,7 +93,14 @@ pub fn describe(placer: &mut Placer, transcript: &Transcript, seen: &Seen) -> Dr
         finding.related.extend(related(location, place.label, place.detail, other_side));
     }
     add_callers(&mut finding, primary);
-    if is_on_device {
+    if is_at_launch {
+        finding.related.extend(related(
+            device.location(),
+            "in the library's kernel",
+            String::new(),
+            false,
+        ));
+    } else if is_on_device {
         add_launch(&mut finding, operation, &host);
     } else if let Some(threads) = threads {
         let (kernel, line) = (finding.kernel.as_deref().unwrap_or_default(), threads.site.ptx_line);
@@ -101,6 +125,12 @@ pub fn describe(placer: &mut Placer, transcript: &Transcript, seen: &Seen) -> Dr
         },
         finding,
     }
+}
+
+/// CUB's in-place selections store over what other blocks have read, once those have said so.
+fn is_ordered_by_look_back(fault: &Fault) -> bool {
+    matches!(fault, Fault::DataRace { access, other_access, missing: Missing::Fence, .. }
+        if access.mode == AccessMode::Read || other_access.mode == AccessMode::Read)
 }
 
 /// Which side of a data race was noticed second depends on the schedule; the report must not.

@@ -94,7 +94,7 @@ impl Resolver {
     pub fn coverage(&mut self, transcript: &Transcript) -> Coverage {
         let mut coverage = Coverage::default();
         for ((pid, frame), counts) in &transcript.coverage {
-            let site = DeviceSite { frames: vec![frame.clone()], ptx_line: 0 };
+            let site = DeviceSite { frames: vec![frame.clone()], ptx_line: 0, is_merged: false };
             let stack = self.placer.device(&site, (transcript, *pid), &Stack::default());
             let own =
                 stack.0.first().filter(|frame| frame.ownership() == Some(Ownership::Workspace));

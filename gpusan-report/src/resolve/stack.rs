@@ -65,9 +65,14 @@ impl Placed {
 pub struct Stack(pub Vec<Placed>);
 
 impl Stack {
+    /// That of the frames that are most the user's own.
+    pub fn ownership(&self) -> Option<Ownership> {
+        self.0.iter().filter_map(Placed::ownership).max()
+    }
+
     /// The index of the innermost frame among those that are most the user's own.
     pub fn chosen(&self) -> Option<usize> {
-        let best = self.0.iter().filter_map(Placed::ownership).max()?;
+        let best = self.ownership()?;
         self.0.iter().position(|frame| frame.ownership() == Some(best))
     }
 
@@ -81,7 +86,7 @@ impl Stack {
 
     /// The frames outside the chosen one that are as much the user's own.
     pub fn callers(&self) -> impl Iterator<Item = &Placed> {
-        let ownership = self.chosen_frame().and_then(Placed::ownership);
+        let ownership = self.ownership();
         let outer = self.0.iter().skip(self.chosen().map_or(self.0.len(), |index| index + 1));
         outer.filter(move |frame| {
             frame.ownership() == ownership && ownership != Some(Ownership::Platform)

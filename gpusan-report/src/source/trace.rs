@@ -230,14 +230,14 @@ fn fills_template(written: &str, compiled: &str) -> bool {
     end.is_some_and(|end| end.is_empty() || !others.is_empty())
 }
 
-/// Whether filling in names could turn one line into the other. A number or an operator of its own
-/// makes the written line another kernel's.
+/// Whether filling in names could turn one line into the other. A number or an operator of its own,
+/// or in another order, makes the written line another kernel's.
 fn could_become(written: &str, compiled: &str) -> bool {
-    let present: BTreeSet<&str> = tokens(compiled).collect();
+    let mut rest = tokens(compiled);
     let may_be_replaced =
         |token: &str| token.starts_with(|c: char| c.is_alphabetic() || "_{}$@%#".contains(c));
     fills_template(written, compiled)
-        || tokens(written).all(|token| present.contains(token) || may_be_replaced(token))
+        || tokens(written).all(|token| may_be_replaced(token) || rest.any(|own| own == token))
 }
 
 fn tokens(line: &str) -> impl Iterator<Item = &str> {

@@ -28,7 +28,11 @@ fn buffer() -> Object {
 fn at(line: u32, thread: u32) -> ThreadsAt {
     let frame = SourceFrame { file: "program".into(), line, column: 5, function: None };
     let lowest = ThreadId { thread: Dim3::new(thread, 0, 0), ..ThreadId::default() };
-    ThreadsAt { site: DeviceSite { frames: vec![frame], ptx_line: 40 + line }, lowest, count: 1 }
+    ThreadsAt {
+        site: DeviceSite { frames: vec![frame], ptx_line: 40 + line, is_merged: false },
+        lowest,
+        count: 1,
+    }
 }
 
 fn overrun() -> Fault {

@@ -114,3 +114,18 @@ fn of_two_equal_literals_the_callers_own_wins() {
     let rust = format!("run(r#\"{KERNEL}\"#);\n").repeat(2);
     assert_eq!(store_in(&[("a.rs", &rust)], KERNEL, &[("a.rs", 6)]).as_deref(), Some("a.rs:8:5"));
 }
+
+#[test]
+fn a_line_with_the_same_signs_in_another_order_is_another_kernels() {
+    let written = KERNEL.replace("out[i] = 1", "out[i][OFFSET] = 1");
+    let compiled = KERNEL.replace("out[i] = 1", "out[i][1] = 13");
+    assert_eq!(store_in(&[("k.cu", &written)], &compiled, &[]), None);
+}
+
+#[test]
+fn the_column_finds_the_line_of_a_continued_literal() {
+    let rust =
+        format!("const K: &str = \"{}\";", KERNEL.replace('"', "\\\"").replace('\n', " \\\n"));
+    let compiled = KERNEL.replace("\n    ", " ").replace('\n', " ");
+    assert_traced("a.rs", &rust, &compiled, "a.rs:3:5");
+}
