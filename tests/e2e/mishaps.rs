@@ -89,8 +89,7 @@ fn a_test_that_reaches_a_driver_past_the_runtime_fails() {
 fn so_does_a_program() {
     let scratch = Scratch::new();
     scratch.compile("int cuInit(int flags) { return 0; }", "libcuda.so.1", &["-shared", "-fPIC"]);
-    let preload = format!("LD_PRELOAD={}", scratch.path("libcuda.so.1").display());
-    let program = scratch.gpusan("exec env").args([&preload, "true"]);
+    let program = scratch.gpusan("exec env LD_PRELOAD=./libcuda.so.1 true");
     program.run().assert_code(101).assert_says("past gpusan");
 }
 

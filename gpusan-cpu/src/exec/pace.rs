@@ -2,6 +2,7 @@
 
 use super::locate::Request;
 use super::machine::{Machine, Next, Turn};
+use super::paths::Place;
 use super::warp::{Group, merge_into};
 use crate::program::Pc;
 use crate::registers::{LaneMask, lanes_in};
@@ -24,6 +25,7 @@ pub struct Pace {
     /// What the last read that may be a poll looked at, and whether one has repeated since a jump.
     last_poll: (Pc, u64),
     pub is_polling: bool,
+    pub last_observation: Place,
     /// What it has done in this turn.
     has_observed: bool,
     pub has_read_clock: bool,
@@ -58,6 +60,7 @@ fn word_bits(request: &Request, lanes: LaneMask) -> u64 {
 impl Machine<'_, '_> {
     /// Notes a strong read whose value is used. `may_poll` says that it changed nothing.
     pub fn note_observation(&mut self, request: &Request, lanes: LaneMask, may_poll: bool) {
+        self.warp.pace.last_observation = self.here();
         let pace = &mut self.warp.pace;
         (self.block.has_observed, pace.has_observed) = (true, true);
         self.worker.activity.observed |= word_bits(request, lanes);

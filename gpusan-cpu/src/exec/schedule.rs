@@ -230,7 +230,7 @@ fn report_deadlock<'a>(
         .flat_map(|&(block, warp)| warp.groups.all().map(move |&group| (block, warp, group)));
     let mut places = by_place(groups.map(|(block, warp, mut group)| {
         if warp.groups.spins_at(group.place) {
-            group.place = spin_place(grid.program, group.place);
+            group.place = spin_place(grid.program, group.place, warp.pace.last_observation);
         }
         (block.common.thread(warp.number, group.lanes), group)
     }));
@@ -251,11 +251,16 @@ fn report_deadlock<'a>(
     }
 }
 
-/// The read on which a loop waits, given where its group stepped aside.
-fn spin_place(program: &Program, place: Place) -> Place {
+/// The read on which a loop waits, given where its group stepped aside and where it last looked.
+fn spin_place(program: &Program, place: Place, last_observation: Place) -> Place {
     let ahead = (place.pc..).zip(&program.ops[place.pc as usize..]);
     let mut in_loop = ahead.take_while(|&(pc, op)| !op.action.jumps_back(pc));
-    in_loop.find(|(_, op)| op.action.observes()).map_or(place, |(pc, _)| Place { pc, ..place })
+    let is_delay = in_loop.clone().any(|(_, op)| op.action.reads_clock());
+    match in_loop.find(|(_, op)| op.action.observes()) {
+        Some((pc, _)) => Place { pc, ..place },
+        None if is_delay => last_observation,
+        None => place,
+    }
 }
 
 /// Runs the rest of the grid on several threads. Each stops when it is drained or stalled.

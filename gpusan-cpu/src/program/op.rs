@@ -134,6 +134,10 @@ impl Action {
         }
     }
 
+    pub fn reads_clock(&self) -> bool {
+        matches!(self, Action::Rare(rare) if matches!(**rare, Rare::Clock { .. }))
+    }
+
     pub fn jumps_back(&self, own: Pc) -> bool {
         matches!(*self, Action::Branch(target) if target <= own)
     }
