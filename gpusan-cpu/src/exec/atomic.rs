@@ -3,9 +3,9 @@
 use gpusan_core::fault::Use;
 use gpusan_ptx::instruction::Type;
 
-use super::access::unwritten;
 use super::locate::{Memory, Part, Request};
 use super::machine::{Machine, Next};
+use super::unwritten::unwritten;
 use crate::alu::update::apply;
 use crate::memory::bytes::Bytes;
 use crate::memory::runs::{Run, runs};

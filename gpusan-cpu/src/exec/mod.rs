@@ -10,6 +10,7 @@ mod builtin;
 mod call;
 mod collective;
 mod coverage;
+mod deadlock;
 mod faults;
 mod grid;
 mod interpret;
@@ -21,7 +22,9 @@ mod paths;
 mod printf;
 mod races;
 mod schedule;
+mod signal;
 mod straight;
+mod unwritten;
 mod warp;
 
 pub use self::paths::Place;

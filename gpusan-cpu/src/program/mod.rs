@@ -1,6 +1,8 @@
 //! A kernel in the form that the engine runs: one array of operations on register slots.
 
+mod access;
 mod op;
+mod value;
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -10,7 +12,9 @@ use gpusan_ptx::ir::{FunctionId, LocationId, Module, VariableId};
 use gpusan_ptx::merged::may_be_merged;
 use gpusan_ptx::provenance::Root;
 
+pub use self::access::*;
 pub use self::op::*;
+pub use self::value::*;
 use crate::alu::Vectors;
 use crate::registers::{Row, Slot};
 

@@ -2,89 +2,13 @@
 
 use std::ops::Range;
 
-use gpusan_core::fault::{AccessMode, Gap};
-use gpusan_ptx::instruction::{Space, Type};
+use gpusan_core::fault::Gap;
+use gpusan_ptx::instruction::Type;
 pub use gpusan_ptx::taint::FlowRule;
 
-use super::Pc;
+use super::{Access, Atomic, Pc, Scope, Transfer, Update, Value};
 use crate::alu::{Compute, Operands};
-use crate::registers::{LaneMask, Lanes, Registers, Slot, WARP, lanes_where, per_lane};
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Width {
-    Predicate,
-    /// Up to 32 bits.
-    Narrow,
-    Wide,
-}
-
-impl Width {
-    pub fn of(ty: Type) -> Width {
-        match ty.bits() {
-            1 => Width::Predicate,
-            ..=32 => Width::Narrow,
-            _ => Width::Wide,
-        }
-    }
-
-    pub fn rows(self) -> u32 {
-        if self == Width::Wide { 2 } else { 1 }
-    }
-}
-
-/// A register or constant.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Value {
-    pub slot: Slot,
-    pub width: Width,
-}
-
-impl Value {
-    #[inline(always)]
-    pub fn get(self, registers: &Registers, lane: usize) -> u64 {
-        match self.width {
-            Width::Predicate => u64::from(registers.predicate(self.slot) >> lane & 1),
-            Width::Narrow => u64::from(registers.get::<u32>(self.slot)[lane]),
-            Width::Wide => registers.get::<u64>(self.slot)[lane],
-        }
-    }
-
-    #[inline(always)]
-    pub fn set(self, registers: &mut Registers, lane: usize, bits: u64) {
-        match self.width {
-            Width::Predicate => {
-                registers.set_predicate(self.slot, (bits as u32 & 1) << lane, 1 << lane)
-            }
-            Width::Narrow => registers.get_mut::<u32>(self.slot)[lane] = bits as u32,
-            Width::Wide => registers.get_mut::<u64>(self.slot)[lane] = bits,
-        }
-    }
-
-    /// All lanes of a value that is no predicate.
-    #[inline(always)]
-    pub fn widened(self, registers: &Registers) -> Lanes<u64> {
-        if self.width == Width::Wide {
-            return *registers.get(self.slot);
-        }
-        let narrow = registers.get::<u32>(self.slot);
-        per_lane(|lane| u64::from(narrow[lane]))
-    }
-
-    #[inline(always)]
-    pub fn set_lanes(self, registers: &mut Registers, values: &Lanes<u64>, lanes: LaneMask) {
-        match self.width {
-            Width::Predicate => {
-                registers.set_predicate(self.slot, lanes_where(|lane| values[lane] & 1 == 1), lanes)
-            }
-            Width::Narrow => registers.set(self.slot, per_lane(|lane| values[lane] as u32), lanes),
-            Width::Wide => registers.set(self.slot, *values, lanes),
-        }
-    }
-
-    pub fn fill(self, registers: &mut Registers, lanes: LaneMask, bits: u64) {
-        self.set_lanes(registers, &[bits; WARP], lanes);
-    }
-}
+use crate::registers::{LaneMask, Slot};
 
 pub struct Op {
     pub guard: Option<Guard>,
@@ -194,110 +118,6 @@ pub enum Refinement {
     Scale,
     /// A test of integers for equality, which one defined, differing bit settles.
     Equality,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub enum Scope {
-    Block,
-    Device,
-}
-
-/// What an access promises to other threads.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Strength {
-    Plain,
-    /// In shared memory; in global memory it is `Scoped(Device)`.
-    Volatile,
-    Scoped(Scope),
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Class {
-    pub mode: AccessMode,
-    pub strength: Strength,
-}
-
-impl Class {
-    pub fn in_global_memory(self) -> Class {
-        match self.strength {
-            Strength::Volatile => Class { strength: Strength::Scoped(Scope::Device), ..self },
-            _ => self,
-        }
-    }
-}
-
-/// All that is fixed about a memory access.
-#[derive(Clone, Copy)]
-pub struct Access {
-    pub base: Value,
-    pub offset: i64,
-    /// Whether the running function's frame is added to the address.
-    pub in_frame: bool,
-    /// `None` for a generic address.
-    pub space: Option<Space>,
-    pub tag: Slot,
-    /// A power of two, up to 32.
-    pub size: u8,
-    pub class: Class,
-    /// Whether a strong read is used, and so learns what was released there.
-    pub observes: bool,
-    pub releases: bool,
-    pub in_place: bool,
-    /// The first operation that makes this access for the same source line.
-    pub site: Pc,
-}
-
-impl Access {
-    /// A generic access at `base` that orders nothing.
-    pub fn plain(base: Value, tag: Slot, size: u8, class: Class, site: Pc) -> Self {
-        let (in_frame, observes, releases, in_place) = Default::default();
-        Self {
-            base,
-            offset: 0,
-            in_frame,
-            space: None,
-            tag,
-            size,
-            class,
-            observes,
-            releases,
-            in_place,
-            site,
-        }
-    }
-}
-
-pub struct Transfer {
-    pub access: Access,
-    pub element: Type,
-    /// One per element; `None` for a load's sink.
-    pub parts: Vec<Option<Value>>,
-}
-
-pub struct Atomic {
-    pub access: Access,
-    pub update: Update,
-    pub ty: Type,
-    pub operands: [Value; 2],
-    pub result: Option<Value>,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Update {
-    Add,
-    Min,
-    Max,
-    And,
-    Or,
-    Xor,
-    Increment,
-    Decrement,
-    Exchange,
-    CompareAndSwap,
-    /// Arrivals and expected bytes on an `mbarrier`.
-    Arrive {
-        drops: bool,
-    },
 }
 
 pub struct Barrier {

@@ -22,6 +22,7 @@ mod lookup;
 mod marks;
 mod memory;
 mod module;
+mod node_parameters;
 mod nvrtc;
 mod pointer;
 mod pool;

@@ -5,7 +5,7 @@ use crate::device::command::{HostFn, StreamCallback};
 use crate::device::{EventId, FunctionHandle, GraphExecId, GraphId, ModuleId, NodeId};
 use crate::entry::arguments::{AnyOut, In, Location, Out, Text};
 use crate::entry::graph::{InstantiateParameters, UpdateInfo};
-use crate::entry::graph_node::{AllocateNode, FillNode, HostNode, KernelNodeOut};
+use crate::entry::node_parameters::{AllocateNode, FillNode, HostNode, KernelNodeOut};
 use crate::entry::pool::{AccessDescription, PoolProperties};
 use crate::entry::{
     context, device, graph, graph_node, launch, memory, module, pointer, pool, stream,

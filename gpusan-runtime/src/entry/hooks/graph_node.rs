@@ -7,7 +7,7 @@ use rustc_hash::FxHashMap;
 
 use super::super::arguments::In;
 use super::super::copy::Copy3d;
-use super::super::graph_node::{AllocateNode, FillNode, KernelNode, kind};
+use super::super::node_parameters::{AllocateNode, FillNode, KernelNode, kind};
 use super::launch::describe;
 use crate::device::launch::Attribute;
 use crate::device::{GraphId, NodeId};
