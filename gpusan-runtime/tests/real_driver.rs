@@ -63,9 +63,8 @@ fn answers_equal_the_recorded_ones() {
         return;
     };
     let pairs = sections().flat_map(calls).zip(answers.concat());
-    let is_wrong = |(line, ours): &(&str, String)| match line.rsplit_once(['>', '|']) {
-        Some((_, expected)) => expected.trim() != ours,
-        None => ours == "crash",
+    let is_wrong = |(line, ours): &(&str, String)| {
+        line.rsplit_once(['>', '|']).is_none_or(|(_, expected)| expected.trim() != ours)
     };
     let wrong: Vec<_> =
         pairs.filter(is_wrong).map(|(line, ours)| format!("{line}, but we give {ours}")).collect();
