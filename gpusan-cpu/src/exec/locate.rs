@@ -61,7 +61,7 @@ pub fn allows(kind: MemoryKind, access: &Access) -> bool {
         MemoryKind::Constant => (Space::Global, true),
         _ => (Space::Global, false),
     };
-    access.space.is_none_or(|named| address::window(named) == address::window(space))
+    address::window(access.space.unwrap_or(space)) == address::window(space)
         && (access.class.mode == AccessMode::Read || !is_read_only)
 }
 

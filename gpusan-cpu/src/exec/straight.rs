@@ -38,11 +38,10 @@ impl<'m> Machine<'m, '_> {
     pub fn load_straight(&mut self, transfer: &Transfer, lanes: LaneMask) -> bool {
         let access = &transfer.access;
         let Some((index, object)) = self.known_object(access) else { return false };
-        let is_done = if object.global.is_some() {
-            self.sweep(access, index, object, lanes)
-                .is_some_and(|sweep| self.read_sweep(access, index, object, &sweep))
-        } else {
-            self.read_shared_words(access, index, object, lanes)
+        // No closure here: it would be compiled apart, without the caller's vector instructions.
+        let is_done = match self.sweep(access, index, object, lanes) {
+            Some(sweep) => self.read_sweep(access, index, object, &sweep),
+            None => self.read_shared_words(access, index, object, lanes),
         };
         if is_done {
             self.worker.staging.unpack(transfer, &mut self.registers, lanes);

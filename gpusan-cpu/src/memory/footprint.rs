@@ -31,6 +31,7 @@ impl Footprint {
         }
     }
 
+    #[inline]
     fn put_aside(&mut self, swept: Range<u64>) {
         if swept.end - swept.start >= LONG_SWEEP && self.earlier_sweeps.len() < MOST_SWEEPS {
             return self.earlier_sweeps.push(swept);
