@@ -12,6 +12,7 @@ mod parse;
 mod print;
 pub mod provenance;
 pub mod taint;
+pub mod unset;
 
 pub use link::{LinkError, link};
 pub use parse::{Outline, ParseError, parse};

@@ -1,6 +1,9 @@
 //! How undefined bits pass through an instruction that computes, which both back ends must agree on.
 
-use crate::instruction::{Instruction, Opcode, Type};
+use std::collections::HashMap;
+
+use crate::instruction::{Instruction, Opcode, Operand, Type};
+use crate::ir::{Function, RegisterId};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum FlowRule {
@@ -52,4 +55,15 @@ pub fn is_packed(ty: Type) -> bool {
 /// Whether a mask picks a few low bits, as arithmetic does. Setting a bit-field keeps the high ones.
 pub fn extracts_field(mask: u64) -> bool {
     mask & mask.wrapping_add(1) == 0 && !mask.count_ones().is_multiple_of(8)
+}
+
+/// For each register that a scalar store takes, how many of its bits.
+pub fn stored_bits(function: &Function) -> HashMap<RegisterId, u32> {
+    let stored = function.instructions().filter_map(|(_, store)| {
+        match (store.opcode, store.operands.get(1)) {
+            (Opcode::St, Some(&Operand::Register(id))) => Some((id, store.types().next()?.bits())),
+            _ => None,
+        }
+    });
+    stored.collect()
 }

@@ -6,13 +6,14 @@ use std::ops::Range;
 use gpusan_core::fault::Gap;
 use gpusan_ptx::flow::Flow;
 use gpusan_ptx::idioms::{Definitions, Idioms};
-use gpusan_ptx::instruction::{Instruction, Opcode, Operand};
+use gpusan_ptx::instruction::{Instruction, Opcode};
 use gpusan_ptx::ir::{self, FunctionId, Module, RegisterId, Statement, VariableId};
 use gpusan_ptx::provenance::Provenance;
+use gpusan_ptx::taint::stored_bits;
+use gpusan_ptx::unset::unset_registers;
 
 use super::slots::Slots;
 use super::steering::Steering;
-use super::unset::unset_registers;
 use super::{Builder, layout};
 use crate::program::{
     Action, FrameLayout, Function, Guard, Op, Pc, Rare, Source, SourceLine, Value, Width,
@@ -85,16 +86,6 @@ pub fn lower(builder: &mut Builder, module: &Module, id: FunctionId) {
     body.builder.program.steering.extend(steering);
     let lowered = Function { id, entry, frame: body.frame, registers: body.slots.all };
     builder.program.functions.push(lowered);
-}
-
-fn stored_bits(function: &ir::Function) -> HashMap<RegisterId, u32> {
-    let stored = function.instructions().filter_map(|(_, store)| {
-        match (store.opcode, store.operands.get(1)) {
-            (Opcode::St, Some(&Operand::Register(id))) => Some((id, store.types().next()?.bits())),
-            _ => None,
-        }
-    });
-    stored.collect()
 }
 
 impl Body<'_> {

@@ -13,7 +13,6 @@ mod pieces;
 mod slots;
 mod steering;
 mod sync;
-mod unset;
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;

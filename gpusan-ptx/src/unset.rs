@@ -3,8 +3,9 @@
 use std::collections::BTreeMap;
 
 use cranelift_entity::EntityRef;
-use gpusan_ptx::flow::Flow;
-use gpusan_ptx::ir::{Function, Parameter, RegisterId, Statement};
+
+use crate::flow::Flow;
+use crate::ir::{Function, Parameter, RegisterId, Statement};
 
 /// Registers are followed this many at a time, as the bits of one word per block.
 const BATCH: usize = u128::BITS as usize;
