@@ -122,6 +122,10 @@ impl LaunchHost for Host<'_> {
     }
 
     fn may_be_released(&self, stall: Stall) -> bool {
+        // In the role of a real driver, it is for the GPU back end to stop a kernel.
+        if self.device.settings.checks == Checks::NONE {
+            return true;
+        }
         self.watch.lock().get_or_insert_default().may_be_released(
             self.device,
             self.job.stamp.seq,
