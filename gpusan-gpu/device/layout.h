@@ -15,10 +15,11 @@ enum Kind : u32 {
     UNWRITTEN_LOAD,
     UNDEFINED_USE,
     DIVERGED,
-    NOT_IN_MASK,
-    MASKS_DISAGREE,
+    BAD_MASK,
     ASSERTED,
     STOPPED,
+    BAD_FREE,
+    SPILLED,
 };
 
 const u32 SITE_BITS = 20;
@@ -69,8 +70,35 @@ struct Object {
     u32 *touched;
     u32 id;
     Space space;
-    u32 is_freed, unused;
+    u32 is_freed;
+    // Whether it is the start of a Block, whose size and life other threads may change.
+    u32 is_block;
 };
+
+const u32 GRANULE = 64;
+// The id of a block of the heap is its size, with these.
+const u32 HEAP_BLOCK = 1u << 31, FREED_BLOCK = 1u << 30;
+
+// The granule before the memory that `malloc` gave.
+struct Block {
+    Object object;
+    u32 order, next_free;
+};
+
+struct Heap {
+    Object arena;
+    // The most bytes that the program may hold.
+    u64 limit;
+    u64 live_bytes;
+    u32 granules_used;
+    // Whether the driver's own `malloc` has had to step in.
+    u32 has_spilled;
+    u64 free_lists[32];
+    // For each granule, that of its block's header.
+    u32 headers[1];
+};
+
+INLINE u32 threads_per_block() { return blockDim.x * blockDim.y * blockDim.z; }
 
 INLINE u32 thread_in_block() {
     return (threadIdx.z * blockDim.y + threadIdx.y) * blockDim.x + threadIdx.x;

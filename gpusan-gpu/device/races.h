@@ -15,8 +15,8 @@
 // hides.
 //
 //   low half    thread:10  site:11  bytes:4  class:7
-//   shared      time:20    second reader plus one:11
-//   global      time:10    block:16  launch:6
+//   shared      time:20    second reader plus one:11, or for an asynchronous copy its group plus
+//   one global      time:10    block:16  launch:6
 #pragma once
 #include "log.h"
 
@@ -39,8 +39,8 @@ enum Class : u32 {
     DEVICE_STORE = 64,
 };
 
-// How far apart the threads of a race are.
-enum Reach : u32 { WARP, BLOCK, GRID };
+// How far apart the threads of a race are, unless it is with a copy that nobody has waited for.
+enum Reach : u32 { WARP, BLOCK, GRID, IN_FLIGHT };
 
 struct Cell {
     u32 access, when;
@@ -79,6 +79,14 @@ INLINE bool may_be_released(Place place, u32 block, u32 time, bool is_same_block
            (is_same_block || load_fresh(&slot->device_wide) >= launch);
 }
 
+INLINE void report_race(Place place, Cell old, Cell own, u32 block, Reach reach,
+                        bool is_same_value) {
+    u32 other = (old.access >> SITE_SHIFT & SITE) << 3 | reach << 1 | is_same_value;
+    u64 first = (place.offset & ~3ull) + __ffs(old.access & own.access & BYTES) - 1 - BYTES_SHIFT;
+    report(place.log, place.launch, RACE, own.access >> SITE_SHIFT & SITE, other, place.object,
+           first, (u64)block << 32 | (old.access & THREAD));
+}
+
 // Reports the two if they race.
 template <Space SPACE> INLINE bool races(Place place, Cell old, Cell own) {
     const u32 TIME = SPACE == SHARED ? SHARED_TIME : GLOBAL_TIME;
@@ -100,15 +108,23 @@ template <Space SPACE> INLINE bool races(Place place, Cell old, Cell own) {
         return false;
     bool is_same_value = is_store(own) && (class_of(old) ^ class_of(own)) % DEVICE_STORE == 0;
     Reach reach = !is_same_block ? GRID : (old.access ^ own.access) & THREAD & ~31 ? BLOCK : WARP;
-    u32 other = (old.access >> SITE_SHIFT & SITE) << 3 | reach << 1 | is_same_value;
-    u64 first = (place.offset & ~3ull) + __ffs(old.access & own.access & BYTES) - 1 - BYTES_SHIFT;
-    report(place.log, place.launch, RACE, own.access >> SITE_SHIFT & SITE, other, place.object,
-           first, (u64)block << 32 | (old.access & THREAD));
+    report_race(place, old, own, block, reach, is_same_value);
     return true;
 }
 
+// Whether a cell of global memory tells more than this access would. The first and the last block
+// are the likeliest to reset or to finish what all blocks use, so their own accesses give way.
+INLINE bool outranks(Cell old, Cell own) {
+    if ((old.when ^ own.when) >> LAUNCH_SHIFT || (own.access & ~old.access & BYTES)) return false;
+    u64 block = block_in_grid(), last = (u64)gridDim.x * gridDim.y * gridDim.z - 1;
+    if ((old.when ^ own.when) >> BLOCK_SHIFT)
+        return class_of(old) == READ && class_of(own) == READ && (block == 0 || block == last);
+    return block == 0 && last > 0 && class_of(old) < READ && class_of(own) == DEVICE_ATOMIC;
+}
+
 // What a cell should hold after an access that does not write, or that is an atomic.
-template <Space SPACE> INLINE Cell successor(Cell old, Cell own) {
+template <Space SPACE> INLINE Cell successor(Place place, Cell old, Cell own) {
+    if (SPACE == GLOBAL && !(place.traits & RELEASES) && outranks(old, own)) return old;
     u32 second = SPACE == SHARED ? old.when >> SECOND_SHIFT : 0;
     if ((old.when ^ second << SECOND_SHIFT) != own.when || (own.access & ~old.access & BYTES))
         return own;
@@ -125,6 +141,18 @@ template <Space SPACE> INLINE Cell successor(Cell old, Cell own) {
     return is_read(own) && (is_own_write || second) ? old : own;
 }
 
+// Lanes that read one word of shared memory together would all try to change its cell. Gives
+// whether this is the one that should, and then adds another to `next` as its second reader.
+INLINE bool reads_for_its_peers(const u64 *cell, Cell own, Cell &next) {
+    u32 where = u32(u64(cell)) ^ (own.access & BYTES) << 7;
+    u32 site = own.access >> SITE_SHIFT & SITE;
+    u32 peers = __match_any_sync(__activemask(), pack({where, own.when | site << SECOND_SHIFT}));
+    u32 lane = own.access % 32, last = 31 - __clz(peers);
+    if (last != lane && pack(next) == pack(own))
+        next.when |= ((own.access & THREAD) - lane + last + 1) << SECOND_SHIFT;
+    return lane == __ffs(peers) - 1;
+}
+
 template <Space SPACE> INLINE void access(Place place, u64 *cells, Cell own, u32 value) {
     u64 *cell = cells + place.offset / 4;
     __builtin_assume(SPACE == SHARED ? __isShared(cell) : __isGlobal(cell));
@@ -139,13 +167,16 @@ template <Space SPACE> INLINE void access(Place place, u64 *cells, Cell own, u32
 #pragma unroll 1
     for (u32 attempt = 0; attempt < ATTEMPTS; attempt++) {
         Cell old = unpack(bits);
-        if (SPACE == SHARED && old.when >> SECOND_SHIFT && !((old.access ^ own.access) & THREAD)) {
+        bool has_second = SPACE == SHARED && is_read(old) && old.when >> SECOND_SHIFT;
+        if (has_second && !((old.access ^ own.access) & THREAD)) {
             old.access = (old.access & ~THREAD) | (old.when >> SECOND_SHIFT) - 1;
         }
         if (races<SPACE>(place, old, own) || has_taken) return;
-        u64 next = pack(successor<SPACE>(unpack(bits), own)), expected = bits;
-        if (next == bits) return;
-        bits = atomicCAS(cell, expected, next);
+        Cell next = successor<SPACE>(place, unpack(bits), own);
+        u64 expected = bits;
+        if (pack(next) == bits) return;
+        if (SPACE == SHARED && is_read(own) && !reads_for_its_peers(cell, own, next)) return;
+        bits = atomicCAS(cell, expected, pack(next));
         if (bits == expected) return;
     }
 }
@@ -159,6 +190,26 @@ EXPORT void gpusan_access_shared(Log *log, u32 launch, u32 traits, u64 *cells, u
 EXPORT void gpusan_access_global(Log *log, u32 launch, u32 traits, u64 *cells, u32 object,
                                  u64 offset, u32 own, u32 when, u32 value) {
     access<GLOBAL>({log, launch, object, offset, traits}, cells, {own, when}, value);
+}
+
+// How many groups of asynchronous copies a thread has waited for.
+struct Waited {
+    unsigned short own;
+    // As of its latest barrier or release, before which no other thread can know.
+    unsigned short published;
+};
+
+// Comes before `gpusan_access_shared`, in a kernel that has asynchronous copies.
+EXPORT void gpusan_check_in_flight(Log *log, u32 launch, const Waited *waited, u64 *cells,
+                                   u32 object, u64 offset, u32 own) {
+    Cell old = unpack(load_fresh(cells + offset / 4));
+    own = (own & ~BYTES) | (own & BYTES) << (offset & 3);
+    u32 group = old.when >> SECOND_SHIFT, copier = old.access & THREAD;
+    if (!is_store(old) || !group || !(old.access & own & BYTES)) return;
+    waited += copier;
+    if (load_fresh(copier == (own & THREAD) ? &waited->own : &waited->published) >= group) return;
+    report_race({log, launch, object, offset}, old, {own}, block_in_grid() % BLOCKS, IN_FLIGHT,
+                false);
 }
 
 INLINE u32 tick(u32 time) { return time + ((time & TICKS) != TICKS); }

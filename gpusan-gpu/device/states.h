@@ -71,14 +71,13 @@ EXPORT void gpusan_enter_frame(u32 *states, u32 words) {
     for (u32 word = 0; word < words; word++) states[word] = ALL_BYTES;
 }
 
-// Readies the shadows of a block's shared memory: its states, and then its race cells.
-EXPORT void gpusan_enter_block(uint4 *shadows, u32 state_bytes, u32 all_bytes) {
-    __builtin_assume(__isShared(shadows));
-    u32 threads = blockDim.x * blockDim.y * blockDim.z;
+// Readies the checks' part of a block's shared memory: all is zero but the states.
+EXPORT void gpusan_enter_block(uint4 *start, u32 states_from, u32 states_to, u32 bytes) {
+    __builtin_assume(__isShared(start));
 #pragma unroll 1
-    for (u32 index = thread_in_block(); index < all_bytes / 16; index += threads) {
-        u32 fill = index < state_bytes / 16 ? ALL_BYTES : 0;
-        shadows[index] = make_uint4(fill, fill, fill, fill);
+    for (u32 at = 16 * thread_in_block(); at < bytes; at += 16 * threads_per_block()) {
+        u32 fill = at >= states_from && at < states_to ? ALL_BYTES : 0;
+        start[at / 16] = make_uint4(fill, fill, fill, fill);
     }
 }
 

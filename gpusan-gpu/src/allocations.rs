@@ -40,6 +40,22 @@ pub struct Cells {
 }
 
 impl Allocation {
+    pub fn new(base: u64, object: Object, written: bool) -> Self {
+        let mut own = Self {
+            base,
+            has_escaped: object.kind == MemoryKind::GlobalVariable,
+            object: Arc::new(object),
+            is_freed: false,
+            known: Known::Written,
+            states: None,
+            cells: None,
+        };
+        if !written && own.can_be_unwritten() {
+            own.known = Known::Unwritten;
+        }
+        own
+    }
+
     pub fn end(&self) -> u64 {
         self.base + self.object.size
     }
@@ -112,19 +128,7 @@ impl Allocations {
         let before_end = self.0.range(..base + object.size).rev();
         let replaced: Vec<u64> = before_end.take_while(overlapping).map(|(&old, _)| old).collect();
         replaced.iter().for_each(|old| drop(self.0.remove(old)));
-        let mut allocation = Allocation {
-            base,
-            has_escaped: object.kind == MemoryKind::GlobalVariable,
-            object: Arc::new(object),
-            is_freed: false,
-            known: Known::Written,
-            states: None,
-            cells: None,
-        };
-        if !written && allocation.can_be_unwritten() {
-            allocation.known = Known::Unwritten;
-        }
-        self.0.insert(base, allocation);
+        self.0.insert(base, Allocation::new(base, object, written));
     }
 
     /// The allocation that an address lies in, or just at the end of.

@@ -1,8 +1,9 @@
 //! Builds a function's statements.
 
-use gpusan_ptx::instruction::{Address, Base, Guard, Instruction, Opcode, Operand, Type};
+use gpusan_ptx::instruction::{Address, Base, Guard, Instruction, Opcode, Operand, Space, Type};
 use gpusan_ptx::ir::{
-    Function, Label, LabelId, LocationId, Register, RegisterId, Statement, Symbol, VariableId,
+    Function, Label, LabelId, Linkage, LocationId, Register, RegisterId, Statement, Symbol,
+    Variable, VariableId,
 };
 
 /// Emits an instruction, such as `emit!(code, "mov.b32", x, 0)`.
@@ -39,6 +40,22 @@ pub fn when(predicate: RegisterId) -> Guard {
 
 pub fn unless(predicate: RegisterId) -> Guard {
     Guard { predicate, negated: true }
+}
+
+/// Without a size it is dynamic shared memory.
+pub fn bytes_variable(name: &str, space: Space, size: Option<u64>) -> Variable {
+    Variable {
+        name: name.to_owned(),
+        space,
+        linkage: if size.is_some() { Linkage::Internal } else { Linkage::Extern },
+        element: Type::B8,
+        size,
+        alignment: 8,
+        managed: false,
+        handle: None,
+        owner: None,
+        initializer: None,
+    }
 }
 
 pub struct Code {

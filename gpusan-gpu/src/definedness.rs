@@ -140,9 +140,9 @@ impl Checker {
         stream: Stream,
         test: fn(&Allocation) -> bool,
     ) -> Result<()> {
-        let all = self.allocations.0.values_mut();
-        for allocation in all.filter(|allocation| allocation.can_be_unwritten() && test(allocation))
-        {
+        let all = self.allocations.0.values_mut().filter(|allocation| test(allocation));
+        let all = all.chain(self.heap.as_mut().map(|heap| &mut heap.arena));
+        for allocation in all.filter(|allocation| allocation.can_be_unwritten()) {
             match stream.capturing {
                 true => allocation.states(&self.device)?.clear(stream)?,
                 false => allocation.mark_all_written(stream)?,

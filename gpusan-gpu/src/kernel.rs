@@ -7,6 +7,7 @@ use std::sync::atomic::AtomicBool;
 use gpusan_core::fault::Gap;
 use gpusan_ptx::ir::{FunctionId, Module};
 
+use crate::Placement;
 use crate::device::{Device, Loaded};
 use crate::program::{Program, Unsupported};
 use crate::rewrite::{Interface, rewrite};
@@ -15,7 +16,7 @@ use crate::variant::Variant;
 pub struct Kernel {
     module: Arc<Module>,
     id: FunctionId,
-    variables: Vec<u64>,
+    placement: Arc<Placement>,
     pub(crate) registers: Option<u32>,
     program: Option<Result<Arc<Program>, Unsupported>>,
     variants: HashMap<Variant, Result<Arc<Compiled>, Gap>>,
@@ -31,17 +32,8 @@ pub(crate) struct Compiled {
 }
 
 impl Kernel {
-    /// `variables` holds the device address of each of the module's global and constant variables,
-    /// by its index, or 0 for one that the driver does not know by name.
-    pub fn new(module: Arc<Module>, id: FunctionId, variables: &[u64]) -> Self {
-        Self {
-            module,
-            id,
-            variables: variables.to_vec(),
-            registers: None,
-            program: None,
-            variants: HashMap::new(),
-        }
+    pub fn new(module: Arc<Module>, id: FunctionId, placement: Arc<Placement>) -> Self {
+        Self { module, id, placement, registers: None, program: None, variants: HashMap::new() }
     }
 
     /// Says how many registers the original uses, so that its twin can keep close to its occupancy.
@@ -49,34 +41,44 @@ impl Kernel {
         Self { registers: Some(registers), ..self }
     }
 
-    pub(crate) fn program(&mut self) -> Result<Arc<Program>, Gap> {
-        let program = self
-            .program
-            .get_or_insert_with(|| Program::new(&self.module, self.id, &self.variables));
-        program.clone().map_err(|Unsupported(reason)| unchecked(reason))
+    /// Whether its module calls `malloc`.
+    pub(crate) fn may_allocate(&self) -> bool {
+        self.module.functions.values().any(|function| function.name == "malloc")
+    }
+
+    /// `stack_bytes` is the program's limit at this launch.
+    pub(crate) fn program(&mut self, stack_bytes: u64) -> Result<Arc<Program>, Gap> {
+        if let Some(Ok(program)) = &self.program
+            && program.stack_bytes.is_some_and(|own| own < stack_bytes)
+        {
+            (self.program, self.variants) = Default::default();
+        }
+        let new = || Program::new(&self.module, self.id, &self.placement, stack_bytes);
+        self.program.get_or_insert_with(new).clone().map_err(Gap::from)
     }
 
     pub(crate) fn compiled(
         &mut self,
         device: &Arc<dyn Device>,
+        program: &Arc<Program>,
         variant: Variant,
     ) -> Result<Arc<Compiled>, Gap> {
         if let Some(known) = self.variants.get(&variant) {
             return known.clone();
         }
-        let compiled = self.program().and_then(|program| {
-            let (ptx, interface) =
-                rewrite(&program, &variant).map_err(|Unsupported(reason)| unchecked(reason))?;
-            let code = Loaded::new(device, &ptx, &program.kernel.name)
-                .map_err(|error| unchecked(&format!("does not compile with them ({error})")))?;
-            Ok(Arc::new(Compiled {
-                program,
-                variant: variant.clone(),
-                interface,
-                code,
-                has_warned: false.into(),
-            }))
-        });
+        let compiled =
+            rewrite(program, &variant).map_err(Gap::from).and_then(|(ptx, interface)| {
+                let code = Loaded::new(device, &ptx, &program.kernel.name)
+                    .map_err(|error| unchecked(&format!("does not compile with them ({error})")))?;
+                let (program, variant) = (program.clone(), variant.clone());
+                Ok(Arc::new(Compiled {
+                    program,
+                    variant,
+                    interface,
+                    code,
+                    has_warned: false.into(),
+                }))
+            });
         self.variants.entry(variant).or_insert(compiled).clone()
     }
 }
@@ -84,4 +86,10 @@ impl Kernel {
 /// `reason` is the rest of a sentence about the kernel.
 pub(crate) fn unchecked(reason: &str) -> Gap {
     Gap::Partial { what: format!("the kernel ran without checks, since it {reason}") }
+}
+
+impl From<Unsupported> for Gap {
+    fn from(Unsupported(reason): Unsupported) -> Self {
+        unchecked(reason)
+    }
 }

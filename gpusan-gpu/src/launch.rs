@@ -10,9 +10,11 @@ use gpusan_core::site::Dim3;
 use crate::Checker;
 use crate::allocations::Target;
 use crate::device::{Buffer, DeviceError, Dispatch, Stream};
+use crate::heap::Heap;
 use crate::kernel::{Compiled, Kernel, unchecked};
 use crate::layout::{LAUNCH_TAGS, ObjectRecord, cell};
 use crate::plan::{Plan, Reached};
+use crate::program::Program;
 use crate::variant::{Field, Variant};
 
 /// A launch that the program has asked for, and that the driver would accept.
@@ -63,14 +65,17 @@ fn address(buffer: &Option<Arc<Buffer>>) -> u64 {
 impl Checker {
     /// Rewrites the kernel if it has not been for such a launch, and queues what must come first.
     pub fn prepare(&mut self, kernel: &mut Kernel, request: &Request) -> Prepared {
-        self.try_prepare(kernel, request).unwrap_or_else(Prepared::Unchecked)
+        self.try_prepare(kernel, request).unwrap_or_else(|gap| {
+            self.has_unseen_heap |= kernel.may_allocate();
+            Prepared::Unchecked(gap)
+        })
     }
 
     fn try_prepare(&mut self, kernel: &mut Kernel, request: &Request) -> Result<Prepared, Gap> {
         let no_room = |error: DeviceError| unchecked(&format!("needs memory for them ({error})"));
-        let program = kernel.program()?;
+        let program = kernel.program(self.limits.stack_bytes)?;
         self.launches += 1;
-        self.has_device_heap |= program.allocates;
+        self.has_unseen_heap |= program.uses_heap && !program.may_replace_heap;
         let mut plan = self.plan(&program, request);
         if program.stores_pointers {
             self.allocations.note_escapes(request.parameters);
@@ -87,7 +92,7 @@ impl Checker {
             records_touched: plan.touched_bytes > 0,
             max_registers: plan.max_registers(kernel.registers),
         };
-        let compiled = kernel.compiled(&self.device, variant)?;
+        let compiled = kernel.compiled(&self.device, &program, variant)?;
         self.dispatch(compiled, plan).map_err(no_room)
     }
 
@@ -112,6 +117,7 @@ impl Checker {
         };
         if compiled.interface.fields.contains(&Field::Table) {
             self.make_table(&mut running)?;
+            self.prepare_heap(program, request.stream)?;
         }
         let mut parameters = request.parameters.to_vec();
         parameters.resize(program.parameter_bytes.next_multiple_of(8), 0);
@@ -119,12 +125,20 @@ impl Checker {
             parameters
                 .extend(self.field_value(field, request, &running, &plan.values).to_le_bytes());
         }
-        let shared =
-            compiled.variant.shared.dynamic_bytes(program, request.dynamic_shared_bytes.into());
+        let shared = compiled.variant.shared.dynamic_bytes(program, request);
         let (code, grid, block) = (compiled.code.code, request.grid, request.block);
         let dispatch =
             Dispatch { code, grid, block, dynamic_shared_bytes: shared as u32, parameters };
         Ok(Prepared::Checked { dispatch, running })
+    }
+
+    fn prepare_heap(&mut self, program: &Program, stream: Stream) -> Result<(), DeviceError> {
+        let (device, launch) = (&self.device, self.launches);
+        if self.heap.is_none() && program.replaces_heap() {
+            let limit = self.limits.heap_bytes;
+            self.heap = Some(Heap::new(device, limit, self.checks, stream, launch)?);
+        }
+        self.heap.iter_mut().try_for_each(|heap| heap.prepare(device, stream, launch))
     }
 
     fn make_table(&mut self, running: &mut Running) -> Result<(), DeviceError> {
@@ -166,10 +180,11 @@ impl Checker {
             Field::DynamicBytes => request.dynamic_shared_bytes.into(),
             Field::Table => address(&running.table),
             Field::TableLength => running.reached.len() as u64,
+            Field::Heap => self.heap.as_ref().map_or(0, Heap::address),
             Field::IsOpen => {
                 // A cooperative grid meets in memory of the driver's own.
                 let is_cooperative = request.cooperative_registers.is_some();
-                (running.compiled.program.is_open || self.has_device_heap || is_cooperative).into()
+                (running.compiled.program.is_open || self.has_unseen_heap || is_cooperative).into()
             }
             Field::Value(root) => values[root],
             Field::Base(root) => record(root).base,

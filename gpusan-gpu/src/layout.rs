@@ -25,10 +25,11 @@ pub enum Kind {
     UnwrittenLoad,
     UndefinedUse,
     Diverged,
-    NotInMask,
-    MasksDisagree,
+    BadMask,
     Asserted,
     Stopped,
+    BadFree,
+    Spilled,
 }
 
 /// What is wrong with a [`Kind::BadAccess`] that has an object.
@@ -76,7 +77,28 @@ impl ObjectRecord {
 }
 
 /// Where the first [`ObjectRecord`] lies in a `struct Scope`.
-pub const SCOPE_OBJECTS: i64 = 32;
+pub const SCOPE_OBJECTS: i64 = 40;
+
+pub const WARP: u32 = 32;
+
+/// `struct Gates`.
+pub mod gates {
+    pub const WARPS: u32 = 64;
+    pub const WARP_BYTES: u32 = 176;
+    /// The kind of call of a lane that is at a barrier.
+    pub const BARRIER: u32 = 0;
+}
+
+/// The size of a `struct Waited`.
+pub const WAITED_BYTES: u32 = 4;
+
+/// `struct Heap`, and the ids of its blocks.
+pub mod heap {
+    pub const GRANULE: u64 = 64;
+    pub const HEADERS: u64 = 336;
+    pub const BLOCK: u32 = 1 << 31;
+    pub const FREED: u32 = 1 << 30;
+}
 
 /// The fields of a race cell.
 pub mod cell {
@@ -87,6 +109,9 @@ pub mod cell {
     pub const CLASS_SHIFT: u32 = 25;
     pub const TICKS: u32 = 15;
     pub const SHARED_TIME: u32 = 0xf_ffff;
+    pub const SECOND_SHIFT: u32 = 20;
+    /// The most that the second field holds.
+    pub const SECOND: u32 = 0x7ff;
     pub const GLOBAL_TIME: u32 = 0x3ff;
     pub const BLOCK_SHIFT: u32 = 10;
     pub const BLOCKS: u32 = 1 << 16;

@@ -11,10 +11,12 @@ mod code;
 mod decode;
 mod definedness;
 mod device;
+mod heap;
 mod kernel;
 mod launch;
 mod layout;
 mod log;
+mod placement;
 mod plan;
 mod program;
 mod rewrite;
@@ -31,10 +33,12 @@ pub use self::decode::Findings;
 pub use self::definedness::{Rows, Snapshot};
 use self::device::{Buffer, Loaded};
 pub use self::device::{Code, Device, DeviceError, Dispatch, Result, Stream};
+use self::heap::Heap;
 pub use self::kernel::Kernel;
 pub use self::launch::{Prepared, Request, Running};
 use self::log::Log;
 pub use self::log::StopFlag;
+pub use self::placement::{Limits, Placement};
 
 /// The checks' state for one context.
 pub struct Checker {
@@ -47,8 +51,10 @@ pub struct Checker {
     transfer_kernel: Option<Loaded>,
     /// The latest table of objects that a kernel needed, which the next is likely to need too.
     table: Option<(Vec<u8>, Arc<Buffer>)>,
-    /// Whether some kernel calls `malloc`, whose blocks the host never sees.
-    has_device_heap: bool,
+    heap: Option<Heap>,
+    /// Whether some kernel may have called the driver's `malloc`, whose blocks we never see.
+    has_unseen_heap: bool,
+    pub limits: Limits,
 }
 
 impl Checker {
@@ -61,7 +67,9 @@ impl Checker {
             launches: 0,
             transfer_kernel: None,
             table: None,
-            has_device_heap: false,
+            heap: None,
+            has_unseen_heap: false,
+            limits: Limits::default(),
         })
     }
 
@@ -71,7 +79,11 @@ impl Checker {
 
     /// Notes memory that kernels may reach, in place of any that it overlaps.
     pub fn add(&mut self, base: u64, object: Object, written: bool) {
-        self.allocations.add(base, object, written || !self.checks.init);
+        // The driver describes our heap, if a launch is given a pointer into it.
+        let is_heap = |heap: &Heap| heap.arena.base < base + object.size && base < heap.arena.end();
+        if !self.heap.as_ref().is_some_and(is_heap) {
+            self.allocations.add(base, object, written || !self.checks.init);
+        }
     }
 
     /// Notes that a free was issued: launches issued from now on may not use the memory.

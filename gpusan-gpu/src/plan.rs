@@ -70,26 +70,29 @@ impl Plan<'_> {
     pub fn shared_layout(&mut self, limit: u32) -> SharedLayout {
         /// For the padding between variables, and what the driver keeps.
         const SLACK: u64 = 1024;
-        /// With more, fewer blocks may fit on a multiprocessor than a cooperative launch counts on.
-        const COOPERATIVE_LIMIT: u64 = 4096;
-        let (program, checks) = (self.program, self.checks);
-        let own = u64::from(self.request.dynamic_shared_bytes);
+        let (program, request, checks) = (self.program, self.request, self.checks);
         let has_shared = program.static_shared_bytes() > 0 || program.dynamic_shared().is_some();
         let wanted = SharedLayout {
             barrier_slots: checks.sync && program.sync.may_diverge,
+            gates: program.sync.has_named_barriers || (checks.sync && program.sync.has_warp_calls),
+            waits: checks.race && has_shared && program.sync.has_async_copies,
             states: checks.init && has_shared,
             cells: checks.race && has_shared,
         };
-        let limit = self.request.cooperative_registers.map_or(limit.into(), |_| COOPERATIVE_LIMIT);
+        // With more, fewer blocks may fit on a multiprocessor than a cooperative launch counts on.
+        let cooperative_limit = 4096 + 8 * request.block.volume();
+        let limit = request.cooperative_registers.map_or(limit.into(), |_| cooperative_limit);
         let fits = |layout: &SharedLayout| {
-            program.static_shared_bytes() + layout.dynamic_bytes(program, own) + SLACK <= limit
+            program.static_shared_bytes() + layout.dynamic_bytes(program, request) + SLACK <= limit
         };
-        let without_states = SharedLayout { states: false, ..wanted };
+        let without_cells = SharedLayout { cells: false, waits: false, ..wanted };
+        let without_shadows = SharedLayout { states: false, ..without_cells };
         let choices = [
             wanted,
-            without_states,
-            SharedLayout { cells: false, ..wanted },
-            SharedLayout { cells: false, ..without_states },
+            SharedLayout { states: false, ..wanted },
+            without_cells,
+            without_shadows,
+            SharedLayout { gates: false, ..without_shadows },
         ];
         let layout = choices.into_iter().find(fits).unwrap_or_default();
         let losses = [
@@ -102,8 +105,9 @@ impl Plan<'_> {
                 "races in shared memory were not checked, for want of room",
             ),
             (
-                layout.barrier_slots != wanted.barrier_slots,
-                "barriers were not checked, for want of room",
+                checks.sync
+                    && (layout.barrier_slots, layout.gates) != (wanted.barrier_slots, wanted.gates),
+                "barriers and warp-level calls were not fully checked, for want of room",
             ),
         ];
         self.gaps.extend(losses.iter().filter(|(is_lost, _)| *is_lost).map(|(_, gap)| gap));

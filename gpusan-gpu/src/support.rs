@@ -1,7 +1,9 @@
 //! The device code in `device/`, which is written in CUDA C++ and kept here as PTX.
 
+use std::collections::HashSet;
 use std::sync::LazyLock;
 
+use gpusan_ptx::idioms::callee;
 use gpusan_ptx::ir::{Linkage, Module};
 
 pub const TRANSFER: &str = "gpusan_transfer";
@@ -14,9 +16,18 @@ static CHECKS: LazyLock<Module> = LazyLock::new(|| {
 /// Adds the functions that a rewritten kernel calls.
 pub fn link(module: Module) -> Result<Module, gpusan_ptx::LinkError> {
     let mut linked = gpusan_ptx::link(vec![CHECKS.clone(), module])?;
-    // The compiler drops the internal functions that are not called.
-    for function in linked.functions.values_mut().filter(|f| !f.is_kernel && f.body.is_some()) {
-        function.linkage = Linkage::Internal;
+    let kernels = linked.functions.iter().filter(|(_, function)| function.is_kernel);
+    let (mut pending, mut needed) = (Vec::from_iter(kernels.map(|(id, _)| id)), HashSet::new());
+    while let Some(id) = pending.pop() {
+        if needed.insert(id) {
+            pending.extend(linked.functions[id].instructions().filter_map(|(_, own)| callee(own)));
+        }
+    }
+    for (id, function) in linked.functions.iter_mut().filter(|(_, own)| !own.is_kernel) {
+        // What is not called would still take time to compile.
+        function.body.take_if(|_| !needed.contains(&id));
+        function.linkage =
+            if function.body.is_some() { Linkage::Internal } else { Linkage::Extern };
     }
     Ok(linked)
 }

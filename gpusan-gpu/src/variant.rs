@@ -4,6 +4,8 @@ use gpusan_core::launch::Checks;
 use gpusan_ptx::ir::RegisterId;
 use gpusan_ptx::provenance::Origin;
 
+use crate::Request;
+use crate::layout::{WAITED_BYTES, WARP, gates};
 use crate::program::{Place, Program};
 
 /// Which shadows an object has.
@@ -34,11 +36,15 @@ pub struct Variant {
 /// The checks' part of the dynamic shared memory, which follows the program's.
 ///
 /// ```text
-/// barrier slots   states of the variables   of the dynamic memory   cells, in the same order
+/// barrier slots   gates   waits   states of the variables, of the dynamic memory   cells likewise
 /// ```
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct SharedLayout {
     pub barrier_slots: bool,
+    /// See `device/warps.h` and `device/barriers.h`.
+    pub gates: bool,
+    /// The asynchronous copies that each thread has waited for.
+    pub waits: bool,
     pub states: bool,
     pub cells: bool,
 }
@@ -52,14 +58,31 @@ impl SharedLayout {
         u64::from(self.states) + 2 * u64::from(self.cells)
     }
 
+    /// Where the waits would start without any warps, and what each warp adds to the gates.
+    pub fn gate_bytes(self) -> (u32, u32) {
+        let [fixed, each] =
+            [gates::WARPS, gates::WARP_BYTES].map(|own| own * u32::from(self.gates));
+        (Self::ALIGNMENT as u32 + fixed, each)
+    }
+
+    /// What each warp adds to the waits.
+    pub fn wait_bytes(self) -> u32 {
+        WARP * WAITED_BYTES * u32::from(self.waits)
+    }
+
     /// The dynamic shared memory of a launch, with the program's own.
-    pub fn dynamic_bytes(self, program: &Program, own: u64) -> u64 {
+    pub fn dynamic_bytes(self, program: &Program, request: &Request) -> u64 {
+        let own = u64::from(request.dynamic_shared_bytes);
         if self == Self::default() {
             return own;
         }
         let own = own.next_multiple_of(Self::ALIGNMENT);
         let shadowed = program.static_shared_bytes() + program.dynamic_shared().map_or(0, |_| own);
-        own + Self::ALIGNMENT + shadowed * self.factor()
+        let ((fixed, each), warps) =
+            (self.gate_bytes(), request.block.volume().div_ceil(WARP.into()));
+        own + u64::from(fixed)
+            + warps * u64::from(each + self.wait_bytes())
+            + shadowed * self.factor()
     }
 }
 
@@ -102,6 +125,7 @@ pub enum Field {
     DynamicBytes,
     Table,
     TableLength,
+    Heap,
     IsOpen,
     Value(usize),
     Base(usize),

@@ -6,7 +6,7 @@ use std::process::Command;
 use std::sync::OnceLock;
 use std::{env, fs, iter};
 
-use gpusan_tests::labels::assert_labels_hold;
+use gpusan_tests::labels::assert_labels_hold_but_for;
 use gpusan_tests::report::{Ended, Report, Status, Test};
 use gpusan_tests::{Invocation, Output, command, fixture, gpusan, projects_target};
 use tempfile::TempDir;
@@ -39,14 +39,72 @@ fn run(words: &str) -> Report {
     report
 }
 
-#[test]
-fn lifetimes_are_checked_as_on_the_cpu() {
-    assert_labels_hold("cases/src/lifetime.rs", &run("lifetime::"));
+/// The fixtures whose labels do not hold on a card, which raises no false alarm there either.
+/// docs/gpu-checks.md has the reasons.
+const DIFFERENT: &[&str] = &[
+    // Any release by the first thread's block counts as ordering.
+    "ordering::consumer_does_not_wait_at_the_named_barrier",
+    "ordering::leader_publishes_before_its_block_has_written",
+    "ordering::two_locks_guard_one_cell",
+    // So does any `__syncwarp` that both threads have been through.
+    "races::one_reader_is_left_out_of_the_warp_sync",
+    "races::warp_syncs_in_the_wrong_order_pass_nothing",
+    // And so does an atomic whose result is used.
+    "idioms::plain_read_seeds_a_compare_and_swap_and_is_also_stored",
+    // The clock has stopped by then.
+    "races::after_seventy_thousand_barriers",
+    // It has a warning too, since the shadows do not fit.
+    "calls::static_and_dynamic_shared_memory_add_up",
+    // NVIDIA's driver refuses the module, and the played one runs it unchecked.
+    "kinds::unchecked",
+];
+
+/// These end only at the timeout.
+const DEADLOCKS: &[&str] = &[
+    "kinds::deadlock",
+    "sync::lock_taken_twice_by_exchange",
+    "sync::named_barrier_counts_a_warp_too_many",
+    "sync::spin_for_a_thread_behind_the_barrier",
+    "sync::spin_with_back_off_and_a_counter",
+];
+
+fn check(module: &str, flags: &str) {
+    let hanging = || DEADLOCKS.iter().filter(|name| name.starts_with(module));
+    let skips: String = hanging().map(|name| format!(" --skip {name}")).collect();
+    let test = with_played_driver(&format!("test --timeout 120 {flags} {module}::"));
+    let (_, mut report) = test.run_with_report_then(&format!("--{skips}"));
+    assert_eq!(report.backend, "gpu");
+    if !skips.is_empty() {
+        let names: String = hanging().map(|name| format!(" {name}")).collect();
+        let test = with_played_driver(&format!("test --timeout 10 {flags}"));
+        let (_, stopped) = test.run_with_report_then(&format!("-- --test-threads 4{names}"));
+        for test in &stopped.tests {
+            assert_eq!((test.ended, test.errors()), (Some(Ended::TimedOut), vec!["deadlock"]));
+        }
+        report.tests.extend(stopped.tests);
+    }
+    let excused = [DIFFERENT, DEADLOCKS].concat();
+    assert_labels_hold_but_for(&format!("cases/src/{module}.rs"), &report, &excused);
 }
 
+macro_rules! modules {
+    ($($module:ident)*) => {
+        mod labels_hold {$(
+            #[test]
+            fn $module() {
+                super::check(stringify!($module), "");
+            }
+        )*}
+    };
+}
+
+modules!(bounds calls idioms init kinds language libraries lifetime ordering races streams sync);
+
 #[test]
-fn streams_and_graphs_are_checked_as_on_the_cpu() {
-    assert_labels_hold("cases/src/streams.rs", &run("streams::"));
+fn labels_hold_in_debug_builds() {
+    for module in ["deep", "init", "language"] {
+        check(module, "--deep");
+    }
 }
 
 #[test]

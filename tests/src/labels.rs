@@ -32,6 +32,18 @@ pub fn assert_labels_hold(file: &str, report: &Report) {
     assert_cases_hold(file, |case| differences(&case.labels, report.test(&case.name)));
 }
 
+/// The same, but of the `excused` tests only that they have no error without a label.
+#[track_caller]
+pub fn assert_labels_hold_but_for(file: &str, report: &Report, excused: &[&str]) {
+    assert_cases_hold(file, |case| {
+        let mut differences = differences(&case.labels, report.test(&case.name));
+        if excused.contains(&case.name.as_str()) {
+            differences.retain(|difference| difference.starts_with("unexpected Error"));
+        }
+        differences
+    });
+}
+
 /// The same for a C++ program, in which `CASE(name)` starts a case that `run` runs.
 #[track_caller]
 pub fn assert_program_labels_hold(file: &str, run: impl Fn(&str) -> Report) {

@@ -1,30 +1,28 @@
 //! Turns a launch's records into faults, sited and described as the CPU back end would.
 
+mod memory;
 mod races;
+mod sync;
+mod touched;
 
 use std::collections::BTreeMap;
 use std::sync::atomic::Ordering::Relaxed;
 
-use gpusan_core::definedness::insert_bits;
-use gpusan_core::fault::{
-    Access, AccessMode, BadAddress, BadWarpSync, Fault, Gap, KernelFault, Object, ThreadsAt, Use,
-};
+use gpusan_core::fault::{Access, Fault, Gap, KernelFault, Object, ThreadsAt};
 use gpusan_core::launch::Touched;
 use gpusan_core::memory::MemoryKind;
-use gpusan_core::ranges::RangeSet;
 use gpusan_core::site::{DeviceSite, ThreadId};
 
+use self::touched::touched;
 use crate::allocations::Allocations;
-use crate::layout::{Kind, MISALIGNED, TOUCHED_GROUP_BYTES, cell};
+use crate::layout::{Kind, cell};
 use crate::log::{self, Record};
 use crate::program::access::Manner;
+use crate::program::recursion::Frames;
 use crate::rewrite::{Role, Site};
-use crate::{Checker, Running};
+use crate::{Checker, Running, heap};
 
-/// Below this an address is a null pointer plus an index.
-const LOWEST_POINTER: u64 = 1 << 22;
 const THREAD_BITS: u32 = 10;
-const WARP: u64 = 32;
 
 /// What a launch found.
 #[derive(Debug, Default)]
@@ -80,7 +78,7 @@ fn gaps(running: &Running) -> Vec<String> {
         };
         gaps.push(format!("the accesses of {} were not checked{more}", names.join(", ")));
     }
-    if program.allocates {
+    if program.uses_heap && !program.may_replace_heap {
         gaps.push("the memory that it gets from `malloc` was not checked".to_owned());
     }
     if compiled.interface.has_unraced_sites {
@@ -90,33 +88,6 @@ fn gaps(running: &Running) -> Vec<String> {
         ));
     }
     gaps
-}
-
-fn touched(running: &Running) -> Vec<Touched> {
-    // Nothing can be read from a context that has died.
-    let Some(Ok(bitmaps)) = running.touched.as_ref().map(|buffer| buffer.read()) else {
-        return Vec::new();
-    };
-    let mut touched = Vec::new();
-    for reached in running.reached.values() {
-        let (Some(start), Some(allocation)) = (reached.touched, reached.object.allocation) else {
-            continue;
-        };
-        let groups = bitmaps[start as usize..].as_chunks::<{ TOUCHED_GROUP_BYTES as usize }>().0;
-        let mut sets: [RangeSet; 3] = Default::default();
-        for (first, group) in (0..reached.object.size).step_by(32).zip(groups) {
-            for (set, &bits) in sets.iter_mut().zip(group.as_chunks().0) {
-                insert_bits(set, first, u32::from_le_bytes(bits).into());
-            }
-        }
-        let modes = [AccessMode::Read, AccessMode::Write, AccessMode::Atomic].into_iter().zip(sets);
-        touched.extend(modes.filter(|(_, bytes)| !bytes.is_empty()).map(|(mode, bytes)| Touched {
-            allocation,
-            mode,
-            bytes,
-        }));
-    }
-    touched
 }
 
 /// The faults with one key, as the first of them was met and with their counts added up.
@@ -155,12 +126,15 @@ impl Decoder<'_> {
         };
         let mut faults: Vec<_> =
             each(Kind::BadAccess, Self::bad_access).filter(|_| checks.memory).collect();
+        faults.extend(each(Kind::BadFree, Self::bad_free).filter(|_| checks.memory));
+        faults.extend(each(Kind::Spilled, |_, _| {
+            let what = "some blocks from `malloc` were not checked, for want of room".to_owned();
+            Some(Fault::Unchecked(Gap::Partial { what }))
+        }));
         faults.extend(self.undefined_uses());
         faults.extend(self.races());
         faults.extend(self.divergences());
-        for kind in [Kind::NotInMask, Kind::MasksDisagree] {
-            faults.extend(each(kind, Self::bad_mask));
-        }
+        faults.extend(each(Kind::BadMask, Self::bad_mask).filter(|_| checks.sync));
         faults.extend(each(Kind::Asserted, Self::assertion));
         faults.extend(self.deadlock());
         faults
@@ -197,6 +171,16 @@ impl Decoder<'_> {
         self.threads_at(record.site, record.thread, record.count)
     }
 
+    fn frames(&self, object: u32) -> Option<Frames> {
+        self.running.compiled.program.objects.get(object as usize)?.frames
+    }
+
+    /// From the start of the record's object, as [`Decoder::object`] describes that.
+    fn offset(&self, record: &Record) -> i64 {
+        let offset = record.offset as i64;
+        self.frames(record.object).map_or(offset, |frames| frames.offset_in_frame(offset))
+    }
+
     /// The object with this id, and whether it was freed.
     fn object(&self, id: u32) -> Option<(Object, bool)> {
         let Running { compiled, bases, reached, dynamic_shared_bytes, .. } = self.running;
@@ -205,117 +189,15 @@ impl Decoder<'_> {
             Some(object) if object.kind == MemoryKind::DynamicShared => {
                 Some((Object { size: (*dynamic_shared_bytes).into(), ..object }, false))
             }
-            Some(object) => Some((object, false)),
+            Some(object) => {
+                let size = self.frames(id).map_or(object.size, |frames| frames.size);
+                Some((Object { size, ..object }, false))
+            }
+            None if let Some(block) = heap::block(id) => Some(block),
             None => {
                 let reached = reached.get(bases.get(id as usize - own.len())?.as_ref()?)?;
                 Some(((*reached.object).clone(), reached.is_freed))
             }
         }
-    }
-
-    fn bad_access(&self, record: &Record) -> Option<Fault> {
-        let (access, address) = (described(self.manner(record.site)?), record.offset);
-        let ((object, is_freed), offset) =
-            match (self.object(record.object), self.allocations.near(address)) {
-                (Some(found), _) => (found, record.offset as i64),
-                (None, Some(near)) => (
-                    ((*near.object).clone(), near.is_freed),
-                    address.wrapping_sub(near.base) as i64,
-                ),
-                (None, None) => {
-                    let why = match address {
-                        _ if (address as i64).unsigned_abs() < LOWEST_POINTER => BadAddress::Null,
-                        _ if (self.is_host_memory)(address) => BadAddress::PageableHost,
-                        _ => BadAddress::Unmapped,
-                    };
-                    return Some(Fault::InvalidAddress { access, address, why });
-                }
-            };
-        Some(match record.other {
-            _ if is_freed => Fault::UseAfterFree { access, object, offset },
-            MISALIGNED => Fault::Misaligned {
-                access,
-                object: Some(object),
-                offset,
-                alignment: access.bytes as u32,
-            },
-            _ => Fault::OutOfBounds { access, object, offset },
-        })
-    }
-
-    /// One for each load or shuffle that the undefined bits came from.
-    fn undefined_uses(&self) -> impl Iterator<Item = KernelFault> {
-        merged(self.of(Kind::UndefinedUse).filter_map(|record| {
-            let (source, used_at) = (record.other, self.device_site(record.site)?);
-            let used = match self.site(record.site)?.role {
-                Role::Use(used) => used,
-                Role::Access(Manner { mode: AccessMode::Atomic, .. }) => Use::AtomicUpdate,
-                _ => Use::Stored,
-            };
-            let fault = match self.site(source)?.role {
-                Role::WarpCall if !self.running.checks.sync => return None,
-                Role::WarpCall => {
-                    Fault::InvalidWarpSync(BadWarpSync::ReadAbsentLane { used, used_at })
-                }
-                // A load that races with the store it needed is a race, not also an unwritten read.
-                _ if self.takes_part_in_a_race(source) => return None,
-                _ => {
-                    let load = self.of(Kind::UnwrittenLoad).find(|load| load.site == source);
-                    let object =
-                        load.and_then(|load| self.object(load.object)).map(|(object, _)| object);
-                    Fault::UninitializedUse {
-                        object,
-                        offset: load.map_or(0, |load| load.offset as i64),
-                        used,
-                        used_at,
-                    }
-                }
-            };
-            Some((
-                source,
-                KernelFault { fault, at: self.threads_at(source, record.thread, record.count)? },
-            ))
-        }))
-    }
-
-    /// The earlier barrier names the fault, whichever threads are at it.
-    fn divergences(&self) -> impl Iterator<Item = KernelFault> {
-        merged(self.of(Kind::Diverged).filter_map(|record| {
-            let other_thread = record.thread >> THREAD_BITS << THREAD_BITS | record.detail;
-            let mut places =
-                [(record.site, record.thread, record.count), (record.other, other_thread, 1)];
-            places.sort_by_key(|&(site, ..)| self.rank(site));
-            let [at, other] =
-                places.map(|(site, thread, count)| self.threads_at(site, thread, count));
-            let split_warp = !record.thread.is_multiple_of(WARP)
-                || !record.count.is_multiple_of(WARP)
-                || record.thread / WARP == other_thread / WARP;
-            let fault = Fault::BarrierDivergence { split_warp, others: vec![other?] };
-            Some((places[0].0, KernelFault { fault, at: at? }))
-        }))
-    }
-
-    fn bad_mask(&self, record: &Record) -> Option<Fault> {
-        let (mask, other) = (record.detail as u32, (record.detail >> 32) as u32);
-        Some(Fault::InvalidWarpSync(match record.is(Kind::NotInMask) {
-            true => BadWarpSync::CallerNotInMask { mask },
-            false => BadWarpSync::MasksDisagree { mask, other },
-        }))
-    }
-
-    fn assertion(&self, record: &Record) -> Option<Fault> {
-        let Role::Assertion(statement) = self.site(record.site)?.role else { return None };
-        let message = self.running.compiled.program.assertions.get(&statement).cloned().flatten();
-        Some(Fault::DeviceAssert { message })
-    }
-
-    /// A launch was in a deadlock if all the threads that were stopped were waiting for others.
-    fn deadlock(&self) -> Option<KernelFault> {
-        let waits = |record: &Record| {
-            self.site(record.site).is_some_and(|site| site.role == Role::Loop { waits: true })
-        };
-        let mut places = self.of(Kind::Stopped).filter_map(|record| self.at(record));
-        let at = places.next().filter(|_| self.of(Kind::Stopped).all(waits))?;
-        Some(KernelFault { fault: Fault::Deadlock { others: places.collect() }, at })
     }
 }

@@ -16,6 +16,8 @@ enum Reach {
     Warp,
     Block,
     Grid,
+    /// One side is an asynchronous copy that nobody has waited for.
+    InFlight,
 }
 
 /// One of the two accesses of a race.
@@ -70,7 +72,7 @@ impl Decoder<'_> {
     /// Of the repeats of a race the widest is shown, since its remedy cures all.
     pub(super) fn races(&self) -> impl Iterator<Item = KernelFault> {
         let reach = |race: &Record| {
-            [Reach::Warp, Reach::Block, Reach::Grid, Reach::Grid][race.other as usize >> 1 & 3]
+            [Reach::Warp, Reach::Block, Reach::Grid, Reach::InFlight][race.other as usize >> 1 & 3]
         };
         let mut races: Vec<_> =
             self.of(Kind::Race).filter_map(|race| Some((race, self.sides(race)?))).collect();
@@ -101,6 +103,7 @@ impl Decoder<'_> {
         let (signals, in_place) =
             (self.running.compiled.program.sync.signals, a.in_place && b.in_place);
         match (is_scoped(a), is_scoped(b), reach) {
+            (_, _, Reach::InFlight) => Missing::AsyncWait,
             (true, true, _) => Missing::WiderScope,
             (false, false, _) if signals && (reach == Reach::Grid || in_place) => Missing::Fence,
             (false, false, _) if in_place => Missing::Atomic,

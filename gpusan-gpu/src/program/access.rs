@@ -8,6 +8,8 @@ use gpusan_ptx::instruction::{Address, Base, Instruction, Opcode, Operand, Space
 use gpusan_ptx::ir::{RegisterId, Statement};
 use gpusan_ptx::provenance::{Origin, Provenance};
 
+use super::tiles::Tile;
+
 /// What an access promises to other threads.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Strength {
@@ -130,9 +132,8 @@ pub fn unmodelled(instruction: &Instruction) -> Option<Unmodelled> {
         _ if !instruction.operands.iter().any(is_address) => None,
         Prefetch | Prefetchu | Applypriority | Discard | Createpolicy | Mbarrier | Fence => None,
         Cp if instruction.has("prefetch") || instruction.has("arrive") => None,
-        // It comes with plain loads of its rows.
-        Ldmatrix => None,
-        Ld => Some(Unmodelled::Reads),
+        _ if Tile::of(instruction).is_some() => None,
+        Ld | Ldmatrix => Some(Unmodelled::Reads),
         Wmma if instruction.has("load") => Some(Unmodelled::Reads),
         _ => Some(Unmodelled::MayWrite),
     }

@@ -69,8 +69,7 @@ fn classify(
             let Some(transfer) = Transfer::of(instruction) else {
                 for operand in instruction.operands.iter().flat_map(Operand::elements) {
                     let &Operand::Symbol(Symbol::Variable(id), _) = operand else { continue };
-                    // What goes to a built-in function stays as it is.
-                    if pieces.remove(&id).is_some() && instruction.opcode != Opcode::Call {
+                    if pieces.remove(&id).is_some() {
                         in_memory.insert(id);
                     }
                 }

@@ -2,59 +2,39 @@
 
 pub mod access;
 mod arguments;
+mod async_copy;
 mod inline;
+mod liveness;
 mod loops;
+pub mod marks;
 mod offsets;
+mod places;
+pub mod printf;
+pub mod recursion;
 mod simplify;
 mod survey;
 pub mod sync;
+pub mod tiles;
 
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
-use gpusan_core::fault::Object;
 use gpusan_core::memory::MemoryKind;
 use gpusan_core::site::{DeviceSite, SourceFrame};
 use gpusan_ptx::flow::Flow;
 use gpusan_ptx::idioms::{Definitions, Idioms};
 use gpusan_ptx::instruction::Space;
-use gpusan_ptx::ir::{
-    Function, FunctionId, Linkage, LocationId, Module, Parameter, Statement, VariableId,
-};
+use gpusan_ptx::ir::{Function, FunctionId, LocationId, Module, Statement, Symbol};
 use gpusan_ptx::provenance::{Origin, Provenance, Root};
 
 use self::access::Access;
-pub use self::inline::ENTER_FRAME;
+pub use self::places::{Outer, OwnObject, Place};
 use self::sync::Synchronisation;
-use crate::variant::SharedLayout;
+use crate::Placement;
 
 /// Why a kernel cannot be rewritten, as the rest of a sentence about it.
 #[derive(Clone, Copy, Debug)]
 pub struct Unsupported(pub &'static str);
-
-/// An object that lies within the rewritten kernel: shared, local, a parameter or a copied string.
-pub struct OwnObject {
-    pub variable: VariableId,
-    pub space: Space,
-    /// The size of dynamic shared memory is the launch's.
-    pub description: Object,
-}
-
-/// Where the value of a root that lies outside the rewritten kernel comes from.
-#[derive(Clone, Copy)]
-pub enum Outer {
-    /// This offset in the kernel's parameters.
-    Parameter(usize),
-    /// A variable of the original module, at this address.
-    Variable(u64),
-}
-
-/// What a root stands for: an index into [`Program::objects`] or [`Program::outer`].
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub enum Place {
-    Own(usize),
-    Outer(usize),
-}
 
 /// How the accesses of one origin use it.
 #[derive(Clone, Copy, Default)]
@@ -95,7 +75,12 @@ pub struct Program {
     pub writes_unseen: bool,
     /// Whether it may rightly use addresses that belong to no object known here.
     pub is_open: bool,
-    pub allocates: bool,
+    /// Whether it calls `malloc` or `free`.
+    pub uses_heap: bool,
+    /// Whether those calls may go to our own heap.
+    pub may_replace_heap: bool,
+    /// If it is recursive, the limit of the program's stack that it was made for.
+    pub stack_bytes: Option<u64>,
     /// Whether it may store a pointer that it was given.
     pub stores_pointers: bool,
     /// The text of each assertion, by the statement of its call.
@@ -103,15 +88,22 @@ pub struct Program {
 }
 
 impl Program {
-    /// `addresses` holds that of each of the module's variables, or 0.
     pub fn new(
         source: &Module,
         id: FunctionId,
-        addresses: &[u64],
+        placement: &Placement,
+        stack_bytes: u64,
     ) -> Result<Arc<Self>, Unsupported> {
-        let inline::Inlined { mut module, kernel, sources } = inline::inline(source, id)?;
+        let inline::Inlined { mut module, kernel, sources, recursive_calls } =
+            inline::inline(source, id, placement)?;
+        let initial_bytes = |variable| {
+            Some(&source.variables[*sources.get(&variable)?].initializer.as_ref()?.bytes[..])
+        };
         let kernel = arguments::promote(&mut module, kernel);
-        let kernel = simplify::simplify(&mut module, kernel);
+        let (kernel, stacks) =
+            recursion::make_loops(&mut module, kernel, &recursive_calls, stack_bytes)?;
+        let kernel = stacks.move_frames(simplify::simplify(&mut module, kernel));
+        let kernel = printf::add_reads(&module, kernel, &initial_bytes);
         let (kernel, twins) = offsets::add_twins(&module, kernel);
         let provenance = Provenance::of_function(&kernel);
         let flow = Flow::of(&kernel);
@@ -143,22 +135,28 @@ impl Program {
             usages: Vec::new(),
             unmodelled: BTreeSet::new(),
             writes_unseen: false,
-            is_open: false,
-            allocates: false,
+            is_open: points_to_unknown_variables(source, placement),
+            uses_heap: false,
+            may_replace_heap: !placement.runs_partly_unchecked,
+            stack_bytes: stacks.registers.map(|_| stack_bytes),
             stores_pointers: false,
             assertions: HashMap::new(),
         };
         for variable in program.module.variables.keys() {
             if let Some(&original) = sources.get(&variable) {
-                let address = addresses.get(original.as_u32() as usize).copied().unwrap_or(0);
-                program.place_variable(variable, source, original, address)?;
+                program.place_variable(variable, source, original, placement.variable(original))?;
             }
+        }
+        program
+            .objects
+            .iter_mut()
+            .for_each(|own| own.frames = stacks.shapes.get(&own.variable).copied());
+        if let Some(stack) = stacks.registers {
+            program.add_object(stack, MemoryKind::Local, Some(program.kernel.name.clone()));
         }
         let offsets = layout.iter().map(|(_, bytes)| bytes.start as usize);
         program.place_parameters(&offsets.collect::<Vec<_>>());
-        program.survey(|variable| {
-            source.variables[sources[&variable]].initializer.as_ref().map(|i| &*i.bytes)
-        });
+        program.survey(&initial_bytes);
         Ok(Arc::new(program))
     }
 
@@ -166,34 +164,8 @@ impl Program {
         self.kernel.body.as_deref().unwrap_or_default()
     }
 
-    /// The index of the object that is the dynamic shared memory.
-    pub fn dynamic_shared(&self) -> Option<usize> {
-        self.objects.iter().position(|own| own.description.kind == MemoryKind::DynamicShared)
-    }
-
-    /// Whether it has memory that starts each launch unwritten.
-    pub fn has_scratch_memory(&self) -> bool {
-        self.objects.iter().any(|own| matches!(own.space, Space::Shared | Space::Local))
-    }
-
-    /// Whether the variable stays in the original module.
-    pub fn is_outer(&self, variable: VariableId) -> bool {
-        matches!(self.places.get(&Root::Variable(variable)), Some(Place::Outer(_)))
-    }
-
-    /// Where an object's shadows lie among those of shared memory, in bytes of that memory.
-    pub fn shared_offset(&self, object: usize) -> u64 {
-        let is_dynamic = Some(object) == self.dynamic_shared();
-        self.shared_bytes_of(if is_dynamic { &self.objects } else { &self.objects[..object] })
-    }
-
-    pub fn static_shared_bytes(&self) -> u64 {
-        self.shared_bytes_of(&self.objects)
-    }
-
-    fn shared_bytes_of(&self, objects: &[OwnObject]) -> u64 {
-        let shared = objects.iter().filter(|own| own.space == Space::Shared);
-        shared.map(|own| own.description.size.next_multiple_of(SharedLayout::ALIGNMENT)).sum()
+    pub fn replaces_heap(&self) -> bool {
+        self.uses_heap && self.may_replace_heap
     }
 
     pub fn site(&self, location: Option<LocationId>, ptx_line: u32) -> DeviceSite {
@@ -208,80 +180,14 @@ impl Program {
             });
         DeviceSite { frames: frames.collect(), ptx_line, is_merged: false }
     }
+}
 
-    fn place_variable(
-        &mut self,
-        id: VariableId,
-        source: &Module,
-        original: VariableId,
-        address: u64,
-    ) -> Result<(), Unsupported> {
-        let (original, dynamic) = (&source.variables[original], self.dynamic_shared());
-        let variable = &mut self.module.variables[id];
-        let mut name = Some(original.name.clone());
-        let kind = match variable.space {
-            Space::Global if address != 0 => {
-                self.places.insert(Root::Variable(id), Place::Outer(self.outer.len()));
-                self.outer.push(Outer::Variable(address));
-                return Ok(());
-            }
-            // The driver names every variable that the program could share between kernels.
-            Space::Global if original.initializer.iter().all(|i| i.relocations.is_empty()) => {
-                (variable.initializer, variable.linkage) =
-                    (original.initializer.clone(), Linkage::Internal);
-                if original.space == Space::Const {
-                    MemoryKind::Constant
-                } else {
-                    MemoryKind::GlobalVariable
-                }
-            }
-            Space::Shared if variable.size.is_some() => MemoryKind::Shared,
-            Space::Shared => MemoryKind::DynamicShared,
-            Space::Local => {
-                let owner = original.owner.filter(|_| original.space == Space::Local);
-                name = owner.map(|owner| source.functions[owner].name.clone());
-                MemoryKind::Local
-            }
-            Space::Param if self.kernel.parameters.contains(&Parameter::Variable(id)) => {
-                name = None;
-                MemoryKind::Parameter
-            }
-            Space::Param => return Ok(()),
-            _ => return Err(Unsupported("uses a variable whose address the driver does not give")),
-        };
-        if matches!(variable.space, Space::Shared | Space::Local) {
-            variable.alignment = variable.alignment.max(4);
-        }
-        let index = dynamic.filter(|_| kind == MemoryKind::DynamicShared).unwrap_or_else(|| {
-            let description =
-                Object { kind, size: variable.size.unwrap_or(0), name, allocation: None };
-            self.objects.push(OwnObject { variable: id, space: variable.space, description });
-            self.objects.len() - 1
-        });
-        self.places.insert(Root::Variable(id), Place::Own(index));
-        Ok(())
-    }
-
-    /// Gives a place to each word of the parameters that some address may come from.
-    fn place_parameters(&mut self, offsets: &[usize]) {
-        let updates = (0..self.body().len()).flat_map(|index| self.provenance.updates(index));
-        let origins = updates.flat_map(|(_, rule)| rule.inputs());
-        let origins = origins.chain(self.accesses.values().map(|access| &access.origin));
-        let roots = origins.flat_map(|origin| match origin {
-            Origin::Fixed(roots) => &roots[..],
-            _ => &[],
-        });
-        for root in roots.copied().collect::<BTreeSet<_>>() {
-            let Root::Parameter { variable, offset } = root else { continue };
-            let mut parameters = self.kernel.parameters.iter().zip(offsets);
-            if let Some((_, start)) =
-                parameters.find(|(own, _)| **own == Parameter::Variable(variable))
-            {
-                self.places.insert(root, Place::Outer(self.outer.len()));
-                self.outer.push(Outer::Parameter(start + offset as usize));
-            }
-        }
-    }
+/// Whether an initialiser leads to a variable, such as a string, whose address we cannot learn.
+fn points_to_unknown_variables(module: &Module, placement: &Placement) -> bool {
+    let initializers = module.variables.values().flat_map(|variable| &variable.initializer);
+    initializers.flat_map(|initializer| &initializer.relocations).any(|relocation| {
+        matches!(relocation.symbol, Symbol::Variable(id) if placement.variable(id).is_none())
+    })
 }
 
 fn ranks(flow: &Flow, statements: usize) -> Vec<usize> {

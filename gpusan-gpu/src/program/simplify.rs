@@ -2,18 +2,19 @@
 //!
 //! - Constant memory is read as global memory, since the variables stay in the original module.
 //! - Every address but a parameter's has a register as its base.
-//! - An asynchronous copy is a load and a store, which is one of the ways in which it may run.
-//! - `ldmatrix` comes with a plain load of each row, for the checks to see and the compiler to drop.
+//! - An asynchronous copy is a load and a store, and a matrix is moved only after probes of it.
 //! - Warp-level calls have a mask.
 //! - A branch to a `ret` is a `ret`, so that what the checks add there makes no thread wait to exit.
 
 use std::collections::HashSet;
 
-use gpusan_ptx::instruction::{Base, Instruction, Modifier, Opcode, Operand, Space, Type};
-use gpusan_ptx::ir::{Function, LabelId, Module, RegisterId, Statement, Symbol};
+use gpusan_ptx::instruction::{Base, Instruction, Modifier, Opcode, Operand, Space};
+use gpusan_ptx::ir::{Function, LabelId, Module, Statement, Symbol};
 
+use super::async_copy::AsyncCopy;
 use super::inline::replace_space;
-use crate::code::{Code, at, compute, emit, when};
+use super::tiles::Tile;
+use crate::code::{Code, compute};
 
 pub fn simplify(module: &mut Module, kernel: Function) -> Function {
     for variable in module.variables.values_mut().filter(|own| own.space == Space::Const) {
@@ -40,12 +41,10 @@ pub fn simplify(module: &mut Module, kernel: Function) -> Function {
             instruction.modifiers.insert(0, Modifier::Word("sync".into()));
             instruction.operands.push(compute!(code, "activemask.b32").into());
         }
-        if instruction.opcode == Opcode::Ldmatrix {
-            load_rows(&mut code, &instruction);
-        }
-        match AsyncCopy::of(&instruction) {
-            Some(copy) => copy.emit(&mut code, &instruction),
-            None => code.statements.push(Statement::Instruction(instruction)),
+        match (Tile::of(&instruction), AsyncCopy::of(&instruction)) {
+            (Some(tile), _) => tile.emit(&mut code),
+            (_, Some(copy)) => copy.emit(&mut code, &instruction),
+            _ => code.statements.push(Statement::Instruction(instruction)),
         }
     }
     code.finish()
@@ -85,102 +84,5 @@ fn base_on_registers(code: &mut Code, module: &Module, instruction: &mut Instruc
             }
         };
         address.base = Base::Register(base);
-    }
-}
-
-/// Each of the first lanes names a row of 16 bytes, which the whole warp reads as one.
-fn load_rows(code: &mut Code, load: &Instruction) {
-    let Some(row) = load.operands.get(1) else { return };
-    let matrices =
-        [("x4", 4), ("x2", 2)].iter().find(|(word, _)| load.has(word)).map_or(1, |own| own.1);
-    let end = code.open(load.guard);
-    let lane = compute!(code, "mov.u32", Operand::Special("laneid".into()));
-    let guard = Some(when(compute!(code, "setp.lt.u32", lane, 8 * matrices)));
-    let words = Operand::Vector((0..4).map(|_| code.register(Type::B32).into()).collect());
-    let mnemonic = if load.space().is_some() { "ld.shared.v4.b32" } else { "ld.v4.b32" };
-    emit!(code, "bar.warp.sync", -1);
-    code.push(Instruction { guard, ..Instruction::new(mnemonic, vec![words, row.clone()]) });
-    emit!(code, "bar.warp.sync", -1);
-    code.close(end);
-}
-
-/// A `cp.async` of up to 16 bytes.
-struct AsyncCopy {
-    to: (RegisterId, i64),
-    from: (RegisterId, i64),
-    bytes: i64,
-    /// How many bytes to read, or a predicate that says to read none. The rest become zero.
-    limit: Option<Operand>,
-}
-
-impl AsyncCopy {
-    fn of(instruction: &Instruction) -> Option<Self> {
-        let is_plain =
-            instruction.opcode == Opcode::Cp && (instruction.has("ca") || instruction.has("cg"));
-        let operands = if is_plain { &instruction.operands[..] } else { &[] };
-        let &[
-            Operand::Address(to),
-            Operand::Address(from),
-            Operand::Integer(bytes @ (4 | 8 | 16)),
-            ref rest @ ..,
-        ] = operands
-        else {
-            return None;
-        };
-        let (Base::Register(to_base), Base::Register(from_base)) = (to.base, from.base) else {
-            return None;
-        };
-        let has_limit = rest.len() > usize::from(instruction.has("L2::cache_hint"));
-        let limit = has_limit.then(|| rest[0].clone());
-        Some(Self { to: (to_base, to.offset), from: (from_base, from.offset), bytes, limit })
-    }
-
-    fn emit(&self, code: &mut Code, original: &Instruction) {
-        let end = code.open(original.guard);
-        let words: Vec<_> = (0..self.bytes / 4).map(|_| compute!(code, "mov.b32", 0)).collect();
-        let (shape, value) = match words[..] {
-            [word] => ("b32".to_owned(), word.into()),
-            _ => (
-                format!("v{}.b32", words.len()),
-                Operand::Vector(words.iter().map(|&w| w.into()).collect()),
-            ),
-        };
-        let length = match &self.limit {
-            None => compute!(code, "mov.u32", self.bytes),
-            Some(Operand::Register(id)) if code.function.registers[*id].ty == Type::Pred => {
-                compute!(code, "selp.u32", 0, self.bytes, *id)
-            }
-            Some(Operand::Not(id)) => compute!(code, "selp.u32", self.bytes, 0, *id),
-            Some(length) => code.resized(length, 32),
-        };
-        let is_whole = compute!(code, "setp.ge.u32", length, self.bytes);
-        let load = vec![value.clone(), at(self.from.0, self.from.1)];
-        let guard = self.limit.is_some().then_some(when(is_whole));
-        code.push(Instruction {
-            guard,
-            ..Instruction::new(&format!("ld.global.cg.{shape}"), load)
-        });
-        emit!(code, &format!("st.shared.{shape}"), at(self.to.0, self.to.1), value);
-        if self.limit.is_some() {
-            let part = compute!(code, "selp.u32", 0, length, is_whole);
-            self.copy_bytes(code, part);
-        }
-        code.close(end);
-    }
-
-    fn copy_bytes(&self, code: &mut Code, left: RegisterId) {
-        let (again, done) = (code.label(), code.label());
-        code.put(again);
-        let is_done = compute!(code, "setp.eq.u32", left, 0);
-        code.branch(Some(when(is_done)), done);
-        emit!(code, "sub.u32", left, left, 1);
-        let [to, from] = [self.to, self.from].map(|(base, offset)| {
-            let bits = code.bits(base);
-            let index = code.resized(&left.into(), bits);
-            at(compute!(code, &format!("add.u{bits}"), base, index), offset)
-        });
-        emit!(code, "st.shared.u8", to, compute!(code, "ld.global.cg.u8", from));
-        code.branch(None, again);
-        code.put(done);
     }
 }

@@ -3,19 +3,17 @@
 use std::collections::{HashMap, HashSet};
 
 use gpusan_core::fault::AccessMode;
-use gpusan_ptx::idioms::callee;
-use gpusan_ptx::instruction::{Base, Opcode, Operand, Space};
-use gpusan_ptx::ir::{Statement, Symbol, VariableId};
-use gpusan_ptx::provenance::{Origin, Provenance, Root};
+use gpusan_ptx::instruction::{Opcode, Operand, Space};
+use gpusan_ptx::provenance::Origin;
 
 use super::access::{self, Strength, Unmodelled};
+use super::printf::{self, InitialBytes};
 use super::{Program, Usage};
 
 impl Program {
-    pub(super) fn survey<'a>(&mut self, initial_bytes: impl Fn(VariableId) -> Option<&'a [u8]>) {
+    pub(super) fn survey(&mut self, initial_bytes: InitialBytes) {
         let mut usages: HashMap<&Origin, Usage> = HashMap::new();
         let mut stored = HashSet::new();
-        let body = self.kernel.body.as_deref().unwrap_or_default();
         for (index, instruction) in self.kernel.instructions() {
             if let Some(access) = self.accesses.get(&index) {
                 if matches!(access.space, None | Some(Space::Global)) {
@@ -35,16 +33,21 @@ impl Program {
                 self.unmodelled.insert(instruction.mnemonic());
                 self.writes_unseen |= reach == Unmodelled::MayWrite;
             }
-            let called = callee(instruction).map(|id| &*self.module.functions[id].name);
-            if called == Some("__assertfail") {
-                let message =
-                    first_argument(body, index, &self.provenance).and_then(&initial_bytes);
-                let text = message.and_then(|bytes| bytes.split(|&byte| byte == 0).next());
+            let called = |name| printf::arguments_of(&self.module, instruction, name);
+            if let Some([message, ..]) = called("__assertfail") {
+                let text = printf::literal(message, &self.provenance, initial_bytes);
                 self.assertions
                     .insert(index, text.map(|text| String::from_utf8_lossy(text).into()));
             }
-            self.allocates |= called == Some("malloc");
+            if called("malloc").or(called("free")).is_some() {
+                self.uses_heap = true;
+                // A bad `free` may be of anything.
+                usages.entry(&Origin::Unknown).or_default();
+            }
+            // Cooperative groups keep the state of large tiles in the driver's part of shared memory.
+            let is_reserved = |operand: &Operand| matches!(operand, Operand::Special(name) if name.starts_with("reserved_smem"));
             self.is_open |= instruction.opcode == Opcode::Alloca
+                || instruction.operands.iter().any(is_reserved)
                 || (instruction.opcode == Opcode::Cvta
                     && instruction.space() == Some(Space::Param));
             // Other blocks of a cluster may write to this one's shared memory.
@@ -56,31 +59,5 @@ impl Program {
         self.usages = usages.into_iter().map(|(origin, usage)| (origin.clone(), usage)).collect();
         self.stores_pointers =
             stored.iter().any(|&id| self.provenance.origin(id) != Origin::INTEGER);
-    }
-}
-
-/// The variable that the first argument of a call points to.
-fn first_argument(body: &[Statement], call: usize, provenance: &Provenance) -> Option<VariableId> {
-    let mut backwards = body[..=call].iter().rev().filter_map(|statement| match statement {
-        Statement::Instruction(instruction) => Some(&instruction.operands[..]),
-        _ => None,
-    });
-    let value = match *backwards.next()?.last()?.elements().first()? {
-        Operand::Symbol(Symbol::Variable(argument), _) => {
-            backwards.find_map(|operands| match *operands {
-                [Operand::Address(to), Operand::Register(value)]
-                    if to.base == Base::Variable(argument) =>
-                {
-                    Some(value)
-                }
-                _ => None,
-            })?
-        }
-        Operand::Register(value) => value,
-        _ => return None,
-    };
-    match provenance.origin(value) {
-        Origin::Fixed(roots) if let [Root::Variable(variable)] = roots[..] => Some(variable),
-        _ => None,
     }
 }

@@ -10,6 +10,7 @@ use gpusan_ptx::ir::Function;
 
 use super::access::{Access, Strength, scope};
 use super::loops::{self, Loop};
+use super::marks::IN_FLIGHT;
 
 /// What an instruction does to the order of memory accesses.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -33,8 +34,7 @@ impl Ordering {
         Some(match instruction.opcode {
             Opcode::Bar | Opcode::Barrier if instruction.has("warp") => Ordering::Warp,
             Opcode::Bar | Opcode::Barrier => {
-                let uncounted = if instruction.has("red") { 3 } else { 1 };
-                if instruction.operands.len() != uncounted || instruction.has("cluster") {
+                if BlockBarrier::of(instruction).is_none_or(|own| own.threads.is_some()) {
                     return Some(Ordering::Partial);
                 }
                 let is_aligned = instruction.opcode == Opcode::Bar || instruction.has("aligned");
@@ -50,6 +50,29 @@ impl Ordering {
             _ if instruction.has("release") || instruction.has("acq_rel") => release,
             _ => return None,
         })
+    }
+}
+
+/// A barrier among some or all of a block's warps.
+pub struct BlockBarrier<'a> {
+    pub id: &'a Operand,
+    /// `None` for the whole block.
+    pub threads: Option<&'a Operand>,
+    pub waits: bool,
+}
+
+impl<'a> BlockBarrier<'a> {
+    pub fn of(instruction: &'a Instruction) -> Option<Self> {
+        let is_barrier = matches!(instruction.opcode, Opcode::Bar | Opcode::Barrier);
+        if !is_barrier || instruction.has("warp") || instruction.has("cluster") {
+            return None;
+        }
+        let operands = match &instruction.operands[..] {
+            [_result, middle @ .., _predicate] if instruction.has("red") => middle,
+            all => all,
+        };
+        let waits = !instruction.has("arrive");
+        Some(Self { id: operands.first()?, threads: operands.get(1), waits })
     }
 }
 
@@ -72,7 +95,10 @@ pub struct Synchronisation {
     pub signals: bool,
     /// Whether it has strong accesses in shared memory, with which volatile ones may signal.
     pub signals_in_shared: bool,
-    pub has_partial_barriers: bool,
+    /// Whether it has barriers that may never complete, even if every thread comes to one.
+    pub has_named_barriers: bool,
+    pub has_warp_calls: bool,
+    pub has_async_copies: bool,
     /// Whether it has whole-block barriers at more than one place.
     pub may_diverge: bool,
 }
@@ -96,13 +122,16 @@ impl Synchronisation {
         let mut waits = HashSet::new();
         for (index, instruction) in kernel.instructions() {
             match Ordering::of(instruction) {
-                Some(Ordering::Barrier { .. }) => drop(barriers.insert(instruction.ptx_line)),
-                Some(Ordering::Partial) => {
-                    (sync.has_partial_barriers, sync.releases) = (true, true)
+                Some(Ordering::Barrier { .. }) => {
+                    barriers.insert(instruction.location.ok_or(instruction.ptx_line));
                 }
-                Some(Ordering::Release { .. }) => sync.releases = true,
+                Some(Ordering::Partial | Ordering::Release { .. }) => sync.releases = true,
                 Some(Ordering::Warp) | None => {}
             }
+            sync.has_named_barriers |= BlockBarrier::of(instruction)
+                .is_some_and(|own| own.threads.is_some() || *own.id != Operand::Integer(0));
+            sync.has_warp_calls |= mask_of(instruction).is_some();
+            sync.has_async_copies |= instruction.has(IN_FLIGHT);
             let strong = accesses.get(&index).filter(|own| own.manner.strength != Strength::Plain);
             let observes = strong.is_some_and(|access| access.manner.mode != AccessMode::Write)
                 && instruction
@@ -121,7 +150,7 @@ impl Synchronisation {
         }
         let signals = sync.observes && (sync.signals || sync.releases);
         Self {
-            loops: loops::watched(kernel, flow, &waits),
+            loops: loops::find(kernel, flow, &waits),
             signals,
             may_diverge: barriers.len() > 1,
             ..sync

@@ -14,9 +14,11 @@ use gpusan_ptx::ir::{RegisterId, Statement};
 use super::objects::Target;
 use super::{Bounds, Rewriter};
 use crate::code::{compute, unless};
+use crate::program::Place;
 use crate::program::access::Access;
+use crate::program::marks::Mark;
+use crate::program::recursion::Frames;
 use crate::program::sync::Ordering;
-use crate::program::{ENTER_FRAME, Place};
 use crate::variant::Field;
 
 const LONGEST_SEGMENT: usize = 256;
@@ -28,7 +30,8 @@ fn may_be_copied(instruction: &Instruction) -> bool {
     use Opcode::*;
     !matches!(instruction.opcode, Bra | Brx | Ret | Exit | Trap | Call | Activemask)
         && Ordering::of(instruction).is_none()
-        && !["sync", "aligned", ENTER_FRAME].iter().any(|word| instruction.has(word))
+        && Mark::of(instruction).is_none()
+        && !["sync", "aligned"].iter().any(|word| instruction.has(word))
 }
 
 /// Whether an instruction gives the same result whenever it runs, and does nothing else.
@@ -272,7 +275,14 @@ impl<'a> Rewriter<'a> {
                 }
             },
         };
-        compute!(self.code, &format!("setp.lt.u{bits}"), offset, limit)
+        let is_inside = compute!(self.code, &format!("setp.lt.u{bits}"), offset, limit);
+        let Place::Own(index) = place else { return is_inside };
+        let Some(Frames { size, step }) = self.program.objects[index].frames else {
+            return is_inside;
+        };
+        let within = compute!(self.code, "rem.u32", self.code.resized(&offset.into(), 32), step);
+        let limit = (size + 1).saturating_sub(length.into());
+        compute!(self.code, "setp.lt.and.u32", within, limit, is_inside)
     }
 
     /// `None` for a single byte.

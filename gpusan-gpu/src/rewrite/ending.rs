@@ -51,6 +51,7 @@ impl Rewriter<'_> {
         let checks = self.variant.checks;
         // One thread's trap would take with it what the others have kept.
         let may_trap = !self.program.assertions.is_empty()
+            || self.program.stack_bytes.is_some()
             || self.program.kernel.instructions().any(|(_, own)| own.opcode == Opcode::Trap);
         if !(checks.init || checks.race || checks.sync || may_trap) {
             self.ending.kept = Some(Kept {
@@ -97,6 +98,8 @@ impl Rewriter<'_> {
 
     /// Comes before each of the kernel's exits.
     pub(super) fn before_exit(&mut self) {
+        self.publish_groups();
+        self.leave_gate();
         if let Some(Kept { sites, report_and_exit, .. }) = self.ending.kept {
             let has_faults = compute!(self.code, "setp.ne.u32", sites, 0);
             self.code.branch(Some(when(has_faults)), report_and_exit);
@@ -118,11 +121,16 @@ impl Rewriter<'_> {
                 "ld.relaxed.sys.global.u32",
                 at(this.field(Field::StopFlag), 0)
             );
-            let is_raised = compute!(this.code, "setp.ne.u32", flag, 0);
-            emit!(this.code, "mov.u32", this.ending.stopped_at, this.site(Role::Loop { waits }));
-            let stop = *this.ending.stop.get_or_insert_with(|| this.code.label());
-            this.code.branch(Some(when(is_raised)), stop);
+            this.stop_if(flag, waits);
         });
+    }
+
+    /// Ends the thread at this place, unless the register is zero.
+    pub(super) fn stop_if(&mut self, is_stopped: RegisterId, waits: bool) {
+        let is_stopped = compute!(self.code, "setp.ne.u32", is_stopped, 0);
+        emit!(self.code, "mov.u32", self.ending.stopped_at, self.site(Role::Loop { waits }));
+        let stop = *self.ending.stop.get_or_insert_with(|| self.code.label());
+        self.code.branch(Some(when(is_stopped)), stop);
     }
 
     pub(super) fn emit_endings(&mut self) {
@@ -141,8 +149,10 @@ impl Rewriter<'_> {
                 self.launch(),
                 self.ending.stopped_at
             );
-            // A thread that has exited counts as arrived only at a barrier for the whole block.
-            emit!(self.code, if self.program.sync.has_partial_barriers { "trap" } else { "exit" });
+            self.leave_gate();
+            // Without gates, nothing else would end the threads at a barrier for part of the block.
+            let is_stuck = self.program.sync.has_named_barriers && !self.variant.shared.gates;
+            emit!(self.code, if is_stuck { "trap" } else { "exit" });
         }
     }
 

@@ -10,6 +10,7 @@ use crate::code::{at, compute, emit, unless, when};
 use crate::layout::{INTEGER_TAG, MISALIGNED, OUTSIDE, ObjectRecord, WORD};
 use crate::program::Place;
 use crate::program::access::{Access, Manner, Strength};
+use crate::program::marks::PROBE;
 use crate::variant::Field;
 
 /// The object that an access has been found to lie in.
@@ -101,7 +102,24 @@ impl Rewriter<'_> {
             }
             emit!(self.code, "mov.u32", self.tags.has_skipped, 1);
         }
+        if instruction.has(PROBE) {
+            emit!(self.code, "mov.u32", self.tags.has_bad_probe, 1);
+        }
         self.make_defined(instruction);
+    }
+
+    /// A matrix is moved whole or not at all.
+    pub(super) fn move_tile(&mut self, instruction: Instruction) {
+        let own = compute!(self.code, "setp.ne.u32", self.tags.has_bad_probe, 0);
+        let is_bad = compute!(self.code, "vote.sync.any.pred", own, -1);
+        let refuse = |this: &mut Self| {
+            emit!(this.code, "mov.u32", this.tags.has_bad_probe, 0);
+            this.skip(&instruction);
+        };
+        self.either(when(is_bad), refuse, |this| {
+            this.make_defined(&instruction);
+            this.push_original(instruction.clone());
+        });
     }
 
     fn known(&mut self, access: &Access, instruction: Instruction, place: Place) {

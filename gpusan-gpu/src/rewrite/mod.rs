@@ -3,35 +3,45 @@
 //! The common case of each check is a few inline instructions, or a call for the race check. All
 //! else is out of line, after the kernel's end, and calls the functions in `device/`.
 
+mod async_copies;
+mod barriers;
 mod bounds;
+mod built_ins;
 mod ending;
 mod memory;
 mod objects;
 mod races;
-mod sync;
+mod shared;
+mod states;
 mod tags;
 mod taint;
+mod taint_masks;
 mod taint_rules;
+mod time;
+mod warps;
 
 use std::collections::HashMap;
 
-use cranelift_entity::SecondaryMap;
 use gpusan_core::fault::Use;
-use gpusan_ptx::instruction::{Address, Base, Guard, Instruction, Opcode, Operand, Space, Type};
+use gpusan_ptx::instruction::{Address, Base, Guard, Instruction, Opcode, Operand, Space};
 use gpusan_ptx::ir::{
     Function, FunctionId, Linkage, LocationId, Module, Parameter, RegisterId, Statement, Symbol,
-    Variable, VariableId,
+    VariableId,
 };
 
+use self::async_copies::Groups;
 use self::ending::Ending;
-use self::objects::Objects;
-use self::sync::SyncState;
+use self::shared::SharedParts;
 use self::tags::Tags;
-use self::taint::Taint;
-use crate::code::{Code, compute};
+use self::taint::Taints;
+use self::time::Clock;
+use crate::code::{Code, bytes_variable, compute};
 use crate::layout::{Kind, NO_OBJECT, SITE_BITS};
 use crate::program::access::Manner;
-use crate::program::{ENTER_FRAME, Program, Unsupported};
+use crate::program::marks::Mark;
+use crate::program::sync::{BlockBarrier, mask_of};
+use crate::program::tiles::Tile;
+use crate::program::{Program, Unsupported};
 use crate::support;
 use crate::variant::{Field, Variant};
 
@@ -55,8 +65,13 @@ use call;
 pub enum Role {
     Access(Manner),
     Use(Use),
+    /// The first read of a variable that has not been set.
+    Unset,
     Barrier,
     WarpCall,
+    /// Through a pointer, or of `malloc` or `free`.
+    Call,
+    Recursion,
     /// With the statement, which tells the assertions of one line apart.
     Assertion(usize),
     Loop {
@@ -86,10 +101,11 @@ pub struct Interface {
 
 pub fn rewrite(program: &Program, variant: &Variant) -> Result<(String, Interface), Unsupported> {
     let mut rewriter = Rewriter::new(program, variant);
-    rewriter.prepare_objects();
+    rewriter.prepare_shared();
+    rewriter.prepare_frames();
     rewriter.prepare_tags();
     rewriter.prepare_taints();
-    rewriter.prepare_sync();
+    rewriter.prepare_clock();
     rewriter.prepare_ending();
     let mut index = 0;
     while index < program.body().len() {
@@ -123,26 +139,16 @@ struct Rewriter<'a> {
     /// By role and location, or by line of PTX where there is no location.
     site_numbers: HashMap<(Role, Result<LocationId, u32>), u32>,
     support_functions: HashMap<&'static str, FunctionId>,
-    objects: Objects,
+    shared: SharedParts,
+    /// The states of each frame, by its object.
+    frame_states: HashMap<usize, VariableId>,
     tags: Tags,
-    taints: SecondaryMap<RegisterId, Option<Taint>>,
-    sync: SyncState,
+    taints: Taints,
+    clock: Clock,
+    groups: Groups,
+    /// The kinds of warp-level call so far. Lanes meet only at calls of one kind.
+    warp_calls: Vec<(Opcode, String)>,
     ending: Ending,
-}
-
-fn bytes_variable(name: &str, space: Space, size: Option<u64>) -> Variable {
-    Variable {
-        name: name.to_owned(),
-        space,
-        linkage: if size.is_some() { Linkage::Internal } else { Linkage::Extern },
-        element: Type::B8,
-        size,
-        alignment: 8,
-        managed: false,
-        handle: None,
-        owner: None,
-        initializer: None,
-    }
 }
 
 impl<'a> Rewriter<'a> {
@@ -156,9 +162,10 @@ impl<'a> Rewriter<'a> {
             program,
             variant,
             module,
-            objects: Objects::new(&mut code),
+            shared: SharedParts::new(&mut code),
             tags: Tags::new(&mut code),
-            sync: SyncState::new(&mut code),
+            clock: Clock::new(&mut code),
+            groups: Groups::new(&mut code),
             ending: Ending::new(&mut code),
             code,
             rank: 0,
@@ -167,7 +174,9 @@ impl<'a> Rewriter<'a> {
             extra_parameter,
             site_numbers: HashMap::new(),
             support_functions: HashMap::new(),
-            taints: SecondaryMap::new(),
+            frame_states: HashMap::new(),
+            taints: Taints::default(),
+            warp_calls: Vec::new(),
         }
     }
 
@@ -198,28 +207,41 @@ impl<'a> Rewriter<'a> {
     }
 
     fn checked_instruction(&mut self, index: usize, instruction: Instruction, bounds: Bounds) {
-        if instruction.has(ENTER_FRAME) {
-            return self.enter_frame(&instruction);
+        if let Some((mark, operands)) = Mark::of(&instruction) {
+            return self.mark(mark, operands);
         }
-        if matches!(instruction.opcode, Opcode::Ret | Opcode::Exit) {
-            self.before_exit();
-        }
+        self.follow_groups(&instruction);
         self.release_before(&instruction);
         if let Some(access) = self.program.accesses.get(&index) {
             return self.access(access, instruction, bounds);
         }
-        if let (Opcode::Brx, Some(&Operand::Register(choice))) =
-            (instruction.opcode, instruction.operands.first())
-        {
-            self.require_defined(choice, Use::Branch);
+        match (instruction.opcode, instruction.operands.first()) {
+            (Opcode::Ret | Opcode::Exit, _) => self.before_exit(),
+            (Opcode::Brx, Some(&Operand::Register(choice))) => {
+                self.require_defined(choice, Use::Branch);
+            }
+            (Opcode::Trap, _) => self.report_fatal(Role::Assertion(index)),
+            (Opcode::Call, _) => return self.built_in(index, instruction),
+            _ if BlockBarrier::of(&instruction).is_some() => return self.barrier(instruction),
+            _ if mask_of(&instruction).is_some() => return self.warp_call(instruction),
+            _ if Tile::of(&instruction).is_some() => return self.move_tile(instruction),
+            _ => {}
         }
-        if instruction.opcode == Opcode::Trap || self.program.assertions.contains_key(&index) {
-            let what = Self::what(Kind::Asserted, self.site(Role::Assertion(index)));
-            call!(self, "gpusan_report_fatal", self.field(Field::Log), self.launch(), what);
-        }
-        if let Some(instruction) = self.synchronising(instruction) {
-            self.propagate(&instruction);
-            self.push_original(instruction);
+        self.propagate(&instruction);
+        self.push_original(instruction);
+    }
+
+    fn mark(&mut self, mark: Mark, operands: &[Operand]) {
+        match (mark, operands) {
+            (Mark::EnterFrame, _) => self.enter_frame(operands),
+            (Mark::Unset, &[Operand::Register(id)]) => self.mark_unset(id),
+            (Mark::Printed, &[Operand::Register(id)]) => self.require_defined(id, Use::Printed),
+            (Mark::BadCall, &[Operand::Register(pointer)]) => self.bad_call(pointer),
+            (Mark::TooDeep, _) => {
+                self.report_fatal(Role::Recursion);
+                self.code.push(Instruction::new("trap", Vec::new()));
+            }
+            _ => {}
         }
     }
 
@@ -299,7 +321,7 @@ impl<'a> Rewriter<'a> {
     }
 
     /// Records a fault that concerns no object.
-    fn report(&mut self, kind: Kind, site: u32, other: RegisterId, detail: Operand) {
+    fn report(&mut self, kind: Kind, site: u32, other: Operand, [offset, detail]: [Operand; 2]) {
         let (log, launch) = (self.field(Field::Log), self.launch());
         call!(
             self,
@@ -309,9 +331,15 @@ impl<'a> Rewriter<'a> {
             Self::what(kind, site),
             other,
             NO_OBJECT,
-            0,
+            offset,
             detail
         );
+    }
+
+    /// Comes before an instruction that ends the context.
+    fn report_fatal(&mut self, role: Role) {
+        let what = Self::what(Kind::Asserted, self.site(role));
+        call!(self, "gpusan_report_fatal", self.field(Field::Log), self.launch(), what);
     }
 
     fn call(&mut self, result: Option<RegisterId>, name: &'static str, arguments: Vec<Operand>) {

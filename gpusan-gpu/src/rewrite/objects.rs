@@ -1,38 +1,17 @@
 //! The addresses of objects and of their shadows.
 
-use std::collections::HashMap;
-
 use gpusan_core::memory::MemoryKind;
-use gpusan_ptx::instruction::{Instruction, Operand, Space, Type};
-use gpusan_ptx::ir::{RegisterId, Symbol, Variable, VariableId};
+use gpusan_ptx::instruction::{Instruction, Operand, Space};
+use gpusan_ptx::ir::{RegisterId, Symbol};
 use gpusan_ptx::provenance::Root;
 
-use super::{Rewriter, bytes_variable, call};
-use crate::code::{Code, compute, emit, symbol};
+use super::{Rewriter, call};
+use crate::code::{compute, symbol};
 use crate::layout::{Memory, WORD};
 use crate::program::Place;
 use crate::program::access::Access;
+use crate::program::marks::without_marks;
 use crate::variant::{Field, Resolved, RootKind, Shadows, SharedLayout, resolve};
-
-pub struct Objects {
-    /// Shared addresses within the [`SharedLayout`].
-    pub barrier_slots: RegisterId,
-    shared_states: RegisterId,
-    shared_cells: RegisterId,
-    /// By object.
-    frame_states: HashMap<usize, VariableId>,
-}
-
-impl Objects {
-    pub fn new(code: &mut Code) -> Self {
-        Self {
-            barrier_slots: code.register(Type::U32),
-            shared_states: code.register(Type::U32),
-            shared_cells: code.register(Type::U32),
-            frame_states: HashMap::new(),
-        }
-    }
-}
 
 /// How an access finds its object.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -45,67 +24,16 @@ pub enum Target {
 }
 
 impl Rewriter<'_> {
-    pub(super) fn prepare_objects(&mut self) {
-        let program = self.program;
-        self.prepare_shared();
-        for (index, own) in program.objects.iter().enumerate() {
+    pub(super) fn prepare_frames(&mut self) {
+        for (index, own) in self.program.objects.iter().enumerate() {
             // A variable for arguments is no frame, and is never made unwritten.
             let is_frame =
                 own.description.kind == MemoryKind::Local && own.description.name.is_some();
             if is_frame && self.variant.checks.init {
                 let bytes = own.description.size.next_multiple_of(WORD).max(WORD);
                 let states = self.add_local("gpusan_states", bytes);
-                self.objects.frame_states.insert(index, states);
+                self.frame_states.insert(index, states);
             }
-        }
-    }
-
-    fn prepare_shared(&mut self) {
-        let (program, layout) = (self.program, self.variant.shared);
-        let own = program.dynamic_shared().map(|index| program.objects[index].variable);
-        if own.is_none() && layout == SharedLayout::default() {
-            return;
-        }
-        let variables = &mut self.module.variables;
-        let is_dynamic =
-            |variable: &&Variable| variable.space == Space::Shared && variable.size.is_none();
-        let alignments = variables.values().filter(is_dynamic).map(|variable| variable.alignment);
-        let alignment = alignments.fold(SharedLayout::ALIGNMENT as u32, u32::max);
-        let dynamic = own.unwrap_or_else(|| {
-            variables.push(bytes_variable("gpusan_shared", Space::Shared, None))
-        });
-        variables[dynamic].alignment = alignment;
-        if layout == SharedLayout::default() {
-            return;
-        }
-
-        let asked = self.narrow_field(Field::DynamicBytes);
-        let Objects { barrier_slots, shared_states, shared_cells, .. } = self.objects;
-        let code = &mut self.code;
-        let rounding = SharedLayout::ALIGNMENT - 1;
-        let asked =
-            compute!(code, "and.b32", compute!(code, "add.u32", asked, rounding), !rounding as u32);
-        emit!(code, "add.u32", barrier_slots, compute!(code, "mov.u32", symbol(dynamic)), asked);
-        emit!(code, "add.u32", shared_states, barrier_slots, SharedLayout::ALIGNMENT);
-        let shadowed = compute!(
-            code,
-            "mad.lo.u32",
-            asked,
-            u32::from(own.is_some()),
-            program.static_shared_bytes()
-        );
-        let state_bytes = compute!(code, "mul.lo.u32", shadowed, u32::from(layout.states));
-        emit!(code, "add.u32", shared_cells, shared_states, state_bytes);
-        if layout.factor() > 0 {
-            let all_bytes = compute!(code, "mul.lo.u32", shadowed, layout.factor());
-            call!(
-                self,
-                "gpusan_enter_block",
-                self.generic(shared_states, Space::Shared),
-                state_bytes,
-                all_bytes
-            );
-            emit!(self.code, "bar.sync", 0);
         }
     }
 
@@ -158,10 +86,9 @@ impl Rewriter<'_> {
             Place::Own(_) if self.space(place) == Space::Shared => {
                 Shadows { states, cells, touched: false }
             }
-            Place::Own(index) => Shadows {
-                states: self.objects.frame_states.contains_key(&index),
-                ..Shadows::default()
-            },
+            Place::Own(index) => {
+                Shadows { states: self.frame_states.contains_key(&index), ..Shadows::default() }
+            }
             Place::Outer(_) => Shadows::default(),
         }
     }
@@ -204,12 +131,12 @@ impl Rewriter<'_> {
         let address = match place {
             _ if !self.shadows(place).states => return None,
             Place::Outer(index) => self.field(Field::States(index)),
-            Place::Own(index) => match self.objects.frame_states.get(&index) {
+            Place::Own(index) => match self.frame_states.get(&index) {
                 Some(&states) => compute!(self.code, "mov.u64", symbol(states)),
                 None => compute!(
                     self.code,
                     "add.u32",
-                    self.objects.shared_states,
+                    self.shared.states,
                     self.program.shared_offset(index)
                 ),
             },
@@ -226,26 +153,30 @@ impl Rewriter<'_> {
             Place::Outer(index) => self.field(Field::Cells(index)),
             Place::Own(index) => {
                 let offset = 2 * self.program.shared_offset(index);
-                let address = compute!(self.code, "add.u32", self.objects.shared_cells, offset);
+                let address = compute!(self.code, "add.u32", self.shared.cells, offset);
                 self.generic(address, Space::Shared)
             }
         })
     }
 
-    pub(super) fn enter_frame(&mut self, marker: &Instruction) {
-        let [Operand::Symbol(Symbol::Variable(frame), _)] = marker.operands[..] else { return };
-        let Some(&place @ Place::Own(index)) = self.program.places.get(&Root::Variable(frame))
+    /// See [`crate::program::marks::Mark::EnterFrame`].
+    pub(super) fn enter_frame(&mut self, operands: &[Operand]) {
+        let &[Operand::Symbol(Symbol::Variable(frame), _), Operand::Integer(bytes), ref rest @ ..] =
+            operands
         else {
             return;
         };
-        if let Some(states) = self.states(place) {
-            let words = self.program.objects[index].description.size.div_ceil(WORD);
-            call!(self, "gpusan_enter_frame", states, words);
+        let place = self.program.places.get(&Root::Variable(frame));
+        if let Some(states) = place.and_then(|&place| self.states(place)) {
+            let offset = rest.first().cloned().unwrap_or(0.into());
+            let start = compute!(self.code, "add.u64", states, offset);
+            call!(self, "gpusan_enter_frame", start, (bytes as u64).div_ceil(WORD));
         }
     }
 
     /// Emits one of the program's instructions, with what the rewriting has moved put right.
-    pub(super) fn push_original(&mut self, mut instruction: Instruction) {
+    pub(super) fn push_original(&mut self, instruction: Instruction) {
+        let Some(mut instruction) = without_marks(instruction) else { return };
         for operand in &mut instruction.operands {
             operand.for_each_leaf(&mut |leaf| match leaf {
                 Operand::Special(name) if name == "dynamic_smem_size" => {

@@ -2,13 +2,13 @@
 
 use gpusan_core::fault::AccessMode;
 use gpusan_ptx::instruction::{Instruction, Operand, Space};
-use gpusan_ptx::ir::RegisterId;
+use gpusan_ptx::ir::{LabelId, RegisterId};
 
 use super::memory::{Found, Piece, stored_value};
 use super::{Rewriter, Role, call};
-use crate::code::{at, compute, when};
+use crate::code::{at, compute, unless, when};
 use crate::layout::cell::{self, Class};
-use crate::layout::{Memory, ObjectRecord};
+use crate::layout::{CELL_BYTES, Memory, ObjectRecord, WORD};
 use crate::program::access::{Access, Manner, Strength};
 use crate::variant::Field;
 
@@ -66,23 +66,52 @@ impl Rewriter<'_> {
         let fixed = number << cell::SITE_SHIFT
             | bytes << cell::BYTES_SHIFT
             | (class as u32) << cell::CLASS_SHIFT;
-        let own = compute!(self.code, "or.b32", self.sync.thread, fixed);
+        let own = compute!(self.code, "or.b32", self.clock.thread, fixed);
         let value = match class {
             Class::Store | Class::DeviceStore => {
                 self.word_of(stored_value(instruction).elements(), access.element, piece).into()
             }
             _ => Operand::from(0),
         };
-        let (function, when) = match memory {
-            Memory::Shared => ("gpusan_access_shared", self.sync.time),
-            _ => ("gpusan_access_global", self.global_time()),
-        };
         let sync = &self.program.sync;
         let traits =
             u32::from(sync.releases) * cell::RELEASES + u32::from(sync.observes) * cell::OBSERVES;
+        let (function, time, end) = match memory {
+            Memory::Shared => {
+                let end = self.unless_already_read(access, piece, cells);
+                let time = self.time_with_copies(instruction, piece, cells, own);
+                ("gpusan_access_shared", time, end)
+            }
+            _ => ("gpusan_access_global", self.global_time(), None),
+        };
         let (log, launch, id) =
             (self.field(Field::Log), self.launch(), self.found_id(piece.object));
-        call!(self, function, log, launch, traits, cells, id, piece.offset, own, when, value);
+        call!(self, function, log, launch, traits, cells, id, piece.offset, own, time, value);
+        self.code.close(end);
+    }
+
+    /// Starts code that a read of shared memory skips if two threads have read the word at this
+    /// time, since the cell has no room for a third. Tiles are read that way again and again.
+    fn unless_already_read(
+        &mut self,
+        access: &Access,
+        piece: &Piece,
+        cells: RegisterId,
+    ) -> Option<LabelId> {
+        let is_word = piece.size == WORD as u32 && matches!(piece.object, Found::Known(_));
+        if access.manner.mode != AccessMode::Read || !is_word || self.variant.shared.waits {
+            return None;
+        }
+        let code = &mut self.code;
+        let start = compute!(code, "cvta.to.shared.u64", cells);
+        let [start, offset] = [start, piece.offset].map(|own| code.resized(&own.into(), 32));
+        let place = compute!(code, "mad.lo.u32", offset, CELL_BYTES / WORD, start);
+        let held = compute!(code, "ld.volatile.shared.u32", at(place, 4));
+        let differs = compute!(code, "xor.b32", held, self.clock.time);
+        let time_differs = compute!(code, "and.b32", differs, cell::SHARED_TIME);
+        let is_now = compute!(code, "setp.eq.u32", time_differs, 0);
+        let is_full = compute!(code, "setp.ne.and.u32", differs, 0, is_now);
+        code.open(unless(is_full))
     }
 
     fn raced_number(&mut self, site: u32) -> Option<u32> {

@@ -21,6 +21,8 @@ pub struct Tags {
     carried: SecondaryMap<RegisterId, Option<RegisterId>>,
     /// Whether one of the thread's loads was skipped. The zero that it gave may be used as a pointer.
     pub has_skipped: RegisterId,
+    /// Whether a probe of the next matrix to be moved has failed.
+    pub has_bad_probe: RegisterId,
 }
 
 impl Tags {
@@ -29,6 +31,7 @@ impl Tags {
             scope: None,
             carried: SecondaryMap::new(),
             has_skipped: compute!(code, "mov.u32", 0),
+            has_bad_probe: compute!(code, "mov.u32", 0),
         }
     }
 }
@@ -36,7 +39,8 @@ impl Tags {
 impl Rewriter<'_> {
     pub(super) fn prepare_tags(&mut self) {
         let program = self.program;
-        if program.accesses.values().any(|access| self.target(access) == Target::Sought) {
+        let seeks = program.accesses.values().any(|access| self.target(access) == Target::Sought);
+        if seeks || program.replaces_heap() {
             self.prepare_scope();
         }
         for (register, _) in
@@ -68,7 +72,7 @@ impl Rewriter<'_> {
         );
         let (launch, is_open) = (self.launch(), self.narrow_field(Field::IsOpen));
         let mut words: Vec<Operand> =
-            vec![self.field(Field::Log).into(), self.field(Field::Table).into()];
+            [Field::Log, Field::Table, Field::Heap].map(|own| self.field(own).into()).into();
         words.extend([pair(self, table_length, own_length), pair(self, launch, is_open)]);
         words.extend([0, u64::MAX, 0, 0, 0, NO_OBJECT.into(), 0].map(Operand::from));
         for place in own.into_iter().map(Place::Own) {

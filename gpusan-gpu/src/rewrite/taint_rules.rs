@@ -2,16 +2,18 @@
 
 use gpusan_ptx::instruction::{Instruction, Modifier, Opcode, Operand, Type};
 use gpusan_ptx::ir::RegisterId;
-use gpusan_ptx::taint::{FlowRule, extracts_field, is_packed};
+use gpusan_ptx::taint::{FlowRule, is_packed};
 
 use super::Rewriter;
 use crate::code::{compute, emit};
 use crate::layout::COMPUTED;
+use crate::program::marks::PROBE;
 
 /// If not, its results count as defined.
 pub fn passes_taint(instruction: &Instruction) -> bool {
     use Opcode::*;
-    let is_opaque = matches!(instruction.opcode, Call | Movmatrix | Mma | Wmma | Slct | Other);
+    let is_opaque = matches!(instruction.opcode, Call | Movmatrix | Mma | Wmma | Slct | Other)
+        || instruction.has(PROBE);
     !is_opaque && !matches!(instruction.opcode, Ld | Ldu | St | Atom | Red | Mbarrier | Ldmatrix)
 }
 
@@ -31,13 +33,13 @@ impl Rewriter<'_> {
             .read()
             .into_iter()
             .chain(results.iter().copied())
-            .filter_map(|id| self.taints[id]);
+            .filter_map(|id| self.taints.of[id]);
         let has_bits = tainted.into_iter().all(|taint| taint.bits.is_some());
         match rule {
             FlowRule::Rearrange { .. }
                 if instruction.opcode == Opcode::Selp && self.code.bits(result) <= 64 =>
             {
-                self.select(result, sources);
+                self.select(instruction, result, sources);
             }
             FlowRule::Rearrange { data } | FlowRule::Shift { data } if has_bits => {
                 self.rearrange(instruction, rule, data)
@@ -56,39 +58,62 @@ impl Rewriter<'_> {
         }
     }
 
-    /// A conversion may read only the low part of a register.
+    /// A conversion may read only the low part of a register, and one defined bit that differs
+    /// settles an equality.
     fn origin_of_used_bits(&mut self, instruction: &Instruction) -> RegisterId {
         let sources = &instruction.operands[1..];
         let origin = self.merged_origin(sources);
         let bits = sources.first().and_then(|source| self.taint_of(source)?.bits);
-        match (instruction.opcode, instruction.types().nth(1), bits) {
-            (Opcode::Cvt, Some(from), Some(bits)) if from.bits() < self.code.bits(bits) => {
+        let is_equality = instruction.words().all(|word| matches!(word, "eq" | "ne"));
+        let matters = match (instruction.opcode, instruction.types().last(), sources) {
+            (Opcode::Cvt, Some(from), _)
+                if let Some(bits) = bits.filter(|&bits| from.bits() < self.code.bits(bits)) =>
+            {
                 let width = self.code.bits(bits);
                 let used =
                     compute!(self.code, &format!("and.b{width}"), bits, (1u64 << from.bits()) - 1);
-                compute!(
-                    self.code,
-                    "selp.u32",
-                    origin,
-                    0,
-                    compute!(self.code, &format!("setp.ne.b{width}"), used, 0)
-                )
+                compute!(self.code, &format!("setp.ne.b{width}"), used, 0)
             }
-            _ => origin,
-        }
+            (Opcode::Setp, Some(ty), [a, b]) if is_equality && !ty.is_float() => {
+                let (width, [differing, undefined]) = (ty.bits(), self.compare_bits(a, b, ty));
+                let defined = compute!(self.code, &format!("not.b{width}"), undefined);
+                let settling = compute!(self.code, &format!("and.b{width}"), differing, defined);
+                compute!(self.code, &format!("setp.eq.b{width}"), settling, 0)
+            }
+            _ => return origin,
+        };
+        compute!(self.code, "selp.u32", origin, 0, matters)
     }
 
-    fn bits_of(&self, operand: &Operand) -> Operand {
+    /// The bits in which two operands differ, and those that are undefined in either.
+    fn compare_bits(&mut self, a: &Operand, b: &Operand, ty: Type) -> [RegisterId; 2] {
+        let width = ty.bits();
+        let [first, second] = [a, b].map(|source| match source {
+            Operand::Symbol(..) | Operand::Special(_) => {
+                let own = self.code.register(ty);
+                let mnemonic = format!("mov.{}", ty.word());
+                self.push_original(Instruction::new(&mnemonic, vec![own.into(), source.clone()]));
+                own
+            }
+            _ => self.code.stored(source, ty, width),
+        });
+        [
+            compute!(self.code, &format!("xor.b{width}"), first, second),
+            compute!(self.code, &format!("or.b{width}"), self.bits_of(a), self.bits_of(b)),
+        ]
+    }
+
+    pub(super) fn bits_of(&self, operand: &Operand) -> Operand {
         self.taint_of(operand).and_then(|taint| taint.bits).map_or(0.into(), Operand::from)
     }
 
-    fn computed(&mut self, origin: RegisterId) -> RegisterId {
+    pub(super) fn computed(&mut self, origin: RegisterId) -> RegisterId {
         compute!(self.code, "or.b32", origin, COMPUTED)
     }
 
     /// Spoils a whole result if the operands that directed it are undefined.
-    fn directed_by(&mut self, result: RegisterId, directing: RegisterId) {
-        let Some(taint) = self.taints[result] else { return };
+    pub(super) fn directed_by(&mut self, result: RegisterId, directing: RegisterId) {
+        let Some(taint) = self.taints.of[result] else { return };
         let (undefined, origin) = (self.has_origin(directing), self.computed(directing));
         emit!(self.code, "selp.u32", taint.origin, origin, taint.origin, undefined);
         if let Some(bits) = taint.bits {
@@ -96,22 +121,35 @@ impl Rewriter<'_> {
         }
     }
 
-    fn select(&mut self, result: RegisterId, sources: &[Operand]) {
-        let (Some(taint), [a, b, condition]) = (self.taints[result], sources) else { return };
-        let [first, second, directing] =
-            [a, b, condition].map(|source| self.merged_origin([source]));
-        emit!(self.code, "selp.u32", taint.origin, first, second, condition.clone());
-        if let Some(bits) = taint.bits {
-            emit!(
-                self.code,
-                &format!("selp.b{}", self.code.bits(bits)),
-                bits,
-                self.bits_of(a),
-                self.bits_of(b),
-                condition.clone()
-            );
+    /// Whichever side an undefined condition takes, the bits on which both agree are defined.
+    fn select(&mut self, instruction: &Instruction, result: RegisterId, sources: &[Operand]) {
+        let (Some(ty), [a, b, condition]) = (instruction.types().next(), sources) else { return };
+        let select = format!("selp.b{}", ty.bits());
+        let [first, second] = [a, b].map(|source| self.merged_origin([source]));
+        let mut origin = compute!(self.code, "selp.u32", first, second, condition.clone());
+        let mut bits =
+            compute!(self.code, &select, self.bits_of(a), self.bits_of(b), condition.clone());
+        if let Some(directing) = self.taint_of(condition) {
+            let [differing, undefined] = self.compare_bits(a, b, ty);
+            let either = compute!(self.code, &format!("or.b{}", ty.bits()), differing, undefined);
+            let is_unsure = self.has_origin(directing.origin);
+            origin =
+                compute!(self.code, "selp.u32", self.computed(directing.origin), origin, is_unsure);
+            bits = compute!(self.code, &select, either, bits, is_unsure);
         }
-        self.directed_by(result, directing);
+        self.set_bits(result, origin, bits);
+    }
+
+    /// Whether a shift is arithmetic, as [`COMPUTED`] or zero: it splits bytes, or is stored whole.
+    fn scales(&mut self, shift: &Instruction, amounts: &[Operand]) -> RegisterId {
+        let width = shift.types().next().map(Type::bits);
+        let is_stored = |id| self.taints.stored_bits.get(id).copied() == width;
+        let is_scale = matches!(shift.opcode, Opcode::Shl | Opcode::Shr)
+            && shift.written().iter().any(is_stored);
+        let all = compute!(self.code, "mov.b32", u32::from(is_scale));
+        let all =
+            amounts.iter().fold(all, |all, own| compute!(self.code, "or.b32", all, own.clone()));
+        compute!(self.code, "min.u32", compute!(self.code, "and.b32", all, 7), COMPUTED)
     }
 
     /// Runs the instruction itself on the undefined bits, to see where they end up.
@@ -120,10 +158,10 @@ impl Rewriter<'_> {
             instruction.operands[1..].split_at(data.min(instruction.operands.len() - 1));
         let mut origin = self.merged_origin(moved);
         let directing = compute!(self.code, "mov.u32", self.merged_origin(directions));
-        let splits_bytes =
-            |amount: &Operand| matches!(amount, Operand::Integer(bits) if bits % 8 != 0);
         origin = match rule {
-            FlowRule::Shift { .. } if directions.iter().any(splits_bytes) => self.computed(origin),
+            FlowRule::Shift { .. } => {
+                compute!(self.code, "or.b32", origin, self.scales(instruction, directions))
+            }
             _ => compute!(self.code, "mov.u32", origin),
         };
         let (mut twin, mut results) = (instruction.clone(), Vec::new());
@@ -137,7 +175,7 @@ impl Rewriter<'_> {
         for (position, operand) in twin.operands.iter_mut().enumerate().take(1 + data) {
             operand.for_each_leaf(&mut |leaf| {
                 *leaf = match *leaf {
-                    Operand::Register(id) if position == 0 || self.taints[id].is_none() => {
+                    Operand::Register(id) if position == 0 || self.taints.of[id].is_none() => {
                         let fresh =
                             compute!(self.code, &format!("mov.b{}", self.code.bits(id).max(16)), 0);
                         results.extend((position == 0).then_some((id, fresh)));
@@ -155,37 +193,6 @@ impl Rewriter<'_> {
                 self.directed_by(result, directing);
             }
         }
-    }
-
-    fn mask(&mut self, opcode: Opcode, result: RegisterId, sources: [&Operand; 2]) {
-        let width = self.code.bits(result);
-        let ty = if width == 1 { "pred".to_owned() } else { format!("b{width}") };
-        let undefined = sources.map(|source| match (width, self.taint_of(source)) {
-            (1, Some(taint)) => self.has_origin(taint.origin).into(),
-            (1, None) => compute!(self.code, "setp.ne.u32", 0, 0).into(),
-            _ => self.bits_of(source),
-        });
-        // What is left of each operand's undefined bits where the other lets them through.
-        let [a, b] = [(0, 1), (1, 0)].map(|(own, other)| {
-            let open = compute!(
-                self.code,
-                &format!("{}.{ty}", if opcode == Opcode::And { "mov" } else { "not" }),
-                sources[other].clone()
-            );
-            let open = compute!(self.code, &format!("or.{ty}"), open, undefined[other].clone());
-            compute!(self.code, &format!("and.{ty}"), open, undefined[own].clone())
-        });
-        let left = compute!(self.code, &format!("or.{ty}"), a, b);
-        let mut origin = self.merged_origin(sources);
-        if width == 1 {
-            let origin = compute!(self.code, "selp.u32", origin, 0, left);
-            return self.set_whole(result, origin);
-        }
-        let is_field = |source: &&Operand| matches!(source, Operand::Integer(mask) if extracts_field(*mask as u64));
-        if opcode == Opcode::And && sources.iter().any(is_field) {
-            origin = self.computed(origin);
-        }
-        self.set_bits(result, origin, left);
     }
 
     fn arithmetic(&mut self, rule: FlowRule, result: RegisterId, sources: &[Operand]) {

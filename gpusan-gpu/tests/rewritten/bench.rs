@@ -7,7 +7,9 @@ use gpusan_core::fault::{Fault, KernelFault};
 use gpusan_core::launch::{Checks, End, Outcome};
 use gpusan_core::memory::{MemoryKind, Region};
 use gpusan_core::site::Dim3;
-use gpusan_gpu::{Checker, Device, Dispatch, Findings, Kernel, Prepared, Request, Stream};
+use gpusan_gpu::{
+    Checker, Device, Dispatch, Findings, Kernel, Placement, Prepared, Request, Stream,
+};
 use gpusan_ptx::ir::Module;
 
 use crate::emulator::{Emulator, addresses};
@@ -77,7 +79,8 @@ impl Bench {
     pub fn kernel(&self, name: &str) -> Kernel {
         let (id, _) =
             self.module.functions.iter().find(|(_, function)| function.name == name).unwrap();
-        Kernel::new(self.module.clone(), id, &self.variables)
+        let placement = Placement { variables: self.variables.clone(), ..Placement::default() };
+        Kernel::new(self.module.clone(), id, Arc::new(placement))
     }
 
     /// Prepares a launch with all checks, or as `change` says.

@@ -197,7 +197,18 @@ impl LaunchHost for Emulator {
         Some(self.add(MemoryKind::DeviceHeap, None, size, false).base)
     }
 
-    fn free(&self, _: u64) -> std::result::Result<(), BadFree> {
-        Ok(())
+    fn free(&self, address: u64) -> std::result::Result<(), BadFree> {
+        let Lookup::Within(region) = self.lookup(address) else {
+            return Err(BadFree::NeverAllocated);
+        };
+        match (address - region.base, region.kind, region.storage) {
+            (0, _, None) => Err(BadFree::Twice),
+            (0, MemoryKind::DeviceHeap, _) => {
+                self.mark_freed(address);
+                Ok(())
+            }
+            (0, ..) => Err(BadFree::WrongFunction { expected: "cuMemFree".to_owned() }),
+            (offset, ..) => Err(BadFree::Interior { offset }),
+        }
     }
 }

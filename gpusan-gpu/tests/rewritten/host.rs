@@ -4,7 +4,7 @@ use std::sync::LazyLock;
 
 use gpusan_core::Kind;
 use gpusan_core::definedness::Definedness;
-use gpusan_core::fault::{Fault, Gap};
+use gpusan_core::fault::{Fault, Gap, KernelFault};
 use gpusan_core::launch::{Checks, End};
 use gpusan_core::memory::{MemoryKind, Region};
 use gpusan_core::ranges::RangeSet;
@@ -22,6 +22,13 @@ fn launch(bench: &mut Bench, name: &str, shape: [u32; 2]) -> (End, Findings) {
 
 fn kinds(findings: &Findings) -> Vec<Kind> {
     findings.faults.iter().map(|found| found.fault.kind()).collect()
+}
+
+fn only_gap(findings: &Findings) -> String {
+    let [KernelFault { fault: Fault::Unchecked(gap), .. }] = &findings.faults[..] else {
+        panic!("{findings:?}")
+    };
+    format!("{gap:?}")
 }
 
 fn holes(bench: &mut Bench, rows: Rows) -> RangeSet {
@@ -115,22 +122,21 @@ fn a_captured_launch_reports_at_each_replay() {
 
 #[test]
 fn the_stop_flag_ends_a_kernel_that_would_hang() {
+    let deadlock = &[Kind::Deadlock][..];
     let cases = [
-        ("spin", [2, 32], "while (atomicAdd", End::Completed, &[Kind::Deadlock][..]),
-        ("churn", [1, 32], "while (state", End::Completed, &[]),
-        (
-            "spin_beside_a_named_barrier",
-            [1, 64],
-            "while (*(volatile",
-            End::Trapped,
-            &[Kind::Deadlock],
-        ),
+        ("spin", [2, 32], "while (atomicAdd", deadlock),
+        ("churn", [1, 32], "while (state", &[]),
+        ("count_to_the_largest_int", [1, 1], "for (int i", &[]),
+        ("spin_beside_a_named_barrier", [1, 64], "while (*(volatile", deadlock),
+        ("named_barriers_that_lack_a_warp", [1, 64], "bar.sync 1", deadlock),
+        ("whole_block_at_two_barriers", [1, 64], "barrier.sync", deadlock),
+        ("phase_that_never_ends", [1, 32], "test_wait", deadlock),
     ];
-    for (name, shape, text, end, expected) in cases {
+    for (name, shape, text, expected) in cases {
         let mut bench = Bench::new(&SOURCE);
         *bench.emulator.stop_flag.lock().unwrap() = Some(bench.checker.stop_flag());
         let (ended, findings) = launch(&mut bench, name, shape);
-        assert_eq!((ended, &kinds(&findings)[..]), (end, expected), "{name}");
+        assert_eq!((ended, &kinds(&findings)[..]), (End::Completed, expected), "{name}");
         let line = findings.stopped_at.unwrap().frames.last().unwrap().line;
         assert!(
             SOURCE.text.lines().nth(line as usize - 1).unwrap().contains(text),
@@ -149,31 +155,38 @@ fn a_stopped_thread_reports_the_fault_that_made_it_hang() {
 }
 
 #[test]
-fn what_is_not_checked_is_said_and_causes_no_alarm() {
+fn what_is_not_checked_is_said_once() {
     let mut bench = Bench::new(&SOURCE);
-    let mut kernel = bench.kernel("recurse");
+    let mut kernel = bench.kernel("name_a_kernel");
     let Prepared::Unchecked(Gap::Partial { what }) = bench.prepare(&mut kernel, [1, 1], |_| {})
     else {
         panic!("it is checked")
     };
-    assert!(what.contains("recursive"), "{what}");
-    for (name, threads, text) in
-        [("large_tile", 64, "unwritten shared memory"), ("store_matrix", 32, "`wmma.store")]
-    {
-        let mut kernel = bench.kernel(name);
-        let (_, findings) = bench.launch(&mut kernel, [1, threads], |_| {});
-        let [found] = &findings.faults[..] else { panic!("{findings:?}") };
-        assert!(
-            matches!(&found.fault, Fault::Unchecked(Gap::Partial { what }) if what.contains(text)),
-            "{found:?}"
-        );
-        assert_eq!(
-            kinds(&bench.launch(&mut kernel, [1, threads], |_| {}).1),
-            [],
-            "it is said once"
-        );
-    }
-    assert_eq!(kinds(&launch(&mut bench, "triple", [1, 64]).1), []);
+    assert!(what.contains("address of a kernel"), "{what}");
+    let mut kernel = bench.kernel("large_tile");
+    assert!(only_gap(&bench.launch(&mut kernel, [1, 64], |_| {}).1).contains("unwritten shared"));
+    assert_eq!(kinds(&bench.launch(&mut kernel, [1, 64], |_| {}).1), []);
+}
+
+#[test]
+fn a_recursion_goes_as_deep_as_the_programs_limit_allows() {
+    let mut bench = Bench::new(&SOURCE);
+    let mut kernel = bench.kernel("recurse");
+    bench.checker.limits.stack_bytes = 256;
+    let (end, findings) = bench.launch(&mut kernel, [1, 1], |_| {});
+    assert!(end == End::Trapped && only_gap(&findings).contains("Limit"), "{findings:?}");
+    bench.checker.limits.stack_bytes = 8192;
+    let (end, findings) = bench.launch(&mut kernel, [1, 1], |_| {});
+    assert_eq!((end, kinds(&findings)), (End::Completed, vec![]));
+}
+
+#[test]
+fn the_heap_keeps_to_its_limit_reuses_blocks_and_says_when_it_has_none() {
+    let mut bench = Bench::new(&SOURCE);
+    bench.checker.limits.heap_bytes = 1024;
+    assert_eq!(kinds(&launch(&mut bench, "churn_the_heap", [1, 1]).1), []);
+    assert_eq!(bench.contents()[BUFFER_BYTES as usize + 4], 1);
+    assert!(only_gap(&launch(&mut bench, "take_a_larger_block", [1, 1]).1).contains("`malloc`"));
 }
 
 #[test]

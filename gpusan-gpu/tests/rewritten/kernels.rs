@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use gpusan_core::fault::{Fault, KernelFault};
 use gpusan_core::launch::{Checks, Touched};
+use gpusan_core::memory::MemoryKind;
 use gpusan_core::site::DeviceSite;
 use gpusan_core::{Kind, Severity};
 
@@ -46,7 +47,9 @@ fn errors(faults: &[KernelFault]) -> impl Iterator<Item = &KernelFault> {
 
 /// The fault without what depends on the schedule.
 fn steady(found: &KernelFault) -> String {
-    let (frames, object) = (&found.at.site.frames, found.fault.object());
+    let (mut frames, object) = (found.at.site.frames.clone(), found.fault.object());
+    // A card knows only the first call of a recursion.
+    frames.dedup_by_key(|frame| frame.function.clone());
     let details = match &found.fault {
         Fault::DataRace { missing, access, other_access, other, .. } => {
             format!(
@@ -58,8 +61,17 @@ fn steady(found: &KernelFault) -> String {
         Fault::BarrierDivergence { split_warp, others } => {
             format!("{split_warp} {}", line(&others[0].site))
         }
+        // Which lane moves which part of a matrix is not defined.
+        Fault::OutOfBounds { access, .. } if frames[0].file.ends_with("mma.hpp") => {
+            format!("{object:?} {access:?}")
+        }
         fault => format!("{fault:?} {:?}", found.at.lowest),
     };
+    // On a card, the host knows nothing of a block of the heap.
+    let unknown = object.filter(|object| object.kind == MemoryKind::DeviceHeap);
+    let details = unknown.map_or(details.clone(), |object| {
+        details.replace(&format!("allocation: {:?}", object.allocation), "")
+    });
     format!("{} {details} {frames:?}", found.fault.kind())
 }
 
@@ -124,10 +136,13 @@ runs! {
     bounds: "bounds.cu" "-lineinfo" Checks::ALL,
     bounds_unoptimised: "bounds.cu" "-G" Checks::ALL,
     bounds_alone: "bounds.cu" "-lineinfo" Checks { memory: true, ..Checks::NONE },
+    calls: "calls.cu" "-lineinfo" Checks::ALL,
+    calls_unoptimised: "calls.cu" "-G" Checks::ALL,
     definedness: "definedness.cu" "-lineinfo" Checks::ALL,
     definedness_unoptimised: "definedness.cu" "-G" Checks::ALL,
     races: "races.cu" "-lineinfo" Checks::ALL,
     races_unoptimised: "races.cu" "-G" Checks::ALL,
     sync: "sync.cu" "-lineinfo" Checks::ALL,
     sync_unoptimised: "sync.cu" "-G" Checks::ALL,
+    tiles: "tiles.cu" "-lineinfo" Checks::ALL,
 }

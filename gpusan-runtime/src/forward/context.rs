@@ -103,6 +103,18 @@ impl State {
         }
     }
 
+    /// The driver raises the stack's limit for our twins, so it cannot tell us the program's own.
+    pub fn note_limit(&mut self, id: ContextId, limit: u32, value: u64) -> Result {
+        const STACK: u32 = 0;
+        const HEAP: u32 = 2;
+        match limit {
+            STACK => self.context(id)?.checker.limits.stack_bytes = value,
+            HEAP => self.context(id)?.checker.limits.heap_bytes = value,
+            _ => {}
+        }
+        Ok(())
+    }
+
     pub fn note_retain(&mut self, device: i32, context: ContextId) {
         let primary = self.primaries.entry(device).or_insert(Primary { context, retained: 0 });
         *primary = Primary { context, retained: primary.retained + 1 };

@@ -94,8 +94,9 @@ impl State {
                 ran: true,
             }));
         };
-        let variables = self.place_variables(owner, code, context);
-        let source = Kernel::new(code.clone(), id, variables.clone(), &self.settings.kernels);
+        let placement = self.place_variables(owner, code, context);
+        let variables = placement.variables.as_slice().into();
+        let source = Kernel::new(code.clone(), id, variables, &self.settings.kernels);
         let layout = Some(source.parameters.as_slice().into());
         if !source.is_checked {
             return Ok(Function {
@@ -108,7 +109,7 @@ impl State {
         }
         let ask = |which| get(|out| real::cuFuncGetAttribute(out, which, handle)).map(|n| n as u32);
         let (most_threads, registers) = (ask(attribute::MOST_THREADS)?, ask(attribute::REGISTERS)?);
-        let twin = gpusan_gpu::Kernel::new(code.clone(), id, &variables).with_registers(registers);
+        let twin = gpusan_gpu::Kernel::new(code.clone(), id, placement).with_registers(registers);
         let code =
             Checkability::Checked(Box::new(Checked { source, twin, most_threads, registers }));
         Ok(Function { owner, handle, name, layout, code })

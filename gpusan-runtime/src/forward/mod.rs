@@ -23,6 +23,7 @@ pub mod real;
 pub mod stream;
 mod transfer;
 mod triton;
+mod variables;
 mod watcher;
 
 use std::sync::Arc;

@@ -1,33 +1,26 @@
-//! Modules, libraries and links: which image each handle comes from, and where its variables are.
+//! Modules, libraries and links: which image each handle comes from.
 
-use std::ffi::CString;
 use std::sync::Arc;
 
-use gpusan_core::memory::{AllocationId, MemoryKind};
-use gpusan_ptx::instruction::Space;
-use gpusan_ptx::ir;
 use rustc_hash::FxHashMap;
 use twox_hash::XxHash3_128;
 
 use super::context::current;
 use super::image::{self, Image, Input};
 use super::real::{self, Outcome, get};
+use super::variables::Placed;
 use super::{Caller, Card, Result, State, triton};
-use crate::device::memory::Request;
 use crate::device::{FunctionHandle, LinkId, ModuleId};
 use crate::host::ContextId;
-use crate::host::allocations::Family;
 
 /// A module, or a library.
-struct Loaded {
-    image: Arc<Image>,
+pub struct Loaded {
+    pub image: Arc<Image>,
     /// The hash of a cubin whose PTX has not yet been sought.
     cubin: Option<u128>,
     /// `None` for a library, which serves every context.
-    context: Option<ContextId>,
-    /// The address of each variable, in each context in which a kernel has needed them.
-    addresses: FxHashMap<ContextId, Arc<[u64]>>,
-    variables: Vec<AllocationId>,
+    pub context: Option<ContextId>,
+    pub placed: Placed,
 }
 
 /// What the handle of a function, or of a library's kernel, names.
@@ -40,7 +33,7 @@ pub struct Named {
 
 #[derive(Default)]
 pub struct Modules {
-    loaded: FxHashMap<ModuleId, Loaded>,
+    pub(super) loaded: FxHashMap<ModuleId, Loaded>,
     /// The library that each of these modules belongs to.
     libraries: FxHashMap<ModuleId, ModuleId>,
     names: FxHashMap<FunctionHandle, Named>,
@@ -50,7 +43,7 @@ pub struct Modules {
 }
 
 impl Modules {
-    fn owner(&self, module: ModuleId) -> ModuleId {
+    pub(super) fn owner(&self, module: ModuleId) -> ModuleId {
         self.libraries.get(&module).copied().unwrap_or(module)
     }
 
@@ -91,7 +84,7 @@ impl Modules {
 
     pub fn forget_context(&mut self, context: ContextId) {
         self.loaded.retain(|_, loaded| loaded.context != Some(context));
-        self.loaded.values_mut().for_each(|loaded| _ = loaded.addresses.remove(&context));
+        self.loaded.values_mut().for_each(|loaded| loaded.placed.forget(context));
         self.names.retain(|_, named| self.loaded.contains_key(&named.owner));
     }
 
@@ -110,10 +103,9 @@ impl State {
         let inputs = linked.unwrap_or_else(|| bytes.and_then(image::input).into_iter().collect());
         let cubin = cubin.filter(|_| inputs.is_empty());
         let image = Arc::new(Image::new(inputs, by.site.clone(), by.library.clone()));
-        let (context, (addresses, variables)) =
-            (current().ok().filter(|_| !is_library), Default::default());
+        let (context, placed) = (current().ok().filter(|_| !is_library), Placed::default());
         self.modules.libraries.remove(&id);
-        self.modules.loaded.insert(id, Loaded { image, cubin, context, addresses, variables });
+        self.modules.loaded.insert(id, Loaded { image, cubin, context, placed });
     }
 
     pub fn note_library_module(&mut self, module: ModuleId, library: ModuleId) {
@@ -157,83 +149,12 @@ impl State {
             self.modules.linked.insert(XxHash3_128::oneshot(cubin), inputs);
         }
     }
-
-    /// Notes a variable whose address the program or a launch has asked for, and gives that address.
-    pub fn place_variable(
-        &mut self,
-        module: ModuleId,
-        name: &str,
-        context: ContextId,
-    ) -> Option<u64> {
-        let (owner, arch) = (self.modules.owner(module), self.context(context).ok()?.private.arch);
-        let loaded = self.modules.loaded.get(&owner)?;
-        let (address, size) = locate(owner, loaded.context.is_none(), name)?;
-        let known = self.host.allocations.live_at(address);
-        if size == 0 || known.is_some_and(|found| found.family == Family::Variable) {
-            return Some(address);
-        }
-        let parsed = loaded.image.parsed(arch).ok().flatten();
-        let declared =
-            parsed.and_then(|parsed| parsed.code.variables.values().find(|v| v.name == name));
-        let kind = declared.and_then(kind_of).unwrap_or(MemoryKind::GlobalVariable);
-        let request =
-            Request::new(size, kind, Family::Variable, context, loaded.image.loaded.clone());
-        let id = self.insert(address, 0, Request { name: Some(name.into()), ..request }, false);
-        self.modules.loaded.get_mut(&owner)?.variables.push(id);
-        Some(address)
-    }
-
-    /// The address of each of the code's variables; 0 for one that the driver does not know.
-    pub(super) fn place_variables(
-        &mut self,
-        owner: ModuleId,
-        code: &ir::Module,
-        context: ContextId,
-    ) -> Arc<[u64]> {
-        let known =
-            self.modules.loaded.get(&owner).and_then(|loaded| loaded.addresses.get(&context));
-        if let Some(addresses) = known {
-            return addresses.clone();
-        }
-        let place = |variable: &ir::Variable| {
-            kind_of(variable).and_then(|_| self.place_variable(owner, &variable.name, context))
-        };
-        let addresses: Arc<[u64]> =
-            code.variables.values().map(place).map(Option::unwrap_or_default).collect();
-        if let Some(loaded) = self.modules.loaded.get_mut(&owner) {
-            loaded.addresses.insert(context, addresses.clone());
-        }
-        addresses
-    }
-}
-
-fn kind_of(variable: &ir::Variable) -> Option<MemoryKind> {
-    match variable.space {
-        Space::Global if variable.managed => Some(MemoryKind::Managed),
-        Space::Global => Some(MemoryKind::GlobalVariable),
-        Space::Const => Some(MemoryKind::Constant),
-        _ => None,
-    }
-}
-
-/// A variable's address and size in the current context.
-fn locate(owner: ModuleId, is_library: bool, name: &str) -> Option<(u64, u64)> {
-    let (name, mut address, mut size) = (CString::new(name).ok()?, 0, 0);
-    let ways: &[_] = match is_library {
-        true => &[real::cuLibraryGetManaged, real::cuLibraryGetGlobal],
-        false => &[real::cuModuleGetGlobal_v2],
-    };
-    // SAFETY: the name is terminated.
-    let is_found = ways
-        .iter()
-        .any(|ask| unsafe { ask(&mut address, &mut size, owner, name.as_ptr()) }.is_ok());
-    is_found.then_some((address, size))
 }
 
 impl Card {
     pub fn unload(&self, id: ModuleId, call: impl FnOnce() -> Result) -> Result {
         // The driver does not know that checked launches use the module's variables.
-        if self.lock().modules.loaded.get(&id).is_some_and(|loaded| !loaded.addresses.is_empty()) {
+        if self.lock().modules.loaded.get(&id).is_some_and(|loaded| loaded.placed.is_in_use()) {
             self.drain(None);
         }
         let mut state = self.lock();
@@ -243,7 +164,7 @@ impl Card {
         state.modules.names.retain(|_, named| named.owner != id);
         state.modules.libraries.retain(|_, library| *library != id);
         for variable in
-            state.modules.loaded.remove(&id).into_iter().flat_map(|loaded| loaded.variables)
+            state.modules.loaded.remove(&id).into_iter().flat_map(|loaded| loaded.placed.variables)
         {
             state.vacate(variable);
         }

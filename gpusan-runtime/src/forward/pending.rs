@@ -6,9 +6,10 @@
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
-use gpusan_core::fault::Fault;
+use gpusan_core::fault::{Fault, Gap};
 use gpusan_core::launch::Touched;
 use gpusan_core::protocol::{Event, Progress};
+use gpusan_core::site::DeviceSite;
 use gpusan_gpu::{Findings, Running};
 
 use super::State;
@@ -208,7 +209,7 @@ impl State {
             &mut self.contexts.get_mut(context).filter(|_| !self.pending.is_stopped)?.checker;
         let findings = checker.collect(work.running.as_ref()?, &mapping::is_readable);
         for found in &findings.faults {
-            let threads = (!matches!(found.fault, Fault::Unchecked(_))).then(|| found.at.clone());
+            let threads = Some(found.at.clone()).filter(|at| at.site != DeviceSite::default());
             self.host.report_running(found.fault.clone(), threads, origin.clone(), stamp);
         }
         if let Some((site, shape)) = findings.stopped_at.clone().zip(origin.kernel.as_ref()) {
@@ -224,7 +225,7 @@ impl State {
         let all = self.host.order.all_work().clone();
         let operations: Vec<_> = std::iter::from_fn(|| self.pending.take_next(&all)).collect();
         operations.iter().for_each(|operation| _ = self.collect(operation));
-        // A kernel that runs unchecked, or only waits at barriers, does not see the stop flag.
+        // A kernel that runs unchecked does not see the stop flag.
         let mut kernels =
             operations.iter().filter_map(|operation| operation.origin.kernel.as_ref());
         if let Some(only) = kernels.next().filter(|_| !self.pending.is_stopped)
@@ -244,7 +245,12 @@ impl State {
         let mut is_explained = false;
         for operation in &operations {
             let mut faults = self.collect(operation).into_iter().flat_map(|found| found.faults);
-            is_explained |= faults.any(|found| matches!(found.fault, Fault::DeviceAssert { .. }));
+            is_explained |= faults.any(|found| {
+                matches!(
+                    found.fault,
+                    Fault::DeviceAssert { .. } | Fault::Unchecked(Gap::Limit { .. })
+                )
+            });
         }
         let launches = || operations.iter().filter(|operation| operation.origin.kernel.is_some());
         let unchecked = launches().find(|launch| launch.work.running.is_none());

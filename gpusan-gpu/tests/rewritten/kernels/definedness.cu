@@ -1,3 +1,4 @@
+#include <cstdio>
 #include <cuda_fp16.h>
 
 #include "case.h"
@@ -111,4 +112,57 @@ CASE(moved_through_shared_memory, 1, 32) {
 CASE(left_unwritten_by_a_bad_store, 1, 1) {
     *(volatile int *)((char *)fresh + four - 2) = 1; // misaligned
     *zeros = ((volatile char *)fresh)[3] * 3;
+}
+
+CASE(decides_a_vote, 1, 32) {
+    if (T < 31) fresh[T] = 1;
+    bool set = ((volatile int *)fresh)[T] != 0; // uninitialized-read
+    int votes = __popc(__ballot_sync(~0u, set));
+    if (T == 0) *zeros = votes;
+}
+
+CASE(vote_of_a_lane_that_is_masked_off, 1, 32) {
+    if (T < 31) fresh[T] = 1;
+    zeros[T] = __popc(__ballot_sync(~0u, ((volatile int *)fresh)[T] != 0) << 1);
+}
+
+CASE(reduced_across_the_warp, 1, 32) {
+    if (T > 0) fresh[T] = 1;
+    int most = __reduce_max_sync(~0u, ((volatile int *)fresh)[T]); // uninitialized-read
+    if (T == 5) *zeros = most;
+}
+
+CASE(counted_at_a_barrier, 1, 32) {
+    __syncthreads_count(fresh[T] > 0); // uninitialized-read
+}
+
+CASE(either_side_of_a_select_is_the_same, 1, 32) {
+    int picked;
+    asm("{ .reg .pred p; setp.gt.s32 p, %1, 0; selp.b32 %0, %2, %3, p; }" : "=r"(picked) : "r"(fresh[T]), "r"(1), "r"(counting[1]));
+    zeros[T] = picked + 1;
+}
+
+CASE(unequal_in_the_written_byte, 1, 32) {
+    *(volatile char *)(fresh + T) = 1;
+    if (((volatile int *)fresh)[T] != counting[2]) atomicAdd(zeros, 1);
+}
+
+CASE(flag_set_in_an_unwritten_word, 1, 32) {
+    fresh[T] |= 4; // uninitialized-read
+}
+
+CASE(scaled_by_a_shift, 1, 32) {
+    zeros[T] = fresh[T] * 256; // uninitialized-read
+}
+
+CASE(sum_that_starts_unset, 1, 32) {
+    float sum;
+#pragma unroll 1
+    for (int i = 0; i < four; i++) sum += counting[i]; // uninitialized-read
+    zeros[T] = sum * 3;
+}
+
+CASE(printed, 1, 1) {
+    int value = *fresh; // uninitialized-read
+    printf("%c %lld %5.*f %d%%\n", 'x', four, 2, 1.5, value);
 }

@@ -1,6 +1,4 @@
 // Kernels for the tests of the host's side.
-#include <mma.h>
-
 #include "case.h"
 
 CASE(fill, 1, 64) { fresh[G] = counting[G]; }
@@ -26,22 +24,52 @@ CASE(spin_beside_a_named_barrier, 1, 64) {
     asm volatile("bar.sync 1, 64;");
 }
 
-__device__ int fibonacci(int n) { return n < 2 ? n : fibonacci(n - 1) + fibonacci(n - 2); }
+CASE(named_barriers_that_lack_a_warp, 1, 64) {
+    if (T < 32) asm volatile("bar.sync 1, 64;");
+    if (counting[T] >= 32) asm volatile("bar.sync 2, 64;");
+}
 
-CASE(recurse, 1, 1) { *fresh = fibonacci(counting[9]); }
+CASE(whole_block_at_two_barriers, 1, 64) {
+    asm volatile("barrier.sync %0;" ::"r"(T / 32));
+}
+
+CASE(phase_that_never_ends, 1, 32) {
+    __shared__ long long phase;
+    unsigned barrier = __cvta_generic_to_shared(&phase), is_done = 0;
+    if (T == 0) asm volatile("mbarrier.init.shared.b64 [%0], 1;" ::"r"(barrier));
+    __syncthreads();
+    while (!is_done) asm volatile("{ .reg .pred p; mbarrier.test_wait.parity.shared.b64 p, [%1], 0; selp.u32 %0, 1, 0, p; }" : "=r"(is_done) : "r"(barrier));
+}
+
+CASE(count_to_the_largest_int, 1, 1) {
+    float sum = 0;
+    for (int i = 0, n = INT_MAX - *counting; i < n; i++) sum = sum * 0.5f + i;
+    *zeros = sum;
+}
+
+__device__ __noinline__ int descend(int n) { return n == 0 ? 0 : descend(n - 1) * 3 + n; }
+
+CASE(recurse, 1, 1) { *fresh = descend(counting[200] * 2); }
+
+CASE(churn_the_heap, 1, 1) {
+    for (int round = 0; round < 200; round++) {
+        volatile char *block = (char *)malloc(100);
+        block[99] = round;
+        *zeros += block[99];
+        free((void *)block);
+    }
+    zeros[1] = malloc(2000) == nullptr;
+}
+
+CASE(take_a_larger_block, 1, 1) { *(volatile char *)malloc(1000) = 1; }
+
+CASE(name_a_kernel, 1, 1) { *(void **)fresh = (void *)fill; }
 
 CASE(large_tile, 1, 64) {
     __shared__ int tile[8192];
     tile[T * 128] = T;
     __syncthreads();
     zeros[T] = tile[counting[T] * 128];
-}
-
-CASE(store_matrix, 1, 32) {
-    using namespace nvcuda;
-    wmma::fragment<wmma::accumulator, 16, 16, 16, int> sums;
-    wmma::fill_fragment(sums, 1);
-    wmma::store_matrix_sync(fresh, sums, 16, wmma::mem_row_major);
 }
 
 CASE(search, 1, 1) {

@@ -45,3 +45,62 @@ CASE(exits_and_counts_at_barriers, 2, 96) {
     __syncthreads();
     zeros[G] = left + __reduce_add_sync(T < 64 ? 0xffffu << (T & 16) : 0x3f, T);
 }
+
+CASE(lanes_wait_at_a_barrier_instead, 1, 64) {
+    if (counting[T] < 16) __syncwarp(); // invalid-warp-sync
+    __syncthreads();
+    zeros[T] = T;
+}
+
+CASE(lanes_wait_at_another_kind_of_call, 1, 32) {
+    if (counting[T] < 16) {
+        zeros[T] = __any_sync(~0u, T == 3); // invalid-warp-sync
+    } else {
+        atomicAdd(zeros + T, 1);
+        __syncthreads();
+    }
+}
+
+CASE(lanes_of_a_wider_mask_exit_later, 1, 32) {
+    zeros[T] = __ballot_sync(counting[T] < 16 ? ~0u : 0xffff0000, 1);
+}
+
+CASE(one_shuffle_in_two_arms_of_which_one_has_unwritten_bits, 1, 32) {
+    if (counting[T] % 2) {
+        __shfl_sync(~0u, fresh[T], 1);
+        atomicAdd(zeros + T, 1);
+    } else {
+        zeros[T] = __shfl_sync(~0u, T + 5, 2);
+    }
+}
+
+__device__ __noinline__ void meet() {
+    __syncthreads(); // barrier-divergence
+}
+
+CASE(one_barrier_from_two_calls, 1, 64) {
+    if (counting[T] < 32) {
+        meet();
+        zeros[T] = 1;
+    } else {
+        atomicAdd(zeros + T, 1);
+        meet();
+    }
+}
+
+CASE(producer_and_consumer_at_named_barriers, 2, 96) {
+    __shared__ int cells[32];
+    if (T >= 64) return;
+    for (int round = 0; round < four; round++) {
+        if (T < 32) {
+            cells[T] = T + round;
+            asm volatile("bar.arrive 1, 64;" ::: "memory");
+            asm volatile("bar.sync 2, 64;" ::: "memory");
+        } else {
+            asm volatile("bar.sync 1, 64;" ::: "memory");
+            zeros[G] += cells[63 - T];
+            asm volatile("bar.arrive 2, 64;" ::: "memory");
+        }
+    }
+    asm volatile("barrier.sync 3;" ::: "memory");
+}

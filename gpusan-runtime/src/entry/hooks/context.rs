@@ -59,6 +59,11 @@ hooks! { hook;
         hook.card.end_context(context, &hook.call.site(), || hook.forward().map(|()| true))
     }
 
+    fn cuCtxSetLimit(limit: u32, value: u64) {
+        hook.forward()?;
+        hook.card.lock().note_limit(current_context()?, limit, value)
+    }
+
     fn cuCtxSynchronize | cuCtxSynchronize_v2(context: ContextId) {
         let context = or_current(if hook.is_named("_v2") { context } else { ContextId::default() });
         let work = context.map(|context| hook.card.lock().host.order.context_work(context));
