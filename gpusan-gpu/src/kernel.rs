@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
 use gpusan_core::fault::Gap;
+use gpusan_core::launch::Checks;
 use gpusan_ptx::ir::{FunctionId, Module};
 
 use crate::Placement;
@@ -13,6 +14,22 @@ use crate::program::{Program, Unsupported};
 use crate::rewrite::{Interface, rewrite};
 use crate::variant::Variant;
 
+/// The checks that are left, in turn, to a kernel that is too large for more, and what that loses.
+const CUTS: [(Checks, &str); 3] = [
+    (
+        Checks { init: false, ..Checks::ALL },
+        "reads of unwritten memory were not checked, since the kernel is too large",
+    ),
+    (
+        Checks { init: false, race: false, ..Checks::ALL },
+        "reads of unwritten memory and races were not checked, since the kernel is too large",
+    ),
+    (
+        Checks { memory: true, ..Checks::NONE },
+        "only the addresses of accesses were checked, since the kernel is too large",
+    ),
+];
+
 pub struct Kernel {
     module: Arc<Module>,
     id: FunctionId,
@@ -20,6 +37,8 @@ pub struct Kernel {
     pub(crate) registers: Option<u32>,
     program: Option<Result<Arc<Program>, Unsupported>>,
     variants: HashMap<Variant, Result<Arc<Compiled>, Gap>>,
+    /// How many of the [`CUTS`] it has needed.
+    cuts: usize,
 }
 
 pub(crate) struct Compiled {
@@ -33,12 +52,32 @@ pub(crate) struct Compiled {
 
 impl Kernel {
     pub fn new(module: Arc<Module>, id: FunctionId, placement: Arc<Placement>) -> Self {
-        Self { module, id, placement, registers: None, program: None, variants: HashMap::new() }
+        Self {
+            module,
+            id,
+            placement,
+            registers: None,
+            program: None,
+            variants: HashMap::new(),
+            cuts: 0,
+        }
     }
 
     /// Says how many registers the original uses, so that its twin can keep close to its occupancy.
     pub fn with_registers(self, registers: u32) -> Self {
         Self { registers: Some(registers), ..self }
+    }
+
+    /// The most checks that it can have, and what is lost if that is not all.
+    pub(crate) fn affordable(&self) -> Option<(Checks, &'static str)> {
+        CUTS[..self.cuts].last().copied()
+    }
+
+    /// Gives up more checks after this failure, if that may cure it.
+    pub(crate) fn cut_checks(&mut self, failure: &Gap) -> bool {
+        let may_help = *failure == Unsupported::TOO_LARGE.into() && self.cuts < CUTS.len();
+        self.cuts += usize::from(may_help);
+        may_help
     }
 
     /// Whether its module calls `malloc`.

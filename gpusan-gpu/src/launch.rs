@@ -65,10 +65,16 @@ fn address(buffer: &Option<Arc<Buffer>>) -> u64 {
 impl Checker {
     /// Rewrites the kernel if it has not been for such a launch, and queues what must come first.
     pub fn prepare(&mut self, kernel: &mut Kernel, request: &Request) -> Prepared {
-        self.try_prepare(kernel, request).unwrap_or_else(|gap| {
-            self.has_unseen_heap |= kernel.may_allocate();
-            Prepared::Unchecked(gap)
-        })
+        loop {
+            match self.try_prepare(kernel, request) {
+                Ok(prepared) => return prepared,
+                Err(failure) if kernel.cut_checks(&failure) => {}
+                Err(gap) => {
+                    self.has_unseen_heap |= kernel.may_allocate();
+                    return Prepared::Unchecked(gap);
+                }
+            }
+        }
     }
 
     fn try_prepare(&mut self, kernel: &mut Kernel, request: &Request) -> Result<Prepared, Gap> {
@@ -77,6 +83,9 @@ impl Checker {
         self.launches += 1;
         self.has_unseen_heap |= program.uses_heap && !program.may_replace_heap;
         let mut plan = self.plan(&program, request);
+        if let Some((most, loss)) = kernel.affordable() {
+            plan.limit_checks(most, loss);
+        }
         if program.stores_pointers {
             self.allocations.note_escapes(request.parameters);
         }

@@ -49,6 +49,14 @@ pub struct Plan<'a> {
 }
 
 impl Plan<'_> {
+    pub fn limit_checks(&mut self, most: Checks, loss: &'static str) {
+        let Checks { memory, init, race, sync } = self.checks;
+        let (init, race, sync) = (init && most.init, race && most.race, sync && most.sync);
+        let left = Checks { memory, init, race, sync };
+        self.gaps.extend((left != self.checks).then_some(loss));
+        self.checks = left;
+    }
+
     pub fn roots(&self) -> Vec<RootKind> {
         let kind = |(target, outer): (&Target, &Outer)| match (target, outer) {
             (Target::One(base), _) => {

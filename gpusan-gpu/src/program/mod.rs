@@ -33,8 +33,12 @@ use self::sync::Synchronisation;
 use crate::Placement;
 
 /// Why a kernel cannot be rewritten, as the rest of a sentence about it.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Unsupported(pub &'static str);
+
+impl Unsupported {
+    pub const TOO_LARGE: Self = Self("is too large to compile with them in a minute or so");
+}
 
 /// How the accesses of one origin use it.
 #[derive(Clone, Copy, Default)]

@@ -99,6 +99,13 @@ impl<'a> Rewriter<'a> {
         }
     }
 
+    /// A large kernel with shadows would take much longer to compile, and run no faster.
+    pub(super) fn segments_pay(&self) -> bool {
+        const MOST_ACCESSES: usize = 100;
+        let checks = self.variant.checks;
+        !(checks.init || checks.race) || self.program.accesses.len() <= MOST_ACCESSES
+    }
+
     /// Emits the segment that starts at this statement, if one does, and gives its end.
     pub(super) fn segment(&mut self, start: usize) -> Option<usize> {
         let segment = self.extent(start)?;

@@ -99,6 +99,11 @@ pub struct Interface {
     pub has_unraced_sites: bool,
 }
 
+/// The driver's compiler takes about as long over a call as over this many other statements.
+const CALL_COST: usize = 25;
+/// A kernel of this cost takes it about a minute.
+const HIGHEST_COST: usize = 200_000;
+
 pub fn rewrite(program: &Program, variant: &Variant) -> Result<(String, Interface), Unsupported> {
     let mut rewriter = Rewriter::new(program, variant);
     rewriter.prepare_shared();
@@ -107,13 +112,17 @@ pub fn rewrite(program: &Program, variant: &Variant) -> Result<(String, Interfac
     rewriter.prepare_taints();
     rewriter.prepare_clock();
     rewriter.prepare_ending();
-    let mut index = 0;
+    let (mut index, has_segments) = (0, rewriter.segments_pay());
     while index < program.body().len() {
         rewriter.watch_stop_flag(index);
-        index = rewriter.segment(index).unwrap_or_else(|| {
+        index = has_segments.then(|| rewriter.segment(index)).flatten().unwrap_or_else(|| {
             rewriter.statement(index, Bounds::Unchecked);
             index + 1
         });
+        let statements = rewriter.code.statements.len() + rewriter.rare.len();
+        if statements + CALL_COST * rewriter.calls > HIGHEST_COST {
+            return Err(Unsupported::TOO_LARGE);
+        }
     }
     rewriter.finish()
 }
@@ -134,6 +143,7 @@ struct Rewriter<'a> {
     rank: usize,
     /// What goes after the kernel's end.
     rare: Vec<Statement>,
+    calls: usize,
     interface: Interface,
     extra_parameter: VariableId,
     /// By role and location, or by line of PTX where there is no location.
@@ -170,6 +180,7 @@ impl<'a> Rewriter<'a> {
             code,
             rank: 0,
             rare: Vec::new(),
+            calls: 0,
             interface: Interface::default(),
             extra_parameter,
             site_numbers: HashMap::new(),
@@ -343,6 +354,7 @@ impl<'a> Rewriter<'a> {
     }
 
     fn call(&mut self, result: Option<RegisterId>, name: &'static str, arguments: Vec<Operand>) {
+        self.calls += 1;
         let declaration =
             || Function { name: name.to_owned(), linkage: Linkage::Extern, ..Function::default() };
         let functions = &mut self.module.functions;
@@ -360,9 +372,6 @@ impl<'a> Rewriter<'a> {
     }
 
     fn finish(mut self) -> Result<(String, Interface), Unsupported> {
-        if self.interface.sites.len() >= 1 << SITE_BITS {
-            return Err(Unsupported("is too large"));
-        }
         // An extra parameter cannot be empty.
         self.field(Field::Log);
         self.emit_endings();

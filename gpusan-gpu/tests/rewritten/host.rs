@@ -169,6 +169,14 @@ fn what_is_not_checked_is_said_once() {
 }
 
 #[test]
+fn a_kernel_too_large_for_all_checks_keeps_some_and_says_so() {
+    let (_, findings) = launch(&mut Bench::new(&SOURCE), "very_long", [1, 1]);
+    assert!(
+        only_gap(&findings).contains("unwritten memory were not checked, since the kernel is too")
+    );
+}
+
+#[test]
 fn a_recursion_goes_as_deep_as_the_programs_limit_allows() {
     let mut bench = Bench::new(&SOURCE);
     let mut kernel = bench.kernel("recurse");

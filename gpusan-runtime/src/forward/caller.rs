@@ -3,6 +3,7 @@
 //! Such a library's memory is no leak and counts as written, its kernels run unchecked, and its
 //! failed calls are probes that the user can do nothing about.
 
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use parking_lot::RwLock;
@@ -10,7 +11,7 @@ use rustc_hash::FxHashMap;
 
 use super::Card;
 use crate::host::{CallSite, Origin};
-use crate::os::modules::module_holding;
+use crate::os::modules::{loaded_modules, module_holding};
 
 /// It makes the calls that its own caller asks for.
 const CUDA_RUNTIME: &str = "libcudart.";
@@ -61,7 +62,8 @@ enum Code {
 }
 
 impl Code {
-    fn in_file(name: &str) -> Self {
+    fn in_file(path: &Path) -> Self {
+        let name = path.file_name().unwrap_or_default().to_string_lossy();
         if name.starts_with(CUDA_RUNTIME) {
             Code::CudaRuntime
         } else if CLOSED.iter().any(|prefix| name.starts_with(prefix)) {
@@ -70,6 +72,12 @@ impl Code {
             Code::Program
         }
     }
+}
+
+/// The files of NVIDIA's libraries in this process, apart from the driver.
+pub fn loaded_libraries() -> impl Iterator<Item = PathBuf> {
+    let paths = loaded_modules().into_iter().map(|module| module.path);
+    paths.filter(|path| Code::in_file(path) != Code::Program)
 }
 
 /// Whose code each return address is in.
@@ -81,8 +89,7 @@ impl Libraries {
         if let Some(known) = self.0.read().get(&address) {
             return known.clone();
         }
-        let path = module_holding(address).unwrap_or_default();
-        let code = Code::in_file(&path.file_name().unwrap_or_default().to_string_lossy());
+        let code = Code::in_file(&module_holding(address).unwrap_or_default());
         self.0.write().insert(address, code.clone());
         code
     }

@@ -7,7 +7,7 @@ use gpusan_core::memory::{MemoryKind, Storage};
 use gpusan_gpu::Device;
 
 use super::private::enter;
-use super::{Card, State, real};
+use super::{Card, State, caller, real};
 use crate::host::ContextId;
 use crate::host::clock::Seq;
 use crate::host::leaks::{DriverMemory, ThreadRoots};
@@ -118,7 +118,8 @@ impl State {
         let contexts = self.contexts.keys().map(|context| context.0);
         let handles = contexts.chain(self.stream_handles()).chain(self.modules.handles()).collect();
         let contents = self.pointer_tables().collect();
-        let driver = DriverMemory { library: self.settings.driver.clone(), handles, contents };
+        let libraries = caller::loaded_libraries().chain(self.settings.driver.clone()).collect();
+        let driver = DriverMemory { libraries, handles, contents };
         self.host.check_leaks(since, roots, &driver);
     }
 

@@ -183,7 +183,7 @@ impl<'a> Inliner<'a> {
         self.code.put(body.end);
         self.path.pop();
         let fits = self.code.statements.len() <= MOST_STATEMENTS;
-        if fits { Ok(()) } else { Err(Unsupported("is too large")) }
+        if fits { Ok(()) } else { Err(Unsupported::TOO_LARGE) }
     }
 
     fn enter_frames(&mut self, instance: &mut Instance) -> Result<Vec<VariableId>, Unsupported> {

@@ -65,6 +65,12 @@ CASE(take_a_larger_block, 1, 1) { *(volatile char *)malloc(1000) = 1; }
 
 CASE(name_a_kernel, 1, 1) { *(void **)fresh = (void *)fill; }
 
+CASE(very_long, 1, 1) {
+    volatile int *cells = fresh;
+#pragma unroll
+    for (int i = 0; i < 900; i++) cells[i % 256] = cells[(i * 7 + 1) % 256] + 1;
+}
+
 CASE(large_tile, 1, 64) {
     __shared__ int tile[8192];
     tile[T * 128] = T;

@@ -107,9 +107,9 @@ impl ThreadRoots {
 /// What the search must know of a real driver.
 #[derive(Default)]
 pub struct DriverMemory {
-    /// Its statics are no roots, and the records behind its handles are not searched: they keep
-    /// the arguments of past calls.
-    pub library: Option<PathBuf>,
+    /// It and NVIDIA's other libraries. Their statics are no roots, and the records behind the
+    /// driver's handles are not searched: they keep the arguments of past calls.
+    pub libraries: Vec<PathBuf>,
     pub handles: Vec<u64>,
     /// Copies of device memory, which the host cannot read.
     pub contents: FxHashMap<AllocationId, Storage>,
@@ -182,7 +182,7 @@ fn mark_reachable(
 
     let mut heap = Heap::new(mapping::mappings()?, &modules, free_mark);
     driver.handles.iter().for_each(|&handle| heap.exclude(handle as usize));
-    let own = modules.iter().filter(|module| Some(&module.path) != driver.library.as_ref());
+    let own = modules.iter().filter(|module| !driver.libraries.contains(&module.path));
     let mut pending: Vec<_> = own.flat_map(|module| module.data.clone()).collect();
     for thread in &threads {
         pending.extend(heap.thread_memory(thread.stack_pointer, thread.descriptor));
