@@ -1,8 +1,10 @@
-"""Gets published crates, so that their own tests can be run."""
+"""Gets published crates, and runs their own tests."""
 import json
 import shutil
 import subprocess
+import sys
 from pathlib import Path
+from typing import Any
 
 WORK = Path(__file__).resolve().parent.parent / "target" / "suites"
 
@@ -26,3 +28,14 @@ def fetch(crate: str, version: str) -> Path:
     with (partial / "Cargo.toml").open("a") as file:
         file.write("\n[workspace]\n")
     return partial.rename(folder)
+
+
+def check(crate: str, version: str, arguments: list[str]) -> list[dict[str, Any]]:
+    """Runs `cargo gpusan test` with these arguments on the CPU, and gives its report's tests."""
+    folder, report = fetch(crate, version), WORK / f"{crate}-{version}.json"
+    report.unlink(missing_ok=True)
+    command = ["cargo", "gpusan", "test", "--backend=cpu", f"--report={report}", *arguments]
+    subprocess.run(command, cwd=folder, stdout=sys.stderr, check=False)
+    if not report.exists():
+        sys.exit("the tests did not run")
+    return json.loads(report.read_text())["tests"]
