@@ -29,6 +29,8 @@ struct Known {
     racing: HashSet<Place>,
     misaligned: HashSet<Place>,
     has_diverged: bool,
+    /// Without a fault of another kind, an unwritten value is itself what led a thread astray.
+    has_other_fault: bool,
 }
 
 impl Aftermath {
@@ -49,6 +51,7 @@ impl Aftermath {
 
     pub fn note(&self, place: Place, fault: &Fault) {
         let known = &mut *lock(&self.known);
+        known.has_other_fault |= !matches!(fault, Fault::UninitializedUse { .. });
         match fault {
             Fault::BarrierDivergence { .. } => known.has_diverged = true,
             Fault::Misaligned { .. } => _ = known.misaligned.insert(place),
@@ -71,9 +74,10 @@ impl Aftermath {
         let known = lock(&self.known);
         match fault {
             Fault::UninitializedUse { object, .. } => {
+                let has_other_fault = known.has_other_fault || !known.racing.is_empty();
+                let is_astray = has_other_fault && self.is_astray.load(Relaxed);
                 let may_have_holes = |object: &Object| {
-                    known.missed.contains(object)
-                        || self.is_astray.load(Relaxed) && objects.may_be_stored_to(object)
+                    known.missed.contains(object) || is_astray && objects.may_be_stored_to(object)
                 };
                 known.racing.contains(&place) || object.as_ref().is_some_and(may_have_holes)
             }
