@@ -10,6 +10,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use gpusan_core::fault::{AccessMode, Fault, Object};
 use gpusan_core::ranges::RangeSet;
+use gpusan_core::{Kind, Severity};
 
 use super::faults::Reach;
 use super::paths::Place;
@@ -26,6 +27,8 @@ pub struct Aftermath {
 struct Known {
     /// The objects that a refused store was meant for.
     missed: Vec<Object>,
+    /// The same for a store whose address was undefined, by their indices.
+    skipped: HashSet<usize>,
     racing: HashSet<Place>,
     misaligned: HashSet<Place>,
     has_diverged: bool,
@@ -45,13 +48,18 @@ impl Aftermath {
         lock(&self.known).racing.extend(sites);
     }
 
+    pub fn note_skipped_store(&self, object: usize) {
+        lock(&self.known).skipped.insert(object);
+    }
+
     pub fn has_raced(&self, site: Place) -> bool {
         lock(&self.known).racing.contains(&site)
     }
 
     pub fn note(&self, place: Place, fault: &Fault) {
         let known = &mut *lock(&self.known);
-        known.has_other_fault |= !matches!(fault, Fault::UninitializedUse { .. });
+        known.has_other_fault |=
+            fault.kind() != Kind::UninitializedRead && fault.severity() == Severity::Error;
         match fault {
             Fault::BarrierDivergence { .. } => known.has_diverged = true,
             Fault::Misaligned { .. } => _ = known.misaligned.insert(place),
@@ -98,6 +106,7 @@ impl Aftermath {
         let written = touched.iter().filter(|(_, mode, _)| is_astray && *mode == AccessMode::Write);
         let known = lock(&self.known);
         let missed = known.missed.iter().filter_map(|object| objects.index_of(object));
+        let missed = missed.chain(known.skipped.iter().copied());
         for object in
             written.map(|&(index, ..)| index).chain(missed).map(|index| objects.get(index))
         {

@@ -105,7 +105,15 @@ impl<'m> Machine<'m, '_> {
     /// The lanes whose address is defined. The others are reported, and make no access.
     #[inline(always)]
     pub fn with_defined_address(&mut self, access: &Access, lanes: LaneMask) -> LaneMask {
-        lanes & !self.require_defined(access.base.slot, lanes, Use::Address)
+        let undefined = self.require_defined(access.base.slot, lanes, Use::Address);
+        if undefined != 0 && access.class.mode != AccessMode::Read {
+            let tag =
+                Tag(self.registers.get::<u32>(access.tag)[undefined.trailing_zeros() as usize]);
+            if let Target::Object(index) = tag.target() {
+                self.grid.aftermath.note_skipped_store(index);
+            }
+        }
+        lanes & !undefined
     }
 
     /// Takes the lanes that share the first one's object out of `rest`, and reports the faulty ones.
@@ -228,7 +236,7 @@ impl<'m> Machine<'m, '_> {
         fault: impl FnOnce() -> Fault,
     ) {
         if lanes != 0 {
-            self.warp.pace.bad_accesses = self.warp.pace.bad_accesses.saturating_add(1);
+            self.warp.pace.faults += 1;
             self.report(self.place_of(request.access.site), kind, lanes, fault);
         }
     }

@@ -201,6 +201,7 @@ impl<'m, 'l> Machine<'m, 'l> {
         let cause = lowest.origin.cause;
         if used == Use::Branch && (cause == Cause::Reported || !cause.excuses(used)) {
             self.warp.derailed |= uniform.lanes;
+            self.warp.pace.faults += u64::from(cause == Cause::Reported);
         }
     }
 

@@ -15,11 +15,12 @@ const POLL_COST: i32 = FUEL / 2;
 const LISTENING_COST: i32 = 64;
 
 /// A loop that has run off its buffer gets zeros for ever, where a card would have stopped it.
-const MOST_BAD_ACCESSES: u32 = 1 << 17;
+const MOST_FAULTS: u64 = 1 << 17;
 
 #[derive(Clone, Copy, Default)]
 pub struct Pace {
-    pub bad_accesses: u32,
+    /// Its bad accesses, and the branches that their zeros have decided.
+    pub faults: u64,
     spent: i32,
     turns: u32,
     /// What the last read that may be a poll looked at, and whether one has repeated since a jump.
@@ -88,7 +89,7 @@ impl Machine<'_, '_> {
     #[inline(always)]
     pub fn pay_for_jump(&mut self, target: Pc, lanes: LaneMask) -> Next {
         match (target <= self.pc).then(|| self.burn_fuel()).flatten() {
-            Some(_) if self.warp.pace.bad_accesses >= MOST_BAD_ACCESSES => self.give_up_on(lanes),
+            Some(_) if self.warp.pace.faults >= MOST_FAULTS => self.give_up_on(lanes),
             Some(is_polling) => self.give_way(self.group_at(target, lanes), is_polling),
             None => Next::Continue,
         }

@@ -223,7 +223,9 @@ impl Machine<'_, '_> {
     }
 
     pub fn report_race(&mut self, mut race: Race) {
-        let is_derailed = self.warp.derailed >> (race.sides[0].thread.index % WARP as u32) & 1 == 1;
+        if self.warp.derailed >> (race.sides[0].thread.index % WARP as u32) & 1 == 1 {
+            return;
+        }
         // The same side leads whichever came first: a write, then the earlier line, then the lower thread.
         race.sides.sort_by_key(|side| {
             (side.by.class.mode == AccessMode::Read, side.by.site, side.thread)
@@ -234,7 +236,7 @@ impl Machine<'_, '_> {
             (a, b) if a.index / WARP as u32 != b.index / WARP as u32 => Reach::Block,
             _ => Reach::Warp,
         };
-        if is_derailed || self.block.has_diverged && reach != Reach::Grid {
+        if self.block.has_diverged && reach != Reach::Grid {
             return grid.aftermath.note_race([first.by.site, second.by.site]);
         }
         let missing = self.missing(&race, reach);

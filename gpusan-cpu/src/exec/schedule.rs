@@ -47,6 +47,8 @@ struct Scheduler {
     /// With a seed, the order of the claimed blocks.
     shuffled: Vec<u64>,
     rounds: u64,
+    /// The rounds since a block last finished in which one that had looked for a signal was busy.
+    listening_rounds: u64,
     /// Blocks finished since the last pulse.
     newly_done: u64,
     last_pulse: Instant,
@@ -68,6 +70,7 @@ impl Scheduler {
             claimed: 0..0,
             shuffled,
             rounds: 0,
+            listening_rounds: 0,
             newly_done: 0,
             last_pulse: Instant::now(),
         }
@@ -131,6 +134,7 @@ impl Scheduler {
                 }
                 Some(Progress::Finished) => {
                     self.newly_done += 1;
+                    self.listening_rounds = 0;
                     self.worker.has_observed |= block.common.has_observed;
                     self.spare.push(self.residents.remove(position));
                 }
@@ -151,11 +155,17 @@ impl Scheduler {
 
     fn judge_round(&mut self, grid: &Grid, all_poll: bool) -> Step {
         self.rounds = if self.residents.is_empty() { 0 } else { self.rounds + 1 };
-        let listen = grid.program.traits.communicates
-            && self.residents.iter().any(|block| block.common.has_observed);
-        let (patience, more) =
-            if listen { (PATIENCE_WITH_LISTENERS, self.residents.len()) } else { (PATIENCE, 1) };
-        if self.rounds % patience == patience - 1 && self.admit(grid, more) {
+        let listens = |block: &Block| block.common.has_observed;
+        if !all_poll && grid.program.traits.communicates && self.residents.iter().any(listens) {
+            self.listening_rounds += 1;
+        }
+        let more = if self.listening_rounds == PATIENCE_WITH_LISTENERS {
+            self.listening_rounds = 0;
+            self.residents.len()
+        } else {
+            usize::from(self.rounds % PATIENCE == PATIENCE - 1)
+        };
+        if self.admit(grid, more) {
             return Step::Busy;
         }
         if self.worker.activity.is_moving() {

@@ -82,6 +82,11 @@ impl Knowledge {
         self.0.is_none()
     }
 
+    /// A quick test that may say no of equal clocks.
+    pub fn is_same(&self, other: &Knowledge) -> bool {
+        self.0.as_ref().map(Arc::as_ptr) == other.0.as_ref().map(Arc::as_ptr)
+    }
+
     /// The clock under `key`, or 0.
     pub fn get(&self, wanted: u64) -> u32 {
         let Some(mut node) = self.0.as_deref() else { return 0 };

@@ -10,7 +10,7 @@ use std::sync::Mutex;
 use super::knowledge::Knowledge;
 use crate::lock;
 use crate::program::Scope;
-use crate::registers::{LaneMask, Lanes, WARP, lanes_in};
+use crate::registers::{ALL_LANES, LaneMask, Lanes, WARP, lanes_in};
 
 /// When and by which warp an access was made.
 #[derive(Clone, Copy)]
@@ -49,6 +49,22 @@ impl Horizon {
         self.fenced_for_block.join(&other.fenced_for_block);
         self.fenced_for_device.join(&other.fenced_for_device);
     }
+
+    /// Lanes that have synchronised mostly share one horizon, which is then joined only once.
+    fn join_lanes(&mut self, own: &Lanes<Horizon>, lanes: LaneMask) {
+        let mut last = &Horizon::default();
+        for lane in lanes_in(lanes).map(|lane| &own[lane]) {
+            let pairs = [
+                (&mut self.known, &lane.known, &last.known),
+                (&mut self.fenced_for_block, &lane.fenced_for_block, &last.fenced_for_block),
+                (&mut self.fenced_for_device, &lane.fenced_for_device, &last.fenced_for_device),
+            ];
+            for (all, its, _) in pairs.into_iter().filter(|(_, its, last)| !its.is_same(last)) {
+                all.join(its);
+            }
+            last = lane;
+        }
+    }
 }
 
 /// What has been released through each address.
@@ -82,7 +98,7 @@ impl BlockOrder {
         self.clock += 1;
         self.floor = self.clock;
         for lanes in warps.filter_map(|warp| warp.lanes.take()) {
-            lanes.iter().for_each(|lane| self.common.join(lane));
+            self.common.join_lanes(&lanes, ALL_LANES);
         }
         // The floor now covers all that was released within the block.
         self.common.fenced_for_block = Knowledge::default();
@@ -190,7 +206,7 @@ impl Orderer<'_> {
             lanes_in(lanes).for_each(|lane| past.known.raise(now.thread_key(lane), now.clock));
         }
         if let Some(own) = &self.warp.lanes {
-            lanes_in(lanes).for_each(|lane| past.join(&own[lane]));
+            past.join_lanes(own, lanes);
         }
         past
     }

@@ -230,14 +230,23 @@ fn fills_template(written: &str, compiled: &str) -> bool {
     end.is_some_and(|end| end.is_empty() || !others.is_empty())
 }
 
-/// Whether filling in names could turn one line into the other. A number or an operator of its own,
-/// or in another order, makes the written line another kernel's.
+/// Whether filling in names could turn one line into a part of the other. Only a name that is gone
+/// can have been filled in; any other difference makes the written line another kernel's.
 fn could_become(written: &str, compiled: &str) -> bool {
-    let mut rest = tokens(compiled);
-    let may_be_replaced =
-        |token: &str| token.starts_with(|c: char| c.is_alphabetic() || "_{}$@%#".contains(c));
-    fills_template(written, compiled)
-        || tokens(written).all(|token| may_be_replaced(token) || rest.any(|own| own == token))
+    let own: Vec<&str> = tokens(compiled).collect();
+    let present: BTreeSet<&str> = own.iter().copied().collect();
+    let is_hole = |token: &&str| {
+        token.starts_with(['{', '}', '$', '@', '%', '#'])
+            || token.starts_with(|c: char| c.is_alphabetic() || c == '_')
+                && !present.contains(token)
+    };
+    let pattern: Vec<&str> = tokens(written).collect();
+    let mut fixed = pattern.split(is_hole).filter(|stretch| !stretch.is_empty());
+    let rest = fixed.try_fold(&own[..], |rest, stretch| {
+        let at = rest.windows(stretch.len()).position(|window| window == stretch)?;
+        Some(&rest[at + stretch.len()..])
+    });
+    rest.is_some() || fills_template(written, compiled)
 }
 
 fn tokens(line: &str) -> impl Iterator<Item = &str> {

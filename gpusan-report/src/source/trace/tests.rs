@@ -120,6 +120,9 @@ fn a_line_with_the_same_signs_in_another_order_is_another_kernels() {
     let written = KERNEL.replace("out[i] = 1", "out[i][OFFSET] = 1");
     let compiled = KERNEL.replace("out[i] = 1", "out[i][1] = 13");
     assert_eq!(store_in(&[("k.cu", &written)], &compiled, &[]), None);
+    let shifted = KERNEL.replace("out[i] = 1", "out[i][i + 1] = 1");
+    let written = KERNEL.replace("out[i] = 1", "out[i][i] = value");
+    assert_eq!(store_in(&[("k.cu", &written)], &shifted, &[]), None);
 }
 
 #[test]
