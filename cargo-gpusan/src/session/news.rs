@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use gpusan_report::render::terminal;
-use gpusan_report::{Identity, Transcript};
+use gpusan_report::{Finding, Identity, Transcript};
 
 use super::{Session, Subject};
 use crate::shell;
@@ -21,16 +21,20 @@ impl News {
         if transcript.arrivals() == self.read || self.is_full() {
             return;
         }
-        for finding in session.findings(subject, transcript, transcript.seen_since(self.read)) {
-            if finding.is_shown() && !self.is_full() && self.shown.insert(finding.identity()) {
-                shell::eprint(&format!("{}\n", terminal::finding(&finding)));
-            }
-        }
+        self.show_new(&session.findings(subject, transcript, transcript.seen_since(self.read)));
         self.read = transcript.arrivals();
         if self.is_full() {
             shell::note(&format!(
                 "only the first {MOST_SHOWN} findings are shown; `--report` has more"
             ));
+        }
+    }
+
+    pub fn show_new(&mut self, findings: &[Finding]) {
+        for finding in findings {
+            if finding.is_shown() && !self.is_full() && self.shown.insert(finding.identity()) {
+                shell::eprint(&format!("{}\n", terminal::finding(finding)));
+            }
         }
     }
 
