@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use gpusan_core::{Kind, Severity};
+use gpusan_core::Kind;
 use gpusan_report::{Ended, Finding, TestReport};
 
 use crate::session::Subject;
@@ -25,11 +25,10 @@ pub fn second_run(subject: &Subject, first: &TestReport) -> Option<Subject> {
     Some(subject)
 }
 
-/// The second run's report if it tells the same story, and otherwise the first's.
+/// The second run's report if it fails in the same way, and otherwise the first's.
 pub fn better_of(first: TestReport, mut second: TestReport) -> TestReport {
     let story = |report: &TestReport| {
-        let all = report.findings.iter().chain(&report.suppressed);
-        let errors = all.filter(|finding| finding.severity == Severity::Error);
+        let errors = report.findings.iter().filter(|finding| finding.fails_its_test());
         let kinds: BTreeSet<Kind> = errors.map(|finding| finding.kind).collect();
         (kinds, report.ended, report.failures.clone())
     };
@@ -42,4 +41,21 @@ pub fn better_of(first: TestReport, mut second: TestReport) -> TestReport {
             .push("the test was run again without optimisation, for the exact line".into());
     }
     TestReport { seconds: first.seconds + second.seconds, ..second }
+}
+
+#[cfg(test)]
+mod tests {
+    use gpusan_report::Status;
+
+    use super::*;
+
+    #[test]
+    fn a_second_run_whose_only_finding_is_suppressed_passes_no_test() {
+        let finding = Finding::bypassed_runtime("libcuda.so.1");
+        let suppressed = vec![finding.clone()];
+        let second = TestReport { status: Status::Passed, suppressed, ..TestReport::default() };
+        let first =
+            TestReport { status: Status::Failed, findings: vec![finding], ..second.clone() };
+        assert_eq!(better_of(first, second).status, Status::Failed);
+    }
 }

@@ -103,7 +103,7 @@ impl<'m> Machine<'m, '_> {
             bytes.gather(offsets, part.lanes, access.size, &mut self.worker.staging.data);
         }
         self.note_touched(access, part.lanes, offsets, &runs, index);
-        self.note_global_read(object);
+        self.note_global_read(access, object);
         if let Some(state) = storage
             .definedness
             .as_ref()
@@ -125,7 +125,10 @@ impl<'m> Machine<'m, '_> {
     }
 
     #[inline(always)]
-    pub fn note_global_read(&mut self, object: &Object) {
+    pub fn note_global_read(&mut self, access: &Access, object: &Object) {
+        if access.class.strength == Strength::Plain {
+            self.worker.activity.note_plain_read();
+        }
         self.worker.activity.reads_global_memory = true;
         self.worker.activity.reads_host_visible_memory |= object.description.kind.is_host_visible();
     }

@@ -8,11 +8,11 @@ use std::sync::Mutex;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
-use gpusan_core::fault::{AccessMode, Fault, Object};
+use gpusan_core::fault::{AccessMode, Fault, Missing, Object};
 use gpusan_core::ranges::RangeSet;
 use gpusan_core::{Kind, Severity};
 
-use super::faults::Reach;
+use super::faults::{FaultKey, Reach};
 use super::paths::Place;
 use crate::lock;
 use crate::memory::objects::{Global, Objects};
@@ -43,11 +43,6 @@ impl Aftermath {
         }
     }
 
-    pub fn note_race(&self, sites: [Place; 2]) {
-        self.note_derailment();
-        lock(&self.known).racing.extend(sites);
-    }
-
     pub fn note_skipped_store(&self, object: usize) {
         lock(&self.known).skipped.insert(object);
     }
@@ -56,17 +51,27 @@ impl Aftermath {
         lock(&self.known).racing.contains(&site)
     }
 
-    pub fn note(&self, place: Place, fault: &Fault) {
+    /// Takes note of a fault that is about to be reported.
+    pub fn note(&self, &FaultKey { place, other, .. }: &FaultKey, fault: &Fault) {
         let known = &mut *lock(&self.known);
-        known.has_other_fault |=
-            fault.kind() != Kind::UninitializedRead && fault.severity() == Severity::Error;
+        if fault.severity() != Severity::Error || fault.kind() == Kind::UninitializedRead {
+            return;
+        }
+        known.racing.extend(other.into_iter().flat_map(|other| [place, other]));
+        // A signal that lacks only its fence leads nothing astray here, and may end as a warning.
+        if matches!(fault, Fault::DataRace { missing: Missing::Fence, .. }) {
+            return;
+        }
+        known.has_other_fault = true;
         match fault {
             Fault::BarrierDivergence { .. } => known.has_diverged = true,
             Fault::Misaligned { .. } => _ = known.misaligned.insert(place),
             _ => {}
         }
         match fault {
-            Fault::BarrierDivergence { .. } | Fault::InvalidWarpSync(_) => self.note_derailment(),
+            Fault::DataRace { .. }
+            | Fault::BarrierDivergence { .. }
+            | Fault::InvalidWarpSync(_) => self.note_derailment(),
             Fault::OutOfBounds { access, .. } | Fault::Misaligned { access, .. }
                 if access.mode != AccessMode::Read =>
             {
@@ -82,8 +87,7 @@ impl Aftermath {
         let known = lock(&self.known);
         match fault {
             Fault::UninitializedUse { object, .. } => {
-                let has_other_fault = known.has_other_fault || !known.racing.is_empty();
-                let is_astray = has_other_fault && self.is_astray.load(Relaxed);
+                let is_astray = known.has_other_fault && self.is_astray.load(Relaxed);
                 let may_have_holes = |object: &Object| {
                     known.missed.contains(object) || is_astray && objects.may_be_stored_to(object)
                 };

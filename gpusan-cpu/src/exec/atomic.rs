@@ -81,7 +81,7 @@ impl Machine<'_, '_> {
                     &runs(&offsets, part.lanes, size),
                     index,
                 );
-                self.note_global_read(object);
+                self.note_global_read(access, object);
             }
             Memory::Shared { index } => by = self.enter_shared(request, part, &offsets, index),
             Memory::Local => {}

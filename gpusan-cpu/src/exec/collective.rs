@@ -128,7 +128,7 @@ impl<'l> Machine<'_, 'l> {
         // The lanes that stayed away are part of the same fault.
         let involved = waiting.iter().filter(|group| group.lanes & mask != 0);
         self.abandon(first, why.clone());
-        self.warp.derailed |= mask;
+        self.warp.derailed |= if self.grid.launch.checks.sync { mask } else { 0 };
         involved
             .filter(|group| group.place != first.place)
             .for_each(|&group| self.abandon(group, why.clone()));
@@ -143,7 +143,9 @@ impl<'l> Machine<'_, 'l> {
         let collective = self.collective_at(group);
         for result in collective.result.into_iter().chain(collective.predicate) {
             self.fill(result, group.lanes, 0);
-            self.warp.taints.set_uniform(result.slot, Uniform::reported(group.lanes));
+            if self.grid.launch.checks.sync {
+                self.warp.taints.set_uniform(result.slot, Uniform::reported(group.lanes));
+            }
         }
         if collective.kind == Exchange::Sync {
             self.orderer().into_iter().for_each(|mut orderer| orderer.sync_warp(0, true));

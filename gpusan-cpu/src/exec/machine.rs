@@ -55,6 +55,13 @@ impl Worker {
         self
     }
 
+    pub fn flush(&mut self, grid: &Grid, holds_back: bool) {
+        let holes = &self.moved_holes;
+        self.faults
+            .note_early_reads(|load| holes.range((load, 0)..=(load, usize::MAX)).next().is_some());
+        self.faults.flush(grid, holds_back);
+    }
+
     /// A load that raced with the store it needed is reported as a race, and its holes not again.
     pub fn forgive_holes_from_races(&self, grid: &Grid) {
         for ((load, object), holes) in &self.moved_holes {

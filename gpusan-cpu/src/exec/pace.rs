@@ -46,6 +46,12 @@ pub struct Activity {
 }
 
 impl Activity {
+    /// Plain reads are too many to follow by word, so one may have seen any count.
+    #[inline(always)]
+    pub fn note_plain_read(&mut self) {
+        self.observed = u64::MAX;
+    }
+
     pub fn is_moving(&self) -> bool {
         self.has_changed || self.observed & self.counted != 0
     }

@@ -171,9 +171,10 @@ impl Machine<'_, '_> {
         let own = |machine: &Self, lanes| Side { by, thread: machine.thread(lanes) };
         let is_agreed_store =
             by.class.mode == AccessMode::Write && (piece.is_spread || self.lanes_agree(piece));
-        if lanes_collide {
-            let sides = [own(self, piece.lanes), own(self, piece.lanes & (piece.lanes - 1))];
-            let (offset, threads) = (start as i64, piece.lanes.count_ones());
+        let sound = piece.lanes & !self.warp.derailed;
+        if lanes_collide && sound.count_ones() > 1 {
+            let sides = [own(self, sound), own(self, sound & (sound - 1))];
+            let (offset, threads) = (start as i64, sound.count_ones());
             self.report_race(Race {
                 sides,
                 object: part.tag,
@@ -237,7 +238,7 @@ impl Machine<'_, '_> {
             _ => Reach::Warp,
         };
         if self.block.has_diverged && reach != Reach::Grid {
-            return grid.aftermath.note_race([first.by.site, second.by.site]);
+            return;
         }
         let missing = self.missing(&race, reach);
         let rank = Rank { reach: Reverse(reach), lowest: first.thread, other: second.thread };
@@ -249,19 +250,15 @@ impl Machine<'_, '_> {
         };
         let described =
             |side: Side| Described { mode: side.by.class.mode, bytes: u64::from(side.by.size) };
-        let is_new =
-            self.worker.faults.add_ranked(key, rank, u64::from(race.threads), || Fault::DataRace {
-                access: described(first),
-                object: grid.describe(race.object).expect("only objects have a history"),
-                offset: race.offset,
-                other_access: described(second),
-                other: grid.threads_at(second.by.site, second.thread, 1),
-                missing,
-                same_value: race.same_value,
-            });
-        if is_new && !race.same_value {
-            grid.aftermath.note_race([first.by.site, second.by.site]);
-        }
+        self.worker.faults.add_ranked(key, rank, u64::from(race.threads), || Fault::DataRace {
+            access: described(first),
+            object: grid.describe(race.object).expect("only objects have a history"),
+            offset: race.offset,
+            other_access: described(second),
+            other: grid.threads_at(second.by.site, second.thread, 1),
+            missing,
+            same_value: race.same_value,
+        });
     }
 
     fn missing(&self, race: &Race, reach: Reach) -> Missing {

@@ -21,6 +21,8 @@ use crate::program::Program;
 /// Starting a thread costs about this much, so shorter launches stay on the caller's.
 const WORTH_A_THREAD: Duration = Duration::from_micros(60);
 const PULSE: Duration = Duration::from_millis(250);
+/// For how long an unwritten read waits for a fault that would explain it.
+const LONGEST_HOLD: Duration = Duration::from_secs(4);
 const STALL_PAUSE: Duration = Duration::from_millis(1);
 
 /// Blocks that are busy for this many rounds may yet be waiting, so one more is started.
@@ -51,6 +53,7 @@ struct Scheduler {
     listening_rounds: u64,
     /// Blocks finished since the last pulse.
     newly_done: u64,
+    started: Instant,
     last_pulse: Instant,
 }
 
@@ -62,7 +65,7 @@ fn capacity(launch: &Launch) -> usize {
 
 impl Scheduler {
     fn new(worker: Worker) -> Self {
-        let (residents, spare, shuffled) = Default::default();
+        let (started, (residents, spare, shuffled)) = (Instant::now(), Default::default());
         Self {
             worker,
             residents,
@@ -72,7 +75,8 @@ impl Scheduler {
             rounds: 0,
             listening_rounds: 0,
             newly_done: 0,
-            last_pulse: Instant::now(),
+            started,
+            last_pulse: started,
         }
     }
 
@@ -194,7 +198,7 @@ impl Scheduler {
             return;
         }
         self.last_pulse = Instant::now();
-        self.worker.faults.flush(grid);
+        self.worker.flush(grid, self.started.elapsed() < LONGEST_HOLD);
         let mut groups = self
             .residents
             .iter()
@@ -283,7 +287,7 @@ pub fn run(program: &Program, launch: &Launch, host: &dyn LaunchHost) -> Outcome
     let mut worker = Worker::default();
     let grid = Grid::new(program, launch, host, &mut worker.known);
     let mut first = Scheduler::new(worker);
-    let (started, stays_alone) = (first.last_pulse, grid.is_serial() || launch.workers < 2);
+    let (started, stays_alone) = (first.started, grid.is_serial() || launch.workers < 2);
     let step = first.drive(&grid, || stays_alone || started.elapsed() < WORTH_A_THREAD);
     let mut worker = if step == Step::Drained {
         first.worker
@@ -298,7 +302,7 @@ pub fn run(program: &Program, launch: &Launch, host: &dyn LaunchHost) -> Outcome
             .reduce(Worker::absorb)
             .unwrap_or_default()
     };
-    worker.faults.flush(&grid);
+    worker.flush(&grid, false);
     worker.forgive_holes_from_races(&grid);
     let touched = Vec::from_iter(worker.footprints.into_ranges());
     grid.aftermath.forgive_outputs(&grid.objects, &touched);

@@ -130,7 +130,7 @@ impl<'m> Machine<'m, '_> {
         {
             return false;
         }
-        self.note_global_read(object);
+        self.note_global_read(access, object);
         for run in sweep.runs() {
             let staged = &mut self.worker.staging.data[run.staged()];
             Bytes::of_storage(sweep.storage).read(run.offset, staged);

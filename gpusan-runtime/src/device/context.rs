@@ -3,7 +3,6 @@
 use super::Driver;
 use super::handles::new_handle;
 use crate::error::{Code, Refusal, Result, require};
-use crate::host::allocations::Family;
 use crate::host::clock::Clock;
 use crate::host::{CallSite, ContextId, StreamId};
 
@@ -135,14 +134,7 @@ impl Driver {
         for module in self.modules.handles_where(|module| module.context == Some(id)) {
             self.remove_module(module, &call);
         }
-        let seq = self.host.order.next_seq();
-        for allocation in self.host.allocations_of(id) {
-            // A pool belongs to the device, and outlives every context.
-            let family = self.host.allocations.get(allocation).map(|found| found.family);
-            if !matches!(family, Some(Family::StreamOrdered(_))) {
-                self.host.allocations.reclaim(allocation, seq, call.clone());
-            }
-        }
+        self.host.reclaim_all(id, &call);
         self.host.order.remove_context(id);
         self.retire();
     }

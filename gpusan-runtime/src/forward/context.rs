@@ -13,7 +13,6 @@ use super::real::{self, Status, get};
 use super::{Caller, Card, Result, State};
 use crate::device::{EventId, FunctionHandle};
 use crate::error::{Code, Refusal};
-use crate::host::allocations::Family;
 use crate::host::{CallSite, ContextId};
 
 pub struct Context {
@@ -122,14 +121,8 @@ impl State {
 
     /// Takes back all that a destroyed context held. Memory that was not freed is still owed.
     fn forget_context(&mut self, id: ContextId, call: &CallSite) {
-        let seq = self.host.order.next_seq();
-        for allocation in self.host.allocations_of(id) {
-            // A pool belongs to the device, and outlives every context.
-            let family = self.host.allocations.get(allocation).map(|found| found.family);
-            if !matches!(family, Some(Family::StreamOrdered(_))) {
-                self.host.allocations.reclaim(allocation, seq, call.clone());
-                self.vacate(allocation);
-            }
+        for allocation in self.host.reclaim_all(id, call) {
+            self.vacate(allocation);
         }
         self.forget_streams_of(id);
         self.modules.forget_context(id);

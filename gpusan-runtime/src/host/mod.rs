@@ -25,7 +25,7 @@ use gpusan_core::protocol::{KernelShape, Operation};
 use gpusan_core::site::Dim3;
 use rustc_hash::FxHashSet;
 
-use self::allocations::Allocations;
+use self::allocations::{Allocations, Family};
 use self::clock::{Clock, Seq, Stamp};
 use self::order::Order;
 use self::races::{Finished, Race, Races};
@@ -257,6 +257,16 @@ impl HostChecks {
             .filter(|found| found.context == context && found.freed.is_none());
         let mut ids: Vec<_> = own.map(|found| found.region.id).collect();
         ids.sort();
+        ids
+    }
+
+    /// Takes back a destroyed context's memory, which is still owed, and says which that was.
+    pub fn reclaim_all(&mut self, context: ContextId, call: &CallSite) -> Vec<AllocationId> {
+        let (mut ids, seq) = (self.allocations_of(context), self.order.next_seq());
+        // A pool belongs to the device, and outlives every context.
+        let family = |id| self.allocations.get(id).map(|found| found.family);
+        ids.retain(|&id| !matches!(family(id), Some(Family::StreamOrdered(_))));
+        ids.iter().for_each(|&id| self.allocations.reclaim(id, seq, call.clone()));
         ids
     }
 }

@@ -226,7 +226,8 @@ impl Scan<'_> {
             for_each_touched(part, |part| {
                 let mut before = 0;
                 for index in part.start.div_ceil(WORD)..part.end / WORD {
-                    // SAFETY: the word is mapped, and the threads that could unmap it are stopped.
+                    // SAFETY: the word was mapped when the threads were stopped. Only one that blocks the
+                    // signal still runs, and it would have to unmap memory that others point to.
                     let word = unsafe { heap::read(index * WORD) };
                     visit(self, std::mem::replace(&mut before, word), word);
                 }
