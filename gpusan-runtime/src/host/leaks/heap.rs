@@ -191,11 +191,9 @@ impl Heap {
     }
 
     /// Keeps a block of `malloc` out of the search. Any other may hold more than what is pointed to.
-    pub fn exclude(&mut self, pointer: usize) {
-        if self.area(pointer).is_some_and(|area| matches!(self.areas[area].1, Contents::Chunks(_)))
-        {
-            self.visit(pointer);
-        }
+    pub fn exclude(&mut self, pointer: usize) -> Option<Range<usize>> {
+        let is_of_malloc = matches!(self.areas[self.area(pointer)?].1, Contents::Chunks(_));
+        if is_of_malloc { self.visit(pointer) } else { None }
     }
 
     /// The block that `pointer` keeps alive, the first time that one leads to it.

@@ -134,13 +134,23 @@ impl HostChecks {
             let origin = Origin::call(suspect.allocated.clone());
             return self.report(Fault::Unchecked(Gap::Partial { what }), origin);
         }
-        let mut lost: Vec<_> =
-            targets.iter().filter(|target| !target.reached).map(|t| t.id).collect();
-        lost.sort();
-        for id in lost {
+        targets.retain(|target| !target.reached || target.is_doubtful);
+        targets.sort_by_key(|target| target.id);
+        for Target { id, is_doubtful, .. } in targets {
             if let Some(found) = self.allocations.get(id).filter(|found| is_suspect(found)) {
-                let origin = Origin::call(found.allocated.clone());
-                self.report(Fault::Leak { object: found.region.object() }, origin);
+                let (origin, object) =
+                    (Origin::call(found.allocated.clone()), found.region.object());
+                let fault = match is_doubtful {
+                    true => Fault::Unchecked(Gap::Partial {
+                        what: format!(
+                            "a {}-byte allocation has probably leaked, but memory that seems to be \
+                             NVIDIA's still points to it",
+                            object.size
+                        ),
+                    }),
+                    false => Fault::Leak { object },
+                };
+                self.report(fault, origin);
                 self.allocations.excuse(id);
             }
         }
@@ -152,6 +162,8 @@ struct Target {
     addresses: Range<usize>,
     contents: Range<usize>,
     reached: bool,
+    /// Whether only what is nearer to the driver than to the program leads to it.
+    is_doubtful: bool,
 }
 
 impl Target {
@@ -164,6 +176,7 @@ impl Target {
             addresses: range(region.base as usize, region.size),
             contents: contents.map_or(0..0, |bytes| range(bytes.as_ptr() as usize, bytes.size())),
             reached: !allocation.owed,
+            is_doubtful: false,
         }
     }
 }
@@ -180,20 +193,36 @@ fn mark_reachable(
     let (_stopped, mut threads) = stop::stop(&others);
     threads.push(caller);
 
-    let mut heap = Heap::new(mapping::mappings()?, &modules, free_mark);
-    driver.handles.iter().for_each(|&handle| heap.exclude(handle as usize));
-    let own = modules.iter().filter(|module| !driver.libraries.contains(&module.path));
-    let mut pending: Vec<_> = own.flat_map(|module| module.data.clone()).collect();
-    for thread in &threads {
-        pending.extend(heap.thread_memory(thread.stack_pointer, thread.descriptor));
-    }
-    pending.extend(targets.iter().filter(|target| target.reached).map(|t| t.contents.clone()));
+    let (foreign, own): (Vec<_>, Vec<_>) =
+        modules.iter().partition(|module| driver.libraries.contains(&module.path));
+    let search = |targets: &mut [Target], has_rival: bool| {
+        let mut heap = Heap::new(mapping::mappings()?, &modules, free_mark);
+        let handles = driver.handles.iter().filter_map(|&handle| heap.exclude(handle as usize));
+        let rival = handles.chain(foreign.iter().flat_map(|module| module.data.clone())).collect();
+        let mut pending: Vec<_> = own.iter().flat_map(|module| module.data.clone()).collect();
+        for thread in &threads {
+            pending.extend(heap.thread_memory(thread.stack_pointer, thread.descriptor));
+        }
+        pending.extend(targets.iter().filter(|target| target.reached).map(|t| t.contents.clone()));
 
-    let unreached = targets.iter().filter(|target| !target.reached).count();
-    let mut scan = Scan { targets, unreached, heap, pending, read_aligned: Vec::new() };
-    let words = threads.iter().map(|thread| &thread.registers).chain(KEPT_WORDS.get());
-    words.flatten().for_each(|&word| scan.follow(word));
-    scan.run();
+        let unreached = targets.iter().filter(|target| !target.reached).count();
+        let mut scan = Scan { targets, unreached, heap, pending, read_aligned: Vec::new() };
+        let words = threads.iter().map(|thread| &thread.registers).chain(KEPT_WORDS.get());
+        words.flatten().for_each(|&word| scan.follow(word));
+        if has_rival {
+            scan.race(rival);
+        }
+        scan.run();
+        io::Result::Ok(scan.unreached)
+    };
+    if search(targets, !foreign.is_empty())? > 0 && !foreign.is_empty() {
+        let missed: Vec<_> = targets.iter().map(|target| !target.reached).collect();
+        search(targets, false)?;
+        targets
+            .iter_mut()
+            .zip(missed)
+            .for_each(|(own, missed)| own.is_doubtful = missed && own.reached);
+    }
     Ok(())
 }
 
@@ -210,12 +239,37 @@ impl Scan<'_> {
     fn run(&mut self) {
         while self.unreached > 0 {
             if let Some(range) = self.pending.pop() {
-                self.each_word(range.clone(), |scan, _, word| scan.follow(word));
-                self.read_aligned.extend((range.len() <= LARGEST_PACKED).then_some(range));
+                self.read(range);
             } else if let Some(range) = self.read_aligned.pop() {
                 self.each_word(range, Self::follow_between);
             } else {
                 break;
+            }
+        }
+    }
+
+    fn read(&mut self, range: Range<usize>) {
+        self.each_word(range.clone(), |scan, _, word| scan.follow(word));
+        self.read_aligned.extend((range.len() <= LARGEST_PACKED).then_some(range));
+    }
+
+    /// Searches breadth first, against a search from the driver's memory. A block belongs to
+    /// whichever comes to it first, and the driver's blocks keep nothing alive.
+    fn race(&mut self, mut rival: Vec<Range<usize>>) {
+        const HEAD_START: usize = 2;
+        for step in 0.. {
+            if self.unreached == 0 || self.pending.is_empty() {
+                break;
+            }
+            std::mem::take(&mut self.pending).into_iter().for_each(|range| self.read(range));
+            if step >= HEAD_START {
+                let own = std::mem::take(&mut self.pending);
+                for range in rival {
+                    self.each_word(range, |scan, _, word| {
+                        scan.pending.extend(scan.heap.visit(word))
+                    });
+                }
+                rival = std::mem::replace(&mut self.pending, own);
             }
         }
     }
