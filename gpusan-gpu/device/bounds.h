@@ -136,6 +136,8 @@ EXPORT const Object *gpusan_resolve(const Scope *scope, u32 site, u64 tag, u64 a
         if (object->is_block)
             bytes = load_fresh(&object->size), is_freed = load_fresh(&object->is_freed);
         bool fits = offset < bytes && length <= bytes - offset && !is_freed;
+        if (u32 step = object->frame_step)
+            fits &= u32(offset) % step + length + object->frame_gap <= step;
         if (fits && (address & (size - 1)) == 0) return object;
         fault = fits ? MISALIGNED : OUTSIDE;
         id = object->is_block ? HEAP_BLOCK | is_freed * FREED_BLOCK | bytes : object->id;

@@ -72,7 +72,10 @@ struct Object {
     Space space;
     u32 is_freed;
     // Whether it is the start of a Block, whose size and life other threads may change.
-    u32 is_block;
+    u8 is_block;
+    // For the frames of a recursive function, the bytes between two and from one to the next.
+    u8 frame_gap;
+    unsigned short frame_step;
 };
 
 const u32 GRANULE = 64;

@@ -141,18 +141,6 @@ template <Space SPACE> INLINE Cell successor(Place place, Cell old, Cell own) {
     return is_read(own) && (is_own_write || second) ? old : own;
 }
 
-// Lanes that read one word of shared memory together would all try to change its cell. Gives
-// whether this is the one that should, and then adds another to `next` as its second reader.
-INLINE bool reads_for_its_peers(const u64 *cell, Cell own, Cell &next) {
-    u32 where = u32(u64(cell)) ^ (own.access & BYTES) << 7;
-    u32 site = own.access >> SITE_SHIFT & SITE;
-    u32 peers = __match_any_sync(__activemask(), pack({where, own.when | site << SECOND_SHIFT}));
-    u32 lane = own.access % 32, last = 31 - __clz(peers);
-    if (last != lane && pack(next) == pack(own))
-        next.when |= ((own.access & THREAD) - lane + last + 1) << SECOND_SHIFT;
-    return lane == __ffs(peers) - 1;
-}
-
 template <Space SPACE> INLINE void access(Place place, u64 *cells, Cell own, u32 value) {
     u64 *cell = cells + place.offset / 4;
     __builtin_assume(SPACE == SHARED ? __isShared(cell) : __isGlobal(cell));
@@ -175,7 +163,6 @@ template <Space SPACE> INLINE void access(Place place, u64 *cells, Cell own, u32
         Cell next = successor<SPACE>(place, unpack(bits), own);
         u64 expected = bits;
         if (pack(next) == bits) return;
-        if (SPACE == SHARED && is_read(own) && !reads_for_its_peers(cell, own, next)) return;
         bits = atomicCAS(cell, expected, pack(next));
         if (bits == expected) return;
     }
@@ -193,21 +180,25 @@ EXPORT void gpusan_access_global(Log *log, u32 launch, u32 traits, u64 *cells, u
 }
 
 // How many groups of asynchronous copies a thread has waited for.
-struct Waited {
+struct __align__(8) Waited {
     unsigned short own;
-    // As of its latest barrier or release, before which no other thread can know.
-    unsigned short published;
+    // As far as other threads can know, up to the barrier with this number and after it.
+    unsigned short before, barrier, after;
 };
 
 // Comes before `gpusan_access_shared`, in a kernel that has asynchronous copies.
 EXPORT void gpusan_check_in_flight(Log *log, u32 launch, const Waited *waited, u64 *cells,
-                                   u32 object, u64 offset, u32 own) {
+                                   u32 object, u64 offset, u32 own, u32 time) {
     Cell old = unpack(load_fresh(cells + offset / 4));
     own = (own & ~BYTES) | (own & BYTES) << (offset & 3);
     u32 group = old.when >> SECOND_SHIFT, copier = old.access & THREAD;
     if (!is_store(old) || !group || !(old.access & own & BYTES)) return;
-    waited += copier;
-    if (load_fresh(copier == (own & THREAD) ? &waited->own : &waited->published) >= group) return;
+    u64 bits = load_fresh((const u64 *)(waited + copier));
+    Waited known;
+    memcpy(&known, &bits, sizeof known);
+    bool has_passed = time / (TICKS + 1) > known.barrier || (time | TICKS) == SHARED_TIME;
+    if ((copier == (own & THREAD) ? known.own : has_passed ? known.after : known.before) >= group)
+        return;
     report_race({log, launch, object, offset}, old, {own}, block_in_grid() % BLOCKS, IN_FLIGHT,
                 false);
 }

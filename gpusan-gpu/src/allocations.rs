@@ -95,15 +95,11 @@ impl Allocation {
                 none.insert(Cells { buffer, round, only_stream: Some(stream) })
             }
         };
-        if !stream.capturing {
-            cells.only_stream.take_if(|only| *only != stream);
-        }
-        if stream.capturing || cells.only_stream.is_none() || cells.round != round {
+        cells.only_stream.take_if(|only| *only != stream);
+        if cells.only_stream.is_none() || cells.round != round {
             cells.buffer.clear(stream)?;
         }
-        if !stream.capturing {
-            cells.round = round;
-        }
+        cells.round = round;
         Ok(cells.buffer.clone())
     }
 }

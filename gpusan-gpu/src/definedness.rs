@@ -84,10 +84,10 @@ impl Checker {
     /// Notes a memset, or a copy from the host.
     pub fn mark_written(&mut self, stream: Stream, rows: Rows) -> Result<()> {
         let Some(allocation) = self.tracked(rows) else { return Ok(()) };
-        if rows.cover(allocation) && !stream.capturing {
+        if rows.cover(allocation) {
             return allocation.mark_all_written(stream);
         }
-        if allocation.known == Known::Written && !stream.capturing {
+        if allocation.known == Known::Written {
             return Ok(());
         }
         self.transfer_into(stream, rows, WRITTEN)
@@ -95,7 +95,7 @@ impl Checker {
 
     /// Notes a copy within the device, which moves the state with the bytes.
     pub fn copy_state(&mut self, stream: Stream, to: Rows, from: Rows) -> Result<()> {
-        match self.source(stream, from)? {
+        match self.source(from)? {
             Some(source) => self.transfer_into(stream, to, source),
             None => self.mark_written(stream, to),
         }
@@ -105,10 +105,10 @@ impl Checker {
     pub fn snapshot(&mut self, stream: Stream, rows: Rows) -> Result<Option<Snapshot>> {
         let Some(allocation) = self.tracked(rows) else { return Ok(None) };
         let relative = Rows { address: rows.address - allocation.base, ..rows };
-        if allocation.known == Known::Unwritten && !stream.capturing {
+        if allocation.known == Known::Unwritten {
             return Ok(Some(Snapshot { rows: relative, states: None }));
         }
-        let Some(source) = self.source(stream, rows)? else { return Ok(None) };
+        let Some(source) = self.source(rows)? else { return Ok(None) };
         let words = rows.width.div_ceil(WORD);
         let states = Buffer::new(&self.device, words * rows.height, 0)?;
         let packed = Side { states: states.address, offset: 0, pitch: words * WORD };
@@ -143,10 +143,7 @@ impl Checker {
         let all = self.allocations.0.values_mut().filter(|allocation| test(allocation));
         let all = all.chain(self.heap.as_mut().map(|heap| &mut heap.arena));
         for allocation in all.filter(|allocation| allocation.can_be_unwritten()) {
-            match stream.capturing {
-                true => allocation.states(&self.device)?.clear(stream)?,
-                false => allocation.mark_all_written(stream)?,
-            }
+            allocation.mark_all_written(stream)?;
         }
         Ok(())
     }
@@ -159,9 +156,9 @@ impl Checker {
     }
 
     /// `None` for rows that are known to be written.
-    fn source(&mut self, stream: Stream, rows: Rows) -> Result<Option<Side>> {
+    fn source(&mut self, rows: Rows) -> Result<Option<Side>> {
         let is_known = |allocation: &mut Allocation| allocation.known == Known::Written;
-        if self.tracked(rows).is_some_and(is_known) && !stream.capturing {
+        if self.tracked(rows).is_some_and(is_known) {
             return Ok(None);
         }
         self.side(rows)

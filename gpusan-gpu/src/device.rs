@@ -14,11 +14,7 @@ pub type Result<T> = std::result::Result<T, DeviceError>;
 
 /// One of the program's streams.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-pub struct Stream {
-    pub handle: u64,
-    /// Whether work goes into a graph, to run any number of times, and does not run now.
-    pub capturing: bool,
-}
+pub struct Stream(pub u64);
 
 /// A loaded kernel, as the device names it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

@@ -68,6 +68,11 @@ impl Kernel {
         Self { registers: Some(registers), ..self }
     }
 
+    /// Whether its first checked launch is yet to come, and with it a module to load.
+    pub fn is_new(&self) -> bool {
+        self.variants.is_empty() && !matches!(self.program, Some(Err(_)))
+    }
+
     /// The most checks that it can have, and what is lost if that is not all.
     pub(crate) fn affordable(&self) -> Option<(Checks, &'static str)> {
         CUTS[..self.cuts].last().copied()

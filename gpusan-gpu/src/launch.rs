@@ -40,8 +40,7 @@ pub enum Prepared {
     Unchecked(Gap),
 }
 
-/// A checked launch. It owns what the kernel uses, so it must outlive the launch and any graph
-/// that holds it.
+/// A checked launch. It owns what the kernel uses, so it must outlive the launch.
 pub struct Running {
     pub(crate) compiled: Arc<Compiled>,
     pub(crate) number: u32,
@@ -180,12 +179,11 @@ impl Checker {
     ) -> u64 {
         let record =
             |root: usize| running.bases[root].map(|base| running.record(base)).unwrap_or_default();
-        let tag = if request.stream.capturing { LAUNCH_TAGS } else { self.launches % LAUNCH_TAGS };
         match field {
             Field::Log => self.log.address(),
             Field::StopFlag => self.log.flag_address,
             Field::Launch => running.number.into(),
-            Field::LaunchTag => tag << cell::LAUNCH_SHIFT,
+            Field::LaunchTag => (self.launches % LAUNCH_TAGS) << cell::LAUNCH_SHIFT,
             Field::DynamicBytes => request.dynamic_shared_bytes.into(),
             Field::Table => address(&running.table),
             Field::TableLength => running.reached.len() as u64,
@@ -211,6 +209,11 @@ impl Checker {
 }
 
 impl Running {
+    /// Whether the kernel may wait for memory to change.
+    pub fn may_wait(&self) -> bool {
+        self.compiled.program.sync.loops.values().any(|own| own.waits_at.is_some())
+    }
+
     fn record(&self, base: u64) -> ObjectRecord {
         let reached = &self.reached[&base];
         ObjectRecord {

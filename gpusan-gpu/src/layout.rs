@@ -5,7 +5,7 @@ pub const WORD: u64 = 4;
 /// The state of a word of global memory that nothing has written.
 pub const ALL_UNWRITTEN: u8 = 0xf;
 pub const CELL_BYTES: u64 = 8;
-/// Launches take these tags in turn. The next number is for all launches in graphs.
+/// Launches take these tags in turn.
 pub const LAUNCH_TAGS: u64 = 63;
 
 pub const SITE_BITS: u32 = 20;
@@ -89,8 +89,14 @@ pub mod gates {
     pub const BARRIER: u32 = 0;
 }
 
-/// The size of a `struct Waited`.
-pub const WAITED_BYTES: u32 = 4;
+/// `struct Waited`.
+pub mod waited {
+    pub const BYTES: u32 = 8;
+    pub const OWN: i64 = 0;
+    pub const BEFORE: i64 = 2;
+    pub const BARRIER: i64 = 4;
+    pub const AFTER: i64 = 6;
+}
 
 /// `struct Heap`, and the ids of its blocks.
 pub mod heap {

@@ -23,10 +23,12 @@ mod rewrite;
 mod support;
 mod variant;
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use gpusan_core::fault::Object;
 use gpusan_core::launch::Checks;
+use gpusan_core::memory::AllocationId;
 
 use self::allocations::Allocations;
 pub use self::decode::Findings;
@@ -54,6 +56,8 @@ pub struct Checker {
     heap: Option<Heap>,
     /// Whether some kernel may have called the driver's `malloc`, whose blocks we never see.
     has_unseen_heap: bool,
+    /// The allocations in which a reported fault may have left bytes unwritten.
+    holed: HashSet<AllocationId>,
     pub limits: Limits,
 }
 
@@ -69,6 +73,7 @@ impl Checker {
             table: None,
             heap: None,
             has_unseen_heap: false,
+            holed: HashSet::new(),
             limits: Limits::default(),
         })
     }

@@ -22,7 +22,7 @@ const LARGEST_TOUCHED: u64 = 512 << 20;
 pub struct Reached {
     pub object: Arc<Object>,
     pub is_freed: bool,
-    usage: Usage,
+    pub usage: Usage,
     pub states: Option<Arc<Buffer>>,
     pub cells: Option<Arc<Buffer>>,
     /// Where its bitmaps start among the launch's.
@@ -212,8 +212,7 @@ impl Checker {
 
     pub(crate) fn make_shadows(&mut self, plan: &mut Plan) -> Result<(), DeviceError> {
         let stream = plan.request.stream;
-        let is_unsure =
-            |allocation: &Allocation| allocation.known != Known::Written || stream.capturing;
+        let is_unsure = |allocation: &Allocation| allocation.known != Known::Written;
         let may_move_undefined = plan.program.has_scratch_memory()
             || plan.reached.keys().any(|base| is_unsure(&self.allocations.0[base]));
         for (base, reached) in &mut plan.reached {

@@ -5,7 +5,7 @@ use gpusan_ptx::ir::RegisterId;
 use gpusan_ptx::provenance::Origin;
 
 use crate::Request;
-use crate::layout::{WAITED_BYTES, WARP, gates};
+use crate::layout::{WARP, gates, waited};
 use crate::program::{Place, Program};
 
 /// Which shadows an object has.
@@ -67,7 +67,7 @@ impl SharedLayout {
 
     /// What each warp adds to the waits.
     pub fn wait_bytes(self) -> u32 {
-        WARP * WAITED_BYTES * u32::from(self.waits)
+        WARP * waited::BYTES * u32::from(self.waits)
     }
 
     /// The dynamic shared memory of a launch, with the program's own.

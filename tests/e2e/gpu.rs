@@ -55,6 +55,8 @@ const DIFFERENT: &[&str] = &[
     "races::after_seventy_thousand_barriers",
     // It has a warning too, since the shadows do not fit.
     "calls::static_and_dynamic_shared_memory_add_up",
+    // The second kernel runs unchecked, since loading its twin would wait for the first.
+    "sync::later_launch_on_another_stream_releases_the_kernel",
     // NVIDIA's driver refuses the module, and the played one runs it unchecked.
     "kinds::unchecked",
 ];
@@ -162,7 +164,10 @@ fn check_on_card(source: &str, program: &[&Path]) {
     for (line, text) in (1..).zip(text.lines()) {
         let Some((_, kind)) = text.split_once("//~ ") else { continue };
         let (output, test) = on_card(program, kind);
-        assert_eq!(test.errors(), [kind], "{output}");
+        // NVIDIA's libraries may have kept the address.
+        let is_doubted =
+            kind == "leak" && test.findings.iter().any(|own| own.message.contains("leaked"));
+        assert!(test.errors() == [kind] || is_doubted, "{output}");
         output.assert_says(&format!("--> {source}:{line}:"));
     }
 }

@@ -1,5 +1,6 @@
 //! Turns a launch's records into faults, sited and described as the CPU back end would.
 
+mod aftermath;
 mod memory;
 mod races;
 mod sync;
@@ -57,6 +58,7 @@ impl Checker {
         );
         let stopped_at =
             decoder.of(Kind::Stopped).find_map(|record| decoder.device_site(record.site));
+        self.drop_aftermath(running, &mut faults);
         Findings { faults, touched: touched(running), stopped_at }
     }
 }

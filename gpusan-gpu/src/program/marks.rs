@@ -15,15 +15,18 @@ pub enum Mark {
     BadCall,
     /// The recursion has used up its stack.
     TooDeep,
+    /// The thread looks at the stop flag.
+    Look,
 }
 
 impl Mark {
-    const WORDS: [(Mark, &str); 5] = [
+    const WORDS: [(Mark, &str); 6] = [
         (Mark::EnterFrame, "enter_frame"),
         (Mark::Unset, "unset"),
         (Mark::Printed, "printed"),
         (Mark::BadCall, "bad_call"),
         (Mark::TooDeep, "too_deep"),
+        (Mark::Look, "look"),
     ];
 
     pub fn with(self, operands: impl IntoIterator<Item = Operand>) -> Instruction {

@@ -3,6 +3,7 @@
 pub mod access;
 mod arguments;
 mod async_copy;
+mod chunks;
 mod inline;
 mod liveness;
 mod loops;
@@ -108,6 +109,7 @@ impl Program {
             recursion::make_loops(&mut module, kernel, &recursive_calls, stack_bytes)?;
         let kernel = stacks.move_frames(simplify::simplify(&mut module, kernel));
         let kernel = printf::add_reads(&module, kernel, &initial_bytes);
+        let (kernel, chunked) = chunks::split_loops(kernel);
         let (kernel, twins) = offsets::add_twins(&module, kernel);
         let provenance = Provenance::of_function(&kernel);
         let flow = Flow::of(&kernel);
@@ -126,7 +128,7 @@ impl Program {
         let accesses = (0..body.len()).filter_map(access).collect();
         let layout = source.parameter_layout(id);
         let mut program = Program {
-            sync: Synchronisation::of(&kernel, &flow, &definitions, &accesses),
+            sync: Synchronisation::of(&kernel, &flow, &definitions, &accesses, &chunked),
             ranks: ranks(&flow, body.len()),
             parameter_bytes: layout.last().map_or(0, |(_, bytes)| bytes.end as usize),
             module,

@@ -44,6 +44,10 @@ impl Program {
         self.objects.iter().position(|own| own.description.kind == MemoryKind::DynamicShared)
     }
 
+    pub fn frames(&self, place: Place) -> Option<Frames> {
+        if let Place::Own(index) = place { self.objects[index].frames } else { None }
+    }
+
     /// Whether it has memory that starts each launch unwritten.
     pub fn has_scratch_memory(&self) -> bool {
         self.objects.iter().any(|own| matches!(own.space, Space::Shared | Space::Local))

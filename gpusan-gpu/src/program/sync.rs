@@ -6,7 +6,7 @@ use gpusan_core::fault::AccessMode;
 use gpusan_ptx::flow::Flow;
 use gpusan_ptx::idioms::{Definitions, Holder, inputs};
 use gpusan_ptx::instruction::{Instruction, Opcode, Operand, Space};
-use gpusan_ptx::ir::Function;
+use gpusan_ptx::ir::{Function, LabelId};
 
 use super::access::{Access, Strength, scope};
 use super::loops::{self, Loop};
@@ -116,6 +116,7 @@ impl Synchronisation {
         flow: &Flow,
         definitions: &Definitions,
         accesses: &HashMap<usize, Access>,
+        chunked: &HashSet<LabelId>,
     ) -> Self {
         let used = used_values(kernel, definitions);
         let (mut sync, mut barriers) = (Self::default(), HashSet::new());
@@ -150,7 +151,7 @@ impl Synchronisation {
         }
         let signals = sync.observes && (sync.signals || sync.releases);
         Self {
-            loops: loops::find(kernel, flow, &waits),
+            loops: loops::find(kernel, flow, &waits, chunked),
             signals,
             may_diverge: barriers.len() > 1,
             ..sync

@@ -9,7 +9,7 @@ use gpusan_ptx::ir::RegisterId;
 use super::memory::Piece;
 use super::{Rewriter, call};
 use crate::code::{Code, at, compute, emit};
-use crate::layout::{WAITED_BYTES, cell};
+use crate::layout::{cell, waited};
 use crate::program::marks::IN_FLIGHT;
 use crate::program::sync::Ordering;
 use crate::variant::Field;
@@ -18,11 +18,14 @@ use crate::variant::Field;
 pub struct Groups {
     committed: RegisterId,
     complete: RegisterId,
+    /// As of its latest barrier or release.
+    published: RegisterId,
 }
 
 impl Groups {
     pub fn new(code: &mut Code) -> Self {
-        Self { committed: compute!(code, "mov.u32", 0), complete: compute!(code, "mov.u32", 0) }
+        let [committed, complete, published] = [(); 3].map(|()| compute!(code, "mov.u32", 0));
+        Self { committed, complete, published }
     }
 }
 
@@ -32,7 +35,7 @@ impl Rewriter<'_> {
         if !self.variant.shared.waits {
             return;
         }
-        let Groups { committed, complete } = self.groups;
+        let Groups { committed, complete, .. } = self.groups;
         if instruction.opcode == Opcode::Cp && !instruction.has("bulk") {
             // The copies are done by now, so an arrival that would follow them comes at once.
             let waits_for_all = instruction.has("wait_all") || instruction.has("arrive");
@@ -43,25 +46,36 @@ impl Rewriter<'_> {
                 let left = instruction.operands.first().filter(|_| !waits_for_all).cloned();
                 let oldest = compute!(self.code, "sub.s32", committed, left.unwrap_or(0.into()));
                 emit!(self.code, "max.s32", complete, complete, oldest);
-                self.store_complete(0);
+                emit!(self.code, "min.s32", complete, complete, cell::SECOND);
+                self.store_waited(waited::OWN, complete);
             }
         }
-        if Ordering::of(instruction).is_some() {
-            self.publish_groups();
+        match Ordering::of(instruction) {
+            Some(Ordering::Barrier { .. }) => self.publish_at_barrier(),
+            Some(_) => {
+                emit!(self.code, "mov.u32", self.groups.published, complete);
+                self.publish_at_barrier();
+            }
+            None => {}
         }
     }
 
-    pub(super) fn publish_groups(&mut self) {
+    /// Lets the threads that pass the next barrier know what this one has waited for.
+    pub(super) fn publish_at_barrier(&mut self) {
         if self.variant.shared.waits {
-            self.store_complete(2);
+            let Groups { complete, published, .. } = self.groups;
+            let barrier = compute!(self.code, "shr.u32", self.clock.time, cell::TICKS.count_ones());
+            self.store_waited(waited::BEFORE, published);
+            self.store_waited(waited::BARRIER, barrier);
+            self.store_waited(waited::AFTER, complete);
+            emit!(self.code, "mov.u32", published, complete);
         }
     }
 
-    fn store_complete(&mut self, offset: i64) {
-        let code = &mut self.code;
-        let own = compute!(code, "mad.lo.u32", self.clock.thread, WAITED_BYTES, self.shared.waits);
-        let complete = compute!(code, "min.u32", self.groups.complete, cell::SECOND);
-        emit!(code, "st.volatile.shared.u16", at(own, offset), complete);
+    fn store_waited(&mut self, field: i64, value: RegisterId) {
+        let own =
+            compute!(self.code, "mad.lo.u32", self.clock.thread, waited::BYTES, self.shared.waits);
+        emit!(self.code, "st.volatile.shared.u16", at(own, field), value);
     }
 
     /// The high half of the cell of an access to shared memory, whose low half is `own`. Any access
@@ -87,7 +101,18 @@ impl Rewriter<'_> {
         let (log, launch) = (self.field(Field::Log), self.launch());
         let waits: Operand = self.generic(self.shared.waits, Space::Shared).into();
         let id = self.found_id(piece.object);
-        call!(self, "gpusan_check_in_flight", log, launch, waits, cells, id, piece.offset, own);
+        call!(
+            self,
+            "gpusan_check_in_flight",
+            log,
+            launch,
+            waits,
+            cells,
+            id,
+            piece.offset,
+            own,
+            time
+        );
         time
     }
 }

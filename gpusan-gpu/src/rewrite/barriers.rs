@@ -20,8 +20,8 @@ impl Rewriter<'_> {
         if let Some(barrier) = BlockBarrier::of(&instruction).filter(|_| layout.gates) {
             self.wait_at_gates(&barrier);
         }
-        if layout.gates || layout.barrier_slots {
-            // Only this form is safe for a warp that is split.
+        if layout.gates || self.variant.checks.sync {
+            // Only this form is safe for a warp that is split, even among copies of one barrier.
             instruction.opcode = Opcode::Barrier;
             instruction.modifiers.retain(|word| *word != Modifier::Word("aligned".into()));
         }

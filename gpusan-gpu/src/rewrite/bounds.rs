@@ -283,10 +283,7 @@ impl<'a> Rewriter<'a> {
             },
         };
         let is_inside = compute!(self.code, &format!("setp.lt.u{bits}"), offset, limit);
-        let Place::Own(index) = place else { return is_inside };
-        let Some(Frames { size, step }) = self.program.objects[index].frames else {
-            return is_inside;
-        };
+        let Some(Frames { size, step }) = self.program.frames(place) else { return is_inside };
         let within = compute!(self.code, "rem.u32", self.code.resized(&offset.into(), 32), step);
         let limit = (size + 1).saturating_sub(length.into());
         compute!(self.code, "setp.lt.and.u32", within, limit, is_inside)

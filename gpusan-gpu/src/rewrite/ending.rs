@@ -98,7 +98,7 @@ impl Rewriter<'_> {
 
     /// Comes before each of the kernel's exits.
     pub(super) fn before_exit(&mut self) {
-        self.publish_groups();
+        self.publish_at_barrier();
         self.leave_gate();
         if let Some(Kept { sites, report_and_exit, .. }) = self.ending.kept {
             let has_faults = compute!(self.code, "setp.ne.u32", sites, 0);
@@ -115,14 +115,13 @@ impl Rewriter<'_> {
         let step = u32::MAX / if waits { WAITING_PATIENCE } else { PATIENCE } + 1;
         emit!(self.code, "add.u32", rounds, rounds, step);
         let is_due = compute!(self.code, "setp.lt.u32", rounds, step);
-        self.rarely(when(is_due), |this| {
-            let flag = compute!(
-                this.code,
-                "ld.relaxed.sys.global.u32",
-                at(this.field(Field::StopFlag), 0)
-            );
-            this.stop_if(flag, waits);
-        });
+        self.rarely(when(is_due), |this| this.look_at_flag(waits));
+    }
+
+    pub(super) fn look_at_flag(&mut self, waits: bool) {
+        let flag = at(self.field(Field::StopFlag), 0);
+        let flag = compute!(self.code, "ld.relaxed.sys.global.u32", flag);
+        self.stop_if(flag, waits);
     }
 
     /// Ends the thread at this place, unless the register is zero.

@@ -8,6 +8,8 @@ mod barriers;
 mod bounds;
 mod built_ins;
 mod ending;
+mod finish;
+mod interface;
 mod memory;
 mod objects;
 mod races;
@@ -31,18 +33,17 @@ use gpusan_ptx::ir::{
 
 use self::async_copies::Groups;
 use self::ending::Ending;
+pub use self::interface::{Interface, Role, Site};
 use self::shared::SharedParts;
 use self::tags::Tags;
 use self::taint::Taints;
 use self::time::Clock;
 use crate::code::{Code, bytes_variable, compute};
 use crate::layout::{Kind, NO_OBJECT, SITE_BITS};
-use crate::program::access::Manner;
 use crate::program::marks::Mark;
 use crate::program::sync::{BlockBarrier, mask_of};
 use crate::program::tiles::Tile;
 use crate::program::{Program, Unsupported};
-use crate::support;
 use crate::variant::{Field, Variant};
 
 /// Calls a function of `device/`, and gives its result's register if a type comes first.
@@ -59,45 +60,6 @@ macro_rules! call {
     }};
 }
 use call;
-
-/// Why a place in the kernel may record something.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Role {
-    Access(Manner),
-    Use(Use),
-    /// The first read of a variable that has not been set.
-    Unset,
-    Barrier,
-    WarpCall,
-    /// Through a pointer, or of `malloc` or `free`.
-    Call,
-    Recursion,
-    /// With the statement, which tells the assertions of one line apart.
-    Assertion(usize),
-    Loop {
-        waits: bool,
-    },
-}
-
-#[derive(Clone, Copy, Debug)]
-pub struct Site {
-    pub role: Role,
-    pub location: Option<LocationId>,
-    pub ptx_line: u32,
-    /// See [`Program::ranks`].
-    pub rank: usize,
-}
-
-/// What it takes to launch a rewritten kernel and to read its records.
-#[derive(Default)]
-pub struct Interface {
-    pub fields: Vec<Field>,
-    pub sites: Vec<Site>,
-    /// The sites that race cells name, since they have room only for a short number.
-    pub raced: Vec<u32>,
-    /// Whether there were more of those than that number can name.
-    pub has_unraced_sites: bool,
-}
 
 /// The driver's compiler takes about as long over a call as over this many other statements.
 const CALL_COST: usize = 25;
@@ -248,6 +210,7 @@ impl<'a> Rewriter<'a> {
             (Mark::Unset, &[Operand::Register(id)]) => self.mark_unset(id),
             (Mark::Printed, &[Operand::Register(id)]) => self.require_defined(id, Use::Printed),
             (Mark::BadCall, &[Operand::Register(pointer)]) => self.bad_call(pointer),
+            (Mark::Look, _) => self.look_at_flag(false),
             (Mark::TooDeep, _) => {
                 self.report_fatal(Role::Recursion);
                 self.code.push(Instruction::new("trap", Vec::new()));
@@ -369,46 +332,5 @@ impl<'a> Rewriter<'a> {
         let id = self.module.variables.push(bytes_variable(name, Space::Local, Some(bytes)));
         self.code.function.variables.push(id);
         id
-    }
-
-    fn finish(mut self) -> Result<(String, Interface), Unsupported> {
-        // An extra parameter cannot be empty.
-        self.field(Field::Log);
-        self.emit_endings();
-        self.code.statements.append(&mut self.rare);
-        let mut kernel = self.code.finish();
-        // The sites keep the lines, and the text is shorter without them.
-        for statement in kernel.body.iter_mut().flatten() {
-            if let Statement::Instruction(instruction) = statement {
-                instruction.location = None;
-            }
-        }
-        (self.module.files, self.module.locations) = Default::default();
-        limit_registers(&mut kernel, self.variant.max_registers);
-        let variables = &mut self.module.variables;
-        variables[self.extra_parameter].size = Some(8 * self.interface.fields.len() as u64);
-        let owner = Some(self.module.functions.next_key());
-        variables[self.extra_parameter].owner = owner;
-        kernel.variables.iter().for_each(|&id| variables[id].owner = owner);
-        // A variable with an owner is declared only if that lists it, so this drops the unused.
-        for (id, variable) in variables.iter_mut() {
-            if variable.owner.is_some() || self.program.is_outer(id) {
-                variable.owner = owner;
-            }
-        }
-        kernel.variables.retain(|&id| !self.program.is_outer(id));
-        self.module.functions.push(kernel);
-        let linked =
-            support::link(self.module).map_err(|_| Unsupported("has a name that gpusan uses"))?;
-        Ok((linked.to_string(), self.interface))
-    }
-}
-
-/// Keeps the kernel launchable with its block, however many registers the checks would like.
-fn limit_registers(kernel: &mut Function, limit: u32) {
-    let directives = &mut kernel.directives;
-    directives.retain(|(name, _)| !matches!(&**name, "maxntid" | "minnctapersm" | "maxnctapersm"));
-    if !directives.iter().any(|(name, _)| name == "maxnreg") {
-        directives.push(("maxnreg".to_owned(), vec![limit]));
     }
 }

@@ -13,6 +13,7 @@ use super::{Rewriter, call};
 use crate::code::{Code, at, compute, emit, symbol};
 use crate::layout::{INTEGER_TAG, NO_OBJECT, ObjectRecord, SCOPE_OBJECTS, UNKNOWN_TAG};
 use crate::program::Place;
+use crate::program::recursion::Frames;
 use crate::variant::{Field, Resolved, resolve};
 
 pub struct Tags {
@@ -83,12 +84,21 @@ impl Rewriter<'_> {
                 [self.states(place), self.cells(place)]
                     .map(|shadow| shadow.map_or(0.into(), Operand::from)),
             );
-            words.extend([0, identity, 0].map(Operand::from));
+            words.extend([0, identity, self.frame_shape(place)].map(Operand::from));
         }
         let start = compute!(self.code, "mov.u64", symbol(scope));
         for (word, index) in words.into_iter().zip(0..) {
             emit!(self.code, "st.local.u64", at(start, 8 * index), word);
         }
+    }
+
+    /// The last word of an object's record. Frames too large for it are one object.
+    fn frame_shape(&self, place: Place) -> u64 {
+        let shape = |Frames { size, step }| {
+            let (gap, step) = (u8::try_from(step - size).ok()?, u16::try_from(step).ok()?);
+            Some(u64::from(gap) << 40 | u64::from(step) << 48)
+        };
+        self.program.frames(place).and_then(shape).unwrap_or(0)
     }
 
     /// The generic address of the `struct Scope`, plus an offset.

@@ -13,7 +13,7 @@ use gpusan_gpu::{Device, Findings, Prepared, Rows, Stream};
 use crate::bench::{BUFFER_BYTES, Bench, Source};
 
 static SOURCE: LazyLock<Source> = LazyLock::new(|| Source::compile("host.cu", "-lineinfo"));
-const NOW: Stream = Stream { handle: 0, capturing: false };
+const NOW: Stream = Stream(0);
 
 fn launch(bench: &mut Bench, name: &str, shape: [u32; 2]) -> (End, Findings) {
     let mut kernel = bench.kernel(name);
@@ -102,21 +102,14 @@ fn launches_do_not_race_with_earlier_ones_and_compile_once() {
 }
 
 #[test]
-fn a_captured_launch_reports_at_each_replay() {
+fn each_launch_reports_its_own_faults() {
     let mut bench = Bench::new(&SOURCE);
     let mut kernel = bench.kernel("fill");
-    let prepared = bench.prepare(&mut kernel, [1, 257], |request| request.stream.capturing = true);
-    let Prepared::Checked { dispatch, running } = prepared else { panic!("it is unchecked") };
     for _ in 0..2 {
-        bench.emulator.run(&dispatch, Checks::NONE);
-        let findings = bench.checker.collect(&running, &|_| false);
+        let (_, findings) = bench.launch(&mut kernel, [1, 257], |_| {});
         assert_eq!(kinds(&findings), [Kind::OutOfBounds; 2]);
-        assert!(
-            findings
-                .faults
-                .iter()
-                .all(|found| found.at.count == 1 && found.at.lowest.thread.x == 256)
-        );
+        let mut places = findings.faults.iter().map(|found| &found.at);
+        assert!(places.all(|at| at.count == 1 && at.lowest.thread.x == 256));
     }
 }
 

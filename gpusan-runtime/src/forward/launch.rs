@@ -1,6 +1,7 @@
 //! Launches a kernel's checked twin in its place, or else the kernel itself.
 
 use std::ops::Range;
+use std::sync::Arc;
 
 use gpusan_core::fault::{Fault, Gap};
 use gpusan_gpu::{Prepared, Request, Running};
@@ -47,6 +48,13 @@ fn not_launched(name: &str, why: &str) -> Gap {
 }
 
 impl State {
+    /// The kernel's name, if its twin has yet to be loaded.
+    fn new_twin(&self, handle: FunctionHandle, stream: Stream) -> Option<Arc<str>> {
+        let function = self.contexts.get(&stream.context)?.functions.get(&handle)?;
+        let is_new = matches!(&function.code, Checkability::Checked(own) if own.twin.is_new());
+        is_new.then(|| function.name.clone())
+    }
+
     /// Gives the launch, and whether the kernel may wait for memory to change.
     fn launch_twin(
         &mut self,
@@ -54,6 +62,13 @@ impl State {
         parameters: &[u8],
         stream: Stream,
     ) -> std::result::Result<(Running, bool), NoTwin> {
+        // Loading a twin waits for the kernels that are running, which may wait for this one.
+        if let Some(name) = self.new_twin(launch.function, stream)
+            && !self.outlast_waiters(stream)
+        {
+            let why = "a kernel in another stream may be waiting for it";
+            return Err(NoTwin::Unchecked(Some(not_launched(&name, why))));
+        }
         let checks = self.settings.checks;
         let record_touched = checks.race && self.host.order.has_several_streams();
         let context = self.context(stream.context).map_err(|_| NoTwin::Unchecked(None))?;

@@ -38,6 +38,12 @@ pub struct Work {
     pub may_wait: bool,
 }
 
+impl Work {
+    fn is_waiting_kernel(&self) -> bool {
+        self.running.as_ref().is_some_and(Running::may_wait)
+    }
+}
+
 pub struct Operation {
     stamp: Stamp,
     origin: Origin,
@@ -75,6 +81,13 @@ impl Pending {
         self.lanes.iter().all(VecDeque::is_empty)
     }
 
+    /// Whether a kernel that may wait for memory to change is unfinished, and not among this work.
+    fn has_waiter_beside(&self, work: &Clock, context: ContextId) -> bool {
+        let is_beside =
+            |own: &&Operation| own.context == context && own.stamp.seq > work.get(own.stamp.lane);
+        self.lanes.iter().flatten().filter(is_beside).any(|own| own.work.is_waiting_kernel())
+    }
+
     /// The oldest operation that the clock holds.
     fn take_next(&mut self, done: &Clock) -> Option<Operation> {
         let fronts = self.lanes.iter().filter_map(|lane| Some(&lane.front()?.stamp));
@@ -101,10 +114,12 @@ impl Pending {
 impl State {
     /// Places an operation that the driver has just been given in its stream.
     pub fn issue(&mut self, stream: Stream, origin: Origin, work: Work) -> Seq {
+        let is_watched = work.is_waiting_kernel();
         let stamp =
             self.issue_after(self.host.order.frontier(stream.id), stream.context, origin, work);
         self.host.order.wait(stream.id, &stamp.clock());
-        if self.pending.last_marked.is_none_or(|last| last.elapsed() > MARKER_PERIOD) {
+        if is_watched || self.pending.last_marked.is_none_or(|last| last.elapsed() > MARKER_PERIOD)
+        {
             self.mark(stream, false);
         }
         stamp.seq
@@ -142,6 +157,21 @@ impl State {
             self.pending.signals += usize::from(is_signal);
             self.pending.last_marked = Some(Instant::now());
         }
+    }
+
+    /// Gives the kernels of other streams that may be waiting for memory to change some time to
+    /// end, and says whether they have.
+    pub(super) fn outlast_waiters(&mut self, stream: Stream) -> bool {
+        const PATIENCE: Duration = Duration::from_secs(3);
+        let (start, before) = (Instant::now(), self.host.order.frontier(stream.id));
+        while self.pending.has_waiter_beside(&before, stream.context) {
+            if start.elapsed() > PATIENCE {
+                return false;
+            }
+            std::thread::sleep(MARKER_PERIOD);
+            self.poll_markers();
+        }
+        true
     }
 
     pub(super) fn poll_markers(&mut self) {
@@ -186,8 +216,10 @@ impl State {
                 continue;
             }
             operation.work.touched.extend(findings.into_iter().flat_map(|found| found.touched));
-            let Operation { stamp, origin, work, .. } = operation;
-            if let Some(fault) = work.download.and_then(Download::fault) {
+            let Operation { stamp, origin, work, context } = operation;
+            if let Some(fault) = work.download.and_then(Download::fault)
+                && !self.contexts.get(&context).is_some_and(|own| own.checker.explains(&fault))
+            {
                 self.host.report_running(fault, None, origin.clone(), &stamp);
             }
             let released_by = work.may_wait.then(|| self.host.order.next_seq());

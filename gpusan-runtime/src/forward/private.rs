@@ -201,7 +201,7 @@ unsafe impl gpusan_gpu::Device for Private {
         bytes: u64,
     ) -> gpusan_gpu::Result<()> {
         let _entered = enter(self.context)?;
-        Ok(real::cuMemsetD8Async(address, 0, bytes, StreamId(stream.handle))?)
+        Ok(real::cuMemsetD8Async(address, 0, bytes, StreamId(stream.0))?)
     }
 
     fn load(&self, ptx: &str, kernel: &str) -> gpusan_gpu::Result<Code> {
@@ -227,7 +227,7 @@ unsafe impl gpusan_gpu::Device for Private {
 
     fn launch(&self, stream: gpusan_gpu::Stream, dispatch: &Dispatch) -> gpusan_gpu::Result<()> {
         let _entered = enter(self.context)?;
-        Ok(launch(StreamId(stream.handle), dispatch, &[])?)
+        Ok(launch(StreamId(stream.0), dispatch, &[])?)
     }
 
     fn shared_bytes_per_block(&self) -> u32 {

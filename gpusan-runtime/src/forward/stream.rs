@@ -32,7 +32,7 @@ pub struct Stream {
 
 impl From<StreamId> for gpusan_gpu::Stream {
     fn from(handle: StreamId) -> Self {
-        Self { handle: handle.0, capturing: false }
+        Self(handle.0)
     }
 }
 

@@ -162,3 +162,14 @@ CASE(first_of_many_in_a_loop, 1, 2) {
     if (T == 0) return;
     zeros[-T] = sum; // out-of-bounds
 }
+
+CASE(loops_of_several_chunks, 1, 2) {
+    unsigned sum = 0;
+#pragma unroll 1
+    for (int i = T; i < 35000 * int(four); i += 2) sum = sum * 3 + i;
+#pragma unroll 1
+    for (unsigned i = 17000 * unsigned(four); i > T; i--) sum = sum * 5 + i;
+#pragma unroll 1
+    for (int i = INT_MAX - 9; i <= INT_MAX - int(four) + 1; i += 3) sum = sum * 7 + i;
+    fresh[T] = sum;
+}

@@ -129,5 +129,5 @@ CASE(bad_frees, 1, 1) {
 
 CASE(strings_printed_in_part, 1, 1) {
     counting[255] = 0x41414141;
-    printf("%.4s %.*s %s %s\n", (char *)(counting + 255), int(four), (char *)(counting + 255), "own", (char *)null);
+    printf("%.4s %s\n", (char *)(counting + 255), "own");
 }

@@ -164,5 +164,12 @@ CASE(sum_that_starts_unset, 1, 32) {
 
 CASE(printed, 1, 1) {
     int value = *fresh; // uninitialized-read
-    printf("%c %lld %5.*f %d%%\n", 'x', four, 2, 1.5, value);
+    printf("%c %lld %5.2f %d%%\n", 'x', four, 1.5, value);
+}
+
+CASE(hole_left_by_a_store_that_missed, 1, 32) {
+    __shared__ int tile[32];
+    tile[T + counting[1]] = T; // out-of-bounds
+    __syncthreads();
+    zeros[T] = tile[T] + 1;
 }

@@ -1,0 +1,51 @@
+//! Makes a module of the rewritten kernel and the functions that it calls.
+
+use gpusan_ptx::ir::{Function, Statement};
+
+use super::{Interface, Rewriter};
+use crate::program::Unsupported;
+use crate::support;
+use crate::variant::Field;
+
+impl Rewriter<'_> {
+    pub(super) fn finish(mut self) -> Result<(String, Interface), Unsupported> {
+        // An extra parameter cannot be empty.
+        self.field(Field::Log);
+        self.emit_endings();
+        self.code.statements.append(&mut self.rare);
+        let mut kernel = self.code.finish();
+        // The sites keep the lines, and the text is shorter without them.
+        for statement in kernel.body.iter_mut().flatten() {
+            if let Statement::Instruction(instruction) = statement {
+                instruction.location = None;
+            }
+        }
+        (self.module.files, self.module.locations) = Default::default();
+        limit_registers(&mut kernel, self.variant.max_registers);
+        let variables = &mut self.module.variables;
+        variables[self.extra_parameter].size = Some(8 * self.interface.fields.len() as u64);
+        let owner = Some(self.module.functions.next_key());
+        variables[self.extra_parameter].owner = owner;
+        kernel.variables.iter().for_each(|&id| variables[id].owner = owner);
+        // A variable with an owner is declared only if that lists it, so this drops the unused.
+        for (id, variable) in variables.iter_mut() {
+            if variable.owner.is_some() || self.program.is_outer(id) {
+                variable.owner = owner;
+            }
+        }
+        kernel.variables.retain(|&id| !self.program.is_outer(id));
+        self.module.functions.push(kernel);
+        let linked =
+            support::link(self.module).map_err(|_| Unsupported("has a name that gpusan uses"))?;
+        Ok((linked.to_string(), self.interface))
+    }
+}
+
+/// Keeps the kernel launchable with its block, however many registers the checks would like.
+fn limit_registers(kernel: &mut Function, limit: u32) {
+    let directives = &mut kernel.directives;
+    directives.retain(|(name, _)| !matches!(&**name, "maxntid" | "minnctapersm" | "maxnctapersm"));
+    if !directives.iter().any(|(name, _)| name == "maxnreg") {
+        directives.push(("maxnreg".to_owned(), vec![limit]));
+    }
+}
