@@ -42,6 +42,7 @@ pub struct Kernel {
 }
 
 pub(crate) struct Compiled {
+    pub source: Arc<Module>,
     pub program: Arc<Program>,
     pub variant: Variant,
     pub interface: Interface,
@@ -116,6 +117,7 @@ impl Kernel {
                     .map_err(|error| unchecked(&format!("does not compile with them ({error})")))?;
                 let (program, variant) = (program.clone(), variant.clone());
                 Ok(Arc::new(Compiled {
+                    source: self.module.clone(),
                     program,
                     variant,
                     interface,

@@ -36,11 +36,12 @@ pub fn assert_labels_hold(file: &str, report: &Report) {
 #[track_caller]
 pub fn assert_labels_hold_but_for(file: &str, report: &Report, excused: &[&str]) {
     assert_cases_hold(file, |case| {
-        let mut differences = differences(&case.labels, report.test(&case.name));
-        if excused.contains(&case.name.as_str()) {
-            differences.retain(|difference| difference.starts_with("unexpected Error"));
+        if !excused.contains(&case.name.as_str()) {
+            return differences(&case.labels, report.test(&case.name));
         }
-        differences
+        let runs = report.tests.iter().filter(|test| test.name == case.name);
+        let all = runs.flat_map(|test| differences(&case.labels, test));
+        all.filter(|difference| difference.starts_with("unexpected Error")).collect()
     });
 }
 

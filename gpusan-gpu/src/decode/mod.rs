@@ -13,6 +13,8 @@ use gpusan_core::fault::{Access, Fault, Gap, KernelFault, Object, ThreadsAt};
 use gpusan_core::launch::Touched;
 use gpusan_core::memory::MemoryKind;
 use gpusan_core::site::{DeviceSite, ThreadId};
+use gpusan_ptx::ir::Module;
+use gpusan_ptx::merged::may_be_merged;
 
 use self::touched::touched;
 use crate::allocations::Allocations;
@@ -59,8 +61,19 @@ impl Checker {
         let stopped_at =
             decoder.of(Kind::Stopped).find_map(|record| decoder.device_site(record.site));
         self.drop_aftermath(running, &mut faults);
+        for KernelFault { at, .. } in &mut faults {
+            at.site.is_merged = is_merged(&running.compiled.source, at.site.ptx_line);
+        }
         Findings { faults, touched: touched(running), stopped_at }
     }
+}
+
+/// Whether the access at this line of PTX may stand for several of the source.
+fn is_merged(source: &Module, ptx_line: u32) -> bool {
+    source.functions.values().any(|function| {
+        let mut there = function.instructions().filter(|(_, own)| own.ptx_line == ptx_line);
+        there.any(|(statement, _)| may_be_merged(source, function, statement))
+    })
 }
 
 /// What the launch left unchecked, if no earlier launch of the same code has said so.
