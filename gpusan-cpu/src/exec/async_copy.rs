@@ -68,10 +68,11 @@ impl Machine<'_, '_> {
         if !self.grid.launch.checks.race {
             return;
         }
-        let offsets = request.addresses.map(|address| address - SHARED_WINDOW);
+        let offsets = request.addresses.map(|address| address.wrapping_sub(SHARED_WINDOW));
         for (variable, bytes) in self.grid.objects.shared.iter().enumerate() {
             let fits = |lane: usize| {
-                bytes.start <= offsets[lane] && offsets[lane] + u64::from(copy.to.size) <= bytes.end
+                bytes.contains(&offsets[lane])
+                    && offsets[lane] + u64::from(copy.to.size) <= bytes.end
             };
             let lanes = lanes
                 & lanes_where(|lane| {

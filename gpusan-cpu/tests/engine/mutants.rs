@@ -198,3 +198,11 @@ fn the_originals_run_to_their_end() {
         );
     }
 }
+
+#[test]
+fn an_asynchronous_copy_to_a_global_variable_is_a_finding() {
+    let copy = "cp.async.cg.shared.global [far], [%a], 16; cp.async.wait_all;";
+    let bench = Bench::new(1, 32, 128);
+    bench.run(&kernel(".global .align 16 .b8 far[512];", copy));
+    assert!(!bench.faults().is_empty());
+}
