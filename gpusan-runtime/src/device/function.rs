@@ -1,12 +1,13 @@
 //! Kernels: what the driver tells of them, and how many of their blocks fit on a multiprocessor.
 
+use std::cell::LazyCell;
 use std::ffi::CString;
 use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 
 use gpusan_core::site::Dim3;
 use gpusan_ptx::flow::Flow;
-use gpusan_ptx::instruction::{Instruction, Opcode, Operand, Space};
+use gpusan_ptx::instruction::{Opcode, Operand, Space};
 use gpusan_ptx::ir::{self, FunctionId, Symbol};
 use rustc_hash::FxHashSet;
 
@@ -74,12 +75,8 @@ impl Kernel {
     pub(super) fn manner(&self) -> Manner {
         *self.manner.get_or_init(|| {
             let functions = self.reachable_functions();
-            let any = |test: fn(&Instruction) -> bool| {
-                functions
-                    .iter()
-                    .any(|function| function.instructions().any(|(_, found)| test(found)))
-            };
-            match functions.iter().any(|function| has_loop(function)) {
+            let any = |test: fn(&ir::Function) -> bool| functions.iter().copied().any(test);
+            match any(has_loop) {
                 true if any(sees_other_stores) => Manner::MayStall,
                 true if any(watches_time) => Manner::Detached,
                 _ => Manner::SelfContained,
@@ -118,24 +115,27 @@ fn has_loop(function: &ir::Function) -> bool {
     Flow::of(function).blocks.iter().any(|block| block.loop_header.is_some())
 }
 
-fn sees_other_stores(instruction: &Instruction) -> bool {
+fn sees_other_stores(function: &ir::Function) -> bool {
     let is_fresh = |word| matches!(word, "volatile" | "relaxed" | "acquire" | "mmio" | "cv" | "cg");
-    let may_be_global = matches!(instruction.space(), None | Some(Space::Global));
-    match instruction.opcode {
-        Opcode::Ld => may_be_global && instruction.words().any(is_fresh),
-        Opcode::Atom => may_be_global,
-        Opcode::Fence | Opcode::Membar => true,
-        _ => false,
-    }
+    let read = LazyCell::new(|| {
+        FxHashSet::from_iter(function.instructions().flat_map(|(_, found)| found.read()))
+    });
+    function.instructions().any(|(_, found)| {
+        let may_be_global = matches!(found.space(), None | Some(Space::Global));
+        match found.opcode {
+            Opcode::Ld => may_be_global && found.words().any(is_fresh),
+            Opcode::Atom => may_be_global && found.written().iter().any(|id| read.contains(id)),
+            Opcode::Fence | Opcode::Membar => true,
+            _ => false,
+        }
+    })
 }
 
-fn watches_time(instruction: &Instruction) -> bool {
-    let is_timer = |name: &str| name.starts_with("clock") || name.starts_with("globaltimer");
-    instruction.opcode == Opcode::Nanosleep
-        || instruction
-            .operands
-            .iter()
-            .any(|operand| matches!(operand, Operand::Special(name) if is_timer(name)))
+fn watches_time(function: &ir::Function) -> bool {
+    let is_timer = |operand: &Operand| matches!(operand, Operand::Special(name) if name.starts_with("clock") || name.starts_with("globaltimer"));
+    function
+        .instructions()
+        .any(|(_, found)| found.opcode == Opcode::Nanosleep || found.operands.iter().any(is_timer))
 }
 
 /// A kernel as its handle names it, with the attributes that can be set.
