@@ -86,8 +86,13 @@ impl Flow {
         flow
     }
 
+    /// The index of the block that holds a statement.
+    pub fn number_of(&self, statement: usize) -> usize {
+        self.blocks.partition_point(|block| block.statements.end <= statement)
+    }
+
     pub fn block_of(&self, statement: usize) -> &BasicBlock {
-        &self.blocks[self.blocks.partition_point(|block| block.statements.end <= statement)]
+        &self.blocks[self.number_of(statement)]
     }
 
     pub fn is_in_loop(&self, statement: usize) -> bool {

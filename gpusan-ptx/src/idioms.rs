@@ -114,6 +114,14 @@ fn is_memory_load(instruction: &Instruction) -> bool {
     instruction.opcode == Opcode::Ld && instruction.space() != Some(Space::Param)
 }
 
+pub fn reads_clock(instruction: &Instruction) -> bool {
+    let is_clock = |name: &str| name.starts_with("clock") || name.starts_with("globaltimer");
+    instruction
+        .operands
+        .iter()
+        .any(|operand| matches!(operand, Operand::Special(name) if is_clock(name)))
+}
+
 /// The function that a direct call names.
 pub fn callee(instruction: &Instruction) -> Option<FunctionId> {
     let named = instruction.operands.iter().find_map(|operand| match operand {

@@ -5,8 +5,8 @@
 use std::collections::HashSet;
 
 use gpusan_ptx::flow::Flow;
-use gpusan_ptx::idioms::{self, Definitions, Holder};
-use gpusan_ptx::instruction::{Instruction, Opcode, Operand, Space};
+use gpusan_ptx::idioms::{self, Definitions, Holder, reads_clock};
+use gpusan_ptx::instruction::{Instruction, Opcode, Space};
 use gpusan_ptx::ir::{Function, Module, Parameter, RegisterId, Statement};
 
 /// How many calls deep, and into how long a function, a call is examined for effects.
@@ -49,14 +49,6 @@ impl Steering {
 
 fn prints(module: &Module, instruction: &Instruction) -> bool {
     idioms::callee(instruction).is_some_and(|id| module.functions[id].name == "vprintf")
-}
-
-fn reads_clock(instruction: &Instruction) -> bool {
-    let is_clock = |name: &str| name.starts_with("clock") || name.starts_with("globaltimer");
-    instruction
-        .operands
-        .iter()
-        .any(|operand| matches!(operand, Operand::Special(name) if is_clock(name)))
 }
 
 /// Whether it does more than compute a register or an argument, print, or let time pass.
@@ -166,7 +158,7 @@ impl Search<'_> {
         });
         for _ in 0..if may_idle { MOST_ROUNDS } else { 0 } {
             let registers = self.slice(wanted.clone(), |statement| {
-                matters[blocks.partition_point(|block| block.statements.end <= statement)] = true;
+                matters[self.flow.number_of(statement)] = true;
             });
             let deciding =
                 Vec::from_iter(idle.extract_if(.., |block| self.decides(*block, &matters)));

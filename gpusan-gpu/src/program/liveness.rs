@@ -32,7 +32,7 @@ impl<'a> Liveness<'a> {
     }
 
     pub fn before(&self, statement: usize) -> Registers {
-        let block = self.flow.blocks.partition_point(|block| block.statements.end <= statement);
+        let block = self.flow.number_of(statement);
         self.within(block, statement)
     }
 

@@ -8,7 +8,8 @@ use rustc_hash::FxHashMap;
 use super::lexer::Cursor;
 use super::lines::{LineNames, LineTable};
 use super::{Parser, Result, parse};
-use crate::instruction::{Opcode, Operand};
+use crate::idioms::callee;
+use crate::instruction::Opcode;
 use crate::ir::{FunctionId, Linkage, Module, Symbol};
 
 /// A shorter text is parsed at once, so that any error in it shows as it loads.
@@ -136,10 +137,7 @@ impl Deferred {
             parser.function(definition.linkage)?;
             let instructions = parser.module.functions[id].instructions();
             for (_, call) in instructions.filter(|(_, found)| found.opcode == Opcode::Call) {
-                let callee = call.operands.iter().find_map(|operand| match operand {
-                    Operand::Symbol(Symbol::Function(callee), _) => Some(*callee),
-                    _ => None,
-                });
+                let callee = callee(call);
                 if callee.is_none() && kernel.is_some() {
                     return Ok(None);
                 }

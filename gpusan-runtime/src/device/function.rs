@@ -7,8 +7,9 @@ use std::sync::{Arc, OnceLock};
 
 use gpusan_core::site::Dim3;
 use gpusan_ptx::flow::Flow;
-use gpusan_ptx::instruction::{Opcode, Operand, Space};
-use gpusan_ptx::ir::{self, FunctionId, Symbol};
+use gpusan_ptx::idioms::{callee, reads_clock};
+use gpusan_ptx::instruction::{Opcode, Space};
+use gpusan_ptx::ir::{self, FunctionId};
 use rustc_hash::FxHashSet;
 
 use super::ModuleId;
@@ -93,11 +94,9 @@ impl Kernel {
             for (_, call) in
                 self.code.functions[id].instructions().filter(|(_, i)| i.opcode == Opcode::Call)
             {
-                let callee = call.operands.iter().find_map(|operand| match operand {
-                    Operand::Symbol(Symbol::Function(callee), _) => Some(*callee),
-                    _ => None,
-                });
-                let Some(callee) = callee else { return self.code.functions.values().collect() };
+                let Some(callee) = callee(call) else {
+                    return self.code.functions.values().collect();
+                };
                 pending.push(callee);
             }
         }
@@ -132,10 +131,9 @@ fn sees_other_stores(function: &ir::Function) -> bool {
 }
 
 fn watches_time(function: &ir::Function) -> bool {
-    let is_timer = |operand: &Operand| matches!(operand, Operand::Special(name) if name.starts_with("clock") || name.starts_with("globaltimer"));
     function
         .instructions()
-        .any(|(_, found)| found.opcode == Opcode::Nanosleep || found.operands.iter().any(is_timer))
+        .any(|(_, found)| found.opcode == Opcode::Nanosleep || reads_clock(found))
 }
 
 /// A kernel as its handle names it, with the attributes that can be set.
