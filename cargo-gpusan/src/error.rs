@@ -82,7 +82,8 @@ impl Error {
                 "pass `--target` on the command line, and no `runner` through `--config`"
             }
             Error::NoRuntime(_) => {
-                "`cargo install cargo-gpusan` puts it beside the command; copy or build both together"
+                "`cargo install --locked --path cargo-gpusan`, in a checkout of gpusan, puts it \
+                 beside the command; copy or build both together"
             }
             Error::Nextest(_) => {
                 "if it is not installed, run `cargo install cargo-nextest --locked`"

@@ -7,8 +7,8 @@
 //!   kind of finding in it: [`#[gpusan::test]`](macro@test);
 //! - take findings as a value, to assert on or to snapshot: [`check`].
 //!
-//! Both need the command, from `cargo install --locked cargo-gpusan`. With `GPUSAN=off` in the
-//! environment they run their code unchecked instead.
+//! Both need the command: run `cargo install --locked --path cargo-gpusan` in a checkout of gpusan.
+//! With `GPUSAN=off` in the environment they run their code unchecked instead.
 //!
 //! An allocator can also mark the pieces of its [`pool`], so that each has bounds of its own.
 

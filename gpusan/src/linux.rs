@@ -19,7 +19,7 @@ pub fn find_command() -> Result<PathBuf, String> {
     which::which(COMMAND).ok().or_else(installed).ok_or_else(|| {
         format!(
             "this test is checked by `{COMMAND}`, which is not in PATH\n\
-             help: install it with `cargo install --locked {COMMAND}`"
+             help: run `cargo install --locked --path {COMMAND}` in a checkout of gpusan"
         )
     })
 }

@@ -41,8 +41,8 @@ impl Runner {
     fn join(session: &str) -> Result<Runner, String> {
         const UPDATE_CRATE: &str = "help: update the crate with `cargo update gpusan`, or raise \
                                     its version in Cargo.toml";
-        const UPDATE_COMMAND: &str =
-            "help: update the command with `cargo install --locked cargo-gpusan`";
+        const UPDATE_COMMAND: &str = "help: run `cargo install --locked --path cargo-gpusan` in a \
+                                      newer checkout of gpusan";
         let ours = env!("CARGO_PKG_VERSION");
         let Session { versions, release, events } = serde_json::from_str(session)
             .map_err(|_| format!("gpusan {ours} is too old for cargo-gpusan\n{UPDATE_CRATE}"))?;
@@ -99,7 +99,7 @@ mod tests {
     #[test]
     fn says_which_side_to_update() {
         assert!(join(VERSION + 1, VERSION + 2).unwrap_err().contains("cargo update gpusan"));
-        assert!(join(0, VERSION - 1).unwrap_err().contains("cargo install --locked cargo-gpusan"));
+        assert!(join(0, VERSION - 1).unwrap_err().contains("cargo install --locked --path"));
         assert!(Runner::join("something else").unwrap_err().contains("cargo update gpusan"));
     }
 }

@@ -102,7 +102,7 @@ fn without_the_command_a_test_fails_unless_gpusan_is_off() {
     run("passes::test_above passes::should_panic_below")
         .run()
         .assert_says("0 passed; 2 failed")
-        .assert_says("cargo install --locked cargo-gpusan")
+        .assert_says("cargo install --locked --path cargo-gpusan")
         .assert_says("GPUSAN=off");
     let off = run("plain::says --nocapture").env("GPUSAN", "off").run();
     off.assert_code(0).assert_says("report: not checked");
