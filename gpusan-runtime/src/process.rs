@@ -10,12 +10,12 @@ use gpusan_core::launch::Checks;
 use gpusan_core::protocol::{Backend, Event, SETTINGS_VARIABLE, Settings, VERSION};
 use parking_lot::Mutex;
 
-use crate::device::Device;
-use crate::forward::Card;
-use crate::host::CallSites;
-use crate::host::clock::Seq;
-use crate::host::leaks::{DriverMemory, ThreadRoots};
-use crate::host::reporter::Reporter;
+use crate::backend::emulated::Device;
+use crate::backend::passthrough::Card;
+use crate::model::CallSites;
+use crate::model::clock::Seq;
+use crate::model::leaks::{DriverMemory, ThreadRoots};
+use crate::model::reporter::Reporter;
 use crate::nvrtc::Nvrtc;
 use crate::os::modules::{self, module_holding};
 

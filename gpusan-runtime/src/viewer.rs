@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use gpusan_core::attach::{Answer, LiveAllocations, Request};
 
-use crate::host::HostChecks;
+use crate::model::HostChecks;
 use crate::os::threads;
 use crate::process::{self, Runtime};
 

@@ -16,7 +16,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use serde::{Deserialize, Serialize};
 
 use self::real::{Real, Status};
-use crate::host::reporter::Reporter;
+use crate::model::reporter::Reporter;
 
 /// A text, under the name by which the compiler knows it.
 #[derive(Clone)]

@@ -4,8 +4,8 @@
 
 use super::element::Element;
 use super::operand::{Factor, Matrix, Packed};
-use crate::device::routine::{Operands, Routine, Stopped};
-use crate::host::transfer::{Extent, Side};
+use crate::backend::emulated::routine::{Operands, Routine, Stopped};
+use crate::model::transfer::{Extent, Side};
 
 #[derive(Clone, Copy)]
 pub struct Gemm {

@@ -1,8 +1,8 @@
 //! How BLAS lays out its numbers, vectors and matrices in device memory.
 
 use super::element::Element;
-use crate::device::routine::{Operands, Output, Stopped};
-use crate::host::transfer::{Extent, Pitch, Side};
+use crate::backend::emulated::routine::{Operands, Output, Stopped};
+use crate::model::transfer::{Extent, Pitch, Side};
 
 #[derive(Clone, Copy)]
 pub enum Factor {

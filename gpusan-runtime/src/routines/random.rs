@@ -3,8 +3,8 @@
 use std::f64::consts::TAU;
 
 use super::element::Element;
-use crate::device::routine::{Operands, Routine, Stopped};
-use crate::host::transfer::{Extent, Side};
+use crate::backend::emulated::routine::{Operands, Routine, Stopped};
+use crate::model::transfer::{Extent, Side};
 
 #[derive(Clone, Copy)]
 pub enum Distribution {

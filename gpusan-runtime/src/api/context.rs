@@ -1,0 +1,199 @@
+//! Contexts.
+
+use super::arguments::{In, Out};
+use super::call::Cuda;
+use crate::backend::emulated::context::{STACK_LIMIT, check_flags};
+use crate::backend::emulated::profile::PRIORITIES;
+use crate::error::{Code, Refusal, Result, require};
+use crate::model::ContextId;
+
+const API_VERSION: u32 = 3020;
+const LAST_CACHE_CONFIG: u32 = 3;
+const LAST_SHARED_CONFIG: u32 = 2;
+const FOUR_BYTE_BANKS: u32 = 1;
+const LARGEST_STACK: usize = 512 << 10;
+
+/// `CUctxCreateParams`
+#[repr(C)]
+struct CreateParameters {
+    affinities: usize,
+    affinity_count: i32,
+    graphics: usize,
+}
+
+pub fn check_cache_config(config: u32) -> Result {
+    require!(config <= LAST_CACHE_CONFIG, "there is no cache configuration {config}");
+    Ok(())
+}
+
+pub fn check_shared_config(config: u32) -> Result {
+    require!(config <= LAST_SHARED_CONFIG, "there is no shared memory configuration {config}");
+    Ok(())
+}
+
+fn limit(limits: &mut [usize], which: u32) -> Result<&mut usize> {
+    limits
+        .get_mut(which as usize)
+        .ok_or_else(|| Refusal::invalid(format!("there is no limit {which}")))
+}
+
+entry_points! { Cuda, call;
+    fn cuDevicePrimaryCtxRetain(out: Out<ContextId>, device: i32) {
+        let mut driver = call.device(device)?;
+        out.make(|| Ok(driver.retain_primary()))
+    }
+
+    fn cuDevicePrimaryCtxRelease_v2 | cuDevicePrimaryCtxRelease(device: i32) {
+        call.device(device)?.release_primary(call.site())
+    }
+
+    fn cuDevicePrimaryCtxReset_v2 | cuDevicePrimaryCtxReset(device: i32) {
+        call.device(device)?.reset_primary(call.site());
+        Ok(())
+    }
+
+    fn cuDevicePrimaryCtxSetFlags_v2 | cuDevicePrimaryCtxSetFlags(device: i32, flags: u32) {
+        call.device(device)?.set_primary_flags(flags)
+    }
+
+    fn cuDevicePrimaryCtxGetState(device: i32, flags: Out<u32>, active: Out<i32>) {
+        let state = call.device(device)?.primary_state();
+        flags.set(state.0)?;
+        active.set(state.1.into())
+    }
+
+    fn cuCtxCreate_v2(out: Out<ContextId>, flags: u32, device: i32) {
+        let mut driver = call.device(device)?;
+        out.make(|| driver.create_context(flags))
+    }
+
+    fn cuCtxCreate_v3(out: Out<ContextId>, affinities: usize, count: i32, flags: u32, device: i32) {
+        let mut driver = call.device(device)?;
+        require!(CUDA_ERROR_UNSUPPORTED_EXEC_AFFINITY: count == 0, "the device has no execution affinity");
+        out.make(|| driver.create_context(flags))
+    }
+
+    fn cuCtxCreate_v4(out: Out<ContextId>, parameters: In<CreateParameters>, flags: u32, device: i32) {
+        let mut driver = call.device(device)?;
+        if parameters.get().is_ok_and(|given| given.affinity_count != 0 || given.graphics != 0) {
+            return Err(Refusal::unsupported("execution affinity, and contexts shared with graphics"));
+        }
+        out.make(|| driver.create_context(flags))
+    }
+
+    fn cuCtxDestroy_v2 | cuCtxDestroy | cuCtxDetach(context: ContextId) {
+        call.driver()?.destroy_context(context, call.site())
+    }
+
+    fn cuCtxGetCurrent(out: Out<ContextId>) {
+        out.set(call.driver()?.current_handle().unwrap_or_default())
+    }
+
+    fn cuCtxSetCurrent(context: ContextId) {
+        call.driver()?.set_current(context)
+    }
+
+    fn cuCtxPushCurrent_v2 | cuCtxPushCurrent(context: ContextId) {
+        call.driver()?.push_context(context)
+    }
+
+    fn cuCtxPopCurrent_v2 | cuCtxPopCurrent(out: Out<ContextId>) {
+        out.set_if_given(call.driver()?.pop_context()?)
+    }
+
+    /// Libraries ask this to learn whether there is a current context.
+    fn cuCtxGetDevice(out: Out<i32>) {
+        call.driver()?.current_even_if_failed().map_err(|refusal| Refusal::expected(refusal.code))?;
+        out.set(0)
+    }
+
+    fn cuCtxGetDevice_v2(out: Out<i32>, context: ContextId) {
+        call.driver()?.context_or_current(context)?;
+        out.set(0)
+    }
+
+    fn cuCtxGetApiVersion(context: ContextId, out: Out<u32>) {
+        call.driver()?.context_or_current(context)?;
+        out.set(API_VERSION)
+    }
+
+    fn cuCtxGetId(context: ContextId, out: Out<ContextId>) {
+        out.set(call.driver()?.context_or_current(context)?)
+    }
+
+    fn cuCtxGetFlags(out: Out<u32>) {
+        out.set(call.driver()?.current_context()?.flags)
+    }
+
+    fn cuCtxSetFlags(flags: u32) {
+        let mut driver = call.driver()?;
+        let context = driver.current_context()?;
+        check_flags(flags)?;
+        context.flags = flags;
+        Ok(())
+    }
+
+    fn cuCtxSynchronize() {
+        call.driver()?.synchronize_context(ContextId::default())
+    }
+
+    fn cuCtxSynchronize_v2(context: ContextId) {
+        call.driver()?.synchronize_context(context)
+    }
+
+    fn cuCtxGetLimit(out: Out<usize>, which: u32) {
+        out.set(*limit(&mut call.driver()?.current_context()?.limits, which)?)
+    }
+
+    fn cuCtxSetLimit(which: u32, value: usize) {
+        let mut driver = call.driver()?;
+        let limit = limit(&mut driver.current_context()?.limits, which)?;
+        require!(which as usize != STACK_LIMIT || value <= LARGEST_STACK, "a stack has at most {LARGEST_STACK} bytes");
+        *limit = value;
+        Ok(())
+    }
+
+    fn cuCtxGetCacheConfig(out: Out<u32>) {
+        out.set(call.driver()?.current_context()?.cache_config)
+    }
+
+    fn cuCtxSetCacheConfig(config: u32) {
+        let mut driver = call.driver()?;
+        let context = driver.current_context()?;
+        check_cache_config(config)?;
+        context.cache_config = config;
+        Ok(())
+    }
+
+    fn cuCtxGetSharedMemConfig(out: Out<u32>) {
+        call.driver()?.current()?;
+        out.set(FOUR_BYTE_BANKS)
+    }
+
+    /// The size of the banks is fixed on every card since Maxwell.
+    fn cuCtxSetSharedMemConfig(config: u32) {
+        call.driver()?.current()?;
+        check_shared_config(config)
+    }
+
+    /// The device has no persisting cache, so it is as good as reset.
+    fn cuCtxResetPersistingL2Cache() {
+        call.driver()?.current().map(drop)
+    }
+
+    fn cuCtxGetStreamPriorityRange(least: Out<i32>, greatest: Out<i32>) {
+        call.driver()?.current()?;
+        greatest.set_if_given(PRIORITIES.0)?;
+        least.set_if_given(PRIORITIES.1)
+    }
+
+    fn cuCtxEnablePeerAccess(peer: ContextId, flags: u32) {
+        call.driver()?.context(peer)?;
+        Err(Refusal::expected(Code::CUDA_ERROR_PEER_ACCESS_UNSUPPORTED))
+    }
+
+    fn cuCtxDisablePeerAccess(peer: ContextId) {
+        call.driver()?.context(peer)?;
+        Err(Refusal::misuse(Code::CUDA_ERROR_PEER_ACCESS_NOT_ENABLED, "peer access is not enabled"))
+    }
+}

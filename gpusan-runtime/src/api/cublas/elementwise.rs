@@ -1,0 +1,87 @@
+//! The routines that scale, add and copy. The arguments have their names in BLAS.
+
+use super::Cublas;
+use super::operands::{
+    AS_STORED, Work, given, named_element, numbered_element, sole_vector, vector,
+};
+use crate::api::arguments::In;
+use crate::error::{Result, require};
+use crate::routines::element::Element;
+use crate::routines::elementwise::{DiagonalProduct, MatrixSum, VectorUpdate};
+use crate::routines::operand::Vector;
+
+fn axpy(work: Work, (alpha, of): (In<u8>, Element), [x, y]: [Option<Vector>; 2]) -> Result {
+    let Some((x, y)) = x.zip(y) else { return Ok(()) };
+    work.submit(VectorUpdate::Add { alpha: work.factor(alpha, of)?, x, y })
+}
+
+fn scal(work: Work, (alpha, of): (In<u8>, Element), x: Option<Vector>) -> Result {
+    x.map_or(Ok(()), |x| work.submit(VectorUpdate::Scale { alpha: work.factor(alpha, of)?, x }))
+}
+
+entry_points! { Cublas, call;
+    fn cublasSaxpy_v2 | cublasDaxpy_v2(handle: u64, n: i32, alpha: In<u8>, x: u64, incx: i32, y: u64, incy: i32) {
+        let element = named_element(call);
+        axpy(Work::of(call, handle)?, (alpha, element), [vector(x, element, n, incx), vector(y, element, n, incy)])
+    }
+
+    fn cublasAxpyEx(
+        handle: u64, n: i32, alpha: In<u8>, alpha_type: u32,
+        x: u64, x_type: u32, incx: i32, y: u64, y_type: u32, incy: i32,
+    ) {
+        let vectors = [vector(x, numbered_element(x_type)?, n, incx), vector(y, numbered_element(y_type)?, n, incy)];
+        axpy(Work::of(call, handle)?, (alpha, numbered_element(alpha_type)?), vectors)
+    }
+
+    fn cublasSscal_v2 | cublasDscal_v2(handle: u64, n: i32, alpha: In<u8>, x: u64, incx: i32) {
+        let element = named_element(call);
+        scal(Work::of(call, handle)?, (alpha, element), sole_vector(x, element, n, incx))
+    }
+
+    fn cublasScalEx(handle: u64, n: i32, alpha: In<u8>, alpha_type: u32, x: u64, x_type: u32, incx: i32) {
+        let x = sole_vector(x, numbered_element(x_type)?, n, incx);
+        scal(Work::of(call, handle)?, (alpha, numbered_element(alpha_type)?), x)
+    }
+
+    fn cublasScopy_v2 | cublasDcopy_v2(handle: u64, n: i32, x: u64, incx: i32, y: u64, incy: i32) {
+        let (work, element) = (Work::of(call, handle)?, named_element(call));
+        let vectors = vector(x, element, n, incx).zip(vector(y, element, n, incy));
+        vectors.map_or(Ok(()), |(x, y)| work.submit(VectorUpdate::Copy { x, y }))
+    }
+
+    fn cublasSswap_v2 | cublasDswap_v2(handle: u64, n: i32, x: u64, incx: i32, y: u64, incy: i32) {
+        let (work, element) = (Work::of(call, handle)?, named_element(call));
+        let vectors = vector(x, element, n, incx).zip(vector(y, element, n, incy));
+        vectors.map_or(Ok(()), |(x, y)| work.submit(VectorUpdate::Swap { x, y }))
+    }
+
+    fn cublasSgeam | cublasDgeam(
+        handle: u64, transa: u32, transb: u32, m: i32, n: i32,
+        alpha: In<u8>, a: u64, lda: i32, beta: In<u8>, b: u64, ldb: i32, c: u64, ldc: i32,
+    ) {
+        let (work, element) = (Work::of(call, handle)?, named_element(call));
+        let a = given(a, transa, lda, 0).check('A', [m, n], element)?;
+        let b = given(b, transb, ldb, 0).check('B', [m, n], element)?;
+        let sum = given(c, AS_STORED, ldc, 0).check('C', [m, n], element)?;
+        if sum.size() == 0 {
+            return Ok(());
+        }
+        for term in [a, b].iter().filter(|term| term.address == sum.address) {
+            require!(!term.is_transposed && term.leading == sum.leading, "C is also a term, which is stored in another way");
+        }
+        work.submit(MatrixSum { terms: [(work.factor(alpha, element)?, a), (work.factor(beta, element)?, b)], sum })
+    }
+
+    fn cublasSdgmm | cublasDdgmm(
+        handle: u64, side: u32, m: i32, n: i32, a: u64, lda: i32, x: u64, incx: i32, c: u64, ldc: i32,
+    ) {
+        let (work, element) = (Work::of(call, handle)?, named_element(call));
+        require!(side <= 1, "there is no side {side}");
+        let matrix = given(a, AS_STORED, lda, 0).check('A', [m, n], element)?;
+        let product = given(c, AS_STORED, ldc, 0).check('C', [m, n], element)?;
+        let is_diagonal_on_left = side == 0;
+        let diagonal = vector(x, element, if is_diagonal_on_left { m } else { n }, incx);
+        let Some(diagonal) = diagonal.filter(|_| product.size() > 0) else { return Ok(()) };
+        work.submit(DiagonalProduct { matrix, diagonal, is_diagonal_on_left, product })
+    }
+}

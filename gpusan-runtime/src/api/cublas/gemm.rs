@@ -1,0 +1,207 @@
+//! The forms of `gemm`, `gemv` and `ger`. The arguments have their names in BLAS.
+
+use super::Cublas;
+use super::operands::{
+    AS_STORED, Given, TRANSPOSE, Work, given, named_element, numbered_element, opposite_of,
+};
+use crate::api::arguments::In;
+use crate::api::call::Call;
+use crate::error::{Refusal, Result, require};
+use crate::routines::element::Element;
+use crate::routines::gemm::Gemm;
+use crate::routines::operand::Factor;
+
+enum Batch {
+    Strided(i32),
+    Listed(i32),
+}
+
+const SINGLE: Batch = Batch::Strided(1);
+
+/// The types of `A`, `B` and `C`, and that of `alpha` and `beta`.
+struct Types([Element; 3], Element);
+
+impl Types {
+    fn by_name(call: &Call) -> Self {
+        let element = named_element(call);
+        Self([element; 3], element)
+    }
+
+    /// From three `cudaDataType`s and a `cublasComputeType_t`.
+    fn by_number(data: [u32; 3], compute: u32) -> Result<Self> {
+        let factors = match compute {
+            64 | 65 => Element::F16,
+            68 | 69 | 74 | 75 | 77 | 78 => Element::F32,
+            70 | 71 | 79 => Element::F64,
+            72 | 73 => Element::I32,
+            // Older code passes a data type here.
+            number => numbered_element(number)?,
+        };
+        let [a, b, c] = data.map(numbered_element);
+        let [a, b, c] = [a?, b?, c?];
+        let is_known = match (a, factors) {
+            (Element::I8, Element::I32 | Element::F32) => c == factors,
+            (Element::F16 | Element::Bf16, Element::F32) => c == a || c == factors,
+            (Element::F16 | Element::F32 | Element::F64, _) => c == a && factors == a,
+            _ => false,
+        };
+        require!(CUDA_ERROR_NOT_SUPPORTED: a == b && is_known, "cuBLAS does not multiply {a:?} and {b:?} into {c:?} with {factors:?} sums");
+        Ok(Self([a, b, c], factors))
+    }
+}
+
+fn gemm(
+    call: &Call,
+    handle: u64,
+    sizes: [i32; 3],
+    factors: [In<u8>; 2],
+    [a, b, c]: [Given; 3],
+    batch: Batch,
+    types: Types,
+) -> Result {
+    let ([m, n, k], work) = (sizes, Work::of(call, handle)?);
+    let (Batch::Strided(count) | Batch::Listed(count)) = batch;
+    require!(count >= 0, "the batch's size is negative");
+    let Types([a_type, b_type, c_type], factor_type) = types;
+    let matrices = [
+        a.check('A', [m, k], a_type)?,
+        b.check('B', [k, n], b_type)?,
+        c.check('C', [m, n], c_type)?,
+    ];
+    if m == 0 || n == 0 || count == 0 {
+        return Ok(());
+    }
+    let [alpha, beta] = factors.map(|factor| work.factor(factor, factor_type));
+    let is_listed = matches!(batch, Batch::Listed(_));
+    work.submit(Gemm { matrices, alpha: alpha?, beta: beta?, batch: count as u64, is_listed })
+}
+
+/// A vector with a step is a matrix of one row.
+fn row(address: u64, step: i32, stride: i64) -> Result<Given> {
+    if step < 0 {
+        return Err(Refusal::unsupported("negative steps"));
+    }
+    Ok(given(address, AS_STORED, step, stride))
+}
+
+/// Computes the transpose of `A * x`, since that is a row.
+fn gemv(
+    call: &Call,
+    handle: u64,
+    [m, n]: [i32; 2],
+    factors: [In<u8>; 2],
+    [a, x, y]: [Given; 3],
+    batch: Batch,
+) -> Result {
+    let sizes = if a.operation == AS_STORED { [1, m, n] } else { [1, n, m] };
+    let a = Given { operation: opposite_of(a.operation)?, ..a };
+    gemm(call, handle, sizes, factors, [x, a, y], batch, Types::by_name(call))
+}
+
+entry_points! { Cublas, call;
+    fn cublasSgemm_v2 | cublasDgemm_v2 | cublasHgemm(
+        handle: u64, transa: u32, transb: u32, m: i32, n: i32, k: i32,
+        alpha: In<u8>, a: u64, lda: i32, b: u64, ldb: i32, beta: In<u8>, c: u64, ldc: i32,
+    ) {
+        let matrices = [given(a, transa, lda, 0), given(b, transb, ldb, 0), given(c, AS_STORED, ldc, 0)];
+        gemm(call, handle, [m, n, k], [alpha, beta], matrices, SINGLE, Types::by_name(call))
+    }
+
+    fn cublasSgemmBatched | cublasDgemmBatched | cublasHgemmBatched(
+        handle: u64, transa: u32, transb: u32, m: i32, n: i32, k: i32,
+        alpha: In<u8>, a: u64, lda: i32, b: u64, ldb: i32, beta: In<u8>, c: u64, ldc: i32, count: i32,
+    ) {
+        let matrices = [given(a, transa, lda, 0), given(b, transb, ldb, 0), given(c, AS_STORED, ldc, 0)];
+        gemm(call, handle, [m, n, k], [alpha, beta], matrices, Batch::Listed(count), Types::by_name(call))
+    }
+
+    fn cublasSgemmStridedBatched | cublasDgemmStridedBatched | cublasHgemmStridedBatched(
+        handle: u64, transa: u32, transb: u32, m: i32, n: i32, k: i32,
+        alpha: In<u8>, a: u64, lda: i32, stride_a: i64, b: u64, ldb: i32, stride_b: i64,
+        beta: In<u8>, c: u64, ldc: i32, stride_c: i64, count: i32,
+    ) {
+        let matrices = [given(a, transa, lda, stride_a), given(b, transb, ldb, stride_b), given(c, AS_STORED, ldc, stride_c)];
+        gemm(call, handle, [m, n, k], [alpha, beta], matrices, Batch::Strided(count), Types::by_name(call))
+    }
+
+    fn cublasSgemmEx(
+        handle: u64, transa: u32, transb: u32, m: i32, n: i32, k: i32,
+        alpha: In<u8>, a: u64, a_type: u32, lda: i32, b: u64, b_type: u32, ldb: i32,
+        beta: In<u8>, c: u64, c_type: u32, ldc: i32,
+    ) {
+        const IN_F32: u32 = 68;
+        cublasGemmEx(call, handle, transa, transb, m, n, k, alpha, a, a_type, lda, b, b_type, ldb, beta, c, c_type, ldc, IN_F32)
+    }
+
+    fn cublasGemmEx(
+        handle: u64, transa: u32, transb: u32, m: i32, n: i32, k: i32,
+        alpha: In<u8>, a: u64, a_type: u32, lda: i32, b: u64, b_type: u32, ldb: i32,
+        beta: In<u8>, c: u64, c_type: u32, ldc: i32, compute: u32,
+    ) {
+        let matrices = [given(a, transa, lda, 0), given(b, transb, ldb, 0), given(c, AS_STORED, ldc, 0)];
+        let types = Types::by_number([a_type, b_type, c_type], compute)?;
+        gemm(call, handle, [m, n, k], [alpha, beta], matrices, SINGLE, types)
+    }
+
+    fn cublasGemmBatchedEx(
+        handle: u64, transa: u32, transb: u32, m: i32, n: i32, k: i32,
+        alpha: In<u8>, a: u64, a_type: u32, lda: i32, b: u64, b_type: u32, ldb: i32,
+        beta: In<u8>, c: u64, c_type: u32, ldc: i32, count: i32, compute: u32,
+    ) {
+        let matrices = [given(a, transa, lda, 0), given(b, transb, ldb, 0), given(c, AS_STORED, ldc, 0)];
+        let types = Types::by_number([a_type, b_type, c_type], compute)?;
+        gemm(call, handle, [m, n, k], [alpha, beta], matrices, Batch::Listed(count), types)
+    }
+
+    fn cublasGemmStridedBatchedEx(
+        handle: u64, transa: u32, transb: u32, m: i32, n: i32, k: i32,
+        alpha: In<u8>, a: u64, a_type: u32, lda: i32, stride_a: i64, b: u64, b_type: u32, ldb: i32, stride_b: i64,
+        beta: In<u8>, c: u64, c_type: u32, ldc: i32, stride_c: i64, count: i32, compute: u32,
+    ) {
+        let matrices = [given(a, transa, lda, stride_a), given(b, transb, ldb, stride_b), given(c, AS_STORED, ldc, stride_c)];
+        let types = Types::by_number([a_type, b_type, c_type], compute)?;
+        gemm(call, handle, [m, n, k], [alpha, beta], matrices, Batch::Strided(count), types)
+    }
+
+    fn cublasSgemv_v2 | cublasDgemv_v2(
+        handle: u64, trans: u32, m: i32, n: i32,
+        alpha: In<u8>, a: u64, lda: i32, x: u64, incx: i32, beta: In<u8>, y: u64, incy: i32,
+    ) {
+        let operands = [given(a, trans, lda, 0), row(x, incx, 0)?, row(y, incy, 0)?];
+        gemv(call, handle, [m, n], [alpha, beta], operands, SINGLE)
+    }
+
+    fn cublasSgemvBatched | cublasDgemvBatched(
+        handle: u64, trans: u32, m: i32, n: i32,
+        alpha: In<u8>, a: u64, lda: i32, x: u64, incx: i32, beta: In<u8>, y: u64, incy: i32, count: i32,
+    ) {
+        let operands = [given(a, trans, lda, 0), row(x, incx, 0)?, row(y, incy, 0)?];
+        gemv(call, handle, [m, n], [alpha, beta], operands, Batch::Listed(count))
+    }
+
+    fn cublasSgemvStridedBatched | cublasDgemvStridedBatched(
+        handle: u64, trans: u32, m: i32, n: i32,
+        alpha: In<u8>, a: u64, lda: i32, stride_a: i64, x: u64, incx: i32, stride_x: i64,
+        beta: In<u8>, y: u64, incy: i32, stride_y: i64, count: i32,
+    ) {
+        let operands = [given(a, trans, lda, stride_a), row(x, incx, stride_x)?, row(y, incy, stride_y)?];
+        gemv(call, handle, [m, n], [alpha, beta], operands, Batch::Strided(count))
+    }
+
+    /// Adds the product of a column and a row to `A`.
+    fn cublasSger_v2 | cublasDger_v2(
+        handle: u64, m: i32, n: i32, alpha: In<u8>, x: u64, incx: i32, y: u64, incy: i32, a: u64, lda: i32,
+    ) {
+        let (work, element) = (Work::of(call, handle)?, named_element(call));
+        let matrices = [
+            Given { operation: TRANSPOSE, ..row(x, incx, 0)? }.check('x', [m, 1], element)?,
+            row(y, incy, 0)?.check('y', [1, n], element)?,
+            given(a, AS_STORED, lda, 0).check('A', [m, n], element)?,
+        ];
+        if m == 0 || n == 0 {
+            return Ok(());
+        }
+        let alpha = work.factor(alpha, element)?;
+        work.submit(Gemm { matrices, alpha, beta: Factor::Value(1.0), batch: 1, is_listed: false })
+    }
+}

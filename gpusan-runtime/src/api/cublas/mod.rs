@@ -1,0 +1,137 @@
+//! cuBLAS for real numbers: its handles and statuses here, and its routines in the modules.
+
+mod copy;
+mod elementwise;
+mod gemm;
+mod operands;
+mod reduction;
+
+use super::arguments::Out;
+use super::call::{Call, Library};
+use super::cudart;
+use super::declare::Table;
+use super::sessions::Sessions;
+use crate::error::{Code, Result, require};
+use crate::model::StreamId;
+
+pub const TABLES: &[Table] = &[
+    ENTRIES,
+    copy::ENTRIES,
+    describe::ENTRIES,
+    elementwise::ENTRIES,
+    gemm::ENTRIES,
+    reduction::ENTRIES,
+];
+
+const VERSION: i32 = 130000;
+
+#[derive(Clone, Copy, Default)]
+struct Session {
+    stream: StreamId,
+    /// Whether single numbers, such as `alpha`, lie in device memory.
+    has_scalars_on_device: bool,
+    /// These two only let a card trade exactness for speed.
+    math_mode: u32,
+    atomics_mode: u32,
+}
+
+static SESSIONS: Sessions<Session> = Sessions::new("cuBLAS handle");
+
+const STATUSES: [(u32, &str); 5] = [
+    (0, "CUBLAS_STATUS_SUCCESS"),
+    (1, "CUBLAS_STATUS_NOT_INITIALIZED"),
+    (7, "CUBLAS_STATUS_INVALID_VALUE"),
+    (13, "CUBLAS_STATUS_EXECUTION_FAILED"),
+    (15, "CUBLAS_STATUS_NOT_SUPPORTED"),
+];
+
+pub struct Cublas;
+
+impl Library for Cublas {
+    type Outcome = Result;
+    type Returned = u32;
+    const AFTER_PANIC: u32 = 14;
+
+    fn begin(call: &Call) {
+        cudart::activate(call);
+    }
+
+    fn finish(call: &Call, outcome: Result) -> u32 {
+        let [success, not_initialized, invalid, failed, unsupported] = STATUSES;
+        let Err(refusal) = outcome else { return success.0 };
+        let (status, name) = match refusal.code {
+            Code::CUDA_ERROR_NOT_INITIALIZED => not_initialized,
+            Code::CUDA_ERROR_INVALID_VALUE => invalid,
+            Code::CUDA_ERROR_NOT_SUPPORTED => unsupported,
+            _ => failed,
+        };
+        let settings = ["Create", "Destroy", "Version", "Stream", "Mode", "Workspace"];
+        let gives_work = !settings.iter().any(|it| call.function.contains(it));
+        call.report_refusal(refusal, name, gives_work);
+        status
+    }
+}
+
+mod describe {
+    use crate::api::error_names::lasting;
+    use crate::api::stand_in::Plain;
+
+    entry_points! { Plain, call;
+        fn cublasGetStatusName | cublasGetStatusString(status: u32) {
+            let known = super::STATUSES.iter().find(|(number, _)| *number == status);
+            lasting(known.map_or(format!("cuBLAS status {status}"), |(_, name)| (*name).into())).as_ptr() as usize
+        }
+    }
+}
+
+entry_points! { Cublas, call;
+    fn cublasCreate_v2(out: Out<u64>) {
+        out.make(|| Ok(SESSIONS.open()))
+    }
+
+    fn cublasDestroy_v2(handle: u64) {
+        SESSIONS.close(call, handle)
+    }
+
+    fn cublasGetVersion_v2(handle: u64, out: Out<i32>) {
+        out.set(VERSION)
+    }
+
+    fn cublasSetStream_v2(handle: u64, stream: StreamId) {
+        SESSIONS.change(handle, |session| session.stream = stream)
+    }
+
+    fn cublasGetStream_v2(handle: u64, out: Out<StreamId>) {
+        out.set(SESSIONS.get(handle)?.stream)
+    }
+
+    fn cublasSetPointerMode_v2(handle: u64, mode: u32) {
+        require!(mode <= 1, "there is no pointer mode {mode}");
+        SESSIONS.change(handle, |session| session.has_scalars_on_device = mode == 1)
+    }
+
+    fn cublasGetPointerMode_v2(handle: u64, out: Out<u32>) {
+        out.set(SESSIONS.get(handle)?.has_scalars_on_device.into())
+    }
+
+    fn cublasSetMathMode(handle: u64, mode: u32) {
+        SESSIONS.change(handle, |session| session.math_mode = mode)
+    }
+
+    fn cublasGetMathMode(handle: u64, out: Out<u32>) {
+        out.set(SESSIONS.get(handle)?.math_mode)
+    }
+
+    fn cublasSetAtomicsMode(handle: u64, mode: u32) {
+        SESSIONS.change(handle, |session| session.atomics_mode = mode)
+    }
+
+    fn cublasGetAtomicsMode(handle: u64, out: Out<u32>) {
+        out.set(SESSIONS.get(handle)?.atomics_mode)
+    }
+
+    /// The routines need no device memory of their own.
+    fn cublasSetWorkspace_v2(handle: u64) {
+        SESSIONS.get(handle).map(drop)
+    }
+}

@@ -1,0 +1,135 @@
+//! Reads the arguments that cuBLAS's routines share, and queues their work.
+
+use std::sync::Arc;
+
+use super::{SESSIONS, Session};
+use crate::api::arguments::In;
+use crate::api::call::Call;
+use crate::backend::emulated::command::Command;
+use crate::backend::emulated::routine::Routine;
+use crate::error::{Refusal, Result, require};
+use crate::routines::element::Element;
+use crate::routines::operand::{Factor, Matrix, Vector};
+
+/// The numbers of `cublasOperation_t`. For real numbers, the conjugate transpose is the transpose.
+pub const AS_STORED: u32 = 0;
+pub const TRANSPOSE: u32 = 1;
+const CONJUGATE_TRANSPOSE: u32 = 2;
+
+fn is_transpose(operation: u32) -> Result<bool> {
+    require!(operation <= CONJUGATE_TRANSPOSE, "there is no operation {operation}");
+    Ok(operation != AS_STORED)
+}
+
+pub fn opposite_of(operation: u32) -> Result<u32> {
+    Ok(if is_transpose(operation)? { AS_STORED } else { TRANSPOSE })
+}
+
+/// The type that a letter of the function's name stands for.
+pub fn named_element(call: &Call) -> Element {
+    match call.function.trim_start_matches("cublas").as_bytes() {
+        [b'H', ..] => Element::F16,
+        [b'D', ..] | [b'I', b'd', ..] => Element::F64,
+        _ => Element::F32,
+    }
+}
+
+/// From a `cudaDataType`.
+pub fn numbered_element(number: u32) -> Result<Element> {
+    match number {
+        0 => Ok(Element::F32),
+        1 => Ok(Element::F64),
+        2 => Ok(Element::F16),
+        3 => Ok(Element::I8),
+        10 => Ok(Element::I32),
+        14 => Ok(Element::Bf16),
+        _ => Err(Refusal::unsupported(format!("the data type {number}"))),
+    }
+}
+
+/// `None` if it has no elements, as a negative count also says.
+pub fn vector(address: u64, element: Element, count: i32, step: i32) -> Option<Vector> {
+    (count > 0).then_some(Vector { address, element, count: count as u64, step: step.into() })
+}
+
+/// For the routines of one vector, to which a step that is not positive leaves no elements.
+pub fn sole_vector(address: u64, element: Element, count: i32, step: i32) -> Option<Vector> {
+    vector(address, element, count, step).filter(|_| step > 0)
+}
+
+/// A matrix as a call gives it.
+pub struct Given {
+    pub address: u64,
+    pub operation: u32,
+    pub leading: i32,
+    pub stride: i64,
+}
+
+pub fn given(address: u64, operation: u32, leading: i32, stride: i64) -> Given {
+    Given { address, operation, leading, stride }
+}
+
+impl Given {
+    /// `name` is its letter, and the sizes are those after its operation.
+    pub fn check(&self, name: char, [rows, columns]: [i32; 2], element: Element) -> Result<Matrix> {
+        let Given { address, operation, leading, stride } = *self;
+        require!(rows.min(columns) >= 0, "a size is negative");
+        let is_transposed = is_transpose(operation)?;
+        let stored_rows = if is_transposed { columns } else { rows };
+        require!(
+            leading >= stored_rows.max(1),
+            "{name} has {stored_rows} rows as it is stored, and its leading dimension is {leading}"
+        );
+        let stride = stride.try_into().map_err(|_| Refusal::unsupported("negative strides"))?;
+        let (shape, leading) = ([rows as u64, columns as u64], leading as u64);
+        Ok(Matrix { address, element, shape, leading, stride, is_transposed })
+    }
+}
+
+/// A call of a routine, with the settings of its handle.
+pub struct Work<'a> {
+    call: &'a Call,
+    session: Session,
+}
+
+impl<'a> Work<'a> {
+    pub fn of(call: &'a Call, handle: u64) -> Result<Self> {
+        Ok(Self { call, session: SESSIONS.get(handle)? })
+    }
+
+    /// Whether the handle's pointer mode puts single numbers in device memory.
+    pub fn has_scalars_on_device(&self) -> bool {
+        self.session.has_scalars_on_device
+    }
+
+    pub fn is_hidden_from_host(&self, address: u64) -> Result<bool> {
+        let driver = self.call.driver()?;
+        let allocation = driver.host.allocations.live_at(address);
+        Ok(allocation.is_some_and(|it| !it.region.kind.is_host_visible()))
+    }
+
+    pub fn factor(&self, factor: In<u8>, element: Element) -> Result<Factor> {
+        if self.has_scalars_on_device() {
+            return Ok(Factor::OnDevice(Vector::scalar(factor.address(), element)));
+        }
+        require!(
+            !self.is_hidden_from_host(factor.address())?,
+            "`alpha` or `beta` is in device memory, but the pointer mode is the host's"
+        );
+        Ok(Factor::Value(element.decode(factor.bytes(element.bytes() as usize)?, |it| it)[0]))
+    }
+
+    pub fn submit(&self, routine: impl Routine + 'static) -> Result {
+        self.submit_shared(Arc::new(routine))
+    }
+
+    pub fn submit_shared(&self, routine: Arc<dyn Routine>) -> Result {
+        let (mut driver, stream) = self.call.stream(self.session.stream)?;
+        driver.submit(stream, Command::Routine(routine), self.call.site())
+    }
+
+    pub fn wait(&self) -> Result {
+        let (mut driver, stream) = self.call.stream(self.session.stream)?;
+        driver.synchronize_stream(stream)
+    }
+}

@@ -1,0 +1,85 @@
+//! The routines that give one number. The arguments have their names in BLAS.
+
+use std::sync::{Arc, OnceLock};
+
+use super::Cublas;
+use super::operands::{Work, named_element, numbered_element, sole_vector, vector};
+use crate::api::arguments::Out;
+use crate::api::call::Call;
+use crate::error::Result;
+use crate::routines::element::Element;
+use crate::routines::operand::Vector;
+use crate::routines::reduction::{Measure, Reduction, Target};
+
+/// Waits for the stream unless the pointer mode is the device's.
+fn reduce(
+    call: &Call,
+    handle: u64,
+    measure: Measure,
+    vector: Option<Vector>,
+    (result, element): (Out<u8>, Element),
+) -> Result {
+    let work = Work::of(call, handle)?;
+    // cuBLAS copies the result out, so device memory does in either pointer mode.
+    let target = match work.has_scalars_on_device() || work.is_hidden_from_host(result.address())? {
+        true => Target::Device(Vector::scalar(result.address(), element)),
+        false => Target::Host(OnceLock::new()),
+    };
+    let reduction = Arc::new(Reduction { measure, vector, target });
+    work.submit_shared(reduction.clone())?;
+    if !work.has_scalars_on_device() {
+        work.wait()?;
+    }
+    let Target::Host(value) = &reduction.target else { return Ok(()) };
+    result.set_all(element.encode([value.get().copied().unwrap_or_default()].into_iter()))
+}
+
+fn dot(
+    call: &Call,
+    handle: u64,
+    [x, y]: [Option<Vector>; 2],
+    result: (Out<u8>, Element),
+) -> Result {
+    // Without elements, each measure gives 0.
+    reduce(call, handle, y.map_or(Measure::Norm, Measure::DotProductWith), x, result)
+}
+
+entry_points! { Cublas, call;
+    fn cublasSdot_v2 | cublasDdot_v2(handle: u64, n: i32, x: u64, incx: i32, y: u64, incy: i32, result: Out<u8>) {
+        let element = named_element(call);
+        dot(call, handle, [vector(x, element, n, incx), vector(y, element, n, incy)], (result, element))
+    }
+
+    fn cublasDotEx(
+        handle: u64, n: i32, x: u64, x_type: u32, incx: i32, y: u64, y_type: u32, incy: i32,
+        result: Out<u8>, result_type: u32,
+    ) {
+        let vectors = [vector(x, numbered_element(x_type)?, n, incx), vector(y, numbered_element(y_type)?, n, incy)];
+        dot(call, handle, vectors, (result, numbered_element(result_type)?))
+    }
+
+    fn cublasSnrm2_v2 | cublasDnrm2_v2(handle: u64, n: i32, x: u64, incx: i32, result: Out<u8>) {
+        let element = named_element(call);
+        reduce(call, handle, Measure::Norm, sole_vector(x, element, n, incx), (result, element))
+    }
+
+    fn cublasNrm2Ex(handle: u64, n: i32, x: u64, x_type: u32, incx: i32, result: Out<u8>, result_type: u32) {
+        let x = sole_vector(x, numbered_element(x_type)?, n, incx);
+        reduce(call, handle, Measure::Norm, x, (result, numbered_element(result_type)?))
+    }
+
+    fn cublasSasum_v2 | cublasDasum_v2(handle: u64, n: i32, x: u64, incx: i32, result: Out<u8>) {
+        let element = named_element(call);
+        reduce(call, handle, Measure::SumOfMagnitudes, sole_vector(x, element, n, incx), (result, element))
+    }
+
+    fn cublasIsamax_v2 | cublasIdamax_v2(handle: u64, n: i32, x: u64, incx: i32, result: Out<u8>) {
+        let x = sole_vector(x, named_element(call), n, incx);
+        reduce(call, handle, Measure::PlaceOfLargest, x, (result, Element::I32))
+    }
+
+    fn cublasIsamin_v2 | cublasIdamin_v2(handle: u64, n: i32, x: u64, incx: i32, result: Out<u8>) {
+        let x = sole_vector(x, named_element(call), n, incx);
+        reduce(call, handle, Measure::PlaceOfSmallest, x, (result, Element::I32))
+    }
+}

@@ -1,0 +1,295 @@
+//! Copies and memsets, in streams and in graphs.
+
+use super::error::{Error, INVALID_DIRECTION, INVALID_PITCH, Outcome};
+use super::{Cudart, registry};
+use crate::api::arguments::{In, Out};
+use crate::api::call::{Call, check_device};
+use crate::backend::emulated::command::Command;
+use crate::backend::emulated::{GraphExecId, GraphId, NodeId};
+use crate::error::Refusal;
+use crate::model::StreamId;
+use crate::model::transfer::{Copy, Extent, Fill, Pitch, Side};
+
+/// The numbers of `cudaMemcpyKind`.
+const HOST_TO_HOST: u32 = 0;
+const HOST_TO_DEVICE: u32 = 1;
+const DEVICE_TO_HOST: u32 = 2;
+const DEVICE_TO_DEVICE: u32 = 3;
+const BY_ADDRESS: u32 = 4;
+
+/// `cudaExtent`
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub struct Extent3d {
+    pub width: u64,
+    pub height: u64,
+    pub depth: u64,
+}
+
+/// `cudaPitchedPtr`
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub struct PitchedPointer {
+    pub address: u64,
+    pub pitch: u64,
+    pub width: u64,
+    pub height: u64,
+}
+
+/// One side of a `cudaMemcpy3DParms`.
+#[repr(C)]
+struct Side3d {
+    array: u64,
+    position: [u64; 3],
+    pointer: PitchedPointer,
+}
+
+#[repr(C)]
+pub struct Copy3d {
+    from: Side3d,
+    to: Side3d,
+    extent: Extent3d,
+    kind: u32,
+}
+
+impl From<Extent3d> for Extent {
+    fn from(Extent3d { width, height, depth }: Extent3d) -> Self {
+        Self { width, height, depth }
+    }
+}
+
+/// An address with its pitch.
+type Rows = (u64, Pitch);
+
+fn flat(address: u64) -> Rows {
+    (address, Pitch::default())
+}
+
+fn pitched(address: u64, pitch: u64, extent: Extent) -> Outcome<Rows> {
+    if extent.width > pitch && extent.height.max(extent.depth) > 1 {
+        let reason = format!("a row has {} bytes, and the pitch is {pitch}", extent.width);
+        return Err(Error::misuse(INVALID_PITCH, reason));
+    }
+    Ok((address, Pitch { row: pitch, slice: 0 }))
+}
+
+impl PitchedPointer {
+    fn rows(self, [x, y, z]: [u64; 3], extent: Extent) -> Outcome<Rows> {
+        pitched(
+            self.address,
+            self.pitch,
+            Extent { width: x.saturating_add(extent.width), ..extent },
+        )?;
+        let end = y.saturating_add(extent.height);
+        if end > self.height && (extent.depth > 1 || z > 0) {
+            let reason = format!("a slice ends at row {end}, and its height is {}", self.height);
+            return Err(Refusal::invalid(reason).into());
+        }
+        let pitch = Pitch { row: self.pitch, slice: self.pitch.saturating_mul(self.height) };
+        let offsets = [x, y.wrapping_mul(pitch.row), z.wrapping_mul(pitch.slice)];
+        Ok((offsets.into_iter().fold(self.address, u64::wrapping_add), pitch))
+    }
+}
+
+fn directed(to: Rows, from: Rows, extent: Extent, kind: u32) -> Outcome<Copy> {
+    let [to_host, from_host] = match kind {
+        HOST_TO_HOST | BY_ADDRESS => [true, true],
+        HOST_TO_DEVICE => [false, true],
+        DEVICE_TO_HOST => [true, false],
+        DEVICE_TO_DEVICE => [false, false],
+        _ => {
+            return Err(Error::misuse(
+                INVALID_DIRECTION,
+                format!("there is no kind of copy {kind}"),
+            ));
+        }
+    };
+    let side = |(address, pitch), may_be_pageable| Side { address, pitch, may_be_pageable };
+    Ok(Copy { to: side(to, to_host), from: side(from, from_host), extent })
+}
+
+fn linear(to: u64, from: u64, size: u64, kind: u32) -> Outcome<Copy> {
+    directed(flat(to), flat(from), Extent::linear(size), kind)
+}
+
+fn planar(
+    [to, to_pitch]: [u64; 2],
+    [from, from_pitch]: [u64; 2],
+    [width, height]: [u64; 2],
+    kind: u32,
+) -> Outcome<Copy> {
+    let extent = Extent { width, height, depth: 1 };
+    directed(pitched(to, to_pitch, extent)?, pitched(from, from_pitch, extent)?, extent, kind)
+}
+
+fn spatial(copy: In<Copy3d>) -> Outcome<Copy> {
+    let Copy3d { from, to, extent, kind } = copy.get()?;
+    if from.array != 0 || to.array != 0 {
+        return Err(Refusal::unsupported("CUDA arrays").into());
+    }
+    let rows = |side: Side3d| side.pointer.rows(side.position, extent.into());
+    directed(rows(to)?, rows(from)?, extent.into(), kind)
+}
+
+/// The address in a variable. `inward` is the kind of copy between it and the host.
+fn in_symbol(call: &Call, symbol: u64, offset: u64, kind: u32, inward: u32) -> Outcome<u64> {
+    if ![inward, DEVICE_TO_DEVICE, BY_ADDRESS].contains(&kind) {
+        return Err(Error::misuse(
+            INVALID_DIRECTION,
+            "the kind of copy has the symbol on the host",
+        ));
+    }
+    Ok(registry::variable(call, symbol)?.0.wrapping_add(offset))
+}
+
+fn to_symbol(
+    call: &Call,
+    symbol: u64,
+    from: u64,
+    size: u64,
+    offset: u64,
+    kind: u32,
+) -> Outcome<Copy> {
+    linear(in_symbol(call, symbol, offset, kind, HOST_TO_DEVICE)?, from, size, kind)
+}
+
+fn from_symbol(
+    call: &Call,
+    to: u64,
+    symbol: u64,
+    size: u64,
+    offset: u64,
+    kind: u32,
+) -> Outcome<Copy> {
+    linear(to, in_symbol(call, symbol, offset, kind, DEVICE_TO_HOST)?, size, kind)
+}
+
+/// The synchronous calls have no stream.
+fn copy(call: &Call, stream: Option<StreamId>, copy: Outcome<Copy>) -> Outcome {
+    Ok(call.copy(stream, Ok(copy?))?)
+}
+
+fn fill(
+    call: &Call,
+    stream: Option<StreamId>,
+    (address, pitch): Rows,
+    value: i32,
+    extent: Extent,
+) -> Outcome {
+    let to = Side { pitch, ..Side::device(address) };
+    Ok(call.fill(stream, Ok(Fill { to, extent, value: (value as u8).into(), element_bytes: 1 }))?)
+}
+
+entry_points! { Cudart, call;
+    fn cudaMemcpy [_ptds] (to: u64, from: u64, size: u64, kind: u32) {
+        copy(call, None, linear(to, from, size, kind))
+    }
+
+    fn cudaMemcpyAsync [_ptsz] (to: u64, from: u64, size: u64, kind: u32, stream: StreamId) {
+        copy(call, Some(stream), linear(to, from, size, kind))
+    }
+
+    fn cudaMemcpyPeer(to: u64, to_device: i32, from: u64, from_device: i32, size: u64) {
+        check_device(to_device).and(check_device(from_device))?;
+        copy(call, None, linear(to, from, size, DEVICE_TO_DEVICE))
+    }
+
+    fn cudaMemcpyPeerAsync(to: u64, to_device: i32, from: u64, from_device: i32, size: u64, stream: StreamId) {
+        check_device(to_device).and(check_device(from_device))?;
+        copy(call, Some(stream), linear(to, from, size, DEVICE_TO_DEVICE))
+    }
+
+    fn cudaMemcpy2D [_ptds] (to: u64, to_pitch: u64, from: u64, from_pitch: u64, width: u64, height: u64, kind: u32) {
+        copy(call, None, planar([to, to_pitch], [from, from_pitch], [width, height], kind))
+    }
+
+    fn cudaMemcpy2DAsync [_ptsz] (to: u64, to_pitch: u64, from: u64, from_pitch: u64, width: u64, height: u64, kind: u32, stream: StreamId) {
+        copy(call, Some(stream), planar([to, to_pitch], [from, from_pitch], [width, height], kind))
+    }
+
+    fn cudaMemcpy3D [_ptds] (parameters: In<Copy3d>) {
+        copy(call, None, spatial(parameters))
+    }
+
+    fn cudaMemcpy3DAsync [_ptsz] (parameters: In<Copy3d>, stream: StreamId) {
+        copy(call, Some(stream), spatial(parameters))
+    }
+
+    fn cudaMemcpyToSymbol [_ptds] (symbol: u64, from: u64, size: u64, offset: u64, kind: u32) {
+        copy(call, None, to_symbol(call, symbol, from, size, offset, kind))
+    }
+
+    fn cudaMemcpyToSymbolAsync [_ptsz] (symbol: u64, from: u64, size: u64, offset: u64, kind: u32, stream: StreamId) {
+        copy(call, Some(stream), to_symbol(call, symbol, from, size, offset, kind))
+    }
+
+    fn cudaMemcpyFromSymbol [_ptds] (to: u64, symbol: u64, size: u64, offset: u64, kind: u32) {
+        copy(call, None, from_symbol(call, to, symbol, size, offset, kind))
+    }
+
+    fn cudaMemcpyFromSymbolAsync [_ptsz] (to: u64, symbol: u64, size: u64, offset: u64, kind: u32, stream: StreamId) {
+        copy(call, Some(stream), from_symbol(call, to, symbol, size, offset, kind))
+    }
+
+    fn cudaMemset [_ptds] (to: u64, value: i32, size: u64) {
+        fill(call, None, flat(to), value, Extent::linear(size))
+    }
+
+    fn cudaMemsetAsync [_ptsz] (to: u64, value: i32, size: u64, stream: StreamId) {
+        fill(call, Some(stream), flat(to), value, Extent::linear(size))
+    }
+
+    fn cudaMemset2D [_ptds] (to: u64, pitch: u64, value: i32, width: u64, height: u64) {
+        let extent = Extent { width, height, depth: 1 };
+        fill(call, None, pitched(to, pitch, extent)?, value, extent)
+    }
+
+    fn cudaMemset2DAsync [_ptsz] (to: u64, pitch: u64, value: i32, width: u64, height: u64, stream: StreamId) {
+        let extent = Extent { width, height, depth: 1 };
+        fill(call, Some(stream), pitched(to, pitch, extent)?, value, extent)
+    }
+
+    fn cudaMemset3D [_ptds] (to: PitchedPointer, value: i32, extent: Extent3d) {
+        fill(call, None, to.rows([0; 3], extent.into())?, value, extent.into())
+    }
+
+    fn cudaMemset3DAsync [_ptsz] (to: PitchedPointer, value: i32, extent: Extent3d, stream: StreamId) {
+        fill(call, Some(stream), to.rows([0; 3], extent.into())?, value, extent.into())
+    }
+
+    fn cudaGraphAddMemcpyNode(out: Out<NodeId>, graph: GraphId, after: In<NodeId>, count: usize, parameters: In<Copy3d>) {
+        Ok(call.add(out, graph, after, count, Command::Copy(spatial(parameters)?))?)
+    }
+
+    fn cudaGraphAddMemcpyNode1D(out: Out<NodeId>, graph: GraphId, after: In<NodeId>, count: usize, to: u64, from: u64, size: u64, kind: u32) {
+        Ok(call.add(out, graph, after, count, Command::Copy(linear(to, from, size, kind)?))?)
+    }
+
+    fn cudaGraphAddMemcpyNodeToSymbol(
+        out: Out<NodeId>, graph: GraphId, after: In<NodeId>, count: usize, symbol: u64, from: u64, size: u64, offset: u64, kind: u32,
+    ) {
+        Ok(call.add(out, graph, after, count, Command::Copy(to_symbol(call, symbol, from, size, offset, kind)?))?)
+    }
+
+    fn cudaGraphAddMemcpyNodeFromSymbol(
+        out: Out<NodeId>, graph: GraphId, after: In<NodeId>, count: usize, to: u64, symbol: u64, size: u64, offset: u64, kind: u32,
+    ) {
+        Ok(call.add(out, graph, after, count, Command::Copy(from_symbol(call, to, symbol, size, offset, kind)?))?)
+    }
+
+    fn cudaGraphMemcpyNodeSetParams(id: NodeId, parameters: In<Copy3d>) {
+        Ok(call.set(None, id, Command::Copy(spatial(parameters)?))?)
+    }
+
+    fn cudaGraphMemcpyNodeSetParams1D(id: NodeId, to: u64, from: u64, size: u64, kind: u32) {
+        Ok(call.set(None, id, Command::Copy(linear(to, from, size, kind)?))?)
+    }
+
+    fn cudaGraphExecMemcpyNodeSetParams(within: GraphExecId, id: NodeId, parameters: In<Copy3d>) {
+        Ok(call.set(Some(within), id, Command::Copy(spatial(parameters)?))?)
+    }
+
+    fn cudaGraphExecMemcpyNodeSetParams1D(within: GraphExecId, id: NodeId, to: u64, from: u64, size: u64, kind: u32) {
+        Ok(call.set(Some(within), id, Command::Copy(linear(to, from, size, kind)?))?)
+    }
+}

@@ -1,0 +1,104 @@
+//! The device, and the calls that leave out an argument of the driver's.
+
+use std::ffi::c_void;
+
+use super::Cudart;
+use super::error::Outcome;
+use super::properties::properties;
+use crate::api::arguments::{In, Out, Text};
+use crate::api::call::{Call, check_device};
+use crate::api::{context, lookup, stream};
+use crate::backend::emulated::{DRIVER_VERSION, EventId};
+use crate::error::{Code, Refusal};
+use crate::model::StreamId;
+
+const LAST_OF_CUDA_12: i32 = 12090;
+
+fn describe(call: &Call, out: Out<u8>, device: i32, cuda_major: u32) -> Outcome {
+    Ok(out.set_all(properties(&call.device(device)?.device.profile, cuda_major))?)
+}
+
+/// Makes the device's primary context current, in place of any other.
+fn choose(call: &Call, device: i32) -> Outcome {
+    let mut driver = call.device(device)?;
+    let primary = driver.retain_primary();
+    Ok(driver.set_current(primary)?)
+}
+
+fn find(
+    call: &Call,
+    name: Text,
+    out: Out<*const c_void>,
+    version: i32,
+    flags: u64,
+    status: Out<u32>,
+) -> Outcome {
+    const PER_THREAD_STREAM: u64 = 2;
+    let flags =
+        if flags == 0 && call.function.ends_with("_ptsz") { PER_THREAD_STREAM } else { flags };
+    Ok(lookup::cuGetProcAddress_v2(call, name, out, version, flags, status)?)
+}
+
+entry_points! { Cudart, call;
+    fn cudaRuntimeGetVersion(out: Out<i32>) {
+        Ok(out.set(LAST_OF_CUDA_12)?)
+    }
+
+    fn cudaRuntimeGetVersion_v3(out: Out<i32>) {
+        Ok(out.set(DRIVER_VERSION)?)
+    }
+
+    fn cudaGetDeviceProperties_v2(out: Out<u8>, device: i32) {
+        describe(call, out, device, 12)
+    }
+
+    fn cudaGetDeviceProperties_v3(out: Out<u8>, device: i32) {
+        describe(call, out, device, 13)
+    }
+
+    fn cudaGetDevice | cudaChooseDevice(out: Out<i32>) {
+        call.driver()?;
+        Ok(out.set(0)?)
+    }
+
+    fn cudaSetDevice(device: i32) {
+        choose(call, device)
+    }
+
+    fn cudaInitDevice(device: i32) {
+        Ok(call.device(device).map(drop)?)
+    }
+
+    fn cudaSetValidDevices(devices: In<i32>, count: i32) {
+        Ok(devices.all(count.max(0) as usize)?.into_iter().try_for_each(check_device)?)
+    }
+
+    fn cudaSetDeviceFlags(flags: u32) {
+        Ok(context::cuDevicePrimaryCtxSetFlags_v2(call, 0, flags)?)
+    }
+
+    fn cudaDeviceReset | cudaThreadExit() {
+        Ok(context::cuDevicePrimaryCtxReset_v2(call, 0)?)
+    }
+
+    fn cudaDeviceEnablePeerAccess | cudaDeviceDisablePeerAccess(peer: i32) {
+        call.driver()?;
+        Err(Refusal::misuse(Code::CUDA_ERROR_INVALID_DEVICE, "one device is emulated, so it has no peer").into())
+    }
+
+    fn cudaGetDriverEntryPoint [_ptsz] (name: Text, out: Out<*const c_void>, flags: u64, status: Out<u32>) {
+        find(call, name, out, DRIVER_VERSION, flags, status)
+    }
+
+    fn cudaGetDriverEntryPointByVersion [_ptsz] (name: Text, out: Out<*const c_void>, version: i32, flags: u64, status: Out<u32>) {
+        find(call, name, out, version, flags, status)
+    }
+
+    fn cudaStreamCreate(out: Out<StreamId>) {
+        Ok(stream::cuStreamCreate(call, out, 0)?)
+    }
+
+    fn cudaEventCreate(out: Out<EventId>) {
+        Ok(stream::cuEventCreate(call, out, 0)?)
+    }
+}

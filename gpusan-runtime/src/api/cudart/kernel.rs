@@ -1,0 +1,194 @@
+//! Launches, kernel nodes, and questions about kernels.
+
+use std::ffi::c_char;
+
+use super::error::{Error, INVALID_CONFIGURATION, Outcome};
+use super::{Cudart, registry};
+use crate::api::arguments::{In, Out};
+use crate::api::call::Call;
+use crate::api::function;
+use crate::api::launch::{Parameters, Sizes, asks_for_cooperation};
+use crate::backend::emulated::command::Command;
+use crate::backend::emulated::launch::Attribute;
+use crate::backend::emulated::launch::check_sizes;
+use crate::backend::emulated::{FunctionHandle, GraphExecId, GraphId, NodeId};
+use crate::model::StreamId;
+
+/// `dim3`, which is passed by value.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub struct Size([u32; 3]);
+
+/// What stands between `<<<` and `>>>`, and starts a `cudaLaunchConfig_t`.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub struct Shape {
+    grid: Size,
+    block: Size,
+    shared: usize,
+    stream: StreamId,
+}
+
+/// `cudaLaunchConfig_t`
+#[repr(C)]
+pub struct LaunchConfig {
+    shape: Shape,
+    attributes: In<Attribute>,
+    attribute_count: u32,
+}
+
+/// `cudaKernelNodeParams`
+#[repr(C)]
+pub struct KernelNode {
+    function: u64,
+    sizes: Sizes,
+    parameters: Parameters,
+}
+
+/// The head of `cudaFuncAttributes`: three sizes, and then numbers.
+#[repr(C)]
+pub struct Attributes([u64; 3], [i32; 14]);
+
+/// The driver's number for each of those.
+const SIZE_ATTRIBUTES: [u32; 3] = [1, 2, 3];
+const NUMBER_ATTRIBUTES: [u32; 13] = [0, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 15, 14];
+
+fn launch(
+    call: &Call,
+    kernel: u64,
+    shape: Shape,
+    each: In<In<u8>>,
+    is_cooperative: bool,
+) -> Outcome {
+    let handle = registry::kernel(call, kernel)?;
+    let shared = shape.shared.try_into().unwrap_or(u32::MAX);
+    let sizes = Sizes { grid: shape.grid.0, block: shape.block.0, shared };
+    let configuration = sizes.configuration(is_cooperative);
+    let fits = check_sizes(&call.driver()?.functions.get(handle)?.kernel.name, configuration);
+    fits.map_err(|refusal| Error { number: INVALID_CONFIGURATION, refusal })?;
+    Ok(call.launch(handle, configuration, shape.stream, Parameters { each, extra: In::NULL })?)
+}
+
+fn node_command(call: &Call, node: In<KernelNode>) -> Outcome<Command> {
+    let KernelNode { function, sizes, parameters } = node.get()?;
+    let handle = registry::kernel(call, function)?;
+    let mut driver = call.driver()?;
+    let (context, configuration) = (driver.current()?, sizes.configuration(false));
+    let launch = driver.prepare_launch(handle, context, configuration, |it| {
+        parameters.read(&it.name, &it.parameters)
+    })?;
+    Ok(Command::Kernel(launch))
+}
+
+/// `<<<>>>` puts its shape aside, evaluates the arguments, which may launch too, and takes it back.
+pub mod configuration {
+    use std::cell::RefCell;
+    use std::mem::ManuallyDrop;
+
+    use super::{Out, Shape, Size, StreamId};
+    use crate::api::cudart::error::{MISSING_CONFIGURATION, record};
+    use crate::api::stand_in::Plain;
+
+    thread_local! {
+        /// Has no destructor, since the program's own destructors may launch. The shapes lie on the
+        /// heap: the leak check reads thread-locals, and unused room there may hold a stale address.
+        static PENDING: RefCell<ManuallyDrop<Vec<Shape>>> =
+            const { RefCell::new(ManuallyDrop::new(Vec::new())) };
+    }
+
+    entry_points! { Plain, call;
+        fn __cudaPushCallConfiguration(grid: Size, block: Size, shared: usize, stream: StreamId) {
+            PENDING.with_borrow_mut(|pending| pending.push(Shape { grid, block, shared, stream }));
+            0
+        }
+
+        fn __cudaPopCallConfiguration(grid: Out<Size>, block: Out<Size>, shared: Out<usize>, stream: Out<StreamId>) {
+            let given = PENDING.with_borrow_mut(|pending| pending.pop()).and_then(|shape| {
+                let sizes = grid.set(shape.grid).and(block.set(shape.block));
+                sizes.and(shared.set(shape.shared)).and(stream.set(shape.stream)).ok()
+            });
+            given.map_or_else(|| record(MISSING_CONFIGURATION) as usize, |()| 0)
+        }
+    }
+}
+
+entry_points! { Cudart, call;
+    /// nvcc's code keeps the answer for good, so it must be one that outlives contexts.
+    fn __cudaGetKernel(out: Out<u64>, kernel: u64) {
+        Ok(out.set(kernel)?)
+    }
+
+    fn cudaGetKernel | cudaGetFuncBySymbol(out: Out<FunctionHandle>, kernel: u64) {
+        Ok(out.set(registry::kernel(call, kernel)?)?)
+    }
+
+    fn cudaLaunchKernel | __cudaLaunchKernel [_ptsz] (kernel: u64, grid: Size, block: Size, each: In<In<u8>>, shared: usize, stream: StreamId) {
+        launch(call, kernel, Shape { grid, block, shared, stream }, each, false)
+    }
+
+    fn cudaLaunchCooperativeKernel [_ptsz] (kernel: u64, grid: Size, block: Size, each: In<In<u8>>, shared: usize, stream: StreamId) {
+        launch(call, kernel, Shape { grid, block, shared, stream }, each, true)
+    }
+
+    fn cudaLaunchKernelExC [_ptsz] (config: In<LaunchConfig>, kernel: u64, each: In<In<u8>>) {
+        let LaunchConfig { shape, attributes, attribute_count } = config.get()?;
+        launch(call, kernel, shape, each, asks_for_cooperation(attributes, attribute_count)?)
+    }
+
+    fn cudaFuncGetAttributes(out: Out<Attributes>, kernel: u64) {
+        let handle = registry::kernel(call, kernel)?;
+        let mut attributes = Attributes([0; 3], [0; 14]);
+        let get = |number| call.with_function(handle, |function, profile| function.attribute(number, profile));
+        for (size, number) in attributes.0.iter_mut().zip(SIZE_ATTRIBUTES) {
+            *size = get(number)? as u64;
+        }
+        for (value, number) in attributes.1.iter_mut().zip(NUMBER_ATTRIBUTES) {
+            *value = get(number)?;
+        }
+        Ok(out.set(attributes)?)
+    }
+
+    fn cudaFuncSetAttribute | cudaKernelSetAttributeForDevice(kernel: u64, attribute: u32, value: i32) {
+        Ok(function::cuFuncSetAttribute(call, registry::kernel(call, kernel)?, attribute, value)?)
+    }
+
+    fn cudaFuncSetCacheConfig(kernel: u64, config: u32) {
+        Ok(function::cuFuncSetCacheConfig(call, registry::kernel(call, kernel)?, config)?)
+    }
+
+    fn cudaFuncSetSharedMemConfig(kernel: u64, config: u32) {
+        Ok(function::cuFuncSetSharedMemConfig(call, registry::kernel(call, kernel)?, config)?)
+    }
+
+    fn cudaFuncGetName(out: Out<*const c_char>, kernel: u64) {
+        Ok(function::cuFuncGetName(call, out, registry::kernel(call, kernel)?)?)
+    }
+
+    fn cudaFuncGetParamInfo(kernel: u64, index: usize, offset: Out<u64>, size: Out<u64>) {
+        Ok(function::cuFuncGetParamInfo(call, registry::kernel(call, kernel)?, index, offset, size)?)
+    }
+
+    fn cudaOccupancyMaxActiveBlocksPerMultiprocessor | cudaOccupancyMaxActiveBlocksPerMultiprocessorWithFlags(
+        out: Out<u32>, kernel: u64, threads: i32, shared: u64,
+    ) {
+        let handle = registry::kernel(call, kernel)?;
+        Ok(function::cuOccupancyMaxActiveBlocksPerMultiprocessor(call, out, handle, threads, shared)?)
+    }
+
+    fn cudaOccupancyAvailableDynamicSMemPerBlock(out: Out<u64>, kernel: u64, blocks: i32, threads: i32) {
+        let handle = registry::kernel(call, kernel)?;
+        Ok(function::cuOccupancyAvailableDynamicSMemPerBlock(call, out, handle, blocks, threads)?)
+    }
+
+    fn cudaGraphAddKernelNode(out: Out<NodeId>, graph: GraphId, after: In<NodeId>, count: usize, node: In<KernelNode>) {
+        Ok(call.add(out, graph, after, count, node_command(call, node)?)?)
+    }
+
+    fn cudaGraphKernelNodeSetParams(id: NodeId, node: In<KernelNode>) {
+        Ok(call.set(None, id, node_command(call, node)?)?)
+    }
+
+    fn cudaGraphExecKernelNodeSetParams(within: GraphExecId, id: NodeId, node: In<KernelNode>) {
+        Ok(call.set(Some(within), id, node_command(call, node)?)?)
+    }
+}

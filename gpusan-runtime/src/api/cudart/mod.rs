@@ -1,0 +1,93 @@
+//! The CUDA runtime API, over the same model as the driver's.
+//!
+//! NVIDIA's own library does not start on an emulated driver. Streams, events, graphs and pools are
+//! the driver's handles, as they are there, so a program may mix the two APIs.
+
+mod copy;
+mod device;
+mod driver_aliases;
+mod error;
+mod kernel;
+mod memory;
+mod properties;
+mod registry;
+
+pub use error::record;
+
+use self::error::{Error, Outcome};
+use super::call::{Call, Library, check_process};
+use super::declare::Table;
+
+pub const TABLES: &[Table] = &[
+    copy::ENTRIES,
+    device::ENTRIES,
+    error::ENTRIES,
+    kernel::ENTRIES,
+    kernel::configuration::ENTRIES,
+    memory::ENTRIES,
+    registry::ENTRIES,
+    driver_aliases::ENTRIES,
+];
+
+pub struct Cudart;
+
+impl Library for Cudart {
+    type Outcome = Outcome;
+    type Returned = u32;
+    const AFTER_PANIC: u32 = 999;
+
+    fn begin(call: &Call) {
+        activate(call);
+    }
+
+    fn finish(call: &Call, outcome: Outcome) -> u32 {
+        let Err(Error { number, refusal }) = outcome else { return 0 };
+        let verbs = ["cudaLaunch", "__cudaLaunch", "cudaGraphLaunch", "cudaMemcpy", "cudaMemset"];
+        let gives_work = verbs.iter().any(|verb| call.function.starts_with(verb));
+        call.report_refusal(refusal, &error::name(number), gives_work);
+        record(number)
+    }
+}
+
+/// Starts the driver, and makes the primary context current unless the thread has one.
+///
+/// Where that cannot be done, the call's own use of the driver says why.
+pub fn activate(call: &Call) {
+    if !call.runtime.device.is_initialized() && check_process().is_ok() {
+        call.runtime.device.initialize();
+    }
+    if let Ok(mut driver) = call.driver()
+        && driver.current_even_if_failed().is_err()
+    {
+        let primary = driver.retain_primary();
+        _ = driver.set_current(primary);
+    }
+}
+
+/// The symbol that has the arguments which a name has in a CUDA version.
+///
+/// The entry points have CUDA 12's names. CUDA 13 gave some old names to their newest forms.
+pub fn symbol_of(name: &str, cuda_major: u32) -> Option<String> {
+    let (bare, suffix) = name.strip_suffix("_ptsz").map_or((name, ""), |bare| (bare, "_ptsz"));
+    let form = match (bare, cuda_major >= 13) {
+        // Its structure is CUDA 11's.
+        ("cudaGetDeviceProperties", false) => return None,
+        (
+            "cudaGetDeviceProperties" | "cudaRuntimeGetVersion" | "cudaStreamGetCaptureInfo",
+            true,
+        ) => "_v3",
+        (
+            "cudaGraphAddDependencies"
+            | "cudaGraphGetEdges"
+            | "cudaGraphNodeGetDependencies"
+            | "cudaGraphNodeGetDependentNodes"
+            | "cudaGraphRemoveDependencies"
+            | "cudaMemAdvise"
+            | "cudaMemPrefetchAsync"
+            | "cudaStreamUpdateCaptureDependencies",
+            true,
+        ) => "_v2",
+        _ => "",
+    };
+    Some(format!("{bare}{form}{suffix}"))
+}

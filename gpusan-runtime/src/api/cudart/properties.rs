@@ -1,0 +1,106 @@
+//! `cudaDeviceProp`, whose layout changed between CUDA 12 and 13.
+
+use cudarc::driver::sys::CUdevice_attribute::{self as Attribute, *};
+
+use crate::backend::emulated::profile::{MEMORY_BYTES, Profile, UUID};
+
+enum Field {
+    Int(Attribute),
+    Size(Attribute),
+    /// An `int` that CUDA 13 dropped.
+    Until13(Attribute),
+    /// So many `int`s of features that the device lacks.
+    Zeros(usize),
+    Memory,
+}
+
+use Field::{Int, Memory, Size, Until13, Zeros};
+
+/// The fields after the name and the identifiers. The rest of the structure is zero.
+const FIELDS: &[Field] = &[
+    Memory,
+    Size(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK),
+    Int(CU_DEVICE_ATTRIBUTE_MAX_REGISTERS_PER_BLOCK),
+    Int(CU_DEVICE_ATTRIBUTE_WARP_SIZE),
+    Size(CU_DEVICE_ATTRIBUTE_MAX_PITCH),
+    Int(CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_BLOCK),
+    Int(CU_DEVICE_ATTRIBUTE_MAX_BLOCK_DIM_X),
+    Int(CU_DEVICE_ATTRIBUTE_MAX_BLOCK_DIM_Y),
+    Int(CU_DEVICE_ATTRIBUTE_MAX_BLOCK_DIM_Z),
+    Int(CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_X),
+    Int(CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_Y),
+    Int(CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_Z),
+    Until13(CU_DEVICE_ATTRIBUTE_CLOCK_RATE),
+    Size(CU_DEVICE_ATTRIBUTE_TOTAL_CONSTANT_MEMORY),
+    Int(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR),
+    Int(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR),
+    Size(CU_DEVICE_ATTRIBUTE_TEXTURE_ALIGNMENT),
+    Size(CU_DEVICE_ATTRIBUTE_TEXTURE_PITCH_ALIGNMENT),
+    Until13(CU_DEVICE_ATTRIBUTE_GPU_OVERLAP),
+    Int(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT),
+    Until13(CU_DEVICE_ATTRIBUTE_KERNEL_EXEC_TIMEOUT),
+    Int(CU_DEVICE_ATTRIBUTE_INTEGRATED),
+    Int(CU_DEVICE_ATTRIBUTE_CAN_MAP_HOST_MEMORY),
+    Until13(CU_DEVICE_ATTRIBUTE_COMPUTE_MODE),
+    // The limits of textures and surfaces.
+    Until13(CU_DEVICE_ATTRIBUTE_MAXIMUM_TEXTURE1D_LINEAR_WIDTH),
+    Zeros(39),
+    Size(CU_DEVICE_ATTRIBUTE_SURFACE_ALIGNMENT),
+    Int(CU_DEVICE_ATTRIBUTE_CONCURRENT_KERNELS),
+    Zeros(5),
+    Int(CU_DEVICE_ATTRIBUTE_ASYNC_ENGINE_COUNT),
+    Int(CU_DEVICE_ATTRIBUTE_UNIFIED_ADDRESSING),
+    Until13(CU_DEVICE_ATTRIBUTE_MEMORY_CLOCK_RATE),
+    Int(CU_DEVICE_ATTRIBUTE_GLOBAL_MEMORY_BUS_WIDTH),
+    Int(CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE),
+    Zeros(1),
+    Int(CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR),
+    Int(CU_DEVICE_ATTRIBUTE_STREAM_PRIORITIES_SUPPORTED),
+    Int(CU_DEVICE_ATTRIBUTE_GLOBAL_L1_CACHE_SUPPORTED),
+    Int(CU_DEVICE_ATTRIBUTE_LOCAL_L1_CACHE_SUPPORTED),
+    Size(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_MULTIPROCESSOR),
+    Int(CU_DEVICE_ATTRIBUTE_MAX_REGISTERS_PER_MULTIPROCESSOR),
+    Int(CU_DEVICE_ATTRIBUTE_MANAGED_MEMORY),
+    Zeros(3),
+    Until13(CU_DEVICE_ATTRIBUTE_SINGLE_TO_DOUBLE_PRECISION_PERF_RATIO),
+    Int(CU_DEVICE_ATTRIBUTE_PAGEABLE_MEMORY_ACCESS),
+    Int(CU_DEVICE_ATTRIBUTE_CONCURRENT_MANAGED_ACCESS),
+    Int(CU_DEVICE_ATTRIBUTE_COMPUTE_PREEMPTION_SUPPORTED),
+    Int(CU_DEVICE_ATTRIBUTE_CAN_USE_HOST_POINTER_FOR_REGISTERED_MEM),
+    Int(CU_DEVICE_ATTRIBUTE_COOPERATIVE_LAUNCH),
+    Until13(CU_DEVICE_ATTRIBUTE_COOPERATIVE_MULTI_DEVICE_LAUNCH),
+    Size(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN),
+    Zeros(2),
+    Int(CU_DEVICE_ATTRIBUTE_MAX_BLOCKS_PER_MULTIPROCESSOR),
+    Zeros(1),
+    Size(CU_DEVICE_ATTRIBUTE_RESERVED_SHARED_MEMORY_PER_BLOCK),
+    Int(CU_DEVICE_ATTRIBUTE_HOST_REGISTER_SUPPORTED),
+    Zeros(3),
+    Int(CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED),
+];
+
+const NAME_BYTES: usize = 256;
+/// A local identifier and its mask, which only Windows has.
+const LUID_BYTES: usize = 12;
+
+pub fn properties(profile: &Profile, cuda_major: u32) -> Vec<u8> {
+    let mut bytes = profile.name().into_bytes();
+    bytes.resize(NAME_BYTES, 0);
+    bytes.extend(UUID.into_iter().chain([0; LUID_BYTES]));
+    let mut push = |field: &[u8], alignment: usize| {
+        bytes.resize(bytes.len().next_multiple_of(alignment), 0);
+        bytes.extend(field);
+    };
+    let value = |attribute: Attribute| profile.attribute(attribute as u32).unwrap_or(0);
+    for field in FIELDS {
+        match *field {
+            Until13(_) if cuda_major >= 13 => {}
+            Int(attribute) | Until13(attribute) => push(&value(attribute).to_le_bytes(), 4),
+            Size(attribute) => push(&i64::from(value(attribute)).to_le_bytes(), 8),
+            Zeros(count) => push(&vec![0; 4 * count], 4),
+            Memory => push(&MEMORY_BYTES.to_le_bytes(), 8),
+        }
+    }
+    bytes.resize(if cuda_major >= 13 { 1008 } else { 1032 }, 0);
+    bytes
+}

@@ -1,0 +1,251 @@
+//! Graphs' structure, and executable graphs.
+//!
+//! Edge data can only loosen a dependency for a card's scheduler, so every edge is a full one here.
+
+use super::arguments::{In, Out};
+use super::call::{Call, Cuda};
+use crate::backend::emulated::command::Command;
+use crate::backend::emulated::graph::Graph;
+use crate::backend::emulated::{GraphExecId, GraphId, NodeId};
+use crate::error::{Code, Refusal, Result, require};
+use crate::model::StreamId;
+
+/// `CUDA_GRAPH_INSTANTIATE_PARAMS`
+#[repr(C)]
+pub struct InstantiateParameters {
+    flags: u64,
+    upload_stream: StreamId,
+    error_node: NodeId,
+    result: u32,
+}
+
+/// `CUgraphExecUpdateResultInfo`
+#[repr(C)]
+pub struct UpdateInfo {
+    result: u32,
+    error_node: NodeId,
+    error_from_node: NodeId,
+}
+
+/// Fills as much of an array as `count` says, or with no array only counts.
+fn list<T: Default>(out: Out<T>, count: Out<usize>, items: Vec<T>) -> Result {
+    let room = if out.is_null() { return count.set(items.len()) } else { count.get()? };
+    count.set(items.len().min(room))?;
+    out.set_all(items.into_iter().chain(std::iter::repeat_with(T::default)).take(room))
+}
+
+/// Says that each listed edge is a full dependency.
+fn plain_edges(out: Out<u64>, count: Out<usize>) -> Result {
+    if out.is_null() { Ok(()) } else { out.set_all(std::iter::repeat_n(0, count.get()?)) }
+}
+
+type EditEdge = fn(&mut Graph, NodeId, NodeId) -> Result;
+
+impl Call {
+    fn edit_edges(
+        &self,
+        graph: GraphId,
+        from: In<NodeId>,
+        to: In<NodeId>,
+        count: usize,
+        edit: EditEdge,
+    ) -> Result {
+        let mut driver = self.driver()?;
+        let graph = driver.graph(graph)?;
+        from.all(count)?
+            .into_iter()
+            .zip(to.all(count)?)
+            .try_for_each(|(from, to)| edit(graph, from, to))
+    }
+
+    fn edges(
+        &self,
+        graph: GraphId,
+        from: Out<NodeId>,
+        to: Out<NodeId>,
+        count: Out<usize>,
+    ) -> Result {
+        let (sources, targets) = self.driver()?.graph(graph)?.edges().unzip();
+        require!(from.is_null() == to.is_null(), "only one of the two arrays is given");
+        list(from, count, sources)?;
+        list(to, count, targets)
+    }
+
+    fn dependencies(&self, node: NodeId, out: Out<NodeId>, count: Out<usize>) -> Result {
+        list(out, count, self.driver()?.node(node)?.dependencies.clone())
+    }
+
+    fn dependents(&self, node: NodeId, out: Out<NodeId>, count: Out<usize>) -> Result {
+        let mut driver = self.driver()?;
+        list(
+            out,
+            count,
+            driver
+                .graph_of(node)?
+                .edges()
+                .filter(|edge| edge.0 == node)
+                .map(|edge| edge.1)
+                .collect(),
+        )
+    }
+
+    fn update(
+        &self,
+        executable: GraphExecId,
+        graph: GraphId,
+        tell: impl FnOnce(u32, NodeId) -> Result,
+    ) -> Result {
+        let mut driver = self.driver()?;
+        let plan = driver.graph(graph)?.plan()?;
+        let Err((why, node)) = driver.executable(executable)?.update(&plan) else {
+            return tell(0, NodeId::default());
+        };
+        tell(why as u32, node)?;
+        // Programs try an update first, and instantiate anew if it fails.
+        Err(Refusal::expected(Code::CUDA_ERROR_GRAPH_EXEC_UPDATE_FAILURE))
+    }
+}
+
+entry_points! { Cuda, call;
+    fn cuGraphCreate(out: Out<GraphId>, flags: u32) {
+        let mut driver = call.driver()?;
+        require!(flags == 0, "the flags must be 0");
+        out.make(|| Ok(driver.graphs.add(Graph::default())))
+    }
+
+    fn cuGraphDestroy(graph: GraphId) {
+        call.driver()?.destroy_graph(graph)
+    }
+
+    fn cuGraphClone(out: Out<GraphId>, graph: GraphId) {
+        let mut driver = call.driver()?;
+        let clone = driver.graph(graph)?.duplicate();
+        out.make(|| Ok(driver.graphs.add(clone)))
+    }
+
+    fn cuGraphNodeFindInClone(out: Out<NodeId>, original: NodeId, clone: GraphId) {
+        let mut driver = call.driver()?;
+        let found = driver.graph(clone)?.nodes.iter().find(|(_, node)| node.original == Some(original));
+        out.set(*found.ok_or_else(|| Refusal::invalid("the graph holds no clone of the node"))?.0)
+    }
+
+    fn cuGraphDestroyNode(node: NodeId) {
+        call.driver()?.graph_of(node)?.remove_node(node);
+        Ok(())
+    }
+
+    fn cuGraphGetNodes(graph: GraphId, out: Out<NodeId>, count: Out<usize>) {
+        list(out, count, call.driver()?.graph(graph)?.nodes.keys().copied().collect())
+    }
+
+    fn cuGraphGetRootNodes(graph: GraphId, out: Out<NodeId>, count: Out<usize>) {
+        let mut driver = call.driver()?;
+        let roots = driver.graph(graph)?.nodes.iter().filter(|(_, node)| node.dependencies.is_empty());
+        list(out, count, roots.map(|(id, _)| *id).collect())
+    }
+
+    fn cuGraphGetEdges(graph: GraphId, from: Out<NodeId>, to: Out<NodeId>, count: Out<usize>) {
+        call.edges(graph, from, to, count)
+    }
+
+    fn cuGraphGetEdges_v2(graph: GraphId, from: Out<NodeId>, to: Out<NodeId>, edges: Out<u64>, count: Out<usize>) {
+        plain_edges(edges, count)?;
+        call.edges(graph, from, to, count)
+    }
+
+    fn cuGraphNodeGetDependencies(node: NodeId, out: Out<NodeId>, count: Out<usize>) {
+        call.dependencies(node, out, count)
+    }
+
+    fn cuGraphNodeGetDependencies_v2(node: NodeId, out: Out<NodeId>, edges: Out<u64>, count: Out<usize>) {
+        plain_edges(edges, count)?;
+        call.dependencies(node, out, count)
+    }
+
+    fn cuGraphNodeGetDependentNodes(node: NodeId, out: Out<NodeId>, count: Out<usize>) {
+        call.dependents(node, out, count)
+    }
+
+    fn cuGraphNodeGetDependentNodes_v2(node: NodeId, out: Out<NodeId>, edges: Out<u64>, count: Out<usize>) {
+        plain_edges(edges, count)?;
+        call.dependents(node, out, count)
+    }
+
+    fn cuGraphAddDependencies(graph: GraphId, from: In<NodeId>, to: In<NodeId>, count: usize) {
+        call.edit_edges(graph, from, to, count, Graph::add_edge)
+    }
+
+    fn cuGraphAddDependencies_v2(graph: GraphId, from: In<NodeId>, to: In<NodeId>, edges: usize, count: usize) {
+        call.edit_edges(graph, from, to, count, Graph::add_edge)
+    }
+
+    fn cuGraphRemoveDependencies(graph: GraphId, from: In<NodeId>, to: In<NodeId>, count: usize) {
+        call.edit_edges(graph, from, to, count, Graph::remove_edge)
+    }
+
+    fn cuGraphRemoveDependencies_v2(graph: GraphId, from: In<NodeId>, to: In<NodeId>, edges: usize, count: usize) {
+        call.edit_edges(graph, from, to, count, Graph::remove_edge)
+    }
+
+    fn cuGraphInstantiateWithFlags(out: Out<GraphExecId>, graph: GraphId, flags: u64) {
+        let mut driver = call.driver()?;
+        const UPLOAD: u64 = 2;
+        require!(flags & UPLOAD == 0, "only `cuGraphInstantiateWithParams` can upload");
+        out.make(|| driver.instantiate(graph, flags))
+    }
+
+    fn cuGraphInstantiate_v2 | cuGraphInstantiate(out: Out<GraphExecId>, graph: GraphId) {
+        let mut driver = call.driver()?;
+        out.make(|| driver.instantiate(graph, 0))
+    }
+
+    fn cuGraphInstantiateWithParams [_ptsz] (out: Out<GraphExecId>, graph: GraphId, parameters: Out<InstantiateParameters>) {
+        let (mut driver, given) = (call.driver()?, parameters.get()?);
+        let made = out.make(|| driver.instantiate(graph, given.flags));
+        parameters.set(InstantiateParameters { error_node: NodeId::default(), result: made.is_err().into(), ..given })?;
+        made
+    }
+
+    fn cuGraphExecDestroy(executable: GraphExecId) {
+        let mut driver = call.driver()?;
+        driver.executable(executable)?;
+        driver.executables.remove(executable).map(drop)
+    }
+
+    fn cuGraphExecGetFlags(executable: GraphExecId, out: Out<u64>) {
+        out.set(call.driver()?.executable(executable)?.flags)
+    }
+
+    /// An executable graph is already where it runs.
+    fn cuGraphUpload [_ptsz] (executable: GraphExecId, stream: StreamId) {
+        call.stream(stream)?.0.executable(executable).map(drop)
+    }
+
+    fn cuGraphLaunch [_ptsz] (executable: GraphExecId, stream: StreamId) {
+        let (mut driver, stream) = call.stream(stream)?;
+        driver.launch_graph(executable, stream, call.site())
+    }
+
+    fn cuGraphExecUpdate(executable: GraphExecId, graph: GraphId, node: Out<NodeId>, result: Out<u32>) {
+        call.update(executable, graph, |why, at| result.set(why).and(node.set_if_given(at)))
+    }
+
+    fn cuGraphExecUpdate_v2(executable: GraphExecId, graph: GraphId, info: Out<UpdateInfo>) {
+        call.update(executable, graph, |result, error_node| {
+            info.set(UpdateInfo { result, error_node, error_from_node: NodeId::default() })
+        })
+    }
+
+    fn cuGraphNodeSetEnabled(executable: GraphExecId, node: NodeId, enabled: u32) {
+        let mut driver = call.driver()?;
+        let node = driver.executable(executable)?.node(node)?;
+        let can_be = matches!(node.command, Command::Kernel(_) | Command::Copy(_) | Command::Fill(_));
+        require!(can_be, "only kernels, copies and memsets can be disabled");
+        node.is_enabled = enabled != 0;
+        Ok(())
+    }
+
+    fn cuGraphNodeGetEnabled(executable: GraphExecId, node: NodeId, out: Out<u32>) {
+        out.set(call.driver()?.executable(executable)?.node(node)?.is_enabled.into())
+    }
+}

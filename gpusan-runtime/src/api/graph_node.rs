@@ -1,0 +1,209 @@
+//! The nodes of graphs: adding them, and reading and changing their parameters.
+
+use super::arguments::{In, Out};
+use super::call::{Call, Cuda};
+use super::copy::Copy3d;
+use super::node_parameters::{
+    AllocateNode, AnyNode, Describe, FillNode, HostNode, KernelNode, KernelNodeOut,
+    describe_kernel, kind,
+};
+use crate::backend::emulated::command::{Command, HostCall};
+use crate::backend::emulated::{EventId, GraphExecId, GraphId, NodeId};
+use crate::error::{Refusal, Result};
+
+impl Call {
+    pub fn add(
+        &self,
+        out: Out<NodeId>,
+        graph: GraphId,
+        after: In<NodeId>,
+        count: usize,
+        node: impl Describe,
+    ) -> Result {
+        let mut driver = self.driver()?;
+        out.make(|| {
+            let command = node.command(&mut driver)?;
+            driver.add_node(graph, &after.all(count)?, command, self.site())
+        })
+    }
+
+    pub fn set(&self, within: Option<GraphExecId>, id: NodeId, node: impl Describe) -> Result {
+        let mut driver = self.driver()?;
+        let command = node.command(&mut driver)?;
+        driver.set_node(within, id, command, self.site())
+    }
+
+    fn get<T>(
+        &self,
+        node: NodeId,
+        out: Out<T>,
+        read: impl FnOnce(&Command) -> Option<T>,
+    ) -> Result {
+        out.set(
+            read(&self.driver()?.node(node)?.command)
+                .ok_or_else(|| Refusal::invalid("the node is of another type"))?,
+        )
+    }
+}
+
+entry_points! { Cuda, call;
+    fn cuGraphAddNode(out: Out<NodeId>, graph: GraphId, after: In<NodeId>, count: usize, node: In<AnyNode>) {
+        call.add(out, graph, after, count, node)
+    }
+
+    fn cuGraphAddNode_v2(out: Out<NodeId>, graph: GraphId, after: In<NodeId>, edges: usize, count: usize, node: In<AnyNode>) {
+        call.add(out, graph, after, count, node)
+    }
+
+    fn cuGraphAddKernelNode | cuGraphAddKernelNode_v2(out: Out<NodeId>, graph: GraphId, after: In<NodeId>, count: usize, node: In<KernelNode>) {
+        call.add(out, graph, after, count, node)
+    }
+
+    fn cuGraphAddMemcpyNode(out: Out<NodeId>, graph: GraphId, after: In<NodeId>, count: usize, node: In<Copy3d>) {
+        call.add(out, graph, after, count, node)
+    }
+
+    fn cuGraphAddMemsetNode(out: Out<NodeId>, graph: GraphId, after: In<NodeId>, count: usize, node: In<FillNode>) {
+        call.add(out, graph, after, count, node)
+    }
+
+    fn cuGraphAddHostNode(out: Out<NodeId>, graph: GraphId, after: In<NodeId>, count: usize, node: In<HostNode>) {
+        call.add(out, graph, after, count, node)
+    }
+
+    fn cuGraphAddChildGraphNode(out: Out<NodeId>, graph: GraphId, after: In<NodeId>, count: usize, child: GraphId) {
+        call.add(out, graph, after, count, child)
+    }
+
+    fn cuGraphAddEmptyNode(out: Out<NodeId>, graph: GraphId, after: In<NodeId>, count: usize) {
+        call.add(out, graph, after, count, Command::Nothing)
+    }
+
+    fn cuGraphAddEventRecordNode(out: Out<NodeId>, graph: GraphId, after: In<NodeId>, count: usize, event: EventId) {
+        call.add(out, graph, after, count, Command::RecordEvent(event))
+    }
+
+    fn cuGraphAddEventWaitNode(out: Out<NodeId>, graph: GraphId, after: In<NodeId>, count: usize, event: EventId) {
+        call.add(out, graph, after, count, Command::WaitEvent(event))
+    }
+
+    fn cuGraphAddMemAllocNode(out: Out<NodeId>, graph: GraphId, after: In<NodeId>, count: usize, node: Out<AllocateNode>) {
+        call.add(out, graph, after, count, node)
+    }
+
+    fn cuGraphAddMemFreeNode(out: Out<NodeId>, graph: GraphId, after: In<NodeId>, count: usize, address: u64) {
+        call.add(out, graph, after, count, Command::Free(address))
+    }
+
+    fn cuGraphNodeSetParams(id: NodeId, node: In<AnyNode>) {
+        call.set(None, id, node)
+    }
+
+    fn cuGraphKernelNodeSetParams | cuGraphKernelNodeSetParams_v2(id: NodeId, node: In<KernelNode>) {
+        call.set(None, id, node)
+    }
+
+    fn cuGraphMemcpyNodeSetParams(id: NodeId, node: In<Copy3d>) {
+        call.set(None, id, node)
+    }
+
+    fn cuGraphMemsetNodeSetParams(id: NodeId, node: In<FillNode>) {
+        call.set(None, id, node)
+    }
+
+    fn cuGraphHostNodeSetParams(id: NodeId, node: In<HostNode>) {
+        call.set(None, id, node)
+    }
+
+    fn cuGraphEventRecordNodeSetEvent(id: NodeId, event: EventId) {
+        call.set(None, id, Command::RecordEvent(event))
+    }
+
+    fn cuGraphEventWaitNodeSetEvent(id: NodeId, event: EventId) {
+        call.set(None, id, Command::WaitEvent(event))
+    }
+
+    fn cuGraphExecNodeSetParams(within: GraphExecId, id: NodeId, node: In<AnyNode>) {
+        call.set(Some(within), id, node)
+    }
+
+    fn cuGraphExecKernelNodeSetParams | cuGraphExecKernelNodeSetParams_v2(within: GraphExecId, id: NodeId, node: In<KernelNode>) {
+        call.set(Some(within), id, node)
+    }
+
+    fn cuGraphExecMemcpyNodeSetParams(within: GraphExecId, id: NodeId, node: In<Copy3d>) {
+        call.set(Some(within), id, node)
+    }
+
+    fn cuGraphExecMemsetNodeSetParams(within: GraphExecId, id: NodeId, node: In<FillNode>) {
+        call.set(Some(within), id, node)
+    }
+
+    fn cuGraphExecHostNodeSetParams(within: GraphExecId, id: NodeId, node: In<HostNode>) {
+        call.set(Some(within), id, node)
+    }
+
+    fn cuGraphExecChildGraphNodeSetParams(within: GraphExecId, id: NodeId, child: GraphId) {
+        call.set(Some(within), id, child)
+    }
+
+    fn cuGraphExecEventRecordNodeSetEvent(within: GraphExecId, id: NodeId, event: EventId) {
+        call.set(Some(within), id, Command::RecordEvent(event))
+    }
+
+    fn cuGraphExecEventWaitNodeSetEvent(within: GraphExecId, id: NodeId, event: EventId) {
+        call.set(Some(within), id, Command::WaitEvent(event))
+    }
+
+    fn cuGraphNodeGetType(id: NodeId, out: Out<u32>) {
+        call.get(id, out, |command| Some(match command {
+            Command::Kernel(_) | Command::Routine(_) => kind::KERNEL,
+            Command::Copy(_) => kind::COPY,
+            Command::Fill(_) => kind::FILL,
+            Command::Host(_) => kind::HOST,
+            Command::Write(_) | Command::Wait(..) => kind::MEMORY_OPERATION,
+            Command::Allocate { .. } => kind::ALLOCATE,
+            Command::Free(_) => kind::FREE,
+            Command::RecordEvent(_) => kind::RECORD_EVENT,
+            Command::WaitEvent(_) => kind::WAIT_EVENT,
+            Command::Graph(_) => kind::GRAPH,
+            Command::Nothing => kind::EMPTY,
+        }))
+    }
+
+    fn cuGraphKernelNodeGetParams(id: NodeId, out: Out<KernelNodeOut>) {
+        call.get(id, out, describe_kernel)
+    }
+
+    fn cuGraphKernelNodeGetParams_v2(id: NodeId, out: Out<KernelNodeOut>) {
+        call.get(id, out, describe_kernel)?;
+        out.at(1).cast().set([0usize; 2])
+    }
+
+    fn cuGraphMemcpyNodeGetParams(id: NodeId, out: Out<Copy3d>) {
+        call.get(id, out, |command| if let Command::Copy(copy) = *command { Some(copy.into()) } else { None })
+    }
+
+    fn cuGraphMemsetNodeGetParams(id: NodeId, out: Out<FillNode>) {
+        call.get(id, out, |command| if let Command::Fill(fill) = command { Some(FillNode::of(fill)) } else { None })
+    }
+
+    fn cuGraphHostNodeGetParams(id: NodeId, out: Out<HostNode>) {
+        call.get(id, out, |command| match *command {
+            Command::Host(HostCall::Function(function, data)) => Some(HostNode { function: Some(function), data }),
+            _ => None,
+        })
+    }
+
+    fn cuGraphEventRecordNodeGetEvent(id: NodeId, out: Out<EventId>) {
+        call.get(id, out, |command| if let Command::RecordEvent(event) = *command { Some(event) } else { None })
+    }
+
+    fn cuGraphEventWaitNodeGetEvent(id: NodeId, out: Out<EventId>) {
+        call.get(id, out, |command| if let Command::WaitEvent(event) = *command { Some(event) } else { None })
+    }
+
+    fn cuGraphMemFreeNodeGetParams(id: NodeId, out: Out<u64>) {
+        call.get(id, out, |command| if let Command::Free(address) = *command { Some(address) } else { None })
+    }
+}

@@ -1,0 +1,141 @@
+//! Questions about pointers, and hints about managed memory.
+//!
+//! Programs ask about any pointer to learn what it is, so an unknown one is no finding.
+
+use gpusan_core::memory::MemoryKind;
+
+use super::arguments::{AnyOut, In, Location, Out};
+use super::call::{Cuda, check_device};
+use crate::backend::emulated::Driver;
+use crate::error::{Code, Refusal, Result, require};
+use crate::model::StreamId;
+use crate::model::allocations::{Allocation, Family};
+
+const HOST_DEVICE: i32 = -1;
+const NO_DEVICE: i32 = -2;
+const DEVICE_MAP: u32 = 2;
+
+fn unknown() -> Refusal {
+    Refusal::expected(Code::CUDA_ERROR_INVALID_VALUE)
+}
+
+fn allocation(driver: &Driver, address: u64) -> Result<&Allocation> {
+    driver.host.allocations.live_at(address).ok_or_else(unknown)
+}
+
+/// Writes a `CUpointer_attribute` of an address, which is in the allocation if there is one.
+fn write_attribute(
+    out: AnyOut,
+    attribute: u32,
+    address: u64,
+    found: Option<&Allocation>,
+) -> Result {
+    let wide = |value: fn(&Allocation) -> u64| out.cast().set(found.map_or(0, value));
+    let narrow = |value: fn(&Allocation) -> u32| out.cast().set(found.map_or(0, value));
+    let address_if = |known: bool| out.cast().set(if known { address } else { 0 });
+    match attribute {
+        1 => wide(|found| found.context.0),
+        2 => narrow(|found| if found.region.kind == MemoryKind::Pinned { 1 } else { 2 }),
+        3 => address_if(found.is_some()),
+        4 => address_if(found.is_none_or(|found| found.region.kind.is_host_visible())),
+        6 | 10 | 15 | 21 => narrow(|_| 0),
+        7 | 20 => wide(|found| found.region.id.0),
+        8 => narrow(|found| (found.region.kind == MemoryKind::Managed).into()),
+        9 => out.cast().set(found.map_or(NO_DEVICE, |_| 0)),
+        11 | 19 => wide(|found| found.region.base),
+        12 | 18 => wide(|found| found.region.size),
+        13 => narrow(|_| 1),
+        14 => wide(|_| 0),
+        16 => narrow(|_| 3),
+        17 => wide(|found| if let Family::StreamOrdered(pool) = found.family { pool.0 } else { 0 }),
+        5 => Err(Refusal::unsupported("peer-to-peer tokens")),
+        _ => Err(Refusal::invalid(format!("there is no pointer attribute {attribute}"))),
+    }
+}
+
+/// Managed memory is always where both sides can reach it, so a valid hint has nothing to do.
+fn check_managed(driver: &Driver, address: u64, size: u64) -> Result {
+    let region = driver.host.allocations.live_at(address).map(|found| &found.region);
+    let is_managed =
+        region.is_some_and(|r| r.kind == MemoryKind::Managed && size <= r.base + r.size - address);
+    require!(is_managed, "the range is not within one allocation of managed memory");
+    Ok(())
+}
+
+fn check_advice(driver: &mut Driver, address: u64, size: u64, advice: u32) -> Result {
+    driver.current()?;
+    require!((1..=6).contains(&advice), "there is no advice {advice}");
+    require!(size > 0, "the range is empty");
+    check_managed(driver, address, size)
+}
+
+entry_points! { Cuda, call;
+    fn cuPointerGetAttribute(out: AnyOut, attribute: u32, address: u64) {
+        const HOST_POINTER: u32 = 4;
+        let driver = call.driver()?;
+        let found = allocation(&driver, address)?;
+        if attribute == HOST_POINTER && !found.region.kind.is_host_visible() {
+            return Err(unknown());
+        }
+        write_attribute(out, attribute, address, Some(found))
+    }
+
+    fn cuPointerGetAttributes(count: u32, attributes: In<u32>, outs: In<AnyOut>, address: u64) {
+        let driver = call.driver()?;
+        require!(count > 0, "no attribute is asked for");
+        (0..count as usize).try_for_each(|index| {
+            let found = driver.host.allocations.live_at(address);
+            write_attribute(outs.at(index).get()?, attributes.at(index).get()?, address, found)
+        })
+    }
+
+    fn cuMemGetAddressRange_v2(base: Out<u64>, size: Out<u64>, address: u64) {
+        let mut driver = call.driver()?;
+        driver.current()?;
+        let found = allocation(&driver, address).map_err(|refusal| refusal.with_code(Code::CUDA_ERROR_NOT_FOUND))?;
+        base.set_if_given(found.region.base)?;
+        size.set_if_given(found.region.size)
+    }
+
+    fn cuMemHostGetDevicePointer_v2(out: Out<u64>, address: u64, flags: u32) {
+        let mut driver = call.driver()?;
+        driver.current()?;
+        require!(flags == 0, "the flags must be 0");
+        let is_pinned = allocation(&driver, address)?.region.kind.is_host_visible();
+        out.set(is_pinned.then_some(address).ok_or_else(unknown)?)
+    }
+
+    fn cuMemHostGetFlags(out: Out<u32>, address: u64) {
+        let mut driver = call.driver()?;
+        driver.current()?;
+        match allocation(&driver, address)?.family {
+            Family::Pinned { flags } | Family::Registered { flags } => out.set(flags | DEVICE_MAP),
+            _ => Err(unknown()),
+        }
+    }
+
+    fn cuMemAdvise(address: u64, size: u64, advice: u32, device: i32) {
+        check_advice(&mut call.driver()?, address, size, advice)
+    }
+
+    fn cuMemAdvise_v2(address: u64, size: u64, advice: u32, location: Location) {
+        check_advice(&mut call.driver()?, address, size, advice)
+    }
+
+    fn cuMemPrefetchAsync [_ptsz] (address: u64, size: u64, device: i32, stream: StreamId) {
+        check_managed(&call.stream(stream)?.0, address, size)?;
+        if device == HOST_DEVICE { Ok(()) } else { check_device(device) }
+    }
+
+    fn cuMemPrefetchAsync_v2 [_ptsz] (address: u64, size: u64, location: Location, flags: u32, stream: StreamId) {
+        check_managed(&call.stream(stream)?.0, address, size)?;
+        require!(flags == 0, "the flags must be 0");
+        location.is_device().map(drop)
+    }
+
+    fn cuStreamAttachMemAsync [_ptsz] (stream: StreamId, address: u64, size: u64, flags: u32) {
+        check_managed(&call.stream(stream)?.0, address, size)?;
+        require!(matches!(flags, 1 | 2 | 4), "managed memory is attached globally, to the host or to one stream");
+        Ok(())
+    }
+}

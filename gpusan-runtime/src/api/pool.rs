@@ -1,0 +1,151 @@
+//! Stream-ordered allocation and its pools.
+
+use super::arguments::{AnyOut, In, Location, Out};
+use super::call::Cuda;
+use crate::backend::emulated::command::Command;
+use crate::backend::emulated::pool::Pool;
+use crate::error::{Refusal, Result, require};
+use crate::model::{PoolId, StreamId};
+
+const PINNED: u32 = 1;
+const READ_WRITE: u32 = 3;
+
+/// The numbers of `CUmemPool_attribute`.
+mod attribute {
+    pub const FIRST_SWITCH: u32 = 1;
+    pub const LAST_SWITCH: u32 = 3;
+    pub const RELEASE_THRESHOLD: u32 = 4;
+    pub const RESERVED: u32 = 5;
+    pub const RESERVED_HIGH: u32 = 6;
+    pub const USED: u32 = 7;
+    pub const USED_HIGH: u32 = 8;
+}
+
+/// `CUmemPoolProps`
+#[repr(C)]
+pub struct PoolProperties {
+    allocation_type: u32,
+    handle_types: u32,
+    location: Location,
+    _security: usize,
+    most_bytes: u64,
+    _reserved: [u8; 56],
+}
+
+impl PoolProperties {
+    pub fn check(&self) -> Result {
+        if self.allocation_type > PINNED || self.handle_types != 0 {
+            return Err(Refusal::unsupported(
+                "pools of managed memory, and pools shared between processes",
+            ));
+        }
+        require!(self.allocation_type == PINNED, "the allocation type is not set");
+        check_location(self.location)
+    }
+}
+
+/// `CUmemAccessDesc`
+#[repr(C)]
+pub struct AccessDescription {
+    pub location: Location,
+    pub flags: u32,
+}
+
+pub fn check_location(location: Location) -> Result {
+    if location.is_device()? {
+        Ok(())
+    } else {
+        Err(Refusal::unsupported("memory that is located on the host"))
+    }
+}
+
+entry_points! { Cuda, call;
+    fn cuMemAllocAsync [_ptsz] (out: Out<u64>, size: u64, stream: StreamId) {
+        let (mut driver, stream) = call.stream(stream)?;
+        let (_, pool) = driver.device_pools();
+        out.make(|| driver.allocate_in_stream(size, pool, stream, call.site()))
+    }
+
+    fn cuMemAllocFromPoolAsync [_ptsz] (out: Out<u64>, size: u64, pool: PoolId, stream: StreamId) {
+        let (mut driver, stream) = call.stream(stream)?;
+        out.make(|| driver.allocate_in_stream(size, pool, stream, call.site()))
+    }
+
+    fn cuMemFreeAsync [_ptsz] (address: u64, stream: StreamId) {
+        let (mut driver, stream) = call.stream(stream)?;
+        if address == 0 { Ok(()) } else { driver.submit(stream, Command::Free(address), call.site()) }
+    }
+
+    fn cuDeviceGetDefaultMemPool(out: Out<PoolId>, device: i32) {
+        out.set(call.device(device)?.device_pools().0)
+    }
+
+    fn cuDeviceGetMemPool(out: Out<PoolId>, device: i32) {
+        out.set(call.device(device)?.device_pools().1)
+    }
+
+    fn cuDeviceSetMemPool(device: i32, pool: PoolId) {
+        call.device(device)?.set_current_pool(pool)
+    }
+
+    fn cuMemPoolCreate(out: Out<PoolId>, properties: In<PoolProperties>) {
+        let mut driver = call.driver()?;
+        let properties = properties.get()?;
+        properties.check()?;
+        out.make(|| Ok(driver.pools.add(Pool::new(properties.most_bytes))))
+    }
+
+    fn cuMemPoolDestroy(pool: PoolId) {
+        call.driver()?.destroy_pool(pool)
+    }
+
+    fn cuMemPoolTrimTo(pool: PoolId, size: u64) {
+        call.driver()?.pool(pool).map(|pool| pool.untrimmed = pool.untrimmed.min(size))
+    }
+
+    fn cuMemPoolGetAttribute(id: PoolId, number: u32, out: AnyOut) {
+        use attribute::*;
+        let mut driver = call.driver()?;
+        let used = driver.host.allocations.pool_bytes(id);
+        let pool = driver.pool(id)?;
+        match number {
+            FIRST_SWITCH..=LAST_SWITCH => out.cast().set(pool.reuse[(number - FIRST_SWITCH) as usize]),
+            RELEASE_THRESHOLD => out.cast().set(pool.release_threshold),
+            RESERVED => out.cast().set(pool.reserved(used)),
+            USED => out.cast().set(used),
+            RESERVED_HIGH | USED_HIGH => out.cast().set(pool.used_high.max(used)),
+            _ => Err(Refusal::invalid(format!("there is no pool attribute {number}"))),
+        }
+    }
+
+    fn cuMemPoolSetAttribute(pool: PoolId, number: u32, value: In<u64>) {
+        use attribute::*;
+        let mut driver = call.driver()?;
+        let pool = driver.pool(pool)?;
+        match number {
+            FIRST_SWITCH..=LAST_SWITCH => pool.reuse[(number - FIRST_SWITCH) as usize] = value.cast().get()?,
+            RELEASE_THRESHOLD => pool.release_threshold = value.get()?,
+            RESERVED_HIGH | USED_HIGH if value.get()? == 0 => pool.used_high = 0,
+            _ => return Err(Refusal::invalid(format!("pool attribute {number} cannot be set to this"))),
+        }
+        Ok(())
+    }
+
+    fn cuMemPoolGetAccess(out: Out<u32>, pool: PoolId, location: In<Location>) {
+        call.driver()?.pool(pool)?;
+        out.set(if location.get()?.is_device()? { READ_WRITE } else { 0 })
+    }
+
+    fn cuMemPoolSetAccess(pool: PoolId, descriptions: In<AccessDescription>, count: usize) {
+        call.driver()?.pool(pool)?;
+        descriptions.all(count)?.into_iter().try_for_each(|description| {
+            require!(CUDA_ERROR_INVALID_DEVICE: description.flags == READ_WRITE, "a pool's own device always has full access");
+            check_location(description.location)
+        })
+    }
+
+    /// Graphs hold no memory beyond what is in use.
+    fn cuDeviceGraphMemTrim(device: i32) {
+        call.device(device).map(drop)
+    }
+}

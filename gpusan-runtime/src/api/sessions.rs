@@ -1,0 +1,49 @@
+//! The state behind a library's handles, such as a cuBLAS handle's stream.
+
+use std::collections::BTreeMap;
+
+use parking_lot::Mutex;
+
+use super::call::Call;
+use crate::backend::emulated::new_handle;
+use crate::error::{Code, Refusal, Result};
+
+pub struct Sessions<T> {
+    noun: &'static str,
+    open: Mutex<BTreeMap<u64, T>>,
+}
+
+impl<T: Copy + Default> Sessions<T> {
+    pub const fn new(noun: &'static str) -> Self {
+        Self { noun, open: Mutex::new(BTreeMap::new()) }
+    }
+
+    pub fn open(&self) -> u64 {
+        let handle = new_handle();
+        self.open.lock().insert(handle, T::default());
+        handle
+    }
+
+    /// Waits for the context's work, as NVIDIA's libraries do when they free a handle's memory.
+    pub fn close(&self, call: &Call, handle: u64) -> Result {
+        self.open.lock().remove(&handle).ok_or_else(|| self.unknown())?;
+        let mut driver = call.driver()?;
+        let context = driver.current_even_if_failed()?;
+        let work = driver.host.order.context_work(context);
+        driver.wait_on_host(&work);
+        Ok(())
+    }
+
+    pub fn get(&self, handle: u64) -> Result<T> {
+        self.change(handle, |state| *state)
+    }
+
+    pub fn change<R>(&self, handle: u64, change: impl FnOnce(&mut T) -> R) -> Result<R> {
+        self.open.lock().get_mut(&handle).map(change).ok_or_else(|| self.unknown())
+    }
+
+    fn unknown(&self) -> Refusal {
+        let reason = format!("the {} was destroyed, or never created", self.noun);
+        Refusal::misuse(Code::CUDA_ERROR_NOT_INITIALIZED, reason)
+    }
+}

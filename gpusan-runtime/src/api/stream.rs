@@ -1,0 +1,233 @@
+//! Streams, events and the start and end of captures.
+
+use super::arguments::{In, Out};
+use super::call::{Call, Cuda};
+use crate::backend::emulated::capture::Member;
+use crate::backend::emulated::command::{Command, HostCall, StreamCallback};
+use crate::backend::emulated::transfer::{Comparison, Word};
+use crate::backend::emulated::{EventId, GraphId, NodeId};
+use crate::error::{Refusal, Result, require};
+use crate::model::{ContextId, StreamId};
+
+const EXTERNAL: u32 = 1;
+
+/// What `cuStreamGetCaptureInfo` can give.
+struct CaptureInfo {
+    status: Out<u32>,
+    id: Option<Out<GraphId>>,
+    graph: Option<Out<GraphId>>,
+    tails: Option<(Out<*const NodeId>, Out<usize>)>,
+}
+
+impl Call {
+    fn submit(&self, stream: StreamId, command: Result<Command>) -> Result {
+        let (mut driver, stream) = self.stream(stream)?;
+        driver.submit(stream, command?, self.site())
+    }
+
+    fn capture_info(&self, stream: StreamId, info: CaptureInfo) -> Result {
+        let (mut driver, stream) = self.stream(stream)?;
+        let Some((member, is_valid)) = driver.capture_status(stream)? else {
+            return info.status.set(0);
+        };
+        if let Some((nodes, count)) = info.tails {
+            nodes.set_if_given(member.tails.as_ptr())?;
+            count.set_if_given(member.tails.len())?;
+        }
+        info.id.into_iter().chain(info.graph).try_for_each(|out| out.set_if_given(member.graph))?;
+        info.status.set(if is_valid { 1 } else { 2 })
+    }
+
+    fn update_tails(
+        &self,
+        stream: StreamId,
+        nodes: In<NodeId>,
+        count: usize,
+        flags: u32,
+    ) -> Result {
+        let (mut driver, stream) = self.stream(stream)?;
+        require!(flags <= 1, "{flags:#x} is no valid set of flags");
+        driver.update_capture_tails(stream, &nodes.all(count)?, flags == 1)
+    }
+}
+
+fn wait(word: Word, flags: u32) -> Result<Command> {
+    let comparisons = [Comparison::AtLeast, Comparison::Equal, Comparison::And, Comparison::Nor];
+    let comparison = comparisons
+        .get(flags as usize)
+        .ok_or_else(|| Refusal::invalid("there is no such comparison"))?;
+    Ok(Command::Wait(word, *comparison))
+}
+
+fn write(word: Word, flags: u32) -> Result<Command> {
+    require!(flags <= 1, "{flags:#x} is no valid set of flags");
+    Ok(Command::Write(word))
+}
+
+entry_points! { Cuda, call;
+    fn cuStreamCreate(out: Out<StreamId>, flags: u32) {
+        let mut driver = call.driver()?;
+        out.make(|| driver.create_stream(flags, 0))
+    }
+
+    fn cuStreamCreateWithPriority(out: Out<StreamId>, flags: u32, priority: i32) {
+        let mut driver = call.driver()?;
+        out.make(|| driver.create_stream(flags, priority))
+    }
+
+    fn cuStreamDestroy_v2 | cuStreamDestroy(stream: StreamId) {
+        call.driver()?.destroy_stream(stream)
+    }
+
+    fn cuStreamSynchronize [_ptsz] (stream: StreamId) {
+        let (mut driver, stream) = call.stream(stream)?;
+        driver.synchronize_stream(stream)
+    }
+
+    fn cuStreamQuery [_ptsz] (stream: StreamId) {
+        let (mut driver, stream) = call.stream(stream)?;
+        driver.query_stream(stream)
+    }
+
+    fn cuStreamGetFlags [_ptsz] (stream: StreamId, out: Out<u32>) {
+        let (mut driver, stream) = call.stream(stream)?;
+        out.set(driver.stream_state(stream).flags())
+    }
+
+    fn cuStreamGetPriority [_ptsz] (stream: StreamId, out: Out<i32>) {
+        let (mut driver, stream) = call.stream(stream)?;
+        out.set(driver.stream_state(stream).priority)
+    }
+
+    fn cuStreamGetId [_ptsz] (stream: StreamId, out: Out<StreamId>) {
+        out.set(call.stream(stream)?.1.id)
+    }
+
+    fn cuStreamGetDevice [_ptsz] (stream: StreamId, out: Out<i32>) {
+        call.stream(stream)?;
+        out.set(0)
+    }
+
+    fn cuStreamGetCtx [_ptsz] (stream: StreamId, out: Out<ContextId>) {
+        out.set(call.stream(stream)?.1.context)
+    }
+
+    fn cuStreamGetCtx_v2 [_ptsz] (stream: StreamId, out: Out<ContextId>, green: Out<usize>) {
+        out.set(call.stream(stream)?.1.context)?;
+        green.set_if_given(0)
+    }
+
+    fn cuStreamWaitEvent [_ptsz] (stream: StreamId, event: EventId, flags: u32) {
+        let (mut driver, stream) = call.stream(stream)?;
+        require!(flags <= EXTERNAL, "{flags:#x} is no valid set of flags");
+        driver.wait_for_event(stream, event, flags == EXTERNAL)
+    }
+
+    fn cuStreamAddCallback [_ptsz] (handle: StreamId, callback: Option<StreamCallback>, data: usize, flags: u32) {
+        let (mut driver, stream) = call.stream(handle)?;
+        let callback = callback.filter(|_| flags == 0);
+        let callback = callback.ok_or_else(|| Refusal::invalid("the callback is null, or the flags are not 0"))?;
+        driver.forbid_if_captured(stream)?;
+        driver.submit(stream, Command::Host(HostCall::Callback(callback, handle, data)), call.site())
+    }
+
+    fn cuStreamWaitValue32_v2 | cuStreamWaitValue32 [_ptsz] (stream: StreamId, address: u64, value: u32, flags: u32) {
+        call.submit(stream, wait(Word { address, bytes: 4, value: value.into() }, flags))
+    }
+
+    fn cuStreamWaitValue64_v2 | cuStreamWaitValue64 [_ptsz] (stream: StreamId, address: u64, value: u64, flags: u32) {
+        call.submit(stream, wait(Word { address, bytes: 8, value }, flags))
+    }
+
+    fn cuStreamWriteValue32_v2 | cuStreamWriteValue32 [_ptsz] (stream: StreamId, address: u64, value: u32, flags: u32) {
+        call.submit(stream, write(Word { address, bytes: 4, value: value.into() }, flags))
+    }
+
+    fn cuStreamWriteValue64_v2 | cuStreamWriteValue64 [_ptsz] (stream: StreamId, address: u64, value: u64, flags: u32) {
+        call.submit(stream, write(Word { address, bytes: 8, value }, flags))
+    }
+
+    fn cuEventCreate(out: Out<EventId>, flags: u32) {
+        let mut driver = call.driver()?;
+        out.make(|| driver.create_event(flags))
+    }
+
+    fn cuEventDestroy_v2 | cuEventDestroy(event: EventId) {
+        call.driver()?.destroy_event(event)
+    }
+
+    fn cuEventRecord [_ptsz] (event: EventId, stream: StreamId) {
+        let (mut driver, stream) = call.stream(stream)?;
+        driver.record_event(event, stream, false)
+    }
+
+    fn cuEventRecordWithFlags [_ptsz] (event: EventId, stream: StreamId, flags: u32) {
+        let (mut driver, stream) = call.stream(stream)?;
+        require!(flags <= EXTERNAL, "{flags:#x} is no valid set of flags");
+        driver.record_event(event, stream, flags == EXTERNAL)
+    }
+
+    fn cuEventSynchronize(event: EventId) {
+        call.driver()?.synchronize_event(event)
+    }
+
+    fn cuEventQuery(event: EventId) {
+        call.driver()?.query_event(event)
+    }
+
+    fn cuEventElapsedTime | cuEventElapsedTime_v2(out: Out<f32>, start: EventId, end: EventId) {
+        let mut driver = call.driver()?;
+        out.make(|| driver.elapsed_milliseconds(start, end))
+    }
+
+    fn cuStreamBeginCapture_v2 [_ptsz] (stream: StreamId, mode: u32) {
+        let (mut driver, stream) = call.stream(stream)?;
+        driver.begin_capture(stream, mode, None)
+    }
+
+    fn cuStreamBeginCaptureToGraph [_ptsz] (stream: StreamId, graph: GraphId, nodes: In<NodeId>, edges: usize, count: usize, mode: u32) {
+        let (mut driver, stream) = call.stream(stream)?;
+        driver.begin_capture(stream, mode, Some(Member { graph, tails: nodes.all(count)? }))
+    }
+
+    fn cuStreamEndCapture [_ptsz] (stream: StreamId, out: Out<GraphId>) {
+        let (mut driver, stream) = call.stream(stream)?;
+        out.set_if_given(GraphId::default())?;
+        out.set_if_given(driver.end_capture(stream)?)
+    }
+
+    fn cuStreamIsCapturing [_ptsz] (stream: StreamId, status: Out<u32>) {
+        call.capture_info(stream, CaptureInfo { status, id: None, graph: None, tails: None })
+    }
+
+    fn cuStreamGetCaptureInfo [_ptsz] (stream: StreamId, status: Out<u32>, id: Out<GraphId>) {
+        call.capture_info(stream, CaptureInfo { status, id: Some(id), graph: None, tails: None })
+    }
+
+    fn cuStreamGetCaptureInfo_v2 [_ptsz] (
+        stream: StreamId, status: Out<u32>, id: Out<GraphId>, graph: Out<GraphId>,
+        nodes: Out<*const NodeId>, count: Out<usize>,
+    ) {
+        call.capture_info(stream, CaptureInfo { status, id: Some(id), graph: Some(graph), tails: Some((nodes, count)) })
+    }
+
+    fn cuStreamGetCaptureInfo_v3 [_ptsz] (
+        stream: StreamId, status: Out<u32>, id: Out<GraphId>, graph: Out<GraphId>,
+        nodes: Out<*const NodeId>, edges: Out<usize>, count: Out<usize>,
+    ) {
+        edges.set_if_given(0)?;
+        call.capture_info(stream, CaptureInfo { status, id: Some(id), graph: Some(graph), tails: Some((nodes, count)) })
+    }
+
+    fn cuStreamUpdateCaptureDependencies [_ptsz] (stream: StreamId, nodes: In<NodeId>, count: usize, flags: u32) {
+        call.update_tails(stream, nodes, count, flags)
+    }
+
+    fn cuStreamUpdateCaptureDependencies_v2 [_ptsz] (stream: StreamId, nodes: In<NodeId>, edges: usize, count: usize, flags: u32) {
+        call.update_tails(stream, nodes, count, flags)
+    }
+
+    fn cuThreadExchangeStreamCaptureMode(mode: Out<u32>) {
+        mode.set(call.driver()?.exchange_capture_mode(mode.get()?)?)
+    }
+}

@@ -1,0 +1,165 @@
+//! Runs a launch on the CPU engine, and serves it while it runs.
+
+use std::sync::OnceLock;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+
+use gpusan_core::fault::{BadFree, KernelFault};
+use gpusan_core::launch::{Checks, End, GRID_WORKSPACE_BYTES, Launch, LaunchHost, Stall};
+use gpusan_core::memory::{Lookup, MemoryKind, Region};
+use gpusan_core::protocol::{Event, Progress};
+use gpusan_core::site::DeviceSite;
+use parking_lot::Mutex;
+
+use super::Device;
+use super::context::HEAP_LIMIT;
+use super::launch::KernelLaunch;
+use super::memory::Request;
+use super::queue::Job;
+use super::scheduler::Ran;
+use super::stall::StallWatch;
+use crate::error::Code;
+use crate::model::allocations::{Family, Release};
+use crate::model::clock::Seq;
+
+struct Host<'a> {
+    device: &'static Device,
+    job: &'a Job,
+    launch: &'a KernelLaunch,
+    watch: Mutex<Option<StallWatch>>,
+    has_shown_progress: AtomicBool,
+}
+
+pub fn run(device: &'static Device, job: &Job, launch: &KernelLaunch) -> Ran {
+    static WORKERS: OnceLock<usize> = OnceLock::new();
+    let host = Host {
+        device,
+        job,
+        launch,
+        watch: Mutex::new(None),
+        has_shown_progress: AtomicBool::new(false),
+    };
+    let workspace = launch.is_cooperative.then(|| {
+        let (kind, call) = (MemoryKind::GlobalVariable, job.origin.call.clone());
+        device.lock().allocate(Request::new(
+            GRID_WORKSPACE_BYTES,
+            kind,
+            Family::Variable,
+            job.context,
+            call,
+        ))
+    });
+    let workspace = match workspace.transpose() {
+        Ok(workspace) => workspace,
+        Err(refusal) => return Ran { failure: Some(refusal.code), ..Ran::default() },
+    };
+    let (settings, kernel) = (device.settings, &launch.kernel);
+    let is_checked = kernel.is_checked && !device.reporter.is_dormant();
+    device.reporter.count_launch(is_checked);
+    let request = Launch {
+        grid: launch.shape.grid,
+        block: launch.shape.block,
+        dynamic_shared_bytes: launch.dynamic_shared_bytes,
+        parameters: &launch.parameters,
+        variables: &kernel.variables,
+        grid_workspace: workspace.as_ref().map(|region| region.base),
+        multiprocessors: device.profile.multiprocessors,
+        checks: if is_checked { settings.checks } else { Checks::NONE },
+        seed: settings.seed,
+        coverage: settings.coverage,
+        workers: *WORKERS
+            .get_or_init(|| std::thread::available_parallelism().map_or(1, usize::from)),
+    };
+    let outcome = kernel.lowered().run(&request, &host);
+
+    if let Some(region) = workspace {
+        device.lock().host.allocations.free(region.id, job.stamp.seq, job.origin.call.clone());
+    }
+    if host.has_shown_progress.into_inner() {
+        device.reporter.send(Event::Running(None));
+    }
+    if !outcome.coverage.is_empty() {
+        device.reporter.add_coverage(outcome.coverage);
+    }
+    let failure = match outcome.end {
+        End::Completed => None,
+        End::Asserted => Some(Code::CUDA_ERROR_ASSERT),
+        End::Trapped => Some(Code::CUDA_ERROR_LAUNCH_FAILED),
+        End::Deadlocked => Some(Code::CUDA_ERROR_LAUNCH_TIMEOUT),
+        End::Unsupported => Some(Code::CUDA_ERROR_NOT_SUPPORTED),
+    };
+    Ran { touched: outcome.touched, has_observed: outcome.has_observed, fault: None, failure }
+}
+
+impl LaunchHost for Host<'_> {
+    fn lookup(&self, address: u64) -> Lookup {
+        self.device.lock().host.allocations.lookup(address, self.job.stamp.seq)
+    }
+
+    fn report(&self, KernelFault { fault, at }: KernelFault) {
+        let mut driver = self.device.lock();
+        driver.host.report_running(fault, Some(at), self.job.origin.clone(), &self.job.stamp);
+        driver.wake_worker();
+    }
+
+    /// Through C's `stdout`, as the driver prints, so that it keeps its place among a C program's.
+    fn print(&self, text: &[u8]) {
+        unsafe extern "C" {
+            static stdout: *mut libc::FILE;
+        }
+        // SAFETY: the text is valid for its length, and the C library locks the stream.
+        unsafe {
+            libc::fwrite(text.as_ptr().cast(), 1, text.len(), stdout);
+            libc::fflush(stdout);
+        }
+    }
+
+    fn still_running(&self, site: DeviceSite, blocks_done: u64) {
+        self.has_shown_progress.store(true, Relaxed);
+        let progress = Progress { kernel: self.launch.shape.resolve(), site, blocks_done };
+        self.device.reporter.flush();
+        self.device.reporter.send(Event::Running(Some(progress)));
+    }
+
+    fn may_be_released(&self, stall: Stall) -> bool {
+        // In the role of a real driver, it is for the GPU back end to stop a kernel.
+        if self.device.settings.checks == Checks::NONE {
+            return true;
+        }
+        self.watch.lock().get_or_insert_default().may_be_released(
+            self.device,
+            self.job.stamp.seq,
+            stall,
+        )
+    }
+
+    fn allocate(&self, size: u64) -> Option<u64> {
+        let (mut driver, id) = (self.device.lock(), self.job.context);
+        let context = driver.contexts.get_mut(id).ok()?;
+        let limit = context.limits[HEAP_LIMIT] as u64;
+        context.heap_bytes = context.heap_bytes.checked_add(size).filter(|&used| used <= limit)?;
+        let call = self.job.origin.call.clone();
+        let region = driver.allocate(Request::new(
+            size,
+            MemoryKind::DeviceHeap,
+            Family::DeviceHeap,
+            id,
+            call,
+        ));
+        region.ok().map(|region| region.base)
+    }
+
+    fn free(&self, address: u64) -> Result<(), BadFree> {
+        let mut driver = self.device.lock();
+        let found = driver.host.allocations.check_free(address, Release::DeviceFree);
+        let Region { id, size, .. } = found.map_err(|(_, why)| why)?.region;
+        // It is gone for the rest of this launch too.
+        let just_before = Seq(self.job.stamp.seq.0 - 1);
+        driver.host.allocations.free(id, just_before, self.job.origin.call.clone());
+        if let Ok(context) = driver.contexts.get_mut(self.job.context) {
+            context.heap_bytes = context.heap_bytes.saturating_sub(size);
+        }
+        driver.retire();
+        Ok(())
+    }
+}

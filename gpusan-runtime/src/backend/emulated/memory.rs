@@ -1,0 +1,240 @@
+//! Allocating and freeing.
+
+use std::ops::Range;
+use std::ptr::NonNull;
+use std::sync::Arc;
+
+use gpusan_core::definedness::Definedness;
+use gpusan_core::fault::{AccessMode, BadFree, Fault};
+use gpusan_core::launch::Touched;
+use gpusan_core::memory::{AllocationId, MemoryKind, Region, Storage};
+
+use super::Driver;
+use super::addresses::AddressKind;
+use super::command::{Command, Work};
+use super::profile::MEMORY_BYTES;
+use crate::error::{Code, Refusal, Result, require};
+use crate::model::allocations::{Allocation, Family, Release};
+use crate::model::clock::Clock;
+use crate::model::{CallSite, ContextId, Origin};
+use crate::os::mapping;
+
+/// An allocation to be made.
+pub struct Request {
+    pub size: u64,
+    pub kind: MemoryKind,
+    pub family: Family,
+    pub context: ContextId,
+    pub call: CallSite,
+    pub name: Option<Arc<str>>,
+}
+
+impl Request {
+    pub fn new(
+        size: u64,
+        kind: MemoryKind,
+        family: Family,
+        context: ContextId,
+        call: CallSite,
+    ) -> Self {
+        Self { size, kind, family, context, call, name: None }
+    }
+
+    fn address_kind(&self) -> AddressKind {
+        if self.kind.is_host_visible() { AddressKind::HostVisible } else { AddressKind::Device }
+    }
+}
+
+/// Gives the pages of pinned or managed memory back when its storage is dropped.
+struct HostPages(Range<u64>);
+
+impl Drop for HostPages {
+    fn drop(&mut self) {
+        // SAFETY: the pages are in our own reservation, and no other allocation shares them.
+        unsafe {
+            mapping::discard(self.0.start..self.0.end.next_multiple_of(mapping::page_size()))
+        };
+    }
+}
+
+pub fn out_of_memory() -> Refusal {
+    Refusal::expected(Code::CUDA_ERROR_OUT_OF_MEMORY)
+}
+
+impl Driver {
+    pub fn free_bytes(&self) -> u64 {
+        MEMORY_BYTES.saturating_sub(self.host.allocations.device_bytes())
+    }
+
+    pub(super) fn take_address(
+        &mut self,
+        kind: AddressKind,
+        size: u64,
+        alignment: u64,
+    ) -> Result<u64> {
+        let state = &mut **self;
+        state
+            .addresses
+            .take(kind, size, alignment, &mut state.host.allocations)
+            .ok_or_else(out_of_memory)
+    }
+
+    pub fn allocate(&mut self, request: Request) -> Result<Region> {
+        let room =
+            if request.kind == MemoryKind::Device { self.free_bytes() } else { MEMORY_BYTES };
+        if request.size > room {
+            return Err(out_of_memory());
+        }
+        let base = self.take_address(request.address_kind(), request.size, 1)?;
+        Ok(self.allocate_at(base, request))
+    }
+
+    /// `base` must come from [`Self::take_address`] for such a request.
+    pub(super) fn allocate_at(&mut self, base: u64, request: Request) -> Region {
+        let size = request.size;
+        let storage = if request.kind.is_host_visible() {
+            let bytes = NonNull::new(base as *mut u8).expect("a reserved address is not null");
+            // SAFETY: the reservation is readable and writable for good.
+            unsafe { Storage::new(bytes, size, None, Box::new(HostPages(base..base + size))) }
+        } else {
+            let is_tracked = self.device.settings.checks.init && request.family != Family::Variable;
+            Storage::on_heap(size, is_tracked.then(|| Definedness::unwritten(size)))
+        };
+        let margin = request.address_kind().margin(size);
+        self.record(base, margin, storage, request)
+    }
+
+    pub(super) fn record(
+        &mut self,
+        base: u64,
+        margin: u64,
+        storage: Storage,
+        request: Request,
+    ) -> Region {
+        let Request { size, kind, family, context, call, name } = request;
+        let id = AllocationId(self.host.order.next_seq().0);
+        let region = Region { id, kind, name, base, size, storage: Some(Arc::new(storage)) };
+        let owed = family.must_be_released() && self.failure(context).is_none();
+        let (allocated, freed) = (call, None);
+        let allocation =
+            Allocation { region: region.clone(), margin, family, context, allocated, freed, owed };
+        self.host.allocations.insert(allocation);
+        let (allocated, reporter) =
+            (self.host.allocations.device_bytes().max(size), self.device.reporter);
+        self.watchdog.watch(allocated, reporter);
+        region
+    }
+
+    /// An allocation in the current context, by a call that is not stream-ordered.
+    pub fn allocate_now(
+        &mut self,
+        size: u64,
+        kind: MemoryKind,
+        family: Family,
+        call: CallSite,
+    ) -> Result<u64> {
+        let context = self.current()?;
+        self.forbid_during_capture()?;
+        Ok(self.allocate(Request::new(size, kind, family, context, call))?.base)
+    }
+
+    /// # Safety
+    ///
+    /// The memory must stay valid until it is unregistered or its context ends.
+    pub unsafe fn register(
+        &mut self,
+        address: u64,
+        size: u64,
+        flags: u32,
+        call: CallSite,
+    ) -> Result {
+        let context = self.current()?;
+        self.forbid_during_capture()?;
+        let bytes = NonNull::new(address as *mut u8).filter(|_| size > 0);
+        let bytes = bytes.ok_or_else(|| Refusal::invalid("the range is null or empty"))?;
+        require!(!mapping::is_reserved(address), "the range is memory that the driver allocated");
+        require!(mapping::is_mapped(address, size), "the range is not all mapped");
+        require!(
+            CUDA_ERROR_HOST_MEMORY_ALREADY_REGISTERED: !self.host.allocations.overlaps(address, size),
+            "the range overlaps one that is registered"
+        );
+        // SAFETY: the caller keeps the memory valid, and the device address is the host's.
+        let storage = unsafe { Storage::new(bytes, size, None, Box::new(())) };
+        let request =
+            Request::new(size, MemoryKind::Pinned, Family::Registered { flags }, context, call);
+        self.record(address, 0, storage, request);
+        Ok(())
+    }
+
+    pub(super) fn check_free(&mut self, address: u64, how: Release) -> Result<&Allocation> {
+        self.host.allocations.check_free(address, how).map_err(|(object, why)| {
+            let is_unknown = how == Release::Unregister && object.is_none();
+            let code = if is_unknown {
+                Code::CUDA_ERROR_HOST_MEMORY_NOT_REGISTERED
+            } else {
+                Code::CUDA_ERROR_INVALID_VALUE
+            };
+            Refusal::fault(code, Fault::InvalidFree { object, why })
+        })
+    }
+
+    /// A free by a call that is not stream-ordered.
+    pub fn free_now(&mut self, address: u64, how: Release, call: CallSite) -> Result {
+        // It needs no current context, but one that has failed refuses it.
+        self.current_handle().map(|current| self.check_not_failed(current)).transpose()?;
+        self.check_launched(address)?;
+        let &Allocation { family, context, region: Region { id, .. }, .. } =
+            self.check_free(address, how)?;
+        self.forbid_during_capture()?;
+        if matches!(family, Family::StreamOrdered(_)) {
+            // Such memory is freed at once, whatever still uses it.
+            let freed = self.issue(&Command::Free(address), &call, context, Clock::default())?;
+            self.advance(&freed);
+            return Ok(());
+        }
+        let seq = self.host.order.next_seq();
+        self.host.allocations.free(id, seq, call);
+        self.wait_on_host(&self.host.order.context_work(context));
+        self.retire();
+        self.notice_failure(context)
+    }
+
+    /// A stream-ordered free: later calls find the memory gone, and unordered work races with it.
+    pub(super) fn issue_free(
+        &mut self,
+        address: u64,
+        call: &CallSite,
+        context: ContextId,
+        after: Clock,
+    ) -> Result<Clock> {
+        self.check_launched(address)?;
+        let region = &self.check_free(address, Release::Free)?.region;
+        let Region { id, size, kind, .. } = *region;
+        if kind == MemoryKind::Managed {
+            let (object, why) =
+                (Some(region.object()), BadFree::WrongFunction { expected: "cuMemFree".into() });
+            self.host.allocations.excuse(id);
+            return Err(Refusal::fault(
+                Code::CUDA_ERROR_NOT_SUPPORTED,
+                Fault::InvalidFree { object, why },
+            ));
+        }
+        let bytes = std::iter::once(0..size).collect();
+        let work = Work::Free(Touched { allocation: id, mode: AccessMode::Write, bytes });
+        let stamp = self.enqueue(work, Origin::call(call.clone()), context, after);
+        self.host.allocations.free(id, stamp.seq, call.clone());
+        Ok(stamp.clock())
+    }
+
+    fn check_launched(&self, address: u64) -> Result {
+        let exists = !self.addresses.promised.contains_key(&address)
+            || self.host.allocations.overlaps(address, 1);
+        require!(exists, "the graph that would allocate this memory has not been launched");
+        Ok(())
+    }
+
+    pub(super) fn retire(&mut self) {
+        let oldest = self.queue.oldest_unfinished();
+        self.host.retire(oldest);
+    }
+}

@@ -1,0 +1,231 @@
+//! Runs queued work, on the calling thread where that is safe and on workers otherwise.
+//!
+//! A call stays until its work is done or cannot go on, so a fault is on record before the program
+//! can abort. This orders nothing: only [`Driver::wait_on_host`] tells the checks of a wait.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::time::{Duration, Instant};
+
+use gpusan_core::fault::{AccessMode, Fault, Gap};
+use gpusan_core::launch::{Stall, Touched};
+use parking_lot::MutexGuard;
+
+use super::command::Work;
+use super::queue::{Job, Manner, PATIENCE};
+use super::stall::StallWatch;
+use super::transfer::{fill_bytes, move_bytes};
+use super::{Device, Driver, kernel_host, routine};
+use crate::error::Code;
+use crate::model::clock::{Clock, Stamp};
+use crate::model::races::Finished;
+use crate::model::{ContextId, Origin};
+use crate::os::threads;
+use crate::process::{self, Runtime, panic_message};
+
+/// How often those who wait look at what changes without a signal.
+const TICK: Duration = Duration::from_millis(50);
+/// Calls that do not wait for a host function come within this, and so stay unordered.
+const HOST_FUNCTION_DELAY: Duration = Duration::from_millis(5);
+/// With more than this waiting, a call blocks, as it does with a card.
+const MOST_WAITING: usize = 1 << 14;
+
+/// What running a job gave.
+#[derive(Default)]
+pub struct Ran {
+    pub touched: Vec<Touched>,
+    pub has_observed: bool,
+    pub fault: Option<Fault>,
+    /// The error that its context is left with.
+    pub failure: Option<Code>,
+}
+
+impl Driver {
+    pub(super) fn enqueue(
+        &mut self,
+        work: Work,
+        origin: Origin,
+        context: ContextId,
+        after: Clock,
+    ) -> Stamp {
+        let stamp = self.host.order.stamp_after(after);
+        self.queue.push(Job { work, origin, context, stamp: stamp.clone() });
+        stamp
+    }
+
+    /// Gets newly issued work going.
+    pub(super) fn advance(&mut self, work: &Clock) {
+        let mut start = None;
+        self.run_until(work, |driver| {
+            let is_worth_waiting = start.get_or_insert_with(Instant::now).elapsed() < PATIENCE;
+            driver.queue.waiting() > MOST_WAITING || is_worth_waiting && driver.queue.is_moving()
+        });
+        if process::is_exiting() {
+            self.drain(PATIENCE);
+            self.host.flush();
+        }
+    }
+
+    /// Blocks until the work is done. All later calls are ordered after it.
+    pub fn wait_on_host(&mut self, work: &Clock) {
+        self.run_until(work, |_| true);
+        self.host.host_saw(work);
+    }
+
+    /// Runs all work, but waits only for `patience` on work that waits for something else.
+    pub fn drain(&mut self, patience: Duration) {
+        let mut last_computing = Instant::now();
+        self.run_until(&self.host.order.all_work().clone(), |driver| {
+            if driver.queue.is_computing() {
+                last_computing = Instant::now();
+            }
+            last_computing.elapsed() < patience
+        });
+    }
+
+    fn run_until(&mut self, work: &Clock, mut keep_waiting: impl FnMut(&Driver) -> bool) {
+        if self.queue.is_done(work) {
+            return;
+        }
+        self.thread().is_waiting = true;
+        let is_own = |job: &Job| {
+            job.manner() == Manner::SelfContained && job.stamp.seq <= work.get(job.stamp.lane)
+        };
+        while !self.queue.is_done(work) {
+            if let Some(job) = self.queue.start(is_own) {
+                self.run(job);
+            } else if keep_waiting(self) {
+                self.wake_worker();
+                self.device.progress.wait_for(&mut self.state, TICK);
+            } else {
+                break;
+            }
+        }
+        self.thread().is_waiting = false;
+        self.wake_worker();
+    }
+
+    /// Sees to it that a worker looks after what is waiting.
+    pub(super) fn wake_worker(&mut self) {
+        if self.queue.waiting() == 0 && !self.host.holds_findings() {
+            return;
+        }
+        if self.queue.idle_workers > 0 {
+            self.device.work.notify_one();
+            return;
+        }
+        let device = self.device;
+        match threads::spawn("stream", || Runtime::get().die_on_panic(|| device.lock().serve())) {
+            Ok(()) => self.queue.idle_workers += 1,
+            Err(error) => {
+                device.reporter.fatal(format!("cannot start a thread for a stream: {error}"))
+            }
+        }
+    }
+
+    fn serve(&mut self) {
+        loop {
+            if let Some(job) = self.queue.start(|_| true) {
+                self.queue.idle_workers -= 1;
+                self.wake_worker();
+                if job.manner() == Manner::Detached {
+                    self.device.progress.notify_all();
+                }
+                self.run(job);
+                self.queue.idle_workers += 1;
+            } else if self.queue.waiting() > 0 || self.host.holds_findings() {
+                self.device.work.wait_for(&mut self.state, TICK);
+                self.host.release_settled();
+            } else {
+                self.device.work.wait(&mut self.state);
+            }
+        }
+    }
+
+    fn run(&mut self, job: Job) {
+        if matches!(job.work, Work::Host(_)) {
+            // The function may tell a host thread that the stream has got this far.
+            if self.host.order.has_several_streams() {
+                MutexGuard::unlocked(&mut self.state, || std::thread::sleep(HOST_FUNCTION_DELAY));
+            }
+            self.host.host_saw(&job.stamp.after);
+        }
+        let (device, failure) = (self.device, self.failure(job.context));
+        let ran = MutexGuard::unlocked(&mut self.state, || {
+            catch_unwind(AssertUnwindSafe(|| perform(device, &job, failure))).unwrap_or_else(
+                |panic| {
+                    let fault = Fault::Unchecked(Gap::Internal { message: panic_message(&*panic) });
+                    Ran {
+                        fault: Some(fault),
+                        failure: Some(Code::CUDA_ERROR_UNKNOWN),
+                        ..Ran::default()
+                    }
+                },
+            )
+        });
+        let released_by = self.queue.finish(&job);
+        if let Some(fault) = ran.fault {
+            self.host.report_running(fault, None, job.origin.clone(), &job.stamp);
+        }
+        if let Some(code) = ran.failure {
+            self.fail_context(job.context, code);
+        }
+        self.host.finished(
+            &Finished {
+                stamp: &job.stamp,
+                origin: &job.origin,
+                released_by,
+                has_observed: ran.has_observed,
+            },
+            ran.touched,
+        );
+        self.retire();
+        device.progress.notify_all();
+    }
+}
+
+/// Does a job's work, without the lock.
+fn perform(device: &'static Device, job: &Job, failure: Option<Code>) -> Ran {
+    let mut ran = Ran::default();
+    match &job.work {
+        Work::Host(function) => function.run(failure),
+        Work::Timestamp(time) => _ = time.set(Instant::now()),
+        _ if failure.is_some() => {}
+        Work::Kernel(launch) => return kernel_host::run(device, job, launch),
+        Work::Routine(work) => return routine::run(device, job.stamp.seq, &**work),
+        Work::Copy { to, from, .. } => {
+            move_bytes(to, from);
+            ran.fault = to.take_state_of(from);
+            ran.touched.extend(from.touched(AccessMode::Read));
+            ran.touched.extend(to.touched(AccessMode::Write));
+        }
+        Work::Fill(to, fill) => {
+            fill_bytes(to, fill);
+            to.mark_written();
+            ran.touched.extend(to.touched(AccessMode::Write));
+        }
+        Work::Write(to, word) => {
+            word.store(to);
+            to.mark_written();
+            ran.touched.extend(to.touched(AccessMode::Atomic));
+        }
+        Work::Wait(at, word, comparison) => {
+            let (start, mut watch) = (Instant::now(), StallWatch::default());
+            let reads_host_visible_memory = at.region().is_some_and(|r| r.kind.is_host_visible());
+            while !word.holds(*comparison, at) {
+                let stall = Stall {
+                    elapsed: start.elapsed(),
+                    reads_global_memory: true,
+                    reads_host_visible_memory,
+                };
+                if !watch.may_be_released(device, job.stamp.seq, stall) {
+                    ran.fault = Some(Fault::Deadlock { others: Vec::new() });
+                    ran.failure = Some(Code::CUDA_ERROR_LAUNCH_TIMEOUT);
+                    break;
+                }
+                std::thread::sleep(Duration::from_micros(200));
+            }
+        }
+        Work::Free(touched) => ran.touched.push(touched.clone()),
+    }
+    ran
+}

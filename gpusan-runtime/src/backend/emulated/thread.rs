@@ -1,0 +1,79 @@
+//! What the driver keeps for each host thread that has called it.
+
+use std::cell::Cell;
+use std::ffi::c_void;
+use std::sync::OnceLock;
+use std::time::Instant;
+
+use rustc_hash::FxHashMap;
+
+use super::capture::CaptureMode;
+use super::{Driver, State};
+use crate::error::{Refusal, Result};
+use crate::model::{ContextId, StreamId};
+use crate::os::threads::Tid;
+use crate::process::Runtime;
+
+#[derive(Default)]
+pub struct HostThread {
+    /// The current context is the last.
+    pub contexts: Vec<ContextId>,
+    /// Its per-thread default stream in each context.
+    pub streams: Vec<(ContextId, StreamId)>,
+    pub capture_mode: CaptureMode,
+    /// Whether it is inside a call that waits for the device.
+    pub is_waiting: bool,
+    /// When it last asked about work that was not ready.
+    pub last_poll: Option<Instant>,
+}
+
+pub type Threads = FxHashMap<Tid, HostThread>;
+
+thread_local! {
+    /// Has no destructor, since the destructors of the program's thread-locals call the driver.
+    static OWN_TID: Cell<Option<Tid>> = const { Cell::new(None) };
+}
+
+pub fn own_tid() -> Tid {
+    OWN_TID.get().unwrap_or_else(|| {
+        static KEY: OnceLock<Option<libc::pthread_key_t>> = OnceLock::new();
+        let key = KEY.get_or_init(|| {
+            let mut key = 0;
+            // SAFETY: the destructor stays loaded, since the library cannot be unloaded.
+            (unsafe { libc::pthread_key_create(&mut key, Some(thread_ended)) } == 0).then_some(key)
+        });
+        if let Some(key) = *key {
+            // SAFETY: the key is ours. Any value but null makes the destructor run.
+            unsafe { libc::pthread_setspecific(key, std::ptr::dangling()) };
+        }
+        let tid = Tid::current();
+        OWN_TID.set(Some(tid));
+
+        tid
+    })
+}
+
+/// The destructors of keys run after those of thread-locals.
+extern "C" fn thread_ended(_: *mut c_void) {
+    if let Some((runtime, tid)) = Runtime::started().zip(OWN_TID.take()) {
+        let mut driver = runtime.device.lock();
+        for (_, stream) in driver.threads.remove(&tid).unwrap_or_default().streams {
+            driver.remove_stream(stream);
+        }
+    }
+}
+
+impl State {
+    pub(super) fn thread(&mut self) -> &mut HostThread {
+        self.threads.entry(own_tid()).or_default()
+    }
+}
+
+impl Driver {
+    /// Sets the calling thread's capture mode, and gives the one that it had.
+    pub fn exchange_capture_mode(&mut self, mode: u32) -> Result<u32> {
+        let mode = CaptureMode::from_number(mode)
+            .ok_or_else(|| Refusal::invalid("no such capture mode"))?;
+        Ok(std::mem::replace(&mut self.thread().capture_mode, mode) as u32)
+    }
+}

@@ -1,0 +1,74 @@
+//! The code that the program has given the driver, kept until one of its kernels is launched.
+
+use std::sync::{Arc, OnceLock};
+
+use gpusan_ptx::fatbin::Image as Contents;
+use gpusan_ptx::ir::{self, FunctionId};
+use rustc_hash::FxHashMap;
+
+use crate::model::CallSite;
+
+/// PTX or a fatbin. The driver's linker makes one module of several.
+pub type Input = Arc<[u8]>;
+
+pub struct Parsed {
+    pub code: Arc<ir::Module>,
+    pub kernels: FxHashMap<String, FunctionId>,
+}
+
+pub struct Image {
+    inputs: Vec<Input>,
+    pub loaded: CallSite,
+    /// The closed library that loaded it.
+    pub library: Option<Arc<str>>,
+    parsed: OnceLock<Result<Option<Parsed>, String>>,
+}
+
+/// Whether the bytes are machine code alone.
+pub fn is_cubin(bytes: &[u8]) -> bool {
+    matches!(Contents::read(bytes), Ok(Contents::Cubin(_)))
+}
+
+/// What is worth keeping of an image: nothing, if it has no PTX.
+pub fn input(bytes: &[u8]) -> Option<Input> {
+    let has_ptx = match Contents::read(bytes).ok()? {
+        Contents::Ptx(_) => true,
+        Contents::Cubin(_) => false,
+        Contents::Fatbin(entries) => {
+            entries.iter().any(|entry| entry.kind == gpusan_ptx::fatbin::EntryKind::Ptx)
+        }
+    };
+    has_ptx.then(|| bytes.into())
+}
+
+impl Image {
+    pub fn new(inputs: Vec<Input>, loaded: CallSite, library: Option<Arc<str>>) -> Self {
+        Self { inputs, loaded, library, parsed: OnceLock::new() }
+    }
+
+    /// `None` if it has no PTX that a device of this architecture can run.
+    pub fn parsed(&self, arch: u32) -> Result<Option<&Parsed>, &str> {
+        let parsed = self.parsed.get_or_init(|| self.parse(arch));
+        parsed.as_ref().map(Option::as_ref).map_err(String::as_str)
+    }
+
+    fn parse(&self, arch: u32) -> Result<Option<Parsed>, String> {
+        let mut modules = Vec::new();
+        for input in &self.inputs {
+            let text = Contents::read(input).and_then(|contents| contents.ptx_for(arch));
+            if let Some(text) = text.map_err(|error| error.to_string())? {
+                modules.push(gpusan_ptx::parse(&text).map_err(|error| error.to_string())?);
+            }
+        }
+        modules.retain(|module| module.architecture().unwrap_or(0) <= arch);
+        let code = match modules.len() {
+            0 => return Ok(None),
+            1 => modules.remove(0),
+            _ => gpusan_ptx::link(modules).map_err(|error| error.to_string())?,
+        };
+        let defined =
+            code.functions.iter().filter(|(_, found)| found.is_kernel && found.body.is_some());
+        let kernels = defined.map(|(id, function)| (function.name.clone(), id)).collect();
+        Ok(Some(Parsed { code: Arc::new(code), kernels }))
+    }
+}

@@ -1,0 +1,297 @@
+//! Operations that the driver has, and what is checked once they are known to have finished.
+//!
+//! Most of that knowledge comes free, from the program's own waits. An event of ours now and then
+//! supplies the rest, so that a program that never waits has its findings reported too.
+
+use std::collections::VecDeque;
+use std::time::{Duration, Instant};
+
+use gpusan_core::fault::{Fault, Gap};
+use gpusan_core::launch::Touched;
+use gpusan_core::protocol::{Event, Progress};
+use gpusan_core::site::DeviceSite;
+use gpusan_gpu::{Findings, Running};
+
+use super::State;
+use super::private::enter;
+use super::real::{self, Status, get};
+use super::stream::Stream;
+use super::transfer::Download;
+use crate::backend::emulated::EventId;
+use crate::error::Code;
+use crate::model::clock::{Clock, Seq, Stamp};
+use crate::model::races::Finished;
+use crate::model::{ContextId, Origin};
+use crate::os::mapping;
+
+/// The least time from one marker to the next, unless the host may be watching.
+const MARKER_PERIOD: Duration = Duration::from_millis(1);
+
+/// What an operation leaves to be checked.
+#[derive(Default)]
+pub struct Work {
+    /// A checked launch.
+    pub running: Option<Running>,
+    pub touched: Vec<Touched>,
+    pub download: Option<Download>,
+    /// Whether it may wait for memory to change, and so follow work that no event orders it after.
+    pub may_wait: bool,
+}
+
+impl Work {
+    fn is_waiting_kernel(&self) -> bool {
+        self.running.as_ref().is_some_and(Running::may_wait)
+    }
+}
+
+pub struct Operation {
+    stamp: Stamp,
+    origin: Origin,
+    context: ContextId,
+    work: Work,
+}
+
+/// An event of ours, behind some work.
+struct Marker {
+    event: EventId,
+    context: ContextId,
+    work: Clock,
+    /// Whether what follows it tells the host that the work is done.
+    is_signal: bool,
+}
+
+#[derive(Default)]
+pub struct Pending {
+    /// By lane, oldest first.
+    lanes: Vec<VecDeque<Operation>>,
+    markers: Vec<Marker>,
+    signals: usize,
+    last_marked: Option<Instant>,
+    /// Whether a kernel was cut short, after which no result means anything.
+    is_stopped: bool,
+}
+
+impl Pending {
+    fn oldest_unfinished(&self) -> Seq {
+        let fronts = self.lanes.iter().filter_map(VecDeque::front);
+        fronts.map(|operation| operation.stamp.seq).min().unwrap_or(Seq(u64::MAX))
+    }
+
+    pub fn is_idle(&self) -> bool {
+        self.lanes.iter().all(VecDeque::is_empty)
+    }
+
+    /// Whether a kernel that may wait for memory to change is unfinished, and not among this work.
+    fn has_waiter_beside(&self, work: &Clock, context: ContextId) -> bool {
+        let is_beside =
+            |own: &&Operation| own.context == context && own.stamp.seq > work.get(own.stamp.lane);
+        self.lanes.iter().flatten().filter(is_beside).any(|own| own.work.is_waiting_kernel())
+    }
+
+    /// The oldest operation that the clock holds.
+    fn take_next(&mut self, done: &Clock) -> Option<Operation> {
+        let fronts = self.lanes.iter().filter_map(|lane| Some(&lane.front()?.stamp));
+        let next = fronts.filter(|at| at.seq <= done.get(at.lane)).min_by_key(|at| at.seq)?.lane;
+        self.lanes[next.0].pop_front()
+    }
+
+    /// Gives the context's operations, oldest first.
+    pub fn take_all(&mut self, context: ContextId) -> Vec<Operation> {
+        self.markers.retain(|marker| marker.context != context);
+        self.signals = self.markers.iter().filter(|marker| marker.is_signal).count();
+        let mut taken = Vec::new();
+        for lane in &mut self.lanes {
+            let (own, others): (VecDeque<_>, _) =
+                lane.drain(..).partition(|operation| operation.context == context);
+            taken.extend(own);
+            *lane = others;
+        }
+        taken.sort_by_key(|operation| operation.stamp.seq);
+        taken
+    }
+}
+
+impl State {
+    /// Places an operation that the driver has just been given in its stream.
+    pub fn issue(&mut self, stream: Stream, origin: Origin, work: Work) -> Seq {
+        let is_watched = work.is_waiting_kernel();
+        let stamp =
+            self.issue_after(self.host.order.frontier(stream.id), stream.context, origin, work);
+        self.host.order.wait(stream.id, &stamp.clock());
+        if is_watched || self.pending.last_marked.is_none_or(|last| last.elapsed() > MARKER_PERIOD)
+        {
+            self.mark(stream, false);
+        }
+        stamp.seq
+    }
+
+    pub(super) fn issue_after(
+        &mut self,
+        after: Clock,
+        context: ContextId,
+        origin: Origin,
+        work: Work,
+    ) -> Stamp {
+        if self.pending.signals > 0 {
+            self.poll_markers();
+        }
+        let stamp = self.host.order.stamp_after(after);
+        let lanes = &mut self.pending.lanes;
+        lanes.resize_with(lanes.len().max(stamp.lane.0 + 1), VecDeque::new);
+        lanes[stamp.lane.0].push_back(Operation { stamp: stamp.clone(), origin, context, work });
+        stamp
+    }
+
+    /// Records an event behind the stream's work. Without one, the work is checked at a later wait.
+    pub fn mark(&mut self, stream: Stream, is_signal: bool) {
+        const UNTIMED: u32 = 2;
+        let Ok(context) = self.context(stream.context) else { return };
+        let Ok(_entered) = enter(stream.context) else { return };
+        let spare = context.spare_events.pop().map(Ok);
+        let event = spare.unwrap_or_else(|| get(|out| real::cuEventCreate(out, UNTIMED)));
+        if let Ok(event) = event
+            && real::cuEventRecord(event, stream.handle).is_ok()
+        {
+            let work = self.host.order.frontier(stream.id);
+            self.pending.markers.push(Marker { event, context: stream.context, work, is_signal });
+            self.pending.signals += usize::from(is_signal);
+            self.pending.last_marked = Some(Instant::now());
+        }
+    }
+
+    /// Gives the kernels of other streams that may be waiting for memory to change some time to
+    /// end, and says whether they have.
+    pub(super) fn outlast_waiters(&mut self, stream: Stream) -> bool {
+        const PATIENCE: Duration = Duration::from_secs(3);
+        let (start, before) = (Instant::now(), self.host.order.frontier(stream.id));
+        while self.pending.has_waiter_beside(&before, stream.context) {
+            if start.elapsed() > PATIENCE {
+                return false;
+            }
+            std::thread::sleep(MARKER_PERIOD);
+            self.poll_markers();
+        }
+        true
+    }
+
+    pub(super) fn poll_markers(&mut self) {
+        let (mut unreached, mut has_failed) = (Vec::<Marker>::new(), false);
+        for marker in std::mem::take(&mut self.pending.markers) {
+            let is_behind = unreached.last().is_some_and(|other| marker.work.includes(&other.work));
+            let query =
+                || enter(marker.context).and_then(|_entered| real::cuEventQuery(marker.event));
+            let not_ready = Err(Code::CUDA_ERROR_NOT_READY.into());
+            if let Err(status) = if is_behind && !marker.is_signal { not_ready } else { query() } {
+                has_failed |= status.is_sticky();
+                unreached.push(marker);
+                continue;
+            }
+            self.pending.signals -= usize::from(marker.is_signal);
+            if marker.is_signal {
+                self.host_saw(&marker.work)
+            } else {
+                self.finish(&marker.work)
+            }
+            if let Some(context) = self.contexts.get_mut(&marker.context) {
+                context.spare_events.push(marker.event);
+            }
+        }
+        self.pending.markers = unreached;
+        if has_failed {
+            self.notice_failures();
+        }
+    }
+
+    /// The program knows that this work is done, so all that it does next follows it.
+    pub fn host_saw(&mut self, work: &Clock) {
+        self.finish(work);
+        self.host.host_saw(work);
+    }
+
+    /// Checks the operations that have finished, whether or not the program knows.
+    pub(super) fn finish(&mut self, done: &Clock) {
+        while let Some(mut operation) = self.pending.take_next(done) {
+            let findings = self.collect(&operation);
+            if self.pending.is_stopped {
+                continue;
+            }
+            operation.work.touched.extend(findings.into_iter().flat_map(|found| found.touched));
+            let Operation { stamp, origin, work, context } = operation;
+            if let Some(fault) = work.download.and_then(Download::fault)
+                && !self.contexts.get(&context).is_some_and(|own| own.checker.explains(&fault))
+            {
+                self.host.report_running(fault, None, origin.clone(), &stamp);
+            }
+            let released_by = work.may_wait.then(|| self.host.order.next_seq());
+            if !work.touched.is_empty() || released_by.is_some() {
+                let finished =
+                    Finished { stamp: &stamp, origin: &origin, released_by, has_observed: false };
+                self.host.finished(&finished, work.touched);
+            }
+        }
+        self.retire(self.pending.oldest_unfinished());
+    }
+
+    /// Reports what a launch has recorded.
+    fn collect(
+        &mut self,
+        Operation { stamp, origin, context, work }: &Operation,
+    ) -> Option<Findings> {
+        let checker =
+            &mut self.contexts.get_mut(context).filter(|_| !self.pending.is_stopped)?.checker;
+        let findings = checker.collect(work.running.as_ref()?, &mapping::is_readable);
+        for found in &findings.faults {
+            let threads = Some(found.at.clone()).filter(|at| at.site != DeviceSite::default());
+            self.host.report_running(found.fault.clone(), threads, origin.clone(), stamp);
+        }
+        if let Some((site, shape)) = findings.stopped_at.clone().zip(origin.kernel.as_ref()) {
+            let progress = Progress { kernel: shape.resolve(), site, blocks_done: 0 };
+            self.reporter.send(Event::Running(Some(progress)));
+            self.pending.is_stopped = true;
+        }
+        Some(findings)
+    }
+
+    /// Reports what all launches have recorded, whether or not they have finished, and forgets them.
+    pub(super) fn collect_all(&mut self) {
+        let all = self.host.order.all_work().clone();
+        let operations: Vec<_> = std::iter::from_fn(|| self.pending.take_next(&all)).collect();
+        operations.iter().for_each(|operation| _ = self.collect(operation));
+        // A kernel that runs unchecked does not see the stop flag.
+        let mut kernels =
+            operations.iter().filter_map(|operation| operation.origin.kernel.as_ref());
+        if let Some(only) = kernels.next().filter(|_| !self.pending.is_stopped)
+            && kernels.all(|other| other.name == only.name)
+        {
+            let progress =
+                Progress { kernel: only.resolve(), site: Default::default(), blocks_done: 0 };
+            self.reporter.send(Event::Running(Some(progress)));
+        }
+        // One that is still running needs its buffers.
+        std::mem::forget(operations);
+    }
+
+    /// Reports what the launches of a failed context recorded, or else the failure itself.
+    pub(super) fn abandon_work(&mut self, context: ContextId, status: Status) {
+        let operations = self.pending.take_all(context);
+        let mut is_explained = false;
+        for operation in &operations {
+            let mut faults = self.collect(operation).into_iter().flat_map(|found| found.faults);
+            is_explained |= faults.any(|found| {
+                matches!(
+                    found.fault,
+                    Fault::DeviceAssert { .. } | Fault::Unchecked(Gap::Limit { .. })
+                )
+            });
+        }
+        let launches = || operations.iter().filter(|operation| operation.origin.kernel.is_some());
+        let unchecked = launches().find(|launch| launch.work.running.is_none());
+        let suspect = unchecked.or(launches().next()).or(operations.first());
+        if let Some(suspect) = suspect.filter(|_| !is_explained) {
+            let reason = format!("a kernel failed on the device: {}", status.description());
+            let fault = Fault::ApiError { error: status.name(), reason, work_refused: true };
+            self.host.report(fault, suspect.origin.clone());
+        }
+        self.host.flush();
+    }
+}
