@@ -13,6 +13,10 @@ pub mod kind;
 pub mod launch;
 pub mod marks;
 pub mod memory;
+#[cfg(feature = "names")]
+pub mod names;
+#[cfg(feature = "names")]
+pub mod pattern;
 pub mod protocol;
 pub mod ranges;
 pub mod site;

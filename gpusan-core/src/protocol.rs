@@ -4,7 +4,9 @@
 //! one line of JSON per [`Message`] to the file named there, each in a single write and at once, so
 //! that what was seen survives `exit`, an abort and a kill.
 
+use std::ffi::OsString;
 use std::path::PathBuf;
+use std::{env, fs};
 
 use serde::{Deserialize, Serialize};
 
@@ -19,6 +21,19 @@ pub const VERSION: u32 = 1;
 /// The environment variable that holds [`Settings`] as JSON.
 pub const SETTINGS_VARIABLE: &str = "__GPUSAN_SETTINGS";
 
+/// A file that holds the same, in a folder that the command puts in `LD_LIBRARY_PATH`.
+///
+/// A child whose environment is cleared needs that variable to reach the runtime, so it finds this.
+pub const SETTINGS_FILE: &str = "gpusan-settings.json";
+
+/// This process's [`Settings`] as JSON, if it is part of a run.
+pub fn settings_text() -> Option<Vec<u8>> {
+    env::var_os(SETTINGS_VARIABLE).map(OsString::into_encoded_bytes).or_else(|| {
+        let folders = env::var_os("LD_LIBRARY_PATH")?;
+        env::split_paths(&folders).find_map(|folder| fs::read(folder.join(SETTINGS_FILE)).ok())
+    })
+}
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Backend {
@@ -27,12 +42,12 @@ pub enum Backend {
     Gpu,
 }
 
-/// How the runtime is to behave. Without them it prints faults to standard error.
+/// How the runtime is to behave. Without them it refuses to run, since nobody would hear of a fault.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Settings {
     pub version: u32,
-    /// The file that messages are appended to.
+    /// The file that messages are appended to. Without one, faults go to standard error.
     pub events: Option<PathBuf>,
     pub backend: Backend,
     /// The emulated compute capability: 80 for `sm_80`.
@@ -125,6 +140,18 @@ pub enum Event {
     Fatal {
         message: String,
     },
+}
+
+/// What tells a test that skipped itself from one that has no use for a device.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Usage {
+    /// It initialised the driver.
+    Device,
+    /// It read the emulated device's compute capability.
+    Capability,
+    /// It gave work to the stand-in for a library such as cuBLAS, which checks the operands.
+    Library,
 }
 
 /// A large allocation without marks, into which launches were given several different pointers.

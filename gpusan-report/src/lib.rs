@@ -8,7 +8,6 @@
 
 pub mod coverage;
 mod finding;
-mod names;
 pub mod render;
 mod report;
 mod resolve;
@@ -17,6 +16,8 @@ pub mod suppress;
 pub mod text;
 mod transcript;
 mod words;
+
+use gpusan_core::names;
 
 pub use finding::{Excerpt, Excuse, Finding, Frame, Identity, Location, Related};
 pub use report::{Ended, Launches, Partition, Pool, Report, Status, TestReport};

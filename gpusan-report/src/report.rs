@@ -1,8 +1,9 @@
 //! The JSON report. Fields may be added; none may change its meaning.
 
+use std::collections::BTreeSet;
 use std::ops::AddAssign;
 
-use gpusan_core::protocol::Backend;
+use gpusan_core::protocol::{Backend, Usage};
 use serde::{Deserialize, Serialize};
 
 use crate::Finding;
@@ -110,6 +111,20 @@ pub struct TestReport {
     /// What seem to be pools without marks, within which overruns were not seen.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub unmarked_pools: Vec<Pool>,
+    /// The checks that were turned off for it.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub checks_off: Vec<String>,
+    /// The globs of the only kernels that were to be checked.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub only_kernels: Vec<String>,
+    /// Whether it was ignored because it needs a GPU, and the run had none.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub needs_gpu: bool,
+    /// The programs that it left running, none of which had used CUDA.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub left_running: Vec<String>,
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub used: BTreeSet<Usage>,
     /// What it printed, if it failed.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub output: String,
@@ -120,6 +135,11 @@ pub struct TestReport {
 }
 
 impl TestReport {
+    /// Whether a kernel, or a library's work, was checked.
+    pub fn has_checked_work(&self) -> bool {
+        self.launches.checked > 0 || self.used.contains(&Usage::Library)
+    }
+
     pub fn shown(&self) -> impl Iterator<Item = &Finding> {
         self.findings.iter().filter(|finding| finding.is_shown())
     }

@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicBool, AtomicPtr};
 use std::time::Duration;
 
 use gpusan_core::launch::Checks;
-use gpusan_core::protocol::{Backend, Event, SETTINGS_VARIABLE, Settings, VERSION};
+use gpusan_core::protocol::{Backend, Event, Settings, VERSION, settings_text};
 use parking_lot::Mutex;
 
 use crate::backend::emulated::Device;
@@ -65,12 +65,8 @@ impl Runtime {
     /// Takes no lock, which a `fork` in another thread could leave held.
     #[cold]
     fn start() -> &'static Runtime {
-        let text = std::env::var_os(SETTINGS_VARIABLE);
-        let parsed = text.map(|text| serde_json::from_slice::<Settings>(text.as_encoded_bytes()));
-        let settings = parsed.transpose().unwrap_or_else(|error| {
-            Reporter::new(None).fatal(format!("cannot read {SETTINGS_VARIABLE}: {error}"))
-        });
-        let settings: &Settings = Box::leak(Box::new(in_own_role(settings.unwrap_or_default())));
+        let settings = read_settings().unwrap_or_else(|why| Reporter::new(None).fatal(why));
+        let settings: &Settings = Box::leak(Box::new(in_own_role(settings)));
         let reporter = Reporter::new(settings.events.clone());
         let reporter: &Reporter =
             Box::leak(Box::new(if settings.dormant { reporter.dormant() } else { reporter }));
@@ -127,6 +123,14 @@ impl Runtime {
             self.reporter.fatal(format!("internal error: {}", panic_message(&*panic)))
         })
     }
+}
+
+fn read_settings() -> Result<Settings, String> {
+    let text = settings_text().ok_or(
+        "this process loaded gpusan's runtime without its settings, so it cannot be checked; \
+         run it with `cargo gpusan exec`, and pass LD_LIBRARY_PATH on to its children",
+    )?;
+    serde_json::from_slice(&text).map_err(|error| format!("cannot read the settings: {error}"))
 }
 
 /// A second copy of the runtime that is named as the real driver plays it: silently, with no checks.

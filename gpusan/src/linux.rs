@@ -7,7 +7,7 @@ use std::{env, mem};
 
 use gpusan_core::harness::{BEGIN_CHECK_SYMBOL, END_CHECK_SYMBOL};
 use gpusan_core::marks::{MARK_SYMBOL, RELEASE_SYMBOL};
-use gpusan_core::protocol::SETTINGS_VARIABLE;
+use gpusan_core::protocol::settings_text;
 
 const COMMAND: &str = "cargo-gpusan";
 
@@ -67,8 +67,7 @@ struct Marks {
 impl Marks {
     #[inline]
     fn get() -> Option<&'static Self> {
-        static IS_CHECKED: LazyLock<bool> =
-            LazyLock::new(|| env::var_os(SETTINGS_VARIABLE).is_some());
+        static IS_CHECKED: LazyLock<bool> = LazyLock::new(|| settings_text().is_some());
         if *IS_CHECKED { Self::find() } else { None }
     }
 

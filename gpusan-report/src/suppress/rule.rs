@@ -2,39 +2,10 @@
 
 use std::fmt;
 
-use globset::{GlobBuilder, GlobMatcher};
 use gpusan_core::Kind;
+pub use gpusan_core::pattern::Pattern;
 
 use crate::{Finding, names};
-
-/// A glob. `*` matches anything, slashes and colons included.
-#[derive(Clone, Debug)]
-pub struct Pattern(GlobMatcher);
-
-impl Pattern {
-    pub fn new(glob: &str) -> Result<Self, String> {
-        // Building a matcher panics past the limits of its regular expression.
-        const LONGEST: usize = 1000;
-        if glob.len() > LONGEST || glob.matches('{').count() > 32 {
-            return Err(format!("a pattern may have {LONGEST} characters and 32 groups at most"));
-        }
-        let glob = GlobBuilder::new(glob).backslash_escape(false).empty_alternates(true).build();
-        glob.map(|glob| Self(glob.compile_matcher())).map_err(|error| error.to_string())
-    }
-
-    /// The pattern that matches only this text.
-    fn literal(text: &str) -> Option<Self> {
-        Self::new(&globset::escape(text)).ok()
-    }
-
-    pub fn matches(&self, text: &str) -> bool {
-        self.0.is_match(text)
-    }
-
-    pub fn as_str(&self) -> &str {
-        self.0.glob().glob()
-    }
-}
 
 /// What a rule can ask of a finding, besides its kind.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -78,12 +49,9 @@ impl Field {
     }
 
     fn matches(self, pattern: &Pattern, value: &str) -> bool {
-        let mut without_namespaces = value.match_indices("::").map(|(at, _)| &value[at + 2..]);
         pattern.matches(value)
             || match self {
-                Field::Kernel | Field::Function => {
-                    without_namespaces.any(|name| pattern.matches(name))
-                }
+                Field::Kernel | Field::Function => pattern.matches_function(value),
                 Field::Crate => {
                     pattern.as_str().replace('-', "_") == value
                         || pattern.matches(&value.replace('_', "-"))

@@ -44,7 +44,7 @@ impl Kernel {
         chosen: &[String],
     ) -> Self {
         let name: Arc<str> = code.functions[id].name.as_str().into();
-        let is_checked = chosen.is_empty() || chosen.iter().any(|glob| matches_glob(glob, &name));
+        let is_checked = gpusan_core::pattern::selects_kernel(chosen, &name);
         let parameters = code.parameter_layout(id).into_iter().map(|(_, range)| range).collect();
         let (lowered, manner) = Default::default();
         Self { code, id, name, variables, parameters, is_checked, lowered, manner }
@@ -102,12 +102,6 @@ impl Kernel {
         }
         reached.into_iter().map(|id| &self.code.functions[id]).collect()
     }
-}
-
-fn matches_glob(glob: &str, name: &str) -> bool {
-    let (Ok(glob), Ok(name)) = (CString::new(glob), CString::new(name)) else { return false };
-    // SAFETY: both strings are terminated.
-    unsafe { libc::fnmatch(glob.as_ptr(), name.as_ptr(), 0) == 0 }
 }
 
 fn has_loop(function: &ir::Function) -> bool {

@@ -5,11 +5,12 @@ use std::borrow::Cow;
 /// The whole name, with parameters and generic arguments.
 pub fn demangled(mangled: &str) -> Cow<'_, str> {
     // The C++ demangler would take a plain `f` for the type `float`.
-    if mangled.starts_with("_Z") || mangled.starts_with("_R") {
-        addr2line::demangle_auto(mangled.into(), None)
-    } else {
-        mangled.into()
+    if !mangled.starts_with("_Z") && !mangled.starts_with("_R") {
+        return mangled.into();
     }
+    let rust = rustc_demangle::try_demangle(mangled).ok().map(|name| format!("{name:#}"));
+    let cpp = || cpp_demangle::Symbol::new(mangled).ok()?.demangle().ok();
+    rust.or_else(cpp).map_or(mangled.into(), Cow::Owned)
 }
 
 /// The path to a function, without return type, parameters or generic arguments.
