@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::memory::{AllocationId, MemoryKind};
+use crate::omission::{Obstacle, Omission};
 use crate::site::{DeviceSite, ThreadId};
 use crate::{Kind, Severity};
 
@@ -140,6 +141,14 @@ pub enum Gap {
     NoPtx { name: String, ran: bool },
     /// Something that ran, but without some of the checks.
     Partial { what: String },
+    /// A kernel that has PTX, and that a card still ran as it is.
+    NotInstrumented(Obstacle),
+    /// A check that a card left out of a kernel.
+    Omitted(Omission),
+    /// More than this many distinct faults were waiting on a card, and the rest are lost.
+    LogFull { limit: u64 },
+    /// A recursion on a card used up its stack of this many bytes; the launch ends.
+    RecursionTooDeep { limit: u64 },
     /// A fault in gpusan itself.
     Internal { message: String },
 }
@@ -267,7 +276,13 @@ impl Fault {
             Fault::DataRace { same_value, .. } => *same_value,
             Fault::ApiError { work_refused, .. } => !work_refused,
             Fault::Unchecked(gap) => {
-                matches!(gap, Gap::NoPtx { ran: true, .. } | Gap::Partial { .. })
+                matches!(
+                    gap,
+                    Gap::NoPtx { ran: true, .. }
+                        | Gap::Partial { .. }
+                        | Gap::NotInstrumented(_)
+                        | Gap::Omitted(_)
+                )
             }
             _ => false,
         };

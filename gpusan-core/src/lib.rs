@@ -13,6 +13,7 @@ pub mod kind;
 pub mod launch;
 pub mod marks;
 pub mod memory;
+pub mod omission;
 pub mod protocol;
 pub mod ranges;
 pub mod site;

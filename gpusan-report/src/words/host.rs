@@ -3,7 +3,7 @@
 use gpusan_core::Severity;
 use gpusan_core::fault::{BadFree, BytePattern, Gap, Object, PADDING_BYTES};
 
-use super::{Wording, object, pattern};
+use super::{Wording, object, omission, pattern};
 use crate::names;
 
 pub fn uninitialized_copy(
@@ -76,6 +76,11 @@ pub fn api_error(call: &str, error: &str, reason: &str, work_refused: bool) -> W
 pub fn unchecked(gap: &Gap) -> Wording {
     const NOT_YOURS: &str = "this is a limit of gpusan, and need not be a fault in your code";
     const ON_A_CARD: &str = "on a machine with a GPU, `--backend gpu` may run it";
+    let partial = |what: &str| Wording::new(format!("not fully checked: {what}"));
+    let past = |what: &str, limit| {
+        Wording::new(format!("{what} is past gpusan's limit of {limit}"))
+            .note("the work was not done")
+    };
     match gap {
         Gap::Instruction { text } => Wording::new(format!("gpusan cannot execute `{text}`"))
             .note(format!("{NOT_YOURS}; the launch ended here"))
@@ -86,10 +91,9 @@ pub fn unchecked(gap: &Gap) -> Wording {
         ))
         .note("the launch ended here")
         .help("link the code that defines it into the module"),
-        Gap::Limit { what, limit } => {
-            Wording::new(format!("{what} is past gpusan's limit of {limit}"))
-                .note("the work was not done")
-        }
+        Gap::Limit { what, limit } => past(what, limit),
+        Gap::LogFull { limit } => past("faults that wait to be read from the device", limit),
+        Gap::RecursionTooDeep { limit } => past("the size in bytes of a recursion's stack", limit),
         Gap::Call { function, detail } => {
             let detail = detail.as_ref().map(|detail| format!(": {detail}")).unwrap_or_default();
             Wording::new(format!("gpusan does not support `{}`{detail}", names::call(function)))
@@ -102,7 +106,9 @@ pub fn unchecked(gap: &Gap) -> Wording {
                 "if the code is yours, embed its PTX: `-gencode arch=compute_80,code=compute_80`",
             )
         }
-        Gap::Partial { what } => Wording::new(format!("not fully checked: {what}")),
+        Gap::Partial { what } => partial(what),
+        Gap::NotInstrumented(obstacle) => partial(&omission::obstacle(obstacle)),
+        Gap::Omitted(omitted) => partial(&omission::omission(omitted)),
         Gap::Internal { message } => Wording::new(format!("internal error in gpusan: {message}"))
             .help("please report this to gpusan's maintainers, with the code that shows it"),
     }

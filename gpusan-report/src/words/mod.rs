@@ -2,6 +2,7 @@
 
 mod host;
 mod memory;
+mod omission;
 mod sync;
 
 use gpusan_core::fault::{Access, AccessMode, BytePattern, Fault, Object, ThreadsAt};
