@@ -1,33 +1,24 @@
-//! A kernel of the program, and the rewritten variants of it that have been compiled.
+//! A kernel of the program, and the instrumented variants of it that have been compiled.
 
 use std::collections::HashMap;
-use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
+use std::sync::{Arc, OnceLock};
 
-use gpusan_core::fault::Gap;
 use gpusan_core::launch::Checks;
+use gpusan_core::omission::{Obstacle, Omission};
 use gpusan_ptx::ir::{FunctionId, Module};
 
 use crate::Placement;
-use crate::device::{Device, Loaded};
-use crate::program::{Program, Unsupported};
+use crate::device::{Device, DeviceError, Loaded};
+use crate::program::Program;
 use crate::rewrite::{Interface, rewrite};
 use crate::variant::Variant;
 
-/// The checks that are left, in turn, to a kernel that is too large for more, and what that loses.
-const CUTS: [(Checks, &str); 3] = [
-    (
-        Checks { init: false, ..Checks::ALL },
-        "reads of unwritten memory were not checked, since the kernel is too large",
-    ),
-    (
-        Checks { init: false, race: false, ..Checks::ALL },
-        "reads of unwritten memory and races were not checked, since the kernel is too large",
-    ),
-    (
-        Checks { memory: true, ..Checks::NONE },
-        "only the addresses of accesses were checked, since the kernel is too large",
-    ),
+/// What a kernel that is too large to compile falls back on, in turn.
+static FALLBACKS: [(Checks, Omission); 3] = [
+    (Checks { init: false, ..Checks::ALL }, Omission::TooLargeForInit),
+    (Checks { init: false, race: false, ..Checks::ALL }, Omission::TooLargeForInitAndRace),
+    (Checks { memory: true, ..Checks::NONE }, Omission::TooLargeForAllButMemory),
 ];
 
 pub struct Kernel {
@@ -35,11 +26,14 @@ pub struct Kernel {
     id: FunctionId,
     placement: Arc<Placement>,
     pub(crate) registers: Option<u32>,
-    program: Option<Result<Arc<Program>, Unsupported>>,
-    variants: HashMap<Variant, Result<Arc<Compiled>, Gap>>,
-    /// How many of the [`CUTS`] it has needed.
-    cuts: usize,
+    program: Product<Program>,
+    variants: HashMap<Variant, Product<Compiled>>,
+    /// How many of the [`FALLBACKS`] it has needed.
+    fallbacks: usize,
 }
+
+/// Where a [`Compilation`] leaves its result.
+type Product<T> = Arc<OnceLock<Result<Arc<T>, Obstacle>>>;
 
 pub(crate) struct Compiled {
     pub source: Arc<Module>,
@@ -51,39 +45,69 @@ pub(crate) struct Compiled {
     pub has_warned: AtomicBool,
 }
 
+/// Slow work that a launch needs first. It borrows nothing, so no lock need be held while it runs.
+#[must_use]
+pub struct Compilation(Box<dyn FnOnce() + Send>);
+
+impl Compilation {
+    /// Leaves the result with the kernel. If another thread is doing the same work, waits for that.
+    pub fn run(self) {
+        self.0();
+    }
+}
+
+/// Why a launch cannot be checked yet, or at all.
+pub(crate) enum Unready {
+    Needs(Compilation),
+    Failed(Obstacle),
+}
+
+impl From<DeviceError> for Unready {
+    fn from(DeviceError(message): DeviceError) -> Self {
+        Self::Failed(Obstacle::NoMemory(message))
+    }
+}
+
+/// The product if it is there, or else the work that makes it.
+fn obtain<T: Send + Sync + 'static>(
+    product: &Product<T>,
+    make: impl FnOnce() -> Result<T, Obstacle> + Send + 'static,
+) -> Result<Arc<T>, Unready> {
+    if let Some(made) = product.get() {
+        return made.clone().map_err(Unready::Failed);
+    }
+    let product = product.clone();
+    let work = move || _ = product.get_or_init(|| make().map(Arc::new));
+    Err(Unready::Needs(Compilation(Box::new(work))))
+}
+
 impl Kernel {
     pub fn new(module: Arc<Module>, id: FunctionId, placement: Arc<Placement>) -> Self {
-        Self {
-            module,
-            id,
-            placement,
-            registers: None,
-            program: None,
-            variants: HashMap::new(),
-            cuts: 0,
-        }
+        let (program, variants) = Default::default();
+        Self { module, id, placement, registers: None, program, variants, fallbacks: 0 }
     }
 
-    /// Says how many registers the original uses, so that its twin can keep close to its occupancy.
+    /// Says how many registers the original uses, so that its occupancy can be nearly kept.
     pub fn with_registers(self, registers: u32) -> Self {
         Self { registers: Some(registers), ..self }
     }
 
     /// Whether its first checked launch is yet to come, and with it a module to load.
     pub fn is_new(&self) -> bool {
-        self.variants.is_empty() && !matches!(self.program, Some(Err(_)))
+        self.variants.values().all(|variant| variant.get().is_none())
+            && !matches!(self.program.get(), Some(Err(_)))
     }
 
-    /// The most checks that it can have, and what is lost if that is not all.
-    pub(crate) fn affordable(&self) -> Option<(Checks, &'static str)> {
-        CUTS[..self.cuts].last().copied()
+    /// The most checks that it can have, if that is not all.
+    pub(crate) fn fallback(&self) -> Option<&'static (Checks, Omission)> {
+        FALLBACKS[..self.fallbacks].last()
     }
 
-    /// Gives up more checks after this failure, if that may cure it.
-    pub(crate) fn cut_checks(&mut self, failure: &Gap) -> bool {
-        let may_help = *failure == Unsupported::TOO_LARGE.into() && self.cuts < CUTS.len();
-        self.cuts += usize::from(may_help);
-        may_help
+    /// Gives up more checks, and says whether there were any left to give up.
+    pub(crate) fn fall_back(&mut self) -> bool {
+        let has_more = self.fallbacks < FALLBACKS.len();
+        self.fallbacks += usize::from(has_more);
+        has_more
     }
 
     /// Whether its module calls `malloc`.
@@ -92,50 +116,28 @@ impl Kernel {
     }
 
     /// `stack_bytes` is the program's limit at this launch.
-    pub(crate) fn program(&mut self, stack_bytes: u64) -> Result<Arc<Program>, Gap> {
-        if let Some(Ok(program)) = &self.program
+    pub(crate) fn program(&mut self, stack_bytes: u64) -> Result<Arc<Program>, Unready> {
+        if let Some(Ok(program)) = self.program.get()
             && program.stack_bytes.is_some_and(|own| own < stack_bytes)
         {
             (self.program, self.variants) = Default::default();
         }
-        let new = || Program::new(&self.module, self.id, &self.placement, stack_bytes);
-        self.program.get_or_insert_with(new).clone().map_err(Gap::from)
+        let (module, id, placement) = (self.module.clone(), self.id, self.placement.clone());
+        obtain(&self.program, move || Program::new(&module, id, &placement, stack_bytes))
     }
 
     pub(crate) fn compiled(
         &mut self,
-        device: &Arc<dyn Device>,
-        program: &Arc<Program>,
+        device: Arc<dyn Device>,
+        program: Arc<Program>,
         variant: Variant,
-    ) -> Result<Arc<Compiled>, Gap> {
-        if let Some(known) = self.variants.get(&variant) {
-            return known.clone();
-        }
-        let compiled =
-            rewrite(program, &variant).map_err(Gap::from).and_then(|(ptx, interface)| {
-                let code = Loaded::new(device, &ptx, &program.kernel.name)
-                    .map_err(|error| unchecked(&format!("does not compile with them ({error})")))?;
-                let (program, variant) = (program.clone(), variant.clone());
-                Ok(Arc::new(Compiled {
-                    source: self.module.clone(),
-                    program,
-                    variant,
-                    interface,
-                    code,
-                    has_warned: false.into(),
-                }))
-            });
-        self.variants.entry(variant).or_insert(compiled).clone()
-    }
-}
-
-/// `reason` is the rest of a sentence about the kernel.
-pub(crate) fn unchecked(reason: &str) -> Gap {
-    Gap::Partial { what: format!("the kernel ran without checks, since it {reason}") }
-}
-
-impl From<Unsupported> for Gap {
-    fn from(Unsupported(reason): Unsupported) -> Self {
-        unchecked(reason)
+    ) -> Result<Arc<Compiled>, Unready> {
+        let source = self.module.clone();
+        obtain(self.variants.entry(variant.clone()).or_default(), move || {
+            let (ptx, interface) = rewrite(&program, &variant)?;
+            let code = Loaded::new(&device, &ptx, &program.kernel.name)
+                .map_err(|DeviceError(message)| Obstacle::DoesNotCompile(message))?;
+            Ok(Compiled { source, program, variant, interface, code, has_warned: false.into() })
+        })
     }
 }

@@ -5,13 +5,14 @@ use std::sync::Arc;
 
 use gpusan_core::fault::Gap;
 use gpusan_core::launch::Checks;
+use gpusan_core::omission::{Obstacle, Omission};
 use gpusan_core::site::Dim3;
 
 use crate::Checker;
 use crate::allocations::Target;
 use crate::device::{Buffer, DeviceError, Dispatch, Stream};
 use crate::heap::Heap;
-use crate::kernel::{Compiled, Kernel, unchecked};
+use crate::kernel::{Compilation, Compiled, Kernel, Unready};
 use crate::layout::{LAUNCH_TAGS, ObjectRecord, cell};
 use crate::plan::{Plan, Reached};
 use crate::program::Program;
@@ -53,7 +54,7 @@ pub struct Running {
     pub(crate) reached: BTreeMap<u64, Reached>,
     pub(crate) touched: Option<Arc<Buffer>>,
     /// What its size, and not its code, leaves unchecked.
-    pub(crate) gaps: Vec<&'static str>,
+    pub(crate) gaps: Vec<Omission>,
     table: Option<Arc<Buffer>>,
 }
 
@@ -62,37 +63,44 @@ fn address(buffer: &Option<Arc<Buffer>>) -> u64 {
 }
 
 impl Checker {
-    /// Rewrites the kernel if it has not been for such a launch, and queues what must come first.
-    pub fn prepare(&mut self, kernel: &mut Kernel, request: &Request) -> Prepared {
+    /// Queues what must come before the launch, or gives a compilation that it needs.
+    ///
+    /// Run that and ask again. A first launch needs two: one to analyse the kernel, and one to
+    /// instrument and load it.
+    pub fn prepare(
+        &mut self,
+        kernel: &mut Kernel,
+        request: &Request,
+    ) -> Result<Prepared, Compilation> {
         loop {
             match self.try_prepare(kernel, request) {
-                Ok(prepared) => return prepared,
-                Err(failure) if kernel.cut_checks(&failure) => {}
-                Err(gap) => {
+                Ok(prepared) => return Ok(prepared),
+                Err(Unready::Needs(compilation)) => return Err(compilation),
+                Err(Unready::Failed(Obstacle::TooLarge)) if kernel.fall_back() => {}
+                Err(Unready::Failed(obstacle)) => {
                     self.has_unseen_heap |= kernel.may_allocate();
-                    return Prepared::Unchecked(gap);
+                    return Ok(Prepared::Unchecked(Gap::NotInstrumented(obstacle)));
                 }
             }
         }
     }
 
-    fn try_prepare(&mut self, kernel: &mut Kernel, request: &Request) -> Result<Prepared, Gap> {
-        let no_room = |error: DeviceError| unchecked(&format!("needs memory for them ({error})"));
+    fn try_prepare(&mut self, kernel: &mut Kernel, request: &Request) -> Result<Prepared, Unready> {
         let program = kernel.program(self.limits.stack_bytes)?;
         self.launches += 1;
         self.has_unseen_heap |= program.uses_heap && !program.may_replace_heap;
         let mut plan = self.plan(&program, request);
-        if let Some((most, loss)) = kernel.affordable() {
+        if let Some((most, loss)) = kernel.fallback() {
             plan.limit_checks(most, loss);
         }
         if program.stores_pointers {
             self.allocations.note_escapes(request.parameters);
         }
         if self.checks.init && !plan.checks.init {
-            self.assume_written(request.stream, request.parameters).map_err(no_room)?;
+            self.assume_written(request.stream, request.parameters)?;
         }
         self.find_reached(&mut plan);
-        self.make_shadows(&mut plan).map_err(no_room)?;
+        self.make_shadows(&mut plan)?;
         let variant = Variant {
             checks: plan.checks,
             roots: plan.roots(),
@@ -100,8 +108,8 @@ impl Checker {
             records_touched: plan.touched_bytes > 0,
             max_registers: plan.max_registers(kernel.registers),
         };
-        let compiled = kernel.compiled(&self.device, &program, variant)?;
-        self.dispatch(compiled, plan).map_err(no_room)
+        let compiled = kernel.compiled(self.device.clone(), program.clone(), variant)?;
+        Ok(self.dispatch(compiled, plan)?)
     }
 
     fn dispatch(&mut self, compiled: Arc<Compiled>, plan: Plan) -> Result<Prepared, DeviceError> {

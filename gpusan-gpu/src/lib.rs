@@ -36,7 +36,7 @@ pub use self::definedness::{Rows, Snapshot};
 use self::device::{Buffer, Loaded};
 pub use self::device::{Code, Device, DeviceError, Dispatch, Result, Stream};
 use self::heap::Heap;
-pub use self::kernel::Kernel;
+pub use self::kernel::{Compilation, Kernel};
 pub use self::launch::{Prepared, Request, Running};
 use self::log::Log;
 pub use self::log::StopFlag;

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use gpusan_core::fault::Object;
 use gpusan_core::launch::Checks;
+use gpusan_core::omission::Omission;
 
 use crate::allocations::{Allocation, Known, Target};
 use crate::device::{Buffer, DeviceError};
@@ -45,15 +46,15 @@ pub struct Plan<'a> {
     pub targets: Vec<Target>,
     pub reached: BTreeMap<u64, Reached>,
     pub touched_bytes: u64,
-    pub gaps: Vec<&'static str>,
+    pub gaps: Vec<Omission>,
 }
 
 impl Plan<'_> {
-    pub fn limit_checks(&mut self, most: Checks, loss: &'static str) {
+    pub fn limit_checks(&mut self, most: &Checks, loss: &Omission) {
         let Checks { memory, init, race, sync } = self.checks;
         let (init, race, sync) = (init && most.init, race && most.race, sync && most.sync);
         let left = Checks { memory, init, race, sync };
-        self.gaps.extend((left != self.checks).then_some(loss));
+        self.gaps.extend((left != self.checks).then(|| loss.clone()));
         self.checks = left;
     }
 
@@ -104,21 +105,15 @@ impl Plan<'_> {
         ];
         let layout = choices.into_iter().find(fits).unwrap_or_default();
         let losses = [
-            (
-                layout.states != wanted.states,
-                "reads of unwritten shared memory were not checked, for want of room",
-            ),
-            (
-                layout.cells != wanted.cells,
-                "races in shared memory were not checked, for want of room",
-            ),
+            (layout.states != wanted.states, Omission::NoRoomForSharedInit),
+            (layout.cells != wanted.cells, Omission::NoRoomForSharedRace),
             (
                 checks.sync
                     && (layout.barrier_slots, layout.gates) != (wanted.barrier_slots, wanted.gates),
-                "barriers and warp-level calls were not fully checked, for want of room",
+                Omission::NoRoomForSync,
             ),
         ];
-        self.gaps.extend(losses.iter().filter(|(is_lost, _)| *is_lost).map(|(_, gap)| gap));
+        self.gaps.extend(losses.into_iter().filter_map(|(is_lost, gap)| is_lost.then_some(gap)));
         layout
     }
 
@@ -206,7 +201,7 @@ impl Checker {
             });
         }
         if bytes > INDIRECT_BYTES && plan.checks.race {
-            plan.gaps.push("races through loaded pointers were checked in only some allocations");
+            plan.gaps.push(Omission::IndirectRaces);
         }
     }
 
@@ -232,7 +227,7 @@ impl Checker {
             }
             if plan.request.record_touched && plan.checks.race && is_used {
                 if reached.object.size > LARGEST_TOUCHED {
-                    plan.gaps.push("stream races were not checked in allocations over 512 MiB");
+                    plan.gaps.push(Omission::StreamRaces { limit: LARGEST_TOUCHED });
                     continue;
                 }
                 reached.touched = Some(plan.touched_bytes);

@@ -12,6 +12,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use gpusan_core::fault::{Access, Fault, Gap, KernelFault, Object, ThreadsAt};
 use gpusan_core::launch::Touched;
 use gpusan_core::memory::MemoryKind;
+use gpusan_core::omission::Omission;
 use gpusan_core::site::{DeviceSite, ThreadId};
 use gpusan_ptx::ir::Module;
 use gpusan_ptx::merged::may_be_merged;
@@ -47,14 +48,11 @@ impl Checker {
         let decoder =
             Decoder { running, records: &records, allocations: &self.allocations, is_host_memory };
         let mut faults = decoder.faults();
-        let overflow = self.log.take_overflow().then(|| Gap::Limit {
-            what: "faults that wait to be read from the device".to_owned(),
-            limit: log::ENTRIES as u64,
-        });
+        let overflow =
+            self.log.take_overflow().then(|| Gap::LogFull { limit: log::ENTRIES as u64 });
         let nowhere =
             ThreadsAt { site: DeviceSite::default(), lowest: ThreadId::default(), count: 1 };
-        let gaps =
-            overflow.into_iter().chain(gaps(running).into_iter().map(|what| Gap::Partial { what }));
+        let gaps = overflow.into_iter().chain(gaps(running).into_iter().map(Gap::Omitted));
         faults.extend(
             gaps.map(|gap| KernelFault { fault: Fault::Unchecked(gap), at: nowhere.clone() }),
         );
@@ -77,31 +75,20 @@ fn is_merged(source: &Module, ptx_line: u32) -> bool {
 }
 
 /// What the launch left unchecked, if no earlier launch of the same code has said so.
-fn gaps(running: &Running) -> Vec<String> {
+fn gaps(running: &Running) -> Vec<Omission> {
     let compiled = &running.compiled;
     if compiled.has_warned.swap(true, Relaxed) {
         return Vec::new();
     }
     let program = &compiled.program;
-    let mut gaps: Vec<String> = running.gaps.iter().map(|&gap| gap.to_owned()).collect();
+    let mut gaps = running.gaps.clone();
     if !program.unmodelled.is_empty() {
-        let names: Vec<_> = program.unmodelled.iter().map(|name| format!("`{name}`")).collect();
-        let more = if program.writes_unseen {
-            ", nor were the kernel's reads of unwritten memory"
-        } else {
-            ""
-        };
-        gaps.push(format!("the accesses of {} were not checked{more}", names.join(", ")));
+        let mnemonics = program.unmodelled.iter().cloned().collect();
+        gaps.push(Omission::Instructions { mnemonics, may_write: program.writes_unseen });
     }
-    if program.uses_heap && !program.may_replace_heap {
-        gaps.push("the memory that it gets from `malloc` was not checked".to_owned());
-    }
-    if compiled.interface.has_unraced_sites {
-        gaps.push(format!(
-            "races were checked at only the kernel's first {} accesses",
-            cell::SITES
-        ));
-    }
+    gaps.extend((program.uses_heap && !program.may_replace_heap).then_some(Omission::Heap));
+    let limit = cell::SITES as u64;
+    gaps.extend(compiled.interface.has_unraced_sites.then_some(Omission::RaceSites { limit }));
     gaps
 }
 
@@ -143,8 +130,7 @@ impl Decoder<'_> {
             each(Kind::BadAccess, Self::bad_access).filter(|_| checks.memory).collect();
         faults.extend(each(Kind::BadFree, Self::bad_free).filter(|_| checks.memory));
         faults.extend(each(Kind::Spilled, |_, _| {
-            let what = "some blocks from `malloc` were not checked, for want of room".to_owned();
-            Some(Fault::Unchecked(Gap::Partial { what }))
+            Some(Fault::Unchecked(Gap::Omitted(Omission::SpilledBlocks)))
         }));
         faults.extend(self.undefined_uses());
         faults.extend(self.races());

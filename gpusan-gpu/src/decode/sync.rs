@@ -48,8 +48,7 @@ impl Decoder<'_> {
             Role::Assertion(statement) => Fault::DeviceAssert {
                 message: program.assertions.get(&statement).cloned().flatten(),
             },
-            _ => Fault::Unchecked(Gap::Limit {
-                what: "the size in bytes of a recursion's stack".to_owned(),
+            _ => Fault::Unchecked(Gap::RecursionTooDeep {
                 limit: stack_capacity(program.stack_bytes?),
             }),
         })

@@ -18,9 +18,9 @@ pub mod sync;
 pub mod tiles;
 
 use std::collections::{BTreeSet, HashMap};
-use std::sync::Arc;
 
 use gpusan_core::memory::MemoryKind;
+use gpusan_core::omission::Obstacle;
 use gpusan_core::site::{DeviceSite, SourceFrame};
 use gpusan_ptx::flow::Flow;
 use gpusan_ptx::idioms::{Definitions, Idioms};
@@ -32,14 +32,6 @@ use self::access::Access;
 pub use self::places::{Outer, OwnObject, Place};
 use self::sync::Synchronisation;
 use crate::Placement;
-
-/// Why a kernel cannot be rewritten, as the rest of a sentence about it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Unsupported(pub &'static str);
-
-impl Unsupported {
-    pub const TOO_LARGE: Self = Self("is too large to compile with them in a minute or so");
-}
 
 /// How the accesses of one origin use it.
 #[derive(Clone, Copy, Default)]
@@ -98,7 +90,7 @@ impl Program {
         id: FunctionId,
         placement: &Placement,
         stack_bytes: u64,
-    ) -> Result<Arc<Self>, Unsupported> {
+    ) -> Result<Self, Obstacle> {
         let inline::Inlined { mut module, kernel, sources, recursive_calls } =
             inline::inline(source, id, placement)?;
         let initial_bytes = |variable| {
@@ -163,7 +155,7 @@ impl Program {
         let offsets = layout.iter().map(|(_, bytes)| bytes.start as usize);
         program.place_parameters(&offsets.collect::<Vec<_>>());
         program.survey(&initial_bytes);
-        Ok(Arc::new(program))
+        Ok(program)
     }
 
     pub fn body(&self) -> &[Statement] {

@@ -4,12 +4,13 @@ use std::collections::BTreeSet;
 
 use gpusan_core::fault::Object;
 use gpusan_core::memory::MemoryKind;
+use gpusan_core::omission::Obstacle;
 use gpusan_ptx::instruction::Space;
 use gpusan_ptx::ir::{Linkage, Module, Parameter, Variable, VariableId};
 use gpusan_ptx::provenance::{Origin, Root};
 
+use super::Program;
 use super::recursion::Frames;
-use super::{Program, Unsupported};
 use crate::variant::SharedLayout;
 
 /// An object that lies within the rewritten kernel: shared, local, a parameter or a copied string.
@@ -79,7 +80,7 @@ impl Program {
         source: &Module,
         original: VariableId,
         address: Option<u64>,
-    ) -> Result<(), Unsupported> {
+    ) -> Result<(), Obstacle> {
         let (original, dynamic) = (&source.variables[original], self.dynamic_shared());
         let variable = &mut self.module.variables[id];
         let mut name = Some(original.name.clone());
@@ -111,7 +112,7 @@ impl Program {
                 MemoryKind::Parameter
             }
             Space::Param => return Ok(()),
-            _ => return Err(Unsupported("uses a variable whose address the driver does not give")),
+            _ => return Err(Obstacle::HiddenVariable),
         };
         if matches!(variable.space, Space::Shared | Space::Local) {
             variable.alignment = variable.alignment.max(4);

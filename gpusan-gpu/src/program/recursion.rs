@@ -6,12 +6,12 @@
 
 use std::collections::{BTreeMap, HashMap};
 
+use gpusan_core::omission::Obstacle;
 use gpusan_ptx::instruction::{Instruction, Operand, Space, Type};
 use gpusan_ptx::ir::{
     Function, LabelId, LocationId, Module, RegisterId, Statement, Symbol, VariableId,
 };
 
-use super::Unsupported;
 use super::liveness::{Liveness, Registers};
 use super::marks::Mark;
 use crate::code::{Code, at, bytes_variable, compute, emit, symbol, when};
@@ -89,7 +89,7 @@ pub fn make_loops(
     kernel: Function,
     calls: &[RecursiveCall],
     stack_bytes: u64,
-) -> Result<(Function, Stacks), Unsupported> {
+) -> Result<(Function, Stacks), Obstacle> {
     if calls.is_empty() {
         return Ok((kernel, Stacks::default()));
     }
@@ -138,7 +138,7 @@ fn spoilt_registers(
     kernel: &Function,
     calls: &[RecursiveCall],
     callers: &BTreeMap<Body, RegisterId>,
-) -> Result<Vec<Vec<RegisterId>>, Unsupported> {
+) -> Result<Vec<Vec<RegisterId>>, Obstacle> {
     let (body, liveness) = (kernel.body.as_deref().unwrap_or_default(), Liveness::of(kernel));
     let label = |(index, statement): (usize, &Statement)| match *statement {
         Statement::Label(label) => Some((label, index)),
@@ -157,7 +157,7 @@ fn spoilt_registers(
         let changed = &written(call.body.entry, call.body.end) - &written(call.jump, call.restore);
         let mut spoilt = Vec::from_iter(&liveness.before(here) & &changed);
         if spoilt.iter().any(|&id| !matches!(kernel.registers[id].ty.bits(), 1 | 16..=64)) {
-            return Err(Unsupported("keeps a register of 8 or 128 bits across a recursive call"));
+            return Err(Obstacle::OddRegisterInRecursion);
         }
         spoilt.sort_by_key(|&id| kernel.registers[id].ty.bits() < 64);
         let is_round = |body: &Body| (positions[&body.entry]..positions[&body.end]).contains(&here);

@@ -1,14 +1,14 @@
 //! Makes a module of the rewritten kernel and the functions that it calls.
 
+use gpusan_core::omission::Obstacle;
 use gpusan_ptx::ir::{Function, Statement};
 
 use super::{Interface, Rewriter};
-use crate::program::Unsupported;
 use crate::support;
 use crate::variant::Field;
 
 impl Rewriter<'_> {
-    pub(super) fn finish(mut self) -> Result<(String, Interface), Unsupported> {
+    pub(super) fn finish(mut self) -> Result<(String, Interface), Obstacle> {
         // An extra parameter cannot be empty.
         self.field(Field::Log);
         self.emit_endings();
@@ -35,8 +35,7 @@ impl Rewriter<'_> {
         }
         kernel.variables.retain(|&id| !self.program.is_outer(id));
         self.module.functions.push(kernel);
-        let linked =
-            support::link(self.module).map_err(|_| Unsupported("has a name that gpusan uses"))?;
+        let linked = support::link(self.module).map_err(|_| Obstacle::ReservedName)?;
         Ok((linked.to_string(), self.interface))
     }
 }

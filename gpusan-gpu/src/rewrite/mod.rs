@@ -25,6 +25,7 @@ mod warps;
 use std::collections::HashMap;
 
 use gpusan_core::fault::Use;
+use gpusan_core::omission::Obstacle;
 use gpusan_ptx::instruction::{Address, Base, Guard, Instruction, Opcode, Operand, Space};
 use gpusan_ptx::ir::{
     Function, FunctionId, Linkage, LocationId, Module, Parameter, RegisterId, Statement, Symbol,
@@ -40,10 +41,10 @@ use self::taint::Taints;
 use self::time::Clock;
 use crate::code::{Code, bytes_variable, compute};
 use crate::layout::{Kind, NO_OBJECT, SITE_BITS};
+use crate::program::Program;
 use crate::program::marks::Mark;
 use crate::program::sync::{BlockBarrier, mask_of};
 use crate::program::tiles::Tile;
-use crate::program::{Program, Unsupported};
 use crate::variant::{Field, Variant};
 
 /// Calls a function of `device/`, and gives its result's register if a type comes first.
@@ -66,7 +67,7 @@ const CALL_COST: usize = 25;
 /// A kernel of this cost takes it about a minute.
 const HIGHEST_COST: usize = 200_000;
 
-pub fn rewrite(program: &Program, variant: &Variant) -> Result<(String, Interface), Unsupported> {
+pub fn rewrite(program: &Program, variant: &Variant) -> Result<(String, Interface), Obstacle> {
     let mut rewriter = Rewriter::new(program, variant);
     rewriter.prepare_shared();
     rewriter.prepare_frames();
@@ -83,7 +84,7 @@ pub fn rewrite(program: &Program, variant: &Variant) -> Result<(String, Interfac
         });
         let statements = rewriter.code.statements.len() + rewriter.rare.len();
         if statements + CALL_COST * rewriter.calls > HIGHEST_COST {
-            return Err(Unsupported::TOO_LARGE);
+            return Err(Obstacle::TooLarge);
         }
     }
     rewriter.finish()

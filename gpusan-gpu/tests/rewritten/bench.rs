@@ -101,7 +101,12 @@ impl Bench {
             cooperative_registers: None,
         };
         change(&mut request);
-        self.checker.prepare(kernel, &request)
+        loop {
+            match self.checker.prepare(kernel, &request) {
+                Ok(prepared) => return prepared,
+                Err(compilation) => compilation.run(),
+            }
+        }
     }
 
     pub fn launch(

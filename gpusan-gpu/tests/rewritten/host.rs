@@ -7,6 +7,7 @@ use gpusan_core::definedness::Definedness;
 use gpusan_core::fault::{Fault, Gap, KernelFault};
 use gpusan_core::launch::{Checks, End};
 use gpusan_core::memory::{MemoryKind, Region};
+use gpusan_core::omission::{Obstacle, Omission};
 use gpusan_core::ranges::RangeSet;
 use gpusan_gpu::{Device, Findings, Prepared, Rows, Stream};
 
@@ -24,11 +25,11 @@ fn kinds(findings: &Findings) -> Vec<Kind> {
     findings.faults.iter().map(|found| found.fault.kind()).collect()
 }
 
-fn only_gap(findings: &Findings) -> String {
+fn only_gap(findings: &Findings) -> Gap {
     let [KernelFault { fault: Fault::Unchecked(gap), .. }] = &findings.faults[..] else {
         panic!("{findings:?}")
     };
-    format!("{gap:?}")
+    gap.clone()
 }
 
 fn holes(bench: &mut Bench, rows: Rows) -> RangeSet {
@@ -151,22 +152,21 @@ fn a_stopped_thread_reports_the_fault_that_made_it_hang() {
 fn what_is_not_checked_is_said_once() {
     let mut bench = Bench::new(&SOURCE);
     let mut kernel = bench.kernel("name_a_kernel");
-    let Prepared::Unchecked(Gap::Partial { what }) = bench.prepare(&mut kernel, [1, 1], |_| {})
-    else {
-        panic!("it is checked")
-    };
-    assert!(what.contains("address of a kernel"), "{what}");
+    let prepared = bench.prepare(&mut kernel, [1, 1], |_| {});
+    assert!(matches!(
+        prepared,
+        Prepared::Unchecked(Gap::NotInstrumented(Obstacle::UncallableAddress))
+    ));
     let mut kernel = bench.kernel("large_tile");
-    assert!(only_gap(&bench.launch(&mut kernel, [1, 64], |_| {}).1).contains("unwritten shared"));
+    let (_, findings) = bench.launch(&mut kernel, [1, 64], |_| {});
+    assert_eq!(only_gap(&findings), Gap::Omitted(Omission::NoRoomForSharedInit));
     assert_eq!(kinds(&bench.launch(&mut kernel, [1, 64], |_| {}).1), []);
 }
 
 #[test]
 fn a_kernel_too_large_for_all_checks_keeps_some_and_says_so() {
     let (_, findings) = launch(&mut Bench::new(&SOURCE), "very_long", [1, 1]);
-    assert!(
-        only_gap(&findings).contains("unwritten memory were not checked, since the kernel is too")
-    );
+    assert_eq!(only_gap(&findings), Gap::Omitted(Omission::TooLargeForInit));
 }
 
 #[test]
@@ -175,7 +175,7 @@ fn a_recursion_goes_as_deep_as_the_programs_limit_allows() {
     let mut kernel = bench.kernel("recurse");
     bench.checker.limits.stack_bytes = 256;
     let (end, findings) = bench.launch(&mut kernel, [1, 1], |_| {});
-    assert!(end == End::Trapped && only_gap(&findings).contains("Limit"), "{findings:?}");
+    assert_eq!((end, only_gap(&findings)), (End::Trapped, Gap::RecursionTooDeep { limit: 2560 }));
     bench.checker.limits.stack_bytes = 8192;
     let (end, findings) = bench.launch(&mut kernel, [1, 1], |_| {});
     assert_eq!((end, kinds(&findings)), (End::Completed, vec![]));
@@ -187,7 +187,8 @@ fn the_heap_keeps_to_its_limit_reuses_blocks_and_says_when_it_has_none() {
     bench.checker.limits.heap_bytes = 1024;
     assert_eq!(kinds(&launch(&mut bench, "churn_the_heap", [1, 1]).1), []);
     assert_eq!(bench.contents()[BUFFER_BYTES as usize + 4], 1);
-    assert!(only_gap(&launch(&mut bench, "take_a_larger_block", [1, 1]).1).contains("`malloc`"));
+    let (_, findings) = launch(&mut bench, "take_a_larger_block", [1, 1]);
+    assert_eq!(only_gap(&findings), Gap::Omitted(Omission::SpilledBlocks));
 }
 
 #[test]

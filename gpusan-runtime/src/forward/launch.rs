@@ -97,7 +97,13 @@ impl State {
             record_touched,
             cooperative_registers: is_cooperative.then_some(checked.registers),
         };
-        match context.checker.prepare(&mut checked.twin, &request) {
+        let prepared = loop {
+            match context.checker.prepare(&mut checked.twin, &request) {
+                Ok(prepared) => break prepared,
+                Err(compilation) => compilation.run(),
+            }
+        };
+        match prepared {
             Prepared::Unchecked(gap) => Err(NoTwin::Unchecked(Some(gap))),
             Prepared::Checked { dispatch, running } => {
                 private::launch(stream.handle, &dispatch, &launch.attributes).map_err(

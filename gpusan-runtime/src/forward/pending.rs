@@ -280,7 +280,7 @@ impl State {
             is_explained |= faults.any(|found| {
                 matches!(
                     found.fault,
-                    Fault::DeviceAssert { .. } | Fault::Unchecked(Gap::Limit { .. })
+                    Fault::DeviceAssert { .. } | Fault::Unchecked(Gap::RecursionTooDeep { .. })
                 )
             });
         }

@@ -1,10 +1,11 @@
 //! The four sorts of call: inlined, recursive, through a pointer, and of the driver's functions.
 
+use gpusan_core::omission::Obstacle;
 use gpusan_ptx::idioms::callee;
 use gpusan_ptx::instruction::{Address, Base, Instruction, Opcode, Operand, Type};
 use gpusan_ptx::ir::{Function, FunctionId, Parameter, Symbol, Variable, VariableId};
 
-use super::{Inliner, Instance, Unsupported, is_built_in};
+use super::{Inliner, Instance, is_built_in};
 use crate::code::{compute, emit, symbol, unless};
 use crate::program::marks::Mark;
 use crate::program::recursion::RecursiveCall;
@@ -52,7 +53,7 @@ impl<'a> Inliner<'a> {
         instance: &mut Instance<'a>,
         instructions: &[&'a Instruction],
         index: usize,
-    ) -> Result<(), Unsupported> {
+    ) -> Result<(), Obstacle> {
         let original = instructions[index];
         let (results, rest) = match &original.operands[..] {
             [Operand::List(results), rest @ ..] => (&results[..], rest),
@@ -78,7 +79,7 @@ impl<'a> Inliner<'a> {
                 let pointer = self.register(instance, pointer);
                 self.call_through(&call, pointer.into())?;
             }
-            _ => return Err(Unsupported("has a call without a callee")),
+            _ => return Err(Obstacle::CallWithoutCallee),
         }
         self.code.close(end);
         Ok(())
@@ -89,7 +90,7 @@ impl<'a> Inliner<'a> {
         instance: &mut Instance<'a>,
         original: &Operand,
         near: impl Iterator<Item = &'a Instruction>,
-    ) -> Result<Actual, Unsupported> {
+    ) -> Result<Actual, Obstacle> {
         let (pieces, bytes) = match *original {
             Operand::Symbol(Symbol::Variable(id), _) => {
                 (pieces(id, near), self.source.variables[id].size)
@@ -114,10 +115,10 @@ impl<'a> Inliner<'a> {
             .all(|(formals, own)| formals.len() == own.len() && formals.iter().zip(*own).all(agree))
     }
 
-    fn call(&mut self, call: &Call, id: FunctionId) -> Result<(), Unsupported> {
+    fn call(&mut self, call: &Call, id: FunctionId) -> Result<(), Obstacle> {
         let (function, place) = (&self.source.functions[id], self.code.place);
         if !self.suits(call, function, false) {
-            return Err(Unsupported("has a call that does not match its callee"));
+            return Err(Obstacle::CallMismatch);
         }
         match self.path.iter().position(|active| active.id == id) {
             _ if function.body.is_none() => self.call_built_in(call, id)?,
@@ -129,7 +130,7 @@ impl<'a> Inliner<'a> {
     }
 
     /// Compares the pointer with each function that it could point to.
-    fn call_through(&mut self, call: &Call, pointer: Operand) -> Result<(), Unsupported> {
+    fn call_through(&mut self, call: &Call, pointer: Operand) -> Result<(), Obstacle> {
         let (pointer, done) = (self.code.resized(&pointer, 64), self.code.label());
         for (id, value) in self.pointer_values()?.clone() {
             if self.suits(call, &self.source.functions[id], true) {
@@ -152,7 +153,7 @@ impl<'a> Inliner<'a> {
         Ok(())
     }
 
-    fn inline(&mut self, call: &Call, id: FunctionId) -> Result<(), Unsupported> {
+    fn inline(&mut self, call: &Call, id: FunctionId) -> Result<(), Obstacle> {
         let (function, place) = (&self.source.functions[id], self.code.place);
         let mut instance = self.instance(function);
         let mut formals = Vec::new();
@@ -194,7 +195,7 @@ impl<'a> Inliner<'a> {
     }
 
     /// Passes all in registers, so that the analyses can follow it.
-    fn call_built_in(&mut self, call: &Call, id: FunctionId) -> Result<(), Unsupported> {
+    fn call_built_in(&mut self, call: &Call, id: FunctionId) -> Result<(), Obstacle> {
         let function = &self.source.functions[id];
         let all = function.results.iter().chain(&function.parameters);
         let types = all.map(|&formal| match formal {
@@ -211,13 +212,13 @@ impl<'a> Inliner<'a> {
         Ok(())
     }
 
-    fn built_in(&mut self, id: FunctionId) -> Result<Symbol, Unsupported> {
+    fn built_in(&mut self, id: FunctionId) -> Result<Symbol, Obstacle> {
         if let Some(&own) = self.symbols.get(&Symbol::Function(id)) {
             return Ok(own);
         }
         let mut function = self.source.functions[id].clone();
         if !is_built_in(&function) {
-            return Err(Unsupported("calls a function that its module does not define"));
+            return Err(Obstacle::UndefinedCallee);
         }
         let owner = Some(self.module.functions.next_key());
         for parameter in function.parameters.iter_mut().chain(&mut function.results) {

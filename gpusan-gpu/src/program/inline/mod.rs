@@ -10,6 +10,7 @@ mod pointers;
 use std::collections::{BTreeMap, HashMap};
 
 use cranelift_entity::SecondaryMap;
+use gpusan_core::omission::Obstacle;
 use gpusan_ptx::flow::Flow;
 use gpusan_ptx::instruction::{
     Address, Base, Guard, Instruction, Modifier, Opcode, Operand, Space,
@@ -21,7 +22,6 @@ use gpusan_ptx::ir::{
 use gpusan_ptx::unset::unset_registers;
 
 use self::lines::Lines;
-use super::Unsupported;
 use super::marks::Mark;
 use super::recursion::{Body, RecursiveCall};
 use crate::Placement;
@@ -43,7 +43,7 @@ pub fn inline(
     source: &Module,
     kernel: FunctionId,
     placement: &Placement,
-) -> Result<Inlined, Unsupported> {
+) -> Result<Inlined, Obstacle> {
     let (version, target) = (source.version, source.target.clone());
     let original = &source.functions[kernel];
     let (code, _) = Code::replacing(Function {
@@ -69,7 +69,7 @@ pub fn inline(
     let mut instance = inliner.instance(original);
     for &parameter in &original.parameters {
         let Parameter::Variable(id) = parameter else {
-            return Err(Unsupported("has a parameter in a register"));
+            return Err(Obstacle::RegisterParameter);
         };
         let own = inliner.variable(&mut instance, id)?;
         inliner.code.function.parameters.push(Parameter::Variable(own));
@@ -154,9 +154,9 @@ impl<'a> Inliner<'a> {
         id: FunctionId,
         instance: &mut Instance<'a>,
         formals: Vec<Operand>,
-    ) -> Result<(), Unsupported> {
+    ) -> Result<(), Obstacle> {
         if self.path.len() == DEEPEST_CALL {
-            return Err(Unsupported("nests its calls too deeply"));
+            return Err(Obstacle::CallsNestTooDeeply);
         }
         let function = instance.function;
         let body = Body { entry: self.code.label(), end: self.code.label() };
@@ -183,10 +183,10 @@ impl<'a> Inliner<'a> {
         self.code.put(body.end);
         self.path.pop();
         let fits = self.code.statements.len() <= MOST_STATEMENTS;
-        if fits { Ok(()) } else { Err(Unsupported::TOO_LARGE) }
+        if fits { Ok(()) } else { Err(Obstacle::TooLarge) }
     }
 
-    fn enter_frames(&mut self, instance: &mut Instance) -> Result<Vec<VariableId>, Unsupported> {
+    fn enter_frames(&mut self, instance: &mut Instance) -> Result<Vec<VariableId>, Obstacle> {
         let mut frames = Vec::new();
         for &id in &instance.function.variables {
             if let Variable { space: Space::Local, size, .. } = self.source.variables[id] {
@@ -225,7 +225,7 @@ impl<'a> Inliner<'a> {
         original: &Instruction,
         instance: &mut Instance<'a>,
         end: LabelId,
-    ) -> Result<(), Unsupported> {
+    ) -> Result<(), Obstacle> {
         let (guard, location) = (self.guard(instance, original), self.code.place.0);
         let mut copy = Instruction { guard, location, ..original.clone() };
         let mut outcome = Ok(());
@@ -251,7 +251,7 @@ impl<'a> Inliner<'a> {
         &mut self,
         instance: &mut Instance<'a>,
         operand: &mut Operand,
-    ) -> Result<(), Unsupported> {
+    ) -> Result<(), Obstacle> {
         match operand {
             Operand::Register(id)
             | Operand::Not(id)
@@ -263,7 +263,7 @@ impl<'a> Inliner<'a> {
                 *id = self.variable(instance, *id)?;
             }
             Operand::Symbol(Symbol::Function(id), _) => {
-                let foreign = Unsupported("takes the address of a kernel or an undefined function");
+                let foreign = Obstacle::UncallableAddress;
                 *operand = (*self.pointer_values()?.get(id).ok_or(foreign)?).into();
             }
             Operand::Label(id) => *id = instance.labels[id.as_u32() as usize],
@@ -272,7 +272,7 @@ impl<'a> Inliner<'a> {
         Ok(())
     }
 
-    fn pointer_values(&mut self) -> Result<&BTreeMap<FunctionId, u64>, Unsupported> {
+    fn pointer_values(&mut self) -> Result<&BTreeMap<FunctionId, u64>, Obstacle> {
         Ok(match &mut self.pointer_values {
             Some(values) => values,
             none => none.insert(pointers::values(self.source, self.placement)?),
@@ -288,7 +288,7 @@ impl<'a> Inliner<'a> {
         &mut self,
         instance: &mut Instance,
         id: VariableId,
-    ) -> Result<VariableId, Unsupported> {
+    ) -> Result<VariableId, Obstacle> {
         if let Some(&Symbol::Variable(own)) = self.symbols.get(&Symbol::Variable(id)) {
             return Ok(own);
         } else if let Some(&own) = instance.arguments.get(&id) {
@@ -296,7 +296,7 @@ impl<'a> Inliner<'a> {
         }
         let original = &self.source.variables[id];
         if original.handle.is_some() {
-            return Err(Unsupported("uses a texture or surface reference"));
+            return Err(Obstacle::TextureReference);
         }
         // The rewriter copies an initialiser only if it needs it, since one may be large.
         let name = original.name.clone();

@@ -5,11 +5,11 @@
 
 use std::collections::BTreeMap;
 
+use gpusan_core::omission::Obstacle;
 use gpusan_ptx::instruction::Opcode;
 use gpusan_ptx::ir::{FunctionId, Module, Symbol};
 
 use crate::Placement;
-use crate::program::Unsupported;
 
 /// It is no address at all, so a jump to it faults at once.
 const MADE_UP: u64 = 0x6770_7573 << 32;
@@ -18,7 +18,7 @@ const MADE_UP: u64 = 0x6770_7573 << 32;
 pub fn values(
     module: &Module,
     placement: &Placement,
-) -> Result<BTreeMap<FunctionId, u64>, Unsupported> {
+) -> Result<BTreeMap<FunctionId, u64>, Obstacle> {
     let mut values = BTreeMap::new();
     let is_callable = |id: FunctionId| {
         let function = &module.functions[id];
@@ -29,7 +29,7 @@ pub fn values(
         if let Symbol::Function(id) = relocation.symbol
             && is_callable(id)
         {
-            let unknown = Unsupported("uses function pointers whose values are not known");
+            let unknown = Obstacle::UnknownFunctionPointers;
             values.insert(id, *placement.functions.get(&id).ok_or(unknown)?);
         }
     }
@@ -38,7 +38,7 @@ pub fn values(
         for id in instruction.operands.iter().flat_map(super::named_functions) {
             if is_callable(id) && !values.contains_key(&id) {
                 if placement.runs_partly_unchecked {
-                    return Err(Unsupported("may share function pointers with unchecked kernels"));
+                    return Err(Obstacle::SharedFunctionPointers);
                 }
                 values.insert(id, MADE_UP | u64::from(id.as_u32()) << 4);
             }
