@@ -228,9 +228,9 @@ impl<'a> Inliner<'a> {
     ) -> Result<(), Obstacle> {
         let (guard, location) = (self.guard(instance, original), self.code.place.0);
         let mut copy = Instruction { guard, location, ..original.clone() };
-        let mut outcome = Ok(());
+        let mut obstacles = Vec::new();
         for operand in &mut copy.operands {
-            operand.for_each_leaf(&mut |leaf| outcome = outcome.and(self.rename(instance, leaf)));
+            operand.for_each_leaf(&mut |leaf| obstacles.extend(self.rename(instance, leaf).err()));
         }
         let is_callee = !instance.function.is_kernel;
         if is_callee && copy.opcode == Opcode::Ret {
@@ -244,7 +244,7 @@ impl<'a> Inliner<'a> {
             replace_space(&mut copy, Space::Param, Space::Local);
         }
         self.code.push(copy);
-        outcome
+        obstacles.pop().map_or(Ok(()), Err)
     }
 
     fn rename(
