@@ -15,6 +15,7 @@ pub mod marks;
 pub mod memory;
 #[cfg(feature = "names")]
 pub mod names;
+pub mod omission;
 #[cfg(feature = "names")]
 pub mod pattern;
 pub mod protocol;
