@@ -1,18 +1,14 @@
 //! PTX and fatbins to a typed IR and back, with the analyses that gpusan's back ends share.
+//!
+//! There are three layers, and each imports only those before it. `syntax` holds what was written,
+//! [`op`] says what each instruction does, and [`analysis`] finds facts about whole functions.
 
-pub mod fatbin;
-pub mod flow;
-pub mod idioms;
-pub mod instruction;
-pub mod ir;
-pub mod limits;
-mod link;
-pub mod merged;
-mod parse;
-mod print;
-pub mod provenance;
-pub mod taint;
-pub mod unset;
+pub mod analysis;
+pub mod op;
+mod syntax;
 
-pub use link::{LinkError, link};
-pub use parse::{Outline, ParseError, parse};
+pub use analysis::shadow as taint;
+pub use analysis::{flow, idioms, merged, provenance, unset};
+pub use syntax::link::{LinkError, link};
+pub use syntax::parse::{Outline, ParseError, parse};
+pub use syntax::{fatbin, instruction, ir, limits};

@@ -89,8 +89,7 @@ pub fn select_scalar(instruction: &Instruction) -> Option<Semantics> {
         | Fns | Brev | Bfe | Bfi | Bmsk | Szext => bits::select(form),
         Set | Setp | Selp | Slct => compare::select(form),
         Cvt => convert::select(form),
-        Other => video::select(form),
-        _ => None,
+        _ => video::select(form),
     }?;
     form.is_explained_by(&semantics).then_some(semantics)
 }

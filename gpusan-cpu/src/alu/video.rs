@@ -25,7 +25,7 @@ pub fn select(form: &mut Form) -> Option<Semantics> {
     let (name, parts) = NAMES
         .into_iter()
         .flat_map(|name| [(name, 0), (name, 1), (name, 2)])
-        .find(|&(name, parts)| form.take(&format!("{name}{}", ["", "2", "4"][parts])))?;
+        .find(|&(name, parts)| form.opcode.word() == format!("{name}{}", ["", "2", "4"][parts]))?;
     let (result, a, b, mut choice) = match (name, &form.types[..]) {
         ("vset", &[a, b]) => (U32, a, b, form.choose(&ORDERED_COMPARISONS)?),
         ("vset", _) => return None,

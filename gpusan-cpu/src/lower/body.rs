@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use gpusan_core::fault::Gap;
 use gpusan_ptx::flow::Flow;
-use gpusan_ptx::idioms::{Definitions, Idioms};
+use gpusan_ptx::idioms::{Definitions, Idioms, SwapWrappers};
 use gpusan_ptx::instruction::{Instruction, Opcode};
 use gpusan_ptx::ir::{self, FunctionId, Module, RegisterId, Statement, VariableId};
 use gpusan_ptx::provenance::Provenance;
@@ -45,7 +45,7 @@ pub struct Body<'a> {
     own_line: Option<ir::LocationId>,
 }
 
-pub fn lower(builder: &mut Builder, module: &Module, id: FunctionId) {
+pub fn lower(builder: &mut Builder, module: &Module, id: FunctionId, wrappers: &SwapWrappers) {
     let function = &module.functions[id];
     let flow = Flow::of(function);
     let definitions = Definitions::of(function);
@@ -57,7 +57,7 @@ pub fn lower(builder: &mut Builder, module: &Module, id: FunctionId) {
         function,
         flow: &flow,
         provenance: &Provenance::of(module, id),
-        idioms: Idioms::of(module, function, &flow, &definitions),
+        idioms: Idioms::of(function, &flow, &definitions, wrappers),
         steering: Steering::of(module, function, &flow, &definitions),
         slots: Slots::new(function, &flow),
         frame,

@@ -111,8 +111,15 @@ impl Body<'_> {
         sources: &[Value],
     ) -> Option<()> {
         let operands = vec![Operand::Sink; sources.len() + 1];
-        let instruction =
-            Instruction { guard: None, opcode, modifiers, operands, location: None, ptx_line: 0 };
+        let instruction = Instruction {
+            guard: None,
+            opcode,
+            modifiers,
+            operands,
+            location: None,
+            ptx_line: 0,
+            mark: 0,
+        };
         self.emit_compute(&instruction, &alu::select(&instruction)?, &[result], sources)
     }
 

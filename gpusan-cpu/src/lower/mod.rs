@@ -17,9 +17,9 @@ mod sync;
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
-use gpusan_ptx::idioms::callee;
-use gpusan_ptx::instruction::{Opcode, Operand};
-use gpusan_ptx::ir::{FunctionId, Module, Symbol};
+use gpusan_ptx::analysis::calls::reachable;
+use gpusan_ptx::analysis::idioms::SwapWrappers;
+use gpusan_ptx::ir::{FunctionId, Module};
 
 use crate::alu::Vectors;
 use crate::program::{
@@ -53,55 +53,12 @@ pub fn lower(module: Arc<Module>, kernel: FunctionId) -> Program {
         sites: HashMap::new(),
         global_accesses: HashSet::new(),
     };
+    let wrappers = SwapWrappers::among(&module, &functions);
     for function in functions {
-        body::lower(&mut builder, &module, function);
+        body::lower(&mut builder, &module, function, &wrappers);
     }
     builder.program.global_accesses.extend(builder.global_accesses);
     builder.program
-}
-
-/// The kernel, then each defined function that it may call.
-fn reachable(module: &Module, kernel: FunctionId) -> Vec<FunctionId> {
-    let (mut functions, mut visited) = (vec![kernel], 0);
-    let mut known = HashSet::from([kernel]);
-    let mut calls_indirectly = false;
-    while let Some(&function) = functions.get(visited) {
-        visited += 1;
-        for (_, call) in
-            module.functions[function].instructions().filter(|(_, i)| i.opcode == Opcode::Call)
-        {
-            let targets = match callee(call) {
-                Some(target) => vec![target],
-                None if !std::mem::replace(&mut calls_indirectly, true) => address_taken(module),
-                None => Vec::new(),
-            };
-            let callable = |&id: &FunctionId| {
-                module.functions[id].body.is_some() && !module.functions[id].is_kernel
-            };
-            functions.extend(targets.into_iter().filter(callable).filter(|&id| known.insert(id)));
-        }
-    }
-    functions
-}
-
-fn address_taken(module: &Module) -> Vec<FunctionId> {
-    let initializers =
-        module.variables.values().filter_map(|variable| variable.initializer.as_ref());
-    let in_tables = initializers
-        .flat_map(|initializer| &initializer.relocations)
-        .map(|relocation| relocation.symbol);
-    let instructions = module.functions.values().flat_map(|function| function.instructions());
-    let operands =
-        instructions.filter(|(_, i)| i.opcode != Opcode::Call).flat_map(|(_, i)| &i.operands);
-    let in_code = operands.filter_map(|operand| match operand {
-        Operand::Symbol(symbol, _) => Some(*symbol),
-        _ => None,
-    });
-    let functions = in_tables.chain(in_code).filter_map(|symbol| match symbol {
-        Symbol::Function(function) => Some(function),
-        Symbol::Variable(_) => None,
-    });
-    functions.collect()
 }
 
 /// Accesses that agree in all this are one site to the race check.

@@ -2,7 +2,7 @@
 
 use std::fmt::Write;
 
-use gpusan_ptx::instruction::{Instruction, Modifier, Opcode, Operand, Type};
+use gpusan_ptx::instruction::{Instruction, Operand, Type};
 
 use crate::inputs::{self, Domain};
 
@@ -122,20 +122,7 @@ pub fn list(prefix: &str, numbers: std::ops::Range<usize>) -> String {
 
 /// An instruction to ask the engine about, which looks only at the shape of its operands.
 pub fn instruction(mnemonic: &str, operands: Vec<Operand>) -> Instruction {
-    let mut words = mnemonic.split('.').peekable();
-    let opcode = words.peek().and_then(|word| Opcode::from_word(word));
-    let modifier = |word: &str| {
-        Type::from_word(word).map_or_else(|| Modifier::Word(word.to_owned().into()), Modifier::Type)
-    };
-    let modifiers = words.skip(opcode.is_some().into()).map(modifier).collect();
-    Instruction {
-        guard: None,
-        opcode: opcode.unwrap_or(Opcode::Other),
-        modifiers,
-        operands,
-        location: None,
-        ptx_line: 0,
-    }
+    Instruction::new(mnemonic, operands)
 }
 
 /// The last type that a mnemonic names.

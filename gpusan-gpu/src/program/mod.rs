@@ -114,7 +114,7 @@ impl Program {
         let provenance = Provenance::of_function(&kernel);
         let flow = Flow::of(&kernel);
         let definitions = Definitions::of(&kernel);
-        let idioms = Idioms::of(&module, &kernel, &flow, &definitions);
+        let idioms = Idioms::of(&kernel, &flow, &definitions, &Default::default());
         let body = kernel.body.as_deref().unwrap_or_default();
         let access = |index| {
             let mut access = Access::of(body, index, &provenance, &idioms)?;

@@ -51,7 +51,7 @@ impl Program {
                 || (instruction.opcode == Opcode::Cvta
                     && instruction.space() == Some(Space::Param));
             // Other blocks of a cluster may write to this one's shared memory.
-            if instruction.has("mapa") {
+            if instruction.opcode == Opcode::Mapa {
                 self.unmodelled.insert(instruction.mnemonic());
                 (self.is_open, self.writes_unseen) = (true, true);
             }

@@ -3,9 +3,9 @@
 use super::expression::Constant;
 use super::lexer::Token;
 use super::scope::{Local, consecutive};
-use super::{Parser, Result, words};
-use crate::instruction::{Address, Base, Operand};
-use crate::ir::{Symbol, VariableId};
+use super::{Parser, Result, keywords};
+use crate::syntax::instruction::{Address, Base, Operand};
+use crate::syntax::ir::{Symbol, VariableId};
 
 impl From<Constant> for Operand {
     fn from(value: Constant) -> Self {
@@ -104,8 +104,8 @@ impl<'a> Parser<'a> {
         let declared =
             self.local(name).or_else(|| Some(Operand::Symbol(*self.symbols.get(name)?, 0)));
         let Some(operand) = declared else {
-            return Ok(match name.strip_prefix('%').filter(|name| words::is_special(name)) {
-                Some(special) => Operand::Special(words::special(special, self.selector(line))),
+            return Ok(match name.strip_prefix('%').filter(|name| keywords::is_special(name)) {
+                Some(special) => Operand::Special(keywords::special(special, self.selector(line))),
                 None => Operand::Label(self.locals.use_label(name, line)),
             });
         };
@@ -114,7 +114,7 @@ impl<'a> Parser<'a> {
                 self.nested(|parser| parser.array_element(id))
             }
             (operand, "") => Ok(operand),
-            (Operand::Vector(elements), selector) => words::element_index(selector)
+            (Operand::Vector(elements), selector) => keywords::element_index(selector)
                 .and_then(|index| elements.get(index).cloned())
                 .ok_or_else(|| self.cursor.error_behind(format!("`{name}` has no `{selector}`"))),
             (operand, selector) => Ok(opaque("", vec![operand], "", selector)),

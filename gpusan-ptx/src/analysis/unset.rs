@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use cranelift_entity::EntityRef;
 
-use crate::flow::Flow;
-use crate::ir::{Function, Parameter, RegisterId, Statement};
+use crate::analysis::flow::Flow;
+use crate::syntax::ir::{Function, Parameter, RegisterId, Statement};
 
 /// Registers are followed this many at a time, as the bits of one word per block.
 const BATCH: usize = u128::BITS as usize;

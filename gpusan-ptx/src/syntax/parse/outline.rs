@@ -8,9 +8,8 @@ use rustc_hash::FxHashMap;
 use super::lexer::Cursor;
 use super::lines::{LineNames, LineTable};
 use super::{Parser, Result, parse};
-use crate::idioms::callee;
-use crate::instruction::Opcode;
-use crate::ir::{FunctionId, Linkage, Module, Symbol};
+use crate::syntax::instruction::Opcode;
+use crate::syntax::ir::{FunctionId, Linkage, Module, Symbol};
 
 /// A shorter text is parsed at once, so that any error in it shows as it loads.
 const SHORTEST_DEFERRED: usize = 256 << 10;
@@ -137,7 +136,7 @@ impl Deferred {
             parser.function(definition.linkage)?;
             let instructions = parser.module.functions[id].instructions();
             for (_, call) in instructions.filter(|(_, found)| found.opcode == Opcode::Call) {
-                let callee = callee(call);
+                let callee = call.callee();
                 if callee.is_none() && kernel.is_some() {
                     return Ok(None);
                 }

@@ -3,10 +3,10 @@
 use super::lexer::Token;
 use super::outline::Definition;
 use super::scope::{Binding, Local, Locals, RegisterShape, consecutive};
-use super::{ParseError, Parser, Result, words};
-use crate::instruction::{Space, Type};
-use crate::ir::{Function, FunctionId, Linkage, Parameter, Symbol, Variable, VariableId};
-use crate::limits;
+use super::{ParseError, Parser, Result, keywords};
+use crate::syntax::instruction::{Modifier, Space, Type};
+use crate::syntax::ir::{Function, FunctionId, Linkage, Parameter, Symbol, Variable, VariableId};
+use crate::syntax::limits;
 
 /// What stands before the names in a declaration.
 #[derive(Clone, Copy)]
@@ -38,7 +38,7 @@ impl<'a> Parser<'a> {
     }
 
     fn qualifiers(&mut self) -> Result<Qualifiers> {
-        let space = self.cursor.text.strip_prefix('.').and_then(words::space);
+        let space = self.cursor.text.strip_prefix('.').and_then(space_named);
         if space.is_none() && self.cursor.text != ".reg" {
             return Err(self.cursor.expected("a declaration"));
         }
@@ -51,9 +51,9 @@ impl<'a> Parser<'a> {
                 "attribute" => managed |= self.attributes()?,
                 "ptr" => self.pointee()?,
                 word => {
-                    if let Some(length) = words::vector_length(word) {
+                    if let Modifier::Vector(length) = Modifier::from_word(word) {
                         elements = length;
-                    } else if let Some(kind) = words::handle(word) {
+                    } else if let Some(kind) = keywords::handle(word) {
                         (ty, handle) = (ty.or(Some(Type::U64)), Some(kind));
                     } else {
                         let unknown = || self.cursor.error_behind(format!("`.{word}` is no type"));
@@ -75,7 +75,7 @@ impl<'a> Parser<'a> {
 
     /// Passes what `.ptr` says of the memory pointed to, which is only a hint to the optimiser.
     fn pointee(&mut self) -> Result<()> {
-        if self.cursor.text.strip_prefix('.').and_then(words::space).is_some() {
+        if self.cursor.text.strip_prefix('.').and_then(space_named).is_some() {
             self.cursor.advance();
         }
         if self.cursor.eat(".align") {
@@ -272,4 +272,8 @@ impl<'a> Parser<'a> {
         }
         Ok(directives)
     }
+}
+
+fn space_named(word: &str) -> Option<Space> {
+    if let Modifier::Space(space) = Modifier::from_word(word) { Some(space) } else { None }
 }

@@ -5,8 +5,8 @@ use rustc_hash::FxHashMap;
 
 use super::lexer::Token;
 use super::{Parser, Result};
-use crate::ir::{FileId, Location, LocationId, Module};
-use crate::limits;
+use crate::syntax::ir::{FileId, Location, LocationId, Module};
+use crate::syntax::limits;
 
 const STRING_SECTION: &str = ".debug_str";
 

@@ -1,10 +1,10 @@
 //! A function's statements.
 
 use super::lexer::Token;
-use super::{Parser, Result, words};
-use crate::instruction::{Address, Base, Guard, Instruction, Modifier, Opcode, Operand};
-use crate::ir::{Label, Statement, Symbol};
-use crate::limits;
+use super::{Parser, Result};
+use crate::syntax::instruction::{Address, Base, Guard, Instruction, Modifier, Opcode, Operand};
+use crate::syntax::ir::{Label, Statement, Symbol};
+use crate::syntax::limits;
 
 impl<'a> Parser<'a> {
     pub(super) fn body(&mut self) -> Result<Vec<Statement>> {
@@ -92,7 +92,7 @@ impl<'a> Parser<'a> {
             modifiers.push(Modifier::Word(name.to_owned().into()));
         }
         while self.cursor.token == Token::Dotted {
-            modifiers.push(words::modifier(&self.cursor.advance()[1..]));
+            modifiers.push(Modifier::from_word(&self.cursor.advance()[1..]));
         }
         let mut operands = self.separated_until(";", |parser| match parser.cursor.text {
             "(" if opcode == Opcode::Call => parser.argument_list(),
@@ -111,7 +111,7 @@ impl<'a> Parser<'a> {
         }
         let location = self.lines.current;
         let instruction =
-            Instruction { guard, opcode, modifiers, operands, location, ptx_line: line };
+            Instruction { guard, opcode, modifiers, operands, location, ptx_line: line, mark: 0 };
         Ok(Statement::Instruction(instruction))
     }
 }

@@ -2,10 +2,10 @@
 
 use std::borrow::Cow;
 
-use crate::ir::{LabelId, LocationId, RegisterId, Symbol};
+use crate::syntax::ir::{FunctionId, LabelId, LocationId, RegisterId, Symbol, VariableId};
 
 /// An enum whose variants are spelt as words in PTX.
-macro_rules! words {
+macro_rules! keywords {
     ($(#[$doc:meta])* $name:ident { $($variant:ident = $word:literal,)* }) => {
         $(#[$doc])*
         #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -23,7 +23,16 @@ macro_rules! words {
     };
 }
 
-words! {
+/// The `'static` copy of a word that is among those listed, which needs no allocation.
+macro_rules! known {
+    ($word:expr; $($known:literal)*) => {
+        match $word { $($known => Some($known),)* _ => None }
+    };
+}
+
+pub(crate) use {keywords, known};
+
+keywords! {
     Type {
         Pred = "pred", B8 = "b8", B16 = "b16", B32 = "b32", B64 = "b64", B128 = "b128",
         U8 = "u8", U16 = "u16", U32 = "u32", U64 = "u64",
@@ -54,6 +63,11 @@ impl Type {
         matches!(self, Type::S8 | Type::S16 | Type::S32 | Type::S64 | Type::S16x2)
     }
 
+    /// Whether it is two values of 16 bits.
+    pub fn is_packed(self) -> bool {
+        matches!(self, Type::F16x2 | Type::Bf16x2 | Type::U16x2 | Type::S16x2)
+    }
+
     pub fn is_float(self) -> bool {
         use Type::*;
         matches!(
@@ -63,7 +77,7 @@ impl Type {
     }
 }
 
-words! {
+keywords! {
     /// A state space. `.shared::cta` is `Shared`, and `.param::entry` and `.param::func` are `Param`.
     Space {
         Global = "global", Shared = "shared", SharedCluster = "shared::cluster", Local = "local",
@@ -71,7 +85,7 @@ words! {
     }
 }
 
-words! {
+keywords! {
     /// The first word of an instruction; `cp.async` is `Cp` with the modifier `async`.
     Opcode {
         Abs = "abs", Activemask = "activemask", Add = "add", Addc = "addc", Alloca = "alloca", And = "and",
@@ -90,6 +104,10 @@ words! {
         Shr = "shr", Sin = "sin", Slct = "slct", Sqrt = "sqrt", St = "st", Stackrestore = "stackrestore",
         Stacksave = "stacksave", Stmatrix = "stmatrix", Sub = "sub", Subc = "subc", Szext = "szext",
         Tanh = "tanh", Testp = "testp", Trap = "trap", Vote = "vote", Wmma = "wmma", Xor = "xor",
+        Mapa = "mapa", Vabsdiff = "vabsdiff", Vabsdiff2 = "vabsdiff2", Vabsdiff4 = "vabsdiff4", Vadd = "vadd",
+        Vadd2 = "vadd2", Vadd4 = "vadd4", Vavrg2 = "vavrg2", Vavrg4 = "vavrg4", Vmax = "vmax", Vmax2 = "vmax2",
+        Vmax4 = "vmax4", Vmin = "vmin", Vmin2 = "vmin2", Vmin4 = "vmin4", Vset = "vset", Vset2 = "vset2",
+        Vset4 = "vset4", Vshl = "vshl", Vshr = "vshr", Vsub = "vsub", Vsub2 = "vsub2", Vsub4 = "vsub4",
         Other = "",
     }
 }
@@ -103,6 +121,29 @@ pub enum Modifier {
     Vector(u8),
     /// Any other word, without its dot. For [`Opcode::Other`] the first is the opcode itself.
     Word(Cow<'static, str>),
+}
+
+impl Modifier {
+    pub(crate) fn from_word(word: &str) -> Self {
+        match word {
+            _ if let Some(ty) = Type::from_word(word) => Self::Type(ty),
+            _ if let Some(space) = Space::from_word(word) => Self::Space(space),
+            "shared::cta" => Self::Space(Space::Shared),
+            "param::entry" | "param::func" => Self::Space(Space::Param),
+            "v2" | "v4" | "v8" => Self::Vector(word.as_bytes()[1] - b'0'),
+            _ => {
+                let common = known!(word;
+                    "lo" "hi" "wide" "cc" "rn" "rz" "rm" "rp" "rni" "rzi" "rmi" "rpi" "ftz" "sat" "approx"
+                    "full" "eq" "ne" "lt" "le" "gt" "ge" "equ" "neu" "ltu" "leu" "gtu" "geu" "nan" "num"
+                    "to" "uni" "nc" "ca" "cg" "volatile" "relaxed" "acquire" "release" "cta" "gpu" "sys"
+                    "sync" "aligned" "warp" "bfly" "down" "up" "idx" "ballot" "any" "all" "add" "and" "or"
+                    "min" "max" "cas" "exch" "l" "r" "wrap" "clamp" "async" "row" "col" "trans" "x2" "x4"
+                    "m8n8" "m16n8k8" "m16n8k16"
+                );
+                Self::Word(common.map_or_else(|| word.to_owned().into(), Cow::Borrowed))
+            }
+        }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -148,7 +189,7 @@ pub struct Address {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Base {
     Register(RegisterId),
-    Variable(crate::ir::VariableId),
+    Variable(VariableId),
     /// The offset is the whole address.
     Absolute,
 }
@@ -170,6 +211,8 @@ pub struct Instruction {
     pub operands: Vec<Operand>,
     pub location: Option<LocationId>,
     pub ptx_line: u32,
+    /// Free for a rewriter's own use. It is zero when parsed, and is never printed.
+    pub mark: u8,
 }
 
 impl Instruction {
@@ -177,21 +220,19 @@ impl Instruction {
     pub fn new(mnemonic: &str, operands: Vec<Operand>) -> Self {
         let mut words = mnemonic.split('.').peekable();
         let opcode = words.peek().copied().and_then(Opcode::from_word);
-        let modifiers = words.skip(opcode.is_some().into()).map(crate::parse::modifier).collect();
+        let modifiers = words.skip(opcode.is_some().into()).map(Modifier::from_word).collect();
         let opcode = opcode.unwrap_or(Opcode::Other);
-        Self { guard: None, opcode, modifiers, operands, location: None, ptx_line: 0 }
+        Self { guard: None, opcode, modifiers, operands, location: None, ptx_line: 0, mark: 0 }
     }
 
-    /// The modifiers that are neither types, spaces nor vector lengths.
-    pub fn words(&self) -> impl Iterator<Item = &str> {
-        self.modifiers.iter().filter_map(|modifier| match modifier {
-            Modifier::Word(word) => Some(&**word),
-            _ => None,
-        })
+    /// Puts a modifier before the others.
+    pub fn add_modifier(&mut self, word: &str) {
+        self.modifiers.insert(0, Modifier::from_word(word));
     }
 
-    pub fn has(&self, word: &str) -> bool {
-        self.words().any(|own| own == word)
+    pub fn remove_modifier(&mut self, word: &str) {
+        let unwanted = Modifier::from_word(word);
+        self.modifiers.retain(|modifier| *modifier != unwanted);
     }
 
     pub fn types(&self) -> impl Iterator<Item = Type> {
@@ -230,34 +271,20 @@ impl Instruction {
         opcode.into_iter().chain(modifiers).collect::<Vec<_>>().join(".")
     }
 
-    /// Whether the first operand is a destination.
-    fn has_destination(&self) -> bool {
-        match (self.opcode, self.operands.first()) {
-            (_, None | Some(Operand::Address(_))) => false,
-            (_, Some(Operand::Opaque { text, .. })) if text[0].starts_with('[') => false,
-            (Opcode::Call, Some(first)) => matches!(first, Operand::List(_)),
-            (Opcode::Bar | Opcode::Barrier, _) => self.has("red"),
-            (Opcode::Bra | Opcode::Brx | Opcode::Nanosleep | Opcode::Stackrestore, _) => false,
-            _ => true,
-        }
+    /// Its first operand of the form `[base + offset]`.
+    pub fn address(&self) -> Option<Address> {
+        self.operands.iter().find_map(|operand| match operand {
+            Operand::Address(address) => Some(*address),
+            _ => None,
+        })
     }
 
-    /// The registers that it writes.
-    pub fn written(&self) -> Vec<RegisterId> {
-        let mut registers = Vec::new();
-        if self.has_destination() {
-            self.operands[0].collect_registers(&mut registers);
-        }
-        registers
-    }
-
-    /// The registers that its operands read, without the guard.
-    pub fn read(&self) -> Vec<RegisterId> {
-        let mut registers = Vec::new();
-        for operand in &self.operands[usize::from(self.has_destination())..] {
-            operand.collect_registers(&mut registers);
-        }
-        registers
+    /// The function that a direct call names.
+    pub fn callee(&self) -> Option<FunctionId> {
+        self.operands.iter().find_map(|operand| match (self.opcode, operand) {
+            (Opcode::Call, Operand::Symbol(Symbol::Function(function), _)) => Some(*function),
+            _ => None,
+        })
     }
 }
 
@@ -332,7 +359,7 @@ impl Operand {
         }
     }
 
-    fn collect_registers(&self, registers: &mut Vec<RegisterId>) {
+    pub(crate) fn collect_registers(&self, registers: &mut Vec<RegisterId>) {
         match *self {
             Operand::Register(id)
             | Operand::Not(id)

@@ -3,7 +3,7 @@
 use cranelift_entity::EntityRef;
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use crate::ir::{FileId, Linkage, Location, LocationId, Module, Parameter, Symbol};
+use crate::syntax::ir::{FileId, Linkage, Location, LocationId, Module, Parameter, Symbol};
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum LinkError {

@@ -7,8 +7,8 @@ use cranelift_entity::{EntityRef, SecondaryMap};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{linkage, module_scope_name, separated, string_label, variable};
-use crate::instruction::{Address, Base, Instruction, Operand, Type};
-use crate::ir::{
+use crate::syntax::instruction::{Address, Base, Instruction, Operand, Type};
+use crate::syntax::ir::{
     Function, Label, LabelId, LocationId, Module, Parameter, RegisterId, Statement, Symbol,
     VariableId,
 };

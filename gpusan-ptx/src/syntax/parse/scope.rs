@@ -4,8 +4,8 @@ use cranelift_entity::EntityRef;
 use rustc_hash::FxHashMap;
 
 use super::{ParseError, Result};
-use crate::instruction::{Operand, Type};
-use crate::ir::{Function, FunctionId, Label, LabelId, Register, RegisterId, VariableId};
+use crate::syntax::instruction::{Operand, Type};
+use crate::syntax::ir::{Function, FunctionId, Label, LabelId, Register, RegisterId, VariableId};
 
 #[derive(Clone, Copy)]
 pub struct RegisterShape {

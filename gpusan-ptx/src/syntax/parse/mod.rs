@@ -7,20 +7,19 @@ mod body;
 mod declaration;
 mod expression;
 mod initializer;
+mod keywords;
 mod lexer;
 mod lines;
 mod operand;
 mod outline;
 mod scope;
-mod words;
 
 use rustc_hash::FxHashMap;
 
 use self::lexer::{Cursor, Token};
 pub use self::outline::Outline;
-pub(crate) use self::words::modifier;
-use crate::ir::{FunctionId, Linkage, Module, Symbol};
-use crate::limits;
+use crate::syntax::ir::{FunctionId, Linkage, Module, Symbol};
+use crate::syntax::limits;
 
 /// Why a text is not PTX.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]

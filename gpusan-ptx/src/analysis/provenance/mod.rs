@@ -19,8 +19,8 @@ mod roots;
 use cranelift_entity::{EntitySet, SecondaryMap};
 
 use self::flow::Definition;
-use crate::instruction::{Address, Base, Operand};
-use crate::ir::{Function, FunctionId, Module, Parameter, RegisterId, VariableId};
+use crate::syntax::instruction::{Address, Base, Operand};
+use crate::syntax::ir::{Function, FunctionId, Module, Parameter, RegisterId, VariableId};
 
 /// A root whose value is known when the launch starts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]

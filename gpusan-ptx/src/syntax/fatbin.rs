@@ -10,7 +10,7 @@ use std::borrow::Cow;
 use std::ffi::CStr;
 use std::io::Read;
 
-use crate::limits;
+use crate::syntax::limits;
 
 const FATBIN_MAGIC: [u8; 4] = 0xba55_ed50_u32.to_le_bytes();
 /// The CUDA runtime's record that points to a fatbin.

@@ -11,7 +11,7 @@ use std::fmt::{Display, Formatter, Result};
 use cranelift_entity::{EntityRef, EntitySet};
 
 use self::function::FunctionPrinter;
-use crate::ir::{FunctionId, Linkage, Module, Symbol, VariableId};
+use crate::syntax::ir::{FunctionId, Linkage, Module, Symbol, VariableId};
 
 impl Display for Module {
     fn fmt(&self, f: &mut Formatter) -> Result {

@@ -4,8 +4,8 @@
 //! result keeps a pointer's tag only where it surely points into the same object.
 
 use super::{Origin, Origins, Root, Rule, roots};
-use crate::instruction::{Address, Base, Instruction, Opcode, Operand, Space, Type};
-use crate::ir::{Function, Parameter, RegisterId, Symbol};
+use crate::syntax::instruction::{Address, Base, Instruction, Opcode, Operand, Space, Type};
+use crate::syntax::ir::{Function, Parameter, RegisterId, Symbol};
 
 #[derive(Clone, Copy)]
 pub enum Input {
@@ -145,7 +145,9 @@ fn flow(function: &Function, instruction: &Instruction, written: RegisterId) -> 
             Operand::Not(predicate) => Flow::Select(predicate, input(b), input(a)),
             _ => Flow::Doubtful(input(a), input(b)),
         },
-        (Opcode::Alloca | Opcode::Stacksave | Opcode::Other, _) => Flow::copy(Input::Unknown),
+        (Opcode::Alloca | Opcode::Stacksave | Opcode::Mapa | Opcode::Other, _) => {
+            Flow::copy(Input::Unknown)
+        }
         _ if instruction.types().any(|ty| ty.is_float() || ty.bits() < 32) => INTEGER,
         (_, sources) => arithmetic(instruction, sources, bits),
     }

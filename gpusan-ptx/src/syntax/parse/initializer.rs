@@ -4,9 +4,9 @@ use super::expression::Constant;
 use super::lexer::Token;
 use super::scope::Local;
 use super::{Parser, Result};
-use crate::instruction::Type;
-use crate::ir::{Initializer, Relocation, Symbol, VariableId};
-use crate::limits;
+use crate::syntax::instruction::Type;
+use crate::syntax::ir::{Initializer, Relocation, Symbol, VariableId};
+use crate::syntax::limits;
 
 fn encode(value: Constant, element: Type) -> u64 {
     match (value, element) {

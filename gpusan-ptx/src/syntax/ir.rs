@@ -2,7 +2,7 @@
 
 use cranelift_entity::{PrimaryMap, entity_impl};
 
-use crate::instruction::{Instruction, Operand, Space, Type};
+use crate::syntax::instruction::{Instruction, Operand, Space, Type};
 
 macro_rules! ids {
     ($($(#[$doc:meta])* $name:ident,)*) => {$(
@@ -170,6 +170,11 @@ impl Module {
             let number = word.strip_prefix("sm_").or_else(|| word.strip_prefix("compute_"))?;
             number.trim_end_matches(char::is_alphabetic).parse().ok()
         })
+    }
+
+    /// Whether it was compiled for debugging, and so is not optimised.
+    pub fn is_debug(&self) -> bool {
+        self.target.iter().any(|word| word == "debug")
     }
 
     /// Where each of a kernel's parameters lies in its parameter buffer.

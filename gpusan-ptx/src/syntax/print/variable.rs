@@ -5,8 +5,8 @@ use std::fmt::{Formatter, Result};
 use rustc_hash::FxHashMap;
 
 use super::{linkage, separated};
-use crate::instruction::Type;
-use crate::ir::{Initializer, Relocation, Symbol, Variable};
+use crate::syntax::instruction::Type;
+use crate::syntax::ir::{Initializer, Relocation, Symbol, Variable};
 
 /// Writes the declaration, without a `;`.
 pub fn declare<'a>(

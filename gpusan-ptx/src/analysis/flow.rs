@@ -3,8 +3,8 @@
 use std::collections::{HashMap, HashSet};
 use std::ops::Range;
 
-use crate::instruction::{Instruction, Opcode, Operand};
-use crate::ir::{Function, Label, LabelId, Statement};
+use crate::syntax::instruction::{Instruction, Opcode, Operand};
+use crate::syntax::ir::{Function, Label, LabelId, Statement};
 
 /// Loops nested deeper than this are laid out as written, which bounds time and recursion.
 const DEEPEST_LOOP: usize = 64;

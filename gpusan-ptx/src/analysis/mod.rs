@@ -1,0 +1,10 @@
+//! Facts about whole functions that both back ends must agree on.
+
+pub mod calls;
+pub mod flow;
+pub mod idioms;
+pub mod merged;
+pub mod provenance;
+pub mod shadow;
+pub mod strength;
+pub mod unset;

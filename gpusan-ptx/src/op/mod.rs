@@ -1,0 +1,167 @@
+//! The typed operation: what an instruction does, whatever its spelling.
+//!
+//! [`Instruction::op`] is the only code that gives a modifier's text a meaning. It allocates nothing,
+//! so an instruction is decoded when it is needed and loading a module decodes nothing. It never
+//! fails: what it does not know is [`Op::Unknown`], which a back end refuses when a thread reaches it.
+
+mod alu;
+mod matrix;
+mod memory;
+mod sync;
+
+pub use self::alu::*;
+pub use self::matrix::*;
+pub use self::memory::*;
+pub use self::sync::*;
+use crate::syntax::instruction::{Instruction, Opcode, Operand, Space};
+use crate::syntax::ir::{LabelId, RegisterId};
+
+#[derive(Clone, Debug)]
+pub enum Op<'a> {
+    Alu(Alu),
+    /// `cvta`: between a generic address and one within `space`.
+    ConvertAddress {
+        space: Space,
+        to_generic: bool,
+    },
+    /// `isspacep`
+    TestSpace(Space),
+    Access(Access<'a>),
+    AsyncCopy(AsyncCopy<'a>),
+    Matrix(Matrix<'a>),
+    Barrier(Barrier<'a>),
+    /// `barrier.cluster`, an arrival or a wait.
+    ClusterBarrier,
+    Collective(Collective<'a>),
+    Mbarrier(Mbarrier<'a>),
+    /// `fence` and `membar`.
+    Fence {
+        order: Order,
+        scope: Scope,
+    },
+    /// A fence between two ways of reaching memory, or after `mbarrier.init`. It orders no threads.
+    ProxyFence,
+    /// `bra`, or `brx.idx` with an index into the list that `label` names.
+    Branch {
+        label: LabelId,
+        index: Option<&'a Operand>,
+    },
+    Call {
+        results: &'a [Operand],
+        target: &'a Operand,
+        arguments: &'a [Operand],
+    },
+    Return,
+    Exit,
+    /// `trap` and `brkpt`.
+    Trap,
+    Sleep,
+    ActiveMask,
+    /// Advice to a cache, a profiler or the launch scheduler, which changes no value.
+    Hint,
+    /// Anything else, with the order and the scope that it names.
+    Unknown {
+        order: Order,
+        scope: Scope,
+    },
+}
+
+impl Instruction {
+    pub fn op(&self) -> Op<'_> {
+        self.decode().unwrap_or_else(|| Op::Unknown {
+            order: order(self).unwrap_or(Order::Weak),
+            scope: scope(self),
+        })
+    }
+
+    fn decode(&self) -> Option<Op<'_>> {
+        use Opcode::*;
+        Some(match self.opcode {
+            Cvta => Op::ConvertAddress { space: self.space()?, to_generic: !self.has("to") },
+            Isspacep => Op::TestSpace(self.space()?),
+            Ld | Ldu | St | Atom | Red => Op::Access(Access::decode(self)?),
+            Cp if self.has("prefetch") => Op::Hint,
+            Cp => Op::AsyncCopy(AsyncCopy::decode(self)?),
+            Mma | Wmma | Ldmatrix | Stmatrix | Movmatrix => Op::Matrix(Matrix::decode(self)?),
+            Bar | Barrier if self.has("cluster") => Op::ClusterBarrier,
+            Bar | Barrier if !self.has("warp") => Op::Barrier(sync::Barrier::decode(self)?),
+            Bar | Barrier | Shfl | Vote | Match | Redux | Elect => {
+                Op::Collective(Collective::decode(self)?)
+            }
+            Mbarrier => Op::Mbarrier(sync::Mbarrier::decode(self)?),
+            Fence | Membar if self.has("proxy") || self.has("mbarrier_init") => Op::ProxyFence,
+            Fence | Membar => {
+                Op::Fence { order: order(self).unwrap_or(Order::AcqRel), scope: scope(self) }
+            }
+            Bra | Brx => match self.operands.split_last()? {
+                (&Operand::Label(label), rest) => Op::Branch { label, index: rest.first() },
+                _ => return None,
+            },
+            Call => {
+                let (results, rest) = match &self.operands[..] {
+                    [Operand::List(results), rest @ ..] => (&results[..], rest),
+                    all => (&[][..], all),
+                };
+                let arguments = match rest.get(1) {
+                    Some(Operand::List(arguments)) => &arguments[..],
+                    _ => &[],
+                };
+                Op::Call { results, target: rest.first()?, arguments }
+            }
+            Ret => Op::Return,
+            Exit => Op::Exit,
+            Trap | Brkpt => Op::Trap,
+            Nanosleep => Op::Sleep,
+            Activemask => Op::ActiveMask,
+            Prefetch | Prefetchu | Applypriority | Createpolicy | Discard | Pmevent
+            | Griddepcontrol => Op::Hint,
+            Alloca | Stacksave | Stackrestore | Mapa | Other => return None,
+            _ => Op::Alu(Alu::decode(self)?),
+        })
+    }
+
+    /// Whether lanes wait at it for others, or must all come to this one copy of it. This holds for
+    /// unknown instructions too.
+    pub fn is_convergent(&self) -> bool {
+        self.has("sync") || self.has("aligned")
+    }
+
+    /// Whether the first operand is a destination.
+    fn has_destination(&self) -> bool {
+        match (self.opcode, self.operands.first()) {
+            (_, None | Some(Operand::Address(_))) => false,
+            (_, Some(Operand::Opaque { text, .. })) if text[0].starts_with('[') => false,
+            (Opcode::Call, Some(first)) => matches!(first, Operand::List(_)),
+            (Opcode::Bar | Opcode::Barrier, _) => self.has("red"),
+            (Opcode::Bra | Opcode::Brx | Opcode::Nanosleep | Opcode::Stackrestore, _) => false,
+            _ => true,
+        }
+    }
+
+    /// The registers that it writes.
+    pub fn written(&self) -> Vec<RegisterId> {
+        registers(&self.operands[..usize::from(self.has_destination())])
+    }
+
+    /// The registers that its operands read, without the guard.
+    pub fn read(&self) -> Vec<RegisterId> {
+        registers(&self.operands[usize::from(self.has_destination())..])
+    }
+
+    pub fn words(&self) -> impl Iterator<Item = &str> {
+        self.modifiers.iter().filter_map(|modifier| match modifier {
+            crate::syntax::instruction::Modifier::Word(word) => Some(&**word),
+            _ => None,
+        })
+    }
+
+    pub fn has(&self, word: &str) -> bool {
+        self.words().any(|own| own == word)
+    }
+}
+
+fn registers(operands: &[Operand]) -> Vec<RegisterId> {
+    let mut registers = Vec::new();
+    operands.iter().for_each(|operand| operand.collect_registers(&mut registers));
+    registers
+}
