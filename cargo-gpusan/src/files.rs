@@ -14,6 +14,12 @@ pub fn cache() -> Option<PathBuf> {
     Some(base.or_else(|| Some(env::home_dir()?.join(".cache")))?.join("gpusan"))
 }
 
+/// Where cargo keeps its own configuration and what it downloads.
+pub fn cargo_home() -> Option<PathBuf> {
+    let configured = env::var_os("CARGO_HOME").and_then(|home| std::path::absolute(home).ok());
+    configured.or_else(|| Some(env::home_dir()?.join(".cargo")))
+}
+
 /// The real path of this program.
 pub fn this_program() -> Result<PathBuf> {
     env::current_exe().and_then(fs::canonicalize).doing("find", "cargo-gpusan")

@@ -48,8 +48,24 @@ fn run() -> Result<Exit> {
             test::nextest::check_one(arguments)
         }
         Some(cargo::runner::NAME) => cargo::runner::run(arguments),
-        _ => dispatch(Cli::from_arguments(arguments)),
+        _ => dispatch(parse(arguments)?),
     }
+}
+
+/// Cargo's `[env]` may hold options too, so the command line is read again once that is known.
+fn parse(arguments: Vec<OsString>) -> Result<Cli> {
+    let cargo_flags = match Cli::from_arguments(arguments.clone()).command {
+        Command::Test(options) => Some(options.cargo.0),
+        Command::Run(options) => Some(options.cargo.0),
+        Command::Nextest { arguments } => Some(NextestOptions::split(arguments)?.cargo),
+        Command::Setup { .. } | Command::Doctor => Some(Default::default()),
+        _ => None,
+    };
+    if let Some(flags) = cargo_flags {
+        // SAFETY: no thread has been started yet.
+        unsafe { cargo::Configuration::load(&flags)?.adopt_variables() };
+    }
+    Ok(Cli::from_arguments(arguments))
 }
 
 fn dispatch(cli: Cli) -> Result<Exit> {

@@ -1,8 +1,10 @@
 //! Has cargo build a project for checking.
 
+mod configuration;
 mod conversation;
 pub mod runner;
 
+pub use configuration::Configuration;
 pub use conversation::{Cargo, Step};
 
 use std::env;
@@ -52,6 +54,7 @@ pub struct Project {
     /// Whether the user keeps intermediate files outside the target folder.
     has_build_folder: bool,
     flags: CargoFlags,
+    pub configuration: Configuration,
 }
 
 impl Project {
@@ -73,6 +76,7 @@ impl Project {
                 .build_directory
                 .is_some_and(|it| it != metadata.target_directory),
             target: named.unwrap_or(metadata.target_directory.into()).join("gpusan"),
+            configuration: Configuration::load(&flags)?,
             flags,
         })
     }
@@ -148,7 +152,8 @@ impl Project {
         // again as it runs.
         environment.set_default("CUBECL_DEBUG", "1");
         environment.set_default("CUBECL_DEBUG_OPTION", "debug");
-        nvcc::interpose(&session.toolkit, &session.settings, &self.target, environment)?;
+        let link_flag =
+            nvcc::interpose(&session.toolkit, &session.settings, &self.target, environment)?;
 
         // Cargo splits the variable at spaces, so the runner is named without its folder.
         files::link(&files::this_program()?, &Self::runner(session))?;
@@ -156,7 +161,11 @@ impl Project {
         environment.set(&self.runner_variable(), runner::NAME);
 
         // Doctests ignore the profile.
-        environment.add_cargo_flag("RUSTDOCFLAGS", "-Cdebuginfo=1");
+        self.configuration.add_flag("rustdocflags", "-Cdebuginfo=1", &mut cargo);
+        if let Some(flag) = link_flag {
+            self.configuration.add_flag("rustflags", &flag, &mut cargo);
+        }
+        self.configuration.keep_variables(&mut cargo);
         Ok(cargo)
     }
 }

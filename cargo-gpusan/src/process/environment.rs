@@ -61,12 +61,9 @@ impl Environment {
         self.join(name, ":", |old| [old, Some(folder.into())]);
     }
 
-    /// Adds to cargo's `RUSTFLAGS` or `RUSTDOCFLAGS`, in the one of their forms that cargo will read.
-    pub fn add_cargo_flag(&mut self, list: &str, flag: &str) {
-        let forms = [(format!("CARGO_ENCODED_{list}"), "\x1f"), (list.to_owned(), " ")];
-        let in_use = forms.into_iter().find(|(name, _)| self.get(name).is_some());
-        let (name, separator) = in_use.unwrap_or((format!("CARGO_BUILD_{list}"), " "));
-        self.join(&name, separator, |old| [old, Some(flag.into())]);
+    /// Puts a word at the end of a list.
+    pub fn append_word(&mut self, name: &str, separator: &str, word: &str) {
+        self.join(name, separator, |old| [old, Some(word.into())]);
     }
 
     fn join(

@@ -60,12 +60,13 @@ impl Mirror {
                 environment.set(variable, &self.folder);
             }
         }
-        // A build script may name the usual folder outright, and only rustc's flags come before it.
+    }
+
+    /// A build script may name the usual folder outright, and only rustc's flags come before it.
+    pub fn link_flag(&self) -> Option<String> {
         let has_static = |root: &&str| Path::new(root).join("lib64").join(STATIC_CUDART).exists();
         let flag = format!("-Lnative={}", self.libraries().display());
-        if SYSTEM_ROOTS.iter().any(has_static) && !flag.contains(char::is_whitespace) {
-            environment.add_cargo_flag("RUSTFLAGS", &flag);
-        }
+        (SYSTEM_ROOTS.iter().any(has_static) && !flag.contains(char::is_whitespace)).then_some(flag)
     }
 
     fn link_toolkit(&self, root: &Path) -> Result<()> {

@@ -42,19 +42,19 @@ pub fn interpose(
     settings: &Settings,
     parent: &Path,
     environment: &mut Environment,
-) -> Result<()> {
+) -> Result<Option<String>> {
     let emulated_arch = settings.driver.is_none().then_some(settings.arch);
     if let Some(arch) = emulated_arch {
         smi::interpose(arch, &parent.join("emulated"), environment)?;
     }
     let mirror = Mirror::make(toolkit, parent)?;
     mirror.show_to(environment);
-    let Some(real) = toolkit.nvcc.clone() else { return Ok(()) };
+    let Some(real) = toolkit.nvcc.clone() else { return Ok(mirror.link_flag()) };
     let libraries = vec![mirror.libraries()];
     let wrapper = Wrapper { deep: settings.deep, emulated_arch, libraries, ..Wrapper::of(real) };
     // This reaches an nvcc that is called by its real path.
     environment.set(APPENDED_VARIABLE, format!("{} {}", wrapper.appended, wrapper.line_flag()[0]));
-    environment.set_json(WRAPPER_VARIABLE, &wrapper)
+    environment.set_json(WRAPPER_VARIABLE, &wrapper).map(|()| mirror.link_flag())
 }
 
 /// What the program does when it is called as `nvcc`.
