@@ -75,17 +75,13 @@ fn check(
         }
     };
     let execution = session.execute(&subject, invocation, Role::Program, watch)?;
-    news.show(&session, &subject, &execution.transcript);
 
     let (status, transcript) = (execution.status, &execution.transcript);
     let is_whole = transcript.problems.is_empty();
     let processes = transcript.started.clone();
     let outcome = Outcome::of_process(&execution);
-    let is_bypassed = execution.foreign_driver.is_some();
     let test = session.judge(&subject, execution, outcome);
-    if is_bypassed {
-        news.show_new(&test.findings);
-    }
+    news.show_new(&test.findings);
     let has_failed =
         test.findings.iter().any(Finding::fails_its_test) || test.ended == Ended::TimedOut;
     if !is_whole || test.ended == Ended::TimedOut {

@@ -2,10 +2,10 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::Kind;
 use crate::memory::{AllocationId, MemoryKind};
 use crate::omission::{Obstacle, Omission};
 use crate::site::{DeviceSite, ThreadId};
-use crate::{Kind, Severity};
 
 /// How memory is touched.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -241,9 +241,6 @@ pub enum Fault {
     Unchecked(Gap),
 }
 
-/// Holes in a copy to the host that are all shorter than this look like struct padding.
-pub const PADDING_BYTES: u64 = 8;
-
 impl Fault {
     pub fn kind(&self) -> Kind {
         match self {
@@ -265,33 +262,6 @@ impl Fault {
             Fault::ApiError { .. } => Kind::ApiError,
             Fault::Unchecked(_) => Kind::Unchecked,
         }
-    }
-
-    pub fn severity(&self) -> Severity {
-        let tolerated = match self {
-            // A copy of nothing but unwritten bytes is no struct with padding, however short.
-            Fault::UninitializedCopy { longest_hole, unwritten, copied, .. } => {
-                *longest_hole < PADDING_BYTES && unwritten < copied
-            }
-            Fault::DataRace { same_value, .. } => *same_value,
-            Fault::ApiError { work_refused, .. } => !work_refused,
-            Fault::Unchecked(gap) => {
-                matches!(
-                    gap,
-                    Gap::NoPtx { ran: true, .. }
-                        | Gap::Partial { .. }
-                        | Gap::NotInstrumented(_)
-                        | Gap::Omitted(_)
-                )
-            }
-            _ => false,
-        };
-        if tolerated { Severity::Warning } else { Severity::Error }
-    }
-
-    /// Whether gpusan itself left work undone, which even a dormant program must be told.
-    pub fn is_own_failure(&self) -> bool {
-        self.kind() == Kind::Unchecked && self.severity() == Severity::Error
     }
 
     /// The memory that the fault is about.
@@ -318,4 +288,14 @@ impl Fault {
 pub struct KernelFault {
     pub fault: Fault,
     pub at: ThreadsAt,
+    /// Set if its threads were poisoned: a bad value steered them, or gave them the address. This is
+    /// the site of the fault that made the value, a refused load or a load of unwritten bytes.
+    pub cause: Option<DeviceSite>,
+}
+
+impl KernelFault {
+    /// A fault of threads that nothing has poisoned.
+    pub fn new(fault: Fault, at: ThreadsAt) -> Self {
+        Self { fault, at, cause: None }
+    }
 }

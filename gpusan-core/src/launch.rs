@@ -120,10 +120,22 @@ pub struct LineCoverage {
     pub branches: Vec<[u64; 2]>,
 }
 
+/// What a launch did that lets one fault lead to another; see [`crate::policy::cascade`].
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Effects {
+    /// The allocations that it stored to, or tried to.
+    pub stored: Vec<AllocationId>,
+    /// Those into which it moved unwritten bytes. A back end that cannot tell gives all of `stored`.
+    pub passed_on: Vec<AllocationId>,
+    /// The refused loads whose values decided a branch or an address.
+    pub steered_by: Vec<DeviceSite>,
+}
+
 #[derive(Clone, Debug)]
 pub struct Outcome {
     pub end: End,
     pub touched: Vec<Touched>,
+    pub effects: Effects,
     /// Whether it used what an atomic or volatile read gave, and so may have taken a signal.
     pub has_observed: bool,
     pub coverage: Vec<LineCoverage>,

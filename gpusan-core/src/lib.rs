@@ -18,6 +18,7 @@ pub mod names;
 pub mod omission;
 #[cfg(feature = "names")]
 pub mod pattern;
+pub mod policy;
 pub mod protocol;
 pub mod ranges;
 pub mod site;

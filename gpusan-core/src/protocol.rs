@@ -13,10 +13,11 @@ use serde::{Deserialize, Serialize};
 use crate::fault::{Fault, ThreadsAt};
 use crate::harness::TestEvent;
 use crate::launch::{Checks, LineCoverage};
+use crate::policy::cascade::{Link, ObservationId};
 use crate::site::{DeviceSite, Dim3, HostCall};
 
 /// Raised whenever one side could misread the other.
-pub const VERSION: u32 = 1;
+pub const VERSION: u32 = 2;
 
 /// The environment variable that holds [`Settings`] as JSON.
 pub const SETTINGS_VARIABLE: &str = "__GPUSAN_SETTINGS";
@@ -119,9 +120,13 @@ pub enum Event {
     Observed(Box<Observation>),
     /// The observation with this id happened `count` more times.
     Repeated {
-        id: u64,
+        id: ObservationId,
         count: u64,
     },
+    /// Some occurrences of an observation follow from others.
+    Linked(Link),
+    /// These observations, which might have been symptoms, have been linked to what causes they have.
+    Settled(Vec<ObservationId>),
     /// Launches since the last such event.
     Launches {
         checked: u64,
@@ -187,8 +192,11 @@ pub struct Operation {
 /// A fault with all that the process knows of its places.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Observation {
-    /// Unique within the process.
-    pub id: u64,
+    pub id: ObservationId,
+    /// How many threads or calls met it.
+    pub count: u64,
+    /// Whether a cause may yet be found for it. If so, [`Event::Settled`] names it later.
+    pub may_be_symptom: bool,
     pub fault: Fault,
     /// Set for a fault in a kernel.
     pub threads: Option<ThreadsAt>,

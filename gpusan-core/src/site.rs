@@ -26,6 +26,13 @@ pub struct DeviceSite {
     pub is_merged: bool,
 }
 
+impl DeviceSite {
+    /// What tells it from every other instruction of its kernel.
+    pub fn instruction(&self) -> (&[SourceFrame], u32) {
+        (&self.frames, self.ptx_line)
+    }
+}
+
 /// A return address, not yet symbolised.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct HostFrame {

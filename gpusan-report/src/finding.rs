@@ -1,5 +1,7 @@
 //! A finding, as the JSON report holds it. Fields may be added; none may change its meaning.
 
+use std::collections::BTreeMap;
+
 use gpusan_core::{Kind, Severity};
 use serde::{Deserialize, Serialize};
 
@@ -40,6 +42,16 @@ pub struct Finding {
     /// Why the finding does not count against its test.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub excuse: Option<Excuse>,
+    /// The ways in which the program came to the fault. Each has a key that stays the same when lines
+    /// move, and a description.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub call_paths: BTreeMap<String, String>,
+    /// The faults that are not shown because they follow from this one.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub hides: Vec<Symptom>,
+    /// Tells apart faults of one kind that share their locations and yet are different.
+    #[serde(skip)]
+    pub distinction: String,
     /// Whether its line is a guess that compiling the kernel again, without optimisation, would settle.
     #[serde(skip)]
     pub has_guessed_line: bool,
@@ -68,6 +80,9 @@ impl Finding {
             call: String::new(),
             stack: Vec::new(),
             excuse: None,
+            call_paths: BTreeMap::new(),
+            hides: Vec::new(),
+            distinction: String::new(),
             has_guessed_line: false,
         }
     }
@@ -106,11 +121,21 @@ impl Finding {
     }
 }
 
+/// A fault that follows from another.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Symptom {
+    pub kind: Kind,
+    /// `FILE:LINE`, or `None` without line info.
+    pub site: Option<String>,
+    /// How many threads or calls met it.
+    pub count: u64,
+}
+
 /// See [`Finding::identity`].
 #[derive(Debug, PartialEq, Eq, Hash)]
 pub struct Identity(String, Severity, Vec<u32>);
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(tag = "by", rename_all = "kebab-case")]
 pub enum Excuse {
     /// The test allows or expects its kind.
@@ -119,6 +144,9 @@ pub enum Excuse {
     Unannotated,
     Rule {
         reason: String,
+        /// Where the rule is written, as `FILE:LINE`.
+        #[serde(default)]
+        origin: String,
     },
     Baseline,
 }

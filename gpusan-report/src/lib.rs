@@ -17,10 +17,10 @@ pub mod text;
 mod transcript;
 mod words;
 
+pub use finding::{Excerpt, Excuse, Finding, Frame, Identity, Location, Related, Symptom};
 use gpusan_core::names;
 
-pub use finding::{Excerpt, Excuse, Finding, Frame, Identity, Location, Related};
 pub use report::{Ended, Launches, Partition, Pool, Report, Status, TestReport};
-pub use resolve::{Doctest, Resolver};
+pub use resolve::{Doctest, Resolver, Rules};
 pub use source::Workspace;
-pub use transcript::{EndedCheck, Seen, Transcript};
+pub use transcript::{EndedCheck, Transcript};

@@ -4,24 +4,28 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use gpusan_core::harness::{Annotation, TestEvent};
+use gpusan_core::policy;
+use gpusan_core::policy::cascade::{Link, ObservationId};
 use gpusan_core::protocol::{self, Event, Message, Observation, Progress, UnmarkedPool};
 use gpusan_core::site::SourceFrame;
 
 use crate::coverage::LineCounts;
 use crate::{Doctest, Launches, names};
 
-/// An observation with its repeats.
-#[derive(Clone, Debug)]
-pub struct Seen {
+/// An observation, and where it came from.
+#[derive(Debug)]
+pub(crate) struct Entry {
     pub pid: u32,
+    /// Its id is its index here, and its count includes its repeats.
     pub observation: Observation,
-    pub count: u64,
+    /// Whether a `gpusan::check` has taken it out of the test's verdict.
+    pub is_in_check: bool,
 }
 
 /// A `gpusan::check` that waits for its findings.
 #[derive(Debug)]
 pub struct EndedCheck {
-    pub seen: Vec<Seen>,
+    pub observations: Vec<ObservationId>,
     pub reply: std::path::PathBuf,
 }
 
@@ -29,10 +33,14 @@ pub struct EndedCheck {
 #[derive(Debug, Default)]
 pub struct Transcript {
     /// By order of arrival.
-    seen: BTreeMap<u64, Seen>,
-    arrivals: u64,
-    arrival_of: HashMap<(u32, u64), u64>,
-    checks_began_at: HashMap<(u32, u64), u64>,
+    entries: Vec<Entry>,
+    /// Each process numbers its observations by itself.
+    arrival_of: HashMap<(u32, ObservationId), ObservationId>,
+    /// For each symptom, how many of its occurrences follow from each set of causes.
+    links: HashMap<ObservationId, BTreeMap<Vec<ObservationId>, u64>>,
+    /// The observations whose causes are all known, in the order in which they became so.
+    settled: Vec<ObservationId>,
+    checks_began_at: HashMap<(u32, u64), usize>,
     sources: HashMap<String, BTreeMap<u32, Arc<str>>>,
     pub(crate) coverage: HashMap<(u32, SourceFrame), LineCounts>,
     pub(crate) running: BTreeMap<u32, Progress>,
@@ -75,16 +83,28 @@ impl Transcript {
             Event::Source { file, text } => {
                 self.sources.entry(file).or_default().insert(pid, text.into());
             }
-            Event::Observed(observation) => {
-                self.has_work_left_undone |= observation.fault.is_own_failure();
-                let count = observation.threads.as_ref().map_or(1, |threads| threads.count);
-                self.arrival_of.insert((pid, observation.id), self.arrivals);
-                self.seen.insert(self.arrivals, Seen { pid, observation: *observation, count });
-                self.arrivals += 1;
+            Event::Observed(mut observation) => {
+                self.has_work_left_undone |= policy::is_own_failure(&observation.fault);
+                let id = ObservationId(self.entries.len() as u64);
+                self.arrival_of.insert((pid, std::mem::replace(&mut observation.id, id)), id);
+                self.settled.extend((!observation.may_be_symptom).then_some(id));
+                self.entries.push(Entry { pid, observation: *observation, is_in_check: false });
             }
             Event::Repeated { id, count } => {
-                let seen = self.seen.get_mut(self.arrival_of.get(&(pid, id))?)?;
-                seen.count = seen.count.saturating_add(count);
+                let id = self.arrival_of.get(&(pid, id))?;
+                let total = &mut self.entries[id.0 as usize].observation.count;
+                *total = total.saturating_add(count);
+            }
+            Event::Linked(Link { symptom, count, causes }) => {
+                let own = |id| self.arrival_of.get(&(pid, id)).copied();
+                let (symptom, causes) =
+                    (own(symptom)?, causes.into_iter().filter_map(own).collect());
+                let total = self.links.entry(symptom).or_default().entry(causes).or_default();
+                *total = total.saturating_add(count);
+            }
+            Event::Settled(ids) => {
+                self.settled
+                    .extend(ids.into_iter().filter_map(|id| self.arrival_of.get(&(pid, id))));
             }
             Event::Launches { checked, unchecked } => {
                 self.launches += Launches { checked, unchecked };
@@ -114,12 +134,17 @@ impl Transcript {
             // A test may start other tests; the first to speak is the one that is being judged.
             TestEvent::Annotated(annotation) => _ = self.annotation.get_or_insert(annotation),
             TestEvent::CheckBegan { id } => {
-                _ = self.checks_began_at.insert((pid, id), self.arrivals)
+                _ = self.checks_began_at.insert((pid, id), self.entries.len())
             }
             TestEvent::CheckEnded { id, reply } => {
-                let began = self.checks_began_at.remove(&(pid, id)).unwrap_or(self.arrivals);
-                let taken = self.seen.extract_if(began.., |_, seen| seen.pid == pid);
-                return Some(EndedCheck { seen: taken.map(|(_, seen)| seen).collect(), reply });
+                let began = self.checks_began_at.remove(&(pid, id)).unwrap_or(self.entries.len());
+                let mut observations = Vec::new();
+                for entry in self.entries[began..].iter_mut().filter(|entry| entry.pid == pid) {
+                    if !std::mem::replace(&mut entry.is_in_check, true) {
+                        observations.push(entry.observation.id);
+                    }
+                }
+                return Some(EndedCheck { observations, reply });
             }
         }
         None
@@ -131,14 +156,24 @@ impl Transcript {
         }
     }
 
-    /// How many observations have arrived.
-    pub fn arrivals(&self) -> u64 {
-        self.arrivals
+    /// The observations that no check has taken.
+    pub fn observations(&self) -> Vec<ObservationId> {
+        let own = self.entries.iter().filter(|entry| !entry.is_in_check);
+        own.map(|entry| entry.observation.id).collect()
     }
 
-    /// The observations after the first `skipped` that no check has taken.
-    pub fn seen_since(&self, skipped: u64) -> impl Iterator<Item = &Seen> {
-        self.seen.range(skipped..).map(|(_, seen)| seen)
+    /// Those that can be shown while the program runs, since no more causes will be found for them.
+    pub fn settled(&self) -> &[ObservationId] {
+        &self.settled
+    }
+
+    pub(crate) fn entry(&self, id: ObservationId) -> &Entry {
+        &self.entries[id.0 as usize]
+    }
+
+    pub(crate) fn links_of(&self, symptom: ObservationId) -> impl Iterator<Item = Link> {
+        let links = self.links.get(&symptom).into_iter().flatten();
+        links.map(move |(causes, &count)| Link { symptom, count, causes: causes.clone() })
     }
 
     /// The text that NVRTC compiled under this name. A forked process uses its parent's.

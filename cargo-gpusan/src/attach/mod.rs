@@ -85,7 +85,7 @@ fn view(
     }
 
     list(&link.ask(false, period.is_some())?, link);
-    news.show(session, subject, &link.transcript);
+    news.show_new(&session.findings(subject, &link.transcript, &link.transcript.observations()));
     let state = if link.has_run_ended() { "has ended" } else { "is dormant again" };
     shell::status("Detached", &format!("from {}, which {state}", subject.name));
     Ok(())

@@ -144,7 +144,7 @@ impl Session {
                 && let Some(line) = events.next_line()?
             {
                 if let Some(check) = transcript.read_line(&line) {
-                    let findings = self.findings(subject, transcript, &check.seen);
+                    let findings = self.findings(subject, transcript, &check.observations);
                     let (silenced, found): (Vec<_>, _) =
                         findings.into_iter().partition(Finding::is_suppressed);
                     suppressed.extend(silenced);

@@ -5,6 +5,7 @@ mod events;
 mod execution;
 mod loader_log;
 mod news;
+mod rules;
 mod verdict;
 
 pub use events::{EVENTS_FILE, Events};

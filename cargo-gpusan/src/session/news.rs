@@ -12,29 +12,33 @@ const MOST_SHOWN: usize = 200;
 
 #[derive(Default)]
 pub struct News {
-    read: u64,
+    read: usize,
     shown: HashSet<Identity>,
 }
 
 impl News {
     pub fn show(&mut self, session: &Session, subject: &Subject, transcript: &Transcript) {
-        if transcript.arrivals() == self.read || self.is_full() {
-            return;
-        }
-        self.show_new(&session.findings(subject, transcript, transcript.seen_since(self.read)));
-        self.read = transcript.arrivals();
-        if self.is_full() {
-            shell::note(&format!(
-                "only the first {MOST_SHOWN} findings are shown; `--report` has more"
-            ));
+        let settled = &transcript.settled()[self.read..];
+        self.read += settled.len();
+        if !settled.is_empty() && !self.is_full() {
+            self.show_new(&session.findings(subject, transcript, settled));
         }
     }
 
+    /// Shows those that it has not shown yet.
     pub fn show_new(&mut self, findings: &[Finding]) {
+        if self.is_full() {
+            return;
+        }
         for finding in findings {
             if finding.is_shown() && !self.is_full() && self.shown.insert(finding.identity()) {
                 shell::eprint(&format!("{}\n", terminal::finding(finding)));
             }
+        }
+        if self.is_full() {
+            shell::note(&format!(
+                "only the first {MOST_SHOWN} findings are shown; `--report` has more"
+            ));
         }
     }
 

@@ -3,9 +3,11 @@
 use std::os::unix::process::ExitStatusExt;
 use std::sync::atomic::Ordering;
 
-use gpusan_core::{Kind, Severity};
-use gpusan_report::{Ended, Excuse, Finding, Seen, Status, TestReport, Transcript};
+use gpusan_core::Kind;
+use gpusan_core::policy::cascade::ObservationId;
+use gpusan_report::{Ended, Finding, Rules, Status, TestReport, Transcript};
 
+use super::rules::SubjectRules;
 use super::{Execution, Session};
 use crate::cli::CheckOptions;
 use crate::process::signals;
@@ -67,27 +69,20 @@ impl Session {
         }
     }
 
-    /// Observations as findings, under the subject's options.
-    pub fn findings<'a>(
+    /// Observations as findings, for showing while the subject runs or for a `gpusan::check`.
+    pub fn findings(
         &self,
         subject: &Subject,
         transcript: &Transcript,
-        seen: impl IntoIterator<Item = &'a Seen>,
+        observations: &[ObservationId],
     ) -> Vec<Finding> {
-        let mut findings = self.resolver().findings(transcript, seen);
-        findings.iter_mut().for_each(|finding| self.apply_options(subject, finding));
-        findings
+        self.resolver().findings(transcript, observations, &self.rules(subject, transcript))
     }
 
-    fn apply_options(&self, subject: &Subject, finding: &mut Finding) {
-        let names =
-            |kinds: &Option<Vec<Kind>>| kinds.as_ref().is_some_and(|it| it.contains(&finding.kind));
-        let (is_denied, is_allowed) = (names(&subject.options.deny), names(&subject.options.allow));
-        if is_denied {
-            finding.severity = Severity::Error;
-        }
-        let suppressed = self.config.suppressions.excuse(finding, &subject.name);
-        finding.excuse = suppressed.or(is_allowed.then_some(Excuse::Allowed));
+    fn rules<'a>(&'a self, subject: &'a Subject, transcript: &'a Transcript) -> SubjectRules<'a> {
+        let (suppressions, annotation) =
+            (&self.config.suppressions, transcript.annotation.as_ref());
+        SubjectRules { suppressions, subject, annotation }
     }
 
     pub fn judge(&self, subject: &Subject, execution: Execution, outcome: Outcome) -> TestReport {
@@ -100,9 +95,9 @@ impl Session {
             mut suppressed,
             ..
         } = execution;
-        let mut findings = self.findings(subject, &transcript, transcript.seen_since(0));
+        let mut findings = self.findings(subject, &transcript, &transcript.observations());
         if let Some(mut bypass) = foreign_driver.as_deref().map(Finding::bypassed_runtime) {
-            self.apply_options(subject, &mut bypass);
+            self.rules(subject, &transcript).apply(&mut bypass, false);
             findings.push(bypass);
         }
 
@@ -121,9 +116,6 @@ impl Session {
             let found: Vec<Kind> = findings.iter().map(|finding| finding.kind).collect();
             let missing = annotation.missing(&found).into_iter();
             failures.extend(missing.map(|kind| format!("expected {kind}, but none was found")));
-        }
-        for finding in findings.iter_mut().filter(|finding| finding.excuse.is_none()) {
-            finding.excuse = last_excuse(finding.kind, &subject.options, &transcript);
         }
         suppressed.extend(findings.extract_if(.., |finding| finding.is_suppressed()));
 
@@ -153,15 +145,5 @@ impl Session {
             seconds: elapsed.as_secs_f64(),
             ..subject.ignored()
         }
-    }
-}
-
-/// Why a finding that no rule silences does not fail its test.
-fn last_excuse(kind: Kind, options: &CheckOptions, transcript: &Transcript) -> Option<Excuse> {
-    match &transcript.annotation {
-        Some(annotation) if annotation.forgives(kind) => Some(Excuse::Allowed),
-        _ if options.write_baseline.is_some() => Some(Excuse::Baseline),
-        None if options.only_annotated == Some(true) => Some(Excuse::Unannotated),
-        _ => None,
     }
 }

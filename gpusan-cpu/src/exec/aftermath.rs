@@ -54,7 +54,9 @@ impl Aftermath {
     /// Takes note of a fault that is about to be reported.
     pub fn note(&self, &FaultKey { place, other, .. }: &FaultKey, fault: &Fault) {
         let known = &mut *lock(&self.known);
-        if fault.severity() != Severity::Error || fault.kind() == Kind::UninitializedRead {
+        if gpusan_core::policy::severity(fault) != Severity::Error
+            || fault.kind() == Kind::UninitializedRead
+        {
             return;
         }
         known.racing.extend(other.into_iter().flat_map(|other| [place, other]));

@@ -124,7 +124,7 @@ impl Faults {
                 let mut at = grid.threads_at(key.place, rank.lowest, count.max(1));
                 at.site.is_merged = grid.program.may_be_merged(key.place.pc)
                     || key.other.is_some_and(|other| grid.program.may_be_merged(other.pc));
-                grid.host.report(KernelFault { fault, at });
+                grid.host.report(KernelFault::new(fault, at));
             }
         }
     }

@@ -313,6 +313,7 @@ pub fn run(program: &Program, launch: &Launch, host: &dyn LaunchHost) -> Outcome
     Outcome {
         end: grid.end(),
         touched: touched.collect(),
+        effects: Default::default(),
         has_observed: worker.has_observed,
         coverage,
     }

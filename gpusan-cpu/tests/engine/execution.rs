@@ -196,7 +196,8 @@ fn a_flood_of_unwritten_reads_keeps_its_count_and_offset() {
     let bench = Bench::new(2, 64, 128);
     let body = "ld.global.u32 %r1, [%rb]; add.u32 %r1, %r1, 1; setp.gt.u32 %p0, %g, 36; @%p0 st.global.u32 [%ra], %r1;";
     bench.run(&kernel("", body));
-    let [KernelFault { fault: Fault::UninitializedUse { offset, .. }, at }] = &bench.faults()[..]
+    let [KernelFault { fault: Fault::UninitializedUse { offset, .. }, at, .. }] =
+        &bench.faults()[..]
     else {
         panic!("{:?}", bench.faults())
     };

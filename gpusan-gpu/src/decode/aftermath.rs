@@ -31,7 +31,7 @@ impl Checker {
                 Fault::DataRace { .. }
                 | Fault::BarrierDivergence { .. }
                 | Fault::InvalidWarpSync(_) => {
-                    is_astray |= fault.severity() == Severity::Error;
+                    is_astray |= gpusan_core::policy::severity(fault) == Severity::Error;
                 }
                 _ => {}
             }

@@ -95,7 +95,7 @@ impl Decoder<'_> {
             };
             Some((
                 source,
-                KernelFault { fault, at: self.threads_at(source, record.thread, record.count)? },
+                KernelFault::new(fault, self.threads_at(source, record.thread, record.count)?),
             ))
         }))
     }

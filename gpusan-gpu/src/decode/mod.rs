@@ -34,6 +34,7 @@ pub struct Findings {
     pub faults: Vec<KernelFault>,
     /// Empty unless the launch asked for it.
     pub touched: Vec<Touched>,
+    pub effects: gpusan_core::launch::Effects,
     /// Where its lowest thread was, if the stop flag ended it.
     pub stopped_at: Option<DeviceSite>,
 }
@@ -53,16 +54,14 @@ impl Checker {
         let nowhere =
             ThreadsAt { site: DeviceSite::default(), lowest: ThreadId::default(), count: 1 };
         let gaps = overflow.into_iter().chain(gaps(running).into_iter().map(Gap::Omitted));
-        faults.extend(
-            gaps.map(|gap| KernelFault { fault: Fault::Unchecked(gap), at: nowhere.clone() }),
-        );
+        faults.extend(gaps.map(|gap| KernelFault::new(Fault::Unchecked(gap), nowhere.clone())));
         let stopped_at =
             decoder.of(Kind::Stopped).find_map(|record| decoder.device_site(record.site));
         self.drop_aftermath(running, &mut faults);
         for KernelFault { at, .. } in &mut faults {
             at.site.is_merged = is_merged(&running.compiled.source, at.site.ptx_line);
         }
-        Findings { faults, touched: touched(running), stopped_at }
+        Findings { faults, touched: touched(running), effects: Default::default(), stopped_at }
     }
 }
 
@@ -123,7 +122,7 @@ impl Decoder<'_> {
         let each = |kind, decode: fn(&Self, &Record) -> Option<Fault>| {
             merged(self.of(kind).filter_map(move |record| {
                 let fault = decode(self, record)?;
-                Some(((record.site, fault.kind()), KernelFault { fault, at: self.at(record)? }))
+                Some(((record.site, fault.kind()), KernelFault::new(fault, self.at(record)?)))
             }))
         };
         let mut faults: Vec<_> =

@@ -91,7 +91,7 @@ impl Decoder<'_> {
                 same_value,
             };
             let at = self.threads_at(first.site, first.thread, race.count)?;
-            Some(((first.site, second.site, same_value), KernelFault { fault, at }))
+            Some(((first.site, second.site, same_value), KernelFault::new(fault, at)))
         }))
     }
 

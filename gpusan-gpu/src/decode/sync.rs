@@ -28,7 +28,7 @@ impl Decoder<'_> {
                 || !record.count.is_multiple_of(WARP)
                 || record.thread / WARP == other_thread / WARP;
             let fault = Fault::BarrierDivergence { split_warp, others: vec![other?] };
-            Some((places[0].0, KernelFault { fault, at: at? }))
+            Some((places[0].0, KernelFault::new(fault, at?)))
         }))
     }
 
@@ -61,6 +61,6 @@ impl Decoder<'_> {
         };
         let mut places = self.of(Kind::Stopped).filter_map(|record| self.at(record));
         let at = places.next().filter(|_| self.of(Kind::Stopped).all(waits))?;
-        Some(KernelFault { fault: Fault::Deadlock { others: places.collect() }, at })
+        Some(KernelFault::new(Fault::Deadlock { others: places.collect() }, at))
     }
 }

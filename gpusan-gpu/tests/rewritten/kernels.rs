@@ -42,7 +42,7 @@ fn line(site: &DeviceSite) -> u32 {
 }
 
 fn errors(faults: &[KernelFault]) -> impl Iterator<Item = &KernelFault> {
-    faults.iter().filter(|found| found.fault.severity() == Severity::Error)
+    faults.iter().filter(|found| gpusan_core::policy::severity(&found.fault) == Severity::Error)
 }
 
 /// The fault without what depends on the schedule.

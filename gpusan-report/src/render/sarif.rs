@@ -56,7 +56,7 @@ fn result(Distinct { finding, tests }: &Distinct, checkout: &Checkout) -> Value 
     let primary =
         finding.location_on_disk().map(|it| json!({"physicalLocation": physical(it, checkout)}));
     let suppression = match &finding.excuse {
-        Some(Excuse::Rule { reason }) => Some(reason.as_str()),
+        Some(Excuse::Rule { reason, .. }) => Some(reason.as_str()),
         Some(Excuse::Baseline) => Some("in the baseline"),
         _ => None,
     };

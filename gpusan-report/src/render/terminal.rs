@@ -11,6 +11,8 @@ use crate::{Finding, Location, Status, TestReport};
 
 /// How many findings of one test are shown in full.
 const MOST_SHOWN: usize = 20;
+/// How many of a finding's symptoms are named.
+const MOST_SYMPTOMS: usize = 3;
 /// Marks that are further apart are not laid out in one excerpt, which is padded line by line.
 const WIDEST_EXCERPT_LINES: u32 = 10_000;
 
@@ -57,9 +59,21 @@ pub fn finding(finding: &Finding) -> String {
         format!("{}:{}: {label}", location.file, location.line)
     });
     let notes = unplaced.into_iter().chain(places).chain(finding.notes.iter().cloned());
+    let notes = notes.chain(symptoms(finding));
     let notes = notes.map(|note| Level::NOTE.message(inert_line(&note).into_owned()));
     let help = finding.help.iter().map(|help| Level::HELP.message(inert(help)));
     Renderer::styled().render(&[group.elements(notes).elements(help)])
+}
+
+fn symptoms(finding: &Finding) -> Option<String> {
+    let named = finding.hides.iter().take(MOST_SYMPTOMS).map(|symptom| match &symptom.site {
+        Some(site) => format!("{} at {site}", symptom.kind),
+        None => symptom.kind.to_string(),
+    });
+    let rest = finding.hides.len().saturating_sub(MOST_SYMPTOMS);
+    let all = Vec::from_iter(named.chain((rest > 0).then(|| format!("and {rest} more"))));
+    (!all.is_empty())
+        .then(|| format!("not shown, since it may follow from this: {}", all.join(", ")))
 }
 
 /// Lays out the marks of one file. The lines between their excerpts are blank, and are folded away.

@@ -1,33 +1,26 @@
 //! Makes a finding of one observation.
 
 use std::borrow::Cow;
+use std::collections::BTreeMap;
 
-use gpusan_core::fault::{AccessMode, Fault, Missing};
+use gpusan_core::fault::Fault;
 use gpusan_core::protocol::{Observation, Operation};
-use gpusan_core::site::{DeviceSite, HostCall, SourceFrame, ThreadId};
-use gpusan_core::{Kind, Severity};
+use gpusan_core::site::{DeviceSite, HostCall, SourceFrame};
+use gpusan_core::{Kind, Severity, policy};
 
+use super::fingerprint;
 use super::stack::{Placed, Placer, Stack};
 use crate::source::Ownership;
+use crate::transcript::Entry;
 use crate::words::{self, Wording};
-use crate::{Finding, Frame, Location, Related, Seen, Transcript, names};
+use crate::{Finding, Frame, Location, Related, Transcript, names};
 
 /// How many callers of a place are shown.
 const SHOWN_CALLERS: usize = 3;
 const MOST_FRAMES: usize = 48;
 
-/// A finding before its repeats are merged into it. Its label does not count them yet.
-pub struct Draft {
-    pub finding: Finding,
-    pub thread: Option<ThreadId>,
-    /// The function that holds the primary location.
-    pub function: String,
-    /// Tells apart faults of one kind that share their locations and yet are different.
-    pub distinction: String,
-    pub leaked_bytes: u64,
-}
-
-pub fn describe(placer: &mut Placer, transcript: &Transcript, seen: &Seen) -> Draft {
+/// The label does not count repeats yet, and the fingerprint is not yet told from its equals.
+pub fn describe(placer: &mut Placer, transcript: &Transcript, seen: &Entry) -> Finding {
     let observation = &*with_sides_in_order(&seen.observation);
     let Observation { fault, threads, operation, .. } = observation;
     let Wording { message, summary, action, places, notes, help } = words::word(observation);
@@ -49,7 +42,7 @@ pub fn describe(placer: &mut Placer, transcript: &Transcript, seen: &Seen) -> Dr
     };
     let mut finding = Finding {
         kind: fault.kind(),
-        severity: fault.severity(),
+        severity: policy::severity(fault),
         message,
         fingerprint: String::new(),
         location: primary.location(),
@@ -58,11 +51,14 @@ pub fn describe(placer: &mut Placer, transcript: &Transcript, seen: &Seen) -> Dr
         label: format!("{action}{actor}"),
         notes,
         help,
-        count: seen.count,
+        count: observation.count,
         kernel,
         call: call.to_owned(),
         stack: frames(&device, &host),
         excuse: None,
+        call_paths: BTreeMap::new(),
+        hides: Vec::new(),
+        distinction: String::new(),
         has_guessed_line: false,
     };
     if let Some(site) = threads.as_ref().map(|threads| &threads.site).filter(|site| site.is_merged)
@@ -72,7 +68,7 @@ pub fn describe(placer: &mut Placer, transcript: &Transcript, seen: &Seen) -> Dr
             |frame: &SourceFrame| transcript.source(seen.pid, &frame.file).is_some();
         finding.has_guessed_line = site.frames.iter().any(is_from_nvrtc);
     }
-    if is_toolkits && is_ordered_by_look_back(fault) {
+    if is_toolkits && policy::is_tolerated_in_toolkit(fault) {
         finding.severity = Severity::Warning;
         finding
             .notes
@@ -115,22 +111,11 @@ pub fn describe(placer: &mut Placer, transcript: &Transcript, seen: &Seen) -> Dr
     }
 
     let function = primary.chosen_frame().and_then(|frame| frame.function.as_deref());
-    Draft {
-        function: function.map(names::function).or(finding.kernel.clone()).unwrap_or_default(),
-        thread: threads.as_ref().map(|threads| threads.lowest),
-        distinction,
-        leaked_bytes: match fault {
-            Fault::Leak { object } => object.size.saturating_mul(seen.count),
-            _ => 0,
-        },
-        finding,
-    }
-}
-
-/// CUB's in-place selections store over what other blocks have read, once those have said so.
-fn is_ordered_by_look_back(fault: &Fault) -> bool {
-    matches!(fault, Fault::DataRace { access, other_access, missing: Missing::Fence, .. }
-        if access.mode == AccessMode::Read || other_access.mode == AccessMode::Read)
+    let function = function.map(names::function).or(finding.kernel.clone()).unwrap_or_default();
+    finding.distinction = distinction;
+    finding.fingerprint = fingerprint::of(&finding, &function);
+    finding.call_paths.extend([fingerprint::call_path(placer, transcript, seen)]);
+    finding
 }
 
 /// Which side of a data race was noticed second depends on the schedule; the report must not.

@@ -1,87 +1,190 @@
-//! One fault is one finding: merges repeats by kind and site, and gives each a fingerprint.
+//! One fault is one finding. Each occurrence meets the user's rules by itself; only then are symptoms
+//! hidden and repeats merged.
 
 use std::cmp::Reverse;
-use std::collections::HashMap;
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::hash::Hash;
 
-use gpusan_core::Kind;
+use gpusan_core::fault::Fault;
+use gpusan_core::policy::RepeatKey;
+use gpusan_core::policy::cascade::{self, Link, ObservationId};
+use gpusan_core::site::ThreadId;
+use gpusan_core::{Kind, Severity};
 
-use super::describe::Draft;
-use crate::text::{counted, stable_hash};
-use crate::{Finding, Location};
+use super::fingerprint;
+use crate::text::counted;
+use crate::{Finding, Symptom, Transcript};
 
 /// How many other faults at one site are mentioned.
 const MOST_VARIANTS: usize = 3;
 
-pub fn merge(drafts: impl Iterator<Item = Draft>) -> Vec<Finding> {
-    let (mut groups, mut group_of) = (Vec::<Vec<Draft>>::new(), HashMap::new());
-    for draft in drafts {
-        let sites = draft.finding.sites().map(|site| (site.file.clone(), site.line));
-        let mut sites: Vec<_> = sites.collect();
-        sites.sort();
-        let key = (draft.finding.kind, sites, draft.distinction.clone());
-        let group = *group_of.entry(key).or_insert(groups.len());
-        groups.resize_with(groups.len().max(group + 1), Vec::new);
-        groups[group].push(draft);
-    }
-    let mut findings: Vec<Finding> = groups.into_iter().map(combine).collect();
-    tell_twins_apart(&mut findings);
-    findings
+/// The user's settings, as they bear on one occurrence.
+pub trait Rules {
+    /// Sets its severity and its excuse. `is_in_check` says that a `gpusan::check` has taken it.
+    fn apply(&self, finding: &mut Finding, is_in_check: bool);
+
+    /// Whether the test fails unless it has such a fault. Like one that fails the test, it then
+    /// stands for its symptoms.
+    fn expects(&self, finding: &Finding) -> bool;
 }
 
-fn combine(mut group: Vec<Draft>) -> Finding {
-    // The order in which threads fault depends on the schedule, and that of host calls does not.
-    group.sort_by_cached_key(|Draft { finding, thread, .. }| {
-        let in_kernel =
-            thread.map(|thread| (finding.summary.clone(), thread, finding.message.clone()));
-        (Reverse(finding.severity), in_kernel)
-    });
-    let sum = |part: fn(&Draft) -> u64| group.iter().map(part).fold(0, u64::saturating_add);
-    let (count, leaked_bytes) = (sum(|draft| draft.finding.count), sum(|draft| draft.leaked_bytes));
-    group.dedup_by(|later, earlier| later.finding.summary == earlier.finding.summary);
-
-    let first = group.remove(0);
-    let fingerprint = fingerprint(&first);
-    let mut finding = Finding { count, fingerprint, ..first.finding };
-    if count > 1 {
-        finding.label += &match first.thread {
-            Some(_) => format!(", and {} more", count - 1),
-            None => format!(", {count} times"),
-        };
-    }
-    if finding.kind != Kind::Leak {
-        let variants = group.iter().take(MOST_VARIANTS);
-        finding.notes.extend(variants.map(|draft| format!("also here: {}", draft.finding.message)));
-    } else if count > 1 {
-        finding.notes.push(format!("{} leaked here in all", counted(leaked_bytes, "byte")));
-    }
-    finding
+/// Observations, each described by itself.
+pub struct Occurrences<'a> {
+    transcript: &'a Transcript,
+    findings: BTreeMap<ObservationId, Finding>,
+    links: Vec<Link>,
 }
 
-/// Made of what a site says rather than of where it is, so that lines may move.
-fn fingerprint(draft: &Draft) -> String {
-    let content = |site: &Location| {
-        let line = site.source_line().unwrap_or_default();
-        let code = line.split("//").next().unwrap_or_default();
-        format!("{}:{}", site.portable_file(), code.split_whitespace().collect::<String>())
-    };
-    let finding = &draft.finding;
-    let mut sites: Vec<String> = finding.sites().map(content).collect();
-    sites.sort();
-    let identity = [finding.kind.name(), &draft.function, &draft.distinction];
-    format!("{:016x}", stable_hash(identity.into_iter().chain(sites.iter().map(String::as_str))))
-}
+impl<'a> Occurrences<'a> {
+    /// Describes the `wanted` observations, and all that they may follow from.
+    pub fn new(
+        transcript: &'a Transcript,
+        wanted: &[ObservationId],
+        mut describe: impl FnMut(ObservationId) -> Finding,
+    ) -> Self {
+        let (mut findings, mut links, mut due) = (BTreeMap::new(), Vec::new(), wanted.to_vec());
+        while let Some(id) = due.pop() {
+            findings.entry(id).or_insert_with(|| {
+                for link in transcript.links_of(id) {
+                    due.extend(&link.causes);
+                    links.push(link);
+                }
+                describe(id)
+            });
+        }
+        Self { transcript, findings, links }
+    }
 
-/// Numbers the findings on equal lines of one function, from the top.
-fn tell_twins_apart(findings: &mut [Finding]) {
-    let mut in_order: Vec<&mut Finding> = findings.iter_mut().collect();
-    in_order
-        .sort_by_cached_key(|finding| finding.sites().map(|site| site.line).collect::<Vec<_>>());
-    let mut copies: HashMap<String, u32> = HashMap::new();
-    for finding in in_order {
-        let copy = copies.entry(finding.fingerprint.clone()).or_default();
-        *copy += 1;
-        if *copy > 1 {
-            finding.fingerprint += &format!("-{copy}");
+    /// The findings of the `wanted` observations, in the order in which they were first seen.
+    pub fn into_findings(mut self, wanted: &[ObservationId], rules: &dyn Rules) -> Vec<Finding> {
+        self.share_fingerprints();
+        for (&id, finding) in &mut self.findings {
+            rules.apply(finding, self.transcript.entry(id).is_in_check);
+        }
+        let hidden = self.hide_symptoms(rules);
+        let shown = wanted.iter().copied().filter(|id| !hidden.contains(id));
+        let groups = grouped(shown, |id| {
+            let finding = &self.findings[id];
+            (key(finding), finding.excuse.clone())
+        });
+        groups.into_iter().map(|group| self.combine(group)).collect()
+    }
+
+    fn lowest_thread(&self, id: ObservationId) -> Option<ThreadId> {
+        self.transcript.entry(id).observation.threads.as_ref().map(|threads| threads.lowest)
+    }
+
+    /// The least of a finding's occurrences is the one shown. The order in which threads fault
+    /// depends on the schedule, and that of host calls does not.
+    fn rank(&self, id: ObservationId) -> impl Ord + use<> {
+        let Finding { severity, summary, message, .. } = &self.findings[&id];
+        let in_kernel = self.lowest_thread(id).map(|it| (summary.clone(), it, message.clone()));
+        (Reverse(*severity), in_kernel)
+    }
+
+    /// Gives all occurrences at one site one fingerprint, whatever the rules will make of them.
+    fn share_fingerprints(&mut self) {
+        let mut sites = Vec::new();
+        for group in grouped(self.findings.keys().copied(), |id| key(&self.findings[id])) {
+            // Symptoms come and go with their causes, and must not renumber other faults.
+            let is_symptom = |&id: &ObservationId| self.transcript.links_of(id).next().is_some();
+            let first = group.iter().min_by_key(|&id| (is_symptom(id), self.rank(*id)));
+            let first = first.expect("a group is not empty");
+            let lines = Vec::from_iter(self.findings[first].sites().map(|site| site.line));
+            sites.push((
+                (is_symptom(first), lines),
+                self.findings[first].fingerprint.clone(),
+                group,
+            ));
+        }
+        sites.sort_by(|a, b| a.0.cmp(&b.0));
+        fingerprint::number_equals(sites.iter_mut().map(|(_, fingerprint, _)| fingerprint));
+        for (_, fingerprint, group) in sites {
+            group.iter().for_each(|id| self.get_mut(id).fingerprint.clone_from(&fingerprint));
         }
     }
+
+    /// Moves the counts of symptoms to their causes, and gives the observations that have none left.
+    fn hide_symptoms(&mut self, rules: &dyn Rules) -> BTreeSet<ObservationId> {
+        let errors = self.findings.iter().filter(|(_, it)| {
+            it.fails_its_test() || it.severity == Severity::Error && rules.expects(it)
+        });
+        let errors = errors.map(|(&id, finding)| (id, finding.count)).collect();
+        let mut hidden = BTreeSet::new();
+        for (id, causes) in cascade::hidden(&errors, &self.links) {
+            for (cause, count) in causes {
+                let symptom = self.get_mut(&id);
+                symptom.count = symptom.count.saturating_sub(count);
+                hidden.extend((symptom.count == 0).then_some(id));
+                let site = symptom.location.as_ref().map(|it| format!("{}:{}", it.file, it.line));
+                let symptom = Symptom { kind: symptom.kind, site, count };
+                self.get_mut(&cause).hides.push(symptom);
+            }
+        }
+        hidden
+    }
+
+    fn get_mut(&mut self, id: &ObservationId) -> &mut Finding {
+        self.findings.get_mut(id).expect("each symptom and cause was described")
+    }
+
+    fn combine(&self, mut group: Vec<ObservationId>) -> Finding {
+        group.sort_by_cached_key(|&id| self.rank(id));
+        let mut all: Vec<&Finding> = group.iter().map(|id| &self.findings[id]).collect();
+        let count = all.iter().map(|finding| finding.count).fold(0, u64::saturating_add);
+        let mut hides = BTreeMap::<_, u64>::new();
+        for Symptom { kind, site, count } in all.iter().flat_map(|finding| &finding.hides) {
+            let total = hides.entry((*kind, site.clone())).or_default();
+            *total = total.saturating_add(*count);
+        }
+        let mut finding = Finding {
+            count,
+            call_paths: all.iter().flat_map(|finding| finding.call_paths.clone()).collect(),
+            hides: hides
+                .into_iter()
+                .map(|((kind, site), count)| Symptom { kind, site, count })
+                .collect(),
+            ..all[0].clone()
+        };
+        if count > 1 {
+            finding.label += &match self.lowest_thread(group[0]) {
+                Some(_) => format!(", and {} more", count - 1),
+                None => format!(", {count} times"),
+            };
+        }
+        if finding.kind != Kind::Leak {
+            all.dedup_by_key(|finding| &finding.summary);
+            let variants = all.iter().skip(1).take(MOST_VARIANTS);
+            finding.notes.extend(variants.map(|variant| format!("also here: {}", variant.message)));
+        } else if count > 1 {
+            let bytes = group.iter().map(|&id| self.leaked_bytes(id)).fold(0, u64::saturating_add);
+            finding.notes.push(format!("{} leaked here in all", counted(bytes, "byte")));
+        }
+        finding
+    }
+
+    fn leaked_bytes(&self, id: ObservationId) -> u64 {
+        let observation = &self.transcript.entry(id).observation;
+        match &observation.fault {
+            Fault::Leak { object } => object.size.saturating_mul(observation.count),
+            _ => 0,
+        }
+    }
+}
+
+fn key(finding: &Finding) -> (RepeatKey<Option<(String, u32)>>, String) {
+    let mut sites = finding.sites().map(|site| (site.file.clone(), site.line));
+    let key = RepeatKey::new(finding.kind, sites.next(), sites.next().map(Some));
+    (key, finding.distinction.clone())
+}
+
+/// In the order of each group's first member.
+fn grouped<T, K: Eq + Hash>(items: impl Iterator<Item = T>, key: impl Fn(&T) -> K) -> Vec<Vec<T>> {
+    let (mut groups, mut group_of) = (Vec::<Vec<T>>::new(), HashMap::new());
+    for item in items {
+        let group = *group_of.entry(key(&item)).or_insert(groups.len());
+        groups.resize_with(groups.len().max(group + 1), Vec::new);
+        groups[group].push(item);
+    }
+    groups
 }

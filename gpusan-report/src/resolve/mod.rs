@@ -2,18 +2,22 @@
 
 mod describe;
 mod doctest;
+mod fingerprint;
 mod merge;
 mod stack;
 mod symbols;
 
 pub use doctest::Doctest;
+pub use merge::Rules;
 
+use gpusan_core::policy::cascade::ObservationId;
 use gpusan_core::site::{DeviceSite, HostCall};
 
+use self::merge::Occurrences;
 use self::stack::{Placer, Stack};
 use crate::coverage::Coverage;
 use crate::source::Ownership;
-use crate::{Finding, Pool, Seen, Transcript, Workspace, names};
+use crate::{Finding, Pool, Transcript, Workspace, names};
 
 /// Keeps what it has read of programs and sources, so one serves a whole run.
 pub struct Resolver {
@@ -25,15 +29,15 @@ impl Resolver {
         Self { placer: Placer::new(workspace) }
     }
 
-    /// One finding for each kind and site, in the order in which they were first seen.
-    pub fn findings<'a>(
+    /// One finding for each kind, site and excuse, in the order in which they were first seen.
+    pub fn findings(
         &mut self,
         transcript: &Transcript,
-        seen: impl IntoIterator<Item = &'a Seen>,
+        observations: &[ObservationId],
+        rules: &dyn Rules,
     ) -> Vec<Finding> {
-        merge::merge(
-            seen.into_iter().map(|seen| describe::describe(&mut self.placer, transcript, seen)),
-        )
+        let describe = |id| describe::describe(&mut self.placer, transcript, transcript.entry(id));
+        Occurrences::new(transcript, observations, describe).into_findings(observations, rules)
     }
 
     /// Says where each kernel that is taking long was last seen.

@@ -18,7 +18,8 @@ pub struct Suppressions {
 impl Suppressions {
     pub fn excuse(&self, finding: &Finding, test: &str) -> Option<Excuse> {
         let rule = self.rules.iter().find(|rule| rule.matches(finding, test));
-        let by_rule = rule.map(|rule| Excuse::Rule { reason: rule.reason.clone() });
+        let by_rule = rule
+            .map(|rule| Excuse::Rule { reason: rule.reason.clone(), origin: rule.origin.clone() });
         by_rule.or_else(|| self.baseline.holds(finding).then_some(Excuse::Baseline))
     }
 

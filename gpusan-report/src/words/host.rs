@@ -1,7 +1,8 @@
 //! Words for faulty calls, failed assertions and gpusan's own gaps.
 
 use gpusan_core::Severity;
-use gpusan_core::fault::{BadFree, BytePattern, Gap, Object, PADDING_BYTES};
+use gpusan_core::fault::{BadFree, BytePattern, Gap, Object};
+use gpusan_core::policy::PADDING_BYTES;
 
 use super::{Wording, object, omission, pattern};
 use crate::names;

@@ -7,6 +7,7 @@ mod sync;
 
 use gpusan_core::fault::{Access, AccessMode, BytePattern, Fault, Object, ThreadsAt};
 use gpusan_core::memory::MemoryKind;
+use gpusan_core::policy;
 use gpusan_core::protocol::{KernelShape, Observation};
 use gpusan_core::site::{DeviceSite, Dim3, ThreadId};
 
@@ -87,7 +88,7 @@ pub fn word(observation: &Observation) -> Wording {
         }
         Fault::UninitializedCopy { object, copied, unwritten, first, pattern, .. } => {
             let wording = host::uninitialized_copy(object, *copied, *unwritten, *first, *pattern);
-            host::advise_on_holes(wording, observation.fault.severity())
+            host::advise_on_holes(wording, policy::severity(&observation.fault))
         }
         Fault::InvalidFree { object, why } => host::invalid_free(object.as_ref(), why, call),
         Fault::Leak { object } => host::leak(object),

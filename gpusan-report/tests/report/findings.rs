@@ -6,7 +6,7 @@ use super::*;
 #[test]
 fn repeats_merge_with_a_count_and_the_lowest_thread() {
     let mut events = events(KERNEL, vec![(overrun(), at(2, 9)), (overrun(), at(2, 3))]);
-    events.push(Message { pid: 1, event: Event::Repeated { id: 0, count: 5 } });
+    events.push(Message { pid: 1, event: Event::Repeated { id: ObservationId(0), count: 5 } });
     let [finding] = &resolve(KERNEL, events)[..] else { panic!() };
     assert_eq!(finding.label, "thread (3,0,0) of block (0,0,0), and 6 more");
     assert_eq!(finding.message, "write of 4 bytes, 0 bytes past the end of an 8-byte allocation");

@@ -8,9 +8,10 @@ use std::fs;
 
 use gpusan_core::fault::{Access, AccessMode, Fault, Missing, Object, ThreadsAt};
 use gpusan_core::memory::MemoryKind;
+use gpusan_core::policy::cascade::ObservationId;
 use gpusan_core::protocol::{Event, KernelShape, Message, Observation, Operation};
 use gpusan_core::site::{DeviceSite, Dim3, HostCall, SourceFrame, ThreadId};
-use gpusan_report::{Finding, Resolver, Transcript, Workspace};
+use gpusan_report::{Finding, Resolver, Rules, Transcript, Workspace};
 
 const KERNEL: &str = "__global__ void sum(int *out) {
     out[0] = 1;
@@ -62,7 +63,9 @@ fn events(source: &str, faults: Vec<(Fault, ThreadsAt)>) -> Vec<Message> {
         };
         let call = HostCall { function: "cuLaunchKernel".into(), frames: Vec::new() };
         Event::Observed(Box::new(Observation {
-            id,
+            id: ObservationId(id),
+            count: 1,
+            may_be_symptom: false,
             fault,
             threads: Some(threads),
             operation: Operation { call, kernel: Some(kernel) },
@@ -81,8 +84,22 @@ fn resolve(on_disk: &str, events: Vec<Message>) -> Vec<Finding> {
     fs::write(root.path().join("sum.cu"), on_disk).unwrap();
     let mut transcript = Transcript::default();
     events.into_iter().for_each(|message| drop(transcript.read(message)));
-    Resolver::new(Workspace::new(root.path(), false))
-        .findings(&transcript, transcript.seen_since(0))
+    Resolver::new(Workspace::new(root.path(), false)).findings(
+        &transcript,
+        &transcript.observations(),
+        &Defaults,
+    )
+}
+
+/// The rules of a user who has set nothing.
+struct Defaults;
+
+impl Rules for Defaults {
+    fn apply(&self, _: &mut Finding, _: bool) {}
+
+    fn expects(&self, _: &Finding) -> bool {
+        false
+    }
 }
 
 fn findings(source: &str, faults: Vec<(Fault, ThreadsAt)>) -> Vec<Finding> {

@@ -89,10 +89,13 @@ fn any_stream_gives_findings_or_says_that_it_is_damaged() {
             for message in stream.as_array().unwrap() {
                 transcript.read_line(message.to_string().as_bytes());
             }
-            prop_assert!(transcript.arrivals() == 3 || !transcript.problems.is_empty());
+            prop_assert!(transcript.observations().len() == 3 || !transcript.problems.is_empty());
 
-            let findings = Resolver::new(Workspace::new(root.path(), false))
-                .findings(&transcript, transcript.seen_since(0));
+            let findings = Resolver::new(Workspace::new(root.path(), false)).findings(
+                &transcript,
+                &transcript.observations(),
+                &Defaults,
+            );
             let tests =
                 vec![TestReport { findings, status: Status::Failed, ..TestReport::default() }];
             let report = Report { tests, ..Report::new(Backend::Cpu) };

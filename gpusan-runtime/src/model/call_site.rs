@@ -17,14 +17,14 @@ const MOST_FRAMES: usize = 64;
 const MOST_STACKS_AT_ONE_DEPTH: usize = 64;
 const MOST_DEPTHS: usize = 4096;
 
-#[derive(Debug, PartialEq, Eq, Hash)]
+#[derive(Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 struct Stack {
     function: &'static str,
     return_addresses: Vec<usize>,
 }
 
 /// An entry point and its caller's stack. Cheap to clone.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct CallSite(Arc<Stack>);
 
 impl CallSite {

@@ -13,7 +13,7 @@ impl HostChecks {
     pub fn wake(&mut self) {
         self.checked_from = self.order.next_seq();
         self.races.iter_mut().for_each(|races| *races = Races::default());
-        self.held.clear();
+        self.faults = Default::default();
         self.suspects = Default::default();
         for storage in self.allocations.iter().filter_map(|found| found.region.storage.as_ref()) {
             storage.definedness.iter().for_each(|state| state.mark_written(0..storage.size()));

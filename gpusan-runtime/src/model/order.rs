@@ -89,6 +89,11 @@ impl Order {
         &self.issued
     }
 
+    /// The latest operation so far.
+    pub fn last_issued(&self) -> Seq {
+        self.issued.lanes().map(|(_, seq)| seq).max().unwrap_or_default()
+    }
+
     /// Makes the stream's later operations wait for `clock`.
     pub fn wait(&mut self, stream: StreamId, clock: &Clock) {
         let mut frontier = self.frontier(stream);

@@ -10,7 +10,7 @@
 //! operations each touch other bytes of one allocation, the oldest are merged under the earliest time.
 
 use gpusan_core::fault::{AccessMode, BytePattern};
-use gpusan_core::launch::Touched;
+use gpusan_core::launch::{Effects, Touched};
 use gpusan_core::memory::AllocationId;
 use gpusan_core::ranges::RangeSet;
 use rustc_hash::FxHashMap;
@@ -29,6 +29,8 @@ pub struct Finished<'a> {
     pub released_by: Option<Seq>,
     /// Whether it used what an atomic or volatile read gave.
     pub has_observed: bool,
+    /// Set for a launch.
+    pub effects: &'a Effects,
 }
 
 pub struct Side {
@@ -240,7 +242,13 @@ mod tests {
         let bytes = std::iter::once(byte..byte + 1).collect();
         let touched = vec![Touched { allocation: AllocationId(1), mode, bytes }];
         races.observe(
-            &Finished { stamp, origin: &origin, released_by: None, has_observed: false },
+            &Finished {
+                stamp,
+                origin: &origin,
+                released_by: None,
+                has_observed: false,
+                effects: &Effects::default(),
+            },
             touched,
         )
     }

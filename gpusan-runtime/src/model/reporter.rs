@@ -3,19 +3,21 @@
 use std::collections::hash_map::Entry;
 use std::fs::OpenOptions;
 use std::io::{self, Write};
-use std::mem::{Discriminant, discriminant, take};
+use std::mem::take;
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
-use gpusan_core::Severity;
-use gpusan_core::fault::{AccessMode, Fault, ThreadsAt};
+use gpusan_core::fault::{Fault, ThreadsAt};
 use gpusan_core::launch::LineCoverage;
+use gpusan_core::policy::cascade::{Link, ObservationId};
+use gpusan_core::policy::{self, RepeatKey, Variant};
 use gpusan_core::protocol::{Event, Message, Observation};
 use gpusan_core::site::{DeviceSite, SourceFrame, ThreadId};
 use parking_lot::Mutex;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{CallSite, Origin};
 
@@ -24,69 +26,48 @@ const FLUSH_PERIOD: Duration = Duration::from_millis(100);
 /// The first launches are each counted at once, so a short run's count survives a kill.
 const LAUNCHES_SENT_SINGLY: u64 = 64;
 
-/// A fault with its places.
-pub struct Sighting {
-    pub fault: Fault,
-    pub threads: Option<ThreadsAt>,
+/// The calls that take part in a fault.
+pub struct Calls {
     pub origin: Origin,
+    /// The earlier side of a stream race.
     pub other: Option<Origin>,
     pub allocated: Option<CallSite>,
     pub freed: Option<CallSite>,
 }
 
-/// What makes two sightings repeats of one fault.
-#[derive(PartialEq, Eq, Hash)]
-struct Identity {
-    variant: Discriminant<Fault>,
-    severity: Severity,
-    detail: Detail,
-    site: Option<DeviceSite>,
-    calls: [Option<CallSite>; 3],
-    kernel: Option<std::sync::Arc<str>>,
-}
+/// A site as the runtime knows it: the instruction, the call and the kernel that the call launched.
+type Site = (Option<DeviceSite>, CallSite, Option<Arc<str>>);
 
-#[derive(PartialEq, Eq, Hash)]
-enum Detail {
-    None,
-    Mode(AccessMode),
-    OtherSite(DeviceSite),
-    Code(String),
-    Whole(Box<Fault>),
-}
+/// Suppressions and baselines must see each occurrence, so repeats are counted only where every stack
+/// is the same, the allocation's and the free's too.
+type Repeat = (RepeatKey<Site>, Variant, [Option<CallSite>; 2]);
 
-impl Sighting {
-    fn identity(&self) -> Identity {
-        let detail = match &self.fault {
-            Fault::OutOfBounds { access, .. }
-            | Fault::UseAfterFree { access, .. }
-            | Fault::Misaligned { access, .. }
-            | Fault::InvalidAddress { access, .. } => Detail::Mode(access.mode),
-            Fault::DataRace { other, .. } => Detail::OtherSite(other.site.clone()),
-            Fault::ApiError { error, .. } => Detail::Code(error.clone()),
-            Fault::Unchecked(_) => Detail::Whole(Box::new(self.fault.clone())),
-            _ => Detail::None,
-        };
-        let other = self.other.as_ref().map(|other| other.call.clone());
-        Identity {
-            variant: discriminant(&self.fault),
-            severity: self.fault.severity(),
-            detail,
-            site: self.threads.as_ref().map(|threads| threads.site.clone()),
-            calls: [Some(self.origin.call.clone()), other, self.allocated.clone()],
-            kernel: self.origin.kernel.as_ref().map(|kernel| kernel.name.clone()),
-        }
-    }
+fn repeat(fault: &Fault, threads: Option<&ThreadsAt>, calls: &Calls) -> Repeat {
+    let site = |threads: Option<&ThreadsAt>, origin: &Origin| {
+        let kernel = origin.kernel.as_ref().map(|kernel| kernel.name.clone());
+        (threads.map(|threads| threads.site.clone()), origin.call.clone(), kernel)
+    };
+    let other = match fault {
+        Fault::DataRace { other, .. } => Some(site(Some(other), &calls.origin)),
+        _ => calls.other.as_ref().map(|other| site(None, other)),
+    };
+    let key = RepeatKey::new(fault.kind(), site(threads, &calls.origin), other);
+    (key, Variant::of(fault), [calls.allocated.clone(), calls.freed.clone()])
 }
 
 struct Sent {
-    id: u64,
+    id: ObservationId,
     lowest: Option<ThreadId>,
 }
 
 struct Pending {
     next_id: u64,
-    sent: FxHashMap<Identity, Sent>,
-    repeats: FxHashMap<u64, u64>,
+    sent: FxHashMap<Repeat, Sent>,
+    repeats: FxHashMap<ObservationId, u64>,
+    /// By symptom and causes.
+    links: FxHashMap<(ObservationId, Vec<ObservationId>), u64>,
+    /// Sent as possible symptoms.
+    unsettled: FxHashSet<ObservationId>,
     launches: u64,
     checked: u64,
     unchecked: u64,
@@ -110,6 +91,8 @@ impl Reporter {
             next_id: 0,
             sent: FxHashMap::default(),
             repeats: FxHashMap::default(),
+            links: FxHashMap::default(),
+            unsettled: FxHashSet::default(),
             launches: 0,
             checked: 0,
             unchecked: 0,
@@ -163,31 +146,57 @@ impl Reporter {
         end_process()
     }
 
-    pub fn report(&self, sighting: Sighting) {
-        if self.is_dormant() && !sighting.fault.is_own_failure() {
-            return;
+    /// Gives the observation that the fault counts towards, unless nobody is there to see it.
+    pub fn report(
+        &self,
+        fault: &Fault,
+        threads: Option<&ThreadsAt>,
+        calls: &Calls,
+        may_be_symptom: bool,
+    ) -> Option<ObservationId> {
+        if self.is_dormant() && !policy::is_own_failure(fault) {
+            return None;
         }
         let pending = &mut *self.pending.lock();
-        let lowest = sighting.threads.as_ref().map(|threads| threads.lowest);
-        let id = pending.next_id;
-        match pending.sent.entry(sighting.identity()) {
+        let (lowest, count) = (threads.map(|it| it.lowest), threads.map_or(1, |it| it.count));
+        let id = ObservationId(pending.next_id);
+        match pending.sent.entry(repeat(fault, threads, calls)) {
             Entry::Occupied(known) if known.get().lowest <= lowest => {
-                let count = sighting.threads.map_or(1, |threads| threads.count);
-                *pending.repeats.entry(known.get().id).or_default() += count;
-                return self.flush_when_due(pending);
+                let id = known.get().id;
+                *pending.repeats.entry(id).or_default() += count;
+                self.flush_when_due(pending);
+                return Some(id);
             }
             entry => entry.insert_entry(Sent { id, lowest }),
         };
         pending.next_id += 1;
+        pending.unsettled.extend(may_be_symptom.then_some(id));
         self.send(Event::Observed(Box::new(Observation {
             id,
-            fault: sighting.fault,
-            threads: sighting.threads,
-            operation: sighting.origin.resolve(),
-            other_operation: sighting.other.as_ref().map(Origin::resolve),
-            allocated: sighting.allocated.as_ref().map(CallSite::resolve),
-            freed: sighting.freed.as_ref().map(CallSite::resolve),
+            count,
+            may_be_symptom,
+            fault: fault.clone(),
+            threads: threads.cloned(),
+            operation: calls.origin.resolve(),
+            other_operation: calls.other.as_ref().map(Origin::resolve),
+            allocated: calls.allocated.as_ref().map(CallSite::resolve),
+            freed: calls.freed.as_ref().map(CallSite::resolve),
         })));
+        Some(id)
+    }
+
+    /// Says what the faults that one operation `met` follow from.
+    pub fn settle(&self, mut met: Vec<ObservationId>, links: Vec<Link>) {
+        let pending = &mut *self.pending.lock();
+        for Link { symptom, count, causes } in links {
+            *pending.links.entry((symptom, causes)).or_default() += count;
+        }
+        met.retain(|id| pending.unsettled.remove(id));
+        if met.is_empty() {
+            return self.flush_when_due(pending);
+        }
+        self.flush_pending(pending);
+        self.send(Event::Settled(met));
     }
 
     pub fn count_launch(&self, checked: bool) {
@@ -234,7 +243,7 @@ impl Reporter {
         self.flush_pending(&mut self.pending.lock());
     }
 
-    /// Makes the next sighting of each fault a new observation.
+    /// Makes the next occurrence of each fault a new observation.
     pub fn forget_sent(&self) {
         self.pending.lock().sent.clear();
     }
@@ -249,6 +258,9 @@ impl Reporter {
         pending.flushed = Instant::now();
         for (id, count) in pending.repeats.drain() {
             self.send(Event::Repeated { id, count });
+        }
+        for ((symptom, causes), count) in pending.links.drain() {
+            self.send(Event::Linked(Link { symptom, count, causes }));
         }
         let (checked, unchecked) = (take(&mut pending.checked), take(&mut pending.unchecked));
         if checked + unchecked > 0 {

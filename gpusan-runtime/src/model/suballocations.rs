@@ -12,6 +12,7 @@ use std::sync::Arc;
 use gpusan_core::fault::{Access, BadFree, Fault};
 use gpusan_core::launch::Touched;
 use gpusan_core::memory::{AllocationId, Region, Storage};
+use gpusan_core::policy::cascade::Span;
 use rustc_hash::FxHashMap;
 
 use super::CallSite;
@@ -73,11 +74,6 @@ pub struct Pieces {
 impl Pieces {
     pub fn get(&self, id: AllocationId) -> Option<&Piece> {
         self.by_id.get(&id)
-    }
-
-    /// The pool of a piece; any other id as it is.
-    pub fn whole_of(&self, id: AllocationId) -> AllocationId {
-        self.get(id).map_or(id, |piece| piece.pool)
     }
 
     pub fn is_marked(&self, pool: AllocationId) -> bool {
@@ -172,6 +168,13 @@ impl Allocations {
         }
         let piece = self.pieces.get(tile)?;
         Some((&self.get(piece.pool)?.region, piece.offset))
+    }
+
+    /// The bytes that an allocation, or a piece or unmarked stretch of a pool, takes of the whole.
+    pub fn span(&self, id: AllocationId, seq: Seq) -> Option<Span> {
+        let (whole, start) = self.around(id, seq).or_else(|| Some((&self.get(id)?.region, 0)))?;
+        let end = self.pieces.get(id).map_or(whole.size, |piece| piece.addresses.end - whole.base);
+        Some(Span { allocation: whole.id, bytes: start..end })
     }
 
     /// Stream races go by the pool, since pieces that follow each other in time share its bytes.

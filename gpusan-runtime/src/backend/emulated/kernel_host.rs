@@ -88,7 +88,8 @@ pub fn run(device: &'static Device, job: &Job, launch: &KernelLaunch) -> Ran {
         End::Deadlocked => Some(Code::CUDA_ERROR_LAUNCH_TIMEOUT),
         End::Unsupported => Some(Code::CUDA_ERROR_NOT_SUPPORTED),
     };
-    Ran { touched: outcome.touched, has_observed: outcome.has_observed, fault: None, failure }
+    let (touched, effects) = (outcome.touched, outcome.effects);
+    Ran { touched, effects, has_observed: outcome.has_observed, fault: None, failure }
 }
 
 impl LaunchHost for Host<'_> {
@@ -96,10 +97,8 @@ impl LaunchHost for Host<'_> {
         self.device.lock().host.allocations.lookup(address, self.job.stamp.seq)
     }
 
-    fn report(&self, KernelFault { fault, at }: KernelFault) {
-        let mut driver = self.device.lock();
-        driver.host.report_running(fault, Some(at), self.job.origin.clone(), &self.job.stamp);
-        driver.wake_worker();
+    fn report(&self, fault: KernelFault) {
+        self.device.lock().host.report_in_kernel(fault, self.job.origin.clone(), &self.job.stamp);
     }
 
     /// Through C's `stdout`, as the driver prints, so that it keeps its place among a C program's.

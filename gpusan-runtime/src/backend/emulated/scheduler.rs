@@ -7,7 +7,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::time::{Duration, Instant};
 
 use gpusan_core::fault::{AccessMode, Fault, Gap};
-use gpusan_core::launch::{Stall, Touched};
+use gpusan_core::launch::{Effects, Stall, Touched};
 use parking_lot::MutexGuard;
 
 use super::command::Work;
@@ -33,6 +33,7 @@ const MOST_WAITING: usize = 1 << 14;
 #[derive(Default)]
 pub struct Ran {
     pub touched: Vec<Touched>,
+    pub effects: Effects,
     pub has_observed: bool,
     pub fault: Option<Fault>,
     /// The error that its context is left with.
@@ -106,7 +107,7 @@ impl Driver {
 
     /// Sees to it that a worker looks after what is waiting.
     pub(super) fn wake_worker(&mut self) {
-        if self.queue.waiting() == 0 && !self.host.holds_findings() {
+        if self.queue.waiting() == 0 {
             return;
         }
         if self.queue.idle_workers > 0 {
@@ -132,9 +133,8 @@ impl Driver {
                 }
                 self.run(job);
                 self.queue.idle_workers += 1;
-            } else if self.queue.waiting() > 0 || self.host.holds_findings() {
+            } else if self.queue.waiting() > 0 {
                 self.device.work.wait_for(&mut self.state, TICK);
-                self.host.release_settled();
             } else {
                 self.device.work.wait(&mut self.state);
             }
@@ -164,10 +164,7 @@ impl Driver {
         });
         let released_by = self.queue.finish(&job);
         if let Some(fault) = ran.fault {
-            self.host.report_running(fault, None, job.origin.clone(), &job.stamp);
-        }
-        if let Some(code) = ran.failure {
-            self.fail_context(job.context, code);
+            self.host.report_running(fault, job.origin.clone(), &job.stamp);
         }
         self.host.finished(
             &Finished {
@@ -175,9 +172,13 @@ impl Driver {
                 origin: &job.origin,
                 released_by,
                 has_observed: ran.has_observed,
+                effects: &ran.effects,
             },
             ran.touched,
         );
+        if let Some(code) = ran.failure {
+            self.fail_context(job.context, code);
+        }
         self.retire();
         device.progress.notify_all();
     }

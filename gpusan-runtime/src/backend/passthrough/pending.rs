@@ -9,7 +9,6 @@ use std::time::{Duration, Instant};
 use gpusan_core::fault::{Fault, Gap};
 use gpusan_core::launch::Touched;
 use gpusan_core::protocol::{Event, Progress};
-use gpusan_core::site::DeviceSite;
 use gpusan_gpu::{Findings, Running};
 
 use super::State;
@@ -215,19 +214,18 @@ impl State {
             if self.pending.is_stopped {
                 continue;
             }
-            operation.work.touched.extend(findings.into_iter().flat_map(|found| found.touched));
+            let Findings { touched, effects, .. } = findings.unwrap_or_default();
+            operation.work.touched.extend(touched);
             let Operation { stamp, origin, work, context } = operation;
             if let Some(fault) = work.download.and_then(Download::fault)
                 && !self.contexts.get(&context).is_some_and(|own| own.checker.explains(&fault))
             {
-                self.host.report_running(fault, None, origin.clone(), &stamp);
+                self.host.report_running(fault, origin.clone(), &stamp);
             }
             let released_by = work.may_wait.then(|| self.host.order.next_seq());
-            if !work.touched.is_empty() || released_by.is_some() {
-                let finished =
-                    Finished { stamp: &stamp, origin: &origin, released_by, has_observed: false };
-                self.host.finished(&finished, work.touched);
-            }
+            let (stamp, origin, effects) = (&stamp, &origin, &effects);
+            let finished = Finished { stamp, origin, released_by, has_observed: false, effects };
+            self.host.finished(&finished, work.touched);
         }
         self.retire(self.pending.oldest_unfinished());
     }
@@ -241,8 +239,7 @@ impl State {
             &mut self.contexts.get_mut(context).filter(|_| !self.pending.is_stopped)?.checker;
         let findings = checker.collect(work.running.as_ref()?, &mapping::is_readable);
         for found in &findings.faults {
-            let threads = Some(found.at.clone()).filter(|at| at.site != DeviceSite::default());
-            self.host.report_running(found.fault.clone(), threads, origin.clone(), stamp);
+            self.host.report_in_kernel(found.clone(), origin.clone(), stamp);
         }
         if let Some((site, shape)) = findings.stopped_at.clone().zip(origin.kernel.as_ref()) {
             let progress = Progress { kernel: shape.resolve(), site, blocks_done: 0 };

@@ -49,7 +49,6 @@ impl Card {
             // The driver may be ending too.
             if let Some(mut state) = self.state.try_lock().filter(|_| !process::is_exiting()) {
                 state.poll_markers();
-                state.host.release_settled();
                 state.reporter.flush();
             }
         };

@@ -1,0 +1,146 @@
+//! The rules by which one fault of a launch follows from another of the same launch.
+
+use std::collections::HashMap;
+
+use super::{Causes, Occurrence, Span, Traffic, add_causes};
+use crate::fault::{AccessMode, Fault, Missing, Object, ThreadsAt, Use};
+use crate::memory::MemoryKind;
+use crate::site::{DeviceSite, SourceFrame};
+use crate::{Kind, Severity, policy};
+
+/// The errors of one launch, by what they can cause.
+#[derive(Default)]
+pub struct Faults<'a> {
+    /// A race stands under both its sites.
+    by_site: HashMap<(&'a [SourceFrame], u32), Vec<&'a Occurrence>>,
+    missed_stores: HashMap<&'a Object, Causes>,
+    divergences: Causes,
+    /// After one of these, any store of the launch may have gone to the wrong place or not happened.
+    upsets: Causes,
+    stored: &'a [Span],
+}
+
+impl<'a> Faults<'a> {
+    pub fn new(occurrences: &'a [Occurrence], traffic: &'a Traffic) -> Self {
+        let mut faults = Self { stored: &traffic.stored, ..Self::default() };
+        for cause in occurrences.iter().filter(|it| policy::severity(&it.fault) == Severity::Error)
+        {
+            let other = match &cause.fault {
+                Fault::DataRace { other, .. } => Some(&other.site),
+                _ => None,
+            };
+            for site in cause.site().into_iter().chain(other) {
+                faults.by_site.entry(site.instruction()).or_default().push(cause);
+            }
+            if let Some(object) = missed_object(&cause.fault) {
+                add_causes(faults.missed_stores.entry(object).or_default(), [cause.id]);
+            }
+            if cause.fault.kind() == Kind::BarrierDivergence {
+                add_causes(&mut faults.divergences, [cause.id]);
+            }
+            if upsets_stores(cause, traffic) {
+                add_causes(&mut faults.upsets, [cause.id]);
+            }
+        }
+        faults
+    }
+
+    pub fn causes_of(&self, symptom: &Occurrence) -> Causes {
+        let mut causes = Causes::new();
+        let at = |site: Option<&DeviceSite>, is_cause: fn(Kind) -> bool| {
+            let there = site.and_then(|site| self.by_site.get(&site.instruction()));
+            let there = there.into_iter().flatten().filter(|it| is_cause(it.fault.kind()));
+            Vec::from_iter(there.map(|it| it.id).take(super::MOST_CAUSES))
+        };
+        // A thread that a bad value has steered does things that the program never meant it to.
+        add_causes(&mut causes, at(symptom.poisoned_by.as_ref(), |kind| kind != Kind::DataRace));
+        match &symptom.fault {
+            Fault::UninitializedUse { object, .. } => {
+                // The write that the load needed is the other side of its race.
+                add_causes(&mut causes, at(symptom.site(), |kind| kind == Kind::DataRace));
+                let missed = object.as_ref().and_then(|object| self.missed_stores.get(object));
+                add_causes(&mut causes, missed.into_iter().flatten().copied());
+                if object.as_ref().is_some_and(is_shared) || self.was_stored_to(symptom) {
+                    add_causes(&mut causes, self.upsets.iter().copied());
+                }
+            }
+            // A barrier that only some threads reach orders nothing.
+            fault if is_race_within_block(fault, symptom.threads.as_ref()) => {
+                add_causes(&mut causes, self.divergences.iter().copied());
+            }
+            // The last of a row of misaligned accesses passes the end by the same few bytes.
+            fault if is_misaligned_overrun(fault) => {
+                add_causes(&mut causes, at(symptom.site(), |kind| kind == Kind::Misaligned));
+            }
+            _ => {}
+        }
+        causes
+    }
+
+    fn was_stored_to(&self, symptom: &Occurrence) -> bool {
+        symptom.object.as_ref().is_some_and(|own| self.stored.iter().any(|it| it.overlaps(own)))
+    }
+}
+
+/// Whether some rule could find a cause for a fault of threads that were not poisoned.
+pub fn may_be_symptom(fault: &Fault, threads: Option<&ThreadsAt>) -> bool {
+    fault.kind() == Kind::UninitializedRead
+        || is_race_within_block(fault, threads)
+        || is_misaligned_overrun(fault)
+}
+
+fn is_race_within_block(fault: &Fault, threads: Option<&ThreadsAt>) -> bool {
+    matches!((fault, threads), (Fault::DataRace { other, .. }, Some(own))
+        if own.lowest.block == other.lowest.block)
+}
+
+fn is_misaligned_overrun(fault: &Fault) -> bool {
+    matches!(fault, Fault::OutOfBounds { access, object, offset }
+        if u64::try_from(*offset).is_ok_and(|at| at < object.size && !at.is_multiple_of(access.bytes)))
+}
+
+/// The global memory in which later operations may find holes because of this fault.
+pub fn holes_left_by<'a>(cause: &'a Occurrence, traffic: &'a Traffic) -> Vec<&'a Span> {
+    let is_unwritten = cause.fault.kind() == Kind::UninitializedRead;
+    let left: &[Span] = match &cause.fault {
+        _ if upsets_stores(cause, traffic) => &traffic.stored,
+        // A library call that meets a fault stops before it writes its results.
+        _ if cause.threads.is_none() && !is_unwritten => &traffic.stored,
+        // A store through an undefined address is not made.
+        Fault::UninitializedUse { used: Use::Address, .. } => &traffic.stored,
+        // A load that came before the store it needed moves unwritten bytes on.
+        Fault::DataRace { .. } => &traffic.passed_on,
+        _ => &[],
+    };
+    let missed = cause.object.iter().filter(|_| missed_object(&cause.fault).is_some());
+    left.iter().chain(missed).collect()
+}
+
+/// The object that a refused store was meant for.
+fn missed_object(fault: &Fault) -> Option<&Object> {
+    match fault {
+        Fault::OutOfBounds { access, .. } | Fault::Misaligned { access, .. }
+            if access.mode != AccessMode::Read =>
+        {
+            fault.object()
+        }
+        _ => None,
+    }
+}
+
+fn upsets_stores(cause: &Occurrence, traffic: &Traffic) -> bool {
+    match cause.fault {
+        // Threads that signal without a fence still run in the order that the program meant.
+        Fault::DataRace { missing, .. } => missing != Missing::Fence,
+        Fault::BarrierDivergence { .. } | Fault::InvalidWarpSync(_) => true,
+        // An unwritten value would otherwise excuse itself by the thread that it steers.
+        Fault::UninitializedUse { .. } => false,
+        _ => cause.site().is_some_and(|site| {
+            traffic.steered_by.iter().any(|load| load.instruction() == site.instruction())
+        }),
+    }
+}
+
+fn is_shared(object: &Object) -> bool {
+    matches!(object.kind, MemoryKind::Shared | MemoryKind::DynamicShared)
+}

@@ -1,0 +1,42 @@
+//! An error can harm the result on some card. A warning cannot, or is beyond the user's reach.
+
+use crate::fault::{AccessMode, Fault, Gap, Missing};
+use crate::{Kind, Severity};
+
+/// Holes in a copy to the host that are all shorter than this look like struct padding.
+pub const PADDING_BYTES: u64 = 8;
+
+/// A fault's severity, before the user's own settings.
+pub fn severity(fault: &Fault) -> Severity {
+    let is_tolerated = match fault {
+        // A copy of nothing but unwritten bytes is no struct with padding, however short.
+        Fault::UninitializedCopy { longest_hole, unwritten, copied, .. } => {
+            *longest_hole < PADDING_BYTES && unwritten < copied
+        }
+        Fault::DataRace { same_value, .. } => *same_value,
+        Fault::ApiError { work_refused, .. } => !work_refused,
+        Fault::Unchecked(gap) => matches!(
+            gap,
+            Gap::NoPtx { ran: true, .. }
+                | Gap::Partial { .. }
+                | Gap::NotInstrumented(_)
+                | Gap::Omitted(_)
+        ),
+        _ => false,
+    };
+    if is_tolerated { Severity::Warning } else { Severity::Error }
+}
+
+/// Whether the fault is only a warning in a kernel whose every line is the CUDA toolkit's.
+///
+/// That holds for a read and a write that a flag orders without a fence. CUB's in-place selections
+/// store over what other blocks have read once those have said so, and users cannot change that.
+pub fn is_tolerated_in_toolkit(fault: &Fault) -> bool {
+    matches!(fault, Fault::DataRace { access, other_access, missing: Missing::Fence, .. }
+        if access.mode == AccessMode::Read || other_access.mode == AccessMode::Read)
+}
+
+/// Whether gpusan itself left work undone, which even a dormant program must be told.
+pub fn is_own_failure(fault: &Fault) -> bool {
+    fault.kind() == Kind::Unchecked && severity(fault) == Severity::Error
+}

@@ -1,0 +1,157 @@
+//! Reports faults, and tells the policy's [`Cascade`] what it needs to link symptoms to causes.
+
+use std::collections::BTreeMap;
+
+use gpusan_core::Kind;
+use gpusan_core::fault::{AccessMode, Fault, KernelFault, ThreadsAt};
+use gpusan_core::launch::Touched;
+use gpusan_core::memory::AllocationId;
+use gpusan_core::policy::cascade::{self, Cascade, ObservationId, Occurrence, Span, Traffic, Turn};
+use gpusan_core::site::DeviceSite;
+
+use super::clock::{Seq, Stamp};
+use super::races::{Finished, Race};
+use super::reporter::Calls;
+use super::{HostChecks, Origin};
+
+/// The most faulty operations that stay open while the program waits for none of them.
+const MOST_OPEN: usize = 1024;
+
+#[derive(Default)]
+pub(super) struct Faults {
+    cascade: Cascade,
+    open: BTreeMap<Seq, Open>,
+    /// No operation up to this one is unfinished.
+    finished_up_to: Seq,
+}
+
+/// An operation that met faults, and that a later one may still turn out to race with.
+struct Open {
+    stamp: Stamp,
+    met: Vec<ObservationId>,
+    /// The last operation that was issued before the host saw this one finish.
+    last_rival: Option<Seq>,
+}
+
+impl Faults {
+    pub fn forget(&mut self, allocation: AllocationId) {
+        self.cascade.forget(allocation);
+    }
+}
+
+impl HostChecks {
+    fn calls(&self, fault: &Fault, origin: Origin) -> Calls {
+        let id = fault.object().and_then(|object| object.allocation);
+        let (allocated, freed) = id.and_then(|id| self.allocations.history(id)).unzip();
+        let is_about_free = matches!(fault.kind(), Kind::UseAfterFree | Kind::InvalidFree);
+        let freed = freed.flatten().filter(|_| is_about_free).cloned();
+        Calls { origin, other: None, allocated: allocated.cloned(), freed }
+    }
+
+    /// Reports a fault of a call.
+    pub fn report(&self, fault: Fault, origin: Origin) {
+        self.reporter.report(&fault, None, &self.calls(&fault, origin), false);
+    }
+
+    /// Reports a fault for which a call was refused that would have written `targets`.
+    pub fn report_refused(&mut self, fault: Fault, origin: Origin, targets: &[Span]) {
+        if let Some(id) = self.reporter.report(&fault, None, &self.calls(&fault, origin), false) {
+            self.faults.cascade.refused(Turn(self.order.last_issued().0), id, targets);
+        }
+    }
+
+    /// Reports a fault that a kernel met.
+    pub fn report_in_kernel(&mut self, found: KernelFault, origin: Origin, stamp: &Stamp) {
+        // A gap in the checks has no site.
+        let threads = Some(found.at).filter(|at| at.site != DeviceSite::default());
+        self.met(found.fault, threads, found.cause, origin, stamp);
+    }
+
+    /// Reports a fault that a copy, a wait or a library's routine met as it ran.
+    pub fn report_running(&mut self, fault: Fault, origin: Origin, stamp: &Stamp) {
+        self.met(fault, None, None, origin, stamp);
+    }
+
+    fn met(
+        &mut self,
+        mut fault: Fault,
+        threads: Option<ThreadsAt>,
+        poisoned_by: Option<DeviceSite>,
+        origin: Origin,
+        stamp: &Stamp,
+    ) {
+        self.allocations.widen_fault(&mut fault, stamp.seq);
+        let (at, calls) = (threads.as_ref(), self.calls(&fault, origin));
+        let may_be_symptom = poisoned_by.is_some() || cascade::may_be_symptom(&fault, at);
+        let Some(id) = self.reporter.report(&fault, at, &calls, may_be_symptom) else { return };
+        let allocation = fault.object().and_then(|object| object.allocation);
+        let object = allocation.and_then(|id| self.allocations.span(id, stamp.seq));
+        let count = at.map_or(1, |threads| threads.count);
+        let occurrence = Occurrence { id, count, fault, threads, poisoned_by, object };
+        self.faults.cascade.met(Turn(stamp.seq.0), occurrence);
+        let open = || Open { stamp: stamp.clone(), met: Vec::new(), last_rival: None };
+        self.faults.open.entry(stamp.seq).or_insert_with(open).met.push(id);
+    }
+
+    pub(super) fn note_traffic(&mut self, finished: &Finished, touched: &[Touched]) {
+        if self.faults.cascade.is_idle() {
+            return;
+        }
+        let (seq, effects) = (finished.stamp.seq, finished.effects);
+        let span = |id: AllocationId| self.allocations.span(id, seq);
+        let spans = |ids: &[AllocationId]| ids.iter().copied().filter_map(span).collect();
+        let touched_by = |mode| {
+            let own = touched.iter().filter(|touched| touched.mode == mode);
+            Vec::from_iter(own.filter_map(|touched| span(touched.allocation)))
+        };
+        // A copy moves whatever holes its source has.
+        let (stored, passed_on) = match finished.origin.kernel {
+            Some(_) => (spans(&effects.stored), spans(&effects.passed_on)),
+            None => (touched_by(AccessMode::Write), touched_by(AccessMode::Write)),
+        };
+        let (read, steered_by) = (touched_by(AccessMode::Read), effects.steered_by.clone());
+        self.faults.cascade.finished(Turn(seq.0), Traffic { read, stored, passed_on, steered_by });
+    }
+
+    pub(super) fn report_race(&mut self, Race { allocation, earlier, later, bytes }: Race) {
+        let Some(found) = self.allocations.get(allocation) else { return };
+        let object = found.region.object();
+        let fault = Fault::StreamRace { mode: later.mode, other_mode: earlier.mode, object, bytes };
+        let calls = Calls { other: Some(earlier.origin), ..self.calls(&fault, later.origin) };
+        let Some(id) = self.reporter.report(&fault, None, &calls, false) else { return };
+        for (seq, mode) in [(earlier.seq, earlier.mode), (later.seq, later.mode)] {
+            let races = self.races.iter().filter(|_| mode == AccessMode::Read);
+            let wrote = races.flat_map(|races| races.written_by(seq));
+            let wrote = Vec::from_iter(wrote.filter_map(|id| self.allocations.span(id, seq)));
+            self.faults.cascade.raced(Turn(seq.0), id, allocation, &wrote);
+        }
+    }
+
+    pub(super) fn note_progress(&mut self, oldest_unfinished: Seq) {
+        self.faults.finished_up_to = Seq(oldest_unfinished.0 - 1).min(self.order.last_issued());
+        self.settle();
+    }
+
+    /// Closes the operations that nothing can race with any more.
+    pub(super) fn settle(&mut self) {
+        let (order, finished_up_to) = (&self.order, self.faults.finished_up_to);
+        let mut excess = self.faults.open.len().saturating_sub(MOST_OPEN);
+        let is_due = |_: &Seq, open: &mut Open| {
+            if order.has_host_seen(&open.stamp) {
+                open.last_rival.get_or_insert(order.last_issued());
+            }
+            let is_in_excess = excess > 0;
+            excess = excess.saturating_sub(1);
+            is_in_excess || open.last_rival.is_some_and(|last| last <= finished_up_to)
+        };
+        for (seq, open) in self.faults.open.extract_if(.., is_due) {
+            self.reporter.settle(open.met, self.faults.cascade.close(Turn(seq.0)));
+        }
+    }
+
+    pub(super) fn settle_all(&mut self) {
+        for (seq, open) in std::mem::take(&mut self.faults.open) {
+            self.reporter.settle(open.met, self.faults.cascade.close(Turn(seq.0)));
+        }
+    }
+}
