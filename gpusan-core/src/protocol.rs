@@ -134,6 +134,8 @@ pub enum Event {
     },
     /// Launches since the last such event that ran unchecked because no viewer was there.
     DormantLaunches(u64),
+    /// The process did this for the first time.
+    Used(Usage),
     UnmarkedPool(UnmarkedPool),
     /// A launch that takes long is at this place. `None` says that it has ended.
     Running(Option<Progress>),

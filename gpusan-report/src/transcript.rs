@@ -1,12 +1,12 @@
 //! Gathers the events of one test's processes.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
 use gpusan_core::harness::{Annotation, TestEvent};
 use gpusan_core::policy;
 use gpusan_core::policy::cascade::{Link, ObservationId};
-use gpusan_core::protocol::{self, Event, Message, Observation, Progress, UnmarkedPool};
+use gpusan_core::protocol::{self, Event, Message, Observation, Progress, UnmarkedPool, Usage};
 use gpusan_core::site::SourceFrame;
 
 use crate::coverage::LineCounts;
@@ -50,6 +50,7 @@ pub struct Transcript {
     /// Set by whoever knows that the processes run one.
     pub doctest: Option<Doctest>,
     pub launches: Launches,
+    pub used: BTreeSet<Usage>,
     /// Whether gpusan has failed to do something that the program asked for.
     pub has_work_left_undone: bool,
     pub annotation: Option<Annotation>,
@@ -112,6 +113,7 @@ impl Transcript {
             Event::DormantLaunches(unchecked) => {
                 self.launches += Launches { checked: 0, unchecked }
             }
+            Event::Used(usage) => _ = self.used.insert(usage),
             Event::UnmarkedPool(pool) => self.unmarked_pools.push(pool),
             Event::Running(Some(progress)) => drop(self.running.insert(pid, progress)),
             Event::Running(None) => drop(self.running.remove(&pid)),

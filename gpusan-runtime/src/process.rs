@@ -3,11 +3,11 @@
 use std::cell::Cell;
 use std::sync::Once;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicBool, AtomicPtr};
+use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU8};
 use std::time::Duration;
 
 use gpusan_core::launch::Checks;
-use gpusan_core::protocol::{Backend, Event, Settings, VERSION, settings_text};
+use gpusan_core::protocol::{Backend, Event, Settings, Usage, VERSION, settings_text};
 use parking_lot::Mutex;
 
 use crate::backend::emulated::Device;
@@ -30,6 +30,8 @@ pub struct Runtime {
     /// Set on the GPU back end, where it takes the place of `device`.
     pub card: Option<Card>,
     pub nvrtc: Nvrtc,
+    /// A bit for each [`Usage`] that the command has been told of.
+    used: AtomicU8,
 }
 
 static INSTANCE: AtomicPtr<Runtime> = AtomicPtr::new(std::ptr::null_mut());
@@ -70,11 +72,18 @@ impl Runtime {
         let reporter = Reporter::new(settings.events.clone());
         let reporter: &Reporter =
             Box::leak(Box::new(if settings.dormant { reporter.dormant() } else { reporter }));
-        let (call_sites, nvrtc) = Default::default();
+        let (call_sites, nvrtc, used) = Default::default();
         let device = Device::new(settings, reporter);
         let card = (settings.backend == Backend::Gpu).then(|| Card::new(settings, reporter));
-        let runtime =
-            Box::leak(Box::new(Runtime { settings, reporter, call_sites, device, card, nvrtc }));
+        let runtime = Box::leak(Box::new(Runtime {
+            settings,
+            reporter,
+            call_sites,
+            device,
+            card,
+            nvrtc,
+            used,
+        }));
         if INSTANCE.compare_exchange(std::ptr::null_mut(), runtime, AcqRel, Acquire).is_err() {
             return Self::get();
         }
@@ -96,6 +105,14 @@ impl Runtime {
         runtime
     }
 
+    /// Tells the command, the first time.
+    pub fn note(&self, usage: Usage) {
+        let bit = 1 << usage as u8;
+        if self.used.load(Relaxed) & bit == 0 && self.used.fetch_or(bit, Relaxed) & bit == 0 {
+            self.reporter.send(Event::Used(usage));
+        }
+    }
+
     /// Runs the queued work and sends all that is pending. With roots, also checks for leaks.
     pub fn settle(&'static self, patience: Duration, leaks: Option<(Seq, ThreadRoots)>) -> Seq {
         if let Some(card) = &self.card {
@@ -114,6 +131,7 @@ impl Runtime {
     /// Called on the GPU back end after each successful `cuInit`.
     pub fn note_driver_started(&'static self) {
         static STARTED: Once = Once::new();
+        self.note(Usage::Device);
         STARTED.call_once(|| self.card.iter().for_each(|card| card.watch(self)));
     }
 

@@ -69,6 +69,7 @@ fn generate(
     if count == 0 {
         Ok(())
     } else {
+        call.runtime.note(gpusan_core::protocol::Usage::Library);
         driver.submit(stream, Command::Routine(Arc::new(random)), call.site())
     }
 }

@@ -1,6 +1,8 @@
 //! Initialisation, and what the device says of itself.
 
+use cudarc::driver::sys::CUdevice_attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR;
 use cudarc::driver::sys::CUdevprop;
+use gpusan_core::protocol::Usage;
 
 use super::arguments::{Out, Text};
 use super::call::{Cuda, check_device, check_process};
@@ -15,6 +17,7 @@ entry_points! { Cuda, call;
         check_process()?;
         require!(flags == 0, "the flags must be 0");
         call.runtime.device.initialize();
+        call.runtime.note(Usage::Device);
         Ok(())
     }
 
@@ -63,11 +66,15 @@ entry_points! { Cuda, call;
     /// Programs ask for attributes that only newer drivers know.
     fn cuDeviceGetAttribute(out: Out<i32>, attribute: u32, device: i32) {
         let value = call.device(device)?.device.profile.attribute(attribute);
+        if attribute == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR as u32 {
+            call.runtime.note(Usage::Capability);
+        }
         out.set(value.ok_or(Refusal::expected(Code::CUDA_ERROR_INVALID_VALUE))?)
     }
 
     fn cuDeviceComputeCapability(major: Out<u32>, minor: Out<u32>, device: i32) {
         let arch = call.device(device)?.device.profile.arch;
+        call.runtime.note(Usage::Capability);
         major.set(arch / 10)?;
         minor.set(arch % 10)
     }

@@ -125,6 +125,7 @@ impl<'a> Work<'a> {
 
     pub fn submit_shared(&self, routine: Arc<dyn Routine>) -> Result {
         let (mut driver, stream) = self.call.stream(self.session.stream)?;
+        self.call.runtime.note(gpusan_core::protocol::Usage::Library);
         driver.submit(stream, Command::Routine(routine), self.call.site())
     }
 

@@ -2,6 +2,8 @@
 
 use std::ffi::c_void;
 
+use gpusan_core::protocol::Usage;
+
 use super::Cudart;
 use super::error::Outcome;
 use super::properties::properties;
@@ -15,6 +17,7 @@ use crate::model::StreamId;
 const LAST_OF_CUDA_12: i32 = 12090;
 
 fn describe(call: &Call, out: Out<u8>, device: i32, cuda_major: u32) -> Outcome {
+    call.runtime.note(Usage::Capability);
     Ok(out.set_all(properties(&call.device(device)?.device.profile, cuda_major))?)
 }
 

@@ -14,6 +14,8 @@ mod registry;
 
 pub use error::record;
 
+use gpusan_core::protocol::Usage;
+
 use self::error::{Error, Outcome};
 use super::call::{Call, Library, check_process};
 use super::declare::Table;
@@ -55,6 +57,7 @@ impl Library for Cudart {
 pub fn activate(call: &Call) {
     if !call.runtime.device.is_initialized() && check_process().is_ok() {
         call.runtime.device.initialize();
+        call.runtime.note(Usage::Device);
     }
     if let Ok(mut driver) = call.driver()
         && driver.current_even_if_failed().is_err()
