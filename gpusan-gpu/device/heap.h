@@ -5,12 +5,10 @@
 #pragma once
 #include "bounds.h"
 
-enum BadFree : u32 { TWICE, INTERIOR, WRONG_FUNCTION, NEVER_ALLOCATED };
-
 // A free list is a count of its changes, and the granule of its first block.
 INLINE u64 changed(u64 list, u32 first) { return ((list >> 32) + 1) << 32 | first; }
 
-INLINE Block *fresh_block(Heap *heap, u32 order) {
+INLINE HeapBlock *fresh_block(Heap *heap, u32 order) {
     u32 granules = 1 + (1u << order), total = heap->arena.size / GRANULE;
     // Granule 0 means no block.
     u32 start = load_fresh(&heap->granules_used);
@@ -20,12 +18,12 @@ INLINE Block *fresh_block(Heap *heap, u32 order) {
     }
     u32 header = start + 1;
     u64 offset = (header + 1ull) * GRANULE;
-    const Object &arena = heap->arena;
-    Block *block = block_of(heap, header);
+    const Descriptor &arena = heap->arena;
+    HeapBlock *block = block_of(heap, header);
     block->object = {arena.base + offset,
                      0,
-                     arena.states ? (u8 *)arena.states + offset / 4 : nullptr,
-                     arena.cells ? arena.cells + offset / 4 : nullptr,
+                     arena.init_shadow ? arena.init_shadow + offset / 4 : nullptr,
+                     arena.race_shadow ? arena.race_shadow + offset / 4 : nullptr,
                      nullptr,
                      0,
                      GLOBAL,
@@ -38,10 +36,10 @@ INLINE Block *fresh_block(Heap *heap, u32 order) {
     return block;
 }
 
-INLINE Block *used_block(Heap *heap, u32 order) {
+INLINE HeapBlock *used_block(Heap *heap, u32 order) {
     u64 *list = &heap->free_lists[order];
     for (u64 head = load_fresh(list), seen; u32(head); head = seen) {
-        Block *block = block_of(heap, head);
+        HeapBlock *block = block_of(heap, head);
         __threadfence();
         seen = atomicCAS(list, head, changed(head, load_fresh(&block->next_free)));
         if (seen == head) return block;
@@ -50,8 +48,8 @@ INLINE Block *used_block(Heap *heap, u32 order) {
 }
 
 // `is_tracked` says whether this kernel's stores mark what they write.
-EXPORT void *gpusan_malloc(const Scope *scope, u32 site, u32 is_tracked, u64 size) {
-    Heap *heap = scope->heap;
+EXPORT void *gpusan_malloc(const Directory *directory, u32 site, u32 is_tracked, u64 size) {
+    Heap *heap = directory->heap;
     if (size > heap->limit) return nullptr;
     if (atomicAdd(&heap->live_bytes, size) + size > heap->limit) {
         atomicAdd(&heap->live_bytes, -size);
@@ -59,21 +57,22 @@ EXPORT void *gpusan_malloc(const Scope *scope, u32 site, u32 is_tracked, u64 siz
     }
     u32 granules = (size + GRANULE - 1) / GRANULE;
     u32 order = granules > 1 ? 32 - __clz(granules - 1) : 0;
-    Block *block = size < heap->arena.size ? fresh_block(heap, order) : nullptr;
+    HeapBlock *block = size < heap->arena.size ? fresh_block(heap, order) : nullptr;
     if (!block && size < heap->arena.size) block = used_block(heap, order);
     if (!block) {
         atomicAdd(&heap->live_bytes, -size);
         atomicExch(&heap->has_spilled, 1u);
-        report(scope->log, scope->launch, SPILLED, site);
+        report(directory->log, directory->launch, SPILLED, site);
         return malloc(size);
     }
-    Object *object = &block->object;
+    Descriptor *object = &block->object;
     u32 fill = is_tracked ? ALL_BYTES * 0x01010101 : 0;
 #pragma unroll 1
     for (u32 granule = 0; granule < granules; granule++) {
-        if (object->states) ((uint4 *)object->states)[granule] = make_uint4(fill, fill, fill, fill);
-        for (u32 part = 0; object->cells && part < GRANULE / 8; part++)
-            ((uint4 *)object->cells)[granule * GRANULE / 8 + part] = uint4{};
+        if (object->init_shadow)
+            ((uint4 *)object->init_shadow)[granule] = make_uint4(fill, fill, fill, fill);
+        for (u32 part = 0; object->race_shadow && part < GRANULE / 8; part++)
+            ((uint4 *)object->race_shadow)[granule * GRANULE / 8 + part] = uint4{};
     }
     object->size = size;
     object->id = HEAP_BLOCK | size;
@@ -82,19 +81,19 @@ EXPORT void *gpusan_malloc(const Scope *scope, u32 site, u32 is_tracked, u64 siz
     return (void *)object->base;
 }
 
-EXPORT void gpusan_free(const Scope *scope, u32 site, u64 address) {
+EXPORT void gpusan_free(const Directory *directory, u32 site, u64 address) {
     if (!address) return;
-    Heap *heap = scope->heap;
-    const Object *object = object_holding(scope, address);
-    if (!object && !is_own(address) && is_open(scope)) return free((void *)address);
-    Block *block = (Block *)object;
-    BadFree why = !object                   ? NEVER_ALLOCATED
-                  : address != object->base ? INTERIOR
-                  : !object->is_block       ? WRONG_FUNCTION
-                                            : TWICE;
+    Heap *heap = directory->heap;
+    const Descriptor *object = object_holding(directory, address);
+    if (!object && !is_own(address) && is_open(directory)) return free((void *)address);
+    HeapBlock *block = (HeapBlock *)object;
+    FreeFault why = !object                   ? NEVER_ALLOCATED
+                    : address != object->base ? INTERIOR
+                    : !object->is_block       ? WRONG_FUNCTION
+                                              : TWICE;
     if (why != TWICE || atomicExch(&block->object.is_freed, 1u)) {
         u32 id = object ? load_fresh(&object->id) : NO_OBJECT;
-        return report(scope->log, scope->launch, BAD_FREE, site, why, id,
+        return report(directory->log, directory->launch, BAD_FREE, site, why, id,
                       object ? address - object->base : 0);
     }
     atomicAdd(&heap->live_bytes, -load_fresh(&object->size));

@@ -14,33 +14,13 @@
 // It misses a race whose first access has been displaced from the cell, and one that a release
 // hides.
 //
-//   low half    thread:10  site:11  bytes:4  class:7
-//   shared      time:20    second reader plus one:11, or for an asynchronous copy its group plus
-//   one global      time:10    block:16  launch:6
+// src/abi/race.rs draws the bits of a cell.
 #pragma once
 #include "log.h"
 
-const u32 THREAD = 0x3ff, SITE_SHIFT = 10, SITE = 0x7ff, BYTES_SHIFT = 21, CLASS_SHIFT = 25;
-const u32 BYTES = 15 << BYTES_SHIFT;
-const u32 TICKS = 15, SHARED_TIME = 0xfffff, GLOBAL_TIME = 0x3ff;
-const u32 SECOND_SHIFT = 20, BLOCK_SHIFT = 10, LAUNCH_SHIFT = 26, BLOCKS = 1 << 16;
-
-// A store's class is its first plus a hash of its value, to tell whether two store the same.
-enum Class : u32 {
-    STORE = 0,
-    HASHES = 53,
-    // A plain store of what was just loaded from there, and changed.
-    UPDATE = HASHES,
-    READ,
-    BLOCK_READ,
-    DEVICE_READ,
-    BLOCK_ATOMIC,
-    DEVICE_ATOMIC,
-    DEVICE_STORE = 64,
-};
-
-// How far apart the threads of a race are, unless it is with a copy that nobody has waited for.
-enum Reach : u32 { WARP, BLOCK, GRID, IN_FLIGHT };
+const u32 SITE = RACE_SITES - 1, BYTES = 15 << BYTES_SHIFT;
+// How many classes the hashes of stored values take up.
+const u32 HASHES = UPDATE - STORE;
 
 struct Cell {
     u32 access, when;
@@ -56,39 +36,33 @@ INLINE bool is_device_wide(Cell cell) {
     return class_of(cell) == DEVICE_READ || class_of(cell) >= DEVICE_ATOMIC;
 }
 
-// What the kernel does anywhere in its code.
-enum Traits : u32 {
-    RELEASES = 1,
-    // It uses the result of a strong read.
-    OBSERVES = 2,
-};
-
 // The arguments that a report needs.
-struct Place {
+struct Context {
     Log *log;
     u32 launch, object;
     u64 offset;
     u32 traits;
 };
 
-INLINE bool may_be_released(Place place, u32 block, u32 time, bool is_same_block) {
-    const Releases *slot = &place.log->releases[block % RELEASE_SLOTS];
-    u64 launch = (u64)place.launch << 32;
+INLINE bool may_be_released(Context context, u32 block, u32 time, bool is_same_block) {
+    const Releases *slot = &context.log->releases[block % RELEASE_SLOTS];
+    u64 launch = (u64)context.launch << 32;
     bool has_stopped = (time & TICKS) == TICKS;
     return load_fresh(&slot->time) >= launch + time + !has_stopped &&
            (is_same_block || load_fresh(&slot->device_wide) >= launch);
 }
 
-INLINE void report_race(Place place, Cell old, Cell own, u32 block, Reach reach,
+INLINE void report_race(Context context, Cell old, Cell own, u32 block, RaceDistance distance,
                         bool is_same_value) {
-    u32 other = (old.access >> SITE_SHIFT & SITE) << 3 | reach << 1 | is_same_value;
-    u64 first = (place.offset & ~3ull) + __ffs(old.access & own.access & BYTES) - 1 - BYTES_SHIFT;
-    report(place.log, place.launch, RACE, own.access >> SITE_SHIFT & SITE, other, place.object,
-           first, (u64)block << 32 | (old.access & THREAD));
+    u32 other = (old.access >> SITE_SHIFT & SITE) << OTHER_SITE_SHIFT | distance << DISTANCE_SHIFT |
+                is_same_value;
+    u64 first = (context.offset & ~3ull) + __ffs(old.access & own.access & BYTES) - 1 - BYTES_SHIFT;
+    report(context.log, context.launch, RACE, own.access >> SITE_SHIFT & SITE, other,
+           context.object, first, (u64)block << 32 | (old.access & THREAD));
 }
 
 // Reports the two if they race.
-template <Space SPACE> INLINE bool races(Place place, Cell old, Cell own) {
+template <ObjectSpace SPACE> INLINE bool races(Context context, Cell old, Cell own) {
     const u32 TIME = SPACE == SHARED ? SHARED_TIME : GLOBAL_TIME;
     if (!(old.access & own.access & BYTES) || (is_read(old) && is_read(own))) return false;
     u32 differs = (old.when ^ own.when) & (SPACE == SHARED ? TIME : ~0u);
@@ -102,13 +76,16 @@ template <Space SPACE> INLINE bool races(Place place, Cell old, Cell own) {
     } else if (is_device_wide(old) && is_device_wide(own)) {
         return false;
     }
-    if (place.traits & OBSERVES && is_strong(old) && !is_strong(own)) return false;
+    if (context.traits & OBSERVES && is_strong(old) && !is_strong(own)) return false;
     u32 block = (SPACE == SHARED ? block_in_grid() : old.when >> BLOCK_SHIFT) % BLOCKS;
-    if (place.traits & RELEASES && may_be_released(place, block, old.when & TIME, is_same_block))
+    if (context.traits & RELEASES &&
+        may_be_released(context, block, old.when & TIME, is_same_block))
         return false;
     bool is_same_value = is_store(own) && (class_of(old) ^ class_of(own)) % DEVICE_STORE == 0;
-    Reach reach = !is_same_block ? GRID : (old.access ^ own.access) & THREAD & ~31 ? BLOCK : WARP;
-    report_race(place, old, own, block, reach, is_same_value);
+    RaceDistance distance = !is_same_block                             ? SAME_GRID
+                            : (old.access ^ own.access) & THREAD & ~31 ? SAME_BLOCK
+                                                                       : SAME_WARP;
+    report_race(context, old, own, block, distance, is_same_value);
     return true;
 }
 
@@ -123,8 +100,8 @@ INLINE bool outranks(Cell old, Cell own) {
 }
 
 // What a cell should hold after an access that does not write, or that is an atomic.
-template <Space SPACE> INLINE Cell successor(Place place, Cell old, Cell own) {
-    if (SPACE == GLOBAL && !(place.traits & RELEASES) && outranks(old, own)) return old;
+template <ObjectSpace SPACE> INLINE Cell successor(Context context, Cell old, Cell own) {
+    if (SPACE == GLOBAL && !(context.traits & RELEASES) && outranks(old, own)) return old;
     u32 second = SPACE == SHARED ? old.when >> SECOND_SHIFT : 0;
     if ((old.when ^ second << SECOND_SHIFT) != own.when || (own.access & ~old.access & BYTES))
         return own;
@@ -141,10 +118,10 @@ template <Space SPACE> INLINE Cell successor(Place place, Cell old, Cell own) {
     return is_read(own) && (is_own_write || second) ? old : own;
 }
 
-template <Space SPACE> INLINE void access(Place place, u64 *cells, Cell own, u32 value) {
-    u64 *cell = cells + place.offset / 4;
+template <ObjectSpace SPACE> INLINE void access(Context context, u64 *shadow, Cell own, u32 value) {
+    u64 *cell = shadow + context.offset / 4;
     __builtin_assume(SPACE == SHARED ? __isShared(cell) : __isGlobal(cell));
-    u32 shift = place.offset & 3;
+    u32 shift = context.offset & 3;
     own.access = (own.access & ~BYTES) | (own.access & BYTES) << shift;
     if (is_store(own)) own.access += value % HASHES << CLASS_SHIFT;
     // A write takes the cell at once. The others look first, since many threads often read or add
@@ -159,8 +136,8 @@ template <Space SPACE> INLINE void access(Place place, u64 *cells, Cell own, u32
         if (has_second && !((old.access ^ own.access) & THREAD)) {
             old.access = (old.access & ~THREAD) | (old.when >> SECOND_SHIFT) - 1;
         }
-        if (races<SPACE>(place, old, own) || has_taken) return;
-        Cell next = successor<SPACE>(place, unpack(bits), own);
+        if (races<SPACE>(context, old, own) || has_taken) return;
+        Cell next = successor<SPACE>(context, unpack(bits), own);
         u64 expected = bits;
         if (pack(next) == bits) return;
         bits = atomicCAS(cell, expected, pack(next));
@@ -169,32 +146,25 @@ template <Space SPACE> INLINE void access(Place place, u64 *cells, Cell own, u32
 }
 
 // `access` has its bytes at the start of the word. `when` is the high half of its cell.
-EXPORT void gpusan_access_shared(Log *log, u32 launch, u32 traits, u64 *cells, u32 object,
+EXPORT void gpusan_access_shared(Log *log, u32 launch, u32 traits, u64 *shadow, u32 object,
                                  u64 offset, u32 own, u32 when, u32 value) {
-    access<SHARED>({log, launch, object, offset, traits}, cells, {own, when}, value);
+    access<SHARED>({log, launch, object, offset, traits}, shadow, {own, when}, value);
 }
 
-EXPORT void gpusan_access_global(Log *log, u32 launch, u32 traits, u64 *cells, u32 object,
+EXPORT void gpusan_access_global(Log *log, u32 launch, u32 traits, u64 *shadow, u32 object,
                                  u64 offset, u32 own, u32 when, u32 value) {
-    access<GLOBAL>({log, launch, object, offset, traits}, cells, {own, when}, value);
+    access<GLOBAL>({log, launch, object, offset, traits}, shadow, {own, when}, value);
 }
-
-// How many groups of asynchronous copies a thread has waited for.
-struct __align__(8) Waited {
-    unsigned short own;
-    // As far as other threads can know, up to the barrier with this number and after it.
-    unsigned short before, barrier, after;
-};
 
 // Comes before `gpusan_access_shared`, in a kernel that has asynchronous copies.
-EXPORT void gpusan_check_in_flight(Log *log, u32 launch, const Waited *waited, u64 *cells,
+EXPORT void gpusan_check_in_flight(Log *log, u32 launch, const AwaitedCopies *awaited, u64 *shadow,
                                    u32 object, u64 offset, u32 own, u32 time) {
-    Cell old = unpack(load_fresh(cells + offset / 4));
+    Cell old = unpack(load_fresh(shadow + offset / 4));
     own = (own & ~BYTES) | (own & BYTES) << (offset & 3);
     u32 group = old.when >> SECOND_SHIFT, copier = old.access & THREAD;
     if (!is_store(old) || !group || !(old.access & own & BYTES)) return;
-    u64 bits = load_fresh((const u64 *)(waited + copier));
-    Waited known;
+    u64 bits = load_fresh((const u64 *)(awaited + copier));
+    AwaitedCopies known;
     memcpy(&known, &bits, sizeof known);
     bool has_passed = time / (TICKS + 1) > known.barrier || (time | TICKS) == SHARED_TIME;
     if ((copier == (own & THREAD) ? known.own : has_passed ? known.after : known.before) >= group)
@@ -227,12 +197,13 @@ EXPORT u32 gpusan_sync_warp(u32 mask, u32 time) {
 }
 
 // Notes bytes that the launch touched. Each 32 have a word of bits for each of the three modes.
-EXPORT void gpusan_touch(u32 *touched, u32 mode, u64 offset, u32 length) {
-    if (!touched) return;
+EXPORT void gpusan_touch(u32 *footprint, u32 mode, u64 offset, u32 length) {
+    if (!footprint) return;
 #pragma unroll 1
     for (u32 taken; length > 0; offset += taken, length -= taken) {
         taken = min(length, 32 - u32(offset % 32));
-        u32 *word = touched + offset / 32 * 3 + mode, bits = ~0u >> (32 - taken) << offset % 32;
+        u32 *word = footprint + offset / 32 * FOOTPRINT_MODES + mode,
+            bits = ~0u >> (32 - taken) << offset % 32;
         if (bits & ~*word) atomicOr(word, bits);
     }
 }

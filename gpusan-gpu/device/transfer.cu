@@ -1,5 +1,5 @@
 // Follows a copy or memset in the shadows. scripts/build-device-code compiles it to transfer.ptx.
-#include "layout.h"
+#include "common.h"
 
 // Gives rows of one allocation the state of another's, or marks them written if `from` is null.
 extern "C" __global__ void gpusan_transfer(u8 *to, u64 to_offset, u64 to_pitch, const u8 *from,

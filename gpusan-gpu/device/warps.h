@@ -5,27 +5,6 @@
 #pragma once
 #include "log.h"
 
-const u32 ALL_LANES = ~0u;
-
-// The kind of call of a lane that is at a barrier.
-const u32 BARRIER = 0;
-
-enum BadMask : u32 { NOT_IN_MASK, MASKS_DISAGREE, LANES_NEVER_COME };
-
-struct WarpGate {
-    u32 exited, waiting;
-    // Changes before any lane that has left the gate comes back to it.
-    u32 departures, unused;
-    u32 masks[32];
-    u8 kinds[32];
-};
-
-// A block's, all zero at its start.
-struct Gates {
-    u32 barriers[16];
-    WarpGate warps[1];
-};
-
 INLINE u32 lane() { return thread_in_block() % 32; }
 
 // The lanes that have exited, or that the warp never had.
@@ -61,7 +40,7 @@ INLINE u32 stuck_party(const volatile WarpGate *gate, u32 waiting) {
 INLINE void report_missing(Log *log, u32 launch, u32 site, const volatile WarpGate *gate,
                            u32 missing) {
     u32 mask = gate->masks[lane()], detail = missing;
-    BadMask why = LANES_NEVER_COME;
+    MaskFault why = LANES_NEVER_COME;
 #pragma unroll 1
     for (u32 rest = missing; rest && why == LANES_NEVER_COME; rest &= rest - 1) {
         u32 other = __ffs(rest) - 1;
@@ -107,12 +86,10 @@ EXPORT u32 gpusan_meet(Log *log, u32 launch, u32 site, Gates *gates, u32 kind, u
     return mask;
 }
 
-enum Shuffle : u32 { UP, DOWN, BUTTERFLY, INDEX };
-
 // The undefined bits that a shuffle with these operands brings, with their origin in the high half.
 // What comes from a lane that takes no part has the origin `absent`.
-EXPORT u64 gpusan_shuffle_taint(Shuffle mode, u32 operand, u32 bounds, u32 mask, u32 bits,
-                                u32 origin, u32 absent) {
+EXPORT u64 gpusan_shuffle_shadow(ShuffleKind mode, u32 operand, u32 bounds, u32 mask, u32 bits,
+                                 u32 origin, u32 absent) {
     int own = lane(), distance = operand & 31, segment = bounds >> 8 & 31;
     int first = own & segment, limit = first | (bounds & 31 & ~segment);
     int source = mode == UP          ? own - distance
@@ -121,6 +98,6 @@ EXPORT u64 gpusan_shuffle_taint(Shuffle mode, u32 operand, u32 bounds, u32 mask,
                                      : first | (distance & ~segment);
     if (mode == UP ? source < limit : source > limit) source = own;
     bool is_present = __ballot_sync(mask, true) >> source & 1;
-    u64 taint = __shfl_sync(mask, (u64)origin << 32 | bits, is_present ? source : own);
-    return is_present ? taint : absent ? (u64)absent << 32 | ~0u : 0;
+    u64 shadow = __shfl_sync(mask, (u64)origin << 32 | bits, is_present ? source : own);
+    return is_present ? shadow : absent ? (u64)absent << 32 | ~0u : 0;
 }

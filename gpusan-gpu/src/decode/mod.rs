@@ -1,32 +1,25 @@
 //! Turns a launch's records into faults, sited and described as the CPU back end would.
 
-mod aftermath;
+mod footprint;
 mod memory;
 mod races;
 mod sync;
-mod touched;
 
 use std::collections::BTreeMap;
 use std::sync::atomic::Ordering::Relaxed;
 
 use gpusan_core::fault::{Access, Fault, Gap, KernelFault, Object, ThreadsAt};
-use gpusan_core::launch::Touched;
+use gpusan_core::launch::{Effects, Touched};
 use gpusan_core::memory::MemoryKind;
 use gpusan_core::omission::Omission;
+use gpusan_core::policy::{RepeatKey, severity};
 use gpusan_core::site::{DeviceSite, ThreadId};
-use gpusan_ptx::ir::Module;
-use gpusan_ptx::merged::may_be_merged;
 
-use self::touched::touched;
-use crate::allocations::Allocations;
-use crate::layout::{Kind, cell};
-use crate::log::{self, Record};
-use crate::program::access::Manner;
-use crate::program::recursion::Frames;
-use crate::rewrite::{Role, Site};
-use crate::{Checker, Running, heap};
-
-const THREAD_BITS: u32 = 10;
+use crate::abi::log::{LOG_ENTRIES, RecordKind, THREAD_BITS};
+use crate::abi::race::RACE_SITES;
+use crate::emit::{CheckSite, Role};
+use crate::host::{Checker, RawFault, Running, TrackedAllocations, heap_block};
+use crate::normalize::{AccessKind, FrameShape};
 
 /// What a launch found.
 #[derive(Debug, Default)]
@@ -34,7 +27,7 @@ pub struct Findings {
     pub faults: Vec<KernelFault>,
     /// Empty unless the launch asked for it.
     pub touched: Vec<Touched>,
-    pub effects: gpusan_core::launch::Effects,
+    pub effects: Effects,
     /// Where its lowest thread was, if the stop flag ended it.
     pub stopped_at: Option<DeviceSite>,
 }
@@ -50,101 +43,140 @@ impl Checker {
             Decoder { running, records: &records, allocations: &self.allocations, is_host_memory };
         let mut faults = decoder.faults();
         let overflow =
-            self.log.take_overflow().then(|| Gap::LogFull { limit: log::ENTRIES as u64 });
+            self.log.take_overflow().then_some(Gap::LogFull { limit: LOG_ENTRIES as u64 });
         let nowhere =
             ThreadsAt { site: DeviceSite::default(), lowest: ThreadId::default(), count: 1 };
-        let gaps = overflow.into_iter().chain(gaps(running).into_iter().map(Gap::Omitted));
+        let gaps = overflow.into_iter().chain(omissions(running).into_iter().map(Gap::Omitted));
         faults.extend(gaps.map(|gap| KernelFault::new(Fault::Unchecked(gap), nowhere.clone())));
         let stopped_at =
-            decoder.of(Kind::Stopped).find_map(|record| decoder.device_site(record.site));
-        self.drop_aftermath(running, &mut faults);
-        for KernelFault { at, .. } in &mut faults {
-            at.site.is_merged = is_merged(&running.compiled.source, at.site.ptx_line);
+            decoder.of(RecordKind::Stopped).find_map(|own| decoder.device_site(own.site));
+        Findings {
+            faults,
+            touched: footprint::touched(running),
+            effects: decoder.effects(),
+            stopped_at,
         }
-        Findings { faults, touched: touched(running), effects: Default::default(), stopped_at }
     }
-}
-
-/// Whether the access at this line of PTX may stand for several of the source.
-fn is_merged(source: &Module, ptx_line: u32) -> bool {
-    source.functions.values().any(|function| {
-        let mut there = function.instructions().filter(|(_, own)| own.ptx_line == ptx_line);
-        there.any(|(statement, _)| may_be_merged(source, function, statement))
-    })
 }
 
 /// What the launch left unchecked, if no earlier launch of the same code has said so.
-fn gaps(running: &Running) -> Vec<Omission> {
-    let compiled = &running.compiled;
+fn omissions(running: &Running) -> Vec<Omission> {
+    let (compiled, flat) = (&running.compiled, &running.compiled.flat);
     if compiled.has_warned.swap(true, Relaxed) {
         return Vec::new();
     }
-    let program = &compiled.program;
-    let mut gaps = running.gaps.clone();
-    if !program.unmodelled.is_empty() {
-        let mnemonics = program.unmodelled.iter().cloned().collect();
-        gaps.push(Omission::Instructions { mnemonics, may_write: program.writes_unseen });
+    let mut omissions = running.omissions.clone();
+    if !flat.unmodelled.is_empty() {
+        let mnemonics = flat.unmodelled.iter().cloned().collect();
+        omissions.push(Omission::Instructions { mnemonics, may_write: flat.writes_unseen });
     }
-    gaps.extend((program.uses_heap && !program.may_replace_heap).then_some(Omission::Heap));
-    let limit = cell::SITES as u64;
-    gaps.extend(compiled.interface.has_unraced_sites.then_some(Omission::RaceSites { limit }));
-    gaps
+    omissions.extend((flat.uses_heap && !flat.may_replace_heap).then_some(Omission::Heap));
+    if compiled.interface.race_sites.len() > RACE_SITES as usize {
+        omissions.push(Omission::RaceSites { limit: RACE_SITES.into() });
+    }
+    omissions
 }
 
-/// The faults with one key, as the first of them was met and with their counts added up.
-fn merged<K: Ord>(
-    faults: impl Iterator<Item = (K, KernelFault)>,
-) -> impl Iterator<Item = KernelFault> {
-    let mut all = BTreeMap::<K, KernelFault>::new();
-    for (key, fault) in faults {
-        let count = fault.at.count;
-        all.entry(key).and_modify(|known| known.at.count += count).or_insert(fault);
-    }
-    all.into_values()
+fn described(kind: AccessKind) -> Access {
+    Access { mode: kind.class.mode, bytes: kind.size.into() }
 }
 
-fn described(manner: Manner) -> Access {
-    Access { mode: manner.mode, bytes: manner.size.into() }
+/// A fault with its sites as numbers, before its repeats are merged.
+struct Decoded {
+    fault: Fault,
+    site: u32,
+    /// The other side of a race.
+    other: Option<u32>,
+    thread: u64,
+    count: u64,
+    cause: Option<u32>,
+}
+
+impl Decoded {
+    fn new(&RawFault { site, thread, count, cause, .. }: &RawFault, fault: Fault) -> Self {
+        Self { fault, site, other: None, thread, count, cause }
+    }
 }
 
 /// A wild kernel can overwrite the log, so no number in a record is trusted as an index.
 struct Decoder<'a> {
     running: &'a Running,
     /// By thread.
-    records: &'a [Record],
-    allocations: &'a Allocations,
+    records: &'a [RawFault],
+    allocations: &'a TrackedAllocations,
     is_host_memory: &'a dyn Fn(u64) -> bool,
 }
 
 impl Decoder<'_> {
     fn faults(&self) -> Vec<KernelFault> {
         let checks = self.running.checks;
-        let each = |kind, decode: fn(&Self, &Record) -> Option<Fault>| {
-            merged(self.of(kind).filter_map(move |record| {
-                let fault = decode(self, record)?;
-                Some(((record.site, fault.kind()), KernelFault::new(fault, self.at(record)?)))
-            }))
+        let each = |kind, decode: fn(&Self, &RawFault) -> Option<Fault>| {
+            self.merged(
+                self.of(kind).filter_map(move |own| Some(Decoded::new(own, decode(self, own)?))),
+            )
         };
-        let mut faults: Vec<_> =
-            each(Kind::BadAccess, Self::bad_access).filter(|_| checks.memory).collect();
-        faults.extend(each(Kind::BadFree, Self::bad_free).filter(|_| checks.memory));
-        faults.extend(each(Kind::Spilled, |_, _| {
+        let mut faults = Vec::new();
+        faults.extend(each(RecordKind::BadAccess, Self::bad_access).filter(|_| checks.memory));
+        faults.extend(each(RecordKind::BadFree, Self::bad_free).filter(|_| checks.memory));
+        faults.extend(each(RecordKind::Spilled, |_, _| {
             Some(Fault::Unchecked(Gap::Omitted(Omission::SpilledBlocks)))
         }));
-        faults.extend(self.undefined_uses());
-        faults.extend(self.races());
-        faults.extend(self.divergences());
-        faults.extend(each(Kind::BadMask, Self::bad_mask).filter(|_| checks.sync));
-        faults.extend(each(Kind::Asserted, Self::assertion));
+        faults.extend(
+            self.merged(
+                self.of(RecordKind::UndefinedUse).filter_map(|own| self.undefined_use(own)),
+            ),
+        );
+        faults.extend(self.merged(self.races()));
+        faults.extend(
+            self.merged(self.of(RecordKind::Diverged).filter_map(|own| self.divergence(own))),
+        );
+        faults.extend(each(RecordKind::BadMask, Self::bad_mask).filter(|_| checks.sync));
+        faults.extend(each(RecordKind::Asserted, Self::assertion));
         faults.extend(self.deadlock());
         faults
     }
 
-    fn of(&self, kind: Kind) -> impl Iterator<Item = &Record> {
-        self.records.iter().filter(move |record| record.is(kind))
+    /// The first of each fault's repeats, with their counts added up.
+    fn merged(&self, faults: impl Iterator<Item = Decoded>) -> impl Iterator<Item = KernelFault> {
+        let mut all = BTreeMap::<_, Decoded>::new();
+        for own in faults {
+            let repeat = RepeatKey::new(own.fault.kind(), own.site, own.other);
+            let (key, count) = ((repeat, severity(&own.fault), own.cause), own.count);
+            all.entry(key)
+                .and_modify(|known| known.count = known.count.saturating_add(count))
+                .or_insert(own);
+        }
+        all.into_values().filter_map(|Decoded { fault, site, thread, count, cause, .. }| {
+            let mut at = self.threads_at(site, thread, count)?;
+            at.site.is_merged = self.running.compiled.is_merged(at.site.ptx_line);
+            Some(KernelFault { fault, at, cause: cause.and_then(|site| self.device_site(site)) })
+        })
     }
 
-    fn site(&self, number: u32) -> Option<&Site> {
+    /// A card knows what a kernel may store to, and of skipped loads only those that gave an address.
+    fn effects(&self) -> Effects {
+        let written = self.running.reached.values().filter(|own| own.usage.writes);
+        let stored: Vec<_> = written.filter_map(|own| own.object.allocation).collect();
+        let has_loaded_unwritten = self.of(RecordKind::UnwrittenLoad).next().is_some();
+        let passed_on = if has_loaded_unwritten { stored.clone() } else { Vec::new() };
+        let causes = self.of(RecordKind::BadAccess).filter_map(|own| own.cause);
+        let skipped = causes.filter(|&site| self.has(RecordKind::BadAccess, site));
+        Effects {
+            stored,
+            passed_on,
+            steered_by: skipped.filter_map(|site| self.device_site(site)).collect(),
+        }
+    }
+
+    fn of(&self, kind: RecordKind) -> impl Iterator<Item = &RawFault> {
+        self.records.iter().filter(move |record| record.kind == Some(kind))
+    }
+
+    fn has(&self, kind: RecordKind, site: u32) -> bool {
+        self.of(kind).any(|record| record.site == site)
+    }
+
+    fn site(&self, number: u32) -> Option<&CheckSite> {
         self.running.compiled.interface.sites.get(number as usize)
     }
 
@@ -152,13 +184,12 @@ impl Decoder<'_> {
         self.site(site).map(|site| site.rank)
     }
 
-    fn manner(&self, site: u32) -> Option<Manner> {
-        if let Role::Access(manner) = self.site(site)?.role { Some(manner) } else { None }
+    fn access_kind(&self, site: u32) -> Option<AccessKind> {
+        if let Role::Access(kind) = self.site(site)?.role { Some(kind) } else { None }
     }
 
     fn device_site(&self, number: u32) -> Option<DeviceSite> {
-        self.site(number)
-            .map(|site| self.running.compiled.program.site(site.location, site.ptx_line))
+        self.site(number).map(|site| self.running.compiled.flat.site(site.location, site.ptx_line))
     }
 
     fn threads_at(&self, site: u32, thread: u64, count: u64) -> Option<ThreadsAt> {
@@ -167,16 +198,12 @@ impl Decoder<'_> {
         Some(ThreadsAt { site: self.device_site(site)?, lowest: ThreadId { block, thread }, count })
     }
 
-    fn at(&self, record: &Record) -> Option<ThreadsAt> {
-        self.threads_at(record.site, record.thread, record.count)
-    }
-
-    fn frames(&self, object: u32) -> Option<Frames> {
-        self.running.compiled.program.objects.get(object as usize)?.frames
+    fn frames(&self, object: u32) -> Option<FrameShape> {
+        self.running.compiled.flat.objects.get(object as usize)?.frames
     }
 
     /// From the start of the record's object, as [`Decoder::object`] describes that.
-    fn offset(&self, record: &Record) -> i64 {
+    fn offset(&self, record: &RawFault) -> i64 {
         let offset = record.offset as i64;
         self.frames(record.object).map_or(offset, |frames| frames.offset_in_frame(offset))
     }
@@ -184,7 +211,7 @@ impl Decoder<'_> {
     /// The object with this id, and whether it was freed.
     fn object(&self, id: u32) -> Option<(Object, bool)> {
         let Running { compiled, bases, reached, dynamic_shared_bytes, .. } = self.running;
-        let own = &compiled.program.objects;
+        let own = &compiled.flat.objects;
         match own.get(id as usize).map(|own| own.description.clone()) {
             Some(object) if object.kind == MemoryKind::DynamicShared => {
                 Some((Object { size: (*dynamic_shared_bytes).into(), ..object }, false))
@@ -193,7 +220,7 @@ impl Decoder<'_> {
                 let size = self.frames(id).map_or(object.size, |frames| frames.size);
                 Some((Object { size, ..object }, false))
             }
-            None if let Some(block) = heap::block(id) => Some(block),
+            None if let Some(block) = heap_block(id) => Some(block),
             None => {
                 let reached = reached.get(bases.get(id as usize - own.len())?.as_ref()?)?;
                 Some(((*reached.object).clone(), reached.is_freed))

@@ -8,7 +8,7 @@ use gpusan_core::launch::{Checks, End, Outcome};
 use gpusan_core::memory::{MemoryKind, Region};
 use gpusan_core::site::Dim3;
 use gpusan_gpu::{
-    Checker, Device, Dispatch, Findings, Kernel, Placement, Prepared, Request, Stream,
+    Checker, Compilation, Device, Dispatch, Findings, Kernel, Placement, Prepared, Request, Stream,
 };
 use gpusan_ptx::ir::Module;
 
@@ -83,13 +83,13 @@ impl Bench {
         Kernel::new(self.module.clone(), id, Arc::new(placement))
     }
 
-    /// Prepares a launch with all checks, or as `change` says.
-    pub fn prepare(
+    /// Asks once for a launch with all checks, or as `change` says.
+    pub fn try_prepare(
         &mut self,
         kernel: &mut Kernel,
         [blocks, threads]: [u32; 2],
-        change: impl FnOnce(&mut Request),
-    ) -> Prepared {
+        change: impl Fn(&mut Request),
+    ) -> Result<Prepared, Compilation> {
         let mut request = Request {
             grid: Dim3::new(blocks, 1, 1),
             block: Dim3::new(threads, 1, 1),
@@ -101,8 +101,17 @@ impl Bench {
             cooperative_registers: None,
         };
         change(&mut request);
+        self.checker.prepare(kernel, &request)
+    }
+
+    pub fn prepare(
+        &mut self,
+        kernel: &mut Kernel,
+        shape: [u32; 2],
+        change: impl Fn(&mut Request),
+    ) -> Prepared {
         loop {
-            match self.checker.prepare(kernel, &request) {
+            match self.try_prepare(kernel, shape, &change) {
                 Ok(prepared) => return prepared,
                 Err(compilation) => compilation.run(),
             }
@@ -113,7 +122,7 @@ impl Bench {
         &mut self,
         kernel: &mut Kernel,
         shape: [u32; 2],
-        change: impl FnOnce(&mut Request),
+        change: impl Fn(&mut Request),
     ) -> (End, Findings) {
         match self.prepare(kernel, shape, change) {
             Prepared::Checked { dispatch, running } => {

@@ -32,6 +32,8 @@ pub struct Emulator {
     loaded: Mutex<Vec<Arc<Loaded>>>,
     /// What the engine itself reported.
     pub faults: Mutex<Vec<KernelFault>>,
+    /// The length of all the PTX that has been loaded.
+    pub ptx_bytes: AtomicU64,
     /// Raised when a launch hangs, as the runtime does at the timeout.
     pub stop_flag: Mutex<Option<StopFlag>>,
 }
@@ -150,6 +152,7 @@ unsafe impl Device for Emulator {
 
     fn load(&self, ptx: &str, kernel: &str) -> Result<Code> {
         toolkit::assemble(ptx).map_err(DeviceError)?;
+        self.ptx_bytes.fetch_add(ptx.len() as u64, Relaxed);
         let module = Arc::new(gpusan_ptx::parse(ptx).unwrap());
         let variables = addresses(&self.add_variables(&module));
         Ok(self.add_kernel(module, kernel, variables))

@@ -4,7 +4,7 @@ use std::sync::LazyLock;
 
 use gpusan_core::Kind;
 use gpusan_core::definedness::Definedness;
-use gpusan_core::fault::{Fault, Gap, KernelFault};
+use gpusan_core::fault::{AccessMode, Fault, Gap, KernelFault};
 use gpusan_core::launch::{Checks, End};
 use gpusan_core::memory::{MemoryKind, Region};
 use gpusan_core::omission::{Obstacle, Omission};
@@ -112,6 +112,59 @@ fn each_launch_reports_its_own_faults() {
         let mut places = findings.faults.iter().map(|found| &found.at);
         assert!(places.all(|at| at.count == 1 && at.lowest.thread.x == 256));
     }
+}
+
+#[test]
+fn a_compilation_needs_neither_the_checker_nor_the_kernel_and_is_done_once() {
+    let mut bench = Bench::new(&SOURCE);
+    let mut kernel = bench.kernel("fill");
+    while let Err(first) = bench.try_prepare(&mut kernel, [1, 64], |_| {}) {
+        let second = bench.try_prepare(&mut kernel, [1, 64], |_| {}).err().unwrap();
+        for thread in [first, second].map(|own| std::thread::spawn(|| own.run())) {
+            thread.join().unwrap();
+        }
+    }
+    assert_eq!(bench.emulator.kernels_loaded(), 1);
+}
+
+#[test]
+fn a_block_scoped_atomic_is_a_write_to_other_streams() {
+    let mut bench = Bench::new(&SOURCE);
+    let mut kernel = bench.kernel("add_within_the_block");
+    let (_, findings) = bench.launch(&mut kernel, [1, 32], |own| own.record_touched = true);
+    let modes: Vec<_> = findings.touched.iter().map(|own| (own.allocation, own.mode)).collect();
+    assert_eq!(
+        modes,
+        [(bench.counting.id, AccessMode::Atomic), (bench.zeros.id, AccessMode::Write)]
+    );
+}
+
+#[test]
+fn a_fault_of_a_poisoned_thread_is_reported_with_its_cause() {
+    for (name, cause, symptom) in [
+        ("follow_a_pointer_from_past_the_table", Kind::OutOfBounds, Kind::InvalidAddress),
+        ("index_with_unwritten_bytes", Kind::UninitializedRead, Kind::OutOfBounds),
+        ("assert_on_unwritten_bytes", Kind::UninitializedRead, Kind::DeviceAssert),
+    ] {
+        let (_, mut findings) = launch(&mut Bench::new(&SOURCE), name, [1, 1]);
+        findings.faults.sort_by_key(|found| found.cause.is_some());
+        assert_eq!(kinds(&findings), [cause, symptom], "{name}");
+        let [first, second] = &findings.faults[..] else { unreachable!() };
+        let tagged = second.cause.as_ref().map(|site| site.instruction());
+        assert_eq!(tagged, Some(first.at.site.instruction()), "{name}");
+    }
+}
+
+#[test]
+fn a_refused_store_leaves_its_bytes_unwritten() {
+    let mut bench = Bench::new(&SOURCE);
+    let (_, findings) = launch(&mut bench, "straddle_the_end", [1, 1]);
+    assert_eq!(
+        (kinds(&findings), findings.effects.stored),
+        (vec![Kind::OutOfBounds], vec![bench.fresh.id])
+    );
+    let fresh = whole(&bench.fresh);
+    assert_eq!(holes(&mut bench, fresh), std::iter::once(0..BUFFER_BYTES).collect());
 }
 
 #[test]

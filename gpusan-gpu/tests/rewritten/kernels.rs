@@ -1,12 +1,19 @@
 //! Each case in `kernels/` gives the findings that it is marked with, as the CPU back end words them.
+//! It gives the same with its plan optimised and without.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::atomic::Ordering::Relaxed;
 
 use gpusan_core::fault::{Fault, KernelFault};
 use gpusan_core::launch::{Checks, Touched};
-use gpusan_core::memory::MemoryKind;
+use gpusan_core::memory::{AllocationId, MemoryKind};
+use gpusan_core::policy::cascade::{
+    Cascade, ObservationId, Occurrence, Span, Traffic, Turn, hidden,
+};
+use gpusan_core::policy::severity;
 use gpusan_core::site::DeviceSite;
 use gpusan_core::{Kind, Severity};
+use gpusan_gpu::Findings;
 
 use crate::bench::{Bench, Source};
 
@@ -42,7 +49,25 @@ fn line(site: &DeviceSite) -> u32 {
 }
 
 fn errors(faults: &[KernelFault]) -> impl Iterator<Item = &KernelFault> {
-    faults.iter().filter(|found| gpusan_core::policy::severity(&found.fault) == Severity::Error)
+    faults.iter().filter(|found| severity(&found.fault) == Severity::Error)
+}
+
+/// The errors that the policy does not put down to others.
+fn shown(Findings { faults, effects, .. }: &Findings) -> Vec<KernelFault> {
+    let span = |&allocation: &AllocationId| Span { allocation, bytes: 0..u64::MAX };
+    let numbered = || (0..).map(ObservationId).zip(errors(faults));
+    let mut cascade = Cascade::default();
+    for (id, KernelFault { fault, at, cause }) in numbered() {
+        let object = fault.object().and_then(|object| object.allocation.as_ref()).map(span);
+        let (fault, threads, poisoned_by) = (fault.clone(), Some(at.clone()), cause.clone());
+        cascade.met(Turn(0), Occurrence { id, count: 1, fault, threads, poisoned_by, object });
+    }
+    let (stored, steered_by) =
+        (effects.stored.iter().map(span).collect(), effects.steered_by.clone());
+    cascade.finished(Turn(0), Traffic { stored, steered_by, ..Traffic::default() });
+    let counts: BTreeMap<_, _> = numbered().map(|(id, _)| (id, 1)).collect();
+    let hidden = hidden(&counts, &cascade.close(Turn(0)));
+    numbered().filter(|(id, _)| !hidden.contains_key(id)).map(|(_, own)| own.clone()).collect()
 }
 
 /// The fault without what depends on the schedule.
@@ -93,23 +118,43 @@ fn compare(
     }
 }
 
-fn check(case: &Case, source: &Source, checks: Checks) -> Result<(), String> {
+/// Gives all the faults that a case meets, hidden ones too, and the length of its PTX.
+fn check(
+    case: &Case,
+    source: &Source,
+    checks: Checks,
+    is_optimized: bool,
+) -> Result<(BTreeSet<String>, u64), String> {
     let (mut bench, cpu) = (Bench::new(source), Bench::new(source));
     let (outcome, on_cpu) = cpu.launch_on_cpu(case.name, case.shape);
-    let mut kernel = bench.kernel(case.name);
+    let kernel = bench.kernel(case.name);
+    let mut kernel = if is_optimized { kernel } else { kernel.without_optimization() };
     let (end, findings) = bench.launch(&mut kernel, case.shape, |request| {
         (request.checks, request.record_touched) = (checks, true);
     });
-    compare(&case.marks, &findings.faults, &on_cpu)?;
+    compare(&case.marks, &shown(&findings), &on_cpu)?;
+    let met =
+        (findings.faults.iter().map(steady).collect(), bench.emulator.ptx_bytes.load(Relaxed));
     let buffers = [&cpu.counting, &cpu.zeros, &cpu.fresh].map(|buffer| buffer.id);
     let is_missed =
         |own: &&Touched| buffers.contains(&own.allocation) && !findings.touched.contains(own);
     match outcome.touched.iter().find(is_missed).filter(|_| checks.race) {
         _ if end != outcome.end => Err(format!("ended as {end:?}")),
-        _ if !case.marks.is_empty() => Ok(()),
+        _ if !case.marks.is_empty() => Ok(met),
         Some(missed) => Err(format!("touched {:?}, without {missed:?}", findings.touched)),
         None if bench.contents() != cpu.contents() => Err("computed other results".to_owned()),
-        None => Ok(()),
+        None => Ok(met),
+    }
+}
+
+fn check_both_plans(case: &Case, source: &Source, checks: Checks) -> Result<(), String> {
+    let (optimized, length) = check(case, source, checks, true)?;
+    let (plain, plain_length) =
+        check(case, source, checks, false).map_err(|why| format!("unoptimised, {why}"))?;
+    match optimized == plain {
+        _ if length == plain_length => Err("the optimiser changed nothing".to_owned()),
+        true => Ok(()),
+        false => Err(format!("optimised, found\n{optimized:#?}\nbut without\n{plain:#?}")),
     }
 }
 
@@ -117,8 +162,12 @@ fn check_file(name: &str, flag: &str, checks: Checks) {
     let source = Source::compile(name, flag);
     let cases = cases(&source);
     assert_eq!(cases.len(), source.module.functions.values().filter(|own| own.is_kernel).count());
-    let failure =
-        |case: &Case| Some(format!("{}: {}\n", case.name, check(case, &source, checks).err()?));
+    // Debug builds test `normalize`, and are slow to assemble, so they run only as users get them.
+    let outcome = |case: &Case| match flag {
+        "-G" => check(case, &source, checks, true).map(drop),
+        _ => check_both_plans(case, &source, checks),
+    };
+    let failure = |case: &Case| Some(format!("{}: {}\n", case.name, outcome(case).err()?));
     let failures: String = cases.iter().filter_map(failure).collect();
     assert!(failures.is_empty(), "{failures}");
 }
@@ -134,15 +183,15 @@ macro_rules! runs {
 
 runs! {
     bounds: "bounds.cu" "-lineinfo" Checks::ALL,
-    bounds_unoptimised: "bounds.cu" "-G" Checks::ALL,
+    bounds_in_a_debug_build: "bounds.cu" "-G" Checks::ALL,
     bounds_alone: "bounds.cu" "-lineinfo" Checks { memory: true, ..Checks::NONE },
     calls: "calls.cu" "-lineinfo" Checks::ALL,
-    calls_unoptimised: "calls.cu" "-G" Checks::ALL,
+    calls_in_a_debug_build: "calls.cu" "-G" Checks::ALL,
     definedness: "definedness.cu" "-lineinfo" Checks::ALL,
-    definedness_unoptimised: "definedness.cu" "-G" Checks::ALL,
+    definedness_in_a_debug_build: "definedness.cu" "-G" Checks::ALL,
     races: "races.cu" "-lineinfo" Checks::ALL,
-    races_unoptimised: "races.cu" "-G" Checks::ALL,
+    races_in_a_debug_build: "races.cu" "-G" Checks::ALL,
     sync: "sync.cu" "-lineinfo" Checks::ALL,
-    sync_unoptimised: "sync.cu" "-G" Checks::ALL,
+    sync_in_a_debug_build: "sync.cu" "-G" Checks::ALL,
     tiles: "tiles.cu" "-lineinfo" Checks::ALL,
 }

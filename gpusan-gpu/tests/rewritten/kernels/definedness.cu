@@ -173,3 +173,24 @@ CASE(hole_left_by_a_store_that_missed, 1, 32) {
     __syncthreads();
     zeros[T] = tile[T] + 1;
 }
+
+CASE(chosen_by_a_sign, 1, 32) {
+    float value = ((float *)fresh)[T], chosen; // uninitialized-read
+    asm("slct.f32.f32 %0, %1, %2, %3;" : "=f"(chosen) : "f"(value), "f"(1.f), "f"(float(T)));
+    zeros[T] = chosen * 3;
+}
+
+CASE(left_behind_by_a_sign, 1, 32) {
+    int chosen;
+    asm("slct.s32.s32 %0, %1, %2, %3;" : "=r"(chosen) : "r"(T), "r"(fresh[T]), "r"(counting[T]));
+    zeros[T] = chosen * 3;
+}
+
+CASE(race_of_steered_threads, 1, 64) {
+    if (fresh[T] != 12345) *zeros = T; // uninitialized-read
+}
+
+CASE(race_beside_steered_threads, 2, 64) {
+    if (blockIdx.x == 0 && fresh[T] == 12345) atomicAdd(counting, 1); // uninitialized-read
+    if (blockIdx.x == 1) *zeros = T; // data-race
+}

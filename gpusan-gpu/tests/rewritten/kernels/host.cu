@@ -1,4 +1,6 @@
 // Kernels for the tests of the host's side.
+#include <cassert>
+
 #include "case.h"
 
 CASE(fill, 1, 64) { fresh[G] = counting[G]; }
@@ -82,4 +84,28 @@ CASE(search, 1, 1) {
     int i = 0;
     while (*(volatile int *)&counting[min(i, 256)] != -1) i++;
     *zeros = i;
+}
+
+CASE(add_within_the_block, 1, 32) {
+    atomicAdd_block(zeros, 1);
+    atomicAdd(counting, 1);
+}
+
+CASE(follow_a_pointer_from_past_the_table, 1, 1) {
+    int *pointer = table[four];
+    *pointer = 1;
+}
+
+CASE(index_with_unwritten_bytes, 1, 1) {
+    int index = *fresh;
+    zeros[index ^ 4096] = 1;
+}
+
+CASE(assert_on_unwritten_bytes, 1, 1) {
+    int value = *fresh;
+    assert(value == 12345);
+}
+
+CASE(straddle_the_end, 1, 1) {
+    *(volatile int *)((char *)fresh + 1018 + four) = 1;
 }

@@ -216,10 +216,8 @@ impl State {
             }
             let Findings { touched, effects, .. } = findings.unwrap_or_default();
             operation.work.touched.extend(touched);
-            let Operation { stamp, origin, work, context } = operation;
-            if let Some(fault) = work.download.and_then(Download::fault)
-                && !self.contexts.get(&context).is_some_and(|own| own.checker.explains(&fault))
-            {
+            let Operation { stamp, origin, work, .. } = operation;
+            if let Some(fault) = work.download.and_then(Download::fault) {
                 self.host.report_running(fault, origin.clone(), &stamp);
             }
             let released_by = work.may_wait.then(|| self.host.order.next_seq());

@@ -1,0 +1,90 @@
+//! Objects, their init shadow, and the heap. `device/{bounds,init,heap}.h` use them.
+
+use super::log::Log;
+use super::{Array, Pointer};
+
+shared_with_device! {
+    /// Shadows have one entry for this many bytes.
+    const WORD: u32 = 4;
+    /// The init shadow of a word that nothing has written: a bit for each byte.
+    const ALL_BYTES: u8 = 0xf;
+    /// The low bit of an origin, which says that the undefined value has been computed on.
+    const COMPUTED: u32 = 1;
+    /// The two tags that are not the address of a [`Descriptor`].
+    const INTEGER_TAG: u64 = 0;
+    const UNKNOWN_TAG: u64 = 1;
+    /// A launch's footprint has this many words of bits for every 32 bytes: one for each of read,
+    /// write and atomic.
+    const FOOTPRINT_MODES: usize = 3;
+    /// The heap's unit, in bytes.
+    const GRANULE: u32 = 64;
+    /// The id of a block of the heap is its size, with these bits.
+    const HEAP_BLOCK: u32 = 1 << 31;
+    const FREED_BLOCK: u32 = 1 << 30;
+
+    @enums
+    /// Where an object lies, which decides the form of its shadows.
+    ObjectSpace { Global, Shared, Local, }
+
+    @structs
+    /// An object's bounds and shadows. A shadow that is not kept is null.
+    Descriptor {
+        base: u64,
+        size: u64,
+        init_shadow: Pointer<u8>,
+        race_shadow: Pointer<u64>,
+        footprint: Pointer<u32>,
+        id: u32,
+        space: ObjectSpace,
+        is_freed: u32,
+        /// Whether it is the start of a [`HeapBlock`], whose size and life other threads may change.
+        is_block: u8,
+        /// For the frames of a recursive function, the bytes between two and from one to the next.
+        frame_gap: u8,
+        frame_step: u16,
+    }
+    /// The granule before the memory that `malloc` gave.
+    HeapBlock { object: Descriptor, order: u32, next_free: u32, }
+    Heap {
+        arena: Descriptor,
+        /// The most bytes that the program may hold.
+        limit: u64,
+        live_bytes: u64,
+        granules_used: u32,
+        /// Whether the driver's own `malloc` has had to step in.
+        has_spilled: u32,
+        free_lists: Array<u64, 32>,
+        /// For each granule of the arena, that of its block's header. It runs past the struct.
+        headers: Array<u32, 1>,
+    }
+    /// What a thread needs to find a pointer's object at run time. It is in local memory.
+    Directory {
+        log: Pointer<Log>,
+        /// The allocations, sorted by address.
+        table: Pointer<Descriptor>,
+        /// Null until some kernel has needed it.
+        heap: Pointer<Heap>,
+        table_length: u32,
+        own_length: u32,
+        launch: u32,
+        /// Whether the kernel may rightly reach memory that the host does not know of.
+        is_open: u32,
+        /// Stands for such memory.
+        unseen: Descriptor,
+        /// The kernel's shared variables, frames and strings. It runs past the struct.
+        own: Array<Descriptor, 1>,
+    }
+}
+
+impl Descriptor {
+    /// An object in global memory, without shadows.
+    pub fn global(base: u64, size: u64) -> Self {
+        // SAFETY: the fields are integers, and an `ObjectSpace` of zero is `Global`.
+        Self { base, size, ..unsafe { std::mem::zeroed() } }
+    }
+
+    pub fn bytes(&self) -> &[u8; size_of::<Self>()] {
+        // SAFETY: the fields are integers, and each starts where the one before it ends.
+        unsafe { &*std::ptr::from_ref(self).cast() }
+    }
+}

@@ -1,0 +1,203 @@
+//! One load, store or atomic, with its checks and the updates of its shadows.
+
+use std::collections::BTreeSet;
+use std::mem::offset_of;
+
+use gpusan_core::fault::AccessMode;
+use gpusan_ptx::instruction::{Instruction, Operand, Type};
+use gpusan_ptx::ir::RegisterId;
+
+use super::interface::origin_at;
+use super::objects::Located;
+use super::{Bounds, Emitter, Role, call};
+use crate::abi::log::AccessFault;
+use crate::abi::memory::Descriptor;
+use crate::builder::{at, compute, emit, pair, unless, when};
+use crate::normalize::{Mark, MemoryAccess, ObjectRef};
+use crate::plan::{AccessChecks, WordPart};
+
+/// A [`WordPart`] as it runs.
+#[derive(Clone, Copy)]
+pub struct LocatedPart {
+    pub object: Located,
+    /// From the object's start, in 64 bits.
+    pub offset: RegisterId,
+    pub start: u32,
+    pub size: u32,
+}
+
+impl Emitter<'_> {
+    pub(super) fn access(
+        &mut self,
+        checks: &AccessChecks,
+        instruction: &Instruction,
+        bounds: Bounds,
+    ) {
+        let Some(object) = checks.object else {
+            return self.look_up_and_access(checks, instruction);
+        };
+        let access = checks.access;
+        let proceed = |this: &mut Self| {
+            if checks.footprint.is_none() && checks.races.is_empty() && checks.init.is_empty() {
+                return this.run(instruction);
+            }
+            let offset = this.wide_offset(access, object);
+            this.shadowed(checks, instruction, Located::Known(object), offset);
+        };
+        if bounds == Bounds::Passed {
+            return proceed(self);
+        }
+        let inside = self.is_inside(access, access.tested(), object);
+        let tests = self.is_aligned(access, access.tested()).into_iter().chain([inside]).collect();
+        let fits = self.all(tests);
+        let refuse = |this: &mut Self| {
+            let site = this.site(Role::Access(access.kind));
+            let [misaligned, outside] =
+                [AccessFault::Misaligned as u32, AccessFault::Outside as u32];
+            let why = compute!(this.code, "selp.u32", misaligned, outside, inside);
+            let (id, offset) = (this.flat.object_id(object), this.wide_offset(access, object));
+            let cause = this.merged_origin([&access.base.into()]);
+            this.report_or_defer(site, why, id, offset, cause);
+            this.skip(instruction, origin_at(site).into());
+        };
+        self.either(unless(fits), refuse, proceed);
+    }
+
+    fn wide_offset(&mut self, access: &MemoryAccess, object: ObjectRef) -> RegisterId {
+        let offset = self.offset_in(object, access, access.tested(), access.offset);
+        if self.code.bits(offset) == 64 {
+            offset
+        } else {
+            compute!(self.code, "cvt.s64.s32", offset)
+        }
+    }
+
+    /// Stands in for a bad access. Its results are zero, and `origin` names it as what made them.
+    fn skip(&mut self, instruction: &Instruction, origin: Operand) {
+        for result in instruction.written() {
+            let zero = compute!(self.code, "mov.b64", 0);
+            match self.code.bits(result) {
+                128 => emit!(self.code, "mov.b128", result, pair(zero, zero)),
+                _ => self.code.assign(result, zero, Type::U64),
+            }
+            emit!(self.code, "mov.u32", self.tags.skipped_load, origin.clone());
+        }
+        if Mark::of(instruction) == Some(Mark::Probe) {
+            emit!(self.code, "mov.u32", self.tags.failed_probe, origin);
+        }
+        self.make_defined(instruction);
+    }
+
+    /// A matrix is moved whole or not at all.
+    pub(super) fn move_tile(&mut self, instruction: &Instruction) {
+        let failed = self.tags.failed_probe;
+        let own = compute!(self.code, "setp.ne.u32", failed, 0);
+        let is_bad = compute!(self.code, "vote.sync.any.pred", own, -1);
+        let refuse = |this: &mut Self| {
+            this.skip(instruction, failed.into());
+            emit!(this.code, "mov.u32", failed, 0);
+        };
+        self.either(when(is_bad), refuse, |this| this.run(instruction));
+    }
+
+    fn look_up_and_access(&mut self, checks: &AccessChecks, instruction: &Instruction) {
+        let access @ &MemoryAccess { base, offset, kind, .. } = checks.access;
+        let address = match access.space {
+            // A narrow address wraps round before it is widened.
+            Some(space) if self.code.bits(base) == 32 => {
+                let narrow = compute!(self.code, "add.s32", base, offset);
+                self.code.generic(narrow, space)
+            }
+            Some(space) => compute!(self.code, "add.s64", self.code.generic(base, space), offset),
+            None => compute!(self.code, "add.s64", self.code.resized(&base.into(), 64), offset),
+        };
+        let site = self.site(Role::Access(kind));
+        let descriptor = self.resolve(access, site, address);
+        let is_bad = compute!(self.code, "setp.eq.u64", descriptor, 0);
+        let proceed = |this: &mut Self| {
+            let start = at(descriptor, offset_of!(Descriptor, base) as i64);
+            let offset =
+                compute!(this.code, "sub.s64", address, compute!(this.code, "ld.u64", start));
+            this.shadowed(checks, instruction, Located::Descriptor(descriptor), offset);
+        };
+        self.either(when(is_bad), |this| this.skip(instruction, origin_at(site).into()), proceed);
+    }
+
+    /// A thread that sees a store's data must see its shadows too. So they change before a store,
+    /// and are read after a load.
+    fn shadowed(
+        &mut self,
+        checks: &AccessChecks,
+        instruction: &Instruction,
+        object: Located,
+        offset: RegisterId,
+    ) {
+        let (access, site) = (checks.access, self.site(Role::Access(checks.access.kind)));
+        let parts = checks.races.iter().map(|race| &race.part).chain(&checks.init);
+        let locate = |&WordPart { start, size }| LocatedPart {
+            object,
+            offset: compute!(self.code, "add.s64", offset, start),
+            start,
+            size,
+        };
+        let parts: Vec<_> = BTreeSet::from_iter(parts).into_iter().map(locate).collect();
+        let located = |part: &WordPart| parts[parts.partition_point(|own| own.start < part.start)];
+        let is_load = access.kind.class.mode == AccessMode::Read;
+        if is_load {
+            self.push_original(instruction.clone());
+        }
+        if let Some(mode) = checks.footprint {
+            let (footprint, used) = (self.footprint(object), &access.used);
+            let first = compute!(self.code, "add.s64", offset, used.start);
+            call!(self, "gpusan_touch", footprint, mode as u32, first, used.len() as u32);
+        }
+        let is_copy = Mark::of(instruction) == Some(Mark::InFlight);
+        for race in &checks.races {
+            self.check_race(checks, race, &located(&race.part), site, is_copy);
+        }
+        self.follow_init(
+            site,
+            &checks.op,
+            instruction,
+            &Vec::from_iter(checks.init.iter().map(located)),
+        );
+        if !is_load {
+            self.push_original(instruction.clone());
+        }
+    }
+
+    /// The bits of a part, out of the elements that an access stores.
+    pub(super) fn word_of(
+        &mut self,
+        elements: &[Operand],
+        element: Type,
+        part: &LocatedPart,
+    ) -> RegisterId {
+        let (size, bits) = (element.bytes(), element.bits());
+        let mut word = compute!(self.code, "mov.b32", 0);
+        for (own, position) in part.elements(elements, element).zip(0..).filter(|_| bits <= 64) {
+            let mut value = self.code.stored(own, element, bits.max(32));
+            if bits == 64 {
+                let half = compute!(self.code, "shr.b64", value, part.start % size * 8);
+                value = self.code.resized(&half.into(), 32);
+            }
+            word = match bits {
+                ..32 => compute!(self.code, "bfi.b32", value, word, position * bits, bits),
+                _ => value,
+            };
+        }
+        word
+    }
+}
+
+impl LocatedPart {
+    /// Those of an access's elements that lie in it.
+    pub fn elements<'o>(
+        &self,
+        all: &'o [Operand],
+        element: Type,
+    ) -> impl Iterator<Item = &'o Operand> + Clone + use<'o> {
+        let size = element.bytes();
+        all.iter().skip((self.start / size) as usize).take(self.size.div_ceil(size) as usize)
+    }
+}

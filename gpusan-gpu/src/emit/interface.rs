@@ -1,0 +1,160 @@
+//! How an instrumented kernel meets the host and the device code: its extra parameter, its sites and
+//! its calls.
+
+use gpusan_core::fault::Use;
+use gpusan_ptx::instruction::{Address, Base, Instruction, Operand};
+use gpusan_ptx::ir::{Function, Linkage, LocationId, RegisterId, Symbol};
+
+use super::Emitter;
+use crate::abi::log::{NO_OBJECT, RecordKind, SITE_BITS};
+use crate::builder::compute;
+use crate::normalize::AccessKind;
+use crate::plan::number_of;
+
+/// Calls a function of `device/`, and gives its result's register if a type comes first.
+macro_rules! call {
+    ($emitter:expr, $ty:ident = $name:expr $(, $argument:expr)* $(,)?) => {{
+        let arguments = [$(gpusan_ptx::instruction::Operand::from($argument)),*];
+        let result = $emitter.code.register(gpusan_ptx::instruction::Type::$ty);
+        $emitter.call(Some(result), $name, &arguments);
+        result
+    }};
+    ($emitter:expr, $name:expr $(, $argument:expr)* $(,)?) => {{
+        let arguments = [$(gpusan_ptx::instruction::Operand::from($argument)),*];
+        $emitter.call(None, $name, &arguments)
+    }};
+}
+pub(super) use call;
+
+/// What it takes to launch an instrumented kernel and to read its records.
+#[derive(Default)]
+pub struct Interface {
+    pub fields: Vec<Field>,
+    pub sites: Vec<CheckSite>,
+    /// The sites that race cells name by their place in this list. Those that come too late for a
+    /// cell's few bits are not checked for races.
+    pub race_sites: Vec<u32>,
+}
+
+/// Eight bytes of the extra parameter. An index is that of an outer root.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Field {
+    Log,
+    StopFlag,
+    Launch,
+    /// The launch's tag, in its place in a race cell.
+    LaunchTag,
+    /// The bytes of dynamic shared memory that the program asked for.
+    DynamicBytes,
+    Table,
+    TableLength,
+    Heap,
+    IsOpen,
+    Value(usize),
+    Base(usize),
+    /// The least offset at which an access of this length does not fit.
+    Limit(usize, u32),
+    InitShadow(usize),
+    RaceShadow(usize),
+    Footprint(usize),
+    /// The address of its descriptor in the table.
+    Descriptor(usize),
+}
+
+/// A place in the kernel that may record something.
+#[derive(Clone, Copy, Debug)]
+pub struct CheckSite {
+    pub role: Role,
+    pub location: Option<LocationId>,
+    pub ptx_line: u32,
+    /// See [`crate::normalize::FlatKernel::ranks`].
+    pub rank: usize,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Role {
+    Access(AccessKind),
+    Use(Use),
+    /// The first read of a variable that has not been set.
+    Unset,
+    Barrier,
+    WarpCall,
+    /// Through a pointer, or of `malloc` or `free`.
+    Call,
+    Recursion,
+    /// With the statement, which tells the assertions of one line apart.
+    Assertion(usize),
+    Loop {
+        waits: bool,
+    },
+}
+
+/// The origin of a bad value that this site makes. Its low bit is left for `COMPUTED`.
+pub fn origin_at(site: u32) -> u32 {
+    (site + 1) * 2
+}
+
+pub fn site_of_origin(origin: u32) -> Option<u32> {
+    (origin / 2).checked_sub(1)
+}
+
+pub fn kind_and_site(kind: RecordKind, site: u32) -> u32 {
+    (kind as u32) << SITE_BITS | site
+}
+
+impl Emitter<'_> {
+    /// Loads it where it is used: a parameter is as cheap as a register, and takes up none.
+    pub(super) fn field(&mut self, field: Field) -> RegisterId {
+        use Field::*;
+        let is_narrow = matches!(field, Launch | LaunchTag | DynamicBytes | TableLength | IsOpen);
+        let bits = if is_narrow { 32 } else { 64 };
+        let offset = 8 * number_of(&mut self.interface.fields, field) as i64;
+        let address = Address { base: self::Base::Variable(self.extra_parameter), offset };
+        compute!(self.code, "ld.param.u{bits}", Operand::Address(address))
+    }
+
+    /// The first two arguments of each function that may report: the log and the launch.
+    pub(super) fn log(&mut self) -> Operand {
+        Operand::List(vec![self.field(Field::Log).into(), self.field(Field::Launch).into()])
+    }
+
+    /// The number of the present position in this role. Copies of one source location share it.
+    pub(super) fn site(&mut self, role: Role) -> u32 {
+        let ((location, ptx_line), sites) = (self.code.position, &mut self.interface.sites);
+        *self.site_numbers.entry((role, location.ok_or(ptx_line))).or_insert_with(|| {
+            sites.push(CheckSite { role, location, ptx_line, rank: self.rank });
+            sites.len() as u32 - 1
+        })
+    }
+
+    /// Records a fault that concerns no object. The values are its `other`, `offset` and `detail`.
+    pub(super) fn report(&mut self, kind: RecordKind, site: u32, values: [Operand; 3]) {
+        let (what, [other, offset, detail]) = (kind_and_site(kind, site), values);
+        call!(self, "gpusan_report", self.log(), what, other, NO_OBJECT, offset, detail);
+    }
+
+    /// Comes before an instruction that ends the context.
+    pub(super) fn report_fatal(&mut self, role: Role) {
+        let what = kind_and_site(RecordKind::Asserted, self.site(role));
+        call!(self, "gpusan_report_fatal", self.log(), what);
+    }
+
+    /// A list among the arguments stands for its elements.
+    pub(super) fn call(
+        &mut self,
+        result: Option<RegisterId>,
+        name: &'static str,
+        arguments: &[Operand],
+    ) {
+        self.calls += 1;
+        let declaration =
+            || Function { name: name.to_owned(), linkage: Linkage::Extern, ..Function::default() };
+        let functions = &mut self.module.functions;
+        let id =
+            *self.device_functions.entry(name).or_insert_with(|| functions.push(declaration()));
+        let result = result.map(|result| Operand::List(vec![result.into()]));
+        let arguments = arguments.iter().flat_map(Operand::elements).cloned().collect();
+        let rest = [Operand::Symbol(Symbol::Function(id), 0), Operand::List(arguments)];
+        self.code.push(Instruction::new("call", result.into_iter().chain(rest).collect()));
+    }
+}

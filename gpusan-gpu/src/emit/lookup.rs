@@ -1,0 +1,247 @@
+//! Finds a pointer's object at run time, by the tag that it carries or else by its address.
+//!
+//! A tag is the address of an object's [`Descriptor`]. Those of allocations are in a table that the
+//! host makes. Each thread makes those of its shared variables and frames, in its [`Directory`].
+
+use std::mem::offset_of;
+
+use cranelift_entity::SecondaryMap;
+use gpusan_ptx::analysis::provenance::{Origin, Rule};
+use gpusan_ptx::instruction::{Instruction, Operand, Space};
+use gpusan_ptx::ir::{RegisterId, VariableId};
+
+use super::interface::origin_at;
+use super::objects::Located;
+use super::{Emitter, Field, Role, call};
+use crate::abi::log::{NO_OBJECT, RecordKind};
+use crate::abi::memory::{Descriptor, Directory, INTEGER_TAG, UNKNOWN_TAG};
+use crate::builder::{Builder, at, compute, emit, pair, symbol};
+use crate::normalize::{FrameShape, MemoryAccess, ObjectRef};
+use crate::plan::{Action, StaticTag};
+
+pub struct Tags {
+    /// Set if the kernel looks any object up.
+    directory: Option<VariableId>,
+    carried: SecondaryMap<RegisterId, Option<RegisterId>>,
+    /// The origin of the thread's latest skipped load, whose zero may be used as a pointer.
+    pub skipped_load: RegisterId,
+    /// The origin of a failed probe of the next matrix to be moved.
+    pub failed_probe: RegisterId,
+}
+
+impl Tags {
+    pub fn new(code: &mut Builder) -> Self {
+        let [skipped_load, failed_probe] = [(); 2].map(|()| compute!(code, "mov.u32", 0));
+        Self { directory: None, carried: SecondaryMap::new(), skipped_load, failed_probe }
+    }
+}
+
+/// Where the descriptor of the kernel's own object with this number lies in a [`Directory`].
+fn own_descriptor(number: usize) -> usize {
+    offset_of!(Directory, own) + number * size_of::<Descriptor>()
+}
+
+impl Emitter<'_> {
+    pub(super) fn prepare_tags(&mut self) {
+        let mut actions = self.plan.steps.iter().map(|step| &step.action);
+        let looks_up =
+            actions.any(|own| matches!(own, Action::Access(own) if own.object.is_none()));
+        if !looks_up && !self.flat.replaces_heap() {
+            return;
+        }
+        self.fill_directory();
+        let provenance = &self.flat.provenance;
+        for &(register, _) in (0..self.plan.steps.len()).flat_map(|index| provenance.updates(index))
+        {
+            self.tags.carried[register]
+                .get_or_insert_with(|| compute!(self.code, "mov.u64", UNKNOWN_TAG));
+        }
+    }
+
+    /// The objects that a thread describes for itself.
+    fn listed_objects(&self) -> Vec<usize> {
+        let objects = &self.flat.objects;
+        (0..objects.len()).filter(|&index| objects[index].space != Space::Param).collect()
+    }
+
+    fn fill_directory(&mut self) {
+        let own = self.listed_objects();
+        let mut fields: Vec<(usize, Operand)> = vec![
+            (offset_of!(Directory, table_length), self.field(Field::TableLength).into()),
+            (
+                offset_of!(Directory, own_length),
+                compute!(self.code, "mov.u32", own.len() as u32).into(),
+            ),
+            (offset_of!(Directory, launch), self.field(Field::Launch).into()),
+            (offset_of!(Directory, is_open), self.field(Field::IsOpen).into()),
+            (offset_of!(Directory, log), self.field(Field::Log).into()),
+            (offset_of!(Directory, table), self.field(Field::Table).into()),
+            (offset_of!(Directory, heap), self.field(Field::Heap).into()),
+            (offset_of!(Directory, unseen.size), u64::MAX.into()),
+            (offset_of!(Directory, unseen.id), NO_OBJECT.into()),
+        ];
+        for (number, &index) in own.iter().enumerate() {
+            let described = self.describe(index).into_iter();
+            fields
+                .extend(described.map(|(offset, value)| (own_descriptor(number) + offset, value)));
+        }
+        // Every thread does this, so neighbouring fields are stored as one word.
+        let mut words = vec![Operand::Integer(0); own_descriptor(own.len()) / 8];
+        for (offset, value) in fields {
+            words[offset / 8] = match (&words[offset / 8], value) {
+                (&Operand::Integer(low), Operand::Integer(own)) => {
+                    (low | own << (offset % 8 * 8)).into()
+                }
+                (&Operand::Register(low), Operand::Register(high)) => {
+                    compute!(self.code, "mov.b64", pair(low, high)).into()
+                }
+                (_, value) => value,
+            };
+        }
+        let directory = self.add_local("gpusan_directory", 8 * words.len() as u64);
+        self.tags.directory = Some(directory);
+        let start = compute!(self.code, "mov.u64", symbol(directory));
+        for (word, index) in words.into_iter().zip(0..) {
+            emit!(self.code, "st.local.u64", at(start, 8 * index), word);
+        }
+    }
+
+    /// The fields of an own object's descriptor that are not zero, with their offsets.
+    fn describe(&mut self, index: usize) -> [(usize, Operand); 8] {
+        let (object, size) = (ObjectRef::Own(index), self.size(index));
+        // A stack of frames that are too large for these two fields counts as one object.
+        let narrow = |FrameShape { size, step }| {
+            u8::try_from(step - size).ok().zip(u16::try_from(step).ok())
+        };
+        let (gap, step) = self.flat.frames(object).and_then(narrow).unwrap_or_default();
+        let located = Located::Known(object);
+        [
+            (offset_of!(Descriptor, base), self.base(object, None).into()),
+            (offset_of!(Descriptor, size), self.code.resized(&size, 64).into()),
+            (offset_of!(Descriptor, init_shadow), self.init_shadow(located)),
+            (offset_of!(Descriptor, race_shadow), self.race_shadow(located)),
+            (offset_of!(Descriptor, id), self.object_id(located)),
+            (offset_of!(Descriptor, space), self.object_space(located)),
+            (offset_of!(Descriptor, frame_gap), u32::from(gap).into()),
+            (offset_of!(Descriptor, frame_step), u32::from(step).into()),
+        ]
+    }
+
+    /// The generic address of the directory, plus an offset.
+    fn directory(&mut self, offset: usize) -> RegisterId {
+        let directory =
+            self.tags.directory.expect("a kernel that looks objects up has a directory");
+        let start = self.code.generic(symbol(directory), Space::Local);
+        compute!(self.code, "add.u64", start, offset as u64)
+    }
+
+    /// The descriptor of the object that an access may touch, or zero if it is a fault.
+    pub(super) fn resolve(
+        &mut self,
+        access: &MemoryAccess,
+        site: u32,
+        address: RegisterId,
+    ) -> RegisterId {
+        let tag = self.tag(&access.origin);
+        let is_integer = compute!(self.code, "setp.eq.u64", tag, INTEGER_TAG);
+        let (cause, directory) =
+            (self.cause_of_address(access.base, is_integer), self.directory(0));
+        let (size, first, length) = (access.kind.size, access.used.start, access.used.len() as u32);
+        call!(
+            self,
+            U64 = "gpusan_resolve",
+            directory,
+            site,
+            tag,
+            address,
+            size,
+            first,
+            length,
+            cause
+        )
+    }
+
+    /// The origin of a pointer's undefined bits. If it has none and `may_be_skipped`, that of the
+    /// thread's skipped load, if there was one.
+    fn cause_of_address(&mut self, pointer: RegisterId, may_be_skipped: RegisterId) -> RegisterId {
+        let skipped = compute!(self.code, "selp.u32", self.tags.skipped_load, 0, may_be_skipped);
+        let Some(shadow) = self.shadows.of[pointer] else { return skipped };
+        compute!(self.code, "selp.u32", shadow.origin, skipped, self.has_origin(shadow.origin))
+    }
+
+    /// The call is skipped, and its results are zero.
+    pub(super) fn bad_call(&mut self, pointer: RegisterId) {
+        let (site, is_null) =
+            (self.site(Role::Call), compute!(self.code, "setp.eq.u64", pointer, 0));
+        let cause = compute!(self.code, "cvt.u64.u32", self.cause_of_address(pointer, is_null));
+        self.report(RecordKind::BadAccess, site, [0.into(), pointer.into(), cause.into()]);
+        emit!(self.code, "mov.u32", self.tags.skipped_load, origin_at(site));
+    }
+
+    pub(super) fn call_heap(
+        &mut self,
+        call: &Instruction,
+        name: &'static str,
+        arguments: &[Operand],
+    ) {
+        self.make_defined(call);
+        let first = [self.directory(0).into(), self.site(Role::Call).into()];
+        self.call(call.written().first().copied(), name, &[&first, arguments].concat());
+    }
+
+    fn tag(&mut self, origin: &Origin) -> RegisterId {
+        let constant = match StaticTag::of(origin, self.flat, &self.plan.variant.roots) {
+            StaticTag::Integer => INTEGER_TAG,
+            StaticTag::Carried(register) if let Some(tag) = self.tags.carried[register] => {
+                return tag;
+            }
+            StaticTag::Object(ObjectRef::Outer(index)) => {
+                return self.field(Field::Descriptor(index));
+            }
+            StaticTag::Object(ObjectRef::Own(index))
+                if let Ok(number) = self.listed_objects().binary_search(&index) =>
+            {
+                return self.directory(own_descriptor(number));
+            }
+            _ => UNKNOWN_TAG,
+        };
+        compute!(self.code, "mov.u64", constant)
+    }
+
+    /// Emits a statement with the updates of the tags that its results carry.
+    pub(super) fn update_tags(&mut self, index: usize, statement: impl FnOnce(&mut Self)) {
+        // Without a directory, no checked access reads a tag.
+        let updates = self.tags.directory.map_or(&[][..], |_| self.flat.provenance.updates(index));
+        let early: Vec<_> = updates.iter().map(|(_, rule)| self.apply(rule)).collect();
+        statement(self);
+        for (&(register, _), early) in updates.iter().zip(early) {
+            let tag = early.unwrap_or_else(|| {
+                let value = self.code.resized(&register.into(), 64);
+                call!(self, U64 = "gpusan_tag", self.directory(0), value)
+            });
+            if let Some(carried) = self.tags.carried[register] {
+                emit!(self.code, "mov.u64", carried, tag);
+            }
+        }
+    }
+
+    /// `None` for the rule that needs the statement's result.
+    fn apply(&mut self, rule: &Rule) -> Option<RegisterId> {
+        let tags: Vec<_> = rule.inputs().map(|origin| self.tag(origin)).collect();
+        let code = &mut self.code;
+        let mut if_integer = |tested: RegisterId, then: RegisterId, otherwise: Operand| {
+            let is_integer = compute!(code, "setp.eq.u64", tested, INTEGER_TAG);
+            compute!(code, "selp.u64", then, otherwise, is_integer)
+        };
+        Some(match (rule, &tags[..]) {
+            (Rule::Difference(..), &[a, b]) => if_integer(b, a, UNKNOWN_TAG.into()),
+            (Rule::Sum(..), &[a, b]) => {
+                let difference = if_integer(b, a, UNKNOWN_TAG.into());
+                if_integer(a, b, difference.into())
+            }
+            (Rule::Select(predicate, ..), &[a, b]) => compute!(code, "selp.u64", a, b, *predicate),
+            (_, &[a]) => compute!(code, "mov.u64", a),
+            _ => return None,
+        })
+    }
+}

@@ -1,0 +1,180 @@
+//! The memory that kernels may reach, and the shadows kept beside each allocation.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use gpusan_core::fault::Object;
+use gpusan_core::memory::MemoryKind;
+
+use crate::abi::memory::{ALL_BYTES, WORD};
+use crate::abi::race::{CELL_BYTES, LAUNCH_TAGS};
+use crate::device::{Buffer, Device, Result, Stream};
+
+/// What the host knows of which bytes were written, at the latest operation that was issued.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum InitState {
+    Unwritten,
+    Written,
+    /// Only the shadow knows.
+    Mixed,
+}
+
+pub struct TrackedAllocation {
+    pub base: u64,
+    pub object: Arc<Object>,
+    pub is_freed: bool,
+    pub init: InitState,
+    /// Whether its address may be in device memory, where any kernel could find it.
+    pub has_escaped: bool,
+    /// A byte for each word, with a bit for each unwritten byte. Made when `init` becomes mixed.
+    pub init_shadow: Option<Arc<Buffer>>,
+    pub race_shadow: Option<RaceShadow>,
+}
+
+/// A cell for each word. Made when a kernel first may write to the allocation.
+pub struct RaceShadow {
+    buffer: Arc<Buffer>,
+    /// A cell names its launch by a short tag, so all are cleared before a tag comes round again.
+    round: u64,
+    /// The one stream that has used them. With several, whose order is unknown, each launch clears.
+    only_stream: Option<Stream>,
+}
+
+impl TrackedAllocation {
+    pub fn new(base: u64, object: Object, written: bool) -> Self {
+        let mut own = Self {
+            base,
+            has_escaped: object.kind == MemoryKind::GlobalVariable,
+            object: Arc::new(object),
+            is_freed: false,
+            init: InitState::Written,
+            init_shadow: None,
+            race_shadow: None,
+        };
+        if !written && own.can_be_unwritten() {
+            own.init = InitState::Unwritten;
+        }
+        own
+    }
+
+    pub fn end(&self) -> u64 {
+        self.base + self.object.size
+    }
+
+    /// Shadows go by aligned words, so a range that starts within one has none.
+    pub fn can_have_shadows(&self) -> bool {
+        !self.is_freed
+            && self.base.is_multiple_of(WORD.into())
+            && self.object.kind != MemoryKind::Constant
+    }
+
+    pub fn can_be_unwritten(&self) -> bool {
+        self.can_have_shadows() && !self.object.kind.is_host_visible()
+    }
+
+    /// For work that may change it.
+    pub fn init_shadow(&mut self, device: &Arc<dyn Device>) -> Result<Arc<Buffer>> {
+        let fill = if self.init == InitState::Unwritten { ALL_BYTES } else { 0 };
+        let init_shadow = match self.init_shadow.take() {
+            Some(init_shadow) => init_shadow,
+            None => Buffer::new(device, self.object.size.div_ceil(WORD.into()), fill)?,
+        };
+        self.init = InitState::Mixed;
+        Ok(self.init_shadow.insert(init_shadow).clone())
+    }
+
+    /// Clears it first if an older cell could be taken for one of this launch.
+    pub fn race_shadow(
+        &mut self,
+        device: &Arc<dyn Device>,
+        stream: Stream,
+        launch: u64,
+    ) -> Result<Arc<Buffer>> {
+        let round = launch / LAUNCH_TAGS;
+        let race_shadow = match &mut self.race_shadow {
+            Some(race_shadow) => race_shadow,
+            none => {
+                let buffer = Buffer::new(
+                    device,
+                    self.object.size.div_ceil(WORD.into()) * u64::from(CELL_BYTES),
+                    0,
+                )?;
+                none.insert(RaceShadow { buffer, round, only_stream: Some(stream) })
+            }
+        };
+        race_shadow.only_stream.take_if(|only| *only != stream);
+        if race_shadow.only_stream.is_none() || race_shadow.round != round {
+            race_shadow.buffer.clear(stream)?;
+        }
+        race_shadow.round = round;
+        Ok(race_shadow.buffer.clone())
+    }
+}
+
+/// What a value that may be a pointer points into.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Pointee {
+    Nothing,
+    /// The allocation with this base.
+    One(u64),
+    /// It is the end of one allocation and the start of the next.
+    Either,
+}
+
+/// By base address.
+#[derive(Default)]
+pub struct TrackedAllocations(pub BTreeMap<u64, TrackedAllocation>);
+
+impl TrackedAllocations {
+    pub fn add(&mut self, base: u64, object: Object, written: bool) {
+        let overlapping = |(_, old): &(&u64, &TrackedAllocation)| old.end() > base;
+        let before_end = self.0.range(..base + object.size).rev();
+        let replaced: Vec<u64> = before_end.take_while(overlapping).map(|(&old, _)| old).collect();
+        replaced.iter().for_each(|old| drop(self.0.remove(old)));
+        self.0.insert(base, TrackedAllocation::new(base, object, written));
+    }
+
+    /// The allocation that an address lies in, or just at the end of.
+    pub fn containing(&mut self, address: u64) -> Option<&mut TrackedAllocation> {
+        let (_, allocation) = self.0.range_mut(..=address).next_back()?;
+        (address <= allocation.end()).then_some(allocation)
+    }
+
+    pub fn target(&self, value: u64) -> Pointee {
+        let reaching = self.0.range(..=value).rev().take_while(|(_, found)| value <= found.end());
+        let mut bases = reaching.map(|(&base, _)| base);
+        match (bases.next(), bases.next()) {
+            (None, _) => Pointee::Nothing,
+            (Some(base), None) => Pointee::One(base),
+            (Some(_), Some(_)) => Pointee::Either,
+        }
+    }
+
+    /// The allocation that an address outside all of them has most likely strayed from.
+    pub fn near(&self, address: u64) -> Option<&TrackedAllocation> {
+        const NEAR: u64 = 4096;
+        let before = self.0.range(..=address).next_back();
+        let after = self.0.range(address..).next();
+        let distance = |found: &TrackedAllocation| {
+            found.base.saturating_sub(address).max(address.saturating_sub(found.end()))
+        };
+        let both = before.into_iter().chain(after).map(|(_, found)| found);
+        both.min_by_key(|found| distance(found)).filter(|found| distance(found) < NEAR)
+    }
+
+    /// Notes each allocation that an aligned word of these bytes points into.
+    pub fn note_escapes(&mut self, bytes: &[u8]) {
+        let (Some((&first, _)), Some((_, last))) =
+            (self.0.first_key_value(), self.0.last_key_value())
+        else {
+            return;
+        };
+        let possible = first..=last.end();
+        let words = bytes.as_chunks().0.iter().map(|&word| u64::from_le_bytes(word));
+        for word in words.filter(|word| possible.contains(word)) {
+            if let Some(allocation) = self.containing(word) {
+                allocation.has_escaped = true;
+            }
+        }
+    }
+}

@@ -1,0 +1,246 @@
+//! Turns a launch of a kernel into a launch of its instrumented copy.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use gpusan_core::fault::Gap;
+use gpusan_core::launch::Checks;
+use gpusan_core::omission::{Obstacle, Omission};
+use gpusan_core::site::Dim3;
+
+use super::Checker;
+use super::allocations::Pointee;
+use super::heap::HeapArena;
+use super::kernel::{Compilation, Compiled, Kernel, Unready};
+use super::setup::{LaunchSetup, Reached};
+use crate::abi::memory::Descriptor;
+use crate::abi::race::{LAUNCH_SHIFT, LAUNCH_TAGS};
+use crate::device::{Buffer, DeviceError, Dispatch, Stream};
+use crate::emit::Field;
+use crate::normalize::FlatKernel;
+use crate::plan::KernelVariant;
+
+/// A launch that the program has asked for, and that the driver would accept.
+#[derive(Clone, Copy, Debug)]
+pub struct Request<'a> {
+    pub grid: Dim3,
+    pub block: Dim3,
+    pub dynamic_shared_bytes: u32,
+    /// Laid out as the kernel declares them.
+    pub parameters: &'a [u8],
+    pub checks: Checks,
+    pub stream: Stream,
+    /// Whether to find out which bytes it touches, at the cost of an allocation and a copy.
+    pub record_touched: bool,
+    /// For a cooperative launch, the original kernel's registers, since as many blocks must fit.
+    pub cooperative_registers: Option<u32>,
+}
+
+pub enum Prepared {
+    /// Launch this in place of the original, on the same stream.
+    Checked { dispatch: Dispatch, running: Running },
+    /// Launch the original, and tell [`Checker::assume_written`].
+    Unchecked(Gap),
+}
+
+/// A checked launch. It owns what the kernel uses, so it must outlive the launch.
+pub struct Running {
+    pub(crate) compiled: Arc<Compiled>,
+    pub(crate) number: u32,
+    pub(crate) grid: Dim3,
+    pub(crate) block: Dim3,
+    pub(crate) dynamic_shared_bytes: u32,
+    pub(crate) checks: Checks,
+    /// For each outer root its allocation's base, and then the base of each in the table.
+    pub(crate) bases: Vec<Option<u64>>,
+    pub(crate) reached: BTreeMap<u64, Reached>,
+    pub(crate) footprint: Option<Arc<Buffer>>,
+    /// The checks that it goes without because of its size.
+    pub(crate) omissions: Vec<Omission>,
+    table: Option<Arc<Buffer>>,
+}
+
+fn address(buffer: &Option<Arc<Buffer>>) -> u64 {
+    buffer.as_ref().map_or(0, |buffer| buffer.address)
+}
+
+impl Checker {
+    /// Queues what must come before the launch, or gives a compilation that it needs.
+    ///
+    /// Run that and ask again. A first launch needs two: one to analyse the kernel, and one to
+    /// instrument and load it.
+    pub fn prepare(
+        &mut self,
+        kernel: &mut Kernel,
+        request: &Request,
+    ) -> Result<Prepared, Compilation> {
+        loop {
+            match self.try_prepare(kernel, request) {
+                Ok(prepared) => return Ok(prepared),
+                Err(Unready::Needs(compilation)) => return Err(compilation),
+                Err(Unready::Failed(Obstacle::TooLarge)) if kernel.fall_back() => {}
+                Err(Unready::Failed(obstacle)) => {
+                    self.has_unseen_heap |= kernel.may_allocate();
+                    return Ok(Prepared::Unchecked(Gap::NotInstrumented(obstacle)));
+                }
+            }
+        }
+    }
+
+    fn try_prepare(&mut self, kernel: &mut Kernel, request: &Request) -> Result<Prepared, Unready> {
+        let flat = kernel.flat(self.limits.stack_bytes)?;
+        self.launches += 1;
+        self.has_unseen_heap |= flat.uses_heap && !flat.may_replace_heap;
+        let mut setup = self.begin_setup(&flat, request);
+        if let Some((most, loss)) = kernel.fallback() {
+            setup.limit_checks(most, loss);
+        }
+        if flat.stores_pointers {
+            self.allocations.note_escapes(request.parameters);
+        }
+        if self.checks.init && !setup.checks.init {
+            self.assume_written(request.stream, request.parameters)?;
+        }
+        self.find_reached(&mut setup);
+        self.make_shadows(&mut setup)?;
+        let variant = KernelVariant {
+            checks: setup.checks,
+            roots: setup.roots(),
+            shared: setup.shared_layout(self.device.shared_bytes_per_block()),
+            records_footprint: setup.footprint_bytes > 0,
+            max_registers: setup.max_registers(kernel.registers),
+        };
+        let compiled = kernel.compiled(self.device.clone(), flat.clone(), variant)?;
+        Ok(self.dispatch(compiled, setup)?)
+    }
+
+    fn dispatch(
+        &mut self,
+        compiled: Arc<Compiled>,
+        setup: LaunchSetup,
+    ) -> Result<Prepared, DeviceError> {
+        let (request, flat) = (setup.request, setup.flat);
+        let base =
+            |target: &Pointee| if let Pointee::One(base) = *target { Some(base) } else { None };
+        let mut running = Running {
+            number: self.launches as u32,
+            grid: request.grid,
+            block: request.block,
+            dynamic_shared_bytes: request.dynamic_shared_bytes,
+            checks: request.checks,
+            bases: setup.targets.iter().map(base).collect(),
+            reached: setup.reached,
+            footprint: (setup.footprint_bytes > 0)
+                .then(|| Buffer::new(&self.device, setup.footprint_bytes, 0))
+                .transpose()?,
+            omissions: setup.omissions,
+            table: None,
+            compiled: compiled.clone(),
+        };
+        if compiled.interface.fields.contains(&Field::Table) {
+            self.make_table(&mut running)?;
+            self.prepare_heap(flat, request.stream)?;
+        }
+        let mut parameters = request.parameters.to_vec();
+        parameters.resize(flat.parameter_bytes.next_multiple_of(8), 0);
+        for &field in &compiled.interface.fields {
+            parameters
+                .extend(self.field_value(field, request, &running, &setup.values).to_le_bytes());
+        }
+        let shared = compiled.variant.shared.dynamic_bytes(
+            flat,
+            request.dynamic_shared_bytes,
+            request.block.volume(),
+        );
+        let (code, grid, block) = (compiled.code.code, request.grid, request.block);
+        let dispatch =
+            Dispatch { code, grid, block, dynamic_shared_bytes: shared as u32, parameters };
+        Ok(Prepared::Checked { dispatch, running })
+    }
+
+    fn prepare_heap(&mut self, flat: &FlatKernel, stream: Stream) -> Result<(), DeviceError> {
+        let (device, launch) = (&self.device, self.launches);
+        if self.heap.is_none() && flat.replaces_heap() {
+            let limit = self.limits.heap_bytes;
+            self.heap = Some(HeapArena::new(device, limit, self.checks, stream, launch)?);
+        }
+        self.heap.iter_mut().try_for_each(|heap| heap.prepare(device, stream, launch))
+    }
+
+    fn make_table(&mut self, running: &mut Running) -> Result<(), DeviceError> {
+        let first_id = running.compiled.flat.objects.len() + running.bases.len();
+        let descriptors = running
+            .reached
+            .keys()
+            .zip(first_id as u32..)
+            .map(|(&base, id)| Descriptor { id, ..running.descriptor(base) });
+        let bytes: Vec<u8> = descriptors.flat_map(|own| *own.bytes()).collect();
+        let table = match self.table.take() {
+            Some((known, table)) if known == bytes => table,
+            _ => {
+                let table = Buffer::new(&self.device, bytes.len() as u64, 0)?;
+                self.device.write(table.address, &bytes).map(|()| table)?
+            }
+        };
+        running.bases.extend(running.reached.keys().copied().map(Some));
+        running.table = Some(table.clone());
+        self.table = Some((bytes, table));
+        Ok(())
+    }
+
+    fn field_value(
+        &self,
+        field: Field,
+        request: &Request,
+        running: &Running,
+        values: &[u64],
+    ) -> u64 {
+        let descriptor = |root: usize| {
+            running.bases[root].map_or(Descriptor::global(0, 0), |base| running.descriptor(base))
+        };
+        match field {
+            Field::Log => self.log.address(),
+            Field::StopFlag => self.log.flag_address,
+            Field::Launch => running.number.into(),
+            Field::LaunchTag => (self.launches % LAUNCH_TAGS) << LAUNCH_SHIFT,
+            Field::DynamicBytes => request.dynamic_shared_bytes.into(),
+            Field::Table => address(&running.table),
+            Field::TableLength => running.reached.len() as u64,
+            Field::Heap => self.heap.as_ref().map_or(0, HeapArena::address),
+            Field::IsOpen => {
+                // A cooperative grid meets in memory of the driver's own.
+                let is_cooperative = request.cooperative_registers.is_some();
+                (running.compiled.flat.is_open || self.has_unseen_heap || is_cooperative).into()
+            }
+            Field::Value(root) => values[root],
+            Field::Base(root) => descriptor(root).base,
+            Field::Limit(root, _) if descriptor(root).is_freed != 0 => 0,
+            Field::Limit(root, length) => (descriptor(root).size + 1).saturating_sub(length.into()),
+            Field::InitShadow(root) => descriptor(root).init_shadow.0,
+            Field::RaceShadow(root) => descriptor(root).race_shadow.0,
+            Field::Footprint(root) => descriptor(root).footprint.0,
+            Field::Descriptor(root) => {
+                let position = running.reached.range(..descriptor(root).base).count();
+                address(&running.table) + (position * size_of::<Descriptor>()) as u64
+            }
+        }
+    }
+}
+
+impl Running {
+    /// Whether the kernel may wait for memory to change.
+    pub fn may_wait(&self) -> bool {
+        self.compiled.flat.sync.loops.values().any(|own| own.waits_at.is_some())
+    }
+
+    fn descriptor(&self, base: u64) -> Descriptor {
+        let reached = &self.reached[&base];
+        Descriptor {
+            init_shadow: address(&reached.init_shadow).into(),
+            race_shadow: address(&reached.race_shadow).into(),
+            footprint: reached.footprint.map_or(0, |start| address(&self.footprint) + start).into(),
+            is_freed: reached.is_freed.into(),
+            ..Descriptor::global(base, reached.object.size)
+        }
+    }
+}

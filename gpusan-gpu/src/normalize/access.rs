@@ -1,0 +1,73 @@
+//! What is known of each load, store and atomic.
+
+use std::collections::HashMap;
+use std::ops::Range;
+
+use gpusan_ptx::analysis::idioms::Idioms;
+use gpusan_ptx::analysis::provenance::{Origin, Provenance, Root};
+use gpusan_ptx::analysis::strength::AccessClass;
+use gpusan_ptx::instruction::{Base, Space};
+use gpusan_ptx::ir::{Function, Module, RegisterId, Statement};
+use gpusan_ptx::op::Op;
+
+/// All that a finding says of an access, apart from where it is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct AccessKind {
+    pub class: AccessClass,
+    pub size: u32,
+    /// Whether it is the load or the store of an update such as `*p += 1`.
+    pub in_place: bool,
+}
+
+pub struct MemoryAccess {
+    pub kind: AccessKind,
+    pub base: RegisterId,
+    /// A register with the distance of `base` from its variable, which is aligned for this access.
+    pub offset_register: Option<RegisterId>,
+    pub offset: i64,
+    pub origin: Origin,
+    /// `None` for a generic address.
+    pub space: Option<Space>,
+    /// The bytes that the source asked for, where the compiler has widened a load.
+    pub used: Range<u32>,
+}
+
+impl MemoryAccess {
+    /// The register that its bounds and alignment are tested on.
+    pub fn tested(&self) -> RegisterId {
+        self.offset_register.unwrap_or(self.base)
+    }
+}
+
+/// The accesses to the program's memory, by statement.
+pub fn find(
+    module: &Module,
+    kernel: &Function,
+    provenance: &Provenance,
+    idioms: &Idioms,
+    offset_registers: &HashMap<RegisterId, RegisterId>,
+) -> HashMap<usize, MemoryAccess> {
+    let body = kernel.body.as_deref().unwrap_or_default();
+    let accesses = kernel.instructions().filter_map(|(index, instruction)| {
+        let Op::Access(access) = instruction.op() else { return None };
+        let Base::Register(base) = access.address.base else { return None };
+        let (size, space, origin) = (access.size, access.space, provenance.origin(base));
+        let suits = |root: &Root| matches!(*root, Root::Variable(id) if module.variables[id].alignment >= size);
+        let is_aligned = matches!(&origin, Origin::Fixed(roots) if roots.iter().all(suits));
+        let may_use_offset = is_aligned && space == Some(Space::Shared);
+        let offset_register = offset_registers.get(&base).copied().filter(|_| may_use_offset);
+        let class = AccessClass::of(&access, index, idioms);
+        let kind = AccessKind { class, size, in_place: idioms.in_place.contains(&index) };
+        let (offset, used) = (access.address.offset, used_bytes(body, index, size).unwrap_or(0..size));
+        let access = MemoryAccess { kind, base, offset_register, offset, origin, space, used };
+        (space != Some(Space::SharedCluster)).then_some((index, access))
+    });
+    accesses.collect()
+}
+
+/// What a `used_bytes_mask` pragma before the statement leaves of a load.
+fn used_bytes(body: &[Statement], index: usize, size: u32) -> Option<Range<u32>> {
+    let mask = body[..index].last()?.used_bytes_mask()?;
+    Some(mask.trailing_zeros()..(32 - mask.leading_zeros()).min(size))
+        .filter(|used| !used.is_empty())
+}

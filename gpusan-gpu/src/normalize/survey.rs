@@ -1,0 +1,76 @@
+//! Notes what a kernel does that the host must know before it launches it.
+
+use std::collections::{HashMap, HashSet};
+
+use gpusan_core::fault::AccessMode;
+use gpusan_ptx::analysis::provenance::Origin;
+use gpusan_ptx::analysis::strength::Strength;
+use gpusan_ptx::instruction::{Base, Instruction, Opcode, Operand, Space};
+use gpusan_ptx::op::{Op, Scope};
+
+use super::printf::{self, InitialBytes};
+use super::tiles::Tile;
+use super::{FlatKernel, Usage};
+
+/// Whether an operation that is no plain access reaches memory in a way that is not checked.
+fn is_unmodelled(instruction: &Instruction, op: &Op) -> bool {
+    let is_harmless = matches!(op, Op::Hint | Op::Mbarrier(_) | Op::ProxyFence | Op::AsyncCopy(_));
+    let has_pointer = |operand: &Operand| matches!(operand, Operand::Address(own) if matches!(own.base, Base::Register(_)));
+    !is_harmless && Tile::of(op).is_none() && instruction.operands.iter().any(has_pointer)
+}
+
+impl FlatKernel {
+    pub(super) fn survey(&mut self, initial_bytes: InitialBytes) {
+        let mut usages: HashMap<&Origin, Usage> = HashMap::new();
+        let mut stored = HashSet::new();
+        for (index, instruction) in self.kernel.instructions() {
+            let op = instruction.op();
+            if let (Some(access), Op::Access(decoded)) = (self.accesses.get(&index), &op) {
+                let class = access.kind.class;
+                let writes = class.mode != AccessMode::Read;
+                if decoded.may_be_global() {
+                    let is_weak =
+                        matches!(class.strength, Strength::Plain | Strength::Scoped(Scope::Block));
+                    usages.entry(&access.origin).or_default().add(Usage {
+                        is_used: true,
+                        writes,
+                        is_weak,
+                    });
+                }
+                if writes && decoded.element.bits() == 64 {
+                    stored.extend(instruction.read().into_iter().filter(|&id| id != access.base));
+                }
+            } else if is_unmodelled(instruction, &op) {
+                self.unmodelled.insert(instruction.mnemonic());
+                let is_load =
+                    matches!(instruction.opcode, Opcode::Ld | Opcode::Ldmatrix | Opcode::Wmma)
+                        && !instruction.written().is_empty();
+                self.writes_unseen |= !is_load;
+            }
+            let called = |name| printf::arguments_of(&self.module, instruction, name);
+            if let Some([message, ..]) = called("__assertfail") {
+                let text = printf::literal(message, &self.provenance, initial_bytes);
+                self.assertions
+                    .insert(index, text.map(|text| String::from_utf8_lossy(text).into()));
+            }
+            if called("malloc").or(called("free")).is_some() {
+                self.uses_heap = true;
+                // A bad `free` may be of anything.
+                usages.entry(&Origin::Unknown).or_default();
+            }
+            // Cooperative groups keep the state of large tiles in the driver's part of shared memory.
+            let is_reserved = |operand: &Operand| matches!(operand, Operand::Special(name) if name.starts_with("reserved_smem"));
+            self.is_open |= instruction.opcode == Opcode::Alloca
+                || instruction.operands.iter().any(is_reserved)
+                || matches!(op, Op::ConvertAddress { space: Space::Param, .. });
+            // Other blocks of a cluster may write to this one's shared memory.
+            if instruction.opcode == Opcode::Mapa {
+                self.unmodelled.insert(instruction.mnemonic());
+                (self.is_open, self.writes_unseen) = (true, true);
+            }
+        }
+        self.usages = usages.into_iter().map(|(origin, usage)| (origin.clone(), usage)).collect();
+        self.stores_pointers =
+            stored.iter().any(|&id| self.provenance.origin(id) != Origin::INTEGER);
+    }
+}

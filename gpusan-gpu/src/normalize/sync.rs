@@ -1,0 +1,131 @@
+//! How a kernel's threads wait for and signal to each other.
+
+use std::collections::{HashMap, HashSet};
+
+use gpusan_core::fault::AccessMode;
+use gpusan_ptx::analysis::flow::Flow;
+use gpusan_ptx::analysis::idioms::{Definitions, Holder, inputs};
+use gpusan_ptx::analysis::strength::Strength;
+use gpusan_ptx::instruction::{Instruction, Opcode, Operand, Space};
+use gpusan_ptx::ir::{Function, LabelId};
+use gpusan_ptx::op::{
+    Access, AsyncCopy, Exchange, MbarrierAction, MemoryEffect, Op, Order, Scope, Update,
+};
+
+use super::access::MemoryAccess;
+use super::loops::{self, WatchedLoop};
+use super::marks::Mark;
+
+/// What an operation does to the order of accesses, in the few terms that a card keeps track of.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum SyncEffect {
+    /// A barrier for the whole block.
+    Barrier,
+    WarpSync,
+    /// A fence, a releasing access, or a barrier for part of a block or for a cluster.
+    Release(Scope),
+}
+
+impl SyncEffect {
+    pub fn of(op: &Op) -> Option<Self> {
+        use MbarrierAction::{Arrive, ArriveExpecting};
+        Some(match *op {
+            Op::Collective(call) if call.exchange == Exchange::Sync => Self::WarpSync,
+            Op::Barrier(barrier) if barrier.threads.is_none() => Self::Barrier,
+            Op::Barrier(_) | Op::AsyncCopy(AsyncCopy::Arrive { .. }) => Self::Release(Scope::Block),
+            Op::ClusterBarrier => Self::Release(Scope::Cluster),
+            Op::Mbarrier(own) if matches!(own.action, Arrive { .. } | ArriveExpecting { .. }) => {
+                Self::Release(own.scope)
+            }
+            Op::Fence { order, scope } if order != Order::Acquire => Self::Release(scope),
+            Op::Access(Access { order, scope, .. }) | Op::Unknown { order, scope }
+                if order.releases() =>
+            {
+                Self::Release(scope)
+            }
+            _ => return None,
+        })
+    }
+}
+
+#[derive(Default)]
+pub struct Synchronisation {
+    /// By their first instruction.
+    pub loops: HashMap<usize, WatchedLoop>,
+    /// Whether it has any [`SyncEffect::Release`].
+    pub releases: bool,
+    /// Whether it uses the result of a strong read.
+    pub observes: bool,
+    /// Whether it does so, and also has a way to raise a flag or to free a lock.
+    pub signals: bool,
+    /// Whether it has strong accesses in shared memory, with which volatile ones may signal.
+    pub signals_in_shared: bool,
+    /// Whether it has barriers that may never complete, even if every thread comes to one.
+    pub has_named_barriers: bool,
+    pub has_warp_calls: bool,
+    pub has_async_copies: bool,
+    /// Whether it has whole-block barriers at more than one place.
+    pub may_diverge: bool,
+}
+
+/// The values that something computes on. The ignored result of an inlined call is only moved.
+fn used_values(kernel: &Function, definitions: &Definitions) -> HashSet<Holder> {
+    let is_move = |own: &Instruction| matches!(own.opcode, Opcode::Mov | Opcode::Cvt);
+    let uses = kernel.instructions().filter(|(_, own)| !is_move(own) || own.guard.is_some());
+    definitions.slice(uses.flat_map(|(_, own)| inputs(own)).collect(), |_, writer| is_move(writer))
+}
+
+impl Synchronisation {
+    pub fn of(
+        kernel: &Function,
+        flow: &Flow,
+        definitions: &Definitions,
+        accesses: &HashMap<usize, MemoryAccess>,
+        chunked: &HashSet<LabelId>,
+    ) -> Self {
+        let used = used_values(kernel, definitions);
+        let (mut sync, mut barriers) = (Self::default(), HashSet::new());
+        let mut waits = HashSet::new();
+        for (index, instruction) in kernel.instructions() {
+            let op = instruction.op();
+            match SyncEffect::of(&op) {
+                Some(SyncEffect::Barrier) => {
+                    barriers.insert(instruction.location.ok_or(instruction.ptx_line));
+                }
+                Some(SyncEffect::Release(_)) => sync.releases = true,
+                Some(SyncEffect::WarpSync) | None => {}
+            }
+            match op {
+                Op::Barrier(own) => {
+                    sync.has_named_barriers |=
+                        own.threads.is_some() || *own.id != Operand::Integer(0);
+                }
+                Op::Collective(_) => sync.has_warp_calls = true,
+                Op::Sleep | Op::Mbarrier(_) => _ = waits.insert(index),
+                Op::Access(access) if let Some(known) = accesses.get(&index) => {
+                    sync.has_async_copies |= Mark::of(instruction) == Some(Mark::InFlight);
+                    let class = known.kind.class;
+                    if class.strength == Strength::Plain {
+                        continue;
+                    }
+                    let is_used = |&id| used.contains(&Holder::Register(id));
+                    if instruction.written().iter().any(is_used) {
+                        sync.observes = true;
+                        waits.insert(index);
+                    }
+                    let swaps =
+                        [Update::Exchange, Update::CompareAndSwap].map(MemoryEffect::Atomic);
+                    sync.signals |=
+                        class.mode != AccessMode::Atomic || swaps.contains(&access.effect);
+                    sync.signals_in_shared |=
+                        class.strength != Strength::Volatile && access.space != Some(Space::Global);
+                }
+                _ => {}
+            }
+        }
+        sync.signals = sync.observes && (sync.signals || sync.releases);
+        sync.may_diverge = barriers.len() > 1;
+        sync.loops = loops::find(kernel, flow, &waits, chunked);
+        sync
+    }
+}

@@ -1,0 +1,73 @@
+//! The checks that a load, store or atomic needs.
+
+use gpusan_core::fault::AccessMode;
+use gpusan_ptx::analysis::strength::Strength;
+use gpusan_ptx::instruction::Space;
+use gpusan_ptx::op::{Access, Scope};
+
+use super::{AccessChecks, Planner, RaceCheck, RaceCondition, Shadows, StaticTag, WordPart};
+use crate::abi::memory::{ObjectSpace, WORD};
+use crate::abi::race::CellClass;
+use crate::normalize::{AccessKind, MemoryAccess};
+
+impl<'a> Planner<'a> {
+    /// `None` if it reads the kernel's parameters in a way that cannot be followed.
+    pub(super) fn access(
+        &self,
+        access: &'a MemoryAccess,
+        op: Access<'a>,
+    ) -> Option<AccessChecks<'a>> {
+        let (flat, variant) = (self.flat, self.variant);
+        let object = match (StaticTag::of(&access.origin, flat, &variant.roots), access.space) {
+            (StaticTag::Object(object), named) if named == Some(flat.space(object)) => Some(object),
+            (StaticTag::Object(object), _) if flat.space(object) == Space::Param => return None,
+            (_, Some(Space::Param)) => return None,
+            (StaticTag::Object(object), None) => Some(object),
+            _ => None,
+        };
+        let (shadows, spaces) = match (object, access.space) {
+            (Some(object), _) => (variant.shadows(flat, object), vec![flat.object_space(object)]),
+            (None, named) => {
+                let (init, race) = (variant.checks.init, variant.checks.race);
+                let spaces = match named {
+                    None => vec![ObjectSpace::Global, ObjectSpace::Shared],
+                    Some(Space::Global) => vec![ObjectSpace::Global],
+                    Some(Space::Shared) => vec![ObjectSpace::Shared],
+                    Some(_) => Vec::new(),
+                };
+                (Shadows { init, race, footprint: variant.records_footprint }, spaces)
+            }
+        };
+        let size = access.kind.size.min(WORD);
+        let starts = (0..access.used.end).step_by(WORD as usize);
+        let used = starts.filter(|start| start + size > access.used.start);
+        let parts: Vec<_> = used.map(|start| WordPart { start, size }).collect();
+        let classes: Vec<_> =
+            spaces.iter().map(|&own| (own, self.class(access.kind, own))).collect();
+        let race =
+            |&part| RaceCheck { part, classes: classes.clone(), condition: RaceCondition::Always };
+        let races = parts.iter().filter(|_| shadows.race && !spaces.is_empty()).map(race).collect();
+        let footprint = shadows.footprint.then(|| access.kind.class.between_streams());
+        // Even without an init shadow, storing a value that was computed from undefined bits is a fault.
+        Some(AccessChecks { access, op, object, footprint, races, init: parts })
+    }
+
+    fn class(&self, kind: AccessKind, space: ObjectSpace) -> CellClass {
+        // Volatile accesses to shared memory are signals only in a kernel that also has strong ones.
+        let is_plain = space == ObjectSpace::Shared && !self.flat.sync.signals_in_shared;
+        let strength = match kind.class.strength {
+            Strength::Volatile if is_plain => Strength::Plain,
+            strength => strength,
+        };
+        match (kind.class.mode, strength) {
+            (AccessMode::Read, Strength::Plain) => CellClass::Read,
+            (AccessMode::Read, Strength::Scoped(Scope::Block)) => CellClass::BlockRead,
+            (AccessMode::Read, _) => CellClass::DeviceRead,
+            (_, Strength::Plain) if kind.in_place => CellClass::Update,
+            (_, Strength::Plain) => CellClass::Store,
+            (_, Strength::Scoped(Scope::Block)) => CellClass::BlockAtomic,
+            (AccessMode::Write, _) => CellClass::DeviceStore,
+            (AccessMode::Atomic, _) => CellClass::DeviceAtomic,
+        }
+    }
+}

@@ -1,0 +1,133 @@
+//! What an instrumented kernel is specialised on. Launches that agree on all of it share the code.
+
+use std::mem::offset_of;
+
+use gpusan_core::launch::Checks;
+use gpusan_core::memory::MemoryKind;
+use gpusan_ptx::analysis::provenance::Origin;
+use gpusan_ptx::instruction::Space;
+use gpusan_ptx::ir::RegisterId;
+
+use crate::abi::memory::WORD;
+use crate::abi::race::{AwaitedCopies, CELL_BYTES};
+use crate::abi::sync::{Gates, SHARED_ALIGNMENT, WARP, WarpGate};
+use crate::normalize::{FlatKernel, ObjectRef};
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct KernelVariant {
+    pub checks: Checks,
+    /// One for each of [`FlatKernel::outer`].
+    pub roots: Vec<RootKind>,
+    pub shared: SharedLayout,
+    pub records_footprint: bool,
+    pub max_registers: u32,
+}
+
+/// What a parameter or a global variable is in a launch.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum RootKind {
+    Integer,
+    Unknown,
+    Pointer(Shadows),
+}
+
+/// Which shadows an object has.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Shadows {
+    pub init: bool,
+    pub race: bool,
+    pub footprint: bool,
+}
+
+impl KernelVariant {
+    pub fn shadows(&self, flat: &FlatKernel, object: ObjectRef) -> Shadows {
+        let own = match object {
+            ObjectRef::Outer(index) if let RootKind::Pointer(own) = self.roots[index] => {
+                return own;
+            }
+            ObjectRef::Outer(_) => return Shadows::default(),
+            ObjectRef::Own(index) => &flat.objects[index],
+        };
+        // A local variable without a name holds a call's arguments, and is never unwritten.
+        let is_frame = own.description.kind == MemoryKind::Local && own.description.name.is_some();
+        let is_shared = own.space == Space::Shared;
+        let init = (is_shared && self.shared.init) || (is_frame && self.checks.init);
+        Shadows { init, race: is_shared && self.shared.race, footprint: false }
+    }
+}
+
+/// The checks' part of the dynamic shared memory, which follows the program's in this order.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct SharedLayout {
+    /// Two words, in which threads compare the barriers that they are at.
+    pub barrier_slots: bool,
+    pub gates: bool,
+    /// An [`AwaitedCopies`] for each thread.
+    pub awaited: bool,
+    /// Each shadow covers the shared variables, and then the dynamic shared memory.
+    pub init: bool,
+    pub race: bool,
+}
+
+impl SharedLayout {
+    /// The bytes of shadow for each byte of shared memory.
+    pub fn factor(self) -> u32 {
+        u32::from(self.init) + CELL_BYTES / WORD * u32::from(self.race)
+    }
+
+    /// The bytes of the barrier slots and gates without any warps, and what each warp adds.
+    pub fn gate_bytes(self) -> (u32, u32) {
+        let sizes = [offset_of!(Gates, warps), size_of::<WarpGate>()];
+        let [fixed, each] = sizes.map(|size| size as u32 * u32::from(self.gates));
+        (SHARED_ALIGNMENT + fixed, each)
+    }
+
+    /// What each warp adds to the awaited copies.
+    pub fn awaited_bytes(self) -> u32 {
+        WARP * size_of::<AwaitedCopies>() as u32 * u32::from(self.awaited)
+    }
+
+    /// The dynamic shared memory of a launch that asked for `own` bytes.
+    pub fn dynamic_bytes(self, flat: &FlatKernel, own: u32, threads: u64) -> u64 {
+        if self == Self::default() {
+            return own.into();
+        }
+        let own = u64::from(own).next_multiple_of(SHARED_ALIGNMENT.into());
+        let shadowed = flat.static_shared_bytes() + flat.dynamic_shared().map_or(0, |_| own);
+        let ((fixed, each), warps) = (self.gate_bytes(), threads.div_ceil(WARP.into()));
+        own + u64::from(fixed)
+            + warps * u64::from(each + self.awaited_bytes())
+            + shadowed * u64::from(self.factor())
+    }
+}
+
+/// What is known of a value's tag once it is known which roots are pointers.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum StaticTag {
+    Integer,
+    Unknown,
+    Object(ObjectRef),
+    Carried(RegisterId),
+}
+
+impl StaticTag {
+    pub fn of(origin: &Origin, flat: &FlatKernel, roots: &[RootKind]) -> Self {
+        let fixed = match origin {
+            Origin::Fixed(fixed) => fixed,
+            Origin::Unknown => return Self::Unknown,
+            Origin::Carried(register) => return Self::Carried(*register),
+        };
+        let mut pointers = fixed.iter().filter_map(|root| match flat.roots.get(root) {
+            Some(&ObjectRef::Outer(index)) if roots[index] == RootKind::Integer => None,
+            Some(&ObjectRef::Outer(index)) if roots[index] == RootKind::Unknown => {
+                Some(Self::Unknown)
+            }
+            object => Some(object.map_or(Self::Unknown, |&object| Self::Object(object))),
+        });
+        match (pointers.next(), pointers.next()) {
+            (None, _) => Self::Integer,
+            (Some(only), None) => only,
+            (Some(_), Some(_)) => Self::Unknown,
+        }
+    }
+}
