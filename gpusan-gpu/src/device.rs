@@ -101,18 +101,18 @@ impl Drop for Buffer {
 }
 
 /// A kernel that is unloaded when it is dropped.
-pub(crate) struct Loaded {
+pub(crate) struct LoadedCode {
     device: Arc<dyn Device>,
     pub code: Code,
 }
 
-impl Loaded {
+impl LoadedCode {
     pub fn new(device: &Arc<dyn Device>, ptx: &str, kernel: &str) -> Result<Self> {
         Ok(Self { device: device.clone(), code: device.load(ptx, kernel)? })
     }
 }
 
-impl Drop for Loaded {
+impl Drop for LoadedCode {
     fn drop(&mut self) {
         self.device.unload(self.code);
     }

@@ -6,7 +6,7 @@ use std::process::Command;
 use std::sync::OnceLock;
 use std::{env, fs, iter};
 
-use gpusan_tests::labels::assert_labels_hold_but_for;
+use gpusan_tests::labels::{Exception, assert_labels_hold_but_for};
 use gpusan_tests::report::{Ended, Report, Status, Test};
 use gpusan_tests::{Invocation, Output, command, fixture, gpusan, projects_target};
 use tempfile::TempDir;
@@ -39,48 +39,52 @@ fn run(words: &str) -> Report {
     report
 }
 
-/// The fixtures whose labels do not hold on a card, which raises no false alarm there either.
-/// docs/gpu-checks.md has the reasons.
-const DIFFERENT: &[&str] = &[
+const MISSES_A_RACE: &[&str] = &["missed data-race"];
+const ENDS_AT_THE_TIMEOUT: &[&str] = &["Failed and Some(TimedOut)"];
+const NOT_RUN: &[&str] = &["not run"];
+
+/// The fixtures whose labels do not hold on a card. docs/gpu-checks.md explains these limits.
+const EXCEPTIONS: &[Exception] = &[
     // Any release by the first thread's block counts as ordering.
-    "ordering::consumer_does_not_wait_at_the_named_barrier",
-    "ordering::leader_publishes_before_its_block_has_written",
-    "ordering::two_locks_guard_one_cell",
+    ("ordering::consumer_does_not_wait_at_the_named_barrier", MISSES_A_RACE),
+    ("ordering::leader_publishes_before_its_block_has_written", MISSES_A_RACE),
+    ("ordering::two_locks_guard_one_cell", MISSES_A_RACE),
     // So does any `__syncwarp` that both threads have been through.
-    "races::one_reader_is_left_out_of_the_warp_sync",
-    "races::warp_syncs_in_the_wrong_order_pass_nothing",
+    ("races::one_reader_is_left_out_of_the_warp_sync", MISSES_A_RACE),
+    ("races::warp_syncs_in_the_wrong_order_pass_nothing", MISSES_A_RACE),
     // And so does an atomic whose result is used.
-    "idioms::plain_read_seeds_a_compare_and_swap_and_is_also_stored",
-    // The clock has stopped by then.
-    "races::after_seventy_thousand_barriers",
-    // It has a warning too, since the shadows do not fit.
-    "calls::static_and_dynamic_shared_memory_add_up",
-    // The second kernel runs unchecked, since loading its twin would wait for the first.
-    "sync::later_launch_on_another_stream_releases_the_kernel",
+    ("idioms::plain_read_seeds_a_compare_and_swap_and_is_also_stored", MISSES_A_RACE),
+    // The race shadow cannot count so many barriers.
+    ("races::after_seventy_thousand_barriers", MISSES_A_RACE),
+    // The shadows do not fit beside its shared memory.
+    ("calls::static_and_dynamic_shared_memory_add_up", &["unexpected Warning unchecked"]),
+    // The second kernel runs unchecked, since loading its instrumented copy would wait for the first.
+    ("sync::later_launch_on_another_stream_releases_the_kernel", &["unexpected Warning unchecked"]),
     // NVIDIA's driver refuses the module, and the played one runs it unchecked.
-    "kinds::unchecked",
-];
-
-/// These end only at the timeout.
-const DEADLOCKS: &[&str] = &[
-    "kinds::deadlock",
-    "sync::lock_taken_twice_by_exchange",
-    "sync::named_barrier_counts_a_warp_too_many",
-    "sync::spin_for_a_thread_behind_the_barrier",
-    "sync::spin_with_back_off_and_a_counter",
-];
-
-/// These are not run.
-const TOO_SLOW: &[&str] = &[
+    ("kinds::unchecked", &["missed unchecked"]),
+    // A card finds a deadlock only when the host stops the kernel.
+    ("kinds::deadlock", ENDS_AT_THE_TIMEOUT),
+    ("sync::lock_taken_twice_by_exchange", ENDS_AT_THE_TIMEOUT),
+    ("sync::named_barrier_counts_a_warp_too_many", ENDS_AT_THE_TIMEOUT),
+    ("sync::spin_for_a_thread_behind_the_barrier", ENDS_AT_THE_TIMEOUT),
+    ("sync::spin_with_back_off_and_a_counter", ENDS_AT_THE_TIMEOUT),
     // Its loop goes on over the zeros that skipped loads give, until the timeout.
-    "bounds::search_runs_off_its_buffer_and_still_ends",
+    ("bounds::search_runs_off_its_buffer_and_still_ends", NOT_RUN),
     // The played driver cannot stop so many blocks in the time that a card gets.
-    "sync::grid_barrier_with_more_blocks_than_fit",
+    ("sync::grid_barrier_with_more_blocks_than_fit", NOT_RUN),
 ];
+
+fn module_of(test: &str) -> &str {
+    test.split_once("::").map_or(test, |(module, _)| module)
+}
 
 fn check(module: &str, flags: &str) {
-    let hanging = || DEADLOCKS.iter().filter(|name| name.starts_with(module));
-    let skips: String = hanging().chain(TOO_SLOW).map(|name| format!(" --skip {name}")).collect();
+    let own = EXCEPTIONS.iter().copied().filter(|(name, _)| module_of(name) == module);
+    let exceptions: Vec<_> = own.collect();
+    let that = |how| exceptions.iter().filter(move |own| own.1 == how).map(|own| own.0);
+    let hanging = || that(ENDS_AT_THE_TIMEOUT);
+    let skips: String =
+        hanging().chain(that(NOT_RUN)).map(|name| format!(" --skip {name}")).collect();
     let test = with_played_driver(&format!("test --timeout 120 {flags} {module}::"));
     let (_, mut report) = test.run_with_report_then(&format!("--{skips}"));
     assert_eq!(report.backend, "gpu");
@@ -93,12 +97,18 @@ fn check(module: &str, flags: &str) {
         }
         report.tests.extend(stopped.tests);
     }
-    let excused = [DIFFERENT, DEADLOCKS, TOO_SLOW].concat();
-    assert_labels_hold_but_for(&format!("cases/src/{module}.rs"), &report, &excused);
+    assert_labels_hold_but_for(&format!("cases/src/{module}.rs"), &report, &exceptions);
 }
 
 macro_rules! modules {
     ($($module:ident)*) => {
+        #[test]
+        fn every_exception_is_in_a_module_that_is_run() {
+            for (name, _) in EXCEPTIONS {
+                assert!([$(stringify!($module)),*].contains(&module_of(name)), "{name}");
+            }
+        }
+
         mod labels_hold {$(
             #[test]
             fn $module() {
@@ -109,6 +119,13 @@ macro_rules! modules {
 }
 
 modules!(bounds calls idioms init kinds language libraries lifetime ordering races streams sync);
+
+#[test]
+#[should_panic = "kinds::data_race: no longer differs by `missed data-race`"]
+fn an_exception_fails_once_its_test_no_longer_needs_it() {
+    let exceptions = [("kinds::data_race", MISSES_A_RACE)];
+    assert_labels_hold_but_for("cases/src/kinds.rs", &run("kinds::data_race"), &exceptions);
+}
 
 #[test]
 fn labels_hold_in_debug_builds() {

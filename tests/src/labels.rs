@@ -32,17 +32,28 @@ pub fn assert_labels_hold(file: &str, report: &Report) {
     assert_cases_hold(file, |case| differences(&case.labels, report.test(&case.name)));
 }
 
-/// The same, but of the `excused` tests only that they have no error without a label.
+/// A test whose labels are known not to hold, and how the description of each difference starts.
+pub type Exception<'a> = (&'a str, &'a [&'a str]);
+
+/// The same, but each of the `exceptions` must be a test of `file` and differ in just the way listed.
 #[track_caller]
-pub fn assert_labels_hold_but_for(file: &str, report: &Report, excused: &[&str]) {
+pub fn assert_labels_hold_but_for(file: &str, report: &Report, exceptions: &[Exception]) {
+    let cases = read_cases(file);
+    for (name, _) in exceptions {
+        assert!(cases.iter().any(|case| case.name == *name), "{file} has no test {name}");
+    }
     assert_cases_hold(file, |case| {
-        if !excused.contains(&case.name.as_str()) {
-            return differences(&case.labels, report.test(&case.name));
-        }
-        let runs = report.tests.iter().filter(|test| test.name == case.name);
-        let all = runs.flat_map(|test| differences(&case.labels, test));
-        all.filter(|difference| difference.starts_with("unexpected Error")).collect()
+        let test = report.tests.iter().find(|test| test.name == case.name);
+        let found = test.map_or(vec!["not run".to_owned()], |test| differences(&case.labels, test));
+        let listed = exceptions.iter().find(|(name, _)| *name == case.name);
+        unlisted_or_gone(&found, listed.map_or(&[], |(_, starts)| starts))
     });
+}
+
+fn unlisted_or_gone(found: &[String], listed: &[&str]) -> Vec<String> {
+    let unlisted = found.iter().filter(|own| !listed.iter().any(|start| own.starts_with(start)));
+    let gone = listed.iter().filter(|start| !found.iter().any(|own| own.starts_with(**start)));
+    unlisted.cloned().chain(gone.map(|start| format!("no longer differs by `{start}`"))).collect()
 }
 
 /// The same for a C++ program, in which `CASE(name)` starts a case that `run` runs.

@@ -5,7 +5,7 @@ use gpusan_core::memory::MemoryKind;
 
 use super::{Decoded, Decoder, described};
 use crate::abi::log::{AccessFault, FreeFault, RecordKind};
-use crate::emit::Role;
+use crate::emit::SiteRole;
 use crate::host::RawFault;
 
 /// Below this an address is a null pointer plus an index.
@@ -14,7 +14,7 @@ const LOWEST_POINTER: u64 = 1 << 22;
 impl Decoder<'_> {
     pub(super) fn bad_access(&self, record: &RawFault) -> Option<Fault> {
         let address = record.offset;
-        if self.site(record.site)?.role == Role::Call {
+        if self.site(record.site)?.role == SiteRole::Call {
             let access = Access { mode: AccessMode::Read, bytes: 0 };
             return Some(Fault::InvalidAddress { access, address, why: BadAddress::NotAFunction });
         }
@@ -62,11 +62,11 @@ impl Decoder<'_> {
     pub(super) fn undefined_use(&self, record: &RawFault) -> Option<Decoded> {
         let (site, used_at) = (record.other, self.device_site(record.site)?);
         let used = match self.site(record.site)?.role {
-            Role::Use(used) => used,
-            Role::Access(kind) if kind.class.mode == AccessMode::Atomic => Use::AtomicUpdate,
+            SiteRole::Use(used) => used,
+            SiteRole::Access(kind) if kind.class.mode == AccessMode::Atomic => Use::AtomicUpdate,
             _ => Use::Stored,
         };
-        let fault = if self.site(site)?.role == Role::WarpCall {
+        let fault = if self.site(site)?.role == SiteRole::WarpCall {
             Fault::InvalidWarpSync(BadWarpSync::ReadAbsentLane { used, used_at })
         } else {
             let load = self.of(RecordKind::UnwrittenLoad).find(|load| load.site == site);

@@ -17,7 +17,7 @@ use gpusan_core::site::{DeviceSite, ThreadId};
 
 use crate::abi::log::{LOG_ENTRIES, RecordKind, THREAD_BITS};
 use crate::abi::race::RACE_SITES;
-use crate::emit::{CheckSite, Role};
+use crate::emit::{CheckSite, SiteRole};
 use crate::host::{Checker, RawFault, Running, TrackedAllocations, heap_block};
 use crate::normalize::{AccessKind, FrameShape};
 
@@ -185,7 +185,7 @@ impl Decoder<'_> {
     }
 
     fn access_kind(&self, site: u32) -> Option<AccessKind> {
-        if let Role::Access(kind) = self.site(site)?.role { Some(kind) } else { None }
+        if let SiteRole::Access(kind) = self.site(site)?.role { Some(kind) } else { None }
     }
 
     fn device_site(&self, number: u32) -> Option<DeviceSite> {

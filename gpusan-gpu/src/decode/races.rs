@@ -10,7 +10,7 @@ use gpusan_ptx::analysis::strength::Strength;
 use super::{Decoded, Decoder, described};
 use crate::abi::log::{RecordKind, THREAD_BITS};
 use crate::abi::race::{DISTANCE_SHIFT, OTHER_SITE_SHIFT, RaceDistance, THREAD};
-use crate::emit::Role;
+use crate::emit::SiteRole;
 use crate::host::RawFault;
 use crate::normalize::AccessKind;
 
@@ -78,7 +78,7 @@ impl Decoder<'_> {
         kind.class.mode = AccessMode::Read;
         let mut sites = self.running.compiled.interface.sites.iter();
         let site =
-            sites.position(|own| (own.role, own.location) == (Role::Access(kind), location))?;
+            sites.position(|own| (own.role, own.location) == (SiteRole::Access(kind), location))?;
         Some(RacingAccess { site: site as u32, kind, ..store })
     }
 

@@ -5,7 +5,7 @@ use gpusan_core::fault::{BadWarpSync, Fault, Gap, KernelFault};
 use super::{Decoded, Decoder};
 use crate::abi::log::{MaskFault, RecordKind, THREAD_BITS};
 use crate::abi::sync::WARP;
-use crate::emit::Role;
+use crate::emit::SiteRole;
 use crate::host::RawFault;
 use crate::normalize::stack_capacity;
 
@@ -41,7 +41,7 @@ impl Decoder<'_> {
     pub(super) fn assertion(&self, record: &RawFault) -> Option<Fault> {
         let flat = &self.running.compiled.flat;
         Some(match self.site(record.site)?.role {
-            Role::Assertion(statement) => {
+            SiteRole::Assertion(statement) => {
                 Fault::DeviceAssert { message: flat.assertions.get(&statement).cloned().flatten() }
             }
             _ => {
@@ -53,7 +53,7 @@ impl Decoder<'_> {
     /// A launch was in a deadlock if all the threads that were stopped were waiting for others.
     pub(super) fn deadlock(&self) -> Option<KernelFault> {
         let waits = |record: &RawFault| {
-            self.site(record.site).is_some_and(|site| site.role == Role::Loop { waits: true })
+            self.site(record.site).is_some_and(|site| site.role == SiteRole::Loop { waits: true })
         };
         let stopped = || self.of(RecordKind::Stopped);
         let mut places =

@@ -9,11 +9,11 @@ use gpusan_ptx::ir::RegisterId;
 
 use super::interface::origin_at;
 use super::objects::Located;
-use super::{Bounds, Emitter, Role, call};
+use super::{Bounds, Emitter, SiteRole, call};
 use crate::abi::log::AccessFault;
 use crate::abi::memory::Descriptor;
 use crate::builder::{at, compute, emit, pair, unless, when};
-use crate::normalize::{Mark, MemoryAccess, ObjectRef};
+use crate::normalize::{MemoryAccess, ObjectRef, PassMark};
 use crate::plan::{AccessChecks, WordPart};
 
 /// A [`WordPart`] as it runs.
@@ -51,7 +51,7 @@ impl Emitter<'_> {
         let tests = self.is_aligned(access, access.tested()).into_iter().chain([inside]).collect();
         let fits = self.all(tests);
         let refuse = |this: &mut Self| {
-            let site = this.site(Role::Access(access.kind));
+            let site = this.site(SiteRole::Access(access.kind));
             let [misaligned, outside] =
                 [AccessFault::Misaligned as u32, AccessFault::Outside as u32];
             let why = compute!(this.code, "selp.u32", misaligned, outside, inside);
@@ -82,7 +82,7 @@ impl Emitter<'_> {
             }
             emit!(self.code, "mov.u32", self.tags.skipped_load, origin.clone());
         }
-        if Mark::of(instruction) == Some(Mark::Probe) {
+        if PassMark::of(instruction) == Some(PassMark::Probe) {
             emit!(self.code, "mov.u32", self.tags.failed_probe, origin);
         }
         self.make_defined(instruction);
@@ -111,7 +111,7 @@ impl Emitter<'_> {
             Some(space) => compute!(self.code, "add.s64", self.code.generic(base, space), offset),
             None => compute!(self.code, "add.s64", self.code.resized(&base.into(), 64), offset),
         };
-        let site = self.site(Role::Access(kind));
+        let site = self.site(SiteRole::Access(kind));
         let descriptor = self.resolve(access, site, address);
         let is_bad = compute!(self.code, "setp.eq.u64", descriptor, 0);
         let proceed = |this: &mut Self| {
@@ -132,7 +132,7 @@ impl Emitter<'_> {
         object: Located,
         offset: RegisterId,
     ) {
-        let (access, site) = (checks.access, self.site(Role::Access(checks.access.kind)));
+        let (access, site) = (checks.access, self.site(SiteRole::Access(checks.access.kind)));
         let parts = checks.races.iter().map(|race| &race.part).chain(&checks.init);
         let locate = |&WordPart { start, size }| LocatedPart {
             object,
@@ -151,7 +151,7 @@ impl Emitter<'_> {
             let first = compute!(self.code, "add.s64", offset, used.start);
             call!(self, "gpusan_touch", footprint, mode as u32, first, used.len() as u32);
         }
-        let is_copy = Mark::of(instruction) == Some(Mark::InFlight);
+        let is_copy = PassMark::of(instruction) == Some(PassMark::InFlight);
         for race in &checks.races {
             self.check_race(checks, race, &located(&race.part), site, is_copy);
         }

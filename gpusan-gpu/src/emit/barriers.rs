@@ -3,7 +3,7 @@
 use gpusan_ptx::instruction::{Instruction, Opcode};
 use gpusan_ptx::op::Barrier;
 
-use super::{Emitter, Field, Role, call};
+use super::{Emitter, ExtraField, SiteRole, call};
 use crate::abi::log::RecordKind;
 use crate::abi::race::{SITE_SHIFT, THREAD};
 use crate::abi::sync::{ALL_LANES, BARRIER};
@@ -18,7 +18,7 @@ impl Emitter<'_> {
             self.meet(BARRIER, ALL_LANES.into());
         }
         if checks.awaits_warps {
-            let (gates, flag) = (self.gates(), self.field(Field::StopFlag));
+            let (gates, flag) = (self.gates(), self.field(ExtraField::StopFlag));
             let (id, count, waits) =
                 (id.clone(), threads.cloned().unwrap_or(0.into()), u32::from(waits));
             let is_stopped =
@@ -41,7 +41,7 @@ impl Emitter<'_> {
 
     /// Every thread writes its barrier's site to one slot before, and must find it there after.
     fn compare_sites(&mut self, barrier: Instruction) {
-        let site = self.site(Role::Barrier);
+        let site = self.site(SiteRole::Barrier);
         let slot = compute!(self.code, "add.u32", self.shared.barrier_slots, self.shared.slot);
         let own = compute!(self.code, "or.b32", self.clock.thread, site << SITE_SHIFT);
         emit!(self.code, "st.volatile.shared.u32", at(slot, 0), own);

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use gpusan_ptx::instruction::{Instruction, Operand};
 use gpusan_ptx::ir::RegisterId;
 
-use super::{Bounds, Emitter, Field};
+use super::{Bounds, Emitter, ExtraField};
 use crate::builder::{compute, unless};
 use crate::normalize::{FrameShape, MemoryAccess, ObjectRef};
 use crate::plan::{BoundsBatch, BoundsGroup};
@@ -102,7 +102,7 @@ impl Emitter<'_> {
         let offset = self.offset_in(object, access, base, first);
         let (bits, length) = (self.code.bits(offset), access.used.len() as u32);
         let limit: Operand = match object {
-            ObjectRef::Outer(index) => self.field(Field::Limit(index, length)).into(),
+            ObjectRef::Outer(index) => self.field(ExtraField::Limit(index, length)).into(),
             ObjectRef::Own(index) => match self.size(index) {
                 Operand::Integer(size) => (size - i64::from(length) + 1).max(0).into(),
                 size => {

@@ -6,7 +6,7 @@ use gpusan_ptx::instruction::Type;
 use gpusan_ptx::ir::{LabelId, RegisterId, VariableId};
 
 use super::interface::kind_and_site;
-use super::{Emitter, Field, Role, call};
+use super::{Emitter, ExtraField, SiteRole, call};
 use crate::abi::log::{DeferredFault, RecordKind};
 use crate::builder::{Builder, at, compute, emit, symbol, when};
 use crate::normalize::WatchedLoop;
@@ -22,12 +22,12 @@ pub struct Ending {
     /// The site of the loop that was stopped.
     stopped_at: RegisterId,
     stop: Option<LabelId>,
-    deferred: Option<Deferred>,
+    deferred: Option<KeptFaults>,
 }
 
 /// The first bad access at each of the first 32 sites, in local memory.
 #[derive(Clone, Copy)]
-struct Deferred {
+struct KeptFaults {
     faults: VariableId,
     /// A bit for each site that has one.
     sites: RegisterId,
@@ -45,7 +45,7 @@ impl Emitter<'_> {
     pub(super) fn prepare_ending(&mut self) {
         if self.plan.defers_reports {
             let bytes = u64::from(u32::BITS) * size_of::<DeferredFault>() as u64;
-            self.ending.deferred = Some(Deferred {
+            self.ending.deferred = Some(KeptFaults {
                 faults: self.add_local("gpusan_deferred", bytes),
                 sites: compute!(self.code, "mov.u32", 0),
                 report_and_exit: self.code.label(),
@@ -62,7 +62,7 @@ impl Emitter<'_> {
         offset: RegisterId,
         cause: RegisterId,
     ) {
-        let Some(Deferred { faults, sites, .. }) =
+        let Some(KeptFaults { faults, sites, .. }) =
             self.ending.deferred.filter(|_| site < u32::BITS)
         else {
             let what = kind_and_site(RecordKind::BadAccess, site);
@@ -86,7 +86,7 @@ impl Emitter<'_> {
     /// Comes before each of the kernel's exits.
     pub(super) fn before_exit(&mut self) {
         self.leave_gate();
-        if let Some(Deferred { sites, report_and_exit, .. }) = self.ending.deferred {
+        if let Some(KeptFaults { sites, report_and_exit, .. }) = self.ending.deferred {
             let has_faults = compute!(self.code, "setp.ne.u32", sites, 0);
             self.code.branch(Some(when(has_faults)), report_and_exit);
         }
@@ -104,7 +104,7 @@ impl Emitter<'_> {
     }
 
     pub(super) fn look_at_flag(&mut self, waits: bool) {
-        let flag = at(self.field(Field::StopFlag), 0);
+        let flag = at(self.field(ExtraField::StopFlag), 0);
         let flag = compute!(self.code, "ld.relaxed.sys.global.u32", flag);
         self.stop_if(flag, waits);
     }
@@ -112,7 +112,7 @@ impl Emitter<'_> {
     /// Ends the thread at this place, unless the register is zero.
     pub(super) fn stop_if(&mut self, is_stopped: RegisterId, waits: bool) {
         let is_stopped = compute!(self.code, "setp.ne.u32", is_stopped, 0);
-        emit!(self.code, "mov.u32", self.ending.stopped_at, self.site(Role::Loop { waits }));
+        emit!(self.code, "mov.u32", self.ending.stopped_at, self.site(SiteRole::Loop { waits }));
         let stop = *self.ending.stop.get_or_insert_with(|| self.code.label());
         self.code.branch(Some(when(is_stopped)), stop);
     }
@@ -136,7 +136,7 @@ impl Emitter<'_> {
     }
 
     fn report_deferred(&mut self) {
-        if let Some(Deferred { faults, sites, .. }) = self.ending.deferred {
+        if let Some(KeptFaults { faults, sites, .. }) = self.ending.deferred {
             let faults = compute!(self.code, "cvta.local.u64", symbol(faults));
             call!(self, "gpusan_report_deferred", self.log(), sites, faults);
         }

@@ -3,13 +3,13 @@
 use gpusan_core::omission::Obstacle;
 use gpusan_ptx::ir::{Function, Statement};
 
-use super::{Emitter, Field, Interface};
+use super::{Emitter, ExtraField, Interface};
 use crate::abi::link::link;
 
 impl Emitter<'_> {
     pub(super) fn finish(mut self) -> Result<(String, Interface), Obstacle> {
         // An extra parameter cannot be empty.
-        self.field(Field::Log);
+        self.field(ExtraField::Log);
         self.emit_endings();
         self.code.statements.append(&mut self.rare);
         let mut kernel = self.code.finish();

@@ -29,7 +29,7 @@ pub(super) use call;
 /// What it takes to launch an instrumented kernel and to read its records.
 #[derive(Default)]
 pub struct Interface {
-    pub fields: Vec<Field>,
+    pub fields: Vec<ExtraField>,
     pub sites: Vec<CheckSite>,
     /// The sites that race cells name by their place in this list. Those that come too late for a
     /// cell's few bits are not checked for races.
@@ -38,7 +38,7 @@ pub struct Interface {
 
 /// Eight bytes of the extra parameter. An index is that of an outer root.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Field {
+pub enum ExtraField {
     Log,
     StopFlag,
     Launch,
@@ -64,7 +64,7 @@ pub enum Field {
 /// A place in the kernel that may record something.
 #[derive(Clone, Copy, Debug)]
 pub struct CheckSite {
-    pub role: Role,
+    pub role: SiteRole,
     pub location: Option<LocationId>,
     pub ptx_line: u32,
     /// See [`crate::normalize::FlatKernel::ranks`].
@@ -72,7 +72,7 @@ pub struct CheckSite {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Role {
+pub enum SiteRole {
     Access(AccessKind),
     Use(Use),
     /// The first read of a variable that has not been set.
@@ -104,8 +104,8 @@ pub fn kind_and_site(kind: RecordKind, site: u32) -> u32 {
 
 impl Emitter<'_> {
     /// Loads it where it is used: a parameter is as cheap as a register, and takes up none.
-    pub(super) fn field(&mut self, field: Field) -> RegisterId {
-        use Field::*;
+    pub(super) fn field(&mut self, field: ExtraField) -> RegisterId {
+        use ExtraField::*;
         let is_narrow = matches!(field, Launch | LaunchTag | DynamicBytes | TableLength | IsOpen);
         let bits = if is_narrow { 32 } else { 64 };
         let offset = 8 * number_of(&mut self.interface.fields, field) as i64;
@@ -115,11 +115,14 @@ impl Emitter<'_> {
 
     /// The first two arguments of each function that may report: the log and the launch.
     pub(super) fn log(&mut self) -> Operand {
-        Operand::List(vec![self.field(Field::Log).into(), self.field(Field::Launch).into()])
+        Operand::List(vec![
+            self.field(ExtraField::Log).into(),
+            self.field(ExtraField::Launch).into(),
+        ])
     }
 
     /// The number of the present position in this role. Copies of one source location share it.
-    pub(super) fn site(&mut self, role: Role) -> u32 {
+    pub(super) fn site(&mut self, role: SiteRole) -> u32 {
         let ((location, ptx_line), sites) = (self.code.position, &mut self.interface.sites);
         *self.site_numbers.entry((role, location.ok_or(ptx_line))).or_insert_with(|| {
             sites.push(CheckSite { role, location, ptx_line, rank: self.rank });
@@ -134,7 +137,7 @@ impl Emitter<'_> {
     }
 
     /// Comes before an instruction that ends the context.
-    pub(super) fn report_fatal(&mut self, role: Role) {
+    pub(super) fn report_fatal(&mut self, role: SiteRole) {
         let what = kind_and_site(RecordKind::Asserted, self.site(role));
         call!(self, "gpusan_report_fatal", self.log(), what);
     }

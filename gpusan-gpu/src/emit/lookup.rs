@@ -12,12 +12,12 @@ use gpusan_ptx::ir::{RegisterId, VariableId};
 
 use super::interface::origin_at;
 use super::objects::Located;
-use super::{Emitter, Field, Role, call};
+use super::{Emitter, ExtraField, SiteRole, call};
 use crate::abi::log::{NO_OBJECT, RecordKind};
 use crate::abi::memory::{Descriptor, Directory, INTEGER_TAG, UNKNOWN_TAG};
 use crate::builder::{Builder, at, compute, emit, pair, symbol};
 use crate::normalize::{FrameShape, MemoryAccess, ObjectRef};
-use crate::plan::{Action, StaticTag};
+use crate::plan::{StaticTag, StepAction};
 
 pub struct Tags {
     /// Set if the kernel looks any object up.
@@ -45,7 +45,7 @@ impl Emitter<'_> {
     pub(super) fn prepare_tags(&mut self) {
         let mut actions = self.plan.steps.iter().map(|step| &step.action);
         let looks_up =
-            actions.any(|own| matches!(own, Action::Access(own) if own.object.is_none()));
+            actions.any(|own| matches!(own, StepAction::Access(own) if own.object.is_none()));
         if !looks_up && !self.flat.replaces_heap() {
             return;
         }
@@ -67,16 +67,16 @@ impl Emitter<'_> {
     fn fill_directory(&mut self) {
         let own = self.listed_objects();
         let mut fields: Vec<(usize, Operand)> = vec![
-            (offset_of!(Directory, table_length), self.field(Field::TableLength).into()),
+            (offset_of!(Directory, table_length), self.field(ExtraField::TableLength).into()),
             (
                 offset_of!(Directory, own_length),
                 compute!(self.code, "mov.u32", own.len() as u32).into(),
             ),
-            (offset_of!(Directory, launch), self.field(Field::Launch).into()),
-            (offset_of!(Directory, is_open), self.field(Field::IsOpen).into()),
-            (offset_of!(Directory, log), self.field(Field::Log).into()),
-            (offset_of!(Directory, table), self.field(Field::Table).into()),
-            (offset_of!(Directory, heap), self.field(Field::Heap).into()),
+            (offset_of!(Directory, launch), self.field(ExtraField::Launch).into()),
+            (offset_of!(Directory, is_open), self.field(ExtraField::IsOpen).into()),
+            (offset_of!(Directory, log), self.field(ExtraField::Log).into()),
+            (offset_of!(Directory, table), self.field(ExtraField::Table).into()),
+            (offset_of!(Directory, heap), self.field(ExtraField::Heap).into()),
             (offset_of!(Directory, unseen.size), u64::MAX.into()),
             (offset_of!(Directory, unseen.id), NO_OBJECT.into()),
         ];
@@ -172,7 +172,7 @@ impl Emitter<'_> {
     /// The call is skipped, and its results are zero.
     pub(super) fn bad_call(&mut self, pointer: RegisterId) {
         let (site, is_null) =
-            (self.site(Role::Call), compute!(self.code, "setp.eq.u64", pointer, 0));
+            (self.site(SiteRole::Call), compute!(self.code, "setp.eq.u64", pointer, 0));
         let cause = compute!(self.code, "cvt.u64.u32", self.cause_of_address(pointer, is_null));
         self.report(RecordKind::BadAccess, site, [0.into(), pointer.into(), cause.into()]);
         emit!(self.code, "mov.u32", self.tags.skipped_load, origin_at(site));
@@ -185,7 +185,7 @@ impl Emitter<'_> {
         arguments: &[Operand],
     ) {
         self.make_defined(call);
-        let first = [self.directory(0).into(), self.site(Role::Call).into()];
+        let first = [self.directory(0).into(), self.site(SiteRole::Call).into()];
         self.call(call.written().first().copied(), name, &[&first, arguments].concat());
     }
 
@@ -196,7 +196,7 @@ impl Emitter<'_> {
                 return tag;
             }
             StaticTag::Object(ObjectRef::Outer(index)) => {
-                return self.field(Field::Descriptor(index));
+                return self.field(ExtraField::Descriptor(index));
             }
             StaticTag::Object(ObjectRef::Own(index))
                 if let Ok(number) = self.listed_objects().binary_search(&index) =>

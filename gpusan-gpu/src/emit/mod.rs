@@ -31,14 +31,14 @@ use gpusan_ptx::ir::{FunctionId, LocationId, Module, Parameter, Statement, Varia
 use self::async_copies::CopyGroups;
 use self::ending::Ending;
 use self::interface::call;
-pub use self::interface::{CheckSite, Field, Interface, Role, site_of_origin};
+pub use self::interface::{CheckSite, ExtraField, Interface, SiteRole, site_of_origin};
 use self::lookup::Tags;
 use self::shadow_registers::ShadowRegisters;
 use self::shared::SharedParts;
 use self::time::LogicalTime;
 use crate::builder::{Builder, bytes_variable, emit};
 use crate::normalize::FlatKernel;
-use crate::plan::{Action, Check, CheckPlan};
+use crate::plan::{Check, CheckPlan, StepAction};
 
 /// The driver's compiler takes about as long over a call as over this many other statements.
 const CALL_COST: usize = 25;
@@ -89,7 +89,7 @@ struct Emitter<'a> {
     interface: Interface,
     extra_parameter: VariableId,
     /// By role and location, or by line of PTX where there is no location.
-    site_numbers: HashMap<(Role, Result<LocationId, u32>), u32>,
+    site_numbers: HashMap<(SiteRole, Result<LocationId, u32>), u32>,
     device_functions: HashMap<&'static str, FunctionId>,
     shared: SharedParts,
     /// The init shadow of each frame, by its object.
@@ -157,9 +157,9 @@ impl<'a> Emitter<'a> {
                 self.enter_frame(frame, offset, bytes)
             }
             Check::BadCall(pointer) => self.bad_call(pointer),
-            Check::Assertion => self.report_fatal(Role::Assertion(index)),
+            Check::Assertion => self.report_fatal(SiteRole::Assertion(index)),
             Check::TooDeep => {
-                self.report_fatal(Role::Recursion);
+                self.report_fatal(SiteRole::Recursion);
                 emit!(self.code, "trap");
             }
             Check::StopFlag => self.look_at_flag(false),
@@ -171,23 +171,23 @@ impl<'a> Emitter<'a> {
         }
     }
 
-    fn action(&mut self, action: &Action, instruction: &Instruction, bounds: Bounds) {
+    fn action(&mut self, action: &StepAction, instruction: &Instruction, bounds: Bounds) {
         match *action {
-            Action::Skip => {}
-            Action::Run => self.run(instruction),
-            Action::Compute { rule, refinement, is_stored } => {
+            StepAction::Skip => {}
+            StepAction::Run => self.run(instruction),
+            StepAction::Compute { rule, refinement, is_stored } => {
                 self.propagate(instruction, rule, refinement, is_stored);
                 self.push_original(instruction.clone());
             }
-            Action::Access(ref checks) => self.access(checks, instruction, bounds),
-            Action::MoveTile => self.move_tile(instruction),
-            Action::Barrier(ref checks) => self.barrier(checks, instruction.clone()),
-            Action::WarpCall(ref checks) => self.warp_call(checks, instruction.clone()),
-            Action::Malloc(size) => {
+            StepAction::Access(ref checks) => self.access(checks, instruction, bounds),
+            StepAction::MoveTile => self.move_tile(instruction),
+            StepAction::Barrier(ref checks) => self.barrier(checks, instruction.clone()),
+            StepAction::WarpCall(ref checks) => self.warp_call(checks, instruction.clone()),
+            StepAction::Malloc(size) => {
                 let is_tracked = u32::from(self.plan.variant.checks.init);
                 self.call_heap(instruction, "gpusan_malloc", &[is_tracked.into(), size.clone()]);
             }
-            Action::Free(block) => {
+            StepAction::Free(block) => {
                 self.call_heap(instruction, "gpusan_free", slice::from_ref(block))
             }
         }

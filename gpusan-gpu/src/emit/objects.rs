@@ -6,11 +6,11 @@ use gpusan_ptx::analysis::provenance::Root;
 use gpusan_ptx::instruction::{Instruction, Operand, Space};
 use gpusan_ptx::ir::{RegisterId, Symbol, VariableId};
 
-use super::{Emitter, Field, call};
+use super::{Emitter, ExtraField, call};
 use crate::abi::memory::{Descriptor, WORD};
 use crate::abi::race::CELL_BYTES;
 use crate::builder::{at, bytes_variable, compute, symbol};
-use crate::normalize::{Mark, ObjectRef};
+use crate::normalize::{ObjectRef, PassMark};
 use crate::plan::Shadows;
 
 /// The object that an access has been found to lie in.
@@ -45,7 +45,7 @@ impl Emitter<'_> {
     /// An object's address as an access in this space has it. Only global and generic ones are wide.
     pub(super) fn base(&mut self, object: ObjectRef, space: Option<Space>) -> RegisterId {
         let own = match object {
-            ObjectRef::Outer(index) => return self.field(Field::Base(index)),
+            ObjectRef::Outer(index) => return self.field(ExtraField::Base(index)),
             ObjectRef::Own(index) => &self.flat.objects[index],
         };
         let variable = symbol(own.variable);
@@ -60,7 +60,7 @@ impl Emitter<'_> {
     /// The size of one of the kernel's own objects.
     pub(super) fn size(&mut self, index: usize) -> Operand {
         match Some(index) == self.flat.dynamic_shared() {
-            true => self.field(Field::DynamicBytes).into(),
+            true => self.field(ExtraField::DynamicBytes).into(),
             false => self.flat.objects[index].description.size.into(),
         }
     }
@@ -69,7 +69,7 @@ impl Emitter<'_> {
     pub(super) fn near_init_shadow(&mut self, object: ObjectRef) -> Option<(RegisterId, Space)> {
         let address = match object {
             _ if !self.shadows_of(object).init => return None,
-            ObjectRef::Outer(index) => self.field(Field::InitShadow(index)),
+            ObjectRef::Outer(index) => self.field(ExtraField::InitShadow(index)),
             ObjectRef::Own(index) => match self.frame_shadows.get(&index) {
                 Some(&shadow) => compute!(self.code, "mov.u64", symbol(shadow)),
                 None => {
@@ -100,7 +100,9 @@ impl Emitter<'_> {
     pub(super) fn race_shadow(&mut self, object: Located) -> Operand {
         match object {
             Located::Known(object) if !self.shadows_of(object).race => 0.into(),
-            Located::Known(ObjectRef::Outer(index)) => self.field(Field::RaceShadow(index)).into(),
+            Located::Known(ObjectRef::Outer(index)) => {
+                self.field(ExtraField::RaceShadow(index)).into()
+            }
             Located::Known(ObjectRef::Own(index)) => {
                 let offset = u64::from(CELL_BYTES / WORD) * self.flat.shared_offset(index);
                 let address = compute!(self.code, "add.u32", self.shared.race, offset);
@@ -114,7 +116,9 @@ impl Emitter<'_> {
 
     pub(super) fn footprint(&mut self, object: Located) -> Operand {
         match object {
-            Located::Known(ObjectRef::Outer(index)) => self.field(Field::Footprint(index)).into(),
+            Located::Known(ObjectRef::Outer(index)) => {
+                self.field(ExtraField::Footprint(index)).into()
+            }
             Located::Known(ObjectRef::Own(_)) => 0.into(),
             Located::Descriptor(own) => {
                 self.read_descriptor(own, offset_of!(Descriptor, footprint), 64)
@@ -148,18 +152,18 @@ impl Emitter<'_> {
     /// Emits one of the program's instructions. Its global variables stay in the original module, and
     /// the checks take some dynamic shared memory, so it is told of those through the extra parameter.
     pub(super) fn push_original(&mut self, mut instruction: Instruction) {
-        if Mark::of(&instruction) == Some(Mark::Probe) {
+        if PassMark::of(&instruction) == Some(PassMark::Probe) {
             return;
         }
         for operand in &mut instruction.operands {
             operand.for_each_leaf(&mut |leaf| match leaf {
                 Operand::Special(name) if name == "dynamic_smem_size" => {
-                    *leaf = self.field(Field::DynamicBytes).into();
+                    *leaf = self.field(ExtraField::DynamicBytes).into();
                 }
                 Operand::Symbol(Symbol::Variable(id), offset) => {
                     match self.flat.roots.get(&Root::Variable(*id)) {
                         Some(&ObjectRef::Outer(index)) => {
-                            let address = self.field(Field::Value(index));
+                            let address = self.field(ExtraField::Value(index));
                             *leaf = compute!(self.code, "add.u64", address, *offset).into();
                         }
                         Some(&ObjectRef::Own(index)) => *id = self.flat.objects[index].variable,

@@ -9,14 +9,14 @@ use super::{Emitter, call};
 use crate::abi::memory::{ObjectSpace, WORD};
 use crate::abi::race::{self, CellClass};
 use crate::builder::{at, compute, unless, when};
-use crate::plan::{AccessChecks, RaceCheck, RaceCondition, number_of};
+use crate::plan::{AccessChecks, CellCheck, RaceCondition, number_of};
 
 impl Emitter<'_> {
     /// `is_copy` says that the access is the store of an asynchronous copy.
     pub(super) fn check_race(
         &mut self,
         checks: &AccessChecks,
-        check: &RaceCheck,
+        check: &CellCheck,
         part: &LocatedPart,
         site: u32,
         is_copy: bool,

@@ -10,7 +10,7 @@ use gpusan_ptx::instruction::{Instruction, Operand};
 use gpusan_ptx::ir::RegisterId;
 
 use super::interface::origin_at;
-use super::{Emitter, Role};
+use super::{Emitter, SiteRole};
 use crate::abi::log::RecordKind;
 use crate::abi::memory::COMPUTED;
 use crate::builder::{compute, emit, when};
@@ -37,7 +37,7 @@ impl Emitter<'_> {
         for (index, instruction) in self.flat.kernel.instructions() {
             if let [Check::Unset(_)] = self.plan.steps[index].before[..] {
                 self.code.move_to(instruction);
-                self.site(Role::Unset);
+                self.site(SiteRole::Unset);
             }
         }
         // An optimiser may hoist a branch on an unset variable above the test that makes it harmless.
@@ -52,7 +52,7 @@ impl Emitter<'_> {
     }
 
     pub(super) fn mark_unset(&mut self, register: RegisterId) {
-        let origin = origin_at(self.site(Role::Unset));
+        let origin = origin_at(self.site(SiteRole::Unset));
         self.fill_shadow(register, origin, -1);
     }
 
@@ -107,7 +107,7 @@ impl Emitter<'_> {
         self.rarely(when(undefined), |this| {
             let source =
                 compute!(this.code, "sub.u32", compute!(this.code, "shr.u32", origin, 1), 1);
-            let (site, poisons) = (this.site(Role::Use(used)), u32::from(used != Use::Printed));
+            let (site, poisons) = (this.site(SiteRole::Use(used)), u32::from(used != Use::Printed));
             this.report(RecordKind::UndefinedUse, site, [source.into(), 0.into(), poisons.into()]);
         });
     }

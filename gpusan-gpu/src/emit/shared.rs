@@ -1,12 +1,12 @@
-//! Finds and readies the checks' part of a block's shared memory, as [`SharedLayout`] draws it.
+//! Finds and readies the checks' part of a block's shared memory, as [`SharedState`] draws it.
 
 use gpusan_ptx::instruction::{Operand, Space, Type};
 use gpusan_ptx::ir::{RegisterId, Variable, VariableId};
 
-use super::{Emitter, Field, call};
+use super::{Emitter, ExtraField, call};
 use crate::abi::sync::{SHARED_ALIGNMENT, WARP};
 use crate::builder::{Builder, bytes_variable, compute, emit, special, symbol};
-use crate::plan::SharedLayout;
+use crate::plan::SharedState;
 
 /// Shared addresses.
 #[derive(Clone, Copy)]
@@ -51,11 +51,11 @@ impl Emitter<'_> {
 
     pub(super) fn prepare_shared(&mut self) {
         let (layout, is_dynamic) = (self.plan.variant.shared, self.flat.dynamic_shared().is_some());
-        let is_needed = layout != SharedLayout::default();
+        let is_needed = layout != SharedState::default();
         let dynamic = (is_needed || is_dynamic).then(|| self.dynamic_variable());
         let Some(dynamic) = dynamic.filter(|_| is_needed) else { return };
 
-        let asked = self.field(Field::DynamicBytes);
+        let asked = self.field(ExtraField::DynamicBytes);
         let SharedParts { barrier_slots: start, awaited, init, race, .. } = self.shared;
         let (code, rounding) = (&mut self.code, SHARED_ALIGNMENT - 1);
         let asked =

@@ -3,7 +3,7 @@
 use gpusan_ptx::instruction::{Operand, Type};
 use gpusan_ptx::ir::RegisterId;
 
-use super::{Emitter, Field, call};
+use super::{Emitter, ExtraField, call};
 use crate::abi::race::{BLOCK_SHIFT, BLOCKS, GLOBAL_TIME, SHARED_TIME, TICKS};
 use crate::builder::{Builder, compute, emit, special};
 
@@ -39,7 +39,7 @@ impl Emitter<'_> {
     pub(super) fn prepare_time(&mut self) {
         if self.plan.variant.checks.race {
             let (block, tag) =
-                (linear(&mut self.code, "ctaid", "nctaid"), self.field(Field::LaunchTag));
+                (linear(&mut self.code, "ctaid", "nctaid"), self.field(ExtraField::LaunchTag));
             let both = self.clock.block_and_launch;
             emit!(self.code, "bfi.b32", both, block, tag, BLOCK_SHIFT, BLOCKS.ilog2());
         }

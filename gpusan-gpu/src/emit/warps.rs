@@ -9,7 +9,7 @@ use gpusan_ptx::instruction::{Instruction, Operand};
 use gpusan_ptx::op::{Exchange, Shuffle};
 
 use super::interface::origin_at;
-use super::{Emitter, Role, call};
+use super::{Emitter, SiteRole, call};
 use crate::abi::memory::COMPUTED;
 use crate::abi::sync::{ALL_LANES, ShuffleKind, WARP, WarpGate};
 use crate::builder::{at, compute, emit, pair, unless, when};
@@ -47,7 +47,7 @@ impl Emitter<'_> {
         }
         let is_whole = compute!(self.code, "setp.eq.b32", agreeing, ALL_LANES);
         self.rarely(unless(is_whole), |this| {
-            let (log, site, gates) = (this.log(), this.site(Role::WarpCall), this.gates());
+            let (log, site, gates) = (this.log(), this.site(SiteRole::WarpCall), this.gates());
             let sound = call!(this, B32 = "gpusan_meet", log, site, gates, kind, checked, active);
             emit!(this.code, "mov.b32", checked, sound);
         });
@@ -84,7 +84,7 @@ impl Emitter<'_> {
                 Shuffle::Butterfly => ShuffleKind::Butterfly,
                 Shuffle::Index => ShuffleKind::Index,
             };
-            let absent = origin_at(this.site(Role::WarpCall)) | COMPUTED;
+            let absent = origin_at(this.site(SiteRole::WarpCall)) | COMPUTED;
             let absent = if this.plan.variant.checks.sync { absent } else { 0 };
             let own = Operand::List(vec![
                 (kind as u32).into(),

@@ -113,7 +113,7 @@ impl TrackedAllocation {
 
 /// What a value that may be a pointer points into.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Pointee {
+pub enum PointsInto {
     Nothing,
     /// The allocation with this base.
     One(u64),
@@ -140,13 +140,13 @@ impl TrackedAllocations {
         (address <= allocation.end()).then_some(allocation)
     }
 
-    pub fn target(&self, value: u64) -> Pointee {
+    pub fn target(&self, value: u64) -> PointsInto {
         let reaching = self.0.range(..=value).rev().take_while(|(_, found)| value <= found.end());
         let mut bases = reaching.map(|(&base, _)| base);
         match (bases.next(), bases.next()) {
-            (None, _) => Pointee::Nothing,
-            (Some(base), None) => Pointee::One(base),
-            (Some(_), Some(_)) => Pointee::Either,
+            (None, _) => PointsInto::Nothing,
+            (Some(base), None) => PointsInto::One(base),
+            (Some(_), Some(_)) => PointsInto::Either,
         }
     }
 

@@ -13,7 +13,7 @@ use super::Checker;
 use super::allocations::{InitState, TrackedAllocation};
 use crate::abi::link::{TRANSFER, TRANSFER_PTX};
 use crate::abi::memory;
-use crate::device::{Buffer, Dispatch, Loaded, Result, Stream};
+use crate::device::{Buffer, Dispatch, LoadedCode, Result, Stream};
 
 const WORD: u64 = memory::WORD as u64;
 
@@ -120,7 +120,7 @@ impl Checker {
         Ok(Some(Snapshot { rows: relative, init_shadow: Some(init_shadow) }))
     }
 
-    /// Notes the host's shadow_rows of a copy to the device, which may be a table of pointers.
+    /// Notes the host's side of a copy to the device, which may be a table of pointers.
     pub fn note_upload(&mut self, bytes: &[u8]) {
         const LARGEST_TABLE: usize = 1 << 20;
         if (self.checks.init || self.checks.race) && bytes.len() <= LARGEST_TABLE {
@@ -197,12 +197,11 @@ impl Checker {
         const MOST_BLOCKS: u64 = 4096;
         let kernel = match &mut self.transfer_kernel {
             Some(kernel) => kernel,
-            none => none.insert(Loaded::new(&self.device, TRANSFER_PTX, TRANSFER)?),
+            none => none.insert(LoadedCode::new(&self.device, TRANSFER_PTX, TRANSFER)?),
         };
         // A row may start and end within a word.
         let words = (rows.width / WORD + 2) * rows.height;
-        let sides = [to, from]
-            .map(|shadow_rows| [shadow_rows.init_shadow, shadow_rows.offset, shadow_rows.pitch]);
+        let sides = [to, from].map(|side| [side.init_shadow, side.offset, side.pitch]);
         let values = sides.as_flattened().iter().chain([&rows.width, &rows.height]);
         let dispatch = Dispatch {
             code: kernel.code,

@@ -11,7 +11,7 @@ use gpusan_ptx::analysis::merged::merged_accesses;
 use gpusan_ptx::ir::{FunctionId, Module};
 
 use crate::Placement;
-use crate::device::{Device, DeviceError, Loaded};
+use crate::device::{Device, DeviceError, LoadedCode};
 use crate::emit::{Interface, emit};
 use crate::normalize::FlatKernel;
 use crate::optimize::optimize;
@@ -30,7 +30,7 @@ pub struct Kernel {
     placement: Arc<Placement>,
     pub(crate) registers: Option<u32>,
     flat: Product<FlatKernel>,
-    variants: HashMap<KernelVariant, Product<Compiled>>,
+    variants: HashMap<KernelVariant, Product<Instrumented>>,
     /// How many of the [`FALLBACKS`] it has needed.
     fallbacks: usize,
     is_optimized: bool,
@@ -39,18 +39,18 @@ pub struct Kernel {
 /// Where a [`Compilation`] leaves its result.
 type Product<T> = Arc<OnceLock<Result<Arc<T>, Obstacle>>>;
 
-pub struct Compiled {
+pub struct Instrumented {
     source: (Arc<Module>, FunctionId),
     merged_lines: OnceLock<HashSet<u32>>,
     pub flat: Arc<FlatKernel>,
     pub variant: KernelVariant,
     pub interface: Interface,
-    pub code: Loaded,
+    pub code: LoadedCode,
     /// Whether what it leaves unchecked has been reported.
     pub has_warned: AtomicBool,
 }
 
-impl Compiled {
+impl Instrumented {
     /// Whether the access at this line of PTX may stand for several of the source.
     pub fn is_merged(&self, ptx_line: u32) -> bool {
         let (module, kernel) = &self.source;
@@ -166,7 +166,7 @@ impl Kernel {
         device: Arc<dyn Device>,
         flat: Arc<FlatKernel>,
         variant: KernelVariant,
-    ) -> Result<Arc<Compiled>, Unready> {
+    ) -> Result<Arc<Instrumented>, Unready> {
         let (source, is_optimized) = ((self.module.clone(), self.id), self.is_optimized);
         obtain(self.variants.entry(variant.clone()).or_default(), move || {
             let mut plan = plan(&flat, &variant);
@@ -174,10 +174,10 @@ impl Kernel {
                 optimize(&mut plan);
             }
             let (ptx, interface) = emit(&plan)?;
-            let code = Loaded::new(&device, &ptx, &flat.kernel.name)
+            let code = LoadedCode::new(&device, &ptx, &flat.kernel.name)
                 .map_err(|DeviceError(message)| Obstacle::DoesNotCompile(message))?;
             let (merged_lines, has_warned) = Default::default();
-            Ok(Compiled { source, merged_lines, flat, variant, interface, code, has_warned })
+            Ok(Instrumented { source, merged_lines, flat, variant, interface, code, has_warned })
         })
     }
 }

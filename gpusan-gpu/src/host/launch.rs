@@ -9,14 +9,14 @@ use gpusan_core::omission::{Obstacle, Omission};
 use gpusan_core::site::Dim3;
 
 use super::Checker;
-use super::allocations::Pointee;
+use super::allocations::PointsInto;
 use super::heap::HeapArena;
-use super::kernel::{Compilation, Compiled, Kernel, Unready};
+use super::kernel::{Compilation, Instrumented, Kernel, Unready};
 use super::setup::{LaunchSetup, Reached};
 use crate::abi::memory::Descriptor;
 use crate::abi::race::{LAUNCH_SHIFT, LAUNCH_TAGS};
 use crate::device::{Buffer, DeviceError, Dispatch, Stream};
-use crate::emit::Field;
+use crate::emit::ExtraField;
 use crate::normalize::FlatKernel;
 use crate::plan::KernelVariant;
 
@@ -45,7 +45,7 @@ pub enum Prepared {
 
 /// A checked launch. It owns what the kernel uses, so it must outlive the launch.
 pub struct Running {
-    pub(crate) compiled: Arc<Compiled>,
+    pub(crate) compiled: Arc<Instrumented>,
     pub(crate) number: u32,
     pub(crate) grid: Dim3,
     pub(crate) block: Dim3,
@@ -116,12 +116,13 @@ impl Checker {
 
     fn dispatch(
         &mut self,
-        compiled: Arc<Compiled>,
+        compiled: Arc<Instrumented>,
         setup: LaunchSetup,
     ) -> Result<Prepared, DeviceError> {
         let (request, flat) = (setup.request, setup.flat);
-        let base =
-            |target: &Pointee| if let Pointee::One(base) = *target { Some(base) } else { None };
+        let base = |target: &PointsInto| {
+            if let PointsInto::One(base) = *target { Some(base) } else { None }
+        };
         let mut running = Running {
             number: self.launches as u32,
             grid: request.grid,
@@ -137,7 +138,7 @@ impl Checker {
             table: None,
             compiled: compiled.clone(),
         };
-        if compiled.interface.fields.contains(&Field::Table) {
+        if compiled.interface.fields.contains(&ExtraField::Table) {
             self.make_table(&mut running)?;
             self.prepare_heap(flat, request.stream)?;
         }
@@ -190,7 +191,7 @@ impl Checker {
 
     fn field_value(
         &self,
-        field: Field,
+        field: ExtraField,
         request: &Request,
         running: &Running,
         values: &[u64],
@@ -199,27 +200,29 @@ impl Checker {
             running.bases[root].map_or(Descriptor::global(0, 0), |base| running.descriptor(base))
         };
         match field {
-            Field::Log => self.log.address(),
-            Field::StopFlag => self.log.flag_address,
-            Field::Launch => running.number.into(),
-            Field::LaunchTag => (self.launches % LAUNCH_TAGS) << LAUNCH_SHIFT,
-            Field::DynamicBytes => request.dynamic_shared_bytes.into(),
-            Field::Table => address(&running.table),
-            Field::TableLength => running.reached.len() as u64,
-            Field::Heap => self.heap.as_ref().map_or(0, HeapArena::address),
-            Field::IsOpen => {
+            ExtraField::Log => self.log.address(),
+            ExtraField::StopFlag => self.log.flag_address,
+            ExtraField::Launch => running.number.into(),
+            ExtraField::LaunchTag => (self.launches % LAUNCH_TAGS) << LAUNCH_SHIFT,
+            ExtraField::DynamicBytes => request.dynamic_shared_bytes.into(),
+            ExtraField::Table => address(&running.table),
+            ExtraField::TableLength => running.reached.len() as u64,
+            ExtraField::Heap => self.heap.as_ref().map_or(0, HeapArena::address),
+            ExtraField::IsOpen => {
                 // A cooperative grid meets in memory of the driver's own.
                 let is_cooperative = request.cooperative_registers.is_some();
                 (running.compiled.flat.is_open || self.has_unseen_heap || is_cooperative).into()
             }
-            Field::Value(root) => values[root],
-            Field::Base(root) => descriptor(root).base,
-            Field::Limit(root, _) if descriptor(root).is_freed != 0 => 0,
-            Field::Limit(root, length) => (descriptor(root).size + 1).saturating_sub(length.into()),
-            Field::InitShadow(root) => descriptor(root).init_shadow.0,
-            Field::RaceShadow(root) => descriptor(root).race_shadow.0,
-            Field::Footprint(root) => descriptor(root).footprint.0,
-            Field::Descriptor(root) => {
+            ExtraField::Value(root) => values[root],
+            ExtraField::Base(root) => descriptor(root).base,
+            ExtraField::Limit(root, _) if descriptor(root).is_freed != 0 => 0,
+            ExtraField::Limit(root, length) => {
+                (descriptor(root).size + 1).saturating_sub(length.into())
+            }
+            ExtraField::InitShadow(root) => descriptor(root).init_shadow.0,
+            ExtraField::RaceShadow(root) => descriptor(root).race_shadow.0,
+            ExtraField::Footprint(root) => descriptor(root).footprint.0,
+            ExtraField::Descriptor(root) => {
                 let position = running.reached.range(..descriptor(root).base).count();
                 address(&running.table) + (position * size_of::<Descriptor>()) as u64
             }

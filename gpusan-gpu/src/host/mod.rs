@@ -22,7 +22,7 @@ pub use self::launch::{Prepared, Request, Running};
 use self::log::LogReader;
 pub use self::log::{RawFault, StopFlag};
 use crate::Limits;
-use crate::device::{Buffer, Device, Loaded, Result};
+use crate::device::{Buffer, Device, LoadedCode, Result};
 
 /// The checks' state for one context.
 pub struct Checker {
@@ -32,7 +32,7 @@ pub struct Checker {
     pub(crate) allocations: TrackedAllocations,
     pub(crate) log: LogReader,
     launches: u64,
-    transfer_kernel: Option<Loaded>,
+    transfer_kernel: Option<LoadedCode>,
     /// The latest table of objects that a kernel needed, which the next is likely to need too.
     table: Option<(Vec<u8>, Arc<Buffer>)>,
     heap: Option<HeapArena>,

@@ -7,12 +7,12 @@ use gpusan_core::fault::Object;
 use gpusan_core::launch::Checks;
 use gpusan_core::omission::Omission;
 
-use super::allocations::{InitState, Pointee, TrackedAllocation};
+use super::allocations::{InitState, PointsInto, TrackedAllocation};
 use super::{Checker, Request};
 use crate::abi::memory::FOOTPRINT_MODES;
 use crate::device::{Buffer, DeviceError};
-use crate::normalize::{FlatKernel, ObjectRef, OuterRoot, Usage};
-use crate::plan::{RootKind, Shadows, SharedLayout, StaticTag};
+use crate::normalize::{FlatKernel, ObjectRef, ObjectUse, OuterRoot};
+use crate::plan::{RootKind, Shadows, SharedState, StaticTag};
 
 /// The most bytes of allocations that get a race shadow because a loaded pointer may lead to them.
 const INDIRECT_BYTES: u64 = 256 << 20;
@@ -23,7 +23,7 @@ const LARGEST_TOUCHED: u64 = 512 << 20;
 pub struct Reached {
     pub object: Arc<Object>,
     pub is_freed: bool,
-    pub usage: Usage,
+    pub usage: ObjectUse,
     pub init_shadow: Option<Arc<Buffer>>,
     pub race_shadow: Option<Arc<Buffer>>,
     /// Where its bitmaps start among the launch's.
@@ -36,7 +36,7 @@ impl Reached {
         Self {
             object,
             is_freed,
-            usage: Usage::default(),
+            usage: ObjectUse::default(),
             init_shadow: None,
             race_shadow: None,
             footprint: None,
@@ -50,7 +50,7 @@ pub struct LaunchSetup<'a> {
     pub request: &'a Request<'a>,
     pub checks: Checks,
     pub values: Vec<u64>,
-    pub targets: Vec<Pointee>,
+    pub targets: Vec<PointsInto>,
     pub reached: BTreeMap<u64, Reached>,
     pub footprint_bytes: u64,
     pub omissions: Vec<Omission>,
@@ -66,8 +66,8 @@ impl LaunchSetup<'_> {
     }
 
     pub fn roots(&self) -> Vec<RootKind> {
-        let kind = |(target, outer): (&Pointee, &OuterRoot)| match (target, outer) {
-            (Pointee::One(base), _) => {
+        let kind = |(target, outer): (&PointsInto, &OuterRoot)| match (target, outer) {
+            (PointsInto::One(base), _) => {
                 RootKind::Pointer(self.reached.get(base).map_or_else(Shadows::default, |own| {
                     Shadows {
                         init: own.init_shadow.is_some(),
@@ -76,19 +76,19 @@ impl LaunchSetup<'_> {
                     }
                 }))
             }
-            (Pointee::Nothing, OuterRoot::Parameter(_)) => RootKind::Integer,
+            (PointsInto::Nothing, OuterRoot::Parameter(_)) => RootKind::Integer,
             _ => RootKind::Unknown,
         };
         self.targets.iter().zip(&self.flat.outer).map(kind).collect()
     }
 
     /// The checks' shared memory, with as much as there is room for.
-    pub fn shared_layout(&mut self, limit: u32) -> SharedLayout {
+    pub fn shared_layout(&mut self, limit: u32) -> SharedState {
         /// For the padding between variables, and what the driver keeps.
         const SLACK: u64 = 1024;
         let (flat, request, checks) = (self.flat, self.request, self.checks);
         let has_shared = flat.static_shared_bytes() > 0 || flat.dynamic_shared().is_some();
-        let wanted = SharedLayout {
+        let wanted = SharedState {
             barrier_slots: checks.sync && flat.sync.may_diverge,
             gates: flat.sync.has_named_barriers || (checks.sync && flat.sync.has_warp_calls),
             awaited: checks.race && has_shared && flat.sync.has_async_copies,
@@ -98,19 +98,19 @@ impl LaunchSetup<'_> {
         // With more, fewer blocks may fit on a multiprocessor than a cooperative launch counts on.
         let cooperative_limit = 4096 + 8 * request.block.volume();
         let limit = request.cooperative_registers.map_or(limit.into(), |_| cooperative_limit);
-        let fits = |layout: &SharedLayout| {
+        let fits = |layout: &SharedState| {
             let dynamic =
                 layout.dynamic_bytes(flat, request.dynamic_shared_bytes, request.block.volume());
             flat.static_shared_bytes() + dynamic + SLACK <= limit
         };
-        let without_race = SharedLayout { race: false, awaited: false, ..wanted };
-        let without_shadows = SharedLayout { init: false, ..without_race };
+        let without_race = SharedState { race: false, awaited: false, ..wanted };
+        let without_shadows = SharedState { init: false, ..without_race };
         let choices = [
             wanted,
-            SharedLayout { init: false, ..wanted },
+            SharedState { init: false, ..wanted },
             without_race,
             without_shadows,
-            SharedLayout { gates: false, ..without_shadows },
+            SharedState { gates: false, ..without_shadows },
         ];
         let layout = choices.into_iter().find(fits).unwrap_or_default();
         let is_sync_cut =
@@ -160,9 +160,9 @@ impl Checker {
                     (value, self.allocations.target(value))
                 }
                 OuterRoot::Variable(base) if self.allocations.0.contains_key(&base) => {
-                    (base, Pointee::One(base))
+                    (base, PointsInto::One(base))
                 }
-                OuterRoot::Variable(base) => (base, Pointee::Nothing),
+                OuterRoot::Variable(base) => (base, PointsInto::Nothing),
             })
             .unzip();
         // Bounds keep the kernel within the shadows, so they are always tested.
@@ -183,16 +183,16 @@ impl Checker {
     /// Finds the allocations that the launch may reach, and how it uses each.
     pub(crate) fn find_reached(&self, setup: &mut LaunchSetup) {
         for target in &setup.targets {
-            if let Pointee::One(base) = *target {
+            if let PointsInto::One(base) = *target {
                 setup.reached.insert(base, Reached::new(&self.allocations.0[&base]));
             }
         }
-        let (roots, mut indirect) = (setup.roots(), None::<Usage>);
+        let (roots, mut indirect) = (setup.roots(), None::<ObjectUse>);
         for (origin, usage) in &setup.flat.usages {
             match StaticTag::of(origin, setup.flat, &roots) {
                 StaticTag::Object(ObjectRef::Own(_)) => {}
                 StaticTag::Object(ObjectRef::Outer(index))
-                    if let Pointee::One(base) = setup.targets[index] =>
+                    if let PointsInto::One(base) = setup.targets[index] =>
                 {
                     setup.reached.entry(base).and_modify(|reached| reached.usage.add(*usage));
                 }
@@ -206,8 +206,11 @@ impl Checker {
             setup.reached.entry(base).or_insert_with(|| {
                 let is_likely = allocation.has_escaped && !allocation.is_freed;
                 bytes += if is_likely { allocation.object.size } else { 0 };
-                let usage =
-                    if is_likely && bytes <= INDIRECT_BYTES { indirect } else { Usage::default() };
+                let usage = if is_likely && bytes <= INDIRECT_BYTES {
+                    indirect
+                } else {
+                    ObjectUse::default()
+                };
                 Reached { usage, ..Reached::new(allocation) }
             });
         }
@@ -227,7 +230,7 @@ impl Checker {
             else {
                 continue;
             };
-            let Usage { is_used, writes, is_weak } = reached.usage;
+            let ObjectUse { is_used, writes, is_weak } = reached.usage;
             let needs_init = is_unsure(allocation) || (writes && may_move_undefined);
             if setup.checks.init && allocation.can_be_unwritten() && needs_init {
                 reached.init_shadow = Some(allocation.init_shadow(&self.device)?);

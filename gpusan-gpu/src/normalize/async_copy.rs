@@ -3,7 +3,7 @@
 use gpusan_ptx::instruction::{Address, Base, Instruction, Operand, Type};
 use gpusan_ptx::ir::RegisterId;
 
-use super::marks::Mark;
+use super::marks::PassMark;
 use crate::builder::{Builder, at, compute, emit, vector, when};
 
 /// `limit` is how many bytes to read, or a predicate that says to read none. The rest become zero.
@@ -28,7 +28,7 @@ pub fn spell_out(
     let load = vec![value.clone(), Operand::Address(from)];
     let load = Instruction::new(&format!("ld.global.cg.{shape}"), load);
     code.push(Instruction { guard: limit.map(|_| when(is_whole)), ..load });
-    code.push(Mark::InFlight.on(&format!("st.shared.{shape}"), [Operand::Address(to), value]));
+    code.push(PassMark::InFlight.on(&format!("st.shared.{shape}"), [Operand::Address(to), value]));
     if limit.is_some() {
         let part = compute!(code, "selp.u32", 0, length, is_whole);
         copy_bytes(code, [to, from], part);
@@ -47,7 +47,7 @@ fn copy_bytes(code: &mut Builder, addresses: [Address; 2], left: RegisterId) {
         at(compute!(code, "add.u{bits}", base, code.resized(&left.into(), bits)), address.offset)
     });
     let byte = compute!(code, "ld.global.cg.u8", from);
-    code.push(Mark::InFlight.on("st.shared.u8", [to, byte.into()]));
+    code.push(PassMark::InFlight.on("st.shared.u8", [to, byte.into()]));
     code.branch(None, again);
     code.put(done);
 }

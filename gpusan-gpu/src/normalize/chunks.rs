@@ -18,7 +18,7 @@ use gpusan_ptx::op::orderings::{AT_LEAST, AT_MOST, GREATER, LESS};
 use gpusan_ptx::op::{Op, Qualifier};
 
 use super::loops;
-use super::marks::Mark;
+use super::marks::PassMark;
 use crate::builder::{Builder, compute, emit};
 
 const ROUNDS: u32 = 1 << 16;
@@ -185,7 +185,7 @@ impl CountedLoop {
     fn close(&self, code: &mut Builder, back: Instruction, inner: LabelId, goes_on: RegisterId) {
         code.branch(back.guard.map(|guard| Guard { predicate: goes_on, ..guard }), inner);
         let end = code.open(back.guard);
-        code.push(Mark::Look.with([]));
+        code.push(PassMark::Look.with([]));
         code.branch(None, self.head);
         code.close(end);
     }

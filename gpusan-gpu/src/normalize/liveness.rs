@@ -5,21 +5,21 @@ use std::collections::BTreeSet;
 use gpusan_ptx::analysis::flow::Flow;
 use gpusan_ptx::ir::{Function, RegisterId, Statement};
 
-use super::marks::Mark;
+use super::marks::PassMark;
 
-pub type Registers = BTreeSet<RegisterId>;
+pub type RegisterSet = BTreeSet<RegisterId>;
 
 pub struct Liveness<'a> {
     body: &'a [Statement],
     flow: Flow,
     /// By block.
-    at_start: Vec<Registers>,
+    at_start: Vec<RegisterSet>,
 }
 
 impl<'a> Liveness<'a> {
     pub fn of(function: &'a Function) -> Self {
         let (body, flow) = (function.body.as_deref().unwrap_or_default(), Flow::of(function));
-        let mut own = Self { body, at_start: vec![Registers::new(); flow.blocks.len()], flow };
+        let mut own = Self { body, at_start: vec![RegisterSet::new(); flow.blocks.len()], flow };
         let mut has_changed = true;
         while std::mem::take(&mut has_changed) {
             for &block in own.flow.order.iter().rev() {
@@ -31,18 +31,18 @@ impl<'a> Liveness<'a> {
         own
     }
 
-    pub fn before(&self, statement: usize) -> Registers {
+    pub fn before(&self, statement: usize) -> RegisterSet {
         let block = self.flow.number_of(statement);
         self.within(block, statement)
     }
 
-    fn within(&self, block: usize, from: usize) -> Registers {
+    fn within(&self, block: usize, from: usize) -> RegisterSet {
         let block = &self.flow.blocks[block];
         let later = block.successors.iter().flat_map(|&next| &self.at_start[next]);
-        let mut live: Registers = later.copied().collect();
+        let mut live: RegisterSet = later.copied().collect();
         for statement in self.body[from..block.statements.end].iter().rev() {
             let Statement::Instruction(instruction) = statement else { continue };
-            if Mark::of(instruction) == Some(Mark::Unset) {
+            if PassMark::of(instruction) == Some(PassMark::Unset) {
                 instruction.read().iter().for_each(|id| _ = live.remove(id));
                 continue;
             }

@@ -3,7 +3,7 @@
 use gpusan_ptx::instruction::{Instruction, Operand};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Mark {
+pub enum PassMark {
     // These are pseudo-instructions, which never run.
     /// A frame becomes unwritten: its variable, its size, and its offset if it is one of a stack.
     EnterFrame = 1,
@@ -27,9 +27,9 @@ pub enum Mark {
     InFlight,
 }
 
-impl Mark {
+impl PassMark {
     pub fn of(instruction: &Instruction) -> Option<Self> {
-        use Mark::*;
+        use PassMark::*;
         let all = [EnterFrame, Unset, Printed, BadCall, TooDeep, Look, Probe, Defined, InFlight];
         all.into_iter().find(|&mark| mark as u8 == instruction.mark)
     }

@@ -33,7 +33,7 @@ use gpusan_ptx::ir::{Function, FunctionId, LocationId, Module, Statement, Symbol
 
 pub use self::access::{AccessKind, MemoryAccess};
 pub use self::loops::WatchedLoop;
-pub use self::marks::Mark;
+pub use self::marks::PassMark;
 pub use self::objects::{ObjectRef, OuterRoot, OwnObject};
 pub use self::printf::arguments_of;
 pub use self::recursion::{FrameShape, stack_capacity};
@@ -44,15 +44,15 @@ use crate::Placement;
 
 /// How the accesses of one origin use it.
 #[derive(Clone, Copy, Default)]
-pub struct Usage {
+pub struct ObjectUse {
     pub is_used: bool,
     pub writes: bool,
     /// Whether any of them is less than device-wide, and so could race.
     pub is_weak: bool,
 }
 
-impl Usage {
-    pub fn add(&mut self, other: Usage) {
+impl ObjectUse {
+    pub fn add(&mut self, other: ObjectUse) {
         self.is_used |= other.is_used;
         self.writes |= other.writes;
         self.is_weak |= other.is_weak;
@@ -73,7 +73,7 @@ pub struct FlatKernel {
     pub outer: Vec<OuterRoot>,
     pub roots: HashMap<Root, ObjectRef>,
     /// The origins of the accesses that may be to global memory.
-    pub usages: Vec<(Origin, Usage)>,
+    pub usages: Vec<(Origin, ObjectUse)>,
     pub parameter_bytes: usize,
     /// The mnemonics of the instructions whose accesses are not checked.
     pub unmodelled: BTreeSet<String>,

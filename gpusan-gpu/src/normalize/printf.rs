@@ -4,7 +4,7 @@ use gpusan_ptx::analysis::provenance::{Origin, Provenance, Root};
 use gpusan_ptx::instruction::{Instruction, Operand};
 use gpusan_ptx::ir::{Function, Module, RegisterId, VariableId};
 
-use super::marks::Mark;
+use super::marks::PassMark;
 use crate::builder::{Builder, at, compute, emit, when};
 
 /// Gives the bytes that a variable starts with.
@@ -92,7 +92,7 @@ impl FormatReader<'_> {
         let offset = self.offset.next_multiple_of(bits / 8);
         self.offset = offset + bits / 8;
         let value = compute!(self.code, "ld.b{bits}", at(self.buffer, offset.into()));
-        self.code.push(Mark::Printed.with([value.into()]));
+        self.code.push(PassMark::Printed.with([value.into()]));
         value
     }
 

@@ -10,8 +10,8 @@ use gpusan_core::omission::Obstacle;
 use gpusan_ptx::instruction::{Instruction, Operand, Space, Type};
 use gpusan_ptx::ir::{Function, LabelId, Module, RegisterId, Statement, Symbol, VariableId};
 
-use super::liveness::{Liveness, Registers};
-use super::marks::Mark;
+use super::liveness::{Liveness, RegisterSet};
+use super::marks::PassMark;
 use crate::builder::{Builder, SourcePosition, at, bytes_variable, compute, emit, symbol, when};
 
 /// The labels round an inlined copy of a function.
@@ -143,7 +143,7 @@ fn clobbered_registers(
         _ => None,
     };
     let positions: HashMap<_, _> = body.iter().enumerate().filter_map(label).collect();
-    let written = |from: LabelId, to: LabelId| -> Registers {
+    let written = |from: LabelId, to: LabelId| -> RegisterSet {
         let written = |statement: &Statement| match statement {
             Statement::Instruction(instruction) => instruction.written(),
             _ => Vec::new(),
@@ -223,7 +223,8 @@ impl StackBuilder {
         for LocalStack { top, step, capacity, .. } in &stacks {
             let is_full =
                 compute!(self.code, "setp.gt.u64", *top, capacity.saturating_sub(2 * step));
-            self.code.push(Instruction { guard: Some(when(is_full)), ..Mark::TooDeep.with([]) });
+            self.code
+                .push(Instruction { guard: Some(when(is_full)), ..PassMark::TooDeep.with([]) });
         }
         for (id, place, bits) in self.slots(clobbered) {
             let value = match self.code.bits(id) {

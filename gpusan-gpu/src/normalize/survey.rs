@@ -10,7 +10,7 @@ use gpusan_ptx::op::{Op, Scope};
 
 use super::printf::{self, InitialBytes};
 use super::tiles::Tile;
-use super::{FlatKernel, Usage};
+use super::{FlatKernel, ObjectUse};
 
 /// Whether an operation that is no plain access reaches memory in a way that is not checked.
 fn is_unmodelled(instruction: &Instruction, op: &Op) -> bool {
@@ -21,7 +21,7 @@ fn is_unmodelled(instruction: &Instruction, op: &Op) -> bool {
 
 impl FlatKernel {
     pub(super) fn survey(&mut self, initial_bytes: InitialBytes) {
-        let mut usages: HashMap<&Origin, Usage> = HashMap::new();
+        let mut usages: HashMap<&Origin, ObjectUse> = HashMap::new();
         let mut stored = HashSet::new();
         for (index, instruction) in self.kernel.instructions() {
             let op = instruction.op();
@@ -31,7 +31,7 @@ impl FlatKernel {
                 if decoded.may_be_global() {
                     let is_weak =
                         matches!(class.strength, Strength::Plain | Strength::Scoped(Scope::Block));
-                    usages.entry(&access.origin).or_default().add(Usage {
+                    usages.entry(&access.origin).or_default().add(ObjectUse {
                         is_used: true,
                         writes,
                         is_weak,

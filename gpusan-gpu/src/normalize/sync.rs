@@ -14,7 +14,7 @@ use gpusan_ptx::op::{
 
 use super::access::MemoryAccess;
 use super::loops::{self, WatchedLoop};
-use super::marks::Mark;
+use super::marks::PassMark;
 
 /// What an operation does to the order of accesses, in the few terms that a card keeps track of.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -103,7 +103,7 @@ impl Synchronisation {
                 Op::Collective(_) => sync.has_warp_calls = true,
                 Op::Sleep | Op::Mbarrier(_) => _ = waits.insert(index),
                 Op::Access(access) if let Some(known) = accesses.get(&index) => {
-                    sync.has_async_copies |= Mark::of(instruction) == Some(Mark::InFlight);
+                    sync.has_async_copies |= PassMark::of(instruction) == Some(PassMark::InFlight);
                     let class = known.kind.class;
                     if class.strength == Strength::Plain {
                         continue;

@@ -6,7 +6,7 @@ use gpusan_ptx::instruction::{Base, Instruction, Operand, Type};
 use gpusan_ptx::ir::RegisterId;
 use gpusan_ptx::op::{Major, Matrix, MatrixAccess, MatrixLayout, Op};
 
-use super::marks::Mark;
+use super::marks::PassMark;
 use crate::abi::sync::WARP;
 use crate::builder::{Builder, at, compute, emit, special, vector, when};
 
@@ -86,15 +86,15 @@ impl<'a> Tile<'a> {
             let value =
                 Operand::from(code.register(if bits == 64 { Type::B64 } else { Type::B32 }));
             let operands = [value.clone(), stored.cloned().unwrap_or(0.into())];
-            code.push(Mark::Defined.on(&format!("mov.b{bits}"), operands));
+            code.push(PassMark::Defined.on(&format!("mov.b{bits}"), operands));
             value
         };
         let (shape, values) = vector(parts.map(value).collect(), bits);
         let space = space.map_or(String::new(), |own| format!(".{}", own.word()));
         let address = at(base, address.offset);
         code.push(match is_store {
-            true => Mark::Probe.on(&format!("st{space}.{shape}"), [address, values]),
-            false => Mark::Probe.on(&format!("ld{space}.{shape}"), [values, address]),
+            true => PassMark::Probe.on(&format!("st{space}.{shape}"), [address, values]),
+            false => PassMark::Probe.on(&format!("ld{space}.{shape}"), [values, address]),
         });
     }
 }

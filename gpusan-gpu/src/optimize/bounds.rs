@@ -12,7 +12,7 @@ use gpusan_ptx::ir::{RegisterId, Statement};
 use gpusan_ptx::op::{MemoryEffect, Op, Qualifier};
 
 use crate::normalize::{MemoryAccess, ObjectRef, SyncEffect};
-use crate::plan::{Action, BoundsBatch, BoundsGroup, CheckPlan, number_of};
+use crate::plan::{BoundsBatch, BoundsGroup, CheckPlan, StepAction, number_of};
 
 const LONGEST_BATCH: usize = 256;
 /// Each address that is computed ahead may hold two registers until it is used.
@@ -38,7 +38,7 @@ pub fn batch(plan: &mut CheckPlan) {
 }
 
 fn known_access<'a>(plan: &CheckPlan<'a>, index: usize) -> Option<(&'a MemoryAccess, ObjectRef)> {
-    let Action::Access(checks) = &plan.steps[index].action else { return None };
+    let StepAction::Access(checks) = &plan.steps[index].action else { return None };
     Some((checks.access, checks.object?))
 }
 
@@ -82,7 +82,7 @@ fn extent(plan: &CheckPlan, start: usize) -> Option<usize> {
     let (mut unforeseeable, mut bases, mut end) = (HashSet::new(), HashSet::new(), None);
     for (index, statement) in plan.flat.body().iter().enumerate().skip(start).take(LONGEST_BATCH) {
         let instruction = match statement {
-            _ if matches!(plan.steps[index].action, Action::Skip) => break,
+            _ if matches!(plan.steps[index].action, StepAction::Skip) => break,
             Statement::Instruction(instruction) if may_be_copied(instruction) => instruction,
             Statement::Pragma(text) if text != "nounroll" => continue,
             _ => break,

@@ -4,11 +4,11 @@ use gpusan_core::fault::AccessMode;
 use gpusan_ptx::analysis::strength::{AccessClass, Strength};
 
 use crate::abi::memory::{ObjectSpace, WORD};
-use crate::plan::{AccessChecks, Action, CheckPlan, RaceCondition};
+use crate::plan::{AccessChecks, CheckPlan, RaceCondition, StepAction};
 
 fn loads<'p, 'a>(plan: &'p mut CheckPlan<'a>) -> impl Iterator<Item = &'p mut AccessChecks<'a>> {
     plan.steps.iter_mut().filter_map(|step| match &mut step.action {
-        Action::Access(own) if own.access.kind.class.mode == AccessMode::Read => Some(own),
+        StepAction::Access(own) if own.access.kind.class.mode == AccessMode::Read => Some(own),
         _ => None,
     })
 }

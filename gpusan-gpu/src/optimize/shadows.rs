@@ -5,7 +5,7 @@ use gpusan_ptx::instruction::Instruction;
 use gpusan_ptx::ir::RegisterId;
 use gpusan_ptx::op::Exchange;
 
-use crate::plan::{AccessChecks, Action, Check, CheckPlan, WarpChecks};
+use crate::plan::{AccessChecks, Check, CheckPlan, StepAction, WarpChecks};
 
 pub fn keep_only_reachable(plan: &mut CheckPlan) {
     let (flat, shadowed) = (plan.flat, reachable(plan));
@@ -16,12 +16,11 @@ pub fn keep_only_reachable(plan: &mut CheckPlan) {
         |own: &Instruction| own.read().into_iter().any(|id| is_shadowed.contains(id));
     // A vote may meet its partner at another instruction, so all exchange shadows or none does.
     let votes_need_shadows = flat.kernel.instructions().any(|(index, instruction)| {
-        matches!(&plan.steps[index].action, Action::WarpCall(own) if !is_shuffle(own))
+        matches!(&plan.steps[index].action, StepAction::WarpCall(own) if !is_shuffle(own))
             && reads_shadow(instruction)
     });
     for (index, instruction) in flat.kernel.instructions() {
-        let has_init_shadow =
-            matches!(&plan.steps[index].action, Action::Access(own) if has_init_shadow(plan, own));
+        let has_init_shadow = matches!(&plan.steps[index].action, StepAction::Access(own) if has_init_shadow(plan, own));
         let step = &mut plan.steps[index];
         for checks in [&mut step.unguarded, &mut step.before] {
             checks.retain(
@@ -29,11 +28,13 @@ pub fn keep_only_reachable(plan: &mut CheckPlan) {
             );
         }
         match &mut step.action {
-            Action::Compute { .. } if !reads_shadow(instruction) => step.action = Action::Run,
-            Action::Access(own) if !has_init_shadow && !reads_shadow(instruction) => {
+            StepAction::Compute { .. } if !reads_shadow(instruction) => {
+                step.action = StepAction::Run
+            }
+            StepAction::Access(own) if !has_init_shadow && !reads_shadow(instruction) => {
                 own.init.clear()
             }
-            Action::WarpCall(own) if !is_shuffle(own) => {
+            StepAction::WarpCall(own) if !is_shuffle(own) => {
                 own.exchanges_shadows &= votes_need_shadows
             }
             _ => {}
@@ -57,16 +58,16 @@ fn reachable(plan: &CheckPlan) -> Vec<RegisterId> {
     for (index, instruction) in plan.flat.kernel.instructions() {
         let step = &plan.steps[index];
         match (&step.action, &step.before[..]) {
-            (Action::Access(own), _) if has_init_shadow(plan, own) => {
+            (StepAction::Access(own), _) if has_init_shadow(plan, own) => {
                 pending.extend(instruction.written())
             }
-            (Action::WarpCall(own), _) if is_shuffle(own) && own.exchanges_shadows => {
+            (StepAction::WarpCall(own), _) if is_shuffle(own) && own.exchanges_shadows => {
                 pending.extend(instruction.written());
             }
             (_, &[Check::Unset(register)]) => pending.push(register),
             _ => {}
         }
-        if matches!(step.action, Action::Compute { .. } | Action::WarpCall(_)) {
+        if matches!(step.action, StepAction::Compute { .. } | StepAction::WarpCall(_)) {
             instruction.read().into_iter().for_each(|read| readers[read].push(instruction));
         }
     }

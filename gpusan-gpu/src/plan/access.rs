@@ -5,7 +5,7 @@ use gpusan_ptx::analysis::strength::Strength;
 use gpusan_ptx::instruction::Space;
 use gpusan_ptx::op::{Access, Scope};
 
-use super::{AccessChecks, Planner, RaceCheck, RaceCondition, Shadows, StaticTag, WordPart};
+use super::{AccessChecks, CellCheck, Planner, RaceCondition, Shadows, StaticTag, WordPart};
 use crate::abi::memory::{ObjectSpace, WORD};
 use crate::abi::race::CellClass;
 use crate::normalize::{AccessKind, MemoryAccess};
@@ -45,7 +45,7 @@ impl<'a> Planner<'a> {
         let classes: Vec<_> =
             spaces.iter().map(|&own| (own, self.class(access.kind, own))).collect();
         let race =
-            |&part| RaceCheck { part, classes: classes.clone(), condition: RaceCondition::Always };
+            |&part| CellCheck { part, classes: classes.clone(), condition: RaceCondition::Always };
         let races = parts.iter().filter(|_| shadows.race && !spaces.is_empty()).map(race).collect();
         let footprint = shadows.footprint.then(|| access.kind.class.between_streams());
         // Even without an init shadow, storing a value that was computed from undefined bits is a fault.

@@ -17,7 +17,7 @@ pub struct CheckPlan<'a> {
     pub flat: &'a FlatKernel,
     pub variant: &'a KernelVariant,
     /// One for each statement.
-    pub steps: Vec<Step<'a>>,
+    pub steps: Vec<PlanStep<'a>>,
     /// The registers that have shadow registers. Any other is always defined.
     pub shadowed: Vec<RegisterId>,
     /// By their first statement.
@@ -28,13 +28,13 @@ pub struct CheckPlan<'a> {
 
 /// What is added to one statement, in the order in which it runs.
 #[derive(Default)]
-pub struct Step<'a> {
+pub struct PlanStep<'a> {
     /// The loop that starts here, if it must count its rounds.
     pub starts_loop: Option<WatchedLoop>,
     /// Made even if the instruction's guard is false.
     pub unguarded: Vec<Check>,
     pub before: Vec<Check>,
-    pub action: Action<'a>,
+    pub action: StepAction<'a>,
 }
 
 /// A test, or an update of the checks' own state, that needs nothing of the instruction after it.
@@ -71,7 +71,7 @@ pub enum Check {
 
 /// How the instruction itself runs, with the checks that are woven round it.
 #[derive(Default)]
-pub enum Action<'a> {
+pub enum StepAction<'a> {
     /// It is a pseudo-instruction.
     Skip,
     /// Its results count as defined.
@@ -102,7 +102,7 @@ pub struct AccessChecks<'a> {
     pub object: Option<ObjectRef>,
     /// How it counts against other streams, if the bytes that it touches are recorded.
     pub footprint: Option<AccessMode>,
-    pub races: Vec<RaceCheck>,
+    pub races: Vec<CellCheck>,
     /// The parts whose undefined bits move between registers and the init shadow.
     pub init: Vec<WordPart>,
 }
@@ -116,14 +116,14 @@ pub struct WordPart {
 }
 
 /// A visit to one cell of the race shadow.
-pub struct RaceCheck {
+pub struct CellCheck {
     pub part: WordPart,
     /// What the access counts as, in each space that its object may be in.
     pub classes: Vec<(ObjectSpace, CellClass)>,
     pub condition: RaceCondition,
 }
 
-/// An inline test that spares a [`RaceCheck`] its call.
+/// An inline test that spares a [`CellCheck`] its call.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum RaceCondition {
     Always,

@@ -17,9 +17,9 @@ use gpusan_ptx::ir::Symbol;
 use gpusan_ptx::op::{AsyncCopy, Barrier, Collective, Exchange, Op, Scope};
 
 pub use self::checks::*;
-pub use self::variant::{KernelVariant, RootKind, Shadows, SharedLayout, StaticTag};
+pub use self::variant::{KernelVariant, RootKind, Shadows, SharedState, StaticTag};
 use crate::abi::sync::{ALL_LANES, BARRIER};
-use crate::normalize::{FlatKernel, Mark, SyncEffect, Tile, arguments_of};
+use crate::normalize::{FlatKernel, PassMark, SyncEffect, Tile, arguments_of};
 
 pub fn plan<'a>(flat: &'a FlatKernel, variant: &'a KernelVariant) -> CheckPlan<'a> {
     let rules = ShadowRules::of(&flat.kernel);
@@ -44,12 +44,12 @@ fn defined(operand: &Operand, used: Use) -> Option<Check> {
 }
 
 impl<'a> Planner<'a> {
-    fn step(&mut self, index: usize, instruction: &'a Instruction) -> Step<'a> {
+    fn step(&mut self, index: usize, instruction: &'a Instruction) -> PlanStep<'a> {
         let guard = instruction.guard.map(|guard| Check::Defined(guard.predicate, Use::Branch));
         let mut before = self.ordering(&instruction.op());
         let action = self.action(index, instruction, &mut before);
         let starts_loop = self.flat.sync.loops.get(&index).copied();
-        Step { starts_loop, unguarded: Vec::from_iter(guard), before, action }
+        PlanStep { starts_loop, unguarded: Vec::from_iter(guard), before, action }
     }
 
     /// What the race check must know of an operation that orders accesses or waits for copies.
@@ -79,29 +79,31 @@ impl<'a> Planner<'a> {
         index: usize,
         instruction: &'a Instruction,
         before: &mut Vec<Check>,
-    ) -> Action<'a> {
+    ) -> StepAction<'a> {
         let (flat, op) = (self.flat, instruction.op());
         let heap_call =
             |name| arguments_of(&flat.module, instruction, name).filter(|_| flat.replaces_heap());
         match op {
-            Op::Unknown { .. } if let Some(mark) = Mark::of(instruction) => {
+            Op::Unknown { .. } if let Some(mark) = PassMark::of(instruction) => {
                 before.extend(self.mark(mark, &instruction.operands[1..]));
-                return Action::Skip;
+                return StepAction::Skip;
             }
             Op::Access(op) if let Some(access) = flat.accesses.get(&index) => {
                 before.push(Check::Defined(access.base, Use::Address));
-                return self.access(access, op).map_or(Action::Run, Action::Access);
+                return self.access(access, op).map_or(StepAction::Run, StepAction::Access);
             }
             Op::Barrier(op) => {
                 before.extend(op.reduction.and_then(|(_, _, vote)| defined(vote, Use::Branch)));
-                return Action::Barrier(self.barrier(op));
+                return StepAction::Barrier(self.barrier(op));
             }
-            Op::Collective(op) => return Action::WarpCall(self.warp_call(op)),
-            Op::Matrix(_) if Tile::of(&op).is_some() => return Action::MoveTile,
+            Op::Collective(op) => return StepAction::WarpCall(self.warp_call(op)),
+            Op::Matrix(_) if Tile::of(&op).is_some() => return StepAction::MoveTile,
             Op::Call { .. } if let Some([size]) = heap_call("malloc") => {
-                return Action::Malloc(size);
+                return StepAction::Malloc(size);
             }
-            Op::Call { .. } if let Some([block]) = heap_call("free") => return Action::Free(block),
+            Op::Call { .. } if let Some([block]) = heap_call("free") => {
+                return StepAction::Free(block);
+            }
             Op::Call { .. } if flat.assertions.contains_key(&index) => {
                 before.push(Check::Assertion)
             }
@@ -110,33 +112,33 @@ impl<'a> Planner<'a> {
             Op::Return | Op::Exit => before.push(Check::Exit),
             _ => {}
         }
-        let may_pass = Mark::of(instruction).is_none() && !instruction.read().is_empty();
+        let may_pass = PassMark::of(instruction).is_none() && !instruction.read().is_empty();
         match (self.rules.rule(instruction), instruction.written().first()) {
             (Some((rule, refinement)), Some(&result)) if may_pass => {
-                Action::Compute { rule, refinement, is_stored: self.rules.is_stored(result) }
+                StepAction::Compute { rule, refinement, is_stored: self.rules.is_stored(result) }
             }
-            _ => Action::Run,
+            _ => StepAction::Run,
         }
     }
 
-    fn mark(&self, mark: Mark, operands: &[Operand]) -> Vec<Check> {
+    fn mark(&self, mark: PassMark, operands: &[Operand]) -> Vec<Check> {
         use Operand::{Integer, Register};
         let is_init_checked = self.variant.checks.init;
         match (mark, operands) {
             (
-                Mark::EnterFrame,
+                PassMark::EnterFrame,
                 &[Operand::Symbol(Symbol::Variable(id), _), Integer(bytes), ref rest @ ..],
             ) if is_init_checked && let Some(&frame) = self.flat.roots.get(&Root::Variable(id)) => {
                 let offset = rest.first().cloned().unwrap_or(0.into());
                 vec![Check::EnterFrame { frame, offset, bytes: bytes as u64 }]
             }
-            (Mark::Unset, &[Register(id)]) if is_init_checked => vec![Check::Unset(id)],
-            (Mark::Printed, &[Register(id)]) => vec![Check::Defined(id, Use::Printed)],
-            (Mark::BadCall, &[Register(id)]) => {
+            (PassMark::Unset, &[Register(id)]) if is_init_checked => vec![Check::Unset(id)],
+            (PassMark::Printed, &[Register(id)]) => vec![Check::Defined(id, Use::Printed)],
+            (PassMark::BadCall, &[Register(id)]) => {
                 vec![Check::Defined(id, Use::Address), Check::BadCall(id)]
             }
-            (Mark::Look, _) => vec![Check::StopFlag],
-            (Mark::TooDeep, _) => vec![Check::TooDeep],
+            (PassMark::Look, _) => vec![Check::StopFlag],
+            (PassMark::TooDeep, _) => vec![Check::TooDeep],
             _ => Vec::new(),
         }
     }

@@ -18,7 +18,7 @@ pub struct KernelVariant {
     pub checks: Checks,
     /// One for each of [`FlatKernel::outer`].
     pub roots: Vec<RootKind>,
-    pub shared: SharedLayout,
+    pub shared: SharedState,
     pub records_footprint: bool,
     pub max_registers: u32,
 }
@@ -58,7 +58,7 @@ impl KernelVariant {
 
 /// The checks' part of the dynamic shared memory, which follows the program's in this order.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-pub struct SharedLayout {
+pub struct SharedState {
     /// Two words, in which threads compare the barriers that they are at.
     pub barrier_slots: bool,
     pub gates: bool,
@@ -69,7 +69,7 @@ pub struct SharedLayout {
     pub race: bool,
 }
 
-impl SharedLayout {
+impl SharedState {
     /// The bytes of shadow for each byte of shared memory.
     pub fn factor(self) -> u32 {
         u32::from(self.init) + CELL_BYTES / WORD * u32::from(self.race)

@@ -7,17 +7,17 @@ use gpusan_ptx::op::Op;
 
 use super::{Inliner, Instance, is_built_in};
 use crate::builder::{compute, emit, symbol, unless};
-use crate::normalize::marks::Mark;
+use crate::normalize::marks::PassMark;
 use crate::normalize::recursion::RecursiveCall;
 
 /// The parts of a result or an argument: their offsets and types.
-type Pieces = Vec<(i64, Type)>;
+type ValueParts = Vec<(i64, Type)>;
 
 /// A result or an argument of a call, in the output.
 struct Actual {
     operand: Operand,
     /// As the caller loads or stores them.
-    pieces: Pieces,
+    pieces: ValueParts,
     bytes: Option<u64>,
 }
 
@@ -31,8 +31,8 @@ fn within(variable: VariableId, offset: i64) -> Operand {
 }
 
 /// The pieces that these instructions move in or out of a variable, until they come to a call.
-fn pieces<'a>(variable: VariableId, near: impl Iterator<Item = &'a Instruction>) -> Pieces {
-    let mut pieces = Pieces::new();
+fn pieces<'a>(variable: VariableId, near: impl Iterator<Item = &'a Instruction>) -> ValueParts {
+    let mut pieces = ValueParts::new();
     for instruction in near.take_while(|instruction| instruction.opcode != Opcode::Call) {
         let offset = instruction.operands.iter().find_map(|operand| match operand {
             Operand::Address(own) if own.base == Base::Variable(variable) => Some(own.offset),
@@ -90,7 +90,7 @@ impl<'a> Inliner<'a> {
             Operand::Symbol(Symbol::Variable(id), _) => {
                 (pieces(id, near), self.source.variables[id].size)
             }
-            _ => (Pieces::new(), None),
+            _ => (ValueParts::new(), None),
         };
         let mut operand = original.clone();
         self.rename(instance, &mut operand)?;
@@ -136,7 +136,7 @@ impl<'a> Inliner<'a> {
                 self.code.close(next);
             }
         }
-        self.code.push(Mark::BadCall.with([pointer.into()]));
+        self.code.push(PassMark::BadCall.with([pointer.into()]));
         for result in &call.results {
             let zeros =
                 self.pieces_between(&result.operand, result).into_iter().map(|(offset, ty)| {
@@ -249,7 +249,7 @@ impl<'a> Inliner<'a> {
         }
     }
 
-    fn pieces_between(&self, formal: &Operand, actual: &Actual) -> Pieces {
+    fn pieces_between(&self, formal: &Operand, actual: &Actual) -> ValueParts {
         match (formal, &actual.operand) {
             (&Operand::Register(id), _) | (_, &Operand::Register(id)) => {
                 vec![(0, self.code.function.registers[id].ty)]
@@ -258,11 +258,11 @@ impl<'a> Inliner<'a> {
             (&Operand::Symbol(Symbol::Variable(id), _), _) => {
                 vec![(0, self.module.variables[id].element)]
             }
-            _ => Pieces::new(),
+            _ => ValueParts::new(),
         }
     }
 
-    fn take(&mut self, from: &Operand, pieces: Pieces) -> Vec<(i64, Type, Operand)> {
+    fn take(&mut self, from: &Operand, pieces: ValueParts) -> Vec<(i64, Type, Operand)> {
         let take = |(offset, ty): (i64, Type)| {
             let word = ty.word();
             let value = match *from {

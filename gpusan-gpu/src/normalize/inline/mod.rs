@@ -22,7 +22,7 @@ use gpusan_ptx::ir::{
 };
 
 use self::lines::LineState;
-use super::marks::Mark;
+use super::marks::PassMark;
 use super::recursion::{InlinedBody, RecursiveCall};
 use crate::Placement;
 use crate::builder::{Builder, emit, symbol};
@@ -184,7 +184,8 @@ impl<'a> Inliner<'a> {
         for &id in &instance.function.variables {
             if let Variable { space: Space::Local, size, .. } = self.source.variables[id] {
                 let frame = self.variable(instance, id)?;
-                self.code.push(Mark::EnterFrame.with([symbol(frame), size.unwrap_or(0).into()]));
+                self.code
+                    .push(PassMark::EnterFrame.with([symbol(frame), size.unwrap_or(0).into()]));
                 frames.push(frame);
             }
         }
@@ -203,7 +204,7 @@ impl<'a> Inliner<'a> {
                 self.move_to(instance, passed);
             }
             let register = self.register(instance, register);
-            self.code.push(Mark::Unset.with([register.into()]));
+            self.code.push(PassMark::Unset.with([register.into()]));
         }
         instance.lines = lines;
     }
