@@ -169,13 +169,21 @@ impl Kernel {
     ) -> Result<Arc<Instrumented>, Unready> {
         let (source, is_optimized) = ((self.module.clone(), self.id), self.is_optimized);
         obtain(self.variants.entry(variant.clone()).or_default(), move || {
-            let mut plan = plan(&flat, &variant);
-            if is_optimized {
-                optimize(&mut plan);
-            }
-            let (ptx, interface) = emit(&plan)?;
-            let code = LoadedCode::new(&device, &ptx, &flat.kernel.name)
-                .map_err(|DeviceError(message)| Obstacle::DoesNotCompile(message))?;
+            let load = |is_optimized| {
+                let mut plan = plan(&flat, &variant);
+                if is_optimized {
+                    optimize(&mut plan);
+                }
+                let (ptx, interface) = emit(&plan)?;
+                let code = LoadedCode::new(&device, &ptx, &flat.kernel.name);
+                Ok((code.map_err(|DeviceError(text)| Obstacle::DoesNotCompile(text))?, interface))
+            };
+            // NVIDIA's compiler can run out of predicate registers on merged tests, as it does in
+            // CUB's radix sort. Slower checks are better than none.
+            let (code, interface) = match load(is_optimized) {
+                Err(Obstacle::DoesNotCompile(_)) if is_optimized => load(false)?,
+                loaded => loaded?,
+            };
             let (merged_lines, has_warned) = Default::default();
             Ok(Instrumented { source, merged_lines, flat, variant, interface, code, has_warned })
         })

@@ -9,7 +9,7 @@
 //!        if counter < bound { look at the flag; goto head }
 //! ```
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashSet;
 
 use gpusan_ptx::analysis::flow::{Flow, branch_targets};
 use gpusan_ptx::instruction::{Guard, Instruction, Opcode, Operand, Type};
@@ -122,9 +122,8 @@ impl<'a> LoopBody<'a> {
 /// Gives the labels that start the loops which now look at the stop flag by themselves.
 pub fn split_loops(kernel: Function) -> (Function, HashSet<LabelId>) {
     let flow = Flow::of(&kernel);
-    let outer = outer_loops(&flow);
     let members = loops::members(&kernel, &flow).into_iter();
-    let innermost = members.filter(|(header, _)| !outer.contains(header));
+    let innermost = members.filter(|(header, _)| !flow.outer_loops.contains(header));
     let loops: Vec<_> = innermost
         .filter_map(|(header, own)| LoopBody(own).counted(&kernel, &flow, header))
         .collect();
@@ -189,26 +188,4 @@ impl CountedLoop {
         code.branch(None, self.head);
         code.close(end);
     }
-}
-
-/// The headers of the loops that hold others.
-fn outer_loops(flow: &Flow) -> HashSet<usize> {
-    let position: HashMap<_, _> = flow.order.iter().copied().zip(0..).collect();
-    let mut outer = HashSet::new();
-    let mut spans = HashMap::new();
-    for (&block, index) in flow.order.iter().zip(0usize..) {
-        let own = flow.blocks[block].loop_header;
-        // `Flow` keeps a loop's blocks together, so a gap in them, or a jump back to its header from
-        // another loop, shows a loop within it.
-        if let Some(header) = own
-            && spans.insert(header, index).is_some_and(|previous| previous + 1 != index)
-        {
-            outer.insert(header);
-        }
-        let is_backward = |to: &&usize| position.get(*to).is_some_and(|&at| at <= index);
-        outer.extend(
-            flow.blocks[block].successors.iter().filter(is_backward).filter(|&&to| Some(to) != own),
-        );
-    }
-    outer
 }

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 use std::ptr::NonNull;
-use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Arc, Mutex};
 
 use gpusan_core::definedness::Definedness;
@@ -34,6 +34,7 @@ pub struct Emulator {
     pub faults: Mutex<Vec<KernelFault>>,
     /// The length of all the PTX that has been loaded.
     pub ptx_bytes: AtomicU64,
+    pub refuses_next_load: AtomicBool,
     /// Raised when a launch hangs, as the runtime does at the timeout.
     pub stop_flag: Mutex<Option<StopFlag>>,
 }
@@ -151,7 +152,11 @@ unsafe impl Device for Emulator {
     }
 
     fn load(&self, ptx: &str, kernel: &str) -> Result<Code> {
-        toolkit::assemble(ptx).map_err(DeviceError)?;
+        if self.refuses_next_load.swap(false, Relaxed) {
+            return Err(DeviceError("refused".to_owned()));
+        }
+        // An error would only make the checker fall back on the unoptimised plan.
+        toolkit::assemble(ptx).unwrap_or_else(|text| panic!("{text}"));
         self.ptx_bytes.fetch_add(ptx.len() as u64, Relaxed);
         let module = Arc::new(gpusan_ptx::parse(ptx).unwrap());
         let variables = addresses(&self.add_variables(&module));

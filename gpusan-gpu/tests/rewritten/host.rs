@@ -1,6 +1,7 @@
 //! Definedness through copies, repeated launches, the stop flag, and what is left unchecked.
 
 use std::sync::LazyLock;
+use std::sync::atomic::Ordering::Relaxed;
 
 use gpusan_core::Kind;
 use gpusan_core::definedness::Definedness;
@@ -125,6 +126,13 @@ fn a_compilation_needs_neither_the_checker_nor_the_kernel_and_is_done_once() {
         }
     }
     assert_eq!(bench.emulator.kernels_loaded(), 1);
+}
+
+#[test]
+fn a_kernel_whose_optimised_checks_do_not_compile_is_still_checked() {
+    let mut bench = Bench::new(&SOURCE);
+    bench.emulator.refuses_next_load.store(true, Relaxed);
+    assert_eq!(kinds(&launch(&mut bench, "fill", [1, 257]).1), [Kind::OutOfBounds; 2]);
 }
 
 #[test]

@@ -28,6 +28,8 @@ pub struct Flow {
     /// always advance the earliest block meet again wherever their paths join.
     pub order: Vec<usize>,
     pub block_of_label: HashMap<LabelId, usize>,
+    /// The headers of the loops that hold others.
+    pub outer_loops: HashSet<usize>,
 }
 
 fn ends_block(instruction: &Instruction) -> bool {
@@ -81,7 +83,8 @@ impl Flow {
                 block.successors.push(index + 1);
             }
         }
-        let mut flow = Flow { blocks, order: Vec::new(), block_of_label };
+        let mut flow =
+            Flow { blocks, order: Vec::new(), block_of_label, outer_loops: HashSet::new() };
         flow.lay_out(&Vec::from_iter(0..count), None, 0);
         flow
     }
@@ -111,6 +114,7 @@ impl Flow {
             let is_loop = component.len() > 1 || edges[component[0]].contains(&component[0]);
             let blocks: Vec<usize> = component.iter().map(|&member| members[member]).collect();
             if is_loop {
+                self.outer_loops.extend(header);
                 blocks.iter().for_each(|&block| self.blocks[block].loop_header = Some(blocks[0]));
             }
             if is_loop && depth < DEEPEST_LOOP {
