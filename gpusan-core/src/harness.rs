@@ -30,8 +30,9 @@ pub const SESSION_VARIABLE: &str = "__GPUSAN_SESSION";
 /// `cargo-gpusan __test EXECUTABLE NAME` runs one annotated test of a libtest executable.
 ///
 /// The test gets the caller's environment and working directory, and runs even if it is ignored.
-/// Its output and findings go to the command's own output. The exit code is 0 only if the test
-/// sent its [`Annotation`] and passed.
+/// Its output and findings go to standard output, and what the user must see even of a test that
+/// passes goes to standard error. The exit code is 0 only if the test sent its [`Annotation`] and
+/// passed, or is to be ignored for want of a GPU.
 pub const RELAUNCH_SUBCOMMAND: &str = "__test";
 
 /// The runtime's `extern "C" fn() -> u64`.
@@ -86,9 +87,18 @@ pub struct Annotation {
     pub expect: Vec<String>,
     /// Takes the place of the run's timeout.
     pub timeout: Option<Duration>,
+    /// The annotated function's name as a test. Not set for one that takes arguments, which is
+    /// there for the tests that call it.
+    pub test: Option<String>,
 }
 
 impl Annotation {
+    /// Whether it speaks for the test of this name, and not for another that this one has called.
+    pub fn is_for(&self, test: &str) -> bool {
+        // The compiler does not spell raw identifiers alike everywhere.
+        self.test.as_ref().is_none_or(|own| own.replace("r#", "") == test.replace("r#", ""))
+    }
+
     /// Whether a finding of this kind leaves the test passing.
     pub fn forgives(&self, kind: Kind) -> bool {
         self.allow.iter().chain(&self.expect).any(|name| name == kind.name())

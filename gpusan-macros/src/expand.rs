@@ -30,11 +30,13 @@ fn try_test(arguments: TokenStream, item: TokenStream, registered: bool) -> Resu
     }
 
     let name = function.sig.ident.to_string();
+    let is_test = function.sig.inputs.is_empty() && function.sig.generics.params.is_empty();
     let timeout_millis = option(timeout.map(|timeout| timeout.as_millis() as u64));
     let should_panic = option(function.attrs.iter().find_map(expected_panic));
     let prologue = parse_quote! {
         if let ::core::ops::ControlFlow::Break(outcome) = (::gpusan::__private::Test {
             path: ::core::concat!(::core::module_path!(), "::", #name),
+            is_test: #is_test,
             allow: &[#(#allow),*],
             expect: &[#(#expect),*],
             timeout_millis: #timeout_millis,

@@ -1,4 +1,4 @@
-//! Looks for a `#[test]` above the attribute.
+//! Looks for a `#[test]` above the attribute, or for an attribute that puts one there.
 //!
 //! The compiler expands that first and leaves no trace of it in the tokens that we get, and a
 //! second `#[test]` would run the test twice. So we read the source. Where that fails or is in
@@ -35,10 +35,20 @@ fn ends_with_test(mut text: &str) -> bool {
         else {
             return false;
         };
-        if attribute.trim() == "test" || attribute.trim().ends_with("prelude::v1::test") {
+        if registers_test(attribute.trim()) {
             return true;
         }
         text = before;
+    }
+}
+
+/// The test-case crate gives each case a `#[test]` whether or not it has one; others look first.
+fn registers_test(attribute: &str) -> bool {
+    match attribute.split_once('(') {
+        None => attribute == "test" || attribute.ends_with("prelude::v1::test"),
+        Some((path, _)) => {
+            matches!(path.trim().rsplit("::").next(), Some("test_case" | "test_matrix"))
+        }
     }
 }
 
@@ -56,6 +66,7 @@ mod tests {
     #[test]
     fn finds_test_among_other_attributes_and_comments() {
         assert!(ends_with_test("fn a() {}\n#[test]\n"));
+        assert!(ends_with_test("#[test_case::test_case([1], 2 ; \"two\")]\n"));
         assert!(ends_with_test("#[test] // why\r\n/// Doc.\n#[ignore = \"http://x\"]\n    "));
         assert!(ends_with_test("#[test]\n#[should_panic(\n    expected = \"a[0]\"\n)]\n"));
     }

@@ -18,6 +18,8 @@ use crate::mode::{Mode, OFF_HINT};
 pub struct Test {
     /// The function's path, starting with its crate.
     pub path: &'static str,
+    /// Whether the function is itself a test, and not a body that generated tests call.
+    pub is_test: bool,
     pub allow: &'static [&'static str],
     pub expect: &'static [&'static str],
     pub timeout_millis: Option<u64>,
@@ -39,14 +41,19 @@ impl Test {
     fn annotation(&self) -> Annotation {
         let names = |kinds: &[&str]| kinds.iter().map(|&kind| kind.to_owned()).collect();
         let timeout = self.timeout_millis.map(Duration::from_millis);
-        Annotation { allow: names(self.allow), expect: names(self.expect), timeout }
+        let test = self.is_test.then(|| self.path_in_crate().to_owned());
+        Annotation { allow: names(self.allow), expect: names(self.expect), timeout, test }
+    }
+
+    fn path_in_crate(&self) -> &str {
+        self.path.split_once("::").map_or(self.path, |(_, path)| path)
     }
 
     /// libtest names a test's thread after it, which also holds for tests that a macro generates.
     fn name(&self) -> String {
         match thread::current().name() {
             Some(name) if name != "main" => name.to_owned(),
-            _ => self.path.split_once("::").map_or(self.path, |(_, name)| name).to_owned(),
+            _ => self.path_in_crate().to_owned(),
         }
     }
 
@@ -79,6 +86,7 @@ impl Test {
 }
 
 /// The output goes through `print!`, so that libtest captures or shows it as the test's own.
+/// Standard error is left as it is: it says what was not checked, which no capture may hide.
 fn run_and_echo(command: &Path, test: &str) -> io::Result<ExitStatus> {
     let (reader, writer) = io::pipe()?;
     let mut child = Command::new(command)
@@ -86,8 +94,7 @@ fn run_and_echo(command: &Path, test: &str) -> io::Result<ExitStatus> {
         .arg(env::current_exe()?)
         .arg(test)
         .stdin(Stdio::null())
-        .stdout(writer.try_clone()?)
-        .stderr(writer)
+        .stdout(writer)
         .spawn()?;
     for line in BufReader::new(reader).split(b'\n').map_while(Result::ok) {
         println!("{}", String::from_utf8_lossy(&line));

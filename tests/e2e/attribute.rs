@@ -86,6 +86,13 @@ fn only_annotated_lets_other_tests_pass_with_findings() {
 }
 
 #[test]
+fn test_case_stacks_in_either_order() {
+    for run in [plain_cargo("test cases_"), gpusan(fixture("annotated")).words("test cases_")] {
+        run.run().assert_code(0).assert_says("3 passed");
+    }
+}
+
+#[test]
 fn check_in_an_unwatched_test_says_what_to_do() {
     plain_cargo("test plain::check").run().assert_code(101).assert_says("`#[gpusan::test]`");
 }
