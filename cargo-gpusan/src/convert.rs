@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use gpusan_report::render::terminal;
 use gpusan_report::suppress::compute_sanitizer;
-use gpusan_report::text::{counted, inert_line};
+use gpusan_report::text::{counted, inert_in_log, inert_line};
 use gpusan_report::{Report, Status};
 use serde::Deserialize;
 
@@ -33,11 +33,16 @@ pub fn report(
     let root = cargo::root_here()?;
     let config = Config::load(&root, options)?;
 
+    let is_of_shards = reports.iter().any(|report| report.partition.is_some());
     let mut report = Report::merge(reports);
+    if is_of_shards && report.tests.is_empty() {
+        report.failures.push("no shard selected any test".into());
+    }
     for test in report.tests.iter().filter(|test| test.status != Status::Ignored) {
         let account = terminal::test(test);
         if !account.is_empty() && !shell::is_quiet() {
-            shell::eprint(&format!("---- {} ----\n{account}\n", inert_line(&test.name)));
+            let name = inert_in_log(&inert_line(&test.name));
+            shell::eprint(&format!("---- {name} ----\n{account}\n"));
         }
     }
     Summary { config: &config, report: &mut report }.of_tests();

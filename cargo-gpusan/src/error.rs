@@ -3,7 +3,6 @@
 use std::io;
 use std::path::{Path, PathBuf};
 
-use crate::attach::Obstacle;
 use crate::shell;
 
 pub type Result<T> = std::result::Result<T, Error>;
@@ -46,8 +45,10 @@ pub enum Error {
     Metadata(String),
     #[error("`{}` is not a {what} that gpusan can read: {why}", path.display())]
     Unreadable { path: PathBuf, what: &'static str, why: String },
-    #[error("nextest did not run the tests ({0})")]
-    Nextest(std::process::ExitStatus),
+    #[error("nextest is not installed")]
+    NoNextest,
+    #[error("nextest did not {0}")]
+    Nextest(String),
     #[error("the build failed, so nothing was checked")]
     Build,
     #[error("cargo ran `{}` without gpusan, so it was not checked", .0.display())]
@@ -56,8 +57,8 @@ pub enum Error {
     RunEnded(PathBuf),
     #[error("gpusan's runtime library is not at `{}`", .0.display())]
     NoRuntime(PathBuf),
-    #[error("cannot attach to process {0}: {1}")]
-    Attach(u32, Obstacle),
+    #[error("cannot attach to process {pid}: {why}")]
+    Attach { pid: u32, why: String, help: &'static str },
     #[error("no GPU answers: {0}")]
     NoGpu(String),
     #[error("could not fetch the CUDA compiler: {0}")]
@@ -85,10 +86,8 @@ impl Error {
                 "`cargo install --locked --path cargo-gpusan`, in a checkout of gpusan, puts it \
                  beside the command; copy or build both together"
             }
-            Error::Nextest(_) => {
-                "if it is not installed, run `cargo install cargo-nextest --locked`"
-            }
-            Error::Attach(_, obstacle) => obstacle.help(),
+            Error::NoNextest => "run `cargo install cargo-nextest --locked`",
+            Error::Attach { help, .. } => help,
             Error::NoGpu(_) => "`--backend cpu` needs no GPU",
             Error::Fetch(_) => {
                 "this needs Python 3 with pip, and its package index; \

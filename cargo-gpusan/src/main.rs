@@ -11,6 +11,7 @@ mod error;
 mod explain;
 mod files;
 mod library;
+mod narrowing;
 mod outputs;
 mod process;
 mod program;

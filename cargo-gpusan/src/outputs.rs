@@ -13,7 +13,7 @@ use gpusan_report::{Report, TestReport};
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use crate::cli::{CheckOptions, MessageFormat, OutputOptions};
+use crate::cli::{CheckOptions, MessageFormat, MessageFormats, OutputOptions};
 use crate::error::{Doing, Result};
 use crate::{explain, files, shell};
 
@@ -27,6 +27,7 @@ pub enum Stdout {
 
 pub struct Outputs {
     options: OutputOptions,
+    formats: MessageFormats,
     stdout: Stdout,
     baseline: Option<PathBuf>,
     /// Where JSON messages go, if they are asked for.
@@ -40,11 +41,13 @@ pub struct Outputs {
 impl Outputs {
     /// Finds out before a long run that a file cannot be written, and removes older results.
     pub fn prepare(options: OutputOptions, checks: &CheckOptions, stdout: Stdout) -> Result<Self> {
+        let formats = MessageFormats::new(options.message_format.clone())?;
         let paths = [&options.report, &options.junit, &options.sarif, &options.lcov];
         paths.into_iter().flatten().try_for_each(|path| files::prepare(path))?;
-        let messages = options.message_format.cargo_name().map(|_| take_stdout(stdout));
+        let messages = formats.is_json().then(|| take_stdout(stdout));
         Ok(Self {
             options,
+            formats,
             stdout,
             baseline: checks.write_baseline.clone(),
             messages: messages.transpose().doing("write to", "standard output")?,
@@ -66,8 +69,8 @@ impl Outputs {
     }
 
     /// The value for cargo's own `--message-format`.
-    pub fn cargo_format(&self) -> &'static str {
-        self.options.message_format.cargo_name().unwrap_or("json-render-diagnostics")
+    pub fn cargo_format(&self) -> String {
+        self.formats.for_cargo()
     }
 
     /// Passes one of cargo's JSON messages on, if the user wants them.
@@ -130,22 +133,19 @@ impl Outputs {
                 .for_each(|rule| print(&format!("\n{}", rule.trim_end())));
         }
         let is_on_github = env::var_os("GITHUB_ACTIONS").is_some_and(|value| value == "true");
-        match options.message_format {
-            MessageFormat::Auto if !is_on_github => {}
-            MessageFormat::Auto | MessageFormat::Github => {
-                render::github(report, &checkout).iter().for_each(|command| print(command));
-            }
-            MessageFormat::Human => {}
-            format => self.emit_diagnostics(
-                report,
-                root,
-                format == MessageFormat::JsonDiagnosticRenderedAnsi,
-            ),
+        if self.formats.has(MessageFormat::Github)
+            || self.formats.has(MessageFormat::Auto) && is_on_github
+        {
+            render::github(report, &checkout).iter().for_each(|command| print(command));
+        }
+        if self.formats.has_json_diagnostics() {
+            self.emit_diagnostics(report, root);
         }
         Ok(())
     }
 
-    fn emit_diagnostics(&self, report: &Report, root: &Path, is_coloured: bool) {
+    fn emit_diagnostics(&self, report: &Report, root: &Path) {
+        let is_coloured = self.formats.has(MessageFormat::JsonDiagnosticRenderedAnsi);
         let mut emitted = std::collections::HashSet::new();
         for (test, finding) in
             report.shown().filter(|(_, finding)| emitted.insert(finding.identity()))
@@ -153,6 +153,14 @@ impl Outputs {
             let mut message = self.origin_of(test, root);
             message["reason"] = "compiler-message".into();
             message["message"] = render::diagnostic(finding, root, is_coloured);
+            if self.formats.has(MessageFormat::JsonDiagnosticShort) {
+                let place = finding.location.as_ref();
+                let place = place.map(|at| format!("{}:{}:{}: ", at.file, at.line, at.column));
+                let level = message["message"]["level"].as_str().unwrap_or_default();
+                let (place, kind) = (place.unwrap_or_default(), finding.kind);
+                message["message"]["rendered"] =
+                    format!("{place}{level}[{kind}]: {}\n", finding.message).into();
+            }
             self.emit(&message.to_string());
         }
     }

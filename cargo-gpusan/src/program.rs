@@ -1,6 +1,7 @@
 //! `run` and `exec`: one program, which keeps its own input, output, signals and exit code.
 
 use std::path::Path;
+use std::time::Duration;
 
 use gpusan_report::{Ended, Finding, Report, Transcript};
 
@@ -59,12 +60,21 @@ fn check(
     outputs: &Outputs,
 ) -> Result<Exit> {
     let subject = session.subject(name, package, name);
+    let conclude = |session: &Session, test, has_used_cuda| -> Result<bool> {
+        let mut report = Report { tests: vec![test], ..Report::new(session.settings.backend) };
+        session.conclude(&mut report, outputs, |summary| summary.of_program(has_used_cuda))?;
+        Ok(!report.failures.is_empty())
+    };
+    if let Some(ignored) = session.for_want_of_gpu(&subject) {
+        return conclude(&session, ignored, false).map(Exit::failed_if);
+    }
     if let Some(origin) = dormant {
         session.settings.dormant = true;
         Offer::publish(&session, origin, &subject)?;
     }
     let (mut news, mut must_invite) = (News::default(), dormant.is_some());
-    let watch = |transcript: &Transcript, _| {
+    let mut slow = SlowKernels::default();
+    let watch = |transcript: &Transcript, elapsed| {
         if std::mem::take(&mut must_invite) {
             let id = std::process::id();
             shell::status("Dormant", &format!("until `cargo gpusan attach {id}`"));
@@ -73,25 +83,57 @@ fn check(
         if dormant.is_none() || transcript.has_work_left_undone {
             news.show(&session, &subject, transcript);
         }
+        if dormant.is_none() {
+            slow.mention(&session, transcript, elapsed);
+        }
     };
     let execution = session.execute(&subject, invocation, Role::Program, watch)?;
 
     let (status, transcript) = (execution.status, &execution.transcript);
     let is_whole = transcript.problems.is_empty();
-    let processes = transcript.started.clone();
+    let has_used_cuda = !transcript.started.is_empty();
+    let was_in_kernel = !session.resolver().running(transcript).is_empty();
     let outcome = Outcome::of_process(&execution);
     let test = session.judge(&subject, execution, outcome);
     news.show_new(&test.findings);
     let has_failed =
         test.findings.iter().any(Finding::fails_its_test) || test.ended == Ended::TimedOut;
-    if !is_whole || test.ended == Ended::TimedOut {
+    if !is_whole || was_in_kernel || test.ended == Ended::TimedOut {
         test.failures.iter().for_each(|failure| shell::error(failure));
     }
-    let mut report = Report { tests: vec![test], ..Report::new(session.settings.backend) };
-    session.conclude(&mut report, outputs, |summary| summary.of_program(&processes))?;
+    let has_run_failed = conclude(&session, test, has_used_cuda)?;
     Ok(match () {
-        () if has_failed || !report.failures.is_empty() => Exit::FAILED,
+        () if has_failed || has_run_failed => Exit::FAILED,
         () if !is_whole => Exit::UNABLE,
         () => status.into(),
     })
+}
+
+/// Says where a program is while its kernels take long. Its own running time is no news.
+#[derive(Default)]
+struct SlowKernels {
+    looked: Duration,
+    /// When the program was last seen without a slow kernel.
+    since: Duration,
+    /// How long they had run when they were last mentioned.
+    mentioned: Duration,
+}
+
+impl SlowKernels {
+    const FIRST_MENTION: Duration = Duration::from_secs(10);
+
+    fn mention(&mut self, session: &Session, transcript: &Transcript, now: Duration) {
+        if now - self.looked < Duration::from_secs(1) {
+            return;
+        }
+        self.looked = now;
+        let (running, time) = (session.resolver().running(transcript), now - self.since);
+        if running.is_empty() {
+            (self.since, self.mentioned) = (now, Duration::ZERO);
+        } else if time >= Self::FIRST_MENTION.max(self.mentioned * 2) {
+            self.mentioned = time;
+            let (seconds, running) = (time.as_secs(), running.join(", and "));
+            shell::status("Slow", &format!("kernels have run for {seconds}s; in {running}"));
+        }
+    }
 }

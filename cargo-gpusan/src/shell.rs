@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use anstream::ColorChoice;
 use anstyle::{AnsiColor, Style};
-use gpusan_report::text::{inert, inert_line};
+use gpusan_report::text::{inert_in_log, inert_line};
 
 static QUIET: AtomicBool = AtomicBool::new(false);
 
@@ -33,7 +33,7 @@ pub fn forced_color() -> Option<bool> {
 pub fn status(verb: &str, message: &str) {
     if !is_quiet() {
         let style = AnsiColor::BrightGreen.on_default().bold();
-        eprint(&format!("{style}{verb:>12}{style:#} {}", inert_line(message)));
+        eprint(&format!("{style}{verb:>12}{style:#} {}", inert_in_log(&inert_line(message))));
     }
 }
 
@@ -55,7 +55,7 @@ pub fn help(message: &str) {
 
 fn remark(level: &str, color: Style, message: &str) {
     let style = color.bold();
-    eprint(&format!("{style}{level}{style:#}: {}", inert(message)));
+    eprint(&format!("{style}{level}{style:#}: {}", inert_in_log(message)));
 }
 
 /// Writes styled text, and a line break, to standard output.

@@ -1,14 +1,13 @@
 //! The last lines of a run. One that checked nothing never looks clean.
 
 use std::collections::BTreeSet;
-use std::path::Path;
 
 use gpusan_core::Severity;
-use gpusan_report::text::{counted, inert_in_log, inert_line};
+use gpusan_report::text::{counted, inert_line};
 use gpusan_report::{Launches, Report, Status, TestReport};
 
 use crate::config::Config;
-use crate::shell;
+use crate::{narrowing, shell};
 
 /// How many failed tests are named.
 const MOST_NAMED: usize = 30;
@@ -23,7 +22,7 @@ pub struct Summary<'a> {
 impl Summary<'_> {
     pub fn of_tests(mut self) {
         let ran = self.report.tests.iter().filter(|test| test.status != Status::Ignored).count();
-        let nothing = if ran == 0 {
+        let nothing = if ran == 0 && !self.report.tests.iter().any(|test| test.needs_gpu) {
             "no tests were found or selected, so nothing was checked"
         } else {
             NO_KERNEL
@@ -32,15 +31,8 @@ impl Summary<'_> {
         self.name_failed_tests();
     }
 
-    /// `processes` are those that called the runtime.
-    pub fn of_program(mut self, processes: &[u32]) {
-        let is_running = |id: &&u32| Path::new(&format!("/proc/{id}/cwd")).exists();
-        if let Some(id) = processes.iter().find(is_running) {
-            shell::warning(&format!(
-                "process {id} is still running; what it does from now on is not reported"
-            ));
-        }
-        let nothing = if processes.is_empty() {
+    pub fn of_program(mut self, has_used_cuda: bool) {
+        let nothing = if !has_used_cuda && !self.report.tests.iter().any(|test| test.needs_gpu) {
             "the program never used CUDA, so nothing was checked"
         } else {
             NO_KERNEL
@@ -52,7 +44,8 @@ impl Summary<'_> {
     pub fn of_viewer(self) {
         self.note_unmarked_pools();
         self.tally(" while attached");
-        if self.report.launches().checked == 0 {
+        narrowing::print(&self.report.tests);
+        if !self.has_checked_work() {
             shell::warning(NO_KERNEL);
         }
     }
@@ -65,7 +58,8 @@ impl Summary<'_> {
         }
         self.note_unmarked_pools();
         self.tally(scope);
-        if self.report.launches().checked == 0 {
+        narrowing::print(&self.report.tests);
+        if !self.has_checked_work() {
             if is_whole && self.config.for_run().require_launch == Some(true) {
                 self.report
                     .failures
@@ -75,6 +69,10 @@ impl Summary<'_> {
             }
         }
         self.report.failures.iter().for_each(|failure| shell::error(failure));
+    }
+
+    fn has_checked_work(&self) -> bool {
+        self.report.tests.iter().any(TestReport::has_checked_work)
     }
 
     fn review_suppressions(&self) {
@@ -161,7 +159,7 @@ impl Summary<'_> {
         if failed.len() > MOST_NAMED {
             lines.push(format!("and {} more", failed.len() - MOST_NAMED));
         }
-        shell::error(&inert_in_log(&lines.join("\n    ")));
+        shell::error(&lines.join("\n    "));
         if let Some((_, finding)) =
             self.report.shown().find(|(_, finding)| finding.fails_its_test())
         {

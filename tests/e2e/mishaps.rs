@@ -5,6 +5,7 @@ use std::{fs, thread};
 
 use gpusan_tests::{fixture, gpusan, wait_until};
 
+use crate::escapes::planted;
 use crate::scratch::Scratch;
 
 #[test]
@@ -91,6 +92,17 @@ fn so_does_a_program() {
     scratch.compile("int cuInit(int flags) { return 0; }", "libcuda.so.1", &["-shared", "-fPIC"]);
     let program = scratch.gpusan("exec env LD_PRELOAD=./libcuda.so.1 true");
     program.run().assert_code(101).assert_says("past gpusan");
+    let cleared = scratch.gpusan("exec env -i LD_PRELOAD=./libcuda.so.1 sleep 2");
+    cleared.run().assert_code(101).assert_says("past gpusan");
+}
+
+#[test]
+fn the_second_run_for_exact_lines_loses_no_finding() {
+    let temporary = tempfile::tempdir().unwrap();
+    let run = planted("test --lib second_run").env("TMPDIR", temporary.path());
+    let (output, report) = run.run_with_report();
+    output.assert_says("was run again");
+    assert_eq!(report.tests[0].errors(), ["out-of-bounds"; 2], "{output}");
 }
 
 #[test]

@@ -6,6 +6,7 @@ use gpusan_tests::report::Status::{Failed, Passed};
 use gpusan_tests::{fixture, gpusan};
 use serde_json::Value;
 
+use crate::escapes::planted;
 use crate::scratch::{KERNELS, Scratch, program};
 
 #[test]
@@ -84,6 +85,26 @@ fn json_messages_are_cargos_with_findings_as_diagnostics() {
     let span = finding.message.spans.iter().find(|span| span.is_primary).unwrap();
     let source = fs::read_to_string(fixture(&span.file_name)).unwrap();
     assert_eq!(&source[span.byte_start as usize..span.byte_end as usize], "out[threadIdx.x] = 1");
+}
+
+#[test]
+fn each_of_cargos_message_formats_is_taken() {
+    let run = |format| planted("test --lib in_plain_test --message-format").args([format]).run();
+    assert!(!run("short").assert_code(101).stdout.contains(r#""reason""#));
+    let short = run("json-diagnostic-short,json-diagnostic-rendered-ansi");
+    assert!(short.assert_code(101).stdout.contains(r#""rendered":"planted/src/lib.rs:11:"#));
+    let rendered = run("json-render-diagnostics");
+    rendered.assert_code(101).assert_says("compiler-artifact").assert_omits("compiler-message");
+    run("short,json").assert_code(2);
+}
+
+#[test]
+fn what_a_test_or_a_kernel_prints_is_no_command_to_ci() {
+    for flag in ["--nocapture", "--show-output"] {
+        let output = planted("test --lib prints_commands --").args([flag]).run();
+        output.assert_code(0).assert_says("error::kernel").assert_says("warning::test");
+        output.assert_omits("\n::").assert_omits("##[");
+    }
 }
 
 #[test]

@@ -5,7 +5,7 @@ use std::os::unix::process::ExitStatusExt;
 use std::time::Duration;
 
 use gpusan_tests::report::Ended;
-use gpusan_tests::{Running, fixture, gpusan, wait_until};
+use gpusan_tests::{Running, cargo, fixture, gpusan, wait_until};
 
 use crate::scratch::{Scratch, program};
 
@@ -49,6 +49,38 @@ fn child_processes_are_followed() {
         scratch.json("r.json")["tests"][0]["findings"][0]["location"]["file"],
         "kernels/fill.cu"
     );
+}
+
+#[test]
+fn a_daemon_is_named_and_lives_on_undisturbed() {
+    let scratch = Scratch::new();
+    scratch.gpusan("exec mkfifo go").run().assert_code(0);
+    let script = "(read line < go; /bin/true; echo done) > log 2>&1 &";
+    let output = scratch.gpusan("exec sh -c").args([script]).run();
+    scratch.write("go", "\n");
+    output.assert_code(0).assert_says("left processes running");
+    assert!(wait_until(Duration::from_secs(60), || scratch.read("log").contains("done")));
+    assert_eq!(scratch.read("log"), "done\n");
+}
+
+#[test]
+fn a_process_that_is_left_using_cuda_fails_the_run() {
+    let (scratch, (input, _open)) = (Scratch::new(), io::pipe().unwrap());
+    let script = r#"exec 3<&0; "$0" clean echo <&3 &"#;
+    let shell =
+        scratch.gpusan("exec --timeout 5 sh -c").args([script.as_ref(), program().as_os_str()]);
+    shell.stdin(input).run().assert_code(1).assert_says("uses CUDA and was left running");
+}
+
+#[test]
+fn a_program_that_hangs_in_a_kernel_says_where() {
+    let built =
+        cargo(fixture("runner")).words("test --test endings --no-run --message-format json");
+    let program = gpusan(fixture("runner")).words("exec").args([built.run().executable()]);
+    let mut running = program.words("slow_kernel --ignored").spawn();
+    await_text(&mut running, "kernels have run for");
+    running.signal(libc::SIGTERM);
+    running.wait().assert_says("(SIGTERM), while running `count` at runner/tests/endings.rs:");
 }
 
 #[test]

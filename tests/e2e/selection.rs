@@ -5,6 +5,8 @@ use std::fs;
 use gpusan_tests::report::Status::{Failed, Ignored, Passed};
 use gpusan_tests::{Invocation, cargo, fixture, gpusan};
 
+use crate::escapes::planted;
+
 fn runner(flags: &str) -> Invocation {
     gpusan(fixture("")).words("test -p runner").words(flags)
 }
@@ -77,6 +79,23 @@ fn list_and_no_run_run_nothing() {
     let list = runner("--lib -- --list").run();
     list.assert_code(0).assert_says("unit::panics: test").assert_omits("own message");
     runner("--lib --no-run").run().assert_code(0).assert_omits("unit::");
+}
+
+#[test]
+fn bench_and_help_run_no_test() {
+    runner("--lib -- --bench").run().assert_code(0).assert_says("0 passed; 0 failed; 8 ignored");
+    runner("--lib -- --help")
+        .run()
+        .assert_code(0)
+        .assert_says("--test-threads")
+        .assert_omits("unit::");
+}
+
+#[test]
+fn cargos_environment_says_how_many_tests_run_at_once() {
+    let temporary = tempfile::tempdir().unwrap();
+    let run = planted("test --lib takes_a_turn --config env.RUST_TEST_THREADS='1'");
+    run.env("TMPDIR", temporary.path()).run().assert_code(0).assert_says("2 passed");
 }
 
 #[test]

@@ -4,7 +4,7 @@ mod allocations;
 mod link;
 mod offer;
 
-pub use offer::{Obstacle, Offer};
+pub use offer::Offer;
 
 use std::ffi::c_int;
 use std::process::ExitStatus;
@@ -16,8 +16,9 @@ use gpusan_report::{Ended, Report, Transcript};
 
 use self::allocations::Census;
 use self::link::{Link, TICK};
+use self::offer::Obstacle;
 use crate::cli::{AttachOptions, CheckOptions};
-use crate::error::{Error, Exit, Result};
+use crate::error::{Exit, Result};
 use crate::outputs::{Outputs, Stdout};
 use crate::process::signals;
 use crate::session::{Execution, News, Origin, Outcome, Session, Subject};
@@ -31,7 +32,7 @@ static IS_ASKED_TO_LEAVE: AtomicBool = AtomicBool::new(false);
 pub fn run(options: AttachOptions) -> Result<Exit> {
     let AttachOptions { pid, allocations: period, timeout, outputs } = options;
     let (offer, events) = Offer::find(pid)?;
-    let mut link = Link::open(&events)?.ok_or(Error::Attach(pid, Obstacle::Taken))?;
+    let mut link = Link::open(&events)?.ok_or_else(|| Obstacle::Taken.error(pid))?;
     // The viewer runs no kernel, and needs no card.
     let backend = Some(backend::Choice::Cpu);
     let checks = CheckOptions { backend, write_baseline: None, ..offer.options };
@@ -106,6 +107,7 @@ fn conclude(
         transcript,
         suppressed: Vec::new(),
         foreign_driver: None,
+        left_running: Vec::new(),
     };
     let outcome = Outcome { ended: Ended::Returned, succeeded: true, failure: None };
     let test = session.judge(subject, execution, outcome);

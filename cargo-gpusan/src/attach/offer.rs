@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 use crate::cli::CheckOptions;
 use crate::error::{Doing, Error, Result};
 use crate::files;
+use crate::process::table;
 use crate::session::{EVENTS_FILE, Origin, Session, Subject};
 
 /// In the run's folder, which holds the folder of the events file.
@@ -47,7 +48,11 @@ pub enum Obstacle {
 }
 
 impl Obstacle {
-    pub fn help(self) -> &'static str {
+    pub fn error(self, pid: u32) -> Error {
+        Error::Attach { pid, why: self.to_string(), help: self.help() }
+    }
+
+    fn help(self) -> &'static str {
         match self {
             Self::NoProcess | Self::NotOurs | Self::NotDormant => {
                 "start the program with `cargo gpusan run --dormant` or \
@@ -83,7 +88,7 @@ impl Offer {
     /// The offer and the events file of the run that a process is part of, or is the command of.
     pub fn find(pid: u32) -> Result<(Offer, PathBuf)> {
         // SAFETY: the call has no preconditions.
-        find(pid, unsafe { libc::geteuid() }).map_err(|obstacle| Error::Attach(pid, obstacle))
+        find(pid, unsafe { libc::geteuid() }).map_err(|obstacle| obstacle.error(pid))
     }
 }
 
@@ -128,10 +133,8 @@ fn status(pid: u32, field: &str) -> Option<u32> {
 }
 
 fn settings_of(pid: u32) -> Option<Settings> {
-    let environment = fs::read(format!("/proc/{pid}/environ")).ok()?;
-    let prefix = format!("{SETTINGS_VARIABLE}=");
-    let mut entries = environment.split(|&byte| byte == 0);
-    serde_json::from_slice(entries.find_map(|entry| entry.strip_prefix(prefix.as_bytes()))?).ok()
+    let (entries, prefix) = (table::environment(pid)?, format!("{SETTINGS_VARIABLE}="));
+    serde_json::from_str(entries.iter().find_map(|entry| entry.strip_prefix(&prefix))?).ok()
 }
 
 /// The events file of a dormant run, if the process has one open.

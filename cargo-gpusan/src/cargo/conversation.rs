@@ -8,6 +8,7 @@ use std::path::PathBuf;
 use std::process::{Child, ChildStdout, ExitStatus, Stdio};
 
 use cargo_metadata::Message;
+use gpusan_report::text::inert_in_log;
 
 use super::Project;
 use super::runner::{self, Answer, Call};
@@ -115,7 +116,7 @@ impl<'a> Cargo<'a> {
         let message = serde_json::from_str(line);
         match message {
             Ok(_) => self.outputs.cargo_message(line),
-            Err(_) => shell::print(line),
+            Err(_) => shell::print(&inert_in_log(line)),
         }
         match message {
             Ok(Message::CompilerArtifact(artifact)) => {
@@ -142,7 +143,7 @@ impl<'a> Cargo<'a> {
             self.project.withdraw_runner(invocation);
             return Some(Step::Target(call, built.name.clone()));
         }
-        if runner::split_doctests(invocation, &Project::runner(self.session)) {
+        if runner::split_doctests(invocation, &runner::path(self.session.aliases())) {
             // Rustdoc would hold the harness's output back, and with it the doctests' names.
             let stdout = Some(format!("/proc/{}/fd/1", self.child.id()).into());
             let answer = Answer::Become { next: invocation.clone(), stdout };

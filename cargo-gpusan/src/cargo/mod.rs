@@ -19,7 +19,7 @@ use crate::error::{Doing, Error, Result};
 use crate::process::Invocation;
 use crate::session::{Origin, Session};
 use crate::toolkit::nvcc;
-use crate::{config, files, shell};
+use crate::{config, shell};
 
 pub fn program() -> OsString {
     env::var_os("CARGO").unwrap_or("cargo".into())
@@ -69,6 +69,10 @@ impl Project {
                 other => other.to_string(),
             })
         })?;
+        for member in metadata.packages.iter().filter_map(|package| package.manifest_path.parent())
+        {
+            config::refuse_unread(metadata.workspace_root.as_ref(), member.as_ref())?;
+        }
         let named = flags.value("target-dir").and_then(|folder| std::path::absolute(folder).ok());
         Ok(Self {
             root: metadata.workspace_root.into(),
@@ -89,12 +93,7 @@ impl Project {
     pub fn runner_variable(&self) -> String {
         let configured = env::var("CARGO_BUILD_TARGET").ok();
         let triple = self.flags.value("target").or(configured.as_deref());
-        let triple = triple.filter(|&triple| triple != "host-tuple").unwrap_or(env!("HOST_TRIPLE"));
-        format!("CARGO_TARGET_{}_RUNNER", triple.to_uppercase().replace(['-', '.'], "_"))
-    }
-
-    fn runner(session: &Session) -> PathBuf {
-        session.aliases().join("bin").join(runner::NAME)
+        runner::variable(triple.filter(|&it| it != "host-tuple").unwrap_or(env!("HOST_TRIPLE")))
     }
 
     /// Takes the runner out of a program's environment, which may itself run cargo.
@@ -155,10 +154,7 @@ impl Project {
         let link_flag =
             nvcc::interpose(&session.toolkit, &session.settings, &self.target, environment)?;
 
-        // Cargo splits the variable at spaces, so the runner is named without its folder.
-        files::link(&files::this_program()?, &Self::runner(session))?;
-        environment.prepend("PATH", session.aliases().join("bin"));
-        environment.set(&self.runner_variable(), runner::NAME);
+        runner::install(session.aliases(), &self.runner_variable(), environment)?;
 
         // Doctests ignore the profile.
         self.configuration.add_flag("rustdocflags", "-Cdebuginfo=1", &mut cargo);

@@ -17,7 +17,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::error::{Doing, Error, Exit, Result};
 use crate::files;
-use crate::process::Invocation;
+use crate::process::{Environment, Invocation};
 
 pub const NAME: &str = "gpusan-runner";
 
@@ -60,6 +60,25 @@ impl Call {
     pub fn answer(mut self, answer: &Answer) {
         let _ = self.stream.write_all(&serde_json::to_vec(answer).unwrap_or_default());
     }
+}
+
+/// The variable that names the runner for a platform.
+pub fn variable(triple: &str) -> String {
+    format!("CARGO_TARGET_{}_RUNNER", triple.to_uppercase().replace(['-', '.'], "_"))
+}
+
+/// Where the runner is, given the folder of the runtime's aliases.
+pub(super) fn path(aliases: &Path) -> PathBuf {
+    aliases.join("bin").join(NAME)
+}
+
+/// Has cargo or nextest start each program of a platform through the runner.
+pub fn install(aliases: &Path, variable: &str, environment: &mut Environment) -> Result<()> {
+    // Cargo splits the variable at spaces, so the runner is named without its folder.
+    files::link(&files::this_program()?, &path(aliases))?;
+    environment.prepend("PATH", aliases.join("bin"));
+    environment.set(variable, NAME);
+    Ok(())
 }
 
 /// A socket's path may be only about a hundred bytes long, so it is named through its open folder.

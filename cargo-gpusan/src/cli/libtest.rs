@@ -15,9 +15,13 @@ pub struct LibtestArguments {
     pub verbatim: Vec<String>,
     /// Those that gpusan does not know, for the test executable to take or refuse.
     pub unknown: Vec<String>,
-    filters: Vec<String>,
+    /// Whether each harness is only to print its help.
+    pub wants_help: bool,
+    pub filters: Vec<String>,
     skipped: Vec<String>,
     exact: bool,
+    test: bool,
+    bench: bool,
 }
 
 impl LibtestArguments {
@@ -40,6 +44,9 @@ impl LibtestArguments {
             };
             match flag {
                 "--exact" => parsed.exact = true,
+                "--test" => parsed.test = true,
+                "--bench" => parsed.bench = true,
+                "-h" | "--help" => parsed.wants_help = true,
                 "--skip" => parsed.skipped.push(value()?.to_owned()),
                 "--ignored" => scheduler.ignored = true,
                 "--include-ignored" => scheduler.include_ignored = true,
@@ -58,6 +65,8 @@ impl LibtestArguments {
                 _ => parsed.filters.push(argument.clone()),
             }
         }
+        // A harness of its own prints its help as a test's output.
+        scheduler.nocapture |= parsed.wants_help;
         let wrong = |_| Error::Usage("the number of test threads has to be 1 or more".into());
         let threads = threads.map(|threads| threads.parse::<NonZeroUsize>().map_err(wrong));
         scheduler.test_threads = threads.transpose()?.map(NonZeroUsize::get);
@@ -71,6 +80,11 @@ impl LibtestArguments {
             && !self.skipped.iter().any(matches)
     }
 
+    /// Whether `--bench` leaves out all but the benchmarks.
+    pub fn is_for_benchmarks(&self) -> bool {
+        self.bench && !self.test
+    }
+
     /// The same selection for rustdoc, whose plain, serial output says which doctest is running.
     pub fn for_rustdoc(&self) -> Vec<String> {
         let flags = [
@@ -78,6 +92,8 @@ impl LibtestArguments {
             ("--ignored", self.scheduler.ignored),
             ("--include-ignored", self.scheduler.include_ignored),
             ("--list", self.scheduler.list),
+            ("--bench", self.is_for_benchmarks()),
+            ("--help", self.wants_help),
             ("--test-threads=1", true),
             ("--format=pretty", true),
             ("--color=never", true),

@@ -2,14 +2,16 @@
 
 mod cargo_flags;
 mod libtest;
+mod message_format;
 mod nextest;
 mod options;
 pub mod values;
 
 pub use cargo_flags::CargoFlags;
 pub use libtest::LibtestArguments;
-pub use nextest::NextestOptions;
-pub use options::{CheckOptions, MessageFormat, OutputOptions};
+pub use message_format::{MessageFormat, MessageFormats};
+pub use nextest::{NextestArguments, NextestOptions};
+pub use options::{CheckOptions, OutputOptions};
 
 use std::ffi::OsString;
 use std::ops::Range;
@@ -104,10 +106,12 @@ Examples:
     #[command(after_help = "\
 The options for checking and output are those of `cargo gpusan test`; all others go to nextest.
 
-Example:
-  cargo gpusan nextest run --profile ci --retries 1 --sarif gpusan.sarif")]
+Examples:
+  cargo gpusan nextest run --profile ci --retries 1 --sarif gpusan.sarif
+  cargo gpusan nextest archive --workspace --archive-file tests.tar.zst
+  cargo gpusan nextest run --archive-file tests.tar.zst --workspace-remap . --partition hash:1/4")]
     Nextest {
-        /// `run`, and its arguments
+        /// `run` or `archive`, and its arguments
         #[arg(
             required = true,
             trailing_var_arg = true,

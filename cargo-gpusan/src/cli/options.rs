@@ -8,6 +8,7 @@ use clap::{Arg, Args, ValueEnum};
 use gpusan_core::Kind;
 use serde::{Deserialize, Serialize};
 
+use super::MessageFormat;
 use super::values::{self, Check};
 use crate::backend;
 
@@ -27,8 +28,8 @@ pub struct CheckOptions {
     /// Make only these checks
     #[arg(long, env = "GPUSAN_CHECKS", value_name = "CHECKS", value_delimiter = ',')]
     pub checks: Option<Vec<Check>>,
-    /// Check only the kernels whose names match this glob; repeatable
-    #[arg(long = "kernel", env = "GPUSAN_KERNEL", value_name = "PATTERN")]
+    /// Check only the kernels whose names, as findings show them, match this glob; repeatable
+    #[arg(long = "kernel", env = "GPUSAN_KERNEL", value_name = "GLOB", value_parser = values::kernels)]
     pub kernels: Option<Vec<String>>,
     /// Make the warnings of this kind errors; repeatable
     #[arg(long, env = "GPUSAN_DENY", value_name = "KIND", value_delimiter = ',', value_parser = values::kind)]
@@ -36,6 +37,9 @@ pub struct CheckOptions {
     /// The kinds that do not fail a test, which only an override can name.
     #[arg(skip)]
     pub allow: Option<Vec<Kind>>,
+    /// Whether the test is ignored on the CPU, which only an override can say.
+    #[arg(skip)]
+    pub needs_gpu: Option<bool>,
     /// Vary the order of blocks, warps and lanes
     #[arg(long, env = "GPUSAN_SEED", value_name = "N")]
     pub seed: Option<u64>,
@@ -59,6 +63,24 @@ pub struct CheckOptions {
     pub fetch_toolkit: bool,
 }
 
+impl CheckOptions {
+    pub fn is_on(&self, check: Check) -> bool {
+        self.checks.as_ref().is_none_or(|checks| checks.contains(&check))
+    }
+
+    /// The names of the checks that are off.
+    pub fn checks_off(&self) -> Vec<String> {
+        let off = Check::value_variants().iter().filter(|&&check| !self.is_on(check));
+        off.filter_map(|check| Some(check.to_possible_value()?.get_name().to_owned())).collect()
+    }
+
+    /// The globs of the kernels to check; none stands for all.
+    pub fn kernel_globs(&self) -> Vec<String> {
+        let lists = self.kernels.iter().flatten();
+        lists.flat_map(|list| values::globs(list)).map(str::to_owned).collect()
+    }
+}
+
 #[derive(Debug, Default, Args)]
 #[command(next_help_heading = "Output")]
 pub struct OutputOptions {
@@ -72,8 +94,14 @@ pub struct OutputOptions {
     #[arg(long, value_name = "FILE")]
     pub sarif: Option<PathBuf>,
     /// Print findings for tools too
-    #[arg(long, value_name = "FORMAT", value_enum, default_value_t)]
-    pub message_format: MessageFormat,
+    #[arg(
+        long,
+        value_name = "FORMAT",
+        value_delimiter = ',',
+        default_value = "auto",
+        ignore_case = true
+    )]
+    pub message_format: Vec<MessageFormat>,
     /// Show which kernel lines and branches were reached
     #[arg(long)]
     pub coverage: bool,
@@ -83,33 +111,6 @@ pub struct OutputOptions {
     /// Print, for each finding, a rule for gpusan.toml that would silence it
     #[arg(long)]
     pub print_suppressions: bool,
-}
-
-/// What findings are printed as, besides text for people.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, ValueEnum)]
-pub enum MessageFormat {
-    /// `github` in GitHub Actions, else `human`
-    #[default]
-    Auto,
-    /// Only text for people
-    Human,
-    /// Also GitHub's annotations
-    Github,
-    /// Cargo's JSON messages on standard output, with findings as diagnostics
-    Json,
-    /// The same, with colour in the rendered text
-    JsonDiagnosticRenderedAnsi,
-}
-
-impl MessageFormat {
-    /// Cargo's name for a format that is JSON.
-    pub fn cargo_name(self) -> Option<&'static str> {
-        match self {
-            Self::Json => Some("json"),
-            Self::JsonDiagnosticRenderedAnsi => Some("json-diagnostic-rendered-ansi"),
-            Self::Auto | Self::Human | Self::Github => None,
-        }
-    }
 }
 
 trait Switch {

@@ -4,6 +4,7 @@ use std::ops::Range;
 use std::time::Duration;
 
 use gpusan_core::Kind;
+use gpusan_core::pattern::Pattern;
 use gpusan_report::Partition;
 use serde::{Deserialize, Serialize};
 
@@ -36,6 +37,21 @@ pub fn kind(text: &str) -> Parsed<Kind> {
         let nearest = nearest(text, Kind::ALL.iter().map(|kind| kind.name())).unwrap_or_default();
         format!("no kind of finding is called `{text}`; did you mean `{nearest}`?")
     })
+}
+
+/// A list of well-formed globs for kernels.
+pub fn kernels(text: &str) -> Parsed<String> {
+    globs(text).try_for_each(|glob| Pattern::new(glob).map(drop)).map(|()| text.to_owned())
+}
+
+/// Splits a list of globs at the commas that are not inside braces. An empty text holds none.
+pub fn globs(list: &str) -> impl Iterator<Item = &str> {
+    let mut depth = 0;
+    let is_separator = move |character| {
+        depth += i32::from(character == '{') - i32::from(character == '}');
+        character == ',' && depth == 0
+    };
+    list.split(is_separator).map(str::trim).filter(|glob| !glob.is_empty())
 }
 
 /// "30", "1.5", "500ms", "30s", "2m" or "1h".
@@ -98,6 +114,13 @@ mod tests {
         for wrong in ["", "0", "-1", "nan", "inf", "1e99", "3 weeks"] {
             assert!(duration(wrong).is_err(), "{wrong}");
         }
+    }
+
+    #[test]
+    fn kernels_are_lists_of_globs() {
+        assert_eq!(Vec::from_iter(globs("a, {b,c}_*,,d")), ["a", "{b,c}_*", "d"]);
+        assert_eq!(globs("").count(), 0);
+        assert!(kernels("a,{b").is_err());
     }
 
     #[test]

@@ -21,7 +21,7 @@ struct File {
     arch: Option<Arch>,
     timeout: Option<Timeout>,
     checks: Option<Vec<Check>>,
-    kernels: Option<Vec<String>>,
+    kernels: Option<Vec<Kernels>>,
     deny: Option<Vec<KindName>>,
     seed: Option<u64>,
     deep: Option<bool>,
@@ -33,16 +33,17 @@ struct File {
 }
 
 #[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
+#[serde(deny_unknown_fields, rename_all = "kebab-case")]
 struct OverrideTable {
     test: Option<Glob>,
     package: Option<Glob>,
     arch: Option<Arch>,
     timeout: Option<Timeout>,
     checks: Option<Vec<Check>>,
-    kernels: Option<Vec<String>>,
+    kernels: Option<Vec<Kernels>>,
     deny: Option<Vec<KindName>>,
     allow: Option<Vec<KindName>>,
+    needs_gpu: Option<bool>,
     seed: Option<u64>,
 }
 
@@ -87,10 +88,15 @@ macro_rules! parsed {
 parsed!(Arch(u32) by values::arch);
 parsed!(Timeout(Duration) by values::duration);
 parsed!(KindName(Kind) by values::kind);
+parsed!(Kernels(String) by values::kernels);
 parsed!(Glob(Pattern) by Pattern::new);
 
 fn kinds(names: Option<Vec<KindName>>) -> Option<Vec<Kind>> {
     names.map(|names| names.into_iter().map(|name| name.0).collect())
+}
+
+fn kernels(lists: Option<Vec<Kernels>>) -> Option<Vec<String>> {
+    lists.map(|lists| lists.into_iter().map(|list| list.0).collect())
 }
 
 pub fn parse(text: &str) -> Result<Config, String> {
@@ -122,7 +128,7 @@ pub fn parse(text: &str) -> Result<Config, String> {
             arch: file.arch.map(|arch| arch.0),
             timeout: file.timeout.map(|timeout| timeout.0),
             checks: file.checks,
-            kernels: file.kernels,
+            kernels: kernels(file.kernels),
             deny: kinds(file.deny),
             seed: file.seed,
             deep: file.deep,
@@ -144,9 +150,10 @@ impl OverrideTable {
             arch: self.arch.map(|arch| arch.0),
             timeout: self.timeout.map(|timeout| timeout.0),
             checks: self.checks,
-            kernels: self.kernels,
+            kernels: kernels(self.kernels),
             deny: kinds(self.deny),
             allow: kinds(self.allow),
+            needs_gpu: self.needs_gpu,
             seed: self.seed,
             ..CheckOptions::default()
         };

@@ -34,6 +34,7 @@ pub struct Config {
 
 impl Config {
     pub fn load(root: &Path, given: CheckOptions) -> Result<Self> {
+        std::env::current_dir().iter().try_for_each(|here| refuse_unread(root, here))?;
         let path = root.join(FILE_NAME);
         let mut config = match path.symlink_metadata() {
             Ok(_) => file::parse(&files::read_text(&path)?).map_err(Error::Usage)?,
@@ -64,6 +65,20 @@ impl Config {
     }
 }
 
+/// Refuses a `gpusan.toml` in `folder` or above it, short of the root, since only the root's counts.
+pub fn refuse_unread(root: &Path, folder: &Path) -> Result<()> {
+    let below = folder.ancestors().take_while(|folder| folder.starts_with(root) && *folder != root);
+    match below.map(|folder| folder.join(FILE_NAME)).find(|file| file.is_file()) {
+        None => Ok(()),
+        Some(file) => Err(Error::Usage(format!(
+            "`{}` would have no effect, since only the workspace root's is read; move its settings \
+             to `{}`, where an `[[override]]` can name the `package`",
+            file.display(),
+            root.join(FILE_NAME).display()
+        ))),
+    }
+}
+
 fn read_baseline(path: &Path) -> Result<Baseline> {
     let unreadable =
         |why: String| Error::Unreadable { path: path.to_owned(), what: "baseline", why };
@@ -87,6 +102,7 @@ impl CheckOptions {
             kernels: self.kernels.or(other.kernels),
             deny: self.deny.or(other.deny),
             allow: self.allow.or(other.allow),
+            needs_gpu: self.needs_gpu.or(other.needs_gpu),
             seed: self.seed.or(other.seed),
             deep: self.deep.or(other.deep),
             require_launch: self.require_launch.or(other.require_launch),

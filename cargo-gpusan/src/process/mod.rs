@@ -1,10 +1,12 @@
 //! Starts processes, and makes sure that none outlives the command.
 
 mod capture;
+mod echo;
 mod environment;
 pub mod reaper;
 pub mod signals;
 mod supervised;
+pub mod table;
 
 pub use environment::{Environment, Invocation};
 pub use supervised::{Streams, Supervised};

@@ -2,14 +2,21 @@
 //!
 //! Every process of a run inherits a variable that names it. A small process outside the command's
 //! process group waits for the command to vanish, and then kills all that carry the variable.
+//!
+//! Where a program leaves a daemon, that process instead keeps the run's folder until the daemon has
+//! ended: a loader that cannot open its log there would print it.
 
+use std::io::{self, Read, Write};
 use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::{Child, Command, Stdio};
-use std::{env, fs, io};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+use std::{env, fs, thread};
 
 use tempfile::TempDir;
 
+use super::table::{self, Process};
 use super::{Environment, kill};
 use crate::error::{Doing, Exit, Result};
 use crate::files;
@@ -18,11 +25,13 @@ pub const SUBCOMMAND: &str = "__reap";
 
 /// A process may fork while the others are being killed, so the search is repeated.
 const MOST_SWEEPS: usize = 100;
+const DAEMON_POLL: Duration = Duration::from_secs(1);
 
 /// A run's temporary folder and its processes.
 pub struct Run {
     folder: TempDir,
     reaper: Child,
+    is_outlived: AtomicBool,
 }
 
 impl Run {
@@ -37,13 +46,14 @@ impl Run {
             .arg(folder.path())
             // Without the variables of a run that this one is part of.
             .env_clear()
+            .current_dir("/")
             .stdin(Stdio::piped())
             .stdout(Stdio::null())
             .stderr(Stdio::null())
             .process_group(0)
             .spawn()
             .doing("run", program)?;
-        Ok(Self { folder, reaper })
+        Ok(Self { folder, reaper, is_outlived: AtomicBool::new(false) })
     }
 
     pub fn folder(&self) -> &Path {
@@ -55,6 +65,11 @@ impl Run {
         environment.set(&variable(self.folder()), "1");
     }
 
+    /// Keeps the folder for as long as any of the run's processes outlives the command.
+    pub fn keep_for_daemons(&self) {
+        self.is_outlived.store(true, Ordering::Relaxed);
+    }
+
     pub fn kill_all(&self) {
         kill_marked(self.folder());
     }
@@ -62,14 +77,26 @@ impl Run {
 
 impl Drop for Run {
     fn drop(&mut self) {
-        let _ = self.reaper.kill().and_then(|()| self.reaper.wait());
+        let tell = |input: &mut std::process::ChildStdin| input.write_all(b"\n").is_ok();
+        if *self.is_outlived.get_mut() && self.reaper.stdin.as_mut().is_some_and(tell) {
+            self.folder.disable_cleanup(true);
+        } else {
+            let _ = self.reaper.kill().and_then(|()| self.reaper.wait());
+        }
     }
 }
 
-/// The reaper's side: its input ends when the command does.
+/// The reaper's side. Its input ends when the command does, and is empty unless that ends in order.
 pub fn watch(folder: &Path) -> Result<Exit> {
-    let _ = io::copy(&mut io::stdin(), &mut io::sink());
-    kill_marked(folder);
+    if io::stdin().read_exact(&mut [0]).is_err() {
+        kill_marked(folder);
+    } else {
+        while let Some(daemon) = marked(folder).next() {
+            while Process::with_id(daemon).is_some_and(|process| process.is_alive) {
+                thread::sleep(DAEMON_POLL);
+            }
+        }
+    }
     fs::remove_dir_all(folder).doing("remove", folder).map(|()| Exit::CLEAN)
 }
 
@@ -78,19 +105,17 @@ fn variable(folder: &Path) -> String {
     format!("__GPUSAN_RUN_{hash:016X}")
 }
 
-fn kill_marked(folder: &Path) {
+fn marked(folder: &Path) -> impl Iterator<Item = u32> {
     let mark = format!("{}=1", variable(folder));
-    let marked = |process: &Path| {
-        let id: i32 = files::name(process).parse().ok()?;
-        let environment = fs::read(process.join("environ")).ok()?;
-        environment.split(|&byte| byte == 0).any(|entry| entry == mark.as_bytes()).then_some(id)
-    };
+    table::ids().filter(move |&id| table::environment(id).is_some_and(|it| it.contains(&mark)))
+}
+
+fn kill_marked(folder: &Path) {
     for _ in 0..MOST_SWEEPS {
-        let processes = files::entries(Path::new("/proc"));
-        let ids: Vec<i32> = processes.iter().filter_map(|process| marked(process)).collect();
+        let ids: Vec<u32> = marked(folder).collect();
         if ids.is_empty() {
             return;
         }
-        ids.into_iter().for_each(|id| kill(id, libc::SIGKILL));
+        ids.into_iter().for_each(|id| kill(id as i32, libc::SIGKILL));
     }
 }

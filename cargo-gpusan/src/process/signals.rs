@@ -54,8 +54,13 @@ fn pass_on_held(program: i32) {
 }
 
 /// Signals are then dropped, so that a second Ctrl-C does not cost the report.
-pub(super) fn stop_forwarding() {
+pub fn stop_forwarding() {
     PROGRAM.store(0, Ordering::Relaxed);
+}
+
+/// Whether a signal has come that no program took.
+pub fn is_pending() -> bool {
+    HELD.load(Ordering::SeqCst) != 0
 }
 
 extern "C" fn forward(signal: c_int, info: *mut libc::siginfo_t, _: *mut c_void) {

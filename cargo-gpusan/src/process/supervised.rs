@@ -1,6 +1,6 @@
 //! A child whose end can be awaited with a bound.
 
-use std::io::{self, PipeReader, Read, Write};
+use std::io::{self, PipeReader, Read};
 use std::os::unix::process::CommandExt;
 use std::process::{Child, ExitStatus, Stdio};
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
@@ -9,6 +9,8 @@ use std::thread;
 use std::time::Duration;
 
 use super::capture::Capture;
+use super::echo::Echo;
+use super::table::{self, Process};
 use super::{Invocation, kill, signals, tie_to_this_thread};
 use crate::error::{Doing, Result};
 
@@ -67,6 +69,28 @@ impl Supervised {
         Ok(Self { child, streams, exited, drained, output })
     }
 
+    pub fn id(&self) -> u32 {
+        self.child.id()
+    }
+
+    /// The processes that the child, which has exited, has left running.
+    ///
+    /// They are those in its own group, those whose environment holds `mark`, and the `known` ones.
+    pub fn stragglers(&self, mark: &str, known: &[u32]) -> Vec<Process> {
+        let Some(child) = Process::with_id(self.id()) else { return Vec::new() };
+        let is_descendant = |process: &Process| {
+            let is_in_group = process.group == child.group;
+            is_in_group && self.streams != Streams::Inherited
+                || known.contains(&process.id)
+                || table::environment(process.id).is_some_and(|entries| {
+                    is_in_group && entries.is_empty() || entries.iter().any(|it| it.contains(mark))
+                })
+        };
+        let others = table::ids().filter(|&id| id != std::process::id());
+        let younger = others.filter_map(Process::with_id).filter(|it| it.started >= child.started);
+        younger.filter(|process| process.is_alive && is_descendant(process)).collect()
+    }
+
     /// From now on, the child decides what the signals that the command gets do.
     pub fn forward_signals(&self) {
         signals::forward_to(self.child.id(), self.streams == Streams::Inherited);
@@ -93,6 +117,7 @@ impl Supervised {
 
 fn drain(mut reader: PipeReader, output: &Mutex<Capture>, echo: bool) {
     let mut buffer = [0; 16 << 10];
+    let mut echo = echo.then(|| Echo::to(io::stdout()));
     loop {
         let bytes = match reader.read(&mut buffer) {
             Ok(length @ 1..) => &buffer[..length],
@@ -100,10 +125,7 @@ fn drain(mut reader: PipeReader, output: &Mutex<Capture>, echo: bool) {
             _ => return,
         };
         output.lock().unwrap_or_else(PoisonError::into_inner).push(bytes);
-        if echo {
-            let mut stdout = io::stdout().lock();
-            let _ = stdout.write_all(bytes).and_then(|()| stdout.flush());
-        }
+        echo.iter_mut().for_each(|echo| echo.push(bytes));
     }
 }
 

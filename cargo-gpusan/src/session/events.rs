@@ -1,7 +1,8 @@
 //! Follows the file that a test's processes append their events to.
 
-use std::fs::File;
-use std::io::{BufRead, BufReader};
+use std::fs::{self, File};
+use std::io::{self, BufRead, BufReader, Seek};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use crate::error::{Doing, Result};
@@ -29,6 +30,15 @@ impl Events {
     pub fn next_line(&mut self) -> Result<Option<Vec<u8>>> {
         self.reader.read_until(b'\n', &mut self.line).doing("read", &self.path)?;
         Ok(self.line.ends_with(b"\n").then(|| std::mem::take(&mut self.line)))
+    }
+
+    /// Whether the path still leads to the file that was read, and nothing was cut from it.
+    pub fn is_intact(&mut self) -> bool {
+        let mut compare = || -> io::Result<bool> {
+            let (named, open) = (fs::metadata(&self.path)?, self.reader.get_ref().metadata()?);
+            Ok(named.ino() == open.ino() && open.len() >= self.reader.stream_position()?)
+        };
+        compare().unwrap_or(false)
     }
 
     /// What follows the last whole line. A write was cut short if there is anything.

@@ -4,14 +4,17 @@ use std::path::Path;
 use std::process::ExitStatus;
 use std::time::{Duration, Instant};
 
-use gpusan_core::harness::{self, CheckReply, CheckedFinding};
-use gpusan_core::protocol::{Backend, Settings};
+use gpusan_core::harness::{self, Annotation, CheckReply, CheckedFinding};
+use gpusan_core::protocol::{Backend, SETTINGS_FILE, SETTINGS_VARIABLE, Settings};
 use gpusan_report::{Doctest, Finding, Transcript, render};
 
+use super::bypass::BypassWatch;
 use super::events::{EVENTS_FILE, Events};
-use super::{Session, Subject, loader_log, tuned};
+use super::stragglers::{self, Vigil};
+use super::{Session, Subject, tuned};
 use crate::error::{Doing, Result};
-use crate::process::{Invocation, Streams, Supervised, signals};
+use crate::files;
+use crate::process::{Environment, Invocation, Streams, Supervised, signals};
 
 /// How often events are read. A `gpusan::check` waits that long for its findings.
 const TICK: Duration = Duration::from_millis(5);
@@ -44,6 +47,8 @@ pub struct Execution {
     pub suppressed: Vec<Finding>,
     /// A real driver that it loaded past the runtime.
     pub foreign_driver: Option<String>,
+    /// The programs that it left running, none of which had used CUDA.
+    pub left_running: Vec<String>,
 }
 
 impl Session {
@@ -55,22 +60,20 @@ impl Session {
         role: Role,
         mut watch: impl FnMut(&Transcript, Duration),
     ) -> Result<Execution> {
-        let folder =
+        let mut folder =
             tempfile::tempdir_in(self.run.folder()).doing("write in", self.run.folder())?;
         let path = folder.path().join(EVENTS_FILE);
         let mut events = Events::create(&path)?;
         let settings =
             Settings { events: Some(path.clone()), ..tuned(&self.settings, &subject.options) };
         let environment = &mut invocation.environment;
-        self.put_runtime_in_reach(environment, &settings)?;
-        environment.remove(harness::SESSION_VARIABLE);
+        self.prepare(environment, &settings, folder.path())?;
         if let Role::Test { .. } | Role::Delegated = role {
             environment.set_json(harness::SESSION_VARIABLE, &harness::Session::new(path))?;
         }
         // A dormant program may run for weeks, and each process that it starts would leave a log.
-        if role != Role::Listing && !settings.dormant {
-            loader_log::enable(environment, folder.path());
-        }
+        let is_followed = role != Role::Listing && !settings.dormant;
+        let mut bypass = is_followed.then(|| BypassWatch::begin(environment, folder.path()));
         let cards = self.cards.as_ref().filter(|_| matches!(role, Role::Test { .. }));
         let _seat = cards.map(|cards| cards.seat(environment));
         let streams = match role {
@@ -91,18 +94,35 @@ impl Session {
         if takes_signals {
             child.forward_signals();
         }
+        // Reads what has been said, and gives the limit once the time is up.
+        let mut follow = |transcript: &mut Transcript| {
+            suppressed.extend(self.listen(subject, &mut events, transcript, TICK * 20));
+            watch(transcript, started.elapsed());
+            let annotated = transcript.annotation.as_ref().and_then(|it| it.timeout);
+            annotated.or(subject.options.timeout).filter(|&limit| started.elapsed() >= limit)
+        };
         let timed_out = loop {
             let has_exited = child.has_exited(TICK);
-            suppressed.extend(self.listen(subject, &mut events, &mut transcript, TICK * 20));
-            watch(&transcript, started.elapsed());
-            let annotated =
-                transcript.annotation.as_ref().and_then(|annotation| annotation.timeout);
-            match annotated.or(subject.options.timeout) {
+            bypass.iter_mut().for_each(|bypass| bypass.look_at(child.id()));
+            match follow(&mut transcript) {
                 _ if has_exited => break None,
-                Some(limit) if started.elapsed() >= limit => break Some(limit),
-                _ => {}
+                Some(limit) => break Some(limit),
+                None => {}
             }
         };
+        let mut left = Vec::new();
+        if is_followed && timed_out.is_none() {
+            signals::stop_forwarding();
+            let mut vigil = Vigil::begin();
+            loop {
+                left = child.stragglers(files::name(folder.path()), &transcript.started);
+                let is_over = follow(&mut transcript).is_some() || signals::is_pending();
+                if is_over || !vigil.goes_on(&left, &transcript.started) {
+                    break;
+                }
+                std::thread::sleep(TICK * 10);
+            }
+        }
         // A kernel on a card ends itself when asked, and says where it was.
         if let Some(stop) =
             settings.stop_file().filter(|_| timed_out.is_some() && self.cards.is_some())
@@ -121,11 +141,46 @@ impl Session {
         if let Some(cut_short) = events.remainder() {
             transcript.read_line(cut_short);
         }
+        if is_followed && !events.is_intact() {
+            transcript.add_problem(
+                "the record of what gpusan saw was deleted, so findings may be lost; \
+                 set TMPDIR to a folder that nothing cleans during the run"
+                    .into(),
+            );
+        }
         watch(&transcript, elapsed);
+        if !left.is_empty() {
+            folder.disable_cleanup(true);
+            self.run.keep_for_daemons();
+        }
+        let left_running = stragglers::account_for(left, &mut transcript);
         let forwarding =
             if settings.backend == Backend::Gpu { &transcript.started[..] } else { &[] };
-        let foreign_driver = loader_log::foreign_driver(folder.path(), forwarding);
-        Ok(Execution { status, timed_out, output, elapsed, transcript, suppressed, foreign_driver })
+        let foreign_driver = bypass.and_then(|bypass| bypass.foreign_driver(forwarding));
+        Ok(Execution {
+            status,
+            timed_out,
+            output,
+            elapsed,
+            transcript,
+            suppressed,
+            foreign_driver,
+            left_running,
+        })
+    }
+
+    /// Puts the runtime in a process's reach, and its settings in reach of any child that can load it.
+    fn prepare(
+        &self,
+        environment: &mut Environment,
+        settings: &Settings,
+        folder: &Path,
+    ) -> Result<()> {
+        self.put_runtime_in_reach(environment, settings)?;
+        environment.remove(harness::SESSION_VARIABLE);
+        environment.prepend("LD_LIBRARY_PATH", folder.to_owned());
+        let text = environment.get(SETTINGS_VARIABLE).unwrap_or_default();
+        files::write(&folder.join(SETTINGS_FILE), text.as_encoded_bytes())
     }
 
     /// Reads events for at most `bound`, so that a flood of them cannot hold off the timeout.
@@ -155,6 +210,12 @@ impl Session {
         };
         if let Err(error) = listen() {
             transcript.add_problem(error.to_string());
+        }
+        // A test that calls an annotated one is checked as well, but is forgiven nothing.
+        if let Some(annotation) = &mut transcript.annotation
+            && !annotation.is_for(&subject.name)
+        {
+            *annotation = Annotation::default();
         }
         suppressed
     }

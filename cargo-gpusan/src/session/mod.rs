@@ -1,11 +1,12 @@
 //! What all the checked processes of one run share, and how one of them is run and judged.
 
+mod bypass;
 mod conclusion;
 mod events;
 mod execution;
-mod loader_log;
 mod news;
 mod rules;
+mod stragglers;
 mod verdict;
 
 pub use events::{EVENTS_FILE, Events};
@@ -173,7 +174,7 @@ impl Session {
 
 /// Applies the options that may differ from test to test.
 fn tuned(settings: &Settings, options: &CheckOptions) -> Settings {
-    let is_on = |check| options.checks.as_ref().is_none_or(|checks| checks.contains(&check));
+    let is_on = |check| options.is_on(check);
     Settings {
         arch: options.arch.unwrap_or(settings.arch),
         checks: Checks {
@@ -182,7 +183,7 @@ fn tuned(settings: &Settings, options: &CheckOptions) -> Settings {
             race: is_on(Check::Race),
             sync: is_on(Check::Sync),
         },
-        kernels: options.kernels.clone().unwrap_or_default(),
+        kernels: options.kernel_globs(),
         seed: options.seed,
         deep: settings.deep || options.deep == Some(true),
         ..settings.clone()

@@ -69,6 +69,12 @@ impl Session {
         }
     }
 
+    /// The subject's report, if it is not to be run because it needs a GPU and this run has none.
+    pub fn for_want_of_gpu(&self, subject: &Subject) -> Option<TestReport> {
+        let needs_gpu = subject.options.needs_gpu == Some(true) && self.cards.is_none();
+        needs_gpu.then(|| TestReport { needs_gpu, ..subject.ignored() })
+    }
+
     /// Observations as findings, for showing while the subject runs or for a `gpusan::check`.
     pub fn findings(
         &self,
@@ -93,6 +99,7 @@ impl Session {
             transcript,
             foreign_driver,
             mut suppressed,
+            left_running,
             ..
         } = execution;
         let mut findings = self.findings(subject, &transcript, &transcript.observations());
@@ -102,16 +109,15 @@ impl Session {
         }
 
         let mut failures = transcript.problems.clone();
-        match timed_out {
-            Some(limit) => {
-                let running = self.resolver().running(&transcript).join(", and ");
-                failures.push(match running.as_str() {
-                    "" => format!("timed out after {limit:?}, while no kernel was seen running"),
-                    _ => format!("timed out after {limit:?}, while running {running}"),
-                });
+        let running = self.resolver().running(&transcript).join(", and ");
+        failures.extend(match (timed_out, running.as_str()) {
+            (Some(limit), "") => {
+                Some(format!("timed out after {limit:?}, while no kernel was seen running"))
             }
-            None => failures.extend(outcome.failure),
-        }
+            (Some(limit), _) => Some(format!("timed out after {limit:?}, while running {running}")),
+            (None, "") => outcome.failure,
+            (None, _) => outcome.failure.map(|how| format!("{how}, while running {running}")),
+        });
         if let Some(annotation) = &transcript.annotation {
             let found: Vec<Kind> = findings.iter().map(|finding| finding.kind).collect();
             let missing = annotation.missing(&found).into_iter();
@@ -140,6 +146,10 @@ impl Session {
             omitted: omitted as u64,
             failures,
             unmarked_pools: self.resolver().unmarked_pools(&transcript),
+            checks_off: subject.options.checks_off(),
+            only_kernels: subject.options.kernel_globs(),
+            left_running,
+            used: transcript.used,
             output,
             seed: subject.options.seed,
             seconds: elapsed.as_secs_f64(),

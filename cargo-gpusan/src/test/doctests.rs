@@ -6,10 +6,10 @@
 use gpusan_report::text::inert_in_log;
 use gpusan_report::{Ended, Status, TestReport, render};
 
-use super::Tester;
 use super::progress::Progress;
+use super::{NEEDS_GPU, Tester};
 use crate::cargo::runner::{Answer, Call};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::session::Outcome;
 use crate::shell;
 
@@ -21,17 +21,32 @@ pub struct Doctests {
     current: Option<TestReport>,
 }
 
-/// The name in "test NAME ... RESULT", and the result.
-fn announced(line: &str) -> Option<(&str, &str)> {
-    let (name, result) = line.strip_prefix("test ")?.rsplit_once(" ... ")?;
-    let modes = [" - should panic", " - compile fail", " - compile"];
-    let name = modes.iter().find_map(|mode| name.strip_suffix(mode)).unwrap_or(name);
-    (name.ends_with(')') && name.contains("(line ")).then_some((name, result))
+/// A line of rustdoc's: "test NAME - MODE ... RESULT", perhaps without a mode or as yet a result.
+struct Announcement<'a> {
+    name: &'a str,
+    should_panic: bool,
+    is_only_compiled: bool,
+    result: &'a str,
+}
+
+fn announced(line: &str) -> Option<Announcement<'_>> {
+    let (title, result) = line.strip_prefix("test ")?.rsplit_once(" ... ")?;
+    let panicking = title.strip_suffix(" - should panic");
+    let compiled = title.strip_suffix(" - compile fail").or(title.strip_suffix(" - compile"));
+    let name = panicking.or(compiled).unwrap_or(title);
+    let (should_panic, is_only_compiled) = (panicking.is_some(), compiled.is_some());
+    (name.ends_with(')') && name.contains("(line ")).then_some(Announcement {
+        name,
+        should_panic,
+        is_only_compiled,
+        result,
+    })
 }
 
 impl Doctests {
     pub fn run(&mut self, tester: &Tester, call: Call, unfinished_line: &str) -> Result<()> {
-        let name = announced(unfinished_line).map_or(BINARY, |(name, _)| name);
+        let (name, should_panic) =
+            announced(unfinished_line).map_or((BINARY, false), |it| (it.name, it.should_panic));
         let subject = tester.session.subject(name, &call.invocation.package(), BINARY);
         let (mut exited_well, mut process_failure) = (true, None);
         // Only rustdoc knows whether the doctest should panic, so its end is rustdoc's to judge.
@@ -41,7 +56,11 @@ impl Doctests {
                 (exited_well, process_failure) = (outcome.succeeded, outcome.failure);
                 Outcome { ended: outcome.ended, succeeded: true, failure: None }
             })?;
-        let succeeded = exited_well && report.status == Status::Passed;
+        // Rustdoc cannot be told to ignore a doctest now, so it gets the end that it expects.
+        let succeeded = match report.status {
+            Status::Ignored => !should_panic,
+            status => exited_well && status == Status::Passed,
+        };
         let mut output = if succeeded { String::new() } else { tester.account(&report) };
         if report.status == Status::Passed && report.ended != Ended::Panicked {
             output.extend(process_failure);
@@ -55,10 +74,10 @@ impl Doctests {
     }
 
     /// Passes a line of rustdoc's output on, and gives the report of a doctest that it ends.
-    pub fn read(&mut self, tester: &Tester, line: &str) -> Option<TestReport> {
-        let Some((name, result)) = announced(line) else {
+    pub fn read(&mut self, tester: &Tester, line: &str) -> Result<Option<TestReport>> {
+        let Some(Announcement { name, is_only_compiled, result, .. }) = announced(line) else {
             shell::print(&inert_in_log(line));
-            return self.current.take_if(|report| report.name == BINARY);
+            return Ok(self.current.take_if(|report| report.name == BINARY));
         };
         let status = match result {
             "ok" => Status::Passed,
@@ -66,7 +85,14 @@ impl Doctests {
             _ => Status::Failed,
         };
         let ran = self.current.take();
-        match ran {
+        Ok(match ran {
+            None if status == Status::Passed && !is_only_compiled => {
+                return Err(Error::RunnerBypassed(name.into()));
+            }
+            Some(report) if report.needs_gpu => {
+                shell::print(&inert_in_log(&format!("test {name} ... ignored, {NEEDS_GPU}")));
+                Some(report)
+            }
             // Rustdoc took the failure for the panic that it expected.
             Some(report) if report.status == Status::Failed && status == Status::Passed => {
                 shell::print(&format!(
@@ -81,6 +107,6 @@ impl Doctests {
                 let unrun = || tester.session.subject(name, "", BINARY).ignored();
                 Some(TestReport { status, ..ran.unwrap_or_else(unrun) })
             }
-        }
+        })
     }
 }

@@ -1,9 +1,10 @@
 //! Runs a failed test once more, unoptimised, when the optimiser has blurred a finding's line.
+//!
+//! The first run gives the verdict. The second may go otherwise, so it only ever sharpens lines.
 
-use std::collections::BTreeSet;
+use std::collections::{HashMap, HashSet};
 use std::time::Duration;
 
-use gpusan_core::Kind;
 use gpusan_report::{Ended, Finding, TestReport};
 
 use crate::session::Subject;
@@ -12,9 +13,12 @@ use crate::session::Subject;
 const SLOWDOWN: f64 = 20.0;
 const LEAST_TIME: Duration = Duration::from_secs(10);
 
+fn is_blurred(finding: &Finding) -> bool {
+    finding.has_guessed_line && finding.fails_its_test()
+}
+
 /// The options for a second run, if one is worth making.
 pub fn second_run(subject: &Subject, first: &TestReport) -> Option<Subject> {
-    let is_blurred = |finding: &Finding| finding.has_guessed_line && finding.fails_its_test();
     if first.ended == Ended::TimedOut || !first.findings.iter().any(is_blurred) {
         return None;
     }
@@ -25,37 +29,62 @@ pub fn second_run(subject: &Subject, first: &TestReport) -> Option<Subject> {
     Some(subject)
 }
 
-/// The second run's report if it fails in the same way, and otherwise the first's.
-pub fn better_of(first: TestReport, mut second: TestReport) -> TestReport {
-    let story = |report: &TestReport| {
-        let errors = report.findings.iter().filter(|finding| finding.fails_its_test());
-        let kinds: BTreeSet<Kind> = errors.map(|finding| finding.kind).collect();
-        (kinds, report.ended, report.failures.clone())
-    };
-    if story(&first) != story(&second) {
-        return first;
+/// Puts the second run's errors in the place of the blurred ones of the same kind and kernel,
+/// provided that it has as many.
+pub fn sharpen(mut first: TestReport, second: TestReport) -> TestReport {
+    let group = |finding: &Finding| (finding.kind, finding.kernel.clone());
+    let exact = first.findings.iter().filter(|finding| !is_blurred(finding));
+    let known: HashSet<_> = exact.map(Finding::identity).collect();
+    let mut sharp: HashMap<_, Vec<Finding>> = HashMap::new();
+    for mut finding in second.findings {
+        if finding.fails_its_test() && !known.contains(&finding.identity()) {
+            finding
+                .notes
+                .push("the test was run again without optimisation, for the exact line".into());
+            sharp.entry(group(&finding)).or_default().push(finding);
+        }
     }
-    for finding in second.findings.iter_mut().filter(|finding| finding.kernel.is_some()) {
-        finding
-            .notes
-            .push("the test was run again without optimisation, for the exact line".into());
-    }
-    TestReport { seconds: first.seconds + second.seconds, ..second }
+    sharp.retain(|key, findings| {
+        let blurred = first.findings.iter().filter(|it| is_blurred(it) && group(it) == *key);
+        blurred.count() <= findings.len()
+    });
+    let sharpened = first.findings.into_iter().flat_map(|finding| {
+        match sharp.get_mut(&group(&finding)).filter(|_| is_blurred(&finding)) {
+            Some(replacements) => std::mem::take(replacements),
+            None => vec![finding],
+        }
+    });
+    first.findings = sharpened.collect();
+    first.seconds += second.seconds;
+    first
 }
 
 #[cfg(test)]
 mod tests {
-    use gpusan_report::Status;
-
     use super::*;
 
+    /// Each finding is `KERNEL:LINE`, with a `?` where the line is a guess.
+    fn run(findings: &[&str]) -> TestReport {
+        let finding = |name: &&str| Finding {
+            fingerprint: (*name).to_owned(),
+            kernel: name.split(':').next().map(str::to_owned),
+            has_guessed_line: name.ends_with('?'),
+            ..Finding::bypassed_runtime("")
+        };
+        TestReport { findings: findings.iter().map(finding).collect(), ..TestReport::default() }
+    }
+
     #[test]
-    fn a_second_run_whose_only_finding_is_suppressed_passes_no_test() {
-        let finding = Finding::bypassed_runtime("libcuda.so.1");
-        let suppressed = vec![finding.clone()];
-        let second = TestReport { status: Status::Passed, suppressed, ..TestReport::default() };
-        let first =
-            TestReport { status: Status::Failed, findings: vec![finding], ..second.clone() };
-        assert_eq!(better_of(first, second).status, Status::Failed);
+    fn a_second_run_sharpens_lines_and_loses_nothing() {
+        for (first, second, expected) in [
+            (&["a:1?", "b:9"][..], &["a:2"][..], &["a:2", "b:9"][..]),
+            (&["a:1?", "a:9"], &["a:2", "a:3", "a:9", "c:5"], &["a:2", "a:3", "a:9"]),
+            (&["a:1?", "a:5?"], &["a:2"], &["a:1?", "a:5?"]),
+            (&["a:1?", "a:9"], &["a:9"], &["a:1?", "a:9"]),
+            (&["a:1?"], &[], &["a:1?"]),
+        ] {
+            let findings = sharpen(run(first), run(second)).findings;
+            assert_eq!(Vec::from_iter(findings.iter().map(|it| &it.fingerprint)), expected);
+        }
     }
 }

@@ -5,13 +5,14 @@ use std::sync::{Arc, Mutex, PoisonError};
 use gpusan_report::render::terminal;
 use gpusan_report::text::{inert_in_log, inert_line};
 use gpusan_report::{Status, TestReport};
-use libtest_mimic::{Arguments, Failed, FormatSetting, Trial};
+use libtest_mimic::{Arguments, Completion, Failed, FormatSetting, Trial};
 
 use super::progress::Progress;
-use super::{Tester, libtest};
+use super::{NEEDS_GPU, Tester, libtest};
 use crate::error::Result;
 use crate::process::Invocation;
-use crate::session::{Outcome, Subject};
+use crate::session::{Outcome, Role, Subject};
+use crate::shell;
 
 /// Stands for every test that is not selected, so that the scheduler counts them.
 const FILTERED_OUT: &str = "\0";
@@ -21,6 +22,8 @@ struct Test {
     invocation: Invocation,
     has_libtest: bool,
     is_ignored: bool,
+    /// Whether `--bench` leaves it out, even where ignored tests are run.
+    is_left_out: bool,
 }
 
 /// `binary` is the name of the cargo target.
@@ -34,9 +37,17 @@ pub fn run(
     let whole = session.subject(binary, package, binary);
     if !libtest::is_harness_of(&executable.path())? {
         let invocation = executable.with_arguments(&arguments.verbatim);
-        let is_selected = tester.is_in_partition(&whole) && !arguments.scheduler.ignored;
-        let test = Test { subject: whole, invocation, has_libtest: false, is_ignored: false };
+        let is_selected = tester.is_in_partition(&whole);
+        // Cargo starts it under `--ignored` too, and only it knows which of its tests that means.
+        let is_ignored = arguments.scheduler.ignored;
+        let test =
+            Test { subject: whole, invocation, has_libtest: false, is_ignored, is_left_out: false };
         return schedule(tester, vec![is_selected.then_some(test)]);
+    } else if arguments.wants_help {
+        let invocation = executable.with_arguments(["--help"]);
+        let help = session.execute(&whole, invocation, Role::Listing, |_, _| {})?.output;
+        shell::print(&inert_in_log(&help));
+        return Ok(Vec::new());
     }
 
     let listed = match libtest::list(session, &whole, executable, &arguments.unknown)? {
@@ -46,18 +57,19 @@ pub fn run(
             outcome.failure =
                 Some(format!("`{binary}` could not list its tests ({})", execution.status));
             let report = session.judge(&whole, *execution, outcome);
-            crate::shell::print(&terminal::test(&report));
+            shell::print(&terminal::test(&report));
             return Ok(vec![report]);
         }
     };
-    let select = |libtest::Listed { name, is_ignored }| {
+    let select = |libtest::Listed { name, is_ignored, is_benchmark }| {
         let subject = session.subject(&name, package, binary);
         let is_selected = arguments.selects(&name) && (is_ignored || !arguments.scheduler.ignored);
         (is_selected && tester.is_in_partition(&subject)).then(|| {
             let extra = arguments.unknown.iter().map(String::as_str);
             let invocation =
                 executable.with_arguments(libtest::arguments(&name).into_iter().chain(extra));
-            Test { subject, invocation, has_libtest: true, is_ignored }
+            let is_left_out = arguments.is_for_benchmarks() && !is_benchmark;
+            Test { subject, invocation, has_libtest: true, is_ignored, is_left_out }
         })
     };
     schedule(tester, listed.into_iter().map(select).collect())
@@ -82,7 +94,11 @@ fn schedule(tester: &Arc<Tester>, tests: Vec<Option<Test>>) -> Result<Vec<TestRe
     for (index, test) in tests.into_iter().flatten().enumerate() {
         let (tester, progress, reports) = (tester.clone(), progress.clone(), reports.clone());
         let (name, is_ignored) = (inert_in_log(&inert_line(&test.subject.name)), test.is_ignored);
-        let trial = Trial::test(name, move || {
+        let trial = Trial::ignorable_test(name, move || {
+            if test.is_left_out {
+                progress.finish_one();
+                return Ok(Completion::ignored());
+            }
             let report = tester.check(&test.subject, &test.invocation, &progress, |execution| {
                 match test.has_libtest {
                     true => libtest::outcome(execution, &test.subject.name),
@@ -90,7 +106,8 @@ fn schedule(tester: &Arc<Tester>, tests: Vec<Option<Test>>) -> Result<Vec<TestRe
                 }
             });
             let verdict = match &report {
-                Ok(report) if report.status == Status::Passed => Ok(()),
+                Ok(report) if report.status == Status::Passed => Ok(Completion::Completed),
+                Ok(report) if report.needs_gpu => Ok(Completion::ignored_with(NEEDS_GPU)),
                 Ok(report) => Err(Failed::from(tester.account(report))),
                 Err(error) => Err(Failed::from(inert_line(&error.to_string()))),
             };

@@ -1,6 +1,6 @@
 //! Talks to an executable that has Rust's own test harness.
 
-use std::collections::HashSet;
+use std::collections::BTreeMap;
 use std::path::Path;
 use std::time::Duration;
 
@@ -25,6 +25,7 @@ pub fn is_harness_of(executable: &Path) -> Result<bool> {
 pub struct Listed {
     pub name: String,
     pub is_ignored: bool,
+    pub is_benchmark: bool,
 }
 
 /// The executable's tests, or else how it failed to list them.
@@ -50,16 +51,19 @@ pub fn list(
                 None => Ok(Err(Box::new(execution))),
             };
         }
-        let name = |line: &str| {
-            Some(line.strip_suffix(": test").or(line.strip_suffix(": benchmark"))?.to_owned())
+        let test = |line: &str| match line.rsplit_once(": ")? {
+            (name, kind @ ("test" | "benchmark")) => Some((name.to_owned(), kind == "benchmark")),
+            _ => None,
         };
-        lists.push(execution.output.lines().filter_map(name).collect::<Vec<_>>());
+        // Two attributes may each have registered a test, and its name then runs it twice.
+        lists.push(execution.output.lines().filter_map(test).collect::<BTreeMap<_, _>>());
     }
-    let ignored: HashSet<String> = lists.pop().into_iter().flatten().collect();
-    let listed = lists
-        .into_iter()
-        .flatten()
-        .map(|name| Listed { is_ignored: ignored.contains(&name), name });
+    let ignored = lists.pop().unwrap_or_default();
+    let listed = lists.into_iter().flatten().map(|(name, is_benchmark)| Listed {
+        is_ignored: ignored.contains_key(&name),
+        name,
+        is_benchmark,
+    });
     Ok(Ok(listed.collect()))
 }
 
@@ -101,7 +105,7 @@ pub fn outcome(execution: &mut Execution, name: &str) -> Outcome {
     execution.output =
         format!("{before}{own}{}{after}", remarks.map_or("", |(remarks, _)| remarks));
 
-    let has_passed = result.starts_with("ok. 1 passed");
+    let has_passed = result.starts_with("ok. ") && !result.starts_with("ok. 0 passed");
     let has_panicked = if has_passed { should_panic } else { own.contains("panicked at") };
     let ended = if has_panicked { Ended::Panicked } else { Ended::Returned };
     match (execution.status.code(), has_passed) {

@@ -17,8 +17,8 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use gpusan_report::render::terminal;
-use gpusan_report::text::{inert_line, stable_hash};
-use gpusan_report::{Identity, Launches, Partition, Report, Status, TestReport};
+use gpusan_report::text::{inert_in_log, inert_line, stable_hash};
+use gpusan_report::{Finding, Identity, Partition, Report, Status, TestReport};
 
 use self::doctests::Doctests;
 use self::progress::Progress;
@@ -30,6 +30,9 @@ use crate::outputs::{Outputs, Stdout};
 use crate::process::{Invocation, signals};
 use crate::session::{Execution, Origin, Outcome, Role, Session, Subject};
 use crate::{files, shell};
+
+/// Why a harness says that it has ignored a test.
+const NEEDS_GPU: &str = "needs a GPU";
 
 /// What every test of a run needs.
 struct Tester {
@@ -66,7 +69,12 @@ pub fn run(options: TestOptions) -> Result<Exit> {
         None => run_binaries(&tester, &binary, &mut collector)?,
     }
     let mut report = collector.report;
-    if runs && !tester.arguments.scheduler.list {
+    let LibtestArguments { scheduler, wants_help, filters, .. } = &tester.arguments;
+    if runs && !scheduler.list && !wants_help {
+        // One shard cannot tell what the others have.
+        if report.tests.is_empty() && !filters.is_empty() && partition.is_none() {
+            report.failures.push(format!("no test is selected by `{}`", filters.join("` or `")));
+        }
         tester.session.conclude(&mut report, &outputs, |summary| summary.of_tests())?;
     }
     Ok(Exit::failed_if(report.failed()))
@@ -99,7 +107,7 @@ fn run_cargo(
                 call.answer(&Answer::DONE);
             }
             Step::Doctest(call) => doctests.run(tester, call, &cargo.unfinished_line())?,
-            Step::Line(line) => collector.add(tester, doctests.read(tester, &line)),
+            Step::Line(line) => collector.add(tester, doctests.read(tester, &line)?),
         }
     }
     let status = cargo.finish(runs)?;
@@ -119,6 +127,19 @@ fn run_binaries(tester: &Arc<Tester>, paths: &[PathBuf], collector: &mut Collect
         collector.add(tester, reports);
     }
     Ok(())
+}
+
+/// Adds to a test's report the work of an earlier run of it, and the findings that only that had.
+fn add_earlier_run(report: &mut TestReport, earlier: TestReport) {
+    let lists =
+        [(&mut report.findings, earlier.findings), (&mut report.suppressed, earlier.suppressed)];
+    for (findings, earlier) in lists {
+        let known: HashSet<Identity> = findings.iter().map(Finding::identity).collect();
+        findings.extend(earlier.into_iter().filter(|it| !known.contains(&it.identity())));
+    }
+    report.launches += earlier.launches;
+    report.seconds += earlier.seconds;
+    report.used.extend(earlier.used);
 }
 
 /// An executable's name without the hash that cargo gives it.
@@ -146,8 +167,11 @@ impl Tester {
         progress: &Progress,
         mut outcome: impl FnMut(&mut Execution) -> Outcome,
     ) -> Result<TestReport> {
+        if let Some(ignored) = self.session.for_want_of_gpu(subject) {
+            return Ok(ignored);
+        }
         let (mut subject, mut seeds) = (subject.clone(), self.seeds.clone().unwrap_or_default());
-        let (mut launches, mut seconds) = (Launches::default(), 0.0);
+        let mut earlier = TestReport::default();
         let mut run = |subject: &Subject, echo| -> Result<TestReport> {
             let (role, watch) = (Role::Test { echo }, progress.watch(&self.session, &subject.name));
             let mut execution = self.session.execute(subject, invocation.clone(), role, watch)?;
@@ -161,13 +185,13 @@ impl Tester {
             if let Some(again) = exact_lines::second_run(&subject, &report)
                 && !self.session.settings.coverage
             {
-                report = exact_lines::better_of(report, run(&again, false)?);
+                report = exact_lines::sharpen(report, run(&again, false)?);
             }
-            launches += report.launches;
-            seconds += report.seconds;
+            add_earlier_run(&mut report, earlier);
             if report.status == Status::Failed || seeds.is_empty() {
-                return Ok(TestReport { launches, seconds, ..report });
+                return Ok(report);
             }
+            earlier = report;
         }
     }
 
@@ -201,7 +225,7 @@ impl Collector {
                 if !account.is_empty() {
                     shell::eprint(&format!(
                         "---- {} (passed) ----\n{account}\n",
-                        inert_line(&test.name)
+                        inert_in_log(&inert_line(&test.name))
                     ));
                 }
             }
