@@ -5,22 +5,24 @@
 
 use gpusan_ptx::instruction::Opcode::*;
 use gpusan_ptx::instruction::Type::*;
+use gpusan_ptx::op::Qualifier::*;
+use gpusan_ptx::op::Rounding;
 
 use super::Semantics;
 use super::form::Form;
-use super::real::{Format, Rounding};
+use super::real::Format;
 use super::scalar::{Mode, Sources, elementwise, scalar};
 
 pub fn select(form: &mut Form) -> Option<Semantics> {
     let ty = form.only_type()?;
-    let precision = form.take_any(&["approx", "full"])?;
-    let flushes = form.opcode != Tanh && !matches!(ty, F16 | F16x2) && form.take("ftz");
+    let precision = form.take_any(&[Approx, Full])?;
+    let flushes = form.opcode != Tanh && !matches!(ty, F16 | F16x2) && form.take(Ftz);
     form.mode.flushes = flushes;
     let compute = match (form.opcode, ty) {
-        (Div, F32) if precision == "full" => {
+        (Div, F32) if precision == Full => {
             scalar!(|m, [a, b, ..]| result(m, value(m, a) / value(m, b)))
         }
-        _ if precision == "full" => return None,
+        _ if precision == Full => return None,
         (Div, F32) => scalar!(divide_by_reciprocal),
         (Rcp, F32) => scalar!(|m, [a, ..]| result(m, value(m, a).recip())),
         (Rcp, F64) if flushes => scalar!(|m, [a, ..]| on_high_word(m, a, f64::recip)),

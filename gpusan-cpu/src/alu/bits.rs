@@ -2,18 +2,17 @@
 
 use gpusan_ptx::instruction::Opcode::*;
 use gpusan_ptx::instruction::Type::*;
+use gpusan_ptx::op::Permutation;
+use gpusan_ptx::op::Qualifier::*;
 
 use super::form::Form;
 use super::scalar::{Mode, Sources, extend, scalar, wrap};
 use super::{Compute, Semantics};
 
-/// The [`Mode::choice`] of `.clamp`, against `.wrap`.
-const CLAMP: u8 = 1;
-
 pub fn select(form: &mut Form) -> Option<Semantics> {
     let ty = form.only_type()?;
     if matches!(form.opcode, Shf | Bmsk | Szext) {
-        form.mode.choice = form.choose(&[("wrap", 0), ("clamp", CLAMP)])?;
+        form.mode.choice = form.take_value(Clamp, [false, true])?.into();
     }
     let (compute, result, sources): (Compute, _, &[_]) = match (form.opcode, ty) {
         (Mov, _) => (scalar!(|m, [a, ..]| wrap(m.ty, a.into())), ty, &[ty]),
@@ -38,7 +37,7 @@ pub fn select(form: &mut Form) -> Option<Semantics> {
         (Shf, B32) => {
             let left = scalar!(|m, [a, b, n, _]| (b << 32 | a) << amount(m, n) >> 32);
             let right = scalar!(|m, [a, b, n, _]| (b << 32 | a) >> amount(m, n));
-            (form.choose(&[("l", left), ("r", right)])?, ty, &[ty, ty, U32])
+            (if form.take_any(&[Left, Right])? == Left { left } else { right }, ty, &[ty, ty, U32])
         }
         (Prmt, B32) => (permutation(form), ty, &[ty; 3]),
         (Popc, B32 | B64) => (scalar!(|_, [a, ..]| a.count_ones().into()), U32, &[ty]),
@@ -49,7 +48,7 @@ pub fn select(form: &mut Form) -> Option<Semantics> {
             (scalar!(|m, [a, ..]| a.reverse_bits() >> (64 - m.ty.bits())), ty, &[ty])
         }
         (Bfind, U32 | U64 | S32 | S64) => {
-            form.mode.choice = form.take("shiftamt").into();
+            form.mode.choice = form.take(ShiftAmount).into();
             (scalar!(find_highest), U32, &[ty])
         }
         (Fns, B32) => (scalar!(find_nth), ty, &[ty, U32, S32]),
@@ -64,9 +63,9 @@ pub fn select(form: &mut Form) -> Option<Semantics> {
     Some(form.semantics(compute, &[result], sources))
 }
 
-/// A count of bits under `.clamp` or `.wrap`.
+/// A count of bits under `.wrap`, which is the choice 0, or `.clamp`.
 fn amount(mode: &Mode, count: u64) -> u32 {
-    (if mode.choice == CLAMP { count.min(32) } else { count % 32 }) as u32
+    (if mode.choice == 0 { count % 32 } else { count.min(32) }) as u32
 }
 
 fn look_up(_: &Mode, [a, b, c, table]: Sources) -> u64 {
@@ -74,23 +73,23 @@ fn look_up(_: &Mode, [a, b, c, table]: Sources) -> u64 {
     (0..32).map(|bit| (table >> entry(bit) & 1) << bit).sum()
 }
 
-/// The named modes of `prmt`, as the selectors that the two low bits of its third source stand for.
-const PERMUTATIONS: [(&str, [u16; 4]); 6] = [
-    ("f4e", [0x3210, 0x4321, 0x5432, 0x6543]),
-    ("b4e", [0x5670, 0x6701, 0x7012, 0x0123]),
-    ("rc8", [0x0000, 0x1111, 0x2222, 0x3333]),
-    ("ecl", [0x3210, 0x3211, 0x3222, 0x3333]),
-    ("ecr", [0x0000, 0x1110, 0x2210, 0x3210]),
-    ("rc16", [0x1010, 0x3232, 0x1010, 0x3232]),
+/// For each [`Permutation`], the selectors that the two low bits of the third source stand for.
+const PERMUTATIONS: [[u16; 4]; 6] = [
+    [0x3210, 0x4321, 0x5432, 0x6543],
+    [0x5670, 0x6701, 0x7012, 0x0123],
+    [0x0000, 0x1111, 0x2222, 0x3333],
+    [0x3210, 0x3211, 0x3222, 0x3333],
+    [0x0000, 0x1110, 0x2210, 0x3210],
+    [0x1010, 0x3232, 0x1010, 0x3232],
 ];
 
 fn permutation(form: &mut Form) -> Compute {
-    let Some(named) = PERMUTATIONS.iter().position(|(word, _)| form.take(word)) else {
+    let Some(named) = form.take_value(Permute, Permutation::ALL.iter().copied()) else {
         return scalar!(|_, [a, b, selectors, _]| permute(b << 32 | a, selectors));
     };
     form.mode.choice = named as u8;
     scalar!(|m, [a, b, c, _]| {
-        permute(b << 32 | a, PERMUTATIONS[usize::from(m.choice)].1[c as usize % 4].into())
+        permute(b << 32 | a, PERMUTATIONS[usize::from(m.choice)][c as usize % 4].into())
     })
 }
 

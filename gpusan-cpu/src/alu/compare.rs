@@ -4,45 +4,20 @@ use std::cmp::Ordering;
 
 use gpusan_ptx::instruction::Opcode::*;
 use gpusan_ptx::instruction::Type::{self, *};
+use gpusan_ptx::op::Qualifier::*;
+use gpusan_ptx::op::Update;
+use gpusan_ptx::op::orderings::*;
 
 use super::Semantics;
 use super::form::Form;
 use super::real::Format;
-use super::scalar::{Mode, Sources, element, flagged, integer, scalar, wrap};
+use super::scalar::{Mode, Sources, flagged, integer, scalar, wrap};
 
-// A comparison is the set of orderings for which it holds, in the low bits of `Mode::choice`.
-pub const LESS: u8 = 1;
-pub const EQUAL: u8 = 2;
-pub const GREATER: u8 = 4;
-const UNORDERED: u8 = 8;
-
-// How it combines with a third source lies above.
+// The low bits of `Mode::choice` hold a comparison's orderings, and these say how it joins a third
+// source.
 const AND: u8 = 1 << 4;
 const OR: u8 = 2 << 4;
 const XOR: u8 = 3 << 4;
-
-pub const ORDERED_COMPARISONS: [(&str, u8); 6] = [
-    ("eq", EQUAL),
-    ("ne", LESS | GREATER),
-    ("lt", LESS),
-    ("le", LESS | EQUAL),
-    ("gt", GREATER),
-    ("ge", GREATER | EQUAL),
-];
-
-const UNSIGNED_COMPARISONS: [(&str, u8); 4] =
-    [("lo", LESS), ("ls", LESS | EQUAL), ("hi", GREATER), ("hs", GREATER | EQUAL)];
-
-const FLOAT_COMPARISONS: [(&str, u8); 8] = [
-    ("equ", UNORDERED | EQUAL),
-    ("neu", UNORDERED | LESS | GREATER),
-    ("ltu", UNORDERED | LESS),
-    ("leu", UNORDERED | LESS | EQUAL),
-    ("gtu", UNORDERED | GREATER),
-    ("geu", UNORDERED | GREATER | EQUAL),
-    ("num", LESS | EQUAL | GREATER),
-    ("nan", UNORDERED),
-];
 
 pub fn select(form: &mut Form) -> Option<Semantics> {
     let Mode { ty, from, .. } = form.mode;
@@ -54,8 +29,8 @@ pub fn select(form: &mut Form) -> Option<Semantics> {
             Some(form.semantics(compute, &[ty], &[ty, ty, Pred]))
         }
         (Slct, 2) if is_plain(ty) && matches!(from, S32 | F32) => {
-            form.mode.flushes = from == F32 && form.take("ftz");
-            form.mode.choice = GREATER | EQUAL;
+            form.mode.flushes = from == F32 && form.take(Ftz);
+            form.mode.choice = AT_LEAST;
             let compute =
                 scalar!(|m, [a, b, c, _]| wrap(m.ty, if holds(m, c, 0) { a } else { b }.into()));
             Some(form.semantics(compute, &[ty], &[ty, ty, from]))
@@ -69,15 +44,11 @@ pub fn select(form: &mut Form) -> Option<Semantics> {
 
 fn comparison(form: &mut Form) -> Option<Semantics> {
     let Mode { ty, from, .. } = form.mode;
-    let more: &[_] = match from {
-        _ if from.is_float() => &FLOAT_COMPARISONS,
-        U16 | U32 | U64 => &UNSIGNED_COMPARISONS,
-        _ => &[],
-    };
-    let orderings = form.choose(&ORDERED_COMPARISONS).or_else(|| form.choose(more))?;
-    let combination = form.choose(&[("and", AND), ("or", OR), ("xor", XOR)]);
-    form.mode.choice = orderings | combination.unwrap_or(0);
-    form.mode.flushes = matches!(from, F32 | F16 | F16x2) && form.take("ftz");
+    let orderings = form.take_value(Compare, 0..AND)?;
+    let combinations = [(Update::And, AND), (Update::Or, OR), (Update::Xor, XOR)];
+    let combination = combinations.into_iter().find(|&(update, _)| form.take(Combine(update)));
+    form.mode.choice = orderings | combination.map_or(0, |(_, bits)| bits);
+    form.mode.flushes = matches!(from, F32 | F16 | F16x2) && form.take(Ftz);
     let sources = &[from, from, Pred][..2 + usize::from(combination.is_some())];
     if form.opcode == Setp {
         form.only_type()?;
@@ -87,14 +58,10 @@ fn comparison(form: &mut Form) -> Option<Semantics> {
     let fits = match ty {
         U32 | S32 => true,
         F16x2 | Bf16x2 => ty == from,
-        U16 | S16 | F16 | Bf16 | F32 => !is_packed(from),
+        U16 | S16 | F16 | Bf16 | F32 => !from.is_packed(),
         _ => false,
     };
     (fits && form.types.len() == 2).then(|| form.semantics(scalar!(set), &[ty], sources))
-}
-
-fn is_packed(ty: Type) -> bool {
-    element(ty) != ty
 }
 
 /// The member of a comparison's set that stands for `ordering`.
@@ -127,14 +94,14 @@ fn set_predicates(mode: &Mode, [a, b, c, _]: Sources) -> (u64, bool) {
         _ => outcome,
     };
     let first = holds(mode, a, b);
-    let second = if is_packed(mode.from) { holds(mode, a >> 16, b >> 16) } else { !first };
+    let second = if mode.from.is_packed() { holds(mode, a >> 16, b >> 16) } else { !first };
     (combine(first).into(), combine(second))
 }
 
 fn set(mode: &Mode, sources: Sources) -> u64 {
     let truth = if mode.ty.is_float() { Format::of(mode.ty).one() } else { wrap(mode.ty, -1) };
     let (low, high) = set_predicates(mode, sources);
-    if is_packed(mode.from) {
+    if mode.from.is_packed() {
         (low | u64::from(high) << 16) * (truth & 0xffff)
     } else {
         low * truth

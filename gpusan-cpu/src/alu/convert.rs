@@ -1,10 +1,12 @@
 //! `cvt`.
 
 use gpusan_ptx::instruction::Type::{self, *};
+use gpusan_ptx::op::Qualifier::*;
+use gpusan_ptx::op::Rounding;
 
 use super::Semantics;
-use super::form::{FLOAT_ROUNDINGS, Form, INTEGER_ROUNDINGS};
-use super::real::{Format, Real, Rounding};
+use super::form::Form;
+use super::real::{Format, Real};
 use super::scalar::{Mode, Sources, clamp, clamp_to_width, element, integer, scalar, wrap};
 
 fn is_integer(ty: Type) -> bool {
@@ -16,27 +18,27 @@ fn is_scalar_float(ty: Type) -> bool {
 }
 
 pub fn select(form: &mut Form) -> Option<Semantics> {
-    if form.take("pack") {
+    if form.take(Pack) {
         return pack_integers(form);
     }
     let [to, from] = form.types[..] else { return None };
     let is_plain = |ty| is_integer(ty) || is_scalar_float(ty);
-    if !is_plain(to) || !is_plain(from) || form.has("relu") || form.has("satfinite") {
+    if !is_plain(to) || !is_plain(from) || form.has(Relu) || form.has(SatFinite) {
         return narrow_floats(form);
     }
     // On the way to `f16`, the card takes no notice of `.ftz`.
-    form.mode.flushes = (to == F32 || from == F32) && form.take("ftz") && to != F16;
-    form.mode.saturates = form.take("sat");
+    form.mode.flushes = (to == F32 || from == F32) && form.take(Ftz) && to != F16;
+    form.mode.saturates = form.take(Sat);
     let compute = match (is_integer(to), is_integer(from)) {
         (true, true) => scalar!(|m, [a, ..]| m.fit(integer(m.from, a))),
-        (true, false) if form.take_rounding(INTEGER_ROUNDINGS) => scalar!(float_to_integer),
-        (false, true) if form.take_rounding(FLOAT_ROUNDINGS) => scalar!(|m, [a, ..]| {
+        (true, false) if form.take_rounding(RoundToInteger) => scalar!(float_to_integer),
+        (false, true) if form.take_rounding(Round) => scalar!(|m, [a, ..]| {
             m.finish(m.format().encode(Real::from_integer(integer(m.from, a)), m.rounding))
         }),
-        (false, false) if form.take_rounding(INTEGER_ROUNDINGS) => {
+        (false, false) if form.take_rounding(RoundToInteger) => {
             scalar!(|m, [a, ..]| to_float(m, a, source(m, a).round(m.rounding)))
         }
-        (false, false) if form.take_rounding(FLOAT_ROUNDINGS) || to.bits() >= from.bits() => {
+        (false, false) if form.take_rounding(Round) || to.bits() >= from.bits() => {
             scalar!(float_to_float)
         }
         _ => return None,
@@ -89,12 +91,12 @@ fn to_float(mode: &Mode, bits: u64, value: Real) -> u64 {
 /// The forms that tensor cores brought: pairs, `tf32`, 8-bit floats, `.relu` and `.satfinite`.
 fn narrow_floats(form: &mut Form) -> Option<Semantics> {
     let Mode { ty: to, from, .. } = form.mode;
-    form.mode.relu = form.take("relu");
-    form.mode.saturates = form.take("satfinite");
-    if (to, from) == (Tf32, F32) && form.take("rna") {
+    form.mode.relu = form.take(Relu);
+    form.mode.saturates = form.take(SatFinite);
+    if (to, from) == (Tf32, F32) && form.take(RoundTiesAway) {
         return Some(form.semantics(scalar!(to_tf32_ties_away), &[to], &[from]));
     }
-    form.mode.rounding = form.choose(&[("rn", Rounding::Nearest), ("rz", Rounding::Zero)])?;
+    form.mode.rounding = form.take_value(Round, [Rounding::Nearest, Rounding::Zero])?;
     let is_clamped = form.mode.saturates;
     let (compute, count) = match (to, from) {
         (E4m3x2 | E5m2x2, _) if !is_clamped => return None,
@@ -138,12 +140,9 @@ fn to_tf32_ties_away(mode: &Mode, [a, ..]: Sources) -> u64 {
 fn pack_integers(form: &mut Form) -> Option<Semantics> {
     let (width, is_signed) = match form.types[..] {
         [to @ (U16 | S16), S32] | [to @ (U8 | S8), S32, B32] => (to.bits() as u8, to.is_signed()),
-        [S32, B32] => form.choose(&[
-            ("u4", (4, false)),
-            ("s4", (4, true)),
-            ("u2", (2, false)),
-            ("s2", (2, true)),
-        ])?,
+        [S32, B32] => [(4, false), (4, true), (2, false), (2, true)]
+            .into_iter()
+            .find(|&(width, is_signed)| form.take(Field(width, is_signed)))?,
         _ => return None,
     };
     form.mode.choice = width;
@@ -156,5 +155,5 @@ fn pack_integers(form: &mut Form) -> Option<Semantics> {
         (c << width | field(a)) << width | field(b)
     });
     let sources = &[S32, S32, B32][..if width == 16 { 2 } else { 3 }];
-    form.take("sat").then(|| form.semantics(compute, &[U32], sources))
+    form.take(Sat).then(|| form.semantics(compute, &[U32], sources))
 }

@@ -2,8 +2,11 @@
 
 use gpusan_ptx::instruction::Opcode::*;
 use gpusan_ptx::instruction::Type::*;
+use gpusan_ptx::op::FloatClass;
+use gpusan_ptx::op::Qualifier::*;
+use gpusan_ptx::op::Rounding::Nearest;
 
-use super::form::{FLOAT_ROUNDINGS, Form};
+use super::form::Form;
 use super::real::{Format, Real};
 use super::scalar::{Mode, Sources, elementwise, scalar};
 use super::{Compute, Semantics};
@@ -13,37 +16,22 @@ const GREATEST: u8 = 1;
 const KEEPS_NAN: u8 = 2;
 const XOR_SIGN: u8 = 4;
 
-// The `Mode::choice` of `testp` is a set of these.
-const NORMAL: u8 = 1;
-const SUBNORMAL: u8 = 2;
-const INFINITE: u8 = 4;
-const NAN: u8 = 8;
-
-const CLASSES: [(&str, u8); 6] = [
-    ("finite", NORMAL | SUBNORMAL),
-    ("infinite", INFINITE),
-    ("number", NORMAL | SUBNORMAL | INFINITE),
-    ("notanumber", NAN),
-    ("normal", NORMAL),
-    ("subnormal", SUBNORMAL),
-];
-
 pub fn select(form: &mut Form) -> Option<Semantics> {
     let ty = form.only_type().filter(|ty| matches!(ty, F16 | F16x2 | Bf16 | Bf16x2 | F32 | F64))?;
     let is_half = !matches!(ty, F32 | F64);
     if !matches!(form.opcode, Copysign | Testp) {
-        form.mode.flushes = matches!(ty, F16 | F16x2 | F32) && form.take("ftz");
+        form.mode.flushes = matches!(ty, F16 | F16x2 | F32) && form.take(Ftz);
     }
     if matches!(form.opcode, Add | Sub | Mul | Mad | Fma | Div | Rcp | Sqrt) {
         let is_rounded =
-            if is_half { form.take("rn") } else { form.take_rounding(FLOAT_ROUNDINGS) };
+            if is_half { form.take(Round(Nearest)) } else { form.take_rounding(Round) };
         if !is_rounded && !matches!(form.opcode, Add | Sub | Mul) {
             return None;
         }
     }
     if matches!(form.opcode, Add | Sub | Mul | Mad | Fma) {
-        form.mode.saturates = matches!(ty, F16 | F16x2 | F32) && form.take("sat");
-        form.mode.relu = is_half && form.opcode == Fma && form.take("relu");
+        form.mode.saturates = matches!(ty, F16 | F16x2 | F32) && form.take(Sat);
+        form.mode.relu = is_half && form.opcode == Fma && form.take(Relu);
     }
     let (compute, count) = match form.opcode {
         Add => (elementwise!(add), 2),
@@ -62,7 +50,7 @@ pub fn select(form: &mut Form) -> Option<Semantics> {
             (scalar!(|m, [a, b, ..]| a & m.format().sign() | m.format().abs(b)), 2)
         }
         Testp if !is_half => {
-            form.mode.choice = form.choose(&CLASSES)?;
+            form.mode.choice = form.take_value(Class, FloatClass::ALL.iter().copied())? as u8;
             return Some(form.semantics(scalar!(is_in_class), &[Pred], &[ty]));
         }
         _ => return None,
@@ -129,9 +117,9 @@ fn with_sign(mode: &Mode, bits: u64, sign: u64) -> u64 {
 fn extremum_of(form: &mut Form) -> Option<Compute> {
     form.mode.choice = if form.opcode == Max { GREATEST } else { 0 };
     if form.mode.ty != F64 {
-        form.mode.choice |= form.choose(&[("NaN", KEEPS_NAN)]).unwrap_or(0);
-        if form.take("xorsign") {
-            form.mode.choice |= form.choose(&[("abs", XOR_SIGN)])?;
+        form.mode.choice |= if form.take(KeepNan) { KEEPS_NAN } else { 0 };
+        if form.take(XorSign) {
+            form.mode.choice |= form.take(Magnitude).then_some(XOR_SIGN)?;
         }
     }
     Some(elementwise!(extremum))
@@ -156,11 +144,14 @@ fn extremum(mode: &Mode, [a, b, ..]: Sources) -> u64 {
 
 fn is_in_class(mode: &Mode, [a, ..]: Sources) -> u64 {
     let format = mode.format();
-    let class = match format.abs(a) {
-        _ if format.is_nan(a) => NAN,
-        magnitude if magnitude == format.infinity() => INFINITE,
-        magnitude if (1..format.least_normal()).contains(&magnitude) => SUBNORMAL,
-        _ => NORMAL,
-    };
-    (mode.choice & class != 0).into()
+    let is_finite = format.abs(a) < format.infinity();
+    let is_subnormal = (1..format.least_normal()).contains(&format.abs(a));
+    u64::from(match FloatClass::ALL[usize::from(mode.choice)] {
+        FloatClass::Finite => is_finite,
+        FloatClass::Infinite => format.abs(a) == format.infinity(),
+        FloatClass::Number => !format.is_nan(a),
+        FloatClass::Nan => format.is_nan(a),
+        FloatClass::Normal => is_finite && !is_subnormal,
+        FloatClass::Subnormal => is_subnormal,
+    })
 }

@@ -1,64 +1,54 @@
-//! Reads an instruction's modifiers, and notices any that nobody asked for.
+//! Takes an operation's qualifiers one by one, so that a form with any left over is refused.
 
-use gpusan_ptx::instruction::{Instruction, Modifier, Opcode, Operand, Type};
+use gpusan_ptx::instruction::{Opcode, Type};
+use gpusan_ptx::op::{Alu, Qualifier, Rounding};
 
-use super::real::Rounding;
 use super::scalar::Mode;
 use super::{Compute, Semantics};
 
-/// An instruction whose words are taken one by one.
 pub struct Form<'a> {
     pub opcode: Opcode,
-    pub types: Vec<Type>,
+    pub types: &'a [Type],
     /// Whether the destination is `p|q`.
     pub has_pair: bool,
-    /// What has been read so far for the operation to use at run time.
+    /// What has been taken so far for the operation to use at run time.
     pub mode: Mode,
-    words: Vec<&'a str>,
-    source_count: usize,
+    left: Vec<Qualifier>,
 }
 
 impl<'a> Form<'a> {
-    pub fn read(instruction: &'a Instruction) -> Option<Self> {
-        let is_foreign = |modifier| matches!(modifier, &Modifier::Space(_) | &Modifier::Vector(_));
-        if instruction.modifiers.iter().any(is_foreign) {
-            return None;
-        }
-        let types: Vec<Type> = instruction.types().collect();
-        let (destination, sources) = instruction.operands.split_first()?;
-        Some(Self {
-            opcode: instruction.opcode,
-            has_pair: matches!(destination, Operand::Pair(_)),
-            mode: Mode::new(*types.first()?, *types.last()?)?,
-            types,
-            words: instruction.words().collect(),
-            source_count: sources.len(),
-        })
+    pub fn of(alu: &'a Alu) -> Option<Self> {
+        let mode = Mode::new(*alu.types.first()?, *alu.types.last()?)?;
+        let left = alu.qualifiers.to_vec();
+        Some(Self { opcode: alu.opcode, types: &alu.types, has_pair: alu.has_pair, mode, left })
     }
 
-    pub fn has(&self, word: &str) -> bool {
-        self.words.contains(&word)
+    pub fn has(&self, qualifier: Qualifier) -> bool {
+        self.left.contains(&qualifier)
     }
 
-    pub fn take(&mut self, word: &str) -> bool {
-        let position = self.words.iter().position(|own| *own == word);
-        position.map(|position| self.words.remove(position)).is_some()
+    pub fn take(&mut self, qualifier: Qualifier) -> bool {
+        let position = self.left.iter().position(|own| *own == qualifier);
+        position.map(|position| self.left.remove(position)).is_some()
     }
 
-    /// Takes the first of `words` that is present.
-    pub fn take_any(&mut self, words: &[&'static str]) -> Option<&'static str> {
-        words.iter().copied().find(|word| self.take(word))
+    /// Takes the first of the qualifiers that is present.
+    pub fn take_any(&mut self, qualifiers: &[Qualifier]) -> Option<Qualifier> {
+        qualifiers.iter().copied().find(|&qualifier| self.take(qualifier))
     }
 
-    /// Takes the first of the words that is present, and gives its meaning.
-    pub fn choose<T: Copy>(&mut self, choices: &[(&str, T)]) -> Option<T> {
-        choices.iter().find(|(word, _)| self.take(word)).map(|&(_, meaning)| meaning)
+    /// Takes a qualifier of one kind that holds one of the values, and gives that value.
+    pub fn take_value<T: Copy>(
+        &mut self,
+        kind: fn(T) -> Qualifier,
+        values: impl IntoIterator<Item = T>,
+    ) -> Option<T> {
+        values.into_iter().find(|&value| self.take(kind(value)))
     }
 
-    /// Takes one of the four `words`, given as to nearest, to zero, down and up.
-    pub fn take_rounding(&mut self, words: [&str; 4]) -> bool {
-        let rounding = words.iter().position(|word| self.take(word));
-        rounding.inspect(|&index| self.mode.rounding = Rounding::ALL[index]).is_some()
+    pub fn take_rounding(&mut self, kind: fn(Rounding) -> Qualifier) -> bool {
+        let rounding = self.take_value(kind, Rounding::ALL.iter().copied());
+        rounding.inspect(|&rounding| self.mode.rounding = rounding).is_some()
     }
 
     /// The instruction's type, if it names just one.
@@ -83,13 +73,8 @@ impl<'a> Form<'a> {
         self.semantics(compute, &[self.mode.ty], &vec![self.mode.ty; count])
     }
 
-    /// Whether every word was taken and every operand has its place.
+    /// Whether every qualifier was taken and every result has its place.
     pub fn is_explained_by(&self, semantics: &Semantics) -> bool {
-        self.words.is_empty()
-            && semantics.sources.len() == self.source_count
-            && semantics.results.len() == 1 + usize::from(self.has_pair)
+        self.left.is_empty() && semantics.results.len() == 1 + usize::from(self.has_pair)
     }
 }
-
-pub const FLOAT_ROUNDINGS: [&str; 4] = ["rn", "rz", "rm", "rp"];
-pub const INTEGER_ROUNDINGS: [&str; 4] = ["rni", "rzi", "rmi", "rpi"];

@@ -2,6 +2,7 @@
 
 use gpusan_ptx::instruction::Opcode::*;
 use gpusan_ptx::instruction::Type::{self, *};
+use gpusan_ptx::op::Qualifier::{self, *};
 
 use super::form::Form;
 use super::scalar::{Mode, Sources, elementwise, extend, flagged, integer, scalar, wrap};
@@ -16,12 +17,12 @@ pub fn select(form: &mut Form) -> Option<Semantics> {
     if !is_packed && !matches!(ty, U16 | U32 | U64 | S16 | S32 | S64) {
         return None;
     }
-    if form.has("cc") || matches!(form.opcode, Addc | Subc | Madc) {
+    if form.has(SetCarry) || matches!(form.opcode, Addc | Subc | Madc) {
         return with_carry(form);
     }
     match form.opcode {
-        Add | Sub | Mad | Mad24 => form.mode.saturates = ty == S32 && form.take("sat"),
-        Min | Max => form.mode.relu = matches!(ty, S32 | S16x2) && form.take("relu"),
+        Add | Sub | Mad | Mad24 => form.mode.saturates = ty == S32 && form.take(Sat),
+        Min | Max => form.mode.relu = matches!(ty, S32 | S16x2) && form.take(Relu),
         _ => {}
     }
     let (compute, count) = match form.opcode {
@@ -70,17 +71,17 @@ fn product_of_24_bits(mode: &Mode, a: u64, b: u64) -> i128 {
 fn product(form: &mut Form) -> Option<Semantics> {
     let ty = form.mode.ty;
     let is_24_bit = matches!(form.opcode, Mul24 | Mad24);
-    let part = form.take_any(&["lo", "hi", "wide"])?;
-    if (is_24_bit && ty.bits() != 32) || (form.mode.saturates && part != "hi") {
+    let part = form.take_any(&[Low, High, Wide])?;
+    if (is_24_bit && ty.bits() != 32) || (form.mode.saturates && part != High) {
         return None;
     }
     let compute = match (part, is_24_bit) {
-        ("lo", false) => scalar!(|m, [a, b, c, _]| m.fit(low_product(m, a, b) + m.integer(c))),
-        ("hi", false) => scalar!(|m, [a, b, c, _]| m.fit(high_product(m, a, b) + m.integer(c))),
-        ("lo", true) => {
+        (Low, false) => scalar!(|m, [a, b, c, _]| m.fit(low_product(m, a, b) + m.integer(c))),
+        (High, false) => scalar!(|m, [a, b, c, _]| m.fit(high_product(m, a, b) + m.integer(c))),
+        (Low, true) => {
             scalar!(|m, [a, b, c, _]| m.fit(product_of_24_bits(m, a, b) + m.integer(c)))
         }
-        ("hi", true) => {
+        (High, true) => {
             scalar!(|m, [a, b, c, _]| m.fit((product_of_24_bits(m, a, b) >> 16) + m.integer(c)))
         }
         (_, false) => {
@@ -118,19 +119,19 @@ fn with_carry(form: &mut Form) -> Option<Semantics> {
         Add | Addc => (flagged!(|m, [a, b, carry, _]| add_with_carry(m, a, b, carry)), 2),
         Sub => (flagged!(|m, [a, b, ..]| add_with_carry(m, a, !b, 1)), 2),
         Subc => (flagged!(|m, [a, b, carry, _]| add_with_carry(m, a, !b, carry)), 2),
-        Mad | Madc => (product_with_carry(form.take_any(&["lo", "hi"])?), 3),
+        Mad | Madc => (product_with_carry(form.take_any(&[Low, High])?), 3),
         _ => return None,
     };
     let reads_carry = matches!(form.opcode, Addc | Subc | Madc);
-    let writes_carry = form.take("cc");
+    let writes_carry = form.take(SetCarry);
     let mut sources = vec![ty; count];
     sources.extend(reads_carry.then_some(Pred));
     let mode = form.mode.pack(&[ty, Pred][..1 + usize::from(writes_carry)], &sources);
     Some(Semantics { mode, reads_carry, writes_carry, ..form.uniform(compute, count) })
 }
 
-fn product_with_carry(part: &str) -> Compute {
-    if part == "hi" {
+fn product_with_carry(part: Qualifier) -> Compute {
+    if part == High {
         flagged!(|m, [a, b, c, carry]| add_with_carry(m, high_product(m, a, b) as u64, c, carry))
     } else {
         flagged!(|m, [a, b, c, carry]| add_with_carry(m, low_product(m, a, b) as u64, c, carry))
@@ -139,9 +140,9 @@ fn product_with_carry(part: &str) -> Compute {
 
 fn dot_product(form: &mut Form) -> Option<Semantics> {
     let [a @ (U32 | S32), b @ (U32 | S32)] = form.types[..] else { return None };
-    let compute = match (form.opcode, form.take_any(&["lo", "hi"])) {
+    let compute = match (form.opcode, form.take_any(&[Low, High])) {
         (Dp4a, None) => scalar!(|m, sources| dot(m, sources, 8)),
-        (Dp2a, Some("lo")) => scalar!(|m, sources| dot(m, sources, 16)),
+        (Dp2a, Some(Low)) => scalar!(|m, sources| dot(m, sources, 16)),
         (Dp2a, Some(_)) => scalar!(|m, [a, b, c, _]| dot(m, [a, b >> 16, c, 0], 16)),
         _ => return None,
     };

@@ -1,7 +1,7 @@
 //! What the instructions that only compute, lane by lane, mean.
 //!
 //! Every form has an exact scalar definition, which one shared loop applies to each lane. The forms
-//! that are hot in real kernels also have a vectorised twin in `fast`, which gives the same bits.
+//! that are hot in real kernels also have a SIMD version in `fast`, which gives the same bits.
 //! Each instruction rounds its own result: a `mul` and an `add` never fuse.
 
 mod approximate;
@@ -18,7 +18,8 @@ mod scalar;
 pub(crate) mod update;
 mod video;
 
-use gpusan_ptx::instruction::{Instruction, Opcode, Type};
+use gpusan_ptx::instruction::{Opcode, Type};
+use gpusan_ptx::op::{Alu, Qualifier};
 
 pub use self::fast::Vectors;
 use self::form::Form;
@@ -53,26 +54,26 @@ pub struct Semantics {
     pub writes_carry: bool,
 }
 
-/// The meaning of `instruction`, or `None` if it is no lane-wise computation that is implemented.
+/// The quickest way to execute an operation, or `None` for a form that is not implemented.
 ///
-/// It reads the opcode and the modifiers, and of the operands only their number and whether the
-/// first is a pair. `mov` with a vector operand, `cvta` and `isspacep` are the caller's.
-pub fn select(instruction: &Instruction) -> Option<Semantics> {
-    select_vectorised(instruction, Vectors::best()).or_else(|| select_scalar(instruction))
-}
-
-/// The vectorised twin of [`select_scalar`], for the forms that have one.
-pub fn select_vectorised(instruction: &Instruction, vectors: Vectors) -> Option<Semantics> {
-    fast::replace(instruction, select_scalar(instruction)?, vectors)
+/// The caller checks the number of sources, and handles `mov` with a vector operand.
+pub fn select(alu: &Alu, vectors: Vectors) -> Option<Semantics> {
+    let scalar = select_scalar(alu)?;
+    Some(match fast::select(alu).filter(|_| scalar.results.len() == 1) {
+        Some((variants, mode)) => {
+            Semantics { compute: variants.for_processor(vectors), mode, ..scalar }
+        }
+        None => scalar,
+    })
 }
 
 /// Like [`select`], but always the definition that computes one lane at a time.
-pub fn select_scalar(instruction: &Instruction) -> Option<Semantics> {
+pub fn select_scalar(alu: &Alu) -> Option<Semantics> {
     use Opcode::*;
-    let mut form = Form::read(instruction)?;
+    let mut form = Form::of(alu)?;
     let form = &mut form;
     let is_float = form.types.first()?.is_float();
-    let is_approximate = form.has("approx") || form.has("full");
+    let is_approximate = alu.has(Qualifier::Approx) || alu.has(Qualifier::Full);
     let semantics = match form.opcode {
         Rcp | Sqrt | Rsqrt | Div | Sin | Cos | Lg2 | Ex2 | Tanh if is_approximate => {
             approximate::select(form)

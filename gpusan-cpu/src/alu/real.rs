@@ -3,38 +3,26 @@
 use std::ops::{Div, Mul, Neg};
 
 use gpusan_ptx::instruction::Type;
+use gpusan_ptx::op::Rounding;
 
 use super::numerics::{Bfloat, Half, Narrow};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Rounding {
-    /// Ties go to the even neighbour.
-    Nearest,
-    Zero,
-    Down,
-    Up,
+fn is_away_from_zero(rounding: Rounding, negative: bool) -> bool {
+    rounding == if negative { Rounding::Down } else { Rounding::Up }
 }
 
-impl Rounding {
-    pub const ALL: [Self; 4] = [Self::Nearest, Self::Zero, Self::Down, Self::Up];
-
-    fn is_away_from_zero(self, negative: bool) -> bool {
-        self == if negative { Self::Down } else { Self::Up }
+/// `magnitude / 2^shift`, rounded to an integer. The magnitude is below 2^127.
+fn shift_right(rounding: Rounding, negative: bool, magnitude: u128, shift: u32) -> u128 {
+    if shift >= 128 {
+        return u128::from(magnitude != 0 && is_away_from_zero(rounding, negative));
     }
-
-    /// `magnitude / 2^shift`, rounded to an integer. The magnitude is below 2^127.
-    fn shift_right(self, negative: bool, magnitude: u128, shift: u32) -> u128 {
-        if shift >= 128 {
-            return u128::from(magnitude != 0 && self.is_away_from_zero(negative));
-        }
-        let kept = magnitude >> shift;
-        let lost = magnitude - (kept << shift);
-        let goes_up = match self {
-            Self::Nearest => 2 * lost + (kept & 1) > 1 << shift,
-            _ => lost != 0 && self.is_away_from_zero(negative),
-        };
-        kept + u128::from(goes_up)
-    }
+    let kept = magnitude >> shift;
+    let lost = magnitude - (kept << shift);
+    let goes_up = match rounding {
+        Rounding::Nearest => 2 * lost + (kept & 1) > 1 << shift,
+        _ => lost != 0 && is_away_from_zero(rounding, negative),
+    };
+    kept + u128::from(goes_up)
 }
 
 /// A number with as many digits as its computation needs.
@@ -117,7 +105,7 @@ impl Real {
     pub fn round(self, rounding: Rounding) -> Self {
         match self.magnitude {
             Finite(digits, exponent @ ..0) => {
-                let digits = rounding.shift_right(self.negative, digits, exponent.unsigned_abs());
+                let digits = shift_right(rounding, self.negative, digits, exponent.unsigned_abs());
                 Self::new(self.negative, digits, 0)
             }
             _ => self,
@@ -274,9 +262,9 @@ impl Format {
                 let shift = (top - exponent) as u32 - self.fraction_bits;
                 // The leading digit, and a carry out of the rounding, add to the exponent's field.
                 let code = (((top - self.least_exponent()) as u128) << self.fraction_bits)
-                    + rounding.shift_right(value.negative, digits, shift);
+                    + shift_right(rounding, value.negative, digits, shift);
                 let overflows =
-                    rounding == Rounding::Nearest || rounding.is_away_from_zero(value.negative);
+                    rounding == Rounding::Nearest || is_away_from_zero(rounding, value.negative);
                 code.min((self.infinity() - u64::from(!overflows)).into()) as u64
             }
         };

@@ -3,9 +3,9 @@
 use std::array;
 
 use gpusan_ptx::instruction::Type::{self, *};
+use gpusan_ptx::op::Rounding;
 
 use super::Operands;
-use super::real::Rounding;
 use crate::registers::{LaneMask, Lanes, Registers, Slot, WARP, lanes_in, lanes_where};
 
 /// One lane's sources, as bits. Those of a narrow type have arbitrary bits above it.
@@ -13,12 +13,6 @@ pub type Sources = [u64; 4];
 
 /// The definition of an operation with one result.
 pub type Scalar = fn(&Mode, Sources) -> u64;
-
-/// The types that operations name, in the order of their packed numbers.
-const TYPES: [Type; 24] = [
-    Pred, B8, B16, B32, B64, U8, U16, U32, U64, S8, S16, S32, S64, U16x2, S16x2, F16, F16x2, Bf16,
-    Bf16x2, Tf32, F32, F64, E4m3x2, E5m2x2,
-];
 
 /// The modifiers that a scalar definition reads.
 #[derive(Clone, Copy)]
@@ -87,7 +81,7 @@ const FIELD_BITS: [u32; 13] = [5, 5, 2, 1, 1, 1, 6, 2, 2, 2, 2, 2, 1];
 
 impl Mode {
     pub fn new(ty: Type, from: Type) -> Option<Self> {
-        (TYPES.contains(&ty) && TYPES.contains(&from)).then_some(Self {
+        (![ty, from].iter().any(|ty| matches!(ty, B128 | E4m3 | E5m2))).then_some(Self {
             ty,
             from,
             rounding: Rounding::Nearest,
@@ -100,12 +94,11 @@ impl Mode {
 
     /// These modifiers and the operands' storage, as [`Operands::mode`].
     pub fn pack(&self, results: &[Type], sources: &[Type]) -> u32 {
-        let number = |ty| TYPES.iter().take_while(|&&other| other != ty).count() as u32;
         let source = |index: usize| Storage::of(sources.get(index)) as u32;
         let result = |index: usize| Storage::of(results.get(index)) as u32;
         let fields = [
-            number(self.ty),
-            number(self.from),
+            self.ty as u32,
+            self.from as u32,
             self.rounding as u32,
             self.flushes.into(),
             self.saturates.into(),
@@ -130,8 +123,8 @@ impl Mode {
                 field as usize
             });
         let mode = Self {
-            ty: TYPES[ty],
-            from: TYPES[from],
+            ty: Type::ALL[ty],
+            from: Type::ALL[from],
             rounding: Rounding::ALL[rounding],
             flushes: flushes == 1,
             saturates: saturates == 1,

@@ -1,11 +1,11 @@
 //! What an atomic or a reduction makes of a word.
 
 use gpusan_ptx::instruction::Type;
+use gpusan_ptx::op::{Rounding, Update};
 
-use super::real::{Format, Rounding};
+use super::real::Format;
 use crate::mbarrier;
 use crate::memory::staging::extend;
-use crate::program::Update;
 
 /// The new value of a word. `flushes` says that subnormal `f32` values count as zero.
 #[inline(always)]
@@ -17,45 +17,18 @@ pub(crate) fn apply(update: Update, ty: Type, old: u64, [a, b]: [u64; 2], flushe
     let is_less = if ty.is_signed() { (operand as i64) < old as i64 } else { operand < old };
     match update {
         Update::Add => old.wrapping_add(operand),
-        Update::Min => {
-            if is_less {
-                operand
-            } else {
-                old
-            }
-        }
-        Update::Max => {
-            if is_less {
-                old
-            } else {
-                operand
-            }
-        }
+        Update::Min if is_less => operand,
+        Update::Max if !is_less => operand,
         Update::And => old & operand,
         Update::Or => old | operand,
         Update::Xor => old ^ operand,
-        Update::Increment => {
-            if old >= operand {
-                0
-            } else {
-                old + 1
-            }
-        }
-        Update::Decrement => {
-            if old == 0 || old > operand {
-                operand
-            } else {
-                old - 1
-            }
-        }
+        Update::Increment if old >= operand => 0,
+        Update::Increment => old + 1,
+        Update::Decrement if old == 0 || old > operand => operand,
+        Update::Decrement => old - 1,
         Update::Exchange => operand,
-        Update::CompareAndSwap => {
-            if old == operand {
-                b
-            } else {
-                old
-            }
-        }
+        Update::CompareAndSwap if old == operand => b,
+        Update::Min | Update::Max | Update::CompareAndSwap => old,
         Update::Arrive { drops } => mbarrier::arrive(old, a, b, drops),
     }
 }

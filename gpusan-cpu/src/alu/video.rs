@@ -3,12 +3,15 @@
 //! The forms for whole words are refused with `.sat`, `.min` or `.max`, because the card does not
 //! give what the ISA says for them.
 
+use gpusan_ptx::instruction::Opcode::*;
 use gpusan_ptx::instruction::Type::*;
+use gpusan_ptx::op::Qualifier::*;
+use gpusan_ptx::op::Update;
 
-use super::compare::{ORDERED_COMPARISONS, ordering_bit};
+use super::Semantics;
+use super::compare::ordering_bit;
 use super::form::Form;
 use super::scalar::{Mode, Sources, clamp_to_width, extend, scalar};
-use super::{Compute, Semantics};
 
 // The lowest bits of `Mode::choice` hold a comparison's orderings, or else one of these.
 const SIGNED_RESULT: u8 = 1;
@@ -18,47 +21,50 @@ const ACCUMULATES: u8 = 8;
 /// Above those lies the logarithm of the number of parts.
 const PARTS_SHIFT: u8 = 4;
 
-const NAMES: [&str; 9] =
-    ["vadd", "vsub", "vavrg", "vabsdiff", "vmin", "vmax", "vshl", "vshr", "vset"];
-
 pub fn select(form: &mut Form) -> Option<Semantics> {
-    let (name, parts) = NAMES
-        .into_iter()
-        .flat_map(|name| [(name, 0), (name, 1), (name, 2)])
-        .find(|&(name, parts)| form.opcode.word() == format!("{name}{}", ["", "2", "4"][parts]))?;
-    let (result, a, b, mut choice) = match (name, &form.types[..]) {
-        ("vset", &[a, b]) => (U32, a, b, form.choose(&ORDERED_COMPARISONS)?),
-        ("vset", _) => return None,
-        (_, &[result, a, b]) => (result, a, b, if result == S32 { SIGNED_RESULT } else { 0 }),
+    let compute = match form.opcode {
+        Vadd | Vadd2 | Vadd4 => scalar!(|m, s| each_part(m, s, |_, a, b| a + b)),
+        Vsub | Vsub2 | Vsub4 => scalar!(|m, s| each_part(m, s, |_, a, b| a - b)),
+        Vavrg2 | Vavrg4 => scalar!(|m, s| each_part(m, s, average)),
+        Vabsdiff | Vabsdiff2 | Vabsdiff4 => {
+            scalar!(|m, s| each_part(m, s, |_, a, b| (a - b).abs()))
+        }
+        Vmin | Vmin2 | Vmin4 => scalar!(|m, s| each_part(m, s, |_, a, b| a.min(b))),
+        Vmax | Vmax2 | Vmax4 => scalar!(|m, s| each_part(m, s, |_, a, b| a.max(b))),
+        Vshl => scalar!(|m, s| each_part(m, s, |m, a, b| a << shift(m, b))),
+        Vshr => scalar!(|m, s| each_part(m, s, |m, a, b| a >> shift(m, b))),
+        Vset | Vset2 | Vset4 => scalar!(|m, s| each_part(m, s, compare)),
         _ => return None,
     };
-    if matches!(name, "vshl" | "vshr") {
-        choice |= form.choose(&[("wrap", 0), ("clamp", CLAMPS_SHIFT)])?;
+    let parts: u8 = match form.opcode {
+        Vadd2 | Vsub2 | Vavrg2 | Vabsdiff2 | Vmin2 | Vmax2 | Vset2 => 2,
+        Vadd4 | Vsub4 | Vavrg4 | Vabsdiff4 | Vmin4 | Vmax4 | Vset4 => 4,
+        _ => 1,
+    };
+    let compares = matches!(form.opcode, Vset | Vset2 | Vset4);
+    let (result, a, b, mut choice) = match (compares, form.types) {
+        (true, &[a, b]) => (U32, a, b, form.take_value(Compare, 0..ACCUMULATES)?),
+        (false, &[result, a, b]) => (result, a, b, if result == S32 { SIGNED_RESULT } else { 0 }),
+        _ => return None,
+    };
+    if matches!(form.opcode, Vshl | Vshr) && form.take_value(Clamp, [false, true])? {
+        choice |= CLAMPS_SHIFT;
     }
-    let accumulates = form.choose(&[("add", ACCUMULATES)]);
-    choice |= accumulates.unwrap_or(0) | (parts as u8) << PARTS_SHIFT;
-    let saturates = name != "vset" && parts > 0 && accumulates.is_none() && form.take("sat");
+    let accumulates = form.take(Combine(Update::Add));
+    choice |= if accumulates { ACCUMULATES } else { 0 } | (parts.ilog2() as u8) << PARTS_SHIFT;
+    let saturates = !compares && parts > 1 && !accumulates && form.take(Sat);
     form.mode = Mode { ty: a, saturates, choice, ..form.mode };
-    let sources = &[a, b, U32][..if parts > 0 || accumulates.is_some() { 3 } else { 2 }];
+    let sources = &[a, b, U32][..if parts > 1 || accumulates { 3 } else { 2 }];
     let is_typed = form.types.iter().all(|ty| matches!(ty, U32 | S32));
-    is_typed.then(|| form.semantics(compute(name), &[result], sources))
+    is_typed.then(|| form.semantics(compute, &[result], sources))
 }
 
-fn compute(name: &str) -> Compute {
-    match name {
-        "vadd" => scalar!(|m, s| each_part(m, s, |_, a, b| a + b)),
-        "vsub" => scalar!(|m, s| each_part(m, s, |_, a, b| a - b)),
-        "vavrg" => scalar!(|m, s| each_part(m, s, |_, a, b| (a + b + i128::from(a + b >= 0)) >> 1)),
-        "vabsdiff" => scalar!(|m, s| each_part(m, s, |_, a, b| (a - b).abs())),
-        "vmin" => scalar!(|m, s| each_part(m, s, |_, a, b| a.min(b))),
-        "vmax" => scalar!(|m, s| each_part(m, s, |_, a, b| a.max(b))),
-        "vshl" => scalar!(|m, s| each_part(m, s, |m, a, b| a << shift(m, b))),
-        "vshr" => scalar!(|m, s| each_part(m, s, |m, a, b| a >> shift(m, b))),
-        _ => scalar!(|m, s| each_part(m, s, |m, a, b| (m.choice
-            & ordering_bit(a.partial_cmp(&b))
-            != 0)
-            .into())),
-    }
+fn average(_: &Mode, a: i128, b: i128) -> i128 {
+    (a + b + i128::from(a + b >= 0)) >> 1
+}
+
+fn compare(mode: &Mode, a: i128, b: i128) -> i128 {
+    (mode.choice & ordering_bit(a.partial_cmp(&b)) != 0).into()
 }
 
 fn shift(mode: &Mode, count: i128) -> i128 {

@@ -4,19 +4,20 @@ use std::collections::HashMap;
 use std::ops::Range;
 
 use gpusan_core::fault::Gap;
-use gpusan_ptx::flow::Flow;
-use gpusan_ptx::idioms::{Definitions, Idioms, SwapWrappers};
+use gpusan_ptx::analysis::flow::Flow;
+use gpusan_ptx::analysis::idioms::{Definitions, Idioms, SwapWrappers};
+use gpusan_ptx::analysis::provenance::Provenance;
+use gpusan_ptx::analysis::shadow::ShadowRules;
+use gpusan_ptx::analysis::unset::unset_registers;
 use gpusan_ptx::instruction::{Instruction, Opcode};
 use gpusan_ptx::ir::{self, FunctionId, Module, RegisterId, Statement, VariableId};
-use gpusan_ptx::provenance::Provenance;
-use gpusan_ptx::taint::stored_bits;
-use gpusan_ptx::unset::unset_registers;
+use gpusan_ptx::op::Op;
 
+use super::loop_state::LoopState;
 use super::slots::Slots;
-use super::steering::Steering;
 use super::{Builder, layout};
 use crate::program::{
-    Action, FrameLayout, Function, Guard, Op, Pc, Rare, Source, SourceLine, Value, Width,
+    self, Action, FrameLayout, Function, Guard, Pc, Rare, Source, SourceLine, Value, Width,
 };
 use crate::registers::ALL_LANES;
 
@@ -28,15 +29,14 @@ pub struct Body<'a> {
     pub flow: &'a Flow,
     pub provenance: &'a Provenance,
     pub idioms: Idioms,
-    pub steering: Steering,
+    pub loop_state: LoopState,
     pub slots: Slots,
     pub frame: FrameLayout,
     pub frame_variables: HashMap<VariableId, Range<u32>>,
     pub kernel_parameters: HashMap<VariableId, Range<u64>>,
     pub carried_tags: HashMap<RegisterId, Value>,
     pub carry_flag: Option<Value>,
-    /// For each register that a scalar store takes, how many of its bits.
-    pub stored_bits: HashMap<RegisterId, u32>,
+    pub shadow_rules: ShadowRules,
     /// The statement being lowered, and what its operations inherit from it.
     pub statement: usize,
     pub guard: Option<Guard>,
@@ -58,7 +58,7 @@ pub fn lower(builder: &mut Builder, module: &Module, id: FunctionId, wrappers: &
         flow: &flow,
         provenance: &Provenance::of(module, id),
         idioms: Idioms::of(function, &flow, &definitions, wrappers),
-        steering: Steering::of(module, function, &flow, &definitions),
+        loop_state: LoopState::of(module, function, &flow, &definitions),
         slots: Slots::new(function, &flow),
         frame,
         frame_variables,
@@ -69,7 +69,7 @@ pub fn lower(builder: &mut Builder, module: &Module, id: FunctionId, wrappers: &
             .collect(),
         carried_tags: HashMap::new(),
         carry_flag: None,
-        stored_bits: stored_bits(function),
+        shadow_rules: ShadowRules::of(function),
         statement: 0,
         guard: None,
         source: Source {
@@ -82,21 +82,27 @@ pub fn lower(builder: &mut Builder, module: &Module, id: FunctionId, wrappers: &
         own_line: None,
     };
     body.lower_blocks();
-    let steering = body.steering.registers.iter().filter_map(|&id| body.slots.lasting(id));
-    body.builder.program.steering.extend(steering);
-    let lowered = Function { id, entry, frame: body.frame, registers: body.slots.all };
+    let loop_state = body.loop_state.registers.iter().filter_map(|&id| body.slots.lasting(id));
+    body.builder.program.steering.extend(loop_state);
+    let lowered = Function {
+        id,
+        entry,
+        frame: body.frame,
+        registers: body.slots.all,
+        merged: Default::default(),
+    };
     builder.program.functions.push(lowered);
 }
 
 impl Body<'_> {
     /// Whether a loop may depend on the result of the statement being lowered.
-    pub fn steers(&self) -> bool {
+    pub fn is_loop_state(&self) -> bool {
         let statement = self.function.body.iter().flatten().nth(self.statement);
-        !matches!(statement, Some(Statement::Instruction(own)) if !self.steering.depends_on(own))
+        !matches!(statement, Some(Statement::Instruction(own)) if !self.loop_state.depends_on(own))
     }
 
     pub fn emit(&mut self, action: Action) {
-        self.builder.program.ops.push(Op { guard: self.guard, action });
+        self.builder.program.ops.push(program::Op { guard: self.guard, action });
         self.builder.program.sources.push(self.source);
     }
 
@@ -159,8 +165,8 @@ impl Body<'_> {
         let own = self.source;
         self.function.instructions().find(|(_, first)| self.take_source(first));
         let first_line = self.own_line;
-        // An optimiser may hoist a branch on one above the test that makes it harmless.
-        let may_steer = !self.module.target.iter().any(|word| word == "debug");
+        // An optimiser may move a branch on an unset variable above the test that makes it harmless.
+        let may_steer = !self.module.is_debug();
         for (id, reader) in unset_registers(self.function, self.flow) {
             statements[..=reader].iter().rev().any(|statement| {
                 matches!(statement, Statement::Instruction(instruction) if self.take_source(instruction))
@@ -207,27 +213,35 @@ impl Body<'_> {
     }
 
     fn lower_instruction(&mut self, instruction: &Instruction) -> Option<()> {
-        use Opcode::*;
-        match instruction.opcode {
-            Mov => self.mov(instruction),
-            Cvta => self.convert_address(instruction),
-            Isspacep => self.test_space(instruction),
-            Ld | Ldu => self.load(instruction),
-            St => self.store(instruction),
-            Atom | Red => self.atomic(instruction),
-            Cp => self.copy_async(instruction),
-            Mbarrier => self.mbarrier(instruction),
-            Bar | Barrier => self.barrier(instruction),
-            Shfl | Vote | Match | Redux | Elect => self.collective(instruction),
-            Mma | Wmma | Ldmatrix | Stmatrix | Movmatrix => self.matrix(instruction),
-            Fence | Membar => self.fence(instruction),
-            Bra | Brx | Call | Ret | Exit | Trap | Brkpt | Nanosleep | Activemask => {
-                self.control(instruction)
+        let operands = &instruction.operands[..];
+        match instruction.op() {
+            Op::Alu(alu) if alu.opcode == Opcode::Mov => self.mov(operands, *alu.types.first()?)?,
+            Op::Alu(alu) => self.compute(instruction, alu)?,
+            Op::ConvertAddress { space, to_generic } => {
+                self.convert_address(operands, instruction.types().next()?, space, to_generic)?
             }
-            // Hints to caches and profilers. Launches never overlap, which is all that the last asks.
-            Prefetch | Prefetchu | Applypriority | Createpolicy | Discard | Pmevent
-            | Griddepcontrol => Some(()),
-            _ => self.compute(instruction),
+            Op::TestSpace(space) => self.test_space(operands, space)?,
+            Op::Access(access) => self.memory_access(&access)?,
+            Op::AsyncCopy(copy) => self.copy_async(copy)?,
+            Op::Matrix(matrix) => self.matrix(matrix, operands)?,
+            Op::Barrier(barrier) => self.barrier(barrier)?,
+            Op::Collective(collective) => self.collective(collective)?,
+            Op::Mbarrier(mbarrier) => self.mbarrier(mbarrier)?,
+            Op::Fence { order, scope } => self.fence(order, scope),
+            Op::Branch { index, .. } => self.branch(instruction, index)?,
+            Op::Call { results, target, arguments } => self.call(results, target, arguments)?,
+            Op::Return => self.leave(),
+            Op::Exit => self.emit(Action::Exit),
+            Op::Trap => self.emit_rare(Rare::Trap),
+            Op::Sleep => self.emit_rare(Rare::Sleep),
+            Op::ActiveMask => {
+                let result = self.destination(operands.first()?)??;
+                self.emit_rare(Rare::ActiveMask(result));
+            }
+            // The engine has one view of memory and no caches, and its launches never overlap.
+            Op::ProxyFence | Op::Hint => {}
+            Op::ClusterBarrier | Op::Unknown { .. } => return None,
         }
+        Some(())
     }
 }

@@ -1,7 +1,8 @@
 //! Lowers the instructions that only compute, and builds others out of them.
 
-use gpusan_ptx::instruction::{Instruction, Modifier, Opcode, Operand, Space, Type};
-use gpusan_ptx::ir::RegisterId;
+use gpusan_ptx::instruction::{Instruction, Opcode, Operand, Space, Type};
+use gpusan_ptx::op::orderings::{EQUAL, LESS};
+use gpusan_ptx::op::{Alu, Qualifier};
 
 use super::body::Body;
 use crate::address::{LOCAL_WINDOW, PARAMETER_WINDOW, SHARED_WINDOW, window};
@@ -21,8 +22,8 @@ pub fn unsigned(bits: u32) -> Option<Type> {
 }
 
 impl Body<'_> {
-    pub fn compute(&mut self, instruction: &Instruction) -> Option<()> {
-        let semantics = alu::select(instruction)?;
+    pub fn compute(&mut self, instruction: &Instruction, alu: Alu) -> Option<()> {
+        let semantics = alu::select(&alu, self.builder.program.vectors)?;
         let (first, rest) = instruction.operands.split_first()?;
         if rest.len() != semantics.sources.len() {
             return None;
@@ -38,7 +39,8 @@ impl Body<'_> {
                     .unwrap_or_else(|| self.temporary(Width::of(ty)))
             })
             .collect();
-        self.emit_compute(instruction, &semantics, &results, &sources)?;
+        let rules = self.shadow_rules.rule(instruction)?;
+        self.emit_compute(alu, rules, &semantics, &results, &sources)?;
         // A register may be wider than the type that is written to it.
         match (registers[0], results.first()) {
             (Some(register), Some(&result)) if register != result => {
@@ -49,29 +51,15 @@ impl Body<'_> {
         }
     }
 
-    fn refinement(&self, instruction: &Instruction) -> Option<Refinement> {
-        let ty = instruction.types().next().filter(|ty| !ty.is_float())?;
-        let is_stored_whole = |id: &RegisterId| self.stored_bits.get(id) == Some(&ty.bits());
-        match instruction.opcode {
-            Opcode::Shl | Opcode::Shr if instruction.written().iter().any(is_stored_whole) => {
-                Some(Refinement::Scale)
-            }
-            Opcode::Setp if instruction.words().all(|word| matches!(word, "eq" | "ne")) => {
-                Some(Refinement::Equality)
-            }
-            _ => None,
-        }
-    }
-
     fn emit_compute(
         &mut self,
-        instruction: &Instruction,
+        alu: Alu,
+        (rule, refinement): (FlowRule, Option<Refinement>),
         semantics: &Semantics,
         results: &[Value],
         sources: &[Value],
     ) -> Option<()> {
-        let (rule, refinement) = (FlowRule::of(instruction), self.refinement(instruction));
-        let mut flow = DataFlow { rule, refinement, results: Vec::new(), sources: Vec::new() };
+        let mut flow = DataFlow { alu: Some(alu), rule, refinement, ..DataFlow::default() };
         let sides = [
             (&mut flow.results, results, &semantics.results, semantics.writes_carry),
             (&mut flow.sources, sources, &semantics.sources, semantics.reads_carry),
@@ -89,38 +77,19 @@ impl Body<'_> {
             }
         }
         let mut operands = Operands { mode: semantics.mode, ..Operands::default() };
-        operands
-            .results
-            .iter_mut()
-            .zip(&flow.results)
-            .for_each(|(slot, (value, _))| *slot = value.slot);
-        operands
-            .sources
-            .iter_mut()
-            .zip(&flow.sources)
-            .for_each(|(slot, (value, _))| *slot = value.slot);
+        for (slots, typed) in
+            [(&mut operands.results[..], &flow.results), (&mut operands.sources[..], &flow.sources)]
+        {
+            slots.iter_mut().zip(typed).for_each(|(slot, (value, _))| *slot = value.slot);
+        }
         self.emit(Action::Compute { compute: semantics.compute, operands, flow: Box::new(flow) });
         Some(())
     }
 
-    fn synthesize_with(
-        &mut self,
-        opcode: Opcode,
-        modifiers: Vec<Modifier>,
-        result: Value,
-        sources: &[Value],
-    ) -> Option<()> {
-        let operands = vec![Operand::Sink; sources.len() + 1];
-        let instruction = Instruction {
-            guard: None,
-            opcode,
-            modifiers,
-            operands,
-            location: None,
-            ptx_line: 0,
-            mark: 0,
-        };
-        self.emit_compute(&instruction, &alu::select(&instruction)?, &[result], sources)
+    fn synthesize_alu(&mut self, alu: Alu, result: Value, sources: &[Value]) -> Option<()> {
+        let semantics = alu::select(&alu, self.builder.program.vectors)?;
+        let rule = FlowRule::of_alu(&alu);
+        self.emit_compute(alu, (rule, None), &semantics, &[result], sources)
     }
 
     /// Emits an instruction that the source does not hold.
@@ -131,12 +100,7 @@ impl Body<'_> {
         result: Value,
         sources: &[Value],
     ) -> Option<()> {
-        self.synthesize_with(
-            opcode,
-            types.iter().copied().map(Modifier::Type).collect(),
-            result,
-            sources,
-        )
+        self.synthesize_alu(Alu::new(opcode, types, &[]), result, sources)
     }
 
     /// The same, into a temporary.
@@ -145,25 +109,22 @@ impl Body<'_> {
         self.synthesize(opcode, &[ty], result, sources).map(|()| result)
     }
 
+    /// Tests whether two values relate by one of the `orderings`.
     pub fn compare(
         &mut self,
-        test: &'static str,
+        orderings: u8,
         ty: Type,
         result: Value,
-        sources: [Value; 2],
+        of: [Value; 2],
     ) -> Option<()> {
-        self.synthesize_with(
-            Opcode::Setp,
-            vec![Modifier::Word(test.into()), Modifier::Type(ty)],
-            result,
-            &sources,
-        )
+        let alu = Alu::new(Opcode::Setp, &[ty], &[Qualifier::Compare(orderings)]);
+        self.synthesize_alu(alu, result, &of)
     }
 
     pub fn multiply(&mut self, a: Value, b: Value) -> Option<Value> {
         let product = self.temporary(Width::Narrow);
-        let modifiers = vec![Modifier::Word("lo".into()), Modifier::Type(Type::U32)];
-        self.synthesize_with(Opcode::Mul, modifiers, product, &[a, b]).map(|()| product)
+        let alu = Alu::new(Opcode::Mul, &[Type::U32], &[Qualifier::Low]);
+        self.synthesize_alu(alu, product, &[a, b]).map(|()| product)
     }
 
     /// A value cut or zero-extended to a width.
@@ -199,9 +160,8 @@ impl Body<'_> {
         self.synthesize(Opcode::Mov, &[bits_type(value.width)], register, &[value])
     }
 
-    pub fn mov(&mut self, instruction: &Instruction) -> Option<()> {
-        let ty = instruction.types().next()?;
-        match &instruction.operands[..] {
+    pub fn mov(&mut self, operands: &[Operand], ty: Type) -> Option<()> {
+        match operands {
             [Operand::Vector(to), Operand::Vector(from)] if to.len() == from.len() => {
                 // The two vectors may share registers, so all are read before any is written.
                 let copy = |from| {
@@ -286,27 +246,30 @@ impl Body<'_> {
         Some(())
     }
 
-    pub fn convert_address(&mut self, instruction: &Instruction) -> Option<()> {
-        let [to, from] = &instruction.operands[..] else { return None };
-        let address = self.source(from, instruction.types().next()?)?;
-        let Some(window) = window(instruction.space()?) else { return self.assign(to, address) };
+    pub fn convert_address(
+        &mut self,
+        operands: &[Operand],
+        ty: Type,
+        space: Space,
+        to_generic: bool,
+    ) -> Option<()> {
+        let [to, from] = operands else { return None };
+        let address = self.source(from, ty)?;
+        let Some(window) = window(space) else { return self.assign(to, address) };
         let sources = [self.resized(address, Width::Wide)?, self.wide(window)];
-        let converted = self.derive(
-            if instruction.has("to") { Opcode::Sub } else { Opcode::Add },
-            Type::U64,
-            &sources,
-        )?;
+        let opcode = if to_generic { Opcode::Add } else { Opcode::Sub };
+        let converted = self.derive(opcode, Type::U64, &sources)?;
         self.assign(to, converted)
     }
 
-    pub fn test_space(&mut self, instruction: &Instruction) -> Option<()> {
-        let [to, address] = &instruction.operands[..] else { return None };
+    pub fn test_space(&mut self, operands: &[Operand], space: Space) -> Option<()> {
+        let [to, address] = operands else { return None };
         let (result, address) = (self.destination(to)??, self.source(address, Type::U64)?);
-        let (test, bound) = match instruction.space()? {
-            Space::Global => ("lt", SHARED_WINDOW),
-            Space::Shared | Space::SharedCluster => ("eq", SHARED_WINDOW),
-            Space::Local => ("eq", LOCAL_WINDOW),
-            Space::Param => ("eq", PARAMETER_WINDOW),
+        let (test, bound) = match space {
+            Space::Global => (LESS, SHARED_WINDOW),
+            Space::Shared | Space::SharedCluster => (EQUAL, SHARED_WINDOW),
+            Space::Local => (EQUAL, LOCAL_WINDOW),
+            Space::Param => (EQUAL, PARAMETER_WINDOW),
             // Constant variables lie among the global ones, so the address does not tell.
             Space::Const => return None,
         };

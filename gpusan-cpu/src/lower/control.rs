@@ -1,10 +1,10 @@
-//! Lowers branches, calls and the other instructions that steer a thread.
+//! Lowers branches, calls and returns.
 
 use std::ops::Range;
 
 use gpusan_core::fault::Gap;
-use gpusan_ptx::flow::branch_targets;
-use gpusan_ptx::instruction::{Instruction, Opcode, Operand, Type};
+use gpusan_ptx::analysis::flow::branch_targets;
+use gpusan_ptx::instruction::{Instruction, Operand, Type};
 use gpusan_ptx::ir::{FunctionId, Parameter, Symbol};
 
 use super::body::Body;
@@ -26,36 +26,18 @@ fn builtin(id: FunctionId, name: &str) -> Option<Builtin> {
 }
 
 impl Body<'_> {
-    pub fn control(&mut self, instruction: &Instruction) -> Option<()> {
-        match instruction.opcode {
-            Opcode::Bra => {
-                let target = *self.target_blocks(instruction)?.first()?;
-                self.emit(Action::Branch(target));
-            }
-            Opcode::Brx => {
-                let index = self.source(instruction.operands.first()?, Type::U32)?;
-                let targets = self.target_blocks(instruction)?;
+    pub fn branch(&mut self, branch: &Instruction, index: Option<&Operand>) -> Option<()> {
+        let block = |label| self.flow.block_of_label.get(&label).map(|&block| block as Pc);
+        let targets: Vec<Pc> =
+            branch_targets(self.function, branch).into_iter().map(block).collect::<Option<_>>()?;
+        match index {
+            Some(index) => {
+                let index = self.source(index, Type::U32)?;
                 self.emit_rare(Rare::Switch { index, targets });
             }
-            Opcode::Call => self.call(instruction)?,
-            Opcode::Ret => self.leave(),
-            Opcode::Exit => self.emit(Action::Exit),
-            Opcode::Nanosleep => self.emit_rare(Rare::Sleep),
-            Opcode::Activemask => {
-                let result = self.destination(instruction.operands.first()?)??;
-                self.emit_rare(Rare::ActiveMask(result));
-            }
-            _ => self.emit_rare(Rare::Trap),
+            None => self.emit(Action::Branch(*targets.first()?)),
         }
         Some(())
-    }
-
-    fn target_blocks(&self, branch: &Instruction) -> Option<Vec<Pc>> {
-        let labels = branch_targets(self.function, branch);
-        labels
-            .iter()
-            .map(|label| self.flow.block_of_label.get(label).map(|&block| block as Pc))
-            .collect()
     }
 
     /// Moves a register to or from the frame, through which all arguments travel.
@@ -102,16 +84,13 @@ impl Body<'_> {
         Some((place(&mut self.frame.bytes, 8, 8), Some(value)))
     }
 
-    fn call(&mut self, instruction: &Instruction) -> Option<()> {
-        let (results, rest) = match &instruction.operands[..] {
-            [Operand::List(results), rest @ ..] => (&results[..], rest),
-            all => (&[][..], all),
-        };
-        let arguments = match rest.get(1) {
-            Some(Operand::List(arguments)) => &arguments[..],
-            _ => &[],
-        };
-        let callee = match *rest.first()? {
+    pub fn call(
+        &mut self,
+        results: &[Operand],
+        target: &Operand,
+        arguments: &[Operand],
+    ) -> Option<()> {
+        let callee = match *target {
             Operand::Symbol(Symbol::Function(id), _) => {
                 let name = &self.module.functions[id].name;
                 let defined = self.builder.function_indices.get(&id).filter(|&&index| index != 0);

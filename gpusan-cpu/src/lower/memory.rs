@@ -3,7 +3,8 @@
 use std::ops::Range;
 
 use gpusan_core::fault::AccessMode;
-use gpusan_ptx::instruction::{Base, Instruction, Modifier, Opcode, Operand, Space, Type};
+use gpusan_ptx::instruction::{Address, Base, Opcode, Operand, Space, Type};
+use gpusan_ptx::op::{self, AsyncCopy, MemoryEffect, Order};
 
 use super::SiteKey;
 use super::body::Body;
@@ -19,44 +20,20 @@ pub const LARGEST_ACCESS: u32 = 32;
 pub const PLAIN_READ: Class = Class { mode: AccessMode::Read, strength: Strength::Plain };
 pub const PLAIN_WRITE: Class = Class { mode: AccessMode::Write, strength: Strength::Plain };
 
-/// The scope that an instruction names. A cluster is one block here.
-pub fn scope(instruction: &Instruction) -> Scope {
-    if instruction.has("cta") || instruction.has("cluster") { Scope::Block } else { Scope::Device }
-}
-
-pub fn elements(operand: &Operand) -> &[Operand] {
-    match operand {
-        Operand::Vector(elements) => elements,
-        single => std::slice::from_ref(single),
-    }
-}
-
-pub fn update_named(word: &str) -> Option<Update> {
-    Some(match word {
-        "add" => Update::Add,
-        "min" => Update::Min,
-        "max" => Update::Max,
-        "and" => Update::And,
-        "or" => Update::Or,
-        "xor" => Update::Xor,
-        "inc" => Update::Increment,
-        "dec" => Update::Decrement,
-        "exch" => Update::Exchange,
-        "cas" => Update::CompareAndSwap,
-        _ => return None,
-    })
+/// The engine makes each block a cluster of its own.
+pub fn emulated(scope: Scope) -> Scope {
+    if scope == Scope::Cluster { Scope::Block } else { scope }
 }
 
 impl Body<'_> {
     /// An access through an address operand, by the next operation that is emitted.
     pub fn access(
         &mut self,
-        operand: &Operand,
+        address: Address,
         mut space: Option<Space>,
         size: u32,
         class: Class,
     ) -> Option<Access> {
-        let Operand::Address(address) = operand else { return None };
         if !size.is_power_of_two() || size > LARGEST_ACCESS {
             return None;
         }
@@ -120,67 +97,51 @@ impl Body<'_> {
         }
     }
 
-    fn strength(&mut self, instruction: &Instruction) -> Strength {
-        let strength = if ["relaxed", "acquire", "release"].iter().any(|word| instruction.has(word))
-        {
-            Strength::Scoped(scope(instruction))
-        } else if self.idioms.polls.contains(&self.statement) {
-            Strength::Scoped(Scope::Device)
-        } else if instruction.has("volatile") {
-            Strength::Volatile
-        } else {
-            return Strength::Plain;
+    pub fn memory_access(&mut self, access: &op::Access) -> Option<()> {
+        let mut class = Class::of(access, self.statement, &self.idioms);
+        if let Strength::Scoped(scope) = &mut class.strength {
+            *scope = emulated(*scope);
+        }
+        // Whether threads may pass a signal through it. The seed of a swap loop is strong, but none.
+        let signals = match access.effect {
+            MemoryEffect::Atomic(Update::Exchange | Update::CompareAndSwap) => true,
+            MemoryEffect::Atomic(_) => {
+                let is_tested = |own: &Operand| matches!(own, Operand::Register(id) if self.loop_state.tested.contains(id));
+                access.order.releases() || access.results.iter().any(is_tested)
+            }
+            _ => access.order != Order::Weak || self.idioms.polls.contains(&self.statement),
         };
-        self.note_signalling(instruction);
-        strength
-    }
-
-    /// Notes an access through which threads may pass a signal.
-    fn note_signalling(&mut self, instruction: &Instruction) {
         let traits = &mut self.builder.program.traits;
-        traits.communicates |= matches!(instruction.space(), None | Some(Space::Global));
-        traits.orders_finely |= instruction.has("release") || instruction.has("acq_rel");
+        traits.communicates |= signals && access.may_be_global();
+        traits.orders_finely |= access.order.releases();
+        match access.effect {
+            MemoryEffect::Load => self.load(access, class, signals),
+            MemoryEffect::Store => self.store(access, class),
+            MemoryEffect::Atomic(update) => self.atomic(access, class, update),
+        }
     }
 
-    pub fn load(&mut self, instruction: &Instruction) -> Option<()> {
-        let [to, address, ..] = &instruction.operands[..] else { return None };
-        let ty = instruction.types().next()?;
-        if let Operand::Address(address) = address
-            && let Base::Variable(id) = address.base
+    fn load(&mut self, load: &op::Access, class: Class, observes: bool) -> Option<()> {
+        let (ty, address) = (load.element, load.address);
+        if let Base::Variable(id) = address.base
             && let Some(bytes) = self.kernel_parameters.get(&id).cloned()
             && ty != Type::B128
         {
             let start = bytes.start.checked_add_signed(address.offset)?;
-            if address.offset >= 0
-                && start + u64::from(ty.bytes() * instruction.vector_length()) <= bytes.end
-            {
-                return self.load_kernel_parameter(elements(to), start, ty);
+            if address.offset >= 0 && start + u64::from(load.size) <= bytes.end {
+                return self.load_kernel_parameter(load.results, start, ty);
             }
         }
-        let (element, parts) = match ty {
-            Type::B128 => (Type::B64, self.halves(to)?.map(Some).to_vec()),
-            _ => (
-                ty,
-                elements(to).iter().map(|part| self.destination(part)).collect::<Option<_>>()?,
-            ),
+        let (element, parts) = match (ty, load.results) {
+            (Type::B128, [to]) => (Type::B64, self.halves(to)?.map(Some).to_vec()),
+            (_, all) => (ty, all.iter().map(|to| self.destination(to)).collect::<Option<_>>()?),
         };
-        let strength = self.strength(instruction);
-        if let Some(used) = self.used_bytes().filter(|_| strength == Strength::Plain) {
-            return self.load_used_bytes(instruction, element, &parts, used);
+        if let Some(used) = self.used_bytes().filter(|_| !observes) {
+            return self.load_used_bytes(load, element, &parts, used);
         }
-        let is_seed =
-            strength == Strength::Plain && self.idioms.swap_seeds.contains(&self.statement);
-        let class = Class {
-            strength: if is_seed { Strength::Scoped(Scope::Device) } else { strength },
-            ..PLAIN_READ
-        };
-        let access =
-            self.access(address, instruction.space(), element.bytes() * parts.len() as u32, class)?;
-        self.emit_transfer(
-            Access { observes: strength != Strength::Plain, ..access },
-            element,
-            parts,
-        )
+        let size = element.bytes() * parts.len() as u32;
+        let access = self.access(address, load.space, size, class)?;
+        self.emit_transfer(Access { observes, ..access }, element, parts)
     }
 
     fn load_kernel_parameter(&mut self, parts: &[Operand], start: u64, ty: Type) -> Option<()> {
@@ -195,29 +156,15 @@ impl Body<'_> {
         Some(())
     }
 
-    pub fn store(&mut self, instruction: &Instruction) -> Option<()> {
-        let [address, from, ..] = &instruction.operands[..] else { return None };
-        if instruction.has("async") || instruction.has("bulk") {
-            return None;
-        }
-        let (element, parts) = match instruction.types().next()? {
-            Type::B128 => (Type::B64, self.halves(from)?.map(Some).to_vec()),
-            ty => (
-                ty,
-                elements(from)
-                    .iter()
-                    .map(|part| self.source(part, ty).map(Some))
-                    .collect::<Option<_>>()?,
-            ),
+    fn store(&mut self, store: &op::Access, class: Class) -> Option<()> {
+        let (element, parts) = match (store.element, store.values) {
+            (Type::B128, [from]) => (Type::B64, self.halves(from)?.to_vec()),
+            (ty, all) => (ty, all.iter().map(|from| self.source(from, ty)).collect::<Option<_>>()?),
         };
-        let class = Class { strength: self.strength(instruction), ..PLAIN_WRITE };
-        let access =
-            self.access(address, instruction.space(), element.bytes() * parts.len() as u32, class)?;
-        self.emit_transfer(
-            Access { releases: instruction.has("release"), ..access },
-            element,
-            parts,
-        )
+        let size = element.bytes() * parts.len() as u32;
+        let access = self.access(store.address, store.space, size, class)?;
+        let parts = parts.into_iter().map(Some).collect();
+        self.emit_transfer(Access { releases: store.order.releases(), ..access }, element, parts)
     }
 
     pub fn emit_transfer(
@@ -241,89 +188,49 @@ impl Body<'_> {
         Some(())
     }
 
-    pub fn atomic(&mut self, instruction: &Instruction) -> Option<()> {
-        let update =
-            instruction.words().find_map(update_named).filter(|_| !instruction.has("async"))?;
-        let ty = instruction.types().next().filter(|ty| (16..=64).contains(&ty.bits()))?;
-        let (results, rest) = match instruction.opcode {
-            Opcode::Atom => {
-                instruction.operands.split_first().map(|(first, rest)| (elements(first), rest))?
-            }
-            _ => (&[][..], &instruction.operands[..]),
-        };
-        let [address, values, more @ ..] = rest else { return None };
-        let releases = instruction.has("release") || instruction.has("acq_rel");
-        let may_poll = instruction.written().iter().any(|id| self.steering.tested.contains(id));
-        if releases || may_poll || matches!(update, Update::Exchange | Update::CompareAndSwap) {
-            self.note_signalling(instruction);
-        }
-        let class =
-            Class { mode: AccessMode::Atomic, strength: Strength::Scoped(scope(instruction)) };
+    fn atomic(&mut self, atomic: &op::Access, class: Class, update: Update) -> Option<()> {
+        let ty = Some(atomic.element).filter(|ty| (16..=64).contains(&ty.bits()))?;
         // The elements of a vector are atomic one by one.
-        for (value, number) in elements(values).iter().zip(0..) {
+        for (value, number) in atomic.values.iter().zip(0..) {
             let first = self.source(value, ty)?;
-            let second = if update == Update::CompareAndSwap {
-                self.source(more.first()?, ty)?
-            } else {
-                first
-            };
-            let result = match results.get(number) {
+            let second = atomic.replacement.map_or(Some(first), |own| self.source(own, ty))?;
+            let result = match atomic.results.get(number) {
                 Some(&Operand::Register(id)) if self.slots.is_read(id) => Some(self.register(id)),
                 _ => None,
             };
-            let mut access = self.access(address, instruction.space(), ty.bytes(), class)?;
+            let mut access = self.access(atomic.address, atomic.space, ty.bytes(), class)?;
             access.offset = access.offset.wrapping_add(number as i64 * i64::from(ty.bytes()));
-            access.observes =
-                result.is_some() || instruction.has("acquire") || instruction.has("acq_rel");
-            access.releases = releases;
-            self.emit(Action::Atomic(Box::new(Atomic {
-                access,
-                update,
-                ty,
-                operands: [first, second],
-                result,
-            })));
+            access.observes = result.is_some() || atomic.order.acquires();
+            access.releases = atomic.order.releases();
+            let operands = [first, second];
+            self.emit(Action::Atomic(Box::new(Atomic { access, update, ty, operands, result })));
         }
         Some(())
     }
 
-    pub fn copy_async(&mut self, instruction: &Instruction) -> Option<()> {
-        let words: Vec<&str> = instruction.words().collect();
-        let rare = match (&words[..], &instruction.operands[..]) {
-            (["async", "commit_group"], []) => Rare::CommitCopies,
-            (["async", "wait_all"], []) => Rare::WaitForCopies(None),
-            (["async", "wait_group"], [Operand::Integer(groups)]) => {
-                Rare::WaitForCopies(u32::try_from(*groups).ok())
+    pub fn copy_async(&mut self, copy: AsyncCopy) -> Option<()> {
+        let rare = match copy {
+            AsyncCopy::Commit => Rare::CommitCopies,
+            AsyncCopy::Wait(groups) => Rare::WaitForCopies(groups),
+            AsyncCopy::Arrive { barrier, space, counts } => {
+                return self.arrive_after_copies(barrier, space, counts);
             }
-            (["async", "mbarrier", "arrive", ..], [barrier]) => {
-                return self.arrive_after_copies(instruction, barrier);
-            }
-            (
-                ["async", "ca" | "cg", ..],
-                [to, from, Operand::Integer(size @ (4 | 8 | 16)), rest @ ..],
-            ) => {
-                let size = *size as u32;
-                let has_policy =
-                    instruction.modifiers.contains(&Modifier::Word("L2::cache_hint".into()));
-                let read_bytes = match rest
-                    .get(..rest.len().checked_sub(usize::from(has_policy))?)?
-                {
-                    [] => self.narrow(size),
-                    [ignore @ (Operand::Register(id) | Operand::Not(id))]
+            AsyncCopy::Start { to, from, bytes, limit } => {
+                let read_bytes = match limit {
+                    None => self.narrow(bytes),
+                    Some(ignore @ (Operand::Register(id) | Operand::Not(id)))
                         if self.function.registers[*id].ty == Type::Pred =>
                     {
                         let sources =
-                            [self.narrow(0), self.narrow(size), self.source(ignore, Type::Pred)?];
+                            [self.narrow(0), self.narrow(bytes), self.source(ignore, Type::Pred)?];
                         self.derive(Opcode::Selp, Type::B32, &sources)?
                     }
-                    [bytes] => self.source(bytes, Type::U32)?,
-                    _ => return None,
+                    Some(limit) => self.source(limit, Type::U32)?,
                 };
-                let to = self.access(to, Some(Space::Shared), size, PLAIN_WRITE)?;
-                let from = self.access(from, Some(Space::Global), size, PLAIN_READ)?;
+                let to = self.access(to, Some(Space::Shared), bytes, PLAIN_WRITE)?;
+                let from = self.access(from, Some(Space::Global), bytes, PLAIN_READ)?;
                 Rare::CopyAsync(Box::new(CopyAsync { to, from, read_bytes }))
             }
-            _ => return None,
         };
         self.emit_rare(rare);
         Some(())

@@ -7,11 +7,11 @@ mod body;
 mod compute;
 mod control;
 mod layout;
+mod loop_state;
 mod memory;
 mod operands;
-mod pieces;
 mod slots;
-mod steering;
+mod split_access;
 mod sync;
 
 use std::collections::{HashMap, HashSet};

@@ -1,15 +1,13 @@
 //! Finds the slot for each operand, and for each pointer's tag.
 
+use gpusan_ptx::analysis::provenance::{Origin, Root, Rule};
 use gpusan_ptx::instruction::{Opcode, Operand, Space, Type};
 use gpusan_ptx::ir::{RegisterId, Symbol, VariableId};
-use gpusan_ptx::provenance::{Origin, Root, Rule};
 
 use super::body::Body;
 use crate::address::{Tag, function_address};
 use crate::alu::{Compute, Operands};
-use crate::program::{
-    Action, Axis, Coordinate, DataFlow, FlowRule, LaunchConstant, Rare, Value, Width,
-};
+use crate::program::{Action, Axis, Coordinate, LaunchConstant, Rare, Value, Width};
 use crate::registers::{LaneMask, Registers, Slot};
 
 fn literal_bits(operand: &Operand, ty: Type) -> Option<u64> {
@@ -165,7 +163,7 @@ impl Body<'_> {
             | "globaltimer_hi" => {
                 let result = self.temporary(width);
                 let shift = if name.ends_with("_hi") { 32 } else { 0 };
-                self.emit_rare(Rare::Clock { result, shift, steers: self.steers() });
+                self.emit_rare(Rare::Clock { result, shift, steers: self.is_loop_state() });
                 return Some(result);
             }
             _ => return None,
@@ -223,12 +221,6 @@ impl Body<'_> {
     fn emit_tag_arithmetic(&mut self, compute: Compute, tag: Value, from: [&Origin; 2]) {
         let [a, b] = from.map(|origin| self.tag_of(origin).slot);
         let operands = Operands { results: [tag.slot; 2], sources: [a, b, a, b], mode: 0 };
-        let flow = Box::new(DataFlow {
-            rule: FlowRule::Mix,
-            refinement: None,
-            results: Vec::new(),
-            sources: Vec::new(),
-        });
-        self.emit(Action::Compute { compute, operands, flow });
+        self.emit(Action::Compute { compute, operands, flow: Box::default() });
     }
 }

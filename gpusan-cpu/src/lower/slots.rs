@@ -6,7 +6,7 @@
 use std::collections::HashMap;
 
 use cranelift_entity::SecondaryMap;
-use gpusan_ptx::flow::Flow;
+use gpusan_ptx::analysis::flow::Flow;
 use gpusan_ptx::instruction::{Instruction, Type};
 use gpusan_ptx::ir::{Function, Parameter, RegisterId, Statement};
 

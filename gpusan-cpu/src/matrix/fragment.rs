@@ -3,86 +3,39 @@
 use std::array;
 
 use gpusan_ptx::instruction::Type;
+use gpusan_ptx::op::{Major, MatrixElement, MatrixRole, MatrixShape};
 
-use super::element::Element;
+use super::element::{decode, encode};
 use crate::registers::{ALL_LANES, Lanes, Registers, Slot};
 
-/// `D = A * B + C`, where `A` is `m` by `k` and `B` is `k` by `n`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Shape {
-    pub m: usize,
-    pub n: usize,
-    pub k: usize,
-}
-
-impl Shape {
-    /// Reads a word such as `m16n8k16`.
-    pub fn named_by(word: &str) -> Option<Self> {
-        let (m, rest) = word.strip_prefix('m')?.split_once('n')?;
-        let (n, k) = rest.split_once('k')?;
-        Some(Self { m: m.parse().ok()?, n: n.parse().ok()?, k: k.parse().ok()? })
-    }
-
-    /// Whether `wmma` or `mma` has this shape for factors of this type.
-    pub fn suits(self, factor: Element, is_wmma: bool) -> bool {
-        let Self { m, n, k } = self;
-        let depth = k.saturating_mul(factor.bits() as usize);
-        match factor {
-            Element::F32 | Element::S32 => false,
-            Element::F64 => matches!((m, n, k, is_wmma), (8, 8, 4, _) | (16, 8, 4 | 8 | 16, false)),
-            Element::Float(Type::E4m3 | Type::E5m2) => {
-                !is_wmma && (m, n) == (16, 8) && matches!(k, 16 | 32)
-            }
-            Element::Float(Type::Tf32) if is_wmma => (m, n, k) == (16, 16, 8),
-            _ if is_wmma && factor.bits() >= 8 => {
-                matches!((m, n, k), (16, 16, 16) | (32, 8, 16) | (8, 32, 16))
-            }
-            Element::Integer { .. } if (m, n, depth) == (8, 8, 128) => true,
-            Element::F16 if self == Self::QUAD_PAIR => true,
-            _ => !is_wmma && (m, n) == (16, 8) && matches!(depth, 128 | 256),
+/// Whether `wmma` or `mma` has this shape for factors of this type.
+pub fn has_shape(shape: MatrixShape, factor: MatrixElement, is_wmma: bool) -> bool {
+    let MatrixShape { m, n, k } = shape;
+    let depth = k.saturating_mul(factor.bits() as usize);
+    match factor {
+        MatrixElement::F32 | MatrixElement::S32 => false,
+        MatrixElement::F64 => {
+            matches!((m, n, k, is_wmma), (8, 8, 4, _) | (16, 8, 4 | 8 | 16, false))
         }
-    }
-
-    /// With `f16` factors, a warp computes four such products, each on two quads of lanes.
-    pub const QUAD_PAIR: Self = Self { m: 8, n: 8, k: 4 };
-
-    /// The rows and columns of one of the matrices.
-    pub fn size_of(self, role: Role) -> (usize, usize) {
-        match role {
-            Role::A => (self.m, self.k),
-            Role::B => (self.k, self.n),
-            Role::Accumulator => (self.m, self.n),
+        MatrixElement::Float(Type::E4m3 | Type::E5m2) => {
+            !is_wmma && (m, n) == (16, 8) && matches!(k, 16 | 32)
         }
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Role {
-    A,
-    B,
-    Accumulator,
-}
-
-/// The order of a matrix in memory.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Major {
-    Row,
-    Column,
-}
-
-impl Major {
-    pub fn named_by(word: &str) -> Option<Self> {
-        match word {
-            "row" => Some(Self::Row),
-            "col" => Some(Self::Column),
-            _ => None,
+        MatrixElement::Float(Type::Tf32) if is_wmma => (m, n, k) == (16, 16, 8),
+        _ if is_wmma && factor.bits() >= 8 => {
+            matches!((m, n, k), (16, 16, 16) | (32, 8, 16) | (8, 32, 16))
         }
+        MatrixElement::Integer { .. } if (m, n, depth) == (8, 8, 128) => true,
+        MatrixElement::F16 if shape == QUAD_PAIR => true,
+        _ => !is_wmma && (m, n) == (16, 8) && matches!(depth, 128 | 256),
     }
 }
+
+/// With `f16` factors, a warp computes four such products, each on two quads of lanes.
+pub const QUAD_PAIR: MatrixShape = MatrixShape { m: 8, n: 8, k: 4 };
 
 /// One matrix as a warp holds it.
 pub struct Fragment {
-    pub element: Element,
+    pub element: MatrixElement,
     pub columns: usize,
     /// For each of a lane's elements in register order, its index in the matrix by rows.
     pub places: Vec<Lanes<u16>>,
@@ -92,7 +45,7 @@ pub struct Fragment {
 
 impl Fragment {
     fn new(
-        element: Element,
+        element: MatrixElement,
         (rows, columns): (usize, usize),
         place: impl Fn(usize, usize) -> (usize, usize),
     ) -> Self {
@@ -106,15 +59,21 @@ impl Fragment {
     ///
     /// The matrix is cut into tiles of eight lines. A quad of lanes holds one line of a tile, and each
     /// of its lanes a run of neighbours. Successive runs in a lane belong to successive tiles.
-    pub fn tiled(role: Role, shape: Shape, element: Element, is_wmma: bool) -> Self {
+    pub fn tiled(
+        role: MatrixRole,
+        shape: MatrixShape,
+        element: MatrixElement,
+        is_wmma: bool,
+    ) -> Self {
         let (rows, columns) = shape.size_of(role);
-        let run = if role == Role::Accumulator { 2 } else { element.per_register() };
+        let run = if role == MatrixRole::Accumulator { 2 } else { element.per_register() };
         // The card computes a wide product as the transpose of a tall one.
         let is_wide = shape.n > shape.m;
-        let lines_are_columns = role == Role::B || (role == Role::Accumulator && is_wide);
+        let lines_are_columns =
+            role == MatrixRole::B || (role == MatrixRole::Accumulator && is_wide);
         let (lines, length) = if lines_are_columns { (columns, rows) } else { (rows, columns) };
         // Tiles go across this many lines, then along them, then on to the next lines.
-        let band = if role == Role::B && !is_wide { 1 } else { (lines / 8).min(2) };
+        let band = if role == MatrixRole::B && !is_wide { 1 } else { (lines / 8).min(2) };
         let along = length / (4 * run);
         let mut fragment = Self::new(element, (rows, columns), |lane, i| {
             let tile = i / run;
@@ -122,32 +81,32 @@ impl Fragment {
             let position = (tile / band % along * 4 + lane % 4) * run + i % run;
             if lines_are_columns { (position, line) } else { (line, position) }
         });
-        if is_wmma && element == Element::F16 && role != Role::Accumulator {
+        if is_wmma && element == MatrixElement::F16 && role != MatrixRole::Accumulator {
             fragment.registers = 8;
         }
         fragment
     }
 
-    /// The layout of [`Shape::QUAD_PAIR`], with the four matrices one below the other.
-    pub fn of_quad_pairs(role: Role, element: Element, major: Major) -> Self {
-        let (rows, columns) = Shape::QUAD_PAIR.size_of(role);
+    /// The layout of [`QUAD_PAIR`], with the four matrices one below the other.
+    pub fn of_quad_pairs(role: MatrixRole, element: MatrixElement, major: Major) -> Self {
+        let (rows, columns) = QUAD_PAIR.size_of(role);
         Self::new(element, (4 * rows, columns), |lane, i| {
             let (own, upper) = (lane % 4, lane / 16 * 4);
             let (row, column) = match (role, major) {
-                (Role::Accumulator, _) if element == Element::F32 => {
+                (MatrixRole::Accumulator, _) if element == MatrixElement::F32 => {
                     (upper + (own & 1) + (i & 2), (i & 5) + (own & 2))
                 }
-                (Role::Accumulator, _) | (Role::A, Major::Row) => (upper + own, i),
-                (Role::A, Major::Column) => (upper + i, own),
-                (Role::B, Major::Row) => (own, upper + i),
-                (Role::B, Major::Column) => (i, upper + own),
+                (MatrixRole::Accumulator, _) | (MatrixRole::A, Major::Row) => (upper + own, i),
+                (MatrixRole::A, Major::Column) => (upper + i, own),
+                (MatrixRole::B, Major::Row) => (own, upper + i),
+                (MatrixRole::B, Major::Column) => (i, upper + own),
             };
             (lane / 4 % 4 * rows + row, column)
         })
     }
 
     pub fn register_types(&self) -> Vec<Type> {
-        vec![if self.element == Element::F64 { Type::F64 } else { Type::B32 }; self.registers]
+        vec![if self.element == MatrixElement::F64 { Type::F64 } else { Type::B32 }; self.registers]
     }
 
     /// The number of elements in the matrix.
@@ -161,8 +120,8 @@ impl Fragment {
         for (parts, &slot) in self.places.chunks(element.per_register()).zip(slots) {
             for (places, shift) in parts.iter().zip((0..).step_by(element.bits() as usize)) {
                 let values = match element {
-                    Element::F64 => registers.get::<u64>(slot).map(f64::from_bits),
-                    _ => element.decode(registers.get(slot), shift),
+                    MatrixElement::F64 => registers.get::<u64>(slot).map(f64::from_bits),
+                    _ => decode(element, registers.get(slot), shift),
                 };
                 for (&place, &value) in places.iter().zip(&values) {
                     matrix[usize::from(place)] = value;
@@ -182,7 +141,7 @@ impl Fragment {
         let element = self.element;
         for (parts, &slot) in self.places.chunks(element.per_register()).zip(slots) {
             let value = |places: &Lanes<u16>, lane: usize| matrix[usize::from(places[lane])];
-            if element == Element::F64 {
+            if element == MatrixElement::F64 {
                 registers.set(
                     slot,
                     array::from_fn(|lane| value(&parts[0], lane).to_bits()),
@@ -191,7 +150,7 @@ impl Fragment {
             } else {
                 let word = |lane| {
                     parts.iter().rfold(0, |word, places| {
-                        word << 16 | element.encode(value(places, lane), saturates)
+                        word << 16 | encode(element, value(places, lane), saturates)
                     })
                 };
                 registers.set::<u32>(slot, array::from_fn(word), ALL_LANES);

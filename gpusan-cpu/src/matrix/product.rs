@@ -5,31 +5,21 @@
 
 use std::cell::RefCell;
 
-use gpusan_ptx::instruction::{Instruction, Modifier, Opcode};
+use gpusan_ptx::op::{
+    Major, MatrixElement, MatrixProduct, MatrixRole, MatrixShape, ProductStep, Rounding,
+};
 
-use super::element::Element;
-use super::fragment::{Fragment, Major, Role, Shape};
-use crate::alu::real::{Format, Rounding};
+use super::fragment::{Fragment, QUAD_PAIR, has_shape};
+use crate::alu::real::Format;
 use crate::registers::{Registers, Slot};
 
-/// How two factors join a sum.
-#[derive(Clone, Copy, PartialEq)]
-enum Step {
-    /// Their product is exact in an `f64`.
-    Multiply,
-    Fused(Rounding),
-    /// `.xor.popc`
-    CountDifferent,
-}
-
 pub struct Product {
-    shape: Shape,
+    shape: MatrixShape,
     d: Fragment,
     a: Fragment,
     b: Fragment,
     c: Fragment,
-    step: Step,
-    saturates: bool,
+    step: ProductStep,
 }
 
 thread_local! {
@@ -38,32 +28,13 @@ thread_local! {
 }
 
 impl Product {
-    pub fn read(instruction: &Instruction) -> Option<Self> {
-        let is_wmma = instruction.opcode == Opcode::Wmma && instruction.has("mma");
-        if !is_wmma && instruction.opcode != Opcode::Mma {
-            return None;
-        }
-        let (mut elements, mut majors, mut options) = (Vec::new(), Vec::new(), Vec::new());
-        for modifier in &instruction.modifiers {
-            match (Element::named_by(modifier), modifier) {
-                (Some(element), _) => elements.push(element),
-                (None, Modifier::Word(word)) => match Major::named_by(word) {
-                    Some(major) => majors.push(major),
-                    None if ["mma", "sync", "aligned"].contains(&&**word) => {}
-                    None => options.extend(Shape::named_by(word).is_none().then_some(&**word)),
-                },
-                _ => return None,
-            }
-        }
-        let shape = instruction.words().find_map(Shape::named_by)?;
-        let [d, a, b, c] = match elements[..] {
-            [d, c] if is_wmma => [d, Element::F16, Element::F16, c],
-            _ => elements.try_into().ok()?,
-        };
-        let step = step(a, &options)?;
-        let is_quad_pair = shape == Shape::QUAD_PAIR && a == Element::F16;
-        let [a_major, b_major] = majors[..] else { return None };
-        let is_valid = [a, b].iter().all(|&factor| shape.suits(factor, is_wmma))
+    /// `None` unless a card has this combination of shape and types.
+    pub fn of(
+        MatrixProduct { is_wmma, shape, elements, majors, step }: MatrixProduct,
+    ) -> Option<Self> {
+        let ([d, a, b, c], [a_major, b_major]) = (elements, majors);
+        let is_quad_pair = shape == QUAD_PAIR && a == MatrixElement::F16;
+        let is_valid = [a, b].iter().all(|&factor| has_shape(shape, factor, is_wmma))
             && a.bits() == b.bits()
             && [d, c].iter().all(|&sum| accumulates(sum, a) && accumulates(sum, b))
             && (is_wmma || is_quad_pair || majors == [Major::Row, Major::Column]);
@@ -73,12 +44,11 @@ impl Product {
         };
         is_valid.then(|| Self {
             shape,
-            d: fragment(Role::Accumulator, d, Major::Row),
-            a: fragment(Role::A, a, a_major),
-            b: fragment(Role::B, b, b_major),
-            c: fragment(Role::Accumulator, c, Major::Row),
+            d: fragment(MatrixRole::Accumulator, d, Major::Row),
+            a: fragment(MatrixRole::A, a, a_major),
+            b: fragment(MatrixRole::B, b, b_major),
+            c: fragment(MatrixRole::Accumulator, c, Major::Row),
             step,
-            saturates: options == ["satfinite"],
         })
     }
 
@@ -96,17 +66,20 @@ impl Product {
             self.b.gather(registers, &sources[self.a.registers..], b);
             self.c.gather(registers, &sources[self.a.registers + self.b.registers..], sums);
             match self.step {
-                Step::Multiply => self.accumulate(a, b, sums, |a, b, sum| a * b + sum),
-                Step::CountDifferent => {
+                ProductStep::Multiply | ProductStep::MultiplySaturating => {
+                    self.accumulate(a, b, sums, |a, b, sum| a * b + sum)
+                }
+                ProductStep::CountDifferent => {
                     self.accumulate(a, b, sums, |a, b, sum| (a - b).abs() + sum)
                 }
-                Step::Fused(Rounding::Nearest) => self.accumulate(a, b, sums, f64::mul_add),
-                Step::Fused(rounding) => self.accumulate(a, b, sums, |a, b, sum| {
+                ProductStep::Fused(Rounding::Nearest) => self.accumulate(a, b, sums, f64::mul_add),
+                ProductStep::Fused(rounding) => self.accumulate(a, b, sums, |a, b, sum| {
                     let [a, b, sum] = [a, b, sum].map(|x| Format::F64.decode(x.to_bits()));
                     f64::from_bits(Format::F64.encode((a * b).plus(sum, rounding), rounding))
                 }),
             }
-            self.d.scatter(sums, self.saturates, registers, results);
+            let saturates = self.step == ProductStep::MultiplySaturating;
+            self.d.scatter(sums, saturates, registers, results);
         });
     }
 
@@ -119,7 +92,7 @@ impl Product {
     ) {
         /// Every shape's width is a multiple of this, and so many sums stay in vector registers.
         const STRIP: usize = 8;
-        let Shape { m, n, k } = self.shape;
+        let MatrixShape { m, n, k } = self.shape;
         for (row, (a, sums)) in a.chunks_exact(k).zip(sums.chunks_exact_mut(n)).enumerate() {
             let b = b[row / m * k * n..].as_chunks::<STRIP>().0;
             for (strip, sums) in sums.as_chunks_mut::<STRIP>().0.iter_mut().enumerate() {
@@ -134,25 +107,11 @@ impl Product {
     }
 }
 
-fn step(factor: Element, options: &[&str]) -> Option<Step> {
-    Some(match (factor, options) {
-        (Element::BIT, ["and", "popc"]) => Step::Multiply,
-        (Element::BIT, ["xor", "popc"]) => Step::CountDifferent,
-        (Element::BIT, _) => return None,
-        (Element::F64, [] | ["rn"]) => Step::Fused(Rounding::Nearest),
-        (Element::F64, ["rz"]) => Step::Fused(Rounding::Zero),
-        (Element::F64, ["rm"]) => Step::Fused(Rounding::Down),
-        (Element::F64, ["rp"]) => Step::Fused(Rounding::Up),
-        (Element::Integer { .. }, ["satfinite"]) | (_, []) => Step::Multiply,
-        _ => return None,
-    })
-}
-
 /// Whether products of `factor` may be summed in `sum`.
-fn accumulates(sum: Element, factor: Element) -> bool {
+fn accumulates(sum: MatrixElement, factor: MatrixElement) -> bool {
     match factor {
-        Element::Integer { .. } => sum == Element::S32,
-        Element::F64 => sum == Element::F64,
-        Element::Float(_) => matches!(sum, Element::F16 | Element::F32),
+        MatrixElement::Integer { .. } => sum == MatrixElement::S32,
+        MatrixElement::F64 => sum == MatrixElement::F64,
+        MatrixElement::Float(_) => matches!(sum, MatrixElement::F16 | MatrixElement::F32),
     }
 }

@@ -2,77 +2,46 @@
 
 use std::array;
 
-use gpusan_ptx::instruction::{Instruction, Modifier, Opcode, Type};
+use gpusan_ptx::instruction::Type;
+use gpusan_ptx::op::{Major, MatrixElement, MatrixLayout, MatrixRole, MatrixShape};
 
-use super::element::Element;
-use super::fragment::{Fragment, Major, Role, Shape};
-use super::register_count;
+use super::fragment::{Fragment, has_shape};
 use crate::registers::Lanes;
 
-/// A load or store of a fragment, as ordinary accesses that the whole warp makes.
-pub struct Transfer {
-    pub is_store: bool,
-    /// The type of each register of the fragment.
-    pub registers: Vec<Type>,
-    pub lines: Lines,
-    pub pieces: Vec<Piece>,
-}
-
-/// Where each row, or each column of a column-major matrix, starts.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Lines {
-    /// Line `n` starts at lane `n`'s address, which must be a multiple of 16.
-    PerLane,
-    /// Line `n` starts `n * stride` elements after the address. An operand may give the stride.
-    Strided { element_bits: u32, default_stride: u32 },
-}
-
 /// One access in each lane, to one part of one register.
-pub struct Piece {
-    /// An index into [`Transfer::registers`].
+pub struct FragmentPart {
+    /// An index among the fragment's registers.
     pub register: usize,
     /// The part's lowest bit in the register.
     pub shift: u32,
     pub bytes: u32,
+    /// The row, or the column of a column-major matrix.
     pub line: Lanes<u32>,
     /// In bytes from the line's start.
     pub offset: Lanes<u32>,
 }
 
-/// The accesses of `instruction`, if it moves a fragment and is implemented.
-pub fn transfer(instruction: &Instruction) -> Option<Transfer> {
-    let transfer = match instruction.opcode {
-        Opcode::Ldmatrix | Opcode::Stmatrix => of_lines(instruction)?,
-        Opcode::Wmma => of_strided(instruction)?,
-        _ => return None,
-    };
-    let fragment = instruction.operands.get(usize::from(transfer.is_store))?;
-    (register_count(fragment) == transfer.registers.len()).then_some(transfer)
+/// The type of each register of a fragment, and the ordinary accesses by which the warp moves it.
+pub fn split(layout: MatrixLayout) -> Option<(Vec<Type>, Vec<FragmentPart>)> {
+    match layout {
+        MatrixLayout::Rows { matrices, is_transposed } => {
+            Some((vec![Type::B32; matrices as usize], of_rows(matrices as usize, is_transposed)))
+        }
+        MatrixLayout::Strided { shape, role, major, element } => {
+            let fragment = has_fragment(shape, role, element)
+                .then(|| Fragment::tiled(role, shape, element, true))?;
+            Some((fragment.register_types(), parts(&fragment, major)?))
+        }
+    }
 }
 
-/// The words other than those that every such instruction may have.
-fn options(instruction: &Instruction) -> Vec<&str> {
-    let is_option = |word: &&str| {
-        !matches!(*word, "sync" | "aligned" | "b1" | "u4" | "s4") && Shape::named_by(word).is_none()
-    };
-    let mut options: Vec<&str> = instruction.words().filter(is_option).collect();
-    options.sort_unstable();
-    options
-}
-
-fn of_lines(instruction: &Instruction) -> Option<Transfer> {
-    let (is_transposed, count) = match options(instruction)[..] {
-        ["m8n8", count] => (false, count),
-        ["m8n8", "trans", count] => (true, count),
-        _ => return None,
-    };
-    let count = 1 << ["x1", "x2", "x4"].iter().position(|word| *word == count)?;
-    let piece = |register: usize, half: u32| {
+fn of_rows(count: usize, is_transposed: bool) -> Vec<FragmentPart> {
+    let part = |register: usize, half: u32| {
         let place = |lane: usize| {
             let (quad, position) = (lane as u32 / 4, lane as u32 % 4 * 2 + half);
             if is_transposed { (position, quad) } else { (quad, position) }
         };
-        Piece {
+        FragmentPart {
             register,
             shift: 16 * half,
             bytes: if is_transposed { 2 } else { 4 },
@@ -81,59 +50,31 @@ fn of_lines(instruction: &Instruction) -> Option<Transfer> {
         }
     };
     let halves = 0..1 + u32::from(is_transposed);
-    let pieces =
-        (0..count).flat_map(|register| halves.clone().map(move |half| piece(register, half)));
-    instruction.types().eq([Type::B16]).then(|| Transfer {
-        is_store: instruction.opcode == Opcode::Stmatrix,
-        registers: vec![Type::B32; count],
-        lines: Lines::PerLane,
-        pieces: pieces.collect(),
-    })
+    (0..count).flat_map(|register| halves.clone().map(move |half| part(register, half))).collect()
 }
 
-fn of_strided(instruction: &Instruction) -> Option<Transfer> {
-    let mut options = options(instruction);
-    let major = options.iter().find_map(|word| Major::named_by(word))?;
-    options.retain(|word| Major::named_by(word) != Some(major));
-    let (role, is_store) = match options[..] {
-        ["a", "load"] => (Role::A, false),
-        ["b", "load"] => (Role::B, false),
-        ["c", "load"] => (Role::Accumulator, false),
-        ["d", "store"] => (Role::Accumulator, true),
-        _ => return None,
-    };
-    let shape = instruction.words().find_map(Shape::named_by)?;
-    let element = instruction.modifiers.iter().find_map(Element::named_by)?;
-    if !has_fragment(shape, role, element)
-        || instruction.modifiers.iter().any(|m| matches!(m, Modifier::Vector(_)))
-    {
-        return None;
-    }
-    let fragment = Fragment::tiled(role, shape, element, true);
-    let (rows, columns) = shape.size_of(role);
-    let default_stride = if major == Major::Row { columns } else { rows } as u32;
-    Some(Transfer {
-        is_store,
-        registers: fragment.register_types(),
-        lines: Lines::Strided { element_bits: element.bits(), default_stride },
-        pieces: pieces(&fragment, major)?,
-    })
-}
-
-fn has_fragment(shape: Shape, role: Role, element: Element) -> bool {
+fn has_fragment(shape: MatrixShape, role: MatrixRole, element: MatrixElement) -> bool {
     let factors = match (role, element) {
-        (Role::Accumulator, Element::F32) => &[Element::F16, Element::Float(Type::Tf32)][..],
-        (Role::Accumulator, Element::S32) => {
-            &[Element::F16, Element::BIT, Element::Integer { bits: 4, is_signed: true }]
+        (MatrixRole::Accumulator, MatrixElement::F32) => {
+            &[MatrixElement::F16, MatrixElement::Float(Type::Tf32)][..]
         }
-        (Role::Accumulator, _) if !element.is_accumulator() => &[],
+        (MatrixRole::Accumulator, MatrixElement::S32) => &[
+            MatrixElement::F16,
+            MatrixElement::BIT,
+            MatrixElement::Integer { bits: 4, is_signed: true },
+        ],
+        (MatrixRole::Accumulator, _)
+            if !matches!(element, MatrixElement::F16 | MatrixElement::F64) =>
+        {
+            &[]
+        }
         _ => &[element],
     };
-    factors.iter().any(|&factor| shape.suits(factor, true))
+    factors.iter().any(|&factor| has_shape(shape, factor, true))
 }
 
-/// A register is one piece if its elements are neighbours in memory, else one for each element.
-fn pieces(fragment: &Fragment, major: Major) -> Option<Vec<Piece>> {
+/// A register is one part if its elements are neighbours in memory, else one for each element.
+fn parts(fragment: &Fragment, major: Major) -> Option<Vec<FragmentPart>> {
     let (bits, per_register) = (fragment.element.bits(), fragment.element.per_register());
     let in_memory = |place: u16| {
         let (row, column) = (
@@ -145,9 +86,9 @@ fn pieces(fragment: &Fragment, major: Major) -> Option<Vec<Piece>> {
     let is_whole = per_register == 1 || in_memory(fragment.places[1][0]) == (0, 1);
     let step = if is_whole { per_register } else { 1 };
     let bytes = Some(step as u32 * bits / 8).filter(|&bytes| bytes > 0)?;
-    let piece = |i: usize| {
+    let part = |i: usize| {
         let places = fragment.places[i % fragment.places.len()].map(in_memory);
-        Piece {
+        FragmentPart {
             register: i / per_register,
             shift: (i % per_register) as u32 * bits,
             bytes,
@@ -155,5 +96,5 @@ fn pieces(fragment: &Fragment, major: Major) -> Option<Vec<Piece>> {
             offset: places.map(|(_, position)| position * bits / 8),
         }
     };
-    Some((0..fragment.registers * per_register).step_by(step).map(piece).collect())
+    Some((0..fragment.registers * per_register).step_by(step).map(part).collect())
 }

@@ -1,40 +1,11 @@
 //! What is fixed about a load, a store or an atomic.
 
-use gpusan_core::fault::AccessMode;
+pub use gpusan_ptx::analysis::strength::{AccessClass as Class, Strength};
 use gpusan_ptx::instruction::{Space, Type};
+pub use gpusan_ptx::op::{Scope, Update};
 
 use super::{Pc, Value};
 use crate::registers::Slot;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub enum Scope {
-    Block,
-    Device,
-}
-
-/// What an access promises to other threads.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Strength {
-    Plain,
-    /// In shared memory; in global memory it is `Scoped(Device)`.
-    Volatile,
-    Scoped(Scope),
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Class {
-    pub mode: AccessMode,
-    pub strength: Strength,
-}
-
-impl Class {
-    pub fn in_global_memory(self) -> Class {
-        match self.strength {
-            Strength::Volatile => Class { strength: Strength::Scoped(Scope::Device), ..self },
-            _ => self,
-        }
-    }
-}
 
 /// All that is fixed about a memory access.
 #[derive(Clone, Copy)]
@@ -90,22 +61,4 @@ pub struct Atomic {
     pub ty: Type,
     pub operands: [Value; 2],
     pub result: Option<Value>,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Update {
-    Add,
-    Min,
-    Max,
-    And,
-    Or,
-    Xor,
-    Increment,
-    Decrement,
-    Exchange,
-    CompareAndSwap,
-    /// Arrivals and expected bytes on an `mbarrier`.
-    Arrive {
-        drops: bool,
-    },
 }

@@ -4,13 +4,14 @@ mod access;
 mod op;
 mod value;
 
+use std::collections::HashSet;
 use std::ops::Range;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
+use gpusan_ptx::analysis::merged::merged_accesses;
+use gpusan_ptx::analysis::provenance::Root;
 use gpusan_ptx::instruction::Type;
 use gpusan_ptx::ir::{FunctionId, LocationId, Module, VariableId};
-use gpusan_ptx::merged::may_be_merged;
-use gpusan_ptx::provenance::Root;
 
 pub use self::access::*;
 pub use self::op::*;
@@ -42,16 +43,19 @@ pub struct Program {
     /// The bytes of each of the kernel's parameters.
     pub parameters: Vec<(VariableId, Range<u64>)>,
     pub traits: Traits,
-    /// The registers that can steer a loop. A warp whose loop leaves these unchanged is spinning.
+    /// The registers that loops depend on. A warp whose loop leaves these unchanged is spinning.
     pub steering: Vec<Value>,
     /// Each way in which the program may touch global memory, with the slot of the pointer's tag.
     pub global_accesses: Vec<(Slot, Class)>,
 }
 
 impl Program {
+    /// Whether the optimiser may have made this access of several, so that its line is a guess.
     pub fn may_be_merged(&self, pc: Pc) -> bool {
         let Source { function, statement, .. } = self.sources[pc as usize];
-        may_be_merged(&self.module, &self.module.functions[function], statement as usize)
+        let find = || merged_accesses(&self.module, &self.module.functions[function]);
+        let own = self.functions.iter().find(|own| own.id == function);
+        own.is_some_and(|own| own.merged.get_or_init(find).contains(&(statement as usize)))
     }
 }
 
@@ -84,6 +88,8 @@ pub struct Function {
     pub frame: FrameLayout,
     /// What a recursive call must save.
     pub registers: Vec<Value>,
+    /// See [`Program::may_be_merged`]. Filled at the first fault.
+    pub merged: OnceLock<HashSet<usize>>,
 }
 
 /// A function's local memory: its variables, then the arguments of it and of its calls.

@@ -3,10 +3,12 @@
 use std::ops::Range;
 
 use gpusan_core::fault::Gap;
+pub use gpusan_ptx::analysis::shadow::{FlowRule, Refinement};
 use gpusan_ptx::instruction::Type;
-pub use gpusan_ptx::taint::FlowRule;
+use gpusan_ptx::op::Alu;
+pub use gpusan_ptx::op::{Exchange, Shuffle, Tally};
 
-use super::{Access, Atomic, Pc, Scope, Transfer, Update, Value};
+use super::{Access, Atomic, Pc, Scope, Transfer, Value};
 use crate::alu::{Compute, Operands};
 use crate::registers::{LaneMask, Slot};
 
@@ -103,21 +105,16 @@ pub enum Rare {
     Refuse(Gap),
 }
 
-/// How an operation's results depend on its sources, for following undefined bits.
+/// What a [`Compute`] function does, for the checks that follow values through it.
+#[derive(Default)]
 pub struct DataFlow {
+    /// `None` for the engine's own arithmetic on tags.
+    #[allow(dead_code, reason = "a function pointer cannot be inspected, so its meaning is kept")]
+    pub alu: Option<Alu>,
     pub rule: FlowRule,
     pub refinement: Option<Refinement>,
     pub results: Vec<(Value, Type)>,
     pub sources: Vec<(Value, Type)>,
-}
-
-/// What the engine knows of an operation beyond its rule.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Refinement {
-    /// A shift whose result is stored as it is: a multiplication or division, whatever its step.
-    Scale,
-    /// A test of integers for equality, which one defined, differing bit settles.
-    Equality,
 }
 
 pub struct Barrier {
@@ -136,13 +133,6 @@ pub struct Reduction {
     pub result: Value,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Tally {
-    Count,
-    All,
-    Any,
-}
-
 /// An exchange among the lanes in a mask.
 pub struct Collective {
     pub kind: Exchange,
@@ -151,31 +141,6 @@ pub struct Collective {
     pub sources: Vec<Value>,
     pub result: Option<Value>,
     pub predicate: Option<Value>,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Exchange {
-    /// `__syncwarp`, which orders memory.
-    Sync,
-    /// Only gathers the lanes.
-    Converge,
-    Shuffle(Shuffle),
-    All,
-    Any,
-    Uniform,
-    Ballot,
-    MatchAny,
-    MatchAll,
-    Reduce(Update, Type),
-    Elect,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Shuffle {
-    Up,
-    Down,
-    Butterfly,
-    Index,
 }
 
 pub struct Call {

@@ -2,7 +2,7 @@
 
 use std::fmt::Write;
 
-use gpusan_ptx::instruction::{Instruction, Operand, Type};
+use gpusan_ptx::instruction::Type;
 
 use crate::inputs::{self, Domain};
 
@@ -118,11 +118,6 @@ pub fn any(ty: Type) -> (Type, Domain) {
 /// Such as `%a2, %a3`.
 pub fn list(prefix: &str, numbers: std::ops::Range<usize>) -> String {
     numbers.map(|number| format!("{prefix}{number}")).collect::<Vec<_>>().join(", ")
-}
-
-/// An instruction to ask the engine about, which looks only at the shape of its operands.
-pub fn instruction(mnemonic: &str, operands: Vec<Operand>) -> Instruction {
-    Instruction::new(mnemonic, operands)
 }
 
 /// The last type that a mnemonic names.

@@ -2,8 +2,9 @@
 
 use gpusan_cpu::alu::{self, Semantics};
 use gpusan_ptx::instruction::{Instruction, Opcode, Operand, Type};
+use gpusan_ptx::op::{Alu, Op, Qualifier};
 
-use crate::case::{Case, Judge, any, instruction, list};
+use crate::case::{Case, Judge, any, list};
 use crate::inputs::Domain;
 use crate::pattern::expand_lines;
 
@@ -11,17 +12,12 @@ pub fn forms() -> Vec<String> {
     expand_lines(include_str!("forms.txt"))
 }
 
-/// The instruction that a line of `forms.txt` stands for, and its scalar meaning.
-pub fn meaning(form: &str) -> Option<(Instruction, Semantics)> {
+/// The operation that a line of `forms.txt` stands for, and its scalar meaning.
+pub fn meaning(form: &str) -> Option<(Alu, Semantics)> {
     let (mnemonic, note) = form.split_once(' ').unwrap_or((form, ""));
-    (1..=4).find_map(|count| {
-        let mut operands = vec![Operand::Sink; count + 1];
-        if note == "p|q" {
-            operands[0] = Operand::Pair(Box::new([Operand::Sink, Operand::Sink]));
-        }
-        let instruction = instruction(mnemonic, operands);
-        alu::select_scalar(&instruction).map(|semantics| (instruction, semantics))
-    })
+    let pair = (note == "p|q").then(|| Operand::Pair(Box::new([Operand::Sink, Operand::Sink])));
+    let Op::Alu(alu) = Instruction::new(mnemonic, Vec::from_iter(pair)).op() else { return None };
+    alu::select_scalar(&alu).map(|semantics| (alu, semantics))
 }
 
 pub fn cases() -> impl Iterator<Item = Case> {
@@ -49,19 +45,19 @@ const LITERALS: [(Type, &str); 14] = [
 ];
 
 fn case(form: &str) -> Case {
-    let (instruction, semantics) = meaning(form).unwrap_or_else(|| panic!("`{form}` is refused"));
+    let (alu, semantics) = meaning(form).unwrap_or_else(|| panic!("`{form}` is refused"));
     let mut results = semantics.results.clone();
     let mut sources: Vec<_> = semantics.sources.iter().copied().map(any).collect();
     let constant = form.split_once(" 0x").map(|(_, digits)| format!(", 0x{digits}"));
     sources.truncate(sources.len() - usize::from(constant.is_some()));
-    match instruction.opcode {
+    match alu.opcode {
         Opcode::Sin | Opcode::Cos => sources[0].1 = Domain::Angle,
         Opcode::Fns => sources[1].1 = Domain::Below(32),
         _ => {}
     }
     let mut body = format!(
         "{} {}, {}{};",
-        instruction.mnemonic(),
+        form.split(' ').next().unwrap(),
         if results.len() == 2 { "%d0|%d1" } else { "%d0" },
         list("%a", 0..sources.len()),
         constant.unwrap_or_default(),
@@ -74,20 +70,20 @@ fn case(form: &str) -> Case {
         body += " addc.u32 %d1, 0, 0;";
         results.push(Type::U32);
     }
-    Case { judge: judge(&instruction, results[0]), ..Case::new(form, &results, &sources, &body) }
+    Case { judge: judge(&alu, results[0]), ..Case::new(form, &results, &sources, &body) }
 }
 
-pub fn judge(instruction: &Instruction, ty: Type) -> Judge {
+pub fn judge(alu: &Alu, ty: Type) -> Judge {
     use Opcode::*;
     use Type::*;
-    if !instruction.has("approx") && !instruction.has("full") {
-        let only_moves = matches!(instruction.opcode, Mov | Selp | Slct | Copysign | Cvt);
+    if !alu.has(Qualifier::Approx) && !alu.has(Qualifier::Full) {
+        let only_moves = matches!(alu.opcode, Mov | Selp | Slct | Copysign | Cvt);
         return if ty == F64 && !only_moves { Judge::ExactButForNans } else { Judge::Exact };
     }
     // The ISA's bounds, as powers of two. For `f64` it gives none: the flushing forms keep 20 digits.
     const NONE: f64 = f64::NEG_INFINITY;
-    let (relative, absolute) = match (instruction.opcode, ty) {
-        (_, F64) if instruction.has("ftz") => (-19.0, NONE),
+    let (relative, absolute) = match (alu.opcode, ty) {
+        (_, F64) if alu.has(Qualifier::Ftz) => (-19.0, NONE),
         (_, F64) => (-52.0, NONE),
         (Rcp | Sqrt, _) => (-23.0, NONE),
         (Rsqrt, _) => (-22.9, NONE),

@@ -9,7 +9,7 @@ mod lanewise;
 mod matrices;
 mod memory;
 mod pattern;
-mod twins;
+mod simd;
 mod warp;
 
 use std::collections::HashMap;

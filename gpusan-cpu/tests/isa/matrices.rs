@@ -1,10 +1,11 @@
 //! Cases for the matrix instructions.
 
-use gpusan_cpu::matrix;
-use gpusan_ptx::instruction::Operand;
+use gpusan_cpu::matrix::{self, WarpOperation};
 use gpusan_ptx::instruction::Type::{self, *};
+use gpusan_ptx::instruction::{Address, Base, Instruction, Operand};
+use gpusan_ptx::op::{Matrix, MatrixLayout, Op};
 
-use crate::case::{BLOCK, Case, Judge, instruction, list};
+use crate::case::{BLOCK, Case, Judge, list};
 use crate::inputs::Domain;
 use crate::pattern::{expand, expand_lines};
 
@@ -53,30 +54,22 @@ pub fn cases() -> Vec<Case> {
     cases
 }
 
-fn vector(count: usize) -> Operand {
-    Operand::Vector(vec![Operand::Sink; count])
-}
-
 /// With floats, one case whose sums are exact and one whose sums are rounded.
 fn products(form: &str) -> Vec<Case> {
-    let choices = |code: usize| [0, 2, 4, 6].map(|shift| 1 << (code >> shift & 3));
-    let select = |counts: [usize; 4]| matrix::select(&instruction(form, counts.map(vector).into()));
-    let found = (0..256).map(choices).find_map(|counts| Some((counts, select(counts)?)));
-    let ([d, a, b, c], operation) = found.unwrap_or_else(|| panic!("`{form}` is refused"));
+    let instruction = Instruction::new(form, Vec::new());
+    let Op::Matrix(matrix) = instruction.op() else { panic!("`{form}` is unknown") };
+    let registers = WarpOperation::of(matrix).expect(form).operands;
+    let [d, a, b, c] = [0, 1, 2, 3].map(|operand| registers[operand].len());
     let operands =
         [list("%d", 0..d), list("%a", 0..a), list("%a", a..a + b), list("%a", a + b..a + b + c)];
     let body = format!("{form} {{{}}};", operands.join("}, {"));
     let case = |name: &str, warps: usize, judge, domains: [Domain; 3]| {
         let domains =
             [a, b, c].into_iter().zip(domains).flat_map(|(count, domain)| vec![domain; count]);
-        let sources: Vec<_> = operation.sources.iter().copied().zip(domains).collect();
-        Case {
-            threads: warps * BLOCK,
-            judge,
-            ..Case::new(name, &operation.results, &sources, &body)
-        }
+        let sources: Vec<_> = registers[1..].concat().into_iter().zip(domains).collect();
+        Case { threads: warps * BLOCK, judge, ..Case::new(name, &registers[0], &sources, &body) }
     };
-    let types: Vec<Type> = instruction(form, Vec::new()).types().collect();
+    let types: Vec<Type> = instruction.types().collect();
     let (result, inputs) = match types[..] {
         [S32, ..] => {
             return vec![case(
@@ -112,14 +105,17 @@ fn products(form: &str) -> Vec<Case> {
 /// One warp loads from all the inputs, or stores to all the outputs, which are 8 KiB.
 fn strided(form: &str, has_stride: bool) -> Case {
     const WORDS: usize = 32;
-    let select = |count| matrix::transfer(&instruction(form, vec![vector(count); 2]));
-    let transfer =
-        [1, 2, 4, 8].into_iter().find_map(select).unwrap_or_else(|| panic!("`{form}` is refused"));
-    let matrix::Lines::Strided { element_bits, .. } = transfer.lines else {
+    let address = Operand::Address(Address { base: Base::Absolute, offset: 0 });
+    let instruction = Instruction::new(form, vec![address; 2]);
+    let Op::Matrix(Matrix::Access(transfer)) = instruction.op() else {
+        panic!("`{form}` is unknown")
+    };
+    let MatrixLayout::Strided { element, .. } = transfer.layout else {
         panic!("`{form}` has no stride")
     };
-    let stride = if has_stride { format!(", {}", 160 * 8 / element_bits) } else { String::new() };
-    let (registers, name) = (&transfer.registers, format!("{form}{stride}"));
+    let stride = if has_stride { format!(", {}", 160 * 8 / element.bits()) } else { String::new() };
+    let (registers, name) =
+        (&matrix::split(transfer.layout).expect(form).0, format!("{form}{stride}"));
     let count = registers.len();
     let case = if transfer.is_store {
         let body = format!(

@@ -9,9 +9,10 @@ use crate::op::{Alu, MemoryEffect, Op, Qualifier};
 use crate::syntax::instruction::{Instruction, Opcode, Operand, Type};
 use crate::syntax::ir::{Function, RegisterId};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum FlowRule {
     /// Any undefined bit spoils the whole result, or its own half of a packed one.
+    #[default]
     Mix,
     /// An undefined bit spoils itself and those above it.
     Carry,

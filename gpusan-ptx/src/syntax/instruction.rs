@@ -12,6 +12,8 @@ macro_rules! keywords {
         pub enum $name { $($variant,)* }
 
         impl $name {
+            pub const ALL: &[Self] = &[$(Self::$variant,)*];
+
             pub fn from_word(word: &str) -> Option<Self> {
                 match word { $($word => Some(Self::$variant),)* _ => None }
             }

@@ -1,6 +1,8 @@
 //! `setp`: every comparison is one of a few tests, perhaps of swapped sources, perhaps negated.
 
 use gpusan_ptx::instruction::Type::{self, *};
+use gpusan_ptx::op::Qualifier::{self, Compare, Ftz};
+use gpusan_ptx::op::orderings::*;
 
 use super::lanes::{map_lanes, operation};
 use super::vectors::Variants;
@@ -9,15 +11,6 @@ use crate::alu::numerics::{Bfloat, Half, Narrow, flush};
 // The bits of the mode.
 const SWAP: u32 = 1;
 const NEGATE: u32 = 2;
-
-#[derive(Clone, Copy)]
-enum Test {
-    Equal,
-    Less,
-    AtMost,
-    LessOrGreater,
-    Unordered,
-}
 
 macro_rules! test {
     (|$a:ident: $ty:ty, $b:ident| $holds:expr) => {
@@ -37,53 +30,46 @@ macro_rules! test {
 }
 
 /// The operation and its mode.
-pub fn select(name: &str, ty: Type) -> Option<(Variants, u32)> {
-    use Test::*;
-    let name = name.strip_prefix("setp.")?;
-    let (comparison, flushes) =
-        name.strip_suffix(".ftz").map_or((name, false), |rest| (rest, true));
-    let (test, mode) = match (comparison, ty.is_float()) {
-        ("eq", _) => (Equal, 0),
-        ("ne", false) | ("neu", _) => (Equal, NEGATE),
-        ("lt" | "lo", _) => (Less, 0),
-        ("gt" | "hi", _) => (Less, SWAP),
-        ("ge" | "hs", false) | ("geu", _) => (Less, NEGATE),
-        ("le" | "ls", false) | ("leu", _) => (Less, SWAP | NEGATE),
-        ("le", _) => (AtMost, 0),
-        ("ge", _) => (AtMost, SWAP),
-        ("gtu", _) => (AtMost, NEGATE),
-        ("ltu", _) => (AtMost, SWAP | NEGATE),
-        ("ne", _) => (LessOrGreater, 0),
-        ("equ", _) => (LessOrGreater, NEGATE),
-        ("nan", _) => (Unordered, 0),
-        ("num", _) => (Unordered, NEGATE),
+pub fn select(qualifiers: &[Qualifier], ty: Type) -> Option<(Variants, u32)> {
+    let (mut test, flushes) = match *qualifiers {
+        [Compare(orderings)] => (orderings, false),
+        [Compare(orderings), Ftz] => (orderings, true),
         _ => return None,
     };
+    // A test of two orderings among an integer's three is the opposite of the third.
+    let (all, negates) = match ty.is_float() {
+        true => (AT_MOST | GREATER | UNORDERED, test > UNORDERED || test == AT_MOST | GREATER),
+        false => (AT_MOST | GREATER, test.count_ones() == 2),
+    };
+    test ^= if negates { all } else { 0 };
+    let swaps = test & UNEQUAL == GREATER;
+    test ^= if swaps { UNEQUAL } else { 0 };
+    let mode = if swaps { SWAP } else { 0 } | if negates { NEGATE } else { 0 };
     let variants = match (test, ty, flushes) {
-        (Equal, B16 | U16 | S16, _) => test!(|a: u16, b| a == b),
-        (Equal, B32 | U32 | S32, _) => test!(|a: u32, b| a == b),
-        (Equal, B64 | U64 | S64, _) => test!(|a: u64, b| a == b),
-        (Less, U16, _) => test!(|a: u16, b| a < b),
-        (Less, S16, _) => test!(|a: i16, b| a < b),
-        (Less, U32, _) => test!(|a: u32, b| a < b),
-        (Less, S32, _) => test!(|a: i32, b| a < b),
-        (Less, U64, _) => test!(|a: u64, b| a < b),
-        (Less, S64, _) => test!(|a: i64, b| a < b),
-        (Equal, F32, false) => test!(|a: f32, b| a == b),
-        (Less, F32, false) => test!(|a: f32, b| a < b),
-        (AtMost, F32, false) => test!(|a: f32, b| a <= b),
-        (LessOrGreater, F32, false) => test!(|a: f32, b| (a < b) | (a > b)),
-        (Unordered, F32, _) => test!(|a: f32, b| a.is_nan() | b.is_nan()),
-        (Equal, F32, true) => test!(|a: f32, b| flush(a) == flush(b)),
-        (Less, F32, true) => test!(|a: f32, b| flush(a) < flush(b)),
-        (AtMost, F32, true) => test!(|a: f32, b| flush(a) <= flush(b)),
-        (Equal, F64, _) => test!(|a: f64, b| a == b),
-        (Less, F64, _) => test!(|a: f64, b| a < b),
-        (AtMost, F64, _) => test!(|a: f64, b| a <= b),
-        (LessOrGreater, F64, _) => test!(|a: f64, b| (a < b) | (a > b)),
-        (Unordered, F64, _) => test!(|a: f64, b| a.is_nan() | b.is_nan()),
-        (Less, F16, false) => test!(|a: u32, b| Half::widen(a) < Half::widen(b)),
-        (Less, Bf16, _) => test!(|a: u32, b| Bfloat::widen(a) < Bfloat::widen(b)),
+        (EQUAL, B16 | U16 | S16, _) => test!(|a: u16, b| a == b),
+        (EQUAL, B32 | U32 | S32, _) => test!(|a: u32, b| a == b),
+        (EQUAL, B64 | U64 | S64, _) => test!(|a: u64, b| a == b),
+        (LESS, U16, _) => test!(|a: u16, b| a < b),
+        (LESS, S16, _) => test!(|a: i16, b| a < b),
+        (LESS, U32, _) => test!(|a: u32, b| a < b),
+        (LESS, S32, _) => test!(|a: i32, b| a < b),
+        (LESS, U64, _) => test!(|a: u64, b| a < b),
+        (LESS, S64, _) => test!(|a: i64, b| a < b),
+        (EQUAL, F32, false) => test!(|a: f32, b| a == b),
+        (LESS, F32, false) => test!(|a: f32, b| a < b),
+        (AT_MOST, F32, false) => test!(|a: f32, b| a <= b),
+        (UNEQUAL, F32, false) => test!(|a: f32, b| (a < b) | (a > b)),
+        (UNORDERED, F32, _) => test!(|a: f32, b| a.is_nan() | b.is_nan()),
+        (EQUAL, F32, true) => test!(|a: f32, b| flush(a) == flush(b)),
+        (LESS, F32, true) => test!(|a: f32, b| flush(a) < flush(b)),
+        (AT_MOST, F32, true) => test!(|a: f32, b| flush(a) <= flush(b)),
+        (EQUAL, F64, _) => test!(|a: f64, b| a == b),
+        (LESS, F64, _) => test!(|a: f64, b| a < b),
+        (AT_MOST, F64, _) => test!(|a: f64, b| a <= b),
+        (UNEQUAL, F64, _) => test!(|a: f64, b| (a < b) | (a > b)),
+        (UNORDERED, F64, _) => test!(|a: f64, b| a.is_nan() | b.is_nan()),
+        (LESS, F16, false) => test!(|a: u32, b| Half::widen(a) < Half::widen(b)),
+        (LESS, Bf16, _) => test!(|a: u32, b| Bfloat::widen(a) < Bfloat::widen(b)),
         _ => return None,
     };
     Some((variants, mode))

@@ -1,6 +1,9 @@
 //! Floating-point arithmetic.
 
+use gpusan_ptx::instruction::Opcode::{self, *};
 use gpusan_ptx::instruction::Type::{self, *};
+use gpusan_ptx::op::Qualifier::{self, *};
+use gpusan_ptx::op::Rounding::*;
 
 use super::lanes::lanewise;
 use super::vectors::Variants;
@@ -22,17 +25,17 @@ macro_rules! extremum {
 /// An `f32` has more than twice the digits of these types, so rounding a sum or a product twice
 /// gives what rounding it once would.
 macro_rules! on_16_bits {
-    ($name:expr, $ty:ty) => {
-        Some(match $name {
-            "add" => lanewise!(|a: u32, b: u32| <$ty>::narrow(<$ty>::widen(a) + <$ty>::widen(b))),
-            "sub" => lanewise!(|a: u32, b: u32| <$ty>::narrow(<$ty>::widen(a) - <$ty>::widen(b))),
-            "mul" => lanewise!(|a: u32, b: u32| <$ty>::narrow(<$ty>::widen(a) * <$ty>::widen(b))),
-            "fma" => lanewise!(|a: u32, b: u32, c: u32| <$ty>::multiply_add(a, b, c)),
-            "neg" => lanewise!(|a: u32| <$ty>::narrow(-<$ty>::widen(a))),
-            "min" => lanewise!(|a: u32, b: u32| {
+    ($opcode:expr, $ty:ty) => {
+        Some(match $opcode {
+            Add => lanewise!(|a: u32, b: u32| <$ty>::narrow(<$ty>::widen(a) + <$ty>::widen(b))),
+            Sub => lanewise!(|a: u32, b: u32| <$ty>::narrow(<$ty>::widen(a) - <$ty>::widen(b))),
+            Mul => lanewise!(|a: u32, b: u32| <$ty>::narrow(<$ty>::widen(a) * <$ty>::widen(b))),
+            Fma => lanewise!(|a: u32, b: u32, c: u32| <$ty>::multiply_add(a, b, c)),
+            Neg => lanewise!(|a: u32| <$ty>::narrow(-<$ty>::widen(a))),
+            Min => lanewise!(|a: u32, b: u32| {
                 <$ty>::narrow(extremum!(f32, <$ty>::widen(a), <$ty>::widen(b), <, |))
             }),
-            "max" => lanewise!(|a: u32, b: u32| {
+            Max => lanewise!(|a: u32, b: u32| {
                 <$ty>::narrow(extremum!(f32, <$ty>::widen(a), <$ty>::widen(b), >, &))
             }),
             _ => return None,
@@ -40,85 +43,88 @@ macro_rules! on_16_bits {
     };
 }
 
-pub fn select(name: &str, ty: Type) -> Option<Variants> {
-    match ty {
-        F32 => single(name).or_else(|| single_flushing(name)),
-        F64 => double(name),
-        F16 => on_16_bits!(name, Half),
-        Bf16 => on_16_bits!(name, Bfloat),
-        F16x2 => half_pairs(name),
+pub fn select(opcode: Opcode, qualifiers: &[Qualifier], ty: Type) -> Option<Variants> {
+    match (ty, qualifiers) {
+        (F32, [rest @ .., Ftz]) => single_flushing(opcode, rest),
+        (F32, _) => single(opcode, qualifiers),
+        (F64, []) => double(opcode),
+        (F16, []) => on_16_bits!(opcode, Half),
+        (Bf16, []) => on_16_bits!(opcode, Bfloat),
+        (F16x2, []) => half_pairs(opcode),
         _ => None,
     }
 }
 
-fn single(name: &str) -> Option<Variants> {
-    Some(match name {
-        "add" => lanewise!(|a: f32, b: f32| a + b),
-        "sub" => lanewise!(|a: f32, b: f32| a - b),
-        "mul" => lanewise!(|a: f32, b: f32| a * b),
-        "fma" | "mad" => lanewise!(|a: f32, b: f32, c: f32| a.mul_add(b, c)),
-        "fma.rm" => lanewise!(|a: f32, b: f32, c: f32| multiply_add_down(a, b, c)),
-        "fma.rp" => lanewise!(|a: f32, b: f32, c: f32| multiply_add_up(a, b, c)),
-        "add.rz" => lanewise!(|a: f32, b: f32| multiply_add_to_zero(a, 1.0, b)),
-        "div" | "div.full" => lanewise!(|a: f32, b: f32| a / b),
-        "div.approx" => lanewise!(|a: f32, b: f32| divide_by_reciprocal(a, b)),
-        "rcp" | "rcp.approx" => lanewise!(|a: f32| 1.0 / a),
-        "sqrt" | "sqrt.approx" => lanewise!(|a: f32| a.sqrt()),
-        "rsqrt.approx" => lanewise!(|a: f32| f64::from(a).sqrt().recip() as f32),
-        "ex2.approx" => lanewise!(|a: f32| exp2(a.into()) as f32),
-        "neg" => lanewise!(|a: f32| -a),
-        "abs" => lanewise!(|a: f32| a.abs()),
-        "min" => lanewise!(|a: f32, b: f32| extremum!(f32, a, b, <, |)),
-        "max" => lanewise!(|a: f32, b: f32| extremum!(f32, a, b, >, &)),
-        "copysign" => lanewise!(|a: f32, b: f32| b.copysign(a).to_bits()),
+fn single(opcode: Opcode, qualifiers: &[Qualifier]) -> Option<Variants> {
+    Some(match (opcode, qualifiers) {
+        (Add, []) => lanewise!(|a: f32, b: f32| a + b),
+        (Sub, []) => lanewise!(|a: f32, b: f32| a - b),
+        (Mul, []) => lanewise!(|a: f32, b: f32| a * b),
+        (Fma | Mad, []) => lanewise!(|a: f32, b: f32, c: f32| a.mul_add(b, c)),
+        (Fma, [Round(Down)]) => lanewise!(|a: f32, b: f32, c: f32| multiply_add_down(a, b, c)),
+        (Fma, [Round(Up)]) => lanewise!(|a: f32, b: f32, c: f32| multiply_add_up(a, b, c)),
+        (Add, [Round(Zero)]) => lanewise!(|a: f32, b: f32| multiply_add_to_zero(a, 1.0, b)),
+        (Div, [] | [Full]) => lanewise!(|a: f32, b: f32| a / b),
+        (Div, [Approx]) => lanewise!(|a: f32, b: f32| divide_by_reciprocal(a, b)),
+        (Rcp, [] | [Approx]) => lanewise!(|a: f32| 1.0 / a),
+        (Sqrt, [] | [Approx]) => lanewise!(|a: f32| a.sqrt()),
+        (Rsqrt, [Approx]) => lanewise!(|a: f32| f64::from(a).sqrt().recip() as f32),
+        (Ex2, [Approx]) => lanewise!(|a: f32| exp2(a.into()) as f32),
+        (Neg, []) => lanewise!(|a: f32| -a),
+        (Abs, []) => lanewise!(|a: f32| a.abs()),
+        (Min, []) => lanewise!(|a: f32, b: f32| extremum!(f32, a, b, <, |)),
+        (Max, []) => lanewise!(|a: f32, b: f32| extremum!(f32, a, b, >, &)),
+        (Copysign, []) => lanewise!(|a: f32, b: f32| b.copysign(a).to_bits()),
         _ => return None,
     })
 }
 
-fn single_flushing(name: &str) -> Option<Variants> {
-    Some(match name.strip_suffix(".ftz")? {
-        "add" => lanewise!(|a: f32, b: f32| flush(flush(a) + flush(b))),
-        "sub" => lanewise!(|a: f32, b: f32| flush(flush(a) - flush(b))),
-        "mul" => lanewise!(|a: f32, b: f32| multiply_add_flushing(a, b, -0.0)),
-        "fma" | "mad" => {
+fn single_flushing(opcode: Opcode, qualifiers: &[Qualifier]) -> Option<Variants> {
+    Some(match (opcode, qualifiers) {
+        (Add, []) => lanewise!(|a: f32, b: f32| flush(flush(a) + flush(b))),
+        (Sub, []) => lanewise!(|a: f32, b: f32| flush(flush(a) - flush(b))),
+        (Mul, []) => lanewise!(|a: f32, b: f32| multiply_add_flushing(a, b, -0.0)),
+        (Fma | Mad, []) => {
             lanewise!(|a: f32, b: f32, c: f32| multiply_add_flushing(a, b, c))
         }
-        "div.approx" => lanewise!(|a: f32, b: f32| flush(divide_by_reciprocal(flush(a), flush(b)))),
-        "rcp.approx" => lanewise!(|a: f32| flush(1.0 / flush(a))),
-        "sqrt.approx" => lanewise!(|a: f32| flush(a).sqrt()),
-        "rsqrt.approx" => lanewise!(|a: f32| f64::from(flush(a)).sqrt().recip() as f32),
-        "ex2.approx" => lanewise!(|a: f32| flush(exp2(a.into()) as f32)),
-        "neg" => lanewise!(|a: f32| -flush(a)),
-        "abs" => lanewise!(|a: f32| flush(a).abs()),
-        "min" => lanewise!(|a: f32, b: f32| extremum!(f32, flush(a), flush(b), <, |)),
-        "max" => lanewise!(|a: f32, b: f32| extremum!(f32, flush(a), flush(b), >, &)),
+        (Div, [Approx]) => {
+            lanewise!(|a: f32, b: f32| flush(divide_by_reciprocal(flush(a), flush(b))))
+        }
+        (Rcp, [Approx]) => lanewise!(|a: f32| flush(1.0 / flush(a))),
+        (Sqrt, [Approx]) => lanewise!(|a: f32| flush(a).sqrt()),
+        (Rsqrt, [Approx]) => lanewise!(|a: f32| f64::from(flush(a)).sqrt().recip() as f32),
+        (Ex2, [Approx]) => lanewise!(|a: f32| flush(exp2(a.into()) as f32)),
+        (Neg, []) => lanewise!(|a: f32| -flush(a)),
+        (Abs, []) => lanewise!(|a: f32| flush(a).abs()),
+        (Min, []) => lanewise!(|a: f32, b: f32| extremum!(f32, flush(a), flush(b), <, |)),
+        (Max, []) => lanewise!(|a: f32, b: f32| extremum!(f32, flush(a), flush(b), >, &)),
         _ => return None,
     })
 }
 
 /// Which NaN these give is the processor's choice, as it is the assembler's on a card.
-fn double(name: &str) -> Option<Variants> {
-    Some(match name {
-        "add" => lanewise!(|a: f64, b: f64| a + b),
-        "sub" => lanewise!(|a: f64, b: f64| a - b),
-        "mul" => lanewise!(|a: f64, b: f64| a * b),
-        "fma" | "mad" => lanewise!(|a: f64, b: f64, c: f64| a.mul_add(b, c)),
-        "div" => lanewise!(|a: f64, b: f64| a / b),
-        "rcp" => lanewise!(|a: f64| 1.0 / a),
-        "sqrt" => lanewise!(|a: f64| a.sqrt()),
-        "neg" => lanewise!(|a: f64| -a),
-        "abs" => lanewise!(|a: f64| a.abs()),
-        "min" => lanewise!(|a: f64, b: f64| extremum!(f64, a, b, <, |)),
-        "max" => lanewise!(|a: f64, b: f64| extremum!(f64, a, b, >, &)),
+fn double(opcode: Opcode) -> Option<Variants> {
+    Some(match opcode {
+        Add => lanewise!(|a: f64, b: f64| a + b),
+        Sub => lanewise!(|a: f64, b: f64| a - b),
+        Mul => lanewise!(|a: f64, b: f64| a * b),
+        Fma | Mad => lanewise!(|a: f64, b: f64, c: f64| a.mul_add(b, c)),
+        Div => lanewise!(|a: f64, b: f64| a / b),
+        Rcp => lanewise!(|a: f64| 1.0 / a),
+        Sqrt => lanewise!(|a: f64| a.sqrt()),
+        Neg => lanewise!(|a: f64| -a),
+        Abs => lanewise!(|a: f64| a.abs()),
+        Min => lanewise!(|a: f64, b: f64| extremum!(f64, a, b, <, |)),
+        Max => lanewise!(|a: f64, b: f64| extremum!(f64, a, b, >, &)),
         _ => return None,
     })
 }
 
-fn half_pairs(name: &str) -> Option<Variants> {
-    Some(match name {
-        "add" => lanewise!(|a: u32, b: u32| each_half(a, b, |a, b| a + b)),
-        "mul" => lanewise!(|a: u32, b: u32| each_half(a, b, |a, b| a * b)),
-        "fma" => lanewise!(|a: u32, b: u32, c: u32| {
+fn half_pairs(opcode: Opcode) -> Option<Variants> {
+    Some(match opcode {
+        Add => lanewise!(|a: u32, b: u32| each_half(a, b, |a, b| a + b)),
+        Mul => lanewise!(|a: u32, b: u32| each_half(a, b, |a, b| a * b)),
+        Fma => lanewise!(|a: u32, b: u32, c: u32| {
             Half::multiply_add(a, b, c) | Half::multiply_add(a >> 16, b >> 16, c >> 16) << 16
         }),
         _ => return None,

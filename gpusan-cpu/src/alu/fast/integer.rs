@@ -1,6 +1,8 @@
 //! Moves, logic and integer arithmetic.
 
+use gpusan_ptx::instruction::Opcode::{self, *};
 use gpusan_ptx::instruction::Type::{self, *};
+use gpusan_ptx::op::Qualifier::{self, *};
 
 use super::lanes::{lanewise, operation};
 use super::vectors::Variants;
@@ -17,132 +19,134 @@ macro_rules! logic {
     };
 }
 
-pub fn select(name: &str, ty: Type) -> Option<Variants> {
+pub fn select(opcode: Opcode, qualifiers: &[Qualifier], ty: Type) -> Option<Variants> {
     match ty {
-        Pred => on_predicates(name),
-        F16 | Bf16 | F16x2 | Bf16x2 | F32 | F64 if !matches!(name, "mov" | "selp") => None,
-        B16 | U16 | S16 | F16 | Bf16 => on_16_bits(name, ty.is_signed()),
-        B32 | U32 | S32 | F16x2 | Bf16x2 | F32 => on_32_bits(name, ty.is_signed()),
-        B64 | U64 | S64 | F64 => on_64_bits(name, ty.is_signed()),
+        Pred => on_predicates(opcode),
+        F16 | Bf16 | F16x2 | Bf16x2 | F32 | F64 if !matches!(opcode, Mov | Selp) => None,
+        B16 | U16 | S16 | F16 | Bf16 => on_16_bits(opcode, qualifiers, ty.is_signed()),
+        B32 | U32 | S32 | F16x2 | Bf16x2 | F32 => on_32_bits(opcode, qualifiers, ty.is_signed()),
+        B64 | U64 | S64 | F64 => on_64_bits(opcode, qualifiers, ty.is_signed()),
         _ => None,
     }
 }
 
-fn on_predicates(name: &str) -> Option<Variants> {
-    Some(match name {
-        "mov" => logic!(|a| a),
-        "not" => logic!(|a| !a),
-        "and" => logic!(|a, b| a & b),
-        "or" => logic!(|a, b| a | b),
-        "xor" => logic!(|a, b| a ^ b),
+fn on_predicates(opcode: Opcode) -> Option<Variants> {
+    Some(match opcode {
+        Mov => logic!(|a| a),
+        Not => logic!(|a| !a),
+        And => logic!(|a, b| a & b),
+        Or => logic!(|a, b| a | b),
+        Xor => logic!(|a, b| a ^ b),
         _ => return None,
     })
 }
 
-fn on_16_bits(name: &str, is_signed: bool) -> Option<Variants> {
-    Some(match (name, is_signed) {
-        ("mov", false) => lanewise!(|a: u16| a),
-        ("selp", false) => lanewise!(|a: u16, b: u16, p: bool| if p { a } else { b }),
-        ("and", _) => lanewise!(|a: u16, b: u16| a & b),
-        ("or", _) => lanewise!(|a: u16, b: u16| a | b),
-        ("xor", _) => lanewise!(|a: u16, b: u16| a ^ b),
-        ("shl", _) => lanewise!(|a: u32, n: u32| a.unbounded_shl(n) as u16),
-        ("shr", false) => lanewise!(|a: u16, n: u32| u32::from(a).unbounded_shr(n)),
-        ("shr", true) => lanewise!(|a: i16, n: u32| i32::from(a) >> n.min(31)),
-        ("add", true) => lanewise!(|a: i16, b: i16| a.wrapping_add(b)),
-        ("sub", true) => lanewise!(|a: i16, b: i16| a.wrapping_sub(b)),
-        ("mul.lo", true) => lanewise!(|a: i16, b: i16| a.wrapping_mul(b)),
-        ("mul.wide", false) => lanewise!(|a: u16, b: u16| u32::from(a).wrapping_mul(b.into())),
-        ("mul.wide", true) => lanewise!(|a: i16, b: i16| i32::from(a).wrapping_mul(b.into())),
+fn on_16_bits(opcode: Opcode, qualifiers: &[Qualifier], is_signed: bool) -> Option<Variants> {
+    Some(match (opcode, qualifiers, is_signed) {
+        (Mov, [], false) => lanewise!(|a: u16| a),
+        (Selp, [], false) => lanewise!(|a: u16, b: u16, p: bool| if p { a } else { b }),
+        (And, [], _) => lanewise!(|a: u16, b: u16| a & b),
+        (Or, [], _) => lanewise!(|a: u16, b: u16| a | b),
+        (Xor, [], _) => lanewise!(|a: u16, b: u16| a ^ b),
+        (Shl, [], _) => lanewise!(|a: u32, n: u32| a.unbounded_shl(n) as u16),
+        (Shr, [], false) => lanewise!(|a: u16, n: u32| u32::from(a).unbounded_shr(n)),
+        (Shr, [], true) => lanewise!(|a: i16, n: u32| i32::from(a) >> n.min(31)),
+        (Add, [], true) => lanewise!(|a: i16, b: i16| a.wrapping_add(b)),
+        (Sub, [], true) => lanewise!(|a: i16, b: i16| a.wrapping_sub(b)),
+        (Mul, [Low], true) => lanewise!(|a: i16, b: i16| a.wrapping_mul(b)),
+        (Mul, [Wide], false) => lanewise!(|a: u16, b: u16| u32::from(a).wrapping_mul(b.into())),
+        (Mul, [Wide], true) => lanewise!(|a: i16, b: i16| i32::from(a).wrapping_mul(b.into())),
         _ => return None,
     })
 }
 
-fn on_32_bits(name: &str, is_signed: bool) -> Option<Variants> {
-    Some(match (name, is_signed) {
-        ("mov", _) => lanewise!(|a: u32| a),
-        ("selp", _) => lanewise!(|a: u32, b: u32, p: bool| if p { a } else { b }),
-        ("not", _) => lanewise!(|a: u32| !a),
-        ("and", _) => lanewise!(|a: u32, b: u32| a & b),
-        ("or", _) => lanewise!(|a: u32, b: u32| a | b),
-        ("xor", _) => lanewise!(|a: u32, b: u32| a ^ b),
-        ("lop3", _) => lanewise!(|a: u32, b: u32, c: u32, table: u32| look_up(a, b, c, table)),
-        ("shl", _) => lanewise!(|a: u32, n: u32| a.unbounded_shl(n)),
-        ("shr", false) => lanewise!(|a: u32, n: u32| a.unbounded_shr(n)),
-        ("shr", true) => lanewise!(|a: i32, n: u32| a >> n.min(31)),
-        ("shf.l.wrap", _) => {
+fn on_32_bits(opcode: Opcode, qualifiers: &[Qualifier], is_signed: bool) -> Option<Variants> {
+    Some(match (opcode, qualifiers, is_signed) {
+        (Mov, [], _) => lanewise!(|a: u32| a),
+        (Selp, [], _) => lanewise!(|a: u32, b: u32, p: bool| if p { a } else { b }),
+        (Not, [], _) => lanewise!(|a: u32| !a),
+        (And, [], _) => lanewise!(|a: u32, b: u32| a & b),
+        (Or, [], _) => lanewise!(|a: u32, b: u32| a | b),
+        (Xor, [], _) => lanewise!(|a: u32, b: u32| a ^ b),
+        (Lop3, [], _) => lanewise!(|a: u32, b: u32, c: u32, table: u32| look_up(a, b, c, table)),
+        (Shl, [], _) => lanewise!(|a: u32, n: u32| a.unbounded_shl(n)),
+        (Shr, [], false) => lanewise!(|a: u32, n: u32| a.unbounded_shr(n)),
+        (Shr, [], true) => lanewise!(|a: i32, n: u32| a >> n.min(31)),
+        (Shf, [Left, Clamp(false)], _) => {
             lanewise!(|a: u32, b: u32, n: u32| b.wrapping_shl(n) | (a >> 1).wrapping_shr(!n))
         }
-        ("shf.r.wrap", _) => {
+        (Shf, [Right, Clamp(false)], _) => {
             lanewise!(|a: u32, b: u32, n: u32| a.wrapping_shr(n) | (b << 1).wrapping_shl(!n))
         }
-        ("prmt", _) => lanewise!(|a: u32, b: u32, selectors: u32| permute(a, b, selectors)),
-        ("popc", _) => lanewise!(|a: u32| a.count_ones()),
-        ("clz", _) => lanewise!(|a: u32| a.leading_zeros()),
-        ("bfe", false) => {
+        (Prmt, [], _) => lanewise!(|a: u32, b: u32, selectors: u32| permute(a, b, selectors)),
+        (Popc, [], _) => lanewise!(|a: u32| a.count_ones()),
+        (Clz, [], _) => lanewise!(|a: u32| a.leading_zeros()),
+        (Bfe, [], false) => {
             lanewise!(|a: u32, at: u8, n: u8| a.unbounded_shr(at.into()) & low_ones(n))
         }
-        ("bfe", true) => lanewise!(|a: i32, at: u8, n: u8| {
+        (Bfe, [], true) => lanewise!(|a: i32, at: u8, n: u8| {
             let spare = 32u32.saturating_sub(n.into());
             (a >> at.min(31)).unbounded_shl(spare).unbounded_shr(spare)
         }),
-        ("bfi", _) => lanewise!(|field: u32, base: u32, at: u8, n: u8| {
+        (Bfi, [], _) => lanewise!(|field: u32, base: u32, at: u8, n: u8| {
             blend(low_ones(n).unbounded_shl(at.into()), field.unbounded_shl(at.into()), base)
         }),
-        ("add", _) => lanewise!(|a: u32, b: u32| a.wrapping_add(b)),
-        ("sub", _) => lanewise!(|a: u32, b: u32| a.wrapping_sub(b)),
-        ("neg", _) => lanewise!(|a: i32| a.wrapping_neg()),
-        ("abs", _) => lanewise!(|a: i32| a.wrapping_abs()),
-        ("min", false) => lanewise!(|a: u32, b: u32| a.min(b)),
-        ("min", true) => lanewise!(|a: i32, b: i32| a.min(b)),
-        ("max", false) => lanewise!(|a: u32, b: u32| a.max(b)),
-        ("max", true) => lanewise!(|a: i32, b: i32| a.max(b)),
-        ("mul.lo", _) => lanewise!(|a: u32, b: u32| a.wrapping_mul(b)),
-        ("mad.lo", _) => lanewise!(|a: u32, b: u32, c: u32| a.wrapping_mul(b).wrapping_add(c)),
-        ("mul.hi", false) => lanewise!(|a: u32, b: u32| (wide(a, b) >> 32) as u32),
-        ("mul.hi", true) => lanewise!(|a: i32, b: i32| (wide(a, b) >> 32) as u32),
-        ("mul.wide", false) => lanewise!(|a: u32, b: u32| wide(a, b)),
-        ("mul.wide", true) => lanewise!(|a: i32, b: i32| wide(a, b)),
-        ("mad.wide", false) => lanewise!(|a: u32, b: u32, c: i64| wide(a, b).wrapping_add(c)),
-        ("mad.wide", true) => lanewise!(|a: i32, b: i32, c: i64| wide(a, b).wrapping_add(c)),
-        ("div", false) => lanewise!(|a: u32, b: u32| quotient(a, b) | ones_if(b == 0)),
-        ("div", true) => lanewise!(|a: i32, b: i32| quotient(a, b) | ones_if(b == 0)),
-        ("rem", false) => lanewise!(|a: u32, b: u32| remainder(a, b, quotient(a, b))),
-        ("rem", true) => lanewise!(|a: u32, b: u32| remainder(a, b, quotient(a as i32, b as i32))),
+        (Add, [], _) => lanewise!(|a: u32, b: u32| a.wrapping_add(b)),
+        (Sub, [], _) => lanewise!(|a: u32, b: u32| a.wrapping_sub(b)),
+        (Neg, [], _) => lanewise!(|a: i32| a.wrapping_neg()),
+        (Abs, [], _) => lanewise!(|a: i32| a.wrapping_abs()),
+        (Min, [], false) => lanewise!(|a: u32, b: u32| a.min(b)),
+        (Min, [], true) => lanewise!(|a: i32, b: i32| a.min(b)),
+        (Max, [], false) => lanewise!(|a: u32, b: u32| a.max(b)),
+        (Max, [], true) => lanewise!(|a: i32, b: i32| a.max(b)),
+        (Mul, [Low], _) => lanewise!(|a: u32, b: u32| a.wrapping_mul(b)),
+        (Mad, [Low], _) => lanewise!(|a: u32, b: u32, c: u32| a.wrapping_mul(b).wrapping_add(c)),
+        (Mul, [High], false) => lanewise!(|a: u32, b: u32| (wide(a, b) >> 32) as u32),
+        (Mul, [High], true) => lanewise!(|a: i32, b: i32| (wide(a, b) >> 32) as u32),
+        (Mul, [Wide], false) => lanewise!(|a: u32, b: u32| wide(a, b)),
+        (Mul, [Wide], true) => lanewise!(|a: i32, b: i32| wide(a, b)),
+        (Mad, [Wide], false) => lanewise!(|a: u32, b: u32, c: i64| wide(a, b).wrapping_add(c)),
+        (Mad, [Wide], true) => lanewise!(|a: i32, b: i32, c: i64| wide(a, b).wrapping_add(c)),
+        (Div, [], false) => lanewise!(|a: u32, b: u32| quotient(a, b) | ones_if(b == 0)),
+        (Div, [], true) => lanewise!(|a: i32, b: i32| quotient(a, b) | ones_if(b == 0)),
+        (Rem, [], false) => lanewise!(|a: u32, b: u32| remainder(a, b, quotient(a, b))),
+        (Rem, [], true) => {
+            lanewise!(|a: u32, b: u32| remainder(a, b, quotient(a as i32, b as i32)))
+        }
         _ => return None,
     })
 }
 
-fn on_64_bits(name: &str, is_signed: bool) -> Option<Variants> {
-    Some(match (name, is_signed) {
-        ("mov", _) => lanewise!(|a: u64| a),
-        ("selp", _) => lanewise!(|a: u64, b: u64, p: bool| if p { a } else { b }),
-        ("not", _) => lanewise!(|a: u64| !a),
-        ("and", _) => lanewise!(|a: u64, b: u64| a & b),
-        ("or", _) => lanewise!(|a: u64, b: u64| a | b),
-        ("xor", _) => lanewise!(|a: u64, b: u64| a ^ b),
-        ("shl", _) => lanewise!(|a: u64, n: u32| a.unbounded_shl(n)),
-        ("shr", false) => lanewise!(|a: u64, n: u32| a.unbounded_shr(n)),
-        ("shr", true) => lanewise!(|a: i64, n: u32| a >> n.min(63)),
-        ("add", _) => lanewise!(|a: u64, b: u64| a.wrapping_add(b)),
-        ("sub", _) => lanewise!(|a: u64, b: u64| a.wrapping_sub(b)),
-        ("neg", _) => lanewise!(|a: i64| a.wrapping_neg()),
-        ("min", false) => lanewise!(|a: u64, b: u64| a.min(b)),
-        ("min", true) => lanewise!(|a: i64, b: i64| a.min(b)),
-        ("max", false) => lanewise!(|a: u64, b: u64| a.max(b)),
-        ("max", true) => lanewise!(|a: i64, b: i64| a.max(b)),
-        ("mul.lo", _) => lanewise!(|a: u64, b: u64| a.wrapping_mul(b)),
-        ("mad.lo", _) => lanewise!(|a: u64, b: u64, c: u64| a.wrapping_mul(b).wrapping_add(c)),
-        ("mul.hi", false) => {
+fn on_64_bits(opcode: Opcode, qualifiers: &[Qualifier], is_signed: bool) -> Option<Variants> {
+    Some(match (opcode, qualifiers, is_signed) {
+        (Mov, [], _) => lanewise!(|a: u64| a),
+        (Selp, [], _) => lanewise!(|a: u64, b: u64, p: bool| if p { a } else { b }),
+        (Not, [], _) => lanewise!(|a: u64| !a),
+        (And, [], _) => lanewise!(|a: u64, b: u64| a & b),
+        (Or, [], _) => lanewise!(|a: u64, b: u64| a | b),
+        (Xor, [], _) => lanewise!(|a: u64, b: u64| a ^ b),
+        (Shl, [], _) => lanewise!(|a: u64, n: u32| a.unbounded_shl(n)),
+        (Shr, [], false) => lanewise!(|a: u64, n: u32| a.unbounded_shr(n)),
+        (Shr, [], true) => lanewise!(|a: i64, n: u32| a >> n.min(63)),
+        (Add, [], _) => lanewise!(|a: u64, b: u64| a.wrapping_add(b)),
+        (Sub, [], _) => lanewise!(|a: u64, b: u64| a.wrapping_sub(b)),
+        (Neg, [], _) => lanewise!(|a: i64| a.wrapping_neg()),
+        (Min, [], false) => lanewise!(|a: u64, b: u64| a.min(b)),
+        (Min, [], true) => lanewise!(|a: i64, b: i64| a.min(b)),
+        (Max, [], false) => lanewise!(|a: u64, b: u64| a.max(b)),
+        (Max, [], true) => lanewise!(|a: i64, b: i64| a.max(b)),
+        (Mul, [Low], _) => lanewise!(|a: u64, b: u64| a.wrapping_mul(b)),
+        (Mad, [Low], _) => lanewise!(|a: u64, b: u64, c: u64| a.wrapping_mul(b).wrapping_add(c)),
+        (Mul, [High], false) => {
             lanewise!(|a: u64, b: u64| (u128::from(a).wrapping_mul(b.into()) >> 64) as u64)
         }
-        ("mul.hi", true) => {
+        (Mul, [High], true) => {
             lanewise!(|a: i64, b: i64| (i128::from(a).wrapping_mul(b.into()) >> 64) as u64)
         }
-        ("div", false) => lanewise!(|a: u64, b: u64| a.checked_div(b).unwrap_or(!0)),
-        ("rem", false) => lanewise!(|a: u64, b: u64| a.checked_rem(b).unwrap_or(!0)),
-        ("div", true) => lanewise!(|a: i64, b: i64| if b == 0 { -1 } else { a.wrapping_div(b) }),
-        ("rem", true) => lanewise!(|a: i64, b: i64| if b == 0 { -1 } else { a.wrapping_rem(b) }),
+        (Div, [], false) => lanewise!(|a: u64, b: u64| a.checked_div(b).unwrap_or(!0)),
+        (Rem, [], false) => lanewise!(|a: u64, b: u64| a.checked_rem(b).unwrap_or(!0)),
+        (Div, [], true) => lanewise!(|a: i64, b: i64| if b == 0 { -1 } else { a.wrapping_div(b) }),
+        (Rem, [], true) => lanewise!(|a: i64, b: i64| if b == 0 { -1 } else { a.wrapping_rem(b) }),
         _ => return None,
     })
 }

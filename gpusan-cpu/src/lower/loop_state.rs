@@ -4,10 +4,11 @@
 
 use std::collections::HashSet;
 
-use gpusan_ptx::flow::Flow;
-use gpusan_ptx::idioms::{self, Definitions, Holder, reads_clock};
+use gpusan_ptx::analysis::flow::Flow;
+use gpusan_ptx::analysis::idioms::{self, Definitions, Holder, reads_clock};
 use gpusan_ptx::instruction::{Instruction, Opcode, Space};
-use gpusan_ptx::ir::{Function, Module, Parameter, RegisterId, Statement};
+use gpusan_ptx::ir::{Function, Module, RegisterId, Statement};
+use gpusan_ptx::op::{Exchange, MemoryEffect, Op};
 
 /// How many calls deep, and into how long a function, a call is examined for effects.
 const DEEPEST_HELPER: u32 = 3;
@@ -16,14 +17,16 @@ const LONGEST_HELPER: usize = 64;
 const MOST_IDLE_BLOCKS: usize = 32;
 const MOST_ROUNDS: usize = 16;
 
-pub struct Steering {
+pub struct LoopState {
+    /// The registers on which some effect in a loop depends.
     pub registers: HashSet<RegisterId>,
     /// Those on which a branch in a loop may depend, if the function has an atomic.
     pub tested: HashSet<RegisterId>,
+    /// The function only computes its result, which any caller's loop may depend on.
     is_inert: bool,
 }
 
-impl Steering {
+impl LoopState {
     pub fn of(
         module: &Module,
         function: &Function,
@@ -34,13 +37,13 @@ impl Steering {
         let search = Search { module, function, flow, definitions };
         let has_atomic = function.instructions().any(|(_, found)| found.opcode == Opcode::Atom);
         Self {
-            registers: if is_inert { HashSet::new() } else { search.steering() },
+            registers: if is_inert { HashSet::new() } else { search.state() },
             tested: if has_atomic { search.tested() } else { HashSet::new() },
             is_inert,
         }
     }
 
-    /// Whether its result may steer a loop, here or in a caller.
+    /// Whether a loop, here or in a caller, may depend on its result.
     pub fn depends_on(&self, instruction: &Instruction) -> bool {
         let written = instruction.written();
         self.is_inert || written.is_empty() || written.iter().any(|id| self.registers.contains(id))
@@ -48,19 +51,22 @@ impl Steering {
 }
 
 fn prints(module: &Module, instruction: &Instruction) -> bool {
-    idioms::callee(instruction).is_some_and(|id| module.functions[id].name == "vprintf")
+    instruction.callee().is_some_and(|id| module.functions[id].name == "vprintf")
 }
 
 /// Whether it does more than compute a register or an argument, print, or let time pass.
 fn has_effect(module: &Module, instruction: &Instruction, depth: u32) -> bool {
-    match instruction.opcode {
-        Opcode::Nanosleep => false,
-        Opcode::Atom | Opcode::Mbarrier | Opcode::Bar | Opcode::Barrier => true,
-        Opcode::Shfl | Opcode::Vote | Opcode::Match | Opcode::Redux => true,
-        Opcode::Call if prints(module, instruction) => false,
-        Opcode::St => instruction.space() != Some(Space::Param),
-        Opcode::Call => !idioms::callee(instruction)
-            .is_some_and(|id| is_inert(module, &module.functions[id], depth)),
+    match instruction.op() {
+        Op::Sleep => false,
+        Op::Mbarrier(_) | Op::Barrier(_) => true,
+        Op::Collective(collective) => collective.exchange != Exchange::Elect,
+        Op::Access(access) => {
+            access.effect != MemoryEffect::Load && access.space != Some(Space::Param)
+        }
+        Op::Call { .. } if prints(module, instruction) => false,
+        Op::Call { .. } => {
+            !instruction.callee().is_some_and(|id| is_inert(module, &module.functions[id], depth))
+        }
         _ => instruction.written().is_empty(),
     }
 }
@@ -112,10 +118,7 @@ impl Search<'_> {
     }
 
     fn results(&self) -> impl Iterator<Item = Holder> {
-        self.function.results.iter().map(|result| match *result {
-            Parameter::Register(id) => Holder::Register(id),
-            Parameter::Variable(id) => Holder::Argument(id),
-        })
+        self.function.results.iter().map(|&result| result.into())
     }
 
     /// The registers that `wanted` depend on. `visit` gets each statement that computes one.
@@ -133,9 +136,10 @@ impl Search<'_> {
         self.slice(conditions.chain(self.results()).collect(), |_| {})
     }
 
-    /// A branch steers only if it decides which block with a load, an effect or a part in one
-    /// is next. So a counter or a clock that merely chooses how long to back off is no state.
-    fn steering(&self) -> HashSet<RegisterId> {
+    /// A block matters if it loads, has an effect, or computes an input of an effect. A branch's
+    /// condition is state only if it decides which such block is next. So a counter or a clock that
+    /// only chooses how long to back off is not.
+    fn state(&self) -> HashSet<RegisterId> {
         let (module, blocks) = (self.module, &self.flow.blocks);
         let mut wanted = Vec::from_iter(self.results());
         let mut matters = Vec::from_iter((0..blocks.len()).map(|block| !self.is_repeated(block)));

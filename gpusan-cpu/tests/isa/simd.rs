@@ -37,14 +37,14 @@ fn vectorised_operations_equal_their_definitions() {
     let mut random = Random(1);
     let mut compared = 0;
     for form in forms() {
-        let (instruction, scalar) = meaning(&form).unwrap();
-        let ignores_nans = matches!(judge(&instruction, scalar.results[0]), Judge::ExactButForNans);
+        let (operation, scalar) = meaning(&form).unwrap();
+        let ignores_nans = matches!(judge(&operation, scalar.results[0]), Judge::ExactButForNans);
         let canonical =
             |word| if ignores_nans && f64::from_bits(word).is_nan() { u64::MAX } else { word };
-        let twins: Vec<_> = Vectors::available()
-            .filter_map(|vectors| Some((vectors, alu::select_vectorised(&instruction, vectors)?)))
+        let versions: Vec<_> = Vectors::available()
+            .filter_map(|vectors| Some((vectors, alu::select(&operation, vectors)?)))
             .collect();
-        if twins.is_empty() {
+        if std::ptr::fn_addr_eq(versions[0].1.compute, scalar.compute) {
             continue;
         }
         compared += 1;
@@ -55,8 +55,8 @@ fn vectorised_operations_equal_their_definitions() {
                 if warp < 32 || warp % 2 == 0 { ALL_LANES } else { random.bits() as LaneMask };
             let result = Slot::own(if can_share && warp % 3 == 0 { 0 } else { 8 });
             let expected = run(&scalar, records, result, mask).map(canonical);
-            for (vectors, twin) in &twins {
-                let found = run(twin, records, result, mask).map(canonical);
+            for (vectors, version) in &versions {
+                let found = run(version, records, result, mask).map(canonical);
                 assert!(
                     found == expected,
                     "{form} with {vectors:?} of {records:x?}\n   gives {found:x?}\nand not {expected:x?}"

@@ -1,15 +1,14 @@
 //! Lowers the accesses that are made of several smaller ones, and the matrix instructions.
 
-use gpusan_ptx::instruction::{Instruction, Opcode, Operand, Space, Type};
+use gpusan_ptx::instruction::{Opcode, Operand, Space, Type};
+use gpusan_ptx::op::{self, Major, Matrix, MatrixAccess, MatrixLayout};
 
 use super::body::Body;
 use super::compute::{bits_type, unsigned};
-use super::memory::{PLAIN_READ, PLAIN_WRITE, elements};
+use super::memory::{PLAIN_READ, PLAIN_WRITE};
 use crate::address::Tag;
-use crate::matrix::{self, Lines};
-use crate::program::{
-    Access, Action, Collective, Exchange, Rare, Shuffle, Value, WarpCompute, Width,
-};
+use crate::matrix::{self, WarpOperation};
+use crate::program::{Access, Exchange, Rare, Shuffle, Value, WarpCompute, Width};
 use crate::registers::{ALL_LANES, Lanes};
 
 impl Body<'_> {
@@ -21,7 +20,7 @@ impl Body<'_> {
     /// Loads only the `used` bytes, since the rest may lie outside the object or be another thread's.
     pub fn load_used_bytes(
         &mut self,
-        load: &Instruction,
+        load: &op::Access,
         element: Type,
         parts: &[Option<Value>],
         used: u32,
@@ -36,7 +35,7 @@ impl Body<'_> {
             for byte in (0..element.bytes()).step_by(ty.bytes() as usize) {
                 if used.checked_shr(start + byte)? & 1 == 1 {
                     let mut access =
-                        self.access(load.operands.get(1)?, load.space(), ty.bytes(), PLAIN_READ)?;
+                        self.access(load.address, load.space, ty.bytes(), PLAIN_READ)?;
                     access.offset = access.offset.wrapping_add(i64::from(start + byte));
                     value = self.load_into(value, access, ty, byte * 8)?;
                 }
@@ -60,72 +59,60 @@ impl Body<'_> {
         self.derive(Opcode::Or, bits, &[rest, piece])
     }
 
-    pub fn matrix(&mut self, instruction: &Instruction) -> Option<()> {
-        let whole_warp = self.narrow(ALL_LANES);
-        if let Some(transfer) = matrix::transfer(instruction) {
+    pub fn matrix(&mut self, matrix: Matrix, operands: &[Operand]) -> Option<()> {
+        let whole_warp = Some(self.narrow(ALL_LANES));
+        let gather =
+            |body: &mut Self, kind| body.emit_collective(kind, whole_warp, vec![], [None; 2]);
+        if let Matrix::Access(access) = matrix {
             // The warp moves a tile as one, so code relies on it to order the lanes' own accesses.
-            self.gather(Exchange::Sync, whole_warp);
-            self.move_matrix(instruction, &transfer)?;
-            self.gather(Exchange::Sync, whole_warp);
+            gather(self, Exchange::Sync);
+            self.move_matrix(&access)?;
+            gather(self, Exchange::Sync);
             return Some(());
         }
-        self.gather(Exchange::Converge, whole_warp);
-        let operation = matrix::select(instruction)?;
-        let (to, from) = instruction.operands.split_first()?;
-        let from: Vec<&Operand> = from.iter().flat_map(elements).collect();
-        if from.len() != operation.sources.len() {
+        gather(self, Exchange::Converge);
+        let operation = WarpOperation::of(matrix)?;
+        let (written, expected) = (operands.iter().map(Operand::elements), &operation.operands);
+        if !written.clone().map(<[_]>::len).eq(expected.iter().map(Vec::len)) {
             return None;
         }
-        let sources = from
-            .iter()
-            .zip(&operation.sources)
-            .map(|(from, &ty)| self.source(from, ty))
+        let mut typed = written.flatten().zip(expected.concat());
+        let results = (typed.by_ref().take(expected[0].len()))
+            .map(|(to, ty)| self.destination(to)?.filter(|own| own.width == Width::of(ty)))
             .collect::<Option<_>>()?;
-        let results: Vec<Value> =
-            elements(to).iter().map(|to| self.destination(to)?).collect::<Option<_>>()?;
-        let fits = results
-            .iter()
-            .map(|result| result.width)
-            .eq(operation.results.iter().map(|&ty| Width::of(ty)));
-        fits.then(|| {
-            self.emit_rare(Rare::Matrix(Box::new(WarpCompute { operation, results, sources })))
-        })
+        let sources = typed.map(|(from, ty)| self.source(from, ty)).collect::<Option<_>>()?;
+        self.emit_rare(Rare::Matrix(Box::new(WarpCompute { operation, results, sources })));
+        Some(())
     }
 
-    fn move_matrix(
-        &mut self,
-        instruction: &Instruction,
-        transfer: &matrix::Transfer,
-    ) -> Option<()> {
-        let [first, second, rest @ ..] = &instruction.operands[..] else { return None };
-        let (address, fragment) =
-            if transfer.is_store { (first, elements(second)) } else { (second, elements(first)) };
-        if fragment.len() != transfer.registers.len() {
+    fn move_matrix(&mut self, transfer: &MatrixAccess) -> Option<()> {
+        let (fragment, (registers, parts)) = (transfer.fragment, matrix::split(transfer.layout)?);
+        if fragment.len() != registers.len() {
             return None;
         }
         let class = if transfer.is_store { PLAIN_WRITE } else { PLAIN_READ };
         let mut loaded: Vec<Value> =
-            transfer.registers.iter().map(|&ty| self.builder.literal(0, Width::of(ty))).collect();
-        for piece in &transfer.pieces {
-            let whole = self.access(address, instruction.space(), piece.bytes, class)?;
-            let line = self.line_start(whole, &transfer.lines, &piece.line, rest.first())?;
-            let offsets = self.builder.per_lane(piece.offset.map(u64::from), line.base.width);
+            registers.iter().map(|&ty| self.builder.literal(0, Width::of(ty))).collect();
+        for part in &parts {
+            let whole = self.access(transfer.address, transfer.space, part.bytes, class)?;
+            let line = self.line_start(whole, transfer, &part.line)?;
+            let offsets = self.builder.per_lane(part.offset.map(u64::from), line.base.width);
             let base = self.derive(
                 Opcode::Add,
                 unsigned(line.base.width.rows() * 32)?,
                 &[line.base, offsets],
             )?;
-            let (access, ty) = (Access { base, ..line }, unsigned(piece.bytes * 8)?);
+            let (access, ty) = (Access { base, ..line }, unsigned(part.bytes * 8)?);
             if transfer.is_store {
                 let sources = [
-                    self.source(&fragment[piece.register], transfer.registers[piece.register])?,
-                    self.narrow(piece.shift),
+                    self.source(&fragment[part.register], registers[part.register])?,
+                    self.narrow(part.shift),
                 ];
                 let shifted = self.derive(Opcode::Shr, bits_type(sources[0].width), &sources)?;
                 self.emit_transfer(access, ty, vec![Some(shifted)])?;
             } else {
-                loaded[piece.register] =
-                    self.load_into(loaded[piece.register], access, ty, piece.shift)?;
+                loaded[part.register] =
+                    self.load_into(loaded[part.register], access, ty, part.shift)?;
             }
         }
         if transfer.is_store {
@@ -139,25 +126,18 @@ impl Body<'_> {
     fn line_start(
         &mut self,
         whole: Access,
-        lines: &Lines,
+        transfer: &MatrixAccess,
         line: &Lanes<u32>,
-        stride: Option<&Operand>,
     ) -> Option<Access> {
         let line = self.builder.per_lane(line.map(u64::from), Width::Narrow);
-        match *lines {
-            Lines::PerLane => {
+        match transfer.layout {
+            MatrixLayout::Rows { .. } => {
                 // The low half of a generic address in shared memory is its offset there.
                 let (own, base) =
                     (self.resized(whole.base, Width::Narrow)?, self.temporary(Width::Narrow));
                 let sources = vec![own, line, self.narrow(31)];
                 let kind = Exchange::Shuffle(Shuffle::Index);
-                self.emit(Action::Collective(Box::new(Collective {
-                    kind,
-                    mask: None,
-                    sources,
-                    result: Some(base),
-                    predicate: None,
-                })));
+                self.emit_collective(kind, None, sources, [Some(base), None]);
                 let tag = if whole.tag.is_constant() {
                     whole.tag
                 } else {
@@ -165,12 +145,11 @@ impl Body<'_> {
                 };
                 Some(Access { base, tag, space: Some(Space::Shared), ..whole })
             }
-            Lines::Strided { element_bits, default_stride } => {
-                let stride = match stride {
-                    Some(stride) => self.source(stride, Type::U32)?,
-                    None => self.narrow(default_stride),
-                };
-                let [element_bits, three] = [element_bits, 3].map(|number| self.narrow(number));
+            MatrixLayout::Strided { shape, role, major, element } => {
+                let (rows, columns) = shape.size_of(role);
+                let length = Operand::from(if major == Major::Row { columns } else { rows } as u32);
+                let stride = self.source(transfer.stride.unwrap_or(&length), Type::U32)?;
+                let [element_bits, three] = [element.bits(), 3].map(|number| self.narrow(number));
                 let stride_bits = self.multiply(stride, element_bits)?;
                 let stride_bytes = self.derive(Opcode::Shr, Type::U32, &[stride_bits, three])?;
                 let offset = self.multiply(line, stride_bytes)?;
