@@ -11,7 +11,7 @@ use gpusan_ptx::op::Rounding;
 use super::Semantics;
 use super::form::Form;
 use super::real::Format;
-use super::scalar::{Mode, Sources, elementwise, scalar};
+use super::scalar::{AluMode, Sources, elementwise, scalar};
 
 pub fn select(form: &mut Form) -> Option<Semantics> {
     let ty = form.only_type()?;
@@ -43,11 +43,11 @@ pub fn select(form: &mut Form) -> Option<Semantics> {
     Some(form.uniform(compute, if form.opcode == Div { 2 } else { 1 }))
 }
 
-fn value(mode: &Mode, bits: u64) -> f64 {
+fn value(mode: &AluMode, bits: u64) -> f64 {
     mode.format().to_f64(mode.flush(bits))
 }
 
-fn result(mode: &Mode, value: f64) -> u64 {
+fn result(mode: &AluMode, value: f64) -> u64 {
     mode.flush(match mode.ty {
         F32 if !value.is_nan() => (value as f32).to_bits().into(),
         _ => mode.format().encode(Format::F64.decode(value.to_bits()), Rounding::Nearest),
@@ -55,13 +55,13 @@ fn result(mode: &Mode, value: f64) -> u64 {
 }
 
 /// `div.approx` multiplies by a reciprocal, which is flushed to zero when it is subnormal.
-fn divide_by_reciprocal(mode: &Mode, [a, b, ..]: Sources) -> u64 {
+fn divide_by_reciprocal(mode: &AluMode, [a, b, ..]: Sources) -> u64 {
     let (a, b) = (value(mode, a), value(mode, b));
     result(mode, if b.abs() > 2f64.powi(126) { a * 0f64.copysign(b) } else { a / b })
 }
 
 /// The flushing `f64` forms read and write only the high 32 bits.
-fn on_high_word(mode: &Mode, bits: u64, function: fn(f64) -> f64) -> u64 {
+fn on_high_word(mode: &AluMode, bits: u64, function: fn(f64) -> f64) -> u64 {
     const HIGH_WORD: u64 = !0 << 32;
     match function(value(mode, bits & HIGH_WORD)) {
         nan if nan.is_nan() => 0x7fff_ffff << 32,

@@ -6,7 +6,7 @@ use gpusan_ptx::op::Permutation;
 use gpusan_ptx::op::Qualifier::*;
 
 use super::form::Form;
-use super::scalar::{Mode, Sources, extend, scalar, wrap};
+use super::scalar::{AluMode, Sources, extend, scalar, wrap};
 use super::{Compute, Semantics};
 
 pub fn select(form: &mut Form) -> Option<Semantics> {
@@ -64,11 +64,11 @@ pub fn select(form: &mut Form) -> Option<Semantics> {
 }
 
 /// A count of bits under `.wrap`, which is the choice 0, or `.clamp`.
-fn amount(mode: &Mode, count: u64) -> u32 {
+fn amount(mode: &AluMode, count: u64) -> u32 {
     (if mode.choice == 0 { count % 32 } else { count.min(32) }) as u32
 }
 
-fn look_up(_: &Mode, [a, b, c, table]: Sources) -> u64 {
+fn look_up(_: &AluMode, [a, b, c, table]: Sources) -> u64 {
     let entry = |bit: u32| (a >> bit & 1) << 2 | (b >> bit & 1) << 1 | c >> bit & 1;
     (0..32).map(|bit| (table >> entry(bit) & 1) << bit).sum()
 }
@@ -104,7 +104,7 @@ fn permute(bytes: u64, selectors: u64) -> u64 {
 
 /// The highest bit that differs from the sign: its position, or under `.shiftamt` its distance
 /// from the top.
-fn find_highest(mode: &Mode, [a, ..]: Sources) -> u64 {
+fn find_highest(mode: &AluMode, [a, ..]: Sources) -> u64 {
     let value = mode.integer(a);
     let found = value.max(!value).checked_ilog2();
     let found = found.map(|bit| if mode.choice == 0 { bit } else { mode.ty.bits() - 1 - bit });
@@ -112,7 +112,7 @@ fn find_highest(mode: &Mode, [a, ..]: Sources) -> u64 {
 }
 
 /// The position of the `offset`th set bit, counting up or down from `base`.
-fn find_nth(_: &Mode, [mask, base, offset, _]: Sources) -> u64 {
+fn find_nth(_: &AluMode, [mask, base, offset, _]: Sources) -> u64 {
     let offset = offset as i32;
     if offset == i32::MIN {
         // As on the card, where negating it overflows.
@@ -128,11 +128,11 @@ fn find_nth(_: &Mode, [mask, base, offset, _]: Sources) -> u64 {
 }
 
 /// A bit field's position or length. The ISA allows up to 255; past that, this follows the card.
-fn field_bound(mode: &Mode, operand: u64) -> u32 {
+fn field_bound(mode: &AluMode, operand: u64) -> u32 {
     (if mode.ty.bits() == 32 { operand & 0xff } else { operand }).min(64) as u32
 }
 
-fn extract(mode: &Mode, [a, position, length, _]: Sources) -> u64 {
+fn extract(mode: &AluMode, [a, position, length, _]: Sources) -> u64 {
     low_bits(
         mode,
         (mode.integer(a) >> field_bound(mode, position)) as u64,
@@ -140,16 +140,16 @@ fn extract(mode: &Mode, [a, position, length, _]: Sources) -> u64 {
     )
 }
 
-fn insert(mode: &Mode, [field, base, position, length]: Sources) -> u64 {
+fn insert(mode: &AluMode, [field, base, position, length]: Sources) -> u64 {
     let position = field_bound(mode, position);
     let mask = (((1u128 << field_bound(mode, length)) - 1) << position) as u64;
     base & !mask | field.unbounded_shl(position) & mask
 }
 
-fn extend_low_bits(mode: &Mode, [a, count, ..]: Sources) -> u64 {
+fn extend_low_bits(mode: &AluMode, [a, count, ..]: Sources) -> u64 {
     low_bits(mode, a, amount(mode, count))
 }
 
-fn low_bits(mode: &Mode, bits: u64, count: u32) -> u64 {
+fn low_bits(mode: &AluMode, bits: u64, count: u32) -> u64 {
     if count == 0 { 0 } else { mode.fit(extend(bits, count, mode.ty.is_signed())) }
 }

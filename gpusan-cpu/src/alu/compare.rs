@@ -3,7 +3,7 @@
 use std::cmp::Ordering;
 
 use gpusan_ptx::instruction::Opcode::*;
-use gpusan_ptx::instruction::Type::{self, *};
+use gpusan_ptx::instruction::Type::*;
 use gpusan_ptx::op::Qualifier::*;
 use gpusan_ptx::op::Update;
 use gpusan_ptx::op::orderings::*;
@@ -11,16 +11,16 @@ use gpusan_ptx::op::orderings::*;
 use super::Semantics;
 use super::form::Form;
 use super::real::Format;
-use super::scalar::{Mode, Sources, flagged, integer, scalar, wrap};
+use super::scalar::{AluMode, Sources, flagged, integer, scalar, wrap};
 
-// The low bits of `Mode::choice` hold a comparison's orderings, and these say how it joins a third
+// The low bits of `AluMode::choice` hold a comparison's orderings, and these say how it joins a third
 // source.
 const AND: u8 = 1 << 4;
 const OR: u8 = 2 << 4;
 const XOR: u8 = 3 << 4;
 
 pub fn select(form: &mut Form) -> Option<Semantics> {
-    let Mode { ty, from, .. } = form.mode;
+    let AluMode { ty, from, .. } = form.mode;
     let is_plain =
         |ty| matches!(ty, B16 | B32 | B64 | U16 | U32 | U64 | S16 | S32 | S64 | F32 | F64);
     match (form.opcode, form.types.len()) {
@@ -43,7 +43,7 @@ pub fn select(form: &mut Form) -> Option<Semantics> {
 }
 
 fn comparison(form: &mut Form) -> Option<Semantics> {
-    let Mode { ty, from, .. } = form.mode;
+    let AluMode { ty, from, .. } = form.mode;
     let orderings = form.take_value(Compare, 0..AND)?;
     let combinations = [(Update::And, AND), (Update::Or, OR), (Update::Xor, XOR)];
     let combination = combinations.into_iter().find(|&(update, _)| form.take(Combine(update)));
@@ -74,7 +74,7 @@ pub fn ordering_bit(ordering: Option<Ordering>) -> u8 {
     }
 }
 
-fn holds(mode: &Mode, a: u64, b: u64) -> bool {
+fn holds(mode: &AluMode, a: u64, b: u64) -> bool {
     let ordering = if mode.from.is_float() {
         let format = Format::of(mode.from);
         let value = |bits| format.to_f64(if mode.flushes { format.flush(bits) } else { bits });
@@ -86,7 +86,7 @@ fn holds(mode: &Mode, a: u64, b: u64) -> bool {
 }
 
 /// The second predicate is the high halves' comparison, or else the first's opposite.
-fn set_predicates(mode: &Mode, [a, b, c, _]: Sources) -> (u64, bool) {
+fn set_predicates(mode: &AluMode, [a, b, c, _]: Sources) -> (u64, bool) {
     let combine = |outcome: bool| match mode.choice & XOR {
         AND => outcome & (c == 1),
         OR => outcome | (c == 1),
@@ -98,7 +98,7 @@ fn set_predicates(mode: &Mode, [a, b, c, _]: Sources) -> (u64, bool) {
     (combine(first).into(), combine(second))
 }
 
-fn set(mode: &Mode, sources: Sources) -> u64 {
+fn set(mode: &AluMode, sources: Sources) -> u64 {
     let truth = if mode.ty.is_float() { Format::of(mode.ty).one() } else { wrap(mode.ty, -1) };
     let (low, high) = set_predicates(mode, sources);
     if mode.from.is_packed() {

@@ -7,7 +7,7 @@ use gpusan_ptx::op::Rounding;
 use super::Semantics;
 use super::form::Form;
 use super::real::{Format, Real};
-use super::scalar::{Mode, Sources, clamp, clamp_to_width, element, integer, scalar, wrap};
+use super::scalar::{AluMode, Sources, clamp, clamp_to_width, element, integer, scalar, wrap};
 
 fn is_integer(ty: Type) -> bool {
     matches!(ty, U8 | U16 | U32 | U64 | S8 | S16 | S32 | S64)
@@ -47,19 +47,19 @@ pub fn select(form: &mut Form) -> Option<Semantics> {
 }
 
 /// In a conversion, `.ftz` applies only to the side that is an `f32`.
-fn source(mode: &Mode, bits: u64) -> Real {
+fn source(mode: &AluMode, bits: u64) -> Real {
     let format = Format::of(mode.from);
     format.decode(if mode.flushes && mode.from == F32 { format.flush(bits) } else { bits })
 }
 
-fn float_to_integer(mode: &Mode, [a, ..]: Sources) -> u64 {
+fn float_to_integer(mode: &AluMode, [a, ..]: Sources) -> u64 {
     let for_nan =
         if mode.from == F64 || mode.ty.bits() == 64 { 1 << (mode.ty.bits() - 1) } else { 0 };
     let value = source(mode, a).to_integer(mode.rounding);
     wrap(mode.ty, value.map_or(for_nan, |value| clamp(mode.ty, value)))
 }
 
-fn float_to_float(mode: &Mode, [a, ..]: Sources) -> u64 {
+fn float_to_float(mode: &AluMode, [a, ..]: Sources) -> u64 {
     match (mode.ty, mode.from) {
         // These only move bits, so a NaN stays as it is.
         (F32, Bf16) if !mode.flushes && !mode.saturates => a << 16,
@@ -73,7 +73,7 @@ fn float_to_float(mode: &Mode, [a, ..]: Sources) -> u64 {
 }
 
 /// The result for `value`, which came from the source `bits`.
-fn to_float(mode: &Mode, bits: u64, value: Real) -> u64 {
+fn to_float(mode: &AluMode, bits: u64, value: Real) -> u64 {
     let (to, from) = (mode.format(), Format::of(mode.from));
     let rounded = if value.is_nan() && (to == Format::F64 || from == Format::F64) {
         // The card's double-precision unit keeps a NaN's sign and leading payload.
@@ -85,12 +85,12 @@ fn to_float(mode: &Mode, bits: u64, value: Real) -> u64 {
     } else {
         to.encode(value, mode.rounding)
     };
-    Mode { flushes: false, ..*mode }.finish(rounded)
+    AluMode { flushes: false, ..*mode }.finish(rounded)
 }
 
 /// The forms that tensor cores brought: pairs, `tf32`, 8-bit floats, `.relu` and `.satfinite`.
 fn narrow_floats(form: &mut Form) -> Option<Semantics> {
-    let Mode { ty: to, from, .. } = form.mode;
+    let AluMode { ty: to, from, .. } = form.mode;
     form.mode.relu = form.take(Relu);
     form.mode.saturates = form.take(SatFinite);
     if (to, from) == (Tf32, F32) && form.take(RoundTiesAway) {
@@ -111,7 +111,7 @@ fn narrow_floats(form: &mut Form) -> Option<Semantics> {
     Some(form.semantics(compute, &[to], &vec![from; count]))
 }
 
-fn narrow(mode: &Mode, bits: u64) -> u64 {
+fn narrow(mode: &AluMode, bits: u64) -> u64 {
     let (format, value) = (mode.format(), source(mode, bits));
     let rounded = format.encode(value, mode.rounding);
     match value {
@@ -121,11 +121,11 @@ fn narrow(mode: &Mode, bits: u64) -> u64 {
     }
 }
 
-fn pair(mode: &Mode, high: u64, low: u64) -> u64 {
+fn pair(mode: &AluMode, high: u64, low: u64) -> u64 {
     narrow(mode, high) << element(mode.ty).bits() | narrow(mode, low)
 }
 
-fn to_tf32_ties_away(mode: &Mode, [a, ..]: Sources) -> u64 {
+fn to_tf32_ties_away(mode: &AluMode, [a, ..]: Sources) -> u64 {
     const UNIT: u64 = 1 << 13;
     let format = Format::F32;
     let rounded = if format.abs(a) < format.infinity() { a + UNIT / 2 } else { a } & !(UNIT - 1);

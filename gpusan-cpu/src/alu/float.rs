@@ -8,10 +8,10 @@ use gpusan_ptx::op::Rounding::Nearest;
 
 use super::form::Form;
 use super::real::{Format, Real};
-use super::scalar::{Mode, Sources, elementwise, scalar};
+use super::scalar::{AluMode, Sources, elementwise, scalar};
 use super::{Compute, Semantics};
 
-// The `Mode::choice` of `min` and `max`.
+// The `AluMode::choice` of `min` and `max`.
 const GREATEST: u8 = 1;
 const KEEPS_NAN: u8 = 2;
 const XOR_SIGN: u8 = 4;
@@ -58,7 +58,7 @@ pub fn select(form: &mut Form) -> Option<Semantics> {
     Some(form.uniform(compute, count))
 }
 
-impl Mode {
+impl AluMode {
     pub fn format(&self) -> Format {
         Format::of(self.ty)
     }
@@ -88,7 +88,11 @@ fn nan_from(format: Format, sources: &[u64]) -> u64 {
     kept.map_or(format.nan(), |bits| bits | 1 << 51)
 }
 
-fn arithmetic(mode: &Mode, [a, b, c, _]: Sources, exact: fn(&Mode, [Real; 3]) -> Real) -> u64 {
+fn arithmetic(
+    mode: &AluMode,
+    [a, b, c, _]: Sources,
+    exact: fn(&AluMode, [Real; 3]) -> Real,
+) -> u64 {
     let format = mode.format();
     let value = exact(mode, [a, b, c].map(|bits| format.decode(mode.flush(bits))));
     mode.finish(match value {
@@ -98,15 +102,15 @@ fn arithmetic(mode: &Mode, [a, b, c, _]: Sources, exact: fn(&Mode, [Real; 3]) ->
     })
 }
 
-fn add(mode: &Mode, sources: Sources) -> u64 {
+fn add(mode: &AluMode, sources: Sources) -> u64 {
     arithmetic(mode, sources, |mode, [a, b, _]| a.plus(b, mode.rounding))
 }
 
-fn multiply_add(mode: &Mode, sources: Sources) -> u64 {
+fn multiply_add(mode: &AluMode, sources: Sources) -> u64 {
     arithmetic(mode, sources, |mode, [a, b, c]| (a * b).plus(c, mode.rounding))
 }
 
-fn with_sign(mode: &Mode, bits: u64, sign: u64) -> u64 {
+fn with_sign(mode: &AluMode, bits: u64, sign: u64) -> u64 {
     let format = mode.format();
     if format.is_nan(bits) {
         return nan_from(format, &[bits]);
@@ -125,7 +129,7 @@ fn extremum_of(form: &mut Form) -> Option<Compute> {
     Some(elementwise!(extremum))
 }
 
-fn extremum(mode: &Mode, [a, b, ..]: Sources) -> u64 {
+fn extremum(mode: &AluMode, [a, b, ..]: Sources) -> u64 {
     let format = mode.format();
     let has = |flag: u8| mode.choice & flag != 0;
     let sign = if has(XOR_SIGN) { (a ^ b) & format.sign() } else { 0 };
@@ -142,7 +146,7 @@ fn extremum(mode: &Mode, [a, b, ..]: Sources) -> u64 {
     chosen | sign
 }
 
-fn is_in_class(mode: &Mode, [a, ..]: Sources) -> u64 {
+fn is_in_class(mode: &AluMode, [a, ..]: Sources) -> u64 {
     let format = mode.format();
     let is_finite = format.abs(a) < format.infinity();
     let is_subnormal = (1..format.least_normal()).contains(&format.abs(a));

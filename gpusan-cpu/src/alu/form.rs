@@ -3,7 +3,7 @@
 use gpusan_ptx::instruction::{Opcode, Type};
 use gpusan_ptx::op::{Alu, Qualifier, Rounding};
 
-use super::scalar::Mode;
+use super::scalar::AluMode;
 use super::{Compute, Semantics};
 
 pub struct Form<'a> {
@@ -12,13 +12,13 @@ pub struct Form<'a> {
     /// Whether the destination is `p|q`.
     pub has_pair: bool,
     /// What has been taken so far for the operation to use at run time.
-    pub mode: Mode,
+    pub mode: AluMode,
     left: Vec<Qualifier>,
 }
 
 impl<'a> Form<'a> {
     pub fn of(alu: &'a Alu) -> Option<Self> {
-        let mode = Mode::new(*alu.types.first()?, *alu.types.last()?)?;
+        let mode = AluMode::new(*alu.types.first()?, *alu.types.last()?)?;
         let left = alu.qualifiers.to_vec();
         Some(Self { opcode: alu.opcode, types: &alu.types, has_pair: alu.has_pair, mode, left })
     }

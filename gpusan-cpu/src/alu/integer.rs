@@ -5,7 +5,7 @@ use gpusan_ptx::instruction::Type::{self, *};
 use gpusan_ptx::op::Qualifier::{self, *};
 
 use super::form::Form;
-use super::scalar::{Mode, Sources, elementwise, extend, flagged, integer, scalar, wrap};
+use super::scalar::{AluMode, Sources, elementwise, extend, flagged, integer, scalar, wrap};
 use super::{Compute, Semantics};
 
 pub fn select(form: &mut Form) -> Option<Semantics> {
@@ -51,19 +51,19 @@ pub fn select(form: &mut Form) -> Option<Semantics> {
     Some(form.uniform(compute, count))
 }
 
-fn rectify(mode: &Mode, value: i128) -> u64 {
+fn rectify(mode: &AluMode, value: i128) -> u64 {
     mode.fit(if mode.relu { value.max(0) } else { value })
 }
 
-fn low_product(mode: &Mode, a: u64, b: u64) -> i128 {
+fn low_product(mode: &AluMode, a: u64, b: u64) -> i128 {
     mode.integer(a.wrapping_mul(b))
 }
 
-fn high_product(mode: &Mode, a: u64, b: u64) -> i128 {
+fn high_product(mode: &AluMode, a: u64, b: u64) -> i128 {
     mode.integer((mode.integer(a).wrapping_mul(mode.integer(b)) >> mode.ty.bits()) as u64)
 }
 
-fn product_of_24_bits(mode: &Mode, a: u64, b: u64) -> i128 {
+fn product_of_24_bits(mode: &AluMode, a: u64, b: u64) -> i128 {
     extend(a, 24, mode.ty.is_signed()) * extend(b, 24, mode.ty.is_signed())
 }
 
@@ -105,7 +105,7 @@ fn doubled(ty: Type) -> Option<Type> {
     }
 }
 
-fn add_with_carry(mode: &Mode, a: u64, b: u64, carry: u64) -> (u64, bool) {
+fn add_with_carry(mode: &AluMode, a: u64, b: u64, carry: u64) -> (u64, bool) {
     let width = mode.ty.bits();
     let sum = extend(a, width, false) + extend(b, width, false) + i128::from(carry);
     (wrap(mode.ty, sum), sum >> width != 0)
@@ -151,7 +151,7 @@ fn dot_product(form: &mut Form) -> Option<Semantics> {
 }
 
 /// `c` plus the products of the `width`-bit parts of `a` with the low bytes of `b`.
-fn dot(mode: &Mode, [a, b, c, _]: Sources, width: u32) -> u64 {
+fn dot(mode: &AluMode, [a, b, c, _]: Sources, width: u32) -> u64 {
     let term = |i| {
         extend(a >> (width * i), width, mode.ty.is_signed())
             * extend(b >> (8 * i), 8, mode.from.is_signed())

@@ -21,7 +21,7 @@ mod video;
 use gpusan_ptx::instruction::{Opcode, Type};
 use gpusan_ptx::op::{Alu, Qualifier};
 
-pub use self::fast::Vectors;
+pub use self::fast::{Vectors, select_simd};
 use self::form::Form;
 use crate::registers::{LaneMask, Registers, Slot};
 
@@ -59,12 +59,8 @@ pub struct Semantics {
 /// The caller checks the number of sources, and handles `mov` with a vector operand.
 pub fn select(alu: &Alu, vectors: Vectors) -> Option<Semantics> {
     let scalar = select_scalar(alu)?;
-    Some(match fast::select(alu).filter(|_| scalar.results.len() == 1) {
-        Some((variants, mode)) => {
-            Semantics { compute: variants.for_processor(vectors), mode, ..scalar }
-        }
-        None => scalar,
-    })
+    let (compute, mode) = select_simd(alu, vectors).unwrap_or((scalar.compute, scalar.mode));
+    Some(Semantics { compute, mode, ..scalar })
 }
 
 /// Like [`select`], but always the definition that computes one lane at a time.

@@ -12,11 +12,11 @@ use crate::registers::{LaneMask, Lanes, Registers, Slot, WARP, lanes_in, lanes_w
 pub type Sources = [u64; 4];
 
 /// The definition of an operation with one result.
-pub type Scalar = fn(&Mode, Sources) -> u64;
+pub type Scalar = fn(&AluMode, Sources) -> u64;
 
 /// The modifiers that a scalar definition reads.
 #[derive(Clone, Copy)]
-pub struct Mode {
+pub struct AluMode {
     /// The first type named.
     pub ty: Type,
     /// The last type named: the source's, where they differ.
@@ -33,14 +33,14 @@ pub struct Mode {
 
 /// How an operand lies in the registers.
 #[derive(Clone, Copy, PartialEq)]
-enum Storage {
+enum RowKind {
     Absent,
     Predicate,
     OneRow,
     TwoRows,
 }
 
-impl Storage {
+impl RowKind {
     const ALL: [Self; 4] = [Self::Absent, Self::Predicate, Self::OneRow, Self::TwoRows];
 
     fn of(ty: Option<&Type>) -> Self {
@@ -75,11 +75,11 @@ impl Storage {
     }
 }
 
-/// The widths of the fields of a packed mode, lowest first: the seven of [`Mode`], then the
-/// [`Storage`] of the four sources and of the two results. The last is absent or a predicate.
+/// The widths of the fields of a packed mode, lowest first: the seven of [`AluMode`], then the
+/// [`RowKind`] of the four sources and of the two results. The last is absent or a predicate.
 const FIELD_BITS: [u32; 13] = [5, 5, 2, 1, 1, 1, 6, 2, 2, 2, 2, 2, 1];
 
-impl Mode {
+impl AluMode {
     pub fn new(ty: Type, from: Type) -> Option<Self> {
         (![ty, from].iter().any(|ty| matches!(ty, B128 | E4m3 | E5m2))).then_some(Self {
             ty,
@@ -92,10 +92,10 @@ impl Mode {
         })
     }
 
-    /// These modifiers and the operands' storage, as [`Operands::mode`].
+    /// These modifiers and the operands' kinds, as [`Operands::mode`].
     pub fn pack(&self, results: &[Type], sources: &[Type]) -> u32 {
-        let source = |index: usize| Storage::of(sources.get(index)) as u32;
-        let result = |index: usize| Storage::of(results.get(index)) as u32;
+        let source = |index: usize| RowKind::of(sources.get(index)) as u32;
+        let result = |index: usize| RowKind::of(results.get(index)) as u32;
         let fields = [
             self.ty as u32,
             self.from as u32,
@@ -114,9 +114,9 @@ impl Mode {
         fields.iter().zip(FIELD_BITS).rfold(0, |packed, (field, bits)| packed << bits | field)
     }
 
-    /// The modifiers, and the storage of the sources followed by that of the results.
-    fn unpack(mut packed: u32) -> (Self, [Storage; 6]) {
-        let [ty, from, rounding, flushes, saturates, relu, choice, storage @ ..] =
+    /// The modifiers, and the kinds of the sources followed by that of the results.
+    fn unpack(mut packed: u32) -> (Self, [RowKind; 6]) {
+        let [ty, from, rounding, flushes, saturates, relu, choice, kinds @ ..] =
             FIELD_BITS.map(|bits| {
                 let field = packed & ((1 << bits) - 1);
                 packed >>= bits;
@@ -131,7 +131,7 @@ impl Mode {
             relu: relu == 1,
             choice: choice as u8,
         };
-        (mode, storage.map(|index| Storage::ALL[index]))
+        (mode, kinds.map(|index| RowKind::ALL[index]))
     }
 
     /// The value of an integer of the instruction's type.
@@ -189,13 +189,13 @@ pub fn element(ty: Type) -> Type {
 }
 
 /// Applies `scalar` to each half of a packed type, and once to any other.
-pub fn each_element(mode: &Mode, sources: Sources, scalar: Scalar) -> u64 {
+pub fn each_element(mode: &AluMode, sources: Sources, scalar: Scalar) -> u64 {
     let ty = element(mode.ty);
     if ty == mode.ty {
         return scalar(mode, sources);
     }
     let half = |shift: u32| {
-        (scalar(&Mode { ty, ..*mode }, sources.map(|source| source >> shift)) & 0xffff) << shift
+        (scalar(&AluMode { ty, ..*mode }, sources.map(|source| source >> shift)) & 0xffff) << shift
     };
     half(0) | half(16)
 }
@@ -206,18 +206,18 @@ pub fn each_lane(
     registers: &mut Registers,
     operands: &Operands,
     mask: LaneMask,
-    scalar: fn(&Mode, Sources) -> (u64, bool),
+    scalar: fn(&AluMode, Sources) -> (u64, bool),
 ) {
-    let (mode, storage) = Mode::unpack(operands.mode);
-    let read = |index: usize| storage[index].read(registers, operands.sources[index]);
+    let (mode, kinds) = AluMode::unpack(operands.mode);
+    let read = |index: usize| kinds[index].read(registers, operands.sources[index]);
     let (a, b, c, d) = (read(0), read(1), read(2), read(3));
     let (mut values, mut flags) = ([0; WARP], [0; WARP]);
     for lane in lanes_in(mask) {
         let (value, flag) = scalar(&mode, [a[lane], b[lane], c[lane], d[lane]]);
         (values[lane], flags[lane]) = (value, flag.into());
     }
-    storage[4].write(registers, operands.results[0], &values, mask);
-    storage[5].write(registers, operands.results[1], &flags, mask);
+    kinds[4].write(registers, operands.results[0], &values, mask);
+    kinds[5].write(registers, operands.results[1], &flags, mask);
 }
 
 /// The [`Compute`](super::Compute) of a definition that gives a value and a predicate.

@@ -11,9 +11,9 @@ use gpusan_ptx::op::Update;
 use super::Semantics;
 use super::compare::ordering_bit;
 use super::form::Form;
-use super::scalar::{Mode, Sources, clamp_to_width, extend, scalar};
+use super::scalar::{AluMode, Sources, clamp_to_width, extend, scalar};
 
-// The lowest bits of `Mode::choice` hold a comparison's orderings, or else one of these.
+// The lowest bits of `AluMode::choice` hold a comparison's orderings, or else one of these.
 const SIGNED_RESULT: u8 = 1;
 const CLAMPS_SHIFT: u8 = 2;
 
@@ -53,28 +53,28 @@ pub fn select(form: &mut Form) -> Option<Semantics> {
     let accumulates = form.take(Combine(Update::Add));
     choice |= if accumulates { ACCUMULATES } else { 0 } | (parts.ilog2() as u8) << PARTS_SHIFT;
     let saturates = !compares && parts > 1 && !accumulates && form.take(Sat);
-    form.mode = Mode { ty: a, saturates, choice, ..form.mode };
+    form.mode = AluMode { ty: a, saturates, choice, ..form.mode };
     let sources = &[a, b, U32][..if parts > 1 || accumulates { 3 } else { 2 }];
     let is_typed = form.types.iter().all(|ty| matches!(ty, U32 | S32));
     is_typed.then(|| form.semantics(compute, &[result], sources))
 }
 
-fn average(_: &Mode, a: i128, b: i128) -> i128 {
+fn average(_: &AluMode, a: i128, b: i128) -> i128 {
     (a + b + i128::from(a + b >= 0)) >> 1
 }
 
-fn compare(mode: &Mode, a: i128, b: i128) -> i128 {
+fn compare(mode: &AluMode, a: i128, b: i128) -> i128 {
     (mode.choice & ordering_bit(a.partial_cmp(&b)) != 0).into()
 }
 
-fn shift(mode: &Mode, count: i128) -> i128 {
+fn shift(mode: &AluMode, count: i128) -> i128 {
     if mode.choice & CLAMPS_SHIFT == 0 { count & 31 } else { count.clamp(0, 32) }
 }
 
 fn each_part(
-    mode: &Mode,
+    mode: &AluMode,
     [a, b, c, _]: Sources,
-    operation: impl Fn(&Mode, i128, i128) -> i128,
+    operation: impl Fn(&AluMode, i128, i128) -> i128,
 ) -> u64 {
     let has = |flag: u8| mode.choice & flag != 0;
     let count = 1 << (mode.choice >> PARTS_SHIFT);

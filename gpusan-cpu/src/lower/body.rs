@@ -15,15 +15,15 @@ use gpusan_ptx::op::Op;
 
 use super::loop_state::LoopState;
 use super::slots::Slots;
-use super::{Builder, layout};
+use super::{ProgramBuilder, layout};
 use crate::program::{
     self, Action, FrameLayout, Function, Guard, Pc, Rare, Source, SourceLine, Value, Width,
 };
 use crate::registers::ALL_LANES;
 
 /// The state of one function's lowering. Methods give `None` for what the engine cannot execute.
-pub struct Body<'a> {
-    pub builder: &'a mut Builder,
+pub struct Lowering<'a> {
+    pub builder: &'a mut ProgramBuilder,
     pub module: &'a Module,
     pub function: &'a ir::Function,
     pub flow: &'a Flow,
@@ -45,13 +45,18 @@ pub struct Body<'a> {
     own_line: Option<ir::LocationId>,
 }
 
-pub fn lower(builder: &mut Builder, module: &Module, id: FunctionId, wrappers: &SwapWrappers) {
+pub fn lower(
+    builder: &mut ProgramBuilder,
+    module: &Module,
+    id: FunctionId,
+    wrappers: &SwapWrappers,
+) {
     let function = &module.functions[id];
     let flow = Flow::of(function);
     let definitions = Definitions::of(function);
     let (frame, frame_variables) = layout::frame(module, function);
     let entry = builder.pc();
-    let mut body = Body {
+    let mut body = Lowering {
         builder,
         module,
         function,
@@ -94,7 +99,7 @@ pub fn lower(builder: &mut Builder, module: &Module, id: FunctionId, wrappers: &
     builder.program.functions.push(lowered);
 }
 
-impl Body<'_> {
+impl Lowering<'_> {
     /// Whether a loop may depend on the result of the statement being lowered.
     pub fn is_loop_state(&self) -> bool {
         let statement = self.function.body.iter().flatten().nth(self.statement);

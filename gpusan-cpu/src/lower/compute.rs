@@ -4,7 +4,7 @@ use gpusan_ptx::instruction::{Instruction, Opcode, Operand, Space, Type};
 use gpusan_ptx::op::orderings::{EQUAL, LESS};
 use gpusan_ptx::op::{Alu, Qualifier};
 
-use super::body::Body;
+use super::body::Lowering;
 use crate::address::{LOCAL_WINDOW, PARAMETER_WINDOW, SHARED_WINDOW, window};
 use crate::alu::{self, Operands, Semantics};
 use crate::program::{Action, DataFlow, FlowRule, Refinement, Value, Width};
@@ -21,7 +21,7 @@ pub fn unsigned(bits: u32) -> Option<Type> {
     [Type::U8, Type::U16, Type::U32, Type::U64].into_iter().find(|ty| ty.bits() == bits)
 }
 
-impl Body<'_> {
+impl Lowering<'_> {
     pub fn compute(&mut self, instruction: &Instruction, alu: Alu) -> Option<()> {
         let semantics = alu::select(&alu, self.builder.program.vectors)?;
         let (first, rest) = instruction.operands.split_first()?;

@@ -7,7 +7,7 @@ use gpusan_ptx::analysis::flow::branch_targets;
 use gpusan_ptx::instruction::{Instruction, Operand, Type};
 use gpusan_ptx::ir::{FunctionId, Parameter, Symbol};
 
-use super::body::Body;
+use super::body::Lowering;
 use super::layout::place;
 use super::memory::{PLAIN_READ, PLAIN_WRITE};
 use crate::program::{Action, Builtin, Call, Callee, Class, Pc, Rare, Value, Width};
@@ -25,7 +25,7 @@ fn builtin(id: FunctionId, name: &str) -> Option<Builtin> {
     })
 }
 
-impl Body<'_> {
+impl Lowering<'_> {
     pub fn branch(&mut self, branch: &Instruction, index: Option<&Operand>) -> Option<()> {
         let block = |label| self.flow.block_of_label.get(&label).map(|&block| block as Pc);
         let targets: Vec<Pc> =

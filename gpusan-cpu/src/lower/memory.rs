@@ -7,7 +7,7 @@ use gpusan_ptx::instruction::{Address, Base, Opcode, Operand, Space, Type};
 use gpusan_ptx::op::{self, AsyncCopy, MemoryEffect, Order};
 
 use super::SiteKey;
-use super::body::Body;
+use super::body::Lowering;
 use crate::address::Tag;
 use crate::program::{
     Access, Action, Atomic, Class, CopyAsync, LaunchConstant, Rare, Scope, Strength, Transfer,
@@ -25,7 +25,7 @@ pub fn emulated(scope: Scope) -> Scope {
     if scope == Scope::Cluster { Scope::Block } else { scope }
 }
 
-impl Body<'_> {
+impl Lowering<'_> {
     /// An access through an address operand, by the next operation that is emitted.
     pub fn access(
         &mut self,

@@ -29,7 +29,7 @@ use crate::registers::{Lanes, Registers, Row, Slot, WARP};
 
 pub fn lower(module: Arc<Module>, kernel: FunctionId) -> Program {
     let functions = reachable(&module, kernel);
-    let mut builder = Builder {
+    let mut builder = ProgramBuilder {
         program: Program {
             module: module.clone(),
             vectors: Vectors::best(),
@@ -71,7 +71,7 @@ struct SiteKey {
 }
 
 /// The program so far, and what its functions share.
-struct Builder {
+struct ProgramBuilder {
     program: Program,
     function_indices: HashMap<FunctionId, usize>,
     literals: HashMap<(u64, Width), Value>,
@@ -80,7 +80,7 @@ struct Builder {
     global_accesses: HashSet<(Slot, Class)>,
 }
 
-impl Builder {
+impl ProgramBuilder {
     fn pc(&self) -> Pc {
         self.program.ops.len() as Pc
     }

@@ -4,7 +4,7 @@ use gpusan_ptx::analysis::provenance::{Origin, Root, Rule};
 use gpusan_ptx::instruction::{Opcode, Operand, Space, Type};
 use gpusan_ptx::ir::{RegisterId, Symbol, VariableId};
 
-use super::body::Body;
+use super::body::Lowering;
 use crate::address::{Tag, function_address};
 use crate::alu::{Compute, Operands};
 use crate::program::{Action, Axis, Coordinate, LaunchConstant, Rare, Value, Width};
@@ -33,7 +33,7 @@ fn combine_tags<const SUM: bool>(registers: &mut Registers, operands: &Operands,
     registers.set(operands.results[0], tags, lanes);
 }
 
-impl Body<'_> {
+impl Lowering<'_> {
     pub fn register(&mut self, id: RegisterId) -> Value {
         self.slots.of(self.builder, id, self.function.registers[id].ty)
     }

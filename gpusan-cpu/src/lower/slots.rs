@@ -10,7 +10,7 @@ use gpusan_ptx::analysis::flow::Flow;
 use gpusan_ptx::instruction::{Instruction, Type};
 use gpusan_ptx::ir::{Function, Parameter, RegisterId, Statement};
 
-use super::Builder;
+use super::ProgramBuilder;
 use crate::program::{Value, Width};
 
 #[derive(Clone, Copy, Default, PartialEq)]
@@ -26,7 +26,7 @@ enum Life {
 }
 
 #[derive(Clone, Copy, Default)]
-struct Usage {
+struct RegisterUse {
     life: Life,
     writes: u32,
     is_read: bool,
@@ -35,7 +35,7 @@ struct Usage {
 }
 
 pub struct Slots {
-    usage: SecondaryMap<RegisterId, Usage>,
+    usage: SecondaryMap<RegisterId, RegisterUse>,
     free: HashMap<Width, Vec<Value>>,
     /// Slots that the current statement holds for itself.
     temporaries: Vec<Value>,
@@ -49,11 +49,15 @@ fn sources(instruction: &Instruction) -> impl Iterator<Item = RegisterId> {
 
 impl Slots {
     pub fn new(function: &Function, flow: &Flow) -> Self {
-        let mut usage = SecondaryMap::<RegisterId, Usage>::new();
+        let mut usage = SecondaryMap::<RegisterId, RegisterUse>::new();
         for parameter in function.parameters.iter().chain(&function.results) {
             if let Parameter::Register(id) = *parameter {
-                usage[id] =
-                    Usage { life: Life::Lasting, writes: 2, is_read: true, ..Usage::default() };
+                usage[id] = RegisterUse {
+                    life: Life::Lasting,
+                    writes: 2,
+                    is_read: true,
+                    ..RegisterUse::default()
+                };
             }
         }
         let body = function.body.as_deref().unwrap_or_default();
@@ -61,7 +65,7 @@ impl Slots {
             flow.blocks.iter().zip(0..).flat_map(|(b, n)| b.statements.clone().map(move |s| (n, s)))
         {
             let Statement::Instruction(instruction) = &body[index] else { continue };
-            let mention = |usage: &mut Usage, defines: bool| {
+            let mention = |usage: &mut RegisterUse, defines: bool| {
                 usage.life = match usage.life {
                     Life::Unused if defines => Life::Brief { block, last: index },
                     Life::Brief { block: own, .. } if own == block => {
@@ -82,25 +86,25 @@ impl Slots {
         Self { usage, free: HashMap::new(), temporaries: Vec::new(), all: Vec::new() }
     }
 
-    pub fn fresh(&mut self, builder: &mut Builder, width: Width) -> Value {
+    pub fn fresh(&mut self, builder: &mut ProgramBuilder, width: Width) -> Value {
         let value = builder.register(width);
         self.all.push(value);
         value
     }
 
-    fn reused(&mut self, builder: &mut Builder, width: Width) -> Value {
+    fn reused(&mut self, builder: &mut ProgramBuilder, width: Width) -> Value {
         self.free.entry(width).or_default().pop().unwrap_or_else(|| self.fresh(builder, width))
     }
 
     /// A slot that is free again after the current statement.
-    pub fn temporary(&mut self, builder: &mut Builder, width: Width) -> Value {
+    pub fn temporary(&mut self, builder: &mut ProgramBuilder, width: Width) -> Value {
         let value = self.reused(builder, width);
         self.temporaries.push(value);
         value
     }
 
     /// A register's slot. The high half of a 128-bit one follows its low half.
-    pub fn of(&mut self, builder: &mut Builder, id: RegisterId, ty: Type) -> Value {
+    pub fn of(&mut self, builder: &mut ProgramBuilder, id: RegisterId, ty: Type) -> Value {
         if let Some(value) = self.usage[id].value {
             return value;
         }
@@ -122,7 +126,8 @@ impl Slots {
         let usage = &mut self.usage[id];
         let possible = usage.writes == 1 && usage.value.is_none();
         if possible {
-            *usage = Usage { life: Life::Lasting, value: Some(value), is_alias: true, ..*usage };
+            *usage =
+                RegisterUse { life: Life::Lasting, value: Some(value), is_alias: true, ..*usage };
         }
         possible
     }

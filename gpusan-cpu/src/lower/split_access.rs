@@ -3,7 +3,7 @@
 use gpusan_ptx::instruction::{Opcode, Operand, Space, Type};
 use gpusan_ptx::op::{self, Major, Matrix, MatrixAccess, MatrixLayout};
 
-use super::body::Body;
+use super::body::Lowering;
 use super::compute::{bits_type, unsigned};
 use super::memory::{PLAIN_READ, PLAIN_WRITE};
 use crate::address::Tag;
@@ -11,7 +11,7 @@ use crate::matrix::{self, WarpOperation};
 use crate::program::{Access, Exchange, Rare, Shuffle, Value, WarpCompute, Width};
 use crate::registers::{ALL_LANES, Lanes};
 
-impl Body<'_> {
+impl Lowering<'_> {
     /// The bytes of a load that the source asked for, where the compiler has widened it.
     pub fn used_bytes(&self) -> Option<u32> {
         self.function.body.as_ref()?.get(self.statement.checked_sub(1)?)?.used_bytes_mask()

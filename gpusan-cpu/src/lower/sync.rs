@@ -4,7 +4,7 @@ use gpusan_core::fault::AccessMode;
 use gpusan_ptx::instruction::{Address, Opcode, Operand, Space, Type};
 use gpusan_ptx::op::{self, MbarrierAction, Order, orderings};
 
-use super::body::Body;
+use super::body::Lowering;
 use super::memory::{PLAIN_WRITE, emulated};
 use crate::mbarrier;
 use crate::program::{
@@ -15,7 +15,7 @@ use crate::registers::ALL_LANES;
 
 const IN_BLOCK: Strength = Strength::Scoped(Scope::Block);
 
-impl Body<'_> {
+impl Lowering<'_> {
     /// An operand that may be absent. The outer `None` is for one that cannot be read.
     fn optional(&mut self, operand: Option<&Operand>) -> Option<Option<Value>> {
         operand.map_or(Some(None), |operand| self.source(operand, Type::U32).map(Some))
@@ -70,7 +70,8 @@ impl Body<'_> {
     }
 
     /// An `mbarrier` is an atomic word in shared memory; see [`mbarrier`].
-    pub fn mbarrier(&mut self, op::Mbarrier { space, order, action }: op::Mbarrier) -> Option<()> {
+    pub fn mbarrier(&mut self, mbarrier: op::Mbarrier) -> Option<()> {
+        let op::Mbarrier { space, order, action, .. } = mbarrier;
         self.builder.program.traits.orders_finely = true;
         let [zero, one] = [0, 1].map(|number| self.narrow(number));
         let (barrier, state, operands, drops) = match action {
@@ -139,7 +140,7 @@ impl Body<'_> {
         self.emit_rare(Rare::WaitForCopies(None));
         let (state, count) = (&Operand::Sink, &Operand::Integer(counts.into()));
         let action = MbarrierAction::Arrive { barrier, state, count: Some(count), drops: false };
-        self.mbarrier(op::Mbarrier { space, order: Order::Release, action })
+        self.mbarrier(op::Mbarrier { space, order: Order::Release, scope: Scope::Block, action })
     }
 
     fn test_phase(

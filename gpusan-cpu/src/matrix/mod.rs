@@ -13,7 +13,7 @@ use std::array;
 use gpusan_ptx::instruction::Type;
 use gpusan_ptx::op::Matrix;
 
-use self::product::Product;
+use self::product::WarpProduct;
 pub use self::transfer::{FragmentPart, split};
 use crate::registers::{ALL_LANES, Registers, Slot};
 
@@ -22,7 +22,7 @@ pub struct WarpOperation {
     /// The types of the registers of each operand, the destination first.
     pub operands: Vec<Vec<Type>>,
     /// `None` for a transposition.
-    product: Option<Product>,
+    product: Option<WarpProduct>,
 }
 
 impl WarpOperation {
@@ -32,7 +32,7 @@ impl WarpOperation {
             Matrix::Access(_) => None,
             Matrix::Transpose => Some(Self { operands: vec![vec![Type::B32]; 2], product: None }),
             Matrix::Product(product) => {
-                let product = Product::of(product)?;
+                let product = WarpProduct::of(product)?;
                 let operands = product.fragments().map(fragment::Fragment::register_types).into();
                 Some(Self { operands, product: Some(product) })
             }

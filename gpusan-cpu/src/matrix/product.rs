@@ -13,7 +13,7 @@ use super::fragment::{Fragment, QUAD_PAIR, has_shape};
 use crate::alu::real::Format;
 use crate::registers::{Registers, Slot};
 
-pub struct Product {
+pub struct WarpProduct {
     shape: MatrixShape,
     d: Fragment,
     a: Fragment,
@@ -27,7 +27,7 @@ thread_local! {
     static MATRICES: RefCell<Vec<f64>> = const { RefCell::new(Vec::new()) };
 }
 
-impl Product {
+impl WarpProduct {
     /// `None` unless a card has this combination of shape and types.
     pub fn of(
         MatrixProduct { is_wmma, shape, elements, majors, step }: MatrixProduct,

@@ -42,9 +42,9 @@ fn vectorised_operations_equal_their_definitions() {
         let canonical =
             |word| if ignores_nans && f64::from_bits(word).is_nan() { u64::MAX } else { word };
         let versions: Vec<_> = Vectors::available()
-            .filter_map(|vectors| Some((vectors, alu::select(&operation, vectors)?)))
+            .filter_map(|vectors| Some((vectors, alu::select_simd(&operation, vectors)?)))
             .collect();
-        if std::ptr::fn_addr_eq(versions[0].1.compute, scalar.compute) {
+        if versions.is_empty() {
             continue;
         }
         compared += 1;
@@ -55,8 +55,9 @@ fn vectorised_operations_equal_their_definitions() {
                 if warp < 32 || warp % 2 == 0 { ALL_LANES } else { random.bits() as LaneMask };
             let result = Slot::own(if can_share && warp % 3 == 0 { 0 } else { 8 });
             let expected = run(&scalar, records, result, mask).map(canonical);
-            for (vectors, version) in &versions {
-                let found = run(version, records, result, mask).map(canonical);
+            for &(vectors, (compute, mode)) in &versions {
+                let version = Semantics { compute, mode, ..scalar.clone() };
+                let found = run(&version, records, result, mask).map(canonical);
                 assert!(
                     found == expected,
                     "{form} with {vectors:?} of {records:x?}\n   gives {found:x?}\nand not {expected:x?}"

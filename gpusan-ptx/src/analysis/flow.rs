@@ -3,7 +3,8 @@
 use std::collections::{HashMap, HashSet};
 use std::ops::Range;
 
-use crate::syntax::instruction::{Instruction, Opcode, Operand};
+use crate::op::Op;
+use crate::syntax::instruction::Instruction;
 use crate::syntax::ir::{Function, Label, LabelId, Statement};
 
 /// Loops nested deeper than this are laid out as written, which bounds time and recursion.
@@ -31,19 +32,15 @@ pub struct Flow {
 }
 
 fn ends_block(instruction: &Instruction) -> bool {
-    matches!(instruction.opcode, Opcode::Bra | Opcode::Brx | Opcode::Ret | Opcode::Exit)
+    matches!(instruction.op(), Op::Branch { .. } | Op::Return | Op::Exit)
 }
 
 /// The labels that an instruction may branch to.
 pub fn branch_targets(function: &Function, instruction: &Instruction) -> Vec<LabelId> {
-    match (instruction.opcode, instruction.operands.last()) {
-        (Opcode::Bra | Opcode::Brx, Some(&Operand::Label(label))) => {
-            match &function.labels[label] {
-                Label::BranchTargets(targets) => targets.clone(),
-                _ => vec![label],
-            }
-        }
-        _ => Vec::new(),
+    let Op::Branch { label, .. } = instruction.op() else { return Vec::new() };
+    match &function.labels[label] {
+        Label::BranchTargets(targets) => targets.clone(),
+        _ => vec![label],
     }
 }
 

@@ -1,6 +1,6 @@
 //! Barriers, and exchanges within a warp.
 
-use super::memory::{Order, Update, order};
+use super::memory::{Order, Scope, Update, order};
 use crate::syntax::instruction::{Address, Instruction, Opcode, Operand, Space, Type, keywords};
 
 /// A barrier among some or all of a block's warps.
@@ -102,6 +102,7 @@ pub struct Mbarrier<'a> {
     /// `None` for a generic address.
     pub space: Option<Space>,
     pub order: Order,
+    pub scope: Scope,
     pub action: MbarrierAction<'a>,
 }
 
@@ -170,6 +171,7 @@ impl<'a> Mbarrier<'a> {
             _ => return None,
         };
         let order = order(instruction).unwrap_or(Order::AcqRel);
-        Some(Self { space: instruction.space(), order, action })
+        let scope = instruction.words().find_map(Scope::from_word).unwrap_or(Scope::Block);
+        Some(Self { space: instruction.space(), order, scope, action })
     }
 }

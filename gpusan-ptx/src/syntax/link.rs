@@ -18,7 +18,7 @@ type Qualified = (usize, Symbol);
 
 /// Of the symbols of one name, the strongest stands for all.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Strength {
+enum Precedence {
     Declared,
     /// With its size, since the largest of the common variables wins.
     Weak(u64),
@@ -42,13 +42,13 @@ pub fn link(modules: Vec<Module>) -> Result<Module, LinkError> {
 }
 
 /// The symbols that other modules can see.
-fn exported(module: &Module) -> impl Iterator<Item = (&str, Symbol, Strength)> {
+fn exported(module: &Module) -> impl Iterator<Item = (&str, Symbol, Precedence)> {
     let strength = |linkage, defined: bool, size| match linkage {
         Linkage::Internal => None,
-        _ if !defined => Some(Strength::Declared),
-        Linkage::Weak => Some(Strength::Weak(0)),
-        Linkage::Common => Some(Strength::Weak(size)),
-        Linkage::Visible | Linkage::Extern => Some(Strength::Strong),
+        _ if !defined => Some(Precedence::Declared),
+        Linkage::Weak => Some(Precedence::Weak(0)),
+        Linkage::Common => Some(Precedence::Weak(size)),
+        Linkage::Visible | Linkage::Extern => Some(Precedence::Strong),
     };
     let aliases: FxHashSet<_> = module.aliases.iter().map(|&(alias, _)| alias).collect();
     let functions = module.functions.iter().filter_map(move |(id, function)| {
@@ -76,7 +76,7 @@ fn resolve(modules: &[Module]) -> Result<FxHashMap<Qualified, Qualified>, LinkEr
             return Err(LinkError::KindsDiffer(name.to_owned()));
         } else if strength > best.1 {
             *best = (symbol, strength);
-        } else if strength == Strength::Strong && best.0 != symbol {
+        } else if strength == Precedence::Strong && best.0 != symbol {
             return Err(LinkError::DefinedTwice(name.to_owned()));
         }
     }

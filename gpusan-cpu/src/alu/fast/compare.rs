@@ -5,7 +5,7 @@ use gpusan_ptx::op::Qualifier::{self, Compare, Ftz};
 use gpusan_ptx::op::orderings::*;
 
 use super::lanes::{map_lanes, operation};
-use super::vectors::Variants;
+use super::vectors::SimdVersions;
 use crate::alu::numerics::{Bfloat, Half, Narrow, flush};
 
 // The bits of the mode.
@@ -30,7 +30,7 @@ macro_rules! test {
 }
 
 /// The operation and its mode.
-pub fn select(qualifiers: &[Qualifier], ty: Type) -> Option<(Variants, u32)> {
+pub fn select(qualifiers: &[Qualifier], ty: Type) -> Option<(SimdVersions, u32)> {
     let (mut test, flushes) = match *qualifiers {
         [Compare(orderings)] => (orderings, false),
         [Compare(orderings), Ftz] => (orderings, true),
@@ -45,7 +45,7 @@ pub fn select(qualifiers: &[Qualifier], ty: Type) -> Option<(Variants, u32)> {
     let swaps = test & UNEQUAL == GREATER;
     test ^= if swaps { UNEQUAL } else { 0 };
     let mode = if swaps { SWAP } else { 0 } | if negates { NEGATE } else { 0 };
-    let variants = match (test, ty, flushes) {
+    let versions = match (test, ty, flushes) {
         (EQUAL, B16 | U16 | S16, _) => test!(|a: u16, b| a == b),
         (EQUAL, B32 | U32 | S32, _) => test!(|a: u32, b| a == b),
         (EQUAL, B64 | U64 | S64, _) => test!(|a: u64, b| a == b),
@@ -72,5 +72,5 @@ pub fn select(qualifiers: &[Qualifier], ty: Type) -> Option<(Variants, u32)> {
         (LESS, Bf16, _) => test!(|a: u32, b| Bfloat::widen(a) < Bfloat::widen(b)),
         _ => return None,
     };
-    Some((variants, mode))
+    Some((versions, mode))
 }

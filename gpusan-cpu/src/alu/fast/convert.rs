@@ -5,10 +5,10 @@ use gpusan_ptx::op::Qualifier::{self, *};
 use gpusan_ptx::op::Rounding::*;
 
 use super::lanes::lanewise;
-use super::vectors::Variants;
+use super::vectors::SimdVersions;
 use crate::alu::numerics::{Bfloat, Half, Narrow, flush, low_word};
 
-pub fn select(qualifiers: &[Qualifier], to: Type, from: Type) -> Option<Variants> {
+pub fn select(qualifiers: &[Qualifier], to: Type, from: Type) -> Option<SimdVersions> {
     Some(match (qualifiers, to, from) {
         ([], U64 | S64, U32) => lanewise!(|a: u32| u64::from(a)),
         ([], U64 | S64, S32) => lanewise!(|a: i32| i64::from(a)),

@@ -6,7 +6,7 @@ use gpusan_ptx::op::Qualifier::{self, *};
 use gpusan_ptx::op::Rounding::*;
 
 use super::lanes::lanewise;
-use super::vectors::Variants;
+use super::vectors::SimdVersions;
 use crate::alu::approximate::exp2;
 use crate::alu::numerics::{
     Bfloat, Half, Narrow, flush, multiply_add_down, multiply_add_flushing, multiply_add_to_zero,
@@ -43,7 +43,7 @@ macro_rules! on_16_bits {
     };
 }
 
-pub fn select(opcode: Opcode, qualifiers: &[Qualifier], ty: Type) -> Option<Variants> {
+pub fn select(opcode: Opcode, qualifiers: &[Qualifier], ty: Type) -> Option<SimdVersions> {
     match (ty, qualifiers) {
         (F32, [rest @ .., Ftz]) => single_flushing(opcode, rest),
         (F32, _) => single(opcode, qualifiers),
@@ -55,7 +55,7 @@ pub fn select(opcode: Opcode, qualifiers: &[Qualifier], ty: Type) -> Option<Vari
     }
 }
 
-fn single(opcode: Opcode, qualifiers: &[Qualifier]) -> Option<Variants> {
+fn single(opcode: Opcode, qualifiers: &[Qualifier]) -> Option<SimdVersions> {
     Some(match (opcode, qualifiers) {
         (Add, []) => lanewise!(|a: f32, b: f32| a + b),
         (Sub, []) => lanewise!(|a: f32, b: f32| a - b),
@@ -79,7 +79,7 @@ fn single(opcode: Opcode, qualifiers: &[Qualifier]) -> Option<Variants> {
     })
 }
 
-fn single_flushing(opcode: Opcode, qualifiers: &[Qualifier]) -> Option<Variants> {
+fn single_flushing(opcode: Opcode, qualifiers: &[Qualifier]) -> Option<SimdVersions> {
     Some(match (opcode, qualifiers) {
         (Add, []) => lanewise!(|a: f32, b: f32| flush(flush(a) + flush(b))),
         (Sub, []) => lanewise!(|a: f32, b: f32| flush(flush(a) - flush(b))),
@@ -103,7 +103,7 @@ fn single_flushing(opcode: Opcode, qualifiers: &[Qualifier]) -> Option<Variants>
 }
 
 /// Which NaN these give is the processor's choice, as it is the assembler's on a card.
-fn double(opcode: Opcode) -> Option<Variants> {
+fn double(opcode: Opcode) -> Option<SimdVersions> {
     Some(match opcode {
         Add => lanewise!(|a: f64, b: f64| a + b),
         Sub => lanewise!(|a: f64, b: f64| a - b),
@@ -120,7 +120,7 @@ fn double(opcode: Opcode) -> Option<Variants> {
     })
 }
 
-fn half_pairs(opcode: Opcode) -> Option<Variants> {
+fn half_pairs(opcode: Opcode) -> Option<SimdVersions> {
     Some(match opcode {
         Add => lanewise!(|a: u32, b: u32| each_half(a, b, |a, b| a + b)),
         Mul => lanewise!(|a: u32, b: u32| each_half(a, b, |a, b| a * b)),

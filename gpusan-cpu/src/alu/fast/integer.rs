@@ -5,7 +5,7 @@ use gpusan_ptx::instruction::Type::{self, *};
 use gpusan_ptx::op::Qualifier::{self, *};
 
 use super::lanes::{lanewise, operation};
-use super::vectors::Variants;
+use super::vectors::SimdVersions;
 use crate::alu::numerics::quotient;
 
 /// An operation on predicates, which hold all lanes in one word.
@@ -19,7 +19,7 @@ macro_rules! logic {
     };
 }
 
-pub fn select(opcode: Opcode, qualifiers: &[Qualifier], ty: Type) -> Option<Variants> {
+pub fn select(opcode: Opcode, qualifiers: &[Qualifier], ty: Type) -> Option<SimdVersions> {
     match ty {
         Pred => on_predicates(opcode),
         F16 | Bf16 | F16x2 | Bf16x2 | F32 | F64 if !matches!(opcode, Mov | Selp) => None,
@@ -30,7 +30,7 @@ pub fn select(opcode: Opcode, qualifiers: &[Qualifier], ty: Type) -> Option<Vari
     }
 }
 
-fn on_predicates(opcode: Opcode) -> Option<Variants> {
+fn on_predicates(opcode: Opcode) -> Option<SimdVersions> {
     Some(match opcode {
         Mov => logic!(|a| a),
         Not => logic!(|a| !a),
@@ -41,7 +41,7 @@ fn on_predicates(opcode: Opcode) -> Option<Variants> {
     })
 }
 
-fn on_16_bits(opcode: Opcode, qualifiers: &[Qualifier], is_signed: bool) -> Option<Variants> {
+fn on_16_bits(opcode: Opcode, qualifiers: &[Qualifier], is_signed: bool) -> Option<SimdVersions> {
     Some(match (opcode, qualifiers, is_signed) {
         (Mov, [], false) => lanewise!(|a: u16| a),
         (Selp, [], false) => lanewise!(|a: u16, b: u16, p: bool| if p { a } else { b }),
@@ -60,7 +60,7 @@ fn on_16_bits(opcode: Opcode, qualifiers: &[Qualifier], is_signed: bool) -> Opti
     })
 }
 
-fn on_32_bits(opcode: Opcode, qualifiers: &[Qualifier], is_signed: bool) -> Option<Variants> {
+fn on_32_bits(opcode: Opcode, qualifiers: &[Qualifier], is_signed: bool) -> Option<SimdVersions> {
     Some(match (opcode, qualifiers, is_signed) {
         (Mov, [], _) => lanewise!(|a: u32| a),
         (Selp, [], _) => lanewise!(|a: u32, b: u32, p: bool| if p { a } else { b }),
@@ -117,7 +117,7 @@ fn on_32_bits(opcode: Opcode, qualifiers: &[Qualifier], is_signed: bool) -> Opti
     })
 }
 
-fn on_64_bits(opcode: Opcode, qualifiers: &[Qualifier], is_signed: bool) -> Option<Variants> {
+fn on_64_bits(opcode: Opcode, qualifiers: &[Qualifier], is_signed: bool) -> Option<SimdVersions> {
     Some(match (opcode, qualifiers, is_signed) {
         (Mov, [], _) => lanewise!(|a: u64| a),
         (Selp, [], _) => lanewise!(|a: u64, b: u64, p: bool| if p { a } else { b }),
@@ -151,7 +151,7 @@ fn on_64_bits(opcode: Opcode, qualifiers: &[Qualifier], is_signed: bool) -> Opti
     })
 }
 
-pub fn dot_product(a: Type, b: Type) -> Option<Variants> {
+pub fn dot_product(a: Type, b: Type) -> Option<SimdVersions> {
     (a == S32 && b == S32).then_some(lanewise!(|a: i32, b: i32, c: i32| {
         let term = |shift: u32| (a << shift >> 24).wrapping_mul(b << shift >> 24);
         c.wrapping_add(term(0)).wrapping_add(term(8)).wrapping_add(term(16)).wrapping_add(term(24))

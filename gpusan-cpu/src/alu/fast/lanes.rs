@@ -3,7 +3,7 @@
 use crate::registers::{LaneMask, Lanes, Registers, Slot, Word};
 
 /// A Rust type that stands for a register's contents.
-pub trait Value: Copy {
+pub trait LaneValue: Copy {
     type Word: Word;
 
     fn from_word(word: Self::Word) -> Self;
@@ -13,7 +13,7 @@ pub trait Value: Copy {
 
 macro_rules! values {
     ($($ty:ty: $word:ty, $from:expr, $to:expr;)*) => {$(
-        impl Value for $ty {
+        impl LaneValue for $ty {
             type Word = $word;
 
             #[inline(always)]
@@ -45,7 +45,7 @@ values! {
 }
 
 /// A type that a source operand can have.
-pub trait Source {
+pub trait LaneSource {
     type Register<'a>: Copy;
 
     fn register<'a>(registers: &'a Registers, slot: Slot) -> Self::Register<'a>;
@@ -53,7 +53,7 @@ pub trait Source {
     fn in_lane(register: Self::Register<'_>, lane: usize) -> Self;
 }
 
-impl<T: Value<Word: 'static>> Source for T {
+impl<T: LaneValue<Word: 'static>> LaneSource for T {
     type Register<'a> = &'a Lanes<T::Word>;
 
     #[inline(always)]
@@ -67,7 +67,7 @@ impl<T: Value<Word: 'static>> Source for T {
     }
 }
 
-impl Source for bool {
+impl LaneSource for bool {
     type Register<'a> = LaneMask;
 
     #[inline(always)]
@@ -81,11 +81,11 @@ impl Source for bool {
     }
 }
 
-/// The [`Variants`](super::vectors::Variants) of an operation, given the body of its `run`.
+/// The [`SimdVersions`](super::vectors::SimdVersions) of an operation, given the body of its `run`.
 macro_rules! operation {
     (|$vectors:pat_param, $registers:ident, $operands:ident, $mask:ident| $body:block) => {{
         struct This;
-        impl $crate::alu::fast::vectors::Operation for This {
+        impl $crate::alu::fast::vectors::SimdOperation for This {
             #[inline(always)]
             fn run(
                 $vectors: $crate::alu::Vectors,
@@ -94,14 +94,14 @@ macro_rules! operation {
                 $mask: $crate::registers::LaneMask,
             ) $body
         }
-        const { $crate::alu::fast::vectors::Variants::of::<This>() }
+        const { $crate::alu::fast::vectors::SimdVersions::of::<This>() }
     }};
 }
 
 /// The words that `$word` gives in each lane, with each name bound to the source in its slot.
 macro_rules! map_lanes {
     ($registers:ident, $slots:expr, |$($name:ident: $ty:ty),+| $word:expr) => {{
-        use $crate::alu::fast::lanes::Source;
+        use $crate::alu::fast::lanes::LaneSource;
         use $crate::registers::WARP;
         let [$($name,)+ ..] = $slots;
         $(let $name = <$ty>::register($registers, $name);)+
@@ -116,14 +116,14 @@ macro_rules! map_lanes {
     }};
 }
 
-/// The [`Variants`](super::vectors::Variants) of a function from one lane's sources to its result.
+/// The [`SimdVersions`](super::vectors::SimdVersions) of a function from one lane's sources to its result.
 macro_rules! lanewise {
     (|$($name:ident: $ty:ty),+| $result:expr) => {
         $crate::alu::fast::lanes::operation!(|vectors, registers, operands, mask| {
             let words = $crate::alu::fast::lanes::map_lanes!(
                 registers,
                 operands.sources,
-                |$($name: $ty),+| $crate::alu::fast::lanes::Value::to_word($result)
+                |$($name: $ty),+| $crate::alu::fast::lanes::LaneValue::to_word($result)
             );
             vectors.set(registers, operands.results[0], words, mask);
         })

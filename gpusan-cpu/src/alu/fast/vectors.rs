@@ -82,20 +82,20 @@ impl Vectors {
     }
 }
 
-pub trait Operation {
+pub trait SimdOperation {
     /// Must be `#[inline(always)]`, so that it is compiled with its caller's instructions.
     fn run(vectors: Vectors, registers: &mut Registers, operands: &Operands, mask: LaneMask);
 }
 
 /// A [`Compute`] that needs instructions which the processor may lack.
-type Variant = unsafe fn(&mut Registers, &Operands, LaneMask);
+type SimdFunction = unsafe fn(&mut Registers, &Operands, LaneMask);
 
 /// An operation as compiled for each [`Level`].
 #[derive(Clone, Copy)]
-pub struct Variants(&'static [Variant]);
+pub struct SimdVersions(&'static [SimdFunction]);
 
-impl Variants {
-    pub const fn of<O: Operation>() -> Self {
+impl SimdVersions {
+    pub const fn of<O: SimdOperation>() -> Self {
         Self(&[
             baseline::<O>,
             #[cfg(target_arch = "x86_64")]
@@ -106,13 +106,13 @@ impl Variants {
     }
 
     pub fn for_processor(self, vectors: Vectors) -> Compute {
-        // SAFETY: the signatures are the same, and the variant's only requirement is the
+        // SAFETY: the signatures are the same, and the version's only requirement is the
         // instructions that `vectors` vouches for.
-        unsafe { transmute::<Variant, Compute>(self.0[vectors.0 as usize]) }
+        unsafe { transmute::<SimdFunction, Compute>(self.0[vectors.0 as usize]) }
     }
 }
 
-fn baseline<O: Operation>(registers: &mut Registers, operands: &Operands, mask: LaneMask) {
+fn baseline<O: SimdOperation>(registers: &mut Registers, operands: &Operands, mask: LaneMask) {
     O::run(Vectors(Level::Baseline), registers, operands, mask);
 }
 
@@ -135,7 +135,7 @@ mod x86 {
             }
 
             $(#[target_feature(enable = $feature)])*
-            pub fn $compute<O: Operation>(registers: &mut Registers, of: &Operands, mask: LaneMask) {
+            pub fn $compute<O: SimdOperation>(registers: &mut Registers, of: &Operands, mask: LaneMask) {
                 O::run(Vectors(Level::$level), registers, of, mask);
             }
         };

@@ -10,7 +10,7 @@
 //! Most registers have one tag for a whole launch ([`Origin::Fixed`]) and cost nothing. The rest
 //! carry a tag that each instruction which writes them updates by a [`Rule`].
 //!
-//! The analysis ignores control flow: a register is fixed if all its definitions agree. Each
+//! The analysis ignores control flow: a register is fixed if all assignments to it agree. Each
 //! register changes state a bounded number of times, so the time is linear in the function's size.
 
 mod flow;
@@ -18,7 +18,7 @@ mod roots;
 
 use cranelift_entity::{EntitySet, SecondaryMap};
 
-use self::flow::Definition;
+use self::flow::Assignment;
 use crate::syntax::instruction::{Address, Base, Operand};
 use crate::syntax::ir::{Function, FunctionId, Module, Parameter, RegisterId, VariableId};
 
@@ -77,7 +77,7 @@ impl Rule {
     }
 }
 
-/// `None` for a register that no definition has reached yet.
+/// `None` for a register that no assignment has reached yet.
 type Origins = SecondaryMap<RegisterId, Option<Origin>>;
 
 /// The provenance of one function's addresses.
@@ -94,9 +94,9 @@ impl Provenance {
     }
 
     pub fn of_function(function: &Function) -> Self {
-        let definitions = flow::definitions(function);
-        let origins = solve(function, &definitions);
-        let updates = needed_updates(function, &definitions, &origins);
+        let assignments = flow::assignments(function);
+        let origins = solve(function, &assignments);
+        let updates = needed_updates(function, &assignments, &origins);
         Self { origins, updates }
     }
 
@@ -111,10 +111,10 @@ impl Provenance {
     }
 }
 
-fn solve(function: &Function, definitions: &[Definition]) -> Origins {
-    let mut readers = SecondaryMap::<RegisterId, Vec<&Definition>>::new();
-    for definition in definitions {
-        definition.flow.registers().for_each(|register| readers[register].push(definition));
+fn solve(function: &Function, assignments: &[Assignment]) -> Origins {
+    let mut readers = SecondaryMap::<RegisterId, Vec<&Assignment>>::new();
+    for assignment in assignments {
+        assignment.flow.registers().for_each(|register| readers[register].push(assignment));
     }
     let mut origins = Origins::new();
     for parameter in &function.parameters {
@@ -123,8 +123,8 @@ fn solve(function: &Function, definitions: &[Definition]) -> Origins {
         }
     }
     let propagate = |origins: &mut Origins| {
-        let mut pending: Vec<_> = definitions.iter().rev().collect();
-        while let Some(&Definition { register, ref flow, .. }) = pending.pop() {
+        let mut pending: Vec<_> = assignments.iter().rev().collect();
+        while let Some(&Assignment { register, ref flow, .. }) = pending.pop() {
             let Some(rule) = flow.rule(origins) else { continue };
             let merged = roots::fold(&rule).and_then(|new| match &origins[register] {
                 Some(old) => roots::join(old, &new),
@@ -140,7 +140,7 @@ fn solve(function: &Function, definitions: &[Definition]) -> Origins {
     propagate(&mut origins);
     // What nothing defines holds no pointer, but what is chosen beside it must still be found.
     let mut defined = EntitySet::new();
-    defined.extend(definitions.iter().map(|definition| definition.register));
+    defined.extend(assignments.iter().map(|assignment| assignment.register));
     for only_undefined in [true, false] {
         let unreached =
             |&id: &RegisterId| origins[id].is_none() && !(only_undefined && defined.contains(id));
@@ -156,7 +156,7 @@ fn solve(function: &Function, definitions: &[Definition]) -> Origins {
 /// The rules of the carried tags that some address depends on.
 fn needed_updates(
     function: &Function,
-    definitions: &[Definition],
+    assignments: &[Assignment],
     origins: &Origins,
 ) -> Vec<Vec<(RegisterId, Rule)>> {
     let carried = |origin: &Origin| match origin {
@@ -173,15 +173,15 @@ fn needed_updates(
         return Vec::new();
     }
 
-    let mut writers = SecondaryMap::<RegisterId, Vec<&Definition>>::new();
-    definitions.iter().for_each(|definition| writers[definition.register].push(definition));
+    let mut writers = SecondaryMap::<RegisterId, Vec<&Assignment>>::new();
+    assignments.iter().for_each(|assignment| writers[assignment.register].push(assignment));
     let mut updates = vec![Vec::new(); function.body.as_ref().map_or(0, Vec::len)];
     while let Some(register) = pending.pop() {
-        for definition in std::mem::take(&mut writers[register]) {
-            let Some(rule) = definition.flow.rule(origins).map(roots::simplify) else { continue };
+        for assignment in std::mem::take(&mut writers[register]) {
+            let Some(rule) = assignment.flow.rule(origins).map(roots::simplify) else { continue };
             pending.extend(rule.inputs().filter_map(carried));
             if rule != Rule::Copy(Origin::Carried(register)) {
-                updates[definition.statement].push((register, rule));
+                updates[assignment.statement].push((register, rule));
             }
         }
     }

@@ -1,7 +1,7 @@
 //! Declarations of variables, registers and functions.
 
 use super::lexer::Token;
-use super::outline::Definition;
+use super::outline::BodyStart;
 use super::scope::{Binding, Local, Locals, RegisterShape, consecutive};
 use super::{ParseError, Parser, Result, keywords};
 use crate::syntax::instruction::{Modifier, Space, Type};
@@ -202,7 +202,7 @@ impl<'a> Parser<'a> {
             "{" if defined_before => return Err(self.declared_twice(name)),
             "{" => match &mut self.deferred {
                 Some(deferred) => {
-                    deferred.insert(id, Definition { offset, line: ptx_line, linkage });
+                    deferred.insert(id, BodyStart { offset, line: ptx_line, linkage });
                     self.skip_body().map(|()| None)?
                 }
                 None => Some(self.body()?),

@@ -11,7 +11,7 @@ use crate::syntax::limits;
 const STRING_SECTION: &str = ".debug_str";
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-struct Position {
+struct LinePosition {
     file: FileId,
     line: u32,
     column: u32,
@@ -19,8 +19,8 @@ struct Position {
 
 /// A location whose function is not named yet, since the strings come last.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-struct Pending<'a> {
-    position: Position,
+struct PendingLocation<'a> {
+    position: LinePosition,
     /// A label among the strings, and an offset from it.
     function: Option<(&'a str, i64)>,
     inlined_at: Option<LocationId>,
@@ -39,10 +39,10 @@ pub struct LineNames {
 pub struct LineTable<'a> {
     pub current: Option<LocationId>,
     pub names: LineNames,
-    locations: PrimaryMap<LocationId, Pending<'a>>,
-    ids: FxHashMap<Pending<'a>, LocationId>,
+    locations: PrimaryMap<LocationId, PendingLocation<'a>>,
+    ids: FxHashMap<PendingLocation<'a>, LocationId>,
     /// `inlined_at` gives only a position, and means the latest `.loc` that had it.
-    latest: FxHashMap<Position, LocationId>,
+    latest: FxHashMap<LinePosition, LocationId>,
 }
 
 impl<'a> LineTable<'a> {
@@ -54,12 +54,12 @@ impl<'a> LineTable<'a> {
         self.current = None;
     }
 
-    fn intern(&mut self, location: Pending<'a>) -> LocationId {
+    fn intern(&mut self, location: PendingLocation<'a>) -> LocationId {
         *self.ids.entry(location).or_insert_with(|| self.locations.push(location))
     }
 
-    fn caller_at(&mut self, position: Position) -> LocationId {
-        let outermost = Pending { position, function: None, inlined_at: None, depth: 0 };
+    fn caller_at(&mut self, position: LinePosition) -> LocationId {
+        let outermost = PendingLocation { position, function: None, inlined_at: None, depth: 0 };
         self.latest.get(&position).copied().unwrap_or_else(|| self.intern(outermost))
     }
 
@@ -75,7 +75,7 @@ impl<'a> LineTable<'a> {
 
     pub fn finish(&self, module: &mut Module) {
         for pending in self.locations.values() {
-            let Position { file, line, column } = pending.position;
+            let LinePosition { file, line, column } = pending.position;
             let function = pending.function.and_then(|name| self.string(name));
             let inlined_at = pending.inlined_at;
             module.locations.push(Location { file, line, column, function, inlined_at });
@@ -129,14 +129,14 @@ impl<'a> Parser<'a> {
             .or_insert_with(|| files.push(format!("<file {number}>"))))
     }
 
-    fn position(&mut self) -> Result<Position> {
-        Ok(Position { file: self.file_id()?, line: self.count()?, column: self.count()? })
+    fn position(&mut self) -> Result<LinePosition> {
+        Ok(LinePosition { file: self.file_id()?, line: self.count()?, column: self.count()? })
     }
 
     pub(super) fn location(&mut self) -> Result<()> {
         self.cursor.advance();
         let position = self.position()?;
-        let mut location = Pending { position, function: None, inlined_at: None, depth: 0 };
+        let mut location = PendingLocation { position, function: None, inlined_at: None, depth: 0 };
         while self.cursor.eat(",") {
             if self.cursor.eat("function_name") {
                 location.function = Some((self.cursor.advance(), self.offset()?));

@@ -51,7 +51,7 @@ struct Parser<'a> {
     depth: usize,
     initializer_bytes: u64,
     /// Set while bodies are passed over.
-    deferred: Option<outline::Definitions>,
+    deferred: Option<outline::BodyStarts>,
 }
 
 impl<'a> Parser<'a> {

@@ -18,17 +18,17 @@ const MOST_KERNELS_APART: usize = 32;
 
 /// Where a function's definition starts.
 #[derive(Clone, Copy)]
-pub struct Definition {
+pub struct BodyStart {
     pub offset: usize,
     pub line: u32,
     pub linkage: Linkage,
 }
 
-pub type Definitions = FxHashMap<FunctionId, Definition>;
+pub type BodyStarts = FxHashMap<FunctionId, BodyStart>;
 
-struct Deferred {
+struct UnparsedBodies {
     text: String,
-    definitions: Definitions,
+    definitions: BodyStarts,
     names: LineNames,
     kernels_taken: usize,
 }
@@ -37,7 +37,7 @@ struct Deferred {
 pub struct Outline {
     module: Arc<Module>,
     /// `None` once the module has all its bodies.
-    deferred: Option<Deferred>,
+    deferred: Option<UnparsedBodies>,
 }
 
 impl From<Module> for Outline {
@@ -55,9 +55,9 @@ impl Outline {
 
     fn defer(text: &str) -> Result<Self> {
         let mut parser = Parser::new(text)?;
-        parser.deferred = Some(Definitions::default());
+        parser.deferred = Some(BodyStarts::default());
         parser.directives()?;
-        let deferred = Deferred {
+        let deferred = UnparsedBodies {
             text: parser.cursor.source().to_owned(),
             definitions: parser.deferred.take().unwrap_or_default(),
             names: std::mem::take(&mut parser.lines.names),
@@ -113,7 +113,7 @@ impl Outline {
     }
 }
 
-impl Deferred {
+impl UnparsedBodies {
     /// Adds the bodies that a kernel reaches, or all. `None` if a kernel calls through a pointer,
     /// which any function may have made.
     fn parse_reached(

@@ -33,7 +33,7 @@ pub enum Binding {
 }
 
 #[derive(Default)]
-struct Scope<'a> {
+struct NameScope<'a> {
     /// Its index in [`Locals::parents`].
     number: usize,
     names: FxHashMap<&'a str, Binding>,
@@ -53,7 +53,7 @@ pub struct Locals<'a> {
     /// `None` outside functions.
     pub id: Option<FunctionId>,
     pub function: Function,
-    open: Vec<Scope<'a>>,
+    open: Vec<NameScope<'a>>,
     /// The parent of every scope that was ever opened.
     parents: Vec<Option<usize>>,
     labels: FxHashMap<(usize, &'a str), LabelId>,
@@ -63,7 +63,7 @@ pub struct Locals<'a> {
 impl<'a> Locals<'a> {
     pub fn open_scope(&mut self) {
         self.parents.push(self.open.last().map(|scope| scope.number));
-        self.open.push(Scope { number: self.parents.len() - 1, ..Scope::default() });
+        self.open.push(NameScope { number: self.parents.len() - 1, ..NameScope::default() });
     }
 
     pub fn close_scope(&mut self) {
@@ -77,7 +77,7 @@ impl<'a> Locals<'a> {
     /// Whether the name was free in the innermost scope.
     pub fn declare(&mut self, name: &'a str, binding: Binding) -> bool {
         // Any number of parameters may be unnamed.
-        let fresh = |scope: &mut Scope<'a>| scope.names.insert(name, binding).is_none();
+        let fresh = |scope: &mut NameScope<'a>| scope.names.insert(name, binding).is_none();
         self.open.last_mut().is_some_and(fresh) || name == "_"
     }
 
@@ -145,7 +145,7 @@ impl<'a> Locals<'a> {
     }
 }
 
-impl Scope<'_> {
+impl NameScope<'_> {
     fn in_range(&self, name: &str) -> Option<RegisterShape> {
         // A prefix may itself end in digits, and an index has at most ten.
         let digits = name.bytes().rev().take(10).take_while(u8::is_ascii_digit).count();
