@@ -139,6 +139,8 @@ pub enum Gap {
     Call { function: String, detail: Option<String> },
     /// Machine code without PTX. A card runs it unchecked; the CPU cannot run it.
     NoPtx { name: String, ran: bool },
+    /// PTX for a newer architecture than the emulated one, which therefore does not load.
+    NewerPtx { needed: u32, emulated: u32 },
     /// Something that ran, but without some of the checks.
     Partial { what: String },
     /// A kernel that has PTX, and that a card still ran as it is.

@@ -107,6 +107,10 @@ pub fn unchecked(gap: &Gap) -> Wording {
                 "if the code is yours, embed its PTX: `-gencode arch=compute_80,code=compute_80`",
             )
         }
+        Gap::NewerPtx { needed, emulated } => Wording::new(format!(
+            "the PTX is for sm_{needed}, but the emulated device is sm_{emulated}, so it did not load"
+        ))
+        .help(format!("pass `--arch sm_{needed}`")),
         Gap::Partial { what } => partial(what),
         Gap::NotInstrumented(obstacle) => partial(&omission::obstacle(obstacle)),
         Gap::Omitted(omitted) => partial(&omission::omission(omitted)),

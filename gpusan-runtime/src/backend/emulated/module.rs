@@ -67,10 +67,10 @@ pub fn read_image(bytes: &[u8], name: &str, arch: u32) -> Result<Outline> {
     })?;
     let module = outline.declarations();
     let needed = module.architecture().unwrap_or(0);
-    require!(
-        CUDA_ERROR_INVALID_PTX: needed <= arch,
-        "the PTX is for sm_{needed}, but the emulated device is sm_{arch}; pass `--arch sm_{needed}`"
-    );
+    if needed > arch {
+        let gap = Gap::NewerPtx { needed, emulated: arch };
+        return Err(Refusal::fault(Code::CUDA_ERROR_INVALID_PTX, Fault::Unchecked(gap)));
+    }
     let bytes = constant_bytes(module);
     require!(CUDA_ERROR_INVALID_PTX: bytes <= CONSTANT_BYTES, "the module has {bytes} bytes of constants, and the limit is {CONSTANT_BYTES}");
     Ok(outline)
