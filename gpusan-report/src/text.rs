@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 /// Spells out the characters that would steer a terminal, but keeps line breaks and tabs.
 pub fn inert(text: &str) -> Cow<'_, str> {
-    spell_out(text, |character| !matches!(character, '\n' | '\t'))
+    without_bracket_commands(spell_out(text, |character| !matches!(character, '\n' | '\t')))
 }
 
 /// As [`inert`], for a log in which a line that starts like `::error::` is a command to CI.
@@ -18,7 +18,17 @@ pub fn inert_in_log(text: &str) -> String {
 
 /// As [`inert`], for text that has to stay on its line.
 pub fn inert_line(text: &str) -> Cow<'_, str> {
+    without_bracket_commands(on_one_line(text))
+}
+
+/// Spells out all control characters, and changes nothing else.
+pub(crate) fn on_one_line(text: &str) -> Cow<'_, str> {
     spell_out(text, |_| true)
+}
+
+/// GitHub's runner takes its older form of command, `##[error]`, anywhere in a line.
+pub(crate) fn without_bracket_commands(text: Cow<'_, str>) -> Cow<'_, str> {
+    if text.contains("##[") { text.replace("##[", "##\\[").into() } else { text }
 }
 
 fn spell_out(text: &str, applies: impl Fn(char) -> bool) -> Cow<'_, str> {

@@ -1,11 +1,19 @@
-//! SARIF 2.1.0.
+//! SARIF 2.1.0, within what GitHub accepts.
+//!
+//! GitHub rejects a whole file for one result without a location. It also ignores SARIF's
+//! `suppressions` and would open an alert for each, so silenced findings are left out.
+
+use std::cmp::Reverse;
 
 use gpusan_core::Kind;
 use serde_json::{Value, json};
 
 use super::{Checkout, Distinct, distinct, level};
 use crate::text::inert;
-use crate::{Excuse, Finding, Location, Report};
+use crate::{Finding, Location, Report};
+
+/// The most that GitHub takes in one run.
+const MOST_RESULTS: usize = 25_000;
 
 /// `explanation` gives a kind's page in Markdown.
 pub fn sarif(
@@ -21,11 +29,15 @@ pub fn sarif(
             "help": {"text": format!("Run `cargo gpusan explain {kind}`."), "markdown": page},
         })
     });
-    let suppressed =
-        report.tests.iter().flat_map(|test| test.suppressed.iter().map(move |it| (test, it)));
-    let findings = distinct(report.shown()).into_iter().chain(distinct(suppressed));
-    let notifications =
-        report.failures.iter().map(|it| json!({"level": "error", "message": message(it)}));
+    let mut findings = distinct(report.shown());
+    findings.sort_by_key(|distinct| Reverse(distinct.finding.severity));
+    let omitted = findings.len().saturating_sub(MOST_RESULTS);
+    findings.truncate(MOST_RESULTS);
+    let omission = (omitted > 0).then(|| format!("{omitted} more findings were left out"));
+    let failures = report.failures.iter().map(|failure| ("error", failure));
+    let notifications = failures
+        .chain(omission.iter().map(|omission| ("warning", omission)))
+        .map(|(level, text)| json!({"level": level, "message": message(text)}));
     json!({
         "$schema": "https://json.schemastore.org/sarif-2.1.0.json",
         "version": "2.1.0",
@@ -40,7 +52,7 @@ pub fn sarif(
                 "toolExecutionNotifications": notifications.collect::<Vec<_>>(),
             }],
             "columnKind": "unicodeCodePoints",
-            "results": findings.map(|finding| result(&finding, checkout)).collect::<Vec<_>>(),
+            "results": findings.iter().map(|finding| result(finding, checkout)).collect::<Vec<_>>(),
         }],
     })
 }
@@ -49,26 +61,20 @@ fn result(Distinct { finding, tests }: &Distinct, checkout: &Checkout) -> Value 
     let Finding { kind, severity, fingerprint, .. } = finding;
     let lines =
         [&finding.message, &finding.label].into_iter().chain(&finding.notes).chain(&finding.help);
-    let related = finding.related.iter().zip(1..).map(|(related, id)| {
+    let related = finding.related.iter().filter(|related| !related.location.generated);
+    let related = related.zip(1..).map(|(related, id)| {
         let place = physical(&related.location, checkout);
         json!({"id": id, "physicalLocation": place, "message": message(&related.full_label())})
     });
-    let primary =
-        finding.location_on_disk().map(|it| json!({"physicalLocation": physical(it, checkout)}));
-    let suppression = match &finding.excuse {
-        Some(Excuse::Rule { reason, .. }) => Some(reason.as_str()),
-        Some(Excuse::Baseline) => Some("in the baseline"),
-        _ => None,
-    };
-    let suppression = suppression.map(|why| json!({"kind": "external", "justification": why}));
+    let manifest = Location { file: "Cargo.toml".to_owned(), ..Location::default() };
+    let primary = physical(finding.location_on_disk().unwrap_or(&manifest), checkout);
     json!({
         "ruleId": kind.name(),
         "level": level(*severity),
         "message": message(&lines.map(String::as_str).collect::<Vec<_>>().join("\n")),
-        "locations": Vec::from_iter(primary),
+        "locations": [{"physicalLocation": primary}],
         "relatedLocations": related.collect::<Vec<_>>(),
         "partialFingerprints": {"gpusan/v1": fingerprint},
-        "suppressions": Vec::from_iter(suppression),
         "properties": {"tests": tests},
     })
 }

@@ -1,7 +1,7 @@
 //! The text that users commit as snapshots. It must not change between releases.
 
 use super::level;
-use crate::text::inert_line;
+use crate::text::on_one_line;
 use crate::{Finding, Location};
 
 /// A finding's kind, sites and object, without anything that depends on the machine or the run.
@@ -16,5 +16,5 @@ pub fn snapshot(finding: &Finding) -> String {
         lines.push(format!("  {}: {}", related.label, place(&related.location)));
     }
     lines.dedup();
-    lines.iter().map(|line| inert_line(line)).collect::<Vec<_>>().join("\n")
+    lines.iter().map(|line| on_one_line(line)).collect::<Vec<_>>().join("\n")
 }

@@ -6,7 +6,7 @@ use std::ops::Range;
 use annotate_snippets::{AnnotationKind, Element, Group, Level, Renderer, Snippet};
 use gpusan_core::Severity;
 
-use crate::text::{counted, inert, inert_in_log, inert_line};
+use crate::text::{counted, inert_in_log, inert_line, without_bracket_commands};
 use crate::{Finding, Location, Status, TestReport};
 
 /// How many findings of one test are shown in full.
@@ -61,8 +61,10 @@ pub fn finding(finding: &Finding) -> String {
     let notes = unplaced.into_iter().chain(places).chain(finding.notes.iter().cloned());
     let notes = notes.chain(symptoms(finding));
     let notes = notes.map(|note| Level::NOTE.message(inert_line(&note).into_owned()));
-    let help = finding.help.iter().map(|help| Level::HELP.message(inert(help)));
-    Renderer::styled().render(&[group.elements(notes).elements(help)])
+    let help = finding.help.iter().map(|help| Level::HELP.message(inert_in_log(help)));
+    let rendered = Renderer::styled().render(&[group.elements(notes).elements(help)]);
+    // The lines of source have kept their columns until now.
+    without_bracket_commands(rendered.into()).into_owned()
 }
 
 fn symptoms(finding: &Finding) -> Option<String> {

@@ -1,5 +1,7 @@
 use gpusan_core::Severity;
-use gpusan_report::render::{plain, snapshot, terminal};
+use gpusan_core::protocol::Backend;
+use gpusan_report::render::{Checkout, plain, sarif, snapshot, terminal};
+use gpusan_report::{Report, TestReport};
 
 use super::*;
 
@@ -60,4 +62,30 @@ fn without_line_info_each_instruction_is_a_site() {
     let found = findings(KERNEL, vec![bare(2), bare(3), bare(2)]);
     assert_eq!(Vec::from_iter(found.iter().map(|finding| finding.count)), [2, 1]);
     assert!(terminal::finding(&found[1]).contains("in `sum`, at line 43 of the PTX"));
+}
+
+#[test]
+fn sarif_gives_each_result_a_place_and_leaves_out_what_is_silenced() {
+    let mut unplaced = at(2, 0);
+    unplaced.site.frames.clear();
+    let suppressed = findings(KERNEL, vec![(overrun(), at(3, 0))]);
+    let findings = findings(KERNEL, vec![(overrun(), unplaced)]);
+    let tests = vec![TestReport { findings, suppressed, ..TestReport::default() }];
+    let report = Report { tests, ..Report::new(Backend::Cpu) };
+    let sarif = sarif(&report, &Checkout { workspace: "app".into() }, |kind| [kind.name(); 2]);
+    let [result] = &sarif["runs"][0]["results"].as_array().unwrap()[..] else { panic!("{sarif}") };
+    let place = &result["locations"][0]["physicalLocation"];
+    assert_eq!(place["artifactLocation"]["uri"], "app/Cargo.toml");
+    assert_eq!(place["region"]["startLine"], 1);
+}
+
+#[test]
+fn neither_source_nor_output_is_a_command_to_ci() {
+    let source = KERNEL.replace("= 1;", "= 1; // ##[error]a");
+    let assert = Fault::DeviceAssert { message: Some("b ##[error]c".into()) };
+    let findings = findings(&source, vec![(assert, at(2, 0))]);
+    let output = "d ##[error]e\n  ::error::f".into();
+    let text = plain(&terminal::test(&TestReport { findings, output, ..TestReport::default() }));
+    assert_eq!(text.matches("##\\[error]").count(), 3, "{text}");
+    assert!(!text.contains("##[") && text.contains("\n  \\::error::f"), "{text}");
 }
