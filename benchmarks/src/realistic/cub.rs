@@ -53,6 +53,10 @@ fn time(b: &Bench, name: &str, input: &[u32], passes: u32) -> Result<(f64, Vec<u
     call(0, &mut bytes)?;
     let d_scratch = b.output::<u8>(bytes)?;
     let scratch = d_scratch.device_ptr(&b.stream).0;
+    // One more warm-up: a checker may compile again once the kernels have written the scratch.
+    if b.pick(false, true) {
+        call(scratch, &mut bytes)?;
+    }
     let timing = b.time(passes, || call(scratch, &mut bytes))?;
     Ok((timing.seconds, b.download(&d_out)?))
 }
