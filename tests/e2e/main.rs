@@ -2,6 +2,7 @@
 
 mod attach;
 mod attribute;
+mod benchmarks;
 mod cases;
 mod configuration;
 mod endings;
