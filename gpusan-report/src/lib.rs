@@ -15,7 +15,7 @@ mod source;
 pub mod suppress;
 pub mod text;
 mod transcript;
-mod words;
+mod messages;
 
 pub use finding::{Excerpt, Excuse, Finding, Frame, Identity, Location, Related, Symptom};
 use gpusan_core::names;

@@ -12,7 +12,7 @@ use super::fingerprint;
 use super::stack::{Placed, Placer, Stack};
 use crate::source::Ownership;
 use crate::transcript::Entry;
-use crate::words::{self, Wording};
+use crate::messages::{self, Wording};
 use crate::{Finding, Frame, Location, Related, Transcript, names};
 
 /// How many callers of a place are shown.
@@ -23,7 +23,7 @@ const MOST_FRAMES: usize = 48;
 pub fn describe(placer: &mut Placer, transcript: &Transcript, seen: &Entry) -> Finding {
     let observation = &*with_sides_in_order(&seen.observation);
     let Observation { fault, threads, operation, .. } = observation;
-    let Wording { message, summary, action, places, notes, help } = words::word(observation);
+    let Wording { message, summary, action, places, notes, help } = messages::word(observation);
     let host = placer.host(&operation.call, transcript);
     let mut on_device = |site: &DeviceSite| placer.device(site, (transcript, seen.pid), &host);
     let device = threads.as_ref().map(|threads| on_device(&threads.site)).unwrap_or_default();
@@ -36,7 +36,7 @@ pub fn describe(placer: &mut Placer, transcript: &Transcript, seen: &Entry) -> F
     let call = names::call(&operation.call.function);
 
     let actor = match (threads, &kernel) {
-        (Some(threads), _) => words::threads(threads.lowest, 1),
+        (Some(threads), _) => messages::threads(threads.lowest, 1),
         (None, Some(kernel)) => format!("the launch of `{kernel}`"),
         (None, None) => format!("`{call}`"),
     };
@@ -164,7 +164,7 @@ fn add_callers(finding: &mut Finding, stack: &Stack) {
 
 fn add_launch(finding: &mut Finding, launch: &Operation, host: &Stack) {
     let Some(kernel) = &launch.kernel else { return };
-    let (name, shape) = (names::function(&kernel.name), words::shape(kernel));
+    let (name, shape) = (names::function(&kernel.name), messages::shape(kernel));
     match related(
         host.location(),
         format!("`{name}` launched here"),
@@ -192,7 +192,7 @@ fn add_host_places(
             None => format!("`{}`", names::call(&other.call.function)),
         };
         let access = match &observation.fault {
-            Fault::StreamRace { other_mode, .. } => words::mode(*other_mode),
+            Fault::StreamRace { other_mode, .. } => messages::mode(*other_mode),
             _ => "access",
         };
         let label = format!("the earlier {access}, by {actor}");
