@@ -13,7 +13,7 @@ use gpusan_ptx::instruction::{Instruction, Opcode};
 use gpusan_ptx::ir::{self, FunctionId, Module, RegisterId, Statement, VariableId};
 use gpusan_ptx::op::Op;
 
-use super::loop_state::LoopState;
+use super::loop_state::{InertFunctions, LoopState};
 use super::slots::Slots;
 use super::{ProgramBuilder, layout};
 use crate::program::{
@@ -50,6 +50,7 @@ pub fn lower(
     module: &Module,
     id: FunctionId,
     wrappers: &SwapWrappers,
+    inert: &InertFunctions,
 ) {
     let function = &module.functions[id];
     let flow = Flow::of(function);
@@ -63,7 +64,7 @@ pub fn lower(
         flow: &flow,
         provenance: &Provenance::of(module, id),
         idioms: Idioms::of(function, &flow, &definitions, wrappers),
-        loop_state: LoopState::of(module, function, &flow, &definitions),
+        loop_state: LoopState::of(module, id, &flow, &definitions, inert),
         slots: Slots::new(function, &flow),
         frame,
         frame_variables,
@@ -123,7 +124,7 @@ impl Lowering<'_> {
         self.source.line()
     }
 
-    /// Branches are emitted with the index of their block, and mended once all are placed.
+    /// Branches are emitted with the index of their block, which becomes a `Pc` once all are placed.
     fn lower_blocks(&mut self) {
         let (flow, entry) = (self.flow, self.builder.pc());
         let statements = self.function.body.as_deref().unwrap_or_default();
@@ -164,7 +165,8 @@ impl Lowering<'_> {
         }
     }
 
-    /// An unset variable has no load to blame, so each is marked under the line that first reads it.
+    /// Marks as undefined each register that may be read before it is written. No load brought the
+    /// undefined value in, so a report names the line that first reads the register.
     fn mark_unset_registers(&mut self) {
         let statements = self.function.body.as_deref().unwrap_or_default();
         let own = self.source;
@@ -182,7 +184,7 @@ impl Lowering<'_> {
         (self.source, self.own_line) = (own, first_line);
     }
 
-    /// Moves to an instruction's place, and says whether that is as exact as it can be.
+    /// Attributes what is emitted next to this instruction. False if its line had to be guessed.
     fn take_source(&mut self, instruction: &Instruction) -> bool {
         self.source.ptx_line = instruction.ptx_line;
         // Line 0 marks code that the compiler made up or merged; the line before is the best guess.

@@ -92,7 +92,7 @@ impl Lowering<'_> {
         self.emit_compute(alu, (rule, None), &semantics, &[result], sources)
     }
 
-    /// Emits an instruction that the source does not hold.
+    /// Emits a helper operation that is not in the PTX.
     pub fn synthesize(
         &mut self,
         opcode: Opcode,
@@ -270,7 +270,7 @@ impl Lowering<'_> {
             Space::Shared | Space::SharedCluster => (EQUAL, SHARED_WINDOW),
             Space::Local => (EQUAL, LOCAL_WINDOW),
             Space::Param => (EQUAL, PARAMETER_WINDOW),
-            // Constant variables lie among the global ones, so the address does not tell.
+            // Constant variables lie among the global ones, so an address does not tell them apart.
             Space::Const => return None,
         };
         let high_half = self.wide(!u64::from(u32::MAX));

@@ -90,7 +90,7 @@ pub fn frame(
     if operands(function).any(is_parameter_address) {
         layout.variable_bytes = end;
     }
-    // No piece of interleaved local memory holds both a variable and an argument of a call.
+    // Lanes interleave their local memory in fixed units. No unit may mix variables and arguments.
     end = end.next_multiple_of(LOCAL_PIECE as u32);
     for id in declared(Space::Param) {
         places.insert(id, place_variable(&mut end, &module.variables[id]));

@@ -1,19 +1,19 @@
-//! Finds the registers on which the effects of any loop depend.
+//! Finds a function's loop state: the registers on which the effects of any of its loops depend.
 //!
-//! A loop that leaves these and memory as they were is spinning, whatever else it counts.
+//! The interpreter uses it to detect hangs. If a pass through a loop changes neither memory nor the
+//! loop state, the next pass will do the same, so the warp is spinning. Other registers, such as a
+//! counter that only sets the length of a back-off, may change without being progress.
 
 use std::collections::HashSet;
 
 use gpusan_ptx::analysis::flow::Flow;
 use gpusan_ptx::analysis::idioms::{self, Definitions, Holder, reads_clock};
 use gpusan_ptx::instruction::{Instruction, Opcode, Space};
-use gpusan_ptx::ir::{Function, Module, RegisterId, Statement};
+use gpusan_ptx::ir::{Function, FunctionId, Module, RegisterId, Statement};
 use gpusan_ptx::op::{Exchange, MemoryEffect, Op};
 
-/// How many calls deep, and into how long a function, a call is examined for effects.
-const DEEPEST_HELPER: u32 = 3;
-const LONGEST_HELPER: usize = 64;
-/// Bounds on the search for branches that only choose how to wait. Past them, a branch matters.
+/// These bound the search for branches that only choose how to wait. A branch that is still in doubt
+/// counts as loop state, so a hang is then found by its timeout.
 const MOST_IDLE_BLOCKS: usize = 32;
 const MOST_ROUNDS: usize = 16;
 
@@ -29,12 +29,13 @@ pub struct LoopState {
 impl LoopState {
     pub fn of(
         module: &Module,
-        function: &Function,
+        id: FunctionId,
         flow: &Flow,
         definitions: &Definitions,
+        inert: &InertFunctions,
     ) -> Self {
-        let is_inert = is_inert(module, function, DEEPEST_HELPER);
-        let search = Search { module, function, flow, definitions };
+        let (function, is_inert) = (&module.functions[id], inert.0.contains(&id));
+        let search = Search { module, function, flow, definitions, inert };
         let has_atomic = function.instructions().any(|(_, found)| found.opcode == Opcode::Atom);
         Self {
             registers: if is_inert { HashSet::new() } else { search.state() },
@@ -54,36 +55,46 @@ fn prints(module: &Module, instruction: &Instruction) -> bool {
     instruction.callee().is_some_and(|id| module.functions[id].name == "vprintf")
 }
 
-/// Whether it does more than compute a register or an argument, print, or let time pass.
-fn has_effect(module: &Module, instruction: &Instruction, depth: u32) -> bool {
-    match instruction.op() {
-        Op::Sleep => false,
-        Op::Mbarrier(_) | Op::Barrier(_) => true,
-        Op::Collective(collective) => collective.exchange != Exchange::Elect,
-        Op::Access(access) => {
-            access.effect != MemoryEffect::Load && access.space != Some(Space::Param)
-        }
-        Op::Call { .. } if prints(module, instruction) => false,
-        Op::Call { .. } => {
-            !instruction.callee().is_some_and(|id| is_inert(module, &module.functions[id], depth))
-        }
-        _ => instruction.written().is_empty(),
-    }
-}
+/// The functions that have no loop and only compute their result, as a debug build's helpers do.
+#[derive(Default)]
+pub struct InertFunctions(HashSet<FunctionId>);
 
-/// Whether a function only computes its result, as the helpers of a debug build do.
-fn is_inert(module: &Module, function: &Function, depth: u32) -> bool {
-    if function.is_kernel
-        || depth == 0
-        || function.body.as_ref().is_none_or(|body| body.len() > LONGEST_HELPER)
-    {
-        return false;
+impl InertFunctions {
+    /// Grows from the leaves up, so it is quickest if `functions` has callers before their callees.
+    pub fn among(module: &Module, functions: &[FunctionId]) -> Self {
+        let (mut inert, mut left) = (Self::default(), Vec::from_iter(functions.iter().rev()));
+        let mut count = usize::MAX;
+        while std::mem::replace(&mut count, left.len()) != left.len() {
+            left.retain(|&&id| {
+                !(inert.admits(module, &module.functions[id]) && inert.0.insert(id))
+            });
+        }
+        inert
     }
-    let flow = Flow::of(function);
-    function.instructions().all(|(index, instruction)| {
-        let only_jumps = matches!(instruction.opcode, Opcode::Bra | Opcode::Ret);
-        !flow.is_in_loop(index) && (only_jumps || !has_effect(module, instruction, depth - 1))
-    })
+
+    fn admits(&self, module: &Module, function: &Function) -> bool {
+        let only_jumps = |own: &Instruction| matches!(own.opcode, Opcode::Bra | Opcode::Ret);
+        !function.is_kernel
+            && function
+                .instructions()
+                .all(|(_, own)| only_jumps(own) || !self.has_effect(module, own))
+            && Flow::of(function).blocks.iter().all(|block| block.loop_header.is_none())
+    }
+
+    /// Whether it does more than compute a register or an argument, print, or let time pass.
+    fn has_effect(&self, module: &Module, instruction: &Instruction) -> bool {
+        match instruction.op() {
+            Op::Sleep => false,
+            Op::Mbarrier(_) | Op::Barrier(_) => true,
+            Op::Collective(collective) => collective.exchange != Exchange::Elect,
+            Op::Access(access) => {
+                access.effect != MemoryEffect::Load && access.space != Some(Space::Param)
+            }
+            Op::Call { .. } if prints(module, instruction) => false,
+            Op::Call { .. } => !instruction.callee().is_some_and(|id| self.0.contains(&id)),
+            _ => instruction.written().is_empty(),
+        }
+    }
 }
 
 struct Search<'a> {
@@ -91,10 +102,11 @@ struct Search<'a> {
     function: &'a Function,
     flow: &'a Flow,
     definitions: &'a Definitions<'a>,
+    inert: &'a InertFunctions,
 }
 
 impl Search<'_> {
-    /// Any function but a kernel may be called from a loop.
+    /// Whether the block may run more than once. Any function but a kernel may be called from a loop.
     fn is_repeated(&self, block: usize) -> bool {
         !self.function.is_kernel || self.flow.blocks[block].loop_header.is_some()
     }
@@ -145,7 +157,7 @@ impl Search<'_> {
         let mut matters = Vec::from_iter((0..blocks.len()).map(|block| !self.is_repeated(block)));
         for block in self.repeated_blocks() {
             let effects = self.instructions(block).filter(|found| {
-                found.opcode != Opcode::Bra && has_effect(module, found, DEEPEST_HELPER)
+                found.opcode != Opcode::Bra && self.inert.has_effect(module, found)
             });
             matters[block] = self
                 .instructions(block)
@@ -178,7 +190,7 @@ impl Search<'_> {
         self.slice(wanted, |_| {})
     }
 
-    /// Whether a block's branch chooses between blocks that matter, or ends a loop of others.
+    /// Whether a block's branch chooses between blocks that matter, or ends a loop whose blocks do not.
     fn decides(&self, block: usize, matters: &[bool]) -> bool {
         let mut pending = self.flow.blocks[block].successors.clone();
         if pending.len() < 2 {

@@ -26,7 +26,7 @@ pub fn emulated(scope: Scope) -> Scope {
 }
 
 impl Lowering<'_> {
-    /// An access through an address operand, by the next operation that is emitted.
+    /// Describes an access through an address operand. The next operation emitted must make it.
     pub fn access(
         &mut self,
         address: Address,
@@ -102,7 +102,8 @@ impl Lowering<'_> {
         if let Strength::Scoped(scope) = &mut class.strength {
             *scope = emulated(*scope);
         }
-        // Whether threads may pass a signal through it. The seed of a swap loop is strong, but none.
+        // Whether threads may signal to each other through it. A load that seeds a compare-and-swap
+        // loop counts as relaxed for the race check, but carries no signal.
         let signals = match access.effect {
             MemoryEffect::Atomic(Update::Exchange | Update::CompareAndSwap) => true,
             MemoryEffect::Atomic(_) => {

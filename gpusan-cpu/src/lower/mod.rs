@@ -21,6 +21,7 @@ use gpusan_ptx::analysis::calls::reachable;
 use gpusan_ptx::analysis::idioms::SwapWrappers;
 use gpusan_ptx::ir::{FunctionId, Module};
 
+use self::loop_state::InertFunctions;
 use crate::alu::Vectors;
 use crate::program::{
     Class, Coordinate, LaunchConstant, Pc, Program, SourceLine, Traits, Value, Width, ZERO,
@@ -54,8 +55,9 @@ pub fn lower(module: Arc<Module>, kernel: FunctionId) -> Program {
         global_accesses: HashSet::new(),
     };
     let wrappers = SwapWrappers::among(&module, &functions);
+    let inert = InertFunctions::among(&module, &functions);
     for function in functions {
-        body::lower(&mut builder, &module, function, &wrappers);
+        body::lower(&mut builder, &module, function, &wrappers, &inert);
     }
     builder.program.global_accesses.extend(builder.global_accesses);
     builder.program

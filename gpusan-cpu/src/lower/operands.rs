@@ -188,7 +188,7 @@ impl Lowering<'_> {
         self.tag_of(&Origin::Fixed(vec![Root::Variable(id)]))
     }
 
-    /// Puts the updates of the current statement's tags round what `lower` emits for it.
+    /// Calls `lower`, and surrounds what it emits with the statement's updates of pointer tags.
     pub fn with_tag_updates(&mut self, lower: impl FnOnce(&mut Self) -> Option<()>) -> Option<()> {
         let updates = self.provenance.updates(self.statement);
         for (id, rule) in updates {

@@ -121,7 +121,7 @@ impl Slots {
         *self.usage[id].value.insert(value)
     }
 
-    /// Lets a register that is written only once stand for a value that never changes.
+    /// Makes a register that is written only once an alias of a constant, so it needs no slot.
     pub fn try_alias(&mut self, id: RegisterId, value: Value) -> bool {
         let usage = &mut self.usage[id];
         let possible = usage.writes == 1 && usage.value.is_none();

@@ -47,7 +47,7 @@ impl Lowering<'_> {
         })
     }
 
-    /// `rest` with what an access loads, from bit `shift` on.
+    /// Loads one part of a register, and merges it into `rest` at bit `shift`.
     fn load_into(&mut self, rest: Value, access: Access, ty: Type, shift: u32) -> Option<Value> {
         let (piece, bits) = (self.temporary(rest.width), bits_type(rest.width));
         self.emit_transfer(access, ty, vec![Some(piece)])?;

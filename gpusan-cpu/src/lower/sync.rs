@@ -63,7 +63,7 @@ impl Lowering<'_> {
         let traits = &mut self.builder.program.traits;
         traits.orders_finely = true;
         traits.communicates |= scope == Scope::Device;
-        // A strong read already learns what was released, so an acquiring fence adds nothing.
+        // The race check treats every relaxed or volatile read as acquiring, so this fence adds nothing.
         if order != Order::Acquire {
             self.emit_rare(Rare::Fence(emulated(scope)));
         }
@@ -160,7 +160,7 @@ impl Lowering<'_> {
             let shift = self.narrow(mbarrier::PHASE_SHIFT);
             awaited = self.derive(Opcode::Shl, Type::B64, &[awaited, shift])?;
         }
-        // The phase is the sign bit, and it has completed once that differs.
+        // The sign bit holds the current phase. The awaited phase is over once the two differ.
         let sources = [self.derive(Opcode::Xor, Type::B64, &[state, awaited])?, self.wide(0)];
         let done = self.destination(done)??;
         self.compare(orderings::LESS, Type::S64, done, sources)

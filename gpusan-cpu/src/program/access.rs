@@ -16,13 +16,15 @@ pub struct Access {
     pub in_frame: bool,
     /// `None` for a generic address.
     pub space: Option<Space>,
+    /// Holds the tag of the object that the pointer came from.
     pub tag: Slot,
     /// A power of two, up to 32.
     pub size: u8,
     pub class: Class,
-    /// Whether a strong read is used, and so learns what was released there.
+    /// A non-plain read whose value is used. It synchronises with the release that wrote the value.
     pub observes: bool,
     pub releases: bool,
+    /// Half of a load and store that update one address, where an atomic was probably meant.
     pub in_place: bool,
     /// The first operation that makes this access for the same source line.
     pub site: Pc,

@@ -73,7 +73,7 @@ pub struct Source {
     pub ptx_line: u32,
 }
 
-/// Equal for copies of one place in the source.
+/// Identifies a source line, so that the copies made by unrolling and inlining compare equal.
 pub type SourceLine = (LocationId, Option<LocationId>);
 
 impl Source {

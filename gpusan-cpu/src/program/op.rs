@@ -87,7 +87,7 @@ pub enum Rare {
         register: Value,
         may_steer: bool,
     },
-    /// Nanoseconds, shifted right.
+    /// Reads the clock: nanoseconds, shifted right. The flag says that a loop depends on the result.
     Clock {
         result: Value,
         shift: u32,

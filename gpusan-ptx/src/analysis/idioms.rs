@@ -145,7 +145,7 @@ pub fn callee(instruction: &Instruction) -> Option<FunctionId> {
 /// A function is such a wrapper if it passes a parameter on as the value that a swap expects. The
 /// swap may be its own or another wrapper's. Only that argument of a call can seed a loop.
 #[derive(Default)]
-pub struct SwapWrappers(HashMap<FunctionId, Vec<usize>>);
+pub struct SwapWrappers(HashMap<FunctionId, HashSet<usize>>);
 
 impl SwapWrappers {
     /// It is quickest if `functions` has callers before their callees.
@@ -159,11 +159,12 @@ impl SwapWrappers {
                 if expected.is_empty() {
                     continue;
                 }
-                let reached = Definitions::of(function).slice(expected, |_, own| moves_bits(own));
-                let is_passed = |&at: &usize| reached.contains(&function.parameters[at].into());
-                let passed = Vec::from_iter((0..function.parameters.len()).filter(is_passed));
-                has_grown |= passed.len() > wrappers.0.get(&id).map_or(0, Vec::len);
-                wrappers.0.insert(id, passed);
+                let definitions = Definitions::of(function);
+                let reached = definitions.slice(expected, |_, own| wrappers.passes_bits(own));
+                let passed = wrappers.0.entry(id).or_default();
+                for (at, &parameter) in function.parameters.iter().enumerate() {
+                    has_grown |= reached.contains(&parameter.into()) && passed.insert(at);
+                }
             }
         }
         wrappers
@@ -186,15 +187,16 @@ impl SwapWrappers {
             _ => Vec::new(),
         }
     }
-}
 
-/// Whether it only moves or masks bits, or passes them to or from a call.
-fn moves_bits(instruction: &Instruction) -> bool {
-    use Opcode::*;
-    match instruction.op() {
-        Op::Alu(alu) => matches!(alu.opcode, Mov | Cvt | And | Or | Shl | Prmt | Bfi),
-        Op::Access(access) => access.space == Some(Space::Param),
-        op => matches!(op, Op::Call { .. }),
+    /// Whether it only moves or masks bits, or passes them to or from a call. A wrapper's result
+    /// comes from memory, so its other arguments, such as the new value, seed nothing.
+    fn passes_bits(&self, instruction: &Instruction) -> bool {
+        use Opcode::*;
+        match instruction.op() {
+            Op::Alu(alu) => matches!(alu.opcode, Mov | Cvt | And | Or | Shl | Prmt | Bfi),
+            Op::Access(access) => access.space == Some(Space::Param),
+            op => matches!(op, Op::Call { .. }) && self.expected(instruction).is_empty(),
+        }
     }
 }
 
@@ -226,7 +228,7 @@ fn swap_seeds(
         if is_memory_load(writer) && !is_stored_at_once(function, flow, index) {
             seeds.insert(index);
         }
-        moves_bits(writer)
+        wrappers.passes_bits(writer)
     });
     seeds
 }

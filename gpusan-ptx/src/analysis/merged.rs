@@ -1,4 +1,4 @@
-//! Recognises accesses that the optimiser made of several, as from the two arms of an `if`.
+//! Recognises accesses that the optimiser merged from several, such as both arms of an `if`.
 //!
 //! Such an access has no line of its own, and the line table gives it that of a neighbour.
 

@@ -22,7 +22,7 @@ pub enum FlowRule {
     Rearrange {
         data: usize,
     },
-    /// The same, but in steps of single bits, which is arithmetic unless they make whole bytes.
+    /// Bits move by a count. A count of whole bytes only packs data; any other is arithmetic.
     Shift {
         data: usize,
     },
@@ -118,7 +118,8 @@ pub fn is_packed(ty: Type) -> bool {
     ty.is_packed()
 }
 
-/// Whether a mask picks a few low bits, as arithmetic does. Setting a bit-field keeps the high ones.
+/// Whether a mask keeps only some low bits, as in `x & 7`. That is arithmetic on the value, unlike
+/// the mask that updates a bit-field, which keeps the high bits.
 pub fn extracts_field(mask: u64) -> bool {
     mask & mask.wrapping_add(1) == 0 && !mask.count_ones().is_multiple_of(8)
 }

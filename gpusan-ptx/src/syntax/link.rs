@@ -16,7 +16,7 @@ pub enum LinkError {
 /// A symbol, with the index of its module.
 type Qualified = (usize, Symbol);
 
-/// Of the symbols of one name, the strongest stands for all.
+/// Of the symbols of one name, the one with the highest precedence replaces the others.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Precedence {
     Declared,

@@ -1,7 +1,7 @@
 //! Mutated valid inputs give a result or an error. `PROPTEST_CASES` makes the runs longer.
 
+use gpusan_ptx::analysis::provenance::Provenance;
 use gpusan_ptx::fatbin::Image;
-use gpusan_ptx::provenance::Provenance;
 use gpusan_ptx::{Outline, link, parse};
 use proptest::collection::vec;
 use proptest::prelude::*;

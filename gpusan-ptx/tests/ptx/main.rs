@@ -3,6 +3,7 @@
 mod fatbin;
 mod fuzz;
 mod link;
+mod op;
 mod outline;
 mod parse;
 mod provenance;

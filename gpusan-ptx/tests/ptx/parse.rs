@@ -84,7 +84,7 @@ fn labels_and_registers_belong_to_their_scope() {
 fn operands_keep_their_meaning() {
     for module in samples() {
         let (load, store) = (instruction(&module, "ld.global.nc"), instruction(&module, "st.sh"));
-        assert!(load.has("L1::evict_last"));
+        assert!(load.mnemonic().contains(".L1::evict_last"));
         assert!(matches!(load.operands[1], Operand::Address(address) if address.offset == -8));
         assert_eq!(store.space(), Some(Space::Shared));
         assert_eq!(store.read(), load.written()[1..]);

@@ -1,5 +1,5 @@
+use gpusan_ptx::analysis::provenance::{Origin, Provenance, Root, Rule};
 use gpusan_ptx::ir::Module;
-use gpusan_ptx::provenance::{Origin, Provenance, Root, Rule};
 
 use crate::module;
 

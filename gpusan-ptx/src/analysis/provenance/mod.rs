@@ -138,7 +138,8 @@ fn solve(function: &Function, assignments: &[Assignment]) -> Origins {
         }
     };
     propagate(&mut origins);
-    // What nothing defines holds no pointer, but what is chosen beside it must still be found.
+    // A register that is never assigned holds no pointer. Calling it an integer lets the rules that
+    // read it, such as a `selp` between it and a pointer, be evaluated.
     let mut defined = EntitySet::new();
     defined.extend(assignments.iter().map(|assignment| assignment.register));
     for only_undefined in [true, false] {

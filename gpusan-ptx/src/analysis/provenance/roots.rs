@@ -1,4 +1,4 @@
-//! What the rules give before a launch, when only the roots are known and not their tags.
+//! Evaluates rules before a launch, when the roots are known but their tags are not.
 
 use super::{Origin, Root, Rule};
 
@@ -12,7 +12,7 @@ fn sum(parts: &[&[Root]]) -> Vec<Root> {
     roots.chunk_by(Root::eq).flat_map(|same| same.iter().take(2)).copied().collect()
 }
 
-/// "Integer" if all these are integers, and else "unknown".
+/// Doubts the roots by listing each twice. The sum is then "integer" if all are, and else "unknown".
 pub fn doubt(roots: &[Root]) -> Vec<Root> {
     sum(&[roots, roots])
 }

@@ -33,7 +33,7 @@ struct UnparsedBodies {
     kernels_taken: usize,
 }
 
-/// A module's declarations, and its kernels on demand. An id of the former holds in the latter.
+/// A module's declarations, and its kernels on demand. Ids are the same in both.
 pub struct Outline {
     module: Arc<Module>,
     /// `None` once the module has all its bodies.
@@ -172,7 +172,7 @@ impl<'a> Parser<'a> {
     }
 }
 
-/// How far it is to behind the brace that closes a block.
+/// The length of a block, up to and including its closing brace.
 fn body_length(text: &[u8]) -> Option<usize> {
     let (mut depth, mut at) = (1, 0);
     while depth > 0 {
