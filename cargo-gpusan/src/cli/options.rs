@@ -9,7 +9,7 @@ use gpusan_core::Kind;
 use serde::{Deserialize, Serialize};
 
 use super::MessageFormat;
-use super::values::{self, Check};
+use super::values::{self, CheckName};
 use crate::backend;
 
 /// What is checked, and what fails. Whatever is not given may come from `gpusan.toml`.
@@ -27,7 +27,7 @@ pub struct CheckOptions {
     pub timeout: Option<Duration>,
     /// Make only these checks
     #[arg(long, env = "GPUSAN_CHECKS", value_name = "CHECKS", value_delimiter = ',')]
-    pub checks: Option<Vec<Check>>,
+    pub checks: Option<Vec<CheckName>>,
     /// Check only the kernels whose names, as findings show them, match this glob; repeatable
     #[arg(long = "kernel", env = "GPUSAN_KERNEL", value_name = "GLOB", value_parser = values::kernels)]
     pub kernels: Option<Vec<String>>,
@@ -64,13 +64,13 @@ pub struct CheckOptions {
 }
 
 impl CheckOptions {
-    pub fn is_on(&self, check: Check) -> bool {
+    pub fn is_on(&self, check: CheckName) -> bool {
         self.checks.as_ref().is_none_or(|checks| checks.contains(&check))
     }
 
     /// The names of the checks that are off.
     pub fn checks_off(&self) -> Vec<String> {
-        let off = Check::value_variants().iter().filter(|&&check| !self.is_on(check));
+        let off = CheckName::value_variants().iter().filter(|&&check| !self.is_on(check));
         off.filter_map(|check| Some(check.to_possible_value()?.get_name().to_owned())).collect()
     }
 

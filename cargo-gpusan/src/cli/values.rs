@@ -12,7 +12,7 @@ type Parsed<T> = Result<T, String>;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
 #[serde(rename_all = "lowercase")]
-pub enum Check {
+pub enum CheckName {
     /// Bounds, lifetimes and alignment
     Memory,
     /// Uninitialised reads

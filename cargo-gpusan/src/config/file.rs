@@ -12,7 +12,7 @@ use toml::Spanned;
 use super::{Config, FILE_NAME, Override};
 use crate::backend;
 use crate::cli::CheckOptions;
-use crate::cli::values::{self, Check};
+use crate::cli::values::{self, CheckName};
 
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
@@ -20,7 +20,7 @@ struct File {
     backend: Option<backend::Choice>,
     arch: Option<Arch>,
     timeout: Option<Timeout>,
-    checks: Option<Vec<Check>>,
+    checks: Option<Vec<CheckName>>,
     kernels: Option<Vec<Kernels>>,
     deny: Option<Vec<KindName>>,
     seed: Option<u64>,
@@ -39,7 +39,7 @@ struct OverrideTable {
     package: Option<Glob>,
     arch: Option<Arch>,
     timeout: Option<Timeout>,
-    checks: Option<Vec<Check>>,
+    checks: Option<Vec<CheckName>>,
     kernels: Option<Vec<Kernels>>,
     deny: Option<Vec<KindName>>,
     allow: Option<Vec<KindName>>,

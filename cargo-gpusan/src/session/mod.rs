@@ -24,7 +24,7 @@ use gpusan_report::coverage::Coverage;
 use gpusan_report::{Resolver, Workspace};
 
 use crate::cli::CheckOptions;
-use crate::cli::values::Check;
+use crate::cli::values::CheckName;
 use crate::config::Config;
 use crate::error::Result;
 use crate::library::stand_ins;
@@ -178,10 +178,10 @@ fn tuned(settings: &Settings, options: &CheckOptions) -> Settings {
     Settings {
         arch: options.arch.unwrap_or(settings.arch),
         checks: Checks {
-            memory: is_on(Check::Memory),
-            init: is_on(Check::Init),
-            race: is_on(Check::Race),
-            sync: is_on(Check::Sync),
+            memory: is_on(CheckName::Memory),
+            init: is_on(CheckName::Init),
+            race: is_on(CheckName::Race),
+            sync: is_on(CheckName::Sync),
         },
         kernels: options.kernel_globs(),
         seed: options.seed,
