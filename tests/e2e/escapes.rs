@@ -29,6 +29,7 @@ const ALL: &[Way] =
 const BY_NEXTEST: &[Way] = &[Nextest, Archive];
 
 const OVERRUN: &str = "--> planted/src/lib.rs:11";
+const DELETED: &str = "was deleted, so findings may be lost";
 const RUNNER: &str = "--config=target.HOST.runner='env'";
 
 struct Mishap {
@@ -50,7 +51,14 @@ const MISHAPS: &[Mishap] = &[
     NONE,
     Mishap { name: "cleared environment", ..NONE },
     Mishap { name: "child not waited for", ..NONE },
-    Mishap { name: "deleted events", reason: "was deleted, so findings may be lost", ..NONE },
+    Mishap { name: "deleted events", reason: DELETED, ..NONE },
+    Mishap {
+        name: "deleted events",
+        ways: &[Nextest],
+        flags: "--retries 1",
+        reason: DELETED,
+        ..NONE
+    },
     Mishap { name: "unmangled kernel", variable: Some(("GPUSAN_KERNEL", "other,fill")), ..NONE },
     Mishap { name: "no kernel", ways: &[Exec], variable: Some(("GPUSAN_KERNEL", "")), ..NONE },
     Mishap { name: "inherited expect", ways: &[Plain, Nextest, Attribute, Shards], ..NONE },

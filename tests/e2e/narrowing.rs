@@ -46,6 +46,13 @@ fn a_test_that_skips_itself_is_named() {
 }
 
 #[test]
+fn ptx_for_a_newer_device_fails_a_test_that_goes_on_without_it() {
+    let refused = planted("test --lib ptx_is_refused").run();
+    refused.assert_code(101).assert_says("error[unchecked]").assert_says("pass `--arch sm_90`");
+    planted("test --lib ptx_is_refused --arch sm_90").run().assert_code(0);
+}
+
+#[test]
 fn a_test_that_needs_a_gpu_is_ignored_and_counted() {
     const NOTE: &str = "ignored for want of a GPU: ";
     for words in ["test --lib on_a_gpu", "nextest run --lib on_a_gpu"] {

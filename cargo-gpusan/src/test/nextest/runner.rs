@@ -57,12 +57,10 @@ pub fn check_one(arguments: Vec<OsString>) -> Result<Exit> {
 
     let result = orders.result_of(&executable, &name);
     let earlier = read_result(&result).ok().and_then(|mut report| report.tests.pop());
-    if let Some(earlier) = &earlier
-        && earlier.findings.iter().any(Finding::fails_its_test)
-    {
-        shell::note(
-            "the test is not run again, since no retry undoes an earlier attempt's finding",
-        );
+    // This file marks an attempt that had an error finding, or may have lost one.
+    let last_attempt = result.with_file_name(format!(".{}.last", files::name(&result)));
+    if let Some(earlier) = earlier.as_ref().filter(|_| last_attempt.exists()) {
+        shell::note("the test is not run again, since no retry undoes what gpusan found");
         return Ok(single::show(earlier));
     }
 
@@ -89,7 +87,11 @@ pub fn check_one(arguments: Vec<OsString>) -> Result<Exit> {
     } else {
         Outcome::of_process(&execution)
     };
+    let is_whole = execution.transcript.problems.is_empty();
     let mut test = session.judge(&subject, execution, outcome);
+    if !is_whole || test.findings.iter().any(Finding::fails_its_test) {
+        files::write(&last_attempt, b"")?;
+    }
     let exit = single::show(&test);
     if test.status == Status::Passed {
         test.output.clear();
