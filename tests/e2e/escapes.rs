@@ -1,8 +1,8 @@
 //! Exit 0 means checked: one overrun, in every way of running and behind every mishap.
 
-use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
+use std::{fs, thread};
 
 use gpusan_tests::{Invocation, Output, cargo, fixture, gpusan};
 use tempfile::TempDir;
@@ -104,21 +104,16 @@ const MISHAPS: &[Mishap] = &[
 #[test]
 fn no_way_of_running_lets_an_overrun_through() {
     let elsewhere = archive_elsewhere();
-    let mut wrong = Vec::new();
-    for mishap in MISHAPS {
-        for &way in mishap.ways {
-            let outputs = Cell::new(mishap, elsewhere.path()).run(way);
-            let last = outputs.last().unwrap();
-            if !matches!(last.status.code(), Some(1 | 101)) || !last.says(mishap.reason) {
-                let said: String = outputs.iter().map(Output::to_string).collect();
-                wrong.push(format!(
-                    "{way:?}, {}: expected {:?}\n{said}",
-                    mishap.name, mishap.reason
-                ));
-            }
-        }
-    }
-    assert!(wrong.is_empty(), "{}", wrong.join("\n"));
+    let wrong: usize = thread::scope(|scope| {
+        let elsewhere = elsewhere.path();
+        let column = |&way| {
+            let mishaps = MISHAPS.iter().filter(move |mishap| mishap.ways.contains(&way));
+            scope.spawn(move || mishaps.filter(|it| !Cell::new(it, elsewhere).holds(way)).count())
+        };
+        let columns: Vec<_> = ALL.iter().map(column).collect();
+        columns.into_iter().map(|column| column.join().unwrap()).sum()
+    });
+    assert_eq!(wrong, 0, "cells did not fail as they should");
 
     let other_device = Cell::new(&NONE, elsewhere.path()).archive_shard("--arch sm_90").run();
     other_device.assert_code(2).assert_says("built with `--arch sm_80`");
@@ -134,6 +129,18 @@ struct Cell<'a> {
 impl<'a> Cell<'a> {
     fn new(mishap: &'a Mishap, elsewhere: &'a Path) -> Self {
         Self { mishap, elsewhere, temporary: TempDir::new().unwrap() }
+    }
+
+    /// Whether the run fails, and for the right reason. If not, its output is printed.
+    fn holds(&self, way: Way) -> bool {
+        let (Mishap { name, reason, .. }, outputs) = (self.mishap, self.run(way));
+        let last = outputs.last().unwrap();
+        let holds = matches!(last.status.code(), Some(1 | 101)) && last.says(reason);
+        if !holds {
+            let said: String = outputs.iter().map(Output::to_string).collect();
+            eprintln!("{way:?}, {name}: expected {reason:?}\n{said}");
+        }
+        holds
     }
 
     /// The output of each command. The last one has the verdict.
