@@ -20,6 +20,8 @@ pub fn played_in(package: &str, words: &str) -> Invocation {
     let folder = FOLDER.get_or_init(|| {
         let folder = projects_target().join("played-driver");
         fs::create_dir_all(&folder).unwrap();
+        // The command probes the driver before it has settings, and the runtime starts only with some.
+        fs::write(folder.join(gpusan_core::protocol::SETTINGS_FILE), "{}").unwrap();
         // Another run may have the old copy loaded.
         let copy = folder.join(std::process::id().to_string());
         fs::copy(command().with_file_name("libgpusan"), &copy).unwrap();
