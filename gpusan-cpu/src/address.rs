@@ -38,12 +38,12 @@ pub fn function_address(function: FunctionId) -> u64 {
     FUNCTION_WINDOW + u64::from(function.as_u32()) * FUNCTION_STRIDE
 }
 
-/// What a register's value points into; see [`gpusan_ptx::provenance`].
+/// What a register's value points into; see [`gpusan_ptx::analysis::provenance`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Tag(pub u32);
 
 /// A [`Tag`], unpacked.
-pub enum Target {
+pub enum Pointee {
     /// An index into the launch's objects.
     Object(usize),
     /// The local variables of the frame that a call path ends in.
@@ -72,13 +72,13 @@ impl Tag {
     }
 
     #[inline(always)]
-    pub fn target(self) -> Target {
+    pub fn target(self) -> Pointee {
         match self {
-            Tag::UNKNOWN | Tag::INTEGER => Target::None,
-            Tag::OWN_FRAME => Target::OwnFrame,
-            Tag::ARGUMENTS => Target::Arguments,
-            Tag(bits) if bits & Self::FRAME != 0 => Target::Frame(bits & !Self::FRAME),
-            Tag(bits) => Target::Object((bits - Self::FIRST_OBJECT) as usize),
+            Tag::UNKNOWN | Tag::INTEGER => Pointee::None,
+            Tag::OWN_FRAME => Pointee::OwnFrame,
+            Tag::ARGUMENTS => Pointee::Arguments,
+            Tag(bits) if bits & Self::FRAME != 0 => Pointee::Frame(bits & !Self::FRAME),
+            Tag(bits) => Pointee::Object((bits - Self::FIRST_OBJECT) as usize),
         }
     }
 

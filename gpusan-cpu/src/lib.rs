@@ -3,19 +3,29 @@
 //! A warp is the unit: [`Kernel::lower`] turns PTX into operations on 32-lane registers, and
 //! [`Kernel::run`] interprets them, with blocks spread over the cores. The engine knows nothing of
 //! the driver API or of text: a launch and a view of memory go in, typed faults come out.
+//!
+//! Each of these folders uses only those below it:
+//!
+//! | Folder | Holds |
+//! |---|---|
+//! | `interp` | The scheduler and the interpreter, which tells the checks what it does |
+//! | `checks` | One module for each check, and the interface to them all |
+//! | `launch` | The state of a running launch that both of those see, and the faults found so far |
+//! | `memory` | Objects and their bytes |
+//! | `program` | A kernel as `lower` leaves it |
 
 mod address;
 pub mod alu;
-mod exec;
+mod checks;
+mod interp;
+mod launch;
 mod lower;
 pub mod matrix;
 mod mbarrier;
 mod memory;
 mod program;
-mod race;
+mod random;
 pub mod registers;
-mod shuffle;
-mod taint;
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
@@ -46,7 +56,7 @@ impl Kernel {
 
     /// Runs a launch to its end. The caller has checked its sizes against the device's limits.
     pub fn run(&self, launch: &Launch, host: &dyn LaunchHost) -> Outcome {
-        exec::run(&self.0, launch, host)
+        interp::run(&self.0, launch, host)
     }
 }
 

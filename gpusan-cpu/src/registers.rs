@@ -5,6 +5,8 @@
 //! ignore the rest. A 64-bit register is two rows, read as `[u64; 32]`. A predicate is a row whose
 //! first word holds one bit per lane.
 
+use gpusan_ptx::instruction::Type;
+
 pub const WARP: usize = 32;
 
 /// One value per lane.
@@ -25,6 +27,12 @@ pub fn lanes_in(mut mask: LaneMask) -> impl Iterator<Item = usize> {
     })
 }
 
+/// The lowest of some lanes.
+#[inline(always)]
+pub fn first_lane(mask: LaneMask) -> usize {
+    mask.trailing_zeros() as usize % WARP
+}
+
 /// A value for each lane. Unlike `array::from_fn` it is always inlined, and so is vectorised with
 /// its caller's instruction set.
 #[inline(always)]
@@ -39,6 +47,17 @@ pub fn per_lane<T: Copy + Default>(value: impl Fn(usize) -> T) -> Lanes<T> {
 #[inline(always)]
 pub fn narrowed(values: &Lanes<u64>) -> Lanes<u32> {
     per_lane(|lane| values[lane] as u32)
+}
+
+/// Extends the low bits to 64 as `ty` asks.
+#[inline(always)]
+pub fn extend(bits: u64, ty: Type) -> u64 {
+    let unused = 64 - ty.bits().min(64);
+    if ty.is_signed() {
+        ((bits << unused) as i64 >> unused) as u64
+    } else {
+        bits << unused >> unused
+    }
 }
 
 /// The bits that are set in any lane's value.

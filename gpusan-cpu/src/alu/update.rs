@@ -5,7 +5,7 @@ use gpusan_ptx::op::{Rounding, Update};
 
 use super::real::Format;
 use crate::mbarrier;
-use crate::memory::staging::extend;
+use crate::registers::extend;
 
 /// The new value of a word. `flushes` says that subnormal `f32` values count as zero.
 #[inline(always)]

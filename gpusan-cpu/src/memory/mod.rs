@@ -1,5 +1,6 @@
 //! The memory that kernels touch, and the record of what they touched.
 
+pub mod access;
 pub mod bytes;
 pub mod footprint;
 pub mod objects;

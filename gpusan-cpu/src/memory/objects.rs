@@ -14,42 +14,33 @@ use super::bytes::Bytes;
 use crate::address::{PARAMETER_WINDOW, SHARED_WINDOW};
 use crate::lock;
 use crate::program::Program;
-use crate::race::global::GlobalHistory;
-use crate::race::history::LINE;
 
 /// Below this an address is a null pointer plus an index, and a value is no pointer.
 pub const LOWEST_POINTER: u64 = 1 << 22;
 
 const RESERVED_SHARED_BYTES: u32 = 1024;
 
-pub struct Object {
+pub struct MemoryObject {
     /// Its generic address.
     pub base: u64,
     pub description: fault::Object,
     /// `None` for shared memory, which each block has for itself.
-    pub global: Option<Global>,
-    /// Set if another object ends where this one starts, so that its base could point to either.
-    /// It then holds the index of that seam, once there is one.
+    pub global: Option<GlobalBytes>,
+    /// Set if another object ends where this one starts. A pointer to that address may be meant for
+    /// either, so it is tagged with a *seam*: a stand-in object, whose index this holds once made.
     abuts: Option<OnceLock<usize>>,
-    /// Set for a seam, which has no bytes: the objects before and after it.
+    /// Set for a seam: the objects before and after it.
     pub sides: Option<[usize; 2]>,
 }
 
-pub struct Global {
+pub struct GlobalBytes {
     storage: Option<Arc<Storage>>,
     is_freed_by_kernel: AtomicBool,
-    may_race: AtomicBool,
-    history: OnceLock<GlobalHistory>,
 }
 
-impl Global {
-    fn new(storage: Option<Arc<Storage>>, may_race: bool) -> Self {
-        Self {
-            storage,
-            is_freed_by_kernel: false.into(),
-            may_race: may_race.into(),
-            history: OnceLock::new(),
-        }
+impl GlobalBytes {
+    fn new(storage: Option<Arc<Storage>>) -> Self {
+        Self { storage, is_freed_by_kernel: false.into() }
     }
 
     /// `None` once it is freed.
@@ -61,14 +52,10 @@ impl Global {
     pub fn free(&self) {
         self.is_freed_by_kernel.store(true, Relaxed);
     }
-
-    pub fn expect_races(&self) {
-        self.may_race.store(true, Relaxed);
-    }
 }
 
-impl Object {
-    fn new(base: u64, description: fault::Object, global: Option<Global>) -> Self {
+impl MemoryObject {
+    fn new(base: u64, description: fault::Object, global: Option<GlobalBytes>) -> Self {
         Self { base, description, global, abuts: None, sides: None }
     }
 
@@ -76,54 +63,25 @@ impl Object {
     pub fn size(&self) -> u64 {
         self.description.size
     }
-
-    /// How far into a line of the race history it starts; only a piece or registered host memory does.
-    #[inline(always)]
-    pub fn skew(&self) -> u64 {
-        self.base % LINE
-    }
-
-    pub fn may_race(&self) -> bool {
-        self.global.as_ref().is_none_or(|global| global.may_race.load(Relaxed))
-    }
-
-    /// `None` where the launch's accesses to it cannot race.
-    #[inline(always)]
-    pub fn history(&self, orders_finely: bool) -> Option<&GlobalHistory> {
-        let global = self.global.as_ref().filter(|global| global.may_race.load(Relaxed))?;
-        Some(
-            global
-                .history
-                .get_or_init(|| GlobalHistory::new(self.skew() + self.size(), orders_finely)),
-        )
-    }
 }
 
 /// The shared variables come first, then the dynamic and the reserved shared memory.
 pub struct Objects {
-    all: boxcar::Vec<Object>,
+    all: boxcar::Vec<MemoryObject>,
     /// The bytes of each of those within shared memory.
     pub shared: Vec<Range<u64>>,
     /// Cooperative groups keep their own state there, with unwritten bits and lanes that race.
     pub reserved: Option<usize>,
     indices: Mutex<HashMap<AllocationId, usize>>,
     parameters: OnceLock<usize>,
-    /// Whether accesses through pointers of unknown origin can race with each other.
-    pub any_may_race: bool,
 }
 
 /// A worker's own map from addresses to the objects that it has met.
 #[derive(Default)]
 pub struct KnownObjects(BTreeMap<u64, usize>);
 
-impl KnownObjects {
-    pub fn indices(&self) -> impl Iterator<Item = usize> {
-        self.0.values().copied()
-    }
-}
-
 /// What an address in global memory is close to.
-pub enum Found {
+pub enum Proximity {
     Within(usize),
     Near(usize),
     Nothing(BadAddress),
@@ -153,7 +111,7 @@ impl Objects {
             let (start, size) = (u64::from(start), u64::from(size));
             let name = variable.map(|id| program.module.variables[id].name.clone());
             let description = fault::Object { kind, size, name, allocation: None };
-            all.push(Object::new(SHARED_WINDOW + start, description, None));
+            all.push(MemoryObject::new(SHARED_WINDOW + start, description, None));
             shared.push(start..start + size);
         }
         Self {
@@ -162,24 +120,17 @@ impl Objects {
             shared,
             indices: Mutex::default(),
             parameters: OnceLock::new(),
-            any_may_race: false,
         }
     }
 
     #[inline(always)]
-    pub fn get(&self, index: usize) -> &Object {
+    pub fn get(&self, index: usize) -> &MemoryObject {
         &self.all[index]
     }
 
-    /// The index of an allocation or a module's variable.
-    pub fn index_of(&self, object: &fault::Object) -> Option<usize> {
-        lock(&self.indices).get(&object.allocation?).copied()
-    }
-
-    /// Whether it is shared memory, or global memory that the launch does more than read.
-    pub fn may_be_stored_to(&self, object: &fault::Object) -> bool {
-        matches!(object.kind, MemoryKind::Shared | MemoryKind::DynamicShared)
-            || self.index_of(object).is_some_and(|index| self.get(index).may_race())
+    /// The size of a block's shared memory, with the gaps between its objects.
+    pub fn shared_bytes(&self) -> usize {
+        self.shared.last().map_or(0, |last| last.end as usize)
     }
 
     /// The shared object that is closest to an offset.
@@ -198,8 +149,8 @@ impl Objects {
             Bytes::of_storage(&storage).write(0, bytes);
             let description =
                 fault::Object { kind: MemoryKind::Parameter, size, name: None, allocation: None };
-            let global = Some(Global::new(Some(Arc::new(storage)), false));
-            self.all.push(Object::new(PARAMETER_WINDOW, description, global))
+            let global = Some(GlobalBytes::new(Some(Arc::new(storage))));
+            self.all.push(MemoryObject::new(PARAMETER_WINDOW, description, global))
         })
     }
 
@@ -208,20 +159,20 @@ impl Objects {
         address: u64,
         known: &mut KnownObjects,
         host: &dyn LaunchHost,
-    ) -> Found {
+    ) -> Proximity {
         if let Some((base, &index)) = known.0.range(..=address).next_back()
             && address - base < self.get(index).size()
         {
-            return Found::Within(index);
+            return Proximity::Within(index);
         }
-        let (region, found): (_, fn(usize) -> Found) = match host.lookup(address) {
-            Lookup::Within(region) => (region, Found::Within),
-            Lookup::Near(region) => (region, Found::Near),
+        let (region, found): (_, fn(usize) -> Proximity) = match host.lookup(address) {
+            Lookup::Within(region) => (region, Proximity::Within),
+            Lookup::Near(region) => (region, Proximity::Near),
             _ if (address as i64).unsigned_abs() < LOWEST_POINTER => {
-                return Found::Nothing(BadAddress::Null);
+                return Proximity::Nothing(BadAddress::Null);
             }
-            Lookup::PageableHost => return Found::Nothing(BadAddress::PageableHost),
-            Lookup::Nothing => return Found::Nothing(BadAddress::Unmapped),
+            Lookup::PageableHost => return Proximity::Nothing(BadAddress::PageableHost),
+            Lookup::Nothing => return Proximity::Nothing(BadAddress::Unmapped),
         };
         let base = region.base;
         let index = *lock(&self.indices).entry(region.id).or_insert_with(|| self.add(region, host));
@@ -244,9 +195,14 @@ impl Objects {
         let Some(seam) = object.abuts.as_ref().filter(|_| pointer == object.base) else {
             return Some(index);
         };
-        let Found::Within(before) = self.find_global(pointer - 1, known, host) else { return None };
+        let Proximity::Within(before) = self.find_global(pointer - 1, known, host) else {
+            return None;
+        };
         let sides = Some([before, index]);
-        let new = || Object { sides, ..Object::new(pointer, object.description.clone(), None) };
+        let new = || MemoryObject {
+            sides,
+            ..MemoryObject::new(pointer, object.description.clone(), None)
+        };
         Some(*seam.get_or_init(|| self.all.push(new())))
     }
 
@@ -256,10 +212,9 @@ impl Objects {
             Lookup::Within(before) if before.base + before.size == region.base && !is_unmarked(before.id)
         );
         let description = region.object();
-        let may_race = self.any_may_race && region.kind != MemoryKind::Constant;
-        let global = Some(Global::new(region.storage, may_race));
+        let global = Some(GlobalBytes::new(region.storage));
         let abuts = abuts.then(OnceLock::new);
-        self.all.push(Object { abuts, ..Object::new(region.base, description, global) })
+        self.all.push(MemoryObject { abuts, ..MemoryObject::new(region.base, description, global) })
     }
 }
 

@@ -1,11 +1,13 @@
-//! Groups a warp's addresses, so that a coalesced access is checked and moved in one piece.
+//! LaneGroups a warp's addresses, so that a coalesced access is checked and moved in one piece.
 
-use crate::race::history::LINE;
 use crate::registers::{LaneMask, Lanes, WARP, bits_in_any, lanes_where};
+
+/// The bytes that a warp's coalesced words cover. The race check keeps its history by such lines.
+pub const LINE: u64 = 128;
 
 /// Neighbouring lanes that touch one stretch of memory.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Run {
+pub struct LaneRun {
     pub offset: u64,
     pub len: u32,
     pub lanes: LaneMask,
@@ -20,10 +22,10 @@ fn lane_range(first: u32, count: u32) -> LaneMask {
     (LaneMask::MAX >> (WARP as u32 - count)) << first
 }
 
-impl Run {
+impl LaneRun {
     #[inline(always)]
-    pub fn single(lane: usize, offset: u64, size: u8) -> Run {
-        Run { offset, len: u32::from(size), lanes: 1 << lane, size, is_spread: false }
+    pub fn single(lane: usize, offset: u64, size: u8) -> LaneRun {
+        LaneRun { offset, len: u32::from(size), lanes: 1 << lane, size, is_spread: false }
     }
 
     #[inline(always)]
@@ -39,17 +41,18 @@ impl Run {
         start..start + self.len as usize
     }
 
-    /// The run, cut where it crosses from one line of the race history to the next.
+    /// The run, cut where it crosses from one line to the next.
     #[inline(always)]
-    pub fn lines(mut self) -> impl Iterator<Item = Run> {
+    pub fn lines(mut self) -> impl Iterator<Item = LaneRun> {
         std::iter::from_fn(move || {
             let len = self.len.min((LINE - self.offset % LINE) as u32);
             if len == self.len {
-                return (len != 0).then_some(Run { len: std::mem::take(&mut self.len), ..self });
+                return (len != 0)
+                    .then_some(LaneRun { len: std::mem::take(&mut self.len), ..self });
             }
             let lanes = lane_range(self.lanes.trailing_zeros(), len >> self.size.trailing_zeros());
-            let part = Run { len, lanes, ..self };
-            self = Run {
+            let part = LaneRun { len, lanes, ..self };
+            self = LaneRun {
                 offset: self.offset + u64::from(len),
                 len: self.len - len,
                 lanes: self.lanes & !lanes,
@@ -60,8 +63,8 @@ impl Run {
     }
 }
 
-#[derive(Clone)]
-pub struct Runs<'a> {
+#[derive(Clone, Copy)]
+pub struct LaneRuns<'a> {
     offsets: &'a Lanes<u64>,
     rest: LaneMask,
     /// The lanes whose bytes follow those of the lane before, and those whose bytes are the same.
@@ -71,11 +74,11 @@ pub struct Runs<'a> {
 }
 
 #[inline(always)]
-pub fn runs(offsets: &Lanes<u64>, lanes: LaneMask, size: u8) -> Runs<'_> {
+pub fn runs(offsets: &Lanes<u64>, lanes: LaneMask, size: u8) -> LaneRuns<'_> {
     let paired = lanes & (lanes << 1);
     let in_line = |lane: usize| offsets[0].wrapping_add((lane as u64) << size.trailing_zeros());
     if bits_in_any(|lane| offsets[lane] ^ in_line(lane)) == 0 {
-        return Runs { offsets, rest: lanes, follows: paired, repeats: 0, size };
+        return LaneRuns { offsets, rest: lanes, follows: paired, repeats: 0, size };
     }
     let mut steps = [0; WARP];
     for lane in 1..WARP {
@@ -83,10 +86,22 @@ pub fn runs(offsets: &Lanes<u64>, lanes: LaneMask, size: u8) -> Runs<'_> {
     }
     let follows = paired & lanes_where(|lane| steps[lane] == u64::from(size));
     let repeats = if follows == paired { 0 } else { paired & lanes_where(|lane| steps[lane] == 0) };
-    Runs { offsets, rest: lanes, follows, repeats, size }
+    LaneRuns { offsets, rest: lanes, follows, repeats, size }
 }
 
-impl Runs<'_> {
+impl<'a> LaneRuns<'a> {
+    /// The runs of a whole warp, for a caller that knows which lanes follow the one before.
+    #[inline(always)]
+    pub fn spread(offsets: &'a Lanes<u64>, follows: LaneMask, size: u8) -> Self {
+        Self { offsets, rest: LaneMask::MAX, follows, repeats: 0, size }
+    }
+
+    /// Each lane as a run of its own.
+    #[inline(always)]
+    pub fn singly(offsets: &'a Lanes<u64>, lanes: LaneMask, size: u8) -> Self {
+        Self { offsets, rest: lanes, follows: 0, repeats: 0, size }
+    }
+
     /// Whether it is quicker to move each run than each lane.
     #[inline(always)]
     pub fn are_long(&self) -> bool {
@@ -99,11 +114,11 @@ impl Runs<'_> {
     }
 }
 
-impl Iterator for Runs<'_> {
-    type Item = Run;
+impl Iterator for LaneRuns<'_> {
+    type Item = LaneRun;
 
     #[inline(always)]
-    fn next(&mut self) -> Option<Run> {
+    fn next(&mut self) -> Option<LaneRun> {
         let first = (self.rest != 0).then(|| self.rest.trailing_zeros())?;
         let (following, repeating) = (
             (self.follows >> first >> 1).trailing_ones(),
@@ -113,19 +128,19 @@ impl Iterator for Runs<'_> {
         self.rest &= !lanes;
         let (offset, len) =
             (self.offsets[first as usize % WARP], (1 + following) * u32::from(self.size));
-        Some(Run { offset, len, lanes, size: self.size, is_spread: following != 0 })
+        Some(LaneRun { offset, len, lanes, size: self.size, is_spread: following != 0 })
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::random::SplitMix;
     use crate::registers::lanes_in;
-    use crate::shuffle::Random;
 
     #[test]
     fn pieces_hold_each_lane_once_at_its_own_offset() {
-        let mut random = Random::new(2);
+        let mut random = SplitMix::new(2);
         for _ in 0..2000 {
             let size = 1 << random.below(6);
             let mut offset = 0;
@@ -135,7 +150,7 @@ mod tests {
             });
             let lanes = (random.below(1 << 32) | random.below(1 << 32)) as LaneMask;
             let mut seen = Vec::new();
-            for run in runs(&offsets, lanes, size as u8).flat_map(Run::lines) {
+            for run in runs(&offsets, lanes, size as u8).flat_map(LaneRun::lines) {
                 assert_eq!(run.offset / LINE, (run.bytes().end - 1) / LINE);
                 let step = if run.is_spread { size } else { 0 };
                 seen.extend(

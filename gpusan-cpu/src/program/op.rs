@@ -10,7 +10,7 @@ pub use gpusan_ptx::op::{Exchange, Shuffle, Tally};
 
 use super::{Access, Atomic, Pc, Scope, Transfer, Value};
 use crate::alu::{Compute, Operands};
-use crate::registers::{LaneMask, Slot};
+use crate::registers::{LaneMask, Registers, Slot};
 
 pub struct Op {
     pub guard: Option<Guard>,
@@ -180,4 +180,13 @@ pub struct WarpCompute {
     pub operation: crate::matrix::WarpOperation,
     pub results: Vec<Value>,
     pub sources: Vec<Value>,
+}
+
+impl WarpCompute {
+    /// Runs the operation on these registers, which are its own or copies of them.
+    #[inline(never)]
+    pub fn run(&self, registers: &mut Registers, results: &[Value], sources: &[Value]) {
+        let slots = |values: &[Value]| Vec::from_iter(values.iter().map(|value| value.slot));
+        self.operation.run(registers, &slots(results), &slots(sources));
+    }
 }

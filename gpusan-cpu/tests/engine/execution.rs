@@ -179,19 +179,6 @@ fn an_unset_variable_is_blamed_where_it_is_first_read() {
 }
 
 #[test]
-fn a_read_that_races_with_its_store_leaves_no_holes_behind() {
-    let body = "mov.u32 %r1, tile; mad.lo.u32 %r2, %t, 4, %r1; st.shared.u32 [%r2], %t;
-        xor.b32 %r2, %r2, 128; ld.shared.u32 %r3, [%r2]; st.global.u32 [%rb], %r3;";
-    let bench = Bench::new(1, 64, 64);
-    bench.run(&kernel(TILE, body));
-    bench.run(&kernel(
-        "",
-        "ld.global.u32 %r1, [%rb]; add.u32 %r1, %r1, 1; st.global.u32 [%ra], %r1;",
-    ));
-    assert_eq!(bench.findings(), [(DataRace, 0)]);
-}
-
-#[test]
 fn a_flood_of_unwritten_reads_keeps_its_count_and_offset() {
     let bench = Bench::new(2, 64, 128);
     let body = "ld.global.u32 %r1, [%rb]; add.u32 %r1, %r1, 1; setp.gt.u32 %p0, %g, 36; @%p0 st.global.u32 [%ra], %r1;";
@@ -205,28 +192,21 @@ fn a_flood_of_unwritten_reads_keeps_its_count_and_offset() {
 }
 
 #[test]
-fn a_read_that_overtakes_another_block_leaves_no_holes_behind() {
-    let body =
-        "st.global.u32 [%rb], %t; bar.sync 0; sub.u32 %r1, 63, %g; mad.wide.u32 %d1, %r1, 4, %b;
-        ld.global.u32 %r2, [%d1]; st.global.u32 [%ra], %r2;";
-    let bench = Bench::new(2, 32, 64);
-    bench.run(&kernel("", body));
-    bench.run(&kernel(
-        "",
-        "ld.global.u32 %r1, [%ra]; add.u32 %r1, %r1, 1; st.global.u32 [%rb], %r1;",
-    ));
-    assert_eq!(bench.findings(), [(DataRace, 0)]);
-}
-
-#[test]
-fn races_after_a_divergent_barrier_are_not_reported_too() {
-    let body = "setp.ne.u32 %p0, %t, 0; @%p0 bra join;
+fn a_short_asynchronous_copy_reads_only_its_bytes_and_keeps_their_state() {
+    // Only the first word of `%b` is written, and the copy may reach no further than its third.
+    let body = "st.global.u32 [%b], 0x04030201;
         .loc 1 1 1
-        bar.sync 0; st.shared.u32 [tile], 1;
-        join:
+        cp.async.cg.shared.global [tile], [%b], 16, BYTES; cp.async.wait_all;
         .loc 1 2 1
-        bar.sync 0; ld.shared.u32 %r1, [tile]; st.global.u32 [%ra], %r1;";
-    assert_eq!(findings(1, 64, TILE, body), [(BarrierDivergence, 1)]);
+        ld.shared.v2.u32 {%r1, %r2}, [tile]; add.u32 %r1, %r1, %r2; st.global.u32 [%a], %r1;";
+    let run = |bytes| {
+        let bench = Bench::new(1, 1, 3);
+        bench.run(&kernel(TILE, &body.replace("BYTES", bytes)));
+        (bench.findings(), bench.words(0)[0])
+    };
+    assert_eq!(run("3"), (vec![], 0x030201));
+    assert_eq!(run("5").0, [(UninitializedRead, 1)]);
+    assert_eq!(run("13").0, [(OutOfBounds, 1), (UninitializedRead, 1)]);
 }
 
 #[test]

@@ -2,5 +2,6 @@
 
 mod bench;
 mod execution;
+mod follow_on;
 mod mutants;
 mod race_model;

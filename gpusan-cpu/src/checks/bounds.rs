@@ -1,0 +1,261 @@
+//! The bounds check, which finds the object of each lane's access and refuses what is not within it.
+//!
+//! An access is a fault unless it is aligned to its size and lies wholly within a live object that
+//! its instruction may touch. That object is the one that the pointer was derived from, wherever the
+//! address lands: each address register has a [`Tag`] that names it (see `gpusan_ptx::analysis::provenance`).
+//! A refused store is not made, and a refused load gives zero.
+//!
+//! What it can miss:
+//! - An overrun into another object through a pointer whose tag is unknown. Its bounds are those of
+//!   the object at, or nearest to, the address.
+//! - An overrun from one local array of a function into the next, or within dynamic shared memory,
+//!   since each of those is one object.
+//!
+//! `interp/fast_path.rs` proves the commonest accesses sound without coming here. It gives up at any
+//! doubt, so it never reports, and debug builds compare each of its answers with [`locate`]'s.
+
+use gpusan_core::Kind;
+use gpusan_core::fault::{self, AccessMode, BadAddress, Fault};
+use gpusan_core::memory::MemoryKind;
+use gpusan_ptx::instruction::Space;
+
+use super::CheckContext;
+use crate::address::{self, LOCAL_WINDOW, Pointee, SHARED_WINDOW, Tag};
+use crate::launch::paths::CallPath;
+use crate::memory::access::{Backing, ObjectAccess, WarpAccess};
+use crate::memory::objects::{MemoryObject, Proximity};
+use crate::memory::runs::runs;
+use crate::memory::scratch::local_offset;
+use crate::program::Access;
+use crate::registers::{LaneMask, Lanes, bits_in_any, first_lane, lanes_where, per_lane};
+
+/// Whether the instruction's state space holds this kind of memory, and may write it if it writes.
+#[inline(always)]
+pub fn allows(kind: MemoryKind, access: &Access) -> bool {
+    let (space, is_read_only) = match kind {
+        MemoryKind::Shared | MemoryKind::DynamicShared => (Space::Shared, false),
+        MemoryKind::Local => (Space::Local, false),
+        MemoryKind::Parameter => (Space::Param, true),
+        MemoryKind::Constant => (Space::Global, true),
+        _ => (Space::Global, false),
+    };
+    address::window(access.space.unwrap_or(space)) == address::window(space)
+        && (access.class.mode == AccessMode::Read || !is_read_only)
+}
+
+/// Takes the lanes that share the first one's object out of `rest`. Reports the faulty ones, and
+/// gives the others, if there are any, with their offsets in `offsets`.
+#[inline(always)]
+pub fn locate<'a, 'm: 'a>(
+    cx: &mut CheckContext<'m>,
+    request: &WarpAccess<'a>,
+    rest: &mut LaneMask,
+    offsets: &'a mut Lanes<u64>,
+) -> Option<ObjectAccess<'a>> {
+    let (&WarpAccess { access, purpose, ref addresses }, grid) = (request, cx.grid);
+    let (mut tag, lanes) = first_object(cx, request, *rest);
+    *rest &= !lanes;
+    let (backing, kind, base, size) = match tag.target() {
+        Pointee::Object(index) => {
+            let object = grid.objects.get(index);
+            let backing = match &object.global {
+                Some(global) => {
+                    global.storage().map(|storage| Backing::Global { index, object, storage })
+                }
+                None => Some(Backing::Shared { index }),
+            };
+            (backing, object.description.kind, object.base, object.size())
+        }
+        Pointee::None => return None,
+        target => {
+            let path = if let Pointee::Frame(id) = target { grid.paths.get(id) } else { cx.path };
+            let frame = &grid.program.functions[path.function].frame;
+            let size = if tag == Tag::ARGUMENTS { frame.bytes } else { frame.variable_bytes };
+            tag = Tag::frame(path.id);
+            (Some(Backing::Local), MemoryKind::Local, LOCAL_WINDOW + path.frame, u64::from(size))
+        }
+    };
+    let Some(backing) = backing.filter(|_| allows(kind, access)) else {
+        refuse_object(cx, request, tag, base, lanes, backing.is_none());
+        return None;
+    };
+
+    let width = u64::from(access.size);
+    let last = size.wrapping_sub(width);
+    // The top bit is set for an offset that is negative or past the last, or that is misaligned.
+    let flaws = |lane: usize| {
+        let (address, offset) = (addresses[lane], addresses[lane].wrapping_sub(base));
+        offset | last.wrapping_sub(offset) | (address & (width - 1)).wrapping_neg()
+    };
+    let is_any_flawed = bits_in_any(flaws) >> 63 != 0;
+    let flawed = if is_any_flawed { lanes & lanes_where(|lane| flaws(lane) >> 63 != 0) } else { 0 };
+    if flawed != 0 {
+        refuse_lanes(cx, request, tag, (base, size), flawed);
+        if flawed == lanes {
+            return None;
+        }
+    }
+
+    let lanes = lanes & !flawed;
+    let is_global = matches!(backing, Backing::Global { .. });
+    *offsets = if let Backing::Local = backing {
+        per_lane(|lane| local_offset(lane, addresses[lane].wrapping_sub(LOCAL_WINDOW)))
+    } else {
+        let start = if is_global { base } else { SHARED_WINDOW };
+        per_lane(|lane| addresses[lane].wrapping_sub(start))
+    };
+    let offsets = &*offsets;
+    let wants_runs = is_global || access.class.mode == AccessMode::Write;
+    let known_runs = if wants_runs { Some(runs(offsets, lanes, access.size)) } else { None };
+    Some(ObjectAccess { access, purpose, backing, tag, base, lanes, offsets, known_runs })
+}
+
+/// The object that gives the first lane its bounds, and the lanes that go with that lane. The tag is
+/// unknown if they point into nothing, which has then been reported.
+#[inline(always)]
+fn first_object(cx: &mut CheckContext, request: &WarpAccess, lanes: LaneMask) -> (Tag, LaneMask) {
+    let tags = cx.registers.get::<u32>(request.access.tag);
+    let (mut tag, (_, mut lanes)) = (Tag(tags[first_lane(lanes)]), cx.poison.of_first(lanes));
+    if !request.access.tag.is_constant() {
+        lanes &= lanes_where(|lane| tags[lane] == tag.0);
+    }
+    if matches!(tag.target(), Pointee::None)
+        || (tag != Tag::ARGUMENTS && !cx.grid.launch.checks.memory)
+    {
+        (tag, lanes) = object_by_address(cx, request, lanes);
+    }
+    if let Pointee::Object(index) = tag.target()
+        && let &MemoryObject { base, sides: Some(sides), .. } = cx.grid.objects.get(index)
+    {
+        return side_of_seam(request, lanes, base, sides);
+    }
+    (tag, lanes)
+}
+
+/// A pointer to where two objects meet may reach either, and no other.
+#[inline(never)]
+fn side_of_seam(
+    request: &WarpAccess,
+    lanes: LaneMask,
+    seam: u64,
+    [before, after]: [usize; 2],
+) -> (Tag, LaneMask) {
+    let upwards = lanes & lanes_where(|lane| request.addresses[lane] >= seam);
+    if upwards.trailing_zeros() == lanes.trailing_zeros() {
+        (Tag::object(after), upwards)
+    } else {
+        (Tag::object(before), lanes & !upwards)
+    }
+}
+
+/// As [`first_object`], by the object at or nearest to the first lane's address.
+#[inline(never)]
+fn object_by_address(
+    cx: &mut CheckContext,
+    request: &WarpAccess,
+    lanes: LaneMask,
+) -> (Tag, LaneMask) {
+    let (grid, first) = (cx.grid, first_lane(lanes));
+    let address = request.addresses[first];
+    let within = |start: u64, size: u64| {
+        1 << first | lanes & lanes_where(|lane| request.addresses[lane].wrapping_sub(start) < size)
+    };
+    let found = match address::split(address) {
+        Some((Space::Local, offset)) => {
+            let is_below = |path: &&CallPath| path.frame <= u64::from(offset);
+            let path = grid.paths.chain(cx.path.id).find(is_below).unwrap_or(grid.paths.get(0));
+            let size = path.variables(grid.program).end - path.frame;
+            return (Tag::frame(path.id), within(LOCAL_WINDOW + path.frame, size));
+        }
+        Some((Space::Param, _)) => Proximity::Near(grid.objects.parameters(grid.launch.parameters)),
+        Some((_, offset)) => {
+            let nearest = grid.objects.nearest_shared(offset);
+            nearest.map_or(Proximity::Nothing(BadAddress::Unmapped), Proximity::Near)
+        }
+        None => grid.objects.find_global(address, &mut cx.worker.known, grid.host),
+    };
+    match found {
+        Proximity::Within(index) | Proximity::Near(index) => {
+            let object = grid.objects.get(index);
+            (Tag::object(index), within(object.base, object.size()))
+        }
+        Proximity::Nothing(why) => {
+            // Gaps between objects are wider than this, so the neighbours are in nothing too.
+            let lanes = within(address, 1024);
+            refuse(cx, request, Tag::UNKNOWN, Kind::InvalidAddress, lanes, |access, address| {
+                Fault::InvalidAddress { access, address, why }
+            });
+            (Tag::UNKNOWN, lanes)
+        }
+    }
+}
+
+/// Reports lanes whose access to the object `tag` is not made. `fault` is given the address.
+fn refuse(
+    cx: &mut CheckContext,
+    request: &WarpAccess,
+    tag: Tag,
+    kind: Kind,
+    lanes: LaneMask,
+    fault: impl Fn(fault::Access, u64) -> Fault,
+) {
+    if lanes == 0 {
+        return;
+    }
+    let (point, mode) = (cx.point_of(request.access.site), request.access.class.mode);
+    let access = fault::Access { mode, bytes: u64::from(request.access.size) };
+    cx.report(point, kind, lanes, |lane| fault(access, request.addresses[lane]));
+    cx.poison.count_bad_step(point);
+    if let (Pointee::Object(index), AccessMode::Write | AccessMode::Atomic) = (tag.target(), mode) {
+        cx.worker.stored.insert(index);
+    }
+}
+
+/// The object is freed, or is not in the instruction's state space.
+#[cold]
+fn refuse_object(
+    cx: &mut CheckContext,
+    request: &WarpAccess,
+    tag: Tag,
+    base: u64,
+    lanes: LaneMask,
+    is_freed: bool,
+) {
+    let (grid, kind) = (cx.grid, if is_freed { Kind::UseAfterFree } else { Kind::InvalidAddress });
+    refuse(cx, request, tag, kind, lanes, |access, address| {
+        let offset = address.wrapping_sub(base) as i64;
+        match grid.describe(tag).filter(|_| is_freed) {
+            Some(object) => Fault::UseAfterFree { access, object, offset },
+            None => Fault::InvalidAddress { access, address, why: BadAddress::WrongSpace },
+        }
+    });
+}
+
+/// The lanes are out of bounds or misaligned.
+#[inline(never)]
+fn refuse_lanes(
+    cx: &mut CheckContext,
+    request: &WarpAccess,
+    tag: Tag,
+    (base, size): (u64, u64),
+    lanes: LaneMask,
+) {
+    let (grid, is_in_window) = (cx.grid, request.access.space.and_then(address::window).is_some());
+    let offset_of = |address: u64| {
+        let offset = address.wrapping_sub(base) as i64;
+        // Addresses in a window wrap at 32 bits.
+        if is_in_window { i64::from(offset as i32) } else { offset }
+    };
+    let inside = match size.checked_sub(request.access.size.into()) {
+        Some(last) => lanes_where(|lane| request.addresses[lane].wrapping_sub(base) <= last),
+        None => 0,
+    };
+    refuse(cx, request, tag, Kind::OutOfBounds, lanes & !inside, |access, address| {
+        let object = grid.describe(tag).expect("only an object has bounds");
+        Fault::OutOfBounds { access, object, offset: offset_of(address) }
+    });
+    refuse(cx, request, tag, Kind::Misaligned, lanes & inside, |access, address| {
+        let (object, alignment) = (grid.describe(tag), access.bytes as u32);
+        Fault::Misaligned { access, object, offset: offset_of(address), alignment }
+    });
+}

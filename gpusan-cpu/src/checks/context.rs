@@ -1,0 +1,68 @@
+//! What a check can see of the running warp, and how it reports.
+
+use gpusan_core::Kind;
+use gpusan_core::fault::Fault;
+
+use crate::launch::faults::FaultyThreads;
+use crate::launch::grid::{Grid, Thread};
+use crate::launch::paths::{CallPath, ProgramPoint};
+use crate::launch::poison::Poison;
+use crate::launch::worker::Worker;
+use crate::memory::scratch::Scratch;
+use crate::program::Pc;
+use crate::registers::{LaneMask, Registers, first_lane};
+
+pub struct CheckContext<'m> {
+    pub grid: &'m Grid<'m>,
+    pub worker: &'m mut Worker,
+    /// The block's linear index, and the warp's number within it.
+    pub block: u64,
+    pub warp: usize,
+    pub registers: Registers<'m>,
+    pub scratch: Scratch<'m>,
+    pub poison: &'m mut Poison,
+    /// Where the running lanes are.
+    pub path: &'m CallPath,
+    pub pc: Pc,
+}
+
+impl CheckContext<'_> {
+    #[inline(always)]
+    pub fn point_of(&self, pc: Pc) -> ProgramPoint {
+        ProgramPoint { path: self.path.id, pc }
+    }
+
+    #[inline(always)]
+    pub fn here(&self) -> ProgramPoint {
+        self.point_of(self.pc)
+    }
+
+    /// The lowest of the lanes, as a thread of the launch.
+    pub fn thread(&self, lanes: LaneMask) -> Thread {
+        Thread::new(self.block, self.warp, first_lane(lanes))
+    }
+
+    /// Reports a fault of some lanes, tagged with what poisoned them. `fault` describes it as the
+    /// given lane met it.
+    pub fn report(
+        &mut self,
+        point: ProgramPoint,
+        kind: Kind,
+        mut lanes: LaneMask,
+        fault: impl Fn(usize) -> Fault,
+    ) {
+        while lanes != 0 {
+            let (cause, alike) = self.poison.of_first(lanes);
+            let (lowest, count) = (self.thread(alike), u64::from(alike.count_ones()));
+            let threads = FaultyThreads { point, lowest, count, cause };
+            self.worker.faults.add(self.grid, kind, threads, None, || fault(first_lane(alike)));
+            lanes &= !alike;
+        }
+    }
+
+    /// Notes that the fault at `cause` has decided what these lanes do next.
+    pub fn poison(&mut self, lanes: LaneMask, cause: ProgramPoint) {
+        self.poison.add(lanes, cause);
+        self.worker.steered_by.insert(cause);
+    }
+}

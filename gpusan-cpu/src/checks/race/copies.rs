@@ -1,0 +1,123 @@
+//! `cp.async`. The interpreter moves the bytes at once, but here they count as being written until
+//! their thread has waited for them.
+
+use std::collections::{BTreeMap, HashMap};
+use std::ops::Range;
+
+use super::history::Accessor;
+use super::order::OrderView;
+use super::report::{RacePair, Racer};
+use super::shared::SharedHistory;
+use super::{BlockRaces, LaunchRaces};
+use crate::checks::CheckContext;
+use crate::memory::access::{ObjectAccess, Purpose};
+use crate::memory::runs::runs;
+use crate::registers::{LaneMask, Lanes, lanes_in, lanes_where};
+
+/// The words that an access touches. Copies are aligned to a word at least.
+fn words(offset: u64, size: u8) -> Range<u64> {
+    offset / 4..(offset + u64::from(size)).div_ceil(4)
+}
+
+/// The copies of one instruction into one variable.
+struct CopyBatch {
+    by: Accessor,
+    variable: usize,
+    offsets: Lanes<u64>,
+    lanes: LaneMask,
+    /// How many groups each lane had committed when it started the copy.
+    committed: Lanes<u32>,
+}
+
+#[derive(Default)]
+struct WarpCopies {
+    batches: Vec<CopyBatch>,
+    committed: Lanes<u32>,
+}
+
+#[derive(Default)]
+pub struct AsyncCopies {
+    /// The copy that is writing each word of the block's shared memory.
+    in_flight: HashMap<u64, Racer>,
+    warps: BTreeMap<usize, WarpCopies>,
+}
+
+impl AsyncCopies {
+    #[inline(always)]
+    pub fn any(&self) -> bool {
+        !self.in_flight.is_empty()
+    }
+
+    pub fn clear(&mut self) {
+        self.in_flight.clear();
+        self.warps.clear();
+    }
+
+    pub fn commit(&mut self, warp: usize, lanes: LaneMask) {
+        let committed = &mut self.warps.entry(warp).or_default().committed;
+        lanes_in(lanes).for_each(|lane| committed[lane] = committed[lane].wrapping_add(1));
+    }
+
+    /// Completes the lanes' copies, but for the newest `groups` groups.
+    pub fn wait(
+        &mut self,
+        view: OrderView,
+        groups: Option<u32>,
+        lanes: LaneMask,
+        shared: &mut SharedHistory,
+    ) {
+        let Some(own) = self.warps.get_mut(&usize::from(view.now.warp)) else { return };
+        own.batches.retain_mut(|batch| {
+            let age = |lane: usize| own.committed[lane].wrapping_sub(batch.committed[lane]);
+            let is_awaited = |lane| groups.is_none_or(|groups| age(lane) > groups);
+            let (done, by) = (batch.lanes & lanes & lanes_where(is_awaited), batch.by);
+            // The write lasted until now, so only what follows the wait is ordered after it.
+            if done != 0 && !shared.try_log(batch.variable, by, view.now, &batch.offsets, done) {
+                shared.record(by, runs(&batch.offsets, done, by.size), &view);
+            }
+            for word in lanes_in(done).flat_map(|lane| words(batch.offsets[lane], by.size)) {
+                self.in_flight.remove(&word);
+            }
+            batch.lanes &= !done;
+            batch.lanes != 0
+        });
+    }
+}
+
+impl BlockRaces {
+    /// Puts a copy in flight, or reports any other access to shared memory that meets one. Two copies
+    /// to one place are left to the history, which judges them by their values as it does two stores.
+    #[inline(never)]
+    pub(super) fn check_copies(
+        &mut self,
+        launch: &LaunchRaces,
+        cx: &mut CheckContext,
+        part: ObjectAccess,
+        variable: usize,
+        by: Accessor,
+    ) {
+        let ObjectAccess { offsets, lanes, .. } = part;
+        let is_copy = matches!(part.purpose, Purpose::AsyncCopy { .. });
+        for lane in lanes_in(lanes) {
+            let own = Racer { by, thread: cx.thread(1 << lane) };
+            let (mut words, in_flight) =
+                (words(offsets[lane], by.size), &mut self.copies.in_flight);
+            if is_copy {
+                in_flight.extend(words.map(|word| (word, own)));
+            } else if let Some(&copy) = words.find_map(|word| in_flight.get(&word)) {
+                let race = RacePair::new([own, copy], part.tag, part.offset_in_object(lane), 1);
+                self.report(launch, cx, RacePair { is_copy_in_flight: true, ..race });
+            }
+        }
+        if is_copy {
+            let WarpCopies { batches, committed } = self.copies.warps.entry(cx.warp).or_default();
+            batches.push(CopyBatch {
+                by,
+                variable,
+                offsets: *offsets,
+                lanes,
+                committed: *committed,
+            });
+        }
+    }
+}

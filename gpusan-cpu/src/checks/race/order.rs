@@ -1,0 +1,295 @@
+//! What is ordered before each thread.
+//!
+//! A block has one clock, which every synchronisation advances and which stamps its accesses.
+//! `__syncthreads` raises the block's *floor* to the present time: all that the block did before that
+//! time is ordered before all that it does next. A full `__syncwarp` raises the warp's floor likewise.
+//! Anything finer goes through a [`VectorClock`] for each thread, which most kernels never need.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Mutex;
+
+use gpusan_core::fault::AccessMode;
+
+use super::clock::VectorClock;
+use crate::lock;
+use crate::program::{Access, Scope};
+use crate::registers::{ALL_LANES, LaneMask, Lanes, lanes_in};
+
+/// When and by which warp an access was made.
+#[derive(Clone, Copy)]
+pub struct Epoch {
+    pub block: u32,
+    pub clock: u32,
+    pub warp: u8,
+}
+
+impl Epoch {
+    fn block_key(self) -> u64 {
+        u64::from(self.block) << 11 | 0x7ff
+    }
+
+    fn warp_key(self) -> u64 {
+        u64::from(self.block) << 11 | 0x400 | u64::from(self.warp)
+    }
+
+    fn thread_key(self, lane: usize) -> u64 {
+        u64::from(self.block) << 11 | u64::from(self.warp) << 5 | lane as u64
+    }
+}
+
+/// The accesses that a thread *knows*, that is, is ordered after; or that any of several threads does.
+#[derive(Clone, Default)]
+struct Horizon {
+    known: VectorClock,
+    /// What its next strong write releases to its block, and to the device.
+    fenced_for_block: VectorClock,
+    fenced_for_device: VectorClock,
+}
+
+impl Horizon {
+    fn join(&mut self, other: &Horizon) {
+        self.known.join(&other.known);
+        self.fenced_for_block.join(&other.fenced_for_block);
+        self.fenced_for_device.join(&other.fenced_for_device);
+    }
+
+    /// Lanes that have synchronised mostly share one horizon, which is then joined only once.
+    fn join_lanes(&mut self, own: &Lanes<Horizon>, lanes: LaneMask) {
+        let mut last = &Horizon::default();
+        for lane in lanes_in(lanes).map(|lane| &own[lane]) {
+            let pairs = [
+                (&mut self.known, &lane.known, &last.known),
+                (&mut self.fenced_for_block, &lane.fenced_for_block, &last.fenced_for_block),
+                (&mut self.fenced_for_device, &lane.fenced_for_device, &last.fenced_for_device),
+            ];
+            for (all, its, _) in pairs.into_iter().filter(|(_, its, last)| !its.is_same(last)) {
+                all.join(its);
+            }
+            last = lane;
+        }
+    }
+}
+
+/// What has been released through each address.
+type Released = HashMap<u64, VectorClock>;
+
+#[derive(Default)]
+pub struct GridOrder(Mutex<Released>);
+
+#[derive(Default)]
+pub struct BlockOrder {
+    number: u32,
+    clock: u32,
+    floor: u32,
+    common: Horizon,
+    released: Released,
+    warps: Vec<WarpOrder>,
+    /// What the threads that have arrived at each barrier with a thread count know.
+    arrived: BTreeMap<usize, Horizon>,
+}
+
+#[derive(Default)]
+pub struct WarpOrder {
+    floor: u32,
+    lanes: Option<Box<Lanes<Horizon>>>,
+}
+
+impl WarpOrder {
+    fn lane(&mut self, lane: usize) -> &mut Horizon {
+        &mut self.lanes.get_or_insert_default()[lane]
+    }
+}
+
+/// The order as one warp sees it.
+#[derive(Clone, Copy)]
+pub struct OrderView<'a> {
+    pub block: &'a BlockOrder,
+    pub warp: &'a WarpOrder,
+    pub now: Epoch,
+}
+
+impl OrderView<'_> {
+    #[inline(always)]
+    pub fn is_same_warp(&self, earlier: Epoch) -> bool {
+        earlier.block == self.now.block && earlier.warp == self.now.warp
+    }
+
+    /// Whether a barrier of the whole block lies between.
+    #[inline(always)]
+    pub fn is_before_barrier(&self, earlier: Epoch) -> bool {
+        earlier.block == self.now.block && earlier.clock < self.block.floor
+    }
+
+    /// Whether every lane of `earlier` is ordered before every lane of this warp, by a floor.
+    #[inline(always)]
+    pub fn is_below_floor(&self, earlier: Epoch) -> bool {
+        self.is_before_barrier(earlier)
+            || (self.is_same_warp(earlier) && earlier.clock < self.warp.floor)
+    }
+
+    #[inline(always)]
+    pub fn knows_more_than_floors(&self) -> bool {
+        self.warp.lanes.is_some() || !self.block.common.known.is_empty()
+    }
+
+    /// The lanes among `earlier_lanes`, above the floors, that are not ordered before `lane`.
+    pub fn unordered(&self, earlier: Epoch, mut earlier_lanes: LaneMask, lane: usize) -> LaneMask {
+        if self.is_same_warp(earlier) {
+            earlier_lanes &= !(1 << lane);
+        }
+        let own = self.warp.lanes.as_ref().map(|lanes| &lanes[lane].known);
+        for known in
+            own.into_iter().chain([&self.block.common.known]).filter(|known| !known.is_empty())
+        {
+            if earlier.clock < known.get(earlier.block_key())
+                || earlier.clock < known.get(earlier.warp_key())
+            {
+                return 0;
+            }
+            for other in lanes_in(earlier_lanes) {
+                earlier_lanes &=
+                    !(u32::from(earlier.clock < known.get(earlier.thread_key(other))) << other);
+            }
+        }
+        earlier_lanes
+    }
+}
+
+impl BlockOrder {
+    pub fn new(warps: usize) -> Self {
+        Self { warps: (0..warps).map(|_| WarpOrder::default()).collect(), ..Self::default() }
+    }
+
+    /// Makes it the order of a block that is about to start.
+    pub fn restart(&mut self, block: u64) {
+        let mut warps = std::mem::take(&mut self.warps);
+        warps.fill_with(WarpOrder::default);
+        *self = Self { number: block as u32, warps, ..Self::default() };
+    }
+
+    #[inline(always)]
+    pub fn now(&self, warp: usize) -> Epoch {
+        Epoch { block: self.number, clock: self.clock, warp: warp as u8 }
+    }
+
+    #[inline(always)]
+    pub fn view(&self, warp: usize) -> OrderView<'_> {
+        OrderView { block: self, warp: &self.warps[warp], now: self.now(warp) }
+    }
+
+    /// Advances the clock, and gives what all of a warp's lanes know.
+    fn common_past(&mut self, warp: usize) -> (Epoch, VectorClock) {
+        self.clock += 1;
+        let (now, mut known) = (self.now(warp), self.common.known.clone());
+        known.raise(now.block_key(), self.floor);
+        known.raise(now.warp_key(), self.warps[warp].floor);
+        (now, known)
+    }
+
+    /// All that `lanes` know and have done, for others to learn.
+    fn past_of(&mut self, warp: usize, lanes: LaneMask) -> Horizon {
+        let (now, known) = self.common_past(warp);
+        let mut past = Horizon { known, ..Horizon::default() };
+        if lanes == ALL_LANES {
+            past.known.raise(now.warp_key(), now.clock);
+        } else {
+            lanes_in(lanes).for_each(|lane| past.known.raise(now.thread_key(lane), now.clock));
+        }
+        if let Some(own) = &self.warps[warp].lanes {
+            past.join_lanes(own, lanes);
+        }
+        past
+    }
+
+    pub fn arrive(&mut self, warp: usize, lanes: LaneMask, barrier: usize) {
+        let past = self.past_of(warp, lanes);
+        self.arrived.entry(barrier).or_default().join(&past);
+    }
+
+    pub fn pass_partial(&mut self, warp: usize, lanes: LaneMask, barrier: usize) {
+        if let Some(past) = self.arrived.get(&barrier) {
+            lanes_in(lanes).for_each(|lane| self.warps[warp].lane(lane).join(past));
+        }
+    }
+
+    /// `is_whole` says that every thread of the block has reached the barrier, or has exited before.
+    pub fn complete(&mut self, barrier: usize, is_whole: bool) {
+        self.arrived.remove(&barrier);
+        if is_whole {
+            self.clock += 1;
+            self.floor = self.clock;
+            for lanes in self.warps.iter_mut().filter_map(|warp| warp.lanes.take()) {
+                self.common.join_lanes(&lanes, ALL_LANES);
+            }
+            // The floor now covers all that was released within the block.
+            self.common.fenced_for_block = VectorClock::default();
+        }
+    }
+
+    /// `__syncwarp` among `lanes`; `is_whole` says that the warp has no others.
+    pub fn sync_warp(&mut self, warp: usize, lanes: LaneMask, is_whole: bool) {
+        if is_whole {
+            self.clock += 1;
+            self.warps[warp].floor = self.clock;
+        }
+        if !is_whole || self.warps[warp].lanes.is_some() {
+            let past = self.past_of(warp, lanes);
+            // It holds all that each of them knew.
+            lanes_in(lanes).for_each(|lane| self.warps[warp].lane(lane).clone_from(&past));
+        }
+    }
+
+    pub fn fence(&mut self, warp: usize, lanes: LaneMask, scope: Scope) {
+        let (now, common) = self.common_past(warp);
+        for lane in lanes_in(lanes) {
+            let own = self.warps[warp].lane(lane);
+            let mut past = common.clone();
+            past.join(&own.known);
+            past.raise(now.thread_key(lane), now.clock);
+            if scope == Scope::Device {
+                own.fenced_for_device = past.clone();
+            }
+            own.fenced_for_block = past;
+        }
+    }
+
+    /// A strong read. `grid` is given if its scope is the device.
+    pub fn acquire(&mut self, warp: usize, lane: usize, address: u64, grid: Option<&GridOrder>) {
+        let from_grid = grid.map(|grid| lock(&grid.0));
+        for released in [&self.released].into_iter().chain(from_grid.as_deref()) {
+            if let Some(past) = released.get(&address) {
+                self.warps[warp].lane(lane).known.join(past);
+            }
+        }
+    }
+
+    /// A strong write. A store ends what earlier writes released there; an atomic carries it on.
+    pub fn release(
+        &mut self,
+        warp: usize,
+        lane: usize,
+        address: u64,
+        grid: Option<&GridOrder>,
+        access: &Access,
+    ) {
+        let own = self.warps[warp].lanes.as_ref().map(|lanes| lanes[lane].clone());
+        let Horizon { mut fenced_for_block, mut fenced_for_device, .. } = own.unwrap_or_default();
+        if access.releases {
+            fenced_for_block = self.past_of(warp, 1 << lane).known;
+            fenced_for_device = fenced_for_block.clone();
+        }
+        fenced_for_device.join(&self.common.fenced_for_device);
+        let publish = |released: &mut Released, past: VectorClock| {
+            if access.class.mode == AccessMode::Write {
+                released.remove(&address);
+            }
+            if !past.is_empty() {
+                released.entry(address).or_default().join(&past);
+            }
+        };
+        publish(&mut self.released, fenced_for_block);
+        if let Some(grid) = grid {
+            publish(&mut lock(&grid.0), fenced_for_device);
+        }
+    }
+}

@@ -1,0 +1,112 @@
+//! The shadow of shared or local memory, whose undefined bits are followed as exactly as a register's.
+
+use std::collections::HashMap;
+use std::ops::Range;
+
+use super::taint::{Taint, TaintOrigin};
+use crate::memory::scratch::local_offset;
+use crate::registers::{LaneMask, lanes_in};
+
+#[derive(Default)]
+pub struct ScratchShadow {
+    undefined: Vec<u8>,
+    /// For undefined bytes that a store put here. The others were never written.
+    origins: HashMap<usize, TaintOrigin>,
+    /// For each shared variable, how many of its bytes have undefined bits.
+    undefined_counts: Vec<usize>,
+}
+
+/// The index of a shared variable; `None` in local memory, whose undefined bytes are not counted.
+pub type SharedIndex = Option<usize>;
+
+fn indices(bytes: Range<u64>) -> Range<usize> {
+    bytes.start as usize..bytes.end as usize
+}
+
+impl ScratchShadow {
+    pub fn grow(&mut self, len: usize) {
+        self.undefined.resize(len.max(self.undefined.len()), 0);
+    }
+
+    #[inline(always)]
+    pub fn may_be_undefined(&self, variable: SharedIndex) -> bool {
+        variable.is_none_or(|index| self.undefined_counts[index] != 0)
+    }
+
+    #[inline(always)]
+    pub fn is_defined(&self, offset: u64, size: u8) -> bool {
+        match self.undefined[offset as usize..][..usize::from(size)] {
+            [a, b, c, d] => u32::from_ne_bytes([a, b, c, d]) == 0,
+            ref bytes => bytes.iter().all(|&bits| bits == 0),
+        }
+    }
+
+    /// Returns each shared variable to the state of never having been written.
+    pub fn forget_variables(
+        &mut self,
+        variables: &[Range<u64>],
+        is_checked: impl Fn(usize) -> bool,
+    ) {
+        self.undefined_counts.clear();
+        for (index, bytes) in variables.iter().cloned().map(indices).enumerate() {
+            self.undefined_counts.push(if is_checked(index) { bytes.len() } else { 0 });
+            self.grow(bytes.end);
+            self.forget(bytes, is_checked(index));
+        }
+    }
+
+    /// The same for bytes of local memory. Unchecked ones count as defined.
+    pub fn forget(&mut self, bytes: Range<usize>, is_checked: bool) {
+        self.undefined[bytes.clone()].fill(if is_checked { u8::MAX } else { 0 });
+        if self.origins.len() < bytes.len() {
+            self.origins.retain(|at, _| !bytes.contains(at));
+        } else {
+            bytes.for_each(|at| _ = self.origins.remove(&at));
+        }
+    }
+
+    #[inline(always)]
+    pub fn define(&mut self, variable: SharedIndex, bytes: Range<u64>) {
+        fn clear(undefined: &mut [u8]) -> usize {
+            undefined.iter_mut().map(|bits| usize::from(std::mem::take(bits) != 0)).sum()
+        }
+        let count = match &mut self.undefined[indices(bytes)] {
+            word @ [_, _, _, _] => clear(word),
+            bytes => clear(bytes),
+        };
+        if let Some(index) = variable {
+            self.undefined_counts[index] -= count;
+        }
+    }
+
+    /// The undefined bits of a byte, and their origin if a store put them there.
+    pub fn get(&self, at: u64) -> (u8, Option<TaintOrigin>) {
+        (self.undefined[at as usize], self.origins.get(&(at as usize)).copied())
+    }
+
+    /// Marks some bits of a byte as undefined.
+    pub fn taint(&mut self, variable: SharedIndex, at: u64, taint: Taint) {
+        let before = std::mem::replace(&mut self.undefined[at as usize], taint.bits as u8);
+        self.origins.insert(at as usize, taint.origin);
+        if let Some(index) = variable {
+            self.undefined_counts[index] += usize::from(before == 0);
+        }
+    }
+
+    /// Copies the state of bytes within each lane's local memory. With no source they are defined.
+    pub fn copy_local(&mut self, from: Option<u64>, to: u64, len: u64, lanes: LaneMask) {
+        for lane in lanes_in(lanes) {
+            for byte in 0..len {
+                let at = |address| local_offset(lane, address + byte) as usize;
+                let (from, to) = (from.map(at), at(to));
+                self.undefined[to] = from.map_or(0, |from| self.undefined[from]);
+                if self.undefined[to] != 0 {
+                    match from.and_then(|from| self.origins.get(&from)) {
+                        Some(&origin) => self.origins.insert(to, origin),
+                        None => self.origins.remove(&to),
+                    };
+                }
+            }
+        }
+    }
+}

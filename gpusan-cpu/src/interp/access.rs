@@ -1,0 +1,173 @@
+//! Loads and stores. An access is cut into the parts that fall into each object, by the fast path or by
+//! the bounds check, and each part then moves between memory and the staging buffer.
+
+use gpusan_core::fault::Use;
+
+use super::machine::Machine;
+use crate::address::{self, Tag};
+use crate::checks::{CheckContext, KernelCheck, Movement, bounds};
+use crate::memory::access::{Backing, ObjectAccess, Purpose, WarpAccess};
+use crate::memory::objects::LOWEST_POINTER;
+use crate::memory::runs::LaneRun;
+use crate::program::{Access, Transfer, Width};
+use crate::registers::{LaneMask, Slot, WARP, first_lane, lanes_where, per_lane};
+
+impl Machine<'_> {
+    #[inline(always)]
+    pub fn load(&mut self, transfer: &Transfer, lanes: LaneMask) {
+        let (access, offsets) = (&transfer.access, &mut [0; WARP]);
+        self.note_move(Movement::Stage(None), lanes);
+        self.note_use(access.base.slot, Use::Address, lanes);
+        if let Some(part) = self.locate_quickly(access, lanes, offsets) {
+            self.read_part(&part);
+        } else {
+            let request = self.request(access, Purpose::Transfer);
+            self.read(&request, lanes);
+            if access.observes {
+                self.note_observation(&request, lanes, true);
+            }
+        }
+        self.cx.worker.staging.unpack(transfer, &mut self.cx.registers, lanes);
+        let (element, registers) = (transfer.element, &transfer.parts[..]);
+        self.note_move(Movement::Unstage { element, registers }, lanes);
+    }
+
+    #[inline(always)]
+    pub fn store(&mut self, transfer: &Transfer, lanes: LaneMask) {
+        let (access, offsets) = (&transfer.access, &mut [0; WARP]);
+        self.activity.last_store = self.cx.here();
+        self.cx.worker.staging.pack(transfer, &self.cx.registers);
+        self.note_move(Movement::Stage(Some(transfer)), lanes);
+        self.note_use(access.base.slot, Use::Address, lanes);
+        match self.locate_quickly(access, lanes, offsets) {
+            Some(part) => self.write_part(&part),
+            None => self.write(&self.request(access, Purpose::Transfer), lanes),
+        }
+    }
+
+    /// Works out each lane's generic address.
+    #[inline(always)]
+    pub fn request<'a>(&self, access: &'a Access, purpose: Purpose<'a>) -> WarpAccess<'a> {
+        let frame = if access.in_frame { self.cx.path.frame } else { 0 };
+        let offset = frame.wrapping_add_signed(access.offset);
+        let addresses = match (access.space.and_then(address::window), access.base.width) {
+            (Some(window), Width::Narrow) => {
+                let base = self.cx.registers.get::<u32>(access.base.slot);
+                per_lane(|lane| window | u64::from(base[lane].wrapping_add(offset as u32)))
+            }
+            (window, _) => {
+                let base = access.base.widened(&self.cx.registers);
+                let (window, kept) = window.map_or((0, u64::MAX), |it| (it, u64::from(u32::MAX)));
+                per_lane(|lane| window | (base[lane].wrapping_add(offset) & kept))
+            }
+        };
+        WarpAccess { access, purpose, addresses }
+    }
+
+    /// Calls `visit` for each part of an access that may go ahead, and gives the lanes that may not.
+    #[inline(always)]
+    pub fn for_each_part(
+        &mut self,
+        request: &WarpAccess,
+        lanes: LaneMask,
+        mut visit: impl FnMut(&mut Self, &ObjectAccess),
+    ) -> LaneMask {
+        let (mut rest, mut refused, offsets) = (lanes, lanes, &mut [0; WARP]);
+        while rest != 0 {
+            if let Some(part) = bounds::locate(&mut self.cx, request, &mut rest, offsets) {
+                refused &= !part.lanes;
+                visit(self, &part);
+            }
+        }
+        refused
+    }
+
+    /// Fills the staging buffer from memory.
+    #[inline(always)]
+    fn read(&mut self, request: &WarpAccess, lanes: LaneMask) {
+        let refused = self.for_each_part(
+            request,
+            lanes,
+            #[inline(always)]
+            |machine, part| machine.read_part(part),
+        );
+        if refused != 0 {
+            self.cx.worker.staging.zero(refused, request.access.size);
+            self.note_move(Movement::Refused(request), refused);
+        }
+    }
+
+    /// [`Self::read`] for rare callers, which need no copy of it of their own.
+    #[inline(never)]
+    pub fn read_slowly(&mut self, request: &WarpAccess, lanes: LaneMask) {
+        self.read(request, lanes);
+    }
+
+    #[inline(always)]
+    fn read_part(&mut self, part: &ObjectAccess) {
+        let (bytes, staged) =
+            (self.cx.scratch.bytes(part.backing), &mut self.cx.worker.staging.data);
+        match part.known_runs {
+            Some(runs) if runs.are_long() => {
+                for run in runs {
+                    bytes.read(run.offset, &mut staged[run.staged()]);
+                }
+            }
+            _ => bytes.gather(part.offsets, part.lanes, part.access.size, staged),
+        }
+        self.activity.note_read(part);
+        self.checks.after_read(&mut self.cx, part);
+    }
+
+    /// Stores the staging buffer to memory.
+    #[inline(always)]
+    pub fn write(&mut self, request: &WarpAccess, lanes: LaneMask) {
+        self.for_each_part(
+            request,
+            lanes,
+            #[inline(always)]
+            |machine, part| machine.write_part(part),
+        );
+    }
+
+    #[inline(always)]
+    fn write_part(&mut self, part: &ObjectAccess) {
+        let backing = part.backing;
+        if let Backing::Global { .. } = backing {
+            self.note_store(part);
+        }
+        self.checks.before_write(&mut self.cx, part);
+        if !self.checks.interleave_write(
+            &mut self.cx,
+            part,
+            #[inline(always)]
+            |cx, run| write_run(cx, backing, run),
+        ) {
+            for run in part.runs() {
+                write_run(&mut self.cx, backing, run);
+            }
+        }
+    }
+
+    /// Gives `tag` the tag of the object that each lane's `pointer` points into.
+    #[inline(always)]
+    pub fn look_up(&mut self, tag: Slot, pointer: Slot, lanes: LaneMask) {
+        let cx = &mut self.cx;
+        let pointers = *cx.registers.get::<u64>(pointer);
+        let mut rest = lanes & lanes_where(|lane| pointers[lane] as i64 >= LOWEST_POINTER as i64);
+        cx.registers.set(tag, [Tag::INTEGER.0; WARP], lanes);
+        while rest != 0 {
+            let first = pointers[first_lane(rest)];
+            let same = rest & lanes_where(|lane| pointers[lane] == first);
+            let found = cx.grid.tag_of_pointer(first, cx.path.id, &mut cx.worker.known);
+            cx.registers.set(tag, [found.0; WARP], same);
+            rest &= !same;
+        }
+    }
+}
+
+#[inline(always)]
+fn write_run(cx: &mut CheckContext, backing: Backing, run: LaneRun) -> bool {
+    cx.scratch.bytes(backing).write(run.offset, &cx.worker.staging.data[run.staged()]);
+    true
+}

@@ -1,0 +1,23 @@
+//! Runs a launch: a grid of blocks, each of warps, each of groups of lanes that are at one point.
+//!
+//! The interpreter only executes. It tells [`crate::checks`] what it does, and itself reports only
+//! what stops a thread: a failed assertion, a deadlock, or something that it cannot execute.
+
+mod access;
+mod async_copy;
+mod atomic;
+mod barrier;
+mod block;
+mod builtin;
+mod call;
+mod collective;
+mod deadlock;
+mod dispatch;
+mod fast_path;
+mod fuel;
+mod machine;
+mod printf;
+mod schedule;
+mod warp;
+
+pub use self::schedule::run;

@@ -1,0 +1,133 @@
+//! Counts the repeats of each fault, so that a kernel in which every thread faults reports a few.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+
+use gpusan_core::Kind;
+use gpusan_core::fault::{Fault, KernelFault, ThreadsAt};
+use gpusan_core::policy::RepeatKey;
+use gpusan_core::policy::race::Reach;
+
+use super::grid::{Grid, Thread};
+use super::paths::ProgramPoint;
+
+/// Repeats are counted together only if the policy will treat them alike.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct FaultKey {
+    repeat: RepeatKey<ProgramPoint>,
+    same_value: bool,
+    cause: Option<ProgramPoint>,
+}
+
+/// The least of a fault's repeats is shown: a race's widest, and then that of the lowest threads.
+type Rank = (Reverse<Reach>, Thread, Thread);
+
+/// Some threads that have met a fault.
+#[derive(Clone, Copy)]
+pub struct FaultyThreads {
+    pub point: ProgramPoint,
+    pub lowest: Thread,
+    pub count: u64,
+    /// The fault that poisoned them.
+    pub cause: Option<ProgramPoint>,
+}
+
+/// Merges threads of any warps by where they are, and sorts them by their lowest threads.
+pub fn by_point(all: impl Iterator<Item = FaultyThreads>) -> Vec<FaultyThreads> {
+    let mut merged: Vec<FaultyThreads> = Vec::new();
+    for threads in all {
+        match merged.iter_mut().find(|known| known.point == threads.point) {
+            Some(known) => {
+                known.lowest = known.lowest.min(threads.lowest);
+                known.count += threads.count;
+                known.cause = known.cause.or(threads.cause);
+            }
+            None => merged.push(threads),
+        }
+    }
+    merged.sort_by_key(|threads| threads.lowest);
+    merged
+}
+
+/// What tells a race's repeats apart, besides its first side.
+pub struct RaceKey {
+    pub other: (ProgramPoint, Thread),
+    pub reach: Reach,
+    pub same_value: bool,
+}
+
+#[derive(Default)]
+pub struct Faults(BTreeMap<FaultKey, (Rank, KernelFault)>);
+
+impl Faults {
+    /// `fault` is called only for a repeat that is to be shown.
+    pub fn add(
+        &mut self,
+        grid: &Grid,
+        kind: Kind,
+        threads: FaultyThreads,
+        race: Option<RaceKey>,
+        fault: impl FnOnce() -> Fault,
+    ) {
+        let FaultyThreads { point, lowest, count, cause } = threads;
+        let repeat = RepeatKey::new(kind, point, race.as_ref().map(|race| race.other.0));
+        // A loop's later rounds repeat the fault of its first; they are no symptom of it.
+        let cause = cause.filter(|cause| repeat.sites().all(|site| site != cause));
+        let (same_value, rank) = match race {
+            Some(race) => (race.same_value, (Reverse(race.reach), lowest, race.other.1)),
+            None => (false, (Reverse(Reach::Warp), lowest, lowest)),
+        };
+        self.merge(FaultKey { repeat, same_value, cause }, rank, count, || {
+            let mut at = grid.threads_at(point, lowest, count);
+            at.site.is_merged = repeat.sites().any(|site| grid.program.may_be_merged(site.pc));
+            KernelFault { fault: fault(), at, cause: cause.map(|cause| grid.site(cause)) }
+        });
+    }
+
+    /// Adds a fault that threads at several points make together. It is sited at the first, and
+    /// `fault` is given the others.
+    pub fn add_among(
+        &mut self,
+        grid: &Grid,
+        kind: Kind,
+        all: &[FaultyThreads],
+        fault: impl FnOnce(Vec<ThreadsAt>) -> Fault,
+    ) {
+        let first = FaultyThreads { cause: all.iter().find_map(|it| it.cause), ..all[0] };
+        let others = all[1..].iter().map(|it| grid.threads_at(it.point, it.lowest, it.count));
+        self.add(grid, kind, first, None, || fault(others.collect()));
+    }
+
+    fn merge(&mut self, key: FaultKey, rank: Rank, count: u64, new: impl FnOnce() -> KernelFault) {
+        match self.0.get_mut(&key) {
+            Some((least, shown)) => {
+                let total = shown.at.count + count;
+                if rank < *least {
+                    (*least, *shown) = (rank, new());
+                }
+                shown.at.count = total;
+            }
+            None => _ = self.0.insert(key, (rank, new())),
+        }
+    }
+
+    pub fn absorb(&mut self, other: Faults) {
+        for (key, (rank, fault)) in other.0 {
+            self.merge(key, rank, fault.at.count, || fault);
+        }
+    }
+
+    /// Hands the host the faults of the blocks up to `last_block`.
+    ///
+    /// Blocks above one that ended the launch ran only because there were several workers. Their
+    /// faults are left out, so that findings do not depend on the number of cores.
+    pub fn report(&mut self, grid: &Grid, last_block: u64) {
+        let is_due = |_: &FaultKey, (rank, _): &mut (Rank, _)| rank.1.block <= last_block;
+        for (_, ((_, lowest, _), mut fault)) in self.0.extract_if(.., is_due) {
+            if !grid.is_after_end(lowest.block) {
+                fault.at.count = fault.at.count.max(1);
+                grid.host.report(fault);
+            }
+        }
+    }
+}

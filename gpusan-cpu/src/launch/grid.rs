@@ -1,0 +1,238 @@
+//! What all workers of one launch share.
+
+use std::sync::Mutex;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+
+use gpusan_core::fault::{self, ThreadsAt};
+use gpusan_core::launch::{End, Launch, LaunchHost};
+use gpusan_core::memory::MemoryKind;
+use gpusan_core::site::{DeviceSite, ThreadId};
+use gpusan_ptx::analysis::provenance::Root;
+use gpusan_ptx::instruction::Space;
+
+use super::paths::{CallPaths, ProgramPoint};
+use crate::address::{self, Pointee, Tag};
+use crate::lock;
+use crate::memory::objects::{KnownObjects, LOWEST_POINTER, Objects, Proximity};
+use crate::memory::scratch::local_size;
+use crate::memory::staging::little_endian;
+use crate::program::{LaunchConstant, Program, Value};
+use crate::random::SplitMix;
+use crate::registers::{ALL_LANES, Registers, Row, Slot, WARP, extend};
+
+/// A thread, by the linear index of its block and its own within that.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Thread {
+    pub block: u64,
+    pub index: u32,
+}
+
+impl Thread {
+    pub fn new(block: u64, warp: usize, lane: usize) -> Self {
+        Self { block, index: (warp * WARP + lane) as u32 }
+    }
+}
+
+pub struct Grid<'l> {
+    pub program: &'l Program,
+    pub launch: &'l Launch<'l>,
+    pub host: &'l dyn LaunchHost,
+    pub constants: Vec<Row>,
+    pub objects: Objects,
+    pub paths: CallPaths,
+    pub random: Option<SplitMix>,
+    /// The lowest block that ended the launch. Lower ones go on, as they would have on one core.
+    last_block: AtomicU64,
+    end: Mutex<End>,
+}
+
+impl<'l> Grid<'l> {
+    pub fn new(
+        program: &'l Program,
+        launch: &'l Launch<'l>,
+        host: &'l dyn LaunchHost,
+        known: &mut KnownObjects,
+    ) -> Self {
+        let mut grid = Self {
+            program,
+            launch,
+            host,
+            constants: Vec::new(),
+            objects: Objects::new(program, launch),
+            paths: CallPaths::new(program),
+            random: launch.seed.map(SplitMix::new),
+            last_block: AtomicU64::new(u64::MAX),
+            end: Mutex::new(End::Completed),
+        };
+        let mut constants = program.constants.clone();
+        let mut rows = Registers::new(&mut constants, &[]);
+        for (value, constant) in &program.launch_constants {
+            Value { slot: Slot::own(value.slot.row() as u32), ..*value }.fill(
+                &mut rows,
+                ALL_LANES,
+                grid.evaluate(constant, known),
+            );
+        }
+        grid.constants = constants;
+        grid
+    }
+
+    fn parameter(&self, offset: u64, bytes: u32) -> u64 {
+        let start = offset as usize;
+        self.launch.parameters.get(start..start + bytes as usize).map_or(0, little_endian)
+    }
+
+    fn evaluate(&self, constant: &LaunchConstant, known: &mut KnownObjects) -> u64 {
+        let launch = self.launch;
+        match *constant {
+            LaunchConstant::Parameter { offset, ty } => {
+                extend(self.parameter(offset, ty.bytes()), ty)
+            }
+            LaunchConstant::Variable { variable, offset } => launch
+                .variables
+                .get(variable.as_u32() as usize)
+                .map_or(0, |base| base.wrapping_add_signed(offset)),
+            LaunchConstant::BlockSize(axis) => u64::from(axis.of(launch.block)),
+            LaunchConstant::GridSize(axis) => u64::from(axis.of(launch.grid)),
+            LaunchConstant::ReservedShared => {
+                self.objects.shared.last().map_or(0, |bytes| bytes.start)
+            }
+            LaunchConstant::Multiprocessors => u64::from(launch.multiprocessors),
+            LaunchConstant::SharedBytes(fixed) => {
+                u64::from(fixed) + u64::from(launch.dynamic_shared_bytes)
+            }
+            LaunchConstant::GridWorkspace { shift } => launch.grid_workspace.unwrap_or(0) >> shift,
+            LaunchConstant::Tag(ref roots) => u64::from(
+                roots
+                    .iter()
+                    .fold(Tag::INTEGER, |tag, &root| tag.sum(self.tag_of_root(root, known)))
+                    .0,
+            ),
+        }
+    }
+
+    fn tag_of_root(&self, root: Root, known: &mut KnownObjects) -> Tag {
+        let program = self.program;
+        let parameter_start = |variable| {
+            program.parameters.iter().find(|(id, _)| *id == variable).map(|(_, bytes)| bytes.start)
+        };
+        match root {
+            Root::Parameter { variable, offset } => {
+                let start = parameter_start(variable).unwrap_or(0) + u64::from(offset);
+                self.tag_of_pointer(self.parameter(start, 8), 0, known)
+            }
+            Root::Variable(variable) => match program.module.variables[variable].space {
+                Space::Param if parameter_start(variable).is_some() => {
+                    Tag::object(self.objects.parameters(self.launch.parameters))
+                }
+                Space::Param | Space::Local => Tag::OWN_FRAME,
+                Space::Shared | Space::SharedCluster => {
+                    let fixed = &program.shared.variables;
+                    Tag::object(
+                        fixed.iter().position(|(id, _)| *id == variable).unwrap_or(fixed.len()),
+                    )
+                }
+                Space::Global | Space::Const => self.tag_of_pointer(
+                    self.evaluate(&LaunchConstant::Variable { variable, offset: 0 }, known),
+                    0,
+                    known,
+                ),
+            },
+        }
+    }
+
+    /// The tag of a value that may be a pointer, for a thread on this call path.
+    pub fn tag_of_pointer(&self, pointer: u64, path: u32, known: &mut KnownObjects) -> Tag {
+        if (pointer as i64) < LOWEST_POINTER as i64 {
+            return Tag::INTEGER;
+        }
+        let object = match address::split(pointer) {
+            Some((Space::Local, offset)) => {
+                let own = self.paths.chain(path).find(|path| {
+                    let variables = path.variables(self.program);
+                    (variables.start..=variables.end).contains(&u64::from(offset))
+                });
+                return own.map_or(Tag::UNKNOWN, |path| Tag::frame(path.id));
+            }
+            Some((Space::Param, _)) => Some(self.objects.parameters(self.launch.parameters)),
+            Some((_, offset)) => self
+                .objects
+                .shared
+                .iter()
+                .position(|bytes| (bytes.start..=bytes.end).contains(&u64::from(offset))),
+            None => match self.objects.find_global(pointer, known, self.host) {
+                Proximity::Within(index) => {
+                    self.objects.bounds_of(index, pointer, known, self.host)
+                }
+                Proximity::Near(_) => None,
+                Proximity::Nothing(_) => return Tag::INTEGER,
+            },
+        };
+        object.map_or(Tag::UNKNOWN, Tag::object)
+    }
+
+    pub fn describe(&self, tag: Tag) -> Option<fault::Object> {
+        match tag.target() {
+            Pointee::Object(index) => Some(self.objects.get(index).description.clone()),
+            Pointee::Frame(path) => {
+                let function = &self.program.functions[self.paths.get(path).function];
+                let name = Some(self.program.module.functions[function.id].name.clone());
+                Some(fault::Object {
+                    kind: MemoryKind::Local,
+                    size: u64::from(function.frame.variable_bytes),
+                    name,
+                    allocation: None,
+                })
+            }
+            _ => None,
+        }
+    }
+
+    pub fn site(&self, point: ProgramPoint) -> DeviceSite {
+        self.paths.site(self.program, point)
+    }
+
+    pub fn threads_at(&self, point: ProgramPoint, lowest: Thread, count: u64) -> ThreadsAt {
+        let (block, thread) = (
+            self.launch.grid.index(lowest.block),
+            self.launch.block.index(u64::from(lowest.index)),
+        );
+        ThreadsAt { site: self.site(point), lowest: ThreadId { block, thread }, count }
+    }
+
+    /// Whether blocks run one after another, so that the order of their signals is repeatable.
+    pub fn is_serial(&self) -> bool {
+        self.program.traits.communicates || self.random.is_some()
+    }
+
+    pub fn warps_per_block(&self) -> usize {
+        (self.launch.block.volume() as usize).div_ceil(WARP)
+    }
+
+    /// The bytes of local memory that a warp starts with, if the kernel itself has any.
+    pub fn kernel_frame_size(&self) -> Option<usize> {
+        let size = local_size(self.paths.get(0).frame_end(self.program));
+        (self.program.functions[0].frame.bytes != 0).then_some(size)
+    }
+
+    pub fn finish_early(&self, block: u64, end: End) {
+        let mut ending = lock(&self.end);
+        if block < self.last_block.fetch_min(block, Relaxed) {
+            *ending = end;
+        }
+    }
+
+    pub fn has_ended(&self) -> bool {
+        self.last_block.load(Relaxed) != u64::MAX
+    }
+
+    /// Whether a block would not have run before the launch ended, had there been one worker.
+    pub fn is_after_end(&self, block: u64) -> bool {
+        block > self.last_block.load(Relaxed) && !self.is_serial()
+    }
+
+    pub fn end(&self) -> End {
+        *lock(&self.end)
+    }
+}

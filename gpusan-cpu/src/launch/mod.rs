@@ -1,0 +1,8 @@
+//! The state of a running launch that both the interpreter and the checks see.
+
+pub mod coverage;
+pub mod faults;
+pub mod grid;
+pub mod paths;
+pub mod poison;
+pub mod worker;

@@ -1,0 +1,66 @@
+//! What one host thread keeps for itself during a launch, so that workers need not wait on a lock.
+
+use std::collections::BTreeSet;
+
+use gpusan_core::fault::AccessMode;
+use gpusan_core::launch::{Effects, Outcome, Touched};
+
+use super::coverage::Hits;
+use super::faults::Faults;
+use super::grid::Grid;
+use super::paths::ProgramPoint;
+use crate::memory::footprint::Footprints;
+use crate::memory::objects::KnownObjects;
+use crate::memory::staging::Staging;
+
+#[derive(Default)]
+pub struct Worker {
+    pub staging: Staging,
+    pub known: KnownObjects,
+    /// The loads that have found unwritten bytes, whether or not those were used.
+    pub unwritten_loads: BTreeSet<ProgramPoint>,
+    pub faults: Faults,
+    pub footprints: Footprints,
+    pub hits: Hits,
+    /// The parts of [`Effects`], with objects by their indices. `stored` may leave out those that
+    /// have a footprint of plain stores.
+    pub stored: BTreeSet<usize>,
+    pub passed_on: BTreeSet<usize>,
+    pub steered_by: BTreeSet<ProgramPoint>,
+    /// Whether a thread used what a strong read gave.
+    pub has_observed: bool,
+}
+
+impl Worker {
+    /// Adds another worker's results.
+    pub fn absorb(&mut self, other: Worker) {
+        self.faults.absorb(other.faults);
+        self.footprints.absorb(other.footprints);
+        self.hits.absorb(other.hits);
+        self.stored.extend(other.stored);
+        self.passed_on.extend(other.passed_on);
+        self.steered_by.extend(other.steered_by);
+        self.has_observed |= other.has_observed;
+    }
+
+    /// Reports the last faults of a launch that has ended, and says what else it did.
+    pub fn finish(mut self, grid: &Grid) -> Outcome {
+        self.faults.report(grid, u64::MAX);
+        let allocation = |object: usize| grid.objects.get(object).description.allocation;
+        let touched =
+            Vec::from_iter(self.footprints.into_ranges().filter_map(|(object, mode, bytes)| {
+                Some(Touched { allocation: allocation(object)?, mode, bytes })
+            }));
+        let written = touched.iter().filter(|touched| touched.mode == AccessMode::Write);
+        let mut stored = BTreeSet::from_iter(written.map(|touched| touched.allocation));
+        stored.extend(self.stored.into_iter().filter_map(allocation));
+        let effects = Effects {
+            stored: stored.into_iter().collect(),
+            passed_on: self.passed_on.into_iter().filter_map(allocation).collect(),
+            steered_by: self.steered_by.into_iter().map(|load| grid.site(load)).collect(),
+        };
+        let coverage =
+            if grid.launch.coverage { self.hits.lines(grid.program) } else { Vec::new() };
+        Outcome { end: grid.end(), touched, has_observed: self.has_observed, coverage, effects }
+    }
+}
