@@ -26,12 +26,12 @@ use crate::memory::access::{Backing, ObjectAccess, WarpAccess};
 use crate::memory::objects::{MemoryObject, Proximity};
 use crate::memory::runs::runs;
 use crate::memory::scratch::local_offset;
-use crate::program::Access;
+use crate::program::LoweredAccess;
 use crate::registers::{LaneMask, Lanes, bits_in_any, first_lane, lanes_where, per_lane};
 
 /// Whether the instruction's state space holds this kind of memory, and may write it if it writes.
 #[inline(always)]
-pub fn allows(kind: MemoryKind, access: &Access) -> bool {
+pub fn allows(kind: MemoryKind, access: &LoweredAccess) -> bool {
     let (space, is_read_only) = match kind {
         MemoryKind::Shared | MemoryKind::DynamicShared => (Space::Shared, false),
         MemoryKind::Local => (Space::Local, false),

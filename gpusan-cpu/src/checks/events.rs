@@ -7,7 +7,7 @@ use crate::alu::{Compute, Operands};
 use crate::launch::faults::FaultyThreads;
 use crate::launch::paths::{CallPath, LaneGroup};
 use crate::memory::access::WarpAccess;
-use crate::program::{Collective, DataFlow, Scope, Transfer, Value, WarpCompute};
+use crate::program::{DataFlow, LoweredCollective, Scope, Transfer, Value, WarpCompute};
 use crate::registers::{LaneMask, Lanes};
 
 #[derive(Clone, Copy)]
@@ -19,7 +19,7 @@ pub enum Computation<'a> {
 }
 
 /// Lanes at one instruction that take part in an exchange, such as a shuffle or a vote.
-pub type Party<'a> = (LaneGroup, &'a Collective);
+pub type Party<'a> = (LaneGroup, &'a LoweredCollective);
 
 /// Every way, but for arithmetic, in which a register, the staging buffer or an argument gets a value.
 #[derive(Clone, Copy)]
@@ -32,8 +32,8 @@ pub enum Movement<'a> {
     Unstage { element: Type, registers: &'a [Option<Value>] },
     /// A register gets a value that stems from no other, such as the time.
     Fresh(Value),
-    /// A variable comes into being with no value. `may_steer` excuses a branch on it.
-    Unset { register: Value, may_steer: bool },
+    /// A variable comes into being with no value. `allows_branch` excuses a branch on it.
+    Unset { register: Value, allows_branch: bool },
     /// An exchange is about to set its results. For a shuffle, each lane reads the lane in
     /// `shuffled_from`, and the `absent` ones read a lane that takes no part.
     Exchange { parties: &'a [Party<'a>], shuffled_from: Option<&'a Lanes<u32>>, absent: LaneMask },

@@ -27,8 +27,10 @@ use crate::memory::runs::LaneRun;
 use crate::registers::{LaneMask, Slot};
 
 /// Every check, in the order in which they are called.
-pub type AllChecks =
-    (usage::Coverage, (usage::Touches, (uninit::UninitCheck, (race::RaceCheck, sync::SyncCheck))));
+pub type AllChecks = (
+    usage::CoverageCounter,
+    (usage::Touches, (uninit::UninitCheck, (race::RaceCheck, sync::SyncCheck))),
+);
 
 /// A check, with its state for one block. A worker uses it for one block after another.
 ///

@@ -9,11 +9,11 @@ use crate::registers::{LaneMask, first_lane, lanes_in};
 
 /// Counts the threads at each operation, if the launch asks for coverage.
 #[derive(Default)]
-pub struct Coverage {
+pub struct CoverageCounter {
     is_on: bool,
 }
 
-impl KernelCheck for Coverage {
+impl KernelCheck for CoverageCounter {
     fn for_block(&self, grid: &Grid) -> Self {
         Self { is_on: grid.launch.coverage }
     }

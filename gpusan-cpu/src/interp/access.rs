@@ -6,10 +6,10 @@ use gpusan_core::fault::Use;
 use super::machine::Machine;
 use crate::address::{self, Tag};
 use crate::checks::{CheckContext, KernelCheck, Movement, bounds};
-use crate::memory::access::{Backing, ObjectAccess, Purpose, WarpAccess};
+use crate::memory::access::{AccessPurpose, Backing, ObjectAccess, WarpAccess};
 use crate::memory::objects::LOWEST_POINTER;
 use crate::memory::runs::LaneRun;
-use crate::program::{Access, Transfer, Width};
+use crate::program::{LoweredAccess, Transfer, Width};
 use crate::registers::{LaneMask, Slot, WARP, first_lane, lanes_where, per_lane};
 
 impl Machine<'_> {
@@ -21,7 +21,7 @@ impl Machine<'_> {
         if let Some(part) = self.locate_quickly(access, lanes, offsets) {
             self.read_part(&part);
         } else {
-            let request = self.request(access, Purpose::Transfer);
+            let request = self.request(access, AccessPurpose::Transfer);
             self.read(&request, lanes);
             if access.observes {
                 self.note_observation(&request, lanes, true);
@@ -41,13 +41,17 @@ impl Machine<'_> {
         self.note_use(access.base.slot, Use::Address, lanes);
         match self.locate_quickly(access, lanes, offsets) {
             Some(part) => self.write_part(&part),
-            None => self.write(&self.request(access, Purpose::Transfer), lanes),
+            None => self.write(&self.request(access, AccessPurpose::Transfer), lanes),
         }
     }
 
     /// Works out each lane's generic address.
     #[inline(always)]
-    pub fn request<'a>(&self, access: &'a Access, purpose: Purpose<'a>) -> WarpAccess<'a> {
+    pub fn request<'a>(
+        &self,
+        access: &'a LoweredAccess,
+        purpose: AccessPurpose<'a>,
+    ) -> WarpAccess<'a> {
         let frame = if access.in_frame { self.cx.path.frame } else { 0 };
         let offset = frame.wrapping_add_signed(access.offset);
         let addresses = match (access.space.and_then(address::window), access.base.width) {

@@ -4,9 +4,9 @@ use gpusan_core::fault::Use;
 
 use super::machine::Machine;
 use crate::checks::Movement;
-use crate::memory::access::{Purpose, WarpAccess};
+use crate::memory::access::{AccessPurpose, WarpAccess};
 use crate::memory::staging::{WIDEST_ACCESS, lane_bytes};
-use crate::program::{Access, CopyAsync};
+use crate::program::{CopyAsync, LoweredAccess};
 use crate::registers::{LaneMask, WARP, lanes_in, lanes_where};
 
 impl Machine<'_> {
@@ -16,15 +16,15 @@ impl Machine<'_> {
         let wanting = |bytes: u8| lanes & lanes_where(|lane| wanted[lane] >= u64::from(bytes));
         self.note_move(Movement::Stage(None), lanes);
         self.note_use(copy.from.base.slot, Use::Address, wanting(1));
-        let source = self.request(&copy.from, Purpose::AsyncCopy { first_byte: 0 });
+        let source = self.request(&copy.from, AccessPurpose::AsyncCopy { first_byte: 0 });
 
         // Only the bytes that are asked for need be in bounds, so a short source is read byte by byte.
-        let (whole, access) = (wanting(size), &Access { size: 1, ..copy.from });
+        let (whole, access) = (wanting(size), &LoweredAccess { size: 1, ..copy.from });
         let mut short = [[0; WIDEST_ACCESS]; WARP];
         for first_byte in (0..size).take_while(|byte| wanting(byte + 1) != whole) {
             let addresses = source.addresses.map(|it| it.wrapping_add(first_byte.into()));
             let (purpose, readers) =
-                (Purpose::AsyncCopy { first_byte }, wanting(first_byte + 1) & !whole);
+                (AccessPurpose::AsyncCopy { first_byte }, wanting(first_byte + 1) & !whole);
             self.read_slowly(&WarpAccess { access, purpose, addresses }, readers);
             for lane in lanes_in(readers) {
                 short[lane][usize::from(first_byte)] = self.cx.worker.staging.data[lane];

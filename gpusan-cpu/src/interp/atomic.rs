@@ -6,7 +6,7 @@ use gpusan_ptx::instruction::Type;
 use super::machine::{Machine, Next};
 use crate::alu::update::apply;
 use crate::checks::{CheckContext, KernelCheck, Movement};
-use crate::memory::access::{Backing, ObjectAccess, Purpose};
+use crate::memory::access::{AccessPurpose, Backing, ObjectAccess};
 use crate::program::{Atomic, Update};
 use crate::random::SplitMix;
 use crate::registers::{LaneMask, Lanes, WARP, extend, first_lane, lanes_in};
@@ -52,7 +52,7 @@ impl Machine<'_> {
     pub fn atomic(&mut self, atomic: &Atomic, lanes: LaneMask) -> Next {
         self.note_move(Movement::Stage(None), lanes);
         self.note_use(atomic.access.base.slot, Use::Address, lanes);
-        let request = self.request(&atomic.access, Purpose::Atomic(atomic));
+        let request = self.request(&atomic.access, AccessPurpose::Atomic(atomic));
         let [first, second] = atomic.operands;
         let operands = [first.widened(&self.cx.registers), second.widened(&self.cx.registers)];
         let mut values = AtomicLanes { atomic, operands, old: [0; WARP], has_changed: false };

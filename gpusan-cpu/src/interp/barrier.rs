@@ -7,7 +7,7 @@ use super::warp::merge_into;
 use crate::checks::SyncEvent;
 use crate::launch::grid::Grid;
 use crate::launch::paths::{LaneGroup, ProgramPoint};
-use crate::program::{Action, Barrier, Tally};
+use crate::program::{LoweredBarrier, OpKind, Tally};
 use crate::registers::{WARP, first_lane, lanes_in};
 
 const NAMED_BARRIERS: usize = 16;
@@ -36,9 +36,9 @@ pub struct Barriers {
     open: u32,
 }
 
-fn barrier_at<'a>(grid: &Grid<'a>, point: ProgramPoint) -> &'a Barrier {
+fn barrier_at<'a>(grid: &Grid<'a>, point: ProgramPoint) -> &'a LoweredBarrier {
     match &grid.program.ops[point.pc as usize].action {
-        Action::Barrier(barrier) => barrier,
+        OpKind::Barrier(barrier) => barrier,
         _ => unreachable!("only a barrier puts lanes at one"),
     }
 }

@@ -6,7 +6,7 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use gpusan_core::launch::End;
 
 use super::barrier::Barriers;
-use super::fuel::{Activity, Fuel, WaitSigns};
+use super::fuel::{Fuel, WaitSigns, WorkerActivity};
 use super::machine::{Machine, TurnEnd};
 use super::warp::Warp;
 use crate::checks::{AllChecks, CheckContext, KernelCheck};
@@ -26,7 +26,7 @@ const REMEMBERED_STATES: usize = 64 * 1024;
 pub struct WorkerEnv<'l> {
     pub grid: &'l Grid<'l>,
     pub worker: Worker,
-    pub activity: Activity,
+    pub activity: WorkerActivity,
 }
 
 pub struct ThreadBlock {
@@ -211,14 +211,14 @@ impl ThreadBlock {
                 continue;
             }
             warp.groups.hash(&mut state);
-            // Arguments are left out: they follow from the registers that steer, or steer nothing.
+            // Arguments are left out: each either follows from the loop state or affects no loop.
             for path in warp.groups.all().flat_map(|group| grid.paths.chain(group.point.path)) {
                 let variables = path.variables(grid.program);
                 let bytes = local_size(variables.start)..local_size(variables.end);
                 state.write(self.private[number].0.get(bytes).unwrap_or_default());
             }
             let registers = self.registers(grid, number);
-            for value in &grid.program.steering {
+            for value in &grid.program.loop_state {
                 match value.width.rows() {
                     1 => registers.get::<u32>(value.slot).hash(&mut state),
                     _ => registers.get::<u64>(value.slot).hash(&mut state),

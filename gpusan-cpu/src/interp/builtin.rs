@@ -7,11 +7,11 @@ use gpusan_core::launch::End;
 use super::machine::{Machine, Next};
 use super::printf::{self, PrintfArguments};
 use crate::checks::Movement;
-use crate::memory::access::{Purpose, WarpAccess};
+use crate::memory::access::{AccessPurpose, WarpAccess};
 use crate::memory::objects::Proximity;
 use crate::memory::scratch::local_offset;
 use crate::memory::staging::{lane_bytes, little_endian};
-use crate::program::{Access, Builtin, Call, Class, Strength, ZERO};
+use crate::program::{AccessClass, Builtin, LoweredAccess, LoweredCall, Strength, ZERO};
 use crate::registers::{LaneMask, WARP, lanes_in};
 
 /// A string that is not terminated by then is cut.
@@ -27,9 +27,10 @@ struct LaneReader<'a, 'm> {
 impl LaneReader<'_, '_> {
     fn word(&mut self, address: u64, size: u8) -> u64 {
         let machine = &mut *self.machine;
-        let class = Class { mode: AccessMode::Read, strength: Strength::Plain };
-        let access = &Access::plain(ZERO, ZERO.slot, size, class, machine.cx.pc);
-        let request = WarpAccess { access, purpose: Purpose::Printing, addresses: [address; WARP] };
+        let class = AccessClass { mode: AccessMode::Read, strength: Strength::Plain };
+        let access = &LoweredAccess::plain(ZERO, ZERO.slot, size, class, machine.cx.pc);
+        let request =
+            WarpAccess { access, purpose: AccessPurpose::Printing, addresses: [address; WARP] };
         machine.note_move(Movement::Stage(None), 1 << self.lane);
         machine.read_slowly(&request, 1 << self.lane);
         little_endian(&machine.cx.worker.staging.data[lane_bytes(self.lane, size)])
@@ -51,13 +52,13 @@ impl PrintfArguments for LaneReader<'_, '_> {
 }
 
 impl Machine<'_> {
-    fn argument(&self, call: &Call, number: usize, lane: usize) -> u64 {
+    fn argument(&self, call: &LoweredCall, number: usize, lane: usize) -> u64 {
         let addresses = call.arguments.get(number).map_or(0..0, |it| self.cx.path.addresses(it));
         let byte = |address| u64::from(self.cx.scratch.local[local_offset(lane, address) as usize]);
         addresses.zip(0..8).map(|(address, n)| byte(address) << (8 * n)).sum()
     }
 
-    pub fn call_builtin(&mut self, builtin: Builtin, call: &Call, lanes: LaneMask) -> Next {
+    pub fn call_builtin(&mut self, builtin: Builtin, call: &LoweredCall, lanes: LaneMask) -> Next {
         let (grid, host) = (self.cx.grid, self.cx.grid.host);
         self.activity.has_changed |= builtin != Builtin::Printf;
         for lane in lanes_in(lanes) {

@@ -13,7 +13,7 @@ use crate::address::function_address;
 use crate::checks::Movement;
 use crate::launch::paths::CallPath;
 use crate::memory::scratch::{local_offset, local_pieces, local_size};
-use crate::program::{Action, Call, Callee, Program, Rare};
+use crate::program::{Callee, LoweredCall, OpKind, Program, Rare};
 use crate::registers::{LaneMask, first_lane, lanes_in, lanes_where};
 
 const DEEPEST_CALL: u32 = 2048;
@@ -33,7 +33,7 @@ pub fn passed_limit(program: &Program, path: &CallPath) -> Option<Gap> {
 }
 
 impl Machine<'_> {
-    pub fn call(&mut self, call: &Call, lanes: LaneMask) -> Next {
+    pub fn call(&mut self, call: &LoweredCall, lanes: LaneMask) -> Next {
         let pointer = match call.callee {
             Callee::Direct(function) => return self.enter(call, function, lanes),
             Callee::Builtin(builtin) => return self.call_builtin(builtin, call, lanes),
@@ -60,7 +60,7 @@ impl Machine<'_> {
     }
 
     /// Reports a call to something that is no function, and goes on after it.
-    fn skip_call(&mut self, call: &Call, address: u64, lanes: LaneMask) {
+    fn skip_call(&mut self, call: &LoweredCall, address: u64, lanes: LaneMask) {
         let (here, access) = (self.cx.here(), Access { mode: AccessMode::Read, bytes: 0 });
         let fault = |_| Fault::InvalidAddress { access, address, why: BadAddress::NotAFunction };
         self.cx.report(here, Kind::InvalidAddress, lanes, fault);
@@ -70,7 +70,7 @@ impl Machine<'_> {
     }
 
     /// Gives a call that ran no code of the kernel's its result.
-    pub fn set_results(&mut self, call: &Call, lane: usize, value: u64) {
+    pub fn set_results(&mut self, call: &LoweredCall, lane: usize, value: u64) {
         for bytes in &call.results {
             let (to, len) = (self.cx.path.addresses(bytes).start, bytes.len().min(8) as u64);
             for (address, byte) in (to..to + len).zip(value.to_le_bytes()) {
@@ -80,7 +80,7 @@ impl Machine<'_> {
         }
     }
 
-    fn enter(&mut self, call: &Call, function: usize, lanes: LaneMask) -> Next {
+    fn enter(&mut self, call: &LoweredCall, function: usize, lanes: LaneMask) -> Next {
         let (grid, caller) = (self.cx.grid, self.cx.path);
         let path = grid.paths.call(grid.program, self.cx.here(), function);
         if let Some(gap) = passed_limit(grid.program, path) {
@@ -117,7 +117,7 @@ impl Machine<'_> {
         let Some(from) = path.caller else { return self.exit(lanes) };
         let (function, caller) =
             (&grid.program.functions[path.function], grid.paths.get(from.path));
-        if let Action::Rare(rare) = &grid.program.ops[from.pc as usize].action
+        if let OpKind::Rare(rare) = &grid.program.ops[from.pc as usize].action
             && let Rare::Call(call) = &**rare
         {
             self.copy_between_frames(

@@ -10,7 +10,7 @@ use super::warp::merge_into;
 use crate::alu::update::apply;
 use crate::checks::{Movement, Party, SyncEvent};
 use crate::launch::paths::LaneGroup;
-use crate::program::{Action, Collective, Exchange, Shuffle, Width};
+use crate::program::{Exchange, LoweredCollective, OpKind, Shuffle, Width};
 use crate::registers::{LaneMask, Lanes, WARP, first_lane, lanes_in, lanes_where, per_lane};
 
 /// The lane that a shuffle reads, and whether it is in range.
@@ -30,19 +30,19 @@ fn shuffle_source(mode: Shuffle, lane: u32, b: u32, c: u32) -> (u32, bool) {
 }
 
 impl<'m> Machine<'m> {
-    fn collective_at(&self, group: LaneGroup) -> &'m Collective {
+    fn collective_at(&self, group: LaneGroup) -> &'m LoweredCollective {
         match &self.cx.grid.program.ops[group.point.pc as usize].action {
-            Action::Collective(collective) => collective,
+            OpKind::Collective(collective) => collective,
             _ => unreachable!("only an exchange puts lanes at one"),
         }
     }
 
-    fn mask_of(&self, collective: &Collective, lane: usize) -> LaneMask {
+    fn mask_of(&self, collective: &LoweredCollective, lane: usize) -> LaneMask {
         collective.mask.map_or(0, |mask| mask.get(&self.cx.registers, lane) as LaneMask)
     }
 
     #[inline(never)]
-    pub fn exchange(&mut self, collective: &Collective, lanes: LaneMask) -> Next {
+    pub fn exchange(&mut self, collective: &LoweredCollective, lanes: LaneMask) -> Next {
         let here = self.cx.path.group_at(self.cx.pc, lanes);
         let Some(masks) = collective.mask.map(|mask| *self.cx.registers.get::<u32>(mask.slot))
         else {

@@ -10,7 +10,7 @@ use super::machine::{Machine, Next, TurnEnd};
 use super::warp::merge_into;
 use crate::checks::{Computation, KernelCheck, Movement, SyncEvent};
 use crate::launch::paths::LaneGroup;
-use crate::program::{Action, Op, Pc, Rare, Value};
+use crate::program::{LoweredOp, OpKind, Pc, Rare, Value};
 use crate::registers::{LaneMask, lanes_in, lanes_where};
 
 impl Machine<'_> {
@@ -61,7 +61,7 @@ impl Machine<'_> {
 
     /// The lanes that an operation's guard lets through.
     #[inline(always)]
-    fn active_lanes(&mut self, op: &Op, lanes: LaneMask) -> LaneMask {
+    fn active_lanes(&mut self, op: &LoweredOp, lanes: LaneMask) -> LaneMask {
         let mut active = lanes;
         if let Some(guard) = op.guard {
             active &= self.cx.registers.predicate(guard.predicate) ^ guard.inverted;
@@ -73,30 +73,30 @@ impl Machine<'_> {
 
     /// Carries out an operation for some lanes of the running group.
     #[inline(always)]
-    fn execute(&mut self, action: &Action, lanes: LaneMask, group: LaneMask) -> Next {
+    fn execute(&mut self, action: &OpKind, lanes: LaneMask, group: LaneMask) -> Next {
         match *action {
-            Action::Compute { compute, ref operands, ref flow } => self.checks.around_compute(
+            OpKind::Compute { compute, ref operands, ref flow } => self.checks.around_compute(
                 &mut self.cx,
                 Computation::Lanewise { compute, operands, flow },
                 lanes,
                 #[inline(always)]
                 |cx| compute(&mut cx.registers, operands, lanes),
             ),
-            Action::Branch(target) => return self.branch(target, lanes, group & !lanes),
-            Action::Load(ref transfer) => self.load(transfer, lanes),
-            Action::Store(ref transfer) => self.store(transfer, lanes),
-            Action::Atomic(ref atomic) => return self.atomic(atomic, lanes),
-            Action::Lookup { tag, pointer } => self.look_up(tag, pointer, lanes),
-            Action::Barrier(_) => {
+            OpKind::Branch(target) => return self.branch(target, lanes, group & !lanes),
+            OpKind::Load(ref transfer) => self.load(transfer, lanes),
+            OpKind::Store(ref transfer) => self.store(transfer, lanes),
+            OpKind::Atomic(ref atomic) => return self.atomic(atomic, lanes),
+            OpKind::Lookup { tag, pointer } => self.look_up(tag, pointer, lanes),
+            OpKind::Barrier(_) => {
                 merge_into(
                     &mut self.warp.groups.at_barrier,
                     self.cx.path.group_at(self.cx.pc, lanes),
                 );
                 return Next::Taken;
             }
-            Action::Collective(ref collective) => return self.exchange(collective, lanes),
-            Action::Exit => return self.exit(lanes),
-            Action::Rare(ref rare) => return self.execute_rare(rare, lanes),
+            OpKind::Collective(ref collective) => return self.exchange(collective, lanes),
+            OpKind::Exit => return self.exit(lanes),
+            OpKind::Rare(ref rare) => return self.execute_rare(rare, lanes),
         }
         Next::Continue
     }
@@ -139,14 +139,14 @@ impl Machine<'_> {
             Rare::FrameAddress { result, offset } => {
                 self.fill(result, lanes, self.cx.path.frame.wrapping_add_signed(offset))
             }
-            Rare::Unset { register, may_steer } => {
+            Rare::Unset { register, allows_branch } => {
                 self.fill(register, lanes, 0);
-                self.note_move(Movement::Unset { register, may_steer }, lanes);
+                self.note_move(Movement::Unset { register, allows_branch }, lanes);
             }
             Rare::ActiveMask(result) => self.fill(result, lanes, u64::from(lanes)),
-            Rare::Clock { result, shift, steers } => {
+            Rare::Clock { result, shift, is_loop_state } => {
                 static START: LazyLock<Instant> = LazyLock::new(Instant::now);
-                self.activity.has_changed |= steers;
+                self.activity.has_changed |= is_loop_state;
                 self.warp.fuel.has_read_clock = true;
                 self.fill(result, lanes, START.elapsed().as_nanos() as u64 >> shift);
             }

@@ -8,10 +8,10 @@ use gpusan_ptx::instruction::Space;
 use super::machine::Machine;
 use crate::address::{self, Pointee, Tag};
 use crate::checks::bounds;
-use crate::memory::access::{Backing, ObjectAccess, Purpose};
+use crate::memory::access::{AccessPurpose, Backing, ObjectAccess};
 use crate::memory::objects::MemoryObject;
 use crate::memory::runs::LaneRuns;
-use crate::program::{Access, Width};
+use crate::program::{LoweredAccess, Width};
 use crate::registers::{ALL_LANES, LaneMask, Lanes, WARP, bits_in_any, lanes_in, per_lane};
 
 const HALF: usize = WARP / 2;
@@ -21,7 +21,7 @@ impl<'m> Machine<'m> {
     #[inline(always)]
     pub fn locate_quickly<'a>(
         &mut self,
-        access: &'a Access,
+        access: &'a LoweredAccess,
         lanes: LaneMask,
         offsets: &'a mut Lanes<u64>,
     ) -> Option<ObjectAccess<'a>>
@@ -46,7 +46,7 @@ impl<'m> Machine<'m> {
             self.within_shared(access, object, offsets)?;
             (Backing::Shared { index }, None)
         };
-        let (purpose, base) = (Purpose::Transfer, object.base);
+        let (purpose, base) = (AccessPurpose::Transfer, object.base);
         let part = ObjectAccess { access, purpose, backing, tag, base, lanes, offsets, known_runs };
         debug_assert!(self.bounds_check_agrees(part), "the fast path and the bounds check differ");
         Some(part)
@@ -57,7 +57,7 @@ impl<'m> Machine<'m> {
     #[inline(always)]
     fn sweep(
         &self,
-        access: &Access,
+        access: &LoweredAccess,
         object: &MemoryObject,
         lanes: LaneMask,
         offsets: &mut Lanes<u64>,
@@ -89,7 +89,7 @@ impl<'m> Machine<'m> {
     #[inline(always)]
     fn within_shared(
         &self,
-        access: &Access,
+        access: &LoweredAccess,
         object: &MemoryObject,
         offsets: &mut Lanes<u64>,
     ) -> Option<()> {

@@ -47,7 +47,7 @@ pub struct WaitSigns {
 
 /// What a worker has done since global memory last changed, as far as a hang is concerned.
 #[derive(Clone, Copy, Default)]
-pub struct Activity {
+pub struct WorkerActivity {
     /// Memory changed, or something else did that no hash of a block's state would show.
     pub has_changed: bool,
     pub reads_global_memory: bool,
@@ -60,7 +60,7 @@ pub struct Activity {
     pub last_store: ProgramPoint,
 }
 
-impl Activity {
+impl WorkerActivity {
     pub fn restart(&mut self) {
         *self = Self { last_store: self.last_store, ..Self::default() };
     }

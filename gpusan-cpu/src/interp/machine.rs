@@ -4,7 +4,7 @@ use gpusan_core::Kind;
 use gpusan_core::fault::{Fault, Gap, Use};
 use gpusan_core::launch::End;
 
-use super::fuel::{Activity, WaitSigns};
+use super::fuel::{WaitSigns, WorkerActivity};
 use super::warp::{Warp, merge_into};
 use crate::checks::{AllChecks, CheckContext, KernelCheck, Movement, SyncEvent};
 use crate::program::{Pc, Value};
@@ -36,7 +36,7 @@ pub struct Machine<'m> {
     pub checks: &'m mut AllChecks,
     pub warp: &'m mut Warp,
     pub waiting: &'m mut WaitSigns,
-    pub activity: &'m mut Activity,
+    pub activity: &'m mut WorkerActivity,
 }
 
 impl Machine<'_> {

@@ -49,7 +49,7 @@ pub fn format(mut rest: &[u8], arguments: &mut impl PrintfArguments) -> (Vec<u8>
         });
         let length = take_while(&mut rest, |byte| b"hlzjtL".contains(byte));
         let conversion = rest.split_off_first().copied().unwrap_or(0);
-        let field = Field { flags, width, precision, conversion: char::from(conversion) };
+        let field = PrintfField { flags, width, precision, conversion: char::from(conversion) };
         let is_long = length.iter().any(|&byte| byte != b'h');
         match conversion {
             b'd' | b'i' | b'o' | b'u' | b'x' | b'X' => {
@@ -94,7 +94,7 @@ enum Number {
     Float(f64),
 }
 
-struct Field {
+struct PrintfField {
     flags: String,
     width: c_int,
     /// Negative for none.
@@ -102,7 +102,7 @@ struct Field {
     conversion: char,
 }
 
-impl Field {
+impl PrintfField {
     fn pad(&self, text: Vec<u8>) -> Vec<u8> {
         let spaces = vec![b' '; (self.width.unsigned_abs() as usize).saturating_sub(text.len())];
         if self.width < 0 || self.flags.contains('-') { [text, spaces] } else { [spaces, text] }

@@ -19,7 +19,7 @@ use gpusan_core::launch::{End, Launch, LaunchHost, Outcome, Stall};
 use super::block::{BlockProgress, ThreadBlock, WorkerEnv};
 use super::call::passed_limit;
 use super::deadlock::report_deadlock;
-use super::fuel::Activity;
+use super::fuel::WorkerActivity;
 use crate::checks::AllChecks;
 use crate::launch::faults::FaultyThreads;
 use crate::launch::grid::{Grid, Thread};
@@ -86,7 +86,7 @@ impl<'l> BlockScheduler<'l> {
     fn new(grid: &'l Grid, crew: &'l Crew, number: usize, worker: Worker) -> Self {
         crew.progress[number].store(0, SeqCst);
         Self {
-            env: WorkerEnv { grid, worker, activity: Activity::default() },
+            env: WorkerEnv { grid, worker, activity: WorkerActivity::default() },
             crew,
             progress: &crew.progress[number],
             residents: Vec::new(),

@@ -6,7 +6,7 @@ use gpusan_core::launch::LineCoverage;
 use gpusan_core::site::SourceFrame;
 
 use super::paths::frames;
-use crate::program::{Action, Pc, Program, Source};
+use crate::program::{OpKind, OpSource, Pc, Program};
 use crate::registers::LaneMask;
 
 /// For each operation, the threads that reached it and those of them that its guard let through.
@@ -47,8 +47,8 @@ impl Hits {
                 .for_each(|frame| note(frame, counts(pc as usize)[0], None));
         }
         for (pc, op) in program.ops.iter().enumerate().filter(|(_, op)| op.guard.is_some()) {
-            let ([reached, taken], source): (_, Source) = (counts(pc), program.sources[pc]);
-            if let (Action::Branch(_) | Action::Exit, Some(frame)) =
+            let ([reached, taken], source): (_, OpSource) = (counts(pc), program.sources[pc]);
+            if let (OpKind::Branch(_) | OpKind::Exit, Some(frame)) =
                 (&op.action, frames(&program.module, source).next())
             {
                 note(frame, reached, Some([taken, reached - taken]));

@@ -57,9 +57,9 @@ pub struct RaceKey {
 }
 
 #[derive(Default)]
-pub struct Faults(BTreeMap<FaultKey, (Rank, KernelFault)>);
+pub struct FaultTable(BTreeMap<FaultKey, (Rank, KernelFault)>);
 
-impl Faults {
+impl FaultTable {
     /// `fault` is called only for a repeat that is to be shown.
     pub fn add(
         &mut self,
@@ -111,7 +111,7 @@ impl Faults {
         }
     }
 
-    pub fn absorb(&mut self, other: Faults) {
+    pub fn absorb(&mut self, other: FaultTable) {
         for (key, (rank, fault)) in other.0 {
             self.merge(key, rank, fault.at.count, || fault);
         }

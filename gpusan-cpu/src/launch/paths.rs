@@ -11,7 +11,7 @@ use gpusan_core::site::{DeviceSite, SourceFrame};
 use gpusan_ptx::ir::{LocationId, Module};
 
 use crate::lock;
-use crate::program::{Pc, Program, Source};
+use crate::program::{OpSource, Pc, Program};
 use crate::registers::LaneMask;
 
 /// The least room below a frame.
@@ -149,7 +149,7 @@ impl CallPaths {
 }
 
 /// A line, then those that inlined it.
-pub fn frames(module: &Module, source: Source) -> impl Iterator<Item = SourceFrame> {
+pub fn frames(module: &Module, source: OpSource) -> impl Iterator<Item = SourceFrame> {
     let outer = |&id: &LocationId| module.locations[id].inlined_at;
     let locations = std::iter::successors(source.location, outer)
         .take(module.locations.len())

@@ -6,7 +6,7 @@ use gpusan_core::fault::AccessMode;
 use gpusan_core::launch::{Effects, Outcome, Touched};
 
 use super::coverage::Hits;
-use super::faults::Faults;
+use super::faults::FaultTable;
 use super::grid::Grid;
 use super::paths::ProgramPoint;
 use crate::memory::footprint::Footprints;
@@ -19,7 +19,7 @@ pub struct Worker {
     pub known: KnownObjects,
     /// The loads that have found unwritten bytes, whether or not those were used.
     pub unwritten_loads: BTreeSet<ProgramPoint>,
-    pub faults: Faults,
+    pub faults: FaultTable,
     pub footprints: Footprints,
     pub hits: Hits,
     /// The parts of [`Effects`], with objects by their indices. `stored` may leave out those that

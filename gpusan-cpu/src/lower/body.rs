@@ -17,7 +17,8 @@ use super::loop_state::{InertFunctions, LoopState};
 use super::slots::Slots;
 use super::{ProgramBuilder, layout};
 use crate::program::{
-    self, Action, FrameLayout, Function, Guard, Pc, Rare, Source, SourceLine, Value, Width,
+    self, FrameLayout, LoweredFunction, LoweredGuard, OpKind, OpSource, Pc, Rare, SourceLine,
+    Value, Width,
 };
 use crate::registers::ALL_LANES;
 
@@ -39,8 +40,8 @@ pub struct Lowering<'a> {
     pub shadow_rules: ShadowRules,
     /// The statement being lowered, and what its operations inherit from it.
     pub statement: usize,
-    pub guard: Option<Guard>,
-    source: Source,
+    pub guard: Option<LoweredGuard>,
+    source: OpSource,
     /// The last line in the file where the function starts.
     own_line: Option<ir::LocationId>,
 }
@@ -78,7 +79,7 @@ pub fn lower(
         shadow_rules: ShadowRules::of(function),
         statement: 0,
         guard: None,
-        source: Source {
+        source: OpSource {
             function: id,
             location: None,
             inlined_near: None,
@@ -89,8 +90,8 @@ pub fn lower(
     };
     body.lower_blocks();
     let loop_state = body.loop_state.registers.iter().filter_map(|&id| body.slots.lasting(id));
-    body.builder.program.steering.extend(loop_state);
-    let lowered = Function {
+    body.builder.program.loop_state.extend(loop_state);
+    let lowered = LoweredFunction {
         id,
         entry,
         frame: body.frame,
@@ -107,13 +108,13 @@ impl Lowering<'_> {
         !matches!(statement, Some(Statement::Instruction(own)) if !self.loop_state.depends_on(own))
     }
 
-    pub fn emit(&mut self, action: Action) {
-        self.builder.program.ops.push(program::Op { guard: self.guard, action });
+    pub fn emit(&mut self, action: OpKind) {
+        self.builder.program.ops.push(program::LoweredOp { guard: self.guard, action });
         self.builder.program.sources.push(self.source);
     }
 
     pub fn emit_rare(&mut self, rare: Rare) {
-        self.emit(Action::Rare(Box::new(rare)));
+        self.emit(OpKind::Rare(Box::new(rare)));
     }
 
     pub fn temporary(&mut self, width: Width) -> Value {
@@ -149,13 +150,13 @@ impl Lowering<'_> {
             if block.falls_through && number + 1 == flow.blocks.len() {
                 self.leave();
             } else if block.falls_through && flow.order.get(position + 1) != Some(&(number + 1)) {
-                self.emit(Action::Branch(number as Pc + 1));
+                self.emit(OpKind::Branch(number as Pc + 1));
             }
         }
         for op in &mut self.builder.program.ops[entry as usize..] {
             let targets = match &mut op.action {
-                Action::Branch(target) => std::slice::from_mut(target),
-                Action::Rare(rare) => match &mut **rare {
+                OpKind::Branch(target) => std::slice::from_mut(target),
+                OpKind::Rare(rare) => match &mut **rare {
                     Rare::Switch { targets, .. } => targets,
                     _ => continue,
                 },
@@ -173,13 +174,13 @@ impl Lowering<'_> {
         self.function.instructions().find(|(_, first)| self.take_source(first));
         let first_line = self.own_line;
         // An optimiser may move a branch on an unset variable above the test that makes it harmless.
-        let may_steer = !self.module.is_debug();
+        let allows_branch = !self.module.is_debug();
         for (id, reader) in unset_registers(self.function, self.flow) {
             statements[..=reader].iter().rev().any(|statement| {
                 matches!(statement, Statement::Instruction(instruction) if self.take_source(instruction))
             });
             let register = self.register(id);
-            self.emit_rare(Rare::Unset { register, may_steer });
+            self.emit_rare(Rare::Unset { register, allows_branch });
         }
         (self.source, self.own_line) = (own, first_line);
     }
@@ -205,7 +206,7 @@ impl Lowering<'_> {
     fn lower_statement(&mut self, index: usize, instruction: &Instruction) {
         (self.statement, self.source.statement) = (index, index as u32);
         self.take_source(instruction);
-        self.guard = instruction.guard.map(|guard| Guard {
+        self.guard = instruction.guard.map(|guard| LoweredGuard {
             predicate: self.register(guard.predicate).slot,
             inverted: if guard.negated { ALL_LANES } else { 0 },
         });
@@ -238,7 +239,7 @@ impl Lowering<'_> {
             Op::Branch { index, .. } => self.branch(instruction, index)?,
             Op::Call { results, target, arguments } => self.call(results, target, arguments)?,
             Op::Return => self.leave(),
-            Op::Exit => self.emit(Action::Exit),
+            Op::Exit => self.emit(OpKind::Exit),
             Op::Trap => self.emit_rare(Rare::Trap),
             Op::Sleep => self.emit_rare(Rare::Sleep),
             Op::ActiveMask => {

@@ -7,7 +7,7 @@ use gpusan_ptx::op::{Alu, Qualifier};
 use super::body::Lowering;
 use crate::address::{LOCAL_WINDOW, PARAMETER_WINDOW, SHARED_WINDOW, window};
 use crate::alu::{self, Operands, Semantics};
-use crate::program::{Action, DataFlow, FlowRule, Refinement, Value, Width};
+use crate::program::{DataFlow, FlowRule, OpKind, Refinement, Value, Width};
 
 pub fn bits_type(width: Width) -> Type {
     match width {
@@ -82,7 +82,7 @@ impl Lowering<'_> {
         {
             slots.iter_mut().zip(typed).for_each(|(slot, (value, _))| *slot = value.slot);
         }
-        self.emit(Action::Compute { compute: semantics.compute, operands, flow: Box::new(flow) });
+        self.emit(OpKind::Compute { compute: semantics.compute, operands, flow: Box::new(flow) });
         Some(())
     }
 

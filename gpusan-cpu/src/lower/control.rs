@@ -10,7 +10,7 @@ use gpusan_ptx::ir::{FunctionId, Parameter, Symbol};
 use super::body::Lowering;
 use super::layout::place;
 use super::memory::{PLAIN_READ, PLAIN_WRITE};
-use crate::program::{Action, Builtin, Call, Callee, Class, Pc, Rare, Value, Width};
+use crate::program::{AccessClass, Builtin, Callee, LoweredCall, OpKind, Pc, Rare, Value, Width};
 
 fn builtin(id: FunctionId, name: &str) -> Option<Builtin> {
     let is_in_core =
@@ -35,19 +35,24 @@ impl Lowering<'_> {
                 let index = self.source(index, Type::U32)?;
                 self.emit_rare(Rare::Switch { index, targets });
             }
-            None => self.emit(Action::Branch(*targets.first()?)),
+            None => self.emit(OpKind::Branch(*targets.first()?)),
         }
         Some(())
     }
 
     /// Moves a register to or from the frame, through which all arguments travel.
-    fn pass(&mut self, value: Value, bytes: &Range<u32>, class: Class) -> Option<()> {
+    fn pass(&mut self, value: Value, bytes: &Range<u32>, class: AccessClass) -> Option<()> {
         let element = if value.width == Width::Wide { Type::B64 } else { Type::B32 };
         let access = self.argument_access(bytes.start..bytes.start + element.bytes(), class);
         self.emit_transfer(access, element, vec![Some(value)])
     }
 
-    fn pass_registers(&mut self, parameters: &[Parameter], places: Vec<Range<u32>>, class: Class) {
+    fn pass_registers(
+        &mut self,
+        parameters: &[Parameter],
+        places: Vec<Range<u32>>,
+        class: AccessClass,
+    ) {
         for (parameter, bytes) in parameters.iter().zip(places) {
             let Parameter::Register(id) = *parameter else { continue };
             let register = self.register(id);
@@ -65,7 +70,7 @@ impl Lowering<'_> {
 
     pub fn leave(&mut self) {
         if self.function.is_kernel {
-            return self.emit(Action::Exit);
+            return self.emit(OpKind::Exit);
         }
         self.pass_registers(&self.function.results, self.frame.results.clone(), PLAIN_WRITE);
         self.emit_rare(Rare::Return);
@@ -121,7 +126,7 @@ impl Lowering<'_> {
             })
         };
         pass_all(self, &arguments, PLAIN_WRITE)?;
-        self.emit_rare(Rare::Call(Call {
+        self.emit_rare(Rare::Call(LoweredCall {
             callee,
             arguments: places(&arguments),
             results: places(&results),

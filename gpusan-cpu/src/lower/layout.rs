@@ -7,7 +7,7 @@ use gpusan_ptx::instruction::{Address, Base, Operand, Space};
 use gpusan_ptx::ir::{Function, FunctionId, Module, Parameter, Symbol, Variable, VariableId};
 
 use crate::memory::scratch::LOCAL_PIECE;
-use crate::program::{FrameLayout, SharedLayout};
+use crate::program::{FrameLayout, SharedPlacement};
 
 /// The least room between two shared variables. Swizzled tiles want this alignment too.
 const SHARED_GAP: u32 = 1024;
@@ -30,7 +30,7 @@ fn operands(function: &Function) -> impl Iterator<Item = &Operand> {
     function.instructions().flat_map(|(_, instruction)| &instruction.operands)
 }
 
-pub fn shared(module: &Module, functions: &[FunctionId]) -> SharedLayout {
+pub fn shared(module: &Module, functions: &[FunctionId]) -> SharedPlacement {
     let named =
         functions.iter().flat_map(|&id| operands(&module.functions[id])).filter_map(|operand| {
             match operand {
@@ -41,7 +41,7 @@ pub fn shared(module: &Module, functions: &[FunctionId]) -> SharedLayout {
         });
     let used: BTreeSet<VariableId> =
         named.filter(|&id| module.variables[id].space == Space::Shared).collect();
-    let mut layout = SharedLayout::default();
+    let mut layout = SharedPlacement::default();
     let (mut end, mut packed) = (0, 0);
     for id in used {
         let variable = &module.variables[id];

@@ -10,15 +10,17 @@ use super::SiteKey;
 use super::body::Lowering;
 use crate::address::Tag;
 use crate::program::{
-    Access, Action, Atomic, Class, CopyAsync, LaunchConstant, Rare, Scope, Strength, Transfer,
-    Update, Value, Width,
+    AccessClass, Atomic, CopyAsync, LaunchConstant, LoweredAccess, OpKind, Rare, Scope, Strength,
+    Transfer, Update, Value, Width,
 };
 
 /// The most bytes that one thread moves at once.
 pub const LARGEST_ACCESS: u32 = 32;
 
-pub const PLAIN_READ: Class = Class { mode: AccessMode::Read, strength: Strength::Plain };
-pub const PLAIN_WRITE: Class = Class { mode: AccessMode::Write, strength: Strength::Plain };
+pub const PLAIN_READ: AccessClass =
+    AccessClass { mode: AccessMode::Read, strength: Strength::Plain };
+pub const PLAIN_WRITE: AccessClass =
+    AccessClass { mode: AccessMode::Write, strength: Strength::Plain };
 
 /// The engine makes each block a cluster of its own.
 pub fn emulated(scope: Scope) -> Scope {
@@ -32,8 +34,8 @@ impl Lowering<'_> {
         address: Address,
         mut space: Option<Space>,
         size: u32,
-        class: Class,
-    ) -> Option<Access> {
+        class: AccessClass,
+    ) -> Option<LoweredAccess> {
         if !size.is_power_of_two() || size > LARGEST_ACCESS {
             return None;
         }
@@ -76,20 +78,21 @@ impl Lowering<'_> {
             (size as u8, self.idioms.in_place.contains(&self.statement), self.builder.pc());
         let key = self.source_line().map(|line| SiteKey { line, class, size, in_place });
         let site = key.map_or(here, |key| *self.builder.sites.entry(key).or_insert(here));
-        Some(Access {
+        Some(LoweredAccess {
             offset,
             in_frame,
             space,
             in_place,
-            ..Access::plain(base, tag.slot, size, class, site)
+            ..LoweredAccess::plain(base, tag.slot, size, class, site)
         })
     }
 
     /// An access to bytes of the frame that carry an argument or a result.
-    pub fn argument_access(&mut self, bytes: Range<u32>, class: Class) -> Access {
+    pub fn argument_access(&mut self, bytes: Range<u32>, class: AccessClass) -> LoweredAccess {
         let (base, tag) = (self.narrow(0), self.narrow(Tag::ARGUMENTS.0));
-        let plain = Access::plain(base, tag.slot, bytes.len() as u8, class, self.builder.pc());
-        Access {
+        let plain =
+            LoweredAccess::plain(base, tag.slot, bytes.len() as u8, class, self.builder.pc());
+        LoweredAccess {
             offset: i64::from(bytes.start),
             in_frame: true,
             space: Some(Space::Local),
@@ -98,7 +101,7 @@ impl Lowering<'_> {
     }
 
     pub fn memory_access(&mut self, access: &op::Access) -> Option<()> {
-        let mut class = Class::of(access, self.statement, &self.idioms);
+        let mut class = AccessClass::of(access, self.statement, &self.idioms);
         if let Strength::Scoped(scope) = &mut class.strength {
             *scope = emulated(*scope);
         }
@@ -122,7 +125,7 @@ impl Lowering<'_> {
         }
     }
 
-    fn load(&mut self, load: &op::Access, class: Class, observes: bool) -> Option<()> {
+    fn load(&mut self, load: &op::Access, class: AccessClass, observes: bool) -> Option<()> {
         let (ty, address) = (load.element, load.address);
         if let Base::Variable(id) = address.base
             && let Some(bytes) = self.kernel_parameters.get(&id).cloned()
@@ -142,7 +145,7 @@ impl Lowering<'_> {
         }
         let size = element.bytes() * parts.len() as u32;
         let access = self.access(address, load.space, size, class)?;
-        self.emit_transfer(Access { observes, ..access }, element, parts)
+        self.emit_transfer(LoweredAccess { observes, ..access }, element, parts)
     }
 
     fn load_kernel_parameter(&mut self, parts: &[Operand], start: u64, ty: Type) -> Option<()> {
@@ -157,7 +160,7 @@ impl Lowering<'_> {
         Some(())
     }
 
-    fn store(&mut self, store: &op::Access, class: Class) -> Option<()> {
+    fn store(&mut self, store: &op::Access, class: AccessClass) -> Option<()> {
         let (element, parts) = match (store.element, store.values) {
             (Type::B128, [from]) => (Type::B64, self.halves(from)?.to_vec()),
             (ty, all) => (ty, all.iter().map(|from| self.source(from, ty)).collect::<Option<_>>()?),
@@ -165,12 +168,16 @@ impl Lowering<'_> {
         let size = element.bytes() * parts.len() as u32;
         let access = self.access(store.address, store.space, size, class)?;
         let parts = parts.into_iter().map(Some).collect();
-        self.emit_transfer(Access { releases: store.order.releases(), ..access }, element, parts)
+        self.emit_transfer(
+            LoweredAccess { releases: store.order.releases(), ..access },
+            element,
+            parts,
+        )
     }
 
     pub fn emit_transfer(
         &mut self,
-        access: Access,
+        access: LoweredAccess,
         element: Type,
         parts: Vec<Option<Value>>,
     ) -> Option<()> {
@@ -182,14 +189,14 @@ impl Lowering<'_> {
         }
         let transfer = Box::new(Transfer { access, element, parts });
         self.emit(if access.class.mode == AccessMode::Read {
-            Action::Load(transfer)
+            OpKind::Load(transfer)
         } else {
-            Action::Store(transfer)
+            OpKind::Store(transfer)
         });
         Some(())
     }
 
-    fn atomic(&mut self, atomic: &op::Access, class: Class, update: Update) -> Option<()> {
+    fn atomic(&mut self, atomic: &op::Access, class: AccessClass, update: Update) -> Option<()> {
         let ty = Some(atomic.element).filter(|ty| (16..=64).contains(&ty.bits()))?;
         // The elements of a vector are atomic one by one.
         for (value, number) in atomic.values.iter().zip(0..) {
@@ -204,7 +211,7 @@ impl Lowering<'_> {
             access.observes = result.is_some() || atomic.order.acquires();
             access.releases = atomic.order.releases();
             let operands = [first, second];
-            self.emit(Action::Atomic(Box::new(Atomic { access, update, ty, operands, result })));
+            self.emit(OpKind::Atomic(Box::new(Atomic { access, update, ty, operands, result })));
         }
         Some(())
     }

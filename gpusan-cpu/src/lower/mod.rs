@@ -24,7 +24,7 @@ use gpusan_ptx::ir::{FunctionId, Module};
 use self::loop_state::InertFunctions;
 use crate::alu::Vectors;
 use crate::program::{
-    Class, Coordinate, LaunchConstant, Pc, Program, SourceLine, Traits, Value, Width, ZERO,
+    AccessClass, Coordinate, LaunchConstant, Pc, Program, SourceLine, Traits, Value, Width, ZERO,
 };
 use crate::registers::{Lanes, Registers, Row, Slot, WARP};
 
@@ -45,7 +45,7 @@ pub fn lower(module: Arc<Module>, kernel: FunctionId) -> Program {
             shared: layout::shared(&module, &functions),
             parameters: module.parameter_layout(kernel),
             traits: Traits::default(),
-            steering: Vec::new(),
+            loop_state: Vec::new(),
             global_accesses: Vec::new(),
         },
         function_indices: functions.iter().copied().zip(0..).collect(),
@@ -67,7 +67,7 @@ pub fn lower(module: Arc<Module>, kernel: FunctionId) -> Program {
 #[derive(PartialEq, Eq, Hash)]
 struct SiteKey {
     line: SourceLine,
-    class: Class,
+    class: AccessClass,
     size: u8,
     in_place: bool,
 }
@@ -79,7 +79,7 @@ struct ProgramBuilder {
     literals: HashMap<(u64, Width), Value>,
     launch_constants: HashMap<(LaunchConstant, Width), Value>,
     sites: HashMap<SiteKey, Pc>,
-    global_accesses: HashSet<(Slot, Class)>,
+    global_accesses: HashSet<(Slot, AccessClass)>,
 }
 
 impl ProgramBuilder {

@@ -7,7 +7,7 @@ use gpusan_ptx::ir::{RegisterId, Symbol, VariableId};
 use super::body::Lowering;
 use crate::address::{Tag, function_address};
 use crate::alu::{Compute, Operands};
-use crate::program::{Action, Axis, Coordinate, LaunchConstant, Rare, Value, Width};
+use crate::program::{Axis, Coordinate, LaunchConstant, OpKind, Rare, Value, Width};
 use crate::registers::{LaneMask, Registers, Slot};
 
 fn literal_bits(operand: &Operand, ty: Type) -> Option<u64> {
@@ -163,7 +163,7 @@ impl Lowering<'_> {
             | "globaltimer_hi" => {
                 let result = self.temporary(width);
                 let shift = if name.ends_with("_hi") { 32 } else { 0 };
-                self.emit_rare(Rare::Clock { result, shift, steers: self.is_loop_state() });
+                self.emit_rare(Rare::Clock { result, shift, is_loop_state: self.is_loop_state() });
                 return Some(result);
             }
             _ => return None,
@@ -213,7 +213,7 @@ impl Lowering<'_> {
         for (id, _) in updates.iter().filter(|(_, rule)| *rule == Rule::Lookup) {
             let (tag, pointer) = (self.tag_of(&Origin::Carried(*id)), self.register(*id));
             let pointer = self.resized(pointer, Width::Wide)?;
-            self.emit(Action::Lookup { tag: tag.slot, pointer: pointer.slot });
+            self.emit(OpKind::Lookup { tag: tag.slot, pointer: pointer.slot });
         }
         Some(())
     }
@@ -221,6 +221,6 @@ impl Lowering<'_> {
     fn emit_tag_arithmetic(&mut self, compute: Compute, tag: Value, from: [&Origin; 2]) {
         let [a, b] = from.map(|origin| self.tag_of(origin).slot);
         let operands = Operands { results: [tag.slot; 2], sources: [a, b, a, b], mode: 0 };
-        self.emit(Action::Compute { compute, operands, flow: Box::default() });
+        self.emit(OpKind::Compute { compute, operands, flow: Box::default() });
     }
 }

@@ -8,7 +8,7 @@ use super::compute::{bits_type, unsigned};
 use super::memory::{PLAIN_READ, PLAIN_WRITE};
 use crate::address::Tag;
 use crate::matrix::{self, WarpOperation};
-use crate::program::{Access, Exchange, Rare, Shuffle, Value, WarpCompute, Width};
+use crate::program::{Exchange, LoweredAccess, Rare, Shuffle, Value, WarpCompute, Width};
 use crate::registers::{ALL_LANES, Lanes};
 
 impl Lowering<'_> {
@@ -48,7 +48,13 @@ impl Lowering<'_> {
     }
 
     /// Loads one part of a register, and merges it into `rest` at bit `shift`.
-    fn load_into(&mut self, rest: Value, access: Access, ty: Type, shift: u32) -> Option<Value> {
+    fn load_into(
+        &mut self,
+        rest: Value,
+        access: LoweredAccess,
+        ty: Type,
+        shift: u32,
+    ) -> Option<Value> {
         let (piece, bits) = (self.temporary(rest.width), bits_type(rest.width));
         self.emit_transfer(access, ty, vec![Some(piece)])?;
         if shift == 0 && rest.slot.is_constant() {
@@ -102,7 +108,7 @@ impl Lowering<'_> {
                 unsigned(line.base.width.rows() * 32)?,
                 &[line.base, offsets],
             )?;
-            let (access, ty) = (Access { base, ..line }, unsigned(part.bytes * 8)?);
+            let (access, ty) = (LoweredAccess { base, ..line }, unsigned(part.bytes * 8)?);
             if transfer.is_store {
                 let sources = [
                     self.source(&fragment[part.register], registers[part.register])?,
@@ -125,10 +131,10 @@ impl Lowering<'_> {
     /// An access at the start of the row or column that each lane names in `line`.
     fn line_start(
         &mut self,
-        whole: Access,
+        whole: LoweredAccess,
         transfer: &MatrixAccess,
         line: &Lanes<u32>,
-    ) -> Option<Access> {
+    ) -> Option<LoweredAccess> {
         let line = self.builder.per_lane(line.map(u64::from), Width::Narrow);
         match transfer.layout {
             MatrixLayout::Rows { .. } => {
@@ -143,7 +149,7 @@ impl Lowering<'_> {
                 } else {
                     self.narrow(Tag::UNKNOWN.0).slot
                 };
-                Some(Access { base, tag, space: Some(Space::Shared), ..whole })
+                Some(LoweredAccess { base, tag, space: Some(Space::Shared), ..whole })
             }
             MatrixLayout::Strided { shape, role, major, element } => {
                 let (rows, columns) = shape.size_of(role);
@@ -156,7 +162,7 @@ impl Lowering<'_> {
                 let sources = [whole.base, self.resized(offset, whole.base.width)?];
                 let base =
                     self.derive(Opcode::Add, unsigned(whole.base.width.rows() * 32)?, &sources)?;
-                Some(Access { base, ..whole })
+                Some(LoweredAccess { base, ..whole })
             }
         }
     }

@@ -8,8 +8,8 @@ use super::body::Lowering;
 use super::memory::{PLAIN_WRITE, emulated};
 use crate::mbarrier;
 use crate::program::{
-    Access, Action, Atomic, Barrier, Class, Collective, Exchange, Rare, Reduction, Scope, Strength,
-    Update, Value, Width,
+    AccessClass, Atomic, BarrierReduction, Exchange, LoweredAccess, LoweredBarrier,
+    LoweredCollective, OpKind, Rare, Scope, Strength, Update, Value, Width,
 };
 use crate::registers::ALL_LANES;
 
@@ -25,12 +25,19 @@ impl Lowering<'_> {
         let mut reduction = None;
         if let Some((kind, result, predicate)) = barrier.reduction {
             let predicate = self.source(predicate, Type::Pred)?;
-            reduction = Some(Reduction { kind, predicate, result: self.destination(result)?? });
+            reduction =
+                Some(BarrierReduction { kind, predicate, result: self.destination(result)?? });
         }
         let (id, threads) = (self.source(barrier.id, Type::U32)?, self.optional(barrier.threads)?);
         self.builder.program.traits.orders_finely |= threads.is_some();
         let (aligned, waits) = (barrier.is_aligned, barrier.waits);
-        self.emit(Action::Barrier(Box::new(Barrier { id, threads, aligned, waits, reduction })));
+        self.emit(OpKind::Barrier(Box::new(LoweredBarrier {
+            id,
+            threads,
+            aligned,
+            waits,
+            reduction,
+        })));
         Some(())
     }
 
@@ -41,8 +48,8 @@ impl Lowering<'_> {
         sources: Vec<Value>,
         [result, predicate]: [Option<Value>; 2],
     ) {
-        let collective = Collective { kind, mask, sources, result, predicate };
-        self.emit(Action::Collective(Box::new(collective)));
+        let collective = LoweredCollective { kind, mask, sources, result, predicate };
+        self.emit(OpKind::Collective(Box::new(collective)));
     }
 
     pub fn collective(&mut self, collective: op::Collective) -> Option<()> {
@@ -105,12 +112,12 @@ impl Lowering<'_> {
                 return self.assign(count, pending);
             }
         };
-        let class = Class { mode: AccessMode::Atomic, strength: IN_BLOCK };
+        let class = AccessClass { mode: AccessMode::Atomic, strength: IN_BLOCK };
         let (result, access) = (self.destination(state)?, self.access(barrier, space, 8, class)?);
-        let access = Access { releases: order != Order::Relaxed, ..access };
+        let access = LoweredAccess { releases: order != Order::Relaxed, ..access };
         let atomic =
             Atomic { access, update: Update::Arrive { drops }, ty: Type::B64, operands, result };
-        self.emit(Action::Atomic(Box::new(atomic)));
+        self.emit(OpKind::Atomic(Box::new(atomic)));
         Some(())
     }
 
@@ -152,8 +159,8 @@ impl Lowering<'_> {
         by_parity: bool,
     ) -> Option<()> {
         let state = self.temporary(Width::Wide);
-        let class = Class { mode: AccessMode::Read, strength: IN_BLOCK };
-        let access = Access { observes: true, ..self.access(barrier, space, 8, class)? };
+        let class = AccessClass { mode: AccessMode::Read, strength: IN_BLOCK };
+        let access = LoweredAccess { observes: true, ..self.access(barrier, space, 8, class)? };
         self.emit_transfer(access, Type::B64, vec![Some(state)])?;
         let mut awaited = self.source(phase, Type::B64)?;
         if by_parity {

@@ -6,12 +6,12 @@ use super::objects::MemoryObject;
 use super::runs::{LaneRuns, runs};
 use super::scratch::local_address;
 use crate::address::{LOCAL_WINDOW, SHARED_WINDOW, Tag};
-use crate::program::{Access, Atomic};
+use crate::program::{Atomic, LoweredAccess};
 use crate::registers::{LaneMask, Lanes};
 
 /// What the bytes of an access are for.
 #[derive(Clone, Copy)]
-pub enum Purpose<'a> {
+pub enum AccessPurpose<'a> {
     /// A load or a store.
     Transfer,
     Atomic(&'a Atomic),
@@ -26,8 +26,8 @@ pub enum Purpose<'a> {
 
 /// An access whose addresses have not been checked yet.
 pub struct WarpAccess<'a> {
-    pub access: &'a Access,
-    pub purpose: Purpose<'a>,
+    pub access: &'a LoweredAccess,
+    pub purpose: AccessPurpose<'a>,
     /// Generic addresses.
     pub addresses: Lanes<u64>,
 }
@@ -44,8 +44,8 @@ pub enum Backing<'a> {
 /// same fault, or none is.
 #[derive(Clone, Copy)]
 pub struct ObjectAccess<'a> {
-    pub access: &'a Access,
-    pub purpose: Purpose<'a>,
+    pub access: &'a LoweredAccess,
+    pub purpose: AccessPurpose<'a>,
     pub backing: Backing<'a>,
     pub tag: Tag,
     /// The object's generic address.

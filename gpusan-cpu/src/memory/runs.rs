@@ -1,4 +1,4 @@
-//! LaneGroups a warp's addresses, so that a coalesced access is checked and moved in one piece.
+//! Groups a warp's addresses, so that a coalesced access is checked and moved in one piece.
 
 use crate::registers::{LaneMask, Lanes, WARP, bits_in_any, lanes_where};
 

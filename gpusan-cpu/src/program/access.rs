@@ -1,6 +1,6 @@
 //! What is fixed about a load, a store or an atomic.
 
-pub use gpusan_ptx::analysis::strength::{AccessClass as Class, Strength};
+pub use gpusan_ptx::analysis::strength::{AccessClass, Strength};
 use gpusan_ptx::instruction::{Space, Type};
 pub use gpusan_ptx::op::{Scope, Update};
 
@@ -9,7 +9,7 @@ use crate::registers::Slot;
 
 /// All that is fixed about a memory access.
 #[derive(Clone, Copy)]
-pub struct Access {
+pub struct LoweredAccess {
     pub base: Value,
     pub offset: i64,
     /// Whether the running function's frame is added to the address.
@@ -20,7 +20,7 @@ pub struct Access {
     pub tag: Slot,
     /// A power of two, up to 32.
     pub size: u8,
-    pub class: Class,
+    pub class: AccessClass,
     /// A non-plain read whose value is used. It synchronises with the release that wrote the value.
     pub observes: bool,
     pub releases: bool,
@@ -30,9 +30,9 @@ pub struct Access {
     pub site: Pc,
 }
 
-impl Access {
+impl LoweredAccess {
     /// A generic access at `base` that orders nothing.
-    pub fn plain(base: Value, tag: Slot, size: u8, class: Class, site: Pc) -> Self {
+    pub fn plain(base: Value, tag: Slot, size: u8, class: AccessClass, site: Pc) -> Self {
         let (in_frame, observes, releases, in_place) = Default::default();
         Self {
             base,
@@ -51,14 +51,14 @@ impl Access {
 }
 
 pub struct Transfer {
-    pub access: Access,
+    pub access: LoweredAccess,
     pub element: Type,
     /// One per element; `None` for a load's sink.
     pub parts: Vec<Option<Value>>,
 }
 
 pub struct Atomic {
-    pub access: Access,
+    pub access: LoweredAccess,
     pub update: Update,
     pub ty: Type,
     pub operands: [Value; 2],

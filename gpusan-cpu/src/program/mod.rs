@@ -25,13 +25,13 @@ pub type Pc = u32;
 pub struct Program {
     pub module: Arc<Module>,
     pub vectors: Vectors,
-    pub ops: Vec<Op>,
+    pub ops: Vec<LoweredOp>,
     /// Where each operation came from.
-    pub sources: Vec<Source>,
+    pub sources: Vec<OpSource>,
     /// The source lines of each basic block, with the block's first operation.
-    pub lines: Vec<(Pc, Source)>,
+    pub lines: Vec<(Pc, OpSource)>,
     /// The kernel, then all that it may call.
-    pub functions: Vec<Function>,
+    pub functions: Vec<LoweredFunction>,
     /// The rows that each warp needs.
     pub rows: u32,
     /// The rows that all warps share, but for those that each launch fills in.
@@ -39,20 +39,20 @@ pub struct Program {
     pub launch_constants: Vec<(Value, LaunchConstant)>,
     /// Rows of a warp that hold its place in the grid.
     pub coordinates: Vec<(Slot, Coordinate)>,
-    pub shared: SharedLayout,
+    pub shared: SharedPlacement,
     /// The bytes of each of the kernel's parameters.
     pub parameters: Vec<(VariableId, Range<u64>)>,
     pub traits: Traits,
     /// The registers that loops depend on. A warp whose loop leaves these unchanged is spinning.
-    pub steering: Vec<Value>,
+    pub loop_state: Vec<Value>,
     /// Each way in which the program may touch global memory, with the slot of the pointer's tag.
-    pub global_accesses: Vec<(Slot, Class)>,
+    pub global_accesses: Vec<(Slot, AccessClass)>,
 }
 
 impl Program {
     /// Whether the optimiser may have made this access of several, so that its line is a guess.
     pub fn may_be_merged(&self, pc: Pc) -> bool {
-        let Source { function, statement, .. } = self.sources[pc as usize];
+        let OpSource { function, statement, .. } = self.sources[pc as usize];
         let find = || merged_accesses(&self.module, &self.module.functions[function]);
         let own = self.functions.iter().find(|own| own.id == function);
         own.is_some_and(|own| own.merged.get_or_init(find).contains(&(statement as usize)))
@@ -63,7 +63,7 @@ impl Program {
 pub const ZERO: Value = Value { slot: Slot::constant(0), width: Width::Narrow };
 
 #[derive(Clone, Copy)]
-pub struct Source {
+pub struct OpSource {
     pub function: FunctionId,
     pub location: Option<LocationId>,
     /// Where a line of another file was inlined, for line tables that do not say (those of debug
@@ -76,13 +76,13 @@ pub struct Source {
 /// Identifies a source line, so that the copies made by unrolling and inlining compare equal.
 pub type SourceLine = (LocationId, Option<LocationId>);
 
-impl Source {
+impl OpSource {
     pub fn line(self) -> Option<SourceLine> {
         Some((self.location?, self.inlined_near))
     }
 }
 
-pub struct Function {
+pub struct LoweredFunction {
     pub id: FunctionId,
     pub entry: Pc,
     pub frame: FrameLayout,
@@ -105,7 +105,7 @@ pub struct FrameLayout {
 
 /// Shared variables lie apart, so that an overrun without a known root still lands in nothing.
 #[derive(Default)]
-pub struct SharedLayout {
+pub struct SharedPlacement {
     /// In the order of their addresses.
     pub variables: Vec<(VariableId, Range<u32>)>,
     /// The arrays of no stated length, which all start at `dynamic_start`.

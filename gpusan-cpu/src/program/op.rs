@@ -8,23 +8,23 @@ use gpusan_ptx::instruction::Type;
 use gpusan_ptx::op::Alu;
 pub use gpusan_ptx::op::{Exchange, Shuffle, Tally};
 
-use super::{Access, Atomic, Pc, Scope, Transfer, Value};
+use super::{Atomic, LoweredAccess, Pc, Scope, Transfer, Value};
 use crate::alu::{Compute, Operands};
 use crate::registers::{LaneMask, Registers, Slot};
 
-pub struct Op {
-    pub guard: Option<Guard>,
-    pub action: Action,
+pub struct LoweredOp {
+    pub guard: Option<LoweredGuard>,
+    pub action: OpKind,
 }
 
 #[derive(Clone, Copy)]
-pub struct Guard {
+pub struct LoweredGuard {
     pub predicate: Slot,
     /// All lanes for `@!p`, else none.
     pub inverted: LaneMask,
 }
 
-pub enum Action {
+pub enum OpKind {
     Compute {
         compute: Compute,
         operands: Operands,
@@ -39,33 +39,33 @@ pub enum Action {
         tag: Slot,
         pointer: Slot,
     },
-    Barrier(Box<Barrier>),
-    Collective(Box<Collective>),
+    Barrier(Box<LoweredBarrier>),
+    Collective(Box<LoweredCollective>),
     Exit,
     Rare(Box<Rare>),
 }
 
-impl Action {
+impl OpKind {
     /// Whether lanes may wait at it for others.
     pub fn waits(&self) -> bool {
-        matches!(self, Action::Barrier(_) | Action::Collective(_))
+        matches!(self, OpKind::Barrier(_) | OpKind::Collective(_))
     }
 
     /// Whether it is a strong read whose value is used.
     pub fn observes(&self) -> bool {
         match self {
-            Action::Load(transfer) => transfer.access.observes,
-            Action::Atomic(atomic) => atomic.access.observes,
+            OpKind::Load(transfer) => transfer.access.observes,
+            OpKind::Atomic(atomic) => atomic.access.observes,
             _ => false,
         }
     }
 
     pub fn reads_clock(&self) -> bool {
-        matches!(self, Action::Rare(rare) if matches!(**rare, Rare::Clock { .. }))
+        matches!(self, OpKind::Rare(rare) if matches!(**rare, Rare::Clock { .. }))
     }
 
     pub fn jumps_back(&self, own: Pc) -> bool {
-        matches!(*self, Action::Branch(target) if target <= own)
+        matches!(*self, OpKind::Branch(target) if target <= own)
     }
 }
 
@@ -75,23 +75,23 @@ pub enum Rare {
         index: Value,
         targets: Vec<Pc>,
     },
-    Call(Call),
+    Call(LoweredCall),
     Return,
     FrameAddress {
         result: Value,
         offset: i64,
     },
     ActiveMask(Value),
-    /// Marks a register as undefined. `may_steer` excuses a branch on it.
+    /// Marks a register as undefined. `allows_branch` excuses a branch on it.
     Unset {
         register: Value,
-        may_steer: bool,
+        allows_branch: bool,
     },
     /// Reads the clock: nanoseconds, shifted right. The flag says that a loop depends on the result.
     Clock {
         result: Value,
         shift: u32,
-        steers: bool,
+        is_loop_state: bool,
     },
     Fence(Scope),
     Sleep,
@@ -117,24 +117,24 @@ pub struct DataFlow {
     pub sources: Vec<(Value, Type)>,
 }
 
-pub struct Barrier {
+pub struct LoweredBarrier {
     pub id: Value,
     /// `None` for the whole block.
     pub threads: Option<Value>,
     pub aligned: bool,
     /// False for `bar.arrive`.
     pub waits: bool,
-    pub reduction: Option<Reduction>,
+    pub reduction: Option<BarrierReduction>,
 }
 
-pub struct Reduction {
+pub struct BarrierReduction {
     pub kind: Tally,
     pub predicate: Value,
     pub result: Value,
 }
 
 /// An exchange among the lanes in a mask.
-pub struct Collective {
+pub struct LoweredCollective {
     pub kind: Exchange,
     /// `None` for the old forms, which take the active lanes.
     pub mask: Option<Value>,
@@ -143,7 +143,7 @@ pub struct Collective {
     pub predicate: Option<Value>,
 }
 
-pub struct Call {
+pub struct LoweredCall {
     pub callee: Callee,
     /// Bytes of the caller's frame.
     pub arguments: Vec<Range<u32>>,
@@ -170,8 +170,8 @@ pub enum Builtin {
 }
 
 pub struct CopyAsync {
-    pub to: Access,
-    pub from: Access,
+    pub to: LoweredAccess,
+    pub from: LoweredAccess,
     /// How many bytes to read; the rest are zero.
     pub read_bytes: Value,
 }

@@ -10,7 +10,7 @@ use super::report::{RacePair, Racer};
 use super::shared::SharedHistory;
 use super::{BlockRaces, LaunchRaces};
 use crate::checks::CheckContext;
-use crate::memory::access::{ObjectAccess, Purpose};
+use crate::memory::access::{AccessPurpose, ObjectAccess};
 use crate::memory::runs::runs;
 use crate::registers::{LaneMask, Lanes, lanes_in, lanes_where};
 
@@ -97,7 +97,7 @@ impl BlockRaces {
         by: Accessor,
     ) {
         let ObjectAccess { offsets, lanes, .. } = part;
-        let is_copy = matches!(part.purpose, Purpose::AsyncCopy { .. });
+        let is_copy = matches!(part.purpose, AccessPurpose::AsyncCopy { .. });
         for lane in lanes_in(lanes) {
             let own = Racer { by, thread: cx.thread(1 << lane) };
             let (mut words, in_flight) =

@@ -19,7 +19,7 @@ use super::conflict;
 use super::order::{Epoch, OrderView};
 use crate::launch::paths::ProgramPoint;
 use crate::memory::runs::{LINE, LaneRun};
-use crate::program::{Class, Scope, Strength};
+use crate::program::{AccessClass, Scope, Strength};
 use crate::registers::{LaneMask, lanes_in};
 
 /// How many records of one site a byte keeps in a kernel with finer synchronisation.
@@ -37,7 +37,7 @@ pub fn line_bytes(start: u32, len: u32) -> LineBytes {
 #[derive(Clone, Copy, PartialEq)]
 pub struct Accessor {
     pub site: ProgramPoint,
-    pub class: Class,
+    pub class: AccessClass,
     pub size: u8,
     /// A strong read whose value is used is ordered after the strong writes before it.
     pub observes: bool,

@@ -43,14 +43,14 @@ use super::{CheckContext, KernelCheck, SyncEvent};
 use crate::launch::grid::Grid;
 use crate::launch::paths::ProgramPoint;
 use crate::lock;
-use crate::memory::access::{Backing, ObjectAccess, Purpose};
+use crate::memory::access::{AccessPurpose, Backing, ObjectAccess};
 use crate::memory::runs::{LINE, LaneRun, LaneRuns};
-use crate::program::{Class, Scope, Strength};
+use crate::program::{AccessClass, Scope, Strength};
 use crate::registers::{LaneMask, lanes_in};
 
 /// Whether two unordered accesses to one byte are a race.
 #[inline]
-fn conflict(a: Class, b: Class, same_block: bool) -> bool {
+fn conflict(a: AccessClass, b: AccessClass, same_block: bool) -> bool {
     let one_writes = a.mode != AccessMode::Read || b.mode != AccessMode::Read;
     one_writes
         && match (a.strength, b.strength) {
@@ -204,7 +204,7 @@ impl BlockRaces {
             }
             Backing::Shared { index } if Some(index) != grid.objects.reserved => {
                 let by = launch.accessor(cx, part);
-                if self.copies.any() || matches!(part.purpose, Purpose::AsyncCopy { .. }) {
+                if self.copies.any() || matches!(part.purpose, AccessPurpose::AsyncCopy { .. }) {
                     self.check_copies(launch, cx, *part, index, by);
                 }
                 let now = self.order.now(cx.warp);
@@ -224,7 +224,7 @@ impl BlockRaces {
         let by = launch.accessor(cx, part);
         let skew = if let Recorder::Global(history) = recorder { history.skew } else { 0 };
         let runs = match part.purpose {
-            Purpose::Atomic(_) => LaneRuns::singly(part.offsets, part.lanes, access.size),
+            AccessPurpose::Atomic(_) => LaneRuns::singly(part.offsets, part.lanes, access.size),
             _ => part.runs(),
         };
         for run in runs {

@@ -12,7 +12,7 @@ use gpusan_core::fault::AccessMode;
 
 use super::clock::VectorClock;
 use crate::lock;
-use crate::program::{Access, Scope};
+use crate::program::{LoweredAccess, Scope};
 use crate::registers::{ALL_LANES, LaneMask, Lanes, lanes_in};
 
 /// When and by which warp an access was made.
@@ -270,7 +270,7 @@ impl BlockOrder {
         lane: usize,
         address: u64,
         grid: Option<&GridOrder>,
-        access: &Access,
+        access: &LoweredAccess,
     ) {
         let own = self.warps[warp].lanes.as_ref().map(|lanes| lanes[lane].clone());
         let Horizon { mut fenced_for_block, mut fenced_for_device, .. } = own.unwrap_or_default();

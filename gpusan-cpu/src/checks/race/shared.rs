@@ -10,7 +10,7 @@ use super::history::{AccessRecord, Accessor, Conflict, History};
 use super::order::{BlockOrder, Epoch, OrderView, WarpOrder};
 use crate::launch::grid::Grid;
 use crate::memory::runs::{LINE, LaneRun, LaneRuns, runs};
-use crate::program::Class;
+use crate::program::AccessClass;
 use crate::registers::{LaneMask, Lanes, narrowed};
 
 const LONGEST_LOG: usize = 16 * 1024;
@@ -18,7 +18,7 @@ const LONGEST_LOG: usize = 16 * 1024;
 #[derive(Clone, Copy, PartialEq)]
 enum Phase {
     Untouched,
-    Logging(Class),
+    Logging(AccessClass),
     Recording,
 }
 

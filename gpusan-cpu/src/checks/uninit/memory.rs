@@ -10,14 +10,14 @@ use super::staged::StagedTaints;
 use super::taint::{Taint, TaintCause, TaintOrigin, UniformTaint};
 use super::{UninitCheck, report_use};
 use crate::checks::CheckContext;
-use crate::memory::access::{Backing, ObjectAccess, Purpose, WarpAccess};
+use crate::memory::access::{AccessPurpose, Backing, ObjectAccess, WarpAccess};
 use crate::memory::runs::{LaneRun, runs};
 use crate::program::{Atomic, Update};
 use crate::registers::{LaneMask, extend, first_lane, lanes_in};
 
 /// Which of a lane's staged bytes a read fills.
-fn staged_bytes(purpose: Purpose, size: u8) -> Range<usize> {
-    let first = if let Purpose::AsyncCopy { first_byte } = purpose { first_byte } else { 0 };
+fn staged_bytes(purpose: AccessPurpose, size: u8) -> Range<usize> {
+    let first = if let AccessPurpose::AsyncCopy { first_byte } = purpose { first_byte } else { 0 };
     usize::from(first)..usize::from(first + size)
 }
 
@@ -88,7 +88,7 @@ impl UninitCheck {
 
     /// What `printf` reads is used at once, and passes through no register.
     fn report_printed(&self, cx: &mut CheckContext, part: &ObjectAccess, lane: usize) {
-        if let Purpose::Printing = part.purpose {
+        if let AccessPurpose::Printing = part.purpose {
             report_lane(
                 cx,
                 lane,
@@ -134,7 +134,7 @@ impl UninitCheck {
             let cause = TaintCause::Unwritten { object: part.tag, offset };
             let origin = TaintOrigin::new(cx.point_of(part.access.site), cause);
             let uniform = UniformTaint { lanes: run.lanes, origin, step: run.size };
-            let are_all = matches!(part.purpose, Purpose::Transfer);
+            let are_all = matches!(part.purpose, AccessPurpose::Transfer);
             return self.staged.add_uniform(uniform, bytes, are_all);
         }
         for lane in lanes_in(run.lanes) {
@@ -150,13 +150,13 @@ impl UninitCheck {
     pub(super) fn stage_refused(&mut self, cx: &CheckContext, read: &WarpAccess, lanes: LaneMask) {
         let origin = TaintOrigin::new(cx.point_of(read.access.site), TaintCause::Faulty);
         let bytes = staged_bytes(read.purpose, read.access.size);
-        let are_all = !matches!(read.purpose, Purpose::AsyncCopy { .. });
+        let are_all = !matches!(read.purpose, AccessPurpose::AsyncCopy { .. });
         self.staged.add_uniform(UniformTaint::new(lanes, origin), bytes, are_all);
     }
 
     #[inline(always)]
     pub(super) fn write(&mut self, cx: &mut CheckContext, part: &ObjectAccess) {
-        if let Purpose::Atomic(atomic) = part.purpose {
+        if let AccessPurpose::Atomic(atomic) = part.purpose {
             if self.has_taints(cx) || self.may_be_undefined(part) {
                 for lane in lanes_in(part.lanes) {
                     self.update(cx, atomic, *part, lane);

@@ -161,8 +161,8 @@ impl KernelCheck for UninitCheck {
                 }
             }
             Movement::Fresh(register) => self.warps[cx.warp].taints.clear(register.slot, lanes),
-            Movement::Unset { register, may_steer } => {
-                let origin = TaintOrigin::new(cx.here(), TaintCause::Unset { may_steer });
+            Movement::Unset { register, allows_branch } => {
+                let origin = TaintOrigin::new(cx.here(), TaintCause::Unset { allows_branch });
                 if cx.grid.launch.checks.init {
                     self.taints(cx).set_uniform(register.slot, UniformTaint::new(lanes, origin));
                 }
@@ -207,7 +207,7 @@ fn report_use(cx: &mut CheckContext, value: UniformTaint, used: Use) {
     let (grid, here, TaintOrigin { point, cause, .. }) = (cx.grid, cx.here(), value.origin);
     match cause {
         _ if value.lanes == 0 => return,
-        TaintCause::Unset { may_steer: true } if used == Use::Branch => return,
+        TaintCause::Unset { allows_branch: true } if used == Use::Branch => return,
         TaintCause::Faulty if used == Use::Branch => cx.poison.count_bad_step(point),
         TaintCause::Faulty => {}
         TaintCause::AbsentLane => cx.report(point, Kind::InvalidWarpSync, value.lanes, |_| {

@@ -12,7 +12,7 @@ pub enum TaintCause {
     },
     /// A variable that lives in a register and was never set.
     Unset {
-        may_steer: bool,
+        allows_branch: bool,
     },
     /// A shuffle from a lane that did not take part.
     AbsentLane,
