@@ -2,11 +2,13 @@
 
 mod attach;
 mod attribute;
+mod benchmarks;
 mod cases;
 mod configuration;
 mod endings;
 mod escapes;
 mod example;
+mod excuses;
 mod explain;
 mod gpu;
 mod linking;
@@ -18,3 +20,4 @@ mod pools;
 mod programs;
 mod scratch;
 mod selection;
+mod stored;
