@@ -70,7 +70,7 @@ CASE(name_a_kernel, 1, 1) { *(void **)fresh = (void *)fill; }
 CASE(very_long, 1, 1) {
     volatile int *cells = fresh;
 #pragma unroll
-    for (int i = 0; i < 900; i++) cells[i % 256] = cells[(i * 7 + 1) % 256] + 1;
+    for (int i = 0; i < 1100; i++) cells[i % 256] = cells[(i * 7 + 1) % 256] + 1;
 }
 
 CASE(large_tile, 1, 64) {
