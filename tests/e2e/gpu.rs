@@ -43,6 +43,7 @@ fn run(words: &str) -> Report {
 
 const MISSES_A_RACE: &[&str] = &["missed data-race"];
 const ENDS_AT_THE_TIMEOUT: &[&str] = &["Failed and Some(TimedOut)"];
+const MISSES_A_WAITER: &[&str] = &["missed deadlock"];
 const NOT_RUN: &[&str] = &["not run"];
 
 /// The fixtures whose labels do not hold on a card. docs/gpu-checks.md explains these limits.
@@ -63,13 +64,14 @@ const EXCEPTIONS: &[Exception] = &[
     // The second kernel runs unchecked, since loading its instrumented copy would wait for the first.
     ("sync::later_launch_on_another_stream_releases_the_kernel", &["unexpected Warning unchecked"]),
     // NVIDIA's driver refuses the module, and the played one runs it unchecked.
-    ("kinds::unchecked", &["missed unchecked"]),
+    ("kinds::unchecked", &["missed unchecked", "unexpected Warning unchecked"]),
     // A card finds a deadlock only when the host stops the kernel.
     ("kinds::deadlock", ENDS_AT_THE_TIMEOUT),
     ("sync::lock_taken_twice_by_exchange", ENDS_AT_THE_TIMEOUT),
     ("sync::named_barrier_counts_a_warp_too_many", ENDS_AT_THE_TIMEOUT),
-    ("sync::spin_for_a_thread_behind_the_barrier", ENDS_AT_THE_TIMEOUT),
     ("sync::spin_with_back_off_and_a_counter", ENDS_AT_THE_TIMEOUT),
+    // The threads at the barrier leave it when the spinning one exits, and never see the stop flag.
+    ("sync::spin_for_a_thread_behind_the_barrier", MISSES_A_WAITER),
     // Its loop goes on over the zeros that skipped loads give, until the timeout.
     ("bounds::search_runs_off_its_buffer_and_still_ends", NOT_RUN),
     // The played driver cannot stop so many blocks in the time that a card gets.
@@ -84,7 +86,7 @@ fn check(module: &str, flags: &str) {
     let own = EXCEPTIONS.iter().copied().filter(|(name, _)| module_of(name) == module);
     let exceptions: Vec<_> = own.collect();
     let that = |how| exceptions.iter().filter(move |own| own.1 == how).map(|own| own.0);
-    let hanging = || that(ENDS_AT_THE_TIMEOUT);
+    let hanging = || that(ENDS_AT_THE_TIMEOUT).chain(that(MISSES_A_WAITER));
     let skips: String =
         hanging().chain(that(NOT_RUN)).map(|name| format!(" --skip {name}")).collect();
     let test = with_played_driver(&format!("test --timeout 120 {flags} {module}::"));
