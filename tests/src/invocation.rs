@@ -38,6 +38,14 @@ impl Invocation {
             .env("RUST_BACKTRACE", "0")
             .stdin(Stdio::null())
             .process_group(0);
+        // A shell's background job ignores Ctrl-C, and so would the programs that tests send it to.
+        // SAFETY: `signal` may be called between `fork` and `exec`, and touches no memory of ours.
+        unsafe {
+            command.pre_exec(|| {
+                libc::signal(libc::SIGINT, libc::SIG_DFL);
+                Ok(())
+            })
+        };
         Self(command)
     }
 
