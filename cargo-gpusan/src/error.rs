@@ -64,6 +64,8 @@ pub enum Error {
     Fetch(String),
     #[error("no CUDA compiler (nvcc) was found")]
     NoNvcc,
+    #[error("the toolkit in `{}` is CUDA {release}, and gpusan works with CUDA 12 and 13", root.display())]
+    UnknownCuda { release: String, root: PathBuf },
     #[error("there is no folder for gpusan's cache")]
     NoCache,
 }
@@ -95,6 +97,9 @@ impl Error {
                  or install the CUDA toolkit and set CUDA_HOME"
             }
             Error::NoNvcc => "run `cargo gpusan setup`, or set CUDA_HOME",
+            Error::UnknownCuda { .. } => {
+                "set CUDA_HOME to one of those; `cargo gpusan setup --cuda 13` or `--cuda 12` fetches one"
+            }
             Error::NoCache => "set XDG_CACHE_HOME to a folder that can be written",
             _ => return None,
         })

@@ -102,6 +102,21 @@ pub fn name(path: &Path) -> &str {
     path.file_name().and_then(|name| name.to_str()).unwrap_or_default()
 }
 
+/// A name without the hash that cargo ends it with.
+pub fn without_hash(name: &str) -> &str {
+    let is_hash =
+        |hash: &str| hash.len() == 16 && hash.bytes().all(|byte| byte.is_ascii_hexdigit());
+    name.rsplit_once('-').filter(|(_, hash)| is_hash(hash)).map_or(name, |(name, _)| name)
+}
+
+/// With all that it holds, if it is there.
+pub fn remove_folder(folder: &Path) -> Result<()> {
+    match fs::remove_dir_all(folder) {
+        Err(error) if error.kind() != io::ErrorKind::NotFound => Err(error).doing("remove", folder),
+        _ => Ok(()),
+    }
+}
+
 /// Reads a text file in any of the ways that editors save one.
 pub fn read_text(path: &Path) -> Result<String> {
     fs::read(path).map(|bytes| decode(&bytes)).doing("read", path)

@@ -36,14 +36,12 @@ fn main() -> ExitCode {
     }
 }
 
-/// The program is also linked under other names, for cargo and build scripts to call.
+/// The program is also linked under another name, for cargo to call.
 fn run() -> Result<Exit> {
     let mut arguments = env::args_os();
     let called_as = PathBuf::from(arguments.next().unwrap_or_default());
     let arguments: Vec<OsString> = arguments.collect();
     match called_as.file_name().and_then(|name| name.to_str()) {
-        Some(toolkit::nvcc::NAME) => toolkit::nvcc::wrap(arguments),
-        Some(toolkit::smi::NAME) => toolkit::smi::answer(&arguments),
         Some(cargo::runner::NAME) if test::nextest::is_caller() => {
             test::nextest::check_one(arguments)
         }
@@ -85,13 +83,15 @@ fn dispatch(cli: Cli) -> Result<Exit> {
             Ok(Exit::CLEAN)
         }
         Command::Setup { cuda } => doctor::setup(cuda),
-        Command::Nvcc { arch, arguments } => toolkit::nvcc::build(arch, arguments),
+        Command::Nvcc { arch, arguments } => toolkit::build::compile(arch, arguments),
         Command::Doctor => doctor::examine(),
         Command::Explain { kind } => {
             shell::print(&kind.map_or_else(explain::index, |kind| explain::page(kind).to_owned()));
             Ok(Exit::CLEAN)
         }
         Command::Relaunch { executable, name, checks } => test::relaunch(executable, name, *checks),
+        Command::Shim { settings, arguments } => toolkit::shim::run(&settings, arguments),
+        Command::Trial { threads } => Ok(doctor::trial::launch(threads)),
         Command::Probe => backend::answer_probe(),
         Command::Reap { folder } => process::reaper::watch(&folder),
     }

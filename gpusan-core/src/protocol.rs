@@ -5,8 +5,8 @@
 //! that what was seen survives `exit`, an abort and a kill.
 
 use std::ffi::OsString;
-use std::path::PathBuf;
-use std::{env, fs};
+use std::path::{Path, PathBuf};
+use std::{env, fs, io};
 
 use serde::{Deserialize, Serialize};
 
@@ -33,6 +33,13 @@ pub fn settings_text() -> Option<Vec<u8>> {
         let folders = env::var_os("LD_LIBRARY_PATH")?;
         env::split_paths(&folders).find_map(|folder| fs::read(folder.join(SETTINGS_FILE)).ok())
     })
+}
+
+/// Notes that the package which cargo is building has used a CUDA compiler or asked for the device.
+///
+/// It is then built again when those change.
+pub fn record_package(folder: &Path) -> io::Result<()> {
+    env::var_os("CARGO_PKG_NAME").map_or(Ok(()), |package| fs::write(folder.join(package), ""))
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -68,6 +75,8 @@ pub struct Settings {
     pub driver: Option<PathBuf>,
     /// A folder for results that are worth keeping between runs.
     pub cache: Option<PathBuf>,
+    /// During a build, the folder for [`record_package`].
+    pub kernel_packages: Option<PathBuf>,
 }
 
 impl Settings {
@@ -93,6 +102,7 @@ impl Default for Settings {
             nvrtc: None,
             driver: None,
             cache: None,
+            kernel_packages: None,
         }
     }
 }

@@ -148,7 +148,13 @@ fn read_settings() -> Result<Settings, String> {
         "this process loaded gpusan's runtime without its settings, so it cannot be checked; \
          run it with `cargo gpusan exec`, and pass LD_LIBRARY_PATH on to its children",
     )?;
-    serde_json::from_slice(&text).map_err(|error| format!("cannot read the settings: {error}"))
+    let settings: Settings = serde_json::from_slice(&text)
+        .map_err(|error| format!("cannot read the settings: {error}"))?;
+    if let Some(folder) = &settings.kernel_packages {
+        gpusan_core::protocol::record_package(folder)
+            .map_err(|error| format!("cannot write in {}: {error}", folder.display()))?;
+    }
+    Ok(settings)
 }
 
 /// A second copy of the runtime that is named as the real driver plays it: silently, with no checks.

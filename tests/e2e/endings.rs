@@ -86,7 +86,7 @@ fn a_missing_compiler_is_named_with_its_remedy() {
     let nowhere = tempfile::tempdir().unwrap();
     let bare = |subcommand| {
         let places = "PATH HOME XDG_CACHE_HOME CUDA_HOME CUDA_PATH CUDA_ROOT CUDA_TOOLKIT_ROOT_DIR \
-                      LD_LIBRARY_PATH NVCC CONDA_PREFIX VIRTUAL_ENV PYENV_ROOT PYTHONPATH";
+                      LD_LIBRARY_PATH NVCC CONDA_PREFIX";
         let command = gpusan(fixture("")).words(subcommand);
         places.split_whitespace().fold(command, |command, name| command.env(name, nowhere.path()))
     };

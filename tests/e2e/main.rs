@@ -2,6 +2,7 @@
 
 mod attach;
 mod attribute;
+mod builds;
 mod cases;
 mod configuration;
 mod endings;
@@ -16,3 +17,4 @@ mod pools;
 mod programs;
 mod scratch;
 mod selection;
+mod setup;

@@ -4,14 +4,14 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use gpusan_tests::labels::assert_program_labels_hold;
-use gpusan_tests::{Invocation, fixture, gpusan};
+use gpusan_tests::{Invocation, fixture, gpusan, real_nvcc};
 use tempfile::TempDir;
 
-fn real_nvcc() -> PathBuf {
-    let doctor = gpusan(fixture("cpp")).words("doctor").run().stdout;
-    let line = doctor.lines().find(|line| line.starts_with("nvcc")).unwrap();
-    line.split_once(" at ").unwrap().1.into()
-}
+use crate::scratch::Scratch;
+
+/// A program whose kernel writes past its buffer, on line 1.
+pub const OVERRUN: &str = "__global__ void k(int *p) { p[1] = 1; }\n\
+                           int main() { int *p; cudaMalloc(&p, 4); k<<<1, 1>>>(p); cudaFree(p); }";
 
 fn build(folder: &Path, arguments: &str) -> PathBuf {
     let program = folder.join("program");
@@ -62,7 +62,7 @@ fn compute_sanitizers_own_records_silence_the_same_faults() {
 fn a_program_with_nvidias_static_runtime_is_told_so() {
     let folder = TempDir::new().unwrap();
     fs::write(folder.path().join("main.cu"), "int main() { return cudaFree(0); }").unwrap();
-    Invocation::new(&real_nvcc(), folder.path()).words("main.cu").run().assert_code(0);
+    Invocation::new(real_nvcc(), folder.path()).words("main.cu").run().assert_code(0);
     let output = gpusan(folder.path()).words("exec ./a.out").run();
     output.assert_code(101).assert_says("linked to NVIDIA's own CUDA runtime");
 }
@@ -76,7 +76,7 @@ fn the_cache_follows_headers_and_survives_damage() {
     let compile = |value: u32| {
         fs::write(path("value.h"), format!("#define VALUE {value}")).unwrap();
         let nvcc = gpusan(folder.path()).env("XDG_CACHE_HOME", &cache);
-        nvcc.env("NVCC", &real).words("nvcc -ptx k.cu").run().assert_code(0);
+        nvcc.env("NVCC", real).words("nvcc -ptx k.cu").run().assert_code(0);
         fs::read_to_string(path("k.ptx")).unwrap()
     };
     let entries = || fs::read_dir(cache.join("gpusan/nvcc")).unwrap().map(|it| it.unwrap().path());
@@ -91,4 +91,35 @@ fn the_cache_follows_headers_and_survives_damage() {
     assert_eq!((compile(1234), inode(&entry)), (first.clone(), stored));
     fs::write(&entry, "what a full disk might leave behind").unwrap();
     assert_eq!(compile(1234), first);
+}
+
+#[test]
+fn the_cache_follows_files_of_flags_and_headers_that_are_only_sought() {
+    let scratch = Scratch::new();
+    let source = "#if __has_include(<extra.h>)\n#define EXTRA 1000\n#else\n#define EXTRA 0\n#endif\n\
+                  __global__ void k(int *p) { *p = VALUE + EXTRA; }";
+    scratch.write("k.cu", source).write("more/extra.h", "");
+    let stores = |flags: &str, value: &str| {
+        scratch.gpusan("nvcc -ptx k.cu").words(flags).run().assert_code(0);
+        assert!(scratch.read("k.ptx").contains(&format!(", {value};")), "{flags}");
+    };
+    stores("-DVALUE=234", "234");
+    stores("-DVALUE=234 -Imore", "1234");
+    for value in ["567", "678"] {
+        scratch.write("flags", format!("-DVALUE={value}"));
+        stores("-Xcompiler @flags", value);
+    }
+}
+
+#[test]
+fn kernels_keep_their_ptx_wherever_their_architecture_is_named() {
+    const MACHINE_CODE: &str = "-gencode arch=compute_80,code=sm_80";
+    let scratch = Scratch::new();
+    scratch.write("k.cu", OVERRUN).write("outer", "-optf inner").write("inner", MACHINE_CODE);
+    let build = |flags| scratch.gpusan("nvcc").words(flags).words("k.cu");
+    let by_variable = build("-Xptxas -lineinfo").env("NVCC_APPEND_FLAGS", MACHINE_CODE);
+    for build in [build("--options-file=outer"), by_variable] {
+        build.run().assert_code(0);
+        scratch.gpusan("exec ./a.out").run().assert_code(101).assert_says("error[out-of-bounds]");
+    }
 }

@@ -52,6 +52,16 @@ pub fn command() -> &'static Path {
     ready.as_ref().unwrap_or_else(|failure| panic!("{failure}"))
 }
 
+/// NVIDIA's own nvcc, as the command finds it.
+pub fn real_nvcc() -> &'static Path {
+    static NVCC: OnceLock<PathBuf> = OnceLock::new();
+    NVCC.get_or_init(|| {
+        let output = gpusan(root()).words("setup").run();
+        let mut found = output.stderr.lines().filter_map(|it| it.trim().strip_prefix("Found "));
+        found.next().unwrap_or_else(|| panic!("no compiler was found\n{output}")).into()
+    })
+}
+
 fn build() -> Result<PathBuf, String> {
     let mut build = Command::new(env!("CARGO"));
     // This selection has the features of `cargo test --workspace`, so no library is built twice.

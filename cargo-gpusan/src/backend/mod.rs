@@ -8,6 +8,9 @@ use std::ffi::{CStr, c_int, c_uint, c_void};
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
 
+use cudarc::driver::sys::CUdevice_attribute::{
+    CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR,
+};
 use gpusan_report::text::counted;
 use serde::{Deserialize, Serialize};
 
@@ -35,6 +38,8 @@ pub struct Driver {
     pub path: PathBuf,
     /// Each device's size in bytes.
     pub memory: Vec<u64>,
+    /// Each device's compute capability: 80 for `sm_80`.
+    pub architectures: Vec<u32>,
 }
 
 impl Driver {
@@ -108,7 +113,22 @@ fn load_driver() -> std::result::Result<Driver, String> {
     }
     let mut memory = vec![0; devices as usize];
     memory.iter_mut().zip(0..).try_for_each(|(bytes, device)| check(size(bytes, device)))?;
-    Ok(Driver { path, memory })
+
+    // SAFETY: as above.
+    let attribute: extern "C" fn(&mut c_int, c_int, c_int) -> c_int =
+        unsafe { std::mem::transmute(symbol(c"cuDeviceGetAttribute")?) };
+    let architecture = |device| {
+        let (mut major, mut minor) = (0, 0);
+        check(attribute(
+            &mut major,
+            CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR as c_int,
+            device,
+        ))?;
+        check(attribute(&mut minor, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR as c_int, device))
+            .map(|()| (major * 10 + minor) as u32)
+    };
+    let architectures = (0..devices).map(architecture).collect::<std::result::Result<_, _>>()?;
+    Ok(Driver { path, memory, architectures })
 }
 
 fn file_holding(address: *mut c_void) -> Option<PathBuf> {

@@ -97,7 +97,7 @@ impl Configuration {
     }
 
     /// The value under a dotted key, such as `["build", "target"]`. No `CARGO_*` variable counts.
-    pub fn get(&self, key: &[&str]) -> Option<&Value> {
+    fn get(&self, key: &[&str]) -> Option<&Value> {
         let (first, rest) = key.split_first()?;
         rest.iter().try_fold(self.0.get(*first)?, |value, part| value.get(part))
     }
@@ -135,14 +135,23 @@ impl Configuration {
     }
 
     /// Keeps the forced entries of `[env]` from undoing what gpusan has made of their values.
-    pub fn keep_variables(&self, cargo: &mut Invocation) {
+    ///
+    /// That takes a file in `folder`, since nextest fails on such a key given outright.
+    pub fn keep_variables(&self, folder: &Path, cargo: &mut Invocation) -> Result<()> {
+        let mut lines = String::new();
         for Variable { name, value, is_forced } in self.adopted_variables() {
             if let Some(ours) = cargo.environment.get(name).filter(|it| is_forced && **it != value)
             {
-                let (name, ours) = (quoted(name), quoted(&ours.to_string_lossy()));
-                cargo.arguments.push(format!("--config=env.{name}.value={ours}").into());
+                lines +=
+                    &format!("env.{}.value = {}\n", quoted(name), quoted(&ours.to_string_lossy()));
             }
         }
+        if !lines.is_empty() {
+            let file = folder.join("cargo-env.toml");
+            files::write(&file, lines.as_bytes())?;
+            cargo.arguments.extend(["--config".into(), file.into()]);
+        }
+        Ok(())
     }
 
     /// Adds a flag without spaces to the user's `rustflags` or `rustdocflags`.

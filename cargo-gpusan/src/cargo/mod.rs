@@ -2,6 +2,7 @@
 
 mod configuration;
 mod conversation;
+mod folder;
 pub mod runner;
 
 pub use configuration::Configuration;
@@ -11,14 +12,17 @@ use std::env;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
+use std::sync::OnceLock;
 
 use cargo_metadata::MetadataCommand;
+use gpusan_core::protocol::Settings;
 
+use self::folder::{BuildFolder, KernelSettings};
 use crate::cli::CargoFlags;
 use crate::error::{Doing, Error, Result};
 use crate::process::Invocation;
 use crate::session::{Origin, Session};
-use crate::toolkit::nvcc;
+use crate::toolkit::build;
 use crate::{config, files, shell};
 
 pub fn program() -> OsString {
@@ -54,7 +58,9 @@ pub struct Project {
     /// Whether the user keeps intermediate files outside the target folder.
     has_build_folder: bool,
     flags: CargoFlags,
-    pub configuration: Configuration,
+    configuration: Configuration,
+    /// Held from the build until the project is dropped, since the tests run from it.
+    folder: OnceLock<BuildFolder>,
 }
 
 impl Project {
@@ -77,6 +83,7 @@ impl Project {
                 .is_some_and(|it| it != metadata.target_directory),
             target: named.unwrap_or(metadata.target_directory.into()).join("gpusan"),
             configuration: Configuration::load(&flags)?,
+            folder: OnceLock::new(),
             flags,
         })
     }
@@ -116,9 +123,9 @@ impl Project {
         subcommand: &[&str],
         profile: &str,
     ) -> Result<Invocation> {
-        // Build scripts do not know that they have to run again for `--deep`.
-        let target =
-            if session.settings.deep { self.target.join("deep") } else { self.target.clone() };
+        let folder = BuildFolder::claim(&self.target, &KernelSettings::of(session))?;
+        let folder = self.folder.get_or_init(|| folder);
+        let (target, kernel_packages) = (&folder.path, folder.kernel_packages());
         let profile = match self.flags.value("profile").or(self.flags.value("cargo-profile")) {
             Some(named) => named,
             None if self.flags.has("release") => "release",
@@ -141,10 +148,15 @@ impl Project {
         let mut cargo = Invocation::new(program(), arguments);
         let environment = &mut cargo.environment;
         if self.has_build_folder {
+            // Only an argument outranks the user's own `--config`.
+            let folder = configuration::quoted(&target.to_string_lossy());
+            cargo.arguments.push(format!("--config=build.build-dir={folder}").into());
             environment.set("CARGO_BUILD_BUILD_DIR", target);
         }
         // Build scripts may compile kernels with NVRTC, or ask what device there is.
-        session.put_runtime_in_reach(environment, &session.settings)?;
+        let settings =
+            Settings { kernel_packages: Some(kernel_packages.clone()), ..session.settings.clone() };
+        session.put_runtime_in_reach(environment, &settings)?;
         for folder in session.library_folders() {
             environment.prepend("LIBRARY_PATH", folder);
         }
@@ -152,8 +164,7 @@ impl Project {
         // again as it runs.
         environment.set_default("CUBECL_DEBUG", "1");
         environment.set_default("CUBECL_DEBUG_OPTION", "debug");
-        let link_flag =
-            nvcc::interpose(&session.toolkit, &session.settings, &self.target, environment)?;
+        build::interpose(&session.toolkit, &settings, target, &kernel_packages, environment)?;
 
         // Cargo splits the variable at spaces, so the runner is named without its folder.
         files::link(&files::this_program()?, &Self::runner(session))?;
@@ -162,10 +173,10 @@ impl Project {
 
         // Doctests ignore the profile.
         self.configuration.add_flag("rustdocflags", "-Cdebuginfo=1", &mut cargo);
-        if let Some(flag) = link_flag {
+        if let Some(flag) = build::link_flag(&session.toolkit, target)? {
             self.configuration.add_flag("rustflags", &flag, &mut cargo);
         }
-        self.configuration.keep_variables(&mut cargo);
+        self.configuration.keep_variables(session.run.folder(), &mut cargo)?;
         Ok(cargo)
     }
 }

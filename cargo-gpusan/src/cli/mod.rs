@@ -23,8 +23,12 @@ use gpusan_report::Partition;
 
 use self::cargo_flags::Accepted;
 use crate::backend;
+use crate::library::Major;
 use crate::process::reaper;
-use crate::toolkit::Major;
+use crate::toolkit::shim;
+
+/// What `doctor` checks when it tries NVRTC.
+pub const TRIAL_SUBCOMMAND: &str = "__trial";
 
 /// Finds memory errors, races and leaks in CUDA code, with or without a GPU.
 #[derive(Debug, Parser)]
@@ -163,7 +167,7 @@ Example:
         )]
         arguments: Vec<OsString>,
     },
-    /// Say what was found on this machine, and what is missing
+    /// Say what was found on this machine, and prove it by checking a kernel
     Doctor,
     /// Explain a kind of finding, or list the kinds
     Explain {
@@ -177,6 +181,14 @@ Example:
         #[command(flatten)]
         checks: Box<CheckOptions>,
     },
+    #[command(name = shim::SUBCOMMAND, hide = true)]
+    Shim {
+        settings: String,
+        #[arg(last = true)]
+        arguments: Vec<OsString>,
+    },
+    #[command(name = TRIAL_SUBCOMMAND, hide = true)]
+    Trial { threads: u32 },
     #[command(name = backend::PROBE_SUBCOMMAND, hide = true)]
     Probe,
     #[command(name = reaper::SUBCOMMAND, hide = true)]

@@ -4,10 +4,27 @@ pub mod stand_ins;
 
 use std::path::{Path, PathBuf};
 
+use clap::ValueEnum;
 use gpusan_report::text::stable_hash;
 
 use crate::error::{Error, Result};
 use crate::files;
+
+/// The versions of CUDA that there are stand-ins for.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, ValueEnum)]
+pub enum Major {
+    #[value(name = "12")]
+    Twelve = 12,
+    #[default]
+    #[value(name = "13")]
+    Thirteen = 13,
+}
+
+impl Major {
+    pub fn numbered(number: u32) -> Option<Self> {
+        Self::value_variants().iter().copied().find(|&major| major as u32 == number)
+    }
+}
 
 const FILE_NAME: &str = "libgpusan";
 

@@ -5,9 +5,9 @@
 
 use std::path::{Path, PathBuf};
 
+use super::Major;
 use crate::error::Result;
 use crate::files;
-use crate::toolkit::Major;
 
 pub const STATIC_CUDART: &str = "libcudart_static.a";
 

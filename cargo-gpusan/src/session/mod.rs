@@ -50,6 +50,8 @@ pub struct Session {
     pub run: Run,
     /// Set on the GPU back end.
     pub cards: Option<backend::Cards>,
+    /// Likewise.
+    pub driver: Option<backend::Driver>,
     root: PathBuf,
     aliases: PathBuf,
     /// The folder of stand-ins for the other libraries. On a GPU, NVIDIA's own are used.
@@ -88,7 +90,7 @@ impl Session {
             );
         }
         let toolkit =
-            if is_attended { Toolkit::obtain(options.fetch_toolkit)? } else { Toolkit::find() };
+            if is_attended { Toolkit::obtain(options.fetch_toolkit)? } else { Toolkit::find()? };
         let run = Run::begin()?;
 
         // Build scripts remember the folder, and a program's children may outlive the run.
@@ -97,8 +99,7 @@ impl Session {
             Some(Ok(aliases)) => aliases,
             _ => library::aliases(&library, run.folder())?,
         };
-        let stand_ins =
-            driver.is_none().then(|| stand_ins::place_shared(&aliases, toolkit.major()));
+        let stand_ins = driver.is_none().then(|| stand_ins::place_shared(&aliases, toolkit.major));
         let stand_ins = stand_ins.transpose()?;
         let cards = driver.as_ref().map(|driver| backend::Cards::new(&driver.memory));
         let settings = Settings {
@@ -106,7 +107,7 @@ impl Session {
             deep: options.deep.unwrap_or(false),
             coverage,
             nvrtc: toolkit.nvrtc.clone(),
-            driver: driver.map(|driver| driver.path),
+            driver: driver.as_ref().map(|driver| driver.path.clone()),
             cache: files::cache(),
             ..Settings::default()
         };
@@ -118,6 +119,7 @@ impl Session {
             toolkit,
             run,
             cards,
+            driver,
             root: origin.root.to_owned(),
             aliases,
             coverage: Mutex::default(),

@@ -123,10 +123,7 @@ fn run_binaries(tester: &Arc<Tester>, paths: &[PathBuf], collector: &mut Collect
 
 /// An executable's name without the hash that cargo gives it.
 fn target_name(executable: &Path) -> &str {
-    let name = files::name(executable);
-    let is_hash =
-        |hash: &str| hash.len() == 16 && hash.bytes().all(|byte| byte.is_ascii_hexdigit());
-    name.rsplit_once('-').filter(|(_, hash)| is_hash(hash)).map_or(name, |(name, _)| name)
+    files::without_hash(files::name(executable))
 }
 
 impl Tester {

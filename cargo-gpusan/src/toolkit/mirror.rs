@@ -3,12 +3,11 @@
 //! Build scripts find nvcc on `PATH`, in `NVCC` or under the toolkit's root, and the libraries
 //! beside it. So they are shown this root in each of those ways.
 
-use std::env;
 use std::path::{Path, PathBuf};
 
 use gpusan_report::text::stable_hash;
 
-use super::{ROOT_VARIABLES, SYSTEM_ROOTS, Toolkit, library_folders, nvcc};
+use super::{ROOT_VARIABLES, Toolkit, library_folders};
 use crate::error::Result;
 use crate::files;
 use crate::library::stand_ins::{self, STATIC_CUDART};
@@ -29,18 +28,16 @@ impl Mirror {
         let root = toolkit.root().filter(|root| has_nvcc && root != Path::new("/usr"));
         let folder = parent.join(format!("toolkit-{key:016x}"));
         let mirror = Self { folder, has_nvcc, has_root: root.is_some() };
-        stand_ins::place_static(&mirror.libraries(), toolkit.major())?;
-        if has_nvcc {
-            files::link(&files::this_program()?, &mirror.nvcc())?;
-        }
+        stand_ins::place_static(&mirror.libraries(), toolkit.major)?;
         if let Some(root) = root {
             mirror.link_toolkit(&root)?;
         }
         Ok(mirror)
     }
 
-    fn nvcc(&self) -> PathBuf {
-        self.folder.join("bin").join(nvcc::NAME)
+    /// The place for gpusan's nvcc.
+    pub fn nvcc(&self) -> PathBuf {
+        self.folder.join("bin/nvcc")
     }
 
     pub fn libraries(&self) -> PathBuf {
@@ -62,18 +59,11 @@ impl Mirror {
         }
     }
 
-    /// A build script may name the usual folder outright, and only rustc's flags come before it.
-    pub fn link_flag(&self) -> Option<String> {
-        let has_static = |root: &&str| Path::new(root).join("lib64").join(STATIC_CUDART).exists();
-        let flag = format!("-Lnative={}", self.libraries().display());
-        (SYSTEM_ROOTS.iter().any(has_static) && !flag.contains(char::is_whitespace)).then_some(flag)
-    }
-
     fn link_toolkit(&self, root: &Path) -> Result<()> {
         link_all(root, &self.folder, &["bin", "lib", "lib64", "targets"])?;
-        link_all(&root.join("bin"), &self.folder.join("bin"), &[nvcc::NAME])?;
+        link_all(&root.join("bin"), &self.folder.join("bin"), &["nvcc"])?;
         files::link(Path::new("lib64"), &self.folder.join("lib"))?;
-        link_target(&self.folder)?;
+        super::fetch::link_target(&self.folder)?;
 
         let Some(real) = library_folders(root).into_iter().find(|it| it.is_dir()) else {
             return Ok(());
@@ -89,13 +79,6 @@ impl Mirror {
         }
         Ok(())
     }
-}
-
-/// Makes a root's headers and libraries appear in the folder of this machine's target too.
-pub fn link_target(root: &Path) -> Result<()> {
-    let target = root.join(format!("targets/{}-linux", env::consts::ARCH));
-    let link = |name: &str| files::link(&Path::new("../..").join(name), &target.join(name));
-    ["include", "lib", "nvvm"].into_iter().try_for_each(link)
 }
 
 fn link_all(from: &Path, to: &Path, except: &[&str]) -> Result<()> {

@@ -1,55 +1,66 @@
 //! Finds NVIDIA's compilers: nvcc for build scripts, and NVRTC for kernels compiled at run time.
 
+pub mod build;
 pub mod fetch;
 mod mirror;
 pub mod nvcc;
-pub mod smi;
+pub mod release;
+pub mod shim;
+mod smi;
 
+use std::cell::LazyCell;
 use std::env;
 use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
 
-use crate::error::Result;
-use crate::{files, library, shell};
+use self::release::Release;
+use self::shim::Shim;
+use crate::error::{Error, Result};
+use crate::library::{self, Major};
+use crate::shell;
 
 const ROOT_VARIABLES: &[&str] = &["CUDA_HOME", "CUDA_PATH", "CUDA_ROOT", "CUDA_TOOLKIT_ROOT_DIR"];
 const SYSTEM_ROOTS: [&str; 2] = ["/usr/local/cuda", "/opt/cuda"];
 const NVRTC_NAMES: &[&str] =
     &["libnvrtc.so", "libnvrtc.so.13", "libnvrtc.so.12", "libnvrtc.so.11.2"];
 
-/// The CUDA versions that gpusan works with.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
-pub enum Major {
-    #[value(name = "12")]
-    Twelve = 12,
-    #[default]
-    #[value(name = "13")]
-    Thirteen = 13,
-}
-
 /// Either compiler may be missing: a project that loads ready PTX needs neither.
 #[derive(Clone, Debug, Default)]
 pub struct Toolkit {
     pub nvcc: Option<PathBuf>,
     pub nvrtc: Option<PathBuf>,
+    /// The version whose headers a build sees.
+    pub major: Major,
 }
 
 impl Toolkit {
-    /// Runs no program, so that it costs a run next to nothing.
-    pub fn find() -> Self {
-        let is_real_nvcc = |path: &PathBuf| {
-            path.is_file()
-                && path.canonicalize().is_ok_and(|real| files::name(&real) != "cargo-gpusan")
-        };
-        let on_path = which::which_all(nvcc::NAME).into_iter().flatten().find(is_real_nvcc);
+    /// Refuses a version whose runtime gpusan cannot stand in for.
+    pub fn find() -> Result<Self> {
+        let mut toolkit = Self::search();
+        if let Some((release, root)) = toolkit.release().zip(toolkit.root()) {
+            let unknown = || Error::UnknownCuda { release: release.to_string(), root };
+            toolkit.major = Major::numbered(release.major).ok_or_else(unknown)?;
+        }
+        Ok(toolkit)
+    }
+
+    /// Runs no program where there is a whole toolkit, so that it costs a test next to nothing.
+    fn search() -> Self {
+        let is_real_nvcc = |path: &PathBuf| path.is_file() && !Shim::is_at(path);
+        let on_path = which::which_all("nvcc").into_iter().flatten().find(is_real_nvcc);
         let named = env::var_os("NVCC").and_then(|name| which::which(name).ok());
         let configured = || ROOT_VARIABLES.iter().filter_map(env::var_os).map(PathBuf::from);
+        let wheels = LazyCell::new(wheel_roots);
         let roots = || {
             let configured = configured().filter(|root| root.is_absolute());
-            configured.chain(on_path.as_deref().and_then(root_of)).chain(usual_roots())
+            let found = [&named, &on_path].into_iter().flatten().filter_map(|nvcc| root_of(nvcc));
+            let wheels = std::iter::once_with(|| wheels.clone()).flatten();
+            configured.chain(found).chain(usual_roots()).chain(wheels)
         };
 
-        let in_roots = roots().map(|root| root.join("bin").join(nvcc::NAME));
-        let nvcc = named.into_iter().chain(in_roots).chain(on_path.clone()).find(is_real_nvcc);
+        let in_roots = roots().map(|root| root.join("bin/nvcc"));
+        let mut candidates = named.clone().into_iter().chain(in_roots).chain(on_path.clone());
+        let nvcc = candidates.find(is_real_nvcc).and_then(|path| path.canonicalize().ok());
 
         // What the loader's path holds is what the program would use without gpusan.
         let searched = env::var_os("LD_LIBRARY_PATH").unwrap_or_default();
@@ -60,39 +71,37 @@ impl Toolkit {
             .filter(|path| !library::is_runtime(path))
             .filter_map(|path| path.canonicalize().ok())
             .find(|path| !path.iter().any(|folder| folder == "stubs"));
-        Self { nvcc: nvcc.and_then(|path| path.canonicalize().ok()), nvrtc }
+        Self { nvcc, nvrtc, major: Major::default() }
+    }
+
+    fn release(&self) -> Option<Release> {
+        let Some(nvcc) = &self.nvcc else { return release::of_library(self.nvrtc.as_ref()?) };
+        // An nvcc may be a script that lies far from its toolkit.
+        release::of_headers(&self.root()?.join("include")).or_else(|| release::of_nvcc(nvcc))
     }
 
     /// Fetches what is missing if `fetch` says so, or if the user does when there is nothing at all.
     pub fn obtain(fetch: bool) -> Result<Self> {
-        let found = Self::find();
+        let found = Self::find()?;
+        let fetched = fetch::root(found.major).and_then(|root| root.canonicalize().ok());
+        if let Some(root) = fetched.filter(|root| found.root().as_ref() == Some(root)) {
+            // A cache that cannot be written to still serves.
+            let _ = fetch::adapt(found.major, &root);
+        }
         let wanted =
             if fetch { !found.is_complete() } else { found.is_empty() && fetch::is_wanted() };
         if !wanted {
             return Ok(found);
         }
         fetch::fetch(Major::default())?;
-        Ok(Self::find())
+        Self::find()
     }
 
     pub fn root(&self) -> Option<PathBuf> {
         root_of(self.nvcc.as_ref().or(self.nvrtc.as_ref())?)
     }
 
-    /// The version whose headers a build sees.
-    pub fn major(&self) -> Major {
-        let mut folders = self.root().into_iter().flat_map(|root| library_folders(&root));
-        let has = |folder: PathBuf| {
-            ["libcudart.so.12", "libnvrtc.so.12"].map(|it| folder.join(it).exists())
-        };
-        if folders.any(|folder| has(folder).contains(&true)) {
-            Major::Twelve
-        } else {
-            Major::Thirteen
-        }
-    }
-
-    pub fn is_complete(&self) -> bool {
+    fn is_complete(&self) -> bool {
         self.nvcc.is_some() && self.nvrtc.is_some()
     }
 
@@ -122,29 +131,17 @@ fn usual_roots() -> impl Iterator<Item = PathBuf> {
     let conda = env::var_os("CONDA_PREFIX").map(PathBuf::from);
     let system = SYSTEM_ROOTS.into_iter().chain(["/usr"]).map(PathBuf::from);
     let fetched = [Major::Thirteen, Major::Twelve].into_iter().filter_map(fetch::root);
-    let lazily = std::iter::once_with(wheel_roots).flatten();
-    conda.into_iter().chain(system).chain(fetched).chain(lazily)
+    conda.into_iter().chain(system).chain(fetched)
 }
 
-/// Where pip puts NVIDIA's wheels, in the Python environments that are at hand.
+/// Where pip has put NVIDIA's wheels, for the Python that is on `PATH`.
 fn wheel_roots() -> Vec<PathBuf> {
-    let variable = |name: &str| env::var_os(name).map(PathBuf::from);
-    let home = env::home_dir().unwrap_or_default();
-    let python = which::which("python3").ok();
-    let pyenv = variable("PYENV_ROOT").unwrap_or_else(|| home.join(".pyenv"));
-    let prefixes = [variable("VIRTUAL_ENV"), variable("CONDA_PREFIX")]
-        .into_iter()
-        .chain([python.and_then(|python| Some(python.parent()?.parent()?.to_owned()))])
-        .flatten()
-        .chain([home.join(".local"), "/usr/local".into()])
-        .chain(files::entries(&pyenv.join("versions")));
-    let sites = prefixes
-        .flat_map(|prefix| files::entries(&prefix.join("lib")))
-        .filter(|folder| files::name(folder).starts_with("python3"))
-        .flat_map(|folder| ["site-packages", "dist-packages"].map(|site| folder.join(site)));
-    let extra = env::var_os("PYTHONPATH").unwrap_or_default();
-    let sites = env::split_paths(&extra).filter(|site| site.is_absolute()).chain(sites);
-    sites
-        .flat_map(|site| ["nvidia/cu13", "nvidia/cuda_nvrtc"].map(|wheel| site.join(wheel)))
+    let mut python = Command::new("python3");
+    python.args(["-c", "import sys; print(*sys.path, sep='\\n')"]).stdin(Stdio::null());
+    let folders = python.output().map(|output| output.stdout).unwrap_or_default();
+    let folders = String::from_utf8_lossy(&folders);
+    let folders = folders.lines().map(Path::new).filter(|folder| folder.is_absolute());
+    folders
+        .flat_map(|it| ["nvidia/cu13", "nvidia/cuda_nvrtc"].map(|wheel| it.join(wheel)))
         .collect()
 }

@@ -1,32 +1,16 @@
 //! Stands in for `nvidia-smi`, which build scripts ask what card there is.
 
-use std::env;
 use std::ffi::OsString;
-use std::path::Path;
 
 use crate::error::{Error, Exit, Result};
-use crate::process::Environment;
-use crate::{files, shell};
+use crate::shell;
 
-pub const NAME: &str = "nvidia-smi";
-const ARCH_VARIABLE: &str = "__GPUSAN_EMULATED_ARCH";
-
-/// Tells a build of the emulated device, through a program in `folder` and through the variable that
-/// several build crates read first.
-pub fn interpose(arch: u32, folder: &Path, environment: &mut Environment) -> Result<()> {
-    environment.set_default("CUDA_COMPUTE_CAP", arch.to_string());
-    environment.set(ARCH_VARIABLE, arch.to_string());
-    environment.prepend("PATH", folder.to_owned());
-    files::link(&files::this_program()?, &folder.join(NAME))
-}
-
-/// What the program does when it is called as `nvidia-smi`.
-pub fn answer(arguments: &[OsString]) -> Result<Exit> {
+/// Answers for the emulated device.
+pub fn answer(arch: u32, arguments: &[OsString]) -> Result<Exit> {
     let arguments: Vec<_> = arguments.iter().map(|argument| argument.to_string_lossy()).collect();
-    let arch = env::var(ARCH_VARIABLE).ok().and_then(|arch| arch.parse().ok());
-    let table = arch.and_then(|arch| table(&arguments.join(" "), arch)).ok_or_else(|| {
+    let table = table(&arguments.join(" "), arch).ok_or_else(|| {
         let known = "`--query-gpu=compute_cap,name,index,count --format=csv`";
-        Error::Usage(format!("gpusan emulates the device, and its {NAME} answers only {known}"))
+        Error::Usage(format!("gpusan emulates the device, and its nvidia-smi answers only {known}"))
     })?;
     shell::print(&table);
     Ok(Exit::CLEAN)

@@ -3,6 +3,9 @@
 use std::ffi::{OsStr, OsString};
 use std::ops::Range;
 use std::path::{Path, PathBuf};
+use std::{env, fs, iter};
+
+use super::words::{self, APPENDED_VARIABLE, PREPENDED_VARIABLE};
 
 /// A flag's short and long spellings.
 pub type Flag = [&'static str; 2];
@@ -23,13 +26,83 @@ const HOST_DEBUG: Flag = ["-g", "--debug"];
 const ARCH: Flag = ["-arch", "--gpu-architecture"];
 const CODE: Flag = ["-code", "--gpu-code"];
 const GENERATE: Flag = ["-gencode", "--generate-code"];
+const OPTIONS_FILE: Flag = ["-optf", "--options-file"];
+const QUESTIONS: [Flag; 4] = [
+    ["-V", "--version"],
+    ["-h", "--help"],
+    ["-arch-ls", "--list-gpu-arch"],
+    ["-code-ls", "--list-gpu-code"],
+];
+/// What decides which kernels are made, and so has to be seen even in a file.
+const DECISIVE: &[Flag] = &[
+    DEVICE_DEBUG,
+    LINE_INFO,
+    OUTPUT,
+    OUTPUT_FOLDER,
+    RELOCATABLE_COMPILE,
+    PTX,
+    CUBIN,
+    OPTIX,
+    RELOCATABLE,
+    DEVICE_LINK,
+    ARCH,
+    CODE,
+    GENERATE,
+    OPTIONS_FILE,
+];
+/// Past this many, files of options are taken to name one another, which nvcc will refuse.
+const MOST_OPTION_FILES: usize = 100;
 
 #[derive(Clone, Debug)]
 pub struct Arguments(pub Vec<OsString>);
 
 impl Arguments {
+    /// All that nvcc would take: from its variables, its command line and the files that they name.
+    pub fn gather(given: Vec<OsString>) -> Self {
+        let of =
+            |name| words::of_variable(env::var_os(name).unwrap_or_default().as_encoded_bytes());
+        let mut arguments = Self([of(PREPENDED_VARIABLE), given, of(APPENDED_VARIABLE)].concat());
+        for _ in 0..MOST_OPTION_FILES {
+            let Some((place, words)) = arguments.next_decisive_files() else { break };
+            arguments.0.splice(place, words);
+        }
+        arguments
+    }
+
+    /// Other files stay as they are: CMake lists more objects there than a command line holds.
+    fn next_decisive_files(&self) -> Option<(Range<usize>, Vec<OsString>)> {
+        self.uses(OPTIONS_FILE).find_map(|(place, files)| {
+            let read = files.split(',').map(|file| fs::read(file.trim_matches('"')));
+            let contents = read.collect::<Result<Vec<_>, _>>().ok()?.join(&b'\n');
+            let words = Self(words::of_file(&contents));
+            let is_there = |&flag: &Flag| words.has(flag) || words.last(flag).is_some();
+            DECISIVE.iter().any(is_there).then_some((place, words.0))
+        })
+    }
+
+    /// The words that are nvcc's own, with their places: not the `-lineinfo` of `-Xptxas -lineinfo`.
+    fn own_words(&self) -> impl Iterator<Item = (usize, &OsString)> {
+        let mut words = self.0.iter().enumerate();
+        iter::from_fn(move || {
+            words.next().inspect(|(_, word)| {
+                if passes_next_word_on(word) {
+                    words.next();
+                }
+            })
+        })
+    }
+
     pub fn has(&self, flag: Flag) -> bool {
-        self.0.iter().any(|argument| is(argument, flag))
+        self.own_words().any(|(_, word)| is(word, flag))
+    }
+
+    /// Whether nvcc is only to tell about itself.
+    pub fn is_question(&self) -> bool {
+        QUESTIONS.into_iter().any(|flag| self.has(flag))
+    }
+
+    pub fn asks_for_debug(&self) -> bool {
+        self.has(DEVICE_DEBUG)
     }
 
     pub fn push(&mut self, argument: impl Into<OsString>) {
@@ -38,7 +111,10 @@ impl Arguments {
 
     /// Takes out a flag that has no value, and says whether it was there.
     pub fn remove(&mut self, flag: Flag) -> bool {
-        self.0.extract_if(.., |argument| is(argument, flag)).count() > 0
+        let places: Vec<usize> =
+            self.own_words().filter(|(_, word)| is(word, flag)).map(|(at, _)| at).collect();
+        places.iter().rev().for_each(|&at| drop(self.0.remove(at)));
+        !places.is_empty()
     }
 
     /// Takes out a flag with its values.
@@ -57,7 +133,7 @@ impl Arguments {
 
     /// Where a flag stands, as `FLAG VALUE` or `FLAG=VALUE`, and its value there.
     fn uses(&self, flag: Flag) -> impl Iterator<Item = (Range<usize>, &str)> {
-        self.0.iter().enumerate().filter_map(move |(at, argument)| {
+        self.own_words().filter_map(move |(at, argument)| {
             match flag.iter().find_map(|spelling| argument.to_str()?.strip_prefix(spelling))? {
                 "" => Some((at..at + 2, self.0.get(at + 1)?.to_str()?)),
                 rest => Some((at..at + 1, rest.strip_prefix('=')?)),
@@ -85,11 +161,11 @@ impl Arguments {
     }
 
     /// Asks for the lines of kernels, and for those of the host code that calls them.
-    pub fn add_lines(&mut self, kernel_flag: Flag) {
+    pub fn add_lines(&mut self, kernel_flag: &str) {
         // The `cc` crate passes `-G` whenever the profile has debug info, which gpusan turns on.
         self.remove(DEVICE_DEBUG);
         self.remove(LINE_INFO);
-        self.push(kernel_flag[0]);
+        self.push(kernel_flag);
         if !self.has(HOST_DEBUG) {
             self.push("-Xcompiler=-g1");
         }
@@ -159,6 +235,13 @@ fn is(argument: &OsStr, flag: Flag) -> bool {
     flag.iter().any(|spelling| argument == *spelling)
 }
 
+/// Such as `-Xptxas` and `--compiler-options`, whose value is another program's flag.
+fn passes_next_word_on(word: &OsStr) -> bool {
+    let word = word.to_string_lossy();
+    let ends_so = word.ends_with("-options") || word.ends_with("-run-args");
+    !word.contains('=') && (word.starts_with("-X") || word.starts_with('-') && ends_so)
+}
+
 fn ptx_of(architecture: String) -> String {
     format!("-gencode=arch={architecture},code={architecture}")
 }
@@ -205,6 +288,14 @@ mod tests {
             "-c -gencode=arch=compute_90a,code=compute_90a"
         );
         assert_eq!(after(Arguments::drop_machine_code, "-dc -arch sm_80"), "-dc -arch sm_80");
+    }
+
+    #[test]
+    fn another_programs_flags_are_left_alone() {
+        let line = "-Xptxas -lineinfo k.cu --nvlink-options -g -Xptxas -arch=sm_75";
+        let changed = after(|it| it.add_lines("-lineinfo"), &format!("-G {line}"));
+        assert!(changed.starts_with(&format!("{line} -lineinfo -Xcompiler=-g1")), "{changed}");
+        assert_eq!(after(Arguments::drop_machine_code, line), line);
     }
 
     #[test]

@@ -1,15 +1,14 @@
 //! Keeps what nvcc compiled, under a hash of all that went into it.
 //!
-//! The preprocessor is asked each time which files it reads, so a header that newly hides another
-//! is noticed too. The cache only saves time: whatever fails here, nvcc runs as usual.
+//! That is the source as nvcc preprocesses it for the host and for each architecture, the arguments,
+//! and the files that they name. The cache only saves time: whatever fails here, nvcc runs as usual.
 
-use std::ffi::OsStr;
+use std::env;
 use std::fs::{self, File};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::time::{Duration, SystemTime};
-use std::{env, mem};
 
 use twox_hash::XxHash3_128;
 
@@ -36,7 +35,12 @@ const SIDE_EFFECTS: &[&str] = &[
     "-resource-usage",
     "-split-dwarf",
     "-coverage",
+    "-src-in-ptx",
+    "-source-in-ptx",
+    "-verbose",
 ];
+/// What nvcc reads in the environment, besides flags and what the preprocessor shows.
+const VARIABLES: [&str; 3] = ["NVCC_CCBIN", "CUDAFE_FLAGS", "PTXAS_FLAGS"];
 const INCLUDE_FOLDER: Flag = ["-I", "--include-path"];
 const UNUSED_FOR: Duration = Duration::from_secs(30 * 24 * 60 * 60);
 
@@ -62,22 +66,13 @@ impl Entry {
         // These often lie in a target folder, and matter only by the files that are found there.
         inputs.take(INCLUDE_FOLDER);
         inputs.0.retain(|argument| !argument.as_bytes().starts_with(b"-I"));
-        if inputs.0.iter().any(|argument| has_side_effect(argument)) {
-            return None;
-        }
 
-        let mut listed = nvcc();
-        let listed = listed.args(&listing.0).arg("-M").stdin(Stdio::null()).output().ok()?;
-        let rule = String::from_utf8(listed.stdout).ok().filter(|_| listed.status.success())?;
         let mut key = Key::default();
         key.add_compiler(&nvcc())?;
         // Line tables name files by their whole paths.
         key.add(env::current_dir().ok()?.as_os_str().as_bytes());
-        inputs.0.iter().for_each(|argument| key.add(argument.as_bytes()));
-        for path in prerequisites(&rule)? {
-            key.add(Path::new(&path).canonicalize().ok()?.as_os_str().as_bytes());
-            key.add(&fs::read(path).ok()?);
-        }
+        inputs.0.iter().try_for_each(|argument| key.add_argument(argument.to_str()?))?;
+        key.add_preprocessed(nvcc().args(&listing.0))?;
         let name = format!("{:032x}", key.0.finish_128());
         Some(Self { stored: files::cache()?.join("nvcc").join(name), output })
     }
@@ -105,11 +100,6 @@ impl Entry {
     }
 }
 
-fn has_side_effect(argument: &OsStr) -> bool {
-    let text = argument.to_string_lossy();
-    text.starts_with('-') && SIDE_EFFECTS.iter().any(|part| text.contains(part))
-}
-
 fn checksum(contents: &[u8]) -> [u8; 16] {
     XxHash3_128::oneshot(contents).to_le_bytes()
 }
@@ -125,33 +115,38 @@ impl Key {
 
     fn add_compiler(&mut self, nvcc: &Command) -> Option<()> {
         let file = fs::metadata(nvcc.get_program()).ok()?;
-        let identity = (nvcc, file.len(), file.modified().ok()?);
-        let variables = ["NVCC_PREPEND_FLAGS", "NVCC_CCBIN"].map(env::var_os);
-        self.add(format!("{identity:?}{variables:?}").as_bytes());
+        let identity = (nvcc, file.len(), file.modified().ok()?, VARIABLES.map(env::var_os));
+        self.add(format!("{identity:?}").as_bytes());
         Some(())
     }
-}
 
-/// The files that a rule for `make` depends on.
-fn prerequisites(rule: &str) -> Option<Vec<String>> {
-    let (mut paths, mut path) = (Vec::new(), String::new());
-    let mut characters = rule.split_once(" : ")?.1.chars().chain([' ']);
-    while let Some(character) = characters.next() {
-        match character {
-            '\\' => path.extend(characters.next().filter(|&escaped| escaped != '\n')),
-            ' ' | '\n' if path.is_empty() => {}
-            ' ' | '\n' => paths.push(mem::take(&mut path)),
-            other => path.push(other),
+    /// `None` if the result alone would not do, or if it takes further flags from a file.
+    fn add_argument(&mut self, argument: &str) -> Option<()> {
+        self.add(argument.as_bytes());
+        for part in argument.split([',', ' ', '=', '"']) {
+            let has_effect =
+                part.starts_with('-') && SIDE_EFFECTS.iter().any(|it| part.contains(it));
+            if has_effect || part == "-v" || part.starts_with('@') {
+                return None;
+            } else if Path::new(part).is_file() {
+                self.add(&fs::read(part).ok()?);
+            }
         }
+        Some(())
     }
-    Some(paths)
-}
 
-#[cfg(test)]
-mod tests {
-    #[test]
-    fn a_rule_may_name_files_with_spaces() {
-        let paths = super::prerequisites("k.o : my\\ kernels/k.cu \\\n    /usr/include/a.h\n");
-        assert_eq!(paths.unwrap(), ["my kernels/k.cu", "/usr/include/a.h"]);
+    /// To list a source's headers, nvcc preprocesses it in each of its passes.
+    fn add_preprocessed(&mut self, nvcc: &mut Command) -> Option<()> {
+        let folder = tempfile::tempdir().ok()?;
+        // The macros' definitions tell the host compiler's version too.
+        nvcc.args(["-M", "-Xcompiler=-dD", "--keep", "--keep-dir"]).arg(folder.path());
+        let has_listed = nvcc.stdin(Stdio::null()).output().ok()?.status.success();
+        let passes =
+            Some(files::entries(folder.path())).filter(|it| has_listed && !it.is_empty())?;
+        passes.iter().try_for_each(|pass| {
+            // The assembler would read a file that the preprocessor does not.
+            let is_whole = files::contains(pass, b".incbin").is_ok_and(|has| !has);
+            fs::read(pass).ok().filter(|_| is_whole).map(|text| self.add(&text))
+        })
     }
 }

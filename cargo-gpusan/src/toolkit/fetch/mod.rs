@@ -1,17 +1,23 @@
 //! Installs NVIDIA's own compiler packages into the user's cache.
 
+mod headers;
+
 use std::fs::{self, File};
-use std::io;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
+use std::{env, io};
 
-use super::Major;
 use crate::error::{Doing, Error, Result};
+use crate::library::Major;
 use crate::{files, process, shell};
 
 const CONDA_CLIENTS: [&str; 3] = ["micromamba", "mamba", "conda"];
+/// CUDA 12's nvcc, which NVIDIA's wheels lack.
+const CONDA_PACKAGES: [&str; 3] =
+    ["cuda-nvcc-tools==12.9.86", "cuda-nvvm-tools==12.9.86", "cuda-crt-tools==12.9.86"];
 
 impl Major {
+    /// Every driver of CUDA 13 loads the PTX of 13.0, and build scripts know that number.
     fn release(self) -> &'static str {
         match self {
             Major::Twelve => "12.9",
@@ -19,18 +25,12 @@ impl Major {
         }
     }
 
-    /// The compilers, and the small packages whose headers kernels commonly include.
-    fn wheels(self) -> Vec<String> {
-        let common =
-            ["cuda-nvcc", "cuda-nvrtc", "cuda-runtime", "cuda-cccl", "cuda-profiler-api", "nvtx"];
-        // cuRAND has version numbers of its own.
-        let (own, suffix, curand): (&[&str], _, _) = match self {
-            Major::Twelve => (&[], "-cu12", "10.3.10"),
-            Major::Thirteen => (&["cuda-crt", "nvvm"], "", "10.4.0"),
-        };
-        let of_release = common.iter().chain(own).map(|&name| (name, self.release()));
-        let wheels = of_release.chain([("curand", curand)]);
-        wheels.map(|(name, version)| format!("nvidia-{name}{suffix}=={version}.*")).collect()
+    /// A requirements file for pip.
+    fn wheels(self) -> &'static str {
+        match self {
+            Major::Twelve => include_str!("cuda-12.txt"),
+            Major::Thirteen => include_str!("cuda-13.txt"),
+        }
     }
 
     fn folder(self) -> Option<PathBuf> {
@@ -82,22 +82,15 @@ pub fn fetch(major: Major) -> Result<PathBuf> {
     // Another run may have fetched it while this one waited.
     if !major.is_whole_in(&folder) {
         let partial = folder.with_added_extension("partial");
-        remove(&partial)?;
+        files::remove_folder(&partial)?;
         let what = format!("NVIDIA's CUDA {} compiler", major.release());
         shell::status("Fetching", &format!("{what} into {}", folder.display()));
         install(major, &partial)?;
-        remove(&folder)?;
+        files::remove_folder(&folder)?;
         fs::rename(&partial, &folder).doing("create", &folder)?;
     }
     drop(lock);
     Ok(major.root_in(&folder))
-}
-
-fn remove(folder: &Path) -> Result<()> {
-    match fs::remove_dir_all(folder) {
-        Err(error) if error.kind() != io::ErrorKind::NotFound => Err(error).doing("remove", folder),
-        _ => Ok(()),
-    }
 }
 
 fn conda_client() -> Option<PathBuf> {
@@ -106,10 +99,11 @@ fn conda_client() -> Option<PathBuf> {
 
 fn install(major: Major, folder: &Path) -> Result<()> {
     let root = major.root_in(folder);
+    let requirements = folder.join("requirements.txt");
+    files::ensure(&requirements, major.wheels().as_bytes())?;
     let mut pip = Command::new("python3");
-    pip.args(["-m", "pip", "install", "--quiet", "--only-binary=:all:", "--target"])
-        .arg(folder)
-        .args(major.wheels())
+    pip.args(["-m", "pip", "install", "--quiet", "--only-binary=:all:", "--require-hashes"])
+        .args(["--target".as_ref(), folder, "--requirement".as_ref(), &requirements])
         // As variables, since an older pip would refuse flags that it does not know.
         .envs([("PIP_DISABLE_PIP_VERSION_CHECK", "1"), ("PIP_ROOT_USER_ACTION", "ignore")])
         .envs([("PIP_REQUIRE_VIRTUALENV", "0"), ("PIP_USER", "0")]);
@@ -117,31 +111,47 @@ fn install(major: Major, folder: &Path) -> Result<()> {
     if major == Major::Twelve {
         // These wheels each have a root of their own.
         for wheel in files::entries(&folder.join("nvidia")) {
-            move_entries(&wheel, &root, &["include", "lib"])?;
+            move_entries(&wheel, &root, &["include", "lib", "nvvm"])?;
         }
         if let Some(client) = conda_client() {
-            add_nvcc(major, client, &folder.join("conda"), &root)?;
+            add_nvcc(client, &folder.join("conda"), &root)?;
         }
     }
     if !major.is_whole_in(folder) {
         return Err(Error::Fetch("the packages do not hold the compiler".into()));
     }
-    // Build scripts look for the names that a system-wide toolkit has.
-    files::link(Path::new("lib"), &root.join("lib64"))?;
-    ["libnvrtc.so", "libcudart.so"].into_iter().try_for_each(|name| {
-        files::link(format!("{name}.{}", major as u32).as_ref(), &root.join("lib").join(name))
-    })
+    adapt(major, &root)
 }
 
-fn add_nvcc(major: Major, client: PathBuf, prefix: &Path, root: &Path) -> Result<()> {
-    let packages = ["cuda-nvcc-tools", "cuda-nvvm-tools", "cuda-crt-tools"];
+/// Makes the wheels work as a system-wide toolkit does. Changes nothing the second time.
+pub(super) fn adapt(major: Major, root: &Path) -> Result<()> {
+    files::link(Path::new("lib"), &root.join("lib64"))?;
+    for name in ["libnvrtc.so", "libcudart.so"] {
+        files::link(format!("{name}.{}", major as u32).as_ref(), &root.join("lib").join(name))?;
+    }
+    if major == Major::Thirteen {
+        // The linker needs it for `-dlto`.
+        files::link(Path::new("../../lib/libnvvm.so.4"), &root.join("nvvm/lib64/libnvvm.so"))?;
+    }
+    headers::adapt(root)
+}
+
+fn add_nvcc(client: PathBuf, prefix: &Path, root: &Path) -> Result<()> {
     let mut conda = Command::new(client);
-    conda.args(["create", "--yes", "--quiet", "--no-deps", "--channel=conda-forge", "--prefix"]);
-    run(conda.arg(prefix).args(packages.map(|name| format!("{name}={}", major.release()))))?;
+    // Anaconda's own channels would stop to ask for their terms to be accepted.
+    conda.args(["create", "--yes", "--quiet", "--no-deps", "--override-channels"]);
+    run(conda.args(["--channel=conda-forge", "--prefix"]).arg(prefix).args(CONDA_PACKAGES))?;
     move_entries(prefix, root, &["bin", "nvvm"])?;
     // This nvcc looks for headers and libraries by target.
-    super::mirror::link_target(root)?;
-    remove(prefix)
+    link_target(root)?;
+    files::remove_folder(prefix)
+}
+
+/// Makes a root's headers and libraries appear in the folder of this machine's target too.
+pub(super) fn link_target(root: &Path) -> Result<()> {
+    let target = root.join(format!("targets/{}-linux", env::consts::ARCH));
+    let link = |name: &str| files::link(&Path::new("../..").join(name), &target.join(name));
+    ["include", "lib", "nvvm"].into_iter().try_for_each(link)
 }
 
 /// Moves what the named folders of `from` hold into those of `to`.
