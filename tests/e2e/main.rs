@@ -12,6 +12,7 @@ mod gpu;
 mod linking;
 mod mishaps;
 mod nvcc;
+mod nvrtc;
 mod outputs;
 mod pools;
 mod programs;

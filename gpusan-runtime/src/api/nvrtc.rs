@@ -190,7 +190,7 @@ entry_points! { Nvrtc, call;
 pub mod describe {
     use std::ffi::{CStr, c_char};
 
-    use super::{Call, Library};
+    use super::{Call, Library, Status};
 
     struct Names;
 
@@ -205,6 +205,7 @@ pub mod describe {
     }
 
     const UNKNOWN: &CStr = c"NVRTC_ERROR unknown";
+    /// Those that the stand-in can return by itself. Releases of NVRTC add others.
     const NAMES: [&CStr; 12] = [
         c"NVRTC_SUCCESS",
         c"NVRTC_ERROR_OUT_OF_MEMORY",
@@ -222,7 +223,8 @@ pub mod describe {
 
     entry_points! { Names, call;
         fn nvrtcGetErrorString(status: u32) {
-            NAMES.get(status as usize).copied().unwrap_or(UNKNOWN)
+            let ask = || Some(call.runtime.nvrtc.real(call.runtime.settings).ok()?.describe(Status(status)));
+            NAMES.get(status as usize).copied().or_else(ask).unwrap_or(UNKNOWN)
         }
     }
 }

@@ -2,7 +2,7 @@
 
 mod cache;
 mod generated;
-mod includes;
+mod inputs;
 mod options;
 pub mod real;
 
@@ -15,6 +15,7 @@ use parking_lot::Mutex;
 use rustc_hash::{FxHashMap, FxHashSet};
 use serde::{Deserialize, Serialize};
 
+use self::inputs::Inputs;
 use self::real::{Real, Status};
 use crate::model::reporter::Reporter;
 
@@ -93,22 +94,17 @@ impl Nvrtc {
         let source = pinned.as_ref().unwrap_or(source);
         let toolkit_includes = options::toolkit_includes(library);
         let options = options::rewrite(given, settings.deep, &toolkit_includes);
-        let entry = settings.cache.as_deref().and_then(|folder| {
-            cache::Entry::new(
-                folder,
-                library,
-                source,
-                &options.all,
-                includes::hash_files(source, given, &toolkit_includes)?,
-            )
-        });
+        let folder = settings.cache.as_deref();
+        let entry = folder.and_then(|it| cache::Entry::new(it, library, source, &options.all));
         let output = match entry.as_ref().and_then(cache::Entry::read) {
             Some(output) => output,
             None => {
-                let output = self.real(settings)?.compile(source, &options.all);
-                entry
-                    .filter(|_| output.status == Status::SUCCESS.0)
-                    .inspect(|entry| entry.write(&output));
+                let real = self.real(settings)?;
+                let (output, inputs) = Inputs::of(|| real.compile(source, &options.all));
+                let may_keep = real.shows_inputs && output.status == Status::SUCCESS.0;
+                if let Some((entry, inputs)) = entry.zip(inputs).filter(|_| may_keep) {
+                    entry.write(&inputs, &output);
+                }
                 output
             }
         };
@@ -154,7 +150,7 @@ fn rename_files(ptx: &str, source: &Source, mut announce: impl FnMut(&str, &CStr
         let plain = |c: char| if c.is_ascii_graphic() && !"\"\\".contains(c) { c } else { '_' };
         let name: String =
             name.to_string_lossy().trim_start_matches('/').chars().map(plain).collect();
-        let file = format!("<nvrtc-{:08x}>/{name}", cache::hash(text.as_bytes()) as u32);
+        let file = format!("<nvrtc-{:08x}>/{name}", inputs::hash(text.as_bytes()) as u32);
         announce(&file, text);
         renamed.extend([head, "\"", &file, "\"", tail]);
     }

@@ -4,7 +4,7 @@ use std::ffi::{CStr, CString, c_char, c_int, c_void};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
-use super::{Output, Source};
+use super::{Output, Source, inputs};
 
 /// `nvrtcResult`
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -32,15 +32,19 @@ type GetBytes = unsafe extern "C" fn(Handle, *mut u8) -> Status;
 
 macro_rules! functions {
     ($($field:ident = $symbol:literal: $type:ty,)*) => {
-        pub struct Real { $($field: $type,)* }
+        pub struct Real {
+            /// Whether the files that it reads are seen, without which no result can be kept.
+            pub shows_inputs: bool,
+            $($field: $type,)*
+        }
 
         impl Real {
             /// # Safety
             ///
             /// `library` must be a loaded NVRTC.
-            unsafe fn look_up(library: *mut c_void) -> Option<Self> {
+            unsafe fn look_up(library: *mut c_void, shows_inputs: bool) -> Option<Self> {
                 // SAFETY: each symbol is a function of this type, and a missing one is null.
-                unsafe { Some(Self { $($field: std::mem::transmute::<*mut c_void, Option<$type>>(libc::dlsym(library, $symbol.as_ptr()))?,)* }) }
+                unsafe { Some(Self { shows_inputs, $($field: std::mem::transmute::<*mut c_void, Option<$type>>(libc::dlsym(library, $symbol.as_ptr()))?,)* }) }
             }
         }
     };
@@ -48,6 +52,7 @@ macro_rules! functions {
 
 functions! {
     version = c"nvrtcVersion": unsafe extern "C" fn(*mut c_int, *mut c_int) -> Status,
+    describe = c"nvrtcGetErrorString": unsafe extern "C" fn(Status) -> *const c_char,
     arch_count = c"nvrtcGetNumSupportedArchs": unsafe extern "C" fn(*mut c_int) -> Status,
     archs = c"nvrtcGetSupportedArchs": unsafe extern "C" fn(*mut c_int) -> Status,
     create = c"nvrtcCreateProgram": unsafe extern "C" fn(*mut Handle, *const c_char, *const c_char, c_int, Texts, Texts) -> Status,
@@ -80,7 +85,9 @@ impl Real {
             if !libc::dlsym(library, c"gpusan_sync".as_ptr()).is_null() {
                 return Err(failed(&"it is gpusan's own stand-in"));
             }
-            Self::look_up(library).ok_or_else(|| failed(&"it is older than CUDA 11.2"))
+            let shows_inputs = inputs::watch(path, library).is_some();
+            Self::look_up(library, shows_inputs)
+                .ok_or_else(|| failed(&"it is older than CUDA 11.2"))
         }
     }
 
@@ -88,6 +95,11 @@ impl Real {
         let [mut major, mut minor] = [0; 2];
         // SAFETY: both places are valid.
         unsafe { (self.version)(&mut major, &mut minor) }.result().map(|()| [major, minor])
+    }
+
+    pub fn describe(&self, status: Status) -> &'static CStr {
+        // SAFETY: every number has a text, which lasts as the library does.
+        unsafe { CStr::from_ptr((self.describe)(status)) }
     }
 
     pub fn architectures(&self) -> Result<Vec<c_int>, Status> {
