@@ -21,14 +21,17 @@ fn script(scratch: &Scratch, file: &str, body: &str) -> PathBuf {
 }
 
 #[test]
-fn the_fetched_compiler_agrees_with_a_new_glibc_and_links_with_lto() {
+fn the_fetched_compiler_agrees_with_old_and_new_glibc_and_links_with_lto() {
     let scratch = Scratch::new();
-    // As `<math.h>` has them from glibc 2.42 on.
-    let glibc = r#"extern "C" { double rsqrt(double) noexcept; float rsqrtf(float) noexcept; }"#;
-    scratch.write("k.cu", format!("{OVERRUN}\n{glibc}"));
-    with_fetched_toolkit(&scratch, "nvcc -dlto -rdc=true -arch=sm_80 k.cu").run().assert_code(0);
-    let output = scratch.gpusan("exec ./a.out").run();
-    output.assert_code(101).assert_says("error[out-of-bounds]").assert_says("k.cu:1");
+    let version = "#include_next <features.h>\n#undef __GLIBC_MINOR__\n#define __GLIBC_MINOR__ 42";
+    let added = r#"extern "C" { double rsqrt(double) noexcept; float rsqrtf(float) noexcept; }"#;
+    scratch.write("k.cu", OVERRUN).write("glibc-2.42/features.h", version);
+    scratch.write("glibc-2.42/math.h", format!("#include_next <math.h>\n{added}"));
+    for flags in ["-isystem glibc-2.42", "-dlto -rdc=true -arch=sm_80"] {
+        with_fetched_toolkit(&scratch, "nvcc k.cu").words(flags).run().assert_code(0);
+        let output = scratch.gpusan("exec ./a.out").run();
+        output.assert_code(101).assert_says("error[out-of-bounds]").assert_says("k.cu:1");
+    }
 }
 
 #[test]
@@ -36,8 +39,8 @@ fn the_fetched_compiler_takes_gcc_16_and_writes_ptx_for_every_driver_of_cuda_13(
     let scratch = Scratch::new();
     // Like that version, it takes C++20 unless told.
     script(&scratch, "gcc-16", r#"exec gcc -std=gnu++20 -U__GNUC__ -D__GNUC__=16 "$@""#);
-    // An older glibc would take such a compiler to know `_Float32`, so the source has no library.
-    scratch.write("cuda_runtime.h", "#include <crt/host_config.h>\n#include <type_traits>");
+    // The libraries of this system do not fit such a compiler, so the source includes none.
+    scratch.write("cuda_runtime.h", "#include <crt/host_config.h>");
     scratch.write("k.cu", "static_assert(__cplusplus == 201703, \"the dialect is nvcc's\");");
     with_fetched_toolkit(&scratch, "nvcc -ccbin ./gcc-16 -ptx k.cu").run().assert_code(0);
     assert!(scratch.read("k.ptx").contains("\n.version 9.0\n"));

@@ -10,14 +10,14 @@ use std::path::Path;
 use crate::error::{Doing, Result};
 use crate::files;
 
-/// glibc declares these as `noexcept`: `sinpi` and `cospi` since 2.41, and `rsqrt` since 2.42.
-const NOW_IN_GLIBC: [&str; 6] = [
-    "rsqrt(double x)",
-    "rsqrtf(float x)",
-    "sinpi(double x)",
-    "sinpif(float x)",
-    "cospi(double x)",
-    "cospif(float x)",
+/// Each with the minor version of glibc from which that declares it too, as `noexcept`.
+const NOW_IN_GLIBC: [(&str, u32); 6] = [
+    ("rsqrt(double x)", 42),
+    ("rsqrtf(float x)", 42),
+    ("sinpi(double x)", 41),
+    ("sinpif(float x)", 41),
+    ("cospi(double x)", 41),
+    ("cospif(float x)", 41),
 ];
 
 /// Stands before the test that refuses a new GCC, and turns it off.
@@ -33,8 +33,11 @@ const FOR_NEW_GCC: &str = "\
 /// Changes nothing the second time.
 pub fn adapt(root: &Path) -> Result<()> {
     edit(&root.join("include/crt/math_functions.h"), |text| {
-        NOW_IN_GLIBC.iter().fold(text, |text, function| {
-            text.replace(&format!(" {function};"), &format!(" {function} __THROW;"))
+        NOW_IN_GLIBC.iter().fold(text, |text, (function, minor)| {
+            // With an older glibc, it would clash with CUDA's own definition for the host.
+            let condition = format!("defined(__GLIBC_MINOR__) && __GLIBC_MINOR__ >= {minor}");
+            let declaration = format!(" {function}\n#if {condition}\n__THROW\n#endif\n;");
+            text.replace(&format!(" {function};"), &declaration)
         })
     })?;
     edit(&root.join("include/crt/host_config.h"), |text| match text.contains(FOR_NEW_GCC) {
