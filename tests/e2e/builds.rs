@@ -98,7 +98,8 @@ fn a_change_of_settings_builds_the_kernels_again_and_nothing_else() {
     Invocation::new("chmod".as_ref(), &scratch.path("")).words("+x other/nvcc").run();
     let other = gpusan_in(&scratch, "run").env("NVCC", scratch.path("other/nvcc")).run();
     let other = answers(other.assert_says("Compiling native"), "80");
-    assert!(other["version"] != first["version"] && other["plain"] == first["plain"]);
+    assert_ne!(other["version"], first["version"]);
+    assert_eq!(other["plain"], first["plain"]);
 }
 
 #[test]

@@ -17,6 +17,7 @@ use crate::error::{Doing, Result};
 use crate::files;
 use crate::session::Session;
 use crate::toolkit::nvcc::{APPENDED_VARIABLE, PREPENDED_VARIABLE};
+use crate::toolkit::shim::{KERNEL_PACKAGES, TOOLKIT_PACKAGES};
 
 /// How the names of the folders after the first start. They lie in the first.
 const CONCURRENT: &str = "concurrent-";
@@ -86,13 +87,14 @@ impl BuildFolder {
 
     fn at(path: PathBuf) -> Result<Self> {
         let folder = Self { in_use: open(&path.join("in-use.lock"))?, path };
-        fs::create_dir_all(folder.kernel_packages()).doing("write in", &folder.path)?;
+        for list in [KERNEL_PACKAGES, TOOLKIT_PACKAGES] {
+            fs::create_dir_all(folder.path.join(list)).doing("write in", &folder.path)?;
+        }
         Ok(folder)
     }
 
-    /// Holds an empty file for each package that is known to depend on the settings.
     pub fn kernel_packages(&self) -> PathBuf {
-        self.path.join("kernel-packages")
+        self.path.join(KERNEL_PACKAGES)
     }
 
     /// False if a run with other settings has the folder.
@@ -113,7 +115,10 @@ impl BuildFolder {
         let units = self.units();
         self.record_packages_with(&signs.concat(), &units)?;
         files::prepare(&file)?;
-        self.remove_recorded_packages(&units)?;
+        self.remove_packages_in(KERNEL_PACKAGES, &units)?;
+        if has_new_toolkit {
+            self.remove_packages_in(TOOLKIT_PACKAGES, &units)?;
+        }
         let json = serde_json::to_vec(settings).map_err(io::Error::from).doing("write", &file)?;
         files::write(&file, &json).map(|()| true)
     }
@@ -150,8 +155,8 @@ impl BuildFolder {
     }
 
     /// With their `OUT_DIR`, in which build crates and CMake keep caches of their own.
-    fn remove_recorded_packages(&self, units: &[PathBuf]) -> Result<()> {
-        let records = files::entries(&self.kernel_packages());
+    fn remove_packages_in(&self, list: &str, units: &[PathBuf]) -> Result<()> {
+        let records = files::entries(&self.path.join(list));
         let packages: BTreeSet<&str> = records.iter().map(|record| files::name(record)).collect();
         let mut stale = units.iter().filter(|unit| packages.contains(package_of(unit)));
         stale.try_for_each(|unit| files::remove_folder(unit))?;

@@ -124,7 +124,7 @@ impl Project {
     ) -> Result<Invocation> {
         let folder = BuildFolder::claim(&self.target, &KernelSettings::of(session))?;
         let folder = self.folder.get_or_init(|| folder);
-        let (target, kernel_packages) = (&folder.path, folder.kernel_packages());
+        let target = &folder.path;
         let profile = match self.flags.value("profile").or(self.flags.value("cargo-profile")) {
             Some(named) => named,
             None if self.flags.has("release") => "release",
@@ -153,8 +153,10 @@ impl Project {
             environment.set("CARGO_BUILD_BUILD_DIR", target);
         }
         // Build scripts may compile kernels with NVRTC, or ask what device there is.
-        let settings =
-            Settings { kernel_packages: Some(kernel_packages.clone()), ..session.settings.clone() };
+        let settings = Settings {
+            kernel_packages: Some(folder.kernel_packages()),
+            ..session.settings.clone()
+        };
         session.put_runtime_in_reach(environment, &settings)?;
         for folder in session.library_folders() {
             environment.prepend("LIBRARY_PATH", folder);
@@ -163,7 +165,7 @@ impl Project {
         // again as it runs.
         environment.set_default("CUBECL_DEBUG", "1");
         environment.set_default("CUBECL_DEBUG_OPTION", "debug");
-        build::interpose(&session.toolkit, &settings, target, &kernel_packages, environment)?;
+        build::interpose(&session.toolkit, &settings, target, environment)?;
 
         runner::install(session.aliases(), &self.runner_variable(), environment)?;
 

@@ -19,10 +19,9 @@ pub fn interpose(
     toolkit: &Toolkit,
     settings: &Settings,
     folder: &Path,
-    kernel_packages: &Path,
     environment: &mut Environment,
 ) -> Result<()> {
-    let shim = |tool| Shim { tool, kernel_packages: kernel_packages.to_owned() };
+    let shim = |tool| Shim { tool, build_folder: folder.to_owned() };
     let emulated_arch = settings.driver.is_none().then_some(settings.arch);
     if let Some(arch) = emulated_arch {
         shim(Tool::Smi { arch }).install(&folder.join("emulated/nvidia-smi"))?;

@@ -18,6 +18,10 @@ use crate::error::{Doing, Error, Exit, Result};
 use crate::files;
 
 pub const SUBCOMMAND: &str = "__shim";
+/// In the build folder, with an empty file for each package that is known to build kernels.
+pub const KERNEL_PACKAGES: &str = "kernel-packages";
+/// Likewise for those that ask nvcc about itself, and so depend on the toolkit alone.
+pub const TOOLKIT_PACKAGES: &str = "toolkit-packages";
 const HEAD: &str = "#!/bin/sh\n# Written by gpusan.\n";
 
 #[derive(Serialize, Deserialize)]
@@ -30,7 +34,7 @@ pub enum Tool {
 pub struct Shim {
     pub tool: Tool,
     /// Where a package whose build calls it is recorded.
-    pub kernel_packages: PathBuf,
+    pub build_folder: PathBuf,
 }
 
 impl Shim {
@@ -52,16 +56,14 @@ impl Shim {
 
 /// What the command does when a script calls it.
 pub fn run(settings: &str, arguments: Vec<OsString>) -> Result<Exit> {
-    let Shim { tool, kernel_packages } = serde_json::from_str(settings)
+    let Shim { tool, build_folder } = serde_json::from_str(settings)
         .map_err(|_| Error::Usage("another version of gpusan set this build up".into()))?;
-    let record = || record_package(&kernel_packages).doing("write in", &kernel_packages);
+    let record = |list| record_package(&build_folder.join(list)).doing("write in", &build_folder);
     match tool {
-        Tool::Smi { arch } => record().and_then(|()| smi::answer(arch, &arguments)),
+        Tool::Smi { arch } => record(KERNEL_PACKAGES).and_then(|()| smi::answer(arch, &arguments)),
         Tool::Nvcc(wrapper) => {
             let arguments = Arguments::gather(arguments);
-            if !arguments.is_question() {
-                record()?;
-            }
+            record(if arguments.is_question() { TOOLKIT_PACKAGES } else { KERNEL_PACKAGES })?;
             wrapper.run(arguments)
         }
     }
