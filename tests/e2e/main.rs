@@ -2,12 +2,14 @@
 
 mod attach;
 mod attribute;
+mod benchmarks;
 mod builds;
 mod cases;
 mod configuration;
 mod endings;
 mod escapes;
 mod example;
+mod excuses;
 mod explain;
 mod gpu;
 mod linking;
@@ -21,3 +23,4 @@ mod programs;
 mod scratch;
 mod selection;
 mod setup;
+mod stored;

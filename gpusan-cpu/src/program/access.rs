@@ -1,6 +1,6 @@
 //! What is fixed about a load, a store or an atomic.
 
-pub use gpusan_ptx::analysis::strength::{AccessClass as Class, Strength};
+pub use gpusan_ptx::analysis::strength::{AccessClass, Strength};
 use gpusan_ptx::instruction::{Space, Type};
 pub use gpusan_ptx::op::{Scope, Update};
 
@@ -9,28 +9,30 @@ use crate::registers::Slot;
 
 /// All that is fixed about a memory access.
 #[derive(Clone, Copy)]
-pub struct Access {
+pub struct LoweredAccess {
     pub base: Value,
     pub offset: i64,
     /// Whether the running function's frame is added to the address.
     pub in_frame: bool,
     /// `None` for a generic address.
     pub space: Option<Space>,
+    /// Holds the tag of the object that the pointer came from.
     pub tag: Slot,
     /// A power of two, up to 32.
     pub size: u8,
-    pub class: Class,
-    /// Whether a strong read is used, and so learns what was released there.
+    pub class: AccessClass,
+    /// A non-plain read whose value is used. It synchronises with the release that wrote the value.
     pub observes: bool,
     pub releases: bool,
+    /// Half of a load and store that update one address, where an atomic was probably meant.
     pub in_place: bool,
     /// The first operation that makes this access for the same source line.
     pub site: Pc,
 }
 
-impl Access {
+impl LoweredAccess {
     /// A generic access at `base` that orders nothing.
-    pub fn plain(base: Value, tag: Slot, size: u8, class: Class, site: Pc) -> Self {
+    pub fn plain(base: Value, tag: Slot, size: u8, class: AccessClass, site: Pc) -> Self {
         let (in_frame, observes, releases, in_place) = Default::default();
         Self {
             base,
@@ -49,14 +51,14 @@ impl Access {
 }
 
 pub struct Transfer {
-    pub access: Access,
+    pub access: LoweredAccess,
     pub element: Type,
     /// One per element; `None` for a load's sink.
     pub parts: Vec<Option<Value>>,
 }
 
 pub struct Atomic {
-    pub access: Access,
+    pub access: LoweredAccess,
     pub update: Update,
     pub ty: Type,
     pub operands: [Value; 2],
