@@ -8,6 +8,7 @@
 
 pub mod coverage;
 mod finding;
+mod messages;
 pub mod render;
 mod report;
 mod resolve;
@@ -15,7 +16,6 @@ mod source;
 pub mod suppress;
 pub mod text;
 mod transcript;
-mod messages;
 
 pub use finding::{Excerpt, Excuse, Finding, Frame, Identity, Location, Related, Symptom};
 use gpusan_core::names;

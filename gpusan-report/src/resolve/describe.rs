@@ -10,9 +10,9 @@ use gpusan_core::{Kind, Severity, policy};
 
 use super::fingerprint;
 use super::stack::{Placed, Placer, Stack};
+use crate::messages::{self, Wording};
 use crate::source::Ownership;
 use crate::transcript::Entry;
-use crate::messages::{self, Wording};
 use crate::{Finding, Frame, Location, Related, Transcript, names};
 
 /// How many callers of a place are shown.
