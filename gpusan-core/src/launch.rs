@@ -1,9 +1,12 @@
 //! The interface between the runtime and a back end: a launch goes in, typed faults come out.
 
+mod arguments;
+
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+pub use self::arguments::{Arguments, KernelParameter, ParameterType, PointerArgument};
 use crate::fault::{AccessMode, BadFree, KernelFault};
 use crate::memory::{AllocationId, Lookup};
 use crate::ranges::RangeSet;

@@ -19,6 +19,12 @@ pub enum Cause {
     /// A use of the call that the runtime does not implement.
     Unsupported(Option<String>),
     Fault(Box<Fault>),
+    /// NVIDIA's driver refused the call, with a code that may be newer than any that we know.
+    Driver {
+        number: u32,
+        /// Set if our own checks can say more than the code does.
+        reason: Option<String>,
+    },
 }
 
 impl Refusal {
@@ -43,15 +49,29 @@ impl Refusal {
         Self { code, cause: Cause::Fault(Box::new(fault)) }
     }
 
+    pub fn by_driver(number: u32) -> Self {
+        Self { code: Code::CUDA_ERROR_UNKNOWN, cause: Cause::Driver { number, reason: None } }
+    }
+
+    /// What the call returns.
+    pub fn number(&self) -> u32 {
+        if let Cause::Driver { number, .. } = self.cause { number } else { self.code as u32 }
+    }
+
+    pub fn is(&self, code: Code) -> bool {
+        self.number() == code as u32
+    }
+
     /// The same refusal under another code.
     pub fn with_code(self, code: Code) -> Self {
         Self { code, ..self }
     }
 
-    /// The finding that a refusal of `function` makes, if any.
+    /// The finding that a refusal of `function` makes, if any. Only the passthrough can
+    /// describe a refusal by the driver.
     pub fn into_fault(self, function: &str, work_refused: bool) -> Option<Fault> {
         match self.cause {
-            Cause::Expected => None,
+            Cause::Expected | Cause::Driver { .. } => None,
             Cause::Misuse(reason) => {
                 Some(Fault::ApiError { error: format!("{:?}", self.code), reason, work_refused })
             }
@@ -61,6 +81,11 @@ impl Refusal {
             Cause::Fault(fault) => Some(*fault),
         }
     }
+}
+
+pub fn panic_message(panic: &(dyn std::any::Any + Send)) -> String {
+    let text = panic.downcast_ref::<String>().map(String::as_str);
+    text.or(panic.downcast_ref::<&str>().copied()).unwrap_or("a panic").to_owned()
 }
 
 /// Refuses the call with `CUDA_ERROR_INVALID_VALUE`, or the code given first, unless a condition holds.

@@ -1,15 +1,16 @@
 //! gpusan's stand-in for the CUDA libraries.
 //!
-//! It has three layers, each of which knows only those after it:
+//! Each of these parts uses only those after it:
 //!
-//! - `api`: the C entry points, which read arguments and write results;
-//! - `backend::emulated`: the emulated driver and device, with `routines`, which compute for cuBLAS and cuRAND;
-//!   `backend::passthrough`, which hands the same requests to a real driver; and `nvrtc`, which stands in front
-//!   of the compiler;
-//! - `model`: the checks of allocations, copies, frees, stream order and leaks, and their reporting.
-//!
-//! Beside them, `viewer` turns the checks of a dormant process on and off.
+//! - `api`: the C entry points. Its head says where a new call goes;
+//! - `process`: the one instance, and `viewer`, which turns a dormant process's checks on and off;
+//! - `backend`: the emulated driver and the passthrough to NVIDIA's; beside it `routines`, which
+//!   compute for cuBLAS and cuRAND, and `nvrtc`, which stands in front of the compiler;
+//! - `abi`: the driver API's C types;
+//! - `model`: commands, graphs, and the host checks that both back ends submit them through;
+//! - `error`, and `os`, which knows nothing of CUDA.
 
+mod abi;
 mod api;
 mod backend;
 mod error;
@@ -21,3 +22,5 @@ mod routines;
 mod viewer;
 
 pub use api::entry_point;
+pub use backend::emulated::Deadlocks;
+pub use process::start;

@@ -8,33 +8,31 @@ use std::time::Duration;
 
 use gpusan_core::attach::{Answer, LiveAllocations, Request};
 
-use crate::model::HostChecks;
-use crate::os::threads;
-use crate::process::{self, Runtime};
+use crate::backend::Backend;
+use crate::model::reporter::Reporter;
+use crate::os::exit;
 
 const TICK: Duration = Duration::from_millis(50);
 
 struct Attendant {
-    runtime: &'static Runtime,
+    backend: &'static dyn Backend,
     events: &'static Path,
     /// The last request, while its viewer is there.
     obeyed: Option<Request>,
 }
 
 /// A process that starts while a viewer is there is checked from its first call.
-pub fn attend(runtime: &'static Runtime, events: &'static Path) {
-    let mut attendant = Attendant { runtime, events, obeyed: None };
+pub fn attend(backend: &'static dyn Backend, reporter: &'static Reporter, events: &'static Path) {
+    let mut attendant = Attendant { backend, events, obeyed: None };
     attendant.look();
     let watch = move || {
-        while !process::is_exiting() {
+        while !exit::is_exiting() {
             attendant.look();
-            runtime.reporter.send_dormant_launches(false);
+            reporter.send_dormant_launches(false);
             std::thread::sleep(TICK);
         }
     };
-    if let Err(error) = threads::spawn("viewer", move || runtime.die_on_panic(watch)) {
-        runtime.reporter.fatal(format!("cannot start a thread: {error}"));
-    }
+    reporter.spawn("viewer", watch);
 }
 
 impl Attendant {
@@ -48,8 +46,8 @@ impl Attendant {
             |request: Option<Request>| request.filter(|it| it.checks).map(|it| it.viewer);
         match checking_for(request) {
             same if same == checking_for(self.obeyed) => {}
-            Some(_) => self.wake(),
-            None => self.with_host(HostChecks::sleep),
+            Some(_) => self.backend.wake(),
+            None => self.backend.host().sleep(),
         }
         self.obeyed = request;
         if let Some(request) = request {
@@ -58,22 +56,8 @@ impl Attendant {
         }
     }
 
-    fn with_host<T>(&self, act: impl FnOnce(&mut HostChecks) -> T) -> T {
-        match &self.runtime.card {
-            Some(card) => act(&mut card.lock().host),
-            None => act(&mut self.runtime.device.lock().host),
-        }
-    }
-
-    fn wake(&self) {
-        let Some(card) = &self.runtime.card else { return self.with_host(HostChecks::wake) };
-        let mut state = card.lock();
-        state.assume_all_written();
-        state.host.wake();
-    }
-
     fn answer(&self, to: Request) -> io::Result<()> {
-        let sites = to.lists_allocations.then(|| self.with_host(|host| host.live_by_site()));
+        let sites = to.lists_allocations.then(|| self.backend.host().live_by_site());
         let live = sites.into_iter().flatten().map(|(site, (count, bytes))| LiveAllocations {
             call: site.resolve(),
             count,

@@ -4,14 +4,16 @@
 //! operation runs. So an allocation keeps its storage until all work issued before its free is done.
 
 use std::collections::{BTreeSet, VecDeque};
+use std::sync::Arc;
 
 use gpusan_core::fault::{Access, BadAddress, BadFree, Fault, Object};
-use gpusan_core::memory::{AllocationId, Lookup, MemoryKind, Region};
+use gpusan_core::memory::{AllocationId, Lookup, MemoryKind, Region, Storage};
 use rustc_hash::FxHashMap;
 
 use super::clock::Seq;
 use super::suballocations::Pieces;
 use super::{CallSite, ContextId, PoolId};
+use crate::error::{Code, Refusal};
 use crate::os::mapping;
 
 /// How many freed allocations are remembered. A pointer to an older one is an invalid address.
@@ -77,6 +79,28 @@ impl Release {
     }
 }
 
+/// An allocation to be made.
+pub struct Request {
+    pub size: u64,
+    pub kind: MemoryKind,
+    pub family: Family,
+    pub context: ContextId,
+    pub call: CallSite,
+    pub name: Option<Arc<str>>,
+}
+
+impl Request {
+    pub fn new(
+        size: u64,
+        kind: MemoryKind,
+        family: Family,
+        context: ContextId,
+        call: CallSite,
+    ) -> Self {
+        Self { size, kind, family, context, call, name: None }
+    }
+}
+
 pub struct Allocation {
     /// Its id is the [`Seq`] of the call that made it.
     pub region: Region,
@@ -104,6 +128,7 @@ impl Allocation {
 }
 
 /// One side of a copy or memset.
+#[derive(Clone)]
 pub enum Place {
     Allocated { region: Region, offset: u64 },
     Pageable { address: u64 },
@@ -126,13 +151,27 @@ pub struct Allocations {
 pub(super) const NOW: Seq = Seq(u64::MAX);
 
 impl Allocations {
-    pub fn insert(&mut self, allocation: Allocation) {
-        self.device_bytes += device_bytes(&allocation.region);
-        if let Family::StreamOrdered(pool) = allocation.family {
-            *self.pool_bytes.entry(pool).or_default() += allocation.region.size;
+    /// Records what the call `seq` has allocated at `base`. Only what `is_owed` can leak.
+    pub fn insert(
+        &mut self,
+        Request { size, kind, family, context, call, name }: Request,
+        seq: Seq,
+        (base, margin): (u64, u64),
+        storage: Storage,
+        is_owed: bool,
+    ) -> Region {
+        let (id, storage) = (AllocationId(seq.0), Some(Arc::new(storage)));
+        let region = Region { id, kind, name, base, size, storage };
+        let (owed, allocated, freed) = (is_owed && family.must_be_released(), call, None);
+        let allocation =
+            Allocation { region: region.clone(), margin, family, context, allocated, freed, owed };
+        self.device_bytes += device_bytes(&region);
+        if let Family::StreamOrdered(pool) = family {
+            *self.pool_bytes.entry(pool).or_default() += size;
         }
-        self.by_address.insert((allocation.region.base, allocation.region.id));
-        self.by_id.insert(allocation.region.id, allocation);
+        self.by_address.insert((base, id));
+        self.by_id.insert(id, allocation);
+        region
     }
 
     pub fn get(&self, id: AllocationId) -> Option<&Allocation> {
@@ -292,6 +331,17 @@ impl Allocations {
         let object = found.region.object();
         self.excuse(id);
         Err((Some(object), why))
+    }
+
+    /// The same for a call of the driver.
+    pub fn check_call_to_free(&mut self, address: u64, how: Release) -> Result<&Allocation, Refusal> {
+        self.check_free(address, how).map_err(|(object, why)| {
+            let code = match (how, &object) {
+                (Release::Unregister, None) => Code::CUDA_ERROR_HOST_MEMORY_NOT_REGISTERED,
+                _ => Code::CUDA_ERROR_INVALID_VALUE,
+            };
+            Refusal::fault(code, Fault::InvalidFree { object, why })
+        })
     }
 
     /// Says that it is no leak, whatever becomes of it.

@@ -10,6 +10,7 @@ use std::sync::Arc;
 use gpusan_core::site::{HostCall, HostFrame};
 use rustc_hash::FxHashMap;
 
+use super::libraries::Libraries;
 use crate::os::modules::loaded_modules;
 use crate::os::unwind;
 
@@ -20,7 +21,9 @@ const MOST_DEPTHS: usize = 4096;
 #[derive(Debug, PartialEq, Eq, Hash)]
 struct Stack {
     function: &'static str,
+    /// Innermost first.
     return_addresses: Vec<usize>,
+    library: Option<Arc<str>>,
 }
 
 /// An entry point and its caller's stack. Cheap to clone.
@@ -30,12 +33,16 @@ pub struct CallSite(Arc<Stack>);
 impl CallSite {
     /// A call whose stack is of no interest.
     pub fn named(function: &'static str) -> Self {
-        Self(Arc::new(Stack { function, return_addresses: Vec::new() }))
+        Self(Arc::new(Stack { function, return_addresses: Vec::new(), library: None }))
     }
 
-    /// Innermost first.
-    pub fn return_addresses(&self) -> &[usize] {
-        &self.0.return_addresses
+    /// The closed library of NVIDIA's that made the call.
+    pub fn library(&self) -> Option<&Arc<str>> {
+        self.0.library.as_ref()
+    }
+
+    pub fn is_closed(&self) -> bool {
+        self.0.library.is_some()
     }
 
     pub fn resolve(&self) -> HostCall {
@@ -64,16 +71,23 @@ impl KnownStack {
     }
 }
 
-#[derive(Default)]
-pub struct CallSites(FxHashMap<(usize, &'static str), Vec<KnownStack>>);
+pub struct CallSites {
+    known: FxHashMap<(usize, &'static str), Vec<KnownStack>>,
+    libraries: Option<Libraries>,
+}
 
 impl CallSites {
+    /// On the CPU there are no closed libraries, only our stand-ins with their names.
+    pub fn new(has_closed_libraries: bool) -> Self {
+        Self { known: FxHashMap::default(), libraries: has_closed_libraries.then(Libraries::default) }
+    }
+
     /// `frame` is the address of a local of the entry point, which the calling thread must be in.
     pub fn capture(&mut self, function: &'static str, frame: usize) -> CallSite {
-        if self.0.len() > MOST_DEPTHS {
-            self.0.clear();
+        if self.known.len() > MOST_DEPTHS {
+            self.known.clear();
         }
-        let known = self.0.entry((frame, function)).or_default();
+        let known = self.known.entry((frame, function)).or_default();
         if let Some(stack) = known.iter().rev().find(|stack| stack.is_current()) {
             return stack.site.clone();
         }
@@ -89,7 +103,8 @@ impl CallSites {
                 ControlFlow::Break(())
             }
         });
-        let site = CallSite(Arc::new(Stack { function, return_addresses }));
+        let library = self.libraries.as_mut().and_then(|known| known.caller(&return_addresses));
+        let site = CallSite(Arc::new(Stack { function, return_addresses, library }));
         let stack = KnownStack { site: site.clone(), slots };
         // Where calls do not push the return address, no stack is ever recognised.
         if stack.is_current() {
@@ -121,7 +136,7 @@ mod tests {
 
     #[test]
     fn stacks_that_differ_only_in_an_outer_frame_are_told_apart() {
-        let mut sites = CallSites::default();
+        let mut sites = CallSites::new(false);
         let mut seen = Vec::new();
         for _ in 0..black_box(2) {
             seen.push([wrapper(&mut sites), wrapper(&mut sites)]);

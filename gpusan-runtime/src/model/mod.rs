@@ -3,7 +3,15 @@
 pub mod allocations;
 mod call_site;
 pub mod clock;
+pub mod command;
 mod dormancy;
+pub mod graph;
+mod handles;
+pub mod kernel;
+pub mod launch;
+pub mod libraries;
+pub mod routine;
+pub mod submit;
 mod forgive;
 pub mod leaks;
 pub mod order;
@@ -27,27 +35,10 @@ use rustc_hash::FxHashSet;
 
 use self::allocations::{Allocations, Family};
 use self::clock::{Clock, Seq, Stamp};
+pub use self::handles::*;
 use self::order::Order;
 use self::races::{Finished, Race, Races};
 use self::reporter::{Reporter, Sighting};
-
-/// Declares the types of handles, as they cross the C ABI.
-macro_rules! handles {
-    ($($name:ident),*) => {$(
-        #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
-        #[repr(transparent)]
-        pub struct $name(pub u64);
-
-        impl From<u64> for $name {
-            fn from(value: u64) -> Self {
-                Self(value)
-            }
-        }
-    )*};
-}
-pub(crate) use handles;
-
-handles!(ContextId, StreamId, PoolId);
 
 /// The longest that a finding is held back.
 const HOLD: Duration = Duration::from_secs(2);

@@ -17,6 +17,38 @@ pub enum StreamKind {
     NonBlocking,
 }
 
+/// A stream that a call has named, and that exists.
+#[derive(Clone, Copy)]
+pub struct StreamRef {
+    /// Its name in the order.
+    pub id: StreamId,
+    /// What the call named it by. The handle of a default stream holds only in the calling thread.
+    pub handle: StreamId,
+    pub context: ContextId,
+}
+
+/// Where an operation goes in the order.
+pub struct Position {
+    pub stream: StreamRef,
+    /// Set if it follows just this work, and not all of its stream's, as a graph's branches do.
+    pub after: Option<Clock>,
+}
+
+impl Position {
+    pub fn end_of(stream: StreamRef) -> Self {
+        Self { stream, after: None }
+    }
+
+    /// In no stream, and after nothing but what the host has waited for.
+    pub fn unordered(context: ContextId) -> Self {
+        Self::end_of(StreamRef { id: StreamId(0), handle: StreamId(0), context })
+    }
+
+    pub fn is_in_stream(&self) -> bool {
+        self.stream.id != StreamId(0)
+    }
+}
+
 struct Timeline {
     context: ContextId,
     kind: StreamKind,
@@ -63,7 +95,7 @@ impl Order {
 
     /// What the stream's next operation would wait for.
     pub fn frontier(&self, stream: StreamId) -> Clock {
-        let timeline = &self.streams[&stream];
+        let Some(timeline) = self.streams.get(&stream) else { return Clock::default() };
         let mut clock = timeline.clock.clone();
         match (timeline.kind, self.contexts.get(&timeline.context)) {
             (StreamKind::Legacy, Some(context)) => clock.join(&context.blocking),
@@ -73,11 +105,16 @@ impl Order {
         clock
     }
 
+    /// What an operation at this position would wait for.
+    pub fn before(&self, position: &Position) -> Clock {
+        position.after.clone().unwrap_or_else(|| self.frontier(position.stream.id))
+    }
+
     /// What a host wait for the stream waits for.
     pub fn stream_work(&self, stream: StreamId) -> Clock {
-        match &self.streams[&stream] {
-            Timeline { kind: StreamKind::Legacy, .. } => self.frontier(stream),
-            timeline => timeline.clock.clone(),
+        match self.streams.get(&stream) {
+            Some(timeline) if timeline.kind != StreamKind::Legacy => timeline.clock.clone(),
+            _ => self.frontier(stream),
         }
     }
 
@@ -89,11 +126,11 @@ impl Order {
         &self.issued
     }
 
-    /// Makes the stream's later operations wait for `clock`.
+    /// Makes the stream's later operations wait for `clock`. Another thread may have destroyed it.
     pub fn wait(&mut self, stream: StreamId, clock: &Clock) {
         let mut frontier = self.frontier(stream);
         frontier.join(clock);
-        let timeline = self.streams.get_mut(&stream).expect("the stream was added");
+        let Some(timeline) = self.streams.get_mut(&stream) else { return };
         let context = self.contexts.entry(timeline.context).or_default();
         context.all.join(&frontier);
         match timeline.kind {

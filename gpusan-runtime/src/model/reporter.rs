@@ -163,6 +163,20 @@ impl Reporter {
         end_process()
     }
 
+    /// Ends the process, since no caller can be told of the panic.
+    pub fn die_on_panic<T>(&self, run: impl FnOnce() -> T) -> T {
+        std::panic::catch_unwind(std::panic::AssertUnwindSafe(run)).unwrap_or_else(|panic| {
+            self.fatal(format!("internal error: {}", crate::error::panic_message(&*panic)))
+        })
+    }
+
+    /// Starts a thread that the checks cannot do without.
+    pub fn spawn(&'static self, role: &str, run: impl FnOnce() + Send + 'static) {
+        if let Err(error) = crate::os::threads::spawn(role, || self.die_on_panic(run)) {
+            self.fatal(format!("cannot start a thread: {error}"));
+        }
+    }
+
     pub fn report(&self, sighting: Sighting) {
         if self.is_dormant() && !sighting.fault.is_own_failure() {
             return;

@@ -9,7 +9,7 @@ use gpusan_core::memory::{MemoryKind, Region};
 use gpusan_core::ranges::RangeSet;
 
 use super::allocations::{Allocations, Place};
-use crate::error::{Code, Refusal, Result};
+use crate::error::{Code, Refusal, Result, require};
 
 /// Bytes in a row, rows in a slice, and slices.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -86,10 +86,8 @@ pub struct Copy {
 }
 
 impl Copy {
-    /// Checks the target, then the source.
-    pub fn blocks(&self, within: &Allocations) -> Result<(Block, Block)> {
-        let to = self.to.block(self.extent, AccessMode::Write, within)?;
-        Ok((to, self.from.block(self.extent, AccessMode::Read, within)?))
+    pub fn linear(to: Side, from: Side, size: u64) -> Self {
+        Self { to, from, extent: Extent::linear(size) }
     }
 }
 
@@ -102,6 +100,21 @@ pub struct Fill {
 }
 
 impl Fill {
+    /// A memset of `width` elements in each of `height` rows, with the low bytes of `value`.
+    pub fn rows(
+        address: u64,
+        pitch: u64,
+        value: u32,
+        element_bytes: u64,
+        [width, height]: [u64; 2],
+    ) -> Result<Self> {
+        let width = width.saturating_mul(element_bytes);
+        require!(height <= 1 || width <= pitch, "a row has {width} bytes, and the pitch is {pitch}");
+        let pitch = Pitch { row: if height > 1 { pitch } else { 0 }, slice: 0 };
+        let to = Side { pitch, ..Side::device(address) };
+        Ok(Self { to, extent: Extent { width, height, depth: 1 }, value, element_bytes })
+    }
+
     /// Checks its bounds and its alignment.
     pub fn block(&self, within: &Allocations) -> Result<Block> {
         let block = self.to.block(self.extent, AccessMode::Write, within)?;
@@ -117,28 +130,34 @@ impl Fill {
     }
 }
 
-/// Whether the call is one of those named `Async`.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Timing {
-    Synchronous,
-    Asynchronous,
+/// A 32-bit or 64-bit word that a stream writes or waits on.
+#[derive(Clone, Copy, Debug)]
+pub struct Word {
+    pub address: u64,
+    pub bytes: u64,
+    pub value: u64,
 }
 
-impl Timing {
-    /// Whether the driver's documentation has such a copy wait for its stream.
-    pub fn host_waits(self, to: &Block, from: &Block) -> bool {
-        let is_on_device =
-            |block: &Block| block.region().is_some_and(|r| !r.kind.is_host_visible());
-        match self {
-            Timing::Synchronous => !(is_on_device(to) && is_on_device(from)),
-            Timing::Asynchronous => {
-                to.region().is_none() || to.is_host_memory() && from.is_host_memory()
-            }
-        }
+impl Word {
+    /// Checks its bounds and its alignment.
+    pub fn block(&self, mode: AccessMode, within: &Allocations) -> Result<Block> {
+        let Self { address, bytes, .. } = *self;
+        require!(address.is_multiple_of(bytes), "the address is not aligned to {bytes} bytes");
+        Side::device(address).block(Extent::linear(bytes), mode, within)
     }
 }
 
+#[derive(Clone, Copy, Debug)]
+pub enum Comparison {
+    /// In cyclic arithmetic.
+    AtLeast,
+    Equal,
+    And,
+    Nor,
+}
+
 /// One side of a copy or memset, with its bounds checked.
+#[derive(Clone)]
 pub struct Block {
     pub place: Place,
     pub pitch: Pitch,
@@ -155,6 +174,21 @@ impl Block {
 
     pub fn is_host_memory(&self) -> bool {
         self.region().is_none_or(|region| region.kind == MemoryKind::Pinned)
+    }
+
+    pub fn is_host_visible(&self) -> bool {
+        self.region().is_none_or(|region| region.kind.is_host_visible())
+    }
+
+    /// Where its bytes lie in this process, for a back end that keeps device memory there.
+    pub fn first_byte(&self) -> *mut u8 {
+        match &self.place {
+            Place::Pageable { address } => *address as *mut u8,
+            Place::Allocated { region, offset } => {
+                let storage = region.storage.as_ref().expect("a checked block is in live memory");
+                storage.as_ptr().wrapping_add(*offset as usize)
+            }
+        }
     }
 
     fn definedness(&self) -> Option<&Definedness> {

@@ -3,6 +3,7 @@
 //! Such an allocation is large, and launches are given several different pointers into it. That
 //! is worth a note and never a finding, since the rows of one matrix look the same.
 
+use gpusan_core::launch::PointerArgument;
 use gpusan_core::memory::AllocationId;
 use gpusan_core::protocol::{Event, UnmarkedPool};
 use rustc_hash::FxHashMap;
@@ -29,16 +30,15 @@ impl Suspects {
 }
 
 impl HostChecks {
-    /// Looks at the parameters of a launch that is checked.
-    pub fn look_for_pools(&mut self, parameters: &[u8]) {
+    /// Looks at a launch's pointers.
+    pub fn look_for_pools(&mut self, arguments: &[PointerArgument]) {
         let Suspects { pointers, noted } = &mut self.suspects;
         if noted.len() == MOST_NOTED || self.reporter.is_dormant() {
             return;
         }
-        for &word in parameters.as_chunks().0 {
-            let pointer = u64::from_le_bytes(word);
-            let Some(found) = self.allocations.live_at(pointer) else { continue };
-            let (id, bytes) = (found.region.id, found.region.size);
+        for &PointerArgument { address: pointer, allocation: id, .. } in arguments {
+            let Some(found) = self.allocations.get(id) else { continue };
+            let bytes = found.region.size;
             if bytes < SMALLEST_POOL || self.allocations.pieces.is_marked(id) {
                 continue;
             }

@@ -1,6 +1,7 @@
 //! What the runtime needs from Linux and the C library. Nothing here knows of CUDA.
 
 pub mod allocator;
+pub mod exit;
 pub mod mapping;
 pub mod memory_limit;
 pub mod modules;

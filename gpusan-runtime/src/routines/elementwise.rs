@@ -1,7 +1,7 @@
 //! The routines in which each result comes from the operands' elements at its own place.
 
 use super::operand::{Factor, Matrix, Vector};
-use crate::backend::emulated::routine::{Operands, Routine, Stopped};
+use crate::model::routine::{Operands, Routine, Stopped};
 
 pub enum VectorUpdate {
     /// `y += alpha * x`

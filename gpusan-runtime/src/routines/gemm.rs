@@ -4,7 +4,7 @@
 
 use super::element::Element;
 use super::operand::{Factor, Matrix, Packed};
-use crate::backend::emulated::routine::{Operands, Routine, Stopped};
+use crate::model::routine::{Operands, Routine, Stopped};
 use crate::model::transfer::{Extent, Side};
 
 #[derive(Clone, Copy)]

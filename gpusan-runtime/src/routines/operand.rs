@@ -1,7 +1,7 @@
 //! How BLAS lays out its numbers, vectors and matrices in device memory.
 
 use super::element::Element;
-use crate::backend::emulated::routine::{Operands, Output, Stopped};
+use crate::model::routine::{Operands, Output, Stopped};
 use crate::model::transfer::{Extent, Pitch, Side};
 
 #[derive(Clone, Copy)]

@@ -3,7 +3,7 @@
 use std::f64::consts::TAU;
 
 use super::element::Element;
-use crate::backend::emulated::routine::{Operands, Routine, Stopped};
+use crate::model::routine::{Operands, Routine, Stopped};
 use crate::model::transfer::{Extent, Side};
 
 #[derive(Clone, Copy)]

@@ -3,7 +3,7 @@
 use std::sync::OnceLock;
 
 use super::operand::Vector;
-use crate::backend::emulated::routine::{Operands, Routine, Stopped};
+use crate::model::routine::{Operands, Routine, Stopped};
 
 #[derive(Clone, Copy)]
 pub enum Measure {

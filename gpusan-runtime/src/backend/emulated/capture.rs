@@ -1,13 +1,13 @@
 //! Stream capture: work becomes nodes of a graph, and events fork and join the captured streams.
 
-use super::command::Command;
-use super::graph::Graph;
-use super::stream::StreamRef;
+use super::Driver;
 use super::thread::own_tid;
-use super::{Driver, GraphId, NodeId};
+use crate::abi::Description;
 use crate::error::{Code, Refusal, Result, require};
-use crate::model::order::StreamKind;
-use crate::model::{CallSite, ContextId, StreamId};
+use crate::model::command::Command;
+use crate::model::graph::Graph;
+use crate::model::order::{StreamKind, StreamRef};
+use crate::model::{CallSite, ContextId, GraphId, NodeId, StreamId};
 use crate::os::threads::Tid;
 
 /// Whose captures a thread's unsafe calls break.
@@ -86,7 +86,7 @@ impl Driver {
         });
         self.graph(member.graph)?.check_nodes(&member.tails)?;
         require!(CUDA_ERROR_ILLEGAL_STATE: self.capture_of(member.graph).is_none(), "the graph is already being captured into");
-        let StreamRef { id: origin, context } = stream;
+        let StreamRef { id: origin, context, .. } = stream;
         self.captures.push(Capture {
             graph: member.graph,
             origin,
@@ -176,7 +176,7 @@ impl Driver {
         call: CallSite,
     ) -> Result {
         let Member { graph, tails } = self.capture_point(stream)?;
-        let node = self.add_node(graph, &tails, command, call)?;
+        let node = self.add_node(graph, &tails, Description::Command(command), call)?;
         self.stream_state(stream).capture = Some(Member { graph, tails: vec![node] });
         Ok(())
     }
@@ -278,11 +278,6 @@ impl Driver {
             Code::CUDA_ERROR_STREAM_CAPTURE_IMPLICIT,
             reason,
         )
-    }
-
-    /// A capture that lacks a refused launch is of no use.
-    pub fn spoil_capture(&mut self, stream: StreamRef) {
-        self.forbid_if_captured(stream).ok();
     }
 
     pub(super) fn forbid_waiting_for(&mut self, stream: StreamRef) -> Result {

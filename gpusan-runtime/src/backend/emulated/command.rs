@@ -1,47 +1,37 @@
-//! What a stream or a graph's node can be asked to do, and the work that this becomes.
+//! Turns what calls ask for into commands, and commands into queued jobs.
 
-use std::ffi::c_void;
-use std::sync::{Arc, OnceLock};
-use std::time::Instant;
+use std::cell::Cell;
+use std::sync::Arc;
 
-use gpusan_core::fault::AccessMode;
-use gpusan_core::launch::Touched;
 use gpusan_core::memory::MemoryKind;
 
-use super::graph::Plan;
-use super::launch::KernelLaunch;
-use super::memory::{Request, out_of_memory};
-use super::routine::Routine;
-use super::stream::StreamRef;
-use super::transfer::{Comparison, Word};
-use super::{Driver, EventId};
+use super::Driver;
+use super::memory::out_of_memory;
+use super::queue::Job;
+use crate::abi::Description;
+use crate::abi::node::AllocateNode;
 use crate::error::{Code, Result, require};
-use crate::model::allocations::Family;
+use crate::model::allocations::{Family, Place, Request};
 use crate::model::clock::Clock;
-use crate::model::transfer::{Block, Copy, Fill};
-use crate::model::{CallSite, ContextId, Origin, PoolId, StreamId};
-use crate::process::IN_CALLBACK;
+use crate::model::command::{Command, HostFunction};
+use crate::model::order::{Position, StreamRef};
+use crate::model::submit::{self, Executor, Timing, Work};
+use crate::model::{CallSite, ContextId, HostChecks, PoolId};
 
-pub type HostFn = unsafe extern "C" fn(*mut c_void);
-pub type StreamCallback = unsafe extern "C" fn(StreamId, Code, *mut c_void);
-
-/// A function of the program, with the address that it is to be given.
-#[derive(Clone, Copy)]
-pub enum HostCall {
-    Function(HostFn, usize),
-    /// Unlike a function, it is also called after a failure.
-    Callback(StreamCallback, StreamId, usize),
+thread_local! {
+    /// Set while this thread runs a stream's host function.
+    pub static IN_CALLBACK: Cell<bool> = const { Cell::new(false) };
 }
 
-impl HostCall {
-    pub fn run(self, failure: Option<Code>) {
+impl HostFunction {
+    pub(super) fn run(self, failure: Option<Code>) {
         IN_CALLBACK.set(true);
         // SAFETY: the program gave the function and its argument to be called like this.
         unsafe {
             match (self, failure) {
-                (HostCall::Function(function, data), None) => function(data as *mut _),
-                (HostCall::Function(..), Some(_)) => {}
-                (HostCall::Callback(callback, stream, data), _) => {
+                (Self::Plain(function, data), None) => function(data as *mut _),
+                (Self::Plain(..), Some(_)) => {}
+                (Self::Callback(callback, stream, data), _) => {
                     callback(stream, failure.unwrap_or(Code::CUDA_SUCCESS), data as *mut _);
                 }
             }
@@ -50,115 +40,53 @@ impl HostCall {
     }
 }
 
-/// A request whose addresses are looked up each time that it is issued.
-#[derive(Clone)]
-pub enum Command {
-    Kernel(Arc<KernelLaunch>),
-    Routine(Arc<dyn Routine>),
-    Copy(Copy),
-    Fill(Fill),
-    Host(HostCall),
-    Write(Word),
-    Wait(Word, Comparison),
-    Allocate { address: u64, size: u64 },
-    Free(u64),
-    RecordEvent(EventId),
-    WaitEvent(EventId),
-    Graph(Arc<Plan>),
-    Nothing,
-}
-
-/// A checked request, ready to run.
-pub enum Work {
-    Kernel(Arc<KernelLaunch>),
-    Routine(Arc<dyn Routine>),
-    Copy { to: Block, from: Block, _staged: Vec<u8> },
-    Fill(Block, Fill),
-    Host(HostCall),
-    Write(Block, Word),
-    Wait(Block, Word, Comparison),
-    Free(Touched),
-    Timestamp(Arc<OnceLock<Instant>>),
-}
-
 impl Driver {
+    /// A launch is for `context`, or else for the current one.
+    pub(super) fn command(&mut self, what: Description, context: Option<ContextId>) -> Result<Command> {
+        match what {
+            Description::Command(command) => Ok(command),
+            Description::Kernel(given) => {
+                let context = context.map_or_else(|| self.current(), Ok)?;
+                self.prepare_launch(given, context)
+            }
+            Description::Child(graph) => Ok(Command::Graph(Arc::new(self.graph(graph)?.plan()?))),
+            Description::Allocate(out) => {
+                let node = out.get()?;
+                node.properties.check()?;
+                require!(node.size > 0, "the size is 0");
+                let (address, size) = (self.promise_graph_memory(node.size)?, node.size);
+                out.set(AllocateNode { address, ..node })?;
+                Ok(Command::Allocate { address, size })
+            }
+        }
+    }
+
     /// Adds a command to a stream, or to the graph that the stream is being captured into.
-    pub fn submit(&mut self, stream: StreamRef, command: Command, call: CallSite) -> Result {
+    pub(super) fn submit(&mut self, stream: StreamRef, command: Command, call: CallSite, timing: Timing) -> Result {
+        if command.is_empty() {
+            return Ok(());
+        }
+        if matches!(command, Command::Host(HostFunction::Callback(..))) {
+            self.forbid_if_captured(stream)?;
+        }
         if self.is_capturing(stream) {
             return self.capture(stream, command, call);
         }
         self.check_implicit_capture(stream)?;
-        let done =
-            self.issue(&command, &call, stream.context, self.host.order.frontier(stream.id))?;
-        self.host.order.wait(stream.id, &done);
-        self.advance(&done);
+        let end = submit::submit(self, command, &call, &Position::end_of(stream), timing)?;
+        self.advance(&end);
         Ok(())
     }
 
-    /// Queues a command behind `after`, and gives the clock at its end. Never lets go of the lock.
-    pub(super) fn issue(
-        &mut self,
-        command: &Command,
-        call: &CallSite,
-        context: ContextId,
-        mut after: Clock,
-    ) -> Result<Clock> {
-        let mut origin = Origin::call(call.clone());
-        let work = match command {
-            Command::Kernel(launch) => {
-                origin.kernel = Some(launch.shape.clone());
-                self.host.look_for_pools(&launch.parameters);
-                Work::Kernel(launch.clone())
-            }
-            Command::Copy(copy) => {
-                let (to, from) = self.copy_blocks(copy)?;
-                Work::Copy { to, from, _staged: Vec::new() }
-            }
-            Command::Fill(fill) => Work::Fill(self.fill_block(fill)?, *fill),
-            Command::Routine(routine) => Work::Routine(routine.clone()),
-            Command::Host(function) => Work::Host(*function),
-            Command::Write(word) => Work::Write(self.word_block(word, AccessMode::Write)?, *word),
-            Command::Wait(word, how) => {
-                Work::Wait(self.word_block(word, AccessMode::Read)?, *word, *how)
-            }
-            Command::Allocate { address, size } => {
-                let is_free = self.host.allocations.live_at(*address).is_none();
-                require!(is_free, "the graph's memory from its last launch is not freed");
-                if *size > self.free_bytes() {
-                    return Err(out_of_memory());
-                }
-                let family = Family::StreamOrdered(PoolId::default());
-                self.allocate_at(
-                    *address,
-                    Request::new(*size, MemoryKind::Device, family, context, call.clone()),
-                );
-                return Ok(after);
-            }
-            Command::Free(address) => return self.issue_free(*address, call, context, after),
-            Command::RecordEvent(event) => return self.issue_record(*event, after),
-            Command::WaitEvent(event) => {
-                after.join(&self.event_work(*event)?);
-                return Ok(after);
-            }
-            Command::Graph(plan) => return Ok(self.issue_plan(plan, context, after)),
-            Command::Nothing => return Ok(after),
-        };
-        Ok(self.enqueue(work, origin, context, after).clock())
-    }
-
     /// Checks what can be checked of a command when it is put into a graph.
-    pub(super) fn check_for_graph(&mut self, command: &Command) -> Result {
-        let is_promised = |address| self.addresses.promised_at(address).is_some();
+    pub(super) fn check_for_graph(&mut self, command: &Command, call: &CallSite) -> Result {
         match command {
-            Command::Copy(copy)
-                if !is_promised(copy.to.address) && !is_promised(copy.from.address) =>
-            {
-                require!(copy.extent.bytes() > 0, "the copy is empty");
-                self.copy_blocks(copy).map(drop)
-            }
-            Command::Fill(fill) if !is_promised(fill.to.address) => {
-                require!(fill.extent.bytes() > 0, "the memset is empty");
-                self.fill_block(fill).map(drop)
+            // Such memory exists only once its graph is launched.
+            _ if command.addresses().any(|at| self.addresses.promised_at(at).is_some()) => Ok(()),
+            Command::Copy(_) | Command::Fill(_) => {
+                let what = if matches!(command, Command::Copy(_)) { "copy" } else { "memset" };
+                require!(!command.is_empty(), "the {what} is empty");
+                self.host.check(&mut Work::new(command.clone(), call, Timing::InGraph))
             }
             Command::Free(address) => {
                 let is_graphs = self.addresses.promised.contains_key(address);
@@ -170,5 +98,75 @@ impl Driver {
             }
             _ => Ok(()),
         }
+    }
+
+    /// Keeps the pageable source of a copy that may run after its call, whose caller may reuse it.
+    fn stage(&self, work: &mut Work) -> Vec<u8> {
+        // On an idle device the call itself does the copy.
+        let may_run_later = work.timing != Timing::InGraph && !work.host_waits() && !self.queue.is_idle();
+        let Some(from) = work.source.as_mut().filter(|_| may_run_later) else { return Vec::new() };
+        let Place::Pageable { address } = &mut from.place else { return Vec::new() };
+        let span = from.extent.span(from.pitch) as usize;
+        // SAFETY: the range is mapped, and the caller gave it to be read.
+        let staged = unsafe { std::slice::from_raw_parts(*address as *const u8, span) }.to_vec();
+        *address = staged.as_ptr() as u64;
+        staged
+    }
+}
+
+/// Only `wait` lets go of the lock.
+impl Executor for Driver {
+    fn host(&mut self) -> &mut HostChecks {
+        &mut self.host
+    }
+
+    fn admit(&mut self, command: &Command, _: &CallSite) -> Result {
+        if let Command::Free(address) = command { self.check_launched(*address) } else { Ok(()) }
+    }
+
+    fn runs_faulty(&self, _: &CallSite) -> bool {
+        false
+    }
+
+    fn start(&mut self, mut work: Work, position: &Position) -> Result<Clock> {
+        let (mut before, mut context) = (self.host.order.before(position), position.stream.context);
+        let mut time = None;
+        match work.command {
+            Command::Allocate { address, size } => {
+                let is_free = self.host.allocations.live_at(address).is_none();
+                require!(is_free, "the graph's memory from its last launch is not freed");
+                if size > self.free_bytes() {
+                    return Err(out_of_memory());
+                }
+                let (kind, family) = (MemoryKind::Device, Family::StreamOrdered(PoolId::default()));
+                self.allocate_at(address, Request::new(size, kind, family, context, work.origin.call));
+                return Ok(before);
+            }
+            Command::WaitEvent(event) => {
+                before.join(&self.event_work(event)?);
+                return Ok(before);
+            }
+            // Recording queues a job only if a time is wanted.
+            Command::RecordEvent(event) => {
+                (context, time) = self.events.get(event).map(|own| (own.context, own.new_time()))?;
+                if time.is_none() {
+                    return self.note_record(event, before, None);
+                }
+            }
+            _ => {}
+        }
+        let (_staged, stamp) = (self.stage(&mut work), self.host.order.stamp_after(before));
+        let end = stamp.clock();
+        if let Command::RecordEvent(event) = work.command {
+            self.note_record(event, end.clone(), time.clone())?;
+        } else if let Some(id) = work.freed() {
+            self.host.allocations.free(id, stamp.seq, work.origin.call.clone());
+        }
+        self.queue.push(Job { work, context, stamp, time, _staged });
+        Ok(end)
+    }
+
+    fn wait(&mut self, stream: StreamRef, work: &Clock) -> Result {
+        self.synchronize(stream.context, work)
     }
 }

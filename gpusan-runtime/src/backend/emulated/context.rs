@@ -1,10 +1,9 @@
 //! Contexts: the primary one and created ones, each thread's stack of them, and their failure.
 
 use super::Driver;
-use super::handles::new_handle;
 use crate::error::{Code, Refusal, Result, require};
 use crate::model::clock::Clock;
-use crate::model::{CallSite, ContextId, StreamId};
+use crate::model::{CallSite, ContextId, StreamId, new_handle};
 
 pub const STACK_LIMIT: usize = 0;
 pub const HEAP_LIMIT: usize = 2;

@@ -3,17 +3,21 @@
 use std::sync::{Arc, OnceLock};
 use std::time::Instant;
 
+use super::Driver;
 use super::capture::Member;
-use super::command::{Command, Work};
-use super::stream::StreamRef;
-use super::{Driver, EventId};
 use crate::error::{Code, Refusal, Result, require};
 use crate::model::clock::Clock;
-use crate::model::{CallSite, ContextId, Origin};
+use crate::model::command::Command;
+use crate::model::order::StreamRef;
+use crate::model::submit::Timing;
+use crate::model::{CallSite, ContextId, EventId};
 
 const DISABLE_TIMING: u32 = 2;
 const INTERPROCESS: u32 = 4;
 const ALL_FLAGS: u32 = 7;
+
+/// When an event happened, once it has.
+pub type EventTime = Arc<OnceLock<Instant>>;
 
 pub struct Event {
     pub context: ContextId,
@@ -26,10 +30,16 @@ pub enum Recorded {
     Never,
     After {
         work: Clock,
-        time: Option<Arc<OnceLock<Instant>>>,
+        time: Option<EventTime>,
     },
     /// It stands for nodes of a graph.
     InCapture(Member),
+}
+
+impl Event {
+    pub fn new_time(&self) -> Option<EventTime> {
+        self.is_timed.then(EventTime::default)
+    }
 }
 
 impl Driver {
@@ -63,16 +73,11 @@ impl Driver {
             return Ok(());
         }
         require!(CUDA_ERROR_ILLEGAL_STATE: !is_external || self.is_capturing(stream), "the stream is not being captured");
-        self.submit(stream, Command::RecordEvent(id), CallSite::named("cuEventRecord"))
+        let call = CallSite::named("cuEventRecord");
+self.submit(stream, Command::RecordEvent(id), call, Timing::Asynchronous)
     }
 
-    pub(super) fn issue_record(&mut self, id: EventId, mut work: Clock) -> Result<Clock> {
-        let &Event { context, is_timed, .. } = self.events.get(id)?;
-        let time = is_timed.then(Arc::<OnceLock<_>>::default);
-        if let Some(time) = time.clone() {
-            let origin = Origin::call(CallSite::named("cuEventRecord"));
-            work = self.enqueue(Work::Timestamp(time), origin, context, work).clock();
-        }
+    pub(super) fn note_record(&mut self, id: EventId, work: Clock, time: Option<EventTime>) -> Result<Clock> {
         self.events.get_mut(id)?.state = Recorded::After { work: work.clone(), time };
         Ok(work)
     }
@@ -87,7 +92,7 @@ impl Driver {
             Recorded::After { .. } if is_capturing && !is_external => {
                 Err(self.refuse_outside_event(stream))
             }
-            _ => self.submit(stream, Command::WaitEvent(id), CallSite::named("cuStreamWaitEvent")),
+            _ => self.submit(stream, Command::WaitEvent(id), CallSite::named("cuStreamWaitEvent"), Timing::Asynchronous),
         }
     }
 

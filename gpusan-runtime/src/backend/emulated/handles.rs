@@ -1,23 +1,11 @@
 //! Handles are numbers that are never used twice, so a null, stale or foreign one is simply unknown.
 
 use std::hash::Hash;
-use std::sync::atomic::AtomicU64;
-use std::sync::atomic::Ordering::Relaxed;
 
 use rustc_hash::FxHashMap;
 
 use crate::error::{Code, Refusal, Result};
-use crate::model::handles;
-
-handles!(EventId, ModuleId, FunctionHandle, LinkId, GraphId, GraphExecId, NodeId);
-
-/// Handles look like aligned pointers, and point at nothing.
-static NEXT: AtomicU64 = AtomicU64::new(0x6000_0000_0000_0000 >> 8);
-
-/// Later handles are greater.
-pub fn new_handle<H: From<u64>>() -> H {
-    NEXT.fetch_add(16, Relaxed).into()
-}
+use crate::model::new_handle;
 
 pub struct Table<H, T> {
     noun: &'static str,

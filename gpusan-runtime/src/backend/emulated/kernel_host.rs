@@ -13,13 +13,13 @@ use parking_lot::Mutex;
 
 use super::Device;
 use super::context::HEAP_LIMIT;
-use super::launch::KernelLaunch;
-use super::memory::Request;
+use super::function::LoadedKernel;
 use super::queue::Job;
 use super::scheduler::Ran;
 use super::stall::StallWatch;
 use crate::error::Code;
-use crate::model::allocations::{Family, Release};
+use crate::model::allocations::{Family, Release, Request};
+use crate::model::launch::KernelLaunch;
 use crate::model::clock::Seq;
 
 struct Host<'a> {
@@ -39,8 +39,8 @@ pub fn run(device: &'static Device, job: &Job, launch: &KernelLaunch) -> Ran {
         watch: Mutex::new(None),
         has_shown_progress: AtomicBool::new(false),
     };
-    let workspace = launch.is_cooperative.then(|| {
-        let (kind, call) = (MemoryKind::GlobalVariable, job.origin.call.clone());
+    let workspace = launch.configuration.is_cooperative().then(|| {
+        let (kind, call) = (MemoryKind::GlobalVariable, job.work.origin.call.clone());
         device.lock().allocate(Request::new(
             GRID_WORKSPACE_BYTES,
             kind,
@@ -53,14 +53,14 @@ pub fn run(device: &'static Device, job: &Job, launch: &KernelLaunch) -> Ran {
         Ok(workspace) => workspace,
         Err(refusal) => return Ran { failure: Some(refusal.code), ..Ran::default() },
     };
-    let (settings, kernel) = (device.settings, &launch.kernel);
-    let is_checked = kernel.is_checked && !device.reporter.is_dormant();
+    let (settings, kernel) = (device.settings, LoadedKernel::of(launch));
+    let is_checked = kernel.source.is_checked && !device.reporter.is_dormant();
     device.reporter.count_launch(is_checked);
     let request = Launch {
-        grid: launch.shape.grid,
-        block: launch.shape.block,
-        dynamic_shared_bytes: launch.dynamic_shared_bytes,
-        parameters: &launch.parameters,
+        grid: launch.configuration.grid,
+        block: launch.configuration.block,
+        dynamic_shared_bytes: launch.configuration.dynamic_shared_bytes,
+        parameters: launch.arguments.buffer(),
         variables: &kernel.variables,
         grid_workspace: workspace.as_ref().map(|region| region.base),
         multiprocessors: device.profile.multiprocessors,
@@ -73,7 +73,7 @@ pub fn run(device: &'static Device, job: &Job, launch: &KernelLaunch) -> Ran {
     let outcome = kernel.lowered().run(&request, &host);
 
     if let Some(region) = workspace {
-        device.lock().host.allocations.free(region.id, job.stamp.seq, job.origin.call.clone());
+        device.lock().host.allocations.free(region.id, job.stamp.seq, job.work.origin.call.clone());
     }
     if host.has_shown_progress.into_inner() {
         device.reporter.send(Event::Running(None));
@@ -98,7 +98,7 @@ impl LaunchHost for Host<'_> {
 
     fn report(&self, KernelFault { fault, at }: KernelFault) {
         let mut driver = self.device.lock();
-        driver.host.report_running(fault, Some(at), self.job.origin.clone(), &self.job.stamp);
+        driver.host.report_running(fault, Some(at), self.job.work.origin.clone(), &self.job.stamp);
         driver.wake_worker();
     }
 
@@ -116,16 +116,12 @@ impl LaunchHost for Host<'_> {
 
     fn still_running(&self, site: DeviceSite, blocks_done: u64) {
         self.has_shown_progress.store(true, Relaxed);
-        let progress = Progress { kernel: self.launch.shape.resolve(), site, blocks_done };
+        let progress = Progress { kernel: self.launch.shape().resolve(), site, blocks_done };
         self.device.reporter.flush();
         self.device.reporter.send(Event::Running(Some(progress)));
     }
 
     fn may_be_released(&self, stall: Stall) -> bool {
-        // In the role of a real driver, it is for the GPU back end to stop a kernel.
-        if self.device.settings.checks == Checks::NONE {
-            return true;
-        }
         self.watch.lock().get_or_insert_default().may_be_released(
             self.device,
             self.job.stamp.seq,
@@ -138,7 +134,7 @@ impl LaunchHost for Host<'_> {
         let context = driver.contexts.get_mut(id).ok()?;
         let limit = context.limits[HEAP_LIMIT] as u64;
         context.heap_bytes = context.heap_bytes.checked_add(size).filter(|&used| used <= limit)?;
-        let call = self.job.origin.call.clone();
+        let call = self.job.work.origin.call.clone();
         let region = driver.allocate(Request::new(
             size,
             MemoryKind::DeviceHeap,
@@ -155,7 +151,7 @@ impl LaunchHost for Host<'_> {
         let Region { id, size, .. } = found.map_err(|(_, why)| why)?.region;
         // It is gone for the rest of this launch too.
         let just_before = Seq(self.job.stamp.seq.0 - 1);
-        driver.host.allocations.free(id, just_before, self.job.origin.call.clone());
+        driver.host.allocations.free(id, just_before, self.job.work.origin.call.clone());
         if let Ok(context) = driver.contexts.get_mut(self.job.context) {
             context.heap_bytes = context.heap_bytes.saturating_sub(size);
         }

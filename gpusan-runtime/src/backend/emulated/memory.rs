@@ -2,47 +2,23 @@
 
 use std::ops::Range;
 use std::ptr::NonNull;
-use std::sync::Arc;
 
 use gpusan_core::definedness::Definedness;
-use gpusan_core::fault::{AccessMode, BadFree, Fault};
-use gpusan_core::launch::Touched;
-use gpusan_core::memory::{AllocationId, MemoryKind, Region, Storage};
+use gpusan_core::memory::{MemoryKind, Region, Storage};
 
 use super::Driver;
 use super::addresses::AddressKind;
-use super::command::{Command, Work};
 use super::profile::MEMORY_BYTES;
 use crate::error::{Code, Refusal, Result, require};
-use crate::model::allocations::{Allocation, Family, Release};
-use crate::model::clock::Clock;
-use crate::model::{CallSite, ContextId, Origin};
+use crate::model::CallSite;
+use crate::model::allocations::{Allocation, Family, Release, Request};
+use crate::model::command::Command;
+use crate::model::order::Position;
+use crate::model::submit::{Timing, submit};
 use crate::os::mapping;
 
-/// An allocation to be made.
-pub struct Request {
-    pub size: u64,
-    pub kind: MemoryKind,
-    pub family: Family,
-    pub context: ContextId,
-    pub call: CallSite,
-    pub name: Option<Arc<str>>,
-}
-
-impl Request {
-    pub fn new(
-        size: u64,
-        kind: MemoryKind,
-        family: Family,
-        context: ContextId,
-        call: CallSite,
-    ) -> Self {
-        Self { size, kind, family, context, call, name: None }
-    }
-
-    fn address_kind(&self) -> AddressKind {
-        if self.kind.is_host_visible() { AddressKind::HostVisible } else { AddressKind::Device }
-    }
+fn address_kind(kind: MemoryKind) -> AddressKind {
+    if kind.is_host_visible() { AddressKind::HostVisible } else { AddressKind::Device }
 }
 
 /// Gives the pages of pinned or managed memory back when its storage is dropped.
@@ -85,7 +61,7 @@ impl Driver {
         if request.size > room {
             return Err(out_of_memory());
         }
-        let base = self.take_address(request.address_kind(), request.size, 1)?;
+        let base = self.take_address(address_kind(request.kind), request.size, 1)?;
         Ok(self.allocate_at(base, request))
     }
 
@@ -100,7 +76,7 @@ impl Driver {
             let is_tracked = self.device.settings.checks.init && request.family != Family::Variable;
             Storage::on_heap(size, is_tracked.then(|| Definedness::unwritten(size)))
         };
-        let margin = request.address_kind().margin(size);
+        let margin = address_kind(request.kind).margin(size);
         self.record(base, margin, storage, request)
     }
 
@@ -111,14 +87,9 @@ impl Driver {
         storage: Storage,
         request: Request,
     ) -> Region {
-        let Request { size, kind, family, context, call, name } = request;
-        let id = AllocationId(self.host.order.next_seq().0);
-        let region = Region { id, kind, name, base, size, storage: Some(Arc::new(storage)) };
-        let owed = family.must_be_released() && self.failure(context).is_none();
-        let (allocated, freed) = (call, None);
-        let allocation =
-            Allocation { region: region.clone(), margin, family, context, allocated, freed, owed };
-        self.host.allocations.insert(allocation);
+        let (seq, size) = (self.host.order.next_seq(), request.size);
+        let is_owed = self.failure(request.context).is_none();
+        let region = self.host.allocations.insert(request, seq, (base, margin), storage, is_owed);
         let (allocated, reporter) =
             (self.host.allocations.device_bytes().max(size), self.device.reporter);
         self.watchdog.watch(allocated, reporter);
@@ -166,29 +137,17 @@ impl Driver {
         Ok(())
     }
 
-    pub(super) fn check_free(&mut self, address: u64, how: Release) -> Result<&Allocation> {
-        self.host.allocations.check_free(address, how).map_err(|(object, why)| {
-            let is_unknown = how == Release::Unregister && object.is_none();
-            let code = if is_unknown {
-                Code::CUDA_ERROR_HOST_MEMORY_NOT_REGISTERED
-            } else {
-                Code::CUDA_ERROR_INVALID_VALUE
-            };
-            Refusal::fault(code, Fault::InvalidFree { object, why })
-        })
-    }
-
     /// A free by a call that is not stream-ordered.
     pub fn free_now(&mut self, address: u64, how: Release, call: CallSite) -> Result {
         // It needs no current context, but one that has failed refuses it.
         self.current_handle().map(|current| self.check_not_failed(current)).transpose()?;
         self.check_launched(address)?;
         let &Allocation { family, context, region: Region { id, .. }, .. } =
-            self.check_free(address, how)?;
+            self.host.allocations.check_call_to_free(address, how)?;
         self.forbid_during_capture()?;
         if matches!(family, Family::StreamOrdered(_)) {
             // Such memory is freed at once, whatever still uses it.
-            let freed = self.issue(&Command::Free(address), &call, context, Clock::default())?;
+            let freed = submit(self, Command::Free(address), &call, &Position::unordered(context), Timing::Asynchronous)?;
             self.advance(&freed);
             return Ok(());
         }
@@ -199,34 +158,7 @@ impl Driver {
         self.notice_failure(context)
     }
 
-    /// A stream-ordered free: later calls find the memory gone, and unordered work races with it.
-    pub(super) fn issue_free(
-        &mut self,
-        address: u64,
-        call: &CallSite,
-        context: ContextId,
-        after: Clock,
-    ) -> Result<Clock> {
-        self.check_launched(address)?;
-        let region = &self.check_free(address, Release::Free)?.region;
-        let Region { id, size, kind, .. } = *region;
-        if kind == MemoryKind::Managed {
-            let (object, why) =
-                (Some(region.object()), BadFree::WrongFunction { expected: "cuMemFree".into() });
-            self.host.allocations.excuse(id);
-            return Err(Refusal::fault(
-                Code::CUDA_ERROR_NOT_SUPPORTED,
-                Fault::InvalidFree { object, why },
-            ));
-        }
-        let bytes = std::iter::once(0..size).collect();
-        let work = Work::Free(Touched { allocation: id, mode: AccessMode::Write, bytes });
-        let stamp = self.enqueue(work, Origin::call(call.clone()), context, after);
-        self.host.allocations.free(id, stamp.seq, call.clone());
-        Ok(stamp.clock())
-    }
-
-    fn check_launched(&self, address: u64) -> Result {
+    pub(super) fn check_launched(&self, address: u64) -> Result {
         let exists = !self.addresses.promised.contains_key(&address)
             || self.host.allocations.overlaps(address, 1);
         require!(exists, "the graph that would allocate this memory has not been launched");

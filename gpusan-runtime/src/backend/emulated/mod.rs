@@ -5,41 +5,50 @@
 
 mod addresses;
 pub mod capture;
-pub mod command;
+mod command;
 pub mod context;
 pub mod event;
 pub mod function;
 pub mod graph;
 mod handles;
 mod kernel_host;
-pub mod launch;
+mod launch;
 pub mod memory;
 pub mod module;
-mod piece;
 pub mod pool;
 pub mod profile;
 mod queue;
-pub mod routine;
 mod scheduler;
 mod stall;
 pub mod stream;
-pub mod thread;
-pub mod transfer;
+mod startup;
+mod suballocation;
+mod thread;
+mod transfer;
 mod watchdog;
 
 use std::ops::{Deref, DerefMut};
-use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
 
 use gpusan_core::protocol::Settings;
-use parking_lot::{Condvar, Mutex, MutexGuard};
+use parking_lot::{Condvar, MappedMutexGuard, Mutex, MutexGuard};
 
 use self::handles::Table;
-pub use self::handles::{
-    EventId, FunctionHandle, GraphExecId, GraphId, LinkId, ModuleId, NodeId, new_handle,
-};
+pub use self::stall::Deadlocks;
+pub use self::startup::{Startup, check_device};
+use super::{ApiCall, Backend};
+use crate::abi::Description;
+use crate::error::Result;
+use crate::model::clock::Seq;
+use crate::model::graph::Graph;
+use crate::model::leaks::{DriverMemory, ThreadRoots};
 use crate::model::reporter::Reporter;
-use crate::model::{ContextId, HostChecks, PoolId, StreamId};
+use crate::model::suballocations::Role;
+use crate::model::submit::Timing;
+use crate::model::{
+    ContextId, EventId, FunctionHandle, GraphExecId, GraphId, HostChecks, LinkId, ModuleId, NodeId,
+    PoolId, StreamId,
+};
 
 /// The CUDA version whose driver is emulated.
 pub const DRIVER_VERSION: i32 = 13000;
@@ -48,7 +57,8 @@ pub struct Device {
     pub profile: profile::Profile,
     settings: &'static Settings,
     reporter: &'static Reporter,
-    initialized: AtomicBool,
+    pub startup: Startup,
+    deadlocks: Deadlocks,
     state: Mutex<State>,
     /// Signalled when work starts, stalls or ends.
     progress: Condvar,
@@ -71,7 +81,7 @@ pub struct State {
     pub pools: Table<PoolId, pool::Pool>,
     /// The default pool and the current one, once they are needed.
     device_pools: Option<(PoolId, PoolId)>,
-    pub graphs: Table<GraphId, graph::Graph>,
+    pub graphs: Table<GraphId, Graph>,
     pub executables: Table<GraphExecId, graph::Executable>,
     captures: Vec<capture::Capture>,
     watchdog: watchdog::Watchdog,
@@ -84,7 +94,7 @@ pub struct Driver {
 }
 
 impl Device {
-    pub fn new(settings: &'static Settings, reporter: &'static Reporter) -> Self {
+    pub fn new(settings: &'static Settings, reporter: &'static Reporter, startup: Startup, deadlocks: Deadlocks) -> Self {
         let state = State {
             host: HostChecks::new(reporter, settings.checks.race),
             queue: Default::default(),
@@ -108,23 +118,58 @@ impl Device {
             profile: profile::Profile::new(settings.arch),
             settings,
             reporter,
-            initialized: AtomicBool::new(false),
+            startup, deadlocks,
             state: Mutex::new(state),
             progress: Condvar::new(),
             work: Condvar::new(),
         }
     }
 
-    pub fn initialize(&self) {
-        self.initialized.store(true, Relaxed);
-    }
-
-    pub fn is_initialized(&self) -> bool {
-        self.initialized.load(Relaxed)
-    }
-
     pub fn lock(&'static self) -> Driver {
         Driver { device: self, state: self.state.lock() }
+    }
+}
+
+impl Backend for Device {
+    fn host(&'static self) -> MappedMutexGuard<'static, HostChecks> {
+        MutexGuard::map(self.state.lock(), |state| &mut state.host)
+    }
+
+    fn submit(&'static self, stream: StreamId, timing: Timing, what: Result<Description>, call: &ApiCall) -> Result {
+        let (site, mut driver) = (call.site(), self.enter()?);
+        let stream = driver.stream(stream)?;
+        // Only a launch can be refused here, and a capture that lacks it is of no use.
+        let command = driver.command(what?, Some(stream.context));
+        let command = command.inspect_err(|_| _ = driver.forbid_if_captured(stream))?;
+        driver.submit(stream, command, site, timing)
+    }
+
+    fn set_node(&'static self, within: GraphExecId, node: NodeId, what: Result<Description>, call: &ApiCall) -> Result {
+        self.enter()?.set_node(Some(within), node, what?, call.site())
+    }
+
+    fn mark(&'static self, address: u64, bytes: u64, role: Role, call: &ApiCall) -> Result {
+        self.lock().mark(address, bytes, role, call.site())
+    }
+
+    fn release(&'static self, address: u64, call: &ApiCall) -> Result {
+        let mut driver = self.lock();
+        driver.host.release(address, call.site()).map(|()| driver.retire())
+    }
+
+    fn wake(&'static self) {
+        self.host().wake();
+    }
+
+    fn settle(&'static self, patience: Duration, leaks: Option<(Seq, ThreadRoots)>) -> Seq {
+        let mut driver = self.lock();
+        driver.drain(patience);
+        driver.host.flush();
+        if let Some((since, roots)) = leaks {
+            driver.host.check_leaks(since, roots, &DriverMemory::default());
+            self.reporter.flush();
+        }
+        driver.host.order.next_seq()
     }
 }
 

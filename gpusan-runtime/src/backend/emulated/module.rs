@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use gpusan_core::fault::{Fault, Gap};
 use gpusan_core::launch::LineCoverage;
-use gpusan_core::memory::{MemoryKind, Region};
+use gpusan_core::memory::Region;
 use gpusan_core::protocol::Event;
 use gpusan_core::site::SourceFrame;
 use gpusan_ptx::fatbin::Image;
@@ -15,13 +15,13 @@ use gpusan_ptx::ir::{self, FunctionId, Initializer, Symbol, VariableId};
 use gpusan_ptx::{Outline, ParseError};
 use rustc_hash::FxHashMap;
 
-use super::function::{Function, Kernel};
-use super::memory::Request;
+use super::Driver;
+use super::function::Function;
 use super::profile::CONSTANT_BYTES;
-use super::{Driver, FunctionHandle, ModuleId};
 use crate::error::{Code, Refusal, Result, require};
-use crate::model::allocations::Family;
-use crate::model::{CallSite, ContextId};
+use crate::model::allocations::{Family, Request};
+use crate::model::kernel::{KernelSource, memory_kind};
+use crate::model::{CallSite, ContextId, FunctionHandle, ModuleId};
 
 pub struct Module {
     /// `None` for a library, which serves every context.
@@ -100,12 +100,7 @@ impl Driver {
         let code = outline.declarations();
         let mut variables = FxHashMap::default();
         for (id, variable) in &code.variables {
-            let kind = match variable.space {
-                Space::Global if variable.managed => MemoryKind::Managed,
-                Space::Global => MemoryKind::GlobalVariable,
-                Space::Const => MemoryKind::Constant,
-                _ => continue,
-            };
+            let Some(kind) = memory_kind(variable) else { continue };
             let (size, owner) = (variable.size.unwrap_or(0), context.unwrap_or_default());
             let request = Request::new(size, kind, Family::Variable, owner, call.clone());
             variables.insert(
@@ -170,13 +165,8 @@ impl Driver {
         if let Some(handle) = module.handles.get(&id) {
             return Ok(*handle);
         }
-        let kernel = Kernel::new(
-            module.code.with_kernel(id)?,
-            id,
-            module.addresses.clone(),
-            &settings.kernels,
-        );
-        let function = Function::new(module_id, module.context, kernel);
+let source = KernelSource::new(module.code.with_kernel(id)?, id, &settings.kernels);
+let function = Function::new(module_id, module.context, source, module.addresses.clone());
         let handle = self.functions.add(function);
         self.module(module_id)?.handles.insert(id, handle);
         Ok(handle)

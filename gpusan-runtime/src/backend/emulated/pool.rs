@@ -2,15 +2,17 @@
 
 use gpusan_core::memory::MemoryKind;
 
-use super::Driver;
 use super::addresses::AddressKind;
-use super::command::Command;
 use super::handles::as_invalid_value;
-use super::memory::{Request, out_of_memory};
+use super::memory::out_of_memory;
 use super::profile::MEMORY_BYTES;
-use super::stream::StreamRef;
-use crate::error::{Result, require};
-use crate::model::allocations::Family;
+use super::{Driver, check_device};
+use crate::abi::pool::{MemoryLocation, PoolProperties};
+use crate::error::{Refusal, Result, require};
+use crate::model::allocations::{Family, Request};
+use crate::model::command::Command;
+use crate::model::order::StreamRef;
+use crate::model::submit::Timing;
 use crate::model::{CallSite, PoolId};
 
 pub struct Pool {
@@ -32,6 +34,35 @@ impl Pool {
     /// What a card's pool would hold while this much is in use.
     pub fn reserved(&self, used: u64) -> u64 {
         self.untrimmed.min(self.release_threshold).max(used)
+    }
+}
+
+impl MemoryLocation {
+    /// Whether it is the device, and not the host.
+    pub fn is_device(self) -> Result<bool> {
+        const DEVICE: u32 = 1;
+        const LAST_OF_HOST: u32 = 4;
+        let Self { kind, id } = self;
+        require!((DEVICE..=LAST_OF_HOST).contains(&kind), "there is no location of type {kind}");
+        if kind == DEVICE { check_device(id).map(|()| true) } else { Ok(false) }
+    }
+
+    pub fn check_is_device(self) -> Result {
+        let on_host = || Refusal::unsupported("memory that is located on the host");
+        self.is_device()?.then_some(()).ok_or_else(on_host)
+    }
+}
+
+impl PoolProperties {
+    pub fn check(&self) -> Result {
+        const PINNED: u32 = 1;
+        if self.allocation_type > PINNED || self.handle_types != 0 {
+            return Err(Refusal::unsupported(
+                "pools of managed memory, and pools shared between processes",
+            ));
+        }
+        require!(self.allocation_type == PINNED, "the allocation type is not set");
+        self.location.check_is_device()
     }
 }
 
@@ -79,7 +110,7 @@ impl Driver {
         if self.is_capturing(stream) {
             let address = self.promise_graph_memory(size)?;
             return self
-                .submit(stream, Command::Allocate { address, size }, call)
+                .submit(stream, Command::Allocate { address, size }, call, Timing::Asynchronous)
                 .map(|()| address);
         }
         self.check_implicit_capture(stream)?;

@@ -2,14 +2,13 @@
 
 use cudarc::driver::sys::CUdevice_attribute as Attribute;
 
+use crate::model::launch::{BLOCK_SIZE, BLOCK_THREADS, GRID_SIZE};
+
 pub const MEMORY_BYTES: u64 = 40 << 30;
 pub const UUID: [u8; 16] = *b"gpusan device 0\0";
 pub const WARP_SIZE: u32 = 32;
 pub const REGISTERS: u32 = 65536;
 pub const CLOCK_KHZ: u32 = 1_000_000;
-pub const BLOCK_THREADS: u32 = 1024;
-pub const BLOCK_SIZE: [u32; 3] = [1024, 1024, 64];
-pub const GRID_SIZE: [u32; 3] = [i32::MAX as u32, 65535, 65535];
 /// The shared memory that a block may have without raising its kernel's limit.
 pub const DEFAULT_SHARED_BYTES: u32 = 48 << 10;
 pub const CONSTANT_BYTES: u64 = 64 << 10;

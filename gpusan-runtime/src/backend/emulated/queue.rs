@@ -7,9 +7,13 @@
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
-use super::command::Work;
+use super::event::EventTime;
+use super::function::LoadedKernel;
 use crate::model::clock::{Clock, Seq, Stamp};
-use crate::model::{ContextId, Origin};
+use crate::model::ContextId;
+use crate::model::command::Command;
+use crate::model::kernel::Manner;
+use crate::model::submit::Work;
 
 /// How long running work keeps other work, and the call that issued it, waiting.
 pub const PATIENCE: Duration = Duration::from_millis(500);
@@ -18,28 +22,20 @@ const STALL_EXPIRY: Duration = Duration::from_millis(250);
 
 pub struct Job {
     pub work: Work,
-    pub origin: Origin,
     pub context: ContextId,
     pub stamp: Stamp,
-}
-
-/// How work may depend on things outside it.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Manner {
-    /// It ends by itself, so the thread that issued it can run it.
-    SelfContained,
-    /// It may poll memory.
-    MayStall,
-    /// It runs the program's code or watches the time, and nothing should wait for it unasked.
-    Detached,
+    /// Where the recording of an event leaves its time.
+    pub time: Option<EventTime>,
+    /// The bytes that a copy's source points to, if they were set aside.
+    pub _staged: Vec<u8>,
 }
 
 impl Job {
     pub fn manner(&self) -> Manner {
-        match &self.work {
-            Work::Kernel(launch) => launch.kernel.manner(),
-            Work::Host(_) => Manner::Detached,
-            Work::Wait(..) => Manner::MayStall,
+        match &self.work.command {
+            Command::Kernel(launch) => LoadedKernel::of(launch).source.manner(),
+            Command::Host(_) => Manner::Detached,
+            Command::Wait(..) => Manner::MayStall,
             _ => Manner::SelfContained,
         }
     }
@@ -144,7 +140,7 @@ impl Queue {
         let index = self.running.iter().position(|running| running.seq == job.stamp.seq)?;
         let has_stalled = self.running.swap_remove(index).last_stall.is_some();
         self.done.advance(job.stamp.lane, job.stamp.seq);
-        (has_stalled || matches!(job.work, Work::Wait(..))).then_some(self.last_started)
+        (has_stalled || matches!(job.work.command, Command::Wait(..))).then_some(self.last_started)
     }
 
     pub fn oldest_unfinished(&self) -> Seq {

@@ -6,21 +6,22 @@
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::time::{Duration, Instant};
 
-use gpusan_core::fault::{AccessMode, Fault, Gap};
+use gpusan_core::fault::{Access, AccessMode, Fault, Gap};
 use gpusan_core::launch::{Stall, Touched};
 use parking_lot::MutexGuard;
 
-use super::command::Work;
-use super::queue::{Job, Manner, PATIENCE};
+use super::queue::{Job, PATIENCE};
 use super::stall::StallWatch;
 use super::transfer::{fill_bytes, move_bytes};
-use super::{Device, Driver, kernel_host, routine};
-use crate::error::Code;
-use crate::model::clock::{Clock, Stamp};
+use super::{Device, Driver, kernel_host};
+use crate::error::{Code, panic_message};
+use crate::model::clock::Clock;
+use crate::model::command::Command;
+use crate::model::kernel::Manner;
 use crate::model::races::Finished;
-use crate::model::{ContextId, Origin};
-use crate::os::threads;
-use crate::process::{self, Runtime, panic_message};
+use crate::model::routine;
+use crate::model::transfer::{Block, Extent, Side};
+use crate::os::exit;
 
 /// How often those who wait look at what changes without a signal.
 const TICK: Duration = Duration::from_millis(50);
@@ -40,18 +41,6 @@ pub struct Ran {
 }
 
 impl Driver {
-    pub(super) fn enqueue(
-        &mut self,
-        work: Work,
-        origin: Origin,
-        context: ContextId,
-        after: Clock,
-    ) -> Stamp {
-        let stamp = self.host.order.stamp_after(after);
-        self.queue.push(Job { work, origin, context, stamp: stamp.clone() });
-        stamp
-    }
-
     /// Gets newly issued work going.
     pub(super) fn advance(&mut self, work: &Clock) {
         let mut start = None;
@@ -59,7 +48,7 @@ impl Driver {
             let is_worth_waiting = start.get_or_insert_with(Instant::now).elapsed() < PATIENCE;
             driver.queue.waiting() > MOST_WAITING || is_worth_waiting && driver.queue.is_moving()
         });
-        if process::is_exiting() {
+        if exit::is_exiting() {
             self.drain(PATIENCE);
             self.host.flush();
         }
@@ -114,12 +103,8 @@ impl Driver {
             return;
         }
         let device = self.device;
-        match threads::spawn("stream", || Runtime::get().die_on_panic(|| device.lock().serve())) {
-            Ok(()) => self.queue.idle_workers += 1,
-            Err(error) => {
-                device.reporter.fatal(format!("cannot start a thread for a stream: {error}"))
-            }
-        }
+        device.reporter.spawn("stream", || device.lock().serve());
+        self.queue.idle_workers += 1;
     }
 
     fn serve(&mut self) {
@@ -142,7 +127,7 @@ impl Driver {
     }
 
     fn run(&mut self, job: Job) {
-        if matches!(job.work, Work::Host(_)) {
+        if matches!(job.work.command, Command::Host(_)) {
             // The function may tell a host thread that the stream has got this far.
             if self.host.order.has_several_streams() {
                 MutexGuard::unlocked(&mut self.state, || std::thread::sleep(HOST_FUNCTION_DELAY));
@@ -164,7 +149,7 @@ impl Driver {
         });
         let released_by = self.queue.finish(&job);
         if let Some(fault) = ran.fault {
-            self.host.report_running(fault, None, job.origin.clone(), &job.stamp);
+            self.host.report_running(fault, None, job.work.origin.clone(), &job.stamp);
         }
         if let Some(code) = ran.failure {
             self.fail_context(job.context, code);
@@ -172,7 +157,7 @@ impl Driver {
         self.host.finished(
             &Finished {
                 stamp: &job.stamp,
-                origin: &job.origin,
+                origin: &job.work.origin,
                 released_by,
                 has_observed: ran.has_observed,
             },
@@ -186,31 +171,38 @@ impl Driver {
 /// Does a job's work, without the lock.
 fn perform(device: &'static Device, job: &Job, failure: Option<Code>) -> Ran {
     let mut ran = Ran::default();
-    match &job.work {
-        Work::Host(function) => function.run(failure),
-        Work::Timestamp(time) => _ = time.set(Instant::now()),
-        _ if failure.is_some() => {}
-        Work::Kernel(launch) => return kernel_host::run(device, job, launch),
-        Work::Routine(work) => return routine::run(device, job.stamp.seq, &**work),
-        Work::Copy { to, from, .. } => {
+    match (&job.work.command, &job.work.target, &job.work.source) {
+        (Command::Host(function), ..) => function.run(failure),
+        (Command::RecordEvent(_), ..) => _ = job.time.as_ref().map(|time| time.set(Instant::now())),
+        _ if failure.is_some() => return ran,
+        (Command::Kernel(launch), ..) => return kernel_host::run(device, job, launch),
+        (Command::Routine(work), ..) => {
+            let locate = |side: Side, extent: Extent, mode| {
+                let (host, access) = (&device.lock().host, Access { mode, bytes: extent.span(side.pitch) });
+                let place = host.allocations.place_as_of(job.stamp.seq, side.address, access, false);
+                if place.is_err() && mode == AccessMode::Write {
+                    host.forgive_target(side, extent);
+                }
+                Ok(Block { place: place?, pitch: side.pitch, extent })
+            };
+            (ran.touched, ran.fault) = routine::run(&**work, &locate);
+            return ran;
+        }
+        (Command::Copy(_), Some(to), Some(from)) => {
             move_bytes(to, from);
             ran.fault = to.take_state_of(from);
-            ran.touched.extend(from.touched(AccessMode::Read));
-            ran.touched.extend(to.touched(AccessMode::Write));
         }
-        Work::Fill(to, fill) => {
+        (Command::Fill(fill), Some(to), _) => {
             fill_bytes(to, fill);
             to.mark_written();
-            ran.touched.extend(to.touched(AccessMode::Write));
         }
-        Work::Write(to, word) => {
+        (Command::Write(word), Some(to), _) => {
             word.store(to);
             to.mark_written();
-            ran.touched.extend(to.touched(AccessMode::Atomic));
         }
-        Work::Wait(at, word, comparison) => {
+        (Command::Wait(word, comparison), _, Some(at)) => {
             let (start, mut watch) = (Instant::now(), StallWatch::default());
-            let reads_host_visible_memory = at.region().is_some_and(|r| r.kind.is_host_visible());
+            let reads_host_visible_memory = at.is_host_visible();
             while !word.holds(*comparison, at) {
                 let stall = Stall {
                     elapsed: start.elapsed(),
@@ -225,7 +217,8 @@ fn perform(device: &'static Device, job: &Job, failure: Option<Code>) -> Ran {
                 std::thread::sleep(Duration::from_micros(200));
             }
         }
-        Work::Free(touched) => ran.touched.push(touched.clone()),
+        (Command::Free(_), ..) => {}
+        _ => unreachable!("a command was queued that has no work, or lacks its memory"),
     }
-    ran
+    Ran { touched: job.work.touched(), ..ran }
 }

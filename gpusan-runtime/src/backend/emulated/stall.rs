@@ -20,6 +20,15 @@ const CERTAIN_AFTER: Duration = Duration::from_millis(750);
 const LIKELY_AFTER: Duration = Duration::from_secs(10);
 const POLLING_PERIOD: Duration = Duration::from_secs(1);
 
+/// What the device does with work that nothing can release.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub enum Deadlocks {
+    #[default]
+    Report,
+    /// As a card does.
+    Wait,
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 enum Chance {
     None,
@@ -70,14 +79,14 @@ impl Default for StallWatch {
 impl StallWatch {
     pub fn may_be_released(&mut self, device: &'static Device, seq: Seq, stall: Stall) -> bool {
         if !stall.reads_global_memory {
-            return false;
+            return device.deadlocks == Deadlocks::Wait;
         }
         let mut driver = device.lock();
         driver.queue.note_stall(seq);
         driver.wake_worker();
         device.progress.notify_all();
         let now = Instant::now();
-        let best = if !driver.queue.is_stuck() {
+        let best = if device.deadlocks == Deadlocks::Wait || !driver.queue.is_stuck() {
             Chance::Real
         } else if now - self.last_sample < SAMPLING_PERIOD {
             return true;

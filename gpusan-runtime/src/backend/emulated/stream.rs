@@ -4,11 +4,9 @@ use super::Driver;
 use super::capture::Member;
 use super::profile::PRIORITIES;
 use crate::error::{Result, require};
-use crate::model::order::StreamKind;
+use crate::model::order::{StreamKind, StreamRef};
 use crate::model::{ContextId, StreamId};
 
-pub const LEGACY: StreamId = StreamId(1);
-pub const PER_THREAD: StreamId = StreamId(2);
 const NON_BLOCKING: u32 = 1;
 
 pub struct Stream {
@@ -22,13 +20,6 @@ impl Stream {
     pub fn flags(&self) -> u32 {
         if self.kind == StreamKind::NonBlocking { NON_BLOCKING } else { 0 }
     }
-}
-
-/// A stream that exists, in a context that can be used, for as long as the lock is held.
-#[derive(Clone, Copy)]
-pub struct StreamRef {
-    pub id: StreamId,
-    pub context: ContextId,
 }
 
 impl Driver {
@@ -47,7 +38,7 @@ impl Driver {
     }
 
     pub fn destroy_stream(&mut self, id: StreamId) -> Result {
-        require!(CUDA_ERROR_INVALID_HANDLE: id > PER_THREAD, "a default stream cannot be destroyed");
+        require!(CUDA_ERROR_INVALID_HANDLE: id > StreamId::PER_THREAD, "a default stream cannot be destroyed");
         self.stream(id)?;
         self.remove_stream(id);
         Ok(())
@@ -61,31 +52,31 @@ impl Driver {
         }
     }
 
-    /// The stream that a handle other than null names.
+    /// The stream that a handle other than null names, in a context that can be used.
     pub fn stream(&mut self, handle: StreamId) -> Result<StreamRef> {
-        if handle != LEGACY && handle != PER_THREAD {
+        if handle != StreamId::LEGACY && handle != StreamId::PER_THREAD {
             let context = self.streams.get(handle)?.context;
-            return self.context(context).map(|_| StreamRef { id: handle, context });
+            return self.context(context).map(|_| StreamRef { id: handle, handle, context });
         }
         let context = self.current()?;
-        let known = if handle == LEGACY {
+        let known = if handle == StreamId::LEGACY {
             self.context(context)?.legacy_stream
         } else {
             self.thread().streams.iter().find(|(of, _)| *of == context).map(|(_, id)| *id)
         };
         if let Some(id) = known.filter(|id| self.streams.find(*id).is_some()) {
-            return Ok(StreamRef { id, context });
+            return Ok(StreamRef { id, handle, context });
         }
-        let kind = if handle == LEGACY { StreamKind::Legacy } else { StreamKind::Blocking };
+        let kind = if handle == StreamId::LEGACY { StreamKind::Legacy } else { StreamKind::Blocking };
         let id = self.add_stream(context, kind, 0);
-        if handle == LEGACY {
+        if handle == StreamId::LEGACY {
             self.context(context)?.legacy_stream = Some(id);
         } else {
             let streams = &mut self.thread().streams;
             streams.retain(|(of, _)| *of != context);
             streams.push((context, id));
         }
-        Ok(StreamRef { id, context })
+        Ok(StreamRef { id, handle, context })
     }
 
     pub fn stream_state(&mut self, stream: StreamRef) -> &mut Stream {

@@ -8,11 +8,10 @@ use std::time::Instant;
 use rustc_hash::FxHashMap;
 
 use super::capture::CaptureMode;
-use super::{Driver, State};
+use super::{Device, Driver};
 use crate::error::{Refusal, Result};
 use crate::model::{ContextId, StreamId};
 use crate::os::threads::Tid;
-use crate::process::Runtime;
 
 #[derive(Default)]
 pub struct HostThread {
@@ -35,41 +34,45 @@ thread_local! {
 }
 
 pub fn own_tid() -> Tid {
-    OWN_TID.get().unwrap_or_else(|| {
-        static KEY: OnceLock<Option<libc::pthread_key_t>> = OnceLock::new();
-        let key = KEY.get_or_init(|| {
-            let mut key = 0;
-            // SAFETY: the destructor stays loaded, since the library cannot be unloaded.
-            (unsafe { libc::pthread_key_create(&mut key, Some(thread_ended)) } == 0).then_some(key)
-        });
-        if let Some(key) = *key {
-            // SAFETY: the key is ours. Any value but null makes the destructor run.
-            unsafe { libc::pthread_setspecific(key, std::ptr::dangling()) };
-        }
-        let tid = Tid::current();
-        OWN_TID.set(Some(tid));
-
-        tid
-    })
+    let tid = OWN_TID.get().unwrap_or_else(Tid::current);
+    OWN_TID.set(Some(tid));
+    tid
 }
 
-/// The destructors of keys run after those of thread-locals.
-extern "C" fn thread_ended(_: *mut c_void) {
-    if let Some((runtime, tid)) = Runtime::started().zip(OWN_TID.take()) {
-        let mut driver = runtime.device.lock();
-        for (_, stream) in driver.threads.remove(&tid).unwrap_or_default().streams {
+/// Has [`thread_ended`] called as this thread ends, after the destructors of its thread-locals.
+fn watch_for_end(device: &'static Device) {
+    static KEY: OnceLock<Option<libc::pthread_key_t>> = OnceLock::new();
+    let key = KEY.get_or_init(|| {
+        let mut key = 0;
+        // SAFETY: the destructor stays loaded, since the library cannot be unloaded.
+        (unsafe { libc::pthread_key_create(&mut key, Some(thread_ended)) } == 0).then_some(key)
+    });
+    if let Some(key) = *key {
+        // SAFETY: the key is ours.
+        unsafe { libc::pthread_setspecific(key, std::ptr::from_ref(device).cast()) };
+    }
+}
+
+extern "C" fn thread_ended(device: *mut c_void) {
+    // After a `fork` the thread has another id, and the device's lock may be held for good.
+    if own_tid() == Tid::current() {
+        // SAFETY: the key holds a device, and none is ever freed.
+        let mut driver = unsafe { &*device.cast::<Device>() }.lock();
+        for (_, stream) in driver.threads.remove(&own_tid()).unwrap_or_default().streams {
             driver.remove_stream(stream);
         }
     }
 }
 
-impl State {
-    pub(super) fn thread(&mut self) -> &mut HostThread {
-        self.threads.entry(own_tid()).or_default()
-    }
-}
-
 impl Driver {
+    pub(super) fn thread(&mut self) -> &mut HostThread {
+        let device = self.device;
+        self.threads.entry(own_tid()).or_insert_with(|| {
+            watch_for_end(device);
+            HostThread::default()
+        })
+    }
+
     /// Sets the calling thread's capture mode, and gives the one that it had.
     pub fn exchange_capture_mode(&mut self, mode: u32) -> Result<u32> {
         let mode = CaptureMode::from_number(mode)

@@ -10,10 +10,10 @@ use rustc_hash::FxHashMap;
 use super::function::Function;
 use super::private::{Private, enter};
 use super::real::{self, Status, get};
-use super::{Caller, Card, Result, State};
-use crate::backend::emulated::{EventId, FunctionHandle};
-use crate::error::{Code, Refusal};
-use crate::model::{CallSite, ContextId};
+use super::{Card, State};
+use crate::backend::ApiCall;
+use crate::error::{Code, Refusal, Result};
+use crate::model::{CallSite, ContextId, EventId, FunctionHandle};
 
 pub struct Context {
     pub private: Arc<Private>,
@@ -59,7 +59,9 @@ impl State {
                 for found in self.host.allocations.iter().filter(|found| found.freed.is_none()) {
                     checker.add(found.region.base, found.region.object(), true);
                 }
-                crate::process::exit_before_driver();
+                // SAFETY: the handler stays loaded, since the library cannot be unloaded. Registered
+// now, it runs before those that the driver has registered so far.
+unsafe { libc::atexit(self.at_exit) };
                 self.stop_flags.lock().insert(id, checker.stop_flag());
                 let (functions, spare_events, failure) = Default::default();
                 new.insert(Context { private, checker, functions, spare_events, failure })
@@ -85,11 +87,11 @@ impl State {
     }
 
     /// Deals with a checker that could not follow a write, as when the device is full.
-    pub(super) fn tolerate(&mut self, id: ContextId, result: gpusan_gpu::Result<()>, by: &Caller) {
+    pub(super) fn tolerate(&mut self, id: ContextId, result: gpusan_gpu::Result<()>, by: &CallSite) {
         let Err(error) = result else { return };
         self.notice_failures();
         if self.context(id).is_ok() {
-            self.report_gap(format!("all memory counts as initialised: {error}"), by.origin());
+            self.report_gap(format!("all memory counts as initialised: {error}"), by);
             self.assume_all_written();
         }
     }
@@ -102,7 +104,7 @@ impl State {
         }
     }
 
-    /// The driver raises the stack's limit for our twins, so it cannot tell us the program's own.
+    /// The driver raises the stack's limit for instrumented kernels, so it cannot tell us the program's own.
     pub fn note_limit(&mut self, id: ContextId, limit: u32, value: u64) -> Result {
         const STACK: u32 = 0;
         const HEAP: u32 = 2;
@@ -137,6 +139,13 @@ impl Card {
         self.wait(&work, || Ok(enter(id).and_then(|_entered| real::cuCtxSynchronize())?))
     }
 
+    /// A call of the program's that waits for a context; null stands for the current one.
+    pub fn wait_for_context(&self, id: ContextId, call: &ApiCall) -> Result {
+        let id = if id == ContextId::default() { current() } else { Ok(id) };
+        let work = id.map(|id| self.lock().host.order.context_work(id));
+        self.wait(&work.unwrap_or_default(), || call.forward())
+    }
+
     /// `destroy` says whether the context is gone.
     pub fn end_context(
         &self,
@@ -163,20 +172,14 @@ impl Card {
     }
 
     /// A release of a device's primary context, or its reset.
-    pub fn end_primary(
-        &self,
-        device: i32,
-        is_reset: bool,
-        call: &CallSite,
-        release: impl FnOnce() -> Result,
-    ) -> Result {
+    pub fn end_primary(&self, device: i32, is_reset: bool, call: &ApiCall) -> Result {
         let ending = self.lock().primaries.get_mut(&device).and_then(|primary| {
             primary.retained = primary.retained.saturating_sub((!is_reset).into());
             (is_reset || primary.retained == 0).then_some(primary.context)
         });
-        let Some(context) = ending else { return release() };
-        self.end_context(context, call, || {
-            release()?;
+        let Some(context) = ending else { return call.forward() };
+        self.end_context(context, &call.site(), || {
+            call.forward()?;
             let active = get(|out| real::cuDevicePrimaryCtxGetState(device, &mut 0, out));
             Ok(is_reset || active != Ok(1))
         })

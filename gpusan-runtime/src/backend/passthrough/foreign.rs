@@ -8,11 +8,11 @@ use gpusan_gpu::{Device, Rows};
 use super::context::{Context, current};
 use super::memory::DEVICE_MARGIN;
 use super::real::{self, get};
-use super::{Caller, Card, Result, State};
-use crate::backend::emulated::memory::Request;
-use crate::model::ContextId;
-use crate::model::allocations::Family;
+use super::{Card, State};
+use crate::error::Result;
+use crate::model::allocations::{Family, Request};
 use crate::model::clock::Seq;
+use crate::model::{CallSite, ContextId};
 
 /// Other values are not worth a question to the driver.
 const POSSIBLE_ADDRESSES: std::ops::Range<u64> = 1 << 32..1 << 48;
@@ -36,7 +36,7 @@ impl State {
     /// Brings up to date what we know of a value that may point into foreign memory.
     ///
     /// Without a caller to name as its source, new memory is not noted.
-    pub fn recognise(&mut self, address: u64, by: Option<&Caller>) {
+    pub fn recognise(&mut self, address: u64, by: Option<&CallSite>) {
         if !POSSIBLE_ADDRESSES.contains(&address) {
             return;
         }
@@ -56,7 +56,7 @@ impl State {
         let other = self.host.allocations.overlapping(start, size);
         if other.is_none_or(|found| found.family == Family::Mapped) {
             let context = current().unwrap_or_default();
-            let request = Request::new(size, kind, Family::Mapped, context, by.site.clone());
+            let request = Request::new(size, kind, Family::Mapped, context, by.clone());
             self.insert(start, 0, request, false);
         }
     }
@@ -86,7 +86,7 @@ impl Card {
     }
 
     /// The address that the exporting program had for memory that the driver has mapped at `start`.
-    pub fn import(&self, start: u64, by: &Caller) -> Result<u64> {
+    pub fn import(&self, start: u64, by: &CallSite) -> Result<u64> {
         let (mut state, mut head) = (self.lock(), [0; SHARED_MARK.len()]);
         _ = state.context(current()?)?.private.read(start, &mut head);
         state.recognise(start, Some(by));

@@ -1,21 +1,20 @@
 //! What is known of a kernel in one context, from its first launch on.
 
-use std::ops::Range;
 use std::sync::Arc;
 
 use gpusan_core::fault::Gap;
+use gpusan_core::launch::{KernelParameter, ParameterType};
 
 use super::module::Named;
 use super::private::enter;
 use super::real::{self, get};
-use super::{Result, State};
-use crate::backend::emulated::function::{Kernel, attribute};
-use crate::backend::emulated::{FunctionHandle, ModuleId};
-use crate::error::Code;
-use crate::model::ContextId;
+use super::submit::Forwarder;
+use crate::error::{Code, Result};
+use crate::model::kernel::{KernelSource, attribute};
+use crate::model::{ContextId, FunctionHandle, ModuleId};
 
 /// Where each parameter lies.
-type Layout = Arc<[Range<u64>]>;
+type Layout = Arc<[KernelParameter]>;
 
 pub struct Function {
     pub owner: ModuleId,
@@ -34,15 +33,15 @@ pub enum Checkability {
 }
 
 pub struct Checked {
-    pub source: Kernel,
-    pub twin: gpusan_gpu::Kernel,
+    pub source: KernelSource,
+    pub instrumented: gpusan_gpu::Kernel,
     /// The original's limit, which its use of registers may have lowered.
     pub most_threads: u32,
     pub registers: u32,
 }
 
-impl State {
-    /// The kernel that a handle names.
+impl Forwarder<'_> {
+    /// The kernel that a handle names. The lock is let go while its PTX is first read.
     pub(super) fn function(
         &mut self,
         handle: FunctionHandle,
@@ -50,19 +49,9 @@ impl State {
     ) -> Result<&mut Function> {
         if !self.context(context)?.functions.contains_key(&handle) {
             let function = self.describe(handle, context)?;
-            self.context(context)?.functions.insert(handle, function);
+            self.context(context)?.functions.entry(handle).or_insert(function);
         }
         Ok(self.context(context)?.functions.get_mut(&handle).expect("it was just added"))
-    }
-
-    /// Where a kernel's parameters lie, and its name.
-    pub fn signature(
-        &mut self,
-        handle: FunctionHandle,
-        context: ContextId,
-    ) -> Option<(Arc<str>, Layout)> {
-        let function = self.function(handle, context).ok()?;
-        Some((function.name.clone(), function.layout.clone()?))
     }
 
     fn describe(&mut self, given: FunctionHandle, context: ContextId) -> Result<Function> {
@@ -78,7 +67,7 @@ impl State {
             Ok(Function { owner, handle, name, layout, code: Checkability::Unchecked(gap) })
         };
         let (image, arch) = (self.modules.image(owner), self.context(context)?.private.arch);
-        let parsed = match image.as_deref().map_or(Ok(None), |image| image.parsed(arch)) {
+        let parsed = match self.unlocked(|| image.as_deref().map_or(Ok(None), |image| image.parsed(arch))) {
             Ok(parsed) => parsed,
             Err(error) => {
                 let what = format!("`{name}` ran unchecked, since its PTX cannot be read: {error}");
@@ -88,30 +77,24 @@ impl State {
         let Some((code, id)) =
             parsed.and_then(|parsed| Some((&parsed.code, *parsed.kernels.get(&*name)?)))
         else {
-            let library = image.as_ref().and_then(|image| image.library.as_deref());
+            let library = image.as_ref().and_then(|image| image.loaded.library());
             return unchecked(Some(Gap::NoPtx {
-                name: library.unwrap_or(&name).to_owned(),
+                name: library.unwrap_or(&name).to_string(),
                 ran: true,
             }));
         };
         let placement = self.place_variables(owner, code, context);
-        let variables = placement.variables.as_slice().into();
-        let source = Kernel::new(code.clone(), id, variables, &self.settings.kernels);
-        let layout = Some(source.parameters.as_slice().into());
+        let source = KernelSource::new(code.clone(), id, &self.settings.kernels);
+        let layout = Some(source.parameters.clone());
         if !source.is_checked {
-            return Ok(Function {
-                owner,
-                handle,
-                name,
-                layout,
-                code: Checkability::Unchecked(None),
-            });
+            let code = Checkability::Unchecked(None);
+            return Ok(Function { owner, handle, name, layout, code });
         }
         let ask = |which| get(|out| real::cuFuncGetAttribute(out, which, handle)).map(|n| n as u32);
         let (most_threads, registers) = (ask(attribute::MOST_THREADS)?, ask(attribute::REGISTERS)?);
-        let twin = gpusan_gpu::Kernel::new(code.clone(), id, placement).with_registers(registers);
+        let instrumented = gpusan_gpu::Kernel::new(code.clone(), id, placement).with_registers(registers);
         let code =
-            Checkability::Checked(Box::new(Checked { source, twin, most_threads, registers }));
+            Checkability::Checked(Box::new(Checked { source, instrumented, most_threads, registers }));
         Ok(Function { owner, handle, name, layout, code })
     }
 }
@@ -121,7 +104,7 @@ fn layout_from_driver(function: FunctionHandle) -> Option<Layout> {
     loop {
         let (mut offset, mut size) = (0, 0);
         match real::cuFuncGetParamInfo(function, layout.len(), &mut offset, &mut size) {
-            Ok(()) => layout.push(offset..offset + size),
+            Ok(()) => layout.push(KernelParameter { offset, size, declared: ParameterType::Opaque }),
             Err(status) => return status.is(Code::CUDA_ERROR_INVALID_VALUE).then(|| layout.into()),
         }
     }

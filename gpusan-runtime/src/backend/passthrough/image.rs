@@ -19,8 +19,6 @@ pub struct Parsed {
 pub struct Image {
     inputs: Vec<Input>,
     pub loaded: CallSite,
-    /// The closed library that loaded it.
-    pub library: Option<Arc<str>>,
     parsed: OnceLock<Result<Option<Parsed>, String>>,
 }
 
@@ -42,8 +40,8 @@ pub fn input(bytes: &[u8]) -> Option<Input> {
 }
 
 impl Image {
-    pub fn new(inputs: Vec<Input>, loaded: CallSite, library: Option<Arc<str>>) -> Self {
-        Self { inputs, loaded, library, parsed: OnceLock::new() }
+    pub fn new(inputs: Vec<Input>, loaded: CallSite) -> Self {
+        Self { inputs, loaded, parsed: OnceLock::new() }
     }
 
     /// `None` if it has no PTX that a device of this architecture can run.

@@ -4,22 +4,23 @@
 //! driver's own records hold no address of the program's memory, which would hide a leak.
 
 use std::ptr::NonNull;
-use std::sync::Arc;
 
-use gpusan_core::fault::{AccessMode, BadFree, Fault};
-use gpusan_core::launch::Touched;
+use gpusan_core::fault::{BadFree, Fault};
 use gpusan_core::memory::{AllocationId, MemoryKind, Region, Storage};
 
 use super::context::current;
-use super::pending::Work;
-use super::real::Outcome;
-use super::stream::Stream;
-use super::{Caller, Card, Failure, Result, State};
-use crate::backend::emulated::memory::Request;
-use crate::error::{Code, Refusal};
-use crate::model::ContextId;
-use crate::model::allocations::{Allocation, Family, Release};
+use super::pending::Deferred;
+use super::real::{self, get};
+use super::{Card, State};
+use crate::abi::Out;
+use crate::backend::ApiCall;
+use crate::error::{Code, Refusal, Result};
+use crate::model::allocations::{Allocation, Family, Release, Request};
 use crate::model::clock::Clock;
+use crate::model::command::Command;
+use crate::model::order::{Position, StreamRef};
+use crate::model::submit::{Timing, Work};
+use crate::model::{CallSite, ContextId};
 use crate::os::mapping;
 
 /// The driver aligns device memory to this, and textures need it.
@@ -36,7 +37,7 @@ impl State {
         request: Request,
         is_own: bool,
     ) -> AllocationId {
-        let Request { size, kind, family, context, call, name } = request;
+        let Request { size, kind, context, .. } = request;
         while let Some(stale) = self.host.allocations.overlapping(base, size) {
             self.vacate(stale.region.id);
         }
@@ -45,15 +46,12 @@ impl State {
             Some(bytes) => unsafe { Storage::new(bytes, size, None, Box::new(())) },
             None => Storage::on_heap(0, None),
         };
-        let id = AllocationId(self.host.order.next_seq().0);
-        let region = Region { id, kind, name, base, size, storage: Some(Arc::new(storage)) };
+        let seq = self.host.order.next_seq();
+        let region = self.host.allocations.insert(request, seq, (base, margin), storage, is_own);
         for (&holder, found) in &mut self.contexts {
             found.checker.add(base, region.object(), !is_own || holder != context);
         }
-        let (owed, allocated, freed) = (is_own && family.must_be_released(), call, None);
-        let allocation = Allocation { region, margin, family, context, allocated, freed, owed };
-        self.host.allocations.insert(allocation);
-        id
+        region.id
     }
 
     /// Notes that the driver may use an allocation's addresses for something else.
@@ -63,46 +61,52 @@ impl State {
         }
     }
 
-    /// Checks a free. `None` is for memory that only the driver knows.
-    fn check_free(&mut self, address: u64, how: Release) -> Result<Option<&Allocation>> {
-        let known = self.host.allocations.overlapping(address, 1);
-        if known.is_none_or(|found| found.family == Family::Mapped) {
-            return Ok(None);
+    /// Only the quarantine gives the driver a stream-ordered free, once no work can use the memory.
+    pub(super) fn start_free(&mut self, work: Work, position: &Position, deferred: Deferred) -> Clock {
+        let stamp = self.enqueue(position, work.origin.clone(), deferred);
+        if let Some(id) = work.freed() {
+            self.host.allocations.free(id, stamp.seq, work.origin.call);
+            self.quarantine(id, stamp.seq);
         }
-        let checked = self.host.allocations.check_free(address, how);
-        checked.map(Some).map_err(|(object, why)| invalid_free(Fault::InvalidFree { object, why }))
+        let end = stamp.clock();
+        self.finish(&if position.is_in_stream() { Clock::default() } else { end.clone() });
+        end
     }
-
-    /// A free of stream-ordered memory, which unordered work races with.
-    fn free_in_order(&mut self, id: AllocationId, size: u64, stream: Option<Stream>, by: &Caller) {
-        let bytes = std::iter::once(0..size).collect();
-        let touched = vec![Touched { allocation: id, mode: AccessMode::Write, bytes }];
-        let work = Work { touched, ..Work::default() };
-        let (seq, done) = match stream {
-            Some(stream) => (self.issue(stream, by.origin(), work), Clock::default()),
-            None => {
-                let stamp = self.issue_after(Clock::default(), ContextId(0), by.origin(), work);
-                (stamp.seq, stamp.clock())
-            }
-        };
-        self.host.allocations.free(id, seq, by.site.clone());
-        self.quarantine(id, seq);
-        self.finish(&done);
-    }
-}
-
-fn invalid_free(fault: Fault) -> Failure {
-    Refusal::fault(Code::CUDA_ERROR_INVALID_VALUE, fault).into()
 }
 
 impl Card {
-    /// `call` asks the driver for so many bytes.
+    /// For the calls whose first arguments are the place for the address, and the size.
     pub fn allocate(
         &self,
+        out: Out<u64>,
+        what: (u64, MemoryKind, Family),
+        stream: Option<StreamRef>,
+        call: &ApiCall,
+    ) -> Result {
+        let ask = |size| {
+            let mut start = 0u64;
+            call.forward_with(&[(0, &raw mut start as u64), (1, size)]).map(|()| start)
+        };
+        out.make(|| self.allocate_with(what, stream, &call.site(), ask))
+    }
+
+    /// The margins are as wide as the driver aligns rows.
+    pub fn allocate_rows(&self, [out, pitch_out]: [Out<u64>; 2], [width, height]: [u64; 2], call: &ApiCall) -> Result {
+        let pitch = width.checked_next_multiple_of(DEVICE_MARGIN);
+        let size = pitch.and_then(|pitch| pitch.checked_mul(height));
+        let Some((pitch, size @ 1..)) = pitch.zip(size) else { return call.forward() };
+        pitch_out.set(pitch)?;
+        let ask = |size| Ok(get(|start| real::cuMemAlloc_v2(start, size))?);
+        out.make(|| self.allocate_with((size, MemoryKind::Device, Family::Plain), None, &call.site(), ask))
+    }
+
+    /// `call` asks the driver for so many bytes.
+    fn allocate_with(
+        &self,
         (size, kind, family): (u64, MemoryKind, Family),
-        stream: Option<Stream>,
-        by: &Caller,
-        call: impl Fn(u64) -> Outcome<u64>,
+        stream: Option<StreamRef>,
+        by: &CallSite,
+        call: impl Fn(u64) -> Result<u64>,
     ) -> Result<u64> {
         let margin = match kind {
             _ if by.is_closed() => 0,
@@ -113,7 +117,7 @@ impl Card {
         let Some((context, bytes)) =
             context.ok().zip(size.checked_add(2 * margin)).filter(|_| size > 0)
         else {
-            return Ok(call(size)?);
+            return call(size);
         };
         self.lock().context(context)?;
         self.bound_quarantine();
@@ -124,39 +128,34 @@ impl Card {
             self.end_quarantine();
             call(bytes)
         })?;
-        let request = Request::new(size, kind, family, context, by.site.clone());
+        let request = Request::new(size, kind, family, context, by.clone());
         self.lock().insert(start + margin, margin, request, !by.is_closed());
         Ok(start + margin)
     }
 
-    pub fn note_registered(&self, address: u64, size: u64, flags: u32, by: &Caller) -> Result {
+    pub fn note_registered(&self, address: u64, size: u64, flags: u32, by: &CallSite) -> Result {
         let family = Family::Registered { flags };
-        let request = Request::new(size, MemoryKind::Pinned, family, current()?, by.site.clone());
+        let request = Request::new(size, MemoryKind::Pinned, family, current()?, by.clone());
         self.lock().insert(address, 0, request, false);
         Ok(())
     }
 
-    /// `call` has the driver free what it allocated at an address, now or in `stream`.
-    pub fn free(
-        &self,
-        address: u64,
-        how: Release,
-        stream: Option<Stream>,
-        by: &Caller,
-        call: impl FnOnce(u64) -> Outcome,
-    ) -> Result {
-        let mut state = self.lock();
-        let Some(found) = state.check_free(address, how)? else {
+    /// A call whose first argument is the address to free, now or in `stream`.
+    pub fn free(&self, address: u64, how: Release, stream: Option<StreamRef>, call: &ApiCall) -> Result {
+        let (by, mut state) = (call.site(), self.forwarder(None));
+        let known = state.host.allocations.overlapping(address, 1);
+        if known.is_none_or(|found| found.family == Family::Mapped) {
             drop(state);
-            return self.free_unknown(address, call);
-        };
-        let &Allocation { region: Region { id, size, .. }, margin, family, context, .. } = found;
+            return self.free_foreign(address, call);
+        }
+        let found = state.host.allocations.check_call_to_free(address, how)?;
+        let &Allocation { region: Region { id, .. }, margin, family, context, .. } = found;
         if let Some(status) = state.contexts.get(&context).and_then(|context| context.failure) {
             return Err(status.into());
         }
         if matches!(family, Family::StreamOrdered(_)) || stream.is_some() {
-            state.free_in_order(id, size, stream, by);
-            return Ok(());
+let position = stream.map_or(Position::unordered(ContextId(0)), Position::end_of);
+return state.submit(Command::Free(address), &by, &position, Timing::Asynchronous).map(drop);
         }
         // Whether the free may go on during a capture is for the driver to say.
         let is_kept = how != Release::Unregister && !state.has_captures();
@@ -166,11 +165,11 @@ impl Card {
             self.synchronize_context(context)?;
         }
         if !is_kept {
-            call(address - margin)?;
+            call.forward_with(&[(0, address - margin)])?;
         }
         let mut state = self.lock();
         let seq = state.host.order.next_seq();
-        state.host.allocations.free(id, seq, by.site.clone());
+        state.host.allocations.free(id, seq, by);
         if !is_kept {
             state.vacate(id);
             return Ok(());
@@ -182,15 +181,12 @@ impl Card {
         Ok(())
     }
 
-    fn free_unknown(&self, address: u64, call: impl FnOnce(u64) -> Outcome) -> Result {
-        match call(address) {
-            Ok(()) => self.lock().recognise(address, None),
-            Err(status) if status.is(Code::CUDA_ERROR_INVALID_VALUE) => {
-                let fault = Fault::InvalidFree { object: None, why: BadFree::NeverAllocated };
-                return Err(invalid_free(fault));
-            }
-            Err(status) => return Err(status.into()),
-        }
+    /// A free of memory that only the driver knows.
+    fn free_foreign(&self, address: u64, call: &ApiCall) -> Result {
+        let code = Code::CUDA_ERROR_INVALID_VALUE;
+        let fault = Fault::InvalidFree { object: None, why: BadFree::NeverAllocated };
+        call.forward().map_err(|own| if own.is(code) { Refusal::fault(code, fault) } else { own })?;
+        self.lock().recognise(address, None);
         Ok(())
     }
 }

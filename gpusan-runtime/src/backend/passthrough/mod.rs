@@ -3,85 +3,56 @@
 //! The program keeps the driver's own handles. The host checks see each allocation and operation as
 //! they do on the CPU, and each context has a [`gpusan_gpu::Checker`] for its kernels.
 //!
-//! One lock guards the state, and it is never held while a call waits for the program's work. An
-//! operation takes its place in the order only once the driver has it, so whatever a finished wait
-//! covers has really run.
+//! One lock guards the state. It is let go while a call waits for the program's work and while a
+//! kernel compiles. An operation takes its place in the order only once the driver has it, so
+//! whatever a finished wait covers has really run.
 
-mod caller;
 mod context;
 mod foreign;
 mod function;
-pub mod graph;
-pub mod image;
-pub mod launch;
-pub mod memory;
+mod graph;
+mod image;
+mod launch;
+mod memory;
 mod module;
 mod pending;
 mod private;
 mod quarantine;
+mod read_graph;
 pub mod real;
-pub mod stream;
+mod stream;
+mod submit;
 mod transfer;
 mod triton;
 mod variables;
 mod watcher;
 
-use std::sync::Arc;
+use std::sync::{Arc, Once};
+use std::time::Duration;
 
 use gpusan_core::fault::{Fault, Gap};
 use gpusan_core::protocol::Settings;
 use gpusan_gpu::StopFlag;
-use parking_lot::{Mutex, MutexGuard};
+use parking_lot::{MappedMutexGuard, Mutex, MutexGuard};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-pub use self::caller::Caller;
 pub use self::context::current as current_context;
 use self::real::Status;
-use crate::error::{Cause, Refusal};
+use super::{ApiCall, Backend};
+use crate::abi::Description;
+use crate::error::{Cause, Code, Refusal, Result};
+use crate::model::clock::Seq;
+use crate::model::leaks::ThreadRoots;
 use crate::model::reporter::Reporter;
-use crate::model::{ContextId, HostChecks, Origin};
-
-pub type Result<T = ()> = std::result::Result<T, Failure>;
-
-#[derive(Debug)]
-pub enum Failure {
-    /// The host checks kept the call from the driver.
-    Refused(Refusal),
-    /// The driver refused it. We may know better than its code says why.
-    Driver(Status, Option<String>),
-}
-
-impl From<Refusal> for Failure {
-    fn from(refusal: Refusal) -> Self {
-        Failure::Refused(refusal)
-    }
-}
-
-impl From<Status> for Failure {
-    fn from(status: Status) -> Self {
-        Failure::Driver(status, None)
-    }
-}
-
-impl Failure {
-    pub fn status(&self) -> Status {
-        match self {
-            Failure::Refused(refusal) => refusal.code.into(),
-            Failure::Driver(status, _) => *status,
-        }
-    }
-
-    /// The driver's refusal of a call that our own check had found fault with.
-    fn explained(status: Status, ours: Refusal) -> Self {
-        let reason = if let Cause::Misuse(reason) = ours.cause { Some(reason) } else { None };
-        Failure::Driver(status, reason)
-    }
-}
+use crate::model::suballocations::Role;
+use crate::model::submit::Timing;
+use crate::model::{CallSite, ContextId, GraphExecId, HostChecks, NodeId, Origin, StreamId};
 
 pub struct Card {
     state: Mutex<State>,
+    settings: &'static Settings,
     reporter: &'static Reporter,
-    libraries: caller::Libraries,
+    watcher: Once,
     stop_flags: StopFlags,
 }
 
@@ -102,11 +73,16 @@ pub struct State {
     graphs: graph::Graphs,
     /// The code that has been listed as unchecked.
     warned: FxHashSet<Gap>,
+    /// Each compilation that is under way holds a clone.
+    compilations: Arc<()>,
+    at_exit: extern "C" fn(),
     stop_flags: StopFlags,
 }
 
 impl Card {
-    pub fn new(settings: &'static Settings, reporter: &'static Reporter) -> Self {
+    /// `at_exit` is the runtime's exit handler, which must run before the driver's own.
+    pub fn new(settings: &'static Settings, reporter: &'static Reporter, at_exit: extern "C" fn()) -> Self {
+        real::choose_library(settings, reporter);
         let (contexts, primaries, streams, pending, quarantine, modules, graphs) =
             Default::default();
         let host = HostChecks::new(reporter, settings.checks.race);
@@ -122,20 +98,106 @@ impl Card {
             quarantine,
             modules,
             graphs,
-            warned: FxHashSet::default(),
+            warned: FxHashSet::default(), compilations: Arc::default(), at_exit,
             stop_flags: stop_flags.clone(),
         };
-        Self { state: Mutex::new(state), reporter, libraries: Default::default(), stop_flags }
+        Self { state: Mutex::new(state), settings, reporter, watcher: Once::new(), stop_flags }
     }
 
     pub fn lock(&self) -> MutexGuard<'_, State> {
         self.state.lock()
     }
+
+    /// Reports a call that has failed, unless its answer is one that programs ask for.
+    pub fn note_refusal(&self, refusal: Refusal, call: &ApiCall, gives_work: bool, is_probe: bool) {
+        use Code::*;
+        const ANSWERS: [Code; 5] = [
+            CUDA_ERROR_NOT_READY,
+            CUDA_ERROR_OUT_OF_MEMORY,
+            CUDA_ERROR_NOT_FOUND,
+            CUDA_ERROR_DEINITIALIZED,
+            CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED,
+        ];
+        let status = Status(refusal.number());
+        if status.is_sticky() {
+            return self.lock().notice_failures();
+        }
+        let is_answer = ANSWERS.into_iter().any(|code| status.is(code))
+            || status.is(CUDA_ERROR_NOT_SUPPORTED) && !gives_work
+            || is_probe && !status.is(CUDA_ERROR_INVALID_DEVICE);
+        let fault = match refusal.cause {
+            Cause::Driver { .. } if is_answer || call.site().is_closed() => None,
+            Cause::Driver { reason, .. } => {
+                let reason = reason.unwrap_or_else(|| status.description());
+                Some(Fault::ApiError { error: status.name(), reason, work_refused: gives_work })
+            }
+            _ => refusal.into_fault(call.function, gives_work),
+        };
+        if let Some(fault) = fault {
+            let origin = Origin::call(call.site());
+            self.lock().host.report(fault, origin);
+        }
+    }
+}
+
+impl Backend for Card {
+    fn host(&'static self) -> MappedMutexGuard<'static, HostChecks> {
+        MutexGuard::map(self.lock(), |state| &mut state.host)
+    }
+
+    fn submit(&'static self, stream: StreamId, timing: Timing, what: Result<Description>, call: &ApiCall) -> Result {
+        self.give_work(stream, call, |stream, by| self.submit_call(stream, timing, what, call, by))
+    }
+
+    fn set_node(&'static self, within: GraphExecId, id: NodeId, what: Result<Description>, call: &ApiCall) -> Result {
+        call.forward()?;
+        let by = call.site();
+        let command = self.node_command(id, what, &by);
+        self.lock().change_node(within, id, |node| command.map(|new| (node.command, node.call) = (new, by)));
+        Ok(())
+    }
+
+    fn mark(&'static self, _: u64, _: u64, _: Role, call: &ApiCall) -> Result {
+        static WARNED: Once = Once::new();
+        let what = "the GPU back end ignores the marks of pools and views; `--backend cpu` heeds them";
+        if !self.reporter.is_dormant() {
+            WARNED.call_once(|| self.lock().report_gap(what.into(), &call.site()));
+        }
+        Ok(())
+    }
+
+    fn release(&'static self, _: u64, _: &ApiCall) -> Result {
+        Ok(())
+    }
+
+    fn wake(&'static self) {
+        let mut state = self.lock();
+        state.assume_all_written();
+        state.host.wake();
+    }
+
+    fn settle(&'static self, _: Duration, leaks: Option<(Seq, ThreadRoots)>) -> Seq {
+        self.drain(None);
+        let mut state = self.lock();
+        state.host.flush();
+        if let Some((since, roots)) = leaks {
+            state.check_leaks(since, roots);
+            state.reporter.flush();
+        }
+        state.host.order.next_seq()
+    }
+
+    /// Lets the work end, before the driver does.
+    fn end_work(&'static self) {
+        if !self.drain(Some(watcher::EXIT_PATIENCE)) {
+            self.stop();
+        }
+    }
 }
 
 impl State {
     /// Warns of something that ran without some of the checks.
-    pub fn report_gap(&self, what: String, origin: Origin) {
-        self.host.report(Fault::Unchecked(Gap::Partial { what }), origin);
+    pub fn report_gap(&mut self, what: String, by: &CallSite) {
+        self.host.report(Fault::Unchecked(Gap::Partial { what }), Origin::call(by.clone()));
     }
 }

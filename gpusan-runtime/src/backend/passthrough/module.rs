@@ -9,9 +9,9 @@ use super::context::current;
 use super::image::{self, Image, Input};
 use super::real::{self, Outcome, get};
 use super::variables::Placed;
-use super::{Caller, Card, Result, State, triton};
-use crate::backend::emulated::{FunctionHandle, LinkId, ModuleId};
-use crate::model::ContextId;
+use super::{Card, State, triton};
+use crate::error::Result;
+use crate::model::{CallSite, ContextId, FunctionHandle, LinkId, ModuleId};
 
 /// A module, or a library.
 pub struct Loaded {
@@ -96,13 +96,13 @@ impl Modules {
 }
 
 impl State {
-    pub fn note_loaded(&mut self, id: ModuleId, bytes: &[u8], is_library: bool, by: &Caller) {
+    pub fn note_loaded(&mut self, id: ModuleId, bytes: &[u8], is_library: bool, by: &CallSite) {
         let bytes = Some(bytes).filter(|_| !by.is_closed());
         let cubin = bytes.filter(|bytes| image::is_cubin(bytes)).map(XxHash3_128::oneshot);
         let linked = cubin.and_then(|cubin| self.modules.linked.get(&cubin)).cloned();
         let inputs = linked.unwrap_or_else(|| bytes.and_then(image::input).into_iter().collect());
         let cubin = cubin.filter(|_| inputs.is_empty());
-        let image = Arc::new(Image::new(inputs, by.site.clone(), by.library.clone()));
+        let image = Arc::new(Image::new(inputs, by.clone()));
         let (context, placed) = (current().ok().filter(|_| !is_library), Placed::default());
         self.modules.libraries.remove(&id);
         self.modules.loaded.insert(id, Loaded { image, cubin, context, placed });
@@ -124,7 +124,7 @@ impl State {
         if let Some(Loaded { image, cubin, .. }) = self.modules.loaded.get_mut(&named.owner)
             && let Some(ptx) = cubin.take().and_then(|cubin| triton::ptx_of(name, cubin))
         {
-            *image = Arc::new(Image::new(vec![ptx.into()], image.loaded.clone(), None));
+            *image = Arc::new(Image::new(vec![ptx.into()], image.loaded.clone()));
         }
         self.modules.names.insert(handle, named);
     }

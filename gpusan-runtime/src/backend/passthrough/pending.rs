@@ -15,21 +15,20 @@ use gpusan_gpu::{Findings, Running};
 use super::State;
 use super::private::enter;
 use super::real::{self, Status, get};
-use super::stream::Stream;
 use super::transfer::Download;
-use crate::backend::emulated::EventId;
 use crate::error::Code;
 use crate::model::clock::{Clock, Seq, Stamp};
 use crate::model::races::Finished;
-use crate::model::{ContextId, Origin};
+use crate::model::order::{Position, StreamRef};
+use crate::model::{ContextId, EventId, Origin};
 use crate::os::mapping;
 
 /// The least time from one marker to the next, unless the host may be watching.
-const MARKER_PERIOD: Duration = Duration::from_millis(1);
+pub const MARKER_PERIOD: Duration = Duration::from_millis(1);
 
 /// What an operation leaves to be checked.
 #[derive(Default)]
-pub struct Work {
+pub struct Deferred {
     /// A checked launch.
     pub running: Option<Running>,
     pub touched: Vec<Touched>,
@@ -38,17 +37,17 @@ pub struct Work {
     pub may_wait: bool,
 }
 
-impl Work {
+impl Deferred {
     fn is_waiting_kernel(&self) -> bool {
         self.running.as_ref().is_some_and(Running::may_wait)
     }
 }
 
-pub struct Operation {
+pub struct InFlight {
     stamp: Stamp,
     origin: Origin,
     context: ContextId,
-    work: Work,
+    work: Deferred,
 }
 
 /// An event of ours, behind some work.
@@ -63,7 +62,7 @@ struct Marker {
 #[derive(Default)]
 pub struct Pending {
     /// By lane, oldest first.
-    lanes: Vec<VecDeque<Operation>>,
+    lanes: Vec<VecDeque<InFlight>>,
     markers: Vec<Marker>,
     signals: usize,
     last_marked: Option<Instant>,
@@ -82,21 +81,21 @@ impl Pending {
     }
 
     /// Whether a kernel that may wait for memory to change is unfinished, and not among this work.
-    fn has_waiter_beside(&self, work: &Clock, context: ContextId) -> bool {
+    pub fn has_waiter_beside(&self, work: &Clock, context: ContextId) -> bool {
         let is_beside =
-            |own: &&Operation| own.context == context && own.stamp.seq > work.get(own.stamp.lane);
+            |own: &&InFlight| own.context == context && own.stamp.seq > work.get(own.stamp.lane);
         self.lanes.iter().flatten().filter(is_beside).any(|own| own.work.is_waiting_kernel())
     }
 
     /// The oldest operation that the clock holds.
-    fn take_next(&mut self, done: &Clock) -> Option<Operation> {
+    fn take_next(&mut self, done: &Clock) -> Option<InFlight> {
         let fronts = self.lanes.iter().filter_map(|lane| Some(&lane.front()?.stamp));
         let next = fronts.filter(|at| at.seq <= done.get(at.lane)).min_by_key(|at| at.seq)?.lane;
         self.lanes[next.0].pop_front()
     }
 
     /// Gives the context's operations, oldest first.
-    pub fn take_all(&mut self, context: ContextId) -> Vec<Operation> {
+    pub fn take_all(&mut self, context: ContextId) -> Vec<InFlight> {
         self.markers.retain(|marker| marker.context != context);
         self.signals = self.markers.iter().filter(|marker| marker.is_signal).count();
         let mut taken = Vec::new();
@@ -112,38 +111,26 @@ impl Pending {
 }
 
 impl State {
-    /// Places an operation that the driver has just been given in its stream.
-    pub fn issue(&mut self, stream: Stream, origin: Origin, work: Work) -> Seq {
-        let is_watched = work.is_waiting_kernel();
-        let stamp =
-            self.issue_after(self.host.order.frontier(stream.id), stream.context, origin, work);
-        self.host.order.wait(stream.id, &stamp.clock());
-        if is_watched || self.pending.last_marked.is_none_or(|last| last.elapsed() > MARKER_PERIOD)
-        {
-            self.mark(stream, false);
-        }
-        stamp.seq
-    }
-
-    pub(super) fn issue_after(
-        &mut self,
-        after: Clock,
-        context: ContextId,
-        origin: Origin,
-        work: Work,
-    ) -> Stamp {
+    /// Places an operation that the driver has just been given.
+    pub(super) fn enqueue(&mut self, position: &Position, origin: Origin, work: Deferred) -> Stamp {
         if self.pending.signals > 0 {
             self.poll_markers();
         }
-        let stamp = self.host.order.stamp_after(after);
+        let is_due = self.pending.last_marked.is_none_or(|last| last.elapsed() > MARKER_PERIOD);
+        let wants_marker = position.is_in_stream() && (is_due || work.is_waiting_kernel());
+        let context = position.stream.context;
+        let stamp = self.host.order.stamp_after(self.host.order.before(position));
         let lanes = &mut self.pending.lanes;
         lanes.resize_with(lanes.len().max(stamp.lane.0 + 1), VecDeque::new);
-        lanes[stamp.lane.0].push_back(Operation { stamp: stamp.clone(), origin, context, work });
+        lanes[stamp.lane.0].push_back(InFlight { stamp: stamp.clone(), origin, context, work });
+        if wants_marker {
+ self.mark(position.stream, stamp.clock(), false);
+}
         stamp
     }
 
-    /// Records an event behind the stream's work. Without one, the work is checked at a later wait.
-    pub fn mark(&mut self, stream: Stream, is_signal: bool) {
+    /// Records an event behind this work of a stream. Without one, the work is checked at a later wait.
+    pub fn mark(&mut self, stream: StreamRef, work: Clock, is_signal: bool) {
         const UNTIMED: u32 = 2;
         let Ok(context) = self.context(stream.context) else { return };
         let Ok(_entered) = enter(stream.context) else { return };
@@ -152,26 +139,10 @@ impl State {
         if let Ok(event) = event
             && real::cuEventRecord(event, stream.handle).is_ok()
         {
-            let work = self.host.order.frontier(stream.id);
             self.pending.markers.push(Marker { event, context: stream.context, work, is_signal });
             self.pending.signals += usize::from(is_signal);
             self.pending.last_marked = Some(Instant::now());
         }
-    }
-
-    /// Gives the kernels of other streams that may be waiting for memory to change some time to
-    /// end, and says whether they have.
-    pub(super) fn outlast_waiters(&mut self, stream: Stream) -> bool {
-        const PATIENCE: Duration = Duration::from_secs(3);
-        let (start, before) = (Instant::now(), self.host.order.frontier(stream.id));
-        while self.pending.has_waiter_beside(&before, stream.context) {
-            if start.elapsed() > PATIENCE {
-                return false;
-            }
-            std::thread::sleep(MARKER_PERIOD);
-            self.poll_markers();
-        }
-        true
     }
 
     pub(super) fn poll_markers(&mut self) {
@@ -216,7 +187,7 @@ impl State {
                 continue;
             }
             operation.work.touched.extend(findings.into_iter().flat_map(|found| found.touched));
-            let Operation { stamp, origin, work, context } = operation;
+            let InFlight { stamp, origin, work, context } = operation;
             if let Some(fault) = work.download.and_then(Download::fault)
                 && !self.contexts.get(&context).is_some_and(|own| own.checker.explains(&fault))
             {
@@ -235,7 +206,7 @@ impl State {
     /// Reports what a launch has recorded.
     fn collect(
         &mut self,
-        Operation { stamp, origin, context, work }: &Operation,
+        InFlight { stamp, origin, context, work }: &InFlight,
     ) -> Option<Findings> {
         let checker =
             &mut self.contexts.get_mut(context).filter(|_| !self.pending.is_stopped)?.checker;

@@ -10,10 +10,9 @@ use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 
 use super::real::{self, Outcome, Status, get};
-use crate::backend::emulated::function::attribute;
-use crate::backend::emulated::launch::Attribute;
-use crate::backend::emulated::{FunctionHandle, ModuleId};
-use crate::model::{ContextId, PoolId, StreamId};
+use crate::model::kernel::attribute;
+use crate::model::launch::LaunchAttribute;
+use crate::model::{ContextId, FunctionHandle, ModuleId, PoolId, StreamId};
 use crate::os::mapping;
 
 const NON_BLOCKING: u32 = 1;
@@ -117,7 +116,7 @@ impl From<Status> for DeviceError {
 }
 
 /// Queues a launch whose parameters are laid out in one buffer.
-pub fn launch(stream: StreamId, dispatch: &Dispatch, attributes: &[Attribute]) -> Outcome {
+pub fn launch(stream: StreamId, dispatch: &Dispatch, attributes: &[LaunchAttribute]) -> Outcome {
     const BUFFER: usize = 1;
     const BUFFER_SIZE: usize = 2;
     let Dispatch { code, grid, block, dynamic_shared_bytes: shared, parameters } = dispatch;

@@ -4,10 +4,13 @@ use std::ffi::{CStr, CString, c_char, c_void};
 use std::os::unix::ffi::OsStrExt;
 use std::sync::OnceLock;
 
-use crate::backend::emulated::{EventId, FunctionHandle, GraphExecId, GraphId, ModuleId, NodeId};
-use crate::error::Code;
-use crate::model::{ContextId, PoolId, StreamId};
-use crate::process::Runtime;
+use gpusan_core::protocol::Settings;
+
+use crate::abi::copy::Copy3d;
+use crate::error::{Code, Refusal};
+use crate::model::command::HostFn;
+use crate::model::reporter::Reporter;
+use crate::model::{ContextId, EventId, FunctionHandle, GraphExecId, GraphId, ModuleId, NodeId, PoolId, StreamId};
 
 /// An error code of the real driver, which may be newer than any list of ours.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -49,6 +52,19 @@ impl From<Code> for Status {
     }
 }
 
+impl From<Status> for Refusal {
+    fn from(status: Status) -> Self {
+        Self::by_driver(status.0)
+    }
+}
+
+static CHOSEN: OnceLock<(&Settings, &Reporter)> = OnceLock::new();
+
+/// Says which driver to load when it is first needed, and whom to tell if that fails.
+pub fn choose_library(settings: &'static Settings, reporter: &'static Reporter) {
+    CHOSEN.get_or_init(|| (settings, reporter));
+}
+
 /// The address of one of the driver's exported functions.
 pub fn symbol(name: &str) -> Option<usize> {
     static LIBRARY: OnceLock<usize> = OnceLock::new();
@@ -60,18 +76,18 @@ pub fn symbol(name: &str) -> Option<usize> {
 
 /// Its soname is also ours, so it is opened by its path, and kept out of the global scope.
 fn open() -> usize {
-    let runtime = Runtime::get();
-    let path = runtime.settings.driver.clone().unwrap_or_default();
+    let (settings, reporter) = CHOSEN.get().expect("the back end has chosen it");
+    let path = settings.driver.clone().unwrap_or_default();
     let c_path = CString::new(path.as_os_str().as_bytes()).ok().filter(|_| path.is_absolute());
     let Some(c_path) = c_path else {
-        runtime.reporter.fatal("the GPU back end needs the full path of NVIDIA's driver".into())
+        reporter.fatal("the GPU back end needs the full path of NVIDIA's driver".into())
     };
     // SAFETY: the path is terminated, and after a failure `dlerror` gives a terminated text.
     unsafe {
         let library = libc::dlopen(c_path.as_ptr(), libc::RTLD_LAZY | libc::RTLD_LOCAL);
         if library.is_null() {
             let reason = CStr::from_ptr(libc::dlerror()).to_string_lossy();
-            runtime.reporter.fatal(format!("cannot load NVIDIA's driver: {reason}"));
+            reporter.fatal(format!("cannot load NVIDIA's driver: {reason}"));
         }
         library as usize
     }
@@ -163,7 +179,8 @@ functions! {
     [] cuMemsetD2D32Async(address: u64, pitch: u64, value: u32, width: u64, height: u64, stream: StreamId);
     [unsafe] cuMemcpyDtoHAsync_v2(to: *mut u8, from: u64, size: usize, stream: StreamId);
     [unsafe] cuMemcpyHtoDAsync_v2(to: u64, from: *const u8, size: usize, stream: StreamId);
-    [unsafe] cuMemcpy3DAsync_v2(copy: *const c_void, stream: StreamId);
+    [unsafe] cuMemcpy3DAsync_v2(copy: &Copy3d, stream: StreamId);
+    [unsafe] cuMemcpyAsync(to: u64, from: u64, size: u64, stream: StreamId);
 
     [unsafe] cuModuleLoadDataEx(out: &mut ModuleId, image: *const c_char, count: u32, keys: *const u32, values: *mut usize);
     [] cuModuleUnload(module: ModuleId);
@@ -176,7 +193,7 @@ functions! {
     [] cuFuncLoad(function: FunctionHandle);
     [] cuFuncGetName(out: &mut Text, function: FunctionHandle);
     [] cuFuncGetModule(out: &mut ModuleId, function: FunctionHandle);
-    [] cuFuncGetParamInfo(function: FunctionHandle, index: usize, offset: &mut u64, size: &mut u64);
+    [] cuFuncGetParamInfo(function: FunctionHandle, index: usize, offset: &mut usize, size: &mut usize);
     [] cuKernelGetName(out: &mut Text, kernel: FunctionHandle);
     [] cuKernelGetLibrary(out: &mut ModuleId, kernel: FunctionHandle);
     [] cuKernelGetFunction(out: &mut FunctionHandle, kernel: FunctionHandle);
@@ -185,19 +202,19 @@ functions! {
         shared: u32, stream: StreamId, each: *const usize, extra: *const usize
     );
     [unsafe] cuLaunchKernelEx(config: *const c_void, function: FunctionHandle, each: *const usize, extra: *const usize);
-    [unsafe] cuLaunchHostFunc(stream: StreamId, function: usize, data: usize);
+    [unsafe] cuLaunchHostFunc(stream: StreamId, function: HostFn, data: usize);
 
     [unsafe] cuGraphGetNodes(graph: GraphId, nodes: *mut NodeId, count: &mut usize);
     [unsafe] cuGraphGetEdges(graph: GraphId, from: *mut NodeId, to: *mut NodeId, count: &mut usize);
     [unsafe] cuGraphGetEdges_v2(graph: GraphId, from: *mut NodeId, to: *mut NodeId, data: *mut u64, count: &mut usize);
     [] cuGraphUpload(executable: GraphExecId, stream: StreamId);
     [] cuGraphMemAllocNodeGetParams(node: NodeId, out: &mut NodeParameters);
-    [] cuGraphMemFreeNodeGetParams(node: NodeId, out: &mut u64);
+    [] cuGraphMemFreeNodeGetParams(node: NodeId, out: &mut NodeParameters);
     [] cuGraphNodeGetType(node: NodeId, out: &mut u32);
     [] cuGraphKernelNodeGetAttribute(node: NodeId, attribute: u32, out: &mut [u32; 16]);
-    [] cuGraphChildGraphNodeGetGraph(node: NodeId, out: &mut GraphId);
-    [] cuGraphEventRecordNodeGetEvent(node: NodeId, out: &mut EventId);
-    [] cuGraphEventWaitNodeGetEvent(node: NodeId, out: &mut EventId);
+    [] cuGraphChildGraphNodeGetGraph(node: NodeId, out: &mut NodeParameters);
+    [] cuGraphEventRecordNodeGetEvent(node: NodeId, out: &mut NodeParameters);
+    [] cuGraphEventWaitNodeGetEvent(node: NodeId, out: &mut NodeParameters);
     [] cuGraphKernelNodeGetParams(node: NodeId, out: &mut NodeParameters);
     [] cuGraphKernelNodeGetParams_v2(node: NodeId, out: &mut NodeParameters);
     [] cuGraphMemcpyNodeGetParams(node: NodeId, out: &mut NodeParameters);

@@ -10,25 +10,13 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::context::current;
 use super::private::enter;
 use super::real::{self, get};
-use super::{Card, Result, State};
-use crate::backend::emulated::EventId;
-use crate::backend::emulated::stream::{LEGACY, PER_THREAD};
-use crate::error::Code;
+use super::{Card, State};
+use crate::backend::ApiCall;
+use crate::error::{Code, Result};
 use crate::model::clock::Clock;
-use crate::model::order::StreamKind;
-use crate::model::{ContextId, StreamId};
+use crate::model::order::{StreamKind, StreamRef};
+use crate::model::{CallSite, ContextId, EventId, StreamId};
 use crate::os::threads::Tid;
-use crate::process::Runtime;
-
-/// A stream whose work runs, and is not being captured.
-#[derive(Clone, Copy)]
-pub struct Stream {
-    /// The driver's, which for a default stream holds only in the calling thread.
-    pub handle: StreamId,
-    /// Its name in the order.
-    pub id: StreamId,
-    pub context: ContextId,
-}
 
 impl From<StreamId> for gpusan_gpu::Stream {
     fn from(handle: StreamId) -> Self {
@@ -45,7 +33,7 @@ enum Key {
 
 #[derive(Default)]
 pub struct Streams {
-    known: FxHashMap<Key, Stream>,
+    known: FxHashMap<Key, StreamRef>,
     /// The work that each event stands for.
     events: FxHashMap<EventId, Clock>,
     /// The streams in which a capture has begun and not ended.
@@ -64,18 +52,17 @@ fn thread_number() -> u64 {
 
 /// Lets a thread's default streams finish before the driver destroys them, since a driver of the
 /// 580 series can deadlock there, and checked kernels take longer. It orders nothing.
-struct ThreadEnd;
+struct ThreadEnd(Cell<Option<&'static Card>>);
 
-thread_local!(static AT_THREAD_END: ThreadEnd = const { ThreadEnd });
+thread_local!(static AT_THREAD_END: ThreadEnd = const { ThreadEnd(Cell::new(None)) });
 
 impl Drop for ThreadEnd {
     fn drop(&mut self) {
         const PATIENCE: Duration = Duration::from_secs(10);
-        let card = Runtime::started().and_then(|runtime| runtime.card.as_ref());
-        let Some(card) = card.filter(|_| !Tid::current().is_main()) else { return };
+        let Some(card) = self.0.get().filter(|_| !Tid::current().is_main()) else { return };
         let is_own = |key: &Key| matches!(key, Key::PerThread(_, of) if *of == thread_number());
-        let is_busy = |stream: &Stream| {
-            let query = enter(stream.context).and_then(|_entered| real::cuStreamQuery(PER_THREAD));
+        let is_busy = |stream: &StreamRef| {
+            let query = enter(stream.context).and_then(|_entered| real::cuStreamQuery(StreamId::PER_THREAD));
             query.is_err_and(|status| status.is(Code::CUDA_ERROR_NOT_READY))
         };
         let start = Instant::now();
@@ -89,13 +76,13 @@ impl Drop for ThreadEnd {
 
 impl State {
     /// The stream that a handle other than null names; `None` while it is being captured.
-    pub fn stream(&mut self, handle: StreamId) -> Result<Option<Stream>> {
+    pub fn stream(&mut self, card: &'static Card, handle: StreamId) -> Result<Option<StreamRef>> {
         if self.has_captures() && get(|out| real::cuStreamIsCapturing(handle, out))? != 0 {
             return Ok(None);
         }
         let key = match handle {
-            LEGACY => Key::Legacy(current()?),
-            PER_THREAD => Key::PerThread(current()?, thread_number()),
+            StreamId::LEGACY => Key::Legacy(current()?),
+            StreamId::PER_THREAD => Key::PerThread(current()?, thread_number()),
             _ => Key::Created(handle),
         };
         if let Some(stream) = self.streams.known.get(&key) {
@@ -104,7 +91,7 @@ impl State {
         let (context, kind) = match key {
             Key::Legacy(context) => (context, StreamKind::Legacy),
             Key::PerThread(context, _) => {
-                _ = AT_THREAD_END.try_with(|_| ());
+                _ = AT_THREAD_END.try_with(|end| end.0.set(Some(card)));
                 (context, StreamKind::Blocking)
             }
             Key::Created(_) => {
@@ -113,7 +100,7 @@ impl State {
                 (get(|out| real::cuStreamGetCtx(handle, out))?, kind)
             }
         };
-        let stream = Stream { handle, id: StreamId(self.host.order.next_seq().0), context };
+        let stream = StreamRef { handle, id: StreamId(self.host.order.next_seq().0), context };
         self.host.order.add_stream(stream.id, context, kind);
         self.streams.known.insert(key, stream);
         Ok(Some(stream))
@@ -180,28 +167,39 @@ impl Card {
         Ok(())
     }
 
-    pub fn wait_for_stream(&self, stream: Stream, call: impl FnOnce() -> Result) -> Result {
-        let work = self.lock().host.order.stream_work(stream.id);
-        self.wait(&work, call)
+    /// A call that waits for events, or tells by its success that they have happened.
+    pub fn wait_for_events(&self, events: &[EventId], call: &ApiCall) -> Result {
+        let mut work = Clock::default();
+        events.iter().for_each(|&event| work.join(&self.lock().event_work(event)));
+        self.wait(&work, || call.forward())
     }
 
-    pub fn synchronize_stream(&self, stream: Stream) -> Result {
-        self.wait_for_stream(stream, || Ok(real::cuStreamSynchronize(stream.handle)?))
+    /// The same for a stream.
+    pub fn wait_for_stream(&'static self, handle: StreamId, call: &ApiCall) -> Result {
+        self.in_stream(handle, call, |stream| {
+            let work = self.lock().host.order.stream_work(stream.id);
+            self.wait(&work, || call.forward())
+        })
     }
 
-    pub fn record(&self, event: EventId, stream: Stream, call: impl FnOnce() -> Result) -> Result {
-        let work = self.lock().host.order.frontier(stream.id);
-        call()?;
-        let mut state = self.lock();
-        state.host.order.wait(stream.id, &work);
-        state.set_event(event, Some(work));
-        Ok(())
+    /// Runs `work` for a stream that exists. A call that is captured, or bound to fail, goes on as it is.
+    pub(super) fn in_stream(&'static self, handle: StreamId, call: &ApiCall, work: impl FnOnce(StreamRef) -> Result) -> Result {
+        let stream = self.lock().stream(self, handle);
+        stream.ok().flatten().map_or_else(|| call.forward(), work)
     }
 
-    pub fn join(&self, stream: Stream, event: EventId, call: impl FnOnce() -> Result) -> Result {
-        let work = self.lock().event_work(event);
-        call()?;
-        self.lock().host.order.wait(stream.id, &work);
-        Ok(())
+    /// The same for a call that gives the stream work, which a capture makes a node of.
+    pub fn give_work(
+        &'static self,
+        handle: StreamId,
+        call: &ApiCall,
+        work: impl FnOnce(StreamRef, &CallSite) -> Result,
+    ) -> Result {
+        let (by, stream) = (call.site(), self.lock().stream(self, handle));
+        match stream {
+            Ok(Some(stream)) => work(stream, &by),
+            Ok(None) => call.forward().map(|()| self.lock().note_captured(handle, by)),
+            Err(_) => call.forward(),
+        }
     }
 }

@@ -6,15 +6,13 @@ use std::sync::Arc;
 
 use gpusan_core::memory::{AllocationId, MemoryKind};
 use gpusan_gpu::{Device, Placement};
-use gpusan_ptx::instruction::Space;
 use gpusan_ptx::ir::{self, FunctionId, Symbol};
 use rustc_hash::FxHashMap;
 
 use super::{State, real};
-use crate::backend::emulated::ModuleId;
-use crate::backend::emulated::memory::Request;
-use crate::model::ContextId;
-use crate::model::allocations::Family;
+use crate::model::{ContextId, ModuleId};
+use crate::model::allocations::{Family, Request};
+use crate::model::kernel::memory_kind;
 
 #[derive(Default)]
 pub struct Placed {
@@ -54,7 +52,7 @@ impl State {
         let parsed = loaded.image.parsed(private.arch).ok().flatten();
         let declared =
             parsed.and_then(|parsed| parsed.code.variables.values().find(|v| v.name == name));
-        let kind = declared.and_then(kind_of).unwrap_or(MemoryKind::GlobalVariable);
+        let kind = declared.and_then(memory_kind).unwrap_or(MemoryKind::GlobalVariable);
         // Nothing can have changed it yet, unless kernels have run without our knowing them.
         let pointers = declared.filter(|_| !self.settings.dormant);
         let pointers = pointers.map(|own| function_pointers(&*private, own, address));
@@ -78,7 +76,7 @@ impl State {
             return known.clone();
         }
         let place = |variable: &ir::Variable| {
-            kind_of(variable).and_then(|_| self.place_variable(owner, &variable.name, context))
+            memory_kind(variable).and_then(|_| self.place_variable(owner, &variable.name, context))
         };
         let variables = code.variables.values().map(place).map(Option::unwrap_or_default).collect();
         let runs_partly_unchecked = self.settings.dormant || !self.settings.kernels.is_empty();
@@ -89,15 +87,6 @@ impl State {
         let placement = Arc::new(Placement { variables, functions, runs_partly_unchecked });
         placed.whole.insert(context, placement.clone());
         placement
-    }
-}
-
-fn kind_of(variable: &ir::Variable) -> Option<MemoryKind> {
-    match variable.space {
-        Space::Global if variable.managed => Some(MemoryKind::Managed),
-        Space::Global => Some(MemoryKind::GlobalVariable),
-        Space::Const => Some(MemoryKind::Constant),
-        _ => None,
     }
 }
 

@@ -7,16 +7,15 @@ use gpusan_core::memory::{MemoryKind, Storage};
 use gpusan_gpu::Device;
 
 use super::private::enter;
-use super::{Card, State, caller, real};
-use crate::model::ContextId;
+use super::{Card, State, real};
 use crate::model::clock::Seq;
 use crate::model::leaks::{DriverMemory, ThreadRoots};
-use crate::os::threads;
-use crate::process::{self, Runtime};
+use crate::model::{ContextId, libraries};
+use crate::os::{exit, threads};
 
 const TICK: Duration = Duration::from_millis(20);
 /// How long `exit` waits for kernels before it stops them.
-const EXIT_PATIENCE: Duration = Duration::from_secs(10);
+pub const EXIT_PATIENCE: Duration = Duration::from_secs(10);
 /// How long stopped kernels get to end. One that runs unchecked does not.
 const STOP_PATIENCE: Duration = Duration::from_secs(2);
 
@@ -36,9 +35,9 @@ fn wait_for(contexts: Vec<ContextId>, patience: Option<Duration>) -> bool {
 }
 
 impl Card {
-    /// Called once the driver has started.
-    pub fn watch(&'static self, runtime: &'static Runtime) {
-        let stop_file = runtime.settings.stop_file();
+    /// Called after each successful `cuInit`.
+    pub fn watch(&'static self) {
+        let stop_file = self.settings.stop_file();
         let watch = move || loop {
             std::thread::sleep(TICK);
             if stop_file.as_ref().is_some_and(|file| file.exists()) {
@@ -47,15 +46,13 @@ impl Card {
                 unsafe { libc::raise(libc::SIGKILL) };
             }
             // The driver may be ending too.
-            if let Some(mut state) = self.state.try_lock().filter(|_| !process::is_exiting()) {
+            if let Some(mut state) = self.state.try_lock().filter(|_| !exit::is_exiting()) {
                 state.poll_markers();
                 state.host.release_settled();
                 state.reporter.flush();
             }
         };
-        if let Err(error) = threads::spawn("watcher", move || runtime.die_on_panic(watch)) {
-            runtime.reporter.fatal(format!("cannot start a thread: {error}"));
-        }
+        self.watcher.call_once(|| self.reporter.spawn("watcher", watch));
     }
 
     /// Waits for all work and checks it, without ordering it. Returns whether it has all ended.
@@ -79,7 +76,7 @@ impl Card {
     }
 
     /// Makes the running kernels end themselves, and reports where they were.
-    fn stop(&self) {
+    pub(super) fn stop(&self) {
         // Whoever holds the lock may be waiting for such a kernel.
         let state = self.state.try_lock_for(STOP_PATIENCE / 10);
         self.stop_flags.lock().values().for_each(gpusan_gpu::StopFlag::raise);
@@ -89,36 +86,17 @@ impl Card {
             state.host.flush();
         }
     }
-
-    /// Lets the work end, before the driver does.
-    pub fn end_work(&self) {
-        if !self.drain(Some(EXIT_PATIENCE)) {
-            self.stop();
-        }
-    }
-
-    /// Waits for all work and sends all that is pending. With roots, also checks for leaks.
-    pub fn settle(&self, leaks: Option<(Seq, ThreadRoots)>) -> Seq {
-        self.drain(None);
-        let mut state = self.lock();
-        state.host.flush();
-        if let Some((since, roots)) = leaks {
-            state.check_leaks(since, roots);
-            state.reporter.flush();
-        }
-        state.host.order.next_seq()
-    }
 }
 
 impl State {
-    fn check_leaks(&mut self, since: Seq, roots: ThreadRoots) {
+    pub(super) fn check_leaks(&mut self, since: Seq, roots: ThreadRoots) {
         if !self.host.allocations.iter().any(|found| found.owed) {
             return;
         }
         let contexts = self.contexts.keys().map(|context| context.0);
         let handles = contexts.chain(self.stream_handles()).chain(self.modules.handles()).collect();
         let contents = self.pointer_tables().collect();
-        let libraries = caller::loaded_libraries().chain(self.settings.driver.clone()).collect();
+        let libraries = libraries::loaded_libraries().chain(self.settings.driver.clone()).collect();
         let driver = DriverMemory { libraries, handles, contents };
         self.host.check_leaks(since, roots, &driver);
     }

@@ -144,29 +144,3 @@ impl Text {
         self.c_str().map(CStr::to_string_lossy)
     }
 }
-
-/// `CUmemLocation`
-#[derive(Clone, Copy)]
-#[repr(C)]
-pub struct Location {
-    pub kind: u32,
-    pub id: i32,
-}
-
-impl Location {
-    pub const DEVICE: u32 = 1;
-    const LAST_OF_HOST: u32 = 4;
-
-    /// Whether it is the device, and not the host.
-    pub fn is_device(self) -> Result<bool> {
-        require!(
-            (Self::DEVICE..=Self::LAST_OF_HOST).contains(&self.kind),
-            "there is no location of type {}",
-            self.kind
-        );
-        if self.kind == Self::DEVICE {
-            super::call::check_device(self.id)?;
-        }
-        Ok(self.kind == Self::DEVICE)
-    }
-}

@@ -2,15 +2,11 @@
 //!
 //! It runs in stream order, and reaches device memory only through [`Operands`], which checks it.
 
-use gpusan_core::fault::{Access, AccessMode, Fault, Use};
+use gpusan_core::fault::{AccessMode, Fault, Use};
 use gpusan_core::launch::Touched;
 use gpusan_core::site::DeviceSite;
 
-use super::Device;
-use super::scheduler::Ran;
-use super::transfer::first_byte;
-use crate::model::clock::Seq;
-use crate::model::transfer::{Block, Extent, Side};
+use super::transfer::{Block, Extent, Side};
 
 /// A fault that ends a routine. The library's call has long returned, so it is no error code.
 pub type Stopped = Box<Fault>;
@@ -19,9 +15,11 @@ pub trait Routine: Send + Sync {
     fn run(&self, operands: &mut Operands) -> Result<(), Stopped>;
 }
 
-pub struct Operands {
-    device: &'static Device,
-    seq: Seq,
+/// Checks the bounds of an operand.
+type Locate<'a> = &'a dyn Fn(Side, Extent, AccessMode) -> Result<Block, Stopped>;
+
+pub struct Operands<'a> {
+    locate: Locate<'a>,
     outputs: Vec<Block>,
     touched: Vec<Touched>,
     unwritten: Option<Fault>,
@@ -30,31 +28,22 @@ pub struct Operands {
 /// A place for results, within bounds.
 pub struct Output(usize);
 
-pub(super) fn run(device: &'static Device, seq: Seq, routine: &dyn Routine) -> Ran {
+/// Gives what the routine touched, and its first fault.
+pub fn run(routine: &dyn Routine, locate: Locate) -> (Vec<Touched>, Option<Fault>) {
     let mut operands =
-        Operands { device, seq, outputs: Vec::new(), touched: Vec::new(), unwritten: None };
+        Operands { locate, outputs: Vec::new(), touched: Vec::new(), unwritten: None };
     let stopped = routine.run(&mut operands).err().map(|fault| *fault);
     let Operands { outputs, mut touched, unwritten, .. } = operands;
     // Even after a fault, so that one fault stays one finding.
     outputs.iter().for_each(Block::mark_written);
     touched.extend(outputs.iter().filter_map(|output| output.touched(AccessMode::Write)));
-    Ran { touched, fault: stopped.or(unwritten), ..Ran::default() }
+    (touched, stopped.or(unwritten))
 }
 
-impl Operands {
-    fn block(&self, side: Side, extent: Extent, mode: AccessMode) -> Result<Block, Stopped> {
-        let access = Access { mode, bytes: extent.span(side.pitch) };
-        let driver = self.device.lock();
-        let place = driver.host.allocations.place_as_of(self.seq, side.address, access, false);
-        if place.is_err() && mode == AccessMode::Write {
-            driver.host.forgive_target(side, extent);
-        }
-        Ok(Block { place: place?, pitch: side.pitch, extent })
-    }
-
+impl Operands<'_> {
     /// The rows of an input, one after the other. The extent must not be empty.
     pub fn read(&mut self, side: Side, extent: Extent) -> Result<Vec<u8>, Stopped> {
-        let block = self.block(side, extent, AccessMode::Read)?;
+        let block = (self.locate)(side, extent, AccessMode::Read)?;
         self.touched.extend(block.touched(AccessMode::Read));
         if let Some(Fault::UninitializedCopy { object, first, .. }) = block.check_written() {
             let (object, offset, used_at) = (Some(object), first as i64, DeviceSite::default());
@@ -63,7 +52,7 @@ impl Operands {
         }
         let mut bytes = Vec::with_capacity(extent.bytes() as usize);
         for row in extent.rows(side.pitch) {
-            let start = first_byte(&block).wrapping_add(row as usize);
+            let start = block.first_byte().wrapping_add(row as usize);
             // SAFETY: the block was checked to lie in memory that it keeps alive.
             bytes.extend(unsafe { std::slice::from_raw_parts(start, extent.width as usize) });
         }
@@ -72,7 +61,7 @@ impl Operands {
 
     /// The extent must not be empty.
     pub fn output(&mut self, side: Side, extent: Extent) -> Result<Output, Stopped> {
-        self.outputs.push(self.block(side, extent, AccessMode::Write)?);
+        self.outputs.push((self.locate)(side, extent, AccessMode::Write)?);
         Ok(Output(self.outputs.len() - 1))
     }
 
@@ -82,7 +71,7 @@ impl Operands {
         let rows = bytes.chunks(block.extent.width as usize);
         for (offset, row) in block.extent.rows(block.pitch).zip(rows) {
             // SAFETY: as in `read`, and no chunk is longer than a row.
-            unsafe { first_byte(block).add(offset as usize).copy_from(row.as_ptr(), row.len()) };
+            unsafe { block.first_byte().add(offset as usize).copy_from(row.as_ptr(), row.len()) };
         }
     }
 }

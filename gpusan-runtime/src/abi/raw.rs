@@ -1,14 +1,14 @@
-//! The arguments of a call, whatever its signature.
+//! A call as the words in which its arguments were passed, whatever its signature.
 //!
 //! On Linux's 64-bit calling conventions each integer or pointer takes one register or one word of
 //! the stack, in order, and the caller removes them. So a function can take more of them than it
 //! was given, and pass them all on: the surplus is junk that its callee never reads.
 
 /// More than any of the driver's functions takes, with the 64-byte handles that two take by value.
-pub const WORDS: usize = 16;
+const WORDS: usize = 16;
 
 #[derive(Clone, Copy)]
-pub struct Arguments {
+pub struct RawArguments {
     pub words: [u64; WORDS],
     floats: [f32; 2],
 }
@@ -27,10 +27,10 @@ pub fn to_word<T>(argument: &T) -> u64 {
 pub unsafe fn from_word<T>(word: Option<&u64>) -> T {
     const { assert!(size_of::<T>() <= size_of::<u64>() && cfg!(target_endian = "little")) };
     // SAFETY: the value lies at the start of the word.
-    unsafe { std::mem::transmute_copy(word.expect("a hook declares few arguments")) }
+    unsafe { std::mem::transmute_copy(word.expect("a call has few arguments")) }
 }
 
-impl Arguments {
+impl RawArguments {
     /// `words` are the declared arguments, then at least [`WORDS`] that may have followed them.
     pub fn new(words: &[u64], floats: [f32; 2]) -> Self {
         Self { words: *words.first_chunk().expect("the surplus alone is enough"), floats }

@@ -6,12 +6,9 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use parking_lot::RwLock;
 use rustc_hash::FxHashMap;
 
-use super::Card;
-use crate::model::{CallSite, Origin};
-use crate::os::modules::{loaded_modules, module_holding};
+use crate::os::modules::loaded_modules;
 
 /// It makes the calls that its own caller asks for.
 const CUDA_RUNTIME: &str = "libcudart.";
@@ -37,39 +34,22 @@ const CLOSED: &[&str] = &[
     "libnvshmem",
 ];
 
-#[derive(Clone)]
-pub struct Caller {
-    pub site: CallSite,
-    /// The closed library that made the call.
-    pub library: Option<Arc<str>>,
-}
-
-impl Caller {
-    pub fn is_closed(&self) -> bool {
-        self.library.is_some()
-    }
-
-    pub fn origin(&self) -> Origin {
-        Origin::call(self.site.clone())
-    }
-}
-
 #[derive(Clone, Debug, PartialEq, Eq)]
-enum Code {
+enum Owner {
     Program,
     CudaRuntime,
     Closed(Arc<str>),
 }
 
-impl Code {
+impl Owner {
     fn in_file(path: &Path) -> Self {
         let name = path.file_name().unwrap_or_default().to_string_lossy();
         if name.starts_with(CUDA_RUNTIME) {
-            Code::CudaRuntime
+            Owner::CudaRuntime
         } else if CLOSED.iter().any(|prefix| name.starts_with(prefix)) {
-            Code::Closed(name.into())
+            Owner::Closed(name.into())
         } else {
-            Code::Program
+            Owner::Program
         }
     }
 }
@@ -77,31 +57,27 @@ impl Code {
 /// The files of NVIDIA's libraries in this process, apart from the driver.
 pub fn loaded_libraries() -> impl Iterator<Item = PathBuf> {
     let paths = loaded_modules().into_iter().map(|module| module.path);
-    paths.filter(|path| Code::in_file(path) != Code::Program)
+    paths.filter(|path| Owner::in_file(path) != Owner::Program)
 }
 
 /// Whose code each return address is in.
 #[derive(Default)]
-pub struct Libraries(RwLock<FxHashMap<usize, Code>>);
+pub struct Libraries(FxHashMap<usize, Owner>);
 
 impl Libraries {
-    fn code_at(&self, address: usize) -> Code {
-        if let Some(known) = self.0.read().get(&address) {
-            return known.clone();
-        }
-        let code = Code::in_file(&module_holding(address).unwrap_or_default());
-        self.0.write().insert(address, code.clone());
-        code
-    }
-}
-
-impl Card {
-    pub fn caller(&self, site: CallSite) -> Caller {
-        let mut codes = site.return_addresses().iter().map(|&at| self.libraries.code_at(at));
-        let library = match codes.find(|code| *code != Code::CudaRuntime) {
-            Some(Code::Closed(name)) => Some(name),
-            _ => None,
+    /// The closed library that made the call with this stack.
+    pub fn caller(&mut self, return_addresses: &[usize]) -> Option<Arc<str>> {
+        let code_at = |address: &usize| {
+            let mut modules = loaded_modules().into_iter();
+            let holder = modules.find(|own| own.code.iter().any(|code| code.contains(address)));
+            holder.map_or(Owner::Program, |module| Owner::in_file(&module.path))
         };
-        Caller { site, library }
+        let mut codes = return_addresses
+            .iter()
+            .map(|address| self.0.entry(*address).or_insert_with_key(code_at).clone());
+        match codes.find(|code| *code != Owner::CudaRuntime)? {
+            Owner::Closed(name) => Some(name),
+            _ => None,
+        }
     }
 }

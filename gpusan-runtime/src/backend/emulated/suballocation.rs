@@ -1,12 +1,12 @@
-//! Marking and releasing the pieces of a pool.
+//! Marking the suballocations of a pool.
 
 use std::time::Duration;
 
 use super::Driver;
+use super::command::IN_CALLBACK;
 use crate::error::Result;
 use crate::model::CallSite;
 use crate::model::suballocations::Role;
-use crate::process::IN_CALLBACK;
 
 /// How long a mark waits for earlier work that waits in turn for the program.
 const PATIENCE: Duration = Duration::from_millis(2);
@@ -24,12 +24,6 @@ impl Driver {
         {
             storage.definedness.iter().for_each(|state| state.mark_unwritten(0..bytes));
         }
-        Ok(())
-    }
-
-    pub fn release_piece(&mut self, address: u64, call: CallSite) -> Result {
-        self.host.release(address, call)?;
-        self.retire();
         Ok(())
     }
 }

@@ -1,0 +1,256 @@
+//! Takes a command through the host checks to the real driver.
+
+use std::ops::{Deref, DerefMut};
+
+use gpusan_gpu::{Code, Dispatch};
+use parking_lot::MutexGuard;
+
+use super::pending::Deferred;
+use super::{Card, State, private, real};
+use crate::abi::Description;
+use crate::backend::ApiCall;
+use crate::error::Result;
+use crate::model::allocations::Release;
+use crate::model::clock::Clock;
+use crate::model::command::{Command, HostFunction};
+use crate::model::launch::LaunchConfiguration;
+use crate::model::order::{Position, StreamRef};
+use crate::model::submit::{self, Executor, Timing, Work};
+use crate::model::transfer::{Copy, Extent, Fill, Side};
+use crate::model::{CallSite, HostChecks, Origin, StreamId};
+
+/// The state, locked for one command.
+pub struct Forwarder<'a> {
+    state: MutexGuard<'a, State>,
+    /// The program's call that asks for the command. A graph's node has none, and is replayed.
+    original: Option<&'a ApiCall>,
+}
+
+impl Card {
+    pub(super) fn forwarder<'a>(&'a self, original: Option<&'a ApiCall>) -> Forwarder<'a> {
+        Forwarder { state: self.lock(), original }
+    }
+
+    pub(super) fn submit_call(
+        &self,
+        stream: StreamRef,
+        timing: Timing,
+        what: Result<Description>,
+        call: &ApiCall,
+        by: &CallSite,
+    ) -> Result {
+        match what {
+            Ok(Description::Kernel(given)) => self.launch(given, stream, call, by),
+            Ok(Description::Command(command)) if command.is_empty() => call.forward(),
+            Ok(Description::Command(Command::Free(address))) => {
+                self.free(address, Release::Free, Some(stream), call)
+            }
+            Ok(Description::Command(command)) => {
+                self.forwarder(Some(call)).submit(command, by, &Position::end_of(stream), timing).map(drop)
+            }
+            _ => {
+                self.forward_unfollowed(Some(stream), call)?;
+                self.wait_if_synchronous(stream, timing)
+            }
+        }
+    }
+
+    pub fn wait_if_synchronous(&self, stream: StreamRef, timing: Timing) -> Result {
+        if timing != Timing::Synchronous {
+            return Ok(());
+        }
+        let mut forwarder = self.forwarder(None);
+        let work = forwarder.host.order.stream_work(stream.id);
+        forwarder.wait(stream, &work)
+    }
+
+    /// A call that records an event in a stream, or makes the stream wait for one.
+    pub fn submit_event(&'static self, handle: StreamId, command: Command, call: &ApiCall) -> Result {
+        self.in_stream(handle, call, |stream| {
+            let (by, position) = (CallSite::named(call.function), Position::end_of(stream));
+            self.forwarder(Some(call)).submit(command, &by, &position, Timing::Asynchronous).map(drop)
+        })
+    }
+
+    /// A call that makes a stream wait for something that we do not follow.
+    pub fn forward_wait(&'static self, handle: StreamId, call: &ApiCall) -> Result {
+        self.give_work(handle, call, |stream, by| {
+            call.forward().map(|()| self.lock().note_memory_wait(stream, by))
+        })
+    }
+
+    /// A call that may write to device memory in a way that we do not follow.
+    pub fn forward_unfollowed(&self, stream: Option<StreamRef>, call: &ApiCall) -> Result {
+        call.forward()?;
+        let (function, by) = (call.function, call.site());
+        let what = format!("`{function}` is not followed, so all memory counts as initialised after it");
+        self.lock().note_opaque(what, stream, &by);
+        Ok(())
+    }
+}
+
+impl State {
+    /// Places work that may wait for memory to change, or for something outside the process.
+    pub(super) fn note_memory_wait(&mut self, stream: StreamRef, by: &CallSite) {
+        let deferred = Deferred { may_wait: true, ..Deferred::default() };
+        let stamp = self.enqueue(&Position::end_of(stream), Origin::call(by.clone()), deferred);
+        self.host.order.wait(stream.id, &stamp.clock());
+    }
+
+    /// Places work that may write anywhere, and wait for anything.
+    pub(super) fn note_opaque(&mut self, what: String, stream: Option<StreamRef>, by: &CallSite) {
+        self.assume_all_written();
+        if !by.is_closed() {
+            self.report_gap(what, by);
+        }
+        stream.inspect(|&stream| self.note_memory_wait(stream, by));
+    }
+}
+
+impl Forwarder<'_> {
+    pub fn submit(&mut self, command: Command, by: &CallSite, position: &Position, timing: Timing) -> Result<Clock> {
+        submit::submit(self, command, by, position, timing)
+    }
+
+    pub fn unlocked<T>(&mut self, run: impl FnOnce() -> T) -> T {
+        MutexGuard::unlocked(&mut self.state, run)
+    }
+
+    /// Gives the driver the command, without the lock.
+    pub fn perform(&mut self, work: &Work, stream: StreamRef) -> Result {
+        let original = self.original;
+        self.unlocked(|| original.map_or_else(|| Ok(replay(work, stream.handle)?), ApiCall::forward))
+    }
+}
+
+impl Executor for Forwarder<'_> {
+    fn host(&mut self) -> &mut HostChecks {
+        &mut self.host
+    }
+
+    /// Learns of the foreign memory that the command names.
+    fn admit(&mut self, command: &Command, call: &CallSite) -> Result {
+        command.addresses().for_each(|address| self.recognise(address, Some(call)));
+        if let Command::Kernel(launch) = command
+            && !call.is_closed()
+        {
+            launch.arguments.possible_pointers().for_each(|(_, at)| self.recognise(at, Some(call)));
+        }
+        Ok(())
+    }
+
+    /// We may not know all of a closed library's memory, and a dormant program runs as it would alone.
+    fn runs_faulty(&self, call: &CallSite) -> bool {
+        call.is_closed() || self.reporter.is_dormant()
+    }
+
+    fn start(&mut self, work: Work, position: &Position) -> Result<Clock> {
+        let (stream, by) = (position.stream, &work.origin.call);
+        let mut deferred = Deferred::default();
+        deferred.touched.extend(work.touched().into_iter().filter(|_| !by.is_closed()));
+        // The checkers' records change in the stream, just before the bytes do.
+        match &work.command {
+            Command::Kernel(launch) => {
+                deferred = self.start_kernel(launch, &work, position)?;
+                return Ok(self.enqueue(position, work.origin, deferred).clock());
+            }
+            Command::Free(_) => return Ok(self.start_free(work, position, deferred)),
+            &Command::Allocate { address, size } => {
+                self.note_graph_memory(address, size, stream.context, by);
+                return Ok(self.host.order.before(position));
+            }
+            &Command::RecordEvent(event) => {
+                let before = self.host.order.before(position);
+                self.perform(&work, stream)?;
+                self.set_event(event, Some(before.clone()));
+                return Ok(before);
+            }
+            &Command::WaitEvent(event) => {
+                let mut end = self.event_work(event);
+                self.perform(&work, stream)?;
+                end.join(&self.host.order.before(position));
+                return Ok(end);
+            }
+            Command::Copy(copy) => {
+                if let Some(sides) = work.target.as_ref().zip(work.source.as_ref()) {
+                    deferred.download = self.follow_copy(copy, sides, stream, by)?;
+                }
+            }
+            Command::Fill(fill) if work.target.is_some() => {
+                self.mark_written(fill.to, fill.extent, stream, by)?;
+            }
+            // Each of these two may tell the host how far the stream has come.
+            Command::Host(_) | Command::Write(_) => {
+                let before = self.host.order.before(position);
+                self.mark(stream, before, true);
+                if let (Command::Write(word), Some(to)) = (&work.command, &work.target) {
+                    self.mark_written(Side::device(word.address), to.extent, stream, by)?;
+                }
+            }
+            Command::Wait(..) => deferred.may_wait = true,
+            _ => {}
+        }
+        self.perform(&work, stream)?;
+        Ok(self.enqueue(position, work.origin, deferred).clock())
+    }
+
+    fn wait(&mut self, stream: StreamRef, work: &Clock) -> Result {
+        self.unlocked(|| real::cuStreamSynchronize(stream.handle))?;
+        self.host_saw(work);
+        Ok(())
+    }
+}
+
+/// Gives the driver a graph's node as a call of its own.
+fn replay(work: &Work, on: StreamId) -> real::Outcome {
+    match work.command {
+        Command::Kernel(ref launch) => {
+            let LaunchConfiguration { grid, block, dynamic_shared_bytes, ref attributes } = launch.configuration;
+            let (code, parameters) = (Code(launch.function.0), launch.arguments.buffer().to_vec());
+            private::launch(on, &Dispatch { code, grid, block, dynamic_shared_bytes, parameters }, attributes)
+        }
+        Command::Copy(copy @ Copy { to, from, extent }) => {
+            // A call reads pageable memory at once, and a node only when its turn comes.
+            if work.source.as_ref().is_none_or(|source| source.region().is_none()) {
+                real::cuStreamSynchronize(on)?;
+            }
+            // SAFETY: the program has promised that the node's memory is valid at each launch.
+            unsafe {
+                match extent == Extent::linear(extent.width) {
+                    true => real::cuMemcpyAsync(to.address, from.address, extent.width, on),
+                    false => real::cuMemcpy3DAsync_v2(&copy.into(), on),
+                }
+            }
+        }
+        Command::Fill(fill) => memset(fill, on),
+        // SAFETY: the program gave the function and its argument to be called like this.
+        Command::Host(HostFunction::Plain(function, data)) => unsafe { real::cuLaunchHostFunc(on, function, data) },
+        Command::RecordEvent(event) => real::cuEventRecord(event, on),
+        Command::WaitEvent(event) => real::cuStreamWaitEvent(on, event, 0),
+        _ => unreachable!("a graph with such a node runs unchecked"),
+    }
+}
+
+fn memset(Fill { to, extent, value, element_bytes }: Fill, on: StreamId) -> real::Outcome {
+    let Extent { width, height, .. } = extent;
+    let (address, pitch, count) = (to.address, to.pitch.row.max(width), width / element_bytes);
+    match element_bytes {
+        1 => real::cuMemsetD2D8Async(address, pitch, value as u8, count, height, on),
+        2 => real::cuMemsetD2D16Async(address, pitch, value as u16, count, height, on),
+        _ => real::cuMemsetD2D32Async(address, pitch, value, count, height, on),
+    }
+}
+
+impl Deref for Forwarder<'_> {
+    type Target = State;
+
+    fn deref(&self) -> &State {
+        &self.state
+    }
+}
+
+impl DerefMut for Forwarder<'_> {
+    fn deref_mut(&mut self) -> &mut State {
+        &mut self.state
+    }
+}

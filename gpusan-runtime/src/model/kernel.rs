@@ -1,0 +1,156 @@
+//! What a kernel's PTX says of it: its parameters, its limits, and whether it can block.
+
+use std::cell::LazyCell;
+use std::sync::{Arc, OnceLock};
+
+use gpusan_core::launch::{KernelParameter, ParameterType};
+use gpusan_core::memory::MemoryKind;
+use gpusan_core::site::Dim3;
+use gpusan_ptx::flow::Flow;
+use gpusan_ptx::idioms::{callee, reads_clock};
+use gpusan_ptx::instruction::{Opcode, Space};
+use gpusan_ptx::ir::{self, FunctionId};
+use rustc_hash::FxHashSet;
+
+use super::launch::BLOCK_THREADS;
+
+/// The numbers of `CUfunction_attribute`.
+pub mod attribute {
+    pub const MOST_THREADS: u32 = 0;
+    pub const SHARED_BYTES: u32 = 1;
+    pub const CONSTANT_BYTES: u32 = 2;
+    pub const LOCAL_BYTES: u32 = 3;
+    pub const REGISTERS: u32 = 4;
+    pub const PTX_VERSION: u32 = 5;
+    pub const BINARY_VERSION: u32 = 6;
+    pub const CACHE_MODE: u32 = 7;
+    pub const DYNAMIC_SHARED_LIMIT: u32 = 8;
+    pub const CARVEOUT: u32 = 9;
+    pub const FIRST_OF_CLUSTERS: u32 = 10;
+    pub const LAST_OF_CLUSTERS: u32 = 15;
+}
+
+/// How work may depend on things outside it.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Manner {
+    /// It ends by itself, so the thread that issued it can run it.
+    SelfContained,
+    /// It may poll memory.
+    MayStall,
+    /// It runs the program's code or watches the time, and nothing should wait for it unasked.
+    Detached,
+}
+
+pub struct KernelSource {
+    pub code: Arc<ir::Module>,
+    pub id: FunctionId,
+    pub name: Arc<str>,
+    pub parameters: Arc<[KernelParameter]>,
+    pub is_checked: bool,
+    manner: OnceLock<Manner>,
+}
+
+impl KernelSource {
+    /// `chosen` are the globs of the kernels to check; none stands for all.
+    pub fn new(code: Arc<ir::Module>, id: FunctionId, chosen: &[String]) -> Self {
+        let name: Arc<str> = code.functions[id].name.as_str().into();
+        let is_checked = gpusan_core::pattern::selects_kernel(chosen, &name);
+        let parameters = code.parameter_layout(id).into_iter().map(|(variable, bytes)| {
+            let (element, size) = (code.variables[variable].element, bytes.end - bytes.start);
+            let declared = match size == element.bytes().into() {
+                true if element.is_float() => ParameterType::Float,
+                true => ParameterType::Integer,
+                false => ParameterType::Opaque,
+            };
+            KernelParameter { offset: bytes.start as usize, size: size as usize, declared }
+        });
+        let parameters = parameters.collect();
+        Self { code, id, name, parameters, is_checked, manner: OnceLock::new() }
+    }
+
+    /// The size that a directive such as `.maxntid` gives.
+    pub fn directive(&self, name: &str) -> Option<Dim3> {
+        let (_, values) =
+            self.code.functions[self.id].directives.iter().find(|(own, _)| own == name)?;
+        let [x, y, z] = [0, 1, 2].map(|axis| values.get(axis).copied().unwrap_or(1));
+        Some(Dim3::new(x, y, z))
+    }
+
+    pub fn most_threads(&self) -> u32 {
+        let stated = self.directive("maxntid").or(self.directive("reqntid"));
+        stated.map_or(u64::MAX, Dim3::volume).min(BLOCK_THREADS.into()) as u32
+    }
+
+    /// Whether it may wait for another stream or the host to change memory.
+    pub fn may_stall(&self) -> bool {
+        matches!(self.manner(), Manner::MayStall)
+    }
+
+    /// Only a loop that can see others' stores can wait for them.
+    pub fn manner(&self) -> Manner {
+        *self.manner.get_or_init(|| {
+            let functions = self.reachable_functions();
+            let any = |test: fn(&ir::Function) -> bool| functions.iter().copied().any(test);
+            match any(has_loop) {
+                true if any(sees_other_stores) => Manner::MayStall,
+                true if any(watches_time) => Manner::Detached,
+                _ => Manner::SelfContained,
+            }
+        })
+    }
+
+    fn reachable_functions(&self) -> Vec<&ir::Function> {
+        let (mut reached, mut pending) = (FxHashSet::default(), vec![self.id]);
+        while let Some(id) = pending.pop() {
+            if !reached.insert(id) {
+                continue;
+            }
+            for (_, call) in
+                self.code.functions[id].instructions().filter(|(_, i)| i.opcode == Opcode::Call)
+            {
+                let Some(callee) = callee(call) else {
+                    return self.code.functions.values().collect();
+                };
+                pending.push(callee);
+            }
+        }
+        reached.into_iter().map(|id| &self.code.functions[id]).collect()
+    }
+}
+
+/// `None` for a variable that is not in device memory.
+pub fn memory_kind(variable: &ir::Variable) -> Option<MemoryKind> {
+    match variable.space {
+        Space::Global if variable.managed => Some(MemoryKind::Managed),
+        Space::Global => Some(MemoryKind::GlobalVariable),
+        Space::Const => Some(MemoryKind::Constant),
+        _ => None,
+    }
+}
+
+fn has_loop(function: &ir::Function) -> bool {
+    Flow::of(function).blocks.iter().any(|block| block.loop_header.is_some())
+}
+
+fn sees_other_stores(function: &ir::Function) -> bool {
+    let is_fresh = |word| matches!(word, "volatile" | "relaxed" | "acquire" | "mmio" | "cv" | "cg");
+    let read = LazyCell::new(|| {
+        FxHashSet::from_iter(function.instructions().flat_map(|(_, found)| found.read()))
+    });
+    function.instructions().any(|(_, found)| {
+        let may_be_global = matches!(found.space(), None | Some(Space::Global));
+        match found.opcode {
+            Opcode::Ld => may_be_global && found.words().any(is_fresh),
+            Opcode::Atom => may_be_global && found.written().iter().any(|id| read.contains(id)),
+            Opcode::Fence | Opcode::Membar => true,
+            _ => false,
+        }
+    })
+}
+
+fn watches_time(function: &ir::Function) -> bool {
+    function
+        .instructions()
+        .any(|(_, found)| found.opcode == Opcode::Nanosleep || reads_clock(found))
+}
+

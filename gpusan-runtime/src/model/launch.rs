@@ -1,0 +1,127 @@
+//! A launch of a kernel, and the limits that it must keep on every device.
+
+use std::any::Any;
+use std::sync::{Arc, OnceLock};
+
+use gpusan_core::launch::Arguments;
+use gpusan_core::site::Dim3;
+
+use super::kernel::KernelSource;
+use super::{FunctionHandle, Shape};
+use crate::error::{Result, require};
+
+pub const BLOCK_THREADS: u32 = 1024;
+pub const BLOCK_SIZE: [u32; 3] = [1024, 1024, 64];
+pub const GRID_SIZE: [u32; 3] = [i32::MAX as u32, 65535, 65535];
+
+/// `CUlaunchAttribute`
+#[derive(Clone, Copy)]
+#[repr(C, align(8))]
+pub struct LaunchAttribute {
+    pub id: u32,
+    _padding: u32,
+    pub value: [u32; 16],
+}
+
+impl LaunchAttribute {
+    pub const COOPERATIVE: u32 = 2;
+    pub const CLUSTER_DIMENSION: u32 = 4;
+
+    pub fn new(id: u32, value: [u32; 16]) -> Self {
+        Self { id, _padding: 0, value }
+    }
+
+    pub fn cooperative() -> Self {
+        Self::new(Self::COOPERATIVE, std::array::from_fn(|index| (index == 0).into()))
+    }
+}
+
+#[derive(Clone)]
+pub struct LaunchConfiguration {
+    pub grid: Dim3,
+    pub block: Dim3,
+    pub dynamic_shared_bytes: u32,
+    pub attributes: Vec<LaunchAttribute>,
+}
+
+impl LaunchConfiguration {
+    pub fn is_cooperative(&self) -> bool {
+        self.attributes.iter().any(|own| own.id == LaunchAttribute::COOPERATIVE && own.value[0] != 0)
+    }
+
+/// The limits that hold for every kernel.
+pub fn check_sizes(&self, name: &str) -> Result {
+let Self { grid, block, .. } = *self;
+    for (what, size, [x, y, z]) in [("grid", grid, GRID_SIZE), ("block", block, BLOCK_SIZE)] {
+        require!(size.volume() > 0, "the {what} of `{name}` is {size}, which is empty");
+        let fits = size.x <= x && size.y <= y && size.z <= z;
+        require!(fits, "the {what} of `{name}` is {size}, and the limit is ({x},{y},{z})");
+    }
+    let threads = block.volume();
+    require!(
+        threads <= BLOCK_THREADS.into(),
+        "a block of `{name}` has {threads} threads, and the limit is {BLOCK_THREADS}"
+    );
+    Ok(())
+}
+
+/// The kernel's own limits too, by which a block may have `most` threads.
+pub fn check_block(&self, kernel: &KernelSource, most: u32) -> Result {
+    let (block, name) = (self.block, &kernel.name);
+    self.check_sizes(name)?;
+    let threads = block.volume();
+    require!(
+        threads <= most.into(),
+        "a block of `{name}` has {threads} threads, and the limit is {most}"
+    );
+    if let Some(required) = kernel.directive("reqntid") {
+        require!(block == required, "the block of `{name}` is {block}, but it must be {required}");
+    }
+    Ok(())
+}
+
+pub fn check_shared(&self, name: &str, limit: u32) -> Result {
+let shared = self.dynamic_shared_bytes;
+    require!(
+        shared <= limit,
+        "`{name}` is given {shared} bytes of dynamic shared memory, and its limit is {limit}; \
+         raise that with the attribute `MAX_DYNAMIC_SHARED_SIZE_BYTES`"
+    );
+    Ok(())
+}
+
+}
+
+pub struct KernelLaunch {
+    pub function: FunctionHandle,
+    pub name: Arc<str>,
+    pub configuration: LaunchConfiguration,
+    pub arguments: Arguments,
+    /// The back end's form of the kernel, if that must outlive its module.
+    pub code: Option<Arc<dyn Any + Send + Sync>>,
+    argument_addresses: OnceLock<Vec<usize>>,
+}
+
+impl KernelLaunch {
+    pub fn new(
+        function: FunctionHandle,
+        name: Arc<str>,
+        configuration: LaunchConfiguration,
+        arguments: Arguments,
+    ) -> Self {
+        let (code, argument_addresses) = Default::default();
+        Self { function, name, configuration, arguments, code, argument_addresses }
+    }
+
+    pub fn shape(&self) -> Shape {
+        let LaunchConfiguration { grid, block, .. } = self.configuration;
+        Shape { name: self.name.clone(), grid, block }
+    }
+
+    /// Where each argument lies, for as long as the launch exists.
+    pub fn argument_addresses(&self) -> &[usize] {
+        let (start, parameters) = (self.arguments.buffer().as_ptr(), self.arguments.parameters());
+        let addresses = || parameters.iter().map(|own| start as usize + own.offset).collect();
+        self.argument_addresses.get_or_init(addresses)
+    }
+}

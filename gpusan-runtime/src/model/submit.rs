@@ -1,0 +1,195 @@
+//! The way of a command through the host checks to a back end.
+
+use gpusan_core::fault::{AccessMode, BadFree, Fault};
+use gpusan_core::launch::{Arguments, PointerArgument, Touched};
+use gpusan_core::memory::{AllocationId, MemoryKind};
+
+use super::allocations::{Place, Release};
+use super::clock::Clock;
+use super::command::Command;
+use super::graph::Plan;
+use super::order::{Position, StreamRef};
+use super::transfer::{Block, Extent, Pitch};
+use super::{CallSite, HostChecks, Origin};
+use crate::error::{Cause, Code, Refusal, Result};
+
+/// How the program asked for a command.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Timing {
+    /// By a copy or memset that takes no stream.
+    Synchronous,
+    Asynchronous,
+    InGraph,
+}
+
+/// A command that has passed the host checks, with the memory that it names looked up.
+pub struct Work {
+    pub command: Command,
+    pub origin: Origin,
+    pub timing: Timing,
+    /// What a copy, memset or memory operation writes, or what a free ends.
+    pub target: Option<Block>,
+    /// What a copy reads, or a wait looks at.
+    pub source: Option<Block>,
+    /// The arguments of a launch that point into live allocations.
+    pub pointers: Vec<PointerArgument>,
+}
+
+/// What [`submit`] needs of a back end, whose lock the caller holds.
+pub trait Executor {
+    fn host(&mut self) -> &mut HostChecks;
+
+    /// Shows it a command before the host checks see it.
+    fn admit(&mut self, command: &Command, call: &CallSite) -> Result;
+
+    /// Whether a copy or memset by this call runs although the host checks find fault with it.
+    fn runs_faulty(&self, call: &CallSite) -> bool;
+
+    /// Hands work to the device, and gives the clock at its end.
+    fn start(&mut self, work: Work, position: &Position) -> Result<Clock>;
+
+    /// Blocks until a stream has come to this clock.
+    fn wait(&mut self, stream: StreamRef, work: &Clock) -> Result;
+}
+
+/// Checks a command, starts it, and waits for it where the call does. Gives the clock at its end.
+pub fn submit(
+    executor: &mut impl Executor,
+    command: Command,
+    call: &CallSite,
+    position: &Position,
+    timing: Timing,
+) -> Result<Clock> {
+    match &command {
+        Command::Nothing => return Ok(executor.host().order.before(position)),
+        Command::Graph(plan) => return submit_nodes(executor, plan, position),
+        _ => executor.admit(&command, call)?,
+    }
+    let mut work = Work::new(command, call, timing);
+    if let Err(refusal) = executor.host().check(&mut work)
+        && !(work.command.addresses().next().is_some() && executor.runs_faulty(call))
+    {
+        return Err(refusal);
+    }
+    let host_waits = work.host_waits();
+    let end = executor.start(work, position)?;
+    executor.host().order.wait(position.stream.id, &end);
+    if host_waits {
+        executor.wait(position.stream, &end)?;
+    }
+    Ok(end)
+}
+
+/// Submits each node behind those that it depends on, so that branches can race.
+///
+/// A node that the host checks refuse, as when its memory is freed by now, is reported and left out.
+fn submit_nodes(executor: &mut impl Executor, plan: &Plan, start: &Position) -> Result<Clock> {
+    let first = executor.host().order.before(start);
+    let has_branches = start.after.is_some() || !plan.is_chain();
+    let (mut ends, mut last) = (Vec::<Clock>::new(), first.clone());
+    for node in plan.nodes() {
+        let mut before = first.clone();
+        plan.dependencies(node).for_each(|index| before.join(&ends[index]));
+        let position = Position { stream: start.stream, after: has_branches.then(|| before.clone()) };
+        let command = if node.is_enabled { node.command.clone() } else { Command::Nothing };
+        let end = match submit(executor, command, &node.call, &position, Timing::InGraph) {
+            Ok(end) => end,
+            Err(refusal @ Refusal { cause: Cause::Driver { .. }, .. }) => return Err(refusal),
+            Err(refusal) => {
+                if let Some(fault) = refusal.into_fault("cuGraphLaunch", true) {
+                    executor.host().report(fault, Origin::call(node.call.clone()));
+                }
+                before
+            }
+        };
+        last.join(&end);
+        ends.push(end);
+    }
+    Ok(last)
+}
+
+impl Work {
+    pub fn new(command: Command, call: &CallSite, timing: Timing) -> Self {
+        let kernel = if let Command::Kernel(launch) = &command { Some(launch.shape()) } else { None };
+        let origin = Origin { call: call.clone(), kernel };
+        Self { command, origin, timing, target: None, source: None, pointers: Vec::new() }
+    }
+
+    /// Whether the call returns only when the work is done, by the driver's documentation.
+    pub fn host_waits(&self) -> bool {
+        match (self.timing, &self.target, &self.source) {
+            (Timing::Synchronous, Some(to), from) => {
+                to.is_host_visible() || from.as_ref().is_some_and(Block::is_host_visible)
+            }
+            (Timing::Asynchronous, Some(to), Some(from)) => {
+                to.region().is_none() || to.is_host_memory() && from.is_host_memory()
+            }
+            _ => false,
+        }
+    }
+
+    /// The allocation that it frees. The back end ends its life, once the free has its place.
+    pub fn freed(&self) -> Option<AllocationId> {
+        Some(self.target.as_ref().filter(|_| matches!(self.command, Command::Free(_)))?.region()?.id)
+    }
+
+    /// The bytes in which it can race. A launch tells its own once it has run.
+    pub fn touched(&self) -> Vec<Touched> {
+        let (source, mode) = match self.command {
+            Command::Write(_) | Command::Wait(..) => (&None, AccessMode::Atomic),
+            _ => (&self.source, AccessMode::Write),
+        };
+        let read = source.as_ref().and_then(|source| source.touched(AccessMode::Read));
+        read.into_iter().chain(self.target.as_ref().and_then(|target| target.touched(mode))).collect()
+    }
+}
+
+impl HostChecks {
+    /// Looks up and checks the memory that a command names.
+    pub fn check(&mut self, work: &mut Work) -> Result {
+        use AccessMode::{Read, Write};
+        let memory = &self.allocations;
+        match &work.command {
+            Command::Kernel(launch) => {
+                work.pointers = self.resolve(&launch.arguments);
+                if !work.origin.call.is_closed() {
+                    self.look_for_pools(&work.pointers);
+                }
+            }
+            Command::Copy(copy) => {
+                let blocks = copy.to.block(copy.extent, Write, memory).and_then(|to| {
+                    Ok((Some(to), Some(copy.from.block(copy.extent, Read, memory)?)))
+                });
+                (work.target, work.source) =
+                    blocks.inspect_err(|_| self.forgive_target(copy.to, copy.extent))?;
+            }
+            Command::Fill(fill) => {
+                let block = fill.block(memory);
+                work.target = Some(block.inspect_err(|_| self.forgive_target(fill.to, fill.extent))?);
+            }
+            Command::Write(word) => work.target = Some(word.block(Write, memory)?),
+            Command::Wait(word, _) => work.source = Some(word.block(Read, memory)?),
+            Command::Free(address) => work.target = Some(self.check_ordered_free(*address)?),
+            _ => {}
+        }
+        Ok(())
+    }
+
+    /// A launch's pointers, as the latest call sees them.
+    pub fn resolve(&self, arguments: &Arguments) -> Vec<PointerArgument> {
+        arguments.resolve(|address| Some(self.allocations.live_at(address)?.region.id))
+    }
+
+    /// A stream-ordered free counts as a write of all the bytes, so unordered work races with it.
+    fn check_ordered_free(&mut self, address: u64) -> Result<Block> {
+        let region = self.allocations.check_call_to_free(address, Release::Free)?.region.clone();
+        if region.kind == MemoryKind::Managed {
+            self.allocations.excuse(region.id);
+            let why = BadFree::WrongFunction { expected: "cuMemFree".into() };
+            let fault = Fault::InvalidFree { object: Some(region.object()), why };
+            return Err(Refusal::fault(Code::CUDA_ERROR_NOT_SUPPORTED, fault));
+        }
+        let extent = Extent::linear(region.size);
+        Ok(Block { place: Place::Allocated { region, offset: 0 }, pitch: Pitch::default(), extent })
+    }
+}
