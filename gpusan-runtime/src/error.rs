@@ -2,6 +2,7 @@
 
 pub use cudarc::driver::sys::CUresult as Code;
 use gpusan_core::fault::{Fault, Gap};
+use gpusan_core::policy::cascade::Span;
 
 pub type Result<T = ()> = std::result::Result<T, Refusal>;
 
@@ -9,6 +10,8 @@ pub type Result<T = ()> = std::result::Result<T, Refusal>;
 pub struct Refusal {
     pub code: Code,
     pub cause: Cause,
+    /// The bytes that the refused work was to write. The policy links reads of them to this refusal.
+    pub targets: Vec<Span>,
 }
 
 #[derive(Debug)]
@@ -28,12 +31,16 @@ pub enum Cause {
 }
 
 impl Refusal {
+    pub fn new(code: Code, cause: Cause) -> Self {
+ Self { code, cause, targets: Vec::new() }
+}
+
     pub fn expected(code: Code) -> Self {
-        Self { code, cause: Cause::Expected }
+        Self::new(code, Cause::Expected)
     }
 
     pub fn misuse(code: Code, reason: impl Into<String>) -> Self {
-        Self { code, cause: Cause::Misuse(reason.into()) }
+        Self::new(code, Cause::Misuse(reason.into()))
     }
 
     pub fn invalid(reason: impl Into<String>) -> Self {
@@ -42,15 +49,15 @@ impl Refusal {
 
     pub fn unsupported(detail: impl Into<String>) -> Self {
         let cause = Cause::Unsupported(Some(detail.into()));
-        Self { code: Code::CUDA_ERROR_NOT_SUPPORTED, cause }
+        Self::new(Code::CUDA_ERROR_NOT_SUPPORTED, cause)
     }
 
     pub fn fault(code: Code, fault: Fault) -> Self {
-        Self { code, cause: Cause::Fault(Box::new(fault)) }
+        Self::new(code, Cause::Fault(Box::new(fault)))
     }
 
     pub fn by_driver(number: u32) -> Self {
-        Self { code: Code::CUDA_ERROR_UNKNOWN, cause: Cause::Driver { number, reason: None } }
+        Self::new(Code::CUDA_ERROR_UNKNOWN, Cause::Driver { number, reason: None })
     }
 
     /// What the call returns.
@@ -67,18 +74,22 @@ impl Refusal {
         Self { code, ..self }
     }
 
+    pub fn with_targets(self, targets: impl IntoIterator<Item = Span>) -> Self {
+ Self { targets: targets.into_iter().collect(), ..self }
+}
+
     /// The finding that a refusal of `function` makes, if any. Only the passthrough can
     /// describe a refusal by the driver.
-    pub fn into_fault(self, function: &str, work_refused: bool) -> Option<Fault> {
-        match self.cause {
+    pub fn to_fault(&self, function: &str, work_refused: bool) -> Option<Fault> {
+        match &self.cause {
             Cause::Expected | Cause::Driver { .. } => None,
             Cause::Misuse(reason) => {
-                Some(Fault::ApiError { error: format!("{:?}", self.code), reason, work_refused })
+                Some(Fault::ApiError { error: format!("{:?}", self.code), reason: reason.clone(), work_refused })
             }
             Cause::Unsupported(detail) => {
-                Some(Fault::Unchecked(Gap::Call { function: function.to_owned(), detail }))
+                Some(Fault::Unchecked(Gap::Call { function: function.to_owned(), detail: detail.clone() }))
             }
-            Cause::Fault(fault) => Some(*fault),
+            Cause::Fault(fault) => Some((**fault).clone()),
         }
     }
 }

@@ -1,10 +1,10 @@
 //! The runtime's one instance, from the first call to `exit`, and across `fork`.
 
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicBool, AtomicPtr};
+use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU8};
 use std::time::Duration;
 
-use gpusan_core::protocol::{self, Event, Settings, VERSION, settings_text};
+use gpusan_core::protocol::{self, Event, Settings, Usage, VERSION, settings_text};
 use parking_lot::Mutex;
 
 use crate::backend::Backend;
@@ -26,6 +26,8 @@ pub struct Runtime {
     pub call_sites: Mutex<CallSites>,
     pub chosen: Chosen,
     pub nvrtc: Nvrtc,
+    /// A bit for each [`Usage`] that the command has been told of.
+    used: AtomicU8,
 }
 
 /// The process's back end.
@@ -75,8 +77,8 @@ Self::start(settings, Deadlocks::Report)
             protocol::Backend::Gpu => Chosen::Passthrough(Box::leak(Box::new(Card::new(settings, reporter, at_exit)))),
         };
         let call_sites = Mutex::new(CallSites::new(matches!(chosen, Chosen::Passthrough(_))));
-        let nvrtc = Nvrtc::default();
-        let runtime = Box::leak(Box::new(Runtime { settings, reporter, call_sites, chosen, nvrtc }));
+        let (nvrtc, used) = Default::default();
+        let runtime = Box::leak(Box::new(Runtime { settings, reporter, call_sites, chosen, nvrtc, used }));
         if INSTANCE.compare_exchange(std::ptr::null_mut(), runtime, AcqRel, Acquire).is_err() {
             return Self::get();
         }
@@ -96,6 +98,14 @@ Self::start(settings, Deadlocks::Report)
             crate::viewer::attend(runtime.backend(), reporter, events);
         }
         runtime
+    }
+
+    /// Tells the command, the first time.
+    pub fn note(&self, usage: Usage) {
+        let bit = 1 << usage as u8;
+        if self.used.load(Relaxed) & bit == 0 && self.used.fetch_or(bit, Relaxed) & bit == 0 {
+            self.reporter.send(Event::Used(usage));
+        }
     }
 
     pub fn backend(&self) -> &'static dyn Backend {

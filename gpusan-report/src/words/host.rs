@@ -1,7 +1,8 @@
 //! Words for faulty calls, failed assertions and gpusan's own gaps.
 
 use gpusan_core::Severity;
-use gpusan_core::fault::{BadFree, BytePattern, Gap, Object, PADDING_BYTES};
+use gpusan_core::fault::{BadFree, BytePattern, Gap, Object};
+use gpusan_core::policy::PADDING_BYTES;
 
 use super::{Wording, object, omission, pattern};
 use crate::names;
@@ -100,6 +101,10 @@ pub fn unchecked(gap: &Gap) -> Wording {
                 .note(format!("{NOT_YOURS}; the call did nothing"))
                 .help(ON_A_CARD)
         }
+        Gap::NewerPtx { needed, emulated } => Wording::new(format!(
+            "the PTX is for sm_{needed}, but the emulated device is sm_{emulated}"
+        ))
+        .help(format!("pass `--arch sm_{needed}`")),
         Gap::NoPtx { name, ran } => {
             let outcome = if *ran { "ran without checks" } else { "cannot run on the CPU" };
             Wording::new(format!("`{}` has no PTX, so it {outcome}", names::function(name))).help(

@@ -3,7 +3,7 @@
 use super::{Describe, Description, In};
 use crate::error::{Refusal, Result, require};
 use crate::model::command::Command;
-use crate::model::transfer::{Copy, Extent, Pitch, Side};
+use crate::model::transfer::{Copy, Extent, Fill, Pitch, Side};
 
 /// The numbers of `CUmemorytype`.
 const HOST: u32 = 1;
@@ -129,9 +129,21 @@ impl Copy3d {
     }
 }
 
+impl Describe for Copy {
+ fn describe(self) -> Result<Description> {
+ Command::Copy(self).describe()
+}
+}
+
+impl Describe for Fill {
+ fn describe(self) -> Result<Description> {
+ Command::Fill(self).describe()
+}
+}
+
 impl Describe for In<Copy3d> {
     fn describe(self) -> Result<Description> {
-        Command::Copy(self.get()?.read()?).describe()
+        self.get()?.read().describe()
     }
 }
 

@@ -1,20 +1,23 @@
 //! What is common to every call: its place in the program, and what becomes of refusals and panics.
 
 use std::any::Any;
+use std::ops::Deref;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::OnceLock;
 
 use gpusan_core::fault::{Fault, Gap};
 
-use super::hooks::raw::Arguments;
-use super::hooks::{self, Route};
-use crate::backend::emulated::Driver;
-use crate::backend::emulated::stream::{LEGACY, PER_THREAD, StreamRef};
-use crate::backend::passthrough::Card;
-use crate::error::{Code, Refusal, Result, require};
-use crate::model::leaks;
-use crate::model::{CallSite, Origin, StreamId};
-use crate::process::{self, IN_CALLBACK, Runtime, panic_message};
+use super::declare::{Purpose, Symbol};
+use crate::abi::Describe;
+use crate::abi::raw::RawArguments;
+use crate::backend::ApiCall;
+use crate::backend::emulated::{Device, Driver, check_device};
+use crate::backend::passthrough::{Card, real};
+use crate::error::{Code, Refusal, Result, panic_message};
+use crate::model::order::StreamRef;
+use crate::model::submit::Timing;
+use crate::model::{Origin, StreamId, leaks};
+use crate::process::{Chosen, Runtime};
 
 /// A library that the runtime stands in for.
 pub trait Library {
@@ -23,8 +26,9 @@ pub trait Library {
     /// What its C functions return.
     type Returned;
     const AFTER_PANIC: Self::Returned;
-    /// Set if the GPU back end hands its calls to the real driver, whose code this returns.
-    const FORWARDED: Option<fn(u32) -> Self::Returned> = None;
+    /// Set if the GPU back end hands its calls to the real driver. It is the body of those that the
+    /// back end does not follow.
+    const FORWARD: Option<fn(&Call) -> Self::Outcome> = None;
 
     /// What comes before each body.
     fn begin(_: &Call) {}
@@ -34,85 +38,90 @@ pub trait Library {
 
 pub struct Call {
     pub runtime: &'static Runtime,
-    pub function: &'static str,
-    /// An address in the entry point's frame.
-    frame: usize,
+    pub symbol: &'static Symbol,
+    api: ApiCall,
 }
 
+pub fn is_forwarded<L: Library>() -> bool {
+    L::FORWARD.is_some() && matches!(Runtime::get().chosen, Chosen::Passthrough(_))
+}
+
+/// `frame` is a local of the entry point. `original` holds the real driver's function once it is known.
 pub fn enter<L: Library>(
-    function: &'static str,
+    symbol: &'static Symbol,
     frame: &u8,
+    original: Option<(&OnceLock<Option<usize>>, RawArguments)>,
     body: &mut dyn FnMut(&Call) -> L::Outcome,
 ) -> L::Returned {
-    let call = Call::new(function, frame);
+    leaks::note_caller();
+    let (runtime, function, frame) = (Runtime::get(), symbol.name, std::ptr::from_ref(frame) as usize);
+    let forward = L::FORWARD.filter(|_| original.is_some() && !symbol.is_followed);
+    let original = original.and_then(|(known, arguments)| {
+        Some(((*known.get_or_init(|| real::symbol(function)))?, arguments))
+    });
+    let call = Call { runtime, symbol, api: ApiCall { function, frame, sites: &runtime.call_sites, original } };
     let run = || {
         L::begin(&call);
-        L::finish(&call, body(&call))
+        L::finish(&call, forward.map_or_else(|| body(&call), |forward| forward(&call)))
     };
     call.guarded(run).unwrap_or(L::AFTER_PANIC)
 }
 
-/// A call of the driver on the GPU back end.
-pub fn forward(
-    function: &'static str,
-    frame: &u8,
-    card: &'static Card,
-    route: &OnceLock<Route>,
-    arguments: Arguments,
-) -> u32 {
-    let call = Call::new(function, frame);
-    call.guarded(|| hooks::enter(&call, card, route, arguments)).unwrap_or(Cuda::AFTER_PANIC)
+impl Deref for Call {
+    type Target = ApiCall;
+
+    fn deref(&self) -> &ApiCall {
+        &self.api
+    }
 }
 
 impl Call {
-    fn new(function: &'static str, frame: &u8) -> Self {
-        leaks::note_caller();
-        Self { runtime: Runtime::get(), function, frame: std::ptr::from_ref(frame) as usize }
-    }
-
     /// Reports a panic, which must not cross the C ABI.
     fn guarded<T>(&self, run: impl FnOnce() -> T) -> Option<T> {
         let report = |panic: Box<dyn Any + Send>| {
             let gap = Gap::Internal { message: panic_message(&*panic) };
-            self.runtime.die_on_panic(|| self.report(Fault::Unchecked(gap)));
+            self.runtime.reporter.die_on_panic(|| self.report(Fault::Unchecked(gap)));
         };
         catch_unwind(AssertUnwindSafe(run)).map_err(report).ok()
     }
 
-    pub fn site(&self) -> CallSite {
-        self.runtime.call_sites.lock().capture(self.function, self.frame)
-    }
-
     pub fn report(&self, fault: Fault) {
         let origin = Origin::call(self.site());
-        self.runtime.device.lock().host.report(fault, origin);
+        self.runtime.backend().host().report(fault, origin);
     }
 
     /// Reports a refusal under a library's own name for its code.
-    pub fn report_refusal(&self, refusal: Refusal, code_name: &str, work_refused: bool) {
-        let Some(mut fault) = refusal.into_fault(self.function, work_refused) else { return };
+    pub fn report_refusal(&self, refusal: &Refusal, code_name: impl FnOnce() -> String) {
+        let work_refused = self.symbol.purpose == Purpose::Work;
+        let Some(mut fault) = refusal.to_fault(self.function, work_refused) else { return };
         if let Fault::ApiError { error, .. } = &mut fault {
-            code_name.clone_into(error);
+            *error = code_name();
         }
-        self.report(fault);
+        let origin = Origin::call(self.site());
+        self.runtime.backend().host().report_refused(fault, origin, &refusal.targets);
     }
 
     /// The same call, as the program knows it.
     pub fn renamed(&self, function: &'static str) -> Call {
-        Call { function, ..*self }
+        Call { api: ApiCall { function, ..self.api }, ..*self }
     }
 
+    /// Set on the GPU back end.
+    pub fn card(&self) -> Option<&'static Card> {
+        if let Chosen::Passthrough(card) = self.runtime.chosen { Some(card) } else { None }
+    }
+
+    pub fn emulated(&self) -> Result<&'static Device> {
+        let Chosen::Emulated(device) = self.runtime.chosen else {
+            let why = "the program is linked to gpusan's stand-in for this library, which needs `--backend cpu`";
+            return Err(Refusal::unsupported(why));
+        };
+        Ok(device)
+    }
+
+    /// The emulated driver, locked.
     pub fn driver(&self) -> Result<Driver> {
-        let device = &self.runtime.device;
-        if !device.is_initialized() {
-            check_process()?;
-            // Libraries ask this to learn whether the program uses CUDA at all.
-            let is_probe = matches!(self.function, "cuCtxGetCurrent" | "cuDeviceGetCount");
-            require!(CUDA_ERROR_NOT_INITIALIZED: is_probe, "`cuInit` has not been called");
-            return Err(Refusal::expected(Code::CUDA_ERROR_NOT_INITIALIZED));
-        }
-        require!(CUDA_ERROR_NOT_PERMITTED: !IN_CALLBACK.get(), "a stream's host function may not call the driver");
-        Ok(device.lock())
+        self.emulated()?.enter()
     }
 
     /// The driver, for a call that names a device.
@@ -124,12 +133,7 @@ impl Call {
 
     /// The handle, or the default stream that null stands for in this form of the call.
     pub fn explicit(&self, handle: StreamId) -> StreamId {
-        let is_per_thread = || self.function.ends_with("_ptsz") || self.function.ends_with("_ptds");
-        match handle {
-            StreamId(0) if is_per_thread() => PER_THREAD,
-            StreamId(0) => LEGACY,
-            named => named,
-        }
+        if handle == StreamId(0) { self.symbol.default_stream } else { handle }
     }
 
     /// The driver, and the stream that a handle names in this form of the call.
@@ -139,22 +143,16 @@ impl Call {
         Ok((driver, stream))
     }
 
-    pub fn gives_work(&self) -> bool {
-        ["cuLaunch", "cuGraphLaunch", "cuMemcpy", "cuMemset"]
-            .iter()
-            .any(|verb| self.function.starts_with(verb))
+    /// Gives a stream work, on either back end.
+    pub fn submit(&self, stream: StreamId, what: impl Describe) -> Result {
+        self.transfer(Some(stream), what)
     }
-}
 
-pub fn check_process() -> Result {
-    let reason = "the driver cannot be used in a process that was forked after `cuInit`";
-    require!(CUDA_ERROR_NOT_INITIALIZED: !process::is_unusable_child(), "{reason}");
-    Ok(())
-}
-
-pub fn check_device(ordinal: i32) -> Result {
-    require!(CUDA_ERROR_INVALID_DEVICE: ordinal == 0, "there is no device {ordinal}; one device is emulated");
-    Ok(())
+    /// The same for a copy or memset, whose synchronous forms have no stream.
+    pub fn transfer(&self, stream: Option<StreamId>, what: impl Describe) -> Result {
+        let handle = self.explicit(stream.unwrap_or_default());
+        self.runtime.backend().submit(handle, Timing::of(stream), what.describe(), self)
+    }
 }
 
 pub struct Cuda;
@@ -164,14 +162,15 @@ impl Library for Cuda {
     /// A real driver may know codes that [`Code`] does not.
     type Returned = u32;
     const AFTER_PANIC: u32 = Code::CUDA_ERROR_UNKNOWN as u32;
-    const FORWARDED: Option<fn(u32) -> u32> = Some(std::convert::identity);
+    const FORWARD: Option<fn(&Call) -> Result> = Some(|call| call.forward());
 
     fn finish(call: &Call, outcome: Result) -> u32 {
         let Err(refusal) = outcome else { return Code::CUDA_SUCCESS as u32 };
-        let code = refusal.code as u32;
-        if let Some(fault) = refusal.into_fault(call.function, call.gives_work()) {
-            call.report(fault);
+        let is = |purpose| call.symbol.purpose == purpose;
+        match call.card() {
+            Some(card) => card.note_refusal(&refusal, call, is(Purpose::Work), is(Purpose::Probe)),
+            None => call.report_refusal(&refusal, || format!("{:?}", refusal.code)),
         }
-        code
+        refusal.number()
     }
 }

@@ -25,18 +25,18 @@ impl Library for Control {
 entry_points! { Control, call;
     /// Runs the queued work, without ordering it, and sends all findings and counts.
     fn gpusan_sync() {
-        call.runtime.settle(PATIENCE, None)
+        call.runtime.backend().settle(PATIENCE, None)
     }
 
     /// After it, a fault that was seen before is sent anew.
     fn gpusan_begin_check() {
-        let mark = call.runtime.settle(PATIENCE, None);
+        let mark = call.runtime.backend().settle(PATIENCE, None);
         call.runtime.reporter.forget_sent();
         mark
     }
 
     /// Reports the leaks since `mark`. The caller's stack counts from `stack` upwards.
     fn gpusan_end_check(mark: u64, stack: usize) {
-        call.runtime.settle(PATIENCE, Some((Seq(mark), ThreadRoots::from_address(stack))))
+        call.runtime.backend().settle(PATIENCE, Some((Seq(mark), ThreadRoots::from_address(stack))))
     }
 }

@@ -1,20 +1,29 @@
 //! Initialisation, and what the device says of itself.
 
+use cudarc::driver::sys::CUdevice_attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR;
 use cudarc::driver::sys::CUdevprop;
+use gpusan_core::protocol::Usage;
 
-use super::arguments::{Out, Text};
-use super::call::{Cuda, check_device, check_process};
-use crate::backend::emulated::DRIVER_VERSION;
+use crate::abi::{Out, Text};
+use super::call::{Cuda};
+use crate::backend::emulated::check_device;
+use crate::backend::emulated::{DRIVER_VERSION};
 use crate::backend::emulated::profile::{self, MEMORY_BYTES};
 use crate::error::{Code, Refusal, require};
+use crate::model::launch::{BLOCK_SIZE, BLOCK_THREADS, GRID_SIZE};
 
 const PCI_BUS_ID: &str = "0000:00:00.0";
 
 entry_points! { Cuda, call;
-    fn cuInit(flags: u32) {
-        check_process()?;
+    fn cuInit(flags: u32) as Probe {
         require!(flags == 0, "the flags must be 0");
-        call.runtime.device.initialize();
+        call.emulated()?.startup.run()?;
+        call.runtime.note(Usage::Device);
+        Ok(())
+    } passthrough(card) {
+        call.forward()?;
+        call.runtime.note(Usage::Device);
+        card.watch();
         Ok(())
     }
 
@@ -22,8 +31,8 @@ entry_points! { Cuda, call;
         out.set(DRIVER_VERSION)
     }
 
-    fn cuDeviceGetCount(out: Out<i32>) {
-        call.driver()?;
+    fn cuDeviceGetCount(out: Out<i32>) as Probe {
+        call.emulated()?.enter_to_probe()?;
         out.set(1)
     }
 
@@ -61,13 +70,17 @@ entry_points! { Cuda, call;
     }
 
     /// Programs ask for attributes that only newer drivers know.
-    fn cuDeviceGetAttribute(out: Out<i32>, attribute: u32, device: i32) {
+    fn cuDeviceGetAttribute(out: Out<i32>, attribute: u32, device: i32) as Probe {
         let value = call.device(device)?.device.profile.attribute(attribute);
+        if attribute == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR as u32 {
+            call.runtime.note(Usage::Capability);
+        }
         out.set(value.ok_or(Refusal::expected(Code::CUDA_ERROR_INVALID_VALUE))?)
     }
 
     fn cuDeviceComputeCapability(major: Out<u32>, minor: Out<u32>, device: i32) {
         let arch = call.device(device)?.device.profile.arch;
+        call.runtime.note(Usage::Capability);
         major.set(arch / 10)?;
         minor.set(arch % 10)
     }
@@ -75,9 +88,9 @@ entry_points! { Cuda, call;
     fn cuDeviceGetProperties(out: Out<CUdevprop>, device: i32) {
         call.device(device)?;
         out.set(CUdevprop {
-            maxThreadsPerBlock: profile::BLOCK_THREADS as i32,
-            maxThreadsDim: profile::BLOCK_SIZE.map(|size| size as i32),
-            maxGridSize: profile::GRID_SIZE.map(|size| size as i32),
+            maxThreadsPerBlock: BLOCK_THREADS as i32,
+            maxThreadsDim: BLOCK_SIZE.map(|size| size as i32),
+            maxGridSize: GRID_SIZE.map(|size| size as i32),
             sharedMemPerBlock: profile::DEFAULT_SHARED_BYTES as i32,
             totalConstantMemory: profile::CONSTANT_BYTES as i32,
             SIMDWidth: profile::WARP_SIZE as i32,

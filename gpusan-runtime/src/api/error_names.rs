@@ -5,7 +5,7 @@ use std::ffi::{CStr, CString, c_char};
 
 use parking_lot::Mutex;
 
-use super::arguments::Out;
+use crate::abi::Out;
 use super::call::Cuda;
 use crate::error::{Code, Refusal, Result};
 
@@ -43,11 +43,11 @@ fn give(out: Out<*const c_char>, text: Option<String>) -> Result {
 }
 
 entry_points! { Cuda, call;
-    fn cuGetErrorName(number: u32, out: Out<*const c_char>) {
+    fn cuGetErrorName(number: u32, out: Out<*const c_char>) as Probe {
         give(out, code(number).map(|code| format!("{code:?}")))
     }
 
-    fn cuGetErrorString(number: u32, out: Out<*const c_char>) {
+    fn cuGetErrorString(number: u32, out: Out<*const c_char>) as Probe {
         give(out, code(number).map(describe))
     }
 }

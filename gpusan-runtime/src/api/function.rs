@@ -2,12 +2,13 @@
 
 use std::ffi::c_char;
 
-use super::arguments::Out;
-use super::call::{Call, Cuda, check_device};
+use crate::abi::Out;
+use super::call::{Call, Cuda};
+use crate::backend::emulated::check_device;
 use super::context::{check_cache_config, check_shared_config};
 use crate::backend::emulated::function::Function;
 use crate::backend::emulated::profile::{Profile, WARP_SIZE};
-use crate::backend::emulated::{FunctionHandle, ModuleId};
+use crate::model::{FunctionHandle, ModuleId};
 use crate::error::{Code, Refusal, Result, require};
 
 type SharedForBlock = Option<unsafe extern "C" fn(i32) -> usize>;
@@ -18,7 +19,7 @@ impl Call {
         handle: FunctionHandle,
         ask: impl FnOnce(&mut Function, &Profile) -> Result<T>,
     ) -> Result<T> {
-        ask(self.driver()?.functions.get_mut(handle)?, &self.runtime.device.profile)
+        ask(self.driver()?.functions.get_mut(handle)?, &self.emulated()?.profile)
     }
 
     fn blocks_per_multiprocessor(
@@ -63,6 +64,10 @@ entry_points! { Cuda, call;
 
     fn cuKernelGetFunction(out: Out<FunctionHandle>, handle: FunctionHandle) {
         call.with_function(handle, |_, _| out.set(handle))
+    } passthrough(card) {
+        call.forward()?;
+        card.lock().note_instance(out.get()?, handle);
+        Ok(())
     }
 
     fn cuFuncGetName | cuKernelGetName(out: Out<*const c_char>, handle: FunctionHandle) {
@@ -70,15 +75,15 @@ entry_points! { Cuda, call;
     }
 
     fn cuFuncGetParamCount | cuKernelGetParamCount(handle: FunctionHandle, out: Out<usize>) {
-        call.with_function(handle, |function, _| out.set(function.kernel.parameters.len()))
+        call.with_function(handle, |function, _| out.set(function.kernel.source.parameters.len()))
     }
 
     /// Programs count the parameters by asking for each.
-    fn cuFuncGetParamInfo | cuKernelGetParamInfo(handle: FunctionHandle, index: usize, offset: Out<u64>, size: Out<u64>) {
-        let range = call.with_function(handle, |function, _| Ok(function.kernel.parameters.get(index).cloned()))?;
-        let range = range.ok_or(Refusal::expected(Code::CUDA_ERROR_INVALID_VALUE))?;
-        offset.set(range.start)?;
-        size.set_if_given(range.end - range.start)
+    fn cuFuncGetParamInfo | cuKernelGetParamInfo(handle: FunctionHandle, index: usize, offset: Out<u64>, size: Out<u64>) as Probe {
+        let found = call.with_function(handle, |function, _| Ok(function.kernel.source.parameters.get(index).copied()))?;
+        let parameter = found.ok_or(Refusal::expected(Code::CUDA_ERROR_INVALID_VALUE))?;
+        offset.set(parameter.offset as u64)?;
+        size.set_if_given(parameter.size as u64)
     }
 
     fn cuFuncIsLoaded(out: Out<u32>, handle: FunctionHandle) {
@@ -99,7 +104,7 @@ entry_points! { Cuda, call;
     fn cuOccupancyMaxPotentialBlockSize | cuOccupancyMaxPotentialBlockSizeWithFlags(
         grid: Out<u32>, block: Out<u32>, handle: FunctionHandle, shared_for: SharedForBlock, shared: u64, limit: i32,
     ) {
-        let most = call.with_function(handle, |function, _| Ok(function.kernel.most_threads()))?;
+        let most = call.with_function(handle, |function, _| Ok(function.kernel.source.most_threads()))?;
         require!(limit >= 0, "the limit on the block's size is negative");
         let most = if limit == 0 { most } else { most.min(limit as u32) };
         let (mut best_blocks, mut best_threads) = (0, 0);
@@ -111,7 +116,7 @@ entry_points! { Cuda, call;
                 (best_blocks, best_threads) = (blocks, threads);
             }
         }
-        grid.set(best_blocks * call.runtime.device.profile.multiprocessors)?;
+        grid.set(best_blocks * call.emulated()?.profile.multiprocessors)?;
         block.set(best_threads)
     }
 

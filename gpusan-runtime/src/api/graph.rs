@@ -2,13 +2,14 @@
 //!
 //! Edge data can only loosen a dependency for a card's scheduler, so every edge is a full one here.
 
-use super::arguments::{In, Out};
+use crate::abi::{In, Out};
 use super::call::{Call, Cuda};
-use crate::backend::emulated::command::Command;
-use crate::backend::emulated::graph::Graph;
-use crate::backend::emulated::{GraphExecId, GraphId, NodeId};
+use crate::model::command::Command;
+use crate::model::graph::Graph;
+use crate::model::{GraphExecId, GraphId, NodeId};
 use crate::error::{Code, Refusal, Result, require};
 use crate::model::StreamId;
+use crate::backend::passthrough::Card;
 
 /// `CUDA_GRAPH_INSTANTIATE_PARAMS`
 #[repr(C)]
@@ -89,15 +90,26 @@ impl Call {
         )
     }
 
+    /// Has a card's driver instantiate a graph, and then reads the graph back.
+    fn forward_instantiation(&self, card: &Card, out: Out<GraphExecId>, graph: GraphId) -> Result {
+        self.forward()?;
+        card.forget_plan(out.get()?);
+        card.follow_graph(out.get()?, graph, &self.site());
+        Ok(())
+    }
+
     fn update(
         &self,
         executable: GraphExecId,
         graph: GraphId,
         tell: impl FnOnce(u32, NodeId) -> Result,
     ) -> Result {
+        if let Some(card) = self.card() {
+ return self.forward().map(|()| card.follow_graph(executable, graph, &self.site()));
+}
         let mut driver = self.driver()?;
         let plan = driver.graph(graph)?.plan()?;
-        let Err((why, node)) = driver.executable(executable)?.update(&plan) else {
+        let Err((why, node)) = driver.executable(executable)?.plan().update(&plan) else {
             return tell(0, NodeId::default());
         };
         tell(why as u32, node)?;
@@ -115,6 +127,9 @@ entry_points! { Cuda, call;
 
     fn cuGraphDestroy(graph: GraphId) {
         call.driver()?.destroy_graph(graph)
+    } passthrough(card) {
+        card.lock().forget_graph(graph);
+        call.forward()
     }
 
     fn cuGraphClone(out: Out<GraphId>, graph: GraphId) {
@@ -192,11 +207,15 @@ entry_points! { Cuda, call;
         const UPLOAD: u64 = 2;
         require!(flags & UPLOAD == 0, "only `cuGraphInstantiateWithParams` can upload");
         out.make(|| driver.instantiate(graph, flags))
+    } passthrough(card) {
+        call.forward_instantiation(card, out, graph)
     }
 
     fn cuGraphInstantiate_v2 | cuGraphInstantiate(out: Out<GraphExecId>, graph: GraphId) {
         let mut driver = call.driver()?;
         out.make(|| driver.instantiate(graph, 0))
+    } passthrough(card) {
+        call.forward_instantiation(card, out, graph)
     }
 
     fn cuGraphInstantiateWithParams [_ptsz] (out: Out<GraphExecId>, graph: GraphId, parameters: Out<InstantiateParameters>) {
@@ -204,12 +223,17 @@ entry_points! { Cuda, call;
         let made = out.make(|| driver.instantiate(graph, given.flags));
         parameters.set(InstantiateParameters { error_node: NodeId::default(), result: made.is_err().into(), ..given })?;
         made
+    } passthrough(card) {
+        call.forward_instantiation(card, out, graph)
     }
 
     fn cuGraphExecDestroy(executable: GraphExecId) {
         let mut driver = call.driver()?;
         driver.executable(executable)?;
         driver.executables.remove(executable).map(drop)
+    } passthrough(card) {
+        card.forget_plan(executable);
+        call.forward()
     }
 
     fn cuGraphExecGetFlags(executable: GraphExecId, out: Out<u64>) {
@@ -221,16 +245,18 @@ entry_points! { Cuda, call;
         call.stream(stream)?.0.executable(executable).map(drop)
     }
 
-    fn cuGraphLaunch [_ptsz] (executable: GraphExecId, stream: StreamId) {
+    fn cuGraphLaunch [_ptsz] (executable: GraphExecId, stream: StreamId) as Work {
         let (mut driver, stream) = call.stream(stream)?;
         driver.launch_graph(executable, stream, call.site())
+    } passthrough(card) {
+        card.give_work(call.explicit(stream), call, |stream, by| card.launch_graph(executable, stream, call, by))
     }
 
-    fn cuGraphExecUpdate(executable: GraphExecId, graph: GraphId, node: Out<NodeId>, result: Out<u32>) {
+    fn cuGraphExecUpdate(executable: GraphExecId, graph: GraphId, node: Out<NodeId>, result: Out<u32>) as Shared {
         call.update(executable, graph, |why, at| result.set(why).and(node.set_if_given(at)))
     }
 
-    fn cuGraphExecUpdate_v2(executable: GraphExecId, graph: GraphId, info: Out<UpdateInfo>) {
+    fn cuGraphExecUpdate_v2(executable: GraphExecId, graph: GraphId, info: Out<UpdateInfo>) as Shared {
         call.update(executable, graph, |result, error_node| {
             info.set(UpdateInfo { result, error_node, error_from_node: NodeId::default() })
         })
@@ -238,14 +264,21 @@ entry_points! { Cuda, call;
 
     fn cuGraphNodeSetEnabled(executable: GraphExecId, node: NodeId, enabled: u32) {
         let mut driver = call.driver()?;
-        let node = driver.executable(executable)?.node(node)?;
+        let node = driver.executable(executable)?.plan().node(node)?;
         let can_be = matches!(node.command, Command::Kernel(_) | Command::Copy(_) | Command::Fill(_));
         require!(can_be, "only kernels, copies and memsets can be disabled");
         node.is_enabled = enabled != 0;
         Ok(())
+    } passthrough(card) {
+        call.forward()?;
+        card.lock().change_node(executable, node, |node| {
+            node.is_enabled = enabled != 0;
+            Ok(())
+        });
+        Ok(())
     }
 
     fn cuGraphNodeGetEnabled(executable: GraphExecId, node: NodeId, out: Out<u32>) {
-        out.set(call.driver()?.executable(executable)?.node(node)?.is_enabled.into())
+        out.set(call.driver()?.executable(executable)?.plan().node(node)?.is_enabled.into())
     }
 }

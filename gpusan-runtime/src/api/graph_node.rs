@@ -1,14 +1,14 @@
 //! The nodes of graphs: adding them, and reading and changing their parameters.
 
-use super::arguments::{In, Out};
+use crate::abi::{Describe, In, Out};
 use super::call::{Call, Cuda};
-use super::copy::Copy3d;
-use super::node_parameters::{
-    AllocateNode, AnyNode, Describe, FillNode, HostNode, KernelNode, KernelNodeOut,
+use crate::abi::copy::Copy3d;
+use crate::abi::node::{
+    AllocateNode, AnyNode, FillNode, HostNode, KernelNode, KernelNodeOut,
     describe_kernel, kind,
 };
-use crate::backend::emulated::command::{Command, HostCall};
-use crate::backend::emulated::{EventId, GraphExecId, GraphId, NodeId};
+use crate::model::command::{Command, HostFunction};
+use crate::model::{EventId, GraphExecId, GraphId, NodeId};
 use crate::error::{Refusal, Result};
 
 impl Call {
@@ -20,17 +20,20 @@ impl Call {
         count: usize,
         node: impl Describe,
     ) -> Result {
+        if let Some(card) = self.card() {
+            self.forward()?;
+            card.lock().note_node(out.get()?, self.site());
+            return Ok(());
+        }
         let mut driver = self.driver()?;
-        out.make(|| {
-            let command = node.command(&mut driver)?;
-            driver.add_node(graph, &after.all(count)?, command, self.site())
-        })
+        out.make(|| driver.add_node(graph, &after.all(count)?, node.describe()?, self.site()))
     }
 
     pub fn set(&self, within: Option<GraphExecId>, id: NodeId, node: impl Describe) -> Result {
-        let mut driver = self.driver()?;
-        let command = node.command(&mut driver)?;
-        driver.set_node(within, id, command, self.site())
+        match within {
+            Some(within) => self.runtime.backend().set_node(within, id, node.describe(), self),
+            None => self.driver()?.set_node(None, id, node.describe()?, self.site()),
+        }
     }
 
     fn get<T>(
@@ -47,51 +50,51 @@ impl Call {
 }
 
 entry_points! { Cuda, call;
-    fn cuGraphAddNode(out: Out<NodeId>, graph: GraphId, after: In<NodeId>, count: usize, node: In<AnyNode>) {
+    fn cuGraphAddNode(out: Out<NodeId>, graph: GraphId, after: In<NodeId>, count: usize, node: In<AnyNode>) as Shared {
         call.add(out, graph, after, count, node)
     }
 
-    fn cuGraphAddNode_v2(out: Out<NodeId>, graph: GraphId, after: In<NodeId>, edges: usize, count: usize, node: In<AnyNode>) {
+    fn cuGraphAddNode_v2(out: Out<NodeId>, graph: GraphId, after: In<NodeId>, edges: usize, count: usize, node: In<AnyNode>) as Shared {
         call.add(out, graph, after, count, node)
     }
 
-    fn cuGraphAddKernelNode | cuGraphAddKernelNode_v2(out: Out<NodeId>, graph: GraphId, after: In<NodeId>, count: usize, node: In<KernelNode>) {
+    fn cuGraphAddKernelNode | cuGraphAddKernelNode_v2(out: Out<NodeId>, graph: GraphId, after: In<NodeId>, count: usize, node: In<KernelNode>) as Shared {
         call.add(out, graph, after, count, node)
     }
 
-    fn cuGraphAddMemcpyNode(out: Out<NodeId>, graph: GraphId, after: In<NodeId>, count: usize, node: In<Copy3d>) {
+    fn cuGraphAddMemcpyNode(out: Out<NodeId>, graph: GraphId, after: In<NodeId>, count: usize, node: In<Copy3d>) as Shared {
         call.add(out, graph, after, count, node)
     }
 
-    fn cuGraphAddMemsetNode(out: Out<NodeId>, graph: GraphId, after: In<NodeId>, count: usize, node: In<FillNode>) {
+    fn cuGraphAddMemsetNode(out: Out<NodeId>, graph: GraphId, after: In<NodeId>, count: usize, node: In<FillNode>) as Shared {
         call.add(out, graph, after, count, node)
     }
 
-    fn cuGraphAddHostNode(out: Out<NodeId>, graph: GraphId, after: In<NodeId>, count: usize, node: In<HostNode>) {
+    fn cuGraphAddHostNode(out: Out<NodeId>, graph: GraphId, after: In<NodeId>, count: usize, node: In<HostNode>) as Shared {
         call.add(out, graph, after, count, node)
     }
 
-    fn cuGraphAddChildGraphNode(out: Out<NodeId>, graph: GraphId, after: In<NodeId>, count: usize, child: GraphId) {
+    fn cuGraphAddChildGraphNode(out: Out<NodeId>, graph: GraphId, after: In<NodeId>, count: usize, child: GraphId) as Shared {
         call.add(out, graph, after, count, child)
     }
 
-    fn cuGraphAddEmptyNode(out: Out<NodeId>, graph: GraphId, after: In<NodeId>, count: usize) {
+    fn cuGraphAddEmptyNode(out: Out<NodeId>, graph: GraphId, after: In<NodeId>, count: usize) as Shared {
         call.add(out, graph, after, count, Command::Nothing)
     }
 
-    fn cuGraphAddEventRecordNode(out: Out<NodeId>, graph: GraphId, after: In<NodeId>, count: usize, event: EventId) {
+    fn cuGraphAddEventRecordNode(out: Out<NodeId>, graph: GraphId, after: In<NodeId>, count: usize, event: EventId) as Shared {
         call.add(out, graph, after, count, Command::RecordEvent(event))
     }
 
-    fn cuGraphAddEventWaitNode(out: Out<NodeId>, graph: GraphId, after: In<NodeId>, count: usize, event: EventId) {
+    fn cuGraphAddEventWaitNode(out: Out<NodeId>, graph: GraphId, after: In<NodeId>, count: usize, event: EventId) as Shared {
         call.add(out, graph, after, count, Command::WaitEvent(event))
     }
 
-    fn cuGraphAddMemAllocNode(out: Out<NodeId>, graph: GraphId, after: In<NodeId>, count: usize, node: Out<AllocateNode>) {
+    fn cuGraphAddMemAllocNode(out: Out<NodeId>, graph: GraphId, after: In<NodeId>, count: usize, node: Out<AllocateNode>) as Shared {
         call.add(out, graph, after, count, node)
     }
 
-    fn cuGraphAddMemFreeNode(out: Out<NodeId>, graph: GraphId, after: In<NodeId>, count: usize, address: u64) {
+    fn cuGraphAddMemFreeNode(out: Out<NodeId>, graph: GraphId, after: In<NodeId>, count: usize, address: u64) as Shared {
         call.add(out, graph, after, count, Command::Free(address))
     }
 
@@ -123,35 +126,35 @@ entry_points! { Cuda, call;
         call.set(None, id, Command::WaitEvent(event))
     }
 
-    fn cuGraphExecNodeSetParams(within: GraphExecId, id: NodeId, node: In<AnyNode>) {
+    fn cuGraphExecNodeSetParams(within: GraphExecId, id: NodeId, node: In<AnyNode>) as Shared {
         call.set(Some(within), id, node)
     }
 
-    fn cuGraphExecKernelNodeSetParams | cuGraphExecKernelNodeSetParams_v2(within: GraphExecId, id: NodeId, node: In<KernelNode>) {
+    fn cuGraphExecKernelNodeSetParams | cuGraphExecKernelNodeSetParams_v2(within: GraphExecId, id: NodeId, node: In<KernelNode>) as Shared {
         call.set(Some(within), id, node)
     }
 
-    fn cuGraphExecMemcpyNodeSetParams(within: GraphExecId, id: NodeId, node: In<Copy3d>) {
+    fn cuGraphExecMemcpyNodeSetParams(within: GraphExecId, id: NodeId, node: In<Copy3d>) as Shared {
         call.set(Some(within), id, node)
     }
 
-    fn cuGraphExecMemsetNodeSetParams(within: GraphExecId, id: NodeId, node: In<FillNode>) {
+    fn cuGraphExecMemsetNodeSetParams(within: GraphExecId, id: NodeId, node: In<FillNode>) as Shared {
         call.set(Some(within), id, node)
     }
 
-    fn cuGraphExecHostNodeSetParams(within: GraphExecId, id: NodeId, node: In<HostNode>) {
+    fn cuGraphExecHostNodeSetParams(within: GraphExecId, id: NodeId, node: In<HostNode>) as Shared {
         call.set(Some(within), id, node)
     }
 
-    fn cuGraphExecChildGraphNodeSetParams(within: GraphExecId, id: NodeId, child: GraphId) {
+    fn cuGraphExecChildGraphNodeSetParams(within: GraphExecId, id: NodeId, child: GraphId) as Shared {
         call.set(Some(within), id, child)
     }
 
-    fn cuGraphExecEventRecordNodeSetEvent(within: GraphExecId, id: NodeId, event: EventId) {
+    fn cuGraphExecEventRecordNodeSetEvent(within: GraphExecId, id: NodeId, event: EventId) as Shared {
         call.set(Some(within), id, Command::RecordEvent(event))
     }
 
-    fn cuGraphExecEventWaitNodeSetEvent(within: GraphExecId, id: NodeId, event: EventId) {
+    fn cuGraphExecEventWaitNodeSetEvent(within: GraphExecId, id: NodeId, event: EventId) as Shared {
         call.set(Some(within), id, Command::WaitEvent(event))
     }
 
@@ -190,7 +193,7 @@ entry_points! { Cuda, call;
 
     fn cuGraphHostNodeGetParams(id: NodeId, out: Out<HostNode>) {
         call.get(id, out, |command| match *command {
-            Command::Host(HostCall::Function(function, data)) => Some(HostNode { function: Some(function), data }),
+            Command::Host(HostFunction::Plain(function, data)) => Some(HostNode { function: Some(function), data }),
             _ => None,
         })
     }

@@ -1,16 +1,18 @@
 //! Modules, libraries and the linker. A library is a module of no context, and its kernels are functions.
 
+use std::borrow::Cow;
 use std::ffi::{CString, OsStr};
 use std::os::unix::ffi::OsStrExt;
 
 use gpusan_core::memory::{MemoryKind, Region};
 use gpusan_ptx::{Outline, fatbin};
 
-use super::arguments::{In, Out, Text};
+use crate::abi::{In, Out, Text};
 use super::call::{Call, Cuda};
 use crate::backend::emulated::module::{Link, Log, read_image};
-use crate::backend::emulated::{FunctionHandle, LinkId, ModuleId};
+use crate::model::{FunctionHandle, LinkId, ModuleId};
 use crate::error::{Cause, Code, Refusal, Result, require};
+use crate::backend::passthrough::current_context;
 
 const LAZY_LOADING: u32 = 2;
 
@@ -58,6 +60,22 @@ fn logged<T>(log: Option<Log>, result: Result<T>) -> Result<T> {
     result
 }
 
+/// The numbers of `CUjitInputType`.
+const CUBIN: u32 = 0;
+const PTX: u32 = 1;
+const FATBIN: u32 = 2;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Container {
+    Module,
+    Library,
+}
+
+/// A file that a card's driver has just read. If we cannot, its kernels are said to have no PTX.
+fn contents(path: Text) -> Result<Vec<u8>> {
+    Ok(std::fs::read(OsStr::from_bytes(path.c_str()?.to_bytes())).unwrap_or_default())
+}
+
 enum Source {
     Image(In<u8>),
     Sized(In<u8>, usize),
@@ -96,8 +114,20 @@ impl Call {
         }
     }
 
-    fn load(&self, out: Out<ModuleId>, source: Source, options: JitOptions) -> Result {
-        let is_library = self.function.starts_with("cuLibrary");
+    fn load(&self, out: Out<ModuleId>, into: Container, source: Source, options: impl FnOnce() -> Result<JitOptions>) -> Result {
+        let is_library = into == Container::Library;
+        if let Some(card) = self.card() {
+            self.forward()?;
+            let image = match source {
+                Source::File(path) => Cow::Owned(contents(path)?),
+                // SAFETY: the image is whole, since the driver has accepted it, and the call is not over.
+                Source::Image(start) | Source::Sized(start, _) => unsafe { fatbin::image_at(start.address() as *const u8) }.unwrap_or_default().into(),
+            };
+            let by = self.site();
+            card.lock().note_loaded(out.get()?, &image, is_library, &by);
+            return Ok(());
+        }
+        let options = options()?;
         let owner = || {
             self.driver().and_then(|mut driver| (!is_library).then(|| driver.current()).transpose())
         };
@@ -115,6 +145,16 @@ impl Call {
         Ok(())
     }
 
+    fn find_function(&self, out: Out<FunctionHandle>, within: Container, id: ModuleId, name: Text) -> Result {
+        if let Some(card) = self.card() {
+            self.forward()?;
+            card.lock().note_function(out.get()?, id, &name.text()?, within == Container::Library);
+            return Ok(());
+        }
+        let mut driver = self.driver()?;
+        out.make(|| driver.find_function(id, &name.text()?))
+    }
+
     fn variable(
         &self,
         address: Out<u64>,
@@ -123,6 +163,13 @@ impl Call {
         name: Text,
         is_wanted: fn(&Region) -> bool,
     ) -> Result {
+        if let Some(card) = self.card() {
+            self.forward()?;
+            if let Ok(context) = current_context() {
+                card.lock().place_variable(module, &name.text()?, context);
+            }
+            return Ok(());
+        }
         let mut driver = self.driver()?;
         let region =
             Some(driver.find_variable(module, &name.text()?)?).filter(|region| is_wanted(region));
@@ -134,28 +181,30 @@ impl Call {
 }
 
 entry_points! { Cuda, call;
-    fn cuModuleLoad(out: Out<ModuleId>, path: Text) {
-        call.load(out, Source::File(path), JitOptions::NONE)
+    fn cuModuleLoad(out: Out<ModuleId>, path: Text) as Shared {
+        call.load(out, Container::Module, Source::File(path), || Ok(JitOptions::NONE))
     }
 
-    fn cuModuleLoadData | cuModuleLoadFatBinary(out: Out<ModuleId>, image: In<u8>) {
-        call.load(out, Source::Image(image), JitOptions::NONE)
+    fn cuModuleLoadData | cuModuleLoadFatBinary(out: Out<ModuleId>, image: In<u8>) as Shared {
+        call.load(out, Container::Module, Source::Image(image), || Ok(JitOptions::NONE))
     }
 
-    fn cuModuleLoadDataEx(out: Out<ModuleId>, image: In<u8>, count: u32, keys: In<u32>, values: Out<usize>) {
-        call.load(out, Source::Image(image), JitOptions::read(count, keys, values)?)
+    fn cuModuleLoadDataEx(out: Out<ModuleId>, image: In<u8>, count: u32, keys: In<u32>, values: Out<usize>) as Shared {
+        call.load(out, Container::Module, Source::Image(image), || JitOptions::read(count, keys, values))
     }
 
-    fn cuLibraryLoadData(out: Out<ModuleId>, image: In<u8>, keys: In<u32>, values: Out<usize>, count: u32) {
-        call.load(out, Source::Image(image), JitOptions::read(count, keys, values)?)
+    fn cuLibraryLoadData(out: Out<ModuleId>, image: In<u8>, keys: In<u32>, values: Out<usize>, count: u32) as Shared {
+        call.load(out, Container::Library, Source::Image(image), || JitOptions::read(count, keys, values))
     }
 
-    fn cuLibraryLoadFromFile(out: Out<ModuleId>, path: Text, keys: In<u32>, values: Out<usize>, count: u32) {
-        call.load(out, Source::File(path), JitOptions::read(count, keys, values)?)
+    fn cuLibraryLoadFromFile(out: Out<ModuleId>, path: Text, keys: In<u32>, values: Out<usize>, count: u32) as Shared {
+        call.load(out, Container::Library, Source::File(path), || JitOptions::read(count, keys, values))
     }
 
     fn cuModuleUnload | cuLibraryUnload(module: ModuleId) {
         call.driver()?.unload_module(module, &call.site())
+    } passthrough(card) {
+        card.unload(module, || call.forward())
     }
 
     fn cuModuleGetLoadingMode(out: Out<u32>) {
@@ -163,9 +212,12 @@ entry_points! { Cuda, call;
         out.set(LAZY_LOADING)
     }
 
-    fn cuModuleGetFunction | cuLibraryGetKernel(out: Out<FunctionHandle>, module: ModuleId, name: Text) {
-        let mut driver = call.driver()?;
-        out.make(|| driver.find_function(module, &name.text()?))
+    fn cuModuleGetFunction(out: Out<FunctionHandle>, module: ModuleId, name: Text) as Shared {
+        call.find_function(out, Container::Module, module, name)
+    }
+
+    fn cuLibraryGetKernel(out: Out<FunctionHandle>, library: ModuleId, name: Text) as Shared {
+        call.find_function(out, Container::Library, library, name)
     }
 
     fn cuModuleGetFunctionCount | cuLibraryGetKernelCount(out: Out<u32>, module: ModuleId) {
@@ -179,13 +231,17 @@ entry_points! { Cuda, call;
     fn cuLibraryGetModule(out: Out<ModuleId>, library: ModuleId) {
         call.driver()?.module(library)?;
         out.set(library)
+    } passthrough(card) {
+        call.forward()?;
+        card.lock().note_library_module(out.get()?, library);
+        Ok(())
     }
 
-    fn cuModuleGetGlobal_v2 | cuLibraryGetGlobal(address: Out<u64>, size: Out<u64>, module: ModuleId, name: Text) {
+    fn cuModuleGetGlobal_v2 | cuLibraryGetGlobal(address: Out<u64>, size: Out<u64>, module: ModuleId, name: Text) as Shared {
         call.variable(address, size, module, name, |_| true)
     }
 
-    fn cuLibraryGetManaged(address: Out<u64>, size: Out<u64>, library: ModuleId, name: Text) {
+    fn cuLibraryGetManaged(address: Out<u64>, size: Out<u64>, library: ModuleId, name: Text) as Shared {
         call.variable(address, size, library, name, |region| region.kind == MemoryKind::Managed)
     }
 
@@ -201,11 +257,26 @@ entry_points! { Cuda, call;
     ) {
         check_input_kind(kind)?;
         call.add_to_link(link, Source::Sized(data, size), JitOptions::read(count, keys, values)?)
+    } passthrough(card) {
+        let bytes = data.bytes(size)?;
+        // The cubins that our NVRTC gives out are PTX.
+        let kind = if kind == CUBIN && matches!(fatbin::Image::read(bytes), Ok(fatbin::Image::Ptx(_))) { PTX } else { kind };
+        call.forward_with(&[(1, kind.into())])?;
+        if matches!(kind, PTX | FATBIN) {
+            card.lock().note_link_input(link, bytes);
+        }
+        Ok(())
     }
 
     fn cuLinkAddFile_v2 | cuLinkAddFile(link: LinkId, kind: u32, path: Text, count: u32, keys: In<u32>, values: Out<usize>) {
         check_input_kind(kind)?;
         call.add_to_link(link, Source::File(path), JitOptions::read(count, keys, values)?)
+    } passthrough(card) {
+        call.forward()?;
+        if matches!(kind, PTX | FATBIN) {
+            card.lock().note_link_input(link, &contents(path)?);
+        }
+        Ok(())
     }
 
     fn cuLinkComplete(link: LinkId, image: Out<*const u8>, size: Out<usize>) {
@@ -217,18 +288,26 @@ entry_points! { Cuda, call;
         let text = link.output.insert(text).as_bytes_with_nul();
         image.set(text.as_ptr())?;
         size.set_if_given(text.len())
+    } passthrough(card) {
+        call.forward()?;
+        // SAFETY: the driver has made the image, and keeps it as long as the link.
+        let cubin = unsafe { fatbin::image_at(image.get()?) };
+        card.lock().note_link_end(link, Some(cubin.unwrap_or_default()));
+        Ok(())
     }
 
     fn cuLinkDestroy(link: LinkId) {
         call.driver()?.links.remove(link).map(drop)
+    } passthrough(card) {
+        card.lock().note_link_end(link, None);
+        call.forward()
     }
 }
 
 fn check_input_kind(kind: u32) -> Result {
-    const LAST_IMAGE: u32 = 2;
     const LAST: u32 = 5;
     require!(kind <= LAST, "there is no input type {kind}");
-    if kind > LAST_IMAGE {
+    if kind > FATBIN {
         Err(Refusal::unsupported("linking host objects, archives and NVVM IR"))
     } else {
         Ok(())

@@ -4,7 +4,7 @@ use std::ffi::{CString, c_char};
 
 use gpusan_core::fault::{Fault, Gap};
 
-use super::arguments::{In, Out, Text};
+use crate::abi::{In, Out, Text};
 use super::call::{Call, Library};
 use crate::error::Refusal;
 use crate::nvrtc::real::{Real, Status};

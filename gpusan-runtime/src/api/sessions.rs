@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use parking_lot::Mutex;
 
 use super::call::Call;
-use crate::backend::emulated::new_handle;
+use crate::model::{new_handle};
 use crate::error::{Code, Refusal, Result};
 
 pub struct Sessions<T> {

@@ -1,11 +1,11 @@
 //! Streams, events and the start and end of captures.
 
-use super::arguments::{In, Out};
+use crate::abi::{In, Out};
 use super::call::{Call, Cuda};
 use crate::backend::emulated::capture::Member;
-use crate::backend::emulated::command::{Command, HostCall, StreamCallback};
-use crate::backend::emulated::transfer::{Comparison, Word};
-use crate::backend::emulated::{EventId, GraphId, NodeId};
+use crate::model::command::{Command, HostFunction, StreamCallback};
+use crate::model::transfer::{Comparison, Word};
+use crate::model::{EventId, GraphId, NodeId};
 use crate::error::{Refusal, Result, require};
 use crate::model::{ContextId, StreamId};
 
@@ -20,9 +20,17 @@ struct CaptureInfo {
 }
 
 impl Call {
-    fn submit(&self, stream: StreamId, command: Result<Command>) -> Result {
-        let (mut driver, stream) = self.stream(stream)?;
-        driver.submit(stream, command?, self.site())
+    fn create_stream(&self, out: Out<StreamId>, flags: u32, priority: i32) -> Result {
+        let Some(card) = self.card() else {
+            let mut driver = self.driver()?;
+            return out.make(|| driver.create_stream(flags, priority));
+        };
+        self.forward()?;
+        let (handle, is_closed) = (out.get()?, self.site().is_closed());
+        let mut state = card.lock();
+        state.forget_stream(handle);
+        // It is known from now on, so that the first launch in another stream records what it touches.
+        if is_closed { Ok(()) } else { state.stream(card, handle).map(drop) }
     }
 
     fn capture_info(&self, stream: StreamId, info: CaptureInfo) -> Result {
@@ -65,28 +73,33 @@ fn write(word: Word, flags: u32) -> Result<Command> {
 }
 
 entry_points! { Cuda, call;
-    fn cuStreamCreate(out: Out<StreamId>, flags: u32) {
-        let mut driver = call.driver()?;
-        out.make(|| driver.create_stream(flags, 0))
+    fn cuStreamCreate(out: Out<StreamId>, flags: u32) as Shared {
+        call.create_stream(out, flags, 0)
     }
 
-    fn cuStreamCreateWithPriority(out: Out<StreamId>, flags: u32, priority: i32) {
-        let mut driver = call.driver()?;
-        out.make(|| driver.create_stream(flags, priority))
+    fn cuStreamCreateWithPriority(out: Out<StreamId>, flags: u32, priority: i32) as Shared {
+        call.create_stream(out, flags, priority)
     }
 
     fn cuStreamDestroy_v2 | cuStreamDestroy(stream: StreamId) {
         call.driver()?.destroy_stream(stream)
+    } passthrough(card) {
+        card.lock().forget_stream(stream);
+        call.forward()
     }
 
     fn cuStreamSynchronize [_ptsz] (stream: StreamId) {
         let (mut driver, stream) = call.stream(stream)?;
         driver.synchronize_stream(stream)
+    } passthrough(card) {
+        card.wait_for_stream(call.explicit(stream), call)
     }
 
     fn cuStreamQuery [_ptsz] (stream: StreamId) {
         let (mut driver, stream) = call.stream(stream)?;
         driver.query_stream(stream)
+    } passthrough(card) {
+        card.wait_for_stream(call.explicit(stream), call)
     }
 
     fn cuStreamGetFlags [_ptsz] (stream: StreamId, out: Out<u32>) {
@@ -121,29 +134,33 @@ entry_points! { Cuda, call;
         let (mut driver, stream) = call.stream(stream)?;
         require!(flags <= EXTERNAL, "{flags:#x} is no valid set of flags");
         driver.wait_for_event(stream, event, flags == EXTERNAL)
+    } passthrough(card) {
+        card.submit_event(call.explicit(stream), Command::WaitEvent(event), call)
     }
 
-    fn cuStreamAddCallback [_ptsz] (handle: StreamId, callback: Option<StreamCallback>, data: usize, flags: u32) {
-        let (mut driver, stream) = call.stream(handle)?;
+    fn cuStreamAddCallback [_ptsz] (handle: StreamId, callback: Option<StreamCallback>, data: usize, flags: u32) as Shared {
         let callback = callback.filter(|_| flags == 0);
-        let callback = callback.ok_or_else(|| Refusal::invalid("the callback is null, or the flags are not 0"))?;
-        driver.forbid_if_captured(stream)?;
-        driver.submit(stream, Command::Host(HostCall::Callback(callback, handle, data)), call.site())
+        let callback = callback.ok_or_else(|| Refusal::invalid("the callback is null, or the flags are not 0"));
+        call.submit(handle, callback.map(|callback| Command::Host(HostFunction::Callback(callback, handle, data))))
     }
 
     fn cuStreamWaitValue32_v2 | cuStreamWaitValue32 [_ptsz] (stream: StreamId, address: u64, value: u32, flags: u32) {
         call.submit(stream, wait(Word { address, bytes: 4, value: value.into() }, flags))
+    } passthrough(card) {
+        card.forward_wait(call.explicit(stream), call)
     }
 
     fn cuStreamWaitValue64_v2 | cuStreamWaitValue64 [_ptsz] (stream: StreamId, address: u64, value: u64, flags: u32) {
         call.submit(stream, wait(Word { address, bytes: 8, value }, flags))
+    } passthrough(card) {
+        card.forward_wait(call.explicit(stream), call)
     }
 
-    fn cuStreamWriteValue32_v2 | cuStreamWriteValue32 [_ptsz] (stream: StreamId, address: u64, value: u32, flags: u32) {
+    fn cuStreamWriteValue32_v2 | cuStreamWriteValue32 [_ptsz] (stream: StreamId, address: u64, value: u32, flags: u32) as Shared {
         call.submit(stream, write(Word { address, bytes: 4, value: value.into() }, flags))
     }
 
-    fn cuStreamWriteValue64_v2 | cuStreamWriteValue64 [_ptsz] (stream: StreamId, address: u64, value: u64, flags: u32) {
+    fn cuStreamWriteValue64_v2 | cuStreamWriteValue64 [_ptsz] (stream: StreamId, address: u64, value: u64, flags: u32) as Shared {
         call.submit(stream, write(Word { address, bytes: 8, value }, flags))
     }
 
@@ -154,46 +171,67 @@ entry_points! { Cuda, call;
 
     fn cuEventDestroy_v2 | cuEventDestroy(event: EventId) {
         call.driver()?.destroy_event(event)
+    } passthrough(card) {
+        card.lock().set_event(event, None);
+        call.forward()
     }
 
     fn cuEventRecord [_ptsz] (event: EventId, stream: StreamId) {
         let (mut driver, stream) = call.stream(stream)?;
         driver.record_event(event, stream, false)
+    } passthrough(card) {
+        card.submit_event(call.explicit(stream), Command::RecordEvent(event), call)
     }
 
     fn cuEventRecordWithFlags [_ptsz] (event: EventId, stream: StreamId, flags: u32) {
         let (mut driver, stream) = call.stream(stream)?;
         require!(flags <= EXTERNAL, "{flags:#x} is no valid set of flags");
         driver.record_event(event, stream, flags == EXTERNAL)
+    } passthrough(card) {
+        card.submit_event(call.explicit(stream), Command::RecordEvent(event), call)
     }
 
     fn cuEventSynchronize(event: EventId) {
         call.driver()?.synchronize_event(event)
+    } passthrough(card) {
+        card.wait_for_events(&[event], call)
     }
 
     fn cuEventQuery(event: EventId) {
         call.driver()?.query_event(event)
+    } passthrough(card) {
+        card.wait_for_events(&[event], call)
     }
 
     fn cuEventElapsedTime | cuEventElapsedTime_v2(out: Out<f32>, start: EventId, end: EventId) {
         let mut driver = call.driver()?;
         out.make(|| driver.elapsed_milliseconds(start, end))
+    } passthrough(card) {
+        card.wait_for_events(&[start, end], call)
     }
 
     fn cuStreamBeginCapture_v2 [_ptsz] (stream: StreamId, mode: u32) {
         let (mut driver, stream) = call.stream(stream)?;
         driver.begin_capture(stream, mode, None)
+    } passthrough(card) {
+        call.forward().map(|()| card.lock().note_capture(call.explicit(stream), true))
     }
 
     fn cuStreamBeginCaptureToGraph [_ptsz] (stream: StreamId, graph: GraphId, nodes: In<NodeId>, edges: usize, count: usize, mode: u32) {
         let (mut driver, stream) = call.stream(stream)?;
         driver.begin_capture(stream, mode, Some(Member { graph, tails: nodes.all(count)? }))
+    } passthrough(card) {
+        call.forward().map(|()| card.lock().note_capture(call.explicit(stream), true))
     }
 
     fn cuStreamEndCapture [_ptsz] (stream: StreamId, out: Out<GraphId>) {
         let (mut driver, stream) = call.stream(stream)?;
         out.set_if_given(GraphId::default())?;
         out.set_if_given(driver.end_capture(stream)?)
+    } passthrough(card) {
+        let result = call.forward();
+        card.lock().note_capture(call.explicit(stream), false);
+        result
     }
 
     fn cuStreamIsCapturing [_ptsz] (stream: StreamId, status: Out<u32>) {

@@ -1,10 +1,16 @@
-//! The driver's functions that are not implemented. Each is refused by name.
+//! The driver's functions that the emulator lacks. It refuses each by name, and a card runs them.
 
 use super::call::Cuda;
 use crate::error::{Cause, Code, Refusal, Result};
+use crate::abi::Out;
+use crate::model::StreamId;
 
-fn refuse() -> Result {
-    Err(Refusal { code: Code::CUDA_ERROR_NOT_SUPPORTED, cause: Cause::Unsupported(None) })
+pub fn refuse() -> Result {
+    Err(Refusal::new(Code::CUDA_ERROR_NOT_SUPPORTED, Cause::Unsupported(None)))
+}
+
+fn refuse_old_form() -> Result {
+    Err(Refusal::unsupported("this symbol is the form for 32-bit addresses; `cuda.h` adds `_v2` to its name"))
 }
 
 entry_points! { Cuda, call;
@@ -14,14 +20,13 @@ entry_points! { Cuda, call;
         | cuCoredumpDeregisterStartCallback | cuCoredumpGetAttribute | cuCoredumpGetAttributeGlobal
         | cuCoredumpRegisterCompleteCallback | cuCoredumpRegisterStartCallback
         | cuCoredumpSetAttribute | cuCoredumpSetAttributeGlobal | cuCtxAttach | cuCtxFromGreenCtx
-        | cuCtxGetDevResource | cuCtxGetExecAffinity | cuCtxRecordEvent | cuCtxWaitEvent
-        | cuDestroyExternalMemory | cuDestroyExternalSemaphore | cuDevResourceGenerateDesc
-        | cuDevSmResourceSplit | cuDevSmResourceSplitByCount | cuDeviceGetCliqueCount
-        | cuDeviceGetCliqueInfo | cuDeviceGetDevResource | cuDeviceGetFabricClusterUuid
-        | cuDeviceGetGraphMemAttribute | cuDeviceGetHostAtomicCapabilities | cuDeviceGetLuid
-        | cuDeviceGetP2PAtomicCapabilities | cuDeviceGetTexture1DLinearMaxWidth
-        | cuDeviceRegisterAsyncNotification | cuDeviceSetGraphMemAttribute
-        | cuDeviceUnregisterAsyncNotification | cuExternalMemoryGetMappedBuffer
+        | cuCtxGetDevResource | cuCtxGetExecAffinity | cuDestroyExternalMemory
+        | cuDestroyExternalSemaphore | cuDevResourceGenerateDesc | cuDevSmResourceSplit
+        | cuDevSmResourceSplitByCount | cuDeviceGetCliqueCount | cuDeviceGetCliqueInfo
+        | cuDeviceGetDevResource | cuDeviceGetFabricClusterUuid | cuDeviceGetGraphMemAttribute
+        | cuDeviceGetHostAtomicCapabilities | cuDeviceGetLuid | cuDeviceGetP2PAtomicCapabilities
+        | cuDeviceGetTexture1DLinearMaxWidth | cuDeviceRegisterAsyncNotification
+        | cuDeviceSetGraphMemAttribute | cuDeviceUnregisterAsyncNotification
         | cuExternalMemoryGetMappedMipmappedArray | cuFlushGPUDirectRDMAWrites | cuFuncSetBlockShape
         | cuFuncSetSharedSize | cuGraphAddBatchMemOpNode | cuGraphAddExternalSemaphoresSignalNode
         | cuGraphAddExternalSemaphoresWaitNode | cuGraphAddNode_v3 | cuGraphBatchMemOpNodeGetParams
@@ -37,13 +42,11 @@ entry_points! { Cuda, call;
         | cuGraphNodeGetContainingGraph | cuGraphNodeGetLocalId | cuGraphNodeGetParams
         | cuGraphNodeGetToolsId | cuGraphNodeSetParams_v2 | cuGraphReleaseUserObject
         | cuGraphRetainUserObject | cuGraphicsResourceGetMappedMipmappedArray
-        | cuGraphicsResourceGetMappedPointer_v2 | cuGraphicsResourceSetMapFlags_v2
-        | cuGraphicsSubResourceGetMappedArray | cuGraphicsUnregisterResource | cuGreenCtxCreate
-        | cuGreenCtxDestroy | cuGreenCtxGetDevResource | cuGreenCtxGetId | cuGreenCtxRecordEvent
+        | cuGraphicsResourceSetMapFlags_v2 | cuGraphicsSubResourceGetMappedArray
+        | cuGraphicsUnregisterResource | cuGreenCtxCreate | cuGreenCtxDestroy
+        | cuGreenCtxGetDevResource | cuGreenCtxGetId | cuGreenCtxRecordEvent
         | cuGreenCtxStreamCreate | cuGreenCtxWaitEvent | cuImportExternalMemory
-        | cuImportExternalSemaphore | cuIpcCloseMemHandle | cuIpcGetEventHandle | cuIpcGetMemHandle
-        | cuIpcOpenEventHandle | cuIpcOpenMemHandle_v2 | cuLaunch
-        | cuLaunchCooperativeKernelMultiDevice | cuLaunchGrid | cuLaunchGridAsync
+        | cuImportExternalSemaphore | cuIpcGetEventHandle | cuIpcOpenEventHandle
         | cuLibraryGetUnifiedFunction | cuLogicalEndpointAddDevice | cuLogicalEndpointBindAddr
         | cuLogicalEndpointBindMem | cuLogicalEndpointCreate | cuLogicalEndpointDestroy
         | cuLogicalEndpointExport | cuLogicalEndpointGetLimits | cuLogicalEndpointIdRelease
@@ -53,21 +56,18 @@ entry_points! { Cuda, call;
         | cuMemCreate | cuMemExportToShareableHandle | cuMemGetAccess
         | cuMemGetAllocationGranularity | cuMemGetAllocationPropertiesFromHandle
         | cuMemGetDefaultMemPool | cuMemGetHandleForAddressRange | cuMemGetLocationInfo
-        | cuMemGetMemPool | cuMemImportFromShareableHandle | cuMemMap | cuMemPoolExportPointer
-        | cuMemPoolExportToShareableHandle | cuMemPoolImportFromShareableHandle
-        | cuMemPoolImportPointer | cuMemRangeGetAttribute | cuMemRangeGetAttributes | cuMemRelease
-        | cuMemRetainAllocationHandle | cuMemSetAccess | cuMemSetMemPool | cuMemUnmap
-        | cuMemcpy3DBatchAsync | cuMemcpy3DWithAttributesAsync | cuMemcpyBatchAsync
-        | cuMemcpyWithAttributesAsync | cuMipmappedArrayCreate | cuMipmappedArrayDestroy
-        | cuMipmappedArrayGetLevel | cuMipmappedArrayGetMemoryRequirements
-        | cuMipmappedArrayGetSparseProperties | cuModuleGetSurfRef | cuModuleGetTexRef
-        | cuMulticastAddDevice | cuMulticastBindAddr | cuMulticastBindAddr_v2 | cuMulticastBindMem
-        | cuMulticastBindMem_v2 | cuMulticastCreate | cuMulticastGetGranularity | cuMulticastUnbind
-        | cuOccupancyMaxActiveClusters | cuOccupancyMaxPotentialClusterSize | cuParamSetSize
-        | cuParamSetTexRef | cuParamSetf | cuParamSeti | cuParamSetv | cuPointerSetAttribute
-        | cuProfilerInitialize | cuStreamBatchMemOp | cuStreamBeginCaptureToCig
-        | cuStreamBeginRecaptureToGraph | cuStreamEndCaptureToCig | cuStreamGetDevResource
-        | cuStreamGetGreenCtx | cuSurfObjectCreate | cuSurfObjectDestroy
+        | cuMemGetMemPool | cuMemImportFromShareableHandle | cuMemPoolExportToShareableHandle
+        | cuMemPoolImportFromShareableHandle | cuMemRangeGetAttribute | cuMemRangeGetAttributes
+        | cuMemRelease | cuMemRetainAllocationHandle | cuMemSetAccess | cuMemSetMemPool | cuMemUnmap
+        | cuMipmappedArrayCreate | cuMipmappedArrayDestroy | cuMipmappedArrayGetLevel
+        | cuMipmappedArrayGetMemoryRequirements | cuMipmappedArrayGetSparseProperties
+        | cuModuleGetSurfRef | cuModuleGetTexRef | cuMulticastAddDevice | cuMulticastBindAddr
+        | cuMulticastBindAddr_v2 | cuMulticastBindMem | cuMulticastBindMem_v2 | cuMulticastCreate
+        | cuMulticastGetGranularity | cuMulticastUnbind | cuOccupancyMaxActiveClusters
+        | cuOccupancyMaxPotentialClusterSize | cuParamSetSize | cuParamSetTexRef | cuParamSetf
+        | cuParamSeti | cuParamSetv | cuPointerSetAttribute | cuProfilerInitialize
+        | cuStreamBeginCaptureToCig | cuStreamBeginRecaptureToGraph | cuStreamEndCaptureToCig
+        | cuStreamGetDevResource | cuStreamGetGreenCtx | cuSurfObjectCreate | cuSurfObjectDestroy
         | cuSurfObjectGetResourceDesc | cuSurfRefGetArray | cuSurfRefSetArray
         | cuTensorMapEncodeIm2col | cuTensorMapEncodeIm2colWide | cuTensorMapEncodeTiled
         | cuTensorMapReplaceAddress | cuTexObjectCreate | cuTexObjectDestroy
@@ -85,12 +85,10 @@ entry_points! { Cuda, call;
         refuse()
     }
 
-    fn cuGraphicsMapResources | cuGraphicsUnmapResources | cuMemBatchDecompressAsync
-        | cuMemDiscardAndPrefetchBatchAsync | cuMemDiscardBatchAsync | cuMemMapArrayAsync
-        | cuMemPrefetchBatchAsync | cuMemcpy3DBatchAsync_v2 | cuMemcpyAtoHAsync_v2
-        | cuMemcpyBatchAsync_v2 | cuMemcpyHtoAAsync_v2 | cuSignalExternalSemaphoresAsync
-        | cuStreamBatchMemOp_v2 | cuStreamCopyAttributes | cuStreamGetAttribute
-        | cuStreamSetAttribute | cuWaitExternalSemaphoresAsync [_ptsz] ()
+    fn cuGraphicsMapResources | cuGraphicsUnmapResources | cuMemDiscardAndPrefetchBatchAsync
+        | cuMemDiscardBatchAsync | cuMemMapArrayAsync | cuMemPrefetchBatchAsync
+        | cuMemcpyHtoAAsync_v2 | cuSignalExternalSemaphoresAsync | cuStreamCopyAttributes
+        | cuStreamGetAttribute | cuStreamSetAttribute [_ptsz] ()
     {
         refuse()
     }
@@ -110,15 +108,13 @@ entry_points! { Cuda, call;
         | cuGLUnmapBufferObject | cuGLUnmapBufferObjectAsync | cuGLUnregisterBufferObject
         | cuGraphicsEGLRegisterImage | cuGraphicsGLRegisterBuffer | cuGraphicsGLRegisterImage
         | cuGraphicsResourceGetMappedEglFrame | cuGraphicsVDPAURegisterOutputSurface
-        | cuGraphicsVDPAURegisterVideoSurface | cuIpcOpenMemHandle | cuMemcpy3DBatchAsync_ptsz
-        | cuMemcpyBatchAsync_ptsz | cuStreamBatchMemOp_ptsz | cuTexRefSetAddress2D_v2
-        | cuVDPAUCtxCreate | cuVDPAUCtxCreate_v2 | cuVDPAUGetDevice()
+        | cuGraphicsVDPAURegisterVideoSurface | cuTexRefSetAddress2D_v2 | cuVDPAUCtxCreate
+        | cuVDPAUCtxCreate_v2 | cuVDPAUGetDevice()
     {
         refuse()
     }
 
-    fn cuMemcpyAtoA_v2 | cuMemcpyAtoD_v2 | cuMemcpyAtoH_v2 | cuMemcpyDtoA_v2 | cuMemcpyHtoA_v2
-        [_ptds] ()
+    fn cuMemcpyAtoA_v2 | cuMemcpyDtoA_v2 | cuMemcpyHtoA_v2 [_ptds] ()
     {
         refuse()
     }
@@ -127,14 +123,92 @@ entry_points! { Cuda, call;
     fn cuArray3DCreate | cuArray3DGetDescriptor | cuArrayCreate | cuArrayGetDescriptor | cuCtxCreate
         | cuDeviceTotalMem | cuGraphicsResourceGetMappedPointer | cuGraphicsResourceSetMapFlags
         | cuMemAlloc | cuMemAllocHost | cuMemAllocPitch | cuMemFree | cuMemGetAddressRange
-        | cuMemGetInfo | cuMemHostGetDevicePointer | cuMemcpy2D | cuMemcpy2DAsync
-        | cuMemcpy2DUnaligned | cuMemcpy3D | cuMemcpy3DAsync | cuMemcpyAtoA | cuMemcpyAtoD
-        | cuMemcpyAtoH | cuMemcpyAtoHAsync | cuMemcpyDtoA | cuMemcpyDtoD | cuMemcpyDtoDAsync
-        | cuMemcpyDtoH | cuMemcpyDtoHAsync | cuMemcpyHtoA | cuMemcpyHtoAAsync | cuMemcpyHtoD
-        | cuMemcpyHtoDAsync | cuMemsetD16 | cuMemsetD2D16 | cuMemsetD2D32 | cuMemsetD2D8
-        | cuMemsetD32 | cuMemsetD8 | cuModuleGetGlobal | cuTexRefGetAddress | cuTexRefSetAddress
+        | cuMemGetInfo | cuMemHostGetDevicePointer | cuMemcpyAtoA | cuMemcpyDtoA | cuMemcpyHtoA
+        | cuMemcpyHtoAAsync | cuModuleGetGlobal | cuTexRefGetAddress | cuTexRefSetAddress
         | cuTexRefSetAddress2D()
     {
-        Err(Refusal::unsupported("this symbol is the form for 32-bit addresses; `cuda.h` adds `_v2` to its name"))
+        refuse_old_form()
+    }
+
+    /// From here on come the functions that may write to device memory, which the checks on a card must know.
+    fn cuLaunch | cuLaunchCooperativeKernelMultiDevice | cuLaunchGrid | cuLaunchGridAsync
+        | cuMemcpy3DBatchAsync | cuMemcpy3DWithAttributesAsync | cuMemcpyBatchAsync
+        | cuMemcpyWithAttributesAsync | cuMemcpy3DBatchAsync_ptsz
+        | cuMemcpyBatchAsync_ptsz() as Work
+    {
+        refuse()
+    } passthrough(card) {
+        card.forward_unfollowed(None, call)
+    }
+
+    fn cuMemBatchDecompressAsync | cuMemcpy3DBatchAsync_v2 | cuMemcpyAtoHAsync_v2
+        | cuMemcpyBatchAsync_v2 [_ptsz] () as Work
+    {
+        refuse()
+    } passthrough(card) {
+        card.forward_unfollowed(None, call)
+    }
+
+    fn cuMemcpyAtoD_v2 | cuMemcpyAtoH_v2 [_ptds] () as Work
+    {
+        refuse()
+    } passthrough(card) {
+        card.forward_unfollowed(None, call)
+    }
+
+    fn cuMemcpy2D | cuMemcpy2DAsync | cuMemcpy2DUnaligned | cuMemcpy3D | cuMemcpy3DAsync
+        | cuMemcpyAtoD | cuMemcpyAtoH | cuMemcpyAtoHAsync | cuMemcpyDtoD | cuMemcpyDtoDAsync
+        | cuMemcpyDtoH | cuMemcpyDtoHAsync | cuMemcpyHtoD | cuMemcpyHtoDAsync | cuMemsetD16
+        | cuMemsetD2D16 | cuMemsetD2D32 | cuMemsetD2D8 | cuMemsetD32 | cuMemsetD8() as Work
+    {
+        refuse_old_form()
+    } passthrough(card) {
+        card.forward_unfollowed(None, call)
+    }
+
+    fn cuStreamBatchMemOp | cuStreamBatchMemOp_v2 [_ptsz] (stream: StreamId) {
+        refuse()
+    } passthrough(card) {
+        card.forward_wait(call.explicit(stream), call)
+    }
+
+    fn cuWaitExternalSemaphoresAsync [_ptsz] (semaphores: usize, parameters: usize, count: u32, stream: StreamId) {
+        refuse()
+    } passthrough(card) {
+        card.forward_wait(call.explicit(stream), call)
+    }
+
+    fn cuMemMap(address: u64) {
+        refuse()
+    } passthrough(card) {
+        call.forward().map(|()| card.lock().recognise(address, Some(&call.site())))
+    }
+
+    fn cuExternalMemoryGetMappedBuffer | cuGraphicsResourceGetMappedPointer_v2(out: Out<u64>) {
+        refuse()
+    } passthrough(card) {
+        call.forward()?;
+        out.get().map(|address| card.lock().recognise(address, Some(&call.site())))
+    }
+
+    fn cuIpcGetMemHandle | cuMemPoolExportPointer(handle: usize, address: u64) {
+        refuse()
+    } passthrough(card) {
+        card.export(address);
+        call.forward()
+    }
+
+    fn cuIpcOpenMemHandle | cuIpcOpenMemHandle_v2 | cuMemPoolImportPointer(out: Out<u64>) {
+        refuse()
+    } passthrough(card) {
+        call.forward()?;
+        out.set(card.import(out.get()?, &call.site())?)
+    }
+
+    fn cuIpcCloseMemHandle(address: u64) {
+        refuse()
+    } passthrough(card) {
+        let start = card.lock().host.allocations.live_at(address).map(|found| found.region.base);
+        call.forward_with(&[(0, start.unwrap_or(address))]).map(|()| card.lock().recognise(address, None))
     }
 }

@@ -34,8 +34,10 @@ pub fn run(routine: &dyn Routine, locate: Locate) -> (Vec<Touched>, Option<Fault
         Operands { locate, outputs: Vec::new(), touched: Vec::new(), unwritten: None };
     let stopped = routine.run(&mut operands).err().map(|fault| *fault);
     let Operands { outputs, mut touched, unwritten, .. } = operands;
-    // Even after a fault, so that one fault stays one finding.
-    outputs.iter().for_each(Block::mark_written);
+    if stopped.is_none() {
+ outputs.iter().for_each(Block::mark_written);
+}
+    // A stopped routine lists its outputs too, so that the policy can link their holes to its fault.
     touched.extend(outputs.iter().filter_map(|output| output.touched(AccessMode::Write)));
     (touched, stopped.or(unwritten))
 }

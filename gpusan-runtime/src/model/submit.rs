@@ -4,13 +4,13 @@ use gpusan_core::fault::{AccessMode, BadFree, Fault};
 use gpusan_core::launch::{Arguments, PointerArgument, Touched};
 use gpusan_core::memory::{AllocationId, MemoryKind};
 
-use super::allocations::{Place, Release};
+use super::allocations::{NOW, Place, Release};
 use super::clock::Clock;
 use super::command::Command;
 use super::graph::Plan;
 use super::order::{Position, StreamRef};
 use super::transfer::{Block, Extent, Pitch};
-use super::{CallSite, HostChecks, Origin};
+use super::{CallSite, HostChecks, Origin, StreamId};
 use crate::error::{Cause, Code, Refusal, Result};
 
 /// How the program asked for a command.
@@ -20,6 +20,13 @@ pub enum Timing {
     Synchronous,
     Asynchronous,
     InGraph,
+}
+
+impl Timing {
+ /// Of a copy or memset, by whether its call takes a stream.
+ pub fn of(stream: Option<StreamId>) -> Self {
+ stream.map_or(Self::Synchronous, |_| Self::Asynchronous)
+}
 }
 
 /// A command that has passed the host checks, with the memory that it names looked up.
@@ -96,8 +103,8 @@ fn submit_nodes(executor: &mut impl Executor, plan: &Plan, start: &Position) -> 
             Ok(end) => end,
             Err(refusal @ Refusal { cause: Cause::Driver { .. }, .. }) => return Err(refusal),
             Err(refusal) => {
-                if let Some(fault) = refusal.into_fault("cuGraphLaunch", true) {
-                    executor.host().report(fault, Origin::call(node.call.clone()));
+                if let Some(fault) = refusal.to_fault("cuGraphLaunch", true) {
+                    executor.host().report_refused(fault, Origin::call(node.call.clone()), &refusal.targets);
                 }
                 before
             }
@@ -161,11 +168,11 @@ impl HostChecks {
                     Ok((Some(to), Some(copy.from.block(copy.extent, Read, memory)?)))
                 });
                 (work.target, work.source) =
-                    blocks.inspect_err(|_| self.forgive_target(copy.to, copy.extent))?;
+                    blocks.map_err(|why| why.with_targets(copy.to.span(copy.extent, memory)))?;
             }
             Command::Fill(fill) => {
                 let block = fill.block(memory);
-                work.target = Some(block.inspect_err(|_| self.forgive_target(fill.to, fill.extent))?);
+                work.target = Some(block.map_err(|why| why.with_targets(fill.to.span(fill.extent, memory)))?);
             }
             Command::Write(word) => work.target = Some(word.block(Write, memory)?),
             Command::Wait(word, _) => work.source = Some(word.block(Read, memory)?),
@@ -178,6 +185,11 @@ impl HostChecks {
     /// A launch's pointers, as the latest call sees them.
     pub fn resolve(&self, arguments: &Arguments) -> Vec<PointerArgument> {
         arguments.resolve(|address| Some(self.allocations.live_at(address)?.region.id))
+    }
+
+    /// A launch that is refused might have written all that its pointers lead into.
+    pub fn refuse_launch(&self, why: Refusal, pointers: &[PointerArgument]) -> Refusal {
+        why.with_targets(pointers.iter().filter_map(|pointer| self.allocations.span(pointer.allocation, NOW)))
     }
 
     /// A stream-ordered free counts as a write of all the bytes, so unordered work races with it.

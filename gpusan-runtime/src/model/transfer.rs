@@ -6,6 +6,7 @@ use gpusan_core::definedness::Definedness;
 use gpusan_core::fault::{Access, AccessMode, Fault};
 use gpusan_core::launch::Touched;
 use gpusan_core::memory::{MemoryKind, Region};
+use gpusan_core::policy::cascade::Span;
 use gpusan_core::ranges::RangeSet;
 
 use super::allocations::{Allocations, Place};
@@ -66,6 +67,14 @@ impl Side {
 
     pub fn any(address: u64) -> Self {
         Self { may_be_pageable: true, ..Self::device(address) }
+    }
+
+    /// The bytes that it would reach of the allocation in which it starts.
+    pub fn span(self, extent: Extent, within: &Allocations) -> Option<Span> {
+        let region = &within.live_at(self.address)?.region;
+        let start = self.address - region.base;
+        let bytes = start..start.saturating_add(extent.span(self.pitch)).min(region.size);
+        Some(Span { allocation: region.id, bytes })
     }
 
     /// Checks its bounds.

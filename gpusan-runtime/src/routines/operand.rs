@@ -57,7 +57,7 @@ impl Vector {
         Ok(values)
     }
 
-    /// Fills it with what `compute` gives. It counts as written even if that meets a fault.
+    /// Fills it with what `compute` gives.
     pub fn assign(
         self,
         operands: &mut Operands,
@@ -88,6 +88,8 @@ pub struct Matrix {
     pub stride: u64,
     /// Whether it is stored as the transpose of what the routine sees.
     pub is_transposed: bool,
+    /// Whether its elements are stored last to first, as those of a vector with a negative step are.
+    pub is_reversed: bool,
 }
 
 /// A batch of matrices without gaps. One that the whole batch shares is there once.
@@ -126,10 +128,18 @@ impl Matrix {
         operands: &mut Operands,
     ) -> Result<Packed<T>, Stopped> {
         let (side, extent) = self.stored(batch);
-        let values = self.element.decode(&operands.read(side, extent)?, narrow);
+        let mut values = self.element.decode(&operands.read(side, extent)?, narrow);
+ self.reorder(&mut values);
         let [rows, columns] = self.shape.map(|size| size as usize);
         Ok(Packed { values, steps: if self.is_transposed { [columns, 1] } else { [1, rows] } })
     }
+
+    /// Turns a batch from the order in which it is stored to that of the routine, or back.
+    pub fn reorder<T>(self, values: &mut [T]) {
+ if self.is_reversed {
+ values.chunks_mut(self.size().max(1)).for_each(<[T]>::reverse);
+}
+}
 
     pub fn output(self, batch: u64, operands: &mut Operands) -> Result<Output, Stopped> {
         let (side, extent) = self.stored(batch);

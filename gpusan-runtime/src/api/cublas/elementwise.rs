@@ -1,10 +1,9 @@
 //! The routines that scale, add and copy. The arguments have their names in BLAS.
 
-use super::Cublas;
 use super::operands::{
-    AS_STORED, Work, given, named_element, numbered_element, sole_vector, vector,
+    AS_STORED, Work, given, numbered_element, sole_vector, vector,
 };
-use crate::api::arguments::In;
+use crate::abi::In;
 use crate::error::{Result, require};
 use crate::routines::element::Element;
 use crate::routines::elementwise::{DiagonalProduct, MatrixSum, VectorUpdate};
@@ -19,9 +18,8 @@ fn scal(work: Work, (alpha, of): (In<u8>, Element), x: Option<Vector>) -> Result
     x.map_or(Ok(()), |x| work.submit(VectorUpdate::Scale { alpha: work.factor(alpha, of)?, x }))
 }
 
-entry_points! { Cublas, call;
-    fn cublasSaxpy_v2 | cublasDaxpy_v2(handle: u64, n: i32, alpha: In<u8>, x: u64, incx: i32, y: u64, incy: i32) {
-        let element = named_element(call);
+routines! { call, element;
+    fn cublasSaxpy_v2: F32 | cublasDaxpy_v2: F64 (handle: u64, n: i32, alpha: In<u8>, x: u64, incx: i32, y: u64, incy: i32) {
         axpy(Work::of(call, handle)?, (alpha, element), [vector(x, element, n, incx), vector(y, element, n, incy)])
     }
 
@@ -33,8 +31,7 @@ entry_points! { Cublas, call;
         axpy(Work::of(call, handle)?, (alpha, numbered_element(alpha_type)?), vectors)
     }
 
-    fn cublasSscal_v2 | cublasDscal_v2(handle: u64, n: i32, alpha: In<u8>, x: u64, incx: i32) {
-        let element = named_element(call);
+    fn cublasSscal_v2: F32 | cublasDscal_v2: F64 (handle: u64, n: i32, alpha: In<u8>, x: u64, incx: i32) {
         scal(Work::of(call, handle)?, (alpha, element), sole_vector(x, element, n, incx))
     }
 
@@ -43,23 +40,23 @@ entry_points! { Cublas, call;
         scal(Work::of(call, handle)?, (alpha, numbered_element(alpha_type)?), x)
     }
 
-    fn cublasScopy_v2 | cublasDcopy_v2(handle: u64, n: i32, x: u64, incx: i32, y: u64, incy: i32) {
-        let (work, element) = (Work::of(call, handle)?, named_element(call));
+    fn cublasScopy_v2: F32 | cublasDcopy_v2: F64 (handle: u64, n: i32, x: u64, incx: i32, y: u64, incy: i32) {
+        let work = Work::of(call, handle)?;
         let vectors = vector(x, element, n, incx).zip(vector(y, element, n, incy));
         vectors.map_or(Ok(()), |(x, y)| work.submit(VectorUpdate::Copy { x, y }))
     }
 
-    fn cublasSswap_v2 | cublasDswap_v2(handle: u64, n: i32, x: u64, incx: i32, y: u64, incy: i32) {
-        let (work, element) = (Work::of(call, handle)?, named_element(call));
+    fn cublasSswap_v2: F32 | cublasDswap_v2: F64 (handle: u64, n: i32, x: u64, incx: i32, y: u64, incy: i32) {
+        let work = Work::of(call, handle)?;
         let vectors = vector(x, element, n, incx).zip(vector(y, element, n, incy));
         vectors.map_or(Ok(()), |(x, y)| work.submit(VectorUpdate::Swap { x, y }))
     }
 
-    fn cublasSgeam | cublasDgeam(
+    fn cublasSgeam: F32 | cublasDgeam: F64 (
         handle: u64, transa: u32, transb: u32, m: i32, n: i32,
         alpha: In<u8>, a: u64, lda: i32, beta: In<u8>, b: u64, ldb: i32, c: u64, ldc: i32,
     ) {
-        let (work, element) = (Work::of(call, handle)?, named_element(call));
+        let work = Work::of(call, handle)?;
         let a = given(a, transa, lda, 0).check('A', [m, n], element)?;
         let b = given(b, transb, ldb, 0).check('B', [m, n], element)?;
         let sum = given(c, AS_STORED, ldc, 0).check('C', [m, n], element)?;
@@ -72,10 +69,10 @@ entry_points! { Cublas, call;
         work.submit(MatrixSum { terms: [(work.factor(alpha, element)?, a), (work.factor(beta, element)?, b)], sum })
     }
 
-    fn cublasSdgmm | cublasDdgmm(
+    fn cublasSdgmm: F32 | cublasDdgmm: F64 (
         handle: u64, side: u32, m: i32, n: i32, a: u64, lda: i32, x: u64, incx: i32, c: u64, ldc: i32,
     ) {
-        let (work, element) = (Work::of(call, handle)?, named_element(call));
+        let work = Work::of(call, handle)?;
         require!(side <= 1, "there is no side {side}");
         let matrix = given(a, AS_STORED, lda, 0).check('A', [m, n], element)?;
         let product = given(c, AS_STORED, ldc, 0).check('C', [m, n], element)?;

@@ -1,12 +1,27 @@
 //! cuBLAS for real numbers: its handles and statuses here, and its routines in the modules.
 
+/// Declares routines. In `fn a: F32 | b: F64`, the body of each name sees its type as `element`.
+macro_rules! routines {
+    ($call:ident, $element:ident; $($(#[doc = $doc:literal])* fn $($name:ident $(: $type:ident)?)|+ ($($arguments:tt)*) $body:block)*) => {
+        routines! { @each $call, $element; $([$($name [$($type)?])+] ($($arguments)*) $body)* }
+    };
+    (@each $call:ident, $element:ident; $([$($name:ident [$($type:ident)?])+] $arguments:tt $body:block)*) => {
+        entry_points! { $crate::api::cublas::Cublas, $call; $($(
+            fn $name $arguments as Work {
+                $(let $element = $crate::routines::element::Element::$type;)?
+                $body
+            }
+        )+)*}
+    };
+}
+
 mod copy;
 mod elementwise;
 mod gemm;
 mod operands;
 mod reduction;
 
-use super::arguments::Out;
+use crate::abi::Out;
 use super::call::{Call, Library};
 use super::cudart;
 use super::declare::Table;
@@ -65,9 +80,7 @@ impl Library for Cublas {
             Code::CUDA_ERROR_NOT_SUPPORTED => unsupported,
             _ => failed,
         };
-        let settings = ["Create", "Destroy", "Version", "Stream", "Mode", "Workspace"];
-        let gives_work = !settings.iter().any(|it| call.function.contains(it));
-        call.report_refusal(refusal, name, gives_work);
+        call.report_refusal(&refusal, || name.into());
         status
     }
 }

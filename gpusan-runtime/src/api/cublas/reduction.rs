@@ -2,9 +2,8 @@
 
 use std::sync::{Arc, OnceLock};
 
-use super::Cublas;
-use super::operands::{Work, named_element, numbered_element, sole_vector, vector};
-use crate::api::arguments::Out;
+use super::operands::{Work, numbered_element, sole_vector, vector};
+use crate::abi::Out;
 use crate::api::call::Call;
 use crate::error::Result;
 use crate::routines::element::Element;
@@ -44,9 +43,8 @@ fn dot(
     reduce(call, handle, y.map_or(Measure::Norm, Measure::DotProductWith), x, result)
 }
 
-entry_points! { Cublas, call;
-    fn cublasSdot_v2 | cublasDdot_v2(handle: u64, n: i32, x: u64, incx: i32, y: u64, incy: i32, result: Out<u8>) {
-        let element = named_element(call);
+routines! { call, element;
+    fn cublasSdot_v2: F32 | cublasDdot_v2: F64 (handle: u64, n: i32, x: u64, incx: i32, y: u64, incy: i32, result: Out<u8>) {
         dot(call, handle, [vector(x, element, n, incx), vector(y, element, n, incy)], (result, element))
     }
 
@@ -58,8 +56,7 @@ entry_points! { Cublas, call;
         dot(call, handle, vectors, (result, numbered_element(result_type)?))
     }
 
-    fn cublasSnrm2_v2 | cublasDnrm2_v2(handle: u64, n: i32, x: u64, incx: i32, result: Out<u8>) {
-        let element = named_element(call);
+    fn cublasSnrm2_v2: F32 | cublasDnrm2_v2: F64 (handle: u64, n: i32, x: u64, incx: i32, result: Out<u8>) {
         reduce(call, handle, Measure::Norm, sole_vector(x, element, n, incx), (result, element))
     }
 
@@ -68,18 +65,17 @@ entry_points! { Cublas, call;
         reduce(call, handle, Measure::Norm, x, (result, numbered_element(result_type)?))
     }
 
-    fn cublasSasum_v2 | cublasDasum_v2(handle: u64, n: i32, x: u64, incx: i32, result: Out<u8>) {
-        let element = named_element(call);
+    fn cublasSasum_v2: F32 | cublasDasum_v2: F64 (handle: u64, n: i32, x: u64, incx: i32, result: Out<u8>) {
         reduce(call, handle, Measure::SumOfMagnitudes, sole_vector(x, element, n, incx), (result, element))
     }
 
-    fn cublasIsamax_v2 | cublasIdamax_v2(handle: u64, n: i32, x: u64, incx: i32, result: Out<u8>) {
-        let x = sole_vector(x, named_element(call), n, incx);
+    fn cublasIsamax_v2: F32 | cublasIdamax_v2: F64 (handle: u64, n: i32, x: u64, incx: i32, result: Out<u8>) {
+        let x = sole_vector(x, element, n, incx);
         reduce(call, handle, Measure::PlaceOfLargest, x, (result, Element::I32))
     }
 
-    fn cublasIsamin_v2 | cublasIdamin_v2(handle: u64, n: i32, x: u64, incx: i32, result: Out<u8>) {
-        let x = sole_vector(x, named_element(call), n, incx);
+    fn cublasIsamin_v2: F32 | cublasIdamin_v2: F64 (handle: u64, n: i32, x: u64, incx: i32, result: Out<u8>) {
+        let x = sole_vector(x, element, n, incx);
         reduce(call, handle, Measure::PlaceOfSmallest, x, (result, Element::I32))
     }
 }

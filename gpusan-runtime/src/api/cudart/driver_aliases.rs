@@ -1,21 +1,22 @@
 //! The calls that are the driver's under another name.
 
 use super::Cudart;
-use crate::api::arguments::{AnyOut, In, Location, Out, Text};
+use crate::abi::pool::{MemoryLocation, PoolProperties};
+use crate::abi::{AnyOut, In, Out, Text};
 use crate::api::graph::{InstantiateParameters, UpdateInfo};
-use crate::api::node_parameters::{AllocateNode, FillNode, HostNode, KernelNodeOut};
-use crate::api::pool::{AccessDescription, PoolProperties};
+use crate::abi::node::{AllocateNode, FillNode, HostNode, KernelNodeOut};
+use crate::api::pool::AccessDescription;
 use crate::api::{
     context, device, graph, graph_node, launch, memory, module, pointer, pool, stream,
 };
-use crate::backend::emulated::command::{HostFn, StreamCallback};
-use crate::backend::emulated::{EventId, FunctionHandle, GraphExecId, GraphId, ModuleId, NodeId};
+use crate::model::command::{HostFn, StreamCallback};
+use crate::model::{EventId, FunctionHandle, GraphExecId, GraphId, ModuleId, NodeId};
 use crate::model::{PoolId, StreamId};
 
 macro_rules! same_as {
-    ($($driver:path: $($name:ident)|+ $([$suffix:ident])? ($($argument:ident: $type:ty),* $(,)?);)*) => {
+    ($($driver:path: $($name:ident)|+ $([$suffix:ident])? ($($argument:ident: $type:ty),* $(,)?) $(as $purpose:ident)?;)*) => {
         entry_points! { Cudart, call; $(
-            fn $($name)|+ $([$suffix])? ($($argument: $type),*) { Ok($driver(call, $($argument),*)?) }
+            fn $($name)|+ $([$suffix])? ($($argument: $type),*) $(as $purpose)? { Ok($driver(call, $($argument),*)?) }
         )*}
     };
 }
@@ -61,13 +62,13 @@ same_as! {
     pointer::cuMemHostGetFlags: cudaHostGetFlags(out: Out<u32>, address: u64);
     pointer::cuMemAdvise: cudaMemAdvise(address: u64, size: u64, advice: u32, device: i32);
     pointer::cuMemAdvise_v2: cudaMemAdvise_v2(
-        address: u64, size: u64, advice: u32, location: Location,
+        address: u64, size: u64, advice: u32, location: MemoryLocation,
     );
     pointer::cuMemPrefetchAsync: cudaMemPrefetchAsync [_ptsz] (
         address: u64, size: u64, device: i32, stream: StreamId,
     );
     pointer::cuMemPrefetchAsync_v2: cudaMemPrefetchAsync_v2 [_ptsz] (
-        address: u64, size: u64, location: Location, flags: u32, stream: StreamId,
+        address: u64, size: u64, location: MemoryLocation, flags: u32, stream: StreamId,
     );
     pointer::cuStreamAttachMemAsync: cudaStreamAttachMemAsync [_ptsz] (
         stream: StreamId, address: u64, size: u64, flags: u32,
@@ -87,7 +88,7 @@ same_as! {
     pool::cuMemPoolGetAttribute: cudaMemPoolGetAttribute(id: PoolId, number: u32, out: AnyOut);
     pool::cuMemPoolSetAttribute: cudaMemPoolSetAttribute(pool: PoolId, number: u32, value: In<u64>);
     pool::cuMemPoolGetAccess: cudaMemPoolGetAccess(
-        out: Out<u32>, pool: PoolId, location: In<Location>,
+        out: Out<u32>, pool: PoolId, location: In<MemoryLocation>,
     );
     pool::cuMemPoolSetAccess: cudaMemPoolSetAccess(
         pool: PoolId, descriptions: In<AccessDescription>, count: usize,
@@ -150,7 +151,7 @@ same_as! {
 
     launch::cuLaunchHostFunc: cudaLaunchHostFunc [_ptsz] (
         stream: StreamId, function: Option<HostFn>, data: usize,
-    );
+    ) as Work;
 
     module::cuLibraryLoadData: cudaLibraryLoadData(
         out: Out<ModuleId>, image: In<u8>, keys: In<u32>, values: Out<usize>, count: u32,
@@ -159,7 +160,7 @@ same_as! {
         out: Out<ModuleId>, path: Text, keys: In<u32>, values: Out<usize>, count: u32,
     );
     module::cuModuleUnload: cudaLibraryUnload(module: ModuleId);
-    module::cuModuleGetFunction: cudaLibraryGetKernel(
+    module::cuLibraryGetKernel: cudaLibraryGetKernel(
         out: Out<FunctionHandle>, module: ModuleId, name: Text,
     );
     module::cuModuleGetGlobal_v2: cudaLibraryGetGlobal(
@@ -219,7 +220,7 @@ same_as! {
     graph::cuGraphExecDestroy: cudaGraphExecDestroy(executable: GraphExecId);
     graph::cuGraphExecGetFlags: cudaGraphExecGetFlags(executable: GraphExecId, out: Out<u64>);
     graph::cuGraphUpload: cudaGraphUpload [_ptsz] (executable: GraphExecId, stream: StreamId);
-    graph::cuGraphLaunch: cudaGraphLaunch [_ptsz] (executable: GraphExecId, stream: StreamId);
+    graph::cuGraphLaunch: cudaGraphLaunch [_ptsz] (executable: GraphExecId, stream: StreamId) as Work;
     graph::cuGraphExecUpdate_v2: cudaGraphExecUpdate(
         executable: GraphExecId, graph: GraphId, info: Out<UpdateInfo>,
     );

@@ -4,14 +4,13 @@ use std::ffi::c_char;
 
 use super::error::{Error, INVALID_CONFIGURATION, Outcome};
 use super::{Cudart, registry};
-use crate::api::arguments::{In, Out};
+use crate::abi::{In, Out};
 use crate::api::call::Call;
 use crate::api::function;
-use crate::api::launch::{Parameters, Sizes, asks_for_cooperation};
-use crate::backend::emulated::command::Command;
-use crate::backend::emulated::launch::Attribute;
-use crate::backend::emulated::launch::check_sizes;
-use crate::backend::emulated::{FunctionHandle, GraphExecId, GraphId, NodeId};
+use crate::abi::launch::{KernelCall, PassedArguments, Sizes};
+use crate::model::launch::LaunchAttribute;
+use crate::model::{FunctionHandle, GraphExecId, GraphId, NodeId};
+use crate::error::Code;
 use crate::model::StreamId;
 
 /// `dim3`, which is passed by value.
@@ -33,7 +32,7 @@ pub struct Shape {
 #[repr(C)]
 pub struct LaunchConfig {
     shape: Shape,
-    attributes: In<Attribute>,
+    attributes: In<LaunchAttribute>,
     attribute_count: u32,
 }
 
@@ -42,7 +41,7 @@ pub struct LaunchConfig {
 pub struct KernelNode {
     function: u64,
     sizes: Sizes,
-    parameters: Parameters,
+    arguments: PassedArguments,
 }
 
 /// The head of `cudaFuncAttributes`: three sizes, and then numbers.
@@ -58,26 +57,24 @@ fn launch(
     kernel: u64,
     shape: Shape,
     each: In<In<u8>>,
-    is_cooperative: bool,
+    attributes: Vec<LaunchAttribute>,
 ) -> Outcome {
     let handle = registry::kernel(call, kernel)?;
     let shared = shape.shared.try_into().unwrap_or(u32::MAX);
     let sizes = Sizes { grid: shape.grid.0, block: shape.block.0, shared };
-    let configuration = sizes.configuration(is_cooperative);
-    let fits = check_sizes(&call.driver()?.functions.get(handle)?.kernel.name, configuration);
-    fits.map_err(|refusal| Error { number: INVALID_CONFIGURATION, refusal })?;
-    Ok(call.launch(handle, configuration, shape.stream, Parameters { each, extra: In::NULL })?)
+    let launch = KernelCall::new(handle, sizes, attributes, PassedArguments { each, extra: In::NULL });
+    let name = call.driver()?.functions.get(handle)?.kernel.source.name.clone();
+    // The runtime has a code of its own for these limits.
+    let is_misshapen = launch.configuration.check_sizes(&name).is_err();
+    call.submit(shape.stream, launch).map_err(|refusal| match refusal.code {
+        Code::CUDA_ERROR_INVALID_VALUE if is_misshapen => Error { number: INVALID_CONFIGURATION, refusal },
+        _ => refusal.into(),
+    })
 }
 
-fn node_command(call: &Call, node: In<KernelNode>) -> Outcome<Command> {
-    let KernelNode { function, sizes, parameters } = node.get()?;
-    let handle = registry::kernel(call, function)?;
-    let mut driver = call.driver()?;
-    let (context, configuration) = (driver.current()?, sizes.configuration(false));
-    let launch = driver.prepare_launch(handle, context, configuration, |it| {
-        parameters.read(&it.name, &it.parameters)
-    })?;
-    Ok(Command::Kernel(launch))
+fn node_command(call: &Call, node: In<KernelNode>) -> Outcome<KernelCall> {
+    let KernelNode { function, sizes, arguments } = node.get()?;
+    Ok(KernelCall::new(registry::kernel(call, function)?, sizes, Vec::new(), arguments))
 }
 
 /// `<<<>>>` puts its shape aside, evaluates the arguments, which may launch too, and takes it back.
@@ -122,17 +119,17 @@ entry_points! { Cudart, call;
         Ok(out.set(registry::kernel(call, kernel)?)?)
     }
 
-    fn cudaLaunchKernel | __cudaLaunchKernel [_ptsz] (kernel: u64, grid: Size, block: Size, each: In<In<u8>>, shared: usize, stream: StreamId) {
-        launch(call, kernel, Shape { grid, block, shared, stream }, each, false)
+    fn cudaLaunchKernel | __cudaLaunchKernel [_ptsz] (kernel: u64, grid: Size, block: Size, each: In<In<u8>>, shared: usize, stream: StreamId) as Work {
+        launch(call, kernel, Shape { grid, block, shared, stream }, each, Vec::new())
     }
 
-    fn cudaLaunchCooperativeKernel [_ptsz] (kernel: u64, grid: Size, block: Size, each: In<In<u8>>, shared: usize, stream: StreamId) {
-        launch(call, kernel, Shape { grid, block, shared, stream }, each, true)
+    fn cudaLaunchCooperativeKernel [_ptsz] (kernel: u64, grid: Size, block: Size, each: In<In<u8>>, shared: usize, stream: StreamId) as Work {
+        launch(call, kernel, Shape { grid, block, shared, stream }, each, vec![LaunchAttribute::cooperative()])
     }
 
-    fn cudaLaunchKernelExC [_ptsz] (config: In<LaunchConfig>, kernel: u64, each: In<In<u8>>) {
+    fn cudaLaunchKernelExC [_ptsz] (config: In<LaunchConfig>, kernel: u64, each: In<In<u8>>) as Work {
         let LaunchConfig { shape, attributes, attribute_count } = config.get()?;
-        launch(call, kernel, shape, each, asks_for_cooperation(attributes, attribute_count)?)
+        launch(call, kernel, shape, each, attributes.all(attribute_count as usize)?)
     }
 
     fn cudaFuncGetAttributes(out: Out<Attributes>, kernel: u64) {

@@ -14,9 +14,12 @@ mod registry;
 
 pub use error::record;
 
+use gpusan_core::protocol::Usage;
+
 use self::error::{Error, Outcome};
-use super::call::{Call, Library, check_process};
+use super::call::{Call, Library};
 use super::declare::Table;
+use crate::error::Code;
 
 pub const TABLES: &[Table] = &[
     copy::ENTRIES,
@@ -41,10 +44,11 @@ impl Library for Cudart {
     }
 
     fn finish(call: &Call, outcome: Outcome) -> u32 {
-        let Err(Error { number, refusal }) = outcome else { return 0 };
-        let verbs = ["cudaLaunch", "__cudaLaunch", "cudaGraphLaunch", "cudaMemcpy", "cudaMemset"];
-        let gives_work = verbs.iter().any(|verb| call.function.starts_with(verb));
-        call.report_refusal(refusal, &error::name(number), gives_work);
+        let Err(Error { mut number, refusal }) = outcome else { return 0 };
+        if call.emulated().is_ok_and(|device| device.startup.found_no_device()) {
+            number = Code::CUDA_ERROR_NO_DEVICE as u32;
+        }
+        call.report_refusal(&refusal, || error::name(number));
         record(number)
     }
 }
@@ -53,8 +57,8 @@ impl Library for Cudart {
 ///
 /// Where that cannot be done, the call's own use of the driver says why.
 pub fn activate(call: &Call) {
-    if !call.runtime.device.is_initialized() && check_process().is_ok() {
-        call.runtime.device.initialize();
+    if call.emulated().and_then(|device| device.startup.run()).is_ok() {
+        call.runtime.note(Usage::Device);
     }
     if let Ok(mut driver) = call.driver()
         && driver.current_even_if_failed().is_err()

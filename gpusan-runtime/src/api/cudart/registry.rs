@@ -9,11 +9,11 @@ use parking_lot::Mutex;
 
 use super::activate;
 use super::error::{Error, INVALID_FUNCTION, INVALID_SYMBOL, Outcome};
-use crate::api::arguments::{In, Out, Text};
+use crate::abi::{In, Out, Text};
 use crate::api::call::{Call, Library};
 use crate::api::stand_in::Plain;
 use crate::backend::emulated::module::read_image;
-use crate::backend::emulated::{FunctionHandle, ModuleId};
+use crate::model::{FunctionHandle, ModuleId};
 use crate::error::{Code, Refusal, Result};
 use crate::model::ContextId;
 

@@ -20,8 +20,8 @@ impl Driver {
         let KernelSource { name, parameters, .. } = &function.kernel.source;
         let arguments = given.arguments.read(name, parameters);
         if let Err(refusal) = check(function, &given.configuration, &self.device.profile) {
-            self.host.forgive_arguments(arguments.unwrap_or_default().buffer());
-            return Err(refusal);
+let pointers = self.host.resolve(&arguments.unwrap_or_default());
+return Err(self.host.refuse_launch(refusal, &pointers));
         }
         let KernelCall { function: handle, configuration, .. } = given;
         let mut launch = KernelLaunch::new(handle, name.clone(), configuration, arguments?);

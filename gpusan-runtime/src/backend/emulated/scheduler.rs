@@ -6,8 +6,8 @@
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::time::{Duration, Instant};
 
-use gpusan_core::fault::{Access, AccessMode, Fault, Gap};
-use gpusan_core::launch::{Stall, Touched};
+use gpusan_core::fault::{Access, Fault, Gap};
+use gpusan_core::launch::{Effects, Stall, Touched};
 use parking_lot::MutexGuard;
 
 use super::queue::{Job, PATIENCE};
@@ -34,6 +34,7 @@ const MOST_WAITING: usize = 1 << 14;
 #[derive(Default)]
 pub struct Ran {
     pub touched: Vec<Touched>,
+    pub effects: Effects,
     pub has_observed: bool,
     pub fault: Option<Fault>,
     /// The error that its context is left with.
@@ -95,7 +96,7 @@ impl Driver {
 
     /// Sees to it that a worker looks after what is waiting.
     pub(super) fn wake_worker(&mut self) {
-        if self.queue.waiting() == 0 && !self.host.holds_findings() {
+        if self.queue.waiting() == 0 {
             return;
         }
         if self.queue.idle_workers > 0 {
@@ -117,9 +118,8 @@ impl Driver {
                 }
                 self.run(job);
                 self.queue.idle_workers += 1;
-            } else if self.queue.waiting() > 0 || self.host.holds_findings() {
+            } else if self.queue.waiting() > 0 {
                 self.device.work.wait_for(&mut self.state, TICK);
-                self.host.release_settled();
             } else {
                 self.device.work.wait(&mut self.state);
             }
@@ -149,10 +149,7 @@ impl Driver {
         });
         let released_by = self.queue.finish(&job);
         if let Some(fault) = ran.fault {
-            self.host.report_running(fault, None, job.work.origin.clone(), &job.stamp);
-        }
-        if let Some(code) = ran.failure {
-            self.fail_context(job.context, code);
+            self.host.report_running(fault, job.work.origin.clone(), &job.stamp);
         }
         self.host.finished(
             &Finished {
@@ -160,9 +157,13 @@ impl Driver {
                 origin: &job.work.origin,
                 released_by,
                 has_observed: ran.has_observed,
+                effects: &ran.effects,
             },
             ran.touched,
         );
+        if let Some(code) = ran.failure {
+            self.fail_context(job.context, code);
+        }
         self.retire();
         device.progress.notify_all();
     }
@@ -180,9 +181,6 @@ fn perform(device: &'static Device, job: &Job, failure: Option<Code>) -> Ran {
             let locate = |side: Side, extent: Extent, mode| {
                 let (host, access) = (&device.lock().host, Access { mode, bytes: extent.span(side.pitch) });
                 let place = host.allocations.place_as_of(job.stamp.seq, side.address, access, false);
-                if place.is_err() && mode == AccessMode::Write {
-                    host.forgive_target(side, extent);
-                }
                 Ok(Block { place: place?, pitch: side.pitch, extent })
             };
             (ran.touched, ran.fault) = routine::run(&**work, &locate);

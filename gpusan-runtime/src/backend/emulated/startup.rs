@@ -3,33 +3,28 @@
 use std::sync::OnceLock;
 
 use super::command::IN_CALLBACK;
-use super::profile::UUID;
 use super::{Device, Driver};
 use crate::error::{Code, Refusal, Result, require};
 
-const VISIBLE: &str = "CUDA_VISIBLE_DEVICES";
-
-#[derive(Default)]
 pub struct Startup {
     /// Like the real driver, ours does not work in the child of a process that had started it.
     is_unusable_child: bool,
-    /// What the first `cuInit` gave, which all later ones give too.
-    result: OnceLock<Code>,
+    /// Set by the first `cuInit`.
+    has_device: OnceLock<bool>,
 }
 
 impl Startup {
     pub fn new(is_unusable_child: bool) -> Self {
-        Self { is_unusable_child, ..Self::default() }
+        Self { is_unusable_child, has_device: OnceLock::new() }
     }
 
     pub fn is_done(&self) -> bool {
-        self.result.get() == Some(&Code::CUDA_SUCCESS)
+        self.has_device.get() == Some(&true)
     }
 
-    /// Why `cuInit` found no device.
-    pub fn failure(&self) -> Option<Code> {
-        self.result.get().copied().filter(|_| !self.is_done())
-    }
+    pub fn found_no_device(&self) -> bool {
+ self.has_device.get() == Some(&false)
+}
 
     fn check_process(&self) -> Result {
         let reason = "the driver cannot be used in a process that was forked after `cuInit`";
@@ -39,36 +34,18 @@ impl Startup {
 
     pub fn run(&self) -> Result {
         self.check_process()?;
-        let mut first = Ok(());
-        let result = *self.result.get_or_init(|| {
-            let listed = std::env::var_os(VISIBLE);
-            first = listed.map_or(Ok(()), |listed| check_visible(&listed.to_string_lossy()));
-            first.as_ref().map_or_else(|refusal| refusal.code, |()| Code::CUDA_SUCCESS)
-        });
-        first.and(if self.is_done() { Ok(()) } else { Err(Refusal::expected(result)) })
+        let listed = || std::env::var("CUDA_VISIBLE_DEVICES");
+        let has_device = self.has_device.get_or_init(|| listed().ok().as_deref().is_none_or(names_a_device));
+        has_device.then_some(()).ok_or(Refusal::expected(Code::CUDA_ERROR_NO_DEVICE))
     }
 }
 
-/// The driver takes ordinals and prefixes of UUIDs, up to the first entry that names no device.
-fn check_visible(listed: &str) -> Result {
-    let ordinal = |entry: &str| {
-        let entry = entry.trim_start().trim_start_matches('+');
-        entry.split(|c: char| !c.is_ascii_digit()).next()?.parse::<u64>().ok()
-    };
-    let uuid = format!("{:032x}", u128::from_be_bytes(UUID));
-    let is_ours = |entry: &&str| match entry.strip_prefix("GPU-") {
-        Some(prefix) => !prefix.is_empty() && uuid.starts_with(&prefix.replace('-', "")),
-        None => ordinal(entry) == Some(0),
-    };
-    let count = listed.split(',').take_while(is_ours).count();
-    require!(CUDA_ERROR_INVALID_DEVICE: count <= 1, "{VISIBLE} names device 0 twice");
-    // A value that was meant for the machine's cards must not turn the checks off in silence.
-    let names_a_card = ordinal(listed).is_some() || listed.starts_with("GPU-") || listed.starts_with("MIG-");
-    require!(
-        CUDA_ERROR_NO_DEVICE: count == 1 || !names_a_card,
-        "{VISIBLE} is `{listed}`, which hides the emulated device 0; unset it"
-    );
-    if count == 1 { Ok(()) } else { Err(Refusal::expected(Code::CUDA_ERROR_NO_DEVICE)) }
+/// The driver reads ordinals and UUIDs up to the first entry that is neither, such as `-1`.
+///
+/// The emulated device stands for whichever of the machine's cards the list was written for.
+fn names_a_device(listed: &str) -> bool {
+    let first = listed.trim_start();
+    first.starts_with(|c: char| c.is_ascii_digit()) || first.starts_with("GPU-") || first.starts_with("MIG-")
 }
 
 pub fn check_device(ordinal: i32) -> Result {
@@ -79,7 +56,7 @@ pub fn check_device(ordinal: i32) -> Result {
 impl Device {
     /// The driver, if the program may call it now.
     pub fn enter(&'static self) -> Result<Driver> {
-        let was_started = self.startup.result.get().is_some();
+        let was_started = self.startup.has_device.get().is_some();
         require!(CUDA_ERROR_NOT_INITIALIZED: was_started || self.startup.is_unusable_child, "`cuInit` has not been called");
         self.enter_to_probe()
     }

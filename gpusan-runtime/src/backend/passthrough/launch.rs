@@ -107,13 +107,12 @@ impl Forwarder<'_> {
                 not_launched(&launch.name, "its sizes are beyond the known limits")
             }
             (Err(mut refusal), why) => {
-                work.pointers.iter().for_each(|pointer| self.share(pointer.address, None));
                 if let Uninstrumented::Invalid(Refusal { cause: Cause::Misuse(ours), .. }) = why
                     && let Cause::Driver { reason, .. } = &mut refusal.cause
                 {
                     *reason = Some(ours);
                 }
-                return Err(refusal);
+                return Err(self.host.refuse_launch(refusal, &work.pointers));
             }
         };
         self.reporter.count_launch(false);

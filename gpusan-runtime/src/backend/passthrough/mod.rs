@@ -109,7 +109,7 @@ impl Card {
     }
 
     /// Reports a call that has failed, unless its answer is one that programs ask for.
-    pub fn note_refusal(&self, refusal: Refusal, call: &ApiCall, gives_work: bool, is_probe: bool) {
+    pub fn note_refusal(&self, refusal: &Refusal, call: &ApiCall, gives_work: bool, is_probe: bool) {
         use Code::*;
         const ANSWERS: [Code; 5] = [
             CUDA_ERROR_NOT_READY,
@@ -125,17 +125,17 @@ impl Card {
         let is_answer = ANSWERS.into_iter().any(|code| status.is(code))
             || status.is(CUDA_ERROR_NOT_SUPPORTED) && !gives_work
             || is_probe && !status.is(CUDA_ERROR_INVALID_DEVICE);
-        let fault = match refusal.cause {
+        let fault = match &refusal.cause {
             Cause::Driver { .. } if is_answer || call.site().is_closed() => None,
             Cause::Driver { reason, .. } => {
-                let reason = reason.unwrap_or_else(|| status.description());
+                let reason = reason.clone().unwrap_or_else(|| status.description());
                 Some(Fault::ApiError { error: status.name(), reason, work_refused: gives_work })
             }
-            _ => refusal.into_fault(call.function, gives_work),
+            _ => refusal.to_fault(call.function, gives_work),
         };
         if let Some(fault) = fault {
             let origin = Origin::call(call.site());
-            self.lock().host.report(fault, origin);
+            self.lock().host.report_refused(fault, origin, &refusal.targets);
         }
     }
 }

@@ -10,6 +10,8 @@ use super::{Card, State, real};
 use crate::model::ContextId;
 use crate::model::allocations::Family;
 use crate::model::clock::Seq;
+use crate::backend::ApiCall;
+use crate::error::Result;
 
 /// The most that waits for earlier work, and the most that is kept of each kind afterwards.
 const MOST_BYTES: u64 = 256 << 20;
@@ -127,6 +129,14 @@ impl Card {
         if self.lock().quarantine.retiring_bytes > MOST_BYTES {
             self.drain(Some(PATIENCE));
         }
+    }
+
+    /// A call whose answer or effect depends on freed memory being really free.
+    pub fn forward_without_quarantine(&self, call: &ApiCall) -> Result {
+        if !call.site().is_closed() {
+            self.end_quarantine();
+        }
+        call.forward()
     }
 
     /// Gives back all that it can, for a program that needs the memory or asks how much there is.

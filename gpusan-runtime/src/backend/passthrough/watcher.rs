@@ -48,7 +48,6 @@ impl Card {
             // The driver may be ending too.
             if let Some(mut state) = self.state.try_lock().filter(|_| !exit::is_exiting()) {
                 state.poll_markers();
-                state.host.release_settled();
                 state.reporter.flush();
             }
         };
