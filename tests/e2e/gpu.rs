@@ -1,5 +1,5 @@
-//! The GPU back end. Without a card, a second copy of the runtime plays NVIDIA's driver, with its
-//! own checks off, so every finding here comes from the forwarding and the rewritten kernels.
+//! The GPU back end. Without a card, `played-driver.rs` plays NVIDIA's driver. It checks
+//! nothing, so every finding here comes from the forwarding and the rewritten kernels.
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -8,7 +8,7 @@ use std::{env, fs, iter};
 
 use gpusan_tests::labels::assert_labels_hold_but_for;
 use gpusan_tests::report::{Ended, Report, Status, Test};
-use gpusan_tests::{Invocation, Output, command, fixture, gpusan, projects_target};
+use gpusan_tests::{Invocation, Output, fixture, gpusan, projects_target};
 use tempfile::TempDir;
 
 fn with_played_driver(words: &str) -> Invocation {
@@ -22,7 +22,7 @@ pub fn played_in(package: &str, words: &str) -> Invocation {
         fs::create_dir_all(&folder).unwrap();
         // Another run may have the old copy loaded.
         let copy = folder.join(std::process::id().to_string());
-        fs::copy(command().with_file_name("libgpusan"), &copy).unwrap();
+        fs::copy(gpusan_tests::played_driver(), &copy).unwrap();
         fs::rename(copy, folder.join("libcuda.so.1")).unwrap();
         folder
     });

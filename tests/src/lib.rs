@@ -52,10 +52,17 @@ pub fn command() -> &'static Path {
     ready.as_ref().unwrap_or_else(|failure| panic!("{failure}"))
 }
 
+/// The library that plays NVIDIA's driver.
+pub fn played_driver() -> PathBuf {
+    build().unwrap_or_else(|failure| panic!("{failure}"));
+    target_folder().join("debug/examples/libplayed_driver.so")
+}
+
 fn build() -> Result<PathBuf, String> {
     let mut build = Command::new(env!("CARGO"));
     // This selection has the features of `cargo test --workspace`, so no library is built twice.
-    build.args(["build", "--workspace", "--bins", "--test", "e2e", "--target-dir"]);
+    build.args(["build", "--workspace", "--bins", "--test", "e2e"]);
+    build.args(["--example", "played_driver", "--target-dir"]);
     build.arg(target_folder());
     // These describe this package, and build scripts that watch them would run again.
     for (name, _) in env::vars_os() {

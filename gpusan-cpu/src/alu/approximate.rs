@@ -5,22 +5,24 @@
 
 use gpusan_ptx::instruction::Opcode::*;
 use gpusan_ptx::instruction::Type::*;
+use gpusan_ptx::op::Qualifier::*;
+use gpusan_ptx::op::Rounding;
 
 use super::Semantics;
 use super::form::Form;
-use super::real::{Format, Rounding};
-use super::scalar::{Mode, Sources, elementwise, scalar};
+use super::real::Format;
+use super::scalar::{AluMode, Sources, elementwise, scalar};
 
 pub fn select(form: &mut Form) -> Option<Semantics> {
     let ty = form.only_type()?;
-    let precision = form.take_any(&["approx", "full"])?;
-    let flushes = form.opcode != Tanh && !matches!(ty, F16 | F16x2) && form.take("ftz");
+    let precision = form.take_any(&[Approx, Full])?;
+    let flushes = form.opcode != Tanh && !matches!(ty, F16 | F16x2) && form.take(Ftz);
     form.mode.flushes = flushes;
     let compute = match (form.opcode, ty) {
-        (Div, F32) if precision == "full" => {
+        (Div, F32) if precision == Full => {
             scalar!(|m, [a, b, ..]| result(m, value(m, a) / value(m, b)))
         }
-        _ if precision == "full" => return None,
+        _ if precision == Full => return None,
         (Div, F32) => scalar!(divide_by_reciprocal),
         (Rcp, F32) => scalar!(|m, [a, ..]| result(m, value(m, a).recip())),
         (Rcp, F64) if flushes => scalar!(|m, [a, ..]| on_high_word(m, a, f64::recip)),
@@ -41,11 +43,11 @@ pub fn select(form: &mut Form) -> Option<Semantics> {
     Some(form.uniform(compute, if form.opcode == Div { 2 } else { 1 }))
 }
 
-fn value(mode: &Mode, bits: u64) -> f64 {
+fn value(mode: &AluMode, bits: u64) -> f64 {
     mode.format().to_f64(mode.flush(bits))
 }
 
-fn result(mode: &Mode, value: f64) -> u64 {
+fn result(mode: &AluMode, value: f64) -> u64 {
     mode.flush(match mode.ty {
         F32 if !value.is_nan() => (value as f32).to_bits().into(),
         _ => mode.format().encode(Format::F64.decode(value.to_bits()), Rounding::Nearest),
@@ -53,13 +55,13 @@ fn result(mode: &Mode, value: f64) -> u64 {
 }
 
 /// `div.approx` multiplies by a reciprocal, which is flushed to zero when it is subnormal.
-fn divide_by_reciprocal(mode: &Mode, [a, b, ..]: Sources) -> u64 {
+fn divide_by_reciprocal(mode: &AluMode, [a, b, ..]: Sources) -> u64 {
     let (a, b) = (value(mode, a), value(mode, b));
     result(mode, if b.abs() > 2f64.powi(126) { a * 0f64.copysign(b) } else { a / b })
 }
 
 /// The flushing `f64` forms read and write only the high 32 bits.
-fn on_high_word(mode: &Mode, bits: u64, function: fn(f64) -> f64) -> u64 {
+fn on_high_word(mode: &AluMode, bits: u64, function: fn(f64) -> f64) -> u64 {
     const HIGH_WORD: u64 = !0 << 32;
     match function(value(mode, bits & HIGH_WORD)) {
         nan if nan.is_nan() => 0x7fff_ffff << 32,

@@ -101,16 +101,16 @@ pub fn unchecked(gap: &Gap) -> Wording {
                 .note(format!("{NOT_YOURS}; the call did nothing"))
                 .help(ON_A_CARD)
         }
-        Gap::NewerPtx { needed, emulated } => Wording::new(format!(
-            "the PTX is for sm_{needed}, but the emulated device is sm_{emulated}"
-        ))
-        .help(format!("pass `--arch sm_{needed}`")),
         Gap::NoPtx { name, ran } => {
             let outcome = if *ran { "ran without checks" } else { "cannot run on the CPU" };
             Wording::new(format!("`{}` has no PTX, so it {outcome}", names::function(name))).help(
                 "if the code is yours, embed its PTX: `-gencode arch=compute_80,code=compute_80`",
             )
         }
+        Gap::NewerPtx { needed, emulated } => Wording::new(format!(
+            "the PTX is for sm_{needed}, but the emulated device is sm_{emulated}, so it did not load"
+        ))
+        .help(format!("pass `--arch sm_{needed}`")),
         Gap::Partial { what } => partial(what),
         Gap::NotInstrumented(obstacle) => partial(&omission::obstacle(obstacle)),
         Gap::Omitted(omitted) => partial(&omission::omission(omitted)),

@@ -66,6 +66,7 @@ impl Gemm {
                 add_product(sizes, alpha, [&a, &b], index, sums);
             }
         }
+        c.reorder(&mut sums);
         operands.write(output, &c.element.encode(sums.into_iter().map(Into::into)));
         Ok(())
     }

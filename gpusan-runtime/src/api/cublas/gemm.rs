@@ -89,6 +89,8 @@ fn gemv(
     batch: Batch,
     element: Element,
 ) -> Result {
+    // Unlike `gemm`, it leaves `y` as it is if there is nothing to add up.
+    let batch = if m == 0 || n == 0 { Batch::Strided(0) } else { batch };
     let sizes = if a.operation == AS_STORED { [1, m, n] } else { [1, n, m] };
     let a = Given { operation: opposite_of(a.operation)?, ..a };
     gemm(call, handle, sizes, factors, [x, a, y], batch, Types::all(element))
