@@ -25,6 +25,7 @@ extern "C" fn at_load() {
 }
 
 extern "C" fn start() {
-    let settings = Settings { events: Some("/dev/null".into()), checks: Checks::NONE, ..Settings::default() };
+    let settings =
+        Settings { events: Some("/dev/null".into()), checks: Checks::NONE, ..Settings::default() };
     gpusan_runtime::start(settings, Deadlocks::Wait);
 }

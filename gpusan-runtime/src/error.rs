@@ -32,8 +32,8 @@ pub enum Cause {
 
 impl Refusal {
     pub fn new(code: Code, cause: Cause) -> Self {
- Self { code, cause, targets: Vec::new() }
-}
+        Self { code, cause, targets: Vec::new() }
+    }
 
     pub fn expected(code: Code) -> Self {
         Self::new(code, Cause::Expected)
@@ -75,20 +75,23 @@ impl Refusal {
     }
 
     pub fn with_targets(self, targets: impl IntoIterator<Item = Span>) -> Self {
- Self { targets: targets.into_iter().collect(), ..self }
-}
+        Self { targets: targets.into_iter().collect(), ..self }
+    }
 
     /// The finding that a refusal of `function` makes, if any. Only the passthrough can
     /// describe a refusal by the driver.
     pub fn to_fault(&self, function: &str, work_refused: bool) -> Option<Fault> {
         match &self.cause {
             Cause::Expected | Cause::Driver { .. } => None,
-            Cause::Misuse(reason) => {
-                Some(Fault::ApiError { error: format!("{:?}", self.code), reason: reason.clone(), work_refused })
-            }
-            Cause::Unsupported(detail) => {
-                Some(Fault::Unchecked(Gap::Call { function: function.to_owned(), detail: detail.clone() }))
-            }
+            Cause::Misuse(reason) => Some(Fault::ApiError {
+                error: format!("{:?}", self.code),
+                reason: reason.clone(),
+                work_refused,
+            }),
+            Cause::Unsupported(detail) => Some(Fault::Unchecked(Gap::Call {
+                function: function.to_owned(),
+                detail: detail.clone(),
+            })),
             Cause::Fault(fault) => Some((**fault).clone()),
         }
     }

@@ -52,9 +52,9 @@ pub fn start(settings: Settings, deadlocks: Deadlocks) {
 impl Runtime {
     pub fn get() -> &'static Runtime {
         Self::started().unwrap_or_else(|| {
-let settings = read_settings().unwrap_or_else(|why| Reporter::new(None).fatal(why));
-Self::start(settings, Deadlocks::Report)
-})
+            let settings = read_settings().unwrap_or_else(|why| Reporter::new(None).fatal(why));
+            Self::start(settings, Deadlocks::Report)
+        })
     }
 
     fn started() -> Option<&'static Runtime> {
@@ -72,13 +72,18 @@ Self::start(settings, Deadlocks::Report)
         let chosen = match settings.backend {
             protocol::Backend::Cpu => {
                 let startup = Startup::new(IS_UNUSABLE_CHILD.load(Relaxed));
-                Chosen::Emulated(Box::leak(Box::new(Device::new(settings, reporter, startup, deadlocks))))
+                Chosen::Emulated(Box::leak(Box::new(Device::new(
+                    settings, reporter, startup, deadlocks,
+                ))))
             }
-            protocol::Backend::Gpu => Chosen::Passthrough(Box::leak(Box::new(Card::new(settings, reporter, at_exit)))),
+            protocol::Backend::Gpu => {
+                Chosen::Passthrough(Box::leak(Box::new(Card::new(settings, reporter, at_exit))))
+            }
         };
         let call_sites = Mutex::new(CallSites::new(matches!(chosen, Chosen::Passthrough(_))));
         let (nvrtc, used) = Default::default();
-        let runtime = Box::leak(Box::new(Runtime { settings, reporter, call_sites, chosen, nvrtc, used }));
+        let runtime =
+            Box::leak(Box::new(Runtime { settings, reporter, call_sites, chosen, nvrtc, used }));
         if INSTANCE.compare_exchange(std::ptr::null_mut(), runtime, AcqRel, Acquire).is_err() {
             return Self::get();
         }
@@ -127,7 +132,9 @@ fn read_settings() -> Result<Settings, String> {
 /// The parent's instance is left behind: its threads are gone and its locks may be held.
 extern "C" fn after_fork_in_child() {
     modules::unlock_list();
-    if let Some(Chosen::Emulated(device)) = Runtime::started().map(|parent| parent.chosen) && device.startup.is_done() {
+    if let Some(Chosen::Emulated(device)) = Runtime::started().map(|parent| parent.chosen)
+        && device.startup.is_done()
+    {
         IS_UNUSABLE_CHILD.store(true, Relaxed);
     }
     INSTANCE.store(std::ptr::null_mut(), Release);

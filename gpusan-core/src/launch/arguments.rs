@@ -104,7 +104,8 @@ mod tests {
         const ADDRESS: u64 = 0x7f00_0000_1000;
         let layout = [(0, 8, Integer), (8, 4, Integer), (12, 4, Integer), (16, 8, Float)];
         let layout = layout.into_iter().chain([(24, 1, Integer), (28, 20, Opaque)]);
-        let layout = layout.map(|(offset, size, declared)| KernelParameter { offset, size, declared });
+        let layout =
+            layout.map(|(offset, size, declared)| KernelParameter { offset, size, declared });
         let mut arguments = Arguments::zeroed(layout.collect());
         arguments.buffer_mut().as_chunks_mut().0.fill(ADDRESS.to_le_bytes());
 

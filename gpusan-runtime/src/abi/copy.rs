@@ -130,15 +130,15 @@ impl Copy3d {
 }
 
 impl Describe for Copy {
- fn describe(self) -> Result<Description> {
- Command::Copy(self).describe()
-}
+    fn describe(self) -> Result<Description> {
+        Command::Copy(self).describe()
+    }
 }
 
 impl Describe for Fill {
- fn describe(self) -> Result<Description> {
- Command::Fill(self).describe()
-}
+    fn describe(self) -> Result<Description> {
+        Command::Fill(self).describe()
+    }
 }
 
 impl Describe for In<Copy3d> {

@@ -101,4 +101,3 @@ pub struct LaunchConfig {
     pub attributes: In<LaunchAttribute>,
     pub attribute_count: u32,
 }
-

@@ -118,8 +118,8 @@ impl AnyNode {
 impl Describe for In<AnyNode> {
     fn describe(self) -> Result<Description> {
         let kind = self.get()?.kind;
-let rest = self.cast::<u8>().at(AnyNode::parameters_offset(kind));
-match kind {
+        let rest = self.cast::<u8>().at(AnyNode::parameters_offset(kind));
+        match kind {
             kind::KERNEL => rest.cast::<KernelNode>().describe(),
             kind::COPY => rest.cast::<Copy3d>().describe(),
             kind::FILL => rest.cast::<FillNode>().describe(),

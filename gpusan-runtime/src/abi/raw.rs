@@ -21,15 +21,6 @@ pub fn to_word<T>(argument: &T) -> u64 {
     word
 }
 
-/// # Safety
-///
-/// The word must hold a `T`.
-pub unsafe fn from_word<T>(word: Option<&u64>) -> T {
-    const { assert!(size_of::<T>() <= size_of::<u64>() && cfg!(target_endian = "little")) };
-    // SAFETY: the value lies at the start of the word.
-    unsafe { std::mem::transmute_copy(word.expect("a call has few arguments")) }
-}
-
 impl RawArguments {
     /// `words` are the declared arguments, then at least [`WORDS`] that may have followed them.
     pub fn new(words: &[u64], floats: [f32; 2]) -> Self {

@@ -54,12 +54,17 @@ pub fn enter<L: Library>(
     body: &mut dyn FnMut(&Call) -> L::Outcome,
 ) -> L::Returned {
     leaks::note_caller();
-    let (runtime, function, frame) = (Runtime::get(), symbol.name, std::ptr::from_ref(frame) as usize);
+    let (runtime, function, frame) =
+        (Runtime::get(), symbol.name, std::ptr::from_ref(frame) as usize);
     let forward = L::FORWARD.filter(|_| original.is_some() && !symbol.is_followed);
     let original = original.and_then(|(known, arguments)| {
         Some(((*known.get_or_init(|| real::symbol(function)))?, arguments))
     });
-    let call = Call { runtime, symbol, api: ApiCall { function, frame, sites: &runtime.call_sites, original } };
+    let call = Call {
+        runtime,
+        symbol,
+        api: ApiCall { function, frame, sites: &runtime.call_sites, original },
+    };
     let run = || {
         L::begin(&call);
         L::finish(&call, forward.map_or_else(|| body(&call), |forward| forward(&call)))

@@ -1,13 +1,13 @@
 //! Contexts.
 
-use crate::abi::{In, Out};
 use super::call::Cuda;
+use super::unsupported::refuse;
+use crate::abi::{In, Out};
 use crate::backend::emulated::context::{STACK_LIMIT, check_flags};
 use crate::backend::emulated::profile::PRIORITIES;
+use crate::backend::passthrough::current_context;
 use crate::error::{Code, Refusal, Result, require};
 use crate::model::ContextId;
-use super::unsupported::refuse;
-use crate::backend::passthrough::current_context;
 use crate::model::EventId;
 
 const API_VERSION: u32 = 3020;

@@ -9,7 +9,14 @@ use crate::model::transfer::{Copy, Fill, Side};
 use crate::model::{ContextId, StreamId};
 
 impl Call {
-    fn peer_copy(&self, stream: Option<StreamId>, to: u64, from: u64, contexts: [ContextId; 2], size: u64) -> Result {
+    fn peer_copy(
+        &self,
+        stream: Option<StreamId>,
+        to: u64,
+        from: u64,
+        contexts: [ContextId; 2],
+        size: u64,
+    ) -> Result {
         for context in contexts.into_iter().filter(|_| self.card().is_none()) {
             self.driver()?.context_or_current(context)?;
         }

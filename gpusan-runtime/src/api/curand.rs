@@ -2,13 +2,13 @@
 
 use std::sync::Arc;
 
-use crate::abi::Out;
 use super::call::{Call, Library};
 use super::cudart;
 use super::sessions::Sessions;
-use crate::model::command::Command;
+use crate::abi::Out;
 use crate::error::{Code, Refusal, Result, require};
 use crate::model::StreamId;
+use crate::model::command::Command;
 use crate::routines::element::Element;
 use crate::routines::random::{Distribution, Random};
 

@@ -32,7 +32,12 @@ pub struct Entry {
 }
 
 impl Symbol {
-    pub const fn new(name: &'static str, default_stream: StreamId, purpose: &[Purpose], has_passthrough: bool) -> Self {
+    pub const fn new(
+        name: &'static str,
+        default_stream: StreamId,
+        purpose: &[Purpose],
+        has_passthrough: bool,
+    ) -> Self {
         let purpose = if let [given] = purpose { *given } else { Purpose::Emulated };
         let is_followed = has_passthrough || matches!(purpose, Purpose::Shared | Purpose::Work);
         Self { name, purpose, default_stream, is_followed }

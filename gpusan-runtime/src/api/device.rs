@@ -4,10 +4,10 @@ use cudarc::driver::sys::CUdevice_attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABIL
 use cudarc::driver::sys::CUdevprop;
 use gpusan_core::protocol::Usage;
 
+use super::call::Cuda;
 use crate::abi::{Out, Text};
-use super::call::{Cuda};
+use crate::backend::emulated::DRIVER_VERSION;
 use crate::backend::emulated::check_device;
-use crate::backend::emulated::{DRIVER_VERSION};
 use crate::backend::emulated::profile::{self, MEMORY_BYTES};
 use crate::error::{Code, Refusal, require};
 use crate::model::launch::{BLOCK_SIZE, BLOCK_THREADS, GRID_SIZE};

@@ -5,8 +5,8 @@ use std::ffi::{CStr, CString, c_char};
 
 use parking_lot::Mutex;
 
-use crate::abi::Out;
 use super::call::Cuda;
+use crate::abi::Out;
 use crate::error::{Code, Refusal, Result};
 
 pub fn code(number: u32) -> Option<Code> {

@@ -2,14 +2,14 @@
 
 use std::ffi::c_char;
 
-use crate::abi::Out;
 use super::call::{Call, Cuda};
-use crate::backend::emulated::check_device;
 use super::context::{check_cache_config, check_shared_config};
+use crate::abi::Out;
+use crate::backend::emulated::check_device;
 use crate::backend::emulated::function::Function;
 use crate::backend::emulated::profile::{Profile, WARP_SIZE};
-use crate::model::{FunctionHandle, ModuleId};
 use crate::error::{Code, Refusal, Result, require};
+use crate::model::{FunctionHandle, ModuleId};
 
 type SharedForBlock = Option<unsafe extern "C" fn(i32) -> usize>;
 

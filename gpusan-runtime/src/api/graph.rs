@@ -2,14 +2,14 @@
 //!
 //! Edge data can only loosen a dependency for a card's scheduler, so every edge is a full one here.
 
-use crate::abi::{In, Out};
 use super::call::{Call, Cuda};
+use crate::abi::{In, Out};
+use crate::backend::passthrough::Card;
+use crate::error::{Code, Refusal, Result, require};
+use crate::model::StreamId;
 use crate::model::command::Command;
 use crate::model::graph::Graph;
 use crate::model::{GraphExecId, GraphId, NodeId};
-use crate::error::{Code, Refusal, Result, require};
-use crate::model::StreamId;
-use crate::backend::passthrough::Card;
 
 /// `CUDA_GRAPH_INSTANTIATE_PARAMS`
 #[repr(C)]
@@ -105,8 +105,8 @@ impl Call {
         tell: impl FnOnce(u32, NodeId) -> Result,
     ) -> Result {
         if let Some(card) = self.card() {
- return self.forward().map(|()| card.follow_graph(executable, graph, &self.site()));
-}
+            return self.forward().map(|()| card.follow_graph(executable, graph, &self.site()));
+        }
         let mut driver = self.driver()?;
         let plan = driver.graph(graph)?.plan()?;
         let Err((why, node)) = driver.executable(executable)?.plan().update(&plan) else {

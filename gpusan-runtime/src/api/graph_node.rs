@@ -1,15 +1,14 @@
 //! The nodes of graphs: adding them, and reading and changing their parameters.
 
-use crate::abi::{Describe, In, Out};
 use super::call::{Call, Cuda};
 use crate::abi::copy::Copy3d;
 use crate::abi::node::{
-    AllocateNode, AnyNode, FillNode, HostNode, KernelNode, KernelNodeOut,
-    describe_kernel, kind,
+    AllocateNode, AnyNode, FillNode, HostNode, KernelNode, KernelNodeOut, describe_kernel, kind,
 };
+use crate::abi::{Describe, In, Out};
+use crate::error::{Refusal, Result};
 use crate::model::command::{Command, HostFunction};
 use crate::model::{EventId, GraphExecId, GraphId, NodeId};
-use crate::error::{Refusal, Result};
 
 impl Call {
     pub fn add(

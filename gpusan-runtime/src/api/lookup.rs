@@ -5,11 +5,11 @@ use std::sync::OnceLock;
 
 use rustc_hash::FxHashMap;
 
-use crate::abi::{In, Out, Text};
 use super::call::{Call, Cuda};
-use crate::backend::emulated::{DRIVER_VERSION};
-use crate::error::{Code, Refusal, Result, require};
+use crate::abi::{In, Out, Text};
+use crate::backend::emulated::DRIVER_VERSION;
 use crate::backend::passthrough::{Card, real};
+use crate::error::{Code, Refusal, Result, require};
 
 /// The first private table that NVIDIA's CUDA runtime asks for, and cannot do without.
 const TABLE_OF_CUDART: [u8; 16] = 0x6bd5fb6c_5bf4_e74a_8987_d93912fd9df9_u128.to_be_bytes();
@@ -36,7 +36,9 @@ fn forward_lookup(call: &Call, card: &Card, name: Text, out: Out<*const c_void>)
     call.forward()?;
     let (name, address) = (name.text()?, out.get()? as usize);
     let versions = ["", "_v2", "_v3", "_v4", "_v5"].into_iter();
-    let forms = versions.flat_map(|version| ["", "_ptsz", "_ptds"].map(|stream| format!("{name}{version}{stream}")));
+    let forms = versions.flat_map(|version| {
+        ["", "_ptsz", "_ptds"].map(|stream| format!("{name}{version}{stream}"))
+    });
     let ours = |form: &String| declared(form).filter(|&(_, is_followed)| is_followed);
     if address == 0 || !forms.clone().any(|form| ours(&form).is_some()) {
         return Ok(());

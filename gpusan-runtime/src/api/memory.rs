@@ -2,9 +2,9 @@
 
 use gpusan_core::memory::MemoryKind;
 
-use crate::abi::Out;
 use super::call::Cuda;
-use crate::backend::emulated::{Driver};
+use crate::abi::Out;
+use crate::backend::emulated::Driver;
 use crate::backend::emulated::memory::out_of_memory;
 use crate::backend::emulated::profile::{MEMORY_BYTES, TEXTURE_ALIGNMENT};
 use crate::error::{Result, require};

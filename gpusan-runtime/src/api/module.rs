@@ -7,12 +7,12 @@ use std::os::unix::ffi::OsStrExt;
 use gpusan_core::memory::{MemoryKind, Region};
 use gpusan_ptx::{Outline, fatbin};
 
-use crate::abi::{In, Out, Text};
 use super::call::{Call, Cuda};
+use crate::abi::{In, Out, Text};
 use crate::backend::emulated::module::{Link, Log, read_image};
-use crate::model::{FunctionHandle, LinkId, ModuleId};
-use crate::error::{Cause, Code, Refusal, Result, require};
 use crate::backend::passthrough::current_context;
+use crate::error::{Cause, Code, Refusal, Result, require};
+use crate::model::{FunctionHandle, LinkId, ModuleId};
 
 const LAZY_LOADING: u32 = 2;
 
@@ -114,14 +114,24 @@ impl Call {
         }
     }
 
-    fn load(&self, out: Out<ModuleId>, into: Container, source: Source, options: impl FnOnce() -> Result<JitOptions>) -> Result {
+    fn load(
+        &self,
+        out: Out<ModuleId>,
+        into: Container,
+        source: Source,
+        options: impl FnOnce() -> Result<JitOptions>,
+    ) -> Result {
         let is_library = into == Container::Library;
         if let Some(card) = self.card() {
             self.forward()?;
             let image = match source {
                 Source::File(path) => Cow::Owned(contents(path)?),
                 // SAFETY: the image is whole, since the driver has accepted it, and the call is not over.
-                Source::Image(start) | Source::Sized(start, _) => unsafe { fatbin::image_at(start.address() as *const u8) }.unwrap_or_default().into(),
+                Source::Image(start) | Source::Sized(start, _) => {
+                    unsafe { fatbin::image_at(start.address() as *const u8) }
+                        .unwrap_or_default()
+                        .into()
+                }
             };
             let by = self.site();
             card.lock().note_loaded(out.get()?, &image, is_library, &by);
@@ -145,7 +155,13 @@ impl Call {
         Ok(())
     }
 
-    fn find_function(&self, out: Out<FunctionHandle>, within: Container, id: ModuleId, name: Text) -> Result {
+    fn find_function(
+        &self,
+        out: Out<FunctionHandle>,
+        within: Container,
+        id: ModuleId,
+        name: Text,
+    ) -> Result {
         if let Some(card) = self.card() {
             self.forward()?;
             card.lock().note_function(out.get()?, id, &name.text()?, within == Container::Library);

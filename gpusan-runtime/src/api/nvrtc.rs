@@ -4,8 +4,8 @@ use std::ffi::{CString, c_char};
 
 use gpusan_core::fault::{Fault, Gap};
 
-use crate::abi::{In, Out, Text};
 use super::call::{Call, Library};
+use crate::abi::{In, Out, Text};
 use crate::error::Refusal;
 use crate::nvrtc::real::{Real, Status};
 use crate::nvrtc::{Compiled, NamedText, Program, Source};

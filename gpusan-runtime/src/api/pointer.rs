@@ -4,11 +4,11 @@
 
 use gpusan_core::memory::MemoryKind;
 
+use super::call::Cuda;
 use crate::abi::pool::MemoryLocation;
 use crate::abi::{AnyOut, In, Out};
-use super::call::{Cuda};
+use crate::backend::emulated::Driver;
 use crate::backend::emulated::check_device;
-use crate::backend::emulated::{Driver};
 use crate::error::{Code, Refusal, Result, require};
 use crate::model::StreamId;
 use crate::model::allocations::{Allocation, Family};

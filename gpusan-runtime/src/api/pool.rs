@@ -2,15 +2,15 @@
 
 use gpusan_core::memory::MemoryKind;
 
+use super::call::{Call, Cuda};
 use crate::abi::pool::{MemoryLocation, PoolProperties};
 use crate::abi::{AnyOut, In, Out};
-use super::call::{Call, Cuda};
-use crate::model::command::Command;
 use crate::backend::emulated::pool::Pool;
-use crate::error::{Refusal, Result, require};
-use crate::model::{PoolId, StreamId};
 use crate::backend::passthrough::Card;
+use crate::error::{Refusal, Result, require};
 use crate::model::allocations::Family;
+use crate::model::command::Command;
+use crate::model::{PoolId, StreamId};
 
 const READ_WRITE: u32 = 3;
 
@@ -32,9 +32,17 @@ pub struct AccessDescription {
     pub flags: u32,
 }
 
-fn forward_allocation(call: &Call, card: &'static Card, out: Out<u64>, size: u64, stream: StreamId) -> Result {
+fn forward_allocation(
+    call: &Call,
+    card: &'static Card,
+    out: Out<u64>,
+    size: u64,
+    stream: StreamId,
+) -> Result {
     let what = (size, MemoryKind::Device, Family::StreamOrdered(PoolId::default()));
-    card.give_work(call.explicit(stream), call, |stream, _| card.allocate(out, what, Some(stream), call))
+    card.give_work(call.explicit(stream), call, |stream, _| {
+        card.allocate(out, what, Some(stream), call)
+    })
 }
 
 entry_points! { Cuda, call;

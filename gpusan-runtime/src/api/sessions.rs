@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use parking_lot::Mutex;
 
 use super::call::Call;
-use crate::model::{new_handle};
 use crate::error::{Code, Refusal, Result};
+use crate::model::new_handle;
 
 pub struct Sessions<T> {
     noun: &'static str,

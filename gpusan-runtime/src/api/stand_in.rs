@@ -6,11 +6,11 @@ use std::ffi::c_void;
 
 use gpusan_core::fault::{Fault, Gap};
 
-use crate::abi::Text;
 use super::call::{Call, Library};
 use super::declare::{Entry, Symbol, Table};
 use super::error_names::lasting;
 use super::{cudart, entry_point};
+use crate::abi::Text;
 use crate::error::Code;
 use crate::model::StreamId;
 

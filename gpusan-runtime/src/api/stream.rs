@@ -1,13 +1,13 @@
 //! Streams, events and the start and end of captures.
 
-use crate::abi::{In, Out};
 use super::call::{Call, Cuda};
+use crate::abi::{In, Out};
 use crate::backend::emulated::capture::Member;
+use crate::error::{Refusal, Result, require};
 use crate::model::command::{Command, HostFunction, StreamCallback};
 use crate::model::transfer::{Comparison, Word};
-use crate::model::{EventId, GraphId, NodeId};
-use crate::error::{Refusal, Result, require};
 use crate::model::{ContextId, StreamId};
+use crate::model::{EventId, GraphId, NodeId};
 
 const EXTERNAL: u32 = 1;
 

@@ -1,8 +1,8 @@
 //! The driver's functions that the emulator lacks. It refuses each by name, and a card runs them.
 
 use super::call::Cuda;
-use crate::error::{Cause, Code, Refusal, Result};
 use crate::abi::Out;
+use crate::error::{Cause, Code, Refusal, Result};
 use crate::model::StreamId;
 
 pub fn refuse() -> Result {
@@ -10,7 +10,9 @@ pub fn refuse() -> Result {
 }
 
 fn refuse_old_form() -> Result {
-    Err(Refusal::unsupported("this symbol is the form for 32-bit addresses; `cuda.h` adds `_v2` to its name"))
+    Err(Refusal::unsupported(
+        "this symbol is the form for 32-bit addresses; `cuda.h` adds `_v2` to its name",
+    ))
 }
 
 entry_points! { Cuda, call;

@@ -334,7 +334,11 @@ impl Allocations {
     }
 
     /// The same for a call of the driver.
-    pub fn check_call_to_free(&mut self, address: u64, how: Release) -> Result<&Allocation, Refusal> {
+    pub fn check_call_to_free(
+        &mut self,
+        address: u64,
+        how: Release,
+    ) -> Result<&Allocation, Refusal> {
         self.check_free(address, how).map_err(|(object, why)| {
             let code = match (how, &object) {
                 (Release::Unregister, None) => Code::CUDA_ERROR_HOST_MEMORY_NOT_REGISTERED,

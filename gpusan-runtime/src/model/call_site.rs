@@ -79,7 +79,10 @@ pub struct CallSites {
 impl CallSites {
     /// On the CPU there are no closed libraries, only our stand-ins with their names.
     pub fn new(has_closed_libraries: bool) -> Self {
-        Self { known: FxHashMap::default(), libraries: has_closed_libraries.then(Libraries::default) }
+        Self {
+            known: FxHashMap::default(),
+            libraries: has_closed_libraries.then(Libraries::default),
+        }
     }
 
     /// `frame` is the address of a local of the entry point, which the calling thread must be in.

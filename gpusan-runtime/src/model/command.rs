@@ -32,7 +32,10 @@ pub enum Command {
     Write(Word),
     Wait(Word, Comparison),
     /// Memory that a graph allocates, at the same address in each launch.
-    Allocate { address: u64, size: u64 },
+    Allocate {
+        address: u64,
+        size: u64,
+    },
     Free(u64),
     RecordEvent(EventId),
     WaitEvent(EventId),
@@ -49,7 +52,9 @@ impl Command {
     /// Whether it is a copy or memset of no bytes, or a free of null, which a stream ignores.
     pub fn is_empty(&self) -> bool {
         match self {
-            Self::Copy(Copy { extent, .. }) | Self::Fill(Fill { extent, .. }) => extent.bytes() == 0,
+            Self::Copy(Copy { extent, .. }) | Self::Fill(Fill { extent, .. }) => {
+                extent.bytes() == 0
+            }
             other => matches!(other, Self::Free(0)),
         }
     }

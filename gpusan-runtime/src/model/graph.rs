@@ -103,7 +103,10 @@ impl Graph {
         let ids: Vec<NodeId> = self.nodes.keys().map(|_| new_handle()).collect();
         let nodes = self.nodes.iter().zip(&ids).map(|((old, node), new)| {
             let dependencies = node.dependencies.iter().map(|from| ids[self.index_of(from)]);
-            (*new, Node { dependencies: dependencies.collect(), original: Some(*old), ..node.clone() })
+            (
+                *new,
+                Node { dependencies: dependencies.collect(), original: Some(*old), ..node.clone() },
+            )
         });
         Graph { nodes: nodes.collect() }
     }

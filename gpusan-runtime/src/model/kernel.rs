@@ -57,7 +57,7 @@ impl KernelSource {
         let is_checked = gpusan_core::pattern::selects_kernel(chosen, &name);
         let parameters = code.parameter_layout(id).into_iter().map(|(variable, bytes)| {
             let (element, size) = (code.variables[variable].element, bytes.end - bytes.start);
-            let declared = match size == element.bytes().into() {
+            let declared = match size == u64::from(element.bytes()) {
                 true if element.is_float() => ParameterType::Float,
                 true => ParameterType::Integer,
                 false => ParameterType::Opaque,
@@ -153,4 +153,3 @@ fn watches_time(function: &ir::Function) -> bool {
         .instructions()
         .any(|(_, found)| found.opcode == Opcode::Nanosleep || reads_clock(found))
 }
-

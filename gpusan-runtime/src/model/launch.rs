@@ -46,50 +46,54 @@ pub struct LaunchConfiguration {
 
 impl LaunchConfiguration {
     pub fn is_cooperative(&self) -> bool {
-        self.attributes.iter().any(|own| own.id == LaunchAttribute::COOPERATIVE && own.value[0] != 0)
+        self.attributes
+            .iter()
+            .any(|own| own.id == LaunchAttribute::COOPERATIVE && own.value[0] != 0)
     }
 
-/// The limits that hold for every kernel.
-pub fn check_sizes(&self, name: &str) -> Result {
-let Self { grid, block, .. } = *self;
-    for (what, size, [x, y, z]) in [("grid", grid, GRID_SIZE), ("block", block, BLOCK_SIZE)] {
-        require!(size.volume() > 0, "the {what} of `{name}` is {size}, which is empty");
-        let fits = size.x <= x && size.y <= y && size.z <= z;
-        require!(fits, "the {what} of `{name}` is {size}, and the limit is ({x},{y},{z})");
+    /// The limits that hold for every kernel.
+    pub fn check_sizes(&self, name: &str) -> Result {
+        let Self { grid, block, .. } = *self;
+        for (what, size, [x, y, z]) in [("grid", grid, GRID_SIZE), ("block", block, BLOCK_SIZE)] {
+            require!(size.volume() > 0, "the {what} of `{name}` is {size}, which is empty");
+            let fits = size.x <= x && size.y <= y && size.z <= z;
+            require!(fits, "the {what} of `{name}` is {size}, and the limit is ({x},{y},{z})");
+        }
+        let threads = block.volume();
+        require!(
+            threads <= BLOCK_THREADS.into(),
+            "a block of `{name}` has {threads} threads, and the limit is {BLOCK_THREADS}"
+        );
+        Ok(())
     }
-    let threads = block.volume();
-    require!(
-        threads <= BLOCK_THREADS.into(),
-        "a block of `{name}` has {threads} threads, and the limit is {BLOCK_THREADS}"
-    );
-    Ok(())
-}
 
-/// The kernel's own limits too, by which a block may have `most` threads.
-pub fn check_block(&self, kernel: &KernelSource, most: u32) -> Result {
-    let (block, name) = (self.block, &kernel.name);
-    self.check_sizes(name)?;
-    let threads = block.volume();
-    require!(
-        threads <= most.into(),
-        "a block of `{name}` has {threads} threads, and the limit is {most}"
-    );
-    if let Some(required) = kernel.directive("reqntid") {
-        require!(block == required, "the block of `{name}` is {block}, but it must be {required}");
+    /// The kernel's own limits too, by which a block may have `most` threads.
+    pub fn check_block(&self, kernel: &KernelSource, most: u32) -> Result {
+        let (block, name) = (self.block, &kernel.name);
+        self.check_sizes(name)?;
+        let threads = block.volume();
+        require!(
+            threads <= most.into(),
+            "a block of `{name}` has {threads} threads, and the limit is {most}"
+        );
+        if let Some(required) = kernel.directive("reqntid") {
+            require!(
+                block == required,
+                "the block of `{name}` is {block}, but it must be {required}"
+            );
+        }
+        Ok(())
     }
-    Ok(())
-}
 
-pub fn check_shared(&self, name: &str, limit: u32) -> Result {
-let shared = self.dynamic_shared_bytes;
-    require!(
-        shared <= limit,
-        "`{name}` is given {shared} bytes of dynamic shared memory, and its limit is {limit}; \
+    pub fn check_shared(&self, name: &str, limit: u32) -> Result {
+        let shared = self.dynamic_shared_bytes;
+        require!(
+            shared <= limit,
+            "`{name}` is given {shared} bytes of dynamic shared memory, and its limit is {limit}; \
          raise that with the attribute `MAX_DYNAMIC_SHARED_SIZE_BYTES`"
-    );
-    Ok(())
-}
-
+        );
+        Ok(())
+    }
 }
 
 pub struct KernelLaunch {

@@ -7,19 +7,19 @@ mod call_site;
 pub mod clock;
 pub mod command;
 mod dormancy;
+mod faults;
 pub mod graph;
 mod handles;
 pub mod kernel;
 pub mod launch;
-pub mod libraries;
-pub mod routine;
-pub mod submit;
-mod faults;
 pub mod leaks;
+pub mod libraries;
 pub mod order;
 pub mod races;
 pub mod reporter;
+pub mod routine;
 pub mod suballocations;
+pub mod submit;
 pub mod transfer;
 mod unmarked;
 
@@ -37,7 +37,6 @@ pub use self::handles::*;
 use self::order::Order;
 use self::races::{Finished, Races};
 use self::reporter::Reporter;
-
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Shape {

@@ -35,8 +35,8 @@ pub fn run(routine: &dyn Routine, locate: Locate) -> (Vec<Touched>, Option<Fault
     let stopped = routine.run(&mut operands).err().map(|fault| *fault);
     let Operands { outputs, mut touched, unwritten, .. } = operands;
     if stopped.is_none() {
- outputs.iter().for_each(Block::mark_written);
-}
+        outputs.iter().for_each(Block::mark_written);
+    }
     // A stopped routine lists its outputs too, so that the policy can link their holes to its fault.
     touched.extend(outputs.iter().filter_map(|output| output.touched(AccessMode::Write)));
     (touched, stopped.or(unwritten))

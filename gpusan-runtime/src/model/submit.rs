@@ -23,10 +23,10 @@ pub enum Timing {
 }
 
 impl Timing {
- /// Of a copy or memset, by whether its call takes a stream.
- pub fn of(stream: Option<StreamId>) -> Self {
- stream.map_or(Self::Synchronous, |_| Self::Asynchronous)
-}
+    /// Of a copy or memset, by whether its call takes a stream.
+    pub fn of(stream: Option<StreamId>) -> Self {
+        stream.map_or(Self::Synchronous, |_| Self::Asynchronous)
+    }
 }
 
 /// A command that has passed the host checks, with the memory that it names looked up.
@@ -97,14 +97,19 @@ fn submit_nodes(executor: &mut impl Executor, plan: &Plan, start: &Position) -> 
     for node in plan.nodes() {
         let mut before = first.clone();
         plan.dependencies(node).for_each(|index| before.join(&ends[index]));
-        let position = Position { stream: start.stream, after: has_branches.then(|| before.clone()) };
+        let position =
+            Position { stream: start.stream, after: has_branches.then(|| before.clone()) };
         let command = if node.is_enabled { node.command.clone() } else { Command::Nothing };
         let end = match submit(executor, command, &node.call, &position, Timing::InGraph) {
             Ok(end) => end,
             Err(refusal @ Refusal { cause: Cause::Driver { .. }, .. }) => return Err(refusal),
             Err(refusal) => {
                 if let Some(fault) = refusal.to_fault("cuGraphLaunch", true) {
-                    executor.host().report_refused(fault, Origin::call(node.call.clone()), &refusal.targets);
+                    executor.host().report_refused(
+                        fault,
+                        Origin::call(node.call.clone()),
+                        &refusal.targets,
+                    );
                 }
                 before
             }
@@ -117,7 +122,8 @@ fn submit_nodes(executor: &mut impl Executor, plan: &Plan, start: &Position) -> 
 
 impl Work {
     pub fn new(command: Command, call: &CallSite, timing: Timing) -> Self {
-        let kernel = if let Command::Kernel(launch) = &command { Some(launch.shape()) } else { None };
+        let kernel =
+            if let Command::Kernel(launch) = &command { Some(launch.shape()) } else { None };
         let origin = Origin { call: call.clone(), kernel };
         Self { command, origin, timing, target: None, source: None, pointers: Vec::new() }
     }
@@ -137,7 +143,9 @@ impl Work {
 
     /// The allocation that it frees. The back end ends its life, once the free has its place.
     pub fn freed(&self) -> Option<AllocationId> {
-        Some(self.target.as_ref().filter(|_| matches!(self.command, Command::Free(_)))?.region()?.id)
+        Some(
+            self.target.as_ref().filter(|_| matches!(self.command, Command::Free(_)))?.region()?.id,
+        )
     }
 
     /// The bytes in which it can race. A launch tells its own once it has run.
@@ -147,7 +155,9 @@ impl Work {
             _ => (&self.source, AccessMode::Write),
         };
         let read = source.as_ref().and_then(|source| source.touched(AccessMode::Read));
-        read.into_iter().chain(self.target.as_ref().and_then(|target| target.touched(mode))).collect()
+        read.into_iter()
+            .chain(self.target.as_ref().and_then(|target| target.touched(mode)))
+            .collect()
     }
 }
 
@@ -172,7 +182,8 @@ impl HostChecks {
             }
             Command::Fill(fill) => {
                 let block = fill.block(memory);
-                work.target = Some(block.map_err(|why| why.with_targets(fill.to.span(fill.extent, memory)))?);
+                work.target =
+                    Some(block.map_err(|why| why.with_targets(fill.to.span(fill.extent, memory)))?);
             }
             Command::Write(word) => work.target = Some(word.block(Write, memory)?),
             Command::Wait(word, _) => work.source = Some(word.block(Read, memory)?),
@@ -189,7 +200,9 @@ impl HostChecks {
 
     /// A launch that is refused might have written all that its pointers lead into.
     pub fn refuse_launch(&self, why: Refusal, pointers: &[PointerArgument]) -> Refusal {
-        why.with_targets(pointers.iter().filter_map(|pointer| self.allocations.span(pointer.allocation, NOW)))
+        why.with_targets(
+            pointers.iter().filter_map(|pointer| self.allocations.span(pointer.allocation, NOW)),
+        )
     }
 
     /// A stream-ordered free counts as a write of all the bytes, so unordered work races with it.

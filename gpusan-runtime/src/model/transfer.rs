@@ -118,7 +118,10 @@ impl Fill {
         [width, height]: [u64; 2],
     ) -> Result<Self> {
         let width = width.saturating_mul(element_bytes);
-        require!(height <= 1 || width <= pitch, "a row has {width} bytes, and the pitch is {pitch}");
+        require!(
+            height <= 1 || width <= pitch,
+            "a row has {width} bytes, and the pitch is {pitch}"
+        );
         let pitch = Pitch { row: if height > 1 { pitch } else { 0 }, slice: 0 };
         let to = Side { pitch, ..Side::device(address) };
         Ok(Self { to, extent: Extent { width, height, depth: 1 }, value, element_bytes })

@@ -129,17 +129,17 @@ impl Matrix {
     ) -> Result<Packed<T>, Stopped> {
         let (side, extent) = self.stored(batch);
         let mut values = self.element.decode(&operands.read(side, extent)?, narrow);
- self.reorder(&mut values);
+        self.reorder(&mut values);
         let [rows, columns] = self.shape.map(|size| size as usize);
         Ok(Packed { values, steps: if self.is_transposed { [columns, 1] } else { [1, rows] } })
     }
 
     /// Turns a batch from the order in which it is stored to that of the routine, or back.
     pub fn reorder<T>(self, values: &mut [T]) {
- if self.is_reversed {
- values.chunks_mut(self.size().max(1)).for_each(<[T]>::reverse);
-}
-}
+        if self.is_reversed {
+            values.chunks_mut(self.size().max(1)).for_each(<[T]>::reverse);
+        }
+    }
 
     pub fn output(self, batch: u64, operands: &mut Operands) -> Result<Output, Stopped> {
         let (side, extent) = self.stored(batch);

@@ -1,8 +1,6 @@
 //! The routines that scale, add and copy. The arguments have their names in BLAS.
 
-use super::operands::{
-    AS_STORED, Work, given, numbered_element, sole_vector, vector,
-};
+use super::operands::{AS_STORED, Work, given, numbered_element, sole_vector, vector};
 use crate::abi::In;
 use crate::error::{Result, require};
 use crate::routines::element::Element;

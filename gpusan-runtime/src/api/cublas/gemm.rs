@@ -1,8 +1,6 @@
 //! The forms of `gemm`, `gemv` and `ger`. The arguments have their names in BLAS.
 
-use super::operands::{
-    AS_STORED, Given, TRANSPOSE, Work, given, numbered_element, opposite_of,
-};
+use super::operands::{AS_STORED, Given, TRANSPOSE, Work, given, numbered_element, opposite_of};
 use crate::abi::In;
 use crate::api::call::Call;
 use crate::error::{Result, require};

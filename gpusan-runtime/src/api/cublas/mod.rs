@@ -21,11 +21,11 @@ mod gemm;
 mod operands;
 mod reduction;
 
-use crate::abi::Out;
 use super::call::{Call, Library};
 use super::cudart;
 use super::declare::Table;
 use super::sessions::Sessions;
+use crate::abi::Out;
 use crate::error::{Code, Result, require};
 use crate::model::StreamId;
 

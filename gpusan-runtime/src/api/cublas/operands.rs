@@ -5,9 +5,9 @@ use std::sync::Arc;
 use super::{SESSIONS, Session};
 use crate::abi::In;
 use crate::api::call::Call;
+use crate::error::{Refusal, Result, require};
 use crate::model::command::Command;
 use crate::model::routine::Routine;
-use crate::error::{Refusal, Result, require};
 use crate::routines::element::Element;
 use crate::routines::operand::{Factor, Matrix, Vector};
 

@@ -3,12 +3,12 @@
 use super::error::{Error, INVALID_DIRECTION, INVALID_PITCH, Outcome};
 use super::{Cudart, registry};
 use crate::abi::{In, Out};
-use crate::api::call::{Call};
+use crate::api::call::Call;
 use crate::backend::emulated::check_device;
-use crate::model::{GraphExecId, GraphId, NodeId};
 use crate::error::Refusal;
 use crate::model::StreamId;
 use crate::model::transfer::{Copy, Extent, Fill, Pitch, Side};
+use crate::model::{GraphExecId, GraphId, NodeId};
 
 /// The numbers of `cudaMemcpyKind`.
 const HOST_TO_HOST: u32 = 0;

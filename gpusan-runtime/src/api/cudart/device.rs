@@ -8,12 +8,12 @@ use super::Cudart;
 use super::error::Outcome;
 use super::properties::properties;
 use crate::abi::{In, Out, Text};
-use crate::api::call::{Call};
-use crate::backend::emulated::check_device;
+use crate::api::call::Call;
 use crate::api::{context, lookup, stream};
-use crate::backend::emulated::{DRIVER_VERSION};
-use crate::model::{EventId};
+use crate::backend::emulated::DRIVER_VERSION;
+use crate::backend::emulated::check_device;
 use crate::error::{Code, Refusal};
+use crate::model::EventId;
 use crate::model::StreamId;
 
 const LAST_OF_CUDA_12: i32 = 12090;
@@ -39,8 +39,11 @@ fn find(
     status: Out<u32>,
 ) -> Outcome {
     const PER_THREAD_STREAM: u64 = 2;
-    let flags =
-        if flags == 0 && call.symbol.default_stream == StreamId::PER_THREAD { PER_THREAD_STREAM } else { flags };
+    let flags = if flags == 0 && call.symbol.default_stream == StreamId::PER_THREAD {
+        PER_THREAD_STREAM
+    } else {
+        flags
+    };
     Ok(lookup::cuGetProcAddress_v2(call, name, out, version, flags, status)?)
 }
 

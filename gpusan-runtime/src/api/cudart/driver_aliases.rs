@@ -1,10 +1,10 @@
 //! The calls that are the driver's under another name.
 
 use super::Cudart;
+use crate::abi::node::{AllocateNode, FillNode, HostNode, KernelNodeOut};
 use crate::abi::pool::{MemoryLocation, PoolProperties};
 use crate::abi::{AnyOut, In, Out, Text};
 use crate::api::graph::{InstantiateParameters, UpdateInfo};
-use crate::abi::node::{AllocateNode, FillNode, HostNode, KernelNodeOut};
 use crate::api::pool::AccessDescription;
 use crate::api::{
     context, device, graph, graph_node, launch, memory, module, pointer, pool, stream,

@@ -4,14 +4,14 @@ use std::ffi::c_char;
 
 use super::error::{Error, INVALID_CONFIGURATION, Outcome};
 use super::{Cudart, registry};
+use crate::abi::launch::{KernelCall, PassedArguments, Sizes};
 use crate::abi::{In, Out};
 use crate::api::call::Call;
 use crate::api::function;
-use crate::abi::launch::{KernelCall, PassedArguments, Sizes};
-use crate::model::launch::LaunchAttribute;
-use crate::model::{FunctionHandle, GraphExecId, GraphId, NodeId};
 use crate::error::Code;
 use crate::model::StreamId;
+use crate::model::launch::LaunchAttribute;
+use crate::model::{FunctionHandle, GraphExecId, GraphId, NodeId};
 
 /// `dim3`, which is passed by value.
 #[derive(Clone, Copy)]
@@ -62,12 +62,15 @@ fn launch(
     let handle = registry::kernel(call, kernel)?;
     let shared = shape.shared.try_into().unwrap_or(u32::MAX);
     let sizes = Sizes { grid: shape.grid.0, block: shape.block.0, shared };
-    let launch = KernelCall::new(handle, sizes, attributes, PassedArguments { each, extra: In::NULL });
+    let launch =
+        KernelCall::new(handle, sizes, attributes, PassedArguments { each, extra: In::NULL });
     let name = call.driver()?.functions.get(handle)?.kernel.source.name.clone();
     // The runtime has a code of its own for these limits.
     let is_misshapen = launch.configuration.check_sizes(&name).is_err();
     call.submit(shape.stream, launch).map_err(|refusal| match refusal.code {
-        Code::CUDA_ERROR_INVALID_VALUE if is_misshapen => Error { number: INVALID_CONFIGURATION, refusal },
+        Code::CUDA_ERROR_INVALID_VALUE if is_misshapen => {
+            Error { number: INVALID_CONFIGURATION, refusal }
+        }
         _ => refusal.into(),
     })
 }

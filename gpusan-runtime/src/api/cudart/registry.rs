@@ -13,9 +13,9 @@ use crate::abi::{In, Out, Text};
 use crate::api::call::{Call, Library};
 use crate::api::stand_in::Plain;
 use crate::backend::emulated::module::read_image;
-use crate::model::{FunctionHandle, ModuleId};
 use crate::error::{Code, Refusal, Result};
 use crate::model::ContextId;
+use crate::model::{FunctionHandle, ModuleId};
 
 /// The record that nvcc makes for a fatbin. Its address serves as the fatbin's handle.
 #[repr(C)]

@@ -9,7 +9,6 @@ use super::Driver;
 use super::memory::out_of_memory;
 use super::queue::Job;
 use crate::abi::Description;
-use crate::abi::node::AllocateNode;
 use crate::error::{Code, Result, require};
 use crate::model::allocations::{Family, Place, Request};
 use crate::model::clock::Clock;
@@ -42,7 +41,11 @@ impl HostFunction {
 
 impl Driver {
     /// A launch is for `context`, or else for the current one.
-    pub(super) fn command(&mut self, what: Description, context: Option<ContextId>) -> Result<Command> {
+    pub(super) fn command(
+        &mut self,
+        what: Description,
+        context: Option<ContextId>,
+    ) -> Result<Command> {
         match what {
             Description::Command(command) => Ok(command),
             Description::Kernel(given) => {
@@ -51,18 +54,25 @@ impl Driver {
             }
             Description::Child(graph) => Ok(Command::Graph(Arc::new(self.graph(graph)?.plan()?))),
             Description::Allocate(out) => {
-                let node = out.get()?;
+                let mut node = out.get()?;
                 node.properties.check()?;
                 require!(node.size > 0, "the size is 0");
                 let (address, size) = (self.promise_graph_memory(node.size)?, node.size);
-                out.set(AllocateNode { address, ..node })?;
+                node.address = address;
+                out.set(node)?;
                 Ok(Command::Allocate { address, size })
             }
         }
     }
 
     /// Adds a command to a stream, or to the graph that the stream is being captured into.
-    pub(super) fn submit(&mut self, stream: StreamRef, command: Command, call: CallSite, timing: Timing) -> Result {
+    pub(super) fn submit(
+        &mut self,
+        stream: StreamRef,
+        command: Command,
+        call: CallSite,
+        timing: Timing,
+    ) -> Result {
         if command.is_empty() {
             return Ok(());
         }
@@ -103,7 +113,8 @@ impl Driver {
     /// Keeps the pageable source of a copy that may run after its call, whose caller may reuse it.
     fn stage(&self, work: &mut Work) -> Vec<u8> {
         // On an idle device the call itself does the copy.
-        let may_run_later = work.timing != Timing::InGraph && !work.host_waits() && !self.queue.is_idle();
+        let may_run_later =
+            work.timing != Timing::InGraph && !work.host_waits() && !self.queue.is_idle();
         let Some(from) = work.source.as_mut().filter(|_| may_run_later) else { return Vec::new() };
         let Place::Pageable { address } = &mut from.place else { return Vec::new() };
         let span = from.extent.span(from.pitch) as usize;
@@ -139,7 +150,10 @@ impl Executor for Driver {
                     return Err(out_of_memory());
                 }
                 let (kind, family) = (MemoryKind::Device, Family::StreamOrdered(PoolId::default()));
-                self.allocate_at(address, Request::new(size, kind, family, context, work.origin.call));
+                self.allocate_at(
+                    address,
+                    Request::new(size, kind, family, context, work.origin.call),
+                );
                 return Ok(before);
             }
             Command::WaitEvent(event) => {
@@ -148,7 +162,8 @@ impl Executor for Driver {
             }
             // Recording queues a job only if a time is wanted.
             Command::RecordEvent(event) => {
-                (context, time) = self.events.get(event).map(|own| (own.context, own.new_time()))?;
+                (context, time) =
+                    self.events.get(event).map(|own| (own.context, own.new_time()))?;
                 if time.is_none() {
                     return self.note_record(event, before, None);
                 }

@@ -74,10 +74,15 @@ impl Driver {
         }
         require!(CUDA_ERROR_ILLEGAL_STATE: !is_external || self.is_capturing(stream), "the stream is not being captured");
         let call = CallSite::named("cuEventRecord");
-self.submit(stream, Command::RecordEvent(id), call, Timing::Asynchronous)
+        self.submit(stream, Command::RecordEvent(id), call, Timing::Asynchronous)
     }
 
-    pub(super) fn note_record(&mut self, id: EventId, work: Clock, time: Option<EventTime>) -> Result<Clock> {
+    pub(super) fn note_record(
+        &mut self,
+        id: EventId,
+        work: Clock,
+        time: Option<EventTime>,
+    ) -> Result<Clock> {
         self.events.get_mut(id)?.state = Recorded::After { work: work.clone(), time };
         Ok(work)
     }
@@ -92,7 +97,12 @@ self.submit(stream, Command::RecordEvent(id), call, Timing::Asynchronous)
             Recorded::After { .. } if is_capturing && !is_external => {
                 Err(self.refuse_outside_event(stream))
             }
-            _ => self.submit(stream, Command::WaitEvent(id), CallSite::named("cuStreamWaitEvent"), Timing::Asynchronous),
+            _ => self.submit(
+                stream,
+                Command::WaitEvent(id),
+                CallSite::named("cuStreamWaitEvent"),
+                Timing::Asynchronous,
+            ),
         }
     }
 

@@ -44,7 +44,12 @@ pub struct Function {
 }
 
 impl Function {
-    pub fn new(module: ModuleId, context: Option<ContextId>, source: KernelSource, variables: Arc<[u64]>) -> Self {
+    pub fn new(
+        module: ModuleId,
+        context: Option<ContextId>,
+        source: KernelSource,
+        variables: Arc<[u64]>,
+    ) -> Self {
         let c_name = CString::new(&*source.name).unwrap_or_default();
         let kernel = Arc::new(LoadedKernel { source, variables, lowered: OnceLock::new() });
         Self { module, context, kernel, c_name, dynamic_shared_limit: None, carveout: -1 }

@@ -66,13 +66,13 @@ impl Driver {
         what: Description,
         call: CallSite,
     ) -> Result<NodeId> {
-let command = self.command(what, None)?;
+        let command = self.command(what, None)?;
         self.graph(graph)?.check_nodes(dependencies)?;
         let distinct: FxHashSet<_> = dependencies.iter().collect();
         require!(distinct.len() == dependencies.len(), "a dependency is given twice");
-self.check_for_graph(&command, &call)?;
-let id = new_handle();
-self.graph(graph)?.nodes.insert(id, Node::new(command, call, dependencies.to_vec()));
+        self.check_for_graph(&command, &call)?;
+        let id = new_handle();
+        self.graph(graph)?.nodes.insert(id, Node::new(command, call, dependencies.to_vec()));
         Ok(id)
     }
 
@@ -85,13 +85,13 @@ self.graph(graph)?.nodes.insert(id, Node::new(command, call, dependencies.to_vec
         call: CallSite,
     ) -> Result {
         let command = self.command(what, None)?;
-self.check_for_graph(&command, &call)?;
+        self.check_for_graph(&command, &call)?;
         let node = match within {
             Some(executable) => self.executable(executable)?.plan().node(id)?,
             None => self.node(id)?,
         };
-node.set(command, call)
-}
+        node.set(command, call)
+    }
 
     pub fn instantiate(&mut self, graph: GraphId, flags: u64) -> Result<GraphExecId> {
         self.current()?;

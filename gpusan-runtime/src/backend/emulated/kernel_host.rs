@@ -19,8 +19,8 @@ use super::scheduler::Ran;
 use super::stall::StallWatch;
 use crate::error::Code;
 use crate::model::allocations::{Family, Release, Request};
-use crate::model::launch::KernelLaunch;
 use crate::model::clock::Seq;
+use crate::model::launch::KernelLaunch;
 
 struct Host<'a> {
     device: &'static Device,
@@ -98,7 +98,11 @@ impl LaunchHost for Host<'_> {
     }
 
     fn report(&self, fault: KernelFault) {
-        self.device.lock().host.report_in_kernel(fault, self.job.work.origin.clone(), &self.job.stamp);
+        self.device.lock().host.report_in_kernel(
+            fault,
+            self.job.work.origin.clone(),
+            &self.job.stamp,
+        );
     }
 
     /// Through C's `stdout`, as the driver prints, so that it keeps its place among a C program's.

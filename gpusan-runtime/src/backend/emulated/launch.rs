@@ -13,15 +13,19 @@ use crate::model::kernel::KernelSource;
 use crate::model::launch::{KernelLaunch, LaunchAttribute, LaunchConfiguration};
 
 impl Driver {
-    pub(super) fn prepare_launch(&mut self, given: KernelCall, context: ContextId) -> Result<Command> {
+    pub(super) fn prepare_launch(
+        &mut self,
+        given: KernelCall,
+        context: ContextId,
+    ) -> Result<Command> {
         let function = self.functions.get(given.function)?;
         let is_own = function.context.is_none_or(|own| own == context);
         require!(CUDA_ERROR_INVALID_HANDLE: is_own, "the kernel and the stream are of different contexts");
         let KernelSource { name, parameters, .. } = &function.kernel.source;
         let arguments = given.arguments.read(name, parameters);
         if let Err(refusal) = check(function, &given.configuration, &self.device.profile) {
-let pointers = self.host.resolve(&arguments.unwrap_or_default());
-return Err(self.host.refuse_launch(refusal, &pointers));
+            let pointers = self.host.resolve(&arguments.unwrap_or_default());
+            return Err(self.host.refuse_launch(refusal, &pointers));
         }
         let KernelCall { function: handle, configuration, .. } = given;
         let mut launch = KernelLaunch::new(handle, name.clone(), configuration, arguments?);

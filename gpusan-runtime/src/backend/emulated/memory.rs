@@ -147,7 +147,13 @@ impl Driver {
         self.forbid_during_capture()?;
         if matches!(family, Family::StreamOrdered(_)) {
             // Such memory is freed at once, whatever still uses it.
-            let freed = submit(self, Command::Free(address), &call, &Position::unordered(context), Timing::Asynchronous)?;
+            let freed = submit(
+                self,
+                Command::Free(address),
+                &call,
+                &Position::unordered(context),
+                Timing::Asynchronous,
+            )?;
             self.advance(&freed);
             return Ok(());
         }

@@ -20,8 +20,8 @@ pub mod profile;
 mod queue;
 mod scheduler;
 mod stall;
-pub mod stream;
 mod startup;
+pub mod stream;
 mod suballocation;
 mod thread;
 mod transfer;
@@ -94,7 +94,12 @@ pub struct Driver {
 }
 
 impl Device {
-    pub fn new(settings: &'static Settings, reporter: &'static Reporter, startup: Startup, deadlocks: Deadlocks) -> Self {
+    pub fn new(
+        settings: &'static Settings,
+        reporter: &'static Reporter,
+        startup: Startup,
+        deadlocks: Deadlocks,
+    ) -> Self {
         let state = State {
             host: HostChecks::new(reporter, settings.checks.race),
             queue: Default::default(),
@@ -118,7 +123,8 @@ impl Device {
             profile: profile::Profile::new(settings.arch),
             settings,
             reporter,
-            startup, deadlocks,
+            startup,
+            deadlocks,
             state: Mutex::new(state),
             progress: Condvar::new(),
             work: Condvar::new(),
@@ -135,7 +141,13 @@ impl Backend for Device {
         MutexGuard::map(self.state.lock(), |state| &mut state.host)
     }
 
-    fn submit(&'static self, stream: StreamId, timing: Timing, what: Result<Description>, call: &ApiCall) -> Result {
+    fn submit(
+        &'static self,
+        stream: StreamId,
+        timing: Timing,
+        what: Result<Description>,
+        call: &ApiCall,
+    ) -> Result {
         let (site, mut driver) = (call.site(), self.enter()?);
         let stream = driver.stream(stream)?;
         // Only a launch can be refused here, and a capture that lacks it is of no use.
@@ -144,7 +156,13 @@ impl Backend for Device {
         driver.submit(stream, command, site, timing)
     }
 
-    fn set_node(&'static self, within: GraphExecId, node: NodeId, what: Result<Description>, call: &ApiCall) -> Result {
+    fn set_node(
+        &'static self,
+        within: GraphExecId,
+        node: NodeId,
+        what: Result<Description>,
+        call: &ApiCall,
+    ) -> Result {
         self.enter()?.set_node(Some(within), node, what?, call.site())
     }
 

@@ -165,8 +165,8 @@ impl Driver {
         if let Some(handle) = module.handles.get(&id) {
             return Ok(*handle);
         }
-let source = KernelSource::new(module.code.with_kernel(id)?, id, &settings.kernels);
-let function = Function::new(module_id, module.context, source, module.addresses.clone());
+        let source = KernelSource::new(module.code.with_kernel(id)?, id, &settings.kernels);
+        let function = Function::new(module_id, module.context, source, module.addresses.clone());
         let handle = self.functions.add(function);
         self.module(module_id)?.handles.insert(id, handle);
         Ok(handle)

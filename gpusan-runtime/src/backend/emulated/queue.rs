@@ -9,8 +9,8 @@ use std::time::{Duration, Instant};
 
 use super::event::EventTime;
 use super::function::LoadedKernel;
-use crate::model::clock::{Clock, Seq, Stamp};
 use crate::model::ContextId;
+use crate::model::clock::{Clock, Seq, Stamp};
 use crate::model::command::Command;
 use crate::model::kernel::Manner;
 use crate::model::submit::Work;

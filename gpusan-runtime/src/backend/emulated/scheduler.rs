@@ -179,8 +179,10 @@ fn perform(device: &'static Device, job: &Job, failure: Option<Code>) -> Ran {
         (Command::Kernel(launch), ..) => return kernel_host::run(device, job, launch),
         (Command::Routine(work), ..) => {
             let locate = |side: Side, extent: Extent, mode| {
-                let (host, access) = (&device.lock().host, Access { mode, bytes: extent.span(side.pitch) });
-                let place = host.allocations.place_as_of(job.stamp.seq, side.address, access, false);
+                let (host, access) =
+                    (&device.lock().host, Access { mode, bytes: extent.span(side.pitch) });
+                let place =
+                    host.allocations.place_as_of(job.stamp.seq, side.address, access, false);
                 Ok(Block { place: place?, pitch: side.pitch, extent })
             };
             (ran.touched, ran.fault) = routine::run(&**work, &locate);

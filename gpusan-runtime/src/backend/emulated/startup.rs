@@ -23,8 +23,8 @@ impl Startup {
     }
 
     pub fn found_no_device(&self) -> bool {
- self.has_device.get() == Some(&false)
-}
+        self.has_device.get() == Some(&false)
+    }
 
     fn check_process(&self) -> Result {
         let reason = "the driver cannot be used in a process that was forked after `cuInit`";
@@ -35,7 +35,8 @@ impl Startup {
     pub fn run(&self) -> Result {
         self.check_process()?;
         let listed = || std::env::var("CUDA_VISIBLE_DEVICES");
-        let has_device = self.has_device.get_or_init(|| listed().ok().as_deref().is_none_or(names_a_device));
+        let has_device =
+            self.has_device.get_or_init(|| listed().ok().as_deref().is_none_or(names_a_device));
         has_device.then_some(()).ok_or(Refusal::expected(Code::CUDA_ERROR_NO_DEVICE))
     }
 }
@@ -45,7 +46,9 @@ impl Startup {
 /// The emulated device stands for whichever of the machine's cards the list was written for.
 fn names_a_device(listed: &str) -> bool {
     let first = listed.trim_start();
-    first.starts_with(|c: char| c.is_ascii_digit()) || first.starts_with("GPU-") || first.starts_with("MIG-")
+    first.starts_with(|c: char| c.is_ascii_digit())
+        || first.starts_with("GPU-")
+        || first.starts_with("MIG-")
 }
 
 pub fn check_device(ordinal: i32) -> Result {

@@ -67,7 +67,8 @@ impl Driver {
         if let Some(id) = known.filter(|id| self.streams.find(*id).is_some()) {
             return Ok(StreamRef { id, handle, context });
         }
-        let kind = if handle == StreamId::LEGACY { StreamKind::Legacy } else { StreamKind::Blocking };
+        let kind =
+            if handle == StreamId::LEGACY { StreamKind::Legacy } else { StreamKind::Blocking };
         let id = self.add_stream(context, kind, 0);
         if handle == StreamId::LEGACY {
             self.context(context)?.legacy_stream = Some(id);

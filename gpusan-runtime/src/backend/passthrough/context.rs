@@ -60,8 +60,8 @@ impl State {
                     checker.add(found.region.base, found.region.object(), true);
                 }
                 // SAFETY: the handler stays loaded, since the library cannot be unloaded. Registered
-// now, it runs before those that the driver has registered so far.
-unsafe { libc::atexit(self.at_exit) };
+                // now, it runs before those that the driver has registered so far.
+                unsafe { libc::atexit(self.at_exit) };
                 self.stop_flags.lock().insert(id, checker.stop_flag());
                 let (functions, spare_events, failure) = Default::default();
                 new.insert(Context { private, checker, functions, spare_events, failure })
@@ -87,7 +87,12 @@ unsafe { libc::atexit(self.at_exit) };
     }
 
     /// Deals with a checker that could not follow a write, as when the device is full.
-    pub(super) fn tolerate(&mut self, id: ContextId, result: gpusan_gpu::Result<()>, by: &CallSite) {
+    pub(super) fn tolerate(
+        &mut self,
+        id: ContextId,
+        result: gpusan_gpu::Result<()>,
+        by: &CallSite,
+    ) {
         let Err(error) = result else { return };
         self.notice_failures();
         if self.context(id).is_ok() {

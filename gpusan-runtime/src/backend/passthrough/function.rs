@@ -67,7 +67,9 @@ impl Forwarder<'_> {
             Ok(Function { owner, handle, name, layout, code: Checkability::Unchecked(gap) })
         };
         let (image, arch) = (self.modules.image(owner), self.context(context)?.private.arch);
-        let parsed = match self.unlocked(|| image.as_deref().map_or(Ok(None), |image| image.parsed(arch))) {
+        let parsed = match self
+            .unlocked(|| image.as_deref().map_or(Ok(None), |image| image.parsed(arch)))
+        {
             Ok(parsed) => parsed,
             Err(error) => {
                 let what = format!("`{name}` ran unchecked, since its PTX cannot be read: {error}");
@@ -92,9 +94,14 @@ impl Forwarder<'_> {
         }
         let ask = |which| get(|out| real::cuFuncGetAttribute(out, which, handle)).map(|n| n as u32);
         let (most_threads, registers) = (ask(attribute::MOST_THREADS)?, ask(attribute::REGISTERS)?);
-        let instrumented = gpusan_gpu::Kernel::new(code.clone(), id, placement).with_registers(registers);
-        let code =
-            Checkability::Checked(Box::new(Checked { source, instrumented, most_threads, registers }));
+        let instrumented =
+            gpusan_gpu::Kernel::new(code.clone(), id, placement).with_registers(registers);
+        let code = Checkability::Checked(Box::new(Checked {
+            source,
+            instrumented,
+            most_threads,
+            registers,
+        }));
         Ok(Function { owner, handle, name, layout, code })
     }
 }
@@ -104,7 +111,9 @@ fn layout_from_driver(function: FunctionHandle) -> Option<Layout> {
     loop {
         let (mut offset, mut size) = (0, 0);
         match real::cuFuncGetParamInfo(function, layout.len(), &mut offset, &mut size) {
-            Ok(()) => layout.push(KernelParameter { offset, size, declared: ParameterType::Opaque }),
+            Ok(()) => {
+                layout.push(KernelParameter { offset, size, declared: ParameterType::Opaque })
+            }
             Err(status) => return status.is(Code::CUDA_ERROR_INVALID_VALUE).then(|| layout.into()),
         }
     }

@@ -54,7 +54,13 @@ impl State {
 
     /// A graph's memory stays known from launch to launch, and counts as written. Where its
     /// allocations use the same addresses in turn, they count as one.
-    pub(super) fn note_graph_memory(&mut self, address: u64, size: u64, context: ContextId, by: &CallSite) {
+    pub(super) fn note_graph_memory(
+        &mut self,
+        address: u64,
+        size: u64,
+        context: ContextId,
+        by: &CallSite,
+    ) {
         let (mut start, mut end) = (address, address + size);
         while let Some(other) = self.host.allocations.overlapping(start, end - start) {
             let Region { id, base, size, .. } = other.region;
@@ -120,7 +126,13 @@ impl Card {
     }
 
     /// The nodes run one after another, but count as ordered only by their dependencies.
-    pub fn launch_graph(&self, id: GraphExecId, stream: StreamRef, call: &ApiCall, by: &CallSite) -> Result {
+    pub fn launch_graph(
+        &self,
+        id: GraphExecId,
+        stream: StreamRef,
+        call: &ApiCall,
+        by: &CallSite,
+    ) -> Result {
         const UNTIMED: u32 = 2;
         if self.reporter.is_dormant() {
             return self.launch_dormant(stream, call, by);

@@ -36,7 +36,8 @@ impl From<Refusal> for Uninstrumented {
 }
 
 fn not_launched(name: &str, why: &str) -> Option<Gap> {
-    let what = format!("`{name}` ran unchecked, since it cannot be launched with its checks: {why}");
+    let what =
+        format!("`{name}` ran unchecked, since it cannot be launched with its checks: {why}");
     Some(Gap::Partial { what })
 }
 
@@ -51,21 +52,37 @@ impl Function {
 }
 
 impl Card {
-    pub(super) fn launch(&self, given: KernelCall, stream: StreamRef, call: &ApiCall, by: &CallSite) -> Result {
+    pub(super) fn launch(
+        &self,
+        given: KernelCall,
+        stream: StreamRef,
+        call: &ApiCall,
+        by: &CallSite,
+    ) -> Result {
         if self.reporter.is_dormant() {
             return self.launch_dormant(stream, call, by);
         }
         let mut forwarder = self.forwarder(Some(call));
         let Ok(function) = forwarder.function(given.function, stream.context) else {
             drop(forwarder);
-            return self.launch_opaque("a kernel of unknown origin ran unchecked".into(), stream, call, by);
+            return self.launch_opaque(
+                "a kernel of unknown origin ran unchecked".into(),
+                stream,
+                call,
+                by,
+            );
         };
         let command = function.launch(given)?;
         forwarder.submit(command, by, &Position::end_of(stream), Timing::Asynchronous).map(drop)
     }
 
     /// Runs a kernel or a graph as it is. Only its place in the order is kept, for later frees.
-    pub(super) fn launch_dormant(&self, stream: StreamRef, call: &ApiCall, by: &CallSite) -> Result {
+    pub(super) fn launch_dormant(
+        &self,
+        stream: StreamRef,
+        call: &ApiCall,
+        by: &CallSite,
+    ) -> Result {
         call.forward()?;
         self.reporter.count_launch(false);
         let mut state = self.lock();
@@ -78,7 +95,13 @@ impl Card {
     }
 
     /// Runs a kernel or a graph of which too little is known, with `what` as the warning.
-    pub(super) fn launch_opaque(&self, what: String, stream: StreamRef, call: &ApiCall, by: &CallSite) -> Result {
+    pub(super) fn launch_opaque(
+        &self,
+        what: String,
+        stream: StreamRef,
+        call: &ApiCall,
+        by: &CallSite,
+    ) -> Result {
         call.forward()?;
         self.reporter.count_launch(false);
         self.lock().note_opaque(what, Some(stream), by);
@@ -87,10 +110,17 @@ impl Card {
 }
 
 impl Forwarder<'_> {
-    pub(super) fn start_kernel(&mut self, launch: &KernelLaunch, work: &Work, position: &Position) -> Result<Deferred> {
+    pub(super) fn start_kernel(
+        &mut self,
+        launch: &KernelLaunch,
+        work: &Work,
+        position: &Position,
+    ) -> Result<Deferred> {
         let (stream, by) = (position.stream, &work.origin.call);
         if self.contexts.len() > 1 && !by.is_closed() {
-            work.pointers.iter().for_each(|pointer| self.share(pointer.address, Some(stream.context)));
+            work.pointers
+                .iter()
+                .for_each(|pointer| self.share(pointer.address, Some(stream.context)));
         }
         // A graph's node may be the first to launch its kernel in this context.
         self.function(launch.function, stream.context)?;
@@ -122,7 +152,9 @@ impl Forwarder<'_> {
             Checkability::Unchecked(warning) => warning.take(),
             Checkability::Checked(_) => None,
         };
-        for gap in gap.into_iter().chain(first_warning.filter(|gap| self.warned.insert(gap.clone()))) {
+        for gap in
+            gap.into_iter().chain(first_warning.filter(|gap| self.warned.insert(gap.clone())))
+        {
             self.host.report(Fault::Unchecked(gap), work.origin.clone());
         }
         let (checker, on) = (&mut self.context(stream.context)?.checker, stream.handle.into());
@@ -138,15 +170,23 @@ impl Forwarder<'_> {
     ///
     /// The driver loads code only once the running kernels have ended. So nothing compiles beside a
     /// kernel that may be waiting for it, and no such kernel starts while something compiles.
-    fn launch_instrumented(&mut self, launch: &KernelLaunch, position: &Position) -> std::result::Result<Deferred, Uninstrumented> {
-        let (stream, configuration, checks) = (position.stream, &launch.configuration, self.settings.checks);
+    fn launch_instrumented(
+        &mut self,
+        launch: &KernelLaunch,
+        position: &Position,
+    ) -> std::result::Result<Deferred, Uninstrumented> {
+        let (stream, configuration, checks) =
+            (position.stream, &launch.configuration, self.settings.checks);
         let LaunchConfiguration { grid, block, dynamic_shared_bytes, .. } = *configuration;
         loop {
             let has_siblings = position.after.is_some() || self.host.order.has_several_streams();
             let record_touched = checks.race && has_siblings;
             let is_any_compiling = Arc::strong_count(&self.compilations) > 1;
-            let context = self.context(stream.context).map_err(|_| Uninstrumented::Unchecked(None))?;
-            let Some(Function { handle, code: Checkability::Checked(checked), .. }) = context.functions.get_mut(&launch.function) else {
+            let context =
+                self.context(stream.context).map_err(|_| Uninstrumented::Unchecked(None))?;
+            let Some(Function { handle, code: Checkability::Checked(checked), .. }) =
+                context.functions.get_mut(&launch.function)
+            else {
                 return Err(Uninstrumented::Unchecked(None));
             };
             if is_any_compiling && checked.source.may_stall() {
@@ -156,7 +196,9 @@ impl Forwarder<'_> {
             // The driver would hold the launch to the instrumented kernel's limits, which differ.
             configuration.check_block(&checked.source, checked.most_threads)?;
             if dynamic_shared_bytes > 0 {
-                let limit = get(|out| real::cuFuncGetAttribute(out, attribute::DYNAMIC_SHARED_LIMIT, *handle));
+                let limit = get(|out| {
+                    real::cuFuncGetAttribute(out, attribute::DYNAMIC_SHARED_LIMIT, *handle)
+                });
                 configuration.check_shared(&launch.name, limit.unwrap_or(0) as u32)?;
             }
             let request = Request {
@@ -176,7 +218,11 @@ impl Forwarder<'_> {
                     private::launch(stream.handle, &dispatch, &configuration.attributes)
                         .map_err(|status| unchecked(&status.description()))?;
                     let may_wait = record_touched && checked.source.may_stall();
-                    return Ok(Deferred { running: Some(running), may_wait, ..Deferred::default() });
+                    return Ok(Deferred {
+                        running: Some(running),
+                        may_wait,
+                        ..Deferred::default()
+                    });
                 }
                 Err(compilation) => {
                     if !self.outlast_waiters(position) {

@@ -62,7 +62,12 @@ impl State {
     }
 
     /// Only the quarantine gives the driver a stream-ordered free, once no work can use the memory.
-    pub(super) fn start_free(&mut self, work: Work, position: &Position, deferred: Deferred) -> Clock {
+    pub(super) fn start_free(
+        &mut self,
+        work: Work,
+        position: &Position,
+        deferred: Deferred,
+    ) -> Clock {
         let stamp = self.enqueue(position, work.origin.clone(), deferred);
         if let Some(id) = work.freed() {
             self.host.allocations.free(id, stamp.seq, work.origin.call);
@@ -91,13 +96,20 @@ impl Card {
     }
 
     /// The margins are as wide as the driver aligns rows.
-    pub fn allocate_rows(&self, [out, pitch_out]: [Out<u64>; 2], [width, height]: [u64; 2], call: &ApiCall) -> Result {
+    pub fn allocate_rows(
+        &self,
+        [out, pitch_out]: [Out<u64>; 2],
+        [width, height]: [u64; 2],
+        call: &ApiCall,
+    ) -> Result {
         let pitch = width.checked_next_multiple_of(DEVICE_MARGIN);
         let size = pitch.and_then(|pitch| pitch.checked_mul(height));
         let Some((pitch, size @ 1..)) = pitch.zip(size) else { return call.forward() };
         pitch_out.set(pitch)?;
         let ask = |size| Ok(get(|start| real::cuMemAlloc_v2(start, size))?);
-        out.make(|| self.allocate_with((size, MemoryKind::Device, Family::Plain), None, &call.site(), ask))
+        out.make(|| {
+            self.allocate_with((size, MemoryKind::Device, Family::Plain), None, &call.site(), ask)
+        })
     }
 
     /// `call` asks the driver for so many bytes.
@@ -141,7 +153,13 @@ impl Card {
     }
 
     /// A call whose first argument is the address to free, now or in `stream`.
-    pub fn free(&self, address: u64, how: Release, stream: Option<StreamRef>, call: &ApiCall) -> Result {
+    pub fn free(
+        &self,
+        address: u64,
+        how: Release,
+        stream: Option<StreamRef>,
+        call: &ApiCall,
+    ) -> Result {
         let (by, mut state) = (call.site(), self.forwarder(None));
         let known = state.host.allocations.overlapping(address, 1);
         if known.is_none_or(|found| found.family == Family::Mapped) {
@@ -154,8 +172,10 @@ impl Card {
             return Err(status.into());
         }
         if matches!(family, Family::StreamOrdered(_)) || stream.is_some() {
-let position = stream.map_or(Position::unordered(ContextId(0)), Position::end_of);
-return state.submit(Command::Free(address), &by, &position, Timing::Asynchronous).map(drop);
+            let position = stream.map_or(Position::unordered(ContextId(0)), Position::end_of);
+            return state
+                .submit(Command::Free(address), &by, &position, Timing::Asynchronous)
+                .map(drop);
         }
         // Whether the free may go on during a capture is for the driver to say.
         let is_kept = how != Release::Unregister && !state.has_captures();
@@ -185,7 +205,8 @@ return state.submit(Command::Free(address), &by, &position, Timing::Asynchronous
     fn free_foreign(&self, address: u64, call: &ApiCall) -> Result {
         let code = Code::CUDA_ERROR_INVALID_VALUE;
         let fault = Fault::InvalidFree { object: None, why: BadFree::NeverAllocated };
-        call.forward().map_err(|own| if own.is(code) { Refusal::fault(code, fault) } else { own })?;
+        call.forward()
+            .map_err(|own| if own.is(code) { Refusal::fault(code, fault) } else { own })?;
         self.lock().recognise(address, None);
         Ok(())
     }

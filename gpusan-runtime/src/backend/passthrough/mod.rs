@@ -81,7 +81,11 @@ pub struct State {
 
 impl Card {
     /// `at_exit` is the runtime's exit handler, which must run before the driver's own.
-    pub fn new(settings: &'static Settings, reporter: &'static Reporter, at_exit: extern "C" fn()) -> Self {
+    pub fn new(
+        settings: &'static Settings,
+        reporter: &'static Reporter,
+        at_exit: extern "C" fn(),
+    ) -> Self {
         real::choose_library(settings, reporter);
         let (contexts, primaries, streams, pending, quarantine, modules, graphs) =
             Default::default();
@@ -98,7 +102,9 @@ impl Card {
             quarantine,
             modules,
             graphs,
-            warned: FxHashSet::default(), compilations: Arc::default(), at_exit,
+            warned: FxHashSet::default(),
+            compilations: Arc::default(),
+            at_exit,
             stop_flags: stop_flags.clone(),
         };
         Self { state: Mutex::new(state), settings, reporter, watcher: Once::new(), stop_flags }
@@ -109,7 +115,13 @@ impl Card {
     }
 
     /// Reports a call that has failed, unless its answer is one that programs ask for.
-    pub fn note_refusal(&self, refusal: &Refusal, call: &ApiCall, gives_work: bool, is_probe: bool) {
+    pub fn note_refusal(
+        &self,
+        refusal: &Refusal,
+        call: &ApiCall,
+        gives_work: bool,
+        is_probe: bool,
+    ) {
         use Code::*;
         const ANSWERS: [Code; 5] = [
             CUDA_ERROR_NOT_READY,
@@ -145,21 +157,36 @@ impl Backend for Card {
         MutexGuard::map(self.lock(), |state| &mut state.host)
     }
 
-    fn submit(&'static self, stream: StreamId, timing: Timing, what: Result<Description>, call: &ApiCall) -> Result {
+    fn submit(
+        &'static self,
+        stream: StreamId,
+        timing: Timing,
+        what: Result<Description>,
+        call: &ApiCall,
+    ) -> Result {
         self.give_work(stream, call, |stream, by| self.submit_call(stream, timing, what, call, by))
     }
 
-    fn set_node(&'static self, within: GraphExecId, id: NodeId, what: Result<Description>, call: &ApiCall) -> Result {
+    fn set_node(
+        &'static self,
+        within: GraphExecId,
+        id: NodeId,
+        what: Result<Description>,
+        call: &ApiCall,
+    ) -> Result {
         call.forward()?;
         let by = call.site();
         let command = self.node_command(id, what, &by);
-        self.lock().change_node(within, id, |node| command.map(|new| (node.command, node.call) = (new, by)));
+        self.lock().change_node(within, id, |node| {
+            command.map(|new| (node.command, node.call) = (new, by))
+        });
         Ok(())
     }
 
     fn mark(&'static self, _: u64, _: u64, _: Role, call: &ApiCall) -> Result {
         static WARNED: Once = Once::new();
-        let what = "the GPU back end ignores the marks of pools and views; `--backend cpu` heeds them";
+        let what =
+            "the GPU back end ignores the marks of pools and views; `--backend cpu` heeds them";
         if !self.reporter.is_dormant() {
             WARNED.call_once(|| self.lock().report_gap(what.into(), &call.site()));
         }

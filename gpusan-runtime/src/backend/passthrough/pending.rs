@@ -17,8 +17,8 @@ use super::real::{self, Status, get};
 use super::transfer::Download;
 use crate::error::Code;
 use crate::model::clock::{Clock, Seq, Stamp};
-use crate::model::races::Finished;
 use crate::model::order::{Position, StreamRef};
+use crate::model::races::Finished;
 use crate::model::{ContextId, EventId, Origin};
 use crate::os::mapping;
 
@@ -123,8 +123,8 @@ impl State {
         lanes.resize_with(lanes.len().max(stamp.lane.0 + 1), VecDeque::new);
         lanes[stamp.lane.0].push_back(InFlight { stamp: stamp.clone(), origin, context, work });
         if wants_marker {
- self.mark(position.stream, stamp.clock(), false);
-}
+            self.mark(position.stream, stamp.clock(), false);
+        }
         stamp
     }
 

@@ -7,11 +7,11 @@ use gpusan_core::memory::AllocationId;
 
 use super::private::enter;
 use super::{Card, State, real};
+use crate::backend::ApiCall;
+use crate::error::Result;
 use crate::model::ContextId;
 use crate::model::allocations::Family;
 use crate::model::clock::Seq;
-use crate::backend::ApiCall;
-use crate::error::Result;
 
 /// The most that waits for earlier work, and the most that is kept of each kind afterwards.
 const MOST_BYTES: u64 = 256 << 20;

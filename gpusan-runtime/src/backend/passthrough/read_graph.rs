@@ -79,7 +79,8 @@ impl Card {
         let kind = get(|out| real::cuGraphNodeGetType(id, out)).map_err(unreadable)?;
         let ask: Ask = match kind {
             kind::KERNEL => |id, out| {
-                real::cuGraphKernelNodeGetParams_v2(id, out).or_else(|_| real::cuGraphKernelNodeGetParams(id, out))
+                real::cuGraphKernelNodeGetParams_v2(id, out)
+                    .or_else(|_| real::cuGraphKernelNodeGetParams(id, out))
             },
             kind::COPY => real::cuGraphMemcpyNodeGetParams,
             kind::FILL => real::cuGraphMemsetNodeGetParams,
@@ -95,7 +96,8 @@ impl Card {
         let mut room = [0; 2 * size_of::<NodeParameters>() / size_of::<u64>()];
         room[0] = kind.into();
         let parameters = &mut room[AnyNode::parameters_offset(kind) / size_of::<u64>()..];
-        ask(id, parameters.first_chunk_mut().expect("the room is twice as large")).map_err(unreadable)?;
+        ask(id, parameters.first_chunk_mut().expect("the room is twice as large"))
+            .map_err(unreadable)?;
         // SAFETY: the room holds a node's head and parameters, which are read before this returns.
         let what = unsafe { In::of(&room) }.cast::<AnyNode>().describe();
         if what.is_err() && kind == kind::COPY {
@@ -104,15 +106,22 @@ impl Card {
         self.node_command(id, what, by)
     }
 
-    pub(super) fn node_command(&self, id: NodeId, what: error::Result<Description>, by: &CallSite) -> Reading<Command> {
+    pub(super) fn node_command(
+        &self,
+        id: NodeId,
+        what: error::Result<Description>,
+        by: &CallSite,
+    ) -> Reading<Command> {
         match what.map_err(unreadable)? {
             Description::Command(command) => Ok(command),
             Description::Kernel(mut given) => {
                 given.configuration.attributes = attributes(id);
-                let (context, mut forwarder) = (current().map_err(unreadable)?, self.forwarder(None));
+                let (context, mut forwarder) =
+                    (current().map_err(unreadable)?, self.forwarder(None));
                 let function = forwarder.function(given.function, context).ok();
                 let function = function.filter(|function| function.layout.is_some());
-                let function = function.ok_or("the parameters of one of its kernels are unknown")?;
+                let function =
+                    function.ok_or("the parameters of one of its kernels are unknown")?;
                 function.launch(given).map_err(unreadable)
             }
             Description::Child(graph) => Ok(Command::Graph(Arc::new(self.read_plan(graph, by)?))),
@@ -140,7 +149,11 @@ fn check_memory(plan: &Plan, mut freed: Vec<u64>) -> Reading<()> {
     }
     // Kernels can use a graph's memory outside the driver's own launch, but copies and memsets cannot.
     let is_own = |at| allocated.iter().any(|&(start, size)| (start..start + size).contains(&at));
-    if names_any(plan, &is_own) { Err("it copies or sets memory that it allocates") } else { Ok(()) }
+    if names_any(plan, &is_own) {
+        Err("it copies or sets memory that it allocates")
+    } else {
+        Ok(())
+    }
 }
 
 /// Those that the kernel's meaning depends on.
@@ -149,6 +162,8 @@ fn attributes(node: NodeId) -> Vec<LaunchAttribute> {
         get(|out| real::cuGraphKernelNodeGetAttribute(node, id, out))
             .map(|value| LaunchAttribute::new(id, value))
     };
-    let all = [LaunchAttribute::COOPERATIVE, LaunchAttribute::CLUSTER_DIMENSION].into_iter().flat_map(ask);
+    let all = [LaunchAttribute::COOPERATIVE, LaunchAttribute::CLUSTER_DIMENSION]
+        .into_iter()
+        .flat_map(ask);
     all.filter(|attribute| attribute.value[0] != 0).collect()
 }

@@ -10,7 +10,9 @@ use crate::abi::copy::Copy3d;
 use crate::error::{Code, Refusal};
 use crate::model::command::HostFn;
 use crate::model::reporter::Reporter;
-use crate::model::{ContextId, EventId, FunctionHandle, GraphExecId, GraphId, ModuleId, NodeId, PoolId, StreamId};
+use crate::model::{
+    ContextId, EventId, FunctionHandle, GraphExecId, GraphId, ModuleId, NodeId, PoolId, StreamId,
+};
 
 /// An error code of the real driver, which may be newer than any list of ours.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

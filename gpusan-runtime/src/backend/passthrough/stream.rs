@@ -62,7 +62,8 @@ impl Drop for ThreadEnd {
         let Some(card) = self.0.get().filter(|_| !Tid::current().is_main()) else { return };
         let is_own = |key: &Key| matches!(key, Key::PerThread(_, of) if *of == thread_number());
         let is_busy = |stream: &StreamRef| {
-            let query = enter(stream.context).and_then(|_entered| real::cuStreamQuery(StreamId::PER_THREAD));
+            let query = enter(stream.context)
+                .and_then(|_entered| real::cuStreamQuery(StreamId::PER_THREAD));
             query.is_err_and(|status| status.is(Code::CUDA_ERROR_NOT_READY))
         };
         let start = Instant::now();
@@ -183,7 +184,12 @@ impl Card {
     }
 
     /// Runs `work` for a stream that exists. A call that is captured, or bound to fail, goes on as it is.
-    pub(super) fn in_stream(&'static self, handle: StreamId, call: &ApiCall, work: impl FnOnce(StreamRef) -> Result) -> Result {
+    pub(super) fn in_stream(
+        &'static self,
+        handle: StreamId,
+        call: &ApiCall,
+        work: impl FnOnce(StreamRef) -> Result,
+    ) -> Result {
         let stream = self.lock().stream(self, handle);
         stream.ok().flatten().map_or_else(|| call.forward(), work)
     }

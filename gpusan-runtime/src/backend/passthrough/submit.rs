@@ -45,9 +45,10 @@ impl Card {
             Ok(Description::Command(Command::Free(address))) => {
                 self.free(address, Release::Free, Some(stream), call)
             }
-            Ok(Description::Command(command)) => {
-                self.forwarder(Some(call)).submit(command, by, &Position::end_of(stream), timing).map(drop)
-            }
+            Ok(Description::Command(command)) => self
+                .forwarder(Some(call))
+                .submit(command, by, &Position::end_of(stream), timing)
+                .map(drop),
             _ => {
                 self.forward_unfollowed(Some(stream), call)?;
                 self.wait_if_synchronous(stream, timing)
@@ -65,10 +66,17 @@ impl Card {
     }
 
     /// A call that records an event in a stream, or makes the stream wait for one.
-    pub fn submit_event(&'static self, handle: StreamId, command: Command, call: &ApiCall) -> Result {
+    pub fn submit_event(
+        &'static self,
+        handle: StreamId,
+        command: Command,
+        call: &ApiCall,
+    ) -> Result {
         self.in_stream(handle, call, |stream| {
             let (by, position) = (CallSite::named(call.function), Position::end_of(stream));
-            self.forwarder(Some(call)).submit(command, &by, &position, Timing::Asynchronous).map(drop)
+            self.forwarder(Some(call))
+                .submit(command, &by, &position, Timing::Asynchronous)
+                .map(drop)
         })
     }
 
@@ -83,7 +91,8 @@ impl Card {
     pub fn forward_unfollowed(&self, stream: Option<StreamRef>, call: &ApiCall) -> Result {
         call.forward()?;
         let (function, by) = (call.function, call.site());
-        let what = format!("`{function}` is not followed, so all memory counts as initialised after it");
+        let what =
+            format!("`{function}` is not followed, so all memory counts as initialised after it");
         self.lock().note_opaque(what, stream, &by);
         Ok(())
     }
@@ -108,7 +117,13 @@ impl State {
 }
 
 impl Forwarder<'_> {
-    pub fn submit(&mut self, command: Command, by: &CallSite, position: &Position, timing: Timing) -> Result<Clock> {
+    pub fn submit(
+        &mut self,
+        command: Command,
+        by: &CallSite,
+        position: &Position,
+        timing: Timing,
+    ) -> Result<Clock> {
         submit::submit(self, command, by, position, timing)
     }
 
@@ -119,7 +134,9 @@ impl Forwarder<'_> {
     /// Gives the driver the command, without the lock.
     pub fn perform(&mut self, work: &Work, stream: StreamRef) -> Result {
         let original = self.original;
-        self.unlocked(|| original.map_or_else(|| Ok(replay(work, stream.handle)?), ApiCall::forward))
+        self.unlocked(|| {
+            original.map_or_else(|| Ok(replay(work, stream.handle)?), ApiCall::forward)
+        })
     }
 }
 
@@ -205,9 +222,14 @@ impl Executor for Forwarder<'_> {
 fn replay(work: &Work, on: StreamId) -> real::Outcome {
     match work.command {
         Command::Kernel(ref launch) => {
-            let LaunchConfiguration { grid, block, dynamic_shared_bytes, ref attributes } = launch.configuration;
+            let LaunchConfiguration { grid, block, dynamic_shared_bytes, ref attributes } =
+                launch.configuration;
             let (code, parameters) = (Code(launch.function.0), launch.arguments.buffer().to_vec());
-            private::launch(on, &Dispatch { code, grid, block, dynamic_shared_bytes, parameters }, attributes)
+            private::launch(
+                on,
+                &Dispatch { code, grid, block, dynamic_shared_bytes, parameters },
+                attributes,
+            )
         }
         Command::Copy(copy @ Copy { to, from, extent }) => {
             // A call reads pageable memory at once, and a node only when its turn comes.
@@ -224,7 +246,9 @@ fn replay(work: &Work, on: StreamId) -> real::Outcome {
         }
         Command::Fill(fill) => memset(fill, on),
         // SAFETY: the program gave the function and its argument to be called like this.
-        Command::Host(HostFunction::Plain(function, data)) => unsafe { real::cuLaunchHostFunc(on, function, data) },
+        Command::Host(HostFunction::Plain(function, data)) => unsafe {
+            real::cuLaunchHostFunc(on, function, data)
+        },
         Command::RecordEvent(event) => real::cuEventRecord(event, on),
         Command::WaitEvent(event) => real::cuStreamWaitEvent(on, event, 0),
         _ => unreachable!("a graph with such a node runs unchecked"),

@@ -53,7 +53,13 @@ impl State {
         Ok(())
     }
 
-    pub(super) fn mark_written(&mut self, to: Side, extent: Extent, stream: StreamRef, by: &CallSite) -> Result {
+    pub(super) fn mark_written(
+        &mut self,
+        to: Side,
+        extent: Extent,
+        stream: StreamRef,
+        by: &CallSite,
+    ) -> Result {
         self.share(to.address, Some(stream.context));
         self.follow(stream, by, |checker, on| {
             slices(to, extent).try_for_each(|rows| checker.mark_written(on, rows))

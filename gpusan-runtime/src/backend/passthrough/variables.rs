@@ -10,9 +10,9 @@ use gpusan_ptx::ir::{self, FunctionId, Symbol};
 use rustc_hash::FxHashMap;
 
 use super::{State, real};
-use crate::model::{ContextId, ModuleId};
 use crate::model::allocations::{Family, Request};
 use crate::model::kernel::memory_kind;
+use crate::model::{ContextId, ModuleId};
 
 #[derive(Default)]
 pub struct Placed {
