@@ -158,7 +158,7 @@ fn a_process_whose_findings_cannot_be_written_fails() {
 }
 
 #[test]
-fn a_refused_launch_leaves_no_unwritten_output() {
+fn the_unwritten_output_of_a_refused_launch_follows_from_the_refusal() {
     assert_finds(&["api-error"], |script| {
         script.run("cuMemAlloc_v2 &a 64\ncuModuleGetFunction &kernel module \"increment\"");
         script.call("cuLaunchKernel kernel 1 1 1 2048 1 1 0 0 [&a] 0");

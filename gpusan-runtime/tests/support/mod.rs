@@ -11,6 +11,8 @@ use std::io::Read;
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
+use gpusan_core::Severity;
+use gpusan_core::policy::{cascade, severity};
 use gpusan_core::protocol::{Event, Message, Observation, SETTINGS_VARIABLE, Settings};
 
 /// Makes a context, a module, its kernels and two non-blocking streams.
@@ -121,10 +123,16 @@ impl Child {
         })
     }
 
-    /// The kinds found by a child that ended well.
+    /// The kinds found by a child that ended well, without those that follow from another.
     pub fn kinds(&self) -> Vec<&'static str> {
         assert!(self.status.success(), "{}\n{}", self.status, self.output);
-        self.observations().map(|seen| seen.fault.kind().name()).collect()
+        let errors = self.observations().filter(|seen| severity(&seen.fault) == Severity::Error);
+        let errors = errors.map(|seen| (seen.id, seen.count)).collect();
+        let link =
+            |event: &Event| if let Event::Linked(link) = event { Some(link.clone()) } else { None };
+        let hidden = cascade::hidden(&errors, &Vec::from_iter(self.events.iter().filter_map(link)));
+        let shown = self.observations().filter(|seen| !hidden.contains_key(&seen.id));
+        shown.map(|seen| seen.fault.kind().name()).collect()
     }
 }
 
