@@ -13,11 +13,12 @@ use gpusan_ptx::instruction::{Instruction, Opcode};
 use gpusan_ptx::ir::{self, FunctionId, Module, RegisterId, Statement, VariableId};
 use gpusan_ptx::op::Op;
 
-use super::loop_state::LoopState;
+use super::loop_state::{InertFunctions, LoopState};
 use super::slots::Slots;
 use super::{ProgramBuilder, layout};
 use crate::program::{
-    self, Action, FrameLayout, Function, Guard, Pc, Rare, Source, SourceLine, Value, Width,
+    self, FrameLayout, LoweredFunction, LoweredGuard, OpKind, OpSource, Pc, Rare, SourceLine,
+    Value, Width,
 };
 use crate::registers::ALL_LANES;
 
@@ -39,8 +40,8 @@ pub struct Lowering<'a> {
     pub shadow_rules: ShadowRules,
     /// The statement being lowered, and what its operations inherit from it.
     pub statement: usize,
-    pub guard: Option<Guard>,
-    source: Source,
+    pub guard: Option<LoweredGuard>,
+    source: OpSource,
     /// The last line in the file where the function starts.
     own_line: Option<ir::LocationId>,
 }
@@ -50,6 +51,7 @@ pub fn lower(
     module: &Module,
     id: FunctionId,
     wrappers: &SwapWrappers,
+    inert: &InertFunctions,
 ) {
     let function = &module.functions[id];
     let flow = Flow::of(function);
@@ -63,7 +65,7 @@ pub fn lower(
         flow: &flow,
         provenance: &Provenance::of(module, id),
         idioms: Idioms::of(function, &flow, &definitions, wrappers),
-        loop_state: LoopState::of(module, function, &flow, &definitions),
+        loop_state: LoopState::of(module, id, &flow, &definitions, inert),
         slots: Slots::new(function, &flow),
         frame,
         frame_variables,
@@ -77,7 +79,7 @@ pub fn lower(
         shadow_rules: ShadowRules::of(function),
         statement: 0,
         guard: None,
-        source: Source {
+        source: OpSource {
             function: id,
             location: None,
             inlined_near: None,
@@ -88,8 +90,8 @@ pub fn lower(
     };
     body.lower_blocks();
     let loop_state = body.loop_state.registers.iter().filter_map(|&id| body.slots.lasting(id));
-    body.builder.program.steering.extend(loop_state);
-    let lowered = Function {
+    body.builder.program.loop_state.extend(loop_state);
+    let lowered = LoweredFunction {
         id,
         entry,
         frame: body.frame,
@@ -106,13 +108,13 @@ impl Lowering<'_> {
         !matches!(statement, Some(Statement::Instruction(own)) if !self.loop_state.depends_on(own))
     }
 
-    pub fn emit(&mut self, action: Action) {
-        self.builder.program.ops.push(program::Op { guard: self.guard, action });
+    pub fn emit(&mut self, action: OpKind) {
+        self.builder.program.ops.push(program::LoweredOp { guard: self.guard, action });
         self.builder.program.sources.push(self.source);
     }
 
     pub fn emit_rare(&mut self, rare: Rare) {
-        self.emit(Action::Rare(Box::new(rare)));
+        self.emit(OpKind::Rare(Box::new(rare)));
     }
 
     pub fn temporary(&mut self, width: Width) -> Value {
@@ -123,7 +125,7 @@ impl Lowering<'_> {
         self.source.line()
     }
 
-    /// Branches are emitted with the index of their block, and mended once all are placed.
+    /// Branches are emitted with the index of their block, which becomes a `Pc` once all are placed.
     fn lower_blocks(&mut self) {
         let (flow, entry) = (self.flow, self.builder.pc());
         let statements = self.function.body.as_deref().unwrap_or_default();
@@ -148,13 +150,13 @@ impl Lowering<'_> {
             if block.falls_through && number + 1 == flow.blocks.len() {
                 self.leave();
             } else if block.falls_through && flow.order.get(position + 1) != Some(&(number + 1)) {
-                self.emit(Action::Branch(number as Pc + 1));
+                self.emit(OpKind::Branch(number as Pc + 1));
             }
         }
         for op in &mut self.builder.program.ops[entry as usize..] {
             let targets = match &mut op.action {
-                Action::Branch(target) => std::slice::from_mut(target),
-                Action::Rare(rare) => match &mut **rare {
+                OpKind::Branch(target) => std::slice::from_mut(target),
+                OpKind::Rare(rare) => match &mut **rare {
                     Rare::Switch { targets, .. } => targets,
                     _ => continue,
                 },
@@ -164,25 +166,26 @@ impl Lowering<'_> {
         }
     }
 
-    /// An unset variable has no load to blame, so each is marked under the line that first reads it.
+    /// Marks as undefined each register that may be read before it is written. No load brought the
+    /// undefined value in, so a report names the line that first reads the register.
     fn mark_unset_registers(&mut self) {
         let statements = self.function.body.as_deref().unwrap_or_default();
         let own = self.source;
         self.function.instructions().find(|(_, first)| self.take_source(first));
         let first_line = self.own_line;
         // An optimiser may move a branch on an unset variable above the test that makes it harmless.
-        let may_steer = !self.module.is_debug();
+        let allows_branch = !self.module.is_debug();
         for (id, reader) in unset_registers(self.function, self.flow) {
             statements[..=reader].iter().rev().any(|statement| {
                 matches!(statement, Statement::Instruction(instruction) if self.take_source(instruction))
             });
             let register = self.register(id);
-            self.emit_rare(Rare::Unset { register, may_steer });
+            self.emit_rare(Rare::Unset { register, allows_branch });
         }
         (self.source, self.own_line) = (own, first_line);
     }
 
-    /// Moves to an instruction's place, and says whether that is as exact as it can be.
+    /// Attributes what is emitted next to this instruction. False if its line had to be guessed.
     fn take_source(&mut self, instruction: &Instruction) -> bool {
         self.source.ptx_line = instruction.ptx_line;
         // Line 0 marks code that the compiler made up or merged; the line before is the best guess.
@@ -203,7 +206,7 @@ impl Lowering<'_> {
     fn lower_statement(&mut self, index: usize, instruction: &Instruction) {
         (self.statement, self.source.statement) = (index, index as u32);
         self.take_source(instruction);
-        self.guard = instruction.guard.map(|guard| Guard {
+        self.guard = instruction.guard.map(|guard| LoweredGuard {
             predicate: self.register(guard.predicate).slot,
             inverted: if guard.negated { ALL_LANES } else { 0 },
         });
@@ -236,7 +239,7 @@ impl Lowering<'_> {
             Op::Branch { index, .. } => self.branch(instruction, index)?,
             Op::Call { results, target, arguments } => self.call(results, target, arguments)?,
             Op::Return => self.leave(),
-            Op::Exit => self.emit(Action::Exit),
+            Op::Exit => self.emit(OpKind::Exit),
             Op::Trap => self.emit_rare(Rare::Trap),
             Op::Sleep => self.emit_rare(Rare::Sleep),
             Op::ActiveMask => {
