@@ -20,8 +20,6 @@ pub fn played_in(package: &str, words: &str) -> Invocation {
     let folder = FOLDER.get_or_init(|| {
         let folder = projects_target().join("played-driver");
         fs::create_dir_all(&folder).unwrap();
-        // The command probes the driver before it has settings, and the runtime starts only with some.
-        fs::write(folder.join(gpusan_core::protocol::SETTINGS_FILE), "{}").unwrap();
         // Another run may have the old copy loaded.
         let copy = folder.join(std::process::id().to_string());
         fs::copy(gpusan_tests::played_driver(), &copy).unwrap();
@@ -195,7 +193,7 @@ fn check_on_card(source: &str, program: &[&Path]) {
         let is_doubted =
             kind == "leak" && test.findings.iter().any(|own| own.message.contains("leaked"));
         assert!(test.errors() == [kind] || is_doubted, "{output}");
-        output.assert_says(&format!("--> {source}:{line}:"));
+        output.assert_says(&format!("--> card/{source}:{line}:"));
     }
 }
 

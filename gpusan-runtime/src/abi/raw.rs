@@ -32,11 +32,11 @@ impl RawArguments {
     /// The function must be one of the driver's, and these must be valid arguments for it.
     pub unsafe fn pass_to(self, function: usize) -> u32 {
         type W = u64;
-        type Function =
+        type AnyFunction =
             extern "C" fn(W, W, W, W, W, W, W, W, W, W, W, W, W, W, W, W, f32, f32) -> u32;
         let Self { words: [a, b, c, d, e, f, g, h, i, j, k, l, m, n, o, p], floats: [x, y] } = self;
         // SAFETY: see the head of this module.
-        let function = unsafe { std::mem::transmute::<usize, Function>(function) };
+        let function = unsafe { std::mem::transmute::<usize, AnyFunction>(function) };
         function(a, b, c, d, e, f, g, h, i, j, k, l, m, n, o, p, x, y)
     }
 }

@@ -7,7 +7,7 @@ use std::sync::OnceLock;
 
 use gpusan_core::fault::{Fault, Gap};
 
-use super::declare::{Purpose, Symbol};
+use super::declare::{Export, Handling};
 use crate::abi::Describe;
 use crate::abi::raw::RawArguments;
 use crate::backend::ApiCall;
@@ -16,7 +16,7 @@ use crate::backend::passthrough::{Card, real};
 use crate::error::{Code, Refusal, Result, panic_message};
 use crate::model::order::StreamRef;
 use crate::model::submit::Timing;
-use crate::model::{Origin, StreamId, leaks};
+use crate::model::{CallOrigin, StreamId, leaks};
 use crate::process::{Chosen, Runtime};
 
 /// A library that the runtime stands in for.
@@ -38,7 +38,7 @@ pub trait Library {
 
 pub struct Call {
     pub runtime: &'static Runtime,
-    pub symbol: &'static Symbol,
+    pub symbol: &'static Export,
     api: ApiCall,
 }
 
@@ -48,7 +48,7 @@ pub fn is_forwarded<L: Library>() -> bool {
 
 /// `frame` is a local of the entry point. `original` holds the real driver's function once it is known.
 pub fn enter<L: Library>(
-    symbol: &'static Symbol,
+    symbol: &'static Export,
     frame: &u8,
     original: Option<(&OnceLock<Option<usize>>, RawArguments)>,
     body: &mut dyn FnMut(&Call) -> L::Outcome,
@@ -91,18 +91,18 @@ impl Call {
     }
 
     pub fn report(&self, fault: Fault) {
-        let origin = Origin::call(self.site());
+        let origin = CallOrigin::call(self.site());
         self.runtime.backend().host().report(fault, origin);
     }
 
     /// Reports a refusal under a library's own name for its code.
     pub fn report_refusal(&self, refusal: &Refusal, code_name: impl FnOnce() -> String) {
-        let work_refused = self.symbol.purpose == Purpose::Work;
+        let work_refused = self.symbol.purpose == Handling::Work;
         let Some(mut fault) = refusal.to_fault(self.function, work_refused) else { return };
         if let Fault::ApiError { error, .. } = &mut fault {
             *error = code_name();
         }
-        let origin = Origin::call(self.site());
+        let origin = CallOrigin::call(self.site());
         self.runtime.backend().host().report_refused(fault, origin, &refusal.targets);
     }
 
@@ -173,7 +173,9 @@ impl Library for Cuda {
         let Err(refusal) = outcome else { return Code::CUDA_SUCCESS as u32 };
         let is = |purpose| call.symbol.purpose == purpose;
         match call.card() {
-            Some(card) => card.note_refusal(&refusal, call, is(Purpose::Work), is(Purpose::Probe)),
+            Some(card) => {
+                card.note_refusal(&refusal, call, is(Handling::Work), is(Handling::Probe))
+            }
             None => call.report_refusal(&refusal, || format!("{:?}", refusal.code)),
         }
         refusal.number()

@@ -134,7 +134,7 @@ entry_points! { Cuda, call;
         out.set(call.driver()?.context_or_current(context)?)
     }
 
-    fn cuCtxGetFlags(out: Out<u32>) {
+    fn cuCtxGetFlags, cudaGetDeviceFlags(out: Out<u32>) {
         out.set(call.driver()?.current_context()?.flags)
     }
 
@@ -146,7 +146,7 @@ entry_points! { Cuda, call;
         Ok(())
     }
 
-    fn cuCtxSynchronize() {
+    fn cuCtxSynchronize, cudaDeviceSynchronize, cudaThreadSynchronize() {
         call.driver()?.synchronize_context(ContextId::default())
     } passthrough(card) {
         card.wait_for_context(ContextId::default(), call)
@@ -158,11 +158,11 @@ entry_points! { Cuda, call;
         card.wait_for_context(context, call)
     }
 
-    fn cuCtxGetLimit(out: Out<usize>, which: u32) {
+    fn cuCtxGetLimit, cudaDeviceGetLimit(out: Out<usize>, which: u32) {
         out.set(*limit(&mut call.driver()?.current_context()?.limits, which)?)
     }
 
-    fn cuCtxSetLimit(which: u32, value: usize) {
+    fn cuCtxSetLimit, cudaDeviceSetLimit(which: u32, value: usize) {
         let mut driver = call.driver()?;
         let limit = limit(&mut driver.current_context()?.limits, which)?;
         require!(which as usize != STACK_LIMIT || value <= LARGEST_STACK, "a stack has at most {LARGEST_STACK} bytes");
@@ -173,11 +173,11 @@ entry_points! { Cuda, call;
         card.lock().note_limit(current_context()?, which, value as u64)
     }
 
-    fn cuCtxGetCacheConfig(out: Out<u32>) {
+    fn cuCtxGetCacheConfig, cudaDeviceGetCacheConfig(out: Out<u32>) {
         out.set(call.driver()?.current_context()?.cache_config)
     }
 
-    fn cuCtxSetCacheConfig(config: u32) {
+    fn cuCtxSetCacheConfig, cudaDeviceSetCacheConfig(config: u32) {
         let mut driver = call.driver()?;
         let context = driver.current_context()?;
         check_cache_config(config)?;
@@ -185,23 +185,23 @@ entry_points! { Cuda, call;
         Ok(())
     }
 
-    fn cuCtxGetSharedMemConfig(out: Out<u32>) {
+    fn cuCtxGetSharedMemConfig, cudaDeviceGetSharedMemConfig(out: Out<u32>) {
         call.driver()?.current()?;
         out.set(FOUR_BYTE_BANKS)
     }
 
     /// The size of the banks is fixed on every card since Maxwell.
-    fn cuCtxSetSharedMemConfig(config: u32) {
+    fn cuCtxSetSharedMemConfig, cudaDeviceSetSharedMemConfig(config: u32) {
         call.driver()?.current()?;
         check_shared_config(config)
     }
 
     /// The device has no persisting cache, so it is as good as reset.
-    fn cuCtxResetPersistingL2Cache() {
+    fn cuCtxResetPersistingL2Cache, cudaCtxResetPersistingL2Cache() {
         call.driver()?.current().map(drop)
     }
 
-    fn cuCtxGetStreamPriorityRange(least: Out<i32>, greatest: Out<i32>) {
+    fn cuCtxGetStreamPriorityRange, cudaDeviceGetStreamPriorityRange(least: Out<i32>, greatest: Out<i32>) {
         call.driver()?.current()?;
         greatest.set_if_given(PRIORITIES.0)?;
         least.set_if_given(PRIORITIES.1)

@@ -6,7 +6,7 @@ use crate::model::StreamId;
 
 /// What a function is for, as far as the code that all calls share must know.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Purpose {
+pub enum Handling {
     /// The body is the emulator's, and a card's driver gets the call as it came.
     Emulated,
     /// The same for a question that programs expect to fail at times, which is then no finding.
@@ -17,35 +17,35 @@ pub enum Purpose {
     Work,
 }
 
-pub struct Symbol {
+pub struct Export {
     pub name: &'static str,
-    pub purpose: Purpose,
+    pub purpose: Handling,
     /// What a null stream handle stands for in this form of the function.
     pub default_stream: StreamId,
     /// Whether the GPU back end does more with a call than hand it on.
     pub is_followed: bool,
 }
 
-pub struct Entry {
-    pub symbol: &'static Symbol,
+pub struct EntryPoint {
+    pub symbol: &'static Export,
     pub address: *const c_void,
 }
 
-impl Symbol {
+impl Export {
     pub const fn new(
         name: &'static str,
         default_stream: StreamId,
-        purpose: &[Purpose],
+        purpose: &[Handling],
         has_passthrough: bool,
     ) -> Self {
-        let purpose = if let [given] = purpose { *given } else { Purpose::Emulated };
-        let is_followed = has_passthrough || matches!(purpose, Purpose::Shared | Purpose::Work);
+        let purpose = if let [given] = purpose { *given } else { Handling::Emulated };
+        let is_followed = has_passthrough || matches!(purpose, Handling::Shared | Handling::Work);
         Self { name, purpose, default_stream, is_followed }
     }
 }
 
 /// For each function, each of its names, and each form of that name.
-pub type Table = &'static [&'static [&'static [Entry]]];
+pub type EntryTable = &'static [&'static [&'static [EntryPoint]]];
 
 /// Defines `ENTRIES` and its symbols.
 ///
@@ -53,19 +53,19 @@ pub type Table = &'static [&'static [&'static [Entry]]];
 /// see their [`Call`](super::call::Call). Each function then has the form
 ///
 /// ```text
-/// fn a | b [_ptsz] (arguments) as Purpose { body } passthrough(card) { body }
+/// fn a | b, c [_ptsz] (arguments) as Purpose { body } passthrough(card) { body }
 /// ```
 ///
-/// which exports `a`, `b`, and their forms for the per-thread default stream, `a_ptsz` and `b_ptsz`.
-/// The suffix, the [`Purpose`] and the second body are optional. That body takes the place of the
-/// first on the GPU back end.
+/// which exports `a` and `b`, and `c` as the CUDA runtime's name for the same call. The suffix adds
+/// each name's form for the per-thread default stream. The second body takes the place of the first
+/// on the GPU back end. Only `a`, the arguments and the first body are needed.
 ///
 /// The arguments' types carry what C's caller promises, so most bodies are safe code. The bodies make
 /// up the function `a`, which other libraries' bodies may call.
 macro_rules! entry_points {
     ($library:ty, $call:ident; $(
         $(#[doc = $doc:literal])*
-        fn $first:ident $(| $name:ident)* $([$suffix:ident])? ($($arguments:tt)*) $(as $purpose:ident)? $body:block
+        fn $first:ident $(| $name:ident)* $(, $alias:ident)* $([$suffix:ident])? ($($arguments:tt)*) $(as $purpose:ident)? $body:block
         $(passthrough($card:ident) $passthrough:block)?
     )*) => {
         $(
@@ -75,12 +75,13 @@ macro_rules! entry_points {
                 $body
             }
         )*
-        pub const ENTRIES: $crate::api::declare::Table = &[$(
-            entry_points!(@function [$first $($name)*], [$($suffix)?], ($library, $first, [$($purpose)?], [$($card)?], ($($arguments)*))),
+        pub const ENTRIES: $crate::api::declare::EntryTable = &[$(
+            entry_points!(@function [$first $($name)*], [$($suffix)?], ($library, std::convert::identity, $first, [$($purpose)?], [$($card)?], ($($arguments)*))),
+            entry_points!(@function [$($alias)*], [$($suffix)?], ($crate::api::cudart::Cudart, $crate::api::cudart::from_driver, $first, [$($purpose)?], [], ($($arguments)*))),
         )*];
     };
-    (@function [$($name:ident)+], $suffix:tt, $rest:tt) => {
-        &[$(entry_points!(@name $name, $suffix, $rest)),+]
+    (@function [$($name:ident)*], $suffix:tt, $rest:tt) => {
+        &[$(entry_points!(@name $name, $suffix, $rest)),*]
     };
     (@name $name:ident, [$($suffix:ident)?], $rest:tt) => {
         &[
@@ -92,11 +93,11 @@ macro_rules! entry_points {
         entry_points!(@symbol $symbol, $stream, $rest, [a b c d e f g h i j k l m n o p])
     };
     // The surplus catches the arguments that the emulation has no use for, and a real driver has.
-    (@symbol $symbol:expr, $stream:ident, ($library:ty, $body:ident, [$($purpose:ident)?], [$($card:ident)?], ($($argument:ident: $type:ty),* $(,)?)), [$($surplus:ident)*]) => {{
-        const SYMBOL: &$crate::api::declare::Symbol = &$crate::api::declare::Symbol::new(
+    (@symbol $symbol:expr, $stream:ident, ($library:ty, $convert:path, $body:ident, [$($purpose:ident)?], [$($card:ident)?], ($($argument:ident: $type:ty),* $(,)?)), [$($surplus:ident)*]) => {{
+        const SYMBOL: &$crate::api::declare::Export = &$crate::api::declare::Export::new(
             $symbol,
             $crate::model::StreamId::$stream,
-            &[$($crate::api::declare::Purpose::$purpose)?],
+            &[$($crate::api::declare::Handling::$purpose)?],
             !stringify!($($card)?).is_empty(),
         );
         #[unsafe(export_name = $symbol)]
@@ -108,8 +109,8 @@ macro_rules! entry_points {
             let original = $crate::api::call::is_forwarded::<$library>().then(|| {
                 (&REAL, raw::RawArguments::new(&[$(raw::to_word(&$argument),)* $($surplus),*], [x, y]))
             });
-            $crate::api::call::enter::<$library>(SYMBOL, &frame, original, &mut |call| $body(call, $($argument),*))
+            $crate::api::call::enter::<$library>(SYMBOL, &frame, original, &mut |call| $convert($body(call, $($argument),*)))
         }
-        $crate::api::declare::Entry { symbol: SYMBOL, address: entry as *const std::ffi::c_void }
+        $crate::api::declare::EntryPoint { symbol: SYMBOL, address: entry as *const std::ffi::c_void }
     }};
 }

@@ -27,11 +27,11 @@ entry_points! { Cuda, call;
         Ok(())
     }
 
-    fn cuDriverGetVersion(out: Out<i32>) {
+    fn cuDriverGetVersion, cudaDriverGetVersion(out: Out<i32>) {
         out.set(DRIVER_VERSION)
     }
 
-    fn cuDeviceGetCount(out: Out<i32>) as Probe {
+    fn cuDeviceGetCount, cudaGetDeviceCount(out: Out<i32>) as Probe {
         call.emulated()?.enter_to_probe()?;
         out.set(1)
     }
@@ -52,12 +52,12 @@ entry_points! { Cuda, call;
         out.set(profile::UUID)
     }
 
-    fn cuDeviceGetPCIBusId(out: Out<u8>, room: i32, device: i32) {
+    fn cuDeviceGetPCIBusId, cudaDeviceGetPCIBusId(out: Out<u8>, room: i32, device: i32) {
         call.device(device)?;
         out.set_text(PCI_BUS_ID, room.max(0) as usize).map(drop)
     }
 
-    fn cuDeviceGetByPCIBusId(out: Out<i32>, id: Text) {
+    fn cuDeviceGetByPCIBusId, cudaDeviceGetByPCIBusId(out: Out<i32>, id: Text) {
         call.driver()?;
         let is_ours = id.text()?.split([':', '.']).all(|part| u32::from_str_radix(part, 16) == Ok(0));
         require!(CUDA_ERROR_INVALID_DEVICE: is_ours, "no device has this bus id");
@@ -70,7 +70,7 @@ entry_points! { Cuda, call;
     }
 
     /// Programs ask for attributes that only newer drivers know.
-    fn cuDeviceGetAttribute(out: Out<i32>, attribute: u32, device: i32) as Probe {
+    fn cuDeviceGetAttribute, cudaDeviceGetAttribute(out: Out<i32>, attribute: u32, device: i32) as Probe {
         let value = call.device(device)?.device.profile.attribute(attribute);
         if attribute == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR as u32 {
             call.runtime.note(Usage::Capability);
@@ -101,13 +101,13 @@ entry_points! { Cuda, call;
         })
     }
 
-    fn cuDeviceCanAccessPeer(out: Out<i32>, device: i32, peer: i32) {
+    fn cuDeviceCanAccessPeer, cudaDeviceCanAccessPeer(out: Out<i32>, device: i32, peer: i32) {
         call.device(device)?;
         check_device(peer)?;
         out.set(0)
     }
 
-    fn cuDeviceGetP2PAttribute(out: Out<i32>, attribute: u32, from: i32, to: i32) {
+    fn cuDeviceGetP2PAttribute, cudaDeviceGetP2PAttribute(out: Out<i32>, attribute: u32, from: i32, to: i32) {
         call.driver()?;
         Err(Refusal::misuse(Code::CUDA_ERROR_INVALID_DEVICE, "one device is emulated, so it has no peer"))
     }
@@ -118,7 +118,7 @@ entry_points! { Cuda, call;
     }
 
     /// No profiler is attached, so there is nothing to start or stop.
-    fn cuProfilerStart | cuProfilerStop() {
+    fn cuProfilerStart | cuProfilerStop, cudaProfilerStart, cudaProfilerStop() {
         call.driver()?.current().map(drop)
     }
 }

@@ -6,7 +6,7 @@ use super::call::{Call, Cuda};
 use super::context::{check_cache_config, check_shared_config};
 use crate::abi::Out;
 use crate::backend::emulated::check_device;
-use crate::backend::emulated::function::Function;
+use crate::backend::emulated::function::LoadedFunction;
 use crate::backend::emulated::profile::{Profile, WARP_SIZE};
 use crate::error::{Code, Refusal, Result, require};
 use crate::model::{FunctionHandle, ModuleId};
@@ -17,7 +17,7 @@ impl Call {
     pub fn with_function<T>(
         &self,
         handle: FunctionHandle,
-        ask: impl FnOnce(&mut Function, &Profile) -> Result<T>,
+        ask: impl FnOnce(&mut LoadedFunction, &Profile) -> Result<T>,
     ) -> Result<T> {
         ask(self.driver()?.functions.get_mut(handle)?, &self.emulated()?.profile)
     }

@@ -119,90 +119,90 @@ impl Call {
 }
 
 entry_points! { Cuda, call;
-    fn cuGraphCreate(out: Out<GraphId>, flags: u32) {
+    fn cuGraphCreate, cudaGraphCreate(out: Out<GraphId>, flags: u32) {
         let mut driver = call.driver()?;
         require!(flags == 0, "the flags must be 0");
         out.make(|| Ok(driver.graphs.add(Graph::default())))
     }
 
-    fn cuGraphDestroy(graph: GraphId) {
+    fn cuGraphDestroy, cudaGraphDestroy(graph: GraphId) {
         call.driver()?.destroy_graph(graph)
     } passthrough(card) {
         card.lock().forget_graph(graph);
         call.forward()
     }
 
-    fn cuGraphClone(out: Out<GraphId>, graph: GraphId) {
+    fn cuGraphClone, cudaGraphClone(out: Out<GraphId>, graph: GraphId) {
         let mut driver = call.driver()?;
         let clone = driver.graph(graph)?.duplicate();
         out.make(|| Ok(driver.graphs.add(clone)))
     }
 
-    fn cuGraphNodeFindInClone(out: Out<NodeId>, original: NodeId, clone: GraphId) {
+    fn cuGraphNodeFindInClone, cudaGraphNodeFindInClone(out: Out<NodeId>, original: NodeId, clone: GraphId) {
         let mut driver = call.driver()?;
         let found = driver.graph(clone)?.nodes.iter().find(|(_, node)| node.original == Some(original));
         out.set(*found.ok_or_else(|| Refusal::invalid("the graph holds no clone of the node"))?.0)
     }
 
-    fn cuGraphDestroyNode(node: NodeId) {
+    fn cuGraphDestroyNode, cudaGraphDestroyNode(node: NodeId) {
         call.driver()?.graph_of(node)?.remove_node(node);
         Ok(())
     }
 
-    fn cuGraphGetNodes(graph: GraphId, out: Out<NodeId>, count: Out<usize>) {
+    fn cuGraphGetNodes, cudaGraphGetNodes(graph: GraphId, out: Out<NodeId>, count: Out<usize>) {
         list(out, count, call.driver()?.graph(graph)?.nodes.keys().copied().collect())
     }
 
-    fn cuGraphGetRootNodes(graph: GraphId, out: Out<NodeId>, count: Out<usize>) {
+    fn cuGraphGetRootNodes, cudaGraphGetRootNodes(graph: GraphId, out: Out<NodeId>, count: Out<usize>) {
         let mut driver = call.driver()?;
         let roots = driver.graph(graph)?.nodes.iter().filter(|(_, node)| node.dependencies.is_empty());
         list(out, count, roots.map(|(id, _)| *id).collect())
     }
 
-    fn cuGraphGetEdges(graph: GraphId, from: Out<NodeId>, to: Out<NodeId>, count: Out<usize>) {
+    fn cuGraphGetEdges, cudaGraphGetEdges(graph: GraphId, from: Out<NodeId>, to: Out<NodeId>, count: Out<usize>) {
         call.edges(graph, from, to, count)
     }
 
-    fn cuGraphGetEdges_v2(graph: GraphId, from: Out<NodeId>, to: Out<NodeId>, edges: Out<u64>, count: Out<usize>) {
+    fn cuGraphGetEdges_v2, cudaGraphGetEdges_v2(graph: GraphId, from: Out<NodeId>, to: Out<NodeId>, edges: Out<u64>, count: Out<usize>) {
         plain_edges(edges, count)?;
         call.edges(graph, from, to, count)
     }
 
-    fn cuGraphNodeGetDependencies(node: NodeId, out: Out<NodeId>, count: Out<usize>) {
+    fn cuGraphNodeGetDependencies, cudaGraphNodeGetDependencies(node: NodeId, out: Out<NodeId>, count: Out<usize>) {
         call.dependencies(node, out, count)
     }
 
-    fn cuGraphNodeGetDependencies_v2(node: NodeId, out: Out<NodeId>, edges: Out<u64>, count: Out<usize>) {
+    fn cuGraphNodeGetDependencies_v2, cudaGraphNodeGetDependencies_v2(node: NodeId, out: Out<NodeId>, edges: Out<u64>, count: Out<usize>) {
         plain_edges(edges, count)?;
         call.dependencies(node, out, count)
     }
 
-    fn cuGraphNodeGetDependentNodes(node: NodeId, out: Out<NodeId>, count: Out<usize>) {
+    fn cuGraphNodeGetDependentNodes, cudaGraphNodeGetDependentNodes(node: NodeId, out: Out<NodeId>, count: Out<usize>) {
         call.dependents(node, out, count)
     }
 
-    fn cuGraphNodeGetDependentNodes_v2(node: NodeId, out: Out<NodeId>, edges: Out<u64>, count: Out<usize>) {
+    fn cuGraphNodeGetDependentNodes_v2, cudaGraphNodeGetDependentNodes_v2(node: NodeId, out: Out<NodeId>, edges: Out<u64>, count: Out<usize>) {
         plain_edges(edges, count)?;
         call.dependents(node, out, count)
     }
 
-    fn cuGraphAddDependencies(graph: GraphId, from: In<NodeId>, to: In<NodeId>, count: usize) {
+    fn cuGraphAddDependencies, cudaGraphAddDependencies(graph: GraphId, from: In<NodeId>, to: In<NodeId>, count: usize) {
         call.edit_edges(graph, from, to, count, Graph::add_edge)
     }
 
-    fn cuGraphAddDependencies_v2(graph: GraphId, from: In<NodeId>, to: In<NodeId>, edges: usize, count: usize) {
+    fn cuGraphAddDependencies_v2, cudaGraphAddDependencies_v2(graph: GraphId, from: In<NodeId>, to: In<NodeId>, edges: usize, count: usize) {
         call.edit_edges(graph, from, to, count, Graph::add_edge)
     }
 
-    fn cuGraphRemoveDependencies(graph: GraphId, from: In<NodeId>, to: In<NodeId>, count: usize) {
+    fn cuGraphRemoveDependencies, cudaGraphRemoveDependencies(graph: GraphId, from: In<NodeId>, to: In<NodeId>, count: usize) {
         call.edit_edges(graph, from, to, count, Graph::remove_edge)
     }
 
-    fn cuGraphRemoveDependencies_v2(graph: GraphId, from: In<NodeId>, to: In<NodeId>, edges: usize, count: usize) {
+    fn cuGraphRemoveDependencies_v2, cudaGraphRemoveDependencies_v2(graph: GraphId, from: In<NodeId>, to: In<NodeId>, edges: usize, count: usize) {
         call.edit_edges(graph, from, to, count, Graph::remove_edge)
     }
 
-    fn cuGraphInstantiateWithFlags(out: Out<GraphExecId>, graph: GraphId, flags: u64) {
+    fn cuGraphInstantiateWithFlags, cudaGraphInstantiate, cudaGraphInstantiateWithFlags(out: Out<GraphExecId>, graph: GraphId, flags: u64) {
         let mut driver = call.driver()?;
         const UPLOAD: u64 = 2;
         require!(flags & UPLOAD == 0, "only `cuGraphInstantiateWithParams` can upload");
@@ -218,7 +218,7 @@ entry_points! { Cuda, call;
         call.forward_instantiation(card, out, graph)
     }
 
-    fn cuGraphInstantiateWithParams [_ptsz] (out: Out<GraphExecId>, graph: GraphId, parameters: Out<InstantiateParameters>) {
+    fn cuGraphInstantiateWithParams, cudaGraphInstantiateWithParams [_ptsz] (out: Out<GraphExecId>, graph: GraphId, parameters: Out<InstantiateParameters>) {
         let (mut driver, given) = (call.driver()?, parameters.get()?);
         let made = out.make(|| driver.instantiate(graph, given.flags));
         parameters.set(InstantiateParameters { error_node: NodeId::default(), result: made.is_err().into(), ..given })?;
@@ -227,7 +227,7 @@ entry_points! { Cuda, call;
         call.forward_instantiation(card, out, graph)
     }
 
-    fn cuGraphExecDestroy(executable: GraphExecId) {
+    fn cuGraphExecDestroy, cudaGraphExecDestroy(executable: GraphExecId) {
         let mut driver = call.driver()?;
         driver.executable(executable)?;
         driver.executables.remove(executable).map(drop)
@@ -236,16 +236,16 @@ entry_points! { Cuda, call;
         call.forward()
     }
 
-    fn cuGraphExecGetFlags(executable: GraphExecId, out: Out<u64>) {
+    fn cuGraphExecGetFlags, cudaGraphExecGetFlags(executable: GraphExecId, out: Out<u64>) {
         out.set(call.driver()?.executable(executable)?.flags)
     }
 
     /// An executable graph is already where it runs.
-    fn cuGraphUpload [_ptsz] (executable: GraphExecId, stream: StreamId) {
+    fn cuGraphUpload, cudaGraphUpload [_ptsz] (executable: GraphExecId, stream: StreamId) {
         call.stream(stream)?.0.executable(executable).map(drop)
     }
 
-    fn cuGraphLaunch [_ptsz] (executable: GraphExecId, stream: StreamId) as Work {
+    fn cuGraphLaunch, cudaGraphLaunch [_ptsz] (executable: GraphExecId, stream: StreamId) as Work {
         let (mut driver, stream) = call.stream(stream)?;
         driver.launch_graph(executable, stream, call.site())
     } passthrough(card) {
@@ -256,13 +256,13 @@ entry_points! { Cuda, call;
         call.update(executable, graph, |why, at| result.set(why).and(node.set_if_given(at)))
     }
 
-    fn cuGraphExecUpdate_v2(executable: GraphExecId, graph: GraphId, info: Out<UpdateInfo>) as Shared {
+    fn cuGraphExecUpdate_v2, cudaGraphExecUpdate(executable: GraphExecId, graph: GraphId, info: Out<UpdateInfo>) as Shared {
         call.update(executable, graph, |result, error_node| {
             info.set(UpdateInfo { result, error_node, error_from_node: NodeId::default() })
         })
     }
 
-    fn cuGraphNodeSetEnabled(executable: GraphExecId, node: NodeId, enabled: u32) {
+    fn cuGraphNodeSetEnabled, cudaGraphNodeSetEnabled(executable: GraphExecId, node: NodeId, enabled: u32) {
         let mut driver = call.driver()?;
         let node = driver.executable(executable)?.plan().node(node)?;
         let can_be = matches!(node.command, Command::Kernel(_) | Command::Copy(_) | Command::Fill(_));
@@ -278,7 +278,7 @@ entry_points! { Cuda, call;
         Ok(())
     }
 
-    fn cuGraphNodeGetEnabled(executable: GraphExecId, node: NodeId, out: Out<u32>) {
+    fn cuGraphNodeGetEnabled, cudaGraphNodeGetEnabled(executable: GraphExecId, node: NodeId, out: Out<u32>) {
         out.set(call.driver()?.executable(executable)?.plan().node(node)?.is_enabled.into())
     }
 }

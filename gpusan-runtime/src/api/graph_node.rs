@@ -65,35 +65,35 @@ entry_points! { Cuda, call;
         call.add(out, graph, after, count, node)
     }
 
-    fn cuGraphAddMemsetNode(out: Out<NodeId>, graph: GraphId, after: In<NodeId>, count: usize, node: In<FillNode>) as Shared {
+    fn cuGraphAddMemsetNode, cudaGraphAddMemsetNode(out: Out<NodeId>, graph: GraphId, after: In<NodeId>, count: usize, node: In<FillNode>) as Shared {
         call.add(out, graph, after, count, node)
     }
 
-    fn cuGraphAddHostNode(out: Out<NodeId>, graph: GraphId, after: In<NodeId>, count: usize, node: In<HostNode>) as Shared {
+    fn cuGraphAddHostNode, cudaGraphAddHostNode(out: Out<NodeId>, graph: GraphId, after: In<NodeId>, count: usize, node: In<HostNode>) as Shared {
         call.add(out, graph, after, count, node)
     }
 
-    fn cuGraphAddChildGraphNode(out: Out<NodeId>, graph: GraphId, after: In<NodeId>, count: usize, child: GraphId) as Shared {
+    fn cuGraphAddChildGraphNode, cudaGraphAddChildGraphNode(out: Out<NodeId>, graph: GraphId, after: In<NodeId>, count: usize, child: GraphId) as Shared {
         call.add(out, graph, after, count, child)
     }
 
-    fn cuGraphAddEmptyNode(out: Out<NodeId>, graph: GraphId, after: In<NodeId>, count: usize) as Shared {
+    fn cuGraphAddEmptyNode, cudaGraphAddEmptyNode(out: Out<NodeId>, graph: GraphId, after: In<NodeId>, count: usize) as Shared {
         call.add(out, graph, after, count, Command::Nothing)
     }
 
-    fn cuGraphAddEventRecordNode(out: Out<NodeId>, graph: GraphId, after: In<NodeId>, count: usize, event: EventId) as Shared {
+    fn cuGraphAddEventRecordNode, cudaGraphAddEventRecordNode(out: Out<NodeId>, graph: GraphId, after: In<NodeId>, count: usize, event: EventId) as Shared {
         call.add(out, graph, after, count, Command::RecordEvent(event))
     }
 
-    fn cuGraphAddEventWaitNode(out: Out<NodeId>, graph: GraphId, after: In<NodeId>, count: usize, event: EventId) as Shared {
+    fn cuGraphAddEventWaitNode, cudaGraphAddEventWaitNode(out: Out<NodeId>, graph: GraphId, after: In<NodeId>, count: usize, event: EventId) as Shared {
         call.add(out, graph, after, count, Command::WaitEvent(event))
     }
 
-    fn cuGraphAddMemAllocNode(out: Out<NodeId>, graph: GraphId, after: In<NodeId>, count: usize, node: Out<AllocateNode>) as Shared {
+    fn cuGraphAddMemAllocNode, cudaGraphAddMemAllocNode(out: Out<NodeId>, graph: GraphId, after: In<NodeId>, count: usize, node: Out<AllocateNode>) as Shared {
         call.add(out, graph, after, count, node)
     }
 
-    fn cuGraphAddMemFreeNode(out: Out<NodeId>, graph: GraphId, after: In<NodeId>, count: usize, address: u64) as Shared {
+    fn cuGraphAddMemFreeNode, cudaGraphAddMemFreeNode(out: Out<NodeId>, graph: GraphId, after: In<NodeId>, count: usize, address: u64) as Shared {
         call.add(out, graph, after, count, Command::Free(address))
     }
 
@@ -109,11 +109,11 @@ entry_points! { Cuda, call;
         call.set(None, id, node)
     }
 
-    fn cuGraphMemsetNodeSetParams(id: NodeId, node: In<FillNode>) {
+    fn cuGraphMemsetNodeSetParams, cudaGraphMemsetNodeSetParams(id: NodeId, node: In<FillNode>) {
         call.set(None, id, node)
     }
 
-    fn cuGraphHostNodeSetParams(id: NodeId, node: In<HostNode>) {
+    fn cuGraphHostNodeSetParams, cudaGraphHostNodeSetParams(id: NodeId, node: In<HostNode>) {
         call.set(None, id, node)
     }
 
@@ -137,27 +137,27 @@ entry_points! { Cuda, call;
         call.set(Some(within), id, node)
     }
 
-    fn cuGraphExecMemsetNodeSetParams(within: GraphExecId, id: NodeId, node: In<FillNode>) as Shared {
+    fn cuGraphExecMemsetNodeSetParams, cudaGraphExecMemsetNodeSetParams(within: GraphExecId, id: NodeId, node: In<FillNode>) as Shared {
         call.set(Some(within), id, node)
     }
 
-    fn cuGraphExecHostNodeSetParams(within: GraphExecId, id: NodeId, node: In<HostNode>) as Shared {
+    fn cuGraphExecHostNodeSetParams, cudaGraphExecHostNodeSetParams(within: GraphExecId, id: NodeId, node: In<HostNode>) as Shared {
         call.set(Some(within), id, node)
     }
 
-    fn cuGraphExecChildGraphNodeSetParams(within: GraphExecId, id: NodeId, child: GraphId) as Shared {
+    fn cuGraphExecChildGraphNodeSetParams, cudaGraphExecChildGraphNodeSetParams(within: GraphExecId, id: NodeId, child: GraphId) as Shared {
         call.set(Some(within), id, child)
     }
 
-    fn cuGraphExecEventRecordNodeSetEvent(within: GraphExecId, id: NodeId, event: EventId) as Shared {
+    fn cuGraphExecEventRecordNodeSetEvent, cudaGraphExecEventRecordNodeSetEvent(within: GraphExecId, id: NodeId, event: EventId) as Shared {
         call.set(Some(within), id, Command::RecordEvent(event))
     }
 
-    fn cuGraphExecEventWaitNodeSetEvent(within: GraphExecId, id: NodeId, event: EventId) as Shared {
+    fn cuGraphExecEventWaitNodeSetEvent, cudaGraphExecEventWaitNodeSetEvent(within: GraphExecId, id: NodeId, event: EventId) as Shared {
         call.set(Some(within), id, Command::WaitEvent(event))
     }
 
-    fn cuGraphNodeGetType(id: NodeId, out: Out<u32>) {
+    fn cuGraphNodeGetType, cudaGraphNodeGetType(id: NodeId, out: Out<u32>) {
         call.get(id, out, |command| Some(match command {
             Command::Kernel(_) | Command::Routine(_) => kind::KERNEL,
             Command::Copy(_) => kind::COPY,
@@ -173,7 +173,7 @@ entry_points! { Cuda, call;
         }))
     }
 
-    fn cuGraphKernelNodeGetParams(id: NodeId, out: Out<KernelNodeOut>) {
+    fn cuGraphKernelNodeGetParams, cudaGraphKernelNodeGetParams(id: NodeId, out: Out<KernelNodeOut>) {
         call.get(id, out, describe_kernel)
     }
 
@@ -186,11 +186,11 @@ entry_points! { Cuda, call;
         call.get(id, out, |command| if let Command::Copy(copy) = *command { Some(copy.into()) } else { None })
     }
 
-    fn cuGraphMemsetNodeGetParams(id: NodeId, out: Out<FillNode>) {
+    fn cuGraphMemsetNodeGetParams, cudaGraphMemsetNodeGetParams(id: NodeId, out: Out<FillNode>) {
         call.get(id, out, |command| if let Command::Fill(fill) = command { Some(FillNode::of(fill)) } else { None })
     }
 
-    fn cuGraphHostNodeGetParams(id: NodeId, out: Out<HostNode>) {
+    fn cuGraphHostNodeGetParams, cudaGraphHostNodeGetParams(id: NodeId, out: Out<HostNode>) {
         call.get(id, out, |command| match *command {
             Command::Host(HostFunction::Plain(function, data)) => Some(HostNode { function: Some(function), data }),
             _ => None,

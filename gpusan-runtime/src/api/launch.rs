@@ -31,7 +31,7 @@ entry_points! { Cuda, call;
         call.submit(config.stream, KernelCall::new(function, config.sizes, attributes, PassedArguments { each, extra }))
     }
 
-    fn cuLaunchHostFunc | cuLaunchHostFunc_v2 [_ptsz] (stream: StreamId, function: Option<HostFn>, data: usize) as Work {
+    fn cuLaunchHostFunc | cuLaunchHostFunc_v2, cudaLaunchHostFunc [_ptsz] (stream: StreamId, function: Option<HostFn>, data: usize) as Work {
         call.submit(stream, Command::host_function(function, data))
     }
 }

@@ -4,7 +4,7 @@ use gpusan_core::marks::VIEW;
 
 use super::call::{Call, Cuda, Library};
 use crate::error::{Result, require};
-use crate::model::suballocations::Role;
+use crate::model::suballocations::MarkKind;
 
 struct Marks;
 
@@ -22,7 +22,7 @@ impl Library for Marks {
 entry_points! { Marks, call;
     fn gpusan_mark(address: u64, bytes: u64, flags: u32) {
         require!(flags & !VIEW == 0, "the flags {flags:#x} are unknown");
-        let role = if flags == VIEW { Role::View } else { Role::Fresh };
+        let role = if flags == VIEW { MarkKind::View } else { MarkKind::Fresh };
         if bytes == 0 { Ok(()) } else { call.runtime.backend().mark(address, bytes, role, call) }
     }
 

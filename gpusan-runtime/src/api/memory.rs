@@ -29,7 +29,7 @@ fn allocate(
 }
 
 entry_points! { Cuda, call;
-    fn cuMemGetInfo_v2(free: Out<u64>, total: Out<u64>) {
+    fn cuMemGetInfo_v2, cudaMemGetInfo(free: Out<u64>, total: Out<u64>) {
         let mut driver = call.driver()?;
         driver.current()?;
         free.set_if_given(driver.free_bytes())?;
@@ -64,14 +64,14 @@ entry_points! { Cuda, call;
         card.allocate(out, (size, MemoryKind::Managed, Family::Plain), None, call)
     }
 
-    fn cuMemAllocHost_v2(out: Out<u64>, size: u64) {
+    fn cuMemAllocHost_v2, cudaMallocHost(out: Out<u64>, size: u64) {
         let mut driver = call.driver()?;
         out.make(|| allocate(&mut driver, size, MemoryKind::Pinned, Family::Pinned { flags: 0 }, call.site()))
     } passthrough(card) {
         card.allocate(out, (size, MemoryKind::Pinned, Family::Pinned { flags: 0 }), None, call)
     }
 
-    fn cuMemHostAlloc(out: Out<u64>, size: u64, flags: u32) {
+    fn cuMemHostAlloc, cudaHostAlloc(out: Out<u64>, size: u64, flags: u32) {
         let mut driver = call.driver()?;
         require!(flags <= HOST_ALLOC_FLAGS, "{flags:#x} is no valid set of flags");
         out.make(|| allocate(&mut driver, size, MemoryKind::Pinned, Family::Pinned { flags }, call.site()))
@@ -79,7 +79,7 @@ entry_points! { Cuda, call;
         card.allocate(out, (size, MemoryKind::Pinned, Family::Pinned { flags }), None, call)
     }
 
-    fn cuMemHostRegister_v2 | cuMemHostRegister(address: u64, size: u64, flags: u32) {
+    fn cuMemHostRegister_v2 | cuMemHostRegister, cudaHostRegister(address: u64, size: u64, flags: u32) {
         let mut driver = call.driver()?;
         require!(flags <= HOST_REGISTER_FLAGS, "{flags:#x} is no valid set of flags");
         // SAFETY: the API has the caller keep the memory valid while it is registered.
@@ -89,21 +89,21 @@ entry_points! { Cuda, call;
         card.note_registered(address, size, flags, &call.site())
     }
 
-    fn cuMemFree_v2(address: u64) {
+    fn cuMemFree_v2, cudaFree(address: u64) {
         let mut driver = call.driver()?;
         if address == 0 { Ok(()) } else { driver.free_now(address, Release::Free, call.site()) }
     } passthrough(card) {
         card.free(address, Release::Free, None, call)
     }
 
-    fn cuMemFreeHost(address: u64) {
+    fn cuMemFreeHost, cudaFreeHost(address: u64) {
         let mut driver = call.driver()?;
         if address == 0 { Ok(()) } else { driver.free_now(address, Release::FreeHost, call.site()) }
     } passthrough(card) {
         card.free(address, Release::FreeHost, None, call)
     }
 
-    fn cuMemHostUnregister(address: u64) {
+    fn cuMemHostUnregister, cudaHostUnregister(address: u64) {
         let mut driver = call.driver()?;
         require!(address != 0, "the pointer is null");
         driver.free_now(address, Release::Unregister, call.site())

@@ -33,10 +33,10 @@ mod unsupported;
 
 pub use lookup::entry_point;
 
-use self::declare::Entry;
+use self::declare::EntryPoint;
 
-fn all_entries() -> impl Iterator<Item = &'static Entry> {
-    const TABLES: &[declare::Table] = &[
+fn all_entries() -> impl Iterator<Item = &'static EntryPoint> {
+    const TABLES: &[declare::EntryTable] = &[
         context::ENTRIES,
         control::ENTRIES,
         copy::ENTRIES,

@@ -9,7 +9,7 @@ use gpusan_ptx::{Outline, fatbin};
 
 use super::call::{Call, Cuda};
 use crate::abi::{In, Out, Text};
-use crate::backend::emulated::module::{Link, Log, read_image};
+use crate::backend::emulated::module::{Linker, Log, read_image};
 use crate::backend::passthrough::current_context;
 use crate::error::{Cause, Code, Refusal, Result, require};
 use crate::model::{FunctionHandle, LinkId, ModuleId};
@@ -76,7 +76,7 @@ fn contents(path: Text) -> Result<Vec<u8>> {
     Ok(std::fs::read(OsStr::from_bytes(path.c_str()?.to_bytes())).unwrap_or_default())
 }
 
-enum Source {
+enum CodeSource {
     Image(In<u8>),
     Sized(In<u8>, usize),
     File(Text),
@@ -84,10 +84,10 @@ enum Source {
 
 impl Call {
     /// Parses without the driver's lock.
-    fn read_code(&self, source: Source) -> Result<Outline> {
+    fn read_code(&self, source: CodeSource) -> Result<Outline> {
         let arch = self.runtime.settings.arch;
         match source {
-            Source::Image(start) => {
+            CodeSource::Image(start) => {
                 start.get()?;
                 // SAFETY: the caller gave a whole image, to be read during the call.
                 let image = unsafe { fatbin::image_at(start.address() as *const u8) };
@@ -96,10 +96,10 @@ impl Call {
                 })?;
                 read_image(image, "a module", arch)
             }
-            Source::Sized(start, size) => {
+            CodeSource::Sized(start, size) => {
                 read_image(start.bytes(size)?, "an input of the linker", arch)
             }
-            Source::File(path) => {
+            CodeSource::File(path) => {
                 let name = path.text()?;
                 let bytes = std::fs::read(OsStr::from_bytes(path.c_str()?.to_bytes())).map_err(
                     |error| {
@@ -118,19 +118,18 @@ impl Call {
         &self,
         out: Out<ModuleId>,
         into: Container,
-        source: Source,
+        source: CodeSource,
         options: impl FnOnce() -> Result<JitOptions>,
     ) -> Result {
         let is_library = into == Container::Library;
         if let Some(card) = self.card() {
             self.forward()?;
             let image = match source {
-                Source::File(path) => Cow::Owned(contents(path)?),
-                // SAFETY: the image is whole, since the driver has accepted it, and the call is not over.
-                Source::Image(start) | Source::Sized(start, _) => {
-                    unsafe { fatbin::image_at(start.address() as *const u8) }
-                        .unwrap_or_default()
-                        .into()
+                CodeSource::File(path) => Cow::Owned(contents(path)?),
+                CodeSource::Image(start) | CodeSource::Sized(start, _) => {
+                    // SAFETY: the image is whole, since the driver has accepted it, and the call is not over.
+                    let image = unsafe { fatbin::image_at(start.address() as *const u8) };
+                    Cow::Borrowed(image.unwrap_or_default())
                 }
             };
             let by = self.site();
@@ -148,7 +147,7 @@ impl Call {
         })
     }
 
-    fn add_to_link(&self, link: LinkId, source: Source, options: JitOptions) -> Result {
+    fn add_to_link(&self, link: LinkId, source: CodeSource, options: JitOptions) -> Result {
         let log = options.error_log.or(self.driver()?.links.get(link)?.error_log);
         let code = logged(log, self.read_code(source).and_then(|code| Ok(code.into_whole()?)))?;
         self.driver()?.links.get_mut(link)?.inputs.push(code);
@@ -198,26 +197,26 @@ impl Call {
 
 entry_points! { Cuda, call;
     fn cuModuleLoad(out: Out<ModuleId>, path: Text) as Shared {
-        call.load(out, Container::Module, Source::File(path), || Ok(JitOptions::NONE))
+        call.load(out, Container::Module, CodeSource::File(path), || Ok(JitOptions::NONE))
     }
 
     fn cuModuleLoadData | cuModuleLoadFatBinary(out: Out<ModuleId>, image: In<u8>) as Shared {
-        call.load(out, Container::Module, Source::Image(image), || Ok(JitOptions::NONE))
+        call.load(out, Container::Module, CodeSource::Image(image), || Ok(JitOptions::NONE))
     }
 
     fn cuModuleLoadDataEx(out: Out<ModuleId>, image: In<u8>, count: u32, keys: In<u32>, values: Out<usize>) as Shared {
-        call.load(out, Container::Module, Source::Image(image), || JitOptions::read(count, keys, values))
+        call.load(out, Container::Module, CodeSource::Image(image), || JitOptions::read(count, keys, values))
     }
 
-    fn cuLibraryLoadData(out: Out<ModuleId>, image: In<u8>, keys: In<u32>, values: Out<usize>, count: u32) as Shared {
-        call.load(out, Container::Library, Source::Image(image), || JitOptions::read(count, keys, values))
+    fn cuLibraryLoadData, cudaLibraryLoadData(out: Out<ModuleId>, image: In<u8>, keys: In<u32>, values: Out<usize>, count: u32) as Shared {
+        call.load(out, Container::Library, CodeSource::Image(image), || JitOptions::read(count, keys, values))
     }
 
-    fn cuLibraryLoadFromFile(out: Out<ModuleId>, path: Text, keys: In<u32>, values: Out<usize>, count: u32) as Shared {
-        call.load(out, Container::Library, Source::File(path), || JitOptions::read(count, keys, values))
+    fn cuLibraryLoadFromFile, cudaLibraryLoadFromFile(out: Out<ModuleId>, path: Text, keys: In<u32>, values: Out<usize>, count: u32) as Shared {
+        call.load(out, Container::Library, CodeSource::File(path), || JitOptions::read(count, keys, values))
     }
 
-    fn cuModuleUnload | cuLibraryUnload(module: ModuleId) {
+    fn cuModuleUnload | cuLibraryUnload, cudaLibraryUnload(module: ModuleId) {
         call.driver()?.unload_module(module, &call.site())
     } passthrough(card) {
         card.unload(module, || call.forward())
@@ -232,7 +231,7 @@ entry_points! { Cuda, call;
         call.find_function(out, Container::Module, module, name)
     }
 
-    fn cuLibraryGetKernel(out: Out<FunctionHandle>, library: ModuleId, name: Text) as Shared {
+    fn cuLibraryGetKernel, cudaLibraryGetKernel(out: Out<FunctionHandle>, library: ModuleId, name: Text) as Shared {
         call.find_function(out, Container::Library, library, name)
     }
 
@@ -253,11 +252,11 @@ entry_points! { Cuda, call;
         Ok(())
     }
 
-    fn cuModuleGetGlobal_v2 | cuLibraryGetGlobal(address: Out<u64>, size: Out<u64>, module: ModuleId, name: Text) as Shared {
+    fn cuModuleGetGlobal_v2 | cuLibraryGetGlobal, cudaLibraryGetGlobal(address: Out<u64>, size: Out<u64>, module: ModuleId, name: Text) as Shared {
         call.variable(address, size, module, name, |_| true)
     }
 
-    fn cuLibraryGetManaged(address: Out<u64>, size: Out<u64>, library: ModuleId, name: Text) as Shared {
+    fn cuLibraryGetManaged, cudaLibraryGetManaged(address: Out<u64>, size: Out<u64>, library: ModuleId, name: Text) as Shared {
         call.variable(address, size, library, name, |region| region.kind == MemoryKind::Managed)
     }
 
@@ -265,14 +264,14 @@ entry_points! { Cuda, call;
         let mut driver = call.driver()?;
         driver.current()?;
         let error_log = JitOptions::read(count, keys, values)?.error_log;
-        out.make(|| Ok(driver.links.add(Link { error_log, ..Link::default() })))
+        out.make(|| Ok(driver.links.add(Linker { error_log, ..Linker::default() })))
     }
 
     fn cuLinkAddData_v2 | cuLinkAddData(
         link: LinkId, kind: u32, data: In<u8>, size: usize, name: Text, count: u32, keys: In<u32>, values: Out<usize>,
     ) {
         check_input_kind(kind)?;
-        call.add_to_link(link, Source::Sized(data, size), JitOptions::read(count, keys, values)?)
+        call.add_to_link(link, CodeSource::Sized(data, size), JitOptions::read(count, keys, values)?)
     } passthrough(card) {
         let bytes = data.bytes(size)?;
         // The cubins that our NVRTC gives out are PTX.
@@ -286,7 +285,7 @@ entry_points! { Cuda, call;
 
     fn cuLinkAddFile_v2 | cuLinkAddFile(link: LinkId, kind: u32, path: Text, count: u32, keys: In<u32>, values: Out<usize>) {
         check_input_kind(kind)?;
-        call.add_to_link(link, Source::File(path), JitOptions::read(count, keys, values)?)
+        call.add_to_link(link, CodeSource::File(path), JitOptions::read(count, keys, values)?)
     } passthrough(card) {
         call.forward()?;
         if matches!(kind, PTX | FATBIN) {

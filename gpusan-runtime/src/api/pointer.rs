@@ -105,7 +105,7 @@ entry_points! { Cuda, call;
         size.set_if_given(found.region.size)
     }
 
-    fn cuMemHostGetDevicePointer_v2(out: Out<u64>, address: u64, flags: u32) as Probe {
+    fn cuMemHostGetDevicePointer_v2, cudaHostGetDevicePointer(out: Out<u64>, address: u64, flags: u32) as Probe {
         let mut driver = call.driver()?;
         driver.current()?;
         require!(flags == 0, "the flags must be 0");
@@ -113,7 +113,7 @@ entry_points! { Cuda, call;
         out.set(is_pinned.then_some(address).ok_or_else(unknown)?)
     }
 
-    fn cuMemHostGetFlags(out: Out<u32>, address: u64) as Probe {
+    fn cuMemHostGetFlags, cudaHostGetFlags(out: Out<u32>, address: u64) as Probe {
         let mut driver = call.driver()?;
         driver.current()?;
         match allocation(&driver, address)?.family {
@@ -122,26 +122,26 @@ entry_points! { Cuda, call;
         }
     }
 
-    fn cuMemAdvise(address: u64, size: u64, advice: u32, device: i32) {
+    fn cuMemAdvise, cudaMemAdvise(address: u64, size: u64, advice: u32, device: i32) {
         check_advice(&mut call.driver()?, address, size, advice)
     }
 
-    fn cuMemAdvise_v2(address: u64, size: u64, advice: u32, location: MemoryLocation) {
+    fn cuMemAdvise_v2, cudaMemAdvise_v2(address: u64, size: u64, advice: u32, location: MemoryLocation) {
         check_advice(&mut call.driver()?, address, size, advice)
     }
 
-    fn cuMemPrefetchAsync [_ptsz] (address: u64, size: u64, device: i32, stream: StreamId) {
+    fn cuMemPrefetchAsync, cudaMemPrefetchAsync [_ptsz] (address: u64, size: u64, device: i32, stream: StreamId) {
         check_managed(&call.stream(stream)?.0, address, size)?;
         if device == HOST_DEVICE { Ok(()) } else { check_device(device) }
     }
 
-    fn cuMemPrefetchAsync_v2 [_ptsz] (address: u64, size: u64, location: MemoryLocation, flags: u32, stream: StreamId) {
+    fn cuMemPrefetchAsync_v2, cudaMemPrefetchAsync_v2 [_ptsz] (address: u64, size: u64, location: MemoryLocation, flags: u32, stream: StreamId) {
         check_managed(&call.stream(stream)?.0, address, size)?;
         require!(flags == 0, "the flags must be 0");
         location.is_device().map(drop)
     }
 
-    fn cuStreamAttachMemAsync [_ptsz] (stream: StreamId, address: u64, size: u64, flags: u32) {
+    fn cuStreamAttachMemAsync, cudaStreamAttachMemAsync [_ptsz] (stream: StreamId, address: u64, size: u64, flags: u32) {
         check_managed(&call.stream(stream)?.0, address, size)?;
         require!(matches!(flags, 1 | 2 | 4), "managed memory is attached globally, to the host or to one stream");
         Ok(())

@@ -5,7 +5,7 @@ use gpusan_core::memory::MemoryKind;
 use super::call::{Call, Cuda};
 use crate::abi::pool::{MemoryLocation, PoolProperties};
 use crate::abi::{AnyOut, In, Out};
-use crate::backend::emulated::pool::Pool;
+use crate::backend::emulated::pool::MemoryPool;
 use crate::backend::passthrough::Card;
 use crate::error::{Refusal, Result, require};
 use crate::model::allocations::Family;
@@ -46,7 +46,7 @@ fn forward_allocation(
 }
 
 entry_points! { Cuda, call;
-    fn cuMemAllocAsync [_ptsz] (out: Out<u64>, size: u64, stream: StreamId) {
+    fn cuMemAllocAsync, cudaMallocAsync [_ptsz] (out: Out<u64>, size: u64, stream: StreamId) {
         let (mut driver, stream) = call.stream(stream)?;
         let (_, pool) = driver.device_pools();
         out.make(|| driver.allocate_in_stream(size, pool, stream, call.site()))
@@ -54,49 +54,49 @@ entry_points! { Cuda, call;
         forward_allocation(call, card, out, size, stream)
     }
 
-    fn cuMemAllocFromPoolAsync [_ptsz] (out: Out<u64>, size: u64, pool: PoolId, stream: StreamId) {
+    fn cuMemAllocFromPoolAsync, cudaMallocFromPoolAsync [_ptsz] (out: Out<u64>, size: u64, pool: PoolId, stream: StreamId) {
         let (mut driver, stream) = call.stream(stream)?;
         out.make(|| driver.allocate_in_stream(size, pool, stream, call.site()))
     } passthrough(card) {
         forward_allocation(call, card, out, size, stream)
     }
 
-    fn cuMemFreeAsync [_ptsz] (address: u64, stream: StreamId) as Shared {
+    fn cuMemFreeAsync, cudaFreeAsync [_ptsz] (address: u64, stream: StreamId) as Shared {
         call.submit(stream, Command::Free(address))
     }
 
-    fn cuDeviceGetDefaultMemPool(out: Out<PoolId>, device: i32) {
+    fn cuDeviceGetDefaultMemPool, cudaDeviceGetDefaultMemPool(out: Out<PoolId>, device: i32) {
         out.set(call.device(device)?.device_pools().0)
     }
 
-    fn cuDeviceGetMemPool(out: Out<PoolId>, device: i32) {
+    fn cuDeviceGetMemPool, cudaDeviceGetMemPool(out: Out<PoolId>, device: i32) {
         out.set(call.device(device)?.device_pools().1)
     }
 
-    fn cuDeviceSetMemPool(device: i32, pool: PoolId) {
+    fn cuDeviceSetMemPool, cudaDeviceSetMemPool(device: i32, pool: PoolId) {
         call.device(device)?.set_current_pool(pool)
     }
 
-    fn cuMemPoolCreate(out: Out<PoolId>, properties: In<PoolProperties>) {
+    fn cuMemPoolCreate, cudaMemPoolCreate(out: Out<PoolId>, properties: In<PoolProperties>) {
         let mut driver = call.driver()?;
         let properties = properties.get()?;
         properties.check()?;
-        out.make(|| Ok(driver.pools.add(Pool::new(properties.most_bytes))))
+        out.make(|| Ok(driver.pools.add(MemoryPool::new(properties.most_bytes))))
     }
 
-    fn cuMemPoolDestroy(pool: PoolId) {
+    fn cuMemPoolDestroy, cudaMemPoolDestroy(pool: PoolId) {
         call.driver()?.destroy_pool(pool)
     } passthrough(card) {
         card.forward_without_quarantine(call)
     }
 
-    fn cuMemPoolTrimTo(pool: PoolId, size: u64) {
+    fn cuMemPoolTrimTo, cudaMemPoolTrimTo(pool: PoolId, size: u64) {
         call.driver()?.pool(pool).map(|pool| pool.untrimmed = pool.untrimmed.min(size))
     } passthrough(card) {
         card.forward_without_quarantine(call)
     }
 
-    fn cuMemPoolGetAttribute(id: PoolId, number: u32, out: AnyOut) {
+    fn cuMemPoolGetAttribute, cudaMemPoolGetAttribute(id: PoolId, number: u32, out: AnyOut) {
         use attribute::*;
         let mut driver = call.driver()?;
         let used = driver.host.allocations.pool_bytes(id);
@@ -113,7 +113,7 @@ entry_points! { Cuda, call;
         card.forward_without_quarantine(call)
     }
 
-    fn cuMemPoolSetAttribute(pool: PoolId, number: u32, value: In<u64>) {
+    fn cuMemPoolSetAttribute, cudaMemPoolSetAttribute(pool: PoolId, number: u32, value: In<u64>) {
         use attribute::*;
         let mut driver = call.driver()?;
         let pool = driver.pool(pool)?;
@@ -126,12 +126,12 @@ entry_points! { Cuda, call;
         Ok(())
     }
 
-    fn cuMemPoolGetAccess(out: Out<u32>, pool: PoolId, location: In<MemoryLocation>) {
+    fn cuMemPoolGetAccess, cudaMemPoolGetAccess(out: Out<u32>, pool: PoolId, location: In<MemoryLocation>) {
         call.driver()?.pool(pool)?;
         out.set(if location.get()?.is_device()? { READ_WRITE } else { 0 })
     }
 
-    fn cuMemPoolSetAccess(pool: PoolId, descriptions: In<AccessDescription>, count: usize) {
+    fn cuMemPoolSetAccess, cudaMemPoolSetAccess(pool: PoolId, descriptions: In<AccessDescription>, count: usize) {
         call.driver()?.pool(pool)?;
         descriptions.all(count)?.into_iter().try_for_each(|description| {
             require!(CUDA_ERROR_INVALID_DEVICE: description.flags == READ_WRITE, "a pool's own device always has full access");
@@ -140,7 +140,7 @@ entry_points! { Cuda, call;
     }
 
     /// Graphs hold no memory beyond what is in use.
-    fn cuDeviceGraphMemTrim(device: i32) {
+    fn cuDeviceGraphMemTrim, cudaDeviceGraphMemTrim(device: i32) {
         call.device(device).map(drop)
     }
 }

@@ -7,7 +7,7 @@ use std::ffi::c_void;
 use gpusan_core::fault::{Fault, Gap};
 
 use super::call::{Call, Library};
-use super::declare::{Entry, Symbol, Table};
+use super::declare::{EntryPoint, EntryTable, Export};
 use super::error_names::lasting;
 use super::{cudart, entry_point};
 use crate::abi::Text;
@@ -48,8 +48,8 @@ const LIBRARIES: &[(&str, &str, usize)] = &[
 ];
 
 /// It is declared by hand, since it does not start the runtime.
-pub const LOOKUP: Table = &[&[&[Entry {
-    symbol: &Symbol::new("gpusan_library_function", StreamId::LEGACY, &[], false),
+pub const LOOKUP: EntryTable = &[&[&[EntryPoint {
+    symbol: &Export::new("gpusan_library_function", StreamId::LEGACY, &[], false),
     address: gpusan_library_function as *const c_void,
 }]]];
 

@@ -5,7 +5,7 @@ use crate::abi::{In, Out};
 use crate::backend::emulated::capture::Member;
 use crate::error::{Refusal, Result, require};
 use crate::model::command::{Command, HostFunction, StreamCallback};
-use crate::model::transfer::{Comparison, Word};
+use crate::model::transfer::{Comparison, StreamWord};
 use crate::model::{ContextId, StreamId};
 use crate::model::{EventId, GraphId, NodeId};
 
@@ -59,7 +59,7 @@ impl Call {
     }
 }
 
-fn wait(word: Word, flags: u32) -> Result<Command> {
+fn wait(word: StreamWord, flags: u32) -> Result<Command> {
     let comparisons = [Comparison::AtLeast, Comparison::Equal, Comparison::And, Comparison::Nor];
     let comparison = comparisons
         .get(flags as usize)
@@ -67,56 +67,56 @@ fn wait(word: Word, flags: u32) -> Result<Command> {
     Ok(Command::Wait(word, *comparison))
 }
 
-fn write(word: Word, flags: u32) -> Result<Command> {
+fn write(word: StreamWord, flags: u32) -> Result<Command> {
     require!(flags <= 1, "{flags:#x} is no valid set of flags");
     Ok(Command::Write(word))
 }
 
 entry_points! { Cuda, call;
-    fn cuStreamCreate(out: Out<StreamId>, flags: u32) as Shared {
+    fn cuStreamCreate, cudaStreamCreateWithFlags(out: Out<StreamId>, flags: u32) as Shared {
         call.create_stream(out, flags, 0)
     }
 
-    fn cuStreamCreateWithPriority(out: Out<StreamId>, flags: u32, priority: i32) as Shared {
+    fn cuStreamCreateWithPriority, cudaStreamCreateWithPriority(out: Out<StreamId>, flags: u32, priority: i32) as Shared {
         call.create_stream(out, flags, priority)
     }
 
-    fn cuStreamDestroy_v2 | cuStreamDestroy(stream: StreamId) {
+    fn cuStreamDestroy_v2 | cuStreamDestroy, cudaStreamDestroy(stream: StreamId) {
         call.driver()?.destroy_stream(stream)
     } passthrough(card) {
         card.lock().forget_stream(stream);
         call.forward()
     }
 
-    fn cuStreamSynchronize [_ptsz] (stream: StreamId) {
+    fn cuStreamSynchronize, cudaStreamSynchronize [_ptsz] (stream: StreamId) {
         let (mut driver, stream) = call.stream(stream)?;
         driver.synchronize_stream(stream)
     } passthrough(card) {
         card.wait_for_stream(call.explicit(stream), call)
     }
 
-    fn cuStreamQuery [_ptsz] (stream: StreamId) {
+    fn cuStreamQuery, cudaStreamQuery [_ptsz] (stream: StreamId) {
         let (mut driver, stream) = call.stream(stream)?;
         driver.query_stream(stream)
     } passthrough(card) {
         card.wait_for_stream(call.explicit(stream), call)
     }
 
-    fn cuStreamGetFlags [_ptsz] (stream: StreamId, out: Out<u32>) {
+    fn cuStreamGetFlags, cudaStreamGetFlags [_ptsz] (stream: StreamId, out: Out<u32>) {
         let (mut driver, stream) = call.stream(stream)?;
         out.set(driver.stream_state(stream).flags())
     }
 
-    fn cuStreamGetPriority [_ptsz] (stream: StreamId, out: Out<i32>) {
+    fn cuStreamGetPriority, cudaStreamGetPriority [_ptsz] (stream: StreamId, out: Out<i32>) {
         let (mut driver, stream) = call.stream(stream)?;
         out.set(driver.stream_state(stream).priority)
     }
 
-    fn cuStreamGetId [_ptsz] (stream: StreamId, out: Out<StreamId>) {
+    fn cuStreamGetId, cudaStreamGetId [_ptsz] (stream: StreamId, out: Out<StreamId>) {
         out.set(call.stream(stream)?.1.id)
     }
 
-    fn cuStreamGetDevice [_ptsz] (stream: StreamId, out: Out<i32>) {
+    fn cuStreamGetDevice, cudaStreamGetDevice [_ptsz] (stream: StreamId, out: Out<i32>) {
         call.stream(stream)?;
         out.set(0)
     }
@@ -130,7 +130,7 @@ entry_points! { Cuda, call;
         green.set_if_given(0)
     }
 
-    fn cuStreamWaitEvent [_ptsz] (stream: StreamId, event: EventId, flags: u32) {
+    fn cuStreamWaitEvent, cudaStreamWaitEvent [_ptsz] (stream: StreamId, event: EventId, flags: u32) {
         let (mut driver, stream) = call.stream(stream)?;
         require!(flags <= EXTERNAL, "{flags:#x} is no valid set of flags");
         driver.wait_for_event(stream, event, flags == EXTERNAL)
@@ -138,52 +138,52 @@ entry_points! { Cuda, call;
         card.submit_event(call.explicit(stream), Command::WaitEvent(event), call)
     }
 
-    fn cuStreamAddCallback [_ptsz] (handle: StreamId, callback: Option<StreamCallback>, data: usize, flags: u32) as Shared {
+    fn cuStreamAddCallback, cudaStreamAddCallback [_ptsz] (handle: StreamId, callback: Option<StreamCallback>, data: usize, flags: u32) as Shared {
         let callback = callback.filter(|_| flags == 0);
         let callback = callback.ok_or_else(|| Refusal::invalid("the callback is null, or the flags are not 0"));
         call.submit(handle, callback.map(|callback| Command::Host(HostFunction::Callback(callback, handle, data))))
     }
 
     fn cuStreamWaitValue32_v2 | cuStreamWaitValue32 [_ptsz] (stream: StreamId, address: u64, value: u32, flags: u32) {
-        call.submit(stream, wait(Word { address, bytes: 4, value: value.into() }, flags))
+        call.submit(stream, wait(StreamWord { address, bytes: 4, value: value.into() }, flags))
     } passthrough(card) {
         card.forward_wait(call.explicit(stream), call)
     }
 
     fn cuStreamWaitValue64_v2 | cuStreamWaitValue64 [_ptsz] (stream: StreamId, address: u64, value: u64, flags: u32) {
-        call.submit(stream, wait(Word { address, bytes: 8, value }, flags))
+        call.submit(stream, wait(StreamWord { address, bytes: 8, value }, flags))
     } passthrough(card) {
         card.forward_wait(call.explicit(stream), call)
     }
 
     fn cuStreamWriteValue32_v2 | cuStreamWriteValue32 [_ptsz] (stream: StreamId, address: u64, value: u32, flags: u32) as Shared {
-        call.submit(stream, write(Word { address, bytes: 4, value: value.into() }, flags))
+        call.submit(stream, write(StreamWord { address, bytes: 4, value: value.into() }, flags))
     }
 
     fn cuStreamWriteValue64_v2 | cuStreamWriteValue64 [_ptsz] (stream: StreamId, address: u64, value: u64, flags: u32) as Shared {
-        call.submit(stream, write(Word { address, bytes: 8, value }, flags))
+        call.submit(stream, write(StreamWord { address, bytes: 8, value }, flags))
     }
 
-    fn cuEventCreate(out: Out<EventId>, flags: u32) {
+    fn cuEventCreate, cudaEventCreateWithFlags(out: Out<EventId>, flags: u32) {
         let mut driver = call.driver()?;
         out.make(|| driver.create_event(flags))
     }
 
-    fn cuEventDestroy_v2 | cuEventDestroy(event: EventId) {
+    fn cuEventDestroy_v2 | cuEventDestroy, cudaEventDestroy(event: EventId) {
         call.driver()?.destroy_event(event)
     } passthrough(card) {
         card.lock().set_event(event, None);
         call.forward()
     }
 
-    fn cuEventRecord [_ptsz] (event: EventId, stream: StreamId) {
+    fn cuEventRecord, cudaEventRecord [_ptsz] (event: EventId, stream: StreamId) {
         let (mut driver, stream) = call.stream(stream)?;
         driver.record_event(event, stream, false)
     } passthrough(card) {
         card.submit_event(call.explicit(stream), Command::RecordEvent(event), call)
     }
 
-    fn cuEventRecordWithFlags [_ptsz] (event: EventId, stream: StreamId, flags: u32) {
+    fn cuEventRecordWithFlags, cudaEventRecordWithFlags [_ptsz] (event: EventId, stream: StreamId, flags: u32) {
         let (mut driver, stream) = call.stream(stream)?;
         require!(flags <= EXTERNAL, "{flags:#x} is no valid set of flags");
         driver.record_event(event, stream, flags == EXTERNAL)
@@ -191,40 +191,40 @@ entry_points! { Cuda, call;
         card.submit_event(call.explicit(stream), Command::RecordEvent(event), call)
     }
 
-    fn cuEventSynchronize(event: EventId) {
+    fn cuEventSynchronize, cudaEventSynchronize(event: EventId) {
         call.driver()?.synchronize_event(event)
     } passthrough(card) {
         card.wait_for_events(&[event], call)
     }
 
-    fn cuEventQuery(event: EventId) {
+    fn cuEventQuery, cudaEventQuery(event: EventId) {
         call.driver()?.query_event(event)
     } passthrough(card) {
         card.wait_for_events(&[event], call)
     }
 
-    fn cuEventElapsedTime | cuEventElapsedTime_v2(out: Out<f32>, start: EventId, end: EventId) {
+    fn cuEventElapsedTime | cuEventElapsedTime_v2, cudaEventElapsedTime, cudaEventElapsedTime_v2(out: Out<f32>, start: EventId, end: EventId) {
         let mut driver = call.driver()?;
         out.make(|| driver.elapsed_milliseconds(start, end))
     } passthrough(card) {
         card.wait_for_events(&[start, end], call)
     }
 
-    fn cuStreamBeginCapture_v2 [_ptsz] (stream: StreamId, mode: u32) {
+    fn cuStreamBeginCapture_v2, cudaStreamBeginCapture [_ptsz] (stream: StreamId, mode: u32) {
         let (mut driver, stream) = call.stream(stream)?;
         driver.begin_capture(stream, mode, None)
     } passthrough(card) {
         call.forward().map(|()| card.lock().note_capture(call.explicit(stream), true))
     }
 
-    fn cuStreamBeginCaptureToGraph [_ptsz] (stream: StreamId, graph: GraphId, nodes: In<NodeId>, edges: usize, count: usize, mode: u32) {
+    fn cuStreamBeginCaptureToGraph, cudaStreamBeginCaptureToGraph [_ptsz] (stream: StreamId, graph: GraphId, nodes: In<NodeId>, edges: usize, count: usize, mode: u32) {
         let (mut driver, stream) = call.stream(stream)?;
         driver.begin_capture(stream, mode, Some(Member { graph, tails: nodes.all(count)? }))
     } passthrough(card) {
         call.forward().map(|()| card.lock().note_capture(call.explicit(stream), true))
     }
 
-    fn cuStreamEndCapture [_ptsz] (stream: StreamId, out: Out<GraphId>) {
+    fn cuStreamEndCapture, cudaStreamEndCapture [_ptsz] (stream: StreamId, out: Out<GraphId>) {
         let (mut driver, stream) = call.stream(stream)?;
         out.set_if_given(GraphId::default())?;
         out.set_if_given(driver.end_capture(stream)?)
@@ -234,22 +234,22 @@ entry_points! { Cuda, call;
         result
     }
 
-    fn cuStreamIsCapturing [_ptsz] (stream: StreamId, status: Out<u32>) {
+    fn cuStreamIsCapturing, cudaStreamIsCapturing [_ptsz] (stream: StreamId, status: Out<u32>) {
         call.capture_info(stream, CaptureInfo { status, id: None, graph: None, tails: None })
     }
 
-    fn cuStreamGetCaptureInfo [_ptsz] (stream: StreamId, status: Out<u32>, id: Out<GraphId>) {
+    fn cuStreamGetCaptureInfo, cudaStreamGetCaptureInfo [_ptsz] (stream: StreamId, status: Out<u32>, id: Out<GraphId>) {
         call.capture_info(stream, CaptureInfo { status, id: Some(id), graph: None, tails: None })
     }
 
-    fn cuStreamGetCaptureInfo_v2 [_ptsz] (
+    fn cuStreamGetCaptureInfo_v2, cudaStreamGetCaptureInfo_v2 [_ptsz] (
         stream: StreamId, status: Out<u32>, id: Out<GraphId>, graph: Out<GraphId>,
         nodes: Out<*const NodeId>, count: Out<usize>,
     ) {
         call.capture_info(stream, CaptureInfo { status, id: Some(id), graph: Some(graph), tails: Some((nodes, count)) })
     }
 
-    fn cuStreamGetCaptureInfo_v3 [_ptsz] (
+    fn cuStreamGetCaptureInfo_v3, cudaStreamGetCaptureInfo_v3 [_ptsz] (
         stream: StreamId, status: Out<u32>, id: Out<GraphId>, graph: Out<GraphId>,
         nodes: Out<*const NodeId>, edges: Out<usize>, count: Out<usize>,
     ) {
@@ -257,15 +257,15 @@ entry_points! { Cuda, call;
         call.capture_info(stream, CaptureInfo { status, id: Some(id), graph: Some(graph), tails: Some((nodes, count)) })
     }
 
-    fn cuStreamUpdateCaptureDependencies [_ptsz] (stream: StreamId, nodes: In<NodeId>, count: usize, flags: u32) {
+    fn cuStreamUpdateCaptureDependencies, cudaStreamUpdateCaptureDependencies [_ptsz] (stream: StreamId, nodes: In<NodeId>, count: usize, flags: u32) {
         call.update_tails(stream, nodes, count, flags)
     }
 
-    fn cuStreamUpdateCaptureDependencies_v2 [_ptsz] (stream: StreamId, nodes: In<NodeId>, edges: usize, count: usize, flags: u32) {
+    fn cuStreamUpdateCaptureDependencies_v2, cudaStreamUpdateCaptureDependencies_v2 [_ptsz] (stream: StreamId, nodes: In<NodeId>, edges: usize, count: usize, flags: u32) {
         call.update_tails(stream, nodes, count, flags)
     }
 
-    fn cuThreadExchangeStreamCaptureMode(mode: Out<u32>) {
+    fn cuThreadExchangeStreamCaptureMode, cudaThreadExchangeStreamCaptureMode(mode: Out<u32>) {
         mode.set(call.driver()?.exchange_capture_mode(mode.get()?)?)
     }
 }

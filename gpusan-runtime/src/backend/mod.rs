@@ -13,7 +13,7 @@ use crate::abi::raw::RawArguments;
 use crate::error::{Code, Refusal, Result};
 use crate::model::clock::Seq;
 use crate::model::leaks::ThreadRoots;
-use crate::model::suballocations::Role;
+use crate::model::suballocations::MarkKind;
 use crate::model::submit::Timing;
 use crate::model::{CallSite, CallSites, GraphExecId, HostChecks, NodeId, StreamId};
 
@@ -42,7 +42,7 @@ pub trait Backend: Sync {
     ) -> Result;
 
     /// Makes some bytes of an allocation an object of their own.
-    fn mark(&'static self, address: u64, bytes: u64, role: Role, call: &ApiCall) -> Result;
+    fn mark(&'static self, address: u64, bytes: u64, role: MarkKind, call: &ApiCall) -> Result;
 
     /// Ends what [`Backend::mark`] began.
     fn release(&'static self, address: u64, call: &ApiCall) -> Result;

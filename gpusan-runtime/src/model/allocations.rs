@@ -11,7 +11,7 @@ use gpusan_core::memory::{AllocationId, Lookup, MemoryKind, Region, Storage};
 use rustc_hash::FxHashMap;
 
 use super::clock::Seq;
-use super::suballocations::Pieces;
+use super::suballocations::Suballocations;
 use super::{CallSite, ContextId, PoolId};
 use crate::error::{Code, Refusal};
 use crate::os::mapping;
@@ -80,7 +80,7 @@ impl Release {
 }
 
 /// An allocation to be made.
-pub struct Request {
+pub struct NewAllocation {
     pub size: u64,
     pub kind: MemoryKind,
     pub family: Family,
@@ -89,7 +89,7 @@ pub struct Request {
     pub name: Option<Arc<str>>,
 }
 
-impl Request {
+impl NewAllocation {
     pub fn new(
         size: u64,
         kind: MemoryKind,
@@ -129,14 +129,14 @@ impl Allocation {
 
 /// One side of a copy or memset.
 #[derive(Clone)]
-pub enum Place {
+pub enum Backing {
     Allocated { region: Region, offset: u64 },
     Pageable { address: u64 },
 }
 
 #[derive(Default)]
 pub struct Allocations {
-    pub pieces: Pieces,
+    pub suballocations: Suballocations,
     by_id: FxHashMap<AllocationId, Allocation>,
     /// A graph's allocation has the same address on each launch.
     by_address: BTreeSet<(u64, AllocationId)>,
@@ -154,7 +154,7 @@ impl Allocations {
     /// Records what the call `seq` has allocated at `base`. Only what `is_owed` can leak.
     pub fn insert(
         &mut self,
-        Request { size, kind, family, context, call, name }: Request,
+        NewAllocation { size, kind, family, context, call, name }: NewAllocation,
         seq: Seq,
         (base, margin): (u64, u64),
         storage: Storage,
@@ -180,7 +180,7 @@ impl Allocations {
 
     /// The calls that made an allocation or a piece, and that freed it.
     pub fn history(&self, id: AllocationId) -> Option<(&CallSite, Option<&CallSite>)> {
-        let of_piece = || self.pieces.get(id).map(|piece| (&piece.marked, &piece.released));
+        let of_piece = || self.suballocations.get(id).map(|piece| (&piece.marked, &piece.released));
         let (made, freed) =
             self.get(id).map(|found| (&found.allocated, &found.freed)).or_else(of_piece)?;
         Some((made, freed.as_ref().map(|(_, call)| call)))
@@ -242,7 +242,7 @@ impl Allocations {
 
     /// What the launch `seq` finds at an address.
     pub fn lookup(&self, address: u64, seq: Seq) -> Lookup {
-        let region = |found: &Allocation| self.pieces.tile(found.as_of(seq), address, seq);
+        let region = |found: &Allocation| self.suballocations.tile(found.as_of(seq), address, seq);
         match self.nearest(address, seq) {
             Some(found) if (found.region.base..=found.end()).contains(&address) => {
                 Lookup::Within(region(found))
@@ -260,7 +260,7 @@ impl Allocations {
         address: u64,
         access: Access,
         may_be_pageable: bool,
-    ) -> Result<Place, Fault> {
+    ) -> Result<Backing, Fault> {
         self.place_as_of(NOW, address, access, may_be_pageable)
     }
 
@@ -272,7 +272,7 @@ impl Allocations {
         address: u64,
         access: Access,
         may_be_pageable: bool,
-    ) -> Result<Place, Fault> {
+    ) -> Result<Backing, Fault> {
         let is_pageable_side = |found: &&Allocation| {
             // The program's own memory goes on beyond a part of it that is registered.
             matches!(found.family, Family::Registered { .. })
@@ -282,7 +282,7 @@ impl Allocations {
         let Some(found) = self.nearest(address, seq).filter(|found| !is_pageable_side(found))
         else {
             let why = match is_pageable(address, access.bytes) {
-                true if may_be_pageable => return Ok(Place::Pageable { address }),
+                true if may_be_pageable => return Ok(Backing::Pageable { address }),
                 true => BadAddress::PageableHost,
                 false if address < NULL_PAGE => BadAddress::Null,
                 false => BadAddress::Unmapped,
@@ -298,7 +298,7 @@ impl Allocations {
                 offset: offset as i64,
             });
         }
-        if let Some(in_piece) = self.pieces.place(region, address, access, seq) {
+        if let Some(in_piece) = self.suballocations.place(region, address, access, seq) {
             return in_piece;
         }
         if offset > region.size || access.bytes > region.size - offset {
@@ -308,7 +308,7 @@ impl Allocations {
                 offset: offset as i64,
             });
         }
-        Ok(Place::Allocated { region: region.clone(), offset })
+        Ok(Backing::Allocated { region: region.clone(), offset })
     }
 
     /// Checks a free. An allocation that is freed wrongly is not reported as a leak too.

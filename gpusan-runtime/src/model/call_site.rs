@@ -19,7 +19,7 @@ const MOST_STACKS_AT_ONE_DEPTH: usize = 64;
 const MOST_DEPTHS: usize = 4096;
 
 #[derive(Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-struct Stack {
+struct CallStack {
     function: &'static str,
     /// Innermost first.
     return_addresses: Vec<usize>,
@@ -28,12 +28,12 @@ struct Stack {
 
 /// An entry point and its caller's stack. Cheap to clone.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct CallSite(Arc<Stack>);
+pub struct CallSite(Arc<CallStack>);
 
 impl CallSite {
     /// A call whose stack is of no interest.
     pub fn named(function: &'static str) -> Self {
-        Self(Arc::new(Stack { function, return_addresses: Vec::new(), library: None }))
+        Self(Arc::new(CallStack { function, return_addresses: Vec::new(), library: None }))
     }
 
     /// The closed library of NVIDIA's that made the call.
@@ -107,7 +107,7 @@ impl CallSites {
             }
         });
         let library = self.libraries.as_mut().and_then(|known| known.caller(&return_addresses));
-        let site = CallSite(Arc::new(Stack { function, return_addresses, library }));
+        let site = CallSite(Arc::new(CallStack { function, return_addresses, library }));
         let stack = KnownStack { site: site.clone(), slots };
         // Where calls do not push the return address, no stack is ever recognised.
         if stack.is_current() {

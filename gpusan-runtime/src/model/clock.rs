@@ -6,47 +6,47 @@ use smallvec::SmallVec;
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Seq(pub u64);
 
-/// A chain of operations, each ordered after the one before.
+/// A sequence of operations, each ordered after the one before.
 ///
-/// Lanes are not streams: an operation joins the first lane whose last operation it follows. So
+/// Chains are not streams: an operation joins the first chain whose last operation it follows. So
 /// clocks are as long as the work is wide, however many streams and graph branches come and go.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Lane(pub usize);
+pub struct Chain(pub usize);
 
 /// A set of operations that holds, with each, all that are ordered before it.
 #[derive(Clone, Debug, Default)]
 pub struct Clock(SmallVec<[Seq; 4]>);
 
 impl Clock {
-    /// The last operation of the lane that it holds.
-    pub fn get(&self, lane: Lane) -> Seq {
-        self.0.get(lane.0).copied().unwrap_or_default()
+    /// The last operation of the chain that it holds.
+    pub fn get(&self, chain: Chain) -> Seq {
+        self.0.get(chain.0).copied().unwrap_or_default()
     }
 
-    pub fn lanes(&self) -> impl Iterator<Item = (Lane, Seq)> {
-        self.0.iter().enumerate().map(|(lane, seq)| (Lane(lane), *seq))
+    pub fn chains(&self) -> impl Iterator<Item = (Chain, Seq)> {
+        self.0.iter().enumerate().map(|(chain, seq)| (Chain(chain), *seq))
     }
 
-    pub fn advance(&mut self, lane: Lane, seq: Seq) {
-        if self.0.len() <= lane.0 {
-            self.0.resize(lane.0 + 1, Seq::default());
+    pub fn advance(&mut self, chain: Chain, seq: Seq) {
+        if self.0.len() <= chain.0 {
+            self.0.resize(chain.0 + 1, Seq::default());
         }
-        self.0[lane.0] = self.0[lane.0].max(seq);
+        self.0[chain.0] = self.0[chain.0].max(seq);
     }
 
     pub fn join(&mut self, other: &Clock) {
-        other.lanes().for_each(|(lane, seq)| self.advance(lane, seq));
+        other.chains().for_each(|(chain, seq)| self.advance(chain, seq));
     }
 
     pub fn includes(&self, other: &Clock) -> bool {
-        other.lanes().all(|(lane, seq)| seq <= self.get(lane))
+        other.chains().all(|(chain, seq)| seq <= self.get(chain))
     }
 }
 
 /// An operation's place in the order.
 #[derive(Clone, Debug)]
 pub struct Stamp {
-    pub lane: Lane,
+    pub chain: Chain,
     pub seq: Seq,
     /// What must have finished before it starts.
     pub after: Clock,
@@ -56,7 +56,7 @@ impl Stamp {
     /// The operation and all before it.
     pub fn clock(&self) -> Clock {
         let mut clock = self.after.clone();
-        clock.advance(self.lane, self.seq);
+        clock.advance(self.chain, self.seq);
         clock
     }
 }

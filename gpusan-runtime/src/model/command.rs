@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::graph::Plan;
 use super::launch::KernelLaunch;
 use super::routine::Routine;
-use super::transfer::{Comparison, Copy, Fill, Word};
+use super::transfer::{Comparison, Copy, Fill, StreamWord};
 use super::{EventId, StreamId};
 use crate::error::{Code, Refusal, Result};
 
@@ -29,8 +29,8 @@ pub enum Command {
     Copy(Copy),
     Fill(Fill),
     Host(HostFunction),
-    Write(Word),
-    Wait(Word, Comparison),
+    Write(StreamWord),
+    Wait(StreamWord, Comparison),
     /// Memory that a graph allocates, at the same address in each launch.
     Allocate {
         address: u64,

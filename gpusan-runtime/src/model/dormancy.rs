@@ -6,7 +6,7 @@ use super::races::Races;
 use super::{CallSite, HostChecks};
 
 /// How many allocations, of how many bytes in all.
-pub type Totals = (u64, u64);
+pub type SiteTotals = (u64, u64);
 
 impl HostChecks {
     /// Starts afresh: all memory counts as written, and no earlier operation can race.
@@ -28,8 +28,8 @@ impl HostChecks {
     }
 
     /// What the program has still to free, by the call that allocated it.
-    pub fn live_by_site(&self) -> FxHashMap<CallSite, Totals> {
-        let mut sites = FxHashMap::<_, Totals>::default();
+    pub fn live_by_site(&self) -> FxHashMap<CallSite, SiteTotals> {
+        let mut sites = FxHashMap::<_, SiteTotals>::default();
         let live = self.allocations.iter().filter(|found| found.freed.is_none());
         for found in live.filter(|found| found.family.must_be_released()) {
             let (count, bytes) = sites.entry(found.allocated.clone()).or_default();

@@ -12,35 +12,35 @@ use gpusan_core::site::DeviceSite;
 use super::clock::{Seq, Stamp};
 use super::races::{Finished, Race};
 use super::reporter::Calls;
-use super::{HostChecks, Origin};
+use super::{CallOrigin, HostChecks};
 
 /// The most faulty operations that stay open while the program waits for none of them.
 const MOST_OPEN: usize = 1024;
 
 #[derive(Default)]
-pub(super) struct Faults {
+pub(super) struct OpenFaults {
     cascade: Cascade,
-    open: BTreeMap<Seq, Open>,
+    open: BTreeMap<Seq, OpenOperation>,
     /// No operation up to this one is unfinished.
     finished_up_to: Seq,
 }
 
 /// An operation that met faults, and that a later one may still turn out to race with.
-struct Open {
+struct OpenOperation {
     stamp: Stamp,
     met: Vec<ObservationId>,
     /// The last operation that was issued before the host saw this one finish.
     last_rival: Option<Seq>,
 }
 
-impl Faults {
+impl OpenFaults {
     pub fn forget(&mut self, allocation: AllocationId) {
         self.cascade.forget(allocation);
     }
 }
 
 impl HostChecks {
-    fn calls(&self, fault: &Fault, origin: Origin) -> Calls {
+    fn calls(&self, fault: &Fault, origin: CallOrigin) -> Calls {
         let id = fault.object().and_then(|object| object.allocation);
         let (allocated, freed) = id.and_then(|id| self.allocations.history(id)).unzip();
         let is_about_free = matches!(fault.kind(), Kind::UseAfterFree | Kind::InvalidFree);
@@ -49,26 +49,26 @@ impl HostChecks {
     }
 
     /// Reports a fault of a call.
-    pub fn report(&self, fault: Fault, origin: Origin) {
+    pub fn report(&self, fault: Fault, origin: CallOrigin) {
         self.reporter.report(&fault, None, &self.calls(&fault, origin), false);
     }
 
     /// Reports a fault for which a call was refused that would have written `targets`.
-    pub fn report_refused(&mut self, fault: Fault, origin: Origin, targets: &[Span]) {
+    pub fn report_refused(&mut self, fault: Fault, origin: CallOrigin, targets: &[Span]) {
         if let Some(id) = self.reporter.report(&fault, None, &self.calls(&fault, origin), false) {
             self.faults.cascade.refused(Turn(self.order.last_issued().0), id, targets);
         }
     }
 
     /// Reports a fault that a kernel met.
-    pub fn report_in_kernel(&mut self, found: KernelFault, origin: Origin, stamp: &Stamp) {
+    pub fn report_in_kernel(&mut self, found: KernelFault, origin: CallOrigin, stamp: &Stamp) {
         // A gap in the checks has no site.
         let threads = Some(found.at).filter(|at| at.site != DeviceSite::default());
         self.met(found.fault, threads, found.cause, origin, stamp);
     }
 
     /// Reports a fault that a copy, a wait or a library's routine met as it ran.
-    pub fn report_running(&mut self, fault: Fault, origin: Origin, stamp: &Stamp) {
+    pub fn report_running(&mut self, fault: Fault, origin: CallOrigin, stamp: &Stamp) {
         self.met(fault, None, None, origin, stamp);
     }
 
@@ -77,7 +77,7 @@ impl HostChecks {
         mut fault: Fault,
         threads: Option<ThreadsAt>,
         poisoned_by: Option<DeviceSite>,
-        origin: Origin,
+        origin: CallOrigin,
         stamp: &Stamp,
     ) {
         self.allocations.widen_fault(&mut fault, stamp.seq);
@@ -89,7 +89,7 @@ impl HostChecks {
         let count = at.map_or(1, |threads| threads.count);
         let occurrence = Occurrence { id, count, fault, threads, poisoned_by, object };
         self.faults.cascade.met(Turn(stamp.seq.0), occurrence);
-        let open = || Open { stamp: stamp.clone(), met: Vec::new(), last_rival: None };
+        let open = || OpenOperation { stamp: stamp.clone(), met: Vec::new(), last_rival: None };
         self.faults.open.entry(stamp.seq).or_insert_with(open).met.push(id);
     }
 
@@ -136,7 +136,7 @@ impl HostChecks {
     pub(super) fn settle(&mut self) {
         let (order, finished_up_to) = (&self.order, self.faults.finished_up_to);
         let mut excess = self.faults.open.len().saturating_sub(MOST_OPEN);
-        let is_due = |_: &Seq, open: &mut Open| {
+        let is_due = |_: &Seq, open: &mut OpenOperation| {
             if order.has_host_seen(&open.stamp) {
                 open.last_rival.get_or_insert(order.last_issued());
             }

@@ -32,7 +32,7 @@ pub mod attribute {
 
 /// How work may depend on things outside it.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Manner {
+pub enum Blocking {
     /// It ends by itself, so the thread that issued it can run it.
     SelfContained,
     /// It may poll memory.
@@ -47,7 +47,7 @@ pub struct KernelSource {
     pub name: Arc<str>,
     pub parameters: Arc<[KernelParameter]>,
     pub is_checked: bool,
-    manner: OnceLock<Manner>,
+    blocking: OnceLock<Blocking>,
 }
 
 impl KernelSource {
@@ -65,7 +65,7 @@ impl KernelSource {
             KernelParameter { offset: bytes.start as usize, size: size as usize, declared }
         });
         let parameters = parameters.collect();
-        Self { code, id, name, parameters, is_checked, manner: OnceLock::new() }
+        Self { code, id, name, parameters, is_checked, blocking: OnceLock::new() }
     }
 
     /// The size that a directive such as `.maxntid` gives.
@@ -83,18 +83,18 @@ impl KernelSource {
 
     /// Whether it may wait for another stream or the host to change memory.
     pub fn may_stall(&self) -> bool {
-        matches!(self.manner(), Manner::MayStall)
+        matches!(self.blocking(), Blocking::MayStall)
     }
 
     /// Only a loop that can see others' stores can wait for them.
-    pub fn manner(&self) -> Manner {
-        *self.manner.get_or_init(|| {
+    pub fn blocking(&self) -> Blocking {
+        *self.blocking.get_or_init(|| {
             let functions = self.reachable_functions();
             let any = |test: fn(&ir::Function) -> bool| functions.iter().copied().any(test);
             match any(has_loop) {
-                true if any(sees_other_stores) => Manner::MayStall,
-                true if any(watches_time) => Manner::Detached,
-                _ => Manner::SelfContained,
+                true if any(sees_other_stores) => Blocking::MayStall,
+                true if any(watches_time) => Blocking::Detached,
+                _ => Blocking::SelfContained,
             }
         })
     }

@@ -53,12 +53,12 @@ impl Shape {
 
 /// The call that asked for an operation.
 #[derive(Clone, Debug)]
-pub struct Origin {
+pub struct CallOrigin {
     pub call: CallSite,
     pub kernel: Option<Shape>,
 }
 
-impl Origin {
+impl CallOrigin {
     pub fn call(call: CallSite) -> Self {
         Self { call, kernel: None }
     }
@@ -75,7 +75,7 @@ pub struct HostChecks {
     races: Option<Races>,
     /// Operations from before a viewer came take part in no race.
     checked_from: Seq,
-    faults: faults::Faults,
+    faults: faults::OpenFaults,
     suspects: unmarked::Suspects,
     reporter: &'static Reporter,
 }
@@ -122,10 +122,10 @@ impl HostChecks {
     /// Lets go of freed memory that no unfinished operation can reach.
     pub fn retire(&mut self, oldest_unfinished: Seq) {
         self.note_progress(oldest_unfinished);
-        self.allocations.pieces.retire(oldest_unfinished);
+        self.allocations.suballocations.retire(oldest_unfinished);
         while let Some(id) = self.allocations.retire_next(oldest_unfinished) {
             self.faults.forget(id);
-            self.allocations.pieces.forget(id);
+            self.allocations.suballocations.forget(id);
             self.suspects.forget(id);
             if let Some(races) = &mut self.races {
                 races.forget(id);

@@ -6,7 +6,7 @@
 
 use rustc_hash::FxHashMap;
 
-use super::clock::{Clock, Lane, Seq, Stamp};
+use super::clock::{Chain, Clock, Seq, Stamp};
 use super::{ContextId, StreamId};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -128,7 +128,7 @@ impl Order {
 
     /// The latest operation so far.
     pub fn last_issued(&self) -> Seq {
-        self.issued.lanes().map(|(_, seq)| seq).max().unwrap_or_default()
+        self.issued.chains().map(|(_, seq)| seq).max().unwrap_or_default()
     }
 
     /// Makes the stream's later operations wait for `clock`. Another thread may have destroyed it.
@@ -149,11 +149,12 @@ impl Order {
     /// Places an operation after `after` and all that the host has seen.
     pub fn stamp_after(&mut self, mut after: Clock) -> Stamp {
         after.join(&self.host);
-        let followed = self.issued.lanes().find(|&(lane, last)| last <= after.get(lane));
-        let lane = followed.map_or_else(|| Lane(self.issued.lanes().count()), |(lane, _)| lane);
+        let followed = self.issued.chains().find(|&(chain, last)| last <= after.get(chain));
+        let chain =
+            followed.map_or_else(|| Chain(self.issued.chains().count()), |(chain, _)| chain);
         let seq = self.next_seq();
-        self.issued.advance(lane, seq);
-        Stamp { lane, seq, after }
+        self.issued.advance(chain, seq);
+        Stamp { chain, seq, after }
     }
 
     /// A host thread has seen this work finish.
@@ -162,7 +163,7 @@ impl Order {
     }
 
     pub fn has_host_seen(&self, stamp: &Stamp) -> bool {
-        stamp.seq <= self.host.get(stamp.lane)
+        stamp.seq <= self.host.get(stamp.chain)
     }
 }
 
@@ -197,10 +198,10 @@ mod tests {
     }
 
     #[test]
-    fn streams_that_the_host_waits_for_share_one_lane() {
+    fn streams_that_the_host_waits_for_share_one_chain() {
         let (mut order, ids) = streams([StreamKind::NonBlocking; 50]);
         for stream in ids {
-            assert_eq!(order.stamp(stream).lane, Lane(0));
+            assert_eq!(order.stamp(stream).chain, Chain(0));
             order.host_saw(&order.stream_work(stream));
         }
     }

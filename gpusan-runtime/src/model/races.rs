@@ -4,7 +4,7 @@
 //! neither is ordered after the other. Each is compared, as it finishes, with those that finished
 //! before, so a pair is found once whichever of them runs first.
 //!
-//! An access is forgotten once a later one in its lane covers it, since whatever races with the
+//! An access is forgotten once a later one in its chain covers it, since whatever races with the
 //! first also races with the second. Races can be missed in two ways. Work that follows a wait on
 //! memory, or reads another's flag, is taken to follow all that had started by then. And when thousands of
 //! operations each touch other bytes of one allocation, the oldest are merged under the earliest time.
@@ -15,8 +15,8 @@ use gpusan_core::memory::AllocationId;
 use gpusan_core::ranges::RangeSet;
 use rustc_hash::FxHashMap;
 
-use super::Origin;
-use super::clock::{Lane, Seq, Stamp};
+use super::CallOrigin;
+use super::clock::{Chain, Seq, Stamp};
 
 const FIRST_COMPACTION: usize = 16;
 const MOST_RECORDS: usize = 4096;
@@ -24,7 +24,7 @@ const MOST_RECORDS: usize = 4096;
 /// A finished operation.
 pub struct Finished<'a> {
     pub stamp: &'a Stamp,
-    pub origin: &'a Origin,
+    pub origin: &'a CallOrigin,
     /// If it had to wait for memory to change: the last operation that may have changed it.
     pub released_by: Option<Seq>,
     /// Whether it used what an atomic or volatile read gave.
@@ -33,35 +33,35 @@ pub struct Finished<'a> {
     pub effects: &'a Effects,
 }
 
-pub struct Side {
+pub struct Racer {
     pub seq: Seq,
     pub mode: AccessMode,
-    pub origin: Origin,
+    pub origin: CallOrigin,
 }
 
 pub struct Race {
     pub allocation: AllocationId,
-    pub earlier: Side,
-    pub later: Side,
+    pub earlier: Racer,
+    pub later: Racer,
     pub bytes: BytePattern,
 }
 
 struct Record {
     seq: Seq,
     released_by: Option<Seq>,
-    origin: Origin,
+    origin: CallOrigin,
     bytes: RangeSet,
 }
 
-/// One lane's accesses of one mode to one allocation, oldest first.
+/// One chain's accesses of one mode to one allocation, oldest first.
 struct Trail {
-    lane: Lane,
+    chain: Chain,
     mode: AccessMode,
     records: Vec<Record>,
     compact_at: usize,
 }
 
-/// A lane's waits on memory.
+/// A chain's waits on memory.
 #[derive(Clone, Copy)]
 struct MemoryWaits {
     first: Seq,
@@ -71,7 +71,7 @@ struct MemoryWaits {
 #[derive(Default)]
 pub struct Races {
     trails: FxHashMap<AllocationId, Vec<Trail>>,
-    waits: FxHashMap<Lane, MemoryWaits>,
+    waits: FxHashMap<Chain, MemoryWaits>,
 }
 
 impl Races {
@@ -81,17 +81,17 @@ impl Races {
         let released_by = finished.released_by.max(self.last_signal(finished, &touched));
         if let Some(released_by) = released_by {
             let waits = MemoryWaits { first: stamp.seq, released_by };
-            self.waits.entry(stamp.lane).or_insert(waits).released_by = released_by;
+            self.waits.entry(stamp.chain).or_insert(waits).released_by = released_by;
         }
         let followed =
-            self.waits.iter().filter(|(lane, waits)| waits.first <= stamp.after.get(**lane));
+            self.waits.iter().filter(|(chain, waits)| waits.first <= stamp.after.get(**chain));
         let horizon = followed.map(|(_, waits)| waits.released_by).chain(released_by).max();
 
         let mut races: Vec<Race> = Vec::new();
         for Touched { allocation, mode, bytes } in touched {
             let trails = self.trails.entry(allocation).or_default();
             for trail in trails.iter().filter(|trail| conflict(mode, trail.mode)) {
-                let ordered_up_to = stamp.after.get(trail.lane).max(horizon.unwrap_or_default());
+                let ordered_up_to = stamp.after.get(trail.chain).max(horizon.unwrap_or_default());
                 let unordered = trail.records.iter().rev().take_while(|r| r.seq > ordered_up_to);
                 for record in
                     unordered.filter(|r| r.seq != stamp.seq && r.released_by < Some(stamp.seq))
@@ -105,9 +105,9 @@ impl Races {
                         continue;
                     }
                     let Some(bytes) = common_bytes(&bytes, &record.bytes) else { continue };
-                    let own = Side { seq: stamp.seq, mode, origin: finished.origin.clone() };
+                    let own = Racer { seq: stamp.seq, mode, origin: finished.origin.clone() };
                     let other =
-                        Side { seq: record.seq, mode: trail.mode, origin: record.origin.clone() };
+                        Racer { seq: record.seq, mode: trail.mode, origin: record.origin.clone() };
                     let (earlier, later) =
                         if own.seq < other.seq { (own, other) } else { (other, own) };
                     races.push(Race { allocation, earlier, later, bytes });
@@ -115,11 +115,11 @@ impl Races {
             }
             let origin = finished.origin.clone();
             let record = Record { seq: stamp.seq, released_by, origin, bytes };
-            match trails.iter_mut().find(|trail| (trail.lane, trail.mode) == (stamp.lane, mode)) {
+            match trails.iter_mut().find(|trail| (trail.chain, trail.mode) == (stamp.chain, mode)) {
                 Some(trail) => trail.push(record),
                 None => {
-                    let (lane, records) = (stamp.lane, vec![record]);
-                    trails.push(Trail { lane, mode, records, compact_at: FIRST_COMPACTION });
+                    let (chain, records) = (stamp.chain, vec![record]);
+                    trails.push(Trail { chain, mode, records, compact_at: FIRST_COMPACTION });
                 }
             }
         }
@@ -139,7 +139,7 @@ impl Races {
                 .records
                 .iter()
                 .rev()
-                .take_while(|record| record.seq > finished.stamp.after.get(trail.lane));
+                .take_while(|record| record.seq > finished.stamp.after.get(trail.chain));
             unordered.find(|record| {
                 let is_copy_or_memset =
                     trail.mode == AccessMode::Write && record.origin.kernel.is_none();
@@ -238,7 +238,7 @@ mod tests {
     const MODES: [AccessMode; 3] = [AccessMode::Read, AccessMode::Write, AccessMode::Atomic];
 
     fn observe(races: &mut Races, stamp: &Stamp, mode: AccessMode, byte: u64) -> Vec<Race> {
-        let origin = Origin::call(CallSite::named("test"));
+        let origin = CallOrigin::call(CallSite::named("test"));
         let bytes = std::iter::once(byte..byte + 1).collect();
         let touched = vec![Touched { allocation: AllocationId(1), mode, bytes }];
         races.observe(

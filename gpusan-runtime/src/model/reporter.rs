@@ -19,7 +19,7 @@ use gpusan_core::site::{DeviceSite, SourceFrame, ThreadId};
 use parking_lot::Mutex;
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::{CallSite, Origin};
+use super::{CallOrigin, CallSite};
 
 /// The most that counts lag behind while they keep growing.
 const FLUSH_PERIOD: Duration = Duration::from_millis(100);
@@ -28,9 +28,9 @@ const LAUNCHES_SENT_SINGLY: u64 = 64;
 
 /// The calls that take part in a fault.
 pub struct Calls {
-    pub origin: Origin,
+    pub origin: CallOrigin,
     /// The earlier side of a stream race.
-    pub other: Option<Origin>,
+    pub other: Option<CallOrigin>,
     pub allocated: Option<CallSite>,
     pub freed: Option<CallSite>,
 }
@@ -43,7 +43,7 @@ type Site = (Option<DeviceSite>, CallSite, Option<Arc<str>>);
 type Repeat = (RepeatKey<Site>, Variant, [Option<CallSite>; 2]);
 
 fn repeat(fault: &Fault, threads: Option<&ThreadsAt>, calls: &Calls) -> Repeat {
-    let site = |threads: Option<&ThreadsAt>, origin: &Origin| {
+    let site = |threads: Option<&ThreadsAt>, origin: &CallOrigin| {
         let kernel = origin.kernel.as_ref().map(|kernel| kernel.name.clone());
         (threads.map(|threads| threads.site.clone()), origin.call.clone(), kernel)
     };
@@ -60,7 +60,7 @@ struct Sent {
     lowest: Option<ThreadId>,
 }
 
-struct Pending {
+struct Unsent {
     next_id: u64,
     sent: FxHashMap<Repeat, Sent>,
     repeats: FxHashMap<ObservationId, u64>,
@@ -82,12 +82,12 @@ pub struct Reporter {
     file: Option<PathBuf>,
     /// Set for a program that is checked only while a viewer is there: whether none is.
     is_dormant: Option<AtomicBool>,
-    pending: Mutex<Pending>,
+    pending: Mutex<Unsent>,
 }
 
 impl Reporter {
     pub fn new(file: Option<PathBuf>) -> Self {
-        let pending = Pending {
+        let pending = Unsent {
             next_id: 0,
             sent: FxHashMap::default(),
             repeats: FxHashMap::default(),
@@ -192,7 +192,7 @@ impl Reporter {
             fault: fault.clone(),
             threads: threads.cloned(),
             operation: calls.origin.resolve(),
-            other_operation: calls.other.as_ref().map(Origin::resolve),
+            other_operation: calls.other.as_ref().map(CallOrigin::resolve),
             allocated: calls.allocated.as_ref().map(CallSite::resolve),
             freed: calls.freed.as_ref().map(CallSite::resolve),
         })));
@@ -262,13 +262,13 @@ impl Reporter {
         self.pending.lock().sent.clear();
     }
 
-    fn flush_when_due(&self, pending: &mut Pending) {
+    fn flush_when_due(&self, pending: &mut Unsent) {
         if pending.flushed.elapsed() > FLUSH_PERIOD {
             self.flush_pending(pending);
         }
     }
 
-    fn flush_pending(&self, pending: &mut Pending) {
+    fn flush_pending(&self, pending: &mut Unsent) {
         pending.flushed = Instant::now();
         for (id, count) in pending.repeats.drain() {
             self.send(Event::Repeated { id, count });

@@ -1,6 +1,6 @@
 //! Work that a library's stand-in does on the host, where NVIDIA's library would launch kernels.
 //!
-//! It runs in stream order, and reaches device memory only through [`Operands`], which checks it.
+//! It runs in stream order, and reaches device memory only through [`BlasMemory`], which checks it.
 
 use gpusan_core::fault::{AccessMode, Fault, Use};
 use gpusan_core::launch::Touched;
@@ -9,16 +9,16 @@ use gpusan_core::site::DeviceSite;
 use super::transfer::{Block, Extent, Side};
 
 /// A fault that ends a routine. The library's call has long returned, so it is no error code.
-pub type Stopped = Box<Fault>;
+pub type RoutineFault = Box<Fault>;
 
 pub trait Routine: Send + Sync {
-    fn run(&self, operands: &mut Operands) -> Result<(), Stopped>;
+    fn run(&self, operands: &mut BlasMemory) -> Result<(), RoutineFault>;
 }
 
 /// Checks the bounds of an operand.
-type Locate<'a> = &'a dyn Fn(Side, Extent, AccessMode) -> Result<Block, Stopped>;
+type Locate<'a> = &'a dyn Fn(Side, Extent, AccessMode) -> Result<Block, RoutineFault>;
 
-pub struct Operands<'a> {
+pub struct BlasMemory<'a> {
     locate: Locate<'a>,
     outputs: Vec<Block>,
     touched: Vec<Touched>,
@@ -26,14 +26,14 @@ pub struct Operands<'a> {
 }
 
 /// A place for results, within bounds.
-pub struct Output(usize);
+pub struct OutputSlot(usize);
 
 /// Gives what the routine touched, and its first fault.
 pub fn run(routine: &dyn Routine, locate: Locate) -> (Vec<Touched>, Option<Fault>) {
     let mut operands =
-        Operands { locate, outputs: Vec::new(), touched: Vec::new(), unwritten: None };
+        BlasMemory { locate, outputs: Vec::new(), touched: Vec::new(), unwritten: None };
     let stopped = routine.run(&mut operands).err().map(|fault| *fault);
-    let Operands { outputs, mut touched, unwritten, .. } = operands;
+    let BlasMemory { outputs, mut touched, unwritten, .. } = operands;
     if stopped.is_none() {
         outputs.iter().for_each(Block::mark_written);
     }
@@ -42,9 +42,9 @@ pub fn run(routine: &dyn Routine, locate: Locate) -> (Vec<Touched>, Option<Fault
     (touched, stopped.or(unwritten))
 }
 
-impl Operands<'_> {
+impl BlasMemory<'_> {
     /// The rows of an input, one after the other. The extent must not be empty.
-    pub fn read(&mut self, side: Side, extent: Extent) -> Result<Vec<u8>, Stopped> {
+    pub fn read(&mut self, side: Side, extent: Extent) -> Result<Vec<u8>, RoutineFault> {
         let block = (self.locate)(side, extent, AccessMode::Read)?;
         self.touched.extend(block.touched(AccessMode::Read));
         if let Some(Fault::UninitializedCopy { object, first, .. }) = block.check_written() {
@@ -62,13 +62,13 @@ impl Operands<'_> {
     }
 
     /// The extent must not be empty.
-    pub fn output(&mut self, side: Side, extent: Extent) -> Result<Output, Stopped> {
+    pub fn output(&mut self, side: Side, extent: Extent) -> Result<OutputSlot, RoutineFault> {
         self.outputs.push((self.locate)(side, extent, AccessMode::Write)?);
-        Ok(Output(self.outputs.len() - 1))
+        Ok(OutputSlot(self.outputs.len() - 1))
     }
 
     /// Fills an output's rows, one after the other.
-    pub fn write(&mut self, Output(index): Output, bytes: &[u8]) {
+    pub fn write(&mut self, OutputSlot(index): OutputSlot, bytes: &[u8]) {
         let block = &self.outputs[index];
         let rows = bytes.chunks(block.extent.width as usize);
         for (offset, row) in block.extent.rows(block.pitch).zip(rows) {

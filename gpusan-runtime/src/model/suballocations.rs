@@ -1,9 +1,9 @@
-//! The pieces that a program has marked within its allocations.
+//! Suballocations: the pieces of an allocation that a program has marked as objects of their own.
 //!
-//! A marked allocation is tiled by pieces and by the unmarked stretches between them. Each tile is a
-//! window on the allocation's own bytes and their written state, so the tiles always agree with each
-//! other and with a copy of the whole. As with allocations, an operation sees the marks as they were
-//! when it was issued.
+//! An allocation with marks is called a pool. It is divided into tiles: its pieces, and the unmarked
+//! stretches between them. A tile has no bytes of its own. It refers to a range of the pool's bytes
+//! and init shadow, so a copy of the whole pool agrees with every tile. As with allocations, an
+//! operation sees the marks as they were when it was issued.
 
 use std::collections::{BTreeSet, VecDeque};
 use std::ops::Range;
@@ -17,33 +17,33 @@ use rustc_hash::FxHashMap;
 
 use super::CallSite;
 use super::HostChecks;
-use super::allocations::{Allocations, NOW, Place};
+use super::allocations::{Allocations, Backing, NOW};
 use super::clock::Seq;
 use crate::error::{Code, Refusal, Result, require};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Role {
+pub enum MarkKind {
     /// It starts unwritten, and may not be used once it is released.
     Fresh,
     /// It only lends bounds to what is there.
     View,
 }
 
-pub struct Piece {
+pub struct Suballocation {
     /// The [`Seq`] of the call that marked it.
     id: AllocationId,
     pool: AllocationId,
     addresses: Range<u64>,
     /// From the pool's start.
     offset: u64,
-    role: Role,
+    role: MarkKind,
     pub marked: CallSite,
     pub released: Option<(Seq, CallSite)>,
     /// From when its addresses no longer lead to it.
     erased: Option<Seq>,
 }
 
-impl Piece {
+impl Suballocation {
     fn exists_at(&self, seq: Seq) -> bool {
         self.id.0 <= seq.0 && self.erased.is_none_or(|erased| seq < erased)
     }
@@ -63,16 +63,16 @@ fn window(pool: &Region, id: AllocationId, addresses: Range<u64>) -> Region {
 }
 
 #[derive(Default)]
-pub struct Pieces {
-    by_id: FxHashMap<AllocationId, Piece>,
+pub struct Suballocations {
+    by_id: FxHashMap<AllocationId, Suballocation>,
     /// For each pool that was ever marked.
     by_address: FxHashMap<AllocationId, BTreeSet<(u64, AllocationId)>>,
     /// Erased, but perhaps still seen by earlier work.
     retiring: VecDeque<(Seq, AllocationId)>,
 }
 
-impl Pieces {
-    pub fn get(&self, id: AllocationId) -> Option<&Piece> {
+impl Suballocations {
+    pub fn get(&self, id: AllocationId) -> Option<&Suballocation> {
         self.by_id.get(&id)
     }
 
@@ -86,13 +86,13 @@ impl Pieces {
         pool: AllocationId,
         address: u64,
         seq: Seq,
-    ) -> impl Iterator<Item = &Piece> {
+    ) -> impl Iterator<Item = &Suballocation> {
         let all = self.by_address.get(&pool).into_iter();
         let before = all.flat_map(move |all| all.range(..=(address, AllocationId(NOW.0))).rev());
         before.map(|(_, id)| &self.by_id[id]).filter(move |piece| piece.exists_at(seq))
     }
 
-    fn after(&self, pool: AllocationId, address: u64, seq: Seq) -> Option<&Piece> {
+    fn after(&self, pool: AllocationId, address: u64, seq: Seq) -> Option<&Suballocation> {
         let after = self.by_address.get(&pool)?.range((address, AllocationId(NOW.0))..);
         after.map(|(_, id)| &self.by_id[id]).find(|piece| piece.exists_at(seq))
     }
@@ -120,7 +120,7 @@ impl Pieces {
         address: u64,
         access: Access,
         seq: Seq,
-    ) -> Option<std::result::Result<Place, Fault>> {
+    ) -> Option<std::result::Result<Backing, Fault>> {
         let piece = self.down_from(pool.id, address, seq).next()?;
         if address >= piece.addresses.end || (address, access.bytes) == (pool.base, pool.size) {
             return None;
@@ -132,7 +132,7 @@ impl Pieces {
             Some(_) if access.bytes > region.size - offset => {
                 Err(Fault::OutOfBounds { access, object, offset: offset as i64 })
             }
-            Some(_) => Ok(Place::Allocated { region, offset }),
+            Some(_) => Ok(Backing::Allocated { region, offset }),
         })
     }
 
@@ -166,14 +166,17 @@ impl Allocations {
             let pool = &self.nearest(start, seq)?.region;
             return Some((pool, start - pool.base));
         }
-        let piece = self.pieces.get(tile)?;
+        let piece = self.suballocations.get(tile)?;
         Some((&self.get(piece.pool)?.region, piece.offset))
     }
 
     /// The bytes that an allocation, or a piece or unmarked stretch of a pool, takes of the whole.
     pub fn span(&self, id: AllocationId, seq: Seq) -> Option<Span> {
         let (whole, start) = self.around(id, seq).or_else(|| Some((&self.get(id)?.region, 0)))?;
-        let end = self.pieces.get(id).map_or(whole.size, |piece| piece.addresses.end - whole.base);
+        let end = self
+            .suballocations
+            .get(id)
+            .map_or(whole.size, |piece| piece.addresses.end - whole.base);
         Some(Span { allocation: whole.id, bytes: start..end })
     }
 
@@ -203,23 +206,29 @@ impl Allocations {
 
 impl HostChecks {
     /// Makes the bytes an object of their own for all later calls, and gives that object.
-    pub fn mark(&mut self, address: u64, bytes: u64, role: Role, call: CallSite) -> Result<Region> {
+    pub fn mark(
+        &mut self,
+        address: u64,
+        bytes: u64,
+        role: MarkKind,
+        call: CallSite,
+    ) -> Result<Region> {
         let holds = |pool: &Region| bytes <= pool.base + pool.size - address;
         let pool = self.allocations.live_at(address).map(|found| found.region.clone());
         let pool = pool.filter(holds).ok_or_else(|| {
             Refusal::invalid(format!("the {bytes} bytes do not lie within one live allocation"))
         })?;
-        let (seq, pieces) = (self.order.next_seq(), &mut self.allocations.pieces);
-        let overlapped = pieces.down_from(pool.id, address + bytes - 1, seq);
+        let (seq, suballocations) = (self.order.next_seq(), &mut self.allocations.suballocations);
+        let overlapped = suballocations.down_from(pool.id, address + bytes - 1, seq);
         let overlapped = overlapped.take_while(|piece| address < piece.addresses.end);
         let overlapped: Vec<_> = overlapped.map(|old| (old.id, old.released.is_some())).collect();
-        overlapped.iter().for_each(|&(id, _)| pieces.erase(id, seq));
+        overlapped.iter().for_each(|&(id, _)| suballocations.erase(id, seq));
         require!(
             overlapped.iter().all(|&(_, is_released)| is_released),
             "the bytes overlap a piece that was not released, so neither has bounds of its own"
         );
         let id = AllocationId(seq.0);
-        let piece = Piece {
+        let piece = Suballocation {
             id,
             pool: pool.id,
             addresses: address..address + bytes,
@@ -230,8 +239,8 @@ impl HostChecks {
             erased: None,
         };
         let region = piece.region(&pool, seq);
-        pieces.by_address.entry(pool.id).or_default().insert((address, id));
-        pieces.by_id.insert(id, piece);
+        suballocations.by_address.entry(pool.id).or_default().insert((address, id));
+        suballocations.by_id.insert(id, piece);
         Ok(region)
     }
 
@@ -242,8 +251,8 @@ impl HostChecks {
         let Some(pool) = allocations.live_at(address).map(|found| found.region.clone()) else {
             return Ok(());
         };
-        let pieces = &mut allocations.pieces;
-        let found = pieces.down_from(pool.id, address, seq).next();
+        let suballocations = &mut allocations.suballocations;
+        let found = suballocations.down_from(pool.id, address, seq).next();
         let piece = found.filter(|piece| piece.addresses.start == address);
         let piece = piece.ok_or_else(|| Refusal::invalid("no marked piece starts there"))?;
         if piece.released.is_some() {
@@ -253,9 +262,12 @@ impl HostChecks {
         }
         let (id, role) = (piece.id, piece.role);
         match role {
-            Role::View => pieces.erase(id, seq),
-            Role::Fresh => {
-                pieces.by_id.entry(id).and_modify(|piece| piece.released = Some((seq, call)));
+            MarkKind::View => suballocations.erase(id, seq),
+            MarkKind::Fresh => {
+                suballocations
+                    .by_id
+                    .entry(id)
+                    .and_modify(|piece| piece.released = Some((seq, call)));
             }
         }
         Ok(())

@@ -4,13 +4,13 @@ use gpusan_core::fault::{AccessMode, BadFree, Fault};
 use gpusan_core::launch::{Arguments, PointerArgument, Touched};
 use gpusan_core::memory::{AllocationId, MemoryKind};
 
-use super::allocations::{NOW, Place, Release};
+use super::allocations::{Backing, NOW, Release};
 use super::clock::Clock;
 use super::command::Command;
 use super::graph::Plan;
 use super::order::{Position, StreamRef};
 use super::transfer::{Block, Extent, Pitch};
-use super::{CallSite, HostChecks, Origin, StreamId};
+use super::{CallOrigin, CallSite, HostChecks, StreamId};
 use crate::error::{Cause, Code, Refusal, Result};
 
 /// How the program asked for a command.
@@ -32,7 +32,7 @@ impl Timing {
 /// A command that has passed the host checks, with the memory that it names looked up.
 pub struct Work {
     pub command: Command,
-    pub origin: Origin,
+    pub origin: CallOrigin,
     pub timing: Timing,
     /// What a copy, memset or memory operation writes, or what a free ends.
     pub target: Option<Block>,
@@ -107,7 +107,7 @@ fn submit_nodes(executor: &mut impl Executor, plan: &Plan, start: &Position) -> 
                 if let Some(fault) = refusal.to_fault("cuGraphLaunch", true) {
                     executor.host().report_refused(
                         fault,
-                        Origin::call(node.call.clone()),
+                        CallOrigin::call(node.call.clone()),
                         &refusal.targets,
                     );
                 }
@@ -124,7 +124,7 @@ impl Work {
     pub fn new(command: Command, call: &CallSite, timing: Timing) -> Self {
         let kernel =
             if let Command::Kernel(launch) = &command { Some(launch.shape()) } else { None };
-        let origin = Origin { call: call.clone(), kernel };
+        let origin = CallOrigin { call: call.clone(), kernel };
         Self { command, origin, timing, target: None, source: None, pointers: Vec::new() }
     }
 
@@ -215,6 +215,10 @@ impl HostChecks {
             return Err(Refusal::fault(Code::CUDA_ERROR_NOT_SUPPORTED, fault));
         }
         let extent = Extent::linear(region.size);
-        Ok(Block { place: Place::Allocated { region, offset: 0 }, pitch: Pitch::default(), extent })
+        Ok(Block {
+            place: Backing::Allocated { region, offset: 0 },
+            pitch: Pitch::default(),
+            extent,
+        })
     }
 }

@@ -9,7 +9,7 @@ use gpusan_core::memory::{MemoryKind, Region};
 use gpusan_core::policy::cascade::Span;
 use gpusan_core::ranges::RangeSet;
 
-use super::allocations::{Allocations, Place};
+use super::allocations::{Allocations, Backing};
 use crate::error::{Code, Refusal, Result, require};
 
 /// Bytes in a row, rows in a slice, and slices.
@@ -131,7 +131,7 @@ impl Fill {
     pub fn block(&self, within: &Allocations) -> Result<Block> {
         let block = self.to.block(self.extent, AccessMode::Write, within)?;
         let size = self.element_bytes;
-        let Place::Allocated { region, offset } = &block.place else { return Ok(block) };
+        let Backing::Allocated { region, offset } = &block.place else { return Ok(block) };
         if (self.to.address | self.to.pitch.row).is_multiple_of(size) {
             return Ok(block);
         }
@@ -144,13 +144,13 @@ impl Fill {
 
 /// A 32-bit or 64-bit word that a stream writes or waits on.
 #[derive(Clone, Copy, Debug)]
-pub struct Word {
+pub struct StreamWord {
     pub address: u64,
     pub bytes: u64,
     pub value: u64,
 }
 
-impl Word {
+impl StreamWord {
     /// Checks its bounds and its alignment.
     pub fn block(&self, mode: AccessMode, within: &Allocations) -> Result<Block> {
         let Self { address, bytes, .. } = *self;
@@ -171,7 +171,7 @@ pub enum Comparison {
 /// One side of a copy or memset, with its bounds checked.
 #[derive(Clone)]
 pub struct Block {
-    pub place: Place,
+    pub place: Backing,
     pub pitch: Pitch,
     pub extent: Extent,
 }
@@ -179,8 +179,8 @@ pub struct Block {
 impl Block {
     pub fn region(&self) -> Option<&Region> {
         match &self.place {
-            Place::Allocated { region, .. } => Some(region),
-            Place::Pageable { .. } => None,
+            Backing::Allocated { region, .. } => Some(region),
+            Backing::Pageable { .. } => None,
         }
     }
 
@@ -195,8 +195,8 @@ impl Block {
     /// Where its bytes lie in this process, for a back end that keeps device memory there.
     pub fn first_byte(&self) -> *mut u8 {
         match &self.place {
-            Place::Pageable { address } => *address as *mut u8,
-            Place::Allocated { region, offset } => {
+            Backing::Pageable { address } => *address as *mut u8,
+            Backing::Allocated { region, offset } => {
                 let storage = region.storage.as_ref().expect("a checked block is in live memory");
                 storage.as_ptr().wrapping_add(*offset as usize)
             }
@@ -209,7 +209,7 @@ impl Block {
 
     /// Each row's offsets within its allocation.
     fn rows(&self) -> impl Iterator<Item = Range<u64>> {
-        let first = if let Place::Allocated { offset, .. } = self.place { offset } else { 0 };
+        let first = if let Backing::Allocated { offset, .. } = self.place { offset } else { 0 };
         self.extent.rows(self.pitch).map(move |row| first + row..first + row + self.extent.width)
     }
 

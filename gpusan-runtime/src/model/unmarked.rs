@@ -39,7 +39,7 @@ impl HostChecks {
         for &PointerArgument { address: pointer, allocation: id, .. } in arguments {
             let Some(found) = self.allocations.get(id) else { continue };
             let bytes = found.region.size;
-            if bytes < SMALLEST_POOL || self.allocations.pieces.is_marked(id) {
+            if bytes < SMALLEST_POOL || self.allocations.suballocations.is_marked(id) {
                 continue;
             }
             let known = pointers.entry(id).or_default();

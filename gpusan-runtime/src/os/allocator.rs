@@ -18,14 +18,14 @@ const MAP_FROM: usize = 256 << 10;
 const WIPE_UP_TO: usize = 64 << 10;
 
 static IS_FROZEN: AtomicBool = AtomicBool::new(false);
-static DEFERRED: AtomicPtr<Deferred> = AtomicPtr::new(std::ptr::null_mut());
+static DEFERRED: AtomicPtr<Postponed> = AtomicPtr::new(std::ptr::null_mut());
 
 /// A block that was freed while the allocator was frozen.
 #[repr(C)]
-struct Deferred {
+struct Postponed {
     tag: usize,
     size: usize,
-    next: *mut Deferred,
+    next: *mut Postponed,
 }
 
 struct Tagged;
@@ -38,7 +38,7 @@ fn header_size(layout: Layout) -> usize {
 }
 
 fn total_size(layout: Layout) -> usize {
-    (header_size(layout) + layout.size()).max(size_of::<Deferred>())
+    (header_size(layout) + layout.size()).max(size_of::<Postponed>())
 }
 
 fn allocate(layout: Layout, mapped: bool) -> *mut u8 {
@@ -87,7 +87,7 @@ unsafe impl GlobalAlloc for Tagged {
         unsafe {
             let start = block.sub(header_size(layout));
             if IS_FROZEN.load(Relaxed) {
-                let deferred = start.cast::<Deferred>();
+                let deferred = start.cast::<Postponed>();
                 (*deferred).size = size;
                 (*deferred).next = DEFERRED.load(SeqCst);
                 while let Err(head) =
@@ -128,7 +128,7 @@ pub fn thaw() {
     while !block.is_null() {
         // SAFETY: `dealloc` put the block on the list instead of releasing it.
         unsafe {
-            let Deferred { size, next, .. } = *block;
+            let Postponed { size, next, .. } = *block;
             release(block.cast(), size);
             block = next;
         }

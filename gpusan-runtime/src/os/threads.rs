@@ -11,7 +11,7 @@ pub struct Tid(pub i32);
 
 /// What a thread is doing, as far as the kernel tells.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Activity {
+pub enum ThreadActivity {
     /// It runs, or sleeps for a set time.
     Active,
     /// It waits for another thread of this process, or until a timeout.
@@ -66,14 +66,14 @@ impl Tid {
         self.system_call().ok().flatten().map(|(_, [.., stack_pointer])| stack_pointer)
     }
 
-    pub fn activity(self) -> Activity {
+    pub fn activity(self) -> ThreadActivity {
         match self.system_call() {
-            Err(_) => Activity::Unknown,
-            Ok(Some((libc::SYS_futex, [_, _, _, 0, ..]))) => Activity::WaitsForThread,
-            Ok(Some((libc::SYS_futex, _))) => Activity::WaitsWithTimeout,
+            Err(_) => ThreadActivity::Unknown,
+            Ok(Some((libc::SYS_futex, [_, _, _, 0, ..]))) => ThreadActivity::WaitsForThread,
+            Ok(Some((libc::SYS_futex, _))) => ThreadActivity::WaitsWithTimeout,
             Ok(None | Some((libc::SYS_nanosleep | libc::SYS_clock_nanosleep, _)))
-            | Ok(Some((libc::SYS_sched_yield, _))) => Activity::Active,
-            Ok(Some(_)) => Activity::WaitsForOutside,
+            | Ok(Some((libc::SYS_sched_yield, _))) => ThreadActivity::Active,
+            Ok(Some(_)) => ThreadActivity::WaitsForOutside,
         }
     }
 }

@@ -3,10 +3,10 @@
 use std::ffi::{c_int, c_void};
 use std::ops::ControlFlow;
 
-type Step = unsafe extern "C" fn(*mut c_void, *mut c_void) -> c_int;
+type UnwindStep = unsafe extern "C" fn(*mut c_void, *mut c_void) -> c_int;
 
 unsafe extern "C" {
-    fn _Unwind_Backtrace(step: Step, argument: *mut c_void) -> c_int;
+    fn _Unwind_Backtrace(step: UnwindStep, argument: *mut c_void) -> c_int;
     fn _Unwind_GetIP(context: *mut c_void) -> usize;
     fn _Unwind_GetCFA(context: *mut c_void) -> usize;
     fn _Unwind_GetGR(context: *mut c_void, register: c_int) -> usize;
@@ -23,9 +23,9 @@ const CALLEE_SAVED: &[c_int] = if cfg!(target_arch = "x86_64") {
 };
 
 /// A function that is waiting for a call to return.
-pub struct Frame(*mut c_void);
+pub struct UnwindFrame(*mut c_void);
 
-impl Frame {
+impl UnwindFrame {
     pub fn return_address(&self) -> usize {
         // SAFETY: a frame exists only while the unwinder's context is valid.
         unsafe { _Unwind_GetIP(self.0) }
@@ -50,13 +50,14 @@ impl Frame {
 }
 
 /// Visits the frames from the innermost outwards.
-pub fn walk(mut visit: &mut dyn FnMut(&Frame) -> ControlFlow<()>) {
+pub fn walk(mut visit: &mut dyn FnMut(&UnwindFrame) -> ControlFlow<()>) {
     unsafe extern "C" fn step(context: *mut c_void, visit: *mut c_void) -> c_int {
         const GO_ON: c_int = 0;
         const END_OF_STACK: c_int = 5;
         // SAFETY: `walk` passes the address of its `visit`.
-        let visit = unsafe { &mut *visit.cast::<&mut dyn FnMut(&Frame) -> ControlFlow<()>>() };
-        let frame = Frame(context);
+        let visit =
+            unsafe { &mut *visit.cast::<&mut dyn FnMut(&UnwindFrame) -> ControlFlow<()>>() };
+        let frame = UnwindFrame(context);
         if frame.return_address() != 0 && visit(&frame).is_continue() {
             GO_ON
         } else {

@@ -1,7 +1,7 @@
 //! The routines in which each result comes from the operands' elements at its own place.
 
-use super::operand::{Factor, Matrix, Vector};
-use crate::model::routine::{Operands, Routine, Stopped};
+use super::operand::{BlasMatrix, Factor, Vector};
+use crate::model::routine::{BlasMemory, Routine, RoutineFault};
 
 pub enum VectorUpdate {
     /// `y += alpha * x`
@@ -26,7 +26,7 @@ pub enum VectorUpdate {
 }
 
 impl Routine for VectorUpdate {
-    fn run(&self, operands: &mut Operands) -> Result<(), Stopped> {
+    fn run(&self, operands: &mut BlasMemory) -> Result<(), RoutineFault> {
         match *self {
             VectorUpdate::Add { alpha, x, y } => {
                 let alpha = alpha.read(operands)?;
@@ -54,12 +54,12 @@ impl Routine for VectorUpdate {
 
 /// The sum of matrices of one shape, each times its factor.
 pub struct MatrixSum {
-    pub terms: [(Factor, Matrix); 2],
-    pub sum: Matrix,
+    pub terms: [(Factor, BlasMatrix); 2],
+    pub sum: BlasMatrix,
 }
 
 impl Routine for MatrixSum {
-    fn run(&self, operands: &mut Operands) -> Result<(), Stopped> {
+    fn run(&self, operands: &mut BlasMemory) -> Result<(), RoutineFault> {
         let output = self.sum.output(1, operands)?;
         let (rows, mut sums) = (self.sum.shape[0] as usize, vec![0.0; self.sum.size()]);
         for (factor, matrix) in self.terms {
@@ -80,14 +80,14 @@ impl Routine for MatrixSum {
 
 /// The product of a matrix and a diagonal one. Neither matrix is transposed.
 pub struct DiagonalProduct {
-    pub matrix: Matrix,
+    pub matrix: BlasMatrix,
     pub diagonal: Vector,
     pub is_diagonal_on_left: bool,
-    pub product: Matrix,
+    pub product: BlasMatrix,
 }
 
 impl Routine for DiagonalProduct {
-    fn run(&self, operands: &mut Operands) -> Result<(), Stopped> {
+    fn run(&self, operands: &mut BlasMemory) -> Result<(), RoutineFault> {
         let output = self.product.output(1, operands)?;
         let (rows, diagonal) = (self.product.shape[0] as usize, self.diagonal.read(operands)?);
         let values = self.matrix.read(1, |value| value, operands)?.values;

@@ -3,14 +3,14 @@
 //! Sums are made in `f32` or `f64`, so never less exactly than cuBLAS makes them.
 
 use super::element::Element;
-use super::operand::{Factor, Matrix, Packed};
-use crate::model::routine::{Operands, Routine, Stopped};
+use super::operand::{BlasMatrix, Factor, Packed};
+use crate::model::routine::{BlasMemory, Routine, RoutineFault};
 use crate::model::transfer::{Extent, Side};
 
 #[derive(Clone, Copy)]
 pub struct Gemm {
     /// `A`, `B` and `C`.
-    pub matrices: [Matrix; 3],
+    pub matrices: [BlasMatrix; 3],
     pub alpha: Factor,
     pub beta: Factor,
     pub batch: u64,
@@ -19,7 +19,7 @@ pub struct Gemm {
 }
 
 impl Routine for Gemm {
-    fn run(&self, operands: &mut Operands) -> Result<(), Stopped> {
+    fn run(&self, operands: &mut BlasMemory) -> Result<(), RoutineFault> {
         let factors = [self.alpha.read(operands)?, self.beta.read(operands)?];
         if !self.is_listed {
             return self.multiply(factors, operands);
@@ -40,18 +40,18 @@ impl Routine for Gemm {
 }
 
 impl Gemm {
-    fn multiply(&self, factors: [f64; 2], operands: &mut Operands) -> Result<(), Stopped> {
+    fn multiply(&self, factors: [f64; 2], operands: &mut BlasMemory) -> Result<(), RoutineFault> {
         match self.matrices[2].element {
             Element::F64 | Element::I32 => self.multiply_in::<f64>(factors, operands),
             _ => self.multiply_in::<f32>(factors, operands),
         }
     }
 
-    fn multiply_in<T: Real>(
+    fn multiply_in<T: Summand>(
         &self,
         [alpha, beta]: [f64; 2],
-        operands: &mut Operands,
-    ) -> Result<(), Stopped> {
+        operands: &mut BlasMemory,
+    ) -> Result<(), RoutineFault> {
         let ([a, b, c], batch) = (self.matrices, self.batch);
         let output = c.output(batch, operands)?;
         // An operand whose factor is zero is not read, and may hold anything.
@@ -73,7 +73,7 @@ impl Gemm {
 }
 
 /// Adds `alpha` times the product of the factors' matrices number `index` to `sums`.
-fn add_product<T: Real>(
+fn add_product<T: Summand>(
     [m, n, k]: [usize; 3],
     alpha: f64,
     [a, b]: [&Packed<T>; 2],
@@ -95,26 +95,26 @@ fn add_product<T: Real>(
 }
 
 #[rustfmt::skip]
-type Kernel<T> = unsafe fn(
+type Multiply<T> = unsafe fn(
     usize, usize, usize, T, *const T, isize, isize, *const T, isize, isize, T, *mut T, isize, isize,
 );
 
-trait Real: Copy + Into<f64> {
-    const GEMM: Kernel<Self>;
+trait Summand: Copy + Into<f64> {
+    const GEMM: Multiply<Self>;
 
     fn narrow(value: f64) -> Self;
 }
 
-impl Real for f32 {
-    const GEMM: Kernel<Self> = matrixmultiply::sgemm;
+impl Summand for f32 {
+    const GEMM: Multiply<Self> = matrixmultiply::sgemm;
 
     fn narrow(value: f64) -> Self {
         value as f32
     }
 }
 
-impl Real for f64 {
-    const GEMM: Kernel<Self> = matrixmultiply::dgemm;
+impl Summand for f64 {
+    const GEMM: Multiply<Self> = matrixmultiply::dgemm;
 
     fn narrow(value: f64) -> Self {
         value

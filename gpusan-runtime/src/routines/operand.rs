@@ -1,7 +1,7 @@
 //! How BLAS lays out its numbers, vectors and matrices in device memory.
 
 use super::element::Element;
-use crate::model::routine::{Operands, Output, Stopped};
+use crate::model::routine::{BlasMemory, OutputSlot, RoutineFault};
 use crate::model::transfer::{Extent, Pitch, Side};
 
 #[derive(Clone, Copy)]
@@ -11,7 +11,7 @@ pub enum Factor {
 }
 
 impl Factor {
-    pub fn read(self, operands: &mut Operands) -> Result<f64, Stopped> {
+    pub fn read(self, operands: &mut BlasMemory) -> Result<f64, RoutineFault> {
         match self {
             Factor::Value(value) => Ok(value),
             Factor::OnDevice(scalar) => Ok(scalar.read(operands)?[0]),
@@ -47,7 +47,7 @@ impl Vector {
         }
     }
 
-    pub fn read(self, operands: &mut Operands) -> Result<Vec<f64>, Stopped> {
+    pub fn read(self, operands: &mut BlasMemory) -> Result<Vec<f64>, RoutineFault> {
         let (side, extent) = self.stored();
         let mut values = self.element.decode(&operands.read(side, extent)?, |value| value);
         values.resize(self.count as usize, values[0]);
@@ -60,9 +60,9 @@ impl Vector {
     /// Fills it with what `compute` gives.
     pub fn assign(
         self,
-        operands: &mut Operands,
-        compute: impl FnOnce(&mut Operands) -> Result<Vec<f64>, Stopped>,
-    ) -> Result<(), Stopped> {
+        operands: &mut BlasMemory,
+        compute: impl FnOnce(&mut BlasMemory) -> Result<Vec<f64>, RoutineFault>,
+    ) -> Result<(), RoutineFault> {
         let (side, extent) = self.stored();
         let output = operands.output(side, extent)?;
         let mut values = compute(operands)?;
@@ -76,7 +76,7 @@ impl Vector {
 
 /// A batch of column-major matrices.
 #[derive(Clone, Copy)]
-pub struct Matrix {
+pub struct BlasMatrix {
     /// Of its first element, or of the list of a listed batch.
     pub address: u64,
     pub element: Element,
@@ -99,7 +99,7 @@ pub struct Packed<T> {
     pub steps: [usize; 2],
 }
 
-impl Matrix {
+impl BlasMatrix {
     /// The elements of one matrix.
     pub fn size(self) -> usize {
         (self.shape[0] * self.shape[1]) as usize
@@ -125,8 +125,8 @@ impl Matrix {
         self,
         batch: u64,
         narrow: impl Fn(f64) -> T,
-        operands: &mut Operands,
-    ) -> Result<Packed<T>, Stopped> {
+        operands: &mut BlasMemory,
+    ) -> Result<Packed<T>, RoutineFault> {
         let (side, extent) = self.stored(batch);
         let mut values = self.element.decode(&operands.read(side, extent)?, narrow);
         self.reorder(&mut values);
@@ -141,7 +141,7 @@ impl Matrix {
         }
     }
 
-    pub fn output(self, batch: u64, operands: &mut Operands) -> Result<Output, Stopped> {
+    pub fn output(self, batch: u64, operands: &mut BlasMemory) -> Result<OutputSlot, RoutineFault> {
         let (side, extent) = self.stored(batch);
         operands.output(side, extent)
     }

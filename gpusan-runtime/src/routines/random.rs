@@ -3,7 +3,7 @@
 use std::f64::consts::TAU;
 
 use super::element::Element;
-use crate::model::routine::{Operands, Routine, Stopped};
+use crate::model::routine::{BlasMemory, Routine, RoutineFault};
 use crate::model::transfer::{Extent, Side};
 
 #[derive(Clone, Copy)]
@@ -32,7 +32,7 @@ pub struct Random {
 }
 
 impl Routine for Random {
-    fn run(&self, operands: &mut Operands) -> Result<(), Stopped> {
+    fn run(&self, operands: &mut BlasMemory) -> Result<(), RoutineFault> {
         let extent = Extent::linear(self.count.saturating_mul(self.element.bytes()));
         let output = operands.output(Side::device(self.address), extent)?;
         let start = scramble(self.seed);

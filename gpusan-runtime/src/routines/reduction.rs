@@ -3,7 +3,7 @@
 use std::sync::OnceLock;
 
 use super::operand::Vector;
-use crate::model::routine::{Operands, Routine, Stopped};
+use crate::model::routine::{BlasMemory, Routine, RoutineFault};
 
 #[derive(Clone, Copy)]
 pub enum Measure {
@@ -15,32 +15,33 @@ pub enum Measure {
     PlaceOfSmallest,
 }
 
-pub struct Reduction {
+pub struct BlasReduction {
     pub measure: Measure,
     /// `None` if it has no elements, which gives 0.
     pub vector: Option<Vector>,
-    pub target: Target,
+    pub target: ResultPlace,
 }
 
-pub enum Target {
+pub enum ResultPlace {
     Device(Vector),
     /// For a caller that waits. A fault leaves it empty.
     Host(OnceLock<f64>),
 }
 
-impl Routine for Reduction {
-    fn run(&self, operands: &mut Operands) -> Result<(), Stopped> {
-        let measure =
-            |operands: &mut Operands| self.vector.map_or(Ok(0.0), |x| self.measure.of(x, operands));
+impl Routine for BlasReduction {
+    fn run(&self, operands: &mut BlasMemory) -> Result<(), RoutineFault> {
+        let measure = |operands: &mut BlasMemory| {
+            self.vector.map_or(Ok(0.0), |x| self.measure.of(x, operands))
+        };
         match &self.target {
-            Target::Device(scalar) => scalar.assign(operands, |it| Ok(vec![measure(it)?])),
-            Target::Host(result) => measure(operands).map(|value| _ = result.set(value)),
+            ResultPlace::Device(scalar) => scalar.assign(operands, |it| Ok(vec![measure(it)?])),
+            ResultPlace::Host(result) => measure(operands).map(|value| _ = result.set(value)),
         }
     }
 }
 
 impl Measure {
-    fn of(self, x: Vector, operands: &mut Operands) -> Result<f64, Stopped> {
+    fn of(self, x: Vector, operands: &mut BlasMemory) -> Result<f64, RoutineFault> {
         let x = x.read(operands)?.into_iter();
         let place_of_least = |key: fn(f64) -> f64| {
             let numbers = x.clone().map(key).enumerate().filter(|(_, key)| !key.is_nan());

@@ -1,24 +1,24 @@
 //! The routines that scale, add and copy. The arguments have their names in BLAS.
 
-use super::operands::{AS_STORED, Work, given, numbered_element, sole_vector, vector};
+use super::operands::{AS_STORED, BlasCall, given, numbered_element, sole_vector, vector};
 use crate::abi::In;
 use crate::error::{Result, require};
 use crate::routines::element::Element;
 use crate::routines::elementwise::{DiagonalProduct, MatrixSum, VectorUpdate};
 use crate::routines::operand::Vector;
 
-fn axpy(work: Work, (alpha, of): (In<u8>, Element), [x, y]: [Option<Vector>; 2]) -> Result {
+fn axpy(work: BlasCall, (alpha, of): (In<u8>, Element), [x, y]: [Option<Vector>; 2]) -> Result {
     let Some((x, y)) = x.zip(y) else { return Ok(()) };
     work.submit(VectorUpdate::Add { alpha: work.factor(alpha, of)?, x, y })
 }
 
-fn scal(work: Work, (alpha, of): (In<u8>, Element), x: Option<Vector>) -> Result {
+fn scal(work: BlasCall, (alpha, of): (In<u8>, Element), x: Option<Vector>) -> Result {
     x.map_or(Ok(()), |x| work.submit(VectorUpdate::Scale { alpha: work.factor(alpha, of)?, x }))
 }
 
 routines! { call, element;
     fn cublasSaxpy_v2: F32 | cublasDaxpy_v2: F64 (handle: u64, n: i32, alpha: In<u8>, x: u64, incx: i32, y: u64, incy: i32) {
-        axpy(Work::of(call, handle)?, (alpha, element), [vector(x, element, n, incx), vector(y, element, n, incy)])
+        axpy(BlasCall::of(call, handle)?, (alpha, element), [vector(x, element, n, incx), vector(y, element, n, incy)])
     }
 
     fn cublasAxpyEx(
@@ -26,26 +26,26 @@ routines! { call, element;
         x: u64, x_type: u32, incx: i32, y: u64, y_type: u32, incy: i32,
     ) {
         let vectors = [vector(x, numbered_element(x_type)?, n, incx), vector(y, numbered_element(y_type)?, n, incy)];
-        axpy(Work::of(call, handle)?, (alpha, numbered_element(alpha_type)?), vectors)
+        axpy(BlasCall::of(call, handle)?, (alpha, numbered_element(alpha_type)?), vectors)
     }
 
     fn cublasSscal_v2: F32 | cublasDscal_v2: F64 (handle: u64, n: i32, alpha: In<u8>, x: u64, incx: i32) {
-        scal(Work::of(call, handle)?, (alpha, element), sole_vector(x, element, n, incx))
+        scal(BlasCall::of(call, handle)?, (alpha, element), sole_vector(x, element, n, incx))
     }
 
     fn cublasScalEx(handle: u64, n: i32, alpha: In<u8>, alpha_type: u32, x: u64, x_type: u32, incx: i32) {
         let x = sole_vector(x, numbered_element(x_type)?, n, incx);
-        scal(Work::of(call, handle)?, (alpha, numbered_element(alpha_type)?), x)
+        scal(BlasCall::of(call, handle)?, (alpha, numbered_element(alpha_type)?), x)
     }
 
     fn cublasScopy_v2: F32 | cublasDcopy_v2: F64 (handle: u64, n: i32, x: u64, incx: i32, y: u64, incy: i32) {
-        let work = Work::of(call, handle)?;
+        let work = BlasCall::of(call, handle)?;
         let vectors = vector(x, element, n, incx).zip(vector(y, element, n, incy));
         vectors.map_or(Ok(()), |(x, y)| work.submit(VectorUpdate::Copy { x, y }))
     }
 
     fn cublasSswap_v2: F32 | cublasDswap_v2: F64 (handle: u64, n: i32, x: u64, incx: i32, y: u64, incy: i32) {
-        let work = Work::of(call, handle)?;
+        let work = BlasCall::of(call, handle)?;
         let vectors = vector(x, element, n, incx).zip(vector(y, element, n, incy));
         vectors.map_or(Ok(()), |(x, y)| work.submit(VectorUpdate::Swap { x, y }))
     }
@@ -54,7 +54,7 @@ routines! { call, element;
         handle: u64, transa: u32, transb: u32, m: i32, n: i32,
         alpha: In<u8>, a: u64, lda: i32, beta: In<u8>, b: u64, ldb: i32, c: u64, ldc: i32,
     ) {
-        let work = Work::of(call, handle)?;
+        let work = BlasCall::of(call, handle)?;
         let a = given(a, transa, lda, 0).check('A', [m, n], element)?;
         let b = given(b, transb, ldb, 0).check('B', [m, n], element)?;
         let sum = given(c, AS_STORED, ldc, 0).check('C', [m, n], element)?;
@@ -70,7 +70,7 @@ routines! { call, element;
     fn cublasSdgmm: F32 | cublasDdgmm: F64 (
         handle: u64, side: u32, m: i32, n: i32, a: u64, lda: i32, x: u64, incx: i32, c: u64, ldc: i32,
     ) {
-        let work = Work::of(call, handle)?;
+        let work = BlasCall::of(call, handle)?;
         require!(side <= 1, "there is no side {side}");
         let matrix = given(a, AS_STORED, lda, 0).check('A', [m, n], element)?;
         let product = given(c, AS_STORED, ldc, 0).check('C', [m, n], element)?;

@@ -1,6 +1,8 @@
 //! The forms of `gemm`, `gemv` and `ger`. The arguments have their names in BLAS.
 
-use super::operands::{AS_STORED, Given, TRANSPOSE, Work, given, numbered_element, opposite_of};
+use super::operands::{
+    AS_STORED, BlasCall, Given, TRANSPOSE, given, numbered_element, opposite_of,
+};
 use crate::abi::In;
 use crate::api::call::Call;
 use crate::error::{Result, require};
@@ -55,7 +57,7 @@ fn gemm(
     batch: Batch,
     types: Types,
 ) -> Result {
-    let ([m, n, k], work) = (sizes, Work::of(call, handle)?);
+    let ([m, n, k], work) = (sizes, BlasCall::of(call, handle)?);
     let (Batch::Strided(count) | Batch::Listed(count)) = batch;
     require!(count >= 0, "the batch's size is negative");
     let Types([a_type, b_type, c_type], factor_type) = types;
@@ -188,7 +190,7 @@ routines! { call, element;
     fn cublasSger_v2: F32 | cublasDger_v2: F64 (
         handle: u64, m: i32, n: i32, alpha: In<u8>, x: u64, incx: i32, y: u64, incy: i32, a: u64, lda: i32,
     ) {
-        let work = Work::of(call, handle)?;
+        let work = BlasCall::of(call, handle)?;
         let matrices = [
             Given { operation: TRANSPOSE, ..row(x, incx, 0) }.check('x', [m, 1], element)?,
             row(y, incy, 0).check('y', [1, n], element)?,

@@ -23,13 +23,13 @@ mod reduction;
 
 use super::call::{Call, Library};
 use super::cudart;
-use super::declare::Table;
+use super::declare::EntryTable;
 use super::sessions::Sessions;
 use crate::abi::Out;
 use crate::error::{Code, Result, require};
 use crate::model::StreamId;
 
-pub const TABLES: &[Table] = &[
+pub const TABLES: &[EntryTable] = &[
     ENTRIES,
     copy::ENTRIES,
     describe::ENTRIES,
@@ -41,7 +41,7 @@ pub const TABLES: &[Table] = &[
 const VERSION: i32 = 130000;
 
 #[derive(Clone, Copy, Default)]
-struct Session {
+struct BlasHandle {
     stream: StreamId,
     /// Whether single numbers, such as `alpha`, lie in device memory.
     has_scalars_on_device: bool,
@@ -50,7 +50,7 @@ struct Session {
     atomics_mode: u32,
 }
 
-static SESSIONS: Sessions<Session> = Sessions::new("cuBLAS handle");
+static SESSIONS: Sessions<BlasHandle> = Sessions::new("cuBLAS handle");
 
 const STATUSES: [(u32, &str); 5] = [
     (0, "CUBLAS_STATUS_SUCCESS"),

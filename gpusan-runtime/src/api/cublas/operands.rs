@@ -2,14 +2,14 @@
 
 use std::sync::Arc;
 
-use super::{SESSIONS, Session};
+use super::{BlasHandle, SESSIONS};
 use crate::abi::In;
 use crate::api::call::Call;
 use crate::error::{Refusal, Result, require};
 use crate::model::command::Command;
 use crate::model::routine::Routine;
 use crate::routines::element::Element;
-use crate::routines::operand::{Factor, Matrix, Vector};
+use crate::routines::operand::{BlasMatrix, Factor, Vector};
 
 /// The numbers of `cublasOperation_t`. For real numbers, the conjugate transpose is the transpose.
 pub const AS_STORED: u32 = 0;
@@ -64,7 +64,12 @@ pub fn given(address: u64, operation: u32, leading: i32, stride: i64) -> Given {
 
 impl Given {
     /// `name` is its letter, and the sizes are those after its operation.
-    pub fn check(&self, name: char, [rows, columns]: [i32; 2], element: Element) -> Result<Matrix> {
+    pub fn check(
+        &self,
+        name: char,
+        [rows, columns]: [i32; 2],
+        element: Element,
+    ) -> Result<BlasMatrix> {
         let Given { address, operation, leading, stride, is_reversed } = *self;
         require!(rows.min(columns) >= 0, "a size is negative");
         let is_transposed = is_transpose(operation)?;
@@ -75,17 +80,17 @@ impl Given {
         );
         let stride = stride.try_into().map_err(|_| Refusal::unsupported("negative strides"))?;
         let (shape, leading) = ([rows as u64, columns as u64], leading as u64);
-        Ok(Matrix { address, element, shape, leading, stride, is_transposed, is_reversed })
+        Ok(BlasMatrix { address, element, shape, leading, stride, is_transposed, is_reversed })
     }
 }
 
 /// A call of a routine, with the settings of its handle.
-pub struct Work<'a> {
+pub struct BlasCall<'a> {
     call: &'a Call,
-    session: Session,
+    session: BlasHandle,
 }
 
-impl<'a> Work<'a> {
+impl<'a> BlasCall<'a> {
     pub fn of(call: &'a Call, handle: u64) -> Result<Self> {
         Ok(Self { call, session: SESSIONS.get(handle)? })
     }

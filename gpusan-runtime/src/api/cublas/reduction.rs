@@ -2,13 +2,13 @@
 
 use std::sync::{Arc, OnceLock};
 
-use super::operands::{Work, numbered_element, sole_vector, vector};
+use super::operands::{BlasCall, numbered_element, sole_vector, vector};
 use crate::abi::Out;
 use crate::api::call::Call;
 use crate::error::Result;
 use crate::routines::element::Element;
 use crate::routines::operand::Vector;
-use crate::routines::reduction::{Measure, Reduction, Target};
+use crate::routines::reduction::{BlasReduction, Measure, ResultPlace};
 
 /// Waits for the stream unless the pointer mode is the device's.
 fn reduce(
@@ -18,18 +18,18 @@ fn reduce(
     vector: Option<Vector>,
     (result, element): (Out<u8>, Element),
 ) -> Result {
-    let work = Work::of(call, handle)?;
+    let work = BlasCall::of(call, handle)?;
     // cuBLAS copies the result out, so device memory does in either pointer mode.
     let target = match work.has_scalars_on_device() || work.is_hidden_from_host(result.address())? {
-        true => Target::Device(Vector::scalar(result.address(), element)),
-        false => Target::Host(OnceLock::new()),
+        true => ResultPlace::Device(Vector::scalar(result.address(), element)),
+        false => ResultPlace::Host(OnceLock::new()),
     };
-    let reduction = Arc::new(Reduction { measure, vector, target });
+    let reduction = Arc::new(BlasReduction { measure, vector, target });
     work.submit_shared(reduction.clone())?;
     if !work.has_scalars_on_device() {
         work.wait()?;
     }
-    let Target::Host(value) = &reduction.target else { return Ok(()) };
+    let ResultPlace::Host(value) = &reduction.target else { return Ok(()) };
     result.set_all(element.encode([value.get().copied().unwrap_or_default()].into_iter()))
 }
 

@@ -38,16 +38,16 @@ pub struct PitchedPointer {
 
 /// One side of a `cudaMemcpy3DParms`.
 #[repr(C)]
-struct Side3d {
+struct SideParameters {
     array: u64,
     position: [u64; 3],
     pointer: PitchedPointer,
 }
 
 #[repr(C)]
-pub struct Copy3d {
-    from: Side3d,
-    to: Side3d,
+pub struct CopyParameters {
+    from: SideParameters,
+    to: SideParameters,
     extent: Extent3d,
     kind: u32,
 }
@@ -59,13 +59,13 @@ impl From<Extent3d> for Extent {
 }
 
 /// An address with its pitch.
-type Rows = (u64, Pitch);
+type PitchedAddress = (u64, Pitch);
 
-fn flat(address: u64) -> Rows {
+fn flat(address: u64) -> PitchedAddress {
     (address, Pitch::default())
 }
 
-fn pitched(address: u64, pitch: u64, extent: Extent) -> Outcome<Rows> {
+fn pitched(address: u64, pitch: u64, extent: Extent) -> Outcome<PitchedAddress> {
     if extent.width > pitch && extent.height.max(extent.depth) > 1 {
         let reason = format!("a row has {} bytes, and the pitch is {pitch}", extent.width);
         return Err(Error::misuse(INVALID_PITCH, reason));
@@ -74,7 +74,7 @@ fn pitched(address: u64, pitch: u64, extent: Extent) -> Outcome<Rows> {
 }
 
 impl PitchedPointer {
-    fn rows(self, [x, y, z]: [u64; 3], extent: Extent) -> Outcome<Rows> {
+    fn rows(self, [x, y, z]: [u64; 3], extent: Extent) -> Outcome<PitchedAddress> {
         pitched(
             self.address,
             self.pitch,
@@ -91,7 +91,7 @@ impl PitchedPointer {
     }
 }
 
-fn directed(to: Rows, from: Rows, extent: Extent, kind: u32) -> Outcome<Copy> {
+fn directed(to: PitchedAddress, from: PitchedAddress, extent: Extent, kind: u32) -> Outcome<Copy> {
     let [to_host, from_host] = match kind {
         HOST_TO_HOST | BY_ADDRESS => [true, true],
         HOST_TO_DEVICE => [false, true],
@@ -122,12 +122,12 @@ fn planar(
     directed(pitched(to, to_pitch, extent)?, pitched(from, from_pitch, extent)?, extent, kind)
 }
 
-fn spatial(copy: In<Copy3d>) -> Outcome<Copy> {
-    let Copy3d { from, to, extent, kind } = copy.get()?;
+fn spatial(copy: In<CopyParameters>) -> Outcome<Copy> {
+    let CopyParameters { from, to, extent, kind } = copy.get()?;
     if from.array != 0 || to.array != 0 {
         return Err(Refusal::unsupported("CUDA arrays").into());
     }
-    let rows = |side: Side3d| side.pointer.rows(side.position, extent.into());
+    let rows = |side: SideParameters| side.pointer.rows(side.position, extent.into());
     directed(rows(to)?, rows(from)?, extent.into(), kind)
 }
 
@@ -172,7 +172,7 @@ fn copy(call: &Call, stream: Option<StreamId>, copy: Outcome<Copy>) -> Outcome {
 fn fill(
     call: &Call,
     stream: Option<StreamId>,
-    (address, pitch): Rows,
+    (address, pitch): PitchedAddress,
     value: i32,
     extent: Extent,
 ) -> Outcome {
@@ -207,11 +207,11 @@ entry_points! { Cudart, call;
         copy(call, Some(stream), planar([to, to_pitch], [from, from_pitch], [width, height], kind))
     }
 
-    fn cudaMemcpy3D [_ptds] (parameters: In<Copy3d>) as Work {
+    fn cudaMemcpy3D [_ptds] (parameters: In<CopyParameters>) as Work {
         copy(call, None, spatial(parameters))
     }
 
-    fn cudaMemcpy3DAsync [_ptsz] (parameters: In<Copy3d>, stream: StreamId) as Work {
+    fn cudaMemcpy3DAsync [_ptsz] (parameters: In<CopyParameters>, stream: StreamId) as Work {
         copy(call, Some(stream), spatial(parameters))
     }
 
@@ -257,7 +257,7 @@ entry_points! { Cudart, call;
         fill(call, Some(stream), to.rows([0; 3], extent.into())?, value, extent.into())
     }
 
-    fn cudaGraphAddMemcpyNode(out: Out<NodeId>, graph: GraphId, after: In<NodeId>, count: usize, parameters: In<Copy3d>) {
+    fn cudaGraphAddMemcpyNode(out: Out<NodeId>, graph: GraphId, after: In<NodeId>, count: usize, parameters: In<CopyParameters>) {
         Ok(call.add(out, graph, after, count, spatial(parameters)?)?)
     }
 
@@ -277,7 +277,7 @@ entry_points! { Cudart, call;
         Ok(call.add(out, graph, after, count, from_symbol(call, to, symbol, size, offset, kind)?)?)
     }
 
-    fn cudaGraphMemcpyNodeSetParams(id: NodeId, parameters: In<Copy3d>) {
+    fn cudaGraphMemcpyNodeSetParams(id: NodeId, parameters: In<CopyParameters>) {
         Ok(call.set(None, id, spatial(parameters)?)?)
     }
 
@@ -285,7 +285,7 @@ entry_points! { Cudart, call;
         Ok(call.set(None, id, linear(to, from, size, kind)?)?)
     }
 
-    fn cudaGraphExecMemcpyNodeSetParams(within: GraphExecId, id: NodeId, parameters: In<Copy3d>) {
+    fn cudaGraphExecMemcpyNodeSetParams(within: GraphExecId, id: NodeId, parameters: In<CopyParameters>) {
         Ok(call.set(Some(within), id, spatial(parameters)?)?)
     }
 

@@ -21,7 +21,7 @@ pub struct Size([u32; 3]);
 /// What stands between `<<<` and `>>>`, and starts a `cudaLaunchConfig_t`.
 #[derive(Clone, Copy)]
 #[repr(C)]
-pub struct Shape {
+pub struct Chevrons {
     grid: Size,
     block: Size,
     shared: usize,
@@ -30,15 +30,15 @@ pub struct Shape {
 
 /// `cudaLaunchConfig_t`
 #[repr(C)]
-pub struct LaunchConfig {
-    shape: Shape,
+pub struct LaunchParameters {
+    shape: Chevrons,
     attributes: In<LaunchAttribute>,
     attribute_count: u32,
 }
 
 /// `cudaKernelNodeParams`
 #[repr(C)]
-pub struct KernelNode {
+pub struct KernelNodeParameters {
     function: u64,
     sizes: Sizes,
     arguments: PassedArguments,
@@ -55,7 +55,7 @@ const NUMBER_ATTRIBUTES: [u32; 13] = [0, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 15, 1
 fn launch(
     call: &Call,
     kernel: u64,
-    shape: Shape,
+    shape: Chevrons,
     each: In<In<u8>>,
     attributes: Vec<LaunchAttribute>,
 ) -> Outcome {
@@ -75,8 +75,8 @@ fn launch(
     })
 }
 
-fn node_command(call: &Call, node: In<KernelNode>) -> Outcome<KernelCall> {
-    let KernelNode { function, sizes, arguments } = node.get()?;
+fn node_command(call: &Call, node: In<KernelNodeParameters>) -> Outcome<KernelCall> {
+    let KernelNodeParameters { function, sizes, arguments } = node.get()?;
     Ok(KernelCall::new(registry::kernel(call, function)?, sizes, Vec::new(), arguments))
 }
 
@@ -85,20 +85,20 @@ pub mod configuration {
     use std::cell::RefCell;
     use std::mem::ManuallyDrop;
 
-    use super::{Out, Shape, Size, StreamId};
+    use super::{Chevrons, Out, Size, StreamId};
     use crate::api::cudart::error::{MISSING_CONFIGURATION, record};
     use crate::api::stand_in::Plain;
 
     thread_local! {
         /// Has no destructor, since the program's own destructors may launch. The shapes lie on the
         /// heap: the leak check reads thread-locals, and unused room there may hold a stale address.
-        static PENDING: RefCell<ManuallyDrop<Vec<Shape>>> =
+        static PENDING: RefCell<ManuallyDrop<Vec<Chevrons>>> =
             const { RefCell::new(ManuallyDrop::new(Vec::new())) };
     }
 
     entry_points! { Plain, call;
         fn __cudaPushCallConfiguration(grid: Size, block: Size, shared: usize, stream: StreamId) {
-            PENDING.with_borrow_mut(|pending| pending.push(Shape { grid, block, shared, stream }));
+            PENDING.with_borrow_mut(|pending| pending.push(Chevrons { grid, block, shared, stream }));
             0
         }
 
@@ -123,15 +123,15 @@ entry_points! { Cudart, call;
     }
 
     fn cudaLaunchKernel | __cudaLaunchKernel [_ptsz] (kernel: u64, grid: Size, block: Size, each: In<In<u8>>, shared: usize, stream: StreamId) as Work {
-        launch(call, kernel, Shape { grid, block, shared, stream }, each, Vec::new())
+        launch(call, kernel, Chevrons { grid, block, shared, stream }, each, Vec::new())
     }
 
     fn cudaLaunchCooperativeKernel [_ptsz] (kernel: u64, grid: Size, block: Size, each: In<In<u8>>, shared: usize, stream: StreamId) as Work {
-        launch(call, kernel, Shape { grid, block, shared, stream }, each, vec![LaunchAttribute::cooperative()])
+        launch(call, kernel, Chevrons { grid, block, shared, stream }, each, vec![LaunchAttribute::cooperative()])
     }
 
-    fn cudaLaunchKernelExC [_ptsz] (config: In<LaunchConfig>, kernel: u64, each: In<In<u8>>) as Work {
-        let LaunchConfig { shape, attributes, attribute_count } = config.get()?;
+    fn cudaLaunchKernelExC [_ptsz] (config: In<LaunchParameters>, kernel: u64, each: In<In<u8>>) as Work {
+        let LaunchParameters { shape, attributes, attribute_count } = config.get()?;
         launch(call, kernel, shape, each, attributes.all(attribute_count as usize)?)
     }
 
@@ -180,15 +180,15 @@ entry_points! { Cudart, call;
         Ok(function::cuOccupancyAvailableDynamicSMemPerBlock(call, out, handle, blocks, threads)?)
     }
 
-    fn cudaGraphAddKernelNode(out: Out<NodeId>, graph: GraphId, after: In<NodeId>, count: usize, node: In<KernelNode>) {
+    fn cudaGraphAddKernelNode(out: Out<NodeId>, graph: GraphId, after: In<NodeId>, count: usize, node: In<KernelNodeParameters>) {
         Ok(call.add(out, graph, after, count, node_command(call, node)?)?)
     }
 
-    fn cudaGraphKernelNodeSetParams(id: NodeId, node: In<KernelNode>) {
+    fn cudaGraphKernelNodeSetParams(id: NodeId, node: In<KernelNodeParameters>) {
         Ok(call.set(None, id, node_command(call, node)?)?)
     }
 
-    fn cudaGraphExecKernelNodeSetParams(within: GraphExecId, id: NodeId, node: In<KernelNode>) {
+    fn cudaGraphExecKernelNodeSetParams(within: GraphExecId, id: NodeId, node: In<KernelNodeParameters>) {
         Ok(call.set(Some(within), id, node_command(call, node)?)?)
     }
 }

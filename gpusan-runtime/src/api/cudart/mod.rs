@@ -1,12 +1,12 @@
 //! The CUDA runtime API, over the same model as the driver's.
 //!
 //! NVIDIA's own library does not start on an emulated driver. Streams, events, graphs and pools are
-//! the driver's handles, as they are there, so a program may mix the two APIs.
+//! the driver's handles, as they are there, so a program may mix the two APIs. A call that has the
+//! driver's arguments is declared with the driver's function, and the rest are here.
 
 mod copy;
 mod device;
-mod driver_aliases;
-mod error;
+pub mod error;
 mod kernel;
 mod memory;
 mod properties;
@@ -18,10 +18,10 @@ use gpusan_core::protocol::Usage;
 
 use self::error::{Error, Outcome};
 use super::call::{Call, Library};
-use super::declare::Table;
+use super::declare::EntryTable;
 use crate::error::Code;
 
-pub const TABLES: &[Table] = &[
+pub const TABLES: &[EntryTable] = &[
     copy::ENTRIES,
     device::ENTRIES,
     error::ENTRIES,
@@ -29,7 +29,6 @@ pub const TABLES: &[Table] = &[
     kernel::configuration::ENTRIES,
     memory::ENTRIES,
     registry::ENTRIES,
-    driver_aliases::ENTRIES,
 ];
 
 pub struct Cudart;
@@ -51,6 +50,11 @@ impl Library for Cudart {
         call.report_refusal(&refusal, || error::name(number));
         record(number)
     }
+}
+
+/// The outcome of a call that is the driver's under another name.
+pub fn from_driver(result: crate::error::Result) -> Outcome {
+    Ok(result?)
 }
 
 /// Starts the driver, and makes the primary context current unless the thread has one.

@@ -4,7 +4,7 @@ use cudarc::driver::sys::CUdevice_attribute::{self as Attribute, *};
 
 use crate::backend::emulated::profile::{MEMORY_BYTES, Profile, UUID};
 
-enum Field {
+enum Property {
     Int(Attribute),
     Size(Attribute),
     /// An `int` that CUDA 13 dropped.
@@ -14,10 +14,10 @@ enum Field {
     Memory,
 }
 
-use Field::{Int, Memory, Size, Until13, Zeros};
+use Property::{Int, Memory, Size, Until13, Zeros};
 
 /// The fields after the name and the identifiers. The rest of the structure is zero.
-const FIELDS: &[Field] = &[
+const FIELDS: &[Property] = &[
     Memory,
     Size(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK),
     Int(CU_DEVICE_ATTRIBUTE_MAX_REGISTERS_PER_BLOCK),

@@ -19,7 +19,7 @@ use crate::model::{FunctionHandle, ModuleId};
 
 /// The record that nvcc makes for a fatbin. Its address serves as the fatbin's handle.
 #[repr(C)]
-pub struct Wrapper {
+pub struct FatbinWrapper {
     _magic: u32,
     version: u32,
     image: In<u8>,
@@ -39,7 +39,7 @@ struct Binary {
 }
 
 /// A kernel or variable.
-struct Symbol {
+struct HostSymbol {
     binary: u64,
     name: String,
 }
@@ -51,12 +51,12 @@ static REGISTRY: Mutex<Registry> =
 struct Registry {
     binaries: BTreeMap<u64, Binary>,
     /// By the address of what stands for each in host code.
-    symbols: BTreeMap<u64, Symbol>,
+    symbols: BTreeMap<u64, HostSymbol>,
 }
 
 impl Binary {
-    fn new(wrapper: In<Wrapper>) -> Result<Self> {
-        let Wrapper { version, image, parts, .. } = wrapper.get()?;
+    fn new(wrapper: In<FatbinWrapper>) -> Result<Self> {
+        let FatbinWrapper { version, image, parts, .. } = wrapper.get()?;
         // What the device linker makes holds no PTX, but its inputs do.
         let parts =
             (0..).map_while(|index| (version == LINKED).then(|| parts.at(index).get().ok())?);
@@ -112,7 +112,7 @@ fn with_symbol<T>(
     find: impl FnOnce(ModuleId, &str) -> Result<T>,
 ) -> Option<Result<T>> {
     let Registry { binaries, symbols } = &mut *REGISTRY.lock();
-    let Symbol { binary, name } = symbols.get(&address)?;
+    let HostSymbol { binary, name } = symbols.get(&address)?;
     Some(binaries.get_mut(binary)?.module(call, name).and_then(|module| find(module, name)))
 }
 
@@ -158,7 +158,7 @@ pub fn variable(call: &Call, address: u64) -> Outcome<(u64, u64)> {
 }
 
 entry_points! { Plain, call;
-    fn __cudaRegisterFatBinary(wrapper: In<Wrapper>) {
+    fn __cudaRegisterFatBinary(wrapper: In<FatbinWrapper>) {
         if let Ok(binary) = Binary::new(wrapper) {
             REGISTRY.lock().binaries.insert(wrapper.address(), binary);
         }
@@ -181,7 +181,7 @@ entry_points! { Plain, call;
     /// Each file that uses a template registers it, and any of them serves.
     fn __cudaRegisterFunction | __cudaRegisterVar(binary: u64, on_host: u64, on_device: u64, name: Text) {
         let name = name.text().unwrap_or_default().into_owned();
-        REGISTRY.lock().symbols.entry(on_host).or_insert(Symbol { binary, name });
+        REGISTRY.lock().symbols.entry(on_host).or_insert(HostSymbol { binary, name });
         0
     }
 

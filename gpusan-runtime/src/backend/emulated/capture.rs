@@ -26,7 +26,7 @@ impl CaptureMode {
 }
 
 /// A capture under way, which its graph names.
-pub struct Capture {
+pub struct StreamCapture {
     graph: GraphId,
     origin: StreamId,
     context: ContextId,
@@ -55,7 +55,7 @@ impl Driver {
         self.streams.find(stream)?.capture.as_ref()
     }
 
-    pub(super) fn capture_of(&self, graph: GraphId) -> Option<&Capture> {
+    pub(super) fn capture_of(&self, graph: GraphId) -> Option<&StreamCapture> {
         self.captures.iter().find(|capture| capture.graph == graph)
     }
 
@@ -87,7 +87,7 @@ impl Driver {
         self.graph(member.graph)?.check_nodes(&member.tails)?;
         require!(CUDA_ERROR_ILLEGAL_STATE: self.capture_of(member.graph).is_none(), "the graph is already being captured into");
         let StreamRef { id: origin, context, .. } = stream;
-        self.captures.push(Capture {
+        self.captures.push(StreamCapture {
             graph: member.graph,
             origin,
             context,
@@ -233,7 +233,7 @@ impl Driver {
         if graphs.is_empty() { Ok(()) } else { Err(self.invalidate(graphs, code, reason)) }
     }
 
-    fn captures_where(&self, chosen: impl Fn(&Capture) -> bool) -> Vec<GraphId> {
+    fn captures_where(&self, chosen: impl Fn(&StreamCapture) -> bool) -> Vec<GraphId> {
         self.captures
             .iter()
             .filter(|capture| chosen(capture))

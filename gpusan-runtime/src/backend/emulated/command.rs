@@ -10,7 +10,7 @@ use super::memory::out_of_memory;
 use super::queue::Job;
 use crate::abi::Description;
 use crate::error::{Code, Result, require};
-use crate::model::allocations::{Family, Place, Request};
+use crate::model::allocations::{Backing, Family, NewAllocation};
 use crate::model::clock::Clock;
 use crate::model::command::{Command, HostFunction};
 use crate::model::order::{Position, StreamRef};
@@ -116,7 +116,7 @@ impl Driver {
         let may_run_later =
             work.timing != Timing::InGraph && !work.host_waits() && !self.queue.is_idle();
         let Some(from) = work.source.as_mut().filter(|_| may_run_later) else { return Vec::new() };
-        let Place::Pageable { address } = &mut from.place else { return Vec::new() };
+        let Backing::Pageable { address } = &mut from.place else { return Vec::new() };
         let span = from.extent.span(from.pitch) as usize;
         // SAFETY: the range is mapped, and the caller gave it to be read.
         let staged = unsafe { std::slice::from_raw_parts(*address as *const u8, span) }.to_vec();
@@ -152,7 +152,7 @@ impl Executor for Driver {
                 let (kind, family) = (MemoryKind::Device, Family::StreamOrdered(PoolId::default()));
                 self.allocate_at(
                     address,
-                    Request::new(size, kind, family, context, work.origin.call),
+                    NewAllocation::new(size, kind, family, context, work.origin.call),
                 );
                 return Ok(before);
             }

@@ -19,7 +19,7 @@ const ALL_FLAGS: u32 = 7;
 /// When an event happened, once it has.
 pub type EventTime = Arc<OnceLock<Instant>>;
 
-pub struct Event {
+pub struct CudaEvent {
     pub context: ContextId,
     is_timed: bool,
     pub(super) state: Recorded,
@@ -36,7 +36,7 @@ pub enum Recorded {
     InCapture(Member),
 }
 
-impl Event {
+impl CudaEvent {
     pub fn new_time(&self) -> Option<EventTime> {
         self.is_timed.then(EventTime::default)
     }
@@ -50,7 +50,7 @@ impl Driver {
             flags <= ALL_FLAGS && !(is_timed && flags & INTERPROCESS != 0),
             "{flags:#x} is no valid set of event flags"
         );
-        Ok(self.events.add(Event { context, is_timed, state: Recorded::Never }))
+        Ok(self.events.add(CudaEvent { context, is_timed, state: Recorded::Never }))
     }
 
     /// The context of an event that can be used.

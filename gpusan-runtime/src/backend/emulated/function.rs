@@ -34,7 +34,7 @@ impl LoadedKernel {
 }
 
 /// A kernel as its handle names it, with the attributes that can be set.
-pub struct Function {
+pub struct LoadedFunction {
     pub module: ModuleId,
     pub context: Option<ContextId>,
     pub kernel: Arc<LoadedKernel>,
@@ -43,7 +43,7 @@ pub struct Function {
     carveout: i32,
 }
 
-impl Function {
+impl LoadedFunction {
     pub fn new(
         module: ModuleId,
         context: Option<ContextId>,

@@ -18,7 +18,7 @@ use super::queue::Job;
 use super::scheduler::Ran;
 use super::stall::StallWatch;
 use crate::error::Code;
-use crate::model::allocations::{Family, Release, Request};
+use crate::model::allocations::{Family, NewAllocation, Release};
 use crate::model::clock::Seq;
 use crate::model::launch::KernelLaunch;
 
@@ -41,7 +41,7 @@ pub fn run(device: &'static Device, job: &Job, launch: &KernelLaunch) -> Ran {
     };
     let workspace = launch.configuration.is_cooperative().then(|| {
         let (kind, call) = (MemoryKind::GlobalVariable, job.work.origin.call.clone());
-        device.lock().allocate(Request::new(
+        device.lock().allocate(NewAllocation::new(
             GRID_WORKSPACE_BYTES,
             kind,
             Family::Variable,
@@ -138,7 +138,7 @@ impl LaunchHost for Host<'_> {
         let limit = context.limits[HEAP_LIMIT] as u64;
         context.heap_bytes = context.heap_bytes.checked_add(size).filter(|&used| used <= limit)?;
         let call = self.job.work.origin.call.clone();
-        let region = driver.allocate(Request::new(
+        let region = driver.allocate(NewAllocation::new(
             size,
             MemoryKind::DeviceHeap,
             Family::DeviceHeap,

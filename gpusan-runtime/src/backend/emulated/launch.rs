@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::Driver;
-use super::function::Function;
+use super::function::LoadedFunction;
 use super::profile::{DEFAULT_SHARED_BYTES, Profile};
 use crate::abi::launch::KernelCall;
 use crate::error::{Refusal, Result, require};
@@ -51,7 +51,11 @@ fn check_attribute(attribute: &LaunchAttribute) -> Result {
     }
 }
 
-fn check(function: &Function, configuration: &LaunchConfiguration, profile: &Profile) -> Result {
+fn check(
+    function: &LoadedFunction,
+    configuration: &LaunchConfiguration,
+    profile: &Profile,
+) -> Result {
     let LaunchConfiguration { grid, block, dynamic_shared_bytes: shared, .. } = *configuration;
     let (kernel, name) = (&function.kernel.source, &function.kernel.source.name);
     configuration.attributes.iter().try_for_each(check_attribute)?;

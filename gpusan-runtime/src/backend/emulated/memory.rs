@@ -11,7 +11,7 @@ use super::addresses::AddressKind;
 use super::profile::MEMORY_BYTES;
 use crate::error::{Code, Refusal, Result, require};
 use crate::model::CallSite;
-use crate::model::allocations::{Allocation, Family, Release, Request};
+use crate::model::allocations::{Allocation, Family, NewAllocation, Release};
 use crate::model::command::Command;
 use crate::model::order::Position;
 use crate::model::submit::{Timing, submit};
@@ -55,7 +55,7 @@ impl Driver {
             .ok_or_else(out_of_memory)
     }
 
-    pub fn allocate(&mut self, request: Request) -> Result<Region> {
+    pub fn allocate(&mut self, request: NewAllocation) -> Result<Region> {
         let room =
             if request.kind == MemoryKind::Device { self.free_bytes() } else { MEMORY_BYTES };
         if request.size > room {
@@ -66,7 +66,7 @@ impl Driver {
     }
 
     /// `base` must come from [`Self::take_address`] for such a request.
-    pub(super) fn allocate_at(&mut self, base: u64, request: Request) -> Region {
+    pub(super) fn allocate_at(&mut self, base: u64, request: NewAllocation) -> Region {
         let size = request.size;
         let storage = if request.kind.is_host_visible() {
             let bytes = NonNull::new(base as *mut u8).expect("a reserved address is not null");
@@ -85,7 +85,7 @@ impl Driver {
         base: u64,
         margin: u64,
         storage: Storage,
-        request: Request,
+        request: NewAllocation,
     ) -> Region {
         let (seq, size) = (self.host.order.next_seq(), request.size);
         let is_owed = self.failure(request.context).is_none();
@@ -106,7 +106,7 @@ impl Driver {
     ) -> Result<u64> {
         let context = self.current()?;
         self.forbid_during_capture()?;
-        Ok(self.allocate(Request::new(size, kind, family, context, call))?.base)
+        Ok(self.allocate(NewAllocation::new(size, kind, family, context, call))?.base)
     }
 
     /// # Safety
@@ -131,8 +131,13 @@ impl Driver {
         );
         // SAFETY: the caller keeps the memory valid, and the device address is the host's.
         let storage = unsafe { Storage::new(bytes, size, None, Box::new(())) };
-        let request =
-            Request::new(size, MemoryKind::Pinned, Family::Registered { flags }, context, call);
+        let request = NewAllocation::new(
+            size,
+            MemoryKind::Pinned,
+            Family::Registered { flags },
+            context,
+            call,
+        );
         self.record(address, 0, storage, request);
         Ok(())
     }

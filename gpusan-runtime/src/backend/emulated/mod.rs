@@ -43,7 +43,7 @@ use crate::model::clock::Seq;
 use crate::model::graph::Graph;
 use crate::model::leaks::{DriverMemory, ThreadRoots};
 use crate::model::reporter::Reporter;
-use crate::model::suballocations::Role;
+use crate::model::suballocations::MarkKind;
 use crate::model::submit::Timing;
 use crate::model::{
     ContextId, EventId, FunctionHandle, GraphExecId, GraphId, HostChecks, LinkId, ModuleId, NodeId,
@@ -73,17 +73,17 @@ pub struct State {
     addresses: addresses::Addresses,
     primary: context::Primary,
     contexts: Table<ContextId, context::Context>,
-    streams: Table<StreamId, stream::Stream>,
-    events: Table<EventId, event::Event>,
-    modules: Table<ModuleId, module::Module>,
-    pub functions: Table<FunctionHandle, function::Function>,
-    pub links: Table<LinkId, module::Link>,
-    pub pools: Table<PoolId, pool::Pool>,
+    streams: Table<StreamId, stream::CudaStream>,
+    events: Table<EventId, event::CudaEvent>,
+    modules: Table<ModuleId, module::LoadedModule>,
+    pub functions: Table<FunctionHandle, function::LoadedFunction>,
+    pub links: Table<LinkId, module::Linker>,
+    pub pools: Table<PoolId, pool::MemoryPool>,
     /// The default pool and the current one, once they are needed.
     device_pools: Option<(PoolId, PoolId)>,
     pub graphs: Table<GraphId, Graph>,
     pub executables: Table<GraphExecId, graph::Executable>,
-    captures: Vec<capture::Capture>,
+    captures: Vec<capture::StreamCapture>,
     watchdog: watchdog::Watchdog,
 }
 
@@ -166,7 +166,7 @@ impl Backend for Device {
         self.enter()?.set_node(Some(within), node, what?, call.site())
     }
 
-    fn mark(&'static self, address: u64, bytes: u64, role: Role, call: &ApiCall) -> Result {
+    fn mark(&'static self, address: u64, bytes: u64, role: MarkKind, call: &ApiCall) -> Result {
         self.lock().mark(address, bytes, role, call.site())
     }
 

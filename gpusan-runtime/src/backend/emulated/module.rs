@@ -16,14 +16,14 @@ use gpusan_ptx::{Outline, ParseError};
 use rustc_hash::FxHashMap;
 
 use super::Driver;
-use super::function::Function;
+use super::function::LoadedFunction;
 use super::profile::CONSTANT_BYTES;
 use crate::error::{Code, Refusal, Result, require};
-use crate::model::allocations::{Family, Request};
+use crate::model::allocations::{Family, NewAllocation};
 use crate::model::kernel::{KernelSource, memory_kind};
 use crate::model::{CallSite, ContextId, FunctionHandle, ModuleId};
 
-pub struct Module {
+pub struct LoadedModule {
     /// `None` for a library, which serves every context.
     pub context: Option<ContextId>,
     code: Outline,
@@ -36,7 +36,7 @@ pub struct Module {
 
 /// The state of the `cuLink` calls.
 #[derive(Default)]
-pub struct Link {
+pub struct Linker {
     pub inputs: Vec<ir::Module>,
     /// The linked PTX, which stands for the cubin.
     pub output: Option<CString>,
@@ -102,10 +102,13 @@ impl Driver {
         for (id, variable) in &code.variables {
             let Some(kind) = memory_kind(variable) else { continue };
             let (size, owner) = (variable.size.unwrap_or(0), context.unwrap_or_default());
-            let request = Request::new(size, kind, Family::Variable, owner, call.clone());
+            let request = NewAllocation::new(size, kind, Family::Variable, owner, call.clone());
             variables.insert(
                 id,
-                self.allocate(Request { name: Some(variable.name.as_str().into()), ..request })?,
+                self.allocate(NewAllocation {
+                    name: Some(variable.name.as_str().into()),
+                    ..request
+                })?,
             );
         }
         let addresses: Arc<[u64]> =
@@ -122,10 +125,10 @@ impl Driver {
             }
         }
         let (kernels, code, handles) = (outline.kernels().collect(), outline, FxHashMap::default());
-        Ok(self.modules.add(Module { context, code, addresses, variables, kernels, handles }))
+        Ok(self.modules.add(LoadedModule { context, code, addresses, variables, kernels, handles }))
     }
 
-    pub fn module(&mut self, id: ModuleId) -> Result<&mut Module> {
+    pub fn module(&mut self, id: ModuleId) -> Result<&mut LoadedModule> {
         if let Some(context) = self.modules.get(id)?.context {
             self.context(context)?;
         }
@@ -166,7 +169,8 @@ impl Driver {
             return Ok(*handle);
         }
         let source = KernelSource::new(module.code.with_kernel(id)?, id, &settings.kernels);
-        let function = Function::new(module_id, module.context, source, module.addresses.clone());
+        let function =
+            LoadedFunction::new(module_id, module.context, source, module.addresses.clone());
         let handle = self.functions.add(function);
         self.module(module_id)?.handles.insert(id, handle);
         Ok(handle)

@@ -9,13 +9,13 @@ use super::profile::MEMORY_BYTES;
 use super::{Driver, check_device};
 use crate::abi::pool::{MemoryLocation, PoolProperties};
 use crate::error::{Refusal, Result, require};
-use crate::model::allocations::{Family, Request};
+use crate::model::allocations::{Family, NewAllocation};
 use crate::model::command::Command;
 use crate::model::order::StreamRef;
 use crate::model::submit::Timing;
 use crate::model::{CallSite, PoolId};
 
-pub struct Pool {
+pub struct MemoryPool {
     /// The three switches that say when freed memory may be reused.
     pub reuse: [i32; 3],
     pub release_threshold: u64,
@@ -26,7 +26,7 @@ pub struct Pool {
     pub untrimmed: u64,
 }
 
-impl Pool {
+impl MemoryPool {
     pub fn new(most_bytes: u64) -> Self {
         Self { reuse: [1; 3], release_threshold: 0, most_bytes, used_high: 0, untrimmed: 0 }
     }
@@ -71,12 +71,12 @@ impl Driver {
     pub fn device_pools(&mut self) -> (PoolId, PoolId) {
         let state = &mut **self;
         *state.device_pools.get_or_insert_with(|| {
-            let pool = state.pools.add(Pool::new(0));
+            let pool = state.pools.add(MemoryPool::new(0));
             (pool, pool)
         })
     }
 
-    pub fn pool(&mut self, id: PoolId) -> Result<&mut Pool> {
+    pub fn pool(&mut self, id: PoolId) -> Result<&mut MemoryPool> {
         self.pools.get_mut(id).map_err(as_invalid_value)
     }
 
@@ -119,7 +119,7 @@ impl Driver {
         {
             return Err(out_of_memory());
         }
-        let request = Request::new(
+        let request = NewAllocation::new(
             size,
             MemoryKind::Device,
             Family::StreamOrdered(pool),

@@ -12,7 +12,7 @@ use super::function::LoadedKernel;
 use crate::model::ContextId;
 use crate::model::clock::{Clock, Seq, Stamp};
 use crate::model::command::Command;
-use crate::model::kernel::Manner;
+use crate::model::kernel::Blocking;
 use crate::model::submit::Work;
 
 /// How long running work keeps other work, and the call that issued it, waiting.
@@ -31,28 +31,28 @@ pub struct Job {
 }
 
 impl Job {
-    pub fn manner(&self) -> Manner {
+    pub fn blocking(&self) -> Blocking {
         match &self.work.command {
-            Command::Kernel(launch) => LoadedKernel::of(launch).source.manner(),
-            Command::Host(_) => Manner::Detached,
-            Command::Wait(..) => Manner::MayStall,
-            _ => Manner::SelfContained,
+            Command::Kernel(launch) => LoadedKernel::of(launch).source.blocking(),
+            Command::Host(_) => Blocking::Detached,
+            Command::Wait(..) => Blocking::MayStall,
+            _ => Blocking::SelfContained,
         }
     }
 }
 
-struct Running {
+struct RunningJob {
     seq: Seq,
-    manner: Manner,
+    blocking: Blocking,
     since: Instant,
     last_stall: Option<Instant>,
 }
 
 #[derive(Default)]
 pub struct Queue {
-    lanes: Vec<VecDeque<Job>>,
+    chains: Vec<VecDeque<Job>>,
     waiting: usize,
-    running: Vec<Running>,
+    running: Vec<RunningJob>,
     done: Clock,
     last_started: Seq,
     pub idle_workers: usize,
@@ -60,11 +60,11 @@ pub struct Queue {
 
 impl Queue {
     pub fn push(&mut self, job: Job) {
-        let lane = job.stamp.lane.0;
-        if self.lanes.len() <= lane {
-            self.lanes.resize_with(lane + 1, VecDeque::new);
+        let chain = job.stamp.chain.0;
+        if self.chains.len() <= chain {
+            self.chains.resize_with(chain + 1, VecDeque::new);
         }
-        self.lanes[lane].push_back(job);
+        self.chains[chain].push_back(job);
         self.waiting += 1;
     }
 
@@ -81,7 +81,7 @@ impl Queue {
     }
 
     fn heads(&self) -> impl Iterator<Item = &Job> {
-        self.lanes.iter().filter_map(VecDeque::front)
+        self.chains.iter().filter_map(VecDeque::front)
     }
 
     fn first_ready(&self) -> Option<&Job> {
@@ -91,7 +91,7 @@ impl Queue {
     /// Whether running work is expected to end soon.
     fn is_busy(&self) -> bool {
         self.running.iter().any(|running| {
-            running.manner != Manner::Detached
+            running.blocking != Blocking::Detached
                 && running.last_stall.is_none()
                 && running.since.elapsed() < PATIENCE
         })
@@ -105,25 +105,25 @@ impl Queue {
     /// Whether anything is left that the device can get on with by itself.
     pub fn is_computing(&self) -> bool {
         let computes =
-            |running: &Running| running.manner != Manner::Detached && !running.is_stalled();
+            |running: &RunningJob| running.blocking != Blocking::Detached && !running.is_stalled();
         self.running.iter().any(computes) || self.first_ready().is_some()
     }
 
     /// Whether only a host thread could make anything happen.
     pub fn is_stuck(&self) -> bool {
-        self.running.iter().all(Running::is_stalled) && self.first_ready().is_none()
+        self.running.iter().all(RunningJob::is_stalled) && self.first_ready().is_none()
     }
 
     /// Starts the next job, if it is its turn and `accept` takes it.
     pub fn start(&mut self, accept: impl FnOnce(&Job) -> bool) -> Option<Job> {
-        let lane = self.first_ready().filter(|job| !self.is_busy() && accept(job))?.stamp.lane;
-        let job = self.lanes[lane.0].pop_front()?;
+        let chain = self.first_ready().filter(|job| !self.is_busy() && accept(job))?.stamp.chain;
+        let job = self.chains[chain.0].pop_front()?;
         self.waiting -= 1;
         let seq = job.stamp.seq;
         self.last_started = self.last_started.max(seq);
-        self.running.push(Running {
+        self.running.push(RunningJob {
             seq,
-            manner: job.manner(),
+            blocking: job.blocking(),
             since: Instant::now(),
             last_stall: None,
         });
@@ -139,7 +139,7 @@ impl Queue {
     pub fn finish(&mut self, job: &Job) -> Option<Seq> {
         let index = self.running.iter().position(|running| running.seq == job.stamp.seq)?;
         let has_stalled = self.running.swap_remove(index).last_stall.is_some();
-        self.done.advance(job.stamp.lane, job.stamp.seq);
+        self.done.advance(job.stamp.chain, job.stamp.seq);
         (has_stalled || matches!(job.work.command, Command::Wait(..))).then_some(self.last_started)
     }
 
@@ -149,7 +149,7 @@ impl Queue {
     }
 }
 
-impl Running {
+impl RunningJob {
     fn is_stalled(&self) -> bool {
         self.last_stall.is_some_and(|at| at.elapsed() < STALL_EXPIRY)
     }

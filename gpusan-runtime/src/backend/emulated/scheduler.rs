@@ -17,7 +17,7 @@ use super::{Device, Driver, kernel_host};
 use crate::error::{Code, panic_message};
 use crate::model::clock::Clock;
 use crate::model::command::Command;
-use crate::model::kernel::Manner;
+use crate::model::kernel::Blocking;
 use crate::model::races::Finished;
 use crate::model::routine;
 use crate::model::transfer::{Block, Extent, Side};
@@ -78,7 +78,7 @@ impl Driver {
         }
         self.thread().is_waiting = true;
         let is_own = |job: &Job| {
-            job.manner() == Manner::SelfContained && job.stamp.seq <= work.get(job.stamp.lane)
+            job.blocking() == Blocking::SelfContained && job.stamp.seq <= work.get(job.stamp.chain)
         };
         while !self.queue.is_done(work) {
             if let Some(job) = self.queue.start(is_own) {
@@ -113,7 +113,7 @@ impl Driver {
             if let Some(job) = self.queue.start(|_| true) {
                 self.queue.idle_workers -= 1;
                 self.wake_worker();
-                if job.manner() == Manner::Detached {
+                if job.blocking() == Blocking::Detached {
                     self.device.progress.notify_all();
                 }
                 self.run(job);

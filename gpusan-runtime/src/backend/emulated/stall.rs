@@ -11,7 +11,7 @@ use gpusan_core::launch::Stall;
 use super::Device;
 use super::thread::HostThread;
 use crate::model::clock::Seq;
-use crate::os::threads::{Activity, Tid, program_threads};
+use crate::os::threads::{ThreadActivity, Tid, program_threads};
 
 const SAMPLING_PERIOD: Duration = Duration::from_millis(50);
 /// For how long nothing must be able to release the work.
@@ -50,13 +50,17 @@ impl Caller {
     }
 }
 
-fn chance(caller: Option<Caller>, is_main: bool, activity: Activity, stall: Stall) -> Chance {
+fn chance(caller: Option<Caller>, is_main: bool, activity: ThreadActivity, stall: Stall) -> Chance {
     match (caller, activity) {
-        (Some(Caller { is_waiting: true, .. }), _) | (_, Activity::WaitsForThread) => Chance::None,
+        (Some(Caller { is_waiting: true, .. }), _) | (_, ThreadActivity::WaitsForThread) => {
+            Chance::None
+        }
         (Some(Caller { is_polling: true, .. }), _) => Chance::Slight,
         (Some(_), _) => Chance::Real,
         // A test harness waits like this for the test's own thread.
-        (None, Activity::WaitsWithTimeout | Activity::Unknown) if is_main => Chance::None,
+        (None, ThreadActivity::WaitsWithTimeout | ThreadActivity::Unknown) if is_main => {
+            Chance::None
+        }
         (None, _) if stall.reads_host_visible_memory => Chance::Real,
         (None, _) => Chance::Slight,
     }

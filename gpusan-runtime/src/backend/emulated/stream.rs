@@ -9,14 +9,14 @@ use crate::model::{ContextId, StreamId};
 
 const NON_BLOCKING: u32 = 1;
 
-pub struct Stream {
+pub struct CudaStream {
     pub context: ContextId,
     pub kind: StreamKind,
     pub priority: i32,
     pub(super) capture: Option<Member>,
 }
 
-impl Stream {
+impl CudaStream {
     pub fn flags(&self) -> u32 {
         if self.kind == StreamKind::NonBlocking { NON_BLOCKING } else { 0 }
     }
@@ -24,7 +24,7 @@ impl Stream {
 
 impl Driver {
     fn add_stream(&mut self, context: ContextId, kind: StreamKind, priority: i32) -> StreamId {
-        let id = self.streams.add(Stream { context, kind, priority, capture: None });
+        let id = self.streams.add(CudaStream { context, kind, priority, capture: None });
         self.host.order.add_stream(id, context, kind);
         id
     }
@@ -80,7 +80,7 @@ impl Driver {
         Ok(StreamRef { id, handle, context })
     }
 
-    pub fn stream_state(&mut self, stream: StreamRef) -> &mut Stream {
+    pub fn stream_state(&mut self, stream: StreamRef) -> &mut CudaStream {
         self.streams.get_mut(stream.id).expect("the stream was looked up under this lock")
     }
 

@@ -6,14 +6,14 @@ use super::Driver;
 use super::command::IN_CALLBACK;
 use crate::error::Result;
 use crate::model::CallSite;
-use crate::model::suballocations::Role;
+use crate::model::suballocations::MarkKind;
 
 /// How long a mark waits for earlier work that waits in turn for the program.
 const PATIENCE: Duration = Duration::from_millis(2);
 
 impl Driver {
-    pub fn mark(&mut self, address: u64, bytes: u64, role: Role, call: CallSite) -> Result {
-        let starts_unwritten = role == Role::Fresh && !self.device.reporter.is_dormant();
+    pub fn mark(&mut self, address: u64, bytes: u64, role: MarkKind, call: CallSite) -> Result {
+        let starts_unwritten = role == MarkKind::Fresh && !self.device.reporter.is_dormant();
         if starts_unwritten && !self.queue.is_idle() && !IN_CALLBACK.get() {
             self.drain(PATIENCE);
         }

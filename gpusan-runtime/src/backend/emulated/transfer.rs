@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicU32, AtomicU64};
 
 use gpusan_core::memory::MemoryKind;
 
-use crate::model::transfer::{Block, Comparison, Fill, Word};
+use crate::model::transfer::{Block, Comparison, Fill, StreamWord};
 use crate::os::mapping;
 
 /// From this size on, zeroing hands the pages back instead of touching them.
@@ -61,7 +61,7 @@ fn zero(bytes: &mut [u8]) {
         .for_each(|chunk| chunk.fill(0));
 }
 
-impl Word {
+impl StreamWord {
     pub fn store(&self, to: &Block) {
         // SAFETY: the word was checked to be aligned, and to lie in memory that the block keeps alive.
         unsafe {

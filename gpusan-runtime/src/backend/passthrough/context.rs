@@ -7,44 +7,44 @@ use gpusan_core::fault::{Fault, Gap};
 use gpusan_gpu::{Checker, Device};
 use rustc_hash::FxHashMap;
 
-use super::function::Function;
+use super::function::CardFunction;
 use super::private::{Private, enter};
-use super::real::{self, Status, get};
-use super::{Card, State};
+use super::real::{self, DriverCode, get};
+use super::{Card, CardState};
 use crate::backend::ApiCall;
 use crate::error::{Code, Refusal, Result};
 use crate::model::{CallSite, ContextId, EventId, FunctionHandle};
 
-pub struct Context {
+pub struct CardContext {
     pub private: Arc<Private>,
     pub checker: Checker,
-    pub functions: FxHashMap<FunctionHandle, Function>,
+    pub functions: FxHashMap<FunctionHandle, CardFunction>,
     /// Our own events that mark nothing at present.
     pub spare_events: Vec<EventId>,
-    pub failure: Option<Status>,
+    pub failure: Option<DriverCode>,
 }
 
-impl Drop for Context {
+impl Drop for CardContext {
     fn drop(&mut self) {
         self.spare_events.drain(..).for_each(|event| _ = real::cuEventDestroy_v2(event));
     }
 }
 
-pub struct Primary {
+pub struct Retained {
     context: ContextId,
     retained: u32,
 }
 
 pub fn current() -> Result<ContextId> {
     match get(real::cuCtxGetCurrent)? {
-        ContextId(0) => Err(Status::from(Code::CUDA_ERROR_INVALID_CONTEXT).into()),
+        ContextId(0) => Err(DriverCode::from(Code::CUDA_ERROR_INVALID_CONTEXT).into()),
         context => Ok(context),
     }
 }
 
-impl State {
+impl CardState {
     /// A context that can be used. It gets its checker when it is first needed.
-    pub(super) fn context(&mut self, id: ContextId) -> Result<&mut Context> {
+    pub(super) fn context(&mut self, id: ContextId) -> Result<&mut CardContext> {
         let context = match self.contexts.entry(id) {
             Entry::Occupied(known) => known.into_mut(),
             Entry::Vacant(new) => {
@@ -64,7 +64,7 @@ impl State {
                 unsafe { libc::atexit(self.at_exit) };
                 self.stop_flags.lock().insert(id, checker.stop_flag());
                 let (functions, spare_events, failure) = Default::default();
-                new.insert(Context { private, checker, functions, spare_events, failure })
+                new.insert(CardContext { private, checker, functions, spare_events, failure })
             }
         };
         context.failure.map_or(Ok(context), |status| Err(status.into()))
@@ -103,7 +103,7 @@ impl State {
 
     /// For work that may write anywhere.
     pub fn assume_all_written(&mut self) {
-        for Context { private, checker, .. } in self.contexts.values_mut() {
+        for CardContext { private, checker, .. } in self.contexts.values_mut() {
             // Only a failed context refuses this, and nothing is checked there any more.
             _ = private.complete(|stream| Ok(checker.assume_all_written(stream.into())));
         }
@@ -122,8 +122,8 @@ impl State {
     }
 
     pub fn note_retain(&mut self, device: i32, context: ContextId) {
-        let primary = self.primaries.entry(device).or_insert(Primary { context, retained: 0 });
-        *primary = Primary { context, retained: primary.retained + 1 };
+        let primary = self.primaries.entry(device).or_insert(Retained { context, retained: 0 });
+        *primary = Retained { context, retained: primary.retained + 1 };
     }
 
     /// Takes back all that a destroyed context held. Memory that was not freed is still owed.

@@ -5,12 +5,12 @@
 use gpusan_core::memory::MemoryKind;
 use gpusan_gpu::{Device, Rows};
 
-use super::context::{Context, current};
+use super::context::{CardContext, current};
 use super::memory::DEVICE_MARGIN;
 use super::real::{self, get};
-use super::{Card, State};
+use super::{Card, CardState};
 use crate::error::Result;
-use crate::model::allocations::{Family, Request};
+use crate::model::allocations::{Family, NewAllocation};
 use crate::model::clock::Seq;
 use crate::model::{CallSite, ContextId};
 
@@ -32,7 +32,7 @@ fn describe(address: u64) -> Option<(u64, u64, MemoryKind)> {
     (address.wrapping_sub(start) < size).then_some((start, size, kind))
 }
 
-impl State {
+impl CardState {
     /// Brings up to date what we know of a value that may point into foreign memory.
     ///
     /// Without a caller to name as its source, new memory is not noted.
@@ -56,7 +56,7 @@ impl State {
         let other = self.host.allocations.overlapping(start, size);
         if other.is_none_or(|found| found.family == Family::Mapped) {
             let context = current().unwrap_or_default();
-            let request = Request::new(size, kind, Family::Mapped, context, by.clone());
+            let request = NewAllocation::new(size, kind, Family::Mapped, context, by.clone());
             self.insert(start, 0, request, false);
         }
     }
@@ -66,7 +66,7 @@ impl State {
         let Some(found) = self.host.allocations.live_at(address) else { return };
         let owner =
             self.contexts.get_mut(&found.context).filter(|_| Some(found.context) != unless_in);
-        if let Some(Context { private, checker, .. }) = owner {
+        if let Some(CardContext { private, checker, .. }) = owner {
             let rows = Rows::flat(found.region.base, found.region.size);
             // Only a failed context refuses this, and nothing is checked there any more.
             _ = private.complete(|stream| Ok(checker.mark_written(stream.into(), rows)));

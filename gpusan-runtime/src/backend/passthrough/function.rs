@@ -16,7 +16,7 @@ use crate::model::{ContextId, FunctionHandle, ModuleId};
 /// Where each parameter lies.
 type Layout = Arc<[KernelParameter]>;
 
-pub struct Function {
+pub struct CardFunction {
     pub owner: ModuleId,
     /// In this context, even if the program launches a library's kernel.
     pub handle: FunctionHandle,
@@ -46,7 +46,7 @@ impl Forwarder<'_> {
         &mut self,
         handle: FunctionHandle,
         context: ContextId,
-    ) -> Result<&mut Function> {
+    ) -> Result<&mut CardFunction> {
         if !self.context(context)?.functions.contains_key(&handle) {
             let function = self.describe(handle, context)?;
             self.context(context)?.functions.entry(handle).or_insert(function);
@@ -54,7 +54,7 @@ impl Forwarder<'_> {
         Ok(self.context(context)?.functions.get_mut(&handle).expect("it was just added"))
     }
 
-    fn describe(&mut self, given: FunctionHandle, context: ContextId) -> Result<Function> {
+    fn describe(&mut self, given: FunctionHandle, context: ContextId) -> Result<CardFunction> {
         let _entered = enter(context)?;
         let Named { owner, name, is_library_kernel } = self.modules.name(given)?;
         let handle = if is_library_kernel {
@@ -64,7 +64,7 @@ impl Forwarder<'_> {
         };
         let unchecked = |gap| {
             let (name, layout) = (name.clone(), layout_from_driver(handle));
-            Ok(Function { owner, handle, name, layout, code: Checkability::Unchecked(gap) })
+            Ok(CardFunction { owner, handle, name, layout, code: Checkability::Unchecked(gap) })
         };
         let (image, arch) = (self.modules.image(owner), self.context(context)?.private.arch);
         let parsed = match self
@@ -90,7 +90,7 @@ impl Forwarder<'_> {
         let layout = Some(source.parameters.clone());
         if !source.is_checked {
             let code = Checkability::Unchecked(None);
-            return Ok(Function { owner, handle, name, layout, code });
+            return Ok(CardFunction { owner, handle, name, layout, code });
         }
         let ask = |which| get(|out| real::cuFuncGetAttribute(out, which, handle)).map(|n| n as u32);
         let (most_threads, registers) = (ask(attribute::MOST_THREADS)?, ask(attribute::REGISTERS)?);
@@ -102,7 +102,7 @@ impl Forwarder<'_> {
             most_threads,
             registers,
         }));
-        Ok(Function { owner, handle, name, layout, code })
+        Ok(CardFunction { owner, handle, name, layout, code })
     }
 }
 

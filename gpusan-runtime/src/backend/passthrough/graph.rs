@@ -8,10 +8,10 @@ use rustc_hash::FxHashMap;
 
 use super::read_graph::{Reading, nodes};
 use super::real::{self, get};
-use super::{Card, State};
+use super::{Card, CardState};
 use crate::backend::ApiCall;
 use crate::error::Result;
-use crate::model::allocations::{Family, Request};
+use crate::model::allocations::{Family, NewAllocation};
 use crate::model::command::Command;
 use crate::model::graph::{Node, Plan};
 use crate::model::order::{Position, StreamRef};
@@ -32,7 +32,7 @@ pub struct Graphs {
     pub origins: FxHashMap<NodeId, CallSite>,
 }
 
-impl State {
+impl CardState {
     /// Follows a change to a node of an executable graph.
     pub fn change_node(
         &mut self,
@@ -73,7 +73,7 @@ impl State {
             self.vacate(id);
         }
         let (family, call) = (Family::StreamOrdered(PoolId::default()), by.clone());
-        let request = Request::new(end - start, MemoryKind::Device, family, context, call);
+        let request = NewAllocation::new(end - start, MemoryKind::Device, family, context, call);
         self.insert(start, 0, request, false);
     }
 

@@ -11,15 +11,15 @@ use crate::model::CallSite;
 /// PTX or a fatbin. The driver's linker makes one module of several.
 pub type Input = Arc<[u8]>;
 
-pub struct Parsed {
+pub struct ParsedImage {
     pub code: Arc<ir::Module>,
     pub kernels: FxHashMap<String, FunctionId>,
 }
 
-pub struct Image {
+pub struct KeptImage {
     inputs: Vec<Input>,
     pub loaded: CallSite,
-    parsed: OnceLock<Result<Option<Parsed>, String>>,
+    parsed: OnceLock<Result<Option<ParsedImage>, String>>,
 }
 
 /// Whether the bytes are machine code alone.
@@ -39,18 +39,18 @@ pub fn input(bytes: &[u8]) -> Option<Input> {
     has_ptx.then(|| bytes.into())
 }
 
-impl Image {
+impl KeptImage {
     pub fn new(inputs: Vec<Input>, loaded: CallSite) -> Self {
         Self { inputs, loaded, parsed: OnceLock::new() }
     }
 
     /// `None` if it has no PTX that a device of this architecture can run.
-    pub fn parsed(&self, arch: u32) -> Result<Option<&Parsed>, &str> {
+    pub fn parsed(&self, arch: u32) -> Result<Option<&ParsedImage>, &str> {
         let parsed = self.parsed.get_or_init(|| self.parse(arch));
         parsed.as_ref().map(Option::as_ref).map_err(String::as_str)
     }
 
-    fn parse(&self, arch: u32) -> Result<Option<Parsed>, String> {
+    fn parse(&self, arch: u32) -> Result<Option<ParsedImage>, String> {
         let mut modules = Vec::new();
         for input in &self.inputs {
             let text = Contents::read(input).and_then(|contents| contents.ptx_for(arch));
@@ -67,6 +67,6 @@ impl Image {
         let defined =
             code.functions.iter().filter(|(_, found)| found.is_kernel && found.body.is_some());
         let kernels = defined.map(|(id, function)| (function.name.clone(), id)).collect();
-        Ok(Some(Parsed { code: Arc::new(code), kernels }))
+        Ok(Some(ParsedImage { code: Arc::new(code), kernels }))
     }
 }

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use gpusan_core::fault::{Fault, Gap};
 use gpusan_gpu::{Prepared, Request};
 
-use super::function::{Checkability, Function};
+use super::function::{CardFunction, Checkability};
 use super::pending::{Deferred, MARKER_PERIOD};
 use super::real::{self, get};
 use super::submit::Forwarder;
@@ -41,7 +41,7 @@ fn not_launched(name: &str, why: &str) -> Option<Gap> {
     Some(Gap::Partial { what })
 }
 
-impl Function {
+impl CardFunction {
     /// Reads a launch's arguments, if its parameters are known.
     pub fn launch(&self, given: KernelCall) -> Result<Command> {
         let arguments = self.layout.as_ref().map(|layout| given.arguments.read(&self.name, layout));
@@ -184,7 +184,7 @@ impl Forwarder<'_> {
             let is_any_compiling = Arc::strong_count(&self.compilations) > 1;
             let context =
                 self.context(stream.context).map_err(|_| Uninstrumented::Unchecked(None))?;
-            let Some(Function { handle, code: Checkability::Checked(checked), .. }) =
+            let Some(CardFunction { handle, code: Checkability::Checked(checked), .. }) =
                 context.functions.get_mut(&launch.function)
             else {
                 return Err(Uninstrumented::Unchecked(None));

@@ -11,11 +11,11 @@ use gpusan_core::memory::{AllocationId, MemoryKind, Region, Storage};
 use super::context::current;
 use super::pending::Deferred;
 use super::real::{self, get};
-use super::{Card, State};
+use super::{Card, CardState};
 use crate::abi::Out;
 use crate::backend::ApiCall;
 use crate::error::{Code, Refusal, Result};
-use crate::model::allocations::{Allocation, Family, Release, Request};
+use crate::model::allocations::{Allocation, Family, NewAllocation, Release};
 use crate::model::clock::Clock;
 use crate::model::command::Command;
 use crate::model::order::{Position, StreamRef};
@@ -26,7 +26,7 @@ use crate::os::mapping;
 /// The driver aligns device memory to this, and textures need it.
 pub const DEVICE_MARGIN: u64 = 512;
 
-impl State {
+impl CardState {
     /// Notes memory that the driver has handed out, in place of whatever we knew there.
     ///
     /// Only the program's own starts unwritten, and must be freed.
@@ -34,10 +34,10 @@ impl State {
         &mut self,
         base: u64,
         margin: u64,
-        request: Request,
+        request: NewAllocation,
         is_own: bool,
     ) -> AllocationId {
-        let Request { size, kind, context, .. } = request;
+        let NewAllocation { size, kind, context, .. } = request;
         while let Some(stale) = self.host.allocations.overlapping(base, size) {
             self.vacate(stale.region.id);
         }
@@ -140,14 +140,14 @@ impl Card {
             self.end_quarantine();
             call(bytes)
         })?;
-        let request = Request::new(size, kind, family, context, by.clone());
+        let request = NewAllocation::new(size, kind, family, context, by.clone());
         self.lock().insert(start + margin, margin, request, !by.is_closed());
         Ok(start + margin)
     }
 
     pub fn note_registered(&self, address: u64, size: u64, flags: u32, by: &CallSite) -> Result {
         let family = Family::Registered { flags };
-        let request = Request::new(size, MemoryKind::Pinned, family, current()?, by.clone());
+        let request = NewAllocation::new(size, MemoryKind::Pinned, family, current()?, by.clone());
         self.lock().insert(address, 0, request, false);
         Ok(())
     }

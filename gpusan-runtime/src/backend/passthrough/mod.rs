@@ -37,19 +37,19 @@ use parking_lot::{MappedMutexGuard, Mutex, MutexGuard};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 pub use self::context::current as current_context;
-use self::real::Status;
+use self::real::DriverCode;
 use super::{ApiCall, Backend};
 use crate::abi::Description;
 use crate::error::{Cause, Code, Refusal, Result};
 use crate::model::clock::Seq;
 use crate::model::leaks::ThreadRoots;
 use crate::model::reporter::Reporter;
-use crate::model::suballocations::Role;
+use crate::model::suballocations::MarkKind;
 use crate::model::submit::Timing;
-use crate::model::{CallSite, ContextId, GraphExecId, HostChecks, NodeId, Origin, StreamId};
+use crate::model::{CallOrigin, CallSite, ContextId, GraphExecId, HostChecks, NodeId, StreamId};
 
 pub struct Card {
-    state: Mutex<State>,
+    state: Mutex<CardState>,
     settings: &'static Settings,
     reporter: &'static Reporter,
     watcher: Once,
@@ -59,14 +59,14 @@ pub struct Card {
 /// Apart from the state, since whoever holds that may be waiting for a kernel.
 type StopFlags = Arc<Mutex<FxHashMap<ContextId, StopFlag>>>;
 
-pub struct State {
+pub struct CardState {
     pub host: HostChecks,
     settings: &'static Settings,
     reporter: &'static Reporter,
-    contexts: FxHashMap<ContextId, context::Context>,
+    contexts: FxHashMap<ContextId, context::CardContext>,
     /// By device.
-    primaries: FxHashMap<i32, context::Primary>,
-    streams: stream::Streams,
+    primaries: FxHashMap<i32, context::Retained>,
+    streams: stream::KnownStreams,
     pending: pending::Pending,
     quarantine: quarantine::Quarantine,
     modules: module::Modules,
@@ -91,7 +91,7 @@ impl Card {
             Default::default();
         let host = HostChecks::new(reporter, settings.checks.race);
         let stop_flags = StopFlags::default();
-        let state = State {
+        let state = CardState {
             host,
             settings,
             reporter,
@@ -110,7 +110,7 @@ impl Card {
         Self { state: Mutex::new(state), settings, reporter, watcher: Once::new(), stop_flags }
     }
 
-    pub fn lock(&self) -> MutexGuard<'_, State> {
+    pub fn lock(&self) -> MutexGuard<'_, CardState> {
         self.state.lock()
     }
 
@@ -130,7 +130,7 @@ impl Card {
             CUDA_ERROR_DEINITIALIZED,
             CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED,
         ];
-        let status = Status(refusal.number());
+        let status = DriverCode(refusal.number());
         if status.is_sticky() {
             return self.lock().notice_failures();
         }
@@ -146,7 +146,7 @@ impl Card {
             _ => refusal.to_fault(call.function, gives_work),
         };
         if let Some(fault) = fault {
-            let origin = Origin::call(call.site());
+            let origin = CallOrigin::call(call.site());
             self.lock().host.report_refused(fault, origin, &refusal.targets);
         }
     }
@@ -183,7 +183,7 @@ impl Backend for Card {
         Ok(())
     }
 
-    fn mark(&'static self, _: u64, _: u64, _: Role, call: &ApiCall) -> Result {
+    fn mark(&'static self, _: u64, _: u64, _: MarkKind, call: &ApiCall) -> Result {
         static WARNED: Once = Once::new();
         let what =
             "the GPU back end ignores the marks of pools and views; `--backend cpu` heeds them";
@@ -222,9 +222,9 @@ impl Backend for Card {
     }
 }
 
-impl State {
+impl CardState {
     /// Warns of something that ran without some of the checks.
     pub fn report_gap(&mut self, what: String, by: &CallSite) {
-        self.host.report(Fault::Unchecked(Gap::Partial { what }), Origin::call(by.clone()));
+        self.host.report(Fault::Unchecked(Gap::Partial { what }), CallOrigin::call(by.clone()));
     }
 }

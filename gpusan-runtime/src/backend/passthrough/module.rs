@@ -6,21 +6,21 @@ use rustc_hash::FxHashMap;
 use twox_hash::XxHash3_128;
 
 use super::context::current;
-use super::image::{self, Image, Input};
+use super::image::{self, Input, KeptImage};
 use super::real::{self, Outcome, get};
-use super::variables::Placed;
-use super::{Card, State, triton};
+use super::variables::PlacedSymbols;
+use super::{Card, CardState, triton};
 use crate::error::Result;
 use crate::model::{CallSite, ContextId, FunctionHandle, LinkId, ModuleId};
 
 /// A module, or a library.
 pub struct Loaded {
-    pub image: Arc<Image>,
+    pub image: Arc<KeptImage>,
     /// The hash of a cubin whose PTX has not yet been sought.
     cubin: Option<u128>,
     /// `None` for a library, which serves every context.
     pub context: Option<ContextId>,
-    pub placed: Placed,
+    pub placed: PlacedSymbols,
 }
 
 /// What the handle of a function, or of a library's kernel, names.
@@ -47,7 +47,7 @@ impl Modules {
         self.libraries.get(&module).copied().unwrap_or(module)
     }
 
-    pub fn image(&self, owner: ModuleId) -> Option<Arc<Image>> {
+    pub fn image(&self, owner: ModuleId) -> Option<Arc<KeptImage>> {
         self.loaded.get(&owner).map(|loaded| loaded.image.clone())
     }
 
@@ -95,15 +95,15 @@ impl Modules {
     }
 }
 
-impl State {
+impl CardState {
     pub fn note_loaded(&mut self, id: ModuleId, bytes: &[u8], is_library: bool, by: &CallSite) {
         let bytes = Some(bytes).filter(|_| !by.is_closed());
         let cubin = bytes.filter(|bytes| image::is_cubin(bytes)).map(XxHash3_128::oneshot);
         let linked = cubin.and_then(|cubin| self.modules.linked.get(&cubin)).cloned();
         let inputs = linked.unwrap_or_else(|| bytes.and_then(image::input).into_iter().collect());
         let cubin = cubin.filter(|_| inputs.is_empty());
-        let image = Arc::new(Image::new(inputs, by.clone()));
-        let (context, placed) = (current().ok().filter(|_| !is_library), Placed::default());
+        let image = Arc::new(KeptImage::new(inputs, by.clone()));
+        let (context, placed) = (current().ok().filter(|_| !is_library), PlacedSymbols::default());
         self.modules.libraries.remove(&id);
         self.modules.loaded.insert(id, Loaded { image, cubin, context, placed });
     }
@@ -124,7 +124,7 @@ impl State {
         if let Some(Loaded { image, cubin, .. }) = self.modules.loaded.get_mut(&named.owner)
             && let Some(ptx) = cubin.take().and_then(|cubin| triton::ptx_of(name, cubin))
         {
-            *image = Arc::new(Image::new(vec![ptx.into()], image.loaded.clone()));
+            *image = Arc::new(KeptImage::new(vec![ptx.into()], image.loaded.clone()));
         }
         self.modules.names.insert(handle, named);
     }

@@ -11,15 +11,15 @@ use gpusan_core::launch::Touched;
 use gpusan_core::protocol::{Event, Progress};
 use gpusan_gpu::{Findings, Running};
 
-use super::State;
+use super::CardState;
 use super::private::enter;
-use super::real::{self, Status, get};
+use super::real::{self, DriverCode, get};
 use super::transfer::Download;
 use crate::error::Code;
 use crate::model::clock::{Clock, Seq, Stamp};
 use crate::model::order::{Position, StreamRef};
 use crate::model::races::Finished;
-use crate::model::{ContextId, EventId, Origin};
+use crate::model::{CallOrigin, ContextId, EventId};
 use crate::os::mapping;
 
 /// The least time from one marker to the next, unless the host may be watching.
@@ -44,7 +44,7 @@ impl Deferred {
 
 pub struct InFlight {
     stamp: Stamp,
-    origin: Origin,
+    origin: CallOrigin,
     context: ContextId,
     work: Deferred,
 }
@@ -60,8 +60,8 @@ struct Marker {
 
 #[derive(Default)]
 pub struct Pending {
-    /// By lane, oldest first.
-    lanes: Vec<VecDeque<InFlight>>,
+    /// By chain, oldest first.
+    chains: Vec<VecDeque<InFlight>>,
     markers: Vec<Marker>,
     signals: usize,
     last_marked: Option<Instant>,
@@ -71,26 +71,26 @@ pub struct Pending {
 
 impl Pending {
     fn oldest_unfinished(&self) -> Seq {
-        let fronts = self.lanes.iter().filter_map(VecDeque::front);
+        let fronts = self.chains.iter().filter_map(VecDeque::front);
         fronts.map(|operation| operation.stamp.seq).min().unwrap_or(Seq(u64::MAX))
     }
 
     pub fn is_idle(&self) -> bool {
-        self.lanes.iter().all(VecDeque::is_empty)
+        self.chains.iter().all(VecDeque::is_empty)
     }
 
     /// Whether a kernel that may wait for memory to change is unfinished, and not among this work.
     pub fn has_waiter_beside(&self, work: &Clock, context: ContextId) -> bool {
         let is_beside =
-            |own: &&InFlight| own.context == context && own.stamp.seq > work.get(own.stamp.lane);
-        self.lanes.iter().flatten().filter(is_beside).any(|own| own.work.is_waiting_kernel())
+            |own: &&InFlight| own.context == context && own.stamp.seq > work.get(own.stamp.chain);
+        self.chains.iter().flatten().filter(is_beside).any(|own| own.work.is_waiting_kernel())
     }
 
     /// The oldest operation that the clock holds.
     fn take_next(&mut self, done: &Clock) -> Option<InFlight> {
-        let fronts = self.lanes.iter().filter_map(|lane| Some(&lane.front()?.stamp));
-        let next = fronts.filter(|at| at.seq <= done.get(at.lane)).min_by_key(|at| at.seq)?.lane;
-        self.lanes[next.0].pop_front()
+        let fronts = self.chains.iter().filter_map(|chain| Some(&chain.front()?.stamp));
+        let next = fronts.filter(|at| at.seq <= done.get(at.chain)).min_by_key(|at| at.seq)?.chain;
+        self.chains[next.0].pop_front()
     }
 
     /// Gives the context's operations, oldest first.
@@ -98,20 +98,25 @@ impl Pending {
         self.markers.retain(|marker| marker.context != context);
         self.signals = self.markers.iter().filter(|marker| marker.is_signal).count();
         let mut taken = Vec::new();
-        for lane in &mut self.lanes {
+        for chain in &mut self.chains {
             let (own, others): (VecDeque<_>, _) =
-                lane.drain(..).partition(|operation| operation.context == context);
+                chain.drain(..).partition(|operation| operation.context == context);
             taken.extend(own);
-            *lane = others;
+            *chain = others;
         }
         taken.sort_by_key(|operation| operation.stamp.seq);
         taken
     }
 }
 
-impl State {
+impl CardState {
     /// Places an operation that the driver has just been given.
-    pub(super) fn enqueue(&mut self, position: &Position, origin: Origin, work: Deferred) -> Stamp {
+    pub(super) fn enqueue(
+        &mut self,
+        position: &Position,
+        origin: CallOrigin,
+        work: Deferred,
+    ) -> Stamp {
         if self.pending.signals > 0 {
             self.poll_markers();
         }
@@ -119,9 +124,9 @@ impl State {
         let wants_marker = position.is_in_stream() && (is_due || work.is_waiting_kernel());
         let context = position.stream.context;
         let stamp = self.host.order.stamp_after(self.host.order.before(position));
-        let lanes = &mut self.pending.lanes;
-        lanes.resize_with(lanes.len().max(stamp.lane.0 + 1), VecDeque::new);
-        lanes[stamp.lane.0].push_back(InFlight { stamp: stamp.clone(), origin, context, work });
+        let chains = &mut self.pending.chains;
+        chains.resize_with(chains.len().max(stamp.chain.0 + 1), VecDeque::new);
+        chains[stamp.chain.0].push_back(InFlight { stamp: stamp.clone(), origin, context, work });
         if wants_marker {
             self.mark(position.stream, stamp.clock(), false);
         }
@@ -238,7 +243,7 @@ impl State {
     }
 
     /// Reports what the launches of a failed context recorded, or else the failure itself.
-    pub(super) fn abandon_work(&mut self, context: ContextId, status: Status) {
+    pub(super) fn abandon_work(&mut self, context: ContextId, status: DriverCode) {
         let operations = self.pending.take_all(context);
         let mut is_explained = false;
         for operation in &operations {

@@ -9,7 +9,7 @@ use gpusan_gpu::{Code, DeviceError, Dispatch};
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 
-use super::real::{self, Outcome, Status, get};
+use super::real::{self, DriverCode, Outcome, get};
 use crate::model::kernel::attribute;
 use crate::model::launch::LaunchAttribute;
 use crate::model::{ContextId, FunctionHandle, ModuleId, PoolId, StreamId};
@@ -68,7 +68,7 @@ impl Private {
     }
 
     /// The error with which a kernel has made the context unusable.
-    pub fn failure(&self) -> Option<Status> {
+    pub fn failure(&self) -> Option<DriverCode> {
         let query = enter(self.context).and_then(|_entered| real::cuStreamQuery(self.stream));
         query.err().filter(|status| status.is_sticky())
     }
@@ -109,8 +109,8 @@ impl Drop for Private {
     }
 }
 
-impl From<Status> for DeviceError {
-    fn from(status: Status) -> Self {
+impl From<DriverCode> for DeviceError {
+    fn from(status: DriverCode) -> Self {
         DeviceError(status.description())
     }
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use gpusan_core::memory::AllocationId;
 
 use super::private::enter;
-use super::{Card, State, real};
+use super::{Card, CardState, real};
 use crate::backend::ApiCall;
 use crate::error::Result;
 use crate::model::ContextId;
@@ -21,7 +21,7 @@ const PATIENCE: Duration = Duration::from_secs(1);
 
 /// An allocation as the driver made it, with its margins.
 #[derive(Clone, Copy)]
-struct Block {
+struct FreedBlock {
     id: AllocationId,
     start: u64,
     bytes: u64,
@@ -31,13 +31,13 @@ struct Block {
 }
 
 #[derive(Default)]
-struct Queue {
-    blocks: VecDeque<Block>,
+struct FreedBlocks {
+    blocks: VecDeque<FreedBlock>,
     bytes: u64,
 }
 
-impl Queue {
-    fn push(&mut self, block: Block) {
+impl FreedBlocks {
+    fn push(&mut self, block: FreedBlock) {
         self.bytes += block.bytes;
         // One large block would otherwise push out all the others.
         match block.bytes > MOST_BYTES {
@@ -46,7 +46,7 @@ impl Queue {
         }
     }
 
-    fn pop_over(&mut self, most_bytes: u64) -> Option<Block> {
+    fn pop_over(&mut self, most_bytes: u64) -> Option<FreedBlock> {
         let is_full = self.bytes > most_bytes || self.blocks.len() > MOST_BLOCKS;
         self.blocks.pop_front_if(|_| is_full).inspect(|block| self.bytes -= block.bytes)
     }
@@ -55,15 +55,15 @@ impl Queue {
 #[derive(Default)]
 pub struct Quarantine {
     /// Perhaps still in use by work that was issued before the free.
-    retiring: VecDeque<Block>,
+    retiring: VecDeque<FreedBlock>,
     retiring_bytes: u64,
     /// Can be given back at any time.
-    stream_ordered: Queue,
+    stream_ordered: FreedBlocks,
     /// Giving it back waits for the device.
-    plain: Queue,
+    plain: FreedBlocks,
 }
 
-impl State {
+impl CardState {
     /// Ends an allocation's life for the program.
     pub(super) fn quarantine(&mut self, id: AllocationId, freed: Seq) {
         let Some(found) = self.host.allocations.get(id) else { return };
@@ -71,13 +71,13 @@ impl State {
         let (start, bytes) = (base - found.margin, found.region.size + 2 * found.margin);
         self.contexts.values_mut().for_each(|context| context.checker.mark_freed(base));
         self.quarantine.retiring_bytes += bytes;
-        self.quarantine.retiring.push_back(Block { id, start, bytes, family, context, freed });
+        self.quarantine.retiring.push_back(FreedBlock { id, start, bytes, family, context, freed });
     }
 
     /// Lets go of the shadows of freed memory that no unfinished operation can reach.
     pub(super) fn retire(&mut self, oldest_unfinished: Seq) {
         self.host.retire(oldest_unfinished);
-        let is_due = |block: &mut Block| block.freed < oldest_unfinished;
+        let is_due = |block: &mut FreedBlock| block.freed < oldest_unfinished;
         while let Some(block) = self.quarantine.retiring.pop_front_if(is_due) {
             self.quarantine.retiring_bytes -= block.bytes;
             if let Some(base) = self.host.allocations.get(block.id).map(|found| found.region.base) {

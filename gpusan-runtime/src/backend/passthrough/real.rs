@@ -16,11 +16,11 @@ use crate::model::{
 
 /// An error code of the real driver, which may be newer than any list of ours.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Status(pub u32);
+pub struct DriverCode(pub u32);
 
-pub type Outcome<T = ()> = Result<T, Status>;
+pub type Outcome<T = ()> = Result<T, DriverCode>;
 
-impl Status {
+impl DriverCode {
     pub fn outcome(self) -> Outcome {
         if self.is(Code::CUDA_SUCCESS) { Ok(()) } else { Err(self) }
     }
@@ -48,14 +48,14 @@ impl Status {
     }
 }
 
-impl From<Code> for Status {
+impl From<Code> for DriverCode {
     fn from(code: Code) -> Self {
         Self(code as u32)
     }
 }
 
-impl From<Status> for Refusal {
-    fn from(status: Status) -> Self {
+impl From<DriverCode> for Refusal {
+    fn from(status: DriverCode) -> Self {
         Self::by_driver(status.0)
     }
 }
@@ -104,10 +104,10 @@ pub fn get<T: Default>(call: impl FnOnce(&mut T) -> Outcome) -> Outcome<T> {
 /// A text that the driver owns.
 #[derive(Default)]
 #[repr(transparent)]
-pub struct Text(*const c_char);
+pub struct DriverText(*const c_char);
 
-pub fn text(call: impl FnOnce(&mut Text) -> Outcome) -> Outcome<String> {
-    let Text(start) = get(call)?;
+pub fn text(call: impl FnOnce(&mut DriverText) -> Outcome) -> Outcome<String> {
+    let DriverText(start) = get(call)?;
     if start.is_null() {
         return Err(Code::CUDA_ERROR_NOT_FOUND.into());
     }
@@ -127,14 +127,14 @@ macro_rules! functions {
             let code = unsafe {
                 std::mem::transmute::<usize, extern "C" fn($($type),*) -> u32>(address)($($argument),*)
             };
-            Status(code).outcome()
+            DriverCode(code).outcome()
         }
     )*};
 }
 
 functions! {
-    [] cuGetErrorName(code: u32, out: &mut Text);
-    [] cuGetErrorString(code: u32, out: &mut Text);
+    [] cuGetErrorName(code: u32, out: &mut DriverText);
+    [] cuGetErrorString(code: u32, out: &mut DriverText);
     [] cuDeviceGetAttribute(out: &mut i32, attribute: u32, device: i32);
     [] cuDevicePrimaryCtxGetState(device: i32, flags: &mut u32, active: &mut i32);
     [] cuCtxGetCurrent(out: &mut ContextId);
@@ -193,10 +193,10 @@ functions! {
     [] cuFuncGetAttribute(out: &mut i32, attribute: u32, function: FunctionHandle);
     [] cuFuncSetAttribute(function: FunctionHandle, attribute: u32, value: i32);
     [] cuFuncLoad(function: FunctionHandle);
-    [] cuFuncGetName(out: &mut Text, function: FunctionHandle);
+    [] cuFuncGetName(out: &mut DriverText, function: FunctionHandle);
     [] cuFuncGetModule(out: &mut ModuleId, function: FunctionHandle);
     [] cuFuncGetParamInfo(function: FunctionHandle, index: usize, offset: &mut usize, size: &mut usize);
-    [] cuKernelGetName(out: &mut Text, kernel: FunctionHandle);
+    [] cuKernelGetName(out: &mut DriverText, kernel: FunctionHandle);
     [] cuKernelGetLibrary(out: &mut ModuleId, kernel: FunctionHandle);
     [] cuKernelGetFunction(out: &mut FunctionHandle, kernel: FunctionHandle);
     [unsafe] cuLaunchKernel(

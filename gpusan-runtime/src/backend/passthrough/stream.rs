@@ -10,7 +10,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::context::current;
 use super::private::enter;
 use super::real::{self, get};
-use super::{Card, State};
+use super::{Card, CardState};
 use crate::backend::ApiCall;
 use crate::error::{Code, Result};
 use crate::model::clock::Clock;
@@ -25,15 +25,15 @@ impl From<StreamId> for gpusan_gpu::Stream {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-enum Key {
+enum StreamKey {
     Created(StreamId),
     Legacy(ContextId),
     PerThread(ContextId, u64),
 }
 
 #[derive(Default)]
-pub struct Streams {
-    known: FxHashMap<Key, StreamRef>,
+pub struct KnownStreams {
+    known: FxHashMap<StreamKey, StreamRef>,
     /// The work that each event stands for.
     events: FxHashMap<EventId, Clock>,
     /// The streams in which a capture has begun and not ended.
@@ -60,7 +60,8 @@ impl Drop for ThreadEnd {
     fn drop(&mut self) {
         const PATIENCE: Duration = Duration::from_secs(10);
         let Some(card) = self.0.get().filter(|_| !Tid::current().is_main()) else { return };
-        let is_own = |key: &Key| matches!(key, Key::PerThread(_, of) if *of == thread_number());
+        let is_own =
+            |key: &StreamKey| matches!(key, StreamKey::PerThread(_, of) if *of == thread_number());
         let is_busy = |stream: &StreamRef| {
             let query = enter(stream.context)
                 .and_then(|_entered| real::cuStreamQuery(StreamId::PER_THREAD));
@@ -75,27 +76,27 @@ impl Drop for ThreadEnd {
     }
 }
 
-impl State {
+impl CardState {
     /// The stream that a handle other than null names; `None` while it is being captured.
     pub fn stream(&mut self, card: &'static Card, handle: StreamId) -> Result<Option<StreamRef>> {
         if self.has_captures() && get(|out| real::cuStreamIsCapturing(handle, out))? != 0 {
             return Ok(None);
         }
         let key = match handle {
-            StreamId::LEGACY => Key::Legacy(current()?),
-            StreamId::PER_THREAD => Key::PerThread(current()?, thread_number()),
-            _ => Key::Created(handle),
+            StreamId::LEGACY => StreamKey::Legacy(current()?),
+            StreamId::PER_THREAD => StreamKey::PerThread(current()?, thread_number()),
+            _ => StreamKey::Created(handle),
         };
         if let Some(stream) = self.streams.known.get(&key) {
             return Ok(Some(*stream));
         }
         let (context, kind) = match key {
-            Key::Legacy(context) => (context, StreamKind::Legacy),
-            Key::PerThread(context, _) => {
+            StreamKey::Legacy(context) => (context, StreamKind::Legacy),
+            StreamKey::PerThread(context, _) => {
                 _ = AT_THREAD_END.try_with(|end| end.0.set(Some(card)));
                 (context, StreamKind::Blocking)
             }
-            Key::Created(_) => {
+            StreamKey::Created(_) => {
                 let is_apart = get(|out| real::cuStreamGetFlags(handle, out))? & 1 == 1;
                 let kind = if is_apart { StreamKind::NonBlocking } else { StreamKind::Blocking };
                 (get(|out| real::cuStreamGetCtx(handle, out))?, kind)
@@ -110,7 +111,7 @@ impl State {
     /// Its work goes on.
     pub fn forget_stream(&mut self, handle: StreamId) {
         self.streams.capturing.remove(&handle);
-        if let Some(stream) = self.streams.known.remove(&Key::Created(handle)) {
+        if let Some(stream) = self.streams.known.remove(&StreamKey::Created(handle)) {
             self.host.order.remove_stream(stream.id);
         }
     }

@@ -6,7 +6,7 @@ use gpusan_gpu::{Code, Dispatch};
 use parking_lot::MutexGuard;
 
 use super::pending::Deferred;
-use super::{Card, State, private, real};
+use super::{Card, CardState, private, real};
 use crate::abi::Description;
 use crate::backend::ApiCall;
 use crate::error::Result;
@@ -17,11 +17,11 @@ use crate::model::launch::LaunchConfiguration;
 use crate::model::order::{Position, StreamRef};
 use crate::model::submit::{self, Executor, Timing, Work};
 use crate::model::transfer::{Copy, Extent, Fill, Side};
-use crate::model::{CallSite, HostChecks, Origin, StreamId};
+use crate::model::{CallOrigin, CallSite, HostChecks, StreamId};
 
 /// The state, locked for one command.
 pub struct Forwarder<'a> {
-    state: MutexGuard<'a, State>,
+    state: MutexGuard<'a, CardState>,
     /// The program's call that asks for the command. A graph's node has none, and is replayed.
     original: Option<&'a ApiCall>,
 }
@@ -98,11 +98,11 @@ impl Card {
     }
 }
 
-impl State {
+impl CardState {
     /// Places work that may wait for memory to change, or for something outside the process.
     pub(super) fn note_memory_wait(&mut self, stream: StreamRef, by: &CallSite) {
         let deferred = Deferred { may_wait: true, ..Deferred::default() };
-        let stamp = self.enqueue(&Position::end_of(stream), Origin::call(by.clone()), deferred);
+        let stamp = self.enqueue(&Position::end_of(stream), CallOrigin::call(by.clone()), deferred);
         self.host.order.wait(stream.id, &stamp.clock());
     }
 
@@ -266,15 +266,15 @@ fn memset(Fill { to, extent, value, element_bytes }: Fill, on: StreamId) -> real
 }
 
 impl Deref for Forwarder<'_> {
-    type Target = State;
+    type Target = CardState;
 
-    fn deref(&self) -> &State {
+    fn deref(&self) -> &CardState {
         &self.state
     }
 }
 
 impl DerefMut for Forwarder<'_> {
-    fn deref_mut(&mut self) -> &mut State {
+    fn deref_mut(&mut self) -> &mut CardState {
         &mut self.state
     }
 }

@@ -4,10 +4,10 @@ use gpusan_core::fault::Fault;
 use gpusan_core::ranges::RangeSet;
 use gpusan_gpu::{Checker, Rows, Snapshot};
 
-use super::State;
+use super::CardState;
 use crate::error::Result;
 use crate::model::CallSite;
-use crate::model::allocations::Place;
+use crate::model::allocations::Backing;
 use crate::model::order::StreamRef;
 use crate::model::transfer::{Block, Copy, Extent, Side};
 
@@ -37,7 +37,7 @@ fn slices(side: Side, extent: Extent) -> impl Iterator<Item = Rows> {
     })
 }
 
-impl State {
+impl CardState {
     /// Queues a change to the record of written bytes beside the operation that makes it.
     fn follow(
         &mut self,
@@ -100,7 +100,8 @@ impl State {
     /// The bytes may be a table of pointers.
     fn note_upload(&mut self, from: &Block, address: u64, stream: StreamRef) -> Result {
         // Memory that a library has pinned for itself may be mapped for the device alone.
-        if matches!(from.place, Place::Pageable { .. }) || crate::os::mapping::is_readable(address)
+        if matches!(from.place, Backing::Pageable { .. })
+            || crate::os::mapping::is_readable(address)
         {
             let len = from.extent.span(from.pitch) as usize;
             // SAFETY: the range is mapped, and the caller gave it to be read.

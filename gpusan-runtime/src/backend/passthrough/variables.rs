@@ -9,20 +9,20 @@ use gpusan_gpu::{Device, Placement};
 use gpusan_ptx::ir::{self, FunctionId, Symbol};
 use rustc_hash::FxHashMap;
 
-use super::{State, real};
-use crate::model::allocations::{Family, Request};
+use super::{CardState, real};
+use crate::model::allocations::{Family, NewAllocation};
 use crate::model::kernel::memory_kind;
 use crate::model::{ContextId, ModuleId};
 
 #[derive(Default)]
-pub struct Placed {
+pub struct PlacedSymbols {
     pub variables: Vec<AllocationId>,
     functions: FxHashMap<ContextId, HashMap<FunctionId, u64>>,
     /// For each context in which a kernel has needed them all.
     whole: FxHashMap<ContextId, Arc<Placement>>,
 }
 
-impl Placed {
+impl PlacedSymbols {
     pub fn forget(&mut self, context: ContextId) {
         self.functions.remove(&context);
         self.whole.remove(&context);
@@ -33,7 +33,7 @@ impl Placed {
     }
 }
 
-impl State {
+impl CardState {
     /// Notes a variable whose address the program or a launch has asked for, and gives that address.
     pub fn place_variable(
         &mut self,
@@ -57,8 +57,9 @@ impl State {
         let pointers = declared.filter(|_| !self.settings.dormant);
         let pointers = pointers.map(|own| function_pointers(&*private, own, address));
         let request =
-            Request::new(size, kind, Family::Variable, context, loaded.image.loaded.clone());
-        let id = self.insert(address, 0, Request { name: Some(name.into()), ..request }, false);
+            NewAllocation::new(size, kind, Family::Variable, context, loaded.image.loaded.clone());
+        let id =
+            self.insert(address, 0, NewAllocation { name: Some(name.into()), ..request }, false);
         let placed = &mut self.modules.loaded.get_mut(&owner)?.placed;
         placed.variables.push(id);
         placed.functions.entry(context).or_default().extend(pointers.into_iter().flatten());
@@ -80,7 +81,7 @@ impl State {
         };
         let variables = code.variables.values().map(place).map(Option::unwrap_or_default).collect();
         let runs_partly_unchecked = self.settings.dormant || !self.settings.kernels.is_empty();
-        let mut unknown = Placed::default();
+        let mut unknown = PlacedSymbols::default();
         let placed =
             self.modules.loaded.get_mut(&owner).map_or(&mut unknown, |own| &mut own.placed);
         let functions = placed.functions.get(&context).cloned().unwrap_or_default();

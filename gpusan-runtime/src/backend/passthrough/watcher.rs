@@ -7,7 +7,7 @@ use gpusan_core::memory::{MemoryKind, Storage};
 use gpusan_gpu::Device;
 
 use super::private::enter;
-use super::{Card, State, real};
+use super::{Card, CardState, real};
 use crate::model::clock::Seq;
 use crate::model::leaks::{DriverMemory, ThreadRoots};
 use crate::model::{ContextId, libraries};
@@ -26,7 +26,7 @@ fn wait_for(contexts: Vec<ContextId>, patience: Option<Duration>) -> bool {
         contexts
             .iter()
             .map(synchronize)
-            .all(|result| result.err().is_none_or(real::Status::is_sticky))
+            .all(|result| result.err().is_none_or(real::DriverCode::is_sticky))
     };
     let Some(patience) = patience else { return wait() };
     let (sender, receiver) = mpsc::channel();
@@ -87,7 +87,7 @@ impl Card {
     }
 }
 
-impl State {
+impl CardState {
     pub(super) fn check_leaks(&mut self, since: Seq, roots: ThreadRoots) {
         if !self.host.allocations.iter().any(|found| found.owed) {
             return;

@@ -23,7 +23,7 @@ use rustc_hash::FxHashMap;
 use self::heap::Heap;
 use super::allocations::Allocation;
 use super::clock::Seq;
-use super::{HostChecks, Origin};
+use super::{CallOrigin, HostChecks};
 use crate::os::mapping::{self, for_each_touched};
 use crate::os::modules::loaded_modules;
 use crate::os::threads::program_threads;
@@ -125,21 +125,21 @@ impl HostChecks {
             .allocations
             .iter()
             .filter(holds_pointers)
-            .map(|found| Target::new(found, driver))
+            .map(|found| Candidate::new(found, driver))
             .collect();
         targets.sort_by_key(|target| target.addresses.start);
 
         if let Err(error) = mark_reachable(&mut targets, caller, driver) {
             let what = format!("leaks were not checked, because /proc cannot be read: {error}");
-            let origin = Origin::call(suspect.allocated.clone());
+            let origin = CallOrigin::call(suspect.allocated.clone());
             return self.report(Fault::Unchecked(Gap::Partial { what }), origin);
         }
         targets.retain(|target| !target.reached || target.is_doubtful);
         targets.sort_by_key(|target| target.id);
-        for Target { id, is_doubtful, .. } in targets {
+        for Candidate { id, is_doubtful, .. } in targets {
             if let Some(found) = self.allocations.get(id).filter(|found| is_suspect(found)) {
                 let (origin, object) =
-                    (Origin::call(found.allocated.clone()), found.region.object());
+                    (CallOrigin::call(found.allocated.clone()), found.region.object());
                 let fault = match is_doubtful {
                     true => Fault::Unchecked(Gap::Partial {
                         what: format!(
@@ -157,7 +157,7 @@ impl HostChecks {
     }
 }
 
-struct Target {
+struct Candidate {
     id: AllocationId,
     addresses: Range<usize>,
     contents: Range<usize>,
@@ -166,7 +166,7 @@ struct Target {
     is_doubtful: bool,
 }
 
-impl Target {
+impl Candidate {
     fn new(allocation: &Allocation, driver: &DriverMemory) -> Self {
         let region = &allocation.region;
         let range = |start: usize, size: u64| start..start + size as usize;
@@ -182,7 +182,7 @@ impl Target {
 }
 
 fn mark_reachable(
-    targets: &mut [Target],
+    targets: &mut [Candidate],
     caller: ThreadRoots,
     driver: &DriverMemory,
 ) -> io::Result<()> {
@@ -195,7 +195,7 @@ fn mark_reachable(
 
     let (foreign, own): (Vec<_>, Vec<_>) =
         modules.iter().partition(|module| driver.libraries.contains(&module.path));
-    let search = |targets: &mut [Target], has_rival: bool| {
+    let search = |targets: &mut [Candidate], has_rival: bool| {
         let mut heap = Heap::new(mapping::mappings()?, &modules, free_mark);
         let handles = driver.handles.iter().filter_map(|&handle| heap.exclude(handle as usize));
         let rival = handles.chain(foreign.iter().flat_map(|module| module.data.clone())).collect();
@@ -227,7 +227,7 @@ fn mark_reachable(
 }
 
 struct Scan<'a> {
-    targets: &'a mut [Target],
+    targets: &'a mut [Candidate],
     unreached: usize,
     heap: Heap,
     pending: Vec<Range<usize>>,

@@ -14,14 +14,14 @@ const RED_ZONE: usize = 128;
 const LONGEST_WAIT: Duration = Duration::from_secs(2);
 
 /// A stopped thread's description of itself, on its own stack.
-struct Report {
+struct ThreadReport {
     tid: Tid,
     context: *const libc::ucontext_t,
     descriptor: usize,
-    next: *mut Report,
+    next: *mut ThreadReport,
 }
 
-static REPORTS: AtomicPtr<Report> = AtomicPtr::new(std::ptr::null_mut());
+static REPORTS: AtomicPtr<ThreadReport> = AtomicPtr::new(std::ptr::null_mut());
 /// A futex: 1 while threads are to stay stopped.
 static STOPPING: AtomicU32 = AtomicU32::new(0);
 static IN_HANDLER: AtomicUsize = AtomicUsize::new(0);
@@ -38,7 +38,8 @@ extern "C" fn handler(_: c_int, _: *mut libc::siginfo_t, context: *mut c_void) {
         let (errno, descriptor) =
             unsafe { (*libc::__errno_location(), libc::pthread_self() as usize) };
         let next = REPORTS.load(SeqCst);
-        let mut report = Report { tid: Tid::current(), context: context.cast(), descriptor, next };
+        let mut report =
+            ThreadReport { tid: Tid::current(), context: context.cast(), descriptor, next };
         while let Err(head) = REPORTS.compare_exchange(report.next, &raw mut report, SeqCst, SeqCst)
         {
             report.next = head;
@@ -86,7 +87,7 @@ impl Drop for Stopped {
     }
 }
 
-fn reports() -> impl Iterator<Item = &'static Report> {
+fn reports() -> impl Iterator<Item = &'static ThreadReport> {
     // SAFETY: a report is linked once it is complete, and lives until its thread goes on.
     std::iter::successors(unsafe { REPORTS.load(SeqCst).as_ref() }, |report| unsafe {
         report.next.as_ref()
@@ -120,7 +121,7 @@ pub fn stop(threads: &[Tid]) -> (Stopped, Vec<ThreadRoots>) {
     (stopped, roots.collect())
 }
 
-impl Report {
+impl ThreadReport {
     fn roots(&self) -> ThreadRoots {
         // SAFETY: the kernel made the context, which lives while the thread is in the handler.
         let machine = unsafe { &(*self.context).uc_mcontext };
