@@ -85,3 +85,14 @@ unsafe fn describe(info: &libc::dl_phdr_info) -> LoadedModule {
         thread_local_bytes: template.map_or(0, |header| (header.p_memsz + header.p_align) as usize),
     }
 }
+
+/// The file whose code or data lies at an address.
+pub fn module_holding(address: usize) -> Option<PathBuf> {
+    // SAFETY: `dladdr` fills the zeroed description, with a terminated name.
+    let name = unsafe {
+        let mut info: libc::Dl_info = std::mem::zeroed();
+        (libc::dladdr(address as *const c_void, &mut info) != 0)
+            .then(|| CStr::from_ptr(info.dli_fname))
+    };
+    name.map(|name| OsStr::from_bytes(name.to_bytes()).into())
+}
