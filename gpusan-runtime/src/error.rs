@@ -2,6 +2,7 @@
 
 pub use cudarc::driver::sys::CUresult as Code;
 use gpusan_core::fault::{Fault, Gap};
+use gpusan_core::policy::cascade::Span;
 
 pub type Result<T = ()> = std::result::Result<T, Refusal>;
 
@@ -9,6 +10,8 @@ pub type Result<T = ()> = std::result::Result<T, Refusal>;
 pub struct Refusal {
     pub code: Code,
     pub cause: Cause,
+    /// The bytes that the refused work was to write. The policy links reads of them to this refusal.
+    pub targets: Vec<Span>,
 }
 
 #[derive(Debug)]
@@ -19,15 +22,25 @@ pub enum Cause {
     /// A use of the call that the runtime does not implement.
     Unsupported(Option<String>),
     Fault(Box<Fault>),
+    /// NVIDIA's driver refused the call, with a code that may be newer than any that we know.
+    Driver {
+        number: u32,
+        /// Set if our own checks can say more than the code does.
+        reason: Option<String>,
+    },
 }
 
 impl Refusal {
+    pub fn new(code: Code, cause: Cause) -> Self {
+        Self { code, cause, targets: Vec::new() }
+    }
+
     pub fn expected(code: Code) -> Self {
-        Self { code, cause: Cause::Expected }
+        Self::new(code, Cause::Expected)
     }
 
     pub fn misuse(code: Code, reason: impl Into<String>) -> Self {
-        Self { code, cause: Cause::Misuse(reason.into()) }
+        Self::new(code, Cause::Misuse(reason.into()))
     }
 
     pub fn invalid(reason: impl Into<String>) -> Self {
@@ -36,11 +49,24 @@ impl Refusal {
 
     pub fn unsupported(detail: impl Into<String>) -> Self {
         let cause = Cause::Unsupported(Some(detail.into()));
-        Self { code: Code::CUDA_ERROR_NOT_SUPPORTED, cause }
+        Self::new(Code::CUDA_ERROR_NOT_SUPPORTED, cause)
     }
 
     pub fn fault(code: Code, fault: Fault) -> Self {
-        Self { code, cause: Cause::Fault(Box::new(fault)) }
+        Self::new(code, Cause::Fault(Box::new(fault)))
+    }
+
+    pub fn by_driver(number: u32) -> Self {
+        Self::new(Code::CUDA_ERROR_UNKNOWN, Cause::Driver { number, reason: None })
+    }
+
+    /// What the call returns.
+    pub fn number(&self) -> u32 {
+        if let Cause::Driver { number, .. } = self.cause { number } else { self.code as u32 }
+    }
+
+    pub fn is(&self, code: Code) -> bool {
+        self.number() == code as u32
     }
 
     /// The same refusal under another code.
@@ -48,19 +74,32 @@ impl Refusal {
         Self { code, ..self }
     }
 
-    /// The finding that a refusal of `function` makes, if any.
-    pub fn into_fault(self, function: &str, work_refused: bool) -> Option<Fault> {
-        match self.cause {
-            Cause::Expected => None,
-            Cause::Misuse(reason) => {
-                Some(Fault::ApiError { error: format!("{:?}", self.code), reason, work_refused })
-            }
-            Cause::Unsupported(detail) => {
-                Some(Fault::Unchecked(Gap::Call { function: function.to_owned(), detail }))
-            }
-            Cause::Fault(fault) => Some(*fault),
+    pub fn with_targets(self, targets: impl IntoIterator<Item = Span>) -> Self {
+        Self { targets: targets.into_iter().collect(), ..self }
+    }
+
+    /// The finding that a refusal of `function` makes, if any. Only the passthrough can
+    /// describe a refusal by the driver.
+    pub fn to_fault(&self, function: &str, work_refused: bool) -> Option<Fault> {
+        match &self.cause {
+            Cause::Expected | Cause::Driver { .. } => None,
+            Cause::Misuse(reason) => Some(Fault::ApiError {
+                error: format!("{:?}", self.code),
+                reason: reason.clone(),
+                work_refused,
+            }),
+            Cause::Unsupported(detail) => Some(Fault::Unchecked(Gap::Call {
+                function: function.to_owned(),
+                detail: detail.clone(),
+            })),
+            Cause::Fault(fault) => Some((**fault).clone()),
         }
     }
+}
+
+pub fn panic_message(panic: &(dyn std::any::Any + Send)) -> String {
+    let text = panic.downcast_ref::<String>().map(String::as_str);
+    text.or(panic.downcast_ref::<&str>().copied()).unwrap_or("a panic").to_owned()
 }
 
 /// Refuses the call with `CUDA_ERROR_INVALID_VALUE`, or the code given first, unless a condition holds.

@@ -1,5 +1,5 @@
-//! The GPU back end. Without a card, a second copy of the runtime plays NVIDIA's driver, with its
-//! own checks off, so every finding here comes from the forwarding and the rewritten kernels.
+//! The GPU back end. Without a card, `played-driver.rs` plays NVIDIA's driver. It checks
+//! nothing, so every finding here comes from the forwarding and the rewritten kernels.
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -8,7 +8,7 @@ use std::{env, fs, iter};
 
 use gpusan_tests::labels::{Exception, assert_labels_hold_but_for};
 use gpusan_tests::report::{Ended, Report, Status, Test};
-use gpusan_tests::{Invocation, Output, command, fixture, gpusan, projects_target};
+use gpusan_tests::{Invocation, Output, fixture, gpusan, projects_target};
 use tempfile::TempDir;
 
 fn with_played_driver(words: &str) -> Invocation {
@@ -20,11 +20,9 @@ pub fn played_in(package: &str, words: &str) -> Invocation {
     let folder = FOLDER.get_or_init(|| {
         let folder = projects_target().join("played-driver");
         fs::create_dir_all(&folder).unwrap();
-        // The command probes the driver before it has settings, and the runtime starts only with some.
-        fs::write(folder.join(gpusan_core::protocol::SETTINGS_FILE), "{}").unwrap();
         // Another run may have the old copy loaded.
         let copy = folder.join(std::process::id().to_string());
-        fs::copy(command().with_file_name("libgpusan"), &copy).unwrap();
+        fs::copy(gpusan_tests::played_driver(), &copy).unwrap();
         fs::rename(copy, folder.join("libcuda.so.1")).unwrap();
         folder
     });
@@ -195,7 +193,7 @@ fn check_on_card(source: &str, program: &[&Path]) {
         let is_doubted =
             kind == "leak" && test.findings.iter().any(|own| own.message.contains("leaked"));
         assert!(test.errors() == [kind] || is_doubted, "{output}");
-        output.assert_says(&format!("--> {source}:{line}:"));
+        output.assert_says(&format!("--> card/{source}:{line}:"));
     }
 }
 

@@ -2,13 +2,13 @@
 
 use std::sync::Arc;
 
-use super::arguments::Out;
 use super::call::{Call, Library};
 use super::cudart;
 use super::sessions::Sessions;
-use crate::backend::emulated::command::Command;
+use crate::abi::Out;
 use crate::error::{Code, Refusal, Result, require};
 use crate::model::StreamId;
+use crate::model::command::Command;
 use crate::routines::element::Element;
 use crate::routines::random::{Distribution, Random};
 
@@ -43,7 +43,7 @@ impl Library for Curand {
             Code::CUDA_ERROR_INVALID_VALUE => (105, "CURAND_STATUS_LENGTH_NOT_MULTIPLE"),
             _ => (201, "CURAND_STATUS_LAUNCH_FAILURE"),
         };
-        call.report_refusal(refusal, name, call.function.starts_with("curandGenerate"));
+        call.report_refusal(&refusal, || name.into());
         status
     }
 }
@@ -64,13 +64,12 @@ fn generate(
     );
     let Generator { stream, seed, offset } = GENERATORS.get(handle)?;
     GENERATORS.change(handle, |generator| generator.offset = offset.wrapping_add(count))?;
-    let (mut driver, stream) = call.stream(stream)?;
     let random = Random { address, count, element, distribution, seed, offset };
     if count == 0 {
         Ok(())
     } else {
         call.runtime.note(gpusan_core::protocol::Usage::Library);
-        driver.submit(stream, Command::Routine(Arc::new(random)), call.site())
+        call.submit(stream, Command::Routine(Arc::new(random)))
     }
 }
 
@@ -107,33 +106,33 @@ entry_points! { Curand, call;
         GENERATORS.get(handle).map(drop)
     }
 
-    fn curandGenerate(handle: u64, to: u64, count: u64) {
+    fn curandGenerate(handle: u64, to: u64, count: u64) as Work {
         generate(call, handle, to, count, Element::I32, Distribution::Bits)
     }
 
-    fn curandGenerateUniform(handle: u64, to: u64, count: u64) {
+    fn curandGenerateUniform(handle: u64, to: u64, count: u64) as Work {
         generate(call, handle, to, count, Element::F32, Distribution::Uniform)
     }
 
-    fn curandGenerateUniformDouble(handle: u64, to: u64, count: u64) {
+    fn curandGenerateUniformDouble(handle: u64, to: u64, count: u64) as Work {
         generate(call, handle, to, count, Element::F64, Distribution::Uniform)
     }
 
-    fn curandGenerateNormal(handle: u64, to: u64, count: u64, mean: f32, deviation: f32) {
+    fn curandGenerateNormal(handle: u64, to: u64, count: u64, mean: f32, deviation: f32) as Work {
         let (mean, deviation) = (mean.into(), deviation.into());
         generate(call, handle, to, count, Element::F32, Distribution::Normal { mean, deviation })
     }
 
-    fn curandGenerateNormalDouble(handle: u64, to: u64, count: u64, mean: f64, deviation: f64) {
+    fn curandGenerateNormalDouble(handle: u64, to: u64, count: u64, mean: f64, deviation: f64) as Work {
         generate(call, handle, to, count, Element::F64, Distribution::Normal { mean, deviation })
     }
 
-    fn curandGenerateLogNormal(handle: u64, to: u64, count: u64, mean: f32, deviation: f32) {
+    fn curandGenerateLogNormal(handle: u64, to: u64, count: u64, mean: f32, deviation: f32) as Work {
         let (mean, deviation) = (mean.into(), deviation.into());
         generate(call, handle, to, count, Element::F32, Distribution::LogNormal { mean, deviation })
     }
 
-    fn curandGenerateLogNormalDouble(handle: u64, to: u64, count: u64, mean: f64, deviation: f64) {
+    fn curandGenerateLogNormalDouble(handle: u64, to: u64, count: u64, mean: f64, deviation: f64) as Work {
         generate(call, handle, to, count, Element::F64, Distribution::LogNormal { mean, deviation })
     }
 }

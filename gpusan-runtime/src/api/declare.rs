@@ -2,58 +2,115 @@
 
 use std::ffi::c_void;
 
-pub struct Entry {
-    pub symbol: &'static str,
+use crate::model::StreamId;
+
+/// What a function is for, as far as the code that all calls share must know.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Handling {
+    /// The body is the emulator's, and a card's driver gets the call as it came.
+    Emulated,
+    /// The same for a question that programs expect to fail at times, which is then no finding.
+    Probe,
+    /// The body serves both back ends.
+    Shared,
+    /// The same for a launch, copy or memset, which leaves work undone if it fails.
+    Work,
+}
+
+pub struct Export {
+    pub name: &'static str,
+    pub purpose: Handling,
+    /// What a null stream handle stands for in this form of the function.
+    pub default_stream: StreamId,
+    /// Whether the GPU back end does more with a call than hand it on.
+    pub is_followed: bool,
+}
+
+pub struct EntryPoint {
+    pub symbol: &'static Export,
     pub address: *const c_void,
 }
 
+impl Export {
+    pub const fn new(
+        name: &'static str,
+        default_stream: StreamId,
+        purpose: &[Handling],
+        has_passthrough: bool,
+    ) -> Self {
+        let purpose = if let [given] = purpose { *given } else { Handling::Emulated };
+        let is_followed = has_passthrough || matches!(purpose, Handling::Shared | Handling::Work);
+        Self { name, purpose, default_stream, is_followed }
+    }
+}
+
 /// For each function, each of its names, and each form of that name.
-pub type Table = &'static [&'static [&'static [Entry]]];
+pub type EntryTable = &'static [&'static [&'static [EntryPoint]]];
 
 /// Defines `ENTRIES` and its symbols.
 ///
 /// It starts with the library's [`Library`](super::call::Library) and the name under which bodies
-/// see their [`Call`](super::call::Call). `fn a | b [_ptsz] (..)` exports `a`, `b`, `a_ptsz` and
-/// `b_ptsz`. The arguments' types carry what C's caller promises, so most bodies are safe code.
-/// The body is the function `a`, which other libraries' bodies may call.
+/// see their [`Call`](super::call::Call). Each function then has the form
+///
+/// ```text
+/// fn a | b, c [_ptsz] (arguments) as Purpose { body } passthrough(card) { body }
+/// ```
+///
+/// which exports `a` and `b`, and `c` as the CUDA runtime's name for the same call. The suffix adds
+/// each name's form for the per-thread default stream. The second body takes the place of the first
+/// on the GPU back end. Only `a`, the arguments and the first body are needed.
+///
+/// The arguments' types carry what C's caller promises, so most bodies are safe code. The bodies make
+/// up the function `a`, which other libraries' bodies may call.
 macro_rules! entry_points {
-    ($library:ty, $call:ident; $($(#[doc = $doc:literal])* fn $first:ident $(| $name:ident)* $([$suffix:ident])? ($($arguments:tt)*) $body:block)*) => {
+    ($library:ty, $call:ident; $(
+        $(#[doc = $doc:literal])*
+        fn $first:ident $(| $name:ident)* $(, $alias:ident)* $([$suffix:ident])? ($($arguments:tt)*) $(as $purpose:ident)? $body:block
+        $(passthrough($card:ident) $passthrough:block)?
+    )*) => {
         $(
             #[allow(non_snake_case, private_interfaces, unused_variables, clippy::too_many_arguments)]
-            pub(in crate::api) fn $first($call: &$crate::api::call::Call, $($arguments)*) -> <$library as $crate::api::call::Library>::Outcome $body
+            pub(in crate::api) fn $first($call: &$crate::api::call::Call, $($arguments)*) -> <$library as $crate::api::call::Library>::Outcome {
+                $(if let Some($card) = $call.card() { return $passthrough; })?
+                $body
+            }
         )*
-        pub const ENTRIES: $crate::api::declare::Table = &[$(
-            entry_points!(@function $library, $first, [$first $($name)*], [$($suffix)?], ($($arguments)*)),
+        pub const ENTRIES: $crate::api::declare::EntryTable = &[$(
+            entry_points!(@function [$first $($name)*], [$($suffix)?], ($library, std::convert::identity, $first, [$($purpose)?], [$($card)?], ($($arguments)*))),
+            entry_points!(@function [$($alias)*], [$($suffix)?], ($crate::api::cudart::Cudart, $crate::api::cudart::from_driver, $first, [$($purpose)?], [], ($($arguments)*))),
         )*];
     };
-    (@function $library:ty, $body:ident, [$($name:ident)+], $suffix:tt, $arguments:tt) => {
-        &[$(entry_points!(@name $library, $body, $name, $suffix, $arguments)),+]
+    (@function [$($name:ident)*], $suffix:tt, $rest:tt) => {
+        &[$(entry_points!(@name $name, $suffix, $rest)),*]
     };
-    (@name $library:ty, $body:ident, $name:ident, [$($suffix:ident)?], $arguments:tt) => {
+    (@name $name:ident, [$($suffix:ident)?], $rest:tt) => {
         &[
-            entry_points!(@symbol $library, $body, stringify!($name), $arguments),
-            $(entry_points!(@symbol $library, $body, concat!(stringify!($name), stringify!($suffix)), $arguments),)?
+            entry_points!(@symbol stringify!($name), LEGACY, $rest),
+            $(entry_points!(@symbol concat!(stringify!($name), stringify!($suffix)), PER_THREAD, $rest),)?
         ]
     };
-    (@symbol $library:ty, $body:ident, $symbol:expr, $arguments:tt) => {
-        entry_points!(@symbol $library, $body, $symbol, $arguments, [a b c d e f g h i j k l m n o p])
+    (@symbol $symbol:expr, $stream:ident, $rest:tt) => {
+        entry_points!(@symbol $symbol, $stream, $rest, [a b c d e f g h i j k l m n o p])
     };
     // The surplus catches the arguments that the emulation has no use for, and a real driver has.
-    (@symbol $library:ty, $body:ident, $symbol:expr, ($($argument:ident: $type:ty),* $(,)?), [$($surplus:ident)*]) => {{
+    (@symbol $symbol:expr, $stream:ident, ($library:ty, $convert:path, $body:ident, [$($purpose:ident)?], [$($card:ident)?], ($($argument:ident: $type:ty),* $(,)?)), [$($surplus:ident)*]) => {{
+        const SYMBOL: &$crate::api::declare::Export = &$crate::api::declare::Export::new(
+            $symbol,
+            $crate::model::StreamId::$stream,
+            &[$($crate::api::declare::Handling::$purpose)?],
+            !stringify!($($card)?).is_empty(),
+        );
         #[unsafe(export_name = $symbol)]
         #[inline(never)]
         unsafe extern "C" fn entry($($argument: $type,)* $($surplus: u64,)* x: f32, y: f32) -> <$library as $crate::api::call::Library>::Returned {
+            use $crate::abi::raw;
+            static REAL: std::sync::OnceLock<Option<usize>> = std::sync::OnceLock::new();
             let frame = 0u8;
-            if let Some(returned) = <$library as $crate::api::call::Library>::FORWARDED
-                && let Some(card) = &$crate::process::Runtime::get().card
-            {
-                use $crate::api::hooks::{Route, raw};
-                static ROUTE: std::sync::OnceLock<Route> = std::sync::OnceLock::new();
-                let arguments = raw::Arguments::new(&[$(raw::to_word(&$argument),)* $($surplus),*], [x, y]);
-                return returned($crate::api::call::forward($symbol, &frame, card, &ROUTE, arguments));
-            }
-            $crate::api::call::enter::<$library>($symbol, &frame, &mut |call| $body(call, $($argument),*))
+            let original = $crate::api::call::is_forwarded::<$library>().then(|| {
+                (&REAL, raw::RawArguments::new(&[$(raw::to_word(&$argument),)* $($surplus),*], [x, y]))
+            });
+            $crate::api::call::enter::<$library>(SYMBOL, &frame, original, &mut |call| $convert($body(call, $($argument),*)))
         }
-        $crate::api::declare::Entry { symbol: $symbol, address: entry as *const std::ffi::c_void }
+        $crate::api::declare::EntryPoint { symbol: SYMBOL, address: entry as *const std::ffi::c_void }
     }};
 }

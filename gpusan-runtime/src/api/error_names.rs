@@ -5,8 +5,8 @@ use std::ffi::{CStr, CString, c_char};
 
 use parking_lot::Mutex;
 
-use super::arguments::Out;
 use super::call::Cuda;
+use crate::abi::Out;
 use crate::error::{Code, Refusal, Result};
 
 pub fn code(number: u32) -> Option<Code> {
@@ -43,11 +43,11 @@ fn give(out: Out<*const c_char>, text: Option<String>) -> Result {
 }
 
 entry_points! { Cuda, call;
-    fn cuGetErrorName(number: u32, out: Out<*const c_char>) {
+    fn cuGetErrorName(number: u32, out: Out<*const c_char>) as Probe {
         give(out, code(number).map(|code| format!("{code:?}")))
     }
 
-    fn cuGetErrorString(number: u32, out: Out<*const c_char>) {
+    fn cuGetErrorString(number: u32, out: Out<*const c_char>) as Probe {
         give(out, code(number).map(describe))
     }
 }

@@ -5,10 +5,11 @@ use std::sync::OnceLock;
 
 use rustc_hash::FxHashMap;
 
-use super::arguments::{In, Out, Text};
-use super::call::Cuda;
+use super::call::{Call, Cuda};
+use crate::abi::{In, Out, Text};
 use crate::backend::emulated::DRIVER_VERSION;
-use crate::error::{Code, Refusal, require};
+use crate::backend::passthrough::{Card, real};
+use crate::error::{Code, Refusal, Result, require};
 
 /// The first private table that NVIDIA's CUDA runtime asks for, and cannot do without.
 const TABLE_OF_CUDART: [u8; 16] = 0x6bd5fb6c_5bf4_e74a_8987_d93912fd9df9_u128.to_be_bytes();
@@ -17,11 +18,36 @@ const TABLE_OF_CUDART: [u8; 16] = 0x6bd5fb6c_5bf4_e74a_8987_d93912fd9df9_u128.to
 ///
 /// A library that exports the entry points refers to this, so that the linker keeps them all.
 pub fn entry_point(name: &str) -> Option<*const c_void> {
-    static BY_SYMBOL: OnceLock<FxHashMap<&str, usize>> = OnceLock::new();
+    declared(name).map(|(address, _)| address as *const c_void)
+}
+
+/// An entry point's address, and whether the GPU back end follows its calls.
+fn declared(name: &str) -> Option<(usize, bool)> {
+    static BY_SYMBOL: OnceLock<FxHashMap<&str, (usize, bool)>> = OnceLock::new();
     let table = BY_SYMBOL.get_or_init(|| {
-        super::all_entries().map(|entry| (entry.symbol, entry.address as usize)).collect()
+        let entries = super::all_entries();
+        entries.map(|it| (it.symbol.name, (it.address as usize, it.symbol.is_followed))).collect()
     });
-    table.get(name).map(|&address| address as *const c_void)
+    table.get(name).copied()
+}
+
+/// Lets a card's driver decide which form of a function the caller means, and gives ours of that name.
+fn forward_lookup(call: &Call, card: &Card, name: Text, out: Out<*const c_void>) -> Result {
+    call.forward()?;
+    let (name, address) = (name.text()?, out.get()? as usize);
+    let versions = ["", "_v2", "_v3", "_v4", "_v5"].into_iter();
+    let forms = versions.flat_map(|version| {
+        ["", "_ptsz", "_ptds"].map(|stream| format!("{name}{version}{stream}"))
+    });
+    let ours = |form: &String| declared(form).filter(|&(_, is_followed)| is_followed);
+    if address == 0 || !forms.clone().any(|form| ours(&form).is_some()) {
+        return Ok(());
+    }
+    let mut meant = forms.filter(|form| real::symbol(form) == Some(address)).peekable();
+    if meant.peek().is_none() && !call.site().is_closed() {
+        card.lock().report_gap(format!("calls of `{name}` go past gpusan"), &call.site());
+    }
+    meant.find_map(|form| ours(&form)).map_or(Ok(()), |(own, _)| out.set(own as *const c_void))
 }
 
 /// The CUDA version from which a caller means this form of a function, if an older one has other arguments.
@@ -56,13 +82,15 @@ fn find(name: &str, version: i32, flags: u64) -> Option<*const c_void> {
 }
 
 entry_points! { Cuda, call;
-    fn cuGetProcAddress(name: Text, out: Out<*const c_void>, version: i32, flags: u64) {
+    fn cuGetProcAddress(name: Text, out: Out<*const c_void>, version: i32, flags: u64) as Probe {
         let found = find(&name.text()?, version, flags);
         out.set(found.unwrap_or_default())?;
         found.map(drop).ok_or(Refusal::expected(Code::CUDA_ERROR_NOT_FOUND))
+    } passthrough(card) {
+        forward_lookup(call, card, name, out)
     }
 
-    fn cuGetProcAddress_v2(name: Text, out: Out<*const c_void>, version: i32, flags: u64, status: Out<u32>) {
+    fn cuGetProcAddress_v2(name: Text, out: Out<*const c_void>, version: i32, flags: u64, status: Out<u32>) as Probe {
         require!(flags <= 2, "{flags:#x} is no valid set of flags");
         if version > DRIVER_VERSION {
             return Err(Refusal::expected(Code::CUDA_ERROR_INVALID_VALUE));
@@ -70,10 +98,12 @@ entry_points! { Cuda, call;
         let found = find(&name.text()?, version, flags);
         out.set(found.unwrap_or_default())?;
         status.set_if_given(found.is_none().into())
+    } passthrough(card) {
+        forward_lookup(call, card, name, out)
     }
 
     /// NVIDIA's libraries ask for private tables, and do without them where they can.
-    fn cuGetExportTable(out: Out<usize>, id: In<[u8; 16]>) {
+    fn cuGetExportTable(out: Out<usize>, id: In<[u8; 16]>) as Probe {
         out.set(0)?;
         if id.get()? == TABLE_OF_CUDART {
             return Err(Refusal::unsupported(

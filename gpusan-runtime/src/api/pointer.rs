@@ -4,9 +4,11 @@
 
 use gpusan_core::memory::MemoryKind;
 
-use super::arguments::{AnyOut, In, Location, Out};
-use super::call::{Cuda, check_device};
+use super::call::Cuda;
+use crate::abi::pool::MemoryLocation;
+use crate::abi::{AnyOut, In, Out};
 use crate::backend::emulated::Driver;
+use crate::backend::emulated::check_device;
 use crate::error::{Code, Refusal, Result, require};
 use crate::model::StreamId;
 use crate::model::allocations::{Allocation, Family};
@@ -70,7 +72,7 @@ fn check_advice(driver: &mut Driver, address: u64, size: u64, advice: u32) -> Re
 }
 
 entry_points! { Cuda, call;
-    fn cuPointerGetAttribute(out: AnyOut, attribute: u32, address: u64) {
+    fn cuPointerGetAttribute(out: AnyOut, attribute: u32, address: u64) as Probe {
         const HOST_POINTER: u32 = 4;
         let driver = call.driver()?;
         let found = allocation(&driver, address)?;
@@ -80,7 +82,7 @@ entry_points! { Cuda, call;
         write_attribute(out, attribute, address, Some(found))
     }
 
-    fn cuPointerGetAttributes(count: u32, attributes: In<u32>, outs: In<AnyOut>, address: u64) {
+    fn cuPointerGetAttributes(count: u32, attributes: In<u32>, outs: In<AnyOut>, address: u64) as Probe {
         let driver = call.driver()?;
         require!(count > 0, "no attribute is asked for");
         (0..count as usize).try_for_each(|index| {
@@ -89,15 +91,21 @@ entry_points! { Cuda, call;
         })
     }
 
-    fn cuMemGetAddressRange_v2(base: Out<u64>, size: Out<u64>, address: u64) {
+    fn cuMemGetAddressRange_v2(base: Out<u64>, size: Out<u64>, address: u64) as Probe {
         let mut driver = call.driver()?;
         driver.current()?;
         let found = allocation(&driver, address).map_err(|refusal| refusal.with_code(Code::CUDA_ERROR_NOT_FOUND))?;
         base.set_if_given(found.region.base)?;
         size.set_if_given(found.region.size)
+    } passthrough(card) {
+        call.forward()?;
+        let state = card.lock();
+        let Some(found) = state.host.allocations.live_at(address).filter(|found| found.margin > 0) else { return Ok(()) };
+        base.set_if_given(found.region.base)?;
+        size.set_if_given(found.region.size)
     }
 
-    fn cuMemHostGetDevicePointer_v2(out: Out<u64>, address: u64, flags: u32) {
+    fn cuMemHostGetDevicePointer_v2, cudaHostGetDevicePointer(out: Out<u64>, address: u64, flags: u32) as Probe {
         let mut driver = call.driver()?;
         driver.current()?;
         require!(flags == 0, "the flags must be 0");
@@ -105,7 +113,7 @@ entry_points! { Cuda, call;
         out.set(is_pinned.then_some(address).ok_or_else(unknown)?)
     }
 
-    fn cuMemHostGetFlags(out: Out<u32>, address: u64) {
+    fn cuMemHostGetFlags, cudaHostGetFlags(out: Out<u32>, address: u64) as Probe {
         let mut driver = call.driver()?;
         driver.current()?;
         match allocation(&driver, address)?.family {
@@ -114,26 +122,26 @@ entry_points! { Cuda, call;
         }
     }
 
-    fn cuMemAdvise(address: u64, size: u64, advice: u32, device: i32) {
+    fn cuMemAdvise, cudaMemAdvise(address: u64, size: u64, advice: u32, device: i32) {
         check_advice(&mut call.driver()?, address, size, advice)
     }
 
-    fn cuMemAdvise_v2(address: u64, size: u64, advice: u32, location: Location) {
+    fn cuMemAdvise_v2, cudaMemAdvise_v2(address: u64, size: u64, advice: u32, location: MemoryLocation) {
         check_advice(&mut call.driver()?, address, size, advice)
     }
 
-    fn cuMemPrefetchAsync [_ptsz] (address: u64, size: u64, device: i32, stream: StreamId) {
+    fn cuMemPrefetchAsync, cudaMemPrefetchAsync [_ptsz] (address: u64, size: u64, device: i32, stream: StreamId) {
         check_managed(&call.stream(stream)?.0, address, size)?;
         if device == HOST_DEVICE { Ok(()) } else { check_device(device) }
     }
 
-    fn cuMemPrefetchAsync_v2 [_ptsz] (address: u64, size: u64, location: Location, flags: u32, stream: StreamId) {
+    fn cuMemPrefetchAsync_v2, cudaMemPrefetchAsync_v2 [_ptsz] (address: u64, size: u64, location: MemoryLocation, flags: u32, stream: StreamId) {
         check_managed(&call.stream(stream)?.0, address, size)?;
         require!(flags == 0, "the flags must be 0");
         location.is_device().map(drop)
     }
 
-    fn cuStreamAttachMemAsync [_ptsz] (stream: StreamId, address: u64, size: u64, flags: u32) {
+    fn cuStreamAttachMemAsync, cudaStreamAttachMemAsync [_ptsz] (stream: StreamId, address: u64, size: u64, flags: u32) {
         check_managed(&call.stream(stream)?.0, address, size)?;
         require!(matches!(flags, 1 | 2 | 4), "managed memory is attached globally, to the host or to one stream");
         Ok(())

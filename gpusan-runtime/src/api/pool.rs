@@ -1,13 +1,17 @@
 //! Stream-ordered allocation and its pools.
 
-use super::arguments::{AnyOut, In, Location, Out};
-use super::call::Cuda;
-use crate::backend::emulated::command::Command;
-use crate::backend::emulated::pool::Pool;
+use gpusan_core::memory::MemoryKind;
+
+use super::call::{Call, Cuda};
+use crate::abi::pool::{MemoryLocation, PoolProperties};
+use crate::abi::{AnyOut, In, Out};
+use crate::backend::emulated::pool::MemoryPool;
+use crate::backend::passthrough::Card;
 use crate::error::{Refusal, Result, require};
+use crate::model::allocations::Family;
+use crate::model::command::Command;
 use crate::model::{PoolId, StreamId};
 
-const PINNED: u32 = 1;
 const READ_WRITE: u32 = 3;
 
 /// The numbers of `CUmemPool_attribute`.
@@ -21,89 +25,78 @@ mod attribute {
     pub const USED_HIGH: u32 = 8;
 }
 
-/// `CUmemPoolProps`
-#[repr(C)]
-pub struct PoolProperties {
-    allocation_type: u32,
-    handle_types: u32,
-    location: Location,
-    _security: usize,
-    most_bytes: u64,
-    _reserved: [u8; 56],
-}
-
-impl PoolProperties {
-    pub fn check(&self) -> Result {
-        if self.allocation_type > PINNED || self.handle_types != 0 {
-            return Err(Refusal::unsupported(
-                "pools of managed memory, and pools shared between processes",
-            ));
-        }
-        require!(self.allocation_type == PINNED, "the allocation type is not set");
-        check_location(self.location)
-    }
-}
-
 /// `CUmemAccessDesc`
 #[repr(C)]
 pub struct AccessDescription {
-    pub location: Location,
+    pub location: MemoryLocation,
     pub flags: u32,
 }
 
-pub fn check_location(location: Location) -> Result {
-    if location.is_device()? {
-        Ok(())
-    } else {
-        Err(Refusal::unsupported("memory that is located on the host"))
-    }
+fn forward_allocation(
+    call: &Call,
+    card: &'static Card,
+    out: Out<u64>,
+    size: u64,
+    stream: StreamId,
+) -> Result {
+    let what = (size, MemoryKind::Device, Family::StreamOrdered(PoolId::default()));
+    card.give_work(call.explicit(stream), call, |stream, _| {
+        card.allocate(out, what, Some(stream), call)
+    })
 }
 
 entry_points! { Cuda, call;
-    fn cuMemAllocAsync [_ptsz] (out: Out<u64>, size: u64, stream: StreamId) {
+    fn cuMemAllocAsync, cudaMallocAsync [_ptsz] (out: Out<u64>, size: u64, stream: StreamId) {
         let (mut driver, stream) = call.stream(stream)?;
         let (_, pool) = driver.device_pools();
         out.make(|| driver.allocate_in_stream(size, pool, stream, call.site()))
+    } passthrough(card) {
+        forward_allocation(call, card, out, size, stream)
     }
 
-    fn cuMemAllocFromPoolAsync [_ptsz] (out: Out<u64>, size: u64, pool: PoolId, stream: StreamId) {
+    fn cuMemAllocFromPoolAsync, cudaMallocFromPoolAsync [_ptsz] (out: Out<u64>, size: u64, pool: PoolId, stream: StreamId) {
         let (mut driver, stream) = call.stream(stream)?;
         out.make(|| driver.allocate_in_stream(size, pool, stream, call.site()))
+    } passthrough(card) {
+        forward_allocation(call, card, out, size, stream)
     }
 
-    fn cuMemFreeAsync [_ptsz] (address: u64, stream: StreamId) {
-        let (mut driver, stream) = call.stream(stream)?;
-        if address == 0 { Ok(()) } else { driver.submit(stream, Command::Free(address), call.site()) }
+    fn cuMemFreeAsync, cudaFreeAsync [_ptsz] (address: u64, stream: StreamId) as Shared {
+        call.submit(stream, Command::Free(address))
     }
 
-    fn cuDeviceGetDefaultMemPool(out: Out<PoolId>, device: i32) {
+    fn cuDeviceGetDefaultMemPool, cudaDeviceGetDefaultMemPool(out: Out<PoolId>, device: i32) {
         out.set(call.device(device)?.device_pools().0)
     }
 
-    fn cuDeviceGetMemPool(out: Out<PoolId>, device: i32) {
+    fn cuDeviceGetMemPool, cudaDeviceGetMemPool(out: Out<PoolId>, device: i32) {
         out.set(call.device(device)?.device_pools().1)
     }
 
-    fn cuDeviceSetMemPool(device: i32, pool: PoolId) {
+    fn cuDeviceSetMemPool, cudaDeviceSetMemPool(device: i32, pool: PoolId) {
         call.device(device)?.set_current_pool(pool)
     }
 
-    fn cuMemPoolCreate(out: Out<PoolId>, properties: In<PoolProperties>) {
+    fn cuMemPoolCreate, cudaMemPoolCreate(out: Out<PoolId>, properties: In<PoolProperties>) {
         let mut driver = call.driver()?;
         let properties = properties.get()?;
         properties.check()?;
-        out.make(|| Ok(driver.pools.add(Pool::new(properties.most_bytes))))
+        out.make(|| Ok(driver.pools.add(MemoryPool::new(properties.most_bytes))))
     }
 
-    fn cuMemPoolDestroy(pool: PoolId) {
+    fn cuMemPoolDestroy, cudaMemPoolDestroy(pool: PoolId) {
         call.driver()?.destroy_pool(pool)
+    } passthrough(card) {
+        card.forward_without_quarantine(call)
     }
 
-    fn cuMemPoolTrimTo(pool: PoolId, size: u64) {
+    fn cuMemPoolTrimTo, cudaMemPoolTrimTo(pool: PoolId, size: u64) {
         call.driver()?.pool(pool).map(|pool| pool.untrimmed = pool.untrimmed.min(size))
+    } passthrough(card) {
+        card.forward_without_quarantine(call)
     }
 
-    fn cuMemPoolGetAttribute(id: PoolId, number: u32, out: AnyOut) {
+    fn cuMemPoolGetAttribute, cudaMemPoolGetAttribute(id: PoolId, number: u32, out: AnyOut) {
         use attribute::*;
         let mut driver = call.driver()?;
         let used = driver.host.allocations.pool_bytes(id);
@@ -116,9 +109,11 @@ entry_points! { Cuda, call;
             RESERVED_HIGH | USED_HIGH => out.cast().set(pool.used_high.max(used)),
             _ => Err(Refusal::invalid(format!("there is no pool attribute {number}"))),
         }
+    } passthrough(card) {
+        card.forward_without_quarantine(call)
     }
 
-    fn cuMemPoolSetAttribute(pool: PoolId, number: u32, value: In<u64>) {
+    fn cuMemPoolSetAttribute, cudaMemPoolSetAttribute(pool: PoolId, number: u32, value: In<u64>) {
         use attribute::*;
         let mut driver = call.driver()?;
         let pool = driver.pool(pool)?;
@@ -131,21 +126,21 @@ entry_points! { Cuda, call;
         Ok(())
     }
 
-    fn cuMemPoolGetAccess(out: Out<u32>, pool: PoolId, location: In<Location>) {
+    fn cuMemPoolGetAccess, cudaMemPoolGetAccess(out: Out<u32>, pool: PoolId, location: In<MemoryLocation>) {
         call.driver()?.pool(pool)?;
         out.set(if location.get()?.is_device()? { READ_WRITE } else { 0 })
     }
 
-    fn cuMemPoolSetAccess(pool: PoolId, descriptions: In<AccessDescription>, count: usize) {
+    fn cuMemPoolSetAccess, cudaMemPoolSetAccess(pool: PoolId, descriptions: In<AccessDescription>, count: usize) {
         call.driver()?.pool(pool)?;
         descriptions.all(count)?.into_iter().try_for_each(|description| {
             require!(CUDA_ERROR_INVALID_DEVICE: description.flags == READ_WRITE, "a pool's own device always has full access");
-            check_location(description.location)
+            description.location.check_is_device()
         })
     }
 
     /// Graphs hold no memory beyond what is in use.
-    fn cuDeviceGraphMemTrim(device: i32) {
+    fn cuDeviceGraphMemTrim, cudaDeviceGraphMemTrim(device: i32) {
         call.device(device).map(drop)
     }
 }

@@ -6,12 +6,13 @@ use std::ffi::c_void;
 
 use gpusan_core::fault::{Fault, Gap};
 
-use super::arguments::Text;
 use super::call::{Call, Library};
-use super::declare::{Entry, Table};
+use super::declare::{EntryPoint, EntryTable, Export};
 use super::error_names::lasting;
 use super::{cudart, entry_point};
+use crate::abi::Text;
 use crate::error::Code;
+use crate::model::StreamId;
 
 /// For functions that cannot fail. They return a number or an address, if anything.
 pub struct Plain;
@@ -47,8 +48,8 @@ const LIBRARIES: &[(&str, &str, usize)] = &[
 ];
 
 /// It is declared by hand, since it does not start the runtime.
-pub const LOOKUP: Table = &[&[&[Entry {
-    symbol: "gpusan_library_function",
+pub const LOOKUP: EntryTable = &[&[&[EntryPoint {
+    symbol: &Export::new("gpusan_library_function", StreamId::LEGACY, &[], false),
     address: gpusan_library_function as *const c_void,
 }]]];
 

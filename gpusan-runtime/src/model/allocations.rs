@@ -4,14 +4,16 @@
 //! operation runs. So an allocation keeps its storage until all work issued before its free is done.
 
 use std::collections::{BTreeSet, VecDeque};
+use std::sync::Arc;
 
 use gpusan_core::fault::{Access, BadAddress, BadFree, Fault, Object};
-use gpusan_core::memory::{AllocationId, Lookup, MemoryKind, Region};
+use gpusan_core::memory::{AllocationId, Lookup, MemoryKind, Region, Storage};
 use rustc_hash::FxHashMap;
 
 use super::clock::Seq;
-use super::suballocations::Pieces;
+use super::suballocations::Suballocations;
 use super::{CallSite, ContextId, PoolId};
+use crate::error::{Code, Refusal};
 use crate::os::mapping;
 
 /// How many freed allocations are remembered. A pointer to an older one is an invalid address.
@@ -77,6 +79,28 @@ impl Release {
     }
 }
 
+/// An allocation to be made.
+pub struct NewAllocation {
+    pub size: u64,
+    pub kind: MemoryKind,
+    pub family: Family,
+    pub context: ContextId,
+    pub call: CallSite,
+    pub name: Option<Arc<str>>,
+}
+
+impl NewAllocation {
+    pub fn new(
+        size: u64,
+        kind: MemoryKind,
+        family: Family,
+        context: ContextId,
+        call: CallSite,
+    ) -> Self {
+        Self { size, kind, family, context, call, name: None }
+    }
+}
+
 pub struct Allocation {
     /// Its id is the [`Seq`] of the call that made it.
     pub region: Region,
@@ -104,14 +128,15 @@ impl Allocation {
 }
 
 /// One side of a copy or memset.
-pub enum Place {
+#[derive(Clone)]
+pub enum Backing {
     Allocated { region: Region, offset: u64 },
     Pageable { address: u64 },
 }
 
 #[derive(Default)]
 pub struct Allocations {
-    pub pieces: Pieces,
+    pub suballocations: Suballocations,
     by_id: FxHashMap<AllocationId, Allocation>,
     /// A graph's allocation has the same address on each launch.
     by_address: BTreeSet<(u64, AllocationId)>,
@@ -126,13 +151,27 @@ pub struct Allocations {
 pub(super) const NOW: Seq = Seq(u64::MAX);
 
 impl Allocations {
-    pub fn insert(&mut self, allocation: Allocation) {
-        self.device_bytes += device_bytes(&allocation.region);
-        if let Family::StreamOrdered(pool) = allocation.family {
-            *self.pool_bytes.entry(pool).or_default() += allocation.region.size;
+    /// Records what the call `seq` has allocated at `base`. Only what `is_owed` can leak.
+    pub fn insert(
+        &mut self,
+        NewAllocation { size, kind, family, context, call, name }: NewAllocation,
+        seq: Seq,
+        (base, margin): (u64, u64),
+        storage: Storage,
+        is_owed: bool,
+    ) -> Region {
+        let (id, storage) = (AllocationId(seq.0), Some(Arc::new(storage)));
+        let region = Region { id, kind, name, base, size, storage };
+        let (owed, allocated, freed) = (is_owed && family.must_be_released(), call, None);
+        let allocation =
+            Allocation { region: region.clone(), margin, family, context, allocated, freed, owed };
+        self.device_bytes += device_bytes(&region);
+        if let Family::StreamOrdered(pool) = family {
+            *self.pool_bytes.entry(pool).or_default() += size;
         }
-        self.by_address.insert((allocation.region.base, allocation.region.id));
-        self.by_id.insert(allocation.region.id, allocation);
+        self.by_address.insert((base, id));
+        self.by_id.insert(id, allocation);
+        region
     }
 
     pub fn get(&self, id: AllocationId) -> Option<&Allocation> {
@@ -141,7 +180,7 @@ impl Allocations {
 
     /// The calls that made an allocation or a piece, and that freed it.
     pub fn history(&self, id: AllocationId) -> Option<(&CallSite, Option<&CallSite>)> {
-        let of_piece = || self.pieces.get(id).map(|piece| (&piece.marked, &piece.released));
+        let of_piece = || self.suballocations.get(id).map(|piece| (&piece.marked, &piece.released));
         let (made, freed) =
             self.get(id).map(|found| (&found.allocated, &found.freed)).or_else(of_piece)?;
         Some((made, freed.as_ref().map(|(_, call)| call)))
@@ -203,7 +242,7 @@ impl Allocations {
 
     /// What the launch `seq` finds at an address.
     pub fn lookup(&self, address: u64, seq: Seq) -> Lookup {
-        let region = |found: &Allocation| self.pieces.tile(found.as_of(seq), address, seq);
+        let region = |found: &Allocation| self.suballocations.tile(found.as_of(seq), address, seq);
         match self.nearest(address, seq) {
             Some(found) if (found.region.base..=found.end()).contains(&address) => {
                 Lookup::Within(region(found))
@@ -221,7 +260,7 @@ impl Allocations {
         address: u64,
         access: Access,
         may_be_pageable: bool,
-    ) -> Result<Place, Fault> {
+    ) -> Result<Backing, Fault> {
         self.place_as_of(NOW, address, access, may_be_pageable)
     }
 
@@ -233,7 +272,7 @@ impl Allocations {
         address: u64,
         access: Access,
         may_be_pageable: bool,
-    ) -> Result<Place, Fault> {
+    ) -> Result<Backing, Fault> {
         let is_pageable_side = |found: &&Allocation| {
             // The program's own memory goes on beyond a part of it that is registered.
             matches!(found.family, Family::Registered { .. })
@@ -243,7 +282,7 @@ impl Allocations {
         let Some(found) = self.nearest(address, seq).filter(|found| !is_pageable_side(found))
         else {
             let why = match is_pageable(address, access.bytes) {
-                true if may_be_pageable => return Ok(Place::Pageable { address }),
+                true if may_be_pageable => return Ok(Backing::Pageable { address }),
                 true => BadAddress::PageableHost,
                 false if address < NULL_PAGE => BadAddress::Null,
                 false => BadAddress::Unmapped,
@@ -259,7 +298,7 @@ impl Allocations {
                 offset: offset as i64,
             });
         }
-        if let Some(in_piece) = self.pieces.place(region, address, access, seq) {
+        if let Some(in_piece) = self.suballocations.place(region, address, access, seq) {
             return in_piece;
         }
         if offset > region.size || access.bytes > region.size - offset {
@@ -269,7 +308,7 @@ impl Allocations {
                 offset: offset as i64,
             });
         }
-        Ok(Place::Allocated { region: region.clone(), offset })
+        Ok(Backing::Allocated { region: region.clone(), offset })
     }
 
     /// Checks a free. An allocation that is freed wrongly is not reported as a leak too.
@@ -292,6 +331,21 @@ impl Allocations {
         let object = found.region.object();
         self.excuse(id);
         Err((Some(object), why))
+    }
+
+    /// The same for a call of the driver.
+    pub fn check_call_to_free(
+        &mut self,
+        address: u64,
+        how: Release,
+    ) -> Result<&Allocation, Refusal> {
+        self.check_free(address, how).map_err(|(object, why)| {
+            let code = match (how, &object) {
+                (Release::Unregister, None) => Code::CUDA_ERROR_HOST_MEMORY_NOT_REGISTERED,
+                _ => Code::CUDA_ERROR_INVALID_VALUE,
+            };
+            Refusal::fault(code, Fault::InvalidFree { object, why })
+        })
     }
 
     /// Says that it is no leak, whatever becomes of it.

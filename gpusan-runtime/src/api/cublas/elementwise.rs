@@ -1,28 +1,24 @@
 //! The routines that scale, add and copy. The arguments have their names in BLAS.
 
-use super::Cublas;
-use super::operands::{
-    AS_STORED, Work, given, named_element, numbered_element, sole_vector, vector,
-};
-use crate::api::arguments::In;
+use super::operands::{AS_STORED, BlasCall, given, numbered_element, sole_vector, vector};
+use crate::abi::In;
 use crate::error::{Result, require};
 use crate::routines::element::Element;
 use crate::routines::elementwise::{DiagonalProduct, MatrixSum, VectorUpdate};
 use crate::routines::operand::Vector;
 
-fn axpy(work: Work, (alpha, of): (In<u8>, Element), [x, y]: [Option<Vector>; 2]) -> Result {
+fn axpy(work: BlasCall, (alpha, of): (In<u8>, Element), [x, y]: [Option<Vector>; 2]) -> Result {
     let Some((x, y)) = x.zip(y) else { return Ok(()) };
     work.submit(VectorUpdate::Add { alpha: work.factor(alpha, of)?, x, y })
 }
 
-fn scal(work: Work, (alpha, of): (In<u8>, Element), x: Option<Vector>) -> Result {
+fn scal(work: BlasCall, (alpha, of): (In<u8>, Element), x: Option<Vector>) -> Result {
     x.map_or(Ok(()), |x| work.submit(VectorUpdate::Scale { alpha: work.factor(alpha, of)?, x }))
 }
 
-entry_points! { Cublas, call;
-    fn cublasSaxpy_v2 | cublasDaxpy_v2(handle: u64, n: i32, alpha: In<u8>, x: u64, incx: i32, y: u64, incy: i32) {
-        let element = named_element(call);
-        axpy(Work::of(call, handle)?, (alpha, element), [vector(x, element, n, incx), vector(y, element, n, incy)])
+routines! { call, element;
+    fn cublasSaxpy_v2: F32 | cublasDaxpy_v2: F64 (handle: u64, n: i32, alpha: In<u8>, x: u64, incx: i32, y: u64, incy: i32) {
+        axpy(BlasCall::of(call, handle)?, (alpha, element), [vector(x, element, n, incx), vector(y, element, n, incy)])
     }
 
     fn cublasAxpyEx(
@@ -30,36 +26,35 @@ entry_points! { Cublas, call;
         x: u64, x_type: u32, incx: i32, y: u64, y_type: u32, incy: i32,
     ) {
         let vectors = [vector(x, numbered_element(x_type)?, n, incx), vector(y, numbered_element(y_type)?, n, incy)];
-        axpy(Work::of(call, handle)?, (alpha, numbered_element(alpha_type)?), vectors)
+        axpy(BlasCall::of(call, handle)?, (alpha, numbered_element(alpha_type)?), vectors)
     }
 
-    fn cublasSscal_v2 | cublasDscal_v2(handle: u64, n: i32, alpha: In<u8>, x: u64, incx: i32) {
-        let element = named_element(call);
-        scal(Work::of(call, handle)?, (alpha, element), sole_vector(x, element, n, incx))
+    fn cublasSscal_v2: F32 | cublasDscal_v2: F64 (handle: u64, n: i32, alpha: In<u8>, x: u64, incx: i32) {
+        scal(BlasCall::of(call, handle)?, (alpha, element), sole_vector(x, element, n, incx))
     }
 
     fn cublasScalEx(handle: u64, n: i32, alpha: In<u8>, alpha_type: u32, x: u64, x_type: u32, incx: i32) {
         let x = sole_vector(x, numbered_element(x_type)?, n, incx);
-        scal(Work::of(call, handle)?, (alpha, numbered_element(alpha_type)?), x)
+        scal(BlasCall::of(call, handle)?, (alpha, numbered_element(alpha_type)?), x)
     }
 
-    fn cublasScopy_v2 | cublasDcopy_v2(handle: u64, n: i32, x: u64, incx: i32, y: u64, incy: i32) {
-        let (work, element) = (Work::of(call, handle)?, named_element(call));
+    fn cublasScopy_v2: F32 | cublasDcopy_v2: F64 (handle: u64, n: i32, x: u64, incx: i32, y: u64, incy: i32) {
+        let work = BlasCall::of(call, handle)?;
         let vectors = vector(x, element, n, incx).zip(vector(y, element, n, incy));
         vectors.map_or(Ok(()), |(x, y)| work.submit(VectorUpdate::Copy { x, y }))
     }
 
-    fn cublasSswap_v2 | cublasDswap_v2(handle: u64, n: i32, x: u64, incx: i32, y: u64, incy: i32) {
-        let (work, element) = (Work::of(call, handle)?, named_element(call));
+    fn cublasSswap_v2: F32 | cublasDswap_v2: F64 (handle: u64, n: i32, x: u64, incx: i32, y: u64, incy: i32) {
+        let work = BlasCall::of(call, handle)?;
         let vectors = vector(x, element, n, incx).zip(vector(y, element, n, incy));
         vectors.map_or(Ok(()), |(x, y)| work.submit(VectorUpdate::Swap { x, y }))
     }
 
-    fn cublasSgeam | cublasDgeam(
+    fn cublasSgeam: F32 | cublasDgeam: F64 (
         handle: u64, transa: u32, transb: u32, m: i32, n: i32,
         alpha: In<u8>, a: u64, lda: i32, beta: In<u8>, b: u64, ldb: i32, c: u64, ldc: i32,
     ) {
-        let (work, element) = (Work::of(call, handle)?, named_element(call));
+        let work = BlasCall::of(call, handle)?;
         let a = given(a, transa, lda, 0).check('A', [m, n], element)?;
         let b = given(b, transb, ldb, 0).check('B', [m, n], element)?;
         let sum = given(c, AS_STORED, ldc, 0).check('C', [m, n], element)?;
@@ -72,10 +67,10 @@ entry_points! { Cublas, call;
         work.submit(MatrixSum { terms: [(work.factor(alpha, element)?, a), (work.factor(beta, element)?, b)], sum })
     }
 
-    fn cublasSdgmm | cublasDdgmm(
+    fn cublasSdgmm: F32 | cublasDdgmm: F64 (
         handle: u64, side: u32, m: i32, n: i32, a: u64, lda: i32, x: u64, incx: i32, c: u64, ldc: i32,
     ) {
-        let (work, element) = (Work::of(call, handle)?, named_element(call));
+        let work = BlasCall::of(call, handle)?;
         require!(side <= 1, "there is no side {side}");
         let matrix = given(a, AS_STORED, lda, 0).check('A', [m, n], element)?;
         let product = given(c, AS_STORED, ldc, 0).check('C', [m, n], element)?;

@@ -1,12 +1,11 @@
 //! The forms of `gemm`, `gemv` and `ger`. The arguments have their names in BLAS.
 
-use super::Cublas;
 use super::operands::{
-    AS_STORED, Given, TRANSPOSE, Work, given, named_element, numbered_element, opposite_of,
+    AS_STORED, BlasCall, Given, TRANSPOSE, given, numbered_element, opposite_of,
 };
-use crate::api::arguments::In;
+use crate::abi::In;
 use crate::api::call::Call;
-use crate::error::{Refusal, Result, require};
+use crate::error::{Result, require};
 use crate::routines::element::Element;
 use crate::routines::gemm::Gemm;
 use crate::routines::operand::Factor;
@@ -22,8 +21,7 @@ const SINGLE: Batch = Batch::Strided(1);
 struct Types([Element; 3], Element);
 
 impl Types {
-    fn by_name(call: &Call) -> Self {
-        let element = named_element(call);
+    fn all(element: Element) -> Self {
         Self([element; 3], element)
     }
 
@@ -59,7 +57,7 @@ fn gemm(
     batch: Batch,
     types: Types,
 ) -> Result {
-    let ([m, n, k], work) = (sizes, Work::of(call, handle)?);
+    let ([m, n, k], work) = (sizes, BlasCall::of(call, handle)?);
     let (Batch::Strided(count) | Batch::Listed(count)) = batch;
     require!(count >= 0, "the batch's size is negative");
     let Types([a_type, b_type, c_type], factor_type) = types;
@@ -77,11 +75,8 @@ fn gemm(
 }
 
 /// A vector with a step is a matrix of one row.
-fn row(address: u64, step: i32, stride: i64) -> Result<Given> {
-    if step < 0 {
-        return Err(Refusal::unsupported("negative steps"));
-    }
-    Ok(given(address, AS_STORED, step, stride))
+fn row(address: u64, step: i32, stride: i64) -> Given {
+    Given { is_reversed: step < 0, ..given(address, AS_STORED, step.saturating_abs(), stride) }
 }
 
 /// Computes the transpose of `A * x`, since that is a row.
@@ -92,36 +87,39 @@ fn gemv(
     factors: [In<u8>; 2],
     [a, x, y]: [Given; 3],
     batch: Batch,
+    element: Element,
 ) -> Result {
+    // Unlike `gemm`, it leaves `y` as it is if there is nothing to add up.
+    let batch = if m == 0 || n == 0 { Batch::Strided(0) } else { batch };
     let sizes = if a.operation == AS_STORED { [1, m, n] } else { [1, n, m] };
     let a = Given { operation: opposite_of(a.operation)?, ..a };
-    gemm(call, handle, sizes, factors, [x, a, y], batch, Types::by_name(call))
+    gemm(call, handle, sizes, factors, [x, a, y], batch, Types::all(element))
 }
 
-entry_points! { Cublas, call;
-    fn cublasSgemm_v2 | cublasDgemm_v2 | cublasHgemm(
+routines! { call, element;
+    fn cublasSgemm_v2: F32 | cublasDgemm_v2: F64 | cublasHgemm: F16 (
         handle: u64, transa: u32, transb: u32, m: i32, n: i32, k: i32,
         alpha: In<u8>, a: u64, lda: i32, b: u64, ldb: i32, beta: In<u8>, c: u64, ldc: i32,
     ) {
         let matrices = [given(a, transa, lda, 0), given(b, transb, ldb, 0), given(c, AS_STORED, ldc, 0)];
-        gemm(call, handle, [m, n, k], [alpha, beta], matrices, SINGLE, Types::by_name(call))
+        gemm(call, handle, [m, n, k], [alpha, beta], matrices, SINGLE, Types::all(element))
     }
 
-    fn cublasSgemmBatched | cublasDgemmBatched | cublasHgemmBatched(
+    fn cublasSgemmBatched: F32 | cublasDgemmBatched: F64 | cublasHgemmBatched: F16 (
         handle: u64, transa: u32, transb: u32, m: i32, n: i32, k: i32,
         alpha: In<u8>, a: u64, lda: i32, b: u64, ldb: i32, beta: In<u8>, c: u64, ldc: i32, count: i32,
     ) {
         let matrices = [given(a, transa, lda, 0), given(b, transb, ldb, 0), given(c, AS_STORED, ldc, 0)];
-        gemm(call, handle, [m, n, k], [alpha, beta], matrices, Batch::Listed(count), Types::by_name(call))
+        gemm(call, handle, [m, n, k], [alpha, beta], matrices, Batch::Listed(count), Types::all(element))
     }
 
-    fn cublasSgemmStridedBatched | cublasDgemmStridedBatched | cublasHgemmStridedBatched(
+    fn cublasSgemmStridedBatched: F32 | cublasDgemmStridedBatched: F64 | cublasHgemmStridedBatched: F16 (
         handle: u64, transa: u32, transb: u32, m: i32, n: i32, k: i32,
         alpha: In<u8>, a: u64, lda: i32, stride_a: i64, b: u64, ldb: i32, stride_b: i64,
         beta: In<u8>, c: u64, ldc: i32, stride_c: i64, count: i32,
     ) {
         let matrices = [given(a, transa, lda, stride_a), given(b, transb, ldb, stride_b), given(c, AS_STORED, ldc, stride_c)];
-        gemm(call, handle, [m, n, k], [alpha, beta], matrices, Batch::Strided(count), Types::by_name(call))
+        gemm(call, handle, [m, n, k], [alpha, beta], matrices, Batch::Strided(count), Types::all(element))
     }
 
     fn cublasSgemmEx(
@@ -163,39 +161,39 @@ entry_points! { Cublas, call;
         gemm(call, handle, [m, n, k], [alpha, beta], matrices, Batch::Strided(count), types)
     }
 
-    fn cublasSgemv_v2 | cublasDgemv_v2(
+    fn cublasSgemv_v2: F32 | cublasDgemv_v2: F64 (
         handle: u64, trans: u32, m: i32, n: i32,
         alpha: In<u8>, a: u64, lda: i32, x: u64, incx: i32, beta: In<u8>, y: u64, incy: i32,
     ) {
-        let operands = [given(a, trans, lda, 0), row(x, incx, 0)?, row(y, incy, 0)?];
-        gemv(call, handle, [m, n], [alpha, beta], operands, SINGLE)
+        let operands = [given(a, trans, lda, 0), row(x, incx, 0), row(y, incy, 0)];
+        gemv(call, handle, [m, n], [alpha, beta], operands, SINGLE, element)
     }
 
-    fn cublasSgemvBatched | cublasDgemvBatched(
+    fn cublasSgemvBatched: F32 | cublasDgemvBatched: F64 (
         handle: u64, trans: u32, m: i32, n: i32,
         alpha: In<u8>, a: u64, lda: i32, x: u64, incx: i32, beta: In<u8>, y: u64, incy: i32, count: i32,
     ) {
-        let operands = [given(a, trans, lda, 0), row(x, incx, 0)?, row(y, incy, 0)?];
-        gemv(call, handle, [m, n], [alpha, beta], operands, Batch::Listed(count))
+        let operands = [given(a, trans, lda, 0), row(x, incx, 0), row(y, incy, 0)];
+        gemv(call, handle, [m, n], [alpha, beta], operands, Batch::Listed(count), element)
     }
 
-    fn cublasSgemvStridedBatched | cublasDgemvStridedBatched(
+    fn cublasSgemvStridedBatched: F32 | cublasDgemvStridedBatched: F64 (
         handle: u64, trans: u32, m: i32, n: i32,
         alpha: In<u8>, a: u64, lda: i32, stride_a: i64, x: u64, incx: i32, stride_x: i64,
         beta: In<u8>, y: u64, incy: i32, stride_y: i64, count: i32,
     ) {
-        let operands = [given(a, trans, lda, stride_a), row(x, incx, stride_x)?, row(y, incy, stride_y)?];
-        gemv(call, handle, [m, n], [alpha, beta], operands, Batch::Strided(count))
+        let operands = [given(a, trans, lda, stride_a), row(x, incx, stride_x), row(y, incy, stride_y)];
+        gemv(call, handle, [m, n], [alpha, beta], operands, Batch::Strided(count), element)
     }
 
     /// Adds the product of a column and a row to `A`.
-    fn cublasSger_v2 | cublasDger_v2(
+    fn cublasSger_v2: F32 | cublasDger_v2: F64 (
         handle: u64, m: i32, n: i32, alpha: In<u8>, x: u64, incx: i32, y: u64, incy: i32, a: u64, lda: i32,
     ) {
-        let (work, element) = (Work::of(call, handle)?, named_element(call));
+        let work = BlasCall::of(call, handle)?;
         let matrices = [
-            Given { operation: TRANSPOSE, ..row(x, incx, 0)? }.check('x', [m, 1], element)?,
-            row(y, incy, 0)?.check('y', [1, n], element)?,
+            Given { operation: TRANSPOSE, ..row(x, incx, 0) }.check('x', [m, 1], element)?,
+            row(y, incy, 0).check('y', [1, n], element)?,
             given(a, AS_STORED, lda, 0).check('A', [m, n], element)?,
         ];
         if m == 0 || n == 0 {

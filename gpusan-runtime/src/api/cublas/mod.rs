@@ -1,20 +1,35 @@
 //! cuBLAS for real numbers: its handles and statuses here, and its routines in the modules.
 
+/// Declares routines. In `fn a: F32 | b: F64`, the body of each name sees its type as `element`.
+macro_rules! routines {
+    ($call:ident, $element:ident; $($(#[doc = $doc:literal])* fn $($name:ident $(: $type:ident)?)|+ ($($arguments:tt)*) $body:block)*) => {
+        routines! { @each $call, $element; $([$($name [$($type)?])+] ($($arguments)*) $body)* }
+    };
+    (@each $call:ident, $element:ident; $([$($name:ident [$($type:ident)?])+] $arguments:tt $body:block)*) => {
+        entry_points! { $crate::api::cublas::Cublas, $call; $($(
+            fn $name $arguments as Work {
+                $(let $element = $crate::routines::element::Element::$type;)?
+                $body
+            }
+        )+)*}
+    };
+}
+
 mod copy;
 mod elementwise;
 mod gemm;
 mod operands;
 mod reduction;
 
-use super::arguments::Out;
 use super::call::{Call, Library};
 use super::cudart;
-use super::declare::Table;
+use super::declare::EntryTable;
 use super::sessions::Sessions;
+use crate::abi::Out;
 use crate::error::{Code, Result, require};
 use crate::model::StreamId;
 
-pub const TABLES: &[Table] = &[
+pub const TABLES: &[EntryTable] = &[
     ENTRIES,
     copy::ENTRIES,
     describe::ENTRIES,
@@ -26,7 +41,7 @@ pub const TABLES: &[Table] = &[
 const VERSION: i32 = 130000;
 
 #[derive(Clone, Copy, Default)]
-struct Session {
+struct BlasHandle {
     stream: StreamId,
     /// Whether single numbers, such as `alpha`, lie in device memory.
     has_scalars_on_device: bool,
@@ -35,7 +50,7 @@ struct Session {
     atomics_mode: u32,
 }
 
-static SESSIONS: Sessions<Session> = Sessions::new("cuBLAS handle");
+static SESSIONS: Sessions<BlasHandle> = Sessions::new("cuBLAS handle");
 
 const STATUSES: [(u32, &str); 5] = [
     (0, "CUBLAS_STATUS_SUCCESS"),
@@ -65,9 +80,7 @@ impl Library for Cublas {
             Code::CUDA_ERROR_NOT_SUPPORTED => unsupported,
             _ => failed,
         };
-        let settings = ["Create", "Destroy", "Version", "Stream", "Mode", "Workspace"];
-        let gives_work = !settings.iter().any(|it| call.function.contains(it));
-        call.report_refusal(refusal, name, gives_work);
+        call.report_refusal(&refusal, || name.into());
         status
     }
 }

@@ -2,13 +2,13 @@
 
 use super::error::{Error, INVALID_DIRECTION, INVALID_PITCH, Outcome};
 use super::{Cudart, registry};
-use crate::api::arguments::{In, Out};
-use crate::api::call::{Call, check_device};
-use crate::backend::emulated::command::Command;
-use crate::backend::emulated::{GraphExecId, GraphId, NodeId};
+use crate::abi::{In, Out};
+use crate::api::call::Call;
+use crate::backend::emulated::check_device;
 use crate::error::Refusal;
 use crate::model::StreamId;
 use crate::model::transfer::{Copy, Extent, Fill, Pitch, Side};
+use crate::model::{GraphExecId, GraphId, NodeId};
 
 /// The numbers of `cudaMemcpyKind`.
 const HOST_TO_HOST: u32 = 0;
@@ -38,16 +38,16 @@ pub struct PitchedPointer {
 
 /// One side of a `cudaMemcpy3DParms`.
 #[repr(C)]
-struct Side3d {
+struct SideParameters {
     array: u64,
     position: [u64; 3],
     pointer: PitchedPointer,
 }
 
 #[repr(C)]
-pub struct Copy3d {
-    from: Side3d,
-    to: Side3d,
+pub struct CopyParameters {
+    from: SideParameters,
+    to: SideParameters,
     extent: Extent3d,
     kind: u32,
 }
@@ -59,13 +59,13 @@ impl From<Extent3d> for Extent {
 }
 
 /// An address with its pitch.
-type Rows = (u64, Pitch);
+type PitchedAddress = (u64, Pitch);
 
-fn flat(address: u64) -> Rows {
+fn flat(address: u64) -> PitchedAddress {
     (address, Pitch::default())
 }
 
-fn pitched(address: u64, pitch: u64, extent: Extent) -> Outcome<Rows> {
+fn pitched(address: u64, pitch: u64, extent: Extent) -> Outcome<PitchedAddress> {
     if extent.width > pitch && extent.height.max(extent.depth) > 1 {
         let reason = format!("a row has {} bytes, and the pitch is {pitch}", extent.width);
         return Err(Error::misuse(INVALID_PITCH, reason));
@@ -74,7 +74,7 @@ fn pitched(address: u64, pitch: u64, extent: Extent) -> Outcome<Rows> {
 }
 
 impl PitchedPointer {
-    fn rows(self, [x, y, z]: [u64; 3], extent: Extent) -> Outcome<Rows> {
+    fn rows(self, [x, y, z]: [u64; 3], extent: Extent) -> Outcome<PitchedAddress> {
         pitched(
             self.address,
             self.pitch,
@@ -91,7 +91,7 @@ impl PitchedPointer {
     }
 }
 
-fn directed(to: Rows, from: Rows, extent: Extent, kind: u32) -> Outcome<Copy> {
+fn directed(to: PitchedAddress, from: PitchedAddress, extent: Extent, kind: u32) -> Outcome<Copy> {
     let [to_host, from_host] = match kind {
         HOST_TO_HOST | BY_ADDRESS => [true, true],
         HOST_TO_DEVICE => [false, true],
@@ -122,12 +122,12 @@ fn planar(
     directed(pitched(to, to_pitch, extent)?, pitched(from, from_pitch, extent)?, extent, kind)
 }
 
-fn spatial(copy: In<Copy3d>) -> Outcome<Copy> {
-    let Copy3d { from, to, extent, kind } = copy.get()?;
+fn spatial(copy: In<CopyParameters>) -> Outcome<Copy> {
+    let CopyParameters { from, to, extent, kind } = copy.get()?;
     if from.array != 0 || to.array != 0 {
         return Err(Refusal::unsupported("CUDA arrays").into());
     }
-    let rows = |side: Side3d| side.pointer.rows(side.position, extent.into());
+    let rows = |side: SideParameters| side.pointer.rows(side.position, extent.into());
     directed(rows(to)?, rows(from)?, extent.into(), kind)
 }
 
@@ -166,130 +166,130 @@ fn from_symbol(
 
 /// The synchronous calls have no stream.
 fn copy(call: &Call, stream: Option<StreamId>, copy: Outcome<Copy>) -> Outcome {
-    Ok(call.copy(stream, Ok(copy?))?)
+    Ok(call.transfer(stream, copy?)?)
 }
 
 fn fill(
     call: &Call,
     stream: Option<StreamId>,
-    (address, pitch): Rows,
+    (address, pitch): PitchedAddress,
     value: i32,
     extent: Extent,
 ) -> Outcome {
     let to = Side { pitch, ..Side::device(address) };
-    Ok(call.fill(stream, Ok(Fill { to, extent, value: (value as u8).into(), element_bytes: 1 }))?)
+    Ok(call.transfer(stream, Fill { to, extent, value: (value as u8).into(), element_bytes: 1 })?)
 }
 
 entry_points! { Cudart, call;
-    fn cudaMemcpy [_ptds] (to: u64, from: u64, size: u64, kind: u32) {
+    fn cudaMemcpy [_ptds] (to: u64, from: u64, size: u64, kind: u32) as Work {
         copy(call, None, linear(to, from, size, kind))
     }
 
-    fn cudaMemcpyAsync [_ptsz] (to: u64, from: u64, size: u64, kind: u32, stream: StreamId) {
+    fn cudaMemcpyAsync [_ptsz] (to: u64, from: u64, size: u64, kind: u32, stream: StreamId) as Work {
         copy(call, Some(stream), linear(to, from, size, kind))
     }
 
-    fn cudaMemcpyPeer(to: u64, to_device: i32, from: u64, from_device: i32, size: u64) {
+    fn cudaMemcpyPeer(to: u64, to_device: i32, from: u64, from_device: i32, size: u64) as Work {
         check_device(to_device).and(check_device(from_device))?;
         copy(call, None, linear(to, from, size, DEVICE_TO_DEVICE))
     }
 
-    fn cudaMemcpyPeerAsync(to: u64, to_device: i32, from: u64, from_device: i32, size: u64, stream: StreamId) {
+    fn cudaMemcpyPeerAsync(to: u64, to_device: i32, from: u64, from_device: i32, size: u64, stream: StreamId) as Work {
         check_device(to_device).and(check_device(from_device))?;
         copy(call, Some(stream), linear(to, from, size, DEVICE_TO_DEVICE))
     }
 
-    fn cudaMemcpy2D [_ptds] (to: u64, to_pitch: u64, from: u64, from_pitch: u64, width: u64, height: u64, kind: u32) {
+    fn cudaMemcpy2D [_ptds] (to: u64, to_pitch: u64, from: u64, from_pitch: u64, width: u64, height: u64, kind: u32) as Work {
         copy(call, None, planar([to, to_pitch], [from, from_pitch], [width, height], kind))
     }
 
-    fn cudaMemcpy2DAsync [_ptsz] (to: u64, to_pitch: u64, from: u64, from_pitch: u64, width: u64, height: u64, kind: u32, stream: StreamId) {
+    fn cudaMemcpy2DAsync [_ptsz] (to: u64, to_pitch: u64, from: u64, from_pitch: u64, width: u64, height: u64, kind: u32, stream: StreamId) as Work {
         copy(call, Some(stream), planar([to, to_pitch], [from, from_pitch], [width, height], kind))
     }
 
-    fn cudaMemcpy3D [_ptds] (parameters: In<Copy3d>) {
+    fn cudaMemcpy3D [_ptds] (parameters: In<CopyParameters>) as Work {
         copy(call, None, spatial(parameters))
     }
 
-    fn cudaMemcpy3DAsync [_ptsz] (parameters: In<Copy3d>, stream: StreamId) {
+    fn cudaMemcpy3DAsync [_ptsz] (parameters: In<CopyParameters>, stream: StreamId) as Work {
         copy(call, Some(stream), spatial(parameters))
     }
 
-    fn cudaMemcpyToSymbol [_ptds] (symbol: u64, from: u64, size: u64, offset: u64, kind: u32) {
+    fn cudaMemcpyToSymbol [_ptds] (symbol: u64, from: u64, size: u64, offset: u64, kind: u32) as Work {
         copy(call, None, to_symbol(call, symbol, from, size, offset, kind))
     }
 
-    fn cudaMemcpyToSymbolAsync [_ptsz] (symbol: u64, from: u64, size: u64, offset: u64, kind: u32, stream: StreamId) {
+    fn cudaMemcpyToSymbolAsync [_ptsz] (symbol: u64, from: u64, size: u64, offset: u64, kind: u32, stream: StreamId) as Work {
         copy(call, Some(stream), to_symbol(call, symbol, from, size, offset, kind))
     }
 
-    fn cudaMemcpyFromSymbol [_ptds] (to: u64, symbol: u64, size: u64, offset: u64, kind: u32) {
+    fn cudaMemcpyFromSymbol [_ptds] (to: u64, symbol: u64, size: u64, offset: u64, kind: u32) as Work {
         copy(call, None, from_symbol(call, to, symbol, size, offset, kind))
     }
 
-    fn cudaMemcpyFromSymbolAsync [_ptsz] (to: u64, symbol: u64, size: u64, offset: u64, kind: u32, stream: StreamId) {
+    fn cudaMemcpyFromSymbolAsync [_ptsz] (to: u64, symbol: u64, size: u64, offset: u64, kind: u32, stream: StreamId) as Work {
         copy(call, Some(stream), from_symbol(call, to, symbol, size, offset, kind))
     }
 
-    fn cudaMemset [_ptds] (to: u64, value: i32, size: u64) {
+    fn cudaMemset [_ptds] (to: u64, value: i32, size: u64) as Work {
         fill(call, None, flat(to), value, Extent::linear(size))
     }
 
-    fn cudaMemsetAsync [_ptsz] (to: u64, value: i32, size: u64, stream: StreamId) {
+    fn cudaMemsetAsync [_ptsz] (to: u64, value: i32, size: u64, stream: StreamId) as Work {
         fill(call, Some(stream), flat(to), value, Extent::linear(size))
     }
 
-    fn cudaMemset2D [_ptds] (to: u64, pitch: u64, value: i32, width: u64, height: u64) {
+    fn cudaMemset2D [_ptds] (to: u64, pitch: u64, value: i32, width: u64, height: u64) as Work {
         let extent = Extent { width, height, depth: 1 };
         fill(call, None, pitched(to, pitch, extent)?, value, extent)
     }
 
-    fn cudaMemset2DAsync [_ptsz] (to: u64, pitch: u64, value: i32, width: u64, height: u64, stream: StreamId) {
+    fn cudaMemset2DAsync [_ptsz] (to: u64, pitch: u64, value: i32, width: u64, height: u64, stream: StreamId) as Work {
         let extent = Extent { width, height, depth: 1 };
         fill(call, Some(stream), pitched(to, pitch, extent)?, value, extent)
     }
 
-    fn cudaMemset3D [_ptds] (to: PitchedPointer, value: i32, extent: Extent3d) {
+    fn cudaMemset3D [_ptds] (to: PitchedPointer, value: i32, extent: Extent3d) as Work {
         fill(call, None, to.rows([0; 3], extent.into())?, value, extent.into())
     }
 
-    fn cudaMemset3DAsync [_ptsz] (to: PitchedPointer, value: i32, extent: Extent3d, stream: StreamId) {
+    fn cudaMemset3DAsync [_ptsz] (to: PitchedPointer, value: i32, extent: Extent3d, stream: StreamId) as Work {
         fill(call, Some(stream), to.rows([0; 3], extent.into())?, value, extent.into())
     }
 
-    fn cudaGraphAddMemcpyNode(out: Out<NodeId>, graph: GraphId, after: In<NodeId>, count: usize, parameters: In<Copy3d>) {
-        Ok(call.add(out, graph, after, count, Command::Copy(spatial(parameters)?))?)
+    fn cudaGraphAddMemcpyNode(out: Out<NodeId>, graph: GraphId, after: In<NodeId>, count: usize, parameters: In<CopyParameters>) {
+        Ok(call.add(out, graph, after, count, spatial(parameters)?)?)
     }
 
     fn cudaGraphAddMemcpyNode1D(out: Out<NodeId>, graph: GraphId, after: In<NodeId>, count: usize, to: u64, from: u64, size: u64, kind: u32) {
-        Ok(call.add(out, graph, after, count, Command::Copy(linear(to, from, size, kind)?))?)
+        Ok(call.add(out, graph, after, count, linear(to, from, size, kind)?)?)
     }
 
     fn cudaGraphAddMemcpyNodeToSymbol(
         out: Out<NodeId>, graph: GraphId, after: In<NodeId>, count: usize, symbol: u64, from: u64, size: u64, offset: u64, kind: u32,
     ) {
-        Ok(call.add(out, graph, after, count, Command::Copy(to_symbol(call, symbol, from, size, offset, kind)?))?)
+        Ok(call.add(out, graph, after, count, to_symbol(call, symbol, from, size, offset, kind)?)?)
     }
 
     fn cudaGraphAddMemcpyNodeFromSymbol(
         out: Out<NodeId>, graph: GraphId, after: In<NodeId>, count: usize, to: u64, symbol: u64, size: u64, offset: u64, kind: u32,
     ) {
-        Ok(call.add(out, graph, after, count, Command::Copy(from_symbol(call, to, symbol, size, offset, kind)?))?)
+        Ok(call.add(out, graph, after, count, from_symbol(call, to, symbol, size, offset, kind)?)?)
     }
 
-    fn cudaGraphMemcpyNodeSetParams(id: NodeId, parameters: In<Copy3d>) {
-        Ok(call.set(None, id, Command::Copy(spatial(parameters)?))?)
+    fn cudaGraphMemcpyNodeSetParams(id: NodeId, parameters: In<CopyParameters>) {
+        Ok(call.set(None, id, spatial(parameters)?)?)
     }
 
     fn cudaGraphMemcpyNodeSetParams1D(id: NodeId, to: u64, from: u64, size: u64, kind: u32) {
-        Ok(call.set(None, id, Command::Copy(linear(to, from, size, kind)?))?)
+        Ok(call.set(None, id, linear(to, from, size, kind)?)?)
     }
 
-    fn cudaGraphExecMemcpyNodeSetParams(within: GraphExecId, id: NodeId, parameters: In<Copy3d>) {
-        Ok(call.set(Some(within), id, Command::Copy(spatial(parameters)?))?)
+    fn cudaGraphExecMemcpyNodeSetParams(within: GraphExecId, id: NodeId, parameters: In<CopyParameters>) {
+        Ok(call.set(Some(within), id, spatial(parameters)?)?)
     }
 
     fn cudaGraphExecMemcpyNodeSetParams1D(within: GraphExecId, id: NodeId, to: u64, from: u64, size: u64, kind: u32) {
-        Ok(call.set(Some(within), id, Command::Copy(linear(to, from, size, kind)?))?)
+        Ok(call.set(Some(within), id, linear(to, from, size, kind)?)?)
     }
 }

@@ -5,7 +5,7 @@ use gpusan_core::memory::MemoryKind;
 use super::copy::{Extent3d, PitchedPointer};
 use super::error::Outcome;
 use super::{Cudart, registry};
-use crate::api::arguments::Out;
+use crate::abi::Out;
 use crate::api::call::Call;
 use crate::api::memory::{cuMemAlloc_v2, cuMemAllocManaged, cuMemAllocPitch_v2};
 

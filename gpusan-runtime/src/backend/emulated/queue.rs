@@ -7,9 +7,13 @@
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
-use super::command::Work;
+use super::event::EventTime;
+use super::function::LoadedKernel;
+use crate::model::ContextId;
 use crate::model::clock::{Clock, Seq, Stamp};
-use crate::model::{ContextId, Origin};
+use crate::model::command::Command;
+use crate::model::kernel::Blocking;
+use crate::model::submit::Work;
 
 /// How long running work keeps other work, and the call that issued it, waiting.
 pub const PATIENCE: Duration = Duration::from_millis(500);
@@ -18,45 +22,37 @@ const STALL_EXPIRY: Duration = Duration::from_millis(250);
 
 pub struct Job {
     pub work: Work,
-    pub origin: Origin,
     pub context: ContextId,
     pub stamp: Stamp,
-}
-
-/// How work may depend on things outside it.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Manner {
-    /// It ends by itself, so the thread that issued it can run it.
-    SelfContained,
-    /// It may poll memory.
-    MayStall,
-    /// It runs the program's code or watches the time, and nothing should wait for it unasked.
-    Detached,
+    /// Where the recording of an event leaves its time.
+    pub time: Option<EventTime>,
+    /// The bytes that a copy's source points to, if they were set aside.
+    pub _staged: Vec<u8>,
 }
 
 impl Job {
-    pub fn manner(&self) -> Manner {
-        match &self.work {
-            Work::Kernel(launch) => launch.kernel.manner(),
-            Work::Host(_) => Manner::Detached,
-            Work::Wait(..) => Manner::MayStall,
-            _ => Manner::SelfContained,
+    pub fn blocking(&self) -> Blocking {
+        match &self.work.command {
+            Command::Kernel(launch) => LoadedKernel::of(launch).source.blocking(),
+            Command::Host(_) => Blocking::Detached,
+            Command::Wait(..) => Blocking::MayStall,
+            _ => Blocking::SelfContained,
         }
     }
 }
 
-struct Running {
+struct RunningJob {
     seq: Seq,
-    manner: Manner,
+    blocking: Blocking,
     since: Instant,
     last_stall: Option<Instant>,
 }
 
 #[derive(Default)]
 pub struct Queue {
-    lanes: Vec<VecDeque<Job>>,
+    chains: Vec<VecDeque<Job>>,
     waiting: usize,
-    running: Vec<Running>,
+    running: Vec<RunningJob>,
     done: Clock,
     last_started: Seq,
     pub idle_workers: usize,
@@ -64,11 +60,11 @@ pub struct Queue {
 
 impl Queue {
     pub fn push(&mut self, job: Job) {
-        let lane = job.stamp.lane.0;
-        if self.lanes.len() <= lane {
-            self.lanes.resize_with(lane + 1, VecDeque::new);
+        let chain = job.stamp.chain.0;
+        if self.chains.len() <= chain {
+            self.chains.resize_with(chain + 1, VecDeque::new);
         }
-        self.lanes[lane].push_back(job);
+        self.chains[chain].push_back(job);
         self.waiting += 1;
     }
 
@@ -85,7 +81,7 @@ impl Queue {
     }
 
     fn heads(&self) -> impl Iterator<Item = &Job> {
-        self.lanes.iter().filter_map(VecDeque::front)
+        self.chains.iter().filter_map(VecDeque::front)
     }
 
     fn first_ready(&self) -> Option<&Job> {
@@ -95,7 +91,7 @@ impl Queue {
     /// Whether running work is expected to end soon.
     fn is_busy(&self) -> bool {
         self.running.iter().any(|running| {
-            running.manner != Manner::Detached
+            running.blocking != Blocking::Detached
                 && running.last_stall.is_none()
                 && running.since.elapsed() < PATIENCE
         })
@@ -109,25 +105,25 @@ impl Queue {
     /// Whether anything is left that the device can get on with by itself.
     pub fn is_computing(&self) -> bool {
         let computes =
-            |running: &Running| running.manner != Manner::Detached && !running.is_stalled();
+            |running: &RunningJob| running.blocking != Blocking::Detached && !running.is_stalled();
         self.running.iter().any(computes) || self.first_ready().is_some()
     }
 
     /// Whether only a host thread could make anything happen.
     pub fn is_stuck(&self) -> bool {
-        self.running.iter().all(Running::is_stalled) && self.first_ready().is_none()
+        self.running.iter().all(RunningJob::is_stalled) && self.first_ready().is_none()
     }
 
     /// Starts the next job, if it is its turn and `accept` takes it.
     pub fn start(&mut self, accept: impl FnOnce(&Job) -> bool) -> Option<Job> {
-        let lane = self.first_ready().filter(|job| !self.is_busy() && accept(job))?.stamp.lane;
-        let job = self.lanes[lane.0].pop_front()?;
+        let chain = self.first_ready().filter(|job| !self.is_busy() && accept(job))?.stamp.chain;
+        let job = self.chains[chain.0].pop_front()?;
         self.waiting -= 1;
         let seq = job.stamp.seq;
         self.last_started = self.last_started.max(seq);
-        self.running.push(Running {
+        self.running.push(RunningJob {
             seq,
-            manner: job.manner(),
+            blocking: job.blocking(),
             since: Instant::now(),
             last_stall: None,
         });
@@ -143,8 +139,8 @@ impl Queue {
     pub fn finish(&mut self, job: &Job) -> Option<Seq> {
         let index = self.running.iter().position(|running| running.seq == job.stamp.seq)?;
         let has_stalled = self.running.swap_remove(index).last_stall.is_some();
-        self.done.advance(job.stamp.lane, job.stamp.seq);
-        (has_stalled || matches!(job.work, Work::Wait(..))).then_some(self.last_started)
+        self.done.advance(job.stamp.chain, job.stamp.seq);
+        (has_stalled || matches!(job.work.command, Command::Wait(..))).then_some(self.last_started)
     }
 
     pub fn oldest_unfinished(&self) -> Seq {
@@ -153,7 +149,7 @@ impl Queue {
     }
 }
 
-impl Running {
+impl RunningJob {
     fn is_stalled(&self) -> bool {
         self.last_stall.is_some_and(|at| at.elapsed() < STALL_EXPIRY)
     }

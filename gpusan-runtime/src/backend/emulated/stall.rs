@@ -11,7 +11,7 @@ use gpusan_core::launch::Stall;
 use super::Device;
 use super::thread::HostThread;
 use crate::model::clock::Seq;
-use crate::os::threads::{Activity, Tid, program_threads};
+use crate::os::threads::{ThreadActivity, Tid, program_threads};
 
 const SAMPLING_PERIOD: Duration = Duration::from_millis(50);
 /// For how long nothing must be able to release the work.
@@ -19,6 +19,15 @@ const CERTAIN_AFTER: Duration = Duration::from_millis(750);
 /// For how long only unlikely threads must be able to.
 const LIKELY_AFTER: Duration = Duration::from_secs(10);
 const POLLING_PERIOD: Duration = Duration::from_secs(1);
+
+/// What the device does with work that nothing can release.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub enum Deadlocks {
+    #[default]
+    Report,
+    /// As a card does.
+    Wait,
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 enum Chance {
@@ -41,13 +50,17 @@ impl Caller {
     }
 }
 
-fn chance(caller: Option<Caller>, is_main: bool, activity: Activity, stall: Stall) -> Chance {
+fn chance(caller: Option<Caller>, is_main: bool, activity: ThreadActivity, stall: Stall) -> Chance {
     match (caller, activity) {
-        (Some(Caller { is_waiting: true, .. }), _) | (_, Activity::WaitsForThread) => Chance::None,
+        (Some(Caller { is_waiting: true, .. }), _) | (_, ThreadActivity::WaitsForThread) => {
+            Chance::None
+        }
         (Some(Caller { is_polling: true, .. }), _) => Chance::Slight,
         (Some(_), _) => Chance::Real,
         // A test harness waits like this for the test's own thread.
-        (None, Activity::WaitsWithTimeout | Activity::Unknown) if is_main => Chance::None,
+        (None, ThreadActivity::WaitsWithTimeout | ThreadActivity::Unknown) if is_main => {
+            Chance::None
+        }
         (None, _) if stall.reads_host_visible_memory => Chance::Real,
         (None, _) => Chance::Slight,
     }
@@ -70,14 +83,14 @@ impl Default for StallWatch {
 impl StallWatch {
     pub fn may_be_released(&mut self, device: &'static Device, seq: Seq, stall: Stall) -> bool {
         if !stall.reads_global_memory {
-            return false;
+            return device.deadlocks == Deadlocks::Wait;
         }
         let mut driver = device.lock();
         driver.queue.note_stall(seq);
         driver.wake_worker();
         device.progress.notify_all();
         let now = Instant::now();
-        let best = if !driver.queue.is_stuck() {
+        let best = if device.deadlocks == Deadlocks::Wait || !driver.queue.is_stuck() {
             Chance::Real
         } else if now - self.last_sample < SAMPLING_PERIOD {
             return true;

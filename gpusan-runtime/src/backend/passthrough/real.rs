@@ -4,18 +4,23 @@ use std::ffi::{CStr, CString, c_char, c_void};
 use std::os::unix::ffi::OsStrExt;
 use std::sync::OnceLock;
 
-use crate::backend::emulated::{EventId, FunctionHandle, GraphExecId, GraphId, ModuleId, NodeId};
-use crate::error::Code;
-use crate::model::{ContextId, PoolId, StreamId};
-use crate::process::Runtime;
+use gpusan_core::protocol::Settings;
+
+use crate::abi::copy::Copy3d;
+use crate::error::{Code, Refusal};
+use crate::model::command::HostFn;
+use crate::model::reporter::Reporter;
+use crate::model::{
+    ContextId, EventId, FunctionHandle, GraphExecId, GraphId, ModuleId, NodeId, PoolId, StreamId,
+};
 
 /// An error code of the real driver, which may be newer than any list of ours.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Status(pub u32);
+pub struct DriverCode(pub u32);
 
-pub type Outcome<T = ()> = Result<T, Status>;
+pub type Outcome<T = ()> = Result<T, DriverCode>;
 
-impl Status {
+impl DriverCode {
     pub fn outcome(self) -> Outcome {
         if self.is(Code::CUDA_SUCCESS) { Ok(()) } else { Err(self) }
     }
@@ -43,10 +48,23 @@ impl Status {
     }
 }
 
-impl From<Code> for Status {
+impl From<Code> for DriverCode {
     fn from(code: Code) -> Self {
         Self(code as u32)
     }
+}
+
+impl From<DriverCode> for Refusal {
+    fn from(status: DriverCode) -> Self {
+        Self::by_driver(status.0)
+    }
+}
+
+static CHOSEN: OnceLock<(&Settings, &Reporter)> = OnceLock::new();
+
+/// Says which driver to load when it is first needed, and whom to tell if that fails.
+pub fn choose_library(settings: &'static Settings, reporter: &'static Reporter) {
+    CHOSEN.get_or_init(|| (settings, reporter));
 }
 
 /// The address of one of the driver's exported functions.
@@ -60,18 +78,18 @@ pub fn symbol(name: &str) -> Option<usize> {
 
 /// Its soname is also ours, so it is opened by its path, and kept out of the global scope.
 fn open() -> usize {
-    let runtime = Runtime::get();
-    let path = runtime.settings.driver.clone().unwrap_or_default();
+    let (settings, reporter) = CHOSEN.get().expect("the back end has chosen it");
+    let path = settings.driver.clone().unwrap_or_default();
     let c_path = CString::new(path.as_os_str().as_bytes()).ok().filter(|_| path.is_absolute());
     let Some(c_path) = c_path else {
-        runtime.reporter.fatal("the GPU back end needs the full path of NVIDIA's driver".into())
+        reporter.fatal("the GPU back end needs the full path of NVIDIA's driver".into())
     };
     // SAFETY: the path is terminated, and after a failure `dlerror` gives a terminated text.
     unsafe {
         let library = libc::dlopen(c_path.as_ptr(), libc::RTLD_LAZY | libc::RTLD_LOCAL);
         if library.is_null() {
             let reason = CStr::from_ptr(libc::dlerror()).to_string_lossy();
-            runtime.reporter.fatal(format!("cannot load NVIDIA's driver: {reason}"));
+            reporter.fatal(format!("cannot load NVIDIA's driver: {reason}"));
         }
         library as usize
     }
@@ -86,10 +104,10 @@ pub fn get<T: Default>(call: impl FnOnce(&mut T) -> Outcome) -> Outcome<T> {
 /// A text that the driver owns.
 #[derive(Default)]
 #[repr(transparent)]
-pub struct Text(*const c_char);
+pub struct DriverText(*const c_char);
 
-pub fn text(call: impl FnOnce(&mut Text) -> Outcome) -> Outcome<String> {
-    let Text(start) = get(call)?;
+pub fn text(call: impl FnOnce(&mut DriverText) -> Outcome) -> Outcome<String> {
+    let DriverText(start) = get(call)?;
     if start.is_null() {
         return Err(Code::CUDA_ERROR_NOT_FOUND.into());
     }
@@ -109,14 +127,14 @@ macro_rules! functions {
             let code = unsafe {
                 std::mem::transmute::<usize, extern "C" fn($($type),*) -> u32>(address)($($argument),*)
             };
-            Status(code).outcome()
+            DriverCode(code).outcome()
         }
     )*};
 }
 
 functions! {
-    [] cuGetErrorName(code: u32, out: &mut Text);
-    [] cuGetErrorString(code: u32, out: &mut Text);
+    [] cuGetErrorName(code: u32, out: &mut DriverText);
+    [] cuGetErrorString(code: u32, out: &mut DriverText);
     [] cuDeviceGetAttribute(out: &mut i32, attribute: u32, device: i32);
     [] cuDevicePrimaryCtxGetState(device: i32, flags: &mut u32, active: &mut i32);
     [] cuCtxGetCurrent(out: &mut ContextId);
@@ -163,7 +181,8 @@ functions! {
     [] cuMemsetD2D32Async(address: u64, pitch: u64, value: u32, width: u64, height: u64, stream: StreamId);
     [unsafe] cuMemcpyDtoHAsync_v2(to: *mut u8, from: u64, size: usize, stream: StreamId);
     [unsafe] cuMemcpyHtoDAsync_v2(to: u64, from: *const u8, size: usize, stream: StreamId);
-    [unsafe] cuMemcpy3DAsync_v2(copy: *const c_void, stream: StreamId);
+    [unsafe] cuMemcpy3DAsync_v2(copy: &Copy3d, stream: StreamId);
+    [unsafe] cuMemcpyAsync(to: u64, from: u64, size: u64, stream: StreamId);
 
     [unsafe] cuModuleLoadDataEx(out: &mut ModuleId, image: *const c_char, count: u32, keys: *const u32, values: *mut usize);
     [] cuModuleUnload(module: ModuleId);
@@ -174,10 +193,10 @@ functions! {
     [] cuFuncGetAttribute(out: &mut i32, attribute: u32, function: FunctionHandle);
     [] cuFuncSetAttribute(function: FunctionHandle, attribute: u32, value: i32);
     [] cuFuncLoad(function: FunctionHandle);
-    [] cuFuncGetName(out: &mut Text, function: FunctionHandle);
+    [] cuFuncGetName(out: &mut DriverText, function: FunctionHandle);
     [] cuFuncGetModule(out: &mut ModuleId, function: FunctionHandle);
-    [] cuFuncGetParamInfo(function: FunctionHandle, index: usize, offset: &mut u64, size: &mut u64);
-    [] cuKernelGetName(out: &mut Text, kernel: FunctionHandle);
+    [] cuFuncGetParamInfo(function: FunctionHandle, index: usize, offset: &mut usize, size: &mut usize);
+    [] cuKernelGetName(out: &mut DriverText, kernel: FunctionHandle);
     [] cuKernelGetLibrary(out: &mut ModuleId, kernel: FunctionHandle);
     [] cuKernelGetFunction(out: &mut FunctionHandle, kernel: FunctionHandle);
     [unsafe] cuLaunchKernel(
@@ -185,19 +204,19 @@ functions! {
         shared: u32, stream: StreamId, each: *const usize, extra: *const usize
     );
     [unsafe] cuLaunchKernelEx(config: *const c_void, function: FunctionHandle, each: *const usize, extra: *const usize);
-    [unsafe] cuLaunchHostFunc(stream: StreamId, function: usize, data: usize);
+    [unsafe] cuLaunchHostFunc(stream: StreamId, function: HostFn, data: usize);
 
     [unsafe] cuGraphGetNodes(graph: GraphId, nodes: *mut NodeId, count: &mut usize);
     [unsafe] cuGraphGetEdges(graph: GraphId, from: *mut NodeId, to: *mut NodeId, count: &mut usize);
     [unsafe] cuGraphGetEdges_v2(graph: GraphId, from: *mut NodeId, to: *mut NodeId, data: *mut u64, count: &mut usize);
     [] cuGraphUpload(executable: GraphExecId, stream: StreamId);
     [] cuGraphMemAllocNodeGetParams(node: NodeId, out: &mut NodeParameters);
-    [] cuGraphMemFreeNodeGetParams(node: NodeId, out: &mut u64);
+    [] cuGraphMemFreeNodeGetParams(node: NodeId, out: &mut NodeParameters);
     [] cuGraphNodeGetType(node: NodeId, out: &mut u32);
     [] cuGraphKernelNodeGetAttribute(node: NodeId, attribute: u32, out: &mut [u32; 16]);
-    [] cuGraphChildGraphNodeGetGraph(node: NodeId, out: &mut GraphId);
-    [] cuGraphEventRecordNodeGetEvent(node: NodeId, out: &mut EventId);
-    [] cuGraphEventWaitNodeGetEvent(node: NodeId, out: &mut EventId);
+    [] cuGraphChildGraphNodeGetGraph(node: NodeId, out: &mut NodeParameters);
+    [] cuGraphEventRecordNodeGetEvent(node: NodeId, out: &mut NodeParameters);
+    [] cuGraphEventWaitNodeGetEvent(node: NodeId, out: &mut NodeParameters);
     [] cuGraphKernelNodeGetParams(node: NodeId, out: &mut NodeParameters);
     [] cuGraphKernelNodeGetParams_v2(node: NodeId, out: &mut NodeParameters);
     [] cuGraphMemcpyNodeGetParams(node: NodeId, out: &mut NodeParameters);
