@@ -1,11 +1,14 @@
 //! Contexts.
 
-use super::arguments::{In, Out};
 use super::call::Cuda;
+use super::unsupported::refuse;
+use crate::abi::{In, Out};
 use crate::backend::emulated::context::{STACK_LIMIT, check_flags};
 use crate::backend::emulated::profile::PRIORITIES;
+use crate::backend::passthrough::current_context;
 use crate::error::{Code, Refusal, Result, require};
 use crate::model::ContextId;
+use crate::model::EventId;
 
 const API_VERSION: u32 = 3020;
 const LAST_CACHE_CONFIG: u32 = 3;
@@ -41,15 +44,23 @@ entry_points! { Cuda, call;
     fn cuDevicePrimaryCtxRetain(out: Out<ContextId>, device: i32) {
         let mut driver = call.device(device)?;
         out.make(|| Ok(driver.retain_primary()))
+    } passthrough(card) {
+        call.forward()?;
+        card.lock().note_retain(device, out.get()?);
+        Ok(())
     }
 
     fn cuDevicePrimaryCtxRelease_v2 | cuDevicePrimaryCtxRelease(device: i32) {
         call.device(device)?.release_primary(call.site())
+    } passthrough(card) {
+        card.end_primary(device, false, call)
     }
 
     fn cuDevicePrimaryCtxReset_v2 | cuDevicePrimaryCtxReset(device: i32) {
         call.device(device)?.reset_primary(call.site());
         Ok(())
+    } passthrough(card) {
+        card.end_primary(device, true, call)
     }
 
     fn cuDevicePrimaryCtxSetFlags_v2 | cuDevicePrimaryCtxSetFlags(device: i32, flags: u32) {
@@ -83,10 +94,12 @@ entry_points! { Cuda, call;
 
     fn cuCtxDestroy_v2 | cuCtxDestroy | cuCtxDetach(context: ContextId) {
         call.driver()?.destroy_context(context, call.site())
+    } passthrough(card) {
+        card.end_context(context, &call.site(), || call.forward().map(|()| true))
     }
 
-    fn cuCtxGetCurrent(out: Out<ContextId>) {
-        out.set(call.driver()?.current_handle().unwrap_or_default())
+    fn cuCtxGetCurrent(out: Out<ContextId>) as Probe {
+        out.set(call.emulated()?.enter_to_probe()?.current_handle().unwrap_or_default())
     }
 
     fn cuCtxSetCurrent(context: ContextId) {
@@ -102,12 +115,12 @@ entry_points! { Cuda, call;
     }
 
     /// Libraries ask this to learn whether there is a current context.
-    fn cuCtxGetDevice(out: Out<i32>) {
+    fn cuCtxGetDevice(out: Out<i32>) as Probe {
         call.driver()?.current_even_if_failed().map_err(|refusal| Refusal::expected(refusal.code))?;
         out.set(0)
     }
 
-    fn cuCtxGetDevice_v2(out: Out<i32>, context: ContextId) {
+    fn cuCtxGetDevice_v2(out: Out<i32>, context: ContextId) as Probe {
         call.driver()?.context_or_current(context)?;
         out.set(0)
     }
@@ -121,7 +134,7 @@ entry_points! { Cuda, call;
         out.set(call.driver()?.context_or_current(context)?)
     }
 
-    fn cuCtxGetFlags(out: Out<u32>) {
+    fn cuCtxGetFlags, cudaGetDeviceFlags(out: Out<u32>) {
         out.set(call.driver()?.current_context()?.flags)
     }
 
@@ -133,31 +146,38 @@ entry_points! { Cuda, call;
         Ok(())
     }
 
-    fn cuCtxSynchronize() {
+    fn cuCtxSynchronize, cudaDeviceSynchronize, cudaThreadSynchronize() {
         call.driver()?.synchronize_context(ContextId::default())
+    } passthrough(card) {
+        card.wait_for_context(ContextId::default(), call)
     }
 
     fn cuCtxSynchronize_v2(context: ContextId) {
         call.driver()?.synchronize_context(context)
+    } passthrough(card) {
+        card.wait_for_context(context, call)
     }
 
-    fn cuCtxGetLimit(out: Out<usize>, which: u32) {
+    fn cuCtxGetLimit, cudaDeviceGetLimit(out: Out<usize>, which: u32) {
         out.set(*limit(&mut call.driver()?.current_context()?.limits, which)?)
     }
 
-    fn cuCtxSetLimit(which: u32, value: usize) {
+    fn cuCtxSetLimit, cudaDeviceSetLimit(which: u32, value: usize) {
         let mut driver = call.driver()?;
         let limit = limit(&mut driver.current_context()?.limits, which)?;
         require!(which as usize != STACK_LIMIT || value <= LARGEST_STACK, "a stack has at most {LARGEST_STACK} bytes");
         *limit = value;
         Ok(())
+    } passthrough(card) {
+        call.forward()?;
+        card.lock().note_limit(current_context()?, which, value as u64)
     }
 
-    fn cuCtxGetCacheConfig(out: Out<u32>) {
+    fn cuCtxGetCacheConfig, cudaDeviceGetCacheConfig(out: Out<u32>) {
         out.set(call.driver()?.current_context()?.cache_config)
     }
 
-    fn cuCtxSetCacheConfig(config: u32) {
+    fn cuCtxSetCacheConfig, cudaDeviceSetCacheConfig(config: u32) {
         let mut driver = call.driver()?;
         let context = driver.current_context()?;
         check_cache_config(config)?;
@@ -165,23 +185,23 @@ entry_points! { Cuda, call;
         Ok(())
     }
 
-    fn cuCtxGetSharedMemConfig(out: Out<u32>) {
+    fn cuCtxGetSharedMemConfig, cudaDeviceGetSharedMemConfig(out: Out<u32>) {
         call.driver()?.current()?;
         out.set(FOUR_BYTE_BANKS)
     }
 
     /// The size of the banks is fixed on every card since Maxwell.
-    fn cuCtxSetSharedMemConfig(config: u32) {
+    fn cuCtxSetSharedMemConfig, cudaDeviceSetSharedMemConfig(config: u32) {
         call.driver()?.current()?;
         check_shared_config(config)
     }
 
     /// The device has no persisting cache, so it is as good as reset.
-    fn cuCtxResetPersistingL2Cache() {
+    fn cuCtxResetPersistingL2Cache, cudaCtxResetPersistingL2Cache() {
         call.driver()?.current().map(drop)
     }
 
-    fn cuCtxGetStreamPriorityRange(least: Out<i32>, greatest: Out<i32>) {
+    fn cuCtxGetStreamPriorityRange, cudaDeviceGetStreamPriorityRange(least: Out<i32>, greatest: Out<i32>) {
         call.driver()?.current()?;
         greatest.set_if_given(PRIORITIES.0)?;
         least.set_if_given(PRIORITIES.1)
@@ -195,5 +215,18 @@ entry_points! { Cuda, call;
     fn cuCtxDisablePeerAccess(peer: ContextId) {
         call.driver()?.context(peer)?;
         Err(Refusal::misuse(Code::CUDA_ERROR_PEER_ACCESS_NOT_ENABLED, "peer access is not enabled"))
+    }
+
+    fn cuCtxRecordEvent(context: ContextId, event: EventId) {
+        refuse()
+    } passthrough(card) {
+        let work = card.lock().host.order.context_work(context);
+        call.forward().map(|()| card.lock().set_event(event, Some(work)))
+    }
+
+    fn cuCtxWaitEvent(context: ContextId, event: EventId) {
+        refuse()
+    } passthrough(card) {
+        call.forward().map(|()| card.lock().context_waits(context, event))
     }
 }

@@ -4,29 +4,35 @@ use cudarc::driver::sys::CUdevice_attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABIL
 use cudarc::driver::sys::CUdevprop;
 use gpusan_core::protocol::Usage;
 
-use super::arguments::{Out, Text};
-use super::call::{Cuda, check_device, check_process};
+use super::call::Cuda;
+use crate::abi::{Out, Text};
 use crate::backend::emulated::DRIVER_VERSION;
+use crate::backend::emulated::check_device;
 use crate::backend::emulated::profile::{self, MEMORY_BYTES};
 use crate::error::{Code, Refusal, require};
+use crate::model::launch::{BLOCK_SIZE, BLOCK_THREADS, GRID_SIZE};
 
 const PCI_BUS_ID: &str = "0000:00:00.0";
 
 entry_points! { Cuda, call;
-    fn cuInit(flags: u32) {
-        check_process()?;
+    fn cuInit(flags: u32) as Probe {
         require!(flags == 0, "the flags must be 0");
-        call.runtime.device.initialize();
+        call.emulated()?.startup.run()?;
         call.runtime.note(Usage::Device);
+        Ok(())
+    } passthrough(card) {
+        call.forward()?;
+        call.runtime.note(Usage::Device);
+        card.watch();
         Ok(())
     }
 
-    fn cuDriverGetVersion(out: Out<i32>) {
+    fn cuDriverGetVersion, cudaDriverGetVersion(out: Out<i32>) {
         out.set(DRIVER_VERSION)
     }
 
-    fn cuDeviceGetCount(out: Out<i32>) {
-        call.driver()?;
+    fn cuDeviceGetCount, cudaGetDeviceCount(out: Out<i32>) as Probe {
+        call.emulated()?.enter_to_probe()?;
         out.set(1)
     }
 
@@ -46,12 +52,12 @@ entry_points! { Cuda, call;
         out.set(profile::UUID)
     }
 
-    fn cuDeviceGetPCIBusId(out: Out<u8>, room: i32, device: i32) {
+    fn cuDeviceGetPCIBusId, cudaDeviceGetPCIBusId(out: Out<u8>, room: i32, device: i32) {
         call.device(device)?;
         out.set_text(PCI_BUS_ID, room.max(0) as usize).map(drop)
     }
 
-    fn cuDeviceGetByPCIBusId(out: Out<i32>, id: Text) {
+    fn cuDeviceGetByPCIBusId, cudaDeviceGetByPCIBusId(out: Out<i32>, id: Text) {
         call.driver()?;
         let is_ours = id.text()?.split([':', '.']).all(|part| u32::from_str_radix(part, 16) == Ok(0));
         require!(CUDA_ERROR_INVALID_DEVICE: is_ours, "no device has this bus id");
@@ -64,7 +70,7 @@ entry_points! { Cuda, call;
     }
 
     /// Programs ask for attributes that only newer drivers know.
-    fn cuDeviceGetAttribute(out: Out<i32>, attribute: u32, device: i32) {
+    fn cuDeviceGetAttribute, cudaDeviceGetAttribute(out: Out<i32>, attribute: u32, device: i32) as Probe {
         let value = call.device(device)?.device.profile.attribute(attribute);
         if attribute == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR as u32 {
             call.runtime.note(Usage::Capability);
@@ -82,9 +88,9 @@ entry_points! { Cuda, call;
     fn cuDeviceGetProperties(out: Out<CUdevprop>, device: i32) {
         call.device(device)?;
         out.set(CUdevprop {
-            maxThreadsPerBlock: profile::BLOCK_THREADS as i32,
-            maxThreadsDim: profile::BLOCK_SIZE.map(|size| size as i32),
-            maxGridSize: profile::GRID_SIZE.map(|size| size as i32),
+            maxThreadsPerBlock: BLOCK_THREADS as i32,
+            maxThreadsDim: BLOCK_SIZE.map(|size| size as i32),
+            maxGridSize: GRID_SIZE.map(|size| size as i32),
             sharedMemPerBlock: profile::DEFAULT_SHARED_BYTES as i32,
             totalConstantMemory: profile::CONSTANT_BYTES as i32,
             SIMDWidth: profile::WARP_SIZE as i32,
@@ -95,13 +101,13 @@ entry_points! { Cuda, call;
         })
     }
 
-    fn cuDeviceCanAccessPeer(out: Out<i32>, device: i32, peer: i32) {
+    fn cuDeviceCanAccessPeer, cudaDeviceCanAccessPeer(out: Out<i32>, device: i32, peer: i32) {
         call.device(device)?;
         check_device(peer)?;
         out.set(0)
     }
 
-    fn cuDeviceGetP2PAttribute(out: Out<i32>, attribute: u32, from: i32, to: i32) {
+    fn cuDeviceGetP2PAttribute, cudaDeviceGetP2PAttribute(out: Out<i32>, attribute: u32, from: i32, to: i32) {
         call.driver()?;
         Err(Refusal::misuse(Code::CUDA_ERROR_INVALID_DEVICE, "one device is emulated, so it has no peer"))
     }
@@ -112,7 +118,7 @@ entry_points! { Cuda, call;
     }
 
     /// No profiler is attached, so there is nothing to start or stop.
-    fn cuProfilerStart | cuProfilerStop() {
+    fn cuProfilerStart | cuProfilerStop, cudaProfilerStart, cudaProfilerStop() {
         call.driver()?.current().map(drop)
     }
 }

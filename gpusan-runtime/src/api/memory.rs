@@ -2,8 +2,8 @@
 
 use gpusan_core::memory::MemoryKind;
 
-use super::arguments::Out;
 use super::call::Cuda;
+use crate::abi::Out;
 use crate::backend::emulated::Driver;
 use crate::backend::emulated::memory::out_of_memory;
 use crate::backend::emulated::profile::{MEMORY_BYTES, TEXTURE_ALIGNMENT};
@@ -29,16 +29,20 @@ fn allocate(
 }
 
 entry_points! { Cuda, call;
-    fn cuMemGetInfo_v2(free: Out<u64>, total: Out<u64>) {
+    fn cuMemGetInfo_v2, cudaMemGetInfo(free: Out<u64>, total: Out<u64>) {
         let mut driver = call.driver()?;
         driver.current()?;
         free.set_if_given(driver.free_bytes())?;
         total.set_if_given(MEMORY_BYTES)
+    } passthrough(card) {
+        card.forward_without_quarantine(call)
     }
 
     fn cuMemAlloc_v2(out: Out<u64>, size: u64) {
         let mut driver = call.driver()?;
         out.make(|| allocate(&mut driver, size, MemoryKind::Device, Family::Plain, call.site()))
+    } passthrough(card) {
+        card.allocate(out, (size, MemoryKind::Device, Family::Plain), None, call)
     }
 
     fn cuMemAllocPitch_v2(out: Out<u64>, pitch_out: Out<u64>, width: u64, height: u64, element_bytes: u32) {
@@ -47,45 +51,63 @@ entry_points! { Cuda, call;
         let pitch = width.checked_next_multiple_of(TEXTURE_ALIGNMENT).ok_or_else(out_of_memory)?;
         pitch_out.set(pitch)?;
         out.make(|| allocate(&mut driver, pitch.saturating_mul(height), MemoryKind::Device, Family::Plain, call.site()))
+    } passthrough(card) {
+        let is_valid = matches!(element_bytes, 4 | 8 | 16);
+        if is_valid { card.allocate_rows([out, pitch_out], [width, height], call) } else { call.forward() }
     }
 
     fn cuMemAllocManaged(out: Out<u64>, size: u64, flags: u32) {
         let mut driver = call.driver()?;
         require!(matches!(flags, ATTACH_GLOBAL | ATTACH_HOST), "managed memory is attached globally or to the host");
         out.make(|| allocate(&mut driver, size, MemoryKind::Managed, Family::Plain, call.site()))
+    } passthrough(card) {
+        card.allocate(out, (size, MemoryKind::Managed, Family::Plain), None, call)
     }
 
-    fn cuMemAllocHost_v2(out: Out<u64>, size: u64) {
+    fn cuMemAllocHost_v2, cudaMallocHost(out: Out<u64>, size: u64) {
         let mut driver = call.driver()?;
         out.make(|| allocate(&mut driver, size, MemoryKind::Pinned, Family::Pinned { flags: 0 }, call.site()))
+    } passthrough(card) {
+        card.allocate(out, (size, MemoryKind::Pinned, Family::Pinned { flags: 0 }), None, call)
     }
 
-    fn cuMemHostAlloc(out: Out<u64>, size: u64, flags: u32) {
+    fn cuMemHostAlloc, cudaHostAlloc(out: Out<u64>, size: u64, flags: u32) {
         let mut driver = call.driver()?;
         require!(flags <= HOST_ALLOC_FLAGS, "{flags:#x} is no valid set of flags");
         out.make(|| allocate(&mut driver, size, MemoryKind::Pinned, Family::Pinned { flags }, call.site()))
+    } passthrough(card) {
+        card.allocate(out, (size, MemoryKind::Pinned, Family::Pinned { flags }), None, call)
     }
 
-    fn cuMemHostRegister_v2 | cuMemHostRegister(address: u64, size: u64, flags: u32) {
+    fn cuMemHostRegister_v2 | cuMemHostRegister, cudaHostRegister(address: u64, size: u64, flags: u32) {
         let mut driver = call.driver()?;
         require!(flags <= HOST_REGISTER_FLAGS, "{flags:#x} is no valid set of flags");
         // SAFETY: the API has the caller keep the memory valid while it is registered.
         unsafe { driver.register(address, size, flags, call.site()) }
+    } passthrough(card) {
+        call.forward()?;
+        card.note_registered(address, size, flags, &call.site())
     }
 
-    fn cuMemFree_v2(address: u64) {
+    fn cuMemFree_v2, cudaFree(address: u64) {
         let mut driver = call.driver()?;
         if address == 0 { Ok(()) } else { driver.free_now(address, Release::Free, call.site()) }
+    } passthrough(card) {
+        card.free(address, Release::Free, None, call)
     }
 
-    fn cuMemFreeHost(address: u64) {
+    fn cuMemFreeHost, cudaFreeHost(address: u64) {
         let mut driver = call.driver()?;
         if address == 0 { Ok(()) } else { driver.free_now(address, Release::FreeHost, call.site()) }
+    } passthrough(card) {
+        card.free(address, Release::FreeHost, None, call)
     }
 
-    fn cuMemHostUnregister(address: u64) {
+    fn cuMemHostUnregister, cudaHostUnregister(address: u64) {
         let mut driver = call.driver()?;
         require!(address != 0, "the pointer is null");
         driver.free_now(address, Release::Unregister, call.site())
+    } passthrough(card) {
+        card.free(address, Release::Unregister, None, call)
     }
 }

@@ -1,9 +1,11 @@
-//! The C entry points. Each reads its arguments, calls the model and writes its results.
+//! The C entry points. Each reads its arguments, calls a back end and writes its results.
+//!
+//! A function is declared once for both back ends, in the file of its topic; see [`declare`]. One that
+//! gives a stream work builds a [`Command`](crate::model::command::Command) and submits it.
 
 #[macro_use]
 mod declare;
 
-mod arguments;
 mod call;
 mod context;
 mod control;
@@ -16,13 +18,11 @@ mod error_names;
 mod function;
 mod graph;
 mod graph_node;
-mod hooks;
 mod launch;
 mod lookup;
 mod marks;
 mod memory;
 mod module;
-mod node_parameters;
 mod nvrtc;
 mod pointer;
 mod pool;
@@ -33,10 +33,10 @@ mod unsupported;
 
 pub use lookup::entry_point;
 
-use self::declare::Entry;
+use self::declare::EntryPoint;
 
-fn all_entries() -> impl Iterator<Item = &'static Entry> {
-    const TABLES: &[declare::Table] = &[
+fn all_entries() -> impl Iterator<Item = &'static EntryPoint> {
+    const TABLES: &[declare::EntryTable] = &[
         context::ENTRIES,
         control::ENTRIES,
         copy::ENTRIES,

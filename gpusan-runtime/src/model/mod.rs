@@ -1,16 +1,25 @@
-//! The host checks. They observe allocations and operations, and know nothing of what runs them.
+//! What both back ends share: commands, graphs, and the host checks that commands pass through.
+//!
+//! Nothing here knows what runs the work.
 
 pub mod allocations;
 mod call_site;
 pub mod clock;
+pub mod command;
 mod dormancy;
 mod faults;
-mod forgive;
+pub mod graph;
+mod handles;
+pub mod kernel;
+pub mod launch;
 pub mod leaks;
+pub mod libraries;
 pub mod order;
 pub mod races;
 pub mod reporter;
+pub mod routine;
 pub mod suballocations;
+pub mod submit;
 pub mod transfer;
 mod unmarked;
 
@@ -24,27 +33,10 @@ use gpusan_core::site::Dim3;
 
 use self::allocations::{Allocations, Family};
 use self::clock::{Clock, Seq};
+pub use self::handles::*;
 use self::order::Order;
 use self::races::{Finished, Races};
 use self::reporter::Reporter;
-
-/// Declares the types of handles, as they cross the C ABI.
-macro_rules! handles {
-    ($($name:ident),*) => {$(
-        #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
-        #[repr(transparent)]
-        pub struct $name(pub u64);
-
-        impl From<u64> for $name {
-            fn from(value: u64) -> Self {
-                Self(value)
-            }
-        }
-    )*};
-}
-pub(crate) use handles;
-
-handles!(ContextId, StreamId, PoolId);
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Shape {
@@ -61,12 +53,12 @@ impl Shape {
 
 /// The call that asked for an operation.
 #[derive(Clone, Debug)]
-pub struct Origin {
+pub struct CallOrigin {
     pub call: CallSite,
     pub kernel: Option<Shape>,
 }
 
-impl Origin {
+impl CallOrigin {
     pub fn call(call: CallSite) -> Self {
         Self { call, kernel: None }
     }
@@ -83,7 +75,7 @@ pub struct HostChecks {
     races: Option<Races>,
     /// Operations from before a viewer came take part in no race.
     checked_from: Seq,
-    faults: faults::Faults,
+    faults: faults::OpenFaults,
     suspects: unmarked::Suspects,
     reporter: &'static Reporter,
 }
@@ -130,10 +122,10 @@ impl HostChecks {
     /// Lets go of freed memory that no unfinished operation can reach.
     pub fn retire(&mut self, oldest_unfinished: Seq) {
         self.note_progress(oldest_unfinished);
-        self.allocations.pieces.retire(oldest_unfinished);
+        self.allocations.suballocations.retire(oldest_unfinished);
         while let Some(id) = self.allocations.retire_next(oldest_unfinished) {
             self.faults.forget(id);
-            self.allocations.pieces.forget(id);
+            self.allocations.suballocations.forget(id);
             self.suspects.forget(id);
             if let Some(races) = &mut self.races {
                 races.forget(id);

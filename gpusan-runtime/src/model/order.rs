@@ -6,7 +6,7 @@
 
 use rustc_hash::FxHashMap;
 
-use super::clock::{Clock, Lane, Seq, Stamp};
+use super::clock::{Chain, Clock, Seq, Stamp};
 use super::{ContextId, StreamId};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -15,6 +15,38 @@ pub enum StreamKind {
     Legacy,
     Blocking,
     NonBlocking,
+}
+
+/// A stream that a call has named, and that exists.
+#[derive(Clone, Copy)]
+pub struct StreamRef {
+    /// Its name in the order.
+    pub id: StreamId,
+    /// What the call named it by. The handle of a default stream holds only in the calling thread.
+    pub handle: StreamId,
+    pub context: ContextId,
+}
+
+/// Where an operation goes in the order.
+pub struct Position {
+    pub stream: StreamRef,
+    /// Set if it follows just this work, and not all of its stream's, as a graph's branches do.
+    pub after: Option<Clock>,
+}
+
+impl Position {
+    pub fn end_of(stream: StreamRef) -> Self {
+        Self { stream, after: None }
+    }
+
+    /// In no stream, and after nothing but what the host has waited for.
+    pub fn unordered(context: ContextId) -> Self {
+        Self::end_of(StreamRef { id: StreamId(0), handle: StreamId(0), context })
+    }
+
+    pub fn is_in_stream(&self) -> bool {
+        self.stream.id != StreamId(0)
+    }
 }
 
 struct Timeline {
@@ -63,7 +95,7 @@ impl Order {
 
     /// What the stream's next operation would wait for.
     pub fn frontier(&self, stream: StreamId) -> Clock {
-        let timeline = &self.streams[&stream];
+        let Some(timeline) = self.streams.get(&stream) else { return Clock::default() };
         let mut clock = timeline.clock.clone();
         match (timeline.kind, self.contexts.get(&timeline.context)) {
             (StreamKind::Legacy, Some(context)) => clock.join(&context.blocking),
@@ -73,11 +105,16 @@ impl Order {
         clock
     }
 
+    /// What an operation at this position would wait for.
+    pub fn before(&self, position: &Position) -> Clock {
+        position.after.clone().unwrap_or_else(|| self.frontier(position.stream.id))
+    }
+
     /// What a host wait for the stream waits for.
     pub fn stream_work(&self, stream: StreamId) -> Clock {
-        match &self.streams[&stream] {
-            Timeline { kind: StreamKind::Legacy, .. } => self.frontier(stream),
-            timeline => timeline.clock.clone(),
+        match self.streams.get(&stream) {
+            Some(timeline) if timeline.kind != StreamKind::Legacy => timeline.clock.clone(),
+            _ => self.frontier(stream),
         }
     }
 
@@ -91,14 +128,14 @@ impl Order {
 
     /// The latest operation so far.
     pub fn last_issued(&self) -> Seq {
-        self.issued.lanes().map(|(_, seq)| seq).max().unwrap_or_default()
+        self.issued.chains().map(|(_, seq)| seq).max().unwrap_or_default()
     }
 
-    /// Makes the stream's later operations wait for `clock`.
+    /// Makes the stream's later operations wait for `clock`. Another thread may have destroyed it.
     pub fn wait(&mut self, stream: StreamId, clock: &Clock) {
         let mut frontier = self.frontier(stream);
         frontier.join(clock);
-        let timeline = self.streams.get_mut(&stream).expect("the stream was added");
+        let Some(timeline) = self.streams.get_mut(&stream) else { return };
         let context = self.contexts.entry(timeline.context).or_default();
         context.all.join(&frontier);
         match timeline.kind {
@@ -112,11 +149,12 @@ impl Order {
     /// Places an operation after `after` and all that the host has seen.
     pub fn stamp_after(&mut self, mut after: Clock) -> Stamp {
         after.join(&self.host);
-        let followed = self.issued.lanes().find(|&(lane, last)| last <= after.get(lane));
-        let lane = followed.map_or_else(|| Lane(self.issued.lanes().count()), |(lane, _)| lane);
+        let followed = self.issued.chains().find(|&(chain, last)| last <= after.get(chain));
+        let chain =
+            followed.map_or_else(|| Chain(self.issued.chains().count()), |(chain, _)| chain);
         let seq = self.next_seq();
-        self.issued.advance(lane, seq);
-        Stamp { lane, seq, after }
+        self.issued.advance(chain, seq);
+        Stamp { chain, seq, after }
     }
 
     /// A host thread has seen this work finish.
@@ -125,7 +163,7 @@ impl Order {
     }
 
     pub fn has_host_seen(&self, stamp: &Stamp) -> bool {
-        stamp.seq <= self.host.get(stamp.lane)
+        stamp.seq <= self.host.get(stamp.chain)
     }
 }
 
@@ -160,10 +198,10 @@ mod tests {
     }
 
     #[test]
-    fn streams_that_the_host_waits_for_share_one_lane() {
+    fn streams_that_the_host_waits_for_share_one_chain() {
         let (mut order, ids) = streams([StreamKind::NonBlocking; 50]);
         for stream in ids {
-            assert_eq!(order.stamp(stream).lane, Lane(0));
+            assert_eq!(order.stamp(stream).chain, Chain(0));
             order.host_saw(&order.stream_work(stream));
         }
     }

@@ -1,7 +1,7 @@
 //! How BLAS lays out its numbers, vectors and matrices in device memory.
 
 use super::element::Element;
-use crate::backend::emulated::routine::{Operands, Output, Stopped};
+use crate::model::routine::{BlasMemory, OutputSlot, RoutineFault};
 use crate::model::transfer::{Extent, Pitch, Side};
 
 #[derive(Clone, Copy)]
@@ -11,7 +11,7 @@ pub enum Factor {
 }
 
 impl Factor {
-    pub fn read(self, operands: &mut Operands) -> Result<f64, Stopped> {
+    pub fn read(self, operands: &mut BlasMemory) -> Result<f64, RoutineFault> {
         match self {
             Factor::Value(value) => Ok(value),
             Factor::OnDevice(scalar) => Ok(scalar.read(operands)?[0]),
@@ -47,7 +47,7 @@ impl Vector {
         }
     }
 
-    pub fn read(self, operands: &mut Operands) -> Result<Vec<f64>, Stopped> {
+    pub fn read(self, operands: &mut BlasMemory) -> Result<Vec<f64>, RoutineFault> {
         let (side, extent) = self.stored();
         let mut values = self.element.decode(&operands.read(side, extent)?, |value| value);
         values.resize(self.count as usize, values[0]);
@@ -57,12 +57,12 @@ impl Vector {
         Ok(values)
     }
 
-    /// Fills it with what `compute` gives. It counts as written even if that meets a fault.
+    /// Fills it with what `compute` gives.
     pub fn assign(
         self,
-        operands: &mut Operands,
-        compute: impl FnOnce(&mut Operands) -> Result<Vec<f64>, Stopped>,
-    ) -> Result<(), Stopped> {
+        operands: &mut BlasMemory,
+        compute: impl FnOnce(&mut BlasMemory) -> Result<Vec<f64>, RoutineFault>,
+    ) -> Result<(), RoutineFault> {
         let (side, extent) = self.stored();
         let output = operands.output(side, extent)?;
         let mut values = compute(operands)?;
@@ -76,7 +76,7 @@ impl Vector {
 
 /// A batch of column-major matrices.
 #[derive(Clone, Copy)]
-pub struct Matrix {
+pub struct BlasMatrix {
     /// Of its first element, or of the list of a listed batch.
     pub address: u64,
     pub element: Element,
@@ -88,6 +88,8 @@ pub struct Matrix {
     pub stride: u64,
     /// Whether it is stored as the transpose of what the routine sees.
     pub is_transposed: bool,
+    /// Whether its elements are stored last to first, as those of a vector with a negative step are.
+    pub is_reversed: bool,
 }
 
 /// A batch of matrices without gaps. One that the whole batch shares is there once.
@@ -97,7 +99,7 @@ pub struct Packed<T> {
     pub steps: [usize; 2],
 }
 
-impl Matrix {
+impl BlasMatrix {
     /// The elements of one matrix.
     pub fn size(self) -> usize {
         (self.shape[0] * self.shape[1]) as usize
@@ -123,15 +125,23 @@ impl Matrix {
         self,
         batch: u64,
         narrow: impl Fn(f64) -> T,
-        operands: &mut Operands,
-    ) -> Result<Packed<T>, Stopped> {
+        operands: &mut BlasMemory,
+    ) -> Result<Packed<T>, RoutineFault> {
         let (side, extent) = self.stored(batch);
-        let values = self.element.decode(&operands.read(side, extent)?, narrow);
+        let mut values = self.element.decode(&operands.read(side, extent)?, narrow);
+        self.reorder(&mut values);
         let [rows, columns] = self.shape.map(|size| size as usize);
         Ok(Packed { values, steps: if self.is_transposed { [columns, 1] } else { [1, rows] } })
     }
 
-    pub fn output(self, batch: u64, operands: &mut Operands) -> Result<Output, Stopped> {
+    /// Turns a batch from the order in which it is stored to that of the routine, or back.
+    pub fn reorder<T>(self, values: &mut [T]) {
+        if self.is_reversed {
+            values.chunks_mut(self.size().max(1)).for_each(<[T]>::reverse);
+        }
+    }
+
+    pub fn output(self, batch: u64, operands: &mut BlasMemory) -> Result<OutputSlot, RoutineFault> {
         let (side, extent) = self.stored(batch);
         operands.output(side, extent)
     }

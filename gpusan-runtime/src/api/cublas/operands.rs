@@ -2,14 +2,14 @@
 
 use std::sync::Arc;
 
-use super::{SESSIONS, Session};
-use crate::api::arguments::In;
+use super::{BlasHandle, SESSIONS};
+use crate::abi::In;
 use crate::api::call::Call;
-use crate::backend::emulated::command::Command;
-use crate::backend::emulated::routine::Routine;
 use crate::error::{Refusal, Result, require};
+use crate::model::command::Command;
+use crate::model::routine::Routine;
 use crate::routines::element::Element;
-use crate::routines::operand::{Factor, Matrix, Vector};
+use crate::routines::operand::{BlasMatrix, Factor, Vector};
 
 /// The numbers of `cublasOperation_t`. For real numbers, the conjugate transpose is the transpose.
 pub const AS_STORED: u32 = 0;
@@ -23,15 +23,6 @@ fn is_transpose(operation: u32) -> Result<bool> {
 
 pub fn opposite_of(operation: u32) -> Result<u32> {
     Ok(if is_transpose(operation)? { AS_STORED } else { TRANSPOSE })
-}
-
-/// The type that a letter of the function's name stands for.
-pub fn named_element(call: &Call) -> Element {
-    match call.function.trim_start_matches("cublas").as_bytes() {
-        [b'H', ..] => Element::F16,
-        [b'D', ..] | [b'I', b'd', ..] => Element::F64,
-        _ => Element::F32,
-    }
 }
 
 /// From a `cudaDataType`.
@@ -63,16 +54,23 @@ pub struct Given {
     pub operation: u32,
     pub leading: i32,
     pub stride: i64,
+    /// Set for a vector with a negative step.
+    pub is_reversed: bool,
 }
 
 pub fn given(address: u64, operation: u32, leading: i32, stride: i64) -> Given {
-    Given { address, operation, leading, stride }
+    Given { address, operation, leading, stride, is_reversed: false }
 }
 
 impl Given {
     /// `name` is its letter, and the sizes are those after its operation.
-    pub fn check(&self, name: char, [rows, columns]: [i32; 2], element: Element) -> Result<Matrix> {
-        let Given { address, operation, leading, stride } = *self;
+    pub fn check(
+        &self,
+        name: char,
+        [rows, columns]: [i32; 2],
+        element: Element,
+    ) -> Result<BlasMatrix> {
+        let Given { address, operation, leading, stride, is_reversed } = *self;
         require!(rows.min(columns) >= 0, "a size is negative");
         let is_transposed = is_transpose(operation)?;
         let stored_rows = if is_transposed { columns } else { rows };
@@ -82,17 +80,17 @@ impl Given {
         );
         let stride = stride.try_into().map_err(|_| Refusal::unsupported("negative strides"))?;
         let (shape, leading) = ([rows as u64, columns as u64], leading as u64);
-        Ok(Matrix { address, element, shape, leading, stride, is_transposed })
+        Ok(BlasMatrix { address, element, shape, leading, stride, is_transposed, is_reversed })
     }
 }
 
 /// A call of a routine, with the settings of its handle.
-pub struct Work<'a> {
+pub struct BlasCall<'a> {
     call: &'a Call,
-    session: Session,
+    session: BlasHandle,
 }
 
-impl<'a> Work<'a> {
+impl<'a> BlasCall<'a> {
     pub fn of(call: &'a Call, handle: u64) -> Result<Self> {
         Ok(Self { call, session: SESSIONS.get(handle)? })
     }
@@ -124,9 +122,8 @@ impl<'a> Work<'a> {
     }
 
     pub fn submit_shared(&self, routine: Arc<dyn Routine>) -> Result {
-        let (mut driver, stream) = self.call.stream(self.session.stream)?;
         self.call.runtime.note(gpusan_core::protocol::Usage::Library);
-        driver.submit(stream, Command::Routine(routine), self.call.site())
+        self.call.submit(self.session.stream, Command::Routine(routine))
     }
 
     pub fn wait(&self) -> Result {

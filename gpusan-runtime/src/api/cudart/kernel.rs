@@ -4,15 +4,14 @@ use std::ffi::c_char;
 
 use super::error::{Error, INVALID_CONFIGURATION, Outcome};
 use super::{Cudart, registry};
-use crate::api::arguments::{In, Out};
+use crate::abi::launch::{KernelCall, PassedArguments, Sizes};
+use crate::abi::{In, Out};
 use crate::api::call::Call;
 use crate::api::function;
-use crate::api::launch::{Parameters, Sizes, asks_for_cooperation};
-use crate::backend::emulated::command::Command;
-use crate::backend::emulated::launch::Attribute;
-use crate::backend::emulated::launch::check_sizes;
-use crate::backend::emulated::{FunctionHandle, GraphExecId, GraphId, NodeId};
+use crate::error::Code;
 use crate::model::StreamId;
+use crate::model::launch::LaunchAttribute;
+use crate::model::{FunctionHandle, GraphExecId, GraphId, NodeId};
 
 /// `dim3`, which is passed by value.
 #[derive(Clone, Copy)]
@@ -22,7 +21,7 @@ pub struct Size([u32; 3]);
 /// What stands between `<<<` and `>>>`, and starts a `cudaLaunchConfig_t`.
 #[derive(Clone, Copy)]
 #[repr(C)]
-pub struct Shape {
+pub struct Chevrons {
     grid: Size,
     block: Size,
     shared: usize,
@@ -31,18 +30,18 @@ pub struct Shape {
 
 /// `cudaLaunchConfig_t`
 #[repr(C)]
-pub struct LaunchConfig {
-    shape: Shape,
-    attributes: In<Attribute>,
+pub struct LaunchParameters {
+    shape: Chevrons,
+    attributes: In<LaunchAttribute>,
     attribute_count: u32,
 }
 
 /// `cudaKernelNodeParams`
 #[repr(C)]
-pub struct KernelNode {
+pub struct KernelNodeParameters {
     function: u64,
     sizes: Sizes,
-    parameters: Parameters,
+    arguments: PassedArguments,
 }
 
 /// The head of `cudaFuncAttributes`: three sizes, and then numbers.
@@ -56,28 +55,29 @@ const NUMBER_ATTRIBUTES: [u32; 13] = [0, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 15, 1
 fn launch(
     call: &Call,
     kernel: u64,
-    shape: Shape,
+    shape: Chevrons,
     each: In<In<u8>>,
-    is_cooperative: bool,
+    attributes: Vec<LaunchAttribute>,
 ) -> Outcome {
     let handle = registry::kernel(call, kernel)?;
     let shared = shape.shared.try_into().unwrap_or(u32::MAX);
     let sizes = Sizes { grid: shape.grid.0, block: shape.block.0, shared };
-    let configuration = sizes.configuration(is_cooperative);
-    let fits = check_sizes(&call.driver()?.functions.get(handle)?.kernel.name, configuration);
-    fits.map_err(|refusal| Error { number: INVALID_CONFIGURATION, refusal })?;
-    Ok(call.launch(handle, configuration, shape.stream, Parameters { each, extra: In::NULL })?)
+    let launch =
+        KernelCall::new(handle, sizes, attributes, PassedArguments { each, extra: In::NULL });
+    let name = call.driver()?.functions.get(handle)?.kernel.source.name.clone();
+    // The runtime has a code of its own for these limits.
+    let is_misshapen = launch.configuration.check_sizes(&name).is_err();
+    call.submit(shape.stream, launch).map_err(|refusal| match refusal.code {
+        Code::CUDA_ERROR_INVALID_VALUE if is_misshapen => {
+            Error { number: INVALID_CONFIGURATION, refusal }
+        }
+        _ => refusal.into(),
+    })
 }
 
-fn node_command(call: &Call, node: In<KernelNode>) -> Outcome<Command> {
-    let KernelNode { function, sizes, parameters } = node.get()?;
-    let handle = registry::kernel(call, function)?;
-    let mut driver = call.driver()?;
-    let (context, configuration) = (driver.current()?, sizes.configuration(false));
-    let launch = driver.prepare_launch(handle, context, configuration, |it| {
-        parameters.read(&it.name, &it.parameters)
-    })?;
-    Ok(Command::Kernel(launch))
+fn node_command(call: &Call, node: In<KernelNodeParameters>) -> Outcome<KernelCall> {
+    let KernelNodeParameters { function, sizes, arguments } = node.get()?;
+    Ok(KernelCall::new(registry::kernel(call, function)?, sizes, Vec::new(), arguments))
 }
 
 /// `<<<>>>` puts its shape aside, evaluates the arguments, which may launch too, and takes it back.
@@ -85,20 +85,20 @@ pub mod configuration {
     use std::cell::RefCell;
     use std::mem::ManuallyDrop;
 
-    use super::{Out, Shape, Size, StreamId};
+    use super::{Chevrons, Out, Size, StreamId};
     use crate::api::cudart::error::{MISSING_CONFIGURATION, record};
     use crate::api::stand_in::Plain;
 
     thread_local! {
         /// Has no destructor, since the program's own destructors may launch. The shapes lie on the
         /// heap: the leak check reads thread-locals, and unused room there may hold a stale address.
-        static PENDING: RefCell<ManuallyDrop<Vec<Shape>>> =
+        static PENDING: RefCell<ManuallyDrop<Vec<Chevrons>>> =
             const { RefCell::new(ManuallyDrop::new(Vec::new())) };
     }
 
     entry_points! { Plain, call;
         fn __cudaPushCallConfiguration(grid: Size, block: Size, shared: usize, stream: StreamId) {
-            PENDING.with_borrow_mut(|pending| pending.push(Shape { grid, block, shared, stream }));
+            PENDING.with_borrow_mut(|pending| pending.push(Chevrons { grid, block, shared, stream }));
             0
         }
 
@@ -122,17 +122,17 @@ entry_points! { Cudart, call;
         Ok(out.set(registry::kernel(call, kernel)?)?)
     }
 
-    fn cudaLaunchKernel | __cudaLaunchKernel [_ptsz] (kernel: u64, grid: Size, block: Size, each: In<In<u8>>, shared: usize, stream: StreamId) {
-        launch(call, kernel, Shape { grid, block, shared, stream }, each, false)
+    fn cudaLaunchKernel | __cudaLaunchKernel [_ptsz] (kernel: u64, grid: Size, block: Size, each: In<In<u8>>, shared: usize, stream: StreamId) as Work {
+        launch(call, kernel, Chevrons { grid, block, shared, stream }, each, Vec::new())
     }
 
-    fn cudaLaunchCooperativeKernel [_ptsz] (kernel: u64, grid: Size, block: Size, each: In<In<u8>>, shared: usize, stream: StreamId) {
-        launch(call, kernel, Shape { grid, block, shared, stream }, each, true)
+    fn cudaLaunchCooperativeKernel [_ptsz] (kernel: u64, grid: Size, block: Size, each: In<In<u8>>, shared: usize, stream: StreamId) as Work {
+        launch(call, kernel, Chevrons { grid, block, shared, stream }, each, vec![LaunchAttribute::cooperative()])
     }
 
-    fn cudaLaunchKernelExC [_ptsz] (config: In<LaunchConfig>, kernel: u64, each: In<In<u8>>) {
-        let LaunchConfig { shape, attributes, attribute_count } = config.get()?;
-        launch(call, kernel, shape, each, asks_for_cooperation(attributes, attribute_count)?)
+    fn cudaLaunchKernelExC [_ptsz] (config: In<LaunchParameters>, kernel: u64, each: In<In<u8>>) as Work {
+        let LaunchParameters { shape, attributes, attribute_count } = config.get()?;
+        launch(call, kernel, shape, each, attributes.all(attribute_count as usize)?)
     }
 
     fn cudaFuncGetAttributes(out: Out<Attributes>, kernel: u64) {
@@ -180,15 +180,15 @@ entry_points! { Cudart, call;
         Ok(function::cuOccupancyAvailableDynamicSMemPerBlock(call, out, handle, blocks, threads)?)
     }
 
-    fn cudaGraphAddKernelNode(out: Out<NodeId>, graph: GraphId, after: In<NodeId>, count: usize, node: In<KernelNode>) {
+    fn cudaGraphAddKernelNode(out: Out<NodeId>, graph: GraphId, after: In<NodeId>, count: usize, node: In<KernelNodeParameters>) {
         Ok(call.add(out, graph, after, count, node_command(call, node)?)?)
     }
 
-    fn cudaGraphKernelNodeSetParams(id: NodeId, node: In<KernelNode>) {
+    fn cudaGraphKernelNodeSetParams(id: NodeId, node: In<KernelNodeParameters>) {
         Ok(call.set(None, id, node_command(call, node)?)?)
     }
 
-    fn cudaGraphExecKernelNodeSetParams(within: GraphExecId, id: NodeId, node: In<KernelNode>) {
+    fn cudaGraphExecKernelNodeSetParams(within: GraphExecId, id: NodeId, node: In<KernelNodeParameters>) {
         Ok(call.set(Some(within), id, node_command(call, node)?)?)
     }
 }

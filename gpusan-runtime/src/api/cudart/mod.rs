@@ -1,12 +1,12 @@
 //! The CUDA runtime API, over the same model as the driver's.
 //!
 //! NVIDIA's own library does not start on an emulated driver. Streams, events, graphs and pools are
-//! the driver's handles, as they are there, so a program may mix the two APIs.
+//! the driver's handles, as they are there, so a program may mix the two APIs. A call that has the
+//! driver's arguments is declared with the driver's function, and the rest are here.
 
 mod copy;
 mod device;
-mod driver_aliases;
-mod error;
+pub mod error;
 mod kernel;
 mod memory;
 mod properties;
@@ -17,10 +17,11 @@ pub use error::record;
 use gpusan_core::protocol::Usage;
 
 use self::error::{Error, Outcome};
-use super::call::{Call, Library, check_process};
-use super::declare::Table;
+use super::call::{Call, Library};
+use super::declare::EntryTable;
+use crate::error::Code;
 
-pub const TABLES: &[Table] = &[
+pub const TABLES: &[EntryTable] = &[
     copy::ENTRIES,
     device::ENTRIES,
     error::ENTRIES,
@@ -28,7 +29,6 @@ pub const TABLES: &[Table] = &[
     kernel::configuration::ENTRIES,
     memory::ENTRIES,
     registry::ENTRIES,
-    driver_aliases::ENTRIES,
 ];
 
 pub struct Cudart;
@@ -43,20 +43,25 @@ impl Library for Cudart {
     }
 
     fn finish(call: &Call, outcome: Outcome) -> u32 {
-        let Err(Error { number, refusal }) = outcome else { return 0 };
-        let verbs = ["cudaLaunch", "__cudaLaunch", "cudaGraphLaunch", "cudaMemcpy", "cudaMemset"];
-        let gives_work = verbs.iter().any(|verb| call.function.starts_with(verb));
-        call.report_refusal(refusal, &error::name(number), gives_work);
+        let Err(Error { mut number, refusal }) = outcome else { return 0 };
+        if call.emulated().is_ok_and(|device| device.startup.found_no_device()) {
+            number = Code::CUDA_ERROR_NO_DEVICE as u32;
+        }
+        call.report_refusal(&refusal, || error::name(number));
         record(number)
     }
+}
+
+/// The outcome of a call that is the driver's under another name.
+pub fn from_driver(result: crate::error::Result) -> Outcome {
+    Ok(result?)
 }
 
 /// Starts the driver, and makes the primary context current unless the thread has one.
 ///
 /// Where that cannot be done, the call's own use of the driver says why.
 pub fn activate(call: &Call) {
-    if !call.runtime.device.is_initialized() && check_process().is_ok() {
-        call.runtime.device.initialize();
+    if call.emulated().and_then(|device| device.startup.run()).is_ok() {
         call.runtime.note(Usage::Device);
     }
     if let Ok(mut driver) = call.driver()

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use gpusan_core::fault::{Fault, Gap};
 use gpusan_core::launch::LineCoverage;
-use gpusan_core::memory::{MemoryKind, Region};
+use gpusan_core::memory::Region;
 use gpusan_core::protocol::Event;
 use gpusan_core::site::SourceFrame;
 use gpusan_ptx::fatbin::Image;
@@ -15,15 +15,15 @@ use gpusan_ptx::ir::{self, FunctionId, Initializer, Symbol, VariableId};
 use gpusan_ptx::{Outline, ParseError};
 use rustc_hash::FxHashMap;
 
-use super::function::{Function, Kernel};
-use super::memory::Request;
+use super::Driver;
+use super::function::LoadedFunction;
 use super::profile::CONSTANT_BYTES;
-use super::{Driver, FunctionHandle, ModuleId};
 use crate::error::{Code, Refusal, Result, require};
-use crate::model::allocations::Family;
-use crate::model::{CallSite, ContextId};
+use crate::model::allocations::{Family, NewAllocation};
+use crate::model::kernel::{KernelSource, memory_kind};
+use crate::model::{CallSite, ContextId, FunctionHandle, ModuleId};
 
-pub struct Module {
+pub struct LoadedModule {
     /// `None` for a library, which serves every context.
     pub context: Option<ContextId>,
     code: Outline,
@@ -36,7 +36,7 @@ pub struct Module {
 
 /// The state of the `cuLink` calls.
 #[derive(Default)]
-pub struct Link {
+pub struct Linker {
     pub inputs: Vec<ir::Module>,
     /// The linked PTX, which stands for the cubin.
     pub output: Option<CString>,
@@ -100,17 +100,15 @@ impl Driver {
         let code = outline.declarations();
         let mut variables = FxHashMap::default();
         for (id, variable) in &code.variables {
-            let kind = match variable.space {
-                Space::Global if variable.managed => MemoryKind::Managed,
-                Space::Global => MemoryKind::GlobalVariable,
-                Space::Const => MemoryKind::Constant,
-                _ => continue,
-            };
+            let Some(kind) = memory_kind(variable) else { continue };
             let (size, owner) = (variable.size.unwrap_or(0), context.unwrap_or_default());
-            let request = Request::new(size, kind, Family::Variable, owner, call.clone());
+            let request = NewAllocation::new(size, kind, Family::Variable, owner, call.clone());
             variables.insert(
                 id,
-                self.allocate(Request { name: Some(variable.name.as_str().into()), ..request })?,
+                self.allocate(NewAllocation {
+                    name: Some(variable.name.as_str().into()),
+                    ..request
+                })?,
             );
         }
         let addresses: Arc<[u64]> =
@@ -127,10 +125,10 @@ impl Driver {
             }
         }
         let (kernels, code, handles) = (outline.kernels().collect(), outline, FxHashMap::default());
-        Ok(self.modules.add(Module { context, code, addresses, variables, kernels, handles }))
+        Ok(self.modules.add(LoadedModule { context, code, addresses, variables, kernels, handles }))
     }
 
-    pub fn module(&mut self, id: ModuleId) -> Result<&mut Module> {
+    pub fn module(&mut self, id: ModuleId) -> Result<&mut LoadedModule> {
         if let Some(context) = self.modules.get(id)?.context {
             self.context(context)?;
         }
@@ -170,13 +168,9 @@ impl Driver {
         if let Some(handle) = module.handles.get(&id) {
             return Ok(*handle);
         }
-        let kernel = Kernel::new(
-            module.code.with_kernel(id)?,
-            id,
-            module.addresses.clone(),
-            &settings.kernels,
-        );
-        let function = Function::new(module_id, module.context, kernel);
+        let source = KernelSource::new(module.code.with_kernel(id)?, id, &settings.kernels);
+        let function =
+            LoadedFunction::new(module_id, module.context, source, module.addresses.clone());
         let handle = self.functions.add(function);
         self.module(module_id)?.handles.insert(id, handle);
         Ok(handle)

@@ -7,44 +7,44 @@ use gpusan_core::fault::{Fault, Gap};
 use gpusan_gpu::{Checker, Device};
 use rustc_hash::FxHashMap;
 
-use super::function::Function;
+use super::function::CardFunction;
 use super::private::{Private, enter};
-use super::real::{self, Status, get};
-use super::{Caller, Card, Result, State};
-use crate::backend::emulated::{EventId, FunctionHandle};
-use crate::error::{Code, Refusal};
-use crate::model::{CallSite, ContextId};
+use super::real::{self, DriverCode, get};
+use super::{Card, CardState};
+use crate::backend::ApiCall;
+use crate::error::{Code, Refusal, Result};
+use crate::model::{CallSite, ContextId, EventId, FunctionHandle};
 
-pub struct Context {
+pub struct CardContext {
     pub private: Arc<Private>,
     pub checker: Checker,
-    pub functions: FxHashMap<FunctionHandle, Function>,
+    pub functions: FxHashMap<FunctionHandle, CardFunction>,
     /// Our own events that mark nothing at present.
     pub spare_events: Vec<EventId>,
-    pub failure: Option<Status>,
+    pub failure: Option<DriverCode>,
 }
 
-impl Drop for Context {
+impl Drop for CardContext {
     fn drop(&mut self) {
         self.spare_events.drain(..).for_each(|event| _ = real::cuEventDestroy_v2(event));
     }
 }
 
-pub struct Primary {
+pub struct Retained {
     context: ContextId,
     retained: u32,
 }
 
 pub fn current() -> Result<ContextId> {
     match get(real::cuCtxGetCurrent)? {
-        ContextId(0) => Err(Status::from(Code::CUDA_ERROR_INVALID_CONTEXT).into()),
+        ContextId(0) => Err(DriverCode::from(Code::CUDA_ERROR_INVALID_CONTEXT).into()),
         context => Ok(context),
     }
 }
 
-impl State {
+impl CardState {
     /// A context that can be used. It gets its checker when it is first needed.
-    pub(super) fn context(&mut self, id: ContextId) -> Result<&mut Context> {
+    pub(super) fn context(&mut self, id: ContextId) -> Result<&mut CardContext> {
         let context = match self.contexts.entry(id) {
             Entry::Occupied(known) => known.into_mut(),
             Entry::Vacant(new) => {
@@ -59,10 +59,12 @@ impl State {
                 for found in self.host.allocations.iter().filter(|found| found.freed.is_none()) {
                     checker.add(found.region.base, found.region.object(), true);
                 }
-                crate::process::exit_before_driver();
+                // SAFETY: the handler stays loaded, since the library cannot be unloaded. Registered
+                // now, it runs before those that the driver has registered so far.
+                unsafe { libc::atexit(self.at_exit) };
                 self.stop_flags.lock().insert(id, checker.stop_flag());
                 let (functions, spare_events, failure) = Default::default();
-                new.insert(Context { private, checker, functions, spare_events, failure })
+                new.insert(CardContext { private, checker, functions, spare_events, failure })
             }
         };
         context.failure.map_or(Ok(context), |status| Err(status.into()))
@@ -85,24 +87,29 @@ impl State {
     }
 
     /// Deals with a checker that could not follow a write, as when the device is full.
-    pub(super) fn tolerate(&mut self, id: ContextId, result: gpusan_gpu::Result<()>, by: &Caller) {
+    pub(super) fn tolerate(
+        &mut self,
+        id: ContextId,
+        result: gpusan_gpu::Result<()>,
+        by: &CallSite,
+    ) {
         let Err(error) = result else { return };
         self.notice_failures();
         if self.context(id).is_ok() {
-            self.report_gap(format!("all memory counts as initialised: {error}"), by.origin());
+            self.report_gap(format!("all memory counts as initialised: {error}"), by);
             self.assume_all_written();
         }
     }
 
     /// For work that may write anywhere.
     pub fn assume_all_written(&mut self) {
-        for Context { private, checker, .. } in self.contexts.values_mut() {
+        for CardContext { private, checker, .. } in self.contexts.values_mut() {
             // Only a failed context refuses this, and nothing is checked there any more.
             _ = private.complete(|stream| Ok(checker.assume_all_written(stream.into())));
         }
     }
 
-    /// The driver raises the stack's limit for our twins, so it cannot tell us the program's own.
+    /// The driver raises the stack's limit for instrumented kernels, so it cannot tell us the program's own.
     pub fn note_limit(&mut self, id: ContextId, limit: u32, value: u64) -> Result {
         const STACK: u32 = 0;
         const HEAP: u32 = 2;
@@ -115,8 +122,8 @@ impl State {
     }
 
     pub fn note_retain(&mut self, device: i32, context: ContextId) {
-        let primary = self.primaries.entry(device).or_insert(Primary { context, retained: 0 });
-        *primary = Primary { context, retained: primary.retained + 1 };
+        let primary = self.primaries.entry(device).or_insert(Retained { context, retained: 0 });
+        *primary = Retained { context, retained: primary.retained + 1 };
     }
 
     /// Takes back all that a destroyed context held. Memory that was not freed is still owed.
@@ -135,6 +142,13 @@ impl Card {
     pub fn synchronize_context(&self, id: ContextId) -> Result {
         let work = self.lock().host.order.context_work(id);
         self.wait(&work, || Ok(enter(id).and_then(|_entered| real::cuCtxSynchronize())?))
+    }
+
+    /// A call of the program's that waits for a context; null stands for the current one.
+    pub fn wait_for_context(&self, id: ContextId, call: &ApiCall) -> Result {
+        let id = if id == ContextId::default() { current() } else { Ok(id) };
+        let work = id.map(|id| self.lock().host.order.context_work(id));
+        self.wait(&work.unwrap_or_default(), || call.forward())
     }
 
     /// `destroy` says whether the context is gone.
@@ -163,20 +177,14 @@ impl Card {
     }
 
     /// A release of a device's primary context, or its reset.
-    pub fn end_primary(
-        &self,
-        device: i32,
-        is_reset: bool,
-        call: &CallSite,
-        release: impl FnOnce() -> Result,
-    ) -> Result {
+    pub fn end_primary(&self, device: i32, is_reset: bool, call: &ApiCall) -> Result {
         let ending = self.lock().primaries.get_mut(&device).and_then(|primary| {
             primary.retained = primary.retained.saturating_sub((!is_reset).into());
             (is_reset || primary.retained == 0).then_some(primary.context)
         });
-        let Some(context) = ending else { return release() };
-        self.end_context(context, call, || {
-            release()?;
+        let Some(context) = ending else { return call.forward() };
+        self.end_context(context, &call.site(), || {
+            call.forward()?;
             let active = get(|out| real::cuDevicePrimaryCtxGetState(device, &mut 0, out));
             Ok(is_reset || active != Ok(1))
         })

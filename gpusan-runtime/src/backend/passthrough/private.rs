@@ -9,11 +9,10 @@ use gpusan_gpu::{Code, DeviceError, Dispatch};
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 
-use super::real::{self, Outcome, Status, get};
-use crate::backend::emulated::function::attribute;
-use crate::backend::emulated::launch::Attribute;
-use crate::backend::emulated::{FunctionHandle, ModuleId};
-use crate::model::{ContextId, PoolId, StreamId};
+use super::real::{self, DriverCode, Outcome, get};
+use crate::model::kernel::attribute;
+use crate::model::launch::LaunchAttribute;
+use crate::model::{ContextId, FunctionHandle, ModuleId, PoolId, StreamId};
 use crate::os::mapping;
 
 const NON_BLOCKING: u32 = 1;
@@ -69,7 +68,7 @@ impl Private {
     }
 
     /// The error with which a kernel has made the context unusable.
-    pub fn failure(&self) -> Option<Status> {
+    pub fn failure(&self) -> Option<DriverCode> {
         let query = enter(self.context).and_then(|_entered| real::cuStreamQuery(self.stream));
         query.err().filter(|status| status.is_sticky())
     }
@@ -110,14 +109,14 @@ impl Drop for Private {
     }
 }
 
-impl From<Status> for DeviceError {
-    fn from(status: Status) -> Self {
+impl From<DriverCode> for DeviceError {
+    fn from(status: DriverCode) -> Self {
         DeviceError(status.description())
     }
 }
 
 /// Queues a launch whose parameters are laid out in one buffer.
-pub fn launch(stream: StreamId, dispatch: &Dispatch, attributes: &[Attribute]) -> Outcome {
+pub fn launch(stream: StreamId, dispatch: &Dispatch, attributes: &[LaunchAttribute]) -> Outcome {
     const BUFFER: usize = 1;
     const BUFFER_SIZE: usize = 2;
     let Dispatch { code, grid, block, dynamic_shared_bytes: shared, parameters } = dispatch;
