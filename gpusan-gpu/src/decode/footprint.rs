@@ -6,9 +6,9 @@ use gpusan_core::launch::Touched;
 use gpusan_core::ranges::RangeSet;
 
 use crate::abi::memory::FOOTPRINT_MODES;
-use crate::host::Running;
+use crate::host::CheckedLaunch;
 
-pub fn touched(running: &Running) -> Vec<Touched> {
+pub fn touched(running: &CheckedLaunch) -> Vec<Touched> {
     // Nothing can be read from a context that has died.
     let Some(Ok(bitmaps)) = running.footprint.as_ref().map(|buffer| buffer.read()) else {
         return Vec::new();

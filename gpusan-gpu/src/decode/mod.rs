@@ -18,7 +18,7 @@ use gpusan_core::site::{DeviceSite, ThreadId};
 use crate::abi::log::{LOG_ENTRIES, RecordKind, THREAD_BITS};
 use crate::abi::race::RACE_SITES;
 use crate::emit::{CheckSite, SiteRole};
-use crate::host::{Checker, RawFault, Running, TrackedAllocations, heap_block};
+use crate::host::{CheckedLaunch, Checker, RawFault, TrackedAllocations, heap_block};
 use crate::normalize::{AccessKind, FrameShape};
 
 /// What a launch found.
@@ -36,7 +36,11 @@ impl Checker {
     /// Reads what a launch has found, once it has finished or its context has died.
     ///
     /// `is_host_memory` says whether this process has something mapped at an address.
-    pub fn collect(&mut self, running: &Running, is_host_memory: &dyn Fn(u64) -> bool) -> Findings {
+    pub fn collect(
+        &mut self,
+        running: &CheckedLaunch,
+        is_host_memory: &dyn Fn(u64) -> bool,
+    ) -> Findings {
         let mut records = self.log.take(running.number);
         records.sort_by_key(|record| (record.thread, record.site));
         let decoder =
@@ -60,7 +64,7 @@ impl Checker {
 }
 
 /// What the launch left unchecked, if no earlier launch of the same code has said so.
-fn omissions(running: &Running) -> Vec<Omission> {
+fn omissions(running: &CheckedLaunch) -> Vec<Omission> {
     let (compiled, flat) = (&running.compiled, &running.compiled.flat);
     if compiled.has_warned.swap(true, Relaxed) {
         return Vec::new();
@@ -100,7 +104,7 @@ impl Decoded {
 
 /// A wild kernel can overwrite the log, so no number in a record is trusted as an index.
 struct Decoder<'a> {
-    running: &'a Running,
+    running: &'a CheckedLaunch,
     /// By thread.
     records: &'a [RawFault],
     allocations: &'a TrackedAllocations,
@@ -210,7 +214,7 @@ impl Decoder<'_> {
 
     /// The object with this id, and whether it was freed.
     fn object(&self, id: u32) -> Option<(Object, bool)> {
-        let Running { compiled, bases, reached, dynamic_shared_bytes, .. } = self.running;
+        let CheckedLaunch { compiled, bases, reached, dynamic_shared_bytes, .. } = self.running;
         let own = &compiled.flat.objects;
         match own.get(id as usize).map(|own| own.description.clone()) {
             Some(object) if object.kind == MemoryKind::DynamicShared => {

@@ -24,7 +24,7 @@ static FALLBACKS: [(Checks, Omission); 3] = [
     (Checks { memory: true, ..Checks::NONE }, Omission::TooLargeForAllButMemory),
 ];
 
-pub struct Kernel {
+pub struct CheckedKernel {
     module: Arc<Module>,
     id: FunctionId,
     placement: Arc<Placement>,
@@ -102,7 +102,7 @@ fn obtain<T: Send + Sync + 'static>(
     Err(Unready::Needs(Compilation(Box::new(work))))
 }
 
-impl Kernel {
+impl CheckedKernel {
     pub fn new(module: Arc<Module>, id: FunctionId, placement: Arc<Placement>) -> Self {
         let (flat, variants) = Default::default();
         Self {

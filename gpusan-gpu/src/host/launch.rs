@@ -11,7 +11,7 @@ use gpusan_core::site::Dim3;
 use super::Checker;
 use super::allocations::PointsInto;
 use super::heap::HeapArena;
-use super::kernel::{Compilation, Instrumented, Kernel, Unready};
+use super::kernel::{CheckedKernel, Compilation, Instrumented, Unready};
 use super::setup::{LaunchSetup, Reached};
 use crate::abi::memory::Descriptor;
 use crate::abi::race::{LAUNCH_SHIFT, LAUNCH_TAGS};
@@ -22,7 +22,7 @@ use crate::plan::KernelVariant;
 
 /// A launch that the program has asked for, and that the driver would accept.
 #[derive(Clone, Copy, Debug)]
-pub struct Request<'a> {
+pub struct LaunchRequest<'a> {
     pub grid: Dim3,
     pub block: Dim3,
     pub dynamic_shared_bytes: u32,
@@ -38,13 +38,13 @@ pub struct Request<'a> {
 
 pub enum Prepared {
     /// Launch this in place of the original, on the same stream.
-    Checked { dispatch: Dispatch, running: Running },
+    Checked { dispatch: Dispatch, running: CheckedLaunch },
     /// Launch the original, and tell [`Checker::assume_written`].
     Unchecked(Gap),
 }
 
 /// A checked launch. It owns what the kernel uses, so it must outlive the launch.
-pub struct Running {
+pub struct CheckedLaunch {
     pub(crate) compiled: Arc<Instrumented>,
     pub(crate) number: u32,
     pub(crate) grid: Dim3,
@@ -71,8 +71,8 @@ impl Checker {
     /// instrument and load it.
     pub fn prepare(
         &mut self,
-        kernel: &mut Kernel,
-        request: &Request,
+        kernel: &mut CheckedKernel,
+        request: &LaunchRequest,
     ) -> Result<Prepared, Compilation> {
         loop {
             match self.try_prepare(kernel, request) {
@@ -87,7 +87,11 @@ impl Checker {
         }
     }
 
-    fn try_prepare(&mut self, kernel: &mut Kernel, request: &Request) -> Result<Prepared, Unready> {
+    fn try_prepare(
+        &mut self,
+        kernel: &mut CheckedKernel,
+        request: &LaunchRequest,
+    ) -> Result<Prepared, Unready> {
         let flat = kernel.flat(self.limits.stack_bytes)?;
         self.launches += 1;
         self.has_unseen_heap |= flat.uses_heap && !flat.may_replace_heap;
@@ -123,7 +127,7 @@ impl Checker {
         let base = |target: &PointsInto| {
             if let PointsInto::One(base) = *target { Some(base) } else { None }
         };
-        let mut running = Running {
+        let mut running = CheckedLaunch {
             number: self.launches as u32,
             grid: request.grid,
             block: request.block,
@@ -168,7 +172,7 @@ impl Checker {
         self.heap.iter_mut().try_for_each(|heap| heap.prepare(device, stream, launch))
     }
 
-    fn make_table(&mut self, running: &mut Running) -> Result<(), DeviceError> {
+    fn make_table(&mut self, running: &mut CheckedLaunch) -> Result<(), DeviceError> {
         let first_id = running.compiled.flat.objects.len() + running.bases.len();
         let descriptors = running
             .reached
@@ -192,8 +196,8 @@ impl Checker {
     fn field_value(
         &self,
         field: ExtraField,
-        request: &Request,
-        running: &Running,
+        request: &LaunchRequest,
+        running: &CheckedLaunch,
         values: &[u64],
     ) -> u64 {
         let descriptor = |root: usize| {
@@ -230,7 +234,7 @@ impl Checker {
     }
 }
 
-impl Running {
+impl CheckedLaunch {
     /// Whether the kernel may wait for memory to change.
     pub fn may_wait(&self) -> bool {
         self.compiled.flat.sync.loops.values().any(|own| own.waits_at.is_some())

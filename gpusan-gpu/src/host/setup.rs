@@ -8,7 +8,7 @@ use gpusan_core::launch::Checks;
 use gpusan_core::omission::Omission;
 
 use super::allocations::{InitState, PointsInto, TrackedAllocation};
-use super::{Checker, Request};
+use super::{Checker, LaunchRequest};
 use crate::abi::memory::FOOTPRINT_MODES;
 use crate::device::{Buffer, DeviceError};
 use crate::normalize::{FlatKernel, ObjectRef, ObjectUse, OuterRoot};
@@ -47,7 +47,7 @@ impl Reached {
 /// A launch as it is being worked out.
 pub struct LaunchSetup<'a> {
     pub flat: &'a FlatKernel,
-    pub request: &'a Request<'a>,
+    pub request: &'a LaunchRequest<'a>,
     pub checks: Checks,
     pub values: Vec<u64>,
     pub targets: Vec<PointsInto>,
@@ -150,7 +150,7 @@ impl Checker {
     pub(crate) fn begin_setup<'a>(
         &self,
         flat: &'a FlatKernel,
-        request: &'a Request<'a>,
+        request: &'a LaunchRequest<'a>,
     ) -> LaunchSetup<'a> {
         let (values, targets) = (flat.outer.iter())
             .map(|outer| match *outer {

@@ -8,7 +8,8 @@ use gpusan_core::launch::{Checks, End, Outcome};
 use gpusan_core::memory::{MemoryKind, Region};
 use gpusan_core::site::Dim3;
 use gpusan_gpu::{
-    Checker, Compilation, Device, Dispatch, Findings, Kernel, Placement, Prepared, Request, Stream,
+    CheckedKernel, Checker, Compilation, Device, Dispatch, Findings, LaunchRequest, Placement,
+    Prepared, Stream,
 };
 use gpusan_ptx::ir::Module;
 
@@ -76,21 +77,21 @@ impl Bench {
         Self { emulator, checker, counting, zeros, fresh, variables, module, parameters }
     }
 
-    pub fn kernel(&self, name: &str) -> Kernel {
+    pub fn kernel(&self, name: &str) -> CheckedKernel {
         let (id, _) =
             self.module.functions.iter().find(|(_, function)| function.name == name).unwrap();
         let placement = Placement { variables: self.variables.clone(), ..Placement::default() };
-        Kernel::new(self.module.clone(), id, Arc::new(placement))
+        CheckedKernel::new(self.module.clone(), id, Arc::new(placement))
     }
 
     /// Asks once for a launch with all checks, or as `change` says.
     pub fn try_prepare(
         &mut self,
-        kernel: &mut Kernel,
+        kernel: &mut CheckedKernel,
         [blocks, threads]: [u32; 2],
-        change: impl Fn(&mut Request),
+        change: impl Fn(&mut LaunchRequest),
     ) -> Result<Prepared, Compilation> {
-        let mut request = Request {
+        let mut request = LaunchRequest {
             grid: Dim3::new(blocks, 1, 1),
             block: Dim3::new(threads, 1, 1),
             dynamic_shared_bytes: DYNAMIC_SHARED_BYTES,
@@ -106,9 +107,9 @@ impl Bench {
 
     pub fn prepare(
         &mut self,
-        kernel: &mut Kernel,
+        kernel: &mut CheckedKernel,
         shape: [u32; 2],
-        change: impl Fn(&mut Request),
+        change: impl Fn(&mut LaunchRequest),
     ) -> Prepared {
         loop {
             match self.try_prepare(kernel, shape, &change) {
@@ -120,9 +121,9 @@ impl Bench {
 
     pub fn launch(
         &mut self,
-        kernel: &mut Kernel,
+        kernel: &mut CheckedKernel,
         shape: [u32; 2],
-        change: impl Fn(&mut Request),
+        change: impl Fn(&mut LaunchRequest),
     ) -> (End, Findings) {
         match self.prepare(kernel, shape, change) {
             Prepared::Checked { dispatch, running } => {

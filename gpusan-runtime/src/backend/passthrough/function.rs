@@ -34,7 +34,7 @@ pub enum Checkability {
 
 pub struct Checked {
     pub source: KernelSource,
-    pub instrumented: gpusan_gpu::Kernel,
+    pub instrumented: gpusan_gpu::CheckedKernel,
     /// The original's limit, which its use of registers may have lowered.
     pub most_threads: u32,
     pub registers: u32,
@@ -95,7 +95,7 @@ impl Forwarder<'_> {
         let ask = |which| get(|out| real::cuFuncGetAttribute(out, which, handle)).map(|n| n as u32);
         let (most_threads, registers) = (ask(attribute::MOST_THREADS)?, ask(attribute::REGISTERS)?);
         let instrumented =
-            gpusan_gpu::Kernel::new(code.clone(), id, placement).with_registers(registers);
+            gpusan_gpu::CheckedKernel::new(code.clone(), id, placement).with_registers(registers);
         let code = Checkability::Checked(Box::new(Checked {
             source,
             instrumented,

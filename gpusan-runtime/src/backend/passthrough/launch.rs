@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use gpusan_core::fault::{Fault, Gap};
-use gpusan_gpu::{Prepared, Request};
+use gpusan_gpu::{LaunchRequest, Prepared};
 
 use super::function::{CardFunction, Checkability};
 use super::pending::{Deferred, MARKER_PERIOD};
@@ -201,7 +201,7 @@ impl Forwarder<'_> {
                 });
                 configuration.check_shared(&launch.name, limit.unwrap_or(0) as u32)?;
             }
-            let request = Request {
+            let request = LaunchRequest {
                 grid,
                 block,
                 dynamic_shared_bytes,

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use gpusan_core::fault::{Fault, Gap};
 use gpusan_core::launch::Touched;
 use gpusan_core::protocol::{Event, Progress};
-use gpusan_gpu::{Findings, Running};
+use gpusan_gpu::{CheckedLaunch, Findings};
 
 use super::CardState;
 use super::private::enter;
@@ -29,7 +29,7 @@ pub const MARKER_PERIOD: Duration = Duration::from_millis(1);
 #[derive(Default)]
 pub struct Deferred {
     /// A checked launch.
-    pub running: Option<Running>,
+    pub running: Option<CheckedLaunch>,
     pub touched: Vec<Touched>,
     pub download: Option<Download>,
     /// Whether it may wait for memory to change, and so follow work that no event orders it after.
@@ -38,7 +38,7 @@ pub struct Deferred {
 
 impl Deferred {
     fn is_waiting_kernel(&self) -> bool {
-        self.running.as_ref().is_some_and(Running::may_wait)
+        self.running.as_ref().is_some_and(CheckedLaunch::may_wait)
     }
 }
 
