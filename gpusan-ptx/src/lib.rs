@@ -7,8 +7,6 @@ pub mod analysis;
 pub mod op;
 mod syntax;
 
-pub use analysis::shadow as taint;
-pub use analysis::{flow, idioms, merged, provenance, unset};
 pub use syntax::link::{LinkError, link};
 pub use syntax::parse::{Outline, ParseError, parse};
 pub use syntax::{fatbin, instruction, ir, limits};

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use gpusan_core::fault::AccessMode;
 use gpusan_ptx::instruction::{Address, Base, Opcode, Operand, Space, Type};
-use gpusan_ptx::op::{self, AsyncCopy, MemoryEffect, Order};
+use gpusan_ptx::op::{self, AsyncCopy, MemoryEffect, MemoryOrder};
 
 use super::SiteKey;
 use super::body::Lowering;
@@ -100,7 +100,7 @@ impl Lowering<'_> {
         }
     }
 
-    pub fn memory_access(&mut self, access: &op::Access) -> Option<()> {
+    pub fn memory_access(&mut self, access: &op::MemoryOp) -> Option<()> {
         let mut class = AccessClass::of(access, self.statement, &self.idioms);
         if let Strength::Scoped(scope) = &mut class.strength {
             *scope = emulated(*scope);
@@ -113,7 +113,7 @@ impl Lowering<'_> {
                 let is_tested = |own: &Operand| matches!(own, Operand::Register(id) if self.loop_state.tested.contains(id));
                 access.order.releases() || access.results.iter().any(is_tested)
             }
-            _ => access.order != Order::Weak || self.idioms.polls.contains(&self.statement),
+            _ => access.order != MemoryOrder::Weak || self.idioms.polls.contains(&self.statement),
         };
         let traits = &mut self.builder.program.traits;
         traits.communicates |= signals && access.may_be_global();
@@ -125,7 +125,7 @@ impl Lowering<'_> {
         }
     }
 
-    fn load(&mut self, load: &op::Access, class: AccessClass, observes: bool) -> Option<()> {
+    fn load(&mut self, load: &op::MemoryOp, class: AccessClass, observes: bool) -> Option<()> {
         let (ty, address) = (load.element, load.address);
         if let Base::Variable(id) = address.base
             && let Some(bytes) = self.kernel_parameters.get(&id).cloned()
@@ -160,7 +160,7 @@ impl Lowering<'_> {
         Some(())
     }
 
-    fn store(&mut self, store: &op::Access, class: AccessClass) -> Option<()> {
+    fn store(&mut self, store: &op::MemoryOp, class: AccessClass) -> Option<()> {
         let (element, parts) = match (store.element, store.values) {
             (Type::B128, [from]) => (Type::B64, self.halves(from)?.to_vec()),
             (ty, all) => (ty, all.iter().map(|from| self.source(from, ty)).collect::<Option<_>>()?),
@@ -196,7 +196,7 @@ impl Lowering<'_> {
         Some(())
     }
 
-    fn atomic(&mut self, atomic: &op::Access, class: AccessClass, update: Update) -> Option<()> {
+    fn atomic(&mut self, atomic: &op::MemoryOp, class: AccessClass, update: Update) -> Option<()> {
         let ty = Some(atomic.element).filter(|ty| (16..=64).contains(&ty.bits()))?;
         // The elements of a vector are atomic one by one.
         for (value, number) in atomic.values.iter().zip(0..) {

@@ -1,6 +1,6 @@
 //! Finds the slot for each operand, and for each pointer's tag.
 
-use gpusan_ptx::analysis::provenance::{Origin, Root, Rule};
+use gpusan_ptx::analysis::provenance::{Root, TagOrigin, TagRule};
 use gpusan_ptx::instruction::{Opcode, Operand, Space, Type};
 use gpusan_ptx::ir::{RegisterId, Symbol, VariableId};
 
@@ -171,13 +171,13 @@ impl Lowering<'_> {
         Some(builder.launch_constant(constant, width))
     }
 
-    pub fn tag_of(&mut self, origin: &Origin) -> Value {
+    pub fn tag_of(&mut self, origin: &TagOrigin) -> Value {
         match origin {
-            Origin::Unknown => self.narrow(Tag::UNKNOWN.0),
-            Origin::Fixed(roots) => {
+            TagOrigin::Unknown => self.narrow(Tag::UNKNOWN.0),
+            TagOrigin::Fixed(roots) => {
                 self.builder.launch_constant(LaunchConstant::Tag(roots.clone()), Width::Narrow)
             }
-            Origin::Carried(id) => *self
+            TagOrigin::Carried(id) => *self
                 .carried_tags
                 .entry(*id)
                 .or_insert_with(|| self.slots.fresh(self.builder, Width::Narrow)),
@@ -185,40 +185,40 @@ impl Lowering<'_> {
     }
 
     pub fn tag_of_variable(&mut self, id: VariableId) -> Value {
-        self.tag_of(&Origin::Fixed(vec![Root::Variable(id)]))
+        self.tag_of(&TagOrigin::Fixed(vec![Root::Variable(id)]))
     }
 
     /// Calls `lower`, and surrounds what it emits with the statement's updates of pointer tags.
     pub fn with_tag_updates(&mut self, lower: impl FnOnce(&mut Self) -> Option<()>) -> Option<()> {
         let updates = self.provenance.updates(self.statement);
         for (id, rule) in updates {
-            let tag = self.tag_of(&Origin::Carried(*id));
+            let tag = self.tag_of(&TagOrigin::Carried(*id));
             match rule {
-                Rule::Copy(from) => {
+                TagRule::Copy(from) => {
                     let from = self.tag_of(from);
                     self.synthesize(Opcode::Mov, &[Type::B32], tag, &[from])?;
                 }
-                Rule::Sum(a, b) => self.emit_tag_arithmetic(combine_tags::<true>, tag, [a, b]),
-                Rule::Difference(a, b) => {
+                TagRule::Sum(a, b) => self.emit_tag_arithmetic(combine_tags::<true>, tag, [a, b]),
+                TagRule::Difference(a, b) => {
                     self.emit_tag_arithmetic(combine_tags::<false>, tag, [a, b])
                 }
-                Rule::Select(predicate, a, b) => {
+                TagRule::Select(predicate, a, b) => {
                     let sources = [self.tag_of(a), self.tag_of(b), self.register(*predicate)];
                     self.synthesize(Opcode::Selp, &[Type::B32], tag, &sources)?;
                 }
-                Rule::Lookup => {}
+                TagRule::Lookup => {}
             }
         }
         lower(self)?;
-        for (id, _) in updates.iter().filter(|(_, rule)| *rule == Rule::Lookup) {
-            let (tag, pointer) = (self.tag_of(&Origin::Carried(*id)), self.register(*id));
+        for (id, _) in updates.iter().filter(|(_, rule)| *rule == TagRule::Lookup) {
+            let (tag, pointer) = (self.tag_of(&TagOrigin::Carried(*id)), self.register(*id));
             let pointer = self.resized(pointer, Width::Wide)?;
             self.emit(OpKind::Lookup { tag: tag.slot, pointer: pointer.slot });
         }
         Some(())
     }
 
-    fn emit_tag_arithmetic(&mut self, compute: Compute, tag: Value, from: [&Origin; 2]) {
+    fn emit_tag_arithmetic(&mut self, compute: Compute, tag: Value, from: [&TagOrigin; 2]) {
         let [a, b] = from.map(|origin| self.tag_of(origin).slot);
         let operands = Operands { results: [tag.slot; 2], sources: [a, b, a, b], mode: 0 };
         self.emit(OpKind::Compute { compute, operands, flow: Box::default() });

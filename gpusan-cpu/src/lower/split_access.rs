@@ -1,7 +1,7 @@
 //! Lowers the accesses that are made of several smaller ones, and the matrix instructions.
 
 use gpusan_ptx::instruction::{Opcode, Operand, Space, Type};
-use gpusan_ptx::op::{self, Major, Matrix, MatrixAccess, MatrixLayout};
+use gpusan_ptx::op::{self, Major, MatrixAccess, MatrixLayout, MatrixOp};
 
 use super::body::Lowering;
 use super::compute::{bits_type, unsigned};
@@ -20,7 +20,7 @@ impl Lowering<'_> {
     /// Loads only the `used` bytes, since the rest may lie outside the object or be another thread's.
     pub fn load_used_bytes(
         &mut self,
-        load: &op::Access,
+        load: &op::MemoryOp,
         element: Type,
         parts: &[Option<Value>],
         used: u32,
@@ -65,11 +65,11 @@ impl Lowering<'_> {
         self.derive(Opcode::Or, bits, &[rest, piece])
     }
 
-    pub fn matrix(&mut self, matrix: Matrix, operands: &[Operand]) -> Option<()> {
+    pub fn matrix(&mut self, matrix: MatrixOp, operands: &[Operand]) -> Option<()> {
         let whole_warp = Some(self.narrow(ALL_LANES));
         let gather =
             |body: &mut Self, kind| body.emit_collective(kind, whole_warp, vec![], [None; 2]);
-        if let Matrix::Access(access) = matrix {
+        if let MatrixOp::Access(access) = matrix {
             // The warp moves a tile as one, so code relies on it to order the lanes' own accesses.
             gather(self, Exchange::Sync);
             self.move_matrix(&access)?;

@@ -2,7 +2,7 @@
 
 use gpusan_core::fault::AccessMode;
 use gpusan_ptx::instruction::{Address, Opcode, Operand, Space, Type};
-use gpusan_ptx::op::{self, MbarrierAction, Order, orderings};
+use gpusan_ptx::op::{self, MbarrierAction, MemoryOrder, orderings};
 
 use super::body::Lowering;
 use super::memory::{PLAIN_WRITE, emulated};
@@ -66,12 +66,12 @@ impl Lowering<'_> {
         Some(())
     }
 
-    pub fn fence(&mut self, order: Order, scope: Scope) {
+    pub fn fence(&mut self, order: MemoryOrder, scope: Scope) {
         let traits = &mut self.builder.program.traits;
         traits.orders_finely = true;
         traits.communicates |= scope == Scope::Device;
         // The race check treats every relaxed or volatile read as acquiring, so this fence adds nothing.
-        if order != Order::Acquire {
+        if order != MemoryOrder::Acquire {
             self.emit_rare(Rare::Fence(emulated(scope)));
         }
     }
@@ -114,7 +114,7 @@ impl Lowering<'_> {
         };
         let class = AccessClass { mode: AccessMode::Atomic, strength: IN_BLOCK };
         let (result, access) = (self.destination(state)?, self.access(barrier, space, 8, class)?);
-        let access = LoweredAccess { releases: order != Order::Relaxed, ..access };
+        let access = LoweredAccess { releases: order != MemoryOrder::Relaxed, ..access };
         let atomic =
             Atomic { access, update: Update::Arrive { drops }, ty: Type::B64, operands, result };
         self.emit(OpKind::Atomic(Box::new(atomic)));
@@ -147,7 +147,12 @@ impl Lowering<'_> {
         self.emit_rare(Rare::WaitForCopies(None));
         let (state, count) = (&Operand::Sink, &Operand::Integer(counts.into()));
         let action = MbarrierAction::Arrive { barrier, state, count: Some(count), drops: false };
-        self.mbarrier(op::Mbarrier { space, order: Order::Release, scope: Scope::Block, action })
+        self.mbarrier(op::Mbarrier {
+            space,
+            order: MemoryOrder::Release,
+            scope: Scope::Block,
+            action,
+        })
     }
 
     fn test_phase(

@@ -11,7 +11,7 @@ mod transfer;
 use std::array;
 
 use gpusan_ptx::instruction::Type;
-use gpusan_ptx::op::Matrix;
+use gpusan_ptx::op::MatrixOp;
 
 use self::product::WarpProduct;
 pub use self::transfer::{FragmentPart, split};
@@ -27,11 +27,11 @@ pub struct WarpOperation {
 
 impl WarpOperation {
     /// The meaning of an `mma`, `wmma.mma` or `movmatrix`, if it is implemented.
-    pub fn of(matrix: Matrix) -> Option<Self> {
+    pub fn of(matrix: MatrixOp) -> Option<Self> {
         match matrix {
-            Matrix::Access(_) => None,
-            Matrix::Transpose => Some(Self { operands: vec![vec![Type::B32]; 2], product: None }),
-            Matrix::Product(product) => {
+            MatrixOp::Access(_) => None,
+            MatrixOp::Transpose => Some(Self { operands: vec![vec![Type::B32]; 2], product: None }),
+            MatrixOp::Product(product) => {
                 let product = WarpProduct::of(product)?;
                 let operands = product.fragments().map(fragment::Fragment::register_types).into();
                 Some(Self { operands, product: Some(product) })

@@ -3,7 +3,7 @@
 use gpusan_cpu::matrix::{self, WarpOperation};
 use gpusan_ptx::instruction::Type::{self, *};
 use gpusan_ptx::instruction::{Address, Base, Instruction, Operand};
-use gpusan_ptx::op::{Matrix, MatrixLayout, Op};
+use gpusan_ptx::op::{MatrixLayout, MatrixOp, Op};
 
 use crate::case::{BLOCK, Case, Judge, list};
 use crate::inputs::Domain;
@@ -107,7 +107,7 @@ fn strided(form: &str, has_stride: bool) -> Case {
     const WORDS: usize = 32;
     let address = Operand::Address(Address { base: Base::Absolute, offset: 0 });
     let instruction = Instruction::new(form, vec![address; 2]);
-    let Op::Matrix(Matrix::Access(transfer)) = instruction.op() else {
+    let Op::Matrix(MatrixOp::Access(transfer)) = instruction.op() else {
         panic!("`{form}` is unknown")
     };
     let MatrixLayout::Strided { element, .. } = transfer.layout else {

@@ -2,7 +2,7 @@
 
 use gpusan_ptx::instruction::{Instruction, Operand, Space, Type};
 use gpusan_ptx::ir::RegisterId;
-use gpusan_ptx::op::{Access, MemoryEffect, Update};
+use gpusan_ptx::op::{MemoryEffect, MemoryOp, Update};
 
 use super::access::LocatedPart;
 use super::objects::Located;
@@ -15,7 +15,7 @@ impl Emitter<'_> {
     pub(super) fn follow_init(
         &mut self,
         site: u32,
-        op: &Access,
+        op: &MemoryOp,
         instruction: &Instruction,
         parts: &[LocatedPart],
     ) {
@@ -108,7 +108,7 @@ impl Emitter<'_> {
         self.set_bits(result, origin, own);
     }
 
-    fn store_state(&mut self, site: u32, op: &Access, part: &LocatedPart) {
+    fn store_state(&mut self, site: u32, op: &MemoryOp, part: &LocatedPart) {
         let own = part.elements(op.values, op.element);
         let may_be_undefined = own.clone().any(|value| self.shadow_of(value).is_some());
         let origin = self.merged_origin(own);
@@ -142,7 +142,7 @@ impl Emitter<'_> {
     fn update_state(
         &mut self,
         site: u32,
-        op: &Access,
+        op: &MemoryOp,
         old: Option<ShadowRegister>,
         part: &LocatedPart,
     ) {

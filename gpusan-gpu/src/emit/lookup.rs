@@ -6,7 +6,7 @@
 use std::mem::offset_of;
 
 use cranelift_entity::SecondaryMap;
-use gpusan_ptx::analysis::provenance::{Origin, Rule};
+use gpusan_ptx::analysis::provenance::{TagOrigin, TagRule};
 use gpusan_ptx::instruction::{Instruction, Operand, Space};
 use gpusan_ptx::ir::{RegisterId, VariableId};
 
@@ -189,7 +189,7 @@ impl Emitter<'_> {
         self.call(call.written().first().copied(), name, &[&first, arguments].concat());
     }
 
-    fn tag(&mut self, origin: &Origin) -> RegisterId {
+    fn tag(&mut self, origin: &TagOrigin) -> RegisterId {
         let constant = match StaticTag::of(origin, self.flat, &self.plan.variant.roots) {
             StaticTag::Integer => INTEGER_TAG,
             StaticTag::Carried(register) if let Some(tag) = self.tags.carried[register] => {
@@ -226,7 +226,7 @@ impl Emitter<'_> {
     }
 
     /// `None` for the rule that needs the statement's result.
-    fn apply(&mut self, rule: &Rule) -> Option<RegisterId> {
+    fn apply(&mut self, rule: &TagRule) -> Option<RegisterId> {
         let tags: Vec<_> = rule.inputs().map(|origin| self.tag(origin)).collect();
         let code = &mut self.code;
         let mut if_integer = |tested: RegisterId, then: RegisterId, otherwise: Operand| {
@@ -234,12 +234,14 @@ impl Emitter<'_> {
             compute!(code, "selp.u64", then, otherwise, is_integer)
         };
         Some(match (rule, &tags[..]) {
-            (Rule::Difference(..), &[a, b]) => if_integer(b, a, UNKNOWN_TAG.into()),
-            (Rule::Sum(..), &[a, b]) => {
+            (TagRule::Difference(..), &[a, b]) => if_integer(b, a, UNKNOWN_TAG.into()),
+            (TagRule::Sum(..), &[a, b]) => {
                 let difference = if_integer(b, a, UNKNOWN_TAG.into());
                 if_integer(a, b, difference.into())
             }
-            (Rule::Select(predicate, ..), &[a, b]) => compute!(code, "selp.u64", a, b, *predicate),
+            (TagRule::Select(predicate, ..), &[a, b]) => {
+                compute!(code, "selp.u64", a, b, *predicate)
+            }
             (_, &[a]) => compute!(code, "mov.u64", a),
             _ => return None,
         })

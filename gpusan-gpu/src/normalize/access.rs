@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::ops::Range;
 
 use gpusan_ptx::analysis::idioms::Idioms;
-use gpusan_ptx::analysis::provenance::{Origin, Provenance, Root};
+use gpusan_ptx::analysis::provenance::{Provenance, Root, TagOrigin};
 use gpusan_ptx::analysis::strength::AccessClass;
 use gpusan_ptx::instruction::{Base, Space};
 use gpusan_ptx::ir::{Function, Module, RegisterId, Statement};
@@ -25,7 +25,7 @@ pub struct MemoryAccess {
     /// A register with the distance of `base` from its variable, which is aligned for this access.
     pub offset_register: Option<RegisterId>,
     pub offset: i64,
-    pub origin: Origin,
+    pub origin: TagOrigin,
     /// `None` for a generic address.
     pub space: Option<Space>,
     /// The bytes that the source asked for, where the compiler has widened a load.
@@ -53,7 +53,7 @@ pub fn find(
         let Base::Register(base) = access.address.base else { return None };
         let (size, space, origin) = (access.size, access.space, provenance.origin(base));
         let suits = |root: &Root| matches!(*root, Root::Variable(id) if module.variables[id].alignment >= size);
-        let is_aligned = matches!(&origin, Origin::Fixed(roots) if roots.iter().all(suits));
+        let is_aligned = matches!(&origin, TagOrigin::Fixed(roots) if roots.iter().all(suits));
         let may_use_offset = is_aligned && space == Some(Space::Shared);
         let offset_register = offset_registers.get(&base).copied().filter(|_| may_use_offset);
         let class = AccessClass::of(&access, index, idioms);

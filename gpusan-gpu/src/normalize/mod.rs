@@ -27,7 +27,7 @@ use gpusan_core::omission::Obstacle;
 use gpusan_core::site::{DeviceSite, SourceFrame};
 use gpusan_ptx::analysis::flow::Flow;
 use gpusan_ptx::analysis::idioms::{Definitions, Idioms};
-use gpusan_ptx::analysis::provenance::{Origin, Provenance, Root};
+use gpusan_ptx::analysis::provenance::{Provenance, Root, TagOrigin};
 use gpusan_ptx::instruction::Instruction;
 use gpusan_ptx::ir::{Function, FunctionId, LocationId, Module, Statement, Symbol};
 
@@ -73,7 +73,7 @@ pub struct FlatKernel {
     pub outer: Vec<OuterRoot>,
     pub roots: HashMap<Root, ObjectRef>,
     /// The origins of the accesses that may be to global memory.
-    pub usages: Vec<(Origin, ObjectUse)>,
+    pub usages: Vec<(TagOrigin, ObjectUse)>,
     pub parameter_bytes: usize,
     /// The mnemonics of the instructions whose accesses are not checked.
     pub unmodelled: BTreeSet<String>,

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use gpusan_core::fault::Object;
 use gpusan_core::memory::MemoryKind;
 use gpusan_core::omission::Obstacle;
-use gpusan_ptx::analysis::provenance::{Origin, Root};
+use gpusan_ptx::analysis::provenance::{Root, TagOrigin};
 use gpusan_ptx::instruction::Space;
 use gpusan_ptx::ir::{Linkage, Module, Parameter, Variable, VariableId};
 
@@ -158,7 +158,7 @@ impl FlatKernel {
         let origins = updates.flat_map(|(_, rule)| rule.inputs());
         let origins = origins.chain(self.accesses.values().map(|access| &access.origin));
         let roots = origins.flat_map(|origin| match origin {
-            Origin::Fixed(roots) => &roots[..],
+            TagOrigin::Fixed(roots) => &roots[..],
             _ => &[],
         });
         for root in roots.copied().collect::<BTreeSet<_>>() {

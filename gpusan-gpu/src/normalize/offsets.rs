@@ -5,7 +5,7 @@
 
 use std::collections::{HashMap, HashSet};
 
-use gpusan_ptx::analysis::provenance::{Origin, Provenance, Root};
+use gpusan_ptx::analysis::provenance::{Provenance, Root, TagOrigin};
 use gpusan_ptx::instruction::{Instruction, Opcode, Operand, Space};
 use gpusan_ptx::ir::{Function, Module, Register, RegisterId, Symbol};
 use gpusan_ptx::op::{Op, Qualifier};
@@ -15,7 +15,7 @@ use crate::builder::Builder;
 /// The position of the operand that an instruction adds an integer to.
 fn pointer_operand(instruction: &Instruction, provenance: &Provenance) -> Option<usize> {
     let is_pointer = |operand: &Operand| match *operand {
-        Operand::Register(id) => provenance.origin(id) != Origin::INTEGER,
+        Operand::Register(id) => provenance.origin(id) != TagOrigin::INTEGER,
         Operand::Symbol(..) => true,
         _ => false,
     };
@@ -37,7 +37,7 @@ fn pointer_operand(instruction: &Instruction, provenance: &Provenance) -> Option
 /// The registers that only ever hold one shared variable's address plus an integer.
 fn pointers(module: &Module, kernel: &Function, provenance: &Provenance) -> HashSet<RegisterId> {
     let is_into_shared = |&id: &RegisterId| match provenance.origin(id) {
-        Origin::Fixed(roots) => {
+        TagOrigin::Fixed(roots) => {
             matches!(roots[..], [Root::Variable(own)] if module.variables[own].space == Space::Shared)
         }
         _ => false,

@@ -1,6 +1,6 @@
 //! Spells out what `printf` reads, as loads that come before the call.
 
-use gpusan_ptx::analysis::provenance::{Origin, Provenance, Root};
+use gpusan_ptx::analysis::provenance::{Provenance, Root, TagOrigin};
 use gpusan_ptx::instruction::{Instruction, Operand};
 use gpusan_ptx::ir::{Function, Module, RegisterId, VariableId};
 
@@ -27,7 +27,7 @@ pub fn literal<'a>(
     initial_bytes: InitialBytes<'a>,
 ) -> Option<&'a [u8]> {
     let &Operand::Register(register) = argument else { return None };
-    let Origin::Fixed(roots) = provenance.origin(register) else { return None };
+    let TagOrigin::Fixed(roots) = provenance.origin(register) else { return None };
     let [Root::Variable(variable)] = roots[..] else { return None };
     initial_bytes(variable)?.split(|&byte| byte == 0).next()
 }

@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet};
 
 use gpusan_core::fault::AccessMode;
-use gpusan_ptx::analysis::provenance::Origin;
+use gpusan_ptx::analysis::provenance::TagOrigin;
 use gpusan_ptx::analysis::strength::Strength;
 use gpusan_ptx::instruction::{Base, Instruction, Opcode, Operand, Space};
 use gpusan_ptx::op::{Op, Scope};
@@ -21,7 +21,7 @@ fn is_unmodelled(instruction: &Instruction, op: &Op) -> bool {
 
 impl FlatKernel {
     pub(super) fn survey(&mut self, initial_bytes: InitialBytes) {
-        let mut usages: HashMap<&Origin, ObjectUse> = HashMap::new();
+        let mut usages: HashMap<&TagOrigin, ObjectUse> = HashMap::new();
         let mut stored = HashSet::new();
         for (index, instruction) in self.kernel.instructions() {
             let op = instruction.op();
@@ -56,7 +56,7 @@ impl FlatKernel {
             if called("malloc").or(called("free")).is_some() {
                 self.uses_heap = true;
                 // A bad `free` may be of anything.
-                usages.entry(&Origin::Unknown).or_default();
+                usages.entry(&TagOrigin::Unknown).or_default();
             }
             // Cooperative groups keep the state of large tiles in the driver's part of shared memory.
             let is_reserved = |operand: &Operand| matches!(operand, Operand::Special(name) if name.starts_with("reserved_smem"));
@@ -71,6 +71,6 @@ impl FlatKernel {
         }
         self.usages = usages.into_iter().map(|(origin, usage)| (origin.clone(), usage)).collect();
         self.stores_pointers =
-            stored.iter().any(|&id| self.provenance.origin(id) != Origin::INTEGER);
+            stored.iter().any(|&id| self.provenance.origin(id) != TagOrigin::INTEGER);
     }
 }

@@ -9,7 +9,7 @@ use gpusan_ptx::analysis::strength::Strength;
 use gpusan_ptx::instruction::{Instruction, Opcode, Operand, Space};
 use gpusan_ptx::ir::{Function, LabelId};
 use gpusan_ptx::op::{
-    Access, AsyncCopy, Exchange, MbarrierAction, MemoryEffect, Op, Order, Scope, Update,
+    AsyncCopy, Exchange, MbarrierAction, MemoryEffect, MemoryOp, MemoryOrder, Op, Scope, Update,
 };
 
 use super::access::MemoryAccess;
@@ -37,8 +37,8 @@ impl SyncEffect {
             Op::Mbarrier(own) if matches!(own.action, Arrive { .. } | ArriveExpecting { .. }) => {
                 Self::Release(own.scope)
             }
-            Op::Fence { order, scope } if order != Order::Acquire => Self::Release(scope),
-            Op::Access(Access { order, scope, .. }) | Op::Unknown { order, scope }
+            Op::Fence { order, scope } if order != MemoryOrder::Acquire => Self::Release(scope),
+            Op::Access(MemoryOp { order, scope, .. }) | Op::Unknown { order, scope }
                 if order.releases() =>
             {
                 Self::Release(scope)

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use gpusan_ptx::instruction::{Base, Instruction, Operand, Type};
 use gpusan_ptx::ir::RegisterId;
-use gpusan_ptx::op::{Major, Matrix, MatrixAccess, MatrixLayout, Op};
+use gpusan_ptx::op::{Major, MatrixAccess, MatrixLayout, MatrixOp, Op};
 
 use super::marks::PassMark;
 use crate::abi::sync::WARP;
@@ -21,7 +21,7 @@ pub struct Tile<'a> {
 
 impl<'a> Tile<'a> {
     pub fn of(op: &Op<'a>) -> Option<Self> {
-        let &Op::Matrix(Matrix::Access(access)) = op else { return None };
+        let &Op::Matrix(MatrixOp::Access(access)) = op else { return None };
         let Base::Register(base) = access.address.base else { return None };
         let is_real = match access.layout {
             MatrixLayout::Strided { shape, .. } => {

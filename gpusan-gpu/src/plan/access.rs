@@ -3,7 +3,7 @@
 use gpusan_core::fault::AccessMode;
 use gpusan_ptx::analysis::strength::Strength;
 use gpusan_ptx::instruction::Space;
-use gpusan_ptx::op::{Access, Scope};
+use gpusan_ptx::op::{MemoryOp, Scope};
 
 use super::{AccessChecks, CellCheck, Planner, RaceCondition, Shadows, StaticTag, WordPart};
 use crate::abi::memory::{ObjectSpace, WORD};
@@ -15,7 +15,7 @@ impl<'a> Planner<'a> {
     pub(super) fn access(
         &self,
         access: &'a MemoryAccess,
-        op: Access<'a>,
+        op: MemoryOp<'a>,
     ) -> Option<AccessChecks<'a>> {
         let (flat, variant) = (self.flat, self.variant);
         let object = match (StaticTag::of(&access.origin, flat, &variant.roots), access.space) {

@@ -6,7 +6,7 @@ use gpusan_core::fault::{AccessMode, Use};
 use gpusan_ptx::analysis::shadow::{FlowRule, Refinement};
 use gpusan_ptx::instruction::Operand;
 use gpusan_ptx::ir::RegisterId;
-use gpusan_ptx::op::{Access, Barrier, Collective};
+use gpusan_ptx::op::{Barrier, Collective, MemoryOp};
 
 use super::KernelVariant;
 use crate::abi::memory::ObjectSpace;
@@ -97,7 +97,7 @@ pub enum StepAction<'a> {
 /// that fails.
 pub struct AccessChecks<'a> {
     pub access: &'a MemoryAccess,
-    pub op: Access<'a>,
+    pub op: MemoryOp<'a>,
     /// `None` if the object is looked up at run time.
     pub object: Option<ObjectRef>,
     /// How it counts against other streams, if the bytes that it touches are recorded.

@@ -4,7 +4,7 @@ use std::mem::offset_of;
 
 use gpusan_core::launch::Checks;
 use gpusan_core::memory::MemoryKind;
-use gpusan_ptx::analysis::provenance::Origin;
+use gpusan_ptx::analysis::provenance::TagOrigin;
 use gpusan_ptx::instruction::Space;
 use gpusan_ptx::ir::RegisterId;
 
@@ -111,11 +111,11 @@ pub enum StaticTag {
 }
 
 impl StaticTag {
-    pub fn of(origin: &Origin, flat: &FlatKernel, roots: &[RootKind]) -> Self {
+    pub fn of(origin: &TagOrigin, flat: &FlatKernel, roots: &[RootKind]) -> Self {
         let fixed = match origin {
-            Origin::Fixed(fixed) => fixed,
-            Origin::Unknown => return Self::Unknown,
-            Origin::Carried(register) => return Self::Carried(*register),
+            TagOrigin::Fixed(fixed) => fixed,
+            TagOrigin::Unknown => return Self::Unknown,
+            TagOrigin::Carried(register) => return Self::Carried(*register),
         };
         let mut pointers = fixed.iter().filter_map(|root| match flat.roots.get(root) {
             Some(&ObjectRef::Outer(index)) if roots[index] == RootKind::Integer => None,

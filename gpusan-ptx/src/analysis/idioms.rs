@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet};
 
 use super::flow::Flow;
-use crate::op::{Access, Exchange, MemoryEffect, Op, Order, Update};
+use crate::op::{Exchange, MemoryEffect, MemoryOp, MemoryOrder, Op, Update};
 use crate::syntax::instruction::{Base, Instruction, Opcode, Operand, Space};
 use crate::syntax::ir::{
     Function, FunctionId, Module, Parameter, RegisterId, Statement, Symbol, VariableId,
@@ -35,7 +35,7 @@ impl Holder {
     }
 
     /// The argument variable that an `ld.param` or `st.param` names.
-    fn accessed_by(access: &Access, effect: MemoryEffect) -> Option<Self> {
+    fn accessed_by(access: &MemoryOp, effect: MemoryEffect) -> Option<Self> {
         match (access.space?, access.address.base) {
             (Space::Param, Base::Variable(id)) if access.effect == effect => {
                 Some(Holder::Argument(id))
@@ -116,7 +116,7 @@ pub struct Idioms {
 }
 
 /// The access, if it has this effect and is not of a parameter.
-fn in_memory(instruction: &Instruction, effect: MemoryEffect) -> Option<Access<'_>> {
+fn in_memory(instruction: &Instruction, effect: MemoryEffect) -> Option<MemoryOp<'_>> {
     match instruction.op() {
         Op::Access(own) if own.effect == effect && own.space != Some(Space::Param) => Some(own),
         _ => None,
@@ -133,11 +133,6 @@ pub fn reads_clock(instruction: &Instruction) -> bool {
         .operands
         .iter()
         .any(|operand| matches!(operand, Operand::Special(name) if is_clock(name)))
-}
-
-/// The function that a direct call names.
-pub fn callee(instruction: &Instruction) -> Option<FunctionId> {
-    instruction.callee()
 }
 
 /// The functions that stand for a compare-and-swap, as a debug build's `atomicCAS` does.
@@ -259,7 +254,7 @@ fn is_stored_at_once(function: &Function, flow: &Flow, load: usize) -> bool {
 fn polls(function: &Function, flow: &Flow, definitions: &Definitions) -> HashSet<usize> {
     let is_volatile_load = |instruction: &Instruction| {
         in_memory(instruction, MemoryEffect::Load)
-            .is_some_and(|load| load.order == Order::Volatile || load.is_uncached)
+            .is_some_and(|load| load.order == MemoryOrder::Volatile || load.is_uncached)
     };
     let loop_exits = function.instructions().filter(|&(index, instruction)| {
         let block = flow.block_of(index);
@@ -293,10 +288,10 @@ fn in_place(function: &Function, flow: &Flow) -> HashSet<usize> {
         for index in block.statements.clone() {
             let Statement::Instruction(instruction) = &body[index] else { continue };
             match instruction.op() {
-                Op::Access(Access { effect: MemoryEffect::Load, address, .. }) => {
+                Op::Access(MemoryOp { effect: MemoryEffect::Load, address, .. }) => {
                     loads.insert(address, index);
                 }
-                Op::Access(Access { effect: MemoryEffect::Store, address, .. }) => {
+                Op::Access(MemoryOp { effect: MemoryEffect::Store, address, .. }) => {
                     updates.extend(loads.get(&address).into_iter().flat_map(|&l| [l, index]))
                 }
                 Op::Barrier(_) | Op::ClusterBarrier => loads.clear(),

@@ -13,10 +13,6 @@ use crate::syntax::ir::{Function, Module};
 /// How many steps of an address's arithmetic are looked at.
 const MOST_STEPS: usize = 6;
 
-pub fn may_be_merged(module: &Module, function: &Function, statement: usize) -> bool {
-    merged_accesses(module, function).contains(&statement)
-}
-
 /// The statements that have no line, or an address that is chosen at run time or has no line.
 /// Only a finding needs them, so callers compute this at a function's first fault and keep it.
 pub fn merged_accesses(module: &Module, function: &Function) -> HashSet<usize> {

@@ -32,13 +32,6 @@ pub enum FlowRule {
 }
 
 impl FlowRule {
-    pub fn of(instruction: &Instruction) -> Self {
-        match instruction.op() {
-            Op::Alu(alu) => Self::of_alu(&alu),
-            _ => Self::Mix,
-        }
-    }
-
     pub fn of_alu(alu: &Alu) -> Self {
         use Opcode::*;
         let is_plain_integer = alu.types.iter().all(|ty| !ty.is_float() && !ty.is_packed())
@@ -113,18 +106,8 @@ impl ShadowRules {
     }
 }
 
-/// Whether it is two values of 16 bits.
-pub fn is_packed(ty: Type) -> bool {
-    ty.is_packed()
-}
-
 /// Whether a mask keeps only some low bits, as in `x & 7`. That is arithmetic on the value, unlike
 /// the mask that updates a bit-field, which keeps the high bits.
 pub fn extracts_field(mask: u64) -> bool {
     mask & mask.wrapping_add(1) == 0 && !mask.count_ones().is_multiple_of(8)
-}
-
-/// For each register that a scalar store takes, how many of its bits.
-pub fn stored_bits(function: &Function) -> HashMap<RegisterId, u32> {
-    ShadowRules::of(function).stored_bits
 }

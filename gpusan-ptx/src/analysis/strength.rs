@@ -3,7 +3,7 @@
 use gpusan_core::fault::AccessMode;
 
 use super::idioms::Idioms;
-use crate::op::{Access, MemoryEffect, Order, Scope};
+use crate::op::{MemoryEffect, MemoryOp, MemoryOrder, Scope};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Strength {
@@ -21,7 +21,7 @@ pub struct AccessClass {
 
 impl AccessClass {
     /// The class of the access that is this statement of the function in which `idioms` were found.
-    pub fn of(access: &Access, statement: usize, idioms: &Idioms) -> Self {
+    pub fn of(access: &MemoryOp, statement: usize, idioms: &Idioms) -> Self {
         let mode = match access.effect {
             MemoryEffect::Load => AccessMode::Read,
             MemoryEffect::Store => AccessMode::Write,
@@ -29,9 +29,11 @@ impl AccessClass {
         };
         let is_idiom = idioms.polls.contains(&statement) || idioms.swap_seeds.contains(&statement);
         let strength = match access.order {
-            Order::Weak | Order::Volatile if is_idiom => Strength::Scoped(Scope::Device),
-            Order::Weak => Strength::Plain,
-            Order::Volatile => Strength::Volatile,
+            MemoryOrder::Weak | MemoryOrder::Volatile if is_idiom => {
+                Strength::Scoped(Scope::Device)
+            }
+            MemoryOrder::Weak => Strength::Plain,
+            MemoryOrder::Volatile => Strength::Volatile,
             _ => Strength::Scoped(access.scope),
         };
         Self { mode, strength }

@@ -3,7 +3,9 @@
 use arrayvec::ArrayVec;
 
 use super::memory::Update;
-use crate::syntax::instruction::{Instruction, Modifier, Opcode, Operand, Type, keywords};
+use crate::syntax::instruction::{
+    Instruction, Modifier, Opcode, Operand, Spelling, Type, keywords,
+};
 
 /// The instruction's first operand takes the result, and the others are the sources.
 #[derive(Clone, Debug)]
@@ -106,7 +108,7 @@ impl Alu {
         for modifier in &instruction.modifiers {
             match modifier {
                 Modifier::Type(ty) => alu.types.try_push(*ty).ok()?,
-                Modifier::Word(word) => {
+                Modifier::Word(Spelling(word)) => {
                     alu.qualifiers.try_push(qualifier(instruction, word)).ok()?
                 }
                 _ => alu.qualifiers.try_push(Qualifier::Unknown).ok()?,

@@ -4,11 +4,11 @@ use arrayvec::ArrayVec;
 
 use super::alu::Rounding;
 use crate::syntax::instruction::{
-    Address, Instruction, Modifier, Opcode, Operand, Space, Type, keywords,
+    Address, Instruction, Modifier, Opcode, Operand, Space, Spelling, Type, keywords,
 };
 
 #[derive(Clone, Copy, Debug)]
-pub enum Matrix<'a> {
+pub enum MatrixOp<'a> {
     Access(MatrixAccess<'a>),
     Product(MatrixProduct),
     /// `movmatrix`
@@ -114,7 +114,7 @@ impl MatrixElement {
             Modifier::Type(ty @ (U8 | S8 | S32)) => {
                 Self::Integer { bits: ty.bits(), is_signed: ty.is_signed() }
             }
-            Modifier::Word(word) => match &**word {
+            Modifier::Word(Spelling(word)) => match &**word {
                 "b1" => Self::BIT,
                 word @ ("u4" | "s4") => Self::Integer { bits: 4, is_signed: word == "s4" },
                 _ => return None,
@@ -135,7 +135,7 @@ impl MatrixElement {
     }
 }
 
-impl<'a> Matrix<'a> {
+impl<'a> MatrixOp<'a> {
     pub(super) fn decode(instruction: &'a Instruction) -> Option<Self> {
         let mut shape = None;
         let mut elements = ArrayVec::<_, 4>::new();
@@ -144,7 +144,7 @@ impl<'a> Matrix<'a> {
         for modifier in &instruction.modifiers {
             match (MatrixElement::named_by(modifier), modifier) {
                 (Some(element), _) => elements.try_push(element).ok()?,
-                (_, Modifier::Word(word)) => match &**word {
+                (_, Modifier::Word(Spelling(word))) => match &**word {
                     "sync" | "aligned" => {}
                     word if let Some(major) = Major::from_word(word) => {
                         majors.try_push(major).ok()?

@@ -4,29 +4,29 @@ use crate::syntax::instruction::{Address, Instruction, Opcode, Operand, Space, T
 
 keywords! {
     /// What an access or a fence promises under PTX's memory model.
-    Order {
+    MemoryOrder {
         Weak = "weak", Volatile = "volatile", Relaxed = "relaxed", Acquire = "acquire",
         Release = "release", AcqRel = "acq_rel",
     }
 }
 
-impl Order {
+impl MemoryOrder {
     pub fn acquires(self) -> bool {
-        matches!(self, Order::Acquire | Order::AcqRel)
+        matches!(self, MemoryOrder::Acquire | MemoryOrder::AcqRel)
     }
 
     pub fn releases(self) -> bool {
-        matches!(self, Order::Release | Order::AcqRel)
+        matches!(self, MemoryOrder::Release | MemoryOrder::AcqRel)
     }
 }
 
 keywords! {
-    /// The threads to which an [`Order`] applies. `.sys` is `Device`, since a launch runs on one.
+    /// The threads that an order applies to. `.sys` is `Device`, since a launch runs on one device.
     Scope { Block = "cta", Cluster = "cluster", Device = "gpu", }
 }
 
-pub(super) fn order(instruction: &Instruction) -> Option<Order> {
-    instruction.words().find_map(Order::from_word)
+pub(super) fn order(instruction: &Instruction) -> Option<MemoryOrder> {
+    instruction.words().find_map(MemoryOrder::from_word)
 }
 
 pub(super) fn scope(instruction: &Instruction) -> Scope {
@@ -87,11 +87,11 @@ pub enum MemoryEffect {
 
 /// `ld`, `ldu`, `st`, `atom` or `red`.
 #[derive(Clone, Copy, Debug)]
-pub struct Access<'a> {
+pub struct MemoryOp<'a> {
     pub effect: MemoryEffect,
     /// `None` for a generic address.
     pub space: Option<Space>,
-    pub order: Order,
+    pub order: MemoryOrder,
     pub scope: Scope,
     pub proxy: Proxy,
     /// `.cg` or `.cv`: it passes the multiprocessor's own cache, and so sees other blocks' stores.
@@ -108,7 +108,7 @@ pub struct Access<'a> {
     pub replacement: Option<&'a Operand>,
 }
 
-impl<'a> Access<'a> {
+impl<'a> MemoryOp<'a> {
     pub(super) fn decode(instruction: &'a Instruction) -> Option<Self> {
         let (results, rest) = match (instruction.opcode, &instruction.operands[..]) {
             _ if instruction.has("async") || instruction.has("bulk") => return None,
@@ -117,11 +117,11 @@ impl<'a> Access<'a> {
         };
         let &[Operand::Address(address), ref rest @ ..] = rest else { return None };
         let (effect, default_order) = match instruction.opcode {
-            Opcode::Ld | Opcode::Ldu => (MemoryEffect::Load, Order::Weak),
-            Opcode::St => (MemoryEffect::Store, Order::Weak),
+            Opcode::Ld | Opcode::Ldu => (MemoryEffect::Load, MemoryOrder::Weak),
+            Opcode::St => (MemoryEffect::Store, MemoryOrder::Weak),
             _ => {
                 let update = instruction.words().find_map(Update::from_word)?;
-                (MemoryEffect::Atomic(update), Order::Relaxed)
+                (MemoryEffect::Atomic(update), MemoryOrder::Relaxed)
             }
         };
         let is_read_only = instruction.opcode == Opcode::Ldu || instruction.has("nc");

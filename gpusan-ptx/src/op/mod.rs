@@ -13,7 +13,7 @@ pub use self::alu::*;
 pub use self::matrix::*;
 pub use self::memory::*;
 pub use self::sync::*;
-use crate::syntax::instruction::{Instruction, Opcode, Operand, Space};
+use crate::syntax::instruction::{Instruction, Modifier, Opcode, Operand, Space, Spelling};
 use crate::syntax::ir::{LabelId, RegisterId};
 
 #[derive(Clone, Debug)]
@@ -26,9 +26,9 @@ pub enum Op<'a> {
     },
     /// `isspacep`
     TestSpace(Space),
-    Access(Access<'a>),
+    Access(MemoryOp<'a>),
     AsyncCopy(AsyncCopy<'a>),
-    Matrix(Matrix<'a>),
+    Matrix(MatrixOp<'a>),
     Barrier(Barrier<'a>),
     /// `barrier.cluster`, an arrival or a wait.
     ClusterBarrier,
@@ -36,7 +36,7 @@ pub enum Op<'a> {
     Mbarrier(Mbarrier<'a>),
     /// `fence` and `membar`.
     Fence {
-        order: Order,
+        order: MemoryOrder,
         scope: Scope,
     },
     /// A fence between two ways of reaching memory, or after `mbarrier.init`. It orders no threads.
@@ -61,7 +61,7 @@ pub enum Op<'a> {
     Hint,
     /// Anything else, with the order and the scope that it names.
     Unknown {
-        order: Order,
+        order: MemoryOrder,
         scope: Scope,
     },
 }
@@ -69,7 +69,7 @@ pub enum Op<'a> {
 impl Instruction {
     pub fn op(&self) -> Op<'_> {
         self.decode().unwrap_or_else(|| Op::Unknown {
-            order: order(self).unwrap_or(Order::Weak),
+            order: order(self).unwrap_or(MemoryOrder::Weak),
             scope: scope(self),
         })
     }
@@ -79,10 +79,10 @@ impl Instruction {
         Some(match self.opcode {
             Cvta => Op::ConvertAddress { space: self.space()?, to_generic: !self.has("to") },
             Isspacep => Op::TestSpace(self.space()?),
-            Ld | Ldu | St | Atom | Red => Op::Access(Access::decode(self)?),
+            Ld | Ldu | St | Atom | Red => Op::Access(MemoryOp::decode(self)?),
             Cp if self.has("prefetch") => Op::Hint,
             Cp => Op::AsyncCopy(AsyncCopy::decode(self)?),
-            Mma | Wmma | Ldmatrix | Stmatrix | Movmatrix => Op::Matrix(Matrix::decode(self)?),
+            Mma | Wmma | Ldmatrix | Stmatrix | Movmatrix => Op::Matrix(MatrixOp::decode(self)?),
             Bar | Barrier if self.has("cluster") => Op::ClusterBarrier,
             Bar | Barrier if !self.has("warp") => Op::Barrier(sync::Barrier::decode(self)?),
             Bar | Barrier | Shfl | Vote | Match | Redux | Elect => {
@@ -91,7 +91,7 @@ impl Instruction {
             Mbarrier => Op::Mbarrier(sync::Mbarrier::decode(self)?),
             Fence | Membar if self.has("proxy") || self.has("mbarrier_init") => Op::ProxyFence,
             Fence | Membar => {
-                Op::Fence { order: order(self).unwrap_or(Order::AcqRel), scope: scope(self) }
+                Op::Fence { order: order(self).unwrap_or(MemoryOrder::AcqRel), scope: scope(self) }
             }
             Bra | Brx => match self.operands.split_last()? {
                 (&Operand::Label(label), rest) => Op::Branch { label, index: rest.first() },
@@ -148,14 +148,15 @@ impl Instruction {
         registers(&self.operands[usize::from(self.has_destination())..])
     }
 
-    pub fn words(&self) -> impl Iterator<Item = &str> {
+    /// The modifiers that are no type, space or vector length. Only the decoder may read them.
+    fn words(&self) -> impl Iterator<Item = &str> {
         self.modifiers.iter().filter_map(|modifier| match modifier {
-            crate::syntax::instruction::Modifier::Word(word) => Some(&**word),
+            Modifier::Word(Spelling(word)) => Some(&**word),
             _ => None,
         })
     }
 
-    pub fn has(&self, word: &str) -> bool {
+    fn has(&self, word: &str) -> bool {
         self.words().any(|own| own == word)
     }
 }

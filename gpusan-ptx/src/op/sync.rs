@@ -1,6 +1,6 @@
 //! Barriers, and exchanges within a warp.
 
-use super::memory::{Order, Scope, Update, order};
+use super::memory::{MemoryOrder, Scope, Update, order};
 use crate::syntax::instruction::{Address, Instruction, Opcode, Operand, Space, Type, keywords};
 
 /// A barrier among some or all of a block's warps.
@@ -54,7 +54,7 @@ pub struct Collective<'a> {
 pub enum Exchange {
     /// `__syncwarp`, which orders memory.
     Sync,
-    /// Only gathers the lanes, as a [`Matrix`](super::Matrix) instruction does first.
+    /// Only gathers the lanes, as a [`MatrixOp`](super::MatrixOp) instruction does first.
     Converge,
     Shuffle(Shuffle),
     All,
@@ -101,7 +101,7 @@ impl<'a> Collective<'a> {
 pub struct Mbarrier<'a> {
     /// `None` for a generic address.
     pub space: Option<Space>,
-    pub order: Order,
+    pub order: MemoryOrder,
     pub scope: Scope,
     pub action: MbarrierAction<'a>,
 }
@@ -170,7 +170,7 @@ impl<'a> Mbarrier<'a> {
             ("pending_count", [count, state]) => PendingCount { count, state },
             _ => return None,
         };
-        let order = order(instruction).unwrap_or(Order::AcqRel);
+        let order = order(instruction).unwrap_or(MemoryOrder::AcqRel);
         let scope = instruction.words().find_map(Scope::from_word).unwrap_or(Scope::Block);
         Some(Self { space: instruction.space(), order, scope, action })
     }

@@ -37,11 +37,11 @@ pub enum ImageError {
 type Result<T> = std::result::Result<T, ImageError>;
 
 #[derive(Clone, Debug)]
-pub enum Image<'a> {
+pub enum CodeImage<'a> {
     /// Anything that is neither of the others; whether it is PTX is for the parser to say.
     Ptx(&'a [u8]),
     Cubin(&'a [u8]),
-    Fatbin(Vec<Entry<'a>>),
+    Fatbin(Vec<FatbinEntry<'a>>),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -53,7 +53,7 @@ pub enum EntryKind {
 }
 
 #[derive(Clone, Copy, Debug)]
-pub struct Entry<'a> {
+pub struct FatbinEntry<'a> {
     pub kind: EntryKind,
     /// 80 for `sm_80`.
     pub architecture: u32,
@@ -69,21 +69,21 @@ fn field<const N: usize>(bytes: &[u8], offset: usize) -> Result<usize> {
     Ok(field.iter().rev().fold(0, |value, &byte| value << 8 | usize::from(byte)))
 }
 
-impl<'a> Image<'a> {
+impl<'a> CodeImage<'a> {
     pub fn read(bytes: &'a [u8]) -> Result<Self> {
         if bytes.starts_with(&ELF_MAGIC) {
-            return Ok(Image::Cubin(bytes));
+            return Ok(CodeImage::Cubin(bytes));
         }
         if !bytes.starts_with(&FATBIN_MAGIC) {
-            return Ok(Image::Ptx(bytes));
+            return Ok(CodeImage::Ptx(bytes));
         }
         let extent = field::<2>(bytes, 6)?..fatbin_length(bytes)?;
         let mut rest = bytes.get(extent).ok_or(ImageError::Truncated)?;
         let mut entries = Vec::new();
         while !rest.is_empty() {
-            entries.push(Entry::split_off(&mut rest)?);
+            entries.push(FatbinEntry::split_off(&mut rest)?);
         }
-        Ok(Image::Fatbin(entries))
+        Ok(CodeImage::Fatbin(entries))
     }
 
     /// The PTX that suits a device of this architecture best, or `None` if there is no PTX.
@@ -92,11 +92,11 @@ impl<'a> Image<'a> {
     /// that the caller can say which architecture it needs.
     pub fn ptx_for(&self, architecture: u32) -> Result<Option<Cow<'a, str>>> {
         let bytes = match self {
-            Image::Ptx(bytes) => Cow::Borrowed(*bytes),
-            Image::Cubin(_) => return Ok(None),
-            Image::Fatbin(entries) => {
+            CodeImage::Ptx(bytes) => Cow::Borrowed(*bytes),
+            CodeImage::Cubin(_) => return Ok(None),
+            CodeImage::Fatbin(entries) => {
                 let ptx = entries.iter().filter(|entry| entry.kind == EntryKind::Ptx);
-                let distance = |entry: &&Entry| {
+                let distance = |entry: &&FatbinEntry| {
                     (!entry.runs_on(architecture), entry.architecture.abs_diff(architecture))
                 };
                 let Some(best) = ptx.min_by_key(distance) else { return Ok(None) };
@@ -120,7 +120,7 @@ fn fatbin_length(header: &[u8]) -> Result<usize> {
     field::<2>(header, 6)?.checked_add(field::<8>(header, 8)?).ok_or(ImageError::Truncated)
 }
 
-impl<'a> Entry<'a> {
+impl<'a> FatbinEntry<'a> {
     fn split_off(rest: &mut &'a [u8]) -> Result<Self> {
         let header_length = field::<4>(rest, 4)?.max(ENTRY_HEADER);
         let (header, after) = rest.split_at_checked(header_length).ok_or(ImageError::Truncated)?;
@@ -137,7 +137,7 @@ impl<'a> Entry<'a> {
         };
         *rest = padded.1;
         let architecture = field::<4>(header, 28)? as u32;
-        Ok(Entry {
+        Ok(FatbinEntry {
             kind,
             architecture,
             flags,

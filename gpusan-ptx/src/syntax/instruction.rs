@@ -122,8 +122,12 @@ pub enum Modifier {
     /// `.v2`, `.v4` or `.v8`.
     Vector(u8),
     /// Any other word, without its dot. For [`Opcode::Other`] the first is the opcode itself.
-    Word(Cow<'static, str>),
+    Word(Spelling),
 }
+
+/// A modifier's text. Other crates cannot read it: they ask [`Instruction::op`] what it means.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Spelling(pub(crate) Cow<'static, str>);
 
 impl Modifier {
     pub(crate) fn from_word(word: &str) -> Self {
@@ -142,7 +146,7 @@ impl Modifier {
                     "min" "max" "cas" "exch" "l" "r" "wrap" "clamp" "async" "row" "col" "trans" "x2" "x4"
                     "m8n8" "m16n8k8" "m16n8k16"
                 );
-                Self::Word(common.map_or_else(|| word.to_owned().into(), Cow::Borrowed))
+                Self::Word(Spelling(common.map_or_else(|| word.to_owned().into(), Cow::Borrowed)))
             }
         }
     }
@@ -267,7 +271,7 @@ impl Instruction {
             Modifier::Type(ty) => Cow::from(ty.word()),
             Modifier::Space(space) => space.word().into(),
             Modifier::Vector(length) => format!("v{length}").into(),
-            Modifier::Word(word) => word.clone(),
+            Modifier::Word(word) => word.0.clone(),
         });
         let opcode = (self.opcode != Opcode::Other).then(|| self.opcode.word().into());
         opcode.into_iter().chain(modifiers).collect::<Vec<_>>().join(".")

@@ -1,7 +1,7 @@
 //! Mutated valid inputs give a result or an error. `PROPTEST_CASES` makes the runs longer.
 
 use gpusan_ptx::analysis::provenance::Provenance;
-use gpusan_ptx::fatbin::Image;
+use gpusan_ptx::fatbin::CodeImage;
 use gpusan_ptx::{Outline, link, parse};
 use proptest::collection::vec;
 use proptest::prelude::*;
@@ -47,7 +47,7 @@ proptest! {
         for original in WITH_PTX {
             let mut bytes = original.to_vec();
             edits.iter().for_each(|(place, byte)| *place.get_mut(&mut bytes) = *byte);
-            let Ok(Image::Fatbin(entries)) = Image::read(&bytes) else { continue };
+            let Ok(CodeImage::Fatbin(entries)) = CodeImage::read(&bytes) else { continue };
             for contents in entries.iter().filter_map(|entry| entry.contents().ok()) {
                 prop_assert!(contents.len() <= gpusan_ptx::limits::TEXT_BYTES);
             }

@@ -1,4 +1,4 @@
-use gpusan_ptx::analysis::provenance::{Origin, Provenance, Root, Rule};
+use gpusan_ptx::analysis::provenance::{Provenance, Root, TagOrigin, TagRule};
 use gpusan_ptx::ir::Module;
 
 use crate::module;
@@ -17,21 +17,21 @@ fn analyse(code: &str) -> String {
     ));
     let (id, kernel) = module.functions.iter().next().unwrap();
     let provenance = Provenance::of(&module, id);
-    let show = |origin: &Origin| match origin {
-        Origin::Fixed(roots) if roots.is_empty() => "integer".to_owned(),
-        Origin::Fixed(roots) => show_roots(&module, roots),
-        Origin::Unknown => "unknown".to_owned(),
-        Origin::Carried(register) => kernel.registers[*register].name.clone(),
+    let show = |origin: &TagOrigin| match origin {
+        TagOrigin::Fixed(roots) if roots.is_empty() => "integer".to_owned(),
+        TagOrigin::Fixed(roots) => show_roots(&module, roots),
+        TagOrigin::Unknown => "unknown".to_owned(),
+        TagOrigin::Carried(register) => kernel.registers[*register].name.clone(),
     };
     let (x, _) = kernel.registers.iter().find(|(_, register)| register.name == "x").unwrap();
     let updates = kernel.instructions().flat_map(|(index, _)| provenance.updates(index));
     let updates = updates.map(|(register, rule)| {
         let rule = match rule {
-            Rule::Copy(a) => show(a),
-            Rule::Sum(a, b) => format!("{} + {}", show(a), show(b)),
-            Rule::Difference(a, b) => format!("{} - {}", show(a), show(b)),
-            Rule::Select(_, a, b) => format!("{} or {}", show(a), show(b)),
-            Rule::Lookup => "lookup".to_owned(),
+            TagRule::Copy(a) => show(a),
+            TagRule::Sum(a, b) => format!("{} + {}", show(a), show(b)),
+            TagRule::Difference(a, b) => format!("{} - {}", show(a), show(b)),
+            TagRule::Select(_, a, b) => format!("{} or {}", show(a), show(b)),
+            TagRule::Lookup => "lookup".to_owned(),
         };
         format!("; {} = {rule}", kernel.registers[*register].name)
     });

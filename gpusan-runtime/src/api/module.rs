@@ -275,7 +275,7 @@ entry_points! { Cuda, call;
     } passthrough(card) {
         let bytes = data.bytes(size)?;
         // The cubins that our NVRTC gives out are PTX.
-        let kind = if kind == CUBIN && matches!(fatbin::Image::read(bytes), Ok(fatbin::Image::Ptx(_))) { PTX } else { kind };
+        let kind = if kind == CUBIN && matches!(fatbin::CodeImage::read(bytes), Ok(fatbin::CodeImage::Ptx(_))) { PTX } else { kind };
         call.forward_with(&[(1, kind.into())])?;
         if matches!(kind, PTX | FATBIN) {
             card.lock().note_link_input(link, bytes);

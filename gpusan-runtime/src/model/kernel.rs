@@ -6,10 +6,11 @@ use std::sync::{Arc, OnceLock};
 use gpusan_core::launch::{KernelParameter, ParameterType};
 use gpusan_core::memory::MemoryKind;
 use gpusan_core::site::Dim3;
-use gpusan_ptx::flow::Flow;
-use gpusan_ptx::idioms::{callee, reads_clock};
+use gpusan_ptx::analysis::flow::Flow;
+use gpusan_ptx::analysis::idioms::reads_clock;
 use gpusan_ptx::instruction::{Opcode, Space};
 use gpusan_ptx::ir::{self, FunctionId};
+use gpusan_ptx::op::{MemoryEffect, MemoryOrder, Op};
 use rustc_hash::FxHashSet;
 
 use super::launch::BLOCK_THREADS;
@@ -108,7 +109,7 @@ impl KernelSource {
             for (_, call) in
                 self.code.functions[id].instructions().filter(|(_, i)| i.opcode == Opcode::Call)
             {
-                let Some(callee) = callee(call) else {
+                let Some(callee) = call.callee() else {
                     return self.code.functions.values().collect();
                 };
                 pending.push(callee);
@@ -133,18 +134,16 @@ fn has_loop(function: &ir::Function) -> bool {
 }
 
 fn sees_other_stores(function: &ir::Function) -> bool {
-    let is_fresh = |word| matches!(word, "volatile" | "relaxed" | "acquire" | "mmio" | "cv" | "cg");
     let read = LazyCell::new(|| {
         FxHashSet::from_iter(function.instructions().flat_map(|(_, found)| found.read()))
     });
-    function.instructions().any(|(_, found)| {
-        let may_be_global = matches!(found.space(), None | Some(Space::Global));
-        match found.opcode {
-            Opcode::Ld => may_be_global && found.words().any(is_fresh),
-            Opcode::Atom => may_be_global && found.written().iter().any(|id| read.contains(id)),
-            Opcode::Fence | Opcode::Membar => true,
-            _ => false,
-        }
+    function.instructions().any(|(_, found)| match found.op() {
+        Op::Access(access) if access.may_be_global() => match access.effect {
+            MemoryEffect::Load => access.order != MemoryOrder::Weak || access.is_uncached,
+            MemoryEffect::Store => false,
+            MemoryEffect::Atomic(_) => found.written().iter().any(|id| read.contains(id)),
+        },
+        op => matches!(op, Op::Fence { .. } | Op::ProxyFence),
     })
 }
 

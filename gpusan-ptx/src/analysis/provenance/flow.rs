@@ -3,8 +3,8 @@
 //! A wrong "integer" or "unknown" costs precision, but a wrong object is a false alarm. So a
 //! result keeps a pointer's tag only where it surely points into the same object.
 
-use super::{Origin, Origins, Root, Rule, roots};
-use crate::op::{Access, Exchange, MemoryEffect, Op, Qualifier};
+use super::{Origins, Root, TagOrigin, TagRule, roots};
+use crate::op::{Exchange, MemoryEffect, MemoryOp, Op, Qualifier};
 use crate::syntax::instruction::{Base, Instruction, Opcode, Operand, Space, Type};
 use crate::syntax::ir::{Function, Parameter, RegisterId, Symbol};
 
@@ -60,36 +60,36 @@ impl TagFlow {
     }
 
     /// `None` while an input has no origin yet.
-    pub fn rule(&self, origins: &Origins) -> Option<Rule> {
+    pub fn rule(&self, origins: &Origins) -> Option<TagRule> {
         let origin = |input| match input {
-            TagInput::Integer => Some(Origin::INTEGER),
-            TagInput::Unknown => Some(Origin::Unknown),
-            TagInput::Root(root) => Some(Origin::Fixed(vec![root])),
+            TagInput::Integer => Some(TagOrigin::INTEGER),
+            TagInput::Unknown => Some(TagOrigin::Unknown),
+            TagInput::Root(root) => Some(TagOrigin::Fixed(vec![root])),
             TagInput::Register(id) => origins[id].clone(),
         };
         Some(match *self {
-            TagFlow::Sum(a, b) => Rule::Sum(origin(a)?, origin(b)?),
-            TagFlow::Difference(a, b) => Rule::Difference(origin(a)?, origin(b)?),
-            TagFlow::Select(predicate, a, b) => Rule::Select(predicate, origin(a)?, origin(b)?),
+            TagFlow::Sum(a, b) => TagRule::Sum(origin(a)?, origin(b)?),
+            TagFlow::Difference(a, b) => TagRule::Difference(origin(a)?, origin(b)?),
+            TagFlow::Select(predicate, a, b) => TagRule::Select(predicate, origin(a)?, origin(b)?),
             TagFlow::Doubtful(a, b) => doubtful(origin(a)?, origin(b)?),
             TagFlow::Toggle(a, b) => match (origin(a)?, origin(b)?) {
-                (a, b) if a == Origin::INTEGER || b == Origin::INTEGER => Rule::Sum(a, b),
+                (a, b) if a == TagOrigin::INTEGER || b == TagOrigin::INTEGER => TagRule::Sum(a, b),
                 (a, b) => doubtful(a, b),
             },
             TagFlow::Scaled(a, b, c) => {
-                Rule::Sum(roots::scaled([&origin(a)?, &origin(b)?]), origin(c)?)
+                TagRule::Sum(roots::scaled([&origin(a)?, &origin(b)?]), origin(c)?)
             }
-            TagFlow::Lookup => Rule::Lookup,
+            TagFlow::Lookup => TagRule::Lookup,
         })
     }
 }
 
-fn doubtful(a: Origin, b: Origin) -> Rule {
+fn doubtful(a: TagOrigin, b: TagOrigin) -> TagRule {
     match (a, b) {
-        (Origin::Fixed(fixed), other) | (other, Origin::Fixed(fixed)) => {
-            Rule::Difference(Origin::Fixed(roots::doubt(&fixed)), other)
+        (TagOrigin::Fixed(fixed), other) | (other, TagOrigin::Fixed(fixed)) => {
+            TagRule::Difference(TagOrigin::Fixed(roots::doubt(&fixed)), other)
         }
-        _ => Rule::Copy(Origin::Unknown),
+        _ => TagRule::Copy(TagOrigin::Unknown),
     }
 }
 
@@ -164,7 +164,7 @@ fn flow(function: &Function, instruction: &Instruction, written: RegisterId) -> 
 }
 
 /// The root that an element of a 64-bit load is, if that reads a fixed place in the parameters.
-fn kernel_parameter(function: &Function, load: &Access, element: usize) -> Option<Root> {
+fn kernel_parameter(function: &Function, load: &MemoryOp, element: usize) -> Option<Root> {
     let Base::Variable(variable) = load.address.base else { return None };
     let offset = u32::try_from(load.address.offset).ok()?.checked_add(8 * element as u32)?;
     let is_parameter = function.is_kernel

@@ -7,8 +7,8 @@
 //! "unknown" where two objects meet. An access whose tag is no object takes its bounds from the
 //! address's own object.
 //!
-//! Most registers have one tag for a whole launch ([`Origin::Fixed`]) and cost nothing. The rest
-//! carry a tag that each instruction which writes them updates by a [`Rule`].
+//! Most registers have one tag for a whole launch ([`TagOrigin::Fixed`]) and cost nothing. The rest
+//! carry a tag that each instruction which writes them updates by a [`TagRule`].
 //!
 //! The analysis ignores control flow: a register is fixed if all assignments to it agree. Each
 //! register changes state a bounded number of times, so the time is linear in the function's size.
@@ -33,8 +33,8 @@ pub enum Root {
 
 /// Where a value's tag comes from.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub enum Origin {
-    /// The [`Rule::Sum`] of these roots' tags. With no root it is "integer".
+pub enum TagOrigin {
+    /// The [`TagRule::Sum`] of these roots' tags. With no root it is "integer".
     ///
     /// A root that is there twice was subtracted or the like: if it is a pointer the sum is
     /// "unknown", and if it is an integer it changes nothing.
@@ -49,43 +49,45 @@ pub enum Origin {
 ///
 /// All but `Lookup` read their inputs as they were before the instruction.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Rule {
-    Copy(Origin),
+pub enum TagRule {
+    Copy(TagOrigin),
     /// The one that is not "integer"; "unknown" if neither is.
-    Sum(Origin, Origin),
+    Sum(TagOrigin, TagOrigin),
     /// The first if the second is "integer"; else "unknown".
-    Difference(Origin, Origin),
+    Difference(TagOrigin, TagOrigin),
     /// The first where the predicate holds, else the second.
-    Select(RegisterId, Origin, Origin),
+    Select(RegisterId, TagOrigin, TagOrigin),
     /// The value that the instruction wrote is a root.
     Lookup,
 }
 
-impl Origin {
-    pub const INTEGER: Origin = Origin::Fixed(Vec::new());
+impl TagOrigin {
+    pub const INTEGER: TagOrigin = TagOrigin::Fixed(Vec::new());
 }
 
-impl Rule {
+impl TagRule {
     /// The origins that it reads.
-    pub fn inputs(&self) -> impl Iterator<Item = &Origin> {
+    pub fn inputs(&self) -> impl Iterator<Item = &TagOrigin> {
         let inputs = match self {
-            Rule::Copy(a) => [Some(a), None],
-            Rule::Sum(a, b) | Rule::Difference(a, b) | Rule::Select(_, a, b) => [Some(a), Some(b)],
-            Rule::Lookup => [None, None],
+            TagRule::Copy(a) => [Some(a), None],
+            TagRule::Sum(a, b) | TagRule::Difference(a, b) | TagRule::Select(_, a, b) => {
+                [Some(a), Some(b)]
+            }
+            TagRule::Lookup => [None, None],
         };
         inputs.into_iter().flatten()
     }
 }
 
 /// `None` for a register that no assignment has reached yet.
-type Origins = SecondaryMap<RegisterId, Option<Origin>>;
+type Origins = SecondaryMap<RegisterId, Option<TagOrigin>>;
 
 /// The provenance of one function's addresses.
 #[derive(Clone, Debug)]
 pub struct Provenance {
     origins: Origins,
     /// By statement.
-    updates: Vec<Vec<(RegisterId, Rule)>>,
+    updates: Vec<Vec<(RegisterId, TagRule)>>,
 }
 
 impl Provenance {
@@ -101,12 +103,12 @@ impl Provenance {
     }
 
     /// The origin of a register that is the base of an address.
-    pub fn origin(&self, register: RegisterId) -> Origin {
-        self.origins[register].clone().unwrap_or(Origin::Unknown)
+    pub fn origin(&self, register: RegisterId) -> TagOrigin {
+        self.origins[register].clone().unwrap_or(TagOrigin::Unknown)
     }
 
     /// The tags that the statement at this index of the body sets.
-    pub fn updates(&self, statement: usize) -> &[(RegisterId, Rule)] {
+    pub fn updates(&self, statement: usize) -> &[(RegisterId, TagRule)] {
         self.updates.get(statement).map_or(&[], Vec::as_slice)
     }
 }
@@ -119,7 +121,7 @@ fn solve(function: &Function, assignments: &[Assignment]) -> Origins {
     let mut origins = Origins::new();
     for parameter in &function.parameters {
         if let Parameter::Register(register) = *parameter {
-            origins[register] = Some(Origin::Unknown);
+            origins[register] = Some(TagOrigin::Unknown);
         }
     }
     let propagate = |origins: &mut Origins| {
@@ -130,7 +132,7 @@ fn solve(function: &Function, assignments: &[Assignment]) -> Origins {
                 Some(old) => roots::join(old, &new),
                 None => Some(new),
             });
-            let merged = Some(merged.unwrap_or(Origin::Carried(register)));
+            let merged = Some(merged.unwrap_or(TagOrigin::Carried(register)));
             if origins[register] != merged {
                 origins[register] = merged;
                 pending.extend(&readers[register]);
@@ -147,7 +149,7 @@ fn solve(function: &Function, assignments: &[Assignment]) -> Origins {
             |&id: &RegisterId| origins[id].is_none() && !(only_undefined && defined.contains(id));
         let unreached: Vec<_> = function.registers.keys().filter(unreached).collect();
         if !unreached.is_empty() {
-            unreached.into_iter().for_each(|id| origins[id] = Some(Origin::INTEGER));
+            unreached.into_iter().for_each(|id| origins[id] = Some(TagOrigin::INTEGER));
             propagate(&mut origins);
         }
     }
@@ -159,9 +161,9 @@ fn needed_updates(
     function: &Function,
     assignments: &[Assignment],
     origins: &Origins,
-) -> Vec<Vec<(RegisterId, Rule)>> {
-    let carried = |origin: &Origin| match origin {
-        Origin::Carried(register) => Some(*register),
+) -> Vec<Vec<(RegisterId, TagRule)>> {
+    let carried = |origin: &TagOrigin| match origin {
+        TagOrigin::Carried(register) => Some(*register),
         _ => None,
     };
     let operands = function.instructions().flat_map(|(_, instruction)| &instruction.operands);
@@ -181,7 +183,7 @@ fn needed_updates(
         for assignment in std::mem::take(&mut writers[register]) {
             let Some(rule) = assignment.flow.rule(origins).map(roots::simplify) else { continue };
             pending.extend(rule.inputs().filter_map(carried));
-            if rule != Rule::Copy(Origin::Carried(register)) {
+            if rule != TagRule::Copy(TagOrigin::Carried(register)) {
                 updates[assignment.statement].push((register, rule));
             }
         }

@@ -1,6 +1,6 @@
 //! Evaluates rules before a launch, when the roots are known but their tags are not.
 
-use super::{Origin, Root, Rule};
+use super::{Root, TagOrigin, TagRule};
 
 /// A longer list is carried instead, which bounds the work for each register.
 const MOST_ROOTS: usize = 24;
@@ -25,51 +25,55 @@ fn doubted(roots: &[Root]) -> Vec<Root> {
 /// The roots of a product or a quotient.
 ///
 /// That is an integer, unless it scales the distance between two pointers, as `a[b - a]` does.
-pub fn scaled(factors: [&Origin; 2]) -> Origin {
+pub fn scaled(factors: [&TagOrigin; 2]) -> TagOrigin {
     let [a, b] = factors.map(|factor| match factor {
-        Origin::Fixed(roots) => doubted(roots),
-        Origin::Unknown | Origin::Carried(_) => Vec::new(),
+        TagOrigin::Fixed(roots) => doubted(roots),
+        TagOrigin::Unknown | TagOrigin::Carried(_) => Vec::new(),
     });
-    Origin::Fixed(sum(&[&a, &b]))
+    TagOrigin::Fixed(sum(&[&a, &b]))
 }
 
-fn bounded(roots: Vec<Root>) -> Option<Origin> {
-    (roots.len() <= MOST_ROOTS).then_some(Origin::Fixed(roots))
+fn bounded(roots: Vec<Root>) -> Option<TagOrigin> {
+    (roots.len() <= MOST_ROOTS).then_some(TagOrigin::Fixed(roots))
 }
 
 /// The rule's result, if it is the same throughout a launch.
-pub fn fold(rule: &Rule) -> Option<Origin> {
-    use Origin::{Carried, Fixed, Unknown};
+pub fn fold(rule: &TagRule) -> Option<TagOrigin> {
+    use TagOrigin::{Carried, Fixed, Unknown};
     match rule {
-        Rule::Lookup | Rule::Copy(Carried(_)) => None,
-        Rule::Copy(origin) => Some(origin.clone()),
-        Rule::Select(_, a, b) => join(a, b),
-        Rule::Sum(Fixed(a), Fixed(b)) => bounded(sum(&[a, b])),
-        Rule::Difference(Fixed(a), Fixed(b)) => bounded(sum(&[a, b, b])),
-        Rule::Sum(a, b) | Rule::Difference(a, b) => [a, b].contains(&&Unknown).then_some(Unknown),
+        TagRule::Lookup | TagRule::Copy(Carried(_)) => None,
+        TagRule::Copy(origin) => Some(origin.clone()),
+        TagRule::Select(_, a, b) => join(a, b),
+        TagRule::Sum(Fixed(a), Fixed(b)) => bounded(sum(&[a, b])),
+        TagRule::Difference(Fixed(a), Fixed(b)) => bounded(sum(&[a, b, b])),
+        TagRule::Sum(a, b) | TagRule::Difference(a, b) => {
+            [a, b].contains(&&Unknown).then_some(Unknown)
+        }
     }
 }
 
 /// An origin that serves for both, if there is one that need not be carried.
-pub fn join(a: &Origin, b: &Origin) -> Option<Origin> {
+pub fn join(a: &TagOrigin, b: &TagOrigin) -> Option<TagOrigin> {
     match (a, b) {
-        (Origin::Fixed(a), Origin::Fixed(b)) => {
+        (TagOrigin::Fixed(a), TagOrigin::Fixed(b)) => {
             // A doubt can only turn a tag into "unknown", which is never wrong.
             let doubts = sum(&[&doubted(a), &doubted(b)]);
             let (a, b) = (sum(&[a, &doubts]), sum(&[b, &doubts]));
             if a == b { bounded(a) } else { None }
         }
-        (Origin::Unknown, Origin::Unknown) => Some(Origin::Unknown),
+        (TagOrigin::Unknown, TagOrigin::Unknown) => Some(TagOrigin::Unknown),
         _ => None,
     }
 }
 
 /// The cheapest rule with the same result.
-pub fn simplify(rule: Rule) -> Rule {
+pub fn simplify(rule: TagRule) -> TagRule {
     match (fold(&rule), rule) {
-        (Some(origin), _) => Rule::Copy(origin),
-        (_, Rule::Sum(a, b) | Rule::Difference(a, b)) if b == Origin::INTEGER => Rule::Copy(a),
-        (_, Rule::Sum(a, b)) if a == Origin::INTEGER => Rule::Copy(b),
+        (Some(origin), _) => TagRule::Copy(origin),
+        (_, TagRule::Sum(a, b) | TagRule::Difference(a, b)) if b == TagOrigin::INTEGER => {
+            TagRule::Copy(a)
+        }
+        (_, TagRule::Sum(a, b)) if a == TagOrigin::INTEGER => TagRule::Copy(b),
         (_, rule) => rule,
     }
 }

@@ -2,7 +2,9 @@
 
 use super::lexer::Token;
 use super::{Parser, Result};
-use crate::syntax::instruction::{Address, Base, Guard, Instruction, Modifier, Opcode, Operand};
+use crate::syntax::instruction::{
+    Address, Base, Guard, Instruction, Modifier, Opcode, Operand, Spelling,
+};
 use crate::syntax::ir::{Label, Statement, Symbol};
 use crate::syntax::limits;
 
@@ -89,7 +91,7 @@ impl<'a> Parser<'a> {
         let opcode = Opcode::from_word(name).unwrap_or(Opcode::Other);
         let mut modifiers = Vec::new();
         if opcode == Opcode::Other {
-            modifiers.push(Modifier::Word(name.to_owned().into()));
+            modifiers.push(Modifier::Word(Spelling(name.to_owned().into())));
         }
         while self.cursor.token == Token::Dotted {
             modifiers.push(Modifier::from_word(&self.cursor.advance()[1..]));

@@ -9,7 +9,7 @@ use gpusan_core::launch::LineCoverage;
 use gpusan_core::memory::Region;
 use gpusan_core::protocol::Event;
 use gpusan_core::site::SourceFrame;
-use gpusan_ptx::fatbin::Image;
+use gpusan_ptx::fatbin::CodeImage;
 use gpusan_ptx::instruction::Space;
 use gpusan_ptx::ir::{self, FunctionId, Initializer, Symbol, VariableId};
 use gpusan_ptx::{Outline, ParseError};
@@ -54,7 +54,7 @@ pub struct Log {
 pub fn read_image(bytes: &[u8], name: &str, arch: u32) -> Result<Outline> {
     let bad_image =
         |error: &dyn ToString| Refusal::misuse(Code::CUDA_ERROR_INVALID_IMAGE, error.to_string());
-    let image = Image::read(bytes).map_err(|error| bad_image(&error))?;
+    let image = CodeImage::read(bytes).map_err(|error| bad_image(&error))?;
     let Some(text) = image.ptx_for(arch).map_err(|error| bad_image(&error))? else {
         let gap = Gap::NoPtx { name: name.to_owned(), ran: false };
         return Err(Refusal::fault(Code::CUDA_ERROR_NO_BINARY_FOR_GPU, Fault::Unchecked(gap)));

@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, OnceLock};
 
-use gpusan_ptx::fatbin::Image as Contents;
+use gpusan_ptx::fatbin::CodeImage as Contents;
 use gpusan_ptx::ir::{self, FunctionId};
 use rustc_hash::FxHashMap;
 
