@@ -20,7 +20,7 @@ pub fn report_deadlock(env: &mut WorkerEnv, blocks: &[ThreadBlock]) {
         for (number, warp) in block.warps.iter().enumerate() {
             for mut group in warp.groups.all().copied() {
                 if warp.groups.spins_at(group.point) {
-                    group.point = spin_point(program, group.point, warp.fuel.last_observation.0);
+                    group.point = spin_point(program, group.point, warp.fuel.last_observation);
                 }
                 stuck.push(FaultyThreads { cause, ..block.threads(number, group) });
             }

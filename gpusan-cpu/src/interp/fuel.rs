@@ -10,7 +10,7 @@ use super::machine::{Machine, Next, TurnEnd};
 use super::warp::merge_into;
 use crate::launch::paths::{LaneGroup, ProgramPoint};
 use crate::memory::access::{Backing, ObjectAccess, WarpAccess};
-use crate::program::Strength;
+use crate::program::{Pc, Strength};
 use crate::registers::{LaneMask, first_lane, lanes_in};
 
 /// How many times a warp may jump backwards before others get a turn.
@@ -27,8 +27,10 @@ const MOST_BAD_STEPS: u64 = 1 << 17;
 pub struct Fuel {
     spent: i32,
     turns: u32,
-    /// The last strong read whose value was used, and its address if it changed nothing.
-    pub last_observation: (ProgramPoint, Option<u64>),
+    /// The last strong read whose value was used.
+    pub last_observation: ProgramPoint,
+    /// The operation and the address of the last such read that changed nothing.
+    last_poll: (Pc, u64),
     /// Whether the warp has repeated such a read, or slept, since its last jump.
     pub is_polling: bool,
     /// What it has done in this turn.
@@ -92,9 +94,11 @@ impl Machine<'_> {
     /// Notes a strong read whose value is used. `may_poll` says that it changed nothing.
     pub fn note_observation(&mut self, request: &WarpAccess, lanes: LaneMask, may_poll: bool) {
         let fuel = &mut self.warp.fuel;
-        let read = (self.cx.here(), may_poll.then_some(request.addresses[first_lane(lanes)]));
-        fuel.is_polling |= may_poll && fuel.last_observation == read;
-        (fuel.last_observation, fuel.has_observed) = (read, true);
+        if may_poll {
+            let poll = (self.cx.pc, request.addresses[first_lane(lanes)]);
+            fuel.is_polling |= std::mem::replace(&mut fuel.last_poll, poll) == poll;
+        }
+        (fuel.last_observation, fuel.has_observed) = (self.cx.here(), true);
         (self.waiting.has_observed, self.cx.worker.has_observed) = (true, true);
         self.activity.observed |= word_bits(request, lanes);
     }
@@ -158,7 +162,7 @@ impl Machine<'_> {
     }
 
     fn refuel(&mut self) {
-        let Fuel { has_observed, has_read_clock, turns, last_observation, .. } = self.warp.fuel;
+        let Fuel { has_observed, has_read_clock, turns, .. } = self.warp.fuel;
         // A whole turn spent watching the clock is a delay that will end.
         self.activity.has_changed |= has_read_clock && !has_observed;
         // Turns of one length could always end while a lock is held, and starve the other threads.
@@ -166,7 +170,7 @@ impl Machine<'_> {
         let varies = self.activity.is_moving() && has_observed && self.cx.grid.is_serial();
         let scatter = (turns.wrapping_mul(0x9e37_79b9) >> 16) as i32 % FUEL;
         let spent = if varies { scatter - POLL_COST / 2 } else { 0 };
-        let turns = turns.wrapping_add(1);
-        self.warp.fuel = Fuel { spent, turns, last_observation, ..Fuel::default() };
+        let (has_observed, has_read_clock, turns) = (false, false, turns.wrapping_add(1));
+        self.warp.fuel = Fuel { spent, turns, has_observed, has_read_clock, ..self.warp.fuel };
     }
 }
