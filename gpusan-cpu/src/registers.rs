@@ -184,3 +184,10 @@ impl<'a> Registers<'a> {
         *target = (*target & !mask) | (values & mask);
     }
 }
+
+/// The same lanes, as the optimiser must read them anew from memory. Where it can see that two passes
+/// share values, it keeps each lane in a scalar register, and neither pass becomes vector code.
+#[inline(always)]
+pub fn reloaded<T>(lanes: &Lanes<T>) -> &Lanes<T> {
+    std::hint::black_box(lanes)
+}

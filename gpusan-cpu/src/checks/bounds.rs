@@ -27,7 +27,7 @@ use crate::memory::objects::{MemoryObject, Proximity};
 use crate::memory::runs::runs;
 use crate::memory::scratch::local_offset;
 use crate::program::LoweredAccess;
-use crate::registers::{LaneMask, Lanes, bits_in_any, first_lane, lanes_where, per_lane};
+use crate::registers::{LaneMask, Lanes, bits_in_any, first_lane, lanes_where, per_lane, reloaded};
 
 /// Whether the instruction's state space holds this kind of memory, and may write it if it writes.
 #[inline(always)]
@@ -83,12 +83,15 @@ pub fn locate<'a, 'm: 'a>(
     let width = u64::from(access.size);
     let last = size.wrapping_sub(width);
     // The top bit is set for an offset that is negative or past the last, or that is misaligned.
-    let flaws = |lane: usize| {
-        let (address, offset) = (addresses[lane], addresses[lane].wrapping_sub(base));
+    let flaws = |address: u64| {
+        let offset = address.wrapping_sub(base);
         offset | last.wrapping_sub(offset) | (address & (width - 1)).wrapping_neg()
     };
-    let is_any_flawed = bits_in_any(flaws) >> 63 != 0;
-    let flawed = if is_any_flawed { lanes & lanes_where(|lane| flaws(lane) >> 63 != 0) } else { 0 };
+    let (addresses, mut flawed) = (reloaded(addresses), 0);
+    if bits_in_any(|lane| flaws(addresses[lane])) >> 63 != 0 {
+        let addresses = reloaded(addresses);
+        flawed = lanes & lanes_where(|lane| flaws(addresses[lane]) >> 63 != 0);
+    }
     if flawed != 0 {
         refuse_lanes(cx, request, tag, (base, size), flawed);
         if flawed == lanes {
@@ -96,7 +99,7 @@ pub fn locate<'a, 'm: 'a>(
         }
     }
 
-    let lanes = lanes & !flawed;
+    let (addresses, lanes) = (reloaded(addresses), lanes & !flawed);
     let is_global = matches!(backing, Backing::Global { .. });
     *offsets = if let Backing::Local = backing {
         per_lane(|lane| local_offset(lane, addresses[lane].wrapping_sub(LOCAL_WINDOW)))
@@ -104,7 +107,7 @@ pub fn locate<'a, 'm: 'a>(
         let start = if is_global { base } else { SHARED_WINDOW };
         per_lane(|lane| addresses[lane].wrapping_sub(start))
     };
-    let offsets = &*offsets;
+    let offsets = reloaded(offsets);
     let wants_runs = is_global || access.class.mode == AccessMode::Write;
     let known_runs = if wants_runs { Some(runs(offsets, lanes, access.size)) } else { None };
     Some(ObjectAccess { access, purpose, backing, tag, base, lanes, offsets, known_runs })

@@ -12,7 +12,9 @@ use crate::memory::access::{AccessPurpose, Backing, ObjectAccess};
 use crate::memory::objects::MemoryObject;
 use crate::memory::runs::LaneRuns;
 use crate::program::{LoweredAccess, Width};
-use crate::registers::{ALL_LANES, LaneMask, Lanes, WARP, bits_in_any, lanes_in, per_lane};
+use crate::registers::{
+    ALL_LANES, LaneMask, Lanes, WARP, bits_in_any, lanes_in, per_lane, reloaded,
+};
 
 const HALF: usize = WARP / 2;
 
@@ -41,12 +43,12 @@ impl<'m> Machine<'m> {
         let (backing, known_runs) = if let Some(global) = &object.global {
             let follows = self.sweep(access, object, lanes, offsets)?;
             let backing = Backing::Global { index, object, storage: global.storage()? };
-            (backing, Some(LaneRuns::spread(offsets, follows, access.size)))
+            (backing, Some(LaneRuns::spread(reloaded(offsets), follows, access.size)))
         } else {
             self.within_shared(access, object, offsets)?;
             (Backing::Shared { index }, None)
         };
-        let (purpose, base) = (AccessPurpose::Transfer, object.base);
+        let (offsets, purpose, base) = (reloaded(offsets), AccessPurpose::Transfer, object.base);
         let part = ObjectAccess { access, purpose, backing, tag, base, lanes, offsets, known_runs };
         debug_assert!(self.bounds_check_agrees(part), "the fast path and the bounds check differ");
         Some(part)
@@ -78,7 +80,9 @@ impl<'m> Machine<'m> {
             return None;
         }
         let shift = (access.offset as u64).wrapping_sub(object.base);
+        let base = reloaded(base);
         *offsets = per_lane(|lane| base[lane].wrapping_add(shift));
+        let offsets = reloaded(offsets);
         let last = object.size().checked_sub(HALF as u64 * size)?;
         let fits = |offset: u64| offset <= last && (object.base + offset) & (size - 1) == 0;
         let is_one_run = offsets[HALF] == offsets[0].wrapping_add(HALF as u64 * size);
@@ -104,6 +108,7 @@ impl<'m> Machine<'m> {
             let within = narrow[lane].wrapping_sub(start);
             within | last.wrapping_sub(within) | (narrow[lane] & (size - 1)).wrapping_neg()
         });
+        let narrow = reloaded(&narrow);
         *offsets = per_lane(|lane| u64::from(narrow[lane]));
         (flaws >> 31 == 0).then_some(())
     }

@@ -1,6 +1,6 @@
 //! Groups a warp's addresses, so that a coalesced access is checked and moved in one piece.
 
-use crate::registers::{LaneMask, Lanes, WARP, bits_in_any, lanes_where};
+use crate::registers::{LaneMask, Lanes, WARP, bits_in_any, lanes_where, reloaded};
 
 /// The bytes that a warp's coalesced words cover. The race check keeps its history by such lines.
 pub const LINE: u64 = 128;
@@ -80,11 +80,13 @@ pub fn runs(offsets: &Lanes<u64>, lanes: LaneMask, size: u8) -> LaneRuns<'_> {
     if bits_in_any(|lane| offsets[lane] ^ in_line(lane)) == 0 {
         return LaneRuns { offsets, rest: lanes, follows: paired, repeats: 0, size };
     }
-    let mut steps = [0; WARP];
+    let (offsets, mut steps) = (reloaded(offsets), [0; WARP]);
     for lane in 1..WARP {
         steps[lane] = offsets[lane].wrapping_sub(offsets[lane - 1]);
     }
+    let steps = reloaded(&steps);
     let follows = paired & lanes_where(|lane| steps[lane] == u64::from(size));
+    let steps = reloaded(steps);
     let repeats = if follows == paired { 0 } else { paired & lanes_where(|lane| steps[lane] == 0) };
     LaneRuns { offsets, rest: lanes, follows, repeats, size }
 }

@@ -60,9 +60,9 @@ impl UninitCheck {
             }
             Backing::Shared { index } => {
                 let answer = self.shared.may_be_undefined(Some(index));
-                let is_defined =
-                    |lane| self.shared.is_defined(part.offsets[lane], part.access.size);
-                debug_assert!(answer || lanes_in(part.lanes).all(is_defined));
+                let scan =
+                    || self.shared.undefined_lanes(part.offsets, part.lanes, part.access.size);
+                debug_assert!(answer || scan() == 0);
                 answer
             }
             Backing::Local => true,
@@ -100,11 +100,9 @@ impl UninitCheck {
 
     #[inline(never)]
     fn stage_scratch(&mut self, cx: &mut CheckContext, part: ObjectAccess, lanes: LaneMask) {
-        for lane in lanes_in(lanes) {
+        let (shadow, ..) = self.scratch(cx, &part);
+        for lane in lanes_in(shadow.undefined_lanes(part.offsets, lanes, part.access.size)) {
             let (shadow, _, staged) = self.scratch(cx, &part);
-            if shadow.is_defined(part.offsets[lane], part.access.size) {
-                continue;
-            }
             let bytes = staged_bytes(part.purpose, part.access.size);
             for (byte, at) in bytes.zip(lane_bytes(&part, lane)) {
                 let (bits @ 1.., origin) = shadow.get(at) else { continue };

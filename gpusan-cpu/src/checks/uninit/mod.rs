@@ -49,8 +49,10 @@ struct WarpShadow {
     taints: RegisterTaints,
     local: ScratchShadow,
     /// For each lane, the taints of the registers that recursive calls have saved.
-    saved: Option<Box<Lanes<Vec<Option<Box<Taint>>>>>>,
+    saved: Option<Box<Lanes<TaintStack>>>,
 }
+
+type TaintStack = Vec<Option<Box<Taint>>>;
 
 impl UninitCheck {
     #[inline(always)]

@@ -5,7 +5,8 @@ use std::ops::Range;
 
 use super::taint::{Taint, TaintOrigin};
 use crate::memory::scratch::local_offset;
-use crate::registers::{LaneMask, lanes_in};
+use crate::memory::staging::WIDEST_ACCESS;
+use crate::registers::{LaneMask, Lanes, lanes_in};
 
 #[derive(Default)]
 pub struct ScratchShadow {
@@ -33,11 +34,24 @@ impl ScratchShadow {
         variable.is_none_or(|index| self.undefined_counts[index] != 0)
     }
 
-    #[inline(always)]
-    pub fn is_defined(&self, offset: u64, size: u8) -> bool {
-        match self.undefined[offset as usize..][..usize::from(size)] {
-            [a, b, c, d] => u32::from_ne_bytes([a, b, c, d]) == 0,
-            ref bytes => bytes.iter().all(|&bits| bits == 0),
+    /// The lanes of an access whose bytes have any undefined bit.
+    #[inline]
+    pub fn undefined_lanes(&self, offsets: &Lanes<u64>, lanes: LaneMask, size: u8) -> LaneMask {
+        // With a constant size, each lane takes one comparison.
+        #[inline(always)]
+        fn scan(undefined: &[u8], offsets: &Lanes<u64>, lanes: LaneMask, size: usize) -> LaneMask {
+            let mut found = 0;
+            for lane in lanes_in(lanes) {
+                let bytes = &undefined[offsets[lane] as usize..][..size];
+                found |= u32::from(bytes != &[0; WIDEST_ACCESS][..size]) << lane;
+            }
+            found
+        }
+        match size {
+            4 => scan(&self.undefined, offsets, lanes, 4),
+            8 => scan(&self.undefined, offsets, lanes, 8),
+            16 => scan(&self.undefined, offsets, lanes, 16),
+            _ => scan(&self.undefined, offsets, lanes, size.into()),
         }
     }
 
