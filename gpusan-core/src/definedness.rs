@@ -22,6 +22,7 @@ pub struct Definedness {
 struct Map {
     size: u64,
     all_written: AtomicBool,
+    widest_store: AtomicU64,
     /// One bit per page; where it is set, the page's own bits mean nothing.
     written_pages: Box<[AtomicU64]>,
     bits: Box<[AtomicU64]>,
@@ -71,6 +72,7 @@ impl Map {
         Self {
             size,
             all_written: AtomicBool::new(false),
+            widest_store: AtomicU64::new(0),
             written_pages: zeroed_words(size.div_ceil(PAGE)),
             bits: zeroed_words(size),
             expanding: Mutex::new(()),
@@ -194,6 +196,19 @@ impl Definedness {
         self.map.mark_unwritten(self.in_map(range));
     }
 
+    /// The most bytes that a thread has stored at once, here or where these were copied from. It tells
+    /// [padding](crate::policy::padding) from missed elements.
+    pub fn widest_store(&self) -> u64 {
+        self.map.widest_store.load(Relaxed)
+    }
+
+    #[inline]
+    pub fn note_store(&self, bytes: u64) {
+        if self.map.widest_store.load(Relaxed) < bytes {
+            self.map.widest_store.fetch_max(bytes, Relaxed);
+        }
+    }
+
     /// The unwritten bytes within `range`.
     pub fn holes(&self, range: Range<u64>) -> RangeSet {
         let (holes, start) = (self.map.holes(self.in_map(range)), self.start);
@@ -206,6 +221,7 @@ impl Definedness {
     /// Gives the `len` bytes at `to` the state of those at `from` in `source`, as a copy does.
     pub fn copy_from(&self, to: u64, source: Option<&Definedness>, from: u64, len: u64) {
         let holes = source.map(|source| source.holes(from..from + len)).unwrap_or_default();
+        self.note_store(source.map_or(0, Self::widest_store));
         let mut start = to;
         for hole in holes.ranges() {
             let hole = hole.start - from + to..hole.end - from + to;

@@ -200,8 +200,15 @@ pub enum Fault {
         copied: u64,
         unwritten: u64,
         first: u64,
-        longest_hole: u64,
+        /// See [`crate::policy::padding`].
+        is_padding: bool,
         pattern: Option<BytePattern>,
+    },
+    /// A copy that writes `shared` of the bytes that it reads. Drivers accept it.
+    OverlappingCopy {
+        object: Option<Object>,
+        copied: u64,
+        shared: u64,
     },
     DataRace {
         access: Access,
@@ -261,7 +268,7 @@ impl Fault {
             Fault::InvalidWarpSync(_) => Kind::InvalidWarpSync,
             Fault::Deadlock { .. } => Kind::Deadlock,
             Fault::DeviceAssert { .. } => Kind::DeviceAssert,
-            Fault::ApiError { .. } => Kind::ApiError,
+            Fault::ApiError { .. } | Fault::OverlappingCopy { .. } => Kind::ApiError,
             Fault::Unchecked(_) => Kind::Unchecked,
         }
     }
@@ -277,6 +284,7 @@ impl Fault {
             | Fault::StreamRace { object, .. } => Some(object),
             Fault::Misaligned { object, .. }
             | Fault::InvalidFree { object, .. }
+            | Fault::OverlappingCopy { object, .. }
             | Fault::UninitializedUse { object, .. } => object.as_ref(),
             _ => None,
         }

@@ -17,6 +17,11 @@ impl RangeSet {
         self.0.is_empty()
     }
 
+    /// How many offsets it holds.
+    pub fn total(&self) -> u64 {
+        self.0.iter().map(|range| range.end - range.start).sum()
+    }
+
     /// Adds a range; quickest in ascending order.
     pub fn insert(&mut self, range: Range<u64>) {
         if range.is_empty() {
@@ -78,7 +83,8 @@ impl RangeSet {
         })
     }
 
-    fn overlapping(&self, range: &Range<u64>) -> &[Range<u64>] {
+    /// Those of its ranges that share an offset with `range`.
+    pub fn overlapping(&self, range: &Range<u64>) -> &[Range<u64>] {
         let first = self.0.partition_point(|known| known.end <= range.start);
         let last = self.0.partition_point(|known| known.start < range.end);
         &self.0[first..last]

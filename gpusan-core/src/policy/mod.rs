@@ -5,9 +5,10 @@
 //! would cure a race ([`race`]) are all settled in this module.
 
 pub mod cascade;
+pub mod padding;
 pub mod race;
 mod repeat;
 mod severity;
 
 pub use repeat::{RepeatKey, Variant};
-pub use severity::{PADDING_BYTES, is_own_failure, is_tolerated_in_toolkit, severity};
+pub use severity::{is_own_failure, is_tolerated_in_toolkit, severity};

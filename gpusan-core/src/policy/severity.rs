@@ -3,16 +3,10 @@
 use crate::fault::{AccessMode, Fault, Gap, Missing};
 use crate::{Kind, Severity};
 
-/// Holes in a copy to the host that are all shorter than this look like struct padding.
-pub const PADDING_BYTES: u64 = 8;
-
 /// A fault's severity, before the user's own settings.
 pub fn severity(fault: &Fault) -> Severity {
     let is_tolerated = match fault {
-        // A copy of nothing but unwritten bytes is no struct with padding, however short.
-        Fault::UninitializedCopy { longest_hole, unwritten, copied, .. } => {
-            *longest_hole < PADDING_BYTES && unwritten < copied
-        }
+        Fault::UninitializedCopy { is_padding, .. } => *is_padding,
         Fault::DataRace { same_value, .. } => *same_value,
         Fault::ApiError { work_refused, .. } => !work_refused,
         Fault::Unchecked(gap) => matches!(

@@ -24,6 +24,8 @@ pub struct TrackedAllocation {
     pub object: Arc<Object>,
     pub is_freed: bool,
     pub init: InitState,
+    /// The most bytes that a thread may have stored at once, here or where these were copied from.
+    pub widest_store: u64,
     /// Whether its address may be in device memory, where any kernel could find it.
     pub has_escaped: bool,
     /// A byte for each word, with a bit for each unwritten byte. Made when `init` becomes mixed.
@@ -48,6 +50,7 @@ impl TrackedAllocation {
             object: Arc::new(object),
             is_freed: false,
             init: InitState::Written,
+            widest_store: 0,
             init_shadow: None,
             race_shadow: None,
         };

@@ -59,6 +59,8 @@ pub struct Snapshot {
     rows: Rows,
     /// The rows' init shadow, packed without gaps. `None` if nothing was written.
     init_shadow: Option<Arc<Buffer>>,
+    /// The most bytes that a thread may have stored to them at once.
+    pub widest_store: u64,
 }
 
 impl Snapshot {
@@ -98,6 +100,10 @@ impl Checker {
 
     /// Notes a copy within the device, which moves the state with the bytes.
     pub fn copy_state(&mut self, stream: Stream, to: Rows, from: Rows) -> Result<()> {
+        let widest_store = self.tracked(from).map_or(0, |source| source.widest_store);
+        if let Some(target) = self.tracked(to) {
+            target.widest_store = target.widest_store.max(widest_store);
+        }
         match self.source(from)? {
             Some(source) => self.transfer_into(stream, to, source),
             None => self.mark_written(stream, to),
@@ -108,8 +114,9 @@ impl Checker {
     pub fn snapshot(&mut self, stream: Stream, rows: Rows) -> Result<Option<Snapshot>> {
         let Some(allocation) = self.tracked(rows) else { return Ok(None) };
         let relative = Rows { address: rows.address - allocation.base, ..rows };
+        let widest_store = allocation.widest_store;
         if allocation.init == InitState::Unwritten {
-            return Ok(Some(Snapshot { rows: relative, init_shadow: None }));
+            return Ok(Some(Snapshot { rows: relative, init_shadow: None, widest_store }));
         }
         let Some(source) = self.source(rows)? else { return Ok(None) };
         let words = rows.width.div_ceil(WORD);
@@ -117,7 +124,7 @@ impl Checker {
         let packed =
             ShadowRows { init_shadow: init_shadow.address, offset: 0, pitch: words * WORD };
         self.transfer(stream, packed, source, rows)?;
-        Ok(Some(Snapshot { rows: relative, init_shadow: Some(init_shadow) }))
+        Ok(Some(Snapshot { rows: relative, init_shadow: Some(init_shadow), widest_store }))
     }
 
     /// Notes the host's side of a copy to the device, which may be a table of pointers.

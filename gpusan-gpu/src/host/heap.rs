@@ -7,6 +7,7 @@ use gpusan_core::fault::Object;
 use gpusan_core::launch::Checks;
 use gpusan_core::memory::MemoryKind;
 
+use super::Checker;
 use super::allocations::TrackedAllocation;
 use crate::abi::memory::{Descriptor, FREED_BLOCK, GRANULE, HEAP_BLOCK, Heap};
 use crate::device::{Buffer, Device, Result, Stream};
@@ -67,6 +68,15 @@ impl HeapArena {
             self.arena.race_shadow(device, stream, launch)?;
         }
         Ok(())
+    }
+}
+
+impl Checker {
+    /// Whether an address is in the heap from which checked kernels allocate.
+    pub fn is_in_heap(&self, address: u64) -> bool {
+        self.heap
+            .as_ref()
+            .is_some_and(|heap| (heap.arena.base..heap.arena.end()).contains(&address))
     }
 }
 

@@ -230,7 +230,8 @@ impl Checker {
             else {
                 continue;
             };
-            let ObjectUse { is_used, writes, is_weak } = reached.usage;
+            let ObjectUse { is_used, writes, is_weak, widest_store } = reached.usage;
+            allocation.widest_store = allocation.widest_store.max(widest_store.into());
             let needs_init = is_unsure(allocation) || (writes && may_move_undefined);
             if setup.checks.init && allocation.can_be_unwritten() && needs_init {
                 reached.init_shadow = Some(allocation.init_shadow(&self.device)?);

@@ -49,6 +49,8 @@ pub struct ObjectUse {
     pub writes: bool,
     /// Whether any of them is less than device-wide, and so could race.
     pub is_weak: bool,
+    /// The most bytes that one of them writes.
+    pub widest_store: u32,
 }
 
 impl ObjectUse {
@@ -56,6 +58,7 @@ impl ObjectUse {
         self.is_used |= other.is_used;
         self.writes |= other.writes;
         self.is_weak |= other.is_weak;
+        self.widest_store = self.widest_store.max(other.widest_store);
     }
 }
 

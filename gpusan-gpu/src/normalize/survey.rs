@@ -35,6 +35,7 @@ impl FlatKernel {
                         is_used: true,
                         writes,
                         is_weak,
+                        widest_store: if writes { access.kind.size } else { 0 },
                     });
                 }
                 if writes && decoded.element.bits() == 64 {

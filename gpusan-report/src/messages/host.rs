@@ -2,7 +2,6 @@
 
 use gpusan_core::Severity;
 use gpusan_core::fault::{BadFree, BytePattern, Gap, Object};
-use gpusan_core::policy::PADDING_BYTES;
 
 use super::{Wording, object, omission, pattern};
 use crate::names;
@@ -30,8 +29,17 @@ pub fn advise_on_holes(wording: Wording, severity: Severity) -> Wording {
             .help("write all that is copied, zero it first, or copy only what is written");
     }
     wording
-        .note(format!("every hole is under {PADDING_BYTES} bytes, as a struct's padding would be"))
+        .note("the holes lie where a struct has padding")
         .help("if it is padding, zero the allocation to silence this")
+}
+
+pub fn overlapping_copy(within: Option<&Object>, copied: u64, shared: u64) -> Wording {
+    let within = within.map_or_else(|| "host memory".to_owned(), object);
+    Wording::new(format!(
+        "a copy of {copied} bytes within {within} overlaps its source by {shared}"
+    ))
+    .note("a card copies in no set order, so it may overwrite bytes before it has read them")
+    .help("copy through a second buffer")
 }
 
 pub fn invalid_free(target: Option<&Object>, why: &BadFree, call: &str) -> Wording {

@@ -90,6 +90,9 @@ pub fn word(observation: &Observation) -> Wording {
             let wording = host::uninitialized_copy(object, *copied, *unwritten, *first, *pattern);
             host::advise_on_holes(wording, policy::severity(&observation.fault))
         }
+        Fault::OverlappingCopy { object, copied, shared } => {
+            host::overlapping_copy(object.as_ref(), *copied, *shared)
+        }
         Fault::InvalidFree { object, why } => host::invalid_free(object.as_ref(), why, call),
         Fault::Leak { object } => host::leak(object),
         Fault::DataRace { access, object, offset, other_access, other, missing, same_value } => {

@@ -78,6 +78,11 @@ pub fn submit(
     {
         return Err(refusal);
     }
+    if let (Command::Copy(copy), Some(source)) = (&work.command, &work.source)
+        && let Some(fault) = copy.overlap(source).filter(|_| !call.is_closed())
+    {
+        executor.host().report(fault, work.origin.clone());
+    }
     let host_waits = work.host_waits();
     let end = executor.start(work, position)?;
     executor.host().order.wait(position.stream.id, &end);

@@ -7,6 +7,7 @@ use gpusan_core::fault::{Access, AccessMode, Fault};
 use gpusan_core::launch::Touched;
 use gpusan_core::memory::{MemoryKind, Region};
 use gpusan_core::policy::cascade::Span;
+use gpusan_core::policy::padding::{CopyHoles, is_padding};
 use gpusan_core::ranges::RangeSet;
 
 use super::allocations::{Allocations, Backing};
@@ -81,10 +82,20 @@ impl Side {
     pub fn block(self, extent: Extent, mode: AccessMode, within: &Allocations) -> Result<Block> {
         let access = Access { mode, bytes: extent.span(self.pitch) };
         match within.place(self.address, access, self.may_be_pageable) {
+            Ok(Backing::Allocated { region, .. }) if region.kind == MemoryKind::DeviceHeap => {
+                Err(heap_is_closed())
+            }
             Ok(place) => Ok(Block { place, pitch: self.pitch, extent }),
             Err(fault) => Err(Refusal::fault(Code::CUDA_ERROR_INVALID_VALUE, fault)),
         }
     }
+}
+
+/// The refusal of a copy or memset that names a block from a kernel's `malloc`.
+pub fn heap_is_closed() -> Refusal {
+    Refusal::invalid(
+        "the memory came from `malloc` in a kernel, and only kernels may touch the device's heap",
+    )
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -97,6 +108,22 @@ pub struct Copy {
 impl Copy {
     pub fn linear(to: Side, from: Side, size: u64) -> Self {
         Self { to, from, extent: Extent::linear(size) }
+    }
+
+    /// The fault of writing bytes of its own source, which has passed the bounds check. Rows that only
+    /// interleave share no byte, and a copy of each byte onto itself changes nothing.
+    pub fn overlap(&self, source: &Block) -> Option<Fault> {
+        let (Self { to, from, extent }, copied) = (*self, self.extent.bytes());
+        let end = |side: Side| side.address + extent.span(side.pitch);
+        let rows = |side: Side| extent.rows(side.pitch).map(move |row| side.address + row);
+        if end(to) <= from.address || end(from) <= to.address || rows(to).eq(rows(from)) {
+            return None;
+        }
+        let [written, read] =
+            [to, from].map(|side| RangeSet::from_iter(rows(side).map(|at| at..at + extent.width)));
+        let shared = written.intersection(&read).total();
+        let object = source.region().map(Region::object);
+        (shared != 0).then_some(Fault::OverlappingCopy { object, copied, shared })
     }
 }
 
@@ -240,18 +267,25 @@ impl Block {
         for row in self.rows() {
             state.holes(row).ranges().iter().for_each(|hole| holes.insert(hole.clone()));
         }
-        self.copied_with_holes(&holes)
+        self.copied_with_holes(&holes, state.widest_store())
     }
 
     /// The fault of copying it to the host while these bytes of its allocation are unwritten.
-    pub fn copied_with_holes(&self, holes: &RangeSet) -> Option<Fault> {
-        let lengths = || holes.ranges().iter().map(|hole| hole.end - hole.start);
+    pub fn copied_with_holes(&self, holes: &RangeSet, widest_store: u64) -> Option<Fault> {
+        let (first, copied) = (holes.ranges().first()?.start, self.extent.bytes());
+        let mut packed = RangeSet::default();
+        for (row, start) in self.rows().zip((0..).step_by(self.extent.width as usize)) {
+            let within = |at: u64| start + at.clamp(row.start, row.end) - row.start;
+            for hole in holes.overlapping(&row) {
+                packed.insert(within(hole.start)..within(hole.end));
+            }
+        }
         Some(Fault::UninitializedCopy {
-            first: holes.ranges().first()?.start,
+            first,
             object: self.region()?.object(),
-            copied: self.extent.bytes(),
-            unwritten: lengths().sum(),
-            longest_hole: lengths().max()?,
+            copied,
+            unwritten: holes.total(),
+            is_padding: is_padding(&CopyHoles { holes: &packed, copied, widest_store }, None),
             pattern: holes.pattern(),
         })
     }

@@ -165,6 +165,7 @@ impl UninitCheck {
         if let Backing::Global { storage, .. } = part.backing {
             // Marked before the bytes change, so that whoever sees the value sees it as written.
             if let Some(state) = &storage.definedness {
+                state.note_store(part.access.size.into());
                 for run in part.runs() {
                     state.mark_written(run.bytes());
                 }
@@ -254,6 +255,7 @@ impl UninitCheck {
             let origin = TaintOrigin::new(old.origin.point, TaintCause::Faulty);
             self.staged.add(lane, all, Taint { bits: u64::MAX, origin });
         }
+        state.note_store(part.access.size.into());
         state.mark_written(bytes);
     }
 }

@@ -16,7 +16,7 @@ use crate::model::command::{Command, HostFunction};
 use crate::model::launch::LaunchConfiguration;
 use crate::model::order::{Position, StreamRef};
 use crate::model::submit::{self, Executor, Timing, Work};
-use crate::model::transfer::{Copy, Extent, Fill, Side};
+use crate::model::transfer::{Copy, Extent, Fill, Side, heap_is_closed};
 use crate::model::{CallOrigin, CallSite, HostChecks, StreamId};
 
 /// The state, locked for one command.
@@ -147,6 +147,9 @@ impl Executor for Forwarder<'_> {
 
     /// Learns of the foreign memory that the command names.
     fn admit(&mut self, command: &Command, call: &CallSite) -> Result {
+        if command.addresses().any(|address| self.is_in_heap(address)) {
+            return Err(heap_is_closed());
+        }
         command.addresses().for_each(|address| self.recognise(address, Some(call)));
         if let Command::Kernel(launch) = command
             && !call.is_closed()

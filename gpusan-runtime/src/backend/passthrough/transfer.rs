@@ -24,7 +24,7 @@ impl Download {
         for slice in &self.slices {
             slice.holes().ok()?.ranges().iter().for_each(|hole| holes.insert(hole.clone()));
         }
-        self.source.copied_with_holes(&holes)
+        self.source.copied_with_holes(&holes, self.slices.first()?.widest_store)
     }
 }
 
@@ -38,6 +38,11 @@ fn slices(side: Side, extent: Extent) -> impl Iterator<Item = Rows> {
 }
 
 impl CardState {
+    /// Checked kernels allocate from an ordinary buffer of ours, which the driver would copy.
+    pub(super) fn is_in_heap(&self, address: u64) -> bool {
+        self.contexts.values().any(|context| context.checker.is_in_heap(address))
+    }
+
     /// Queues a change to the record of written bytes beside the operation that makes it.
     fn follow(
         &mut self,
