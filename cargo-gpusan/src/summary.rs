@@ -64,11 +64,17 @@ impl Summary<'_> {
                 self.report
                     .failures
                     .push(format!("{if_nothing_checked}, but a launch is required"));
+            } else if is_whole && self.config.is_given_kernels() && self.has_launched() {
+                self.report.failures.push("`--kernel` matches no kernel that was launched".into());
             } else {
                 shell::warning(if_nothing_checked);
             }
         }
         self.report.failures.iter().for_each(|failure| shell::error(failure));
+    }
+
+    fn has_launched(&self) -> bool {
+        self.report.tests.iter().any(|test| test.launches.unchecked > 0)
     }
 
     fn has_checked_work(&self) -> bool {

@@ -129,6 +129,8 @@ pub enum BadWarpSync {
 /// What gpusan left unchecked.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Gap {
+    /// A launch did not run, since an earlier one had failed its context.
+    ContextFailed,
     /// An instruction that the back end cannot execute; the launch ends.
     Instruction { text: String },
     /// A call to a device function that the module does not define; the launch ends.

@@ -42,6 +42,14 @@ pub fn function(mangled: &str) -> String {
     path.split("::").filter(is_named).collect::<Vec<_>>().join("::")
 }
 
+/// The same with a C++ template's arguments, as in `ops::count<float>`.
+pub fn instance(mangled: &str) -> String {
+    let (name, path) = (demangled(mangled), function(mangled));
+    let whole = name.find(&format!("{path}<")).map(|start| &name[start..]);
+    let arguments_end = whole.and_then(|whole| Some(&whole[..=whole.rfind(">(")?]));
+    arguments_end.map_or(path.clone(), str::to_owned)
+}
+
 /// A variable's own name, without the function or namespace that holds it.
 pub fn variable(mangled: &str) -> String {
     let path = function(mangled);

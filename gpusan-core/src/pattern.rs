@@ -44,7 +44,8 @@ impl Pattern {
 /// No globs stand for all kernels. The command refuses malformed ones.
 pub fn selects_kernel(globs: &[String], symbol: &str) -> bool {
     let selects = |pattern: Pattern| {
-        pattern.matches(symbol) || pattern.matches_function(&names::function(symbol))
+        let paths = [names::function(symbol), names::instance(symbol)];
+        pattern.matches(symbol) || paths.iter().any(|path| pattern.matches_function(path))
     };
     globs.is_empty() || globs.iter().flat_map(|glob| Pattern::new(glob)).any(selects)
 }
@@ -56,10 +57,12 @@ mod tests {
     #[test]
     fn kernels_are_selected_by_the_names_that_findings_show() {
         let selects = |glob: &str| selects_kernel(&[glob.to_owned()], "_ZN3ops5countIfEEvPT_");
-        for glob in ["count", "ops::count", "ops::*", "c?unt", "{sum,count}", "_ZN3ops*"] {
+        for glob in
+            ["count", "ops::count", "ops::*", "c?unt", "{sum,count}", "_ZN3ops*", "count<float>"]
+        {
             assert!(selects(glob), "{glob}");
         }
-        for glob in ["coun", "ops", "other::count"] {
+        for glob in ["coun", "ops", "other::count", "count<int>"] {
             assert!(!selects(glob), "{glob}");
         }
         assert!(selects_kernel(&[], "any"));

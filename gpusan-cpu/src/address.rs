@@ -39,7 +39,7 @@ pub fn function_address(function: FunctionId) -> u64 {
 }
 
 /// What a register's value points into; see [`gpusan_ptx::analysis::provenance`].
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Tag(pub u32);
 
 /// A [`Tag`], unpacked.

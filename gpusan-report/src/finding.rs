@@ -58,6 +58,16 @@ pub struct Finding {
 }
 
 impl Finding {
+    /// Makes the test a part of its call paths. A stack does not show it where another thread launches.
+    pub fn place_in_test(&mut self, test: &str) {
+        // A doctest's name ends in its line, which may move.
+        let test = test.split_once(" (line ").map_or(test, |(item, _)| item);
+        let in_test = |(key, calls): (String, String)| {
+            (format!("{:016x}", stable_hash([key.as_str(), test])), format!("{test}: {calls}"))
+        };
+        self.call_paths = std::mem::take(&mut self.call_paths).into_iter().map(in_test).collect();
+    }
+
     /// For a process that loaded this driver itself, so that the runtime did not see its work.
     pub fn bypassed_runtime(driver: &str) -> Self {
         let summary =

@@ -58,7 +58,7 @@ fn a_rule_spares_another_kernel_or_caller_behind_the_same_helper() {
 #[test]
 fn a_baseline_spares_another_kernel_caller_or_buffer_behind_the_same_helper() {
     let folder = tempfile::tempdir().unwrap();
-    let (known, file) = ("old old-streams pool", folder.path().join("known.json"));
+    let (known, file) = ("old old-streams pool one-operand", folder.path().join("known.json"));
     assert_eq!(run("", &format!("--write-baseline {}", file.display()), known).0, 0);
     let baseline = format!("--baseline {}", file.display());
     assert_eq!(run("", &baseline, "pool old-streams old old").0, 0);
@@ -66,6 +66,7 @@ fn a_baseline_spares_another_kernel_caller_or_buffer_behind_the_same_helper() {
         ("new", "out-of-bounds"),
         ("other-buffer", "out-of-bounds"),
         ("other-caller", "out-of-bounds"),
+        ("both-operands", "out-of-bounds"),
         ("new-streams", "stream-race"),
         ("request", "leak"),
     ] {
@@ -83,6 +84,8 @@ fn a_fault_hides_its_symptoms_only_while_it_fails_the_test() {
         ("refused-fill", "out-of-bounds", "uninitialized-read"),
         ("refused-launch", "api-error", "uninitialized-read"),
         ("steered", "out-of-bounds", "device-assert"),
+        ("trap", "device-assert", "unchecked"),
+        ("seen-trap", "device-assert", "unchecked"),
         ("early", "data-race", "uninitialized-read"),
         ("early-copy", "stream-race", "uninitialized-read"),
     ] {

@@ -33,6 +33,13 @@ fn checks_that_are_off_and_kernels_left_out_are_said() {
 }
 
 #[test]
+fn a_selection_that_leaves_nothing_fails() {
+    let scratch = Scratch::new();
+    scratch.test("clean -- --skip clean").run().assert_code(101).assert_says("no test is selected");
+    scratch.test("clean --kernel clmap").run().assert_code(101).assert_says("matches no kernel");
+}
+
+#[test]
 fn a_test_that_skips_itself_is_named() {
     for run in [planted("test --lib hopper"), plain_harness("hopper")] {
         run.run()

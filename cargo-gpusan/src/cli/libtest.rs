@@ -80,6 +80,13 @@ impl LibtestArguments {
             && !self.skipped.iter().any(matches)
     }
 
+    /// The arguments that leave tests out.
+    pub fn selectors(&self) -> Vec<String> {
+        let skips = self.skipped.iter().map(|pattern| format!("--skip={pattern}"));
+        let ignored = self.scheduler.ignored.then(|| "--ignored".to_owned());
+        self.filters.iter().cloned().chain(skips).chain(ignored).collect()
+    }
+
     /// Whether `--bench` leaves out all but the benchmarks.
     pub fn is_for_benchmarks(&self) -> bool {
         self.bench && !self.test

@@ -53,6 +53,11 @@ impl Config {
         self.given.clone().or(&self.defaults)
     }
 
+    /// Whether this run's flags or variables name the kernels to check.
+    pub fn is_given_kernels(&self) -> bool {
+        self.given.kernels.is_some()
+    }
+
     /// Where overrides disagree, the first wins.
     pub fn for_test(&self, name: &str, package: &str) -> CheckOptions {
         let matches =

@@ -20,6 +20,7 @@ impl Rules for SubjectRules<'_> {
         if names(&options.deny) {
             finding.severity = Severity::Error;
         }
+        finding.place_in_test(&self.subject.name);
         let suppressed = self.suppressions.excuse(finding, &self.subject.name);
         finding.excuse = suppressed.or(match self.annotation {
             _ if names(&options.allow) => Some(Excuse::Allowed),

@@ -69,11 +69,12 @@ pub fn run(options: TestOptions) -> Result<Exit> {
         None => run_binaries(&tester, &binary, &mut collector)?,
     }
     let mut report = collector.report;
-    let LibtestArguments { scheduler, wants_help, filters, .. } = &tester.arguments;
+    let LibtestArguments { scheduler, wants_help, .. } = &tester.arguments;
     if runs && !scheduler.list && !wants_help {
         // One shard cannot tell what the others have.
-        if report.tests.is_empty() && !filters.is_empty() && partition.is_none() {
-            report.failures.push(format!("no test is selected by `{}`", filters.join("` or `")));
+        let selectors = tester.arguments.selectors();
+        if report.tests.is_empty() && !selectors.is_empty() && partition.is_none() {
+            report.failures.push(format!("no test is selected by `{}`", selectors.join(" ")));
         }
         tester.session.conclude(&mut report, &outputs, |summary| summary.of_tests())?;
     }

@@ -10,4 +10,4 @@ mod repeat;
 mod severity;
 
 pub use repeat::{RepeatKey, Variant};
-pub use severity::{PADDING_BYTES, is_own_failure, is_tolerated_in_toolkit, severity};
+pub use severity::{PADDING_BYTES, ends_launch, is_own_failure, is_tolerated_in_toolkit, severity};

@@ -36,6 +36,11 @@ pub fn is_tolerated_in_toolkit(fault: &Fault) -> bool {
         if access.mode == AccessMode::Read || other_access.mode == AccessMode::Read)
 }
 
+/// Whether a kernel stops at this fault, after which its context runs nothing more.
+pub fn ends_launch(fault: &Fault) -> bool {
+    matches!(fault.kind(), Kind::DeviceAssert | Kind::Deadlock) || is_own_failure(fault)
+}
+
 /// Whether gpusan itself left work undone, which even a dormant program must be told.
 pub fn is_own_failure(fault: &Fault) -> bool {
     fault.kind() == Kind::Unchecked && severity(fault) == Severity::Error

@@ -207,7 +207,7 @@ fn refuse(
     }
     let (point, mode) = (cx.point_of(request.access.site), request.access.class.mode);
     let access = fault::Access { mode, bytes: u64::from(request.access.size) };
-    cx.report(point, kind, lanes, |lane| fault(access, request.addresses[lane]));
+    cx.report_in(tag, point, kind, lanes, |lane| fault(access, request.addresses[lane]));
     cx.poison.count_bad_step(point);
     if let (Pointee::Object(index), AccessMode::Write | AccessMode::Atomic) = (tag.target(), mode) {
         cx.worker.stored.insert(index);

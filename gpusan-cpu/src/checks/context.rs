@@ -3,6 +3,7 @@
 use gpusan_core::Kind;
 use gpusan_core::fault::Fault;
 
+use crate::address::Tag;
 use crate::launch::faults::FaultyThreads;
 use crate::launch::grid::{Grid, Thread};
 use crate::launch::paths::{CallPath, ProgramPoint};
@@ -48,6 +49,18 @@ impl CheckContext<'_> {
         &mut self,
         point: ProgramPoint,
         kind: Kind,
+        lanes: LaneMask,
+        fault: impl Fn(usize) -> Fault,
+    ) {
+        self.report_in(Tag::UNKNOWN, point, kind, lanes, fault);
+    }
+
+    /// The same for a fault in an object. A baseline that knows it in one must still see it in another.
+    pub fn report_in(
+        &mut self,
+        object: Tag,
+        point: ProgramPoint,
+        kind: Kind,
         mut lanes: LaneMask,
         fault: impl Fn(usize) -> Fault,
     ) {
@@ -55,7 +68,9 @@ impl CheckContext<'_> {
             let (cause, alike) = self.poison.of_first(lanes);
             let (lowest, count) = (self.thread(alike), u64::from(alike.count_ones()));
             let threads = FaultyThreads { point, lowest, count, cause };
-            self.worker.faults.add(self.grid, kind, threads, None, || fault(first_lane(alike)));
+            self.worker
+                .faults
+                .add(self.grid, (kind, object), threads, None, || fault(first_lane(alike)));
             lanes &= !alike;
         }
     }

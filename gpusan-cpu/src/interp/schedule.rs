@@ -20,6 +20,7 @@ use super::block::{BlockProgress, ThreadBlock, WorkerEnv};
 use super::call::passed_limit;
 use super::deadlock::report_deadlock;
 use super::fuel::WorkerActivity;
+use crate::address::Tag;
 use crate::checks::AllChecks;
 use crate::launch::faults::FaultyThreads;
 use crate::launch::grid::{Grid, Thread};
@@ -320,7 +321,9 @@ pub fn run(program: &Program, launch: &Launch, host: &dyn LaunchHost) -> Outcome
     if let Some(gap) = passed_limit(program, grid.paths.get(0)) {
         let lowest = Thread::new(0, 0, 0);
         let threads = FaultyThreads { point: ProgramPoint::START, lowest, count: 1, cause: None };
-        worker.faults.add(&grid, Kind::Unchecked, threads, None, || Fault::Unchecked(gap));
+        worker
+            .faults
+            .add(&grid, (Kind::Unchecked, Tag::UNKNOWN), threads, None, || Fault::Unchecked(gap));
         grid.finish_early(0, End::Unsupported);
         return worker.finish(&grid);
     }

@@ -10,11 +10,13 @@ use gpusan_core::policy::race::Reach;
 
 use super::grid::{Grid, Thread};
 use super::paths::ProgramPoint;
+use crate::address::Tag;
 
-/// Repeats are counted together only if the policy will treat them alike.
+/// Repeats are counted together only if the policy and the user's rules will treat them alike.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 struct FaultKey {
     repeat: RepeatKey<ProgramPoint>,
+    object: Tag,
     same_value: bool,
     cause: Option<ProgramPoint>,
 }
@@ -64,7 +66,7 @@ impl FaultTable {
     pub fn add(
         &mut self,
         grid: &Grid,
-        kind: Kind,
+        (kind, object): (Kind, Tag),
         threads: FaultyThreads,
         race: Option<RaceKey>,
         fault: impl FnOnce() -> Fault,
@@ -77,7 +79,7 @@ impl FaultTable {
             Some(race) => (race.same_value, (Reverse(race.reach), lowest, race.other.1)),
             None => (false, (Reverse(Reach::Warp), lowest, lowest)),
         };
-        self.merge(FaultKey { repeat, same_value, cause }, rank, count, || {
+        self.merge(FaultKey { repeat, object, same_value, cause }, rank, count, || {
             let mut at = grid.threads_at(point, lowest, count);
             at.site.is_merged = repeat.sites().any(|site| grid.program.may_be_merged(site.pc));
             KernelFault { fault: fault(), at, cause: cause.map(|cause| grid.site(cause)) }
@@ -95,7 +97,7 @@ impl FaultTable {
     ) {
         let first = FaultyThreads { cause: all.iter().find_map(|it| it.cause), ..all[0] };
         let others = all[1..].iter().map(|it| grid.threads_at(it.point, it.lowest, it.count));
-        self.add(grid, kind, first, None, || fault(others.collect()));
+        self.add(grid, (kind, Tag::UNKNOWN), first, None, || fault(others.collect()));
     }
 
     fn merge(&mut self, key: FaultKey, rank: Rank, count: u64, new: impl FnOnce() -> KernelFault) {

@@ -145,7 +145,9 @@ impl Decoder<'_> {
         let mut all = BTreeMap::<_, Decoded>::new();
         for own in faults {
             let repeat = RepeatKey::new(own.fault.kind(), own.site, own.other);
-            let (key, count) = ((repeat, severity(&own.fault), own.cause), own.count);
+            // A baseline that knows a fault in one object must still see it in another.
+            let object = own.fault.object().map(|object| (object.allocation, object.name.clone()));
+            let (key, count) = ((repeat, object, severity(&own.fault), own.cause), own.count);
             all.entry(key)
                 .and_modify(|known| known.count = known.count.saturating_add(count))
                 .or_insert(own);

@@ -111,6 +111,10 @@ pub fn unchecked(gap: &Gap) -> Wording {
             "the PTX is for sm_{needed}, but the emulated device is sm_{emulated}, so it did not load"
         ))
         .help(format!("pass `--arch sm_{needed}`")),
+        Gap::ContextFailed => {
+            Wording::new("this launch did not run, since an earlier kernel had failed its context")
+                .help("fix that kernel's fault, or give the later work a test of its own")
+        }
         Gap::Partial { what } => partial(what),
         Gap::NotInstrumented(obstacle) => partial(&omission::obstacle(obstacle)),
         Gap::Omitted(omitted) => partial(&omission::omission(omitted)),

@@ -65,6 +65,17 @@ fn without_line_info_each_instruction_is_a_site() {
 }
 
 #[test]
+fn a_call_path_belongs_to_its_test_wherever_a_doctest_stands() {
+    let in_test = |test| {
+        let mut finding = findings(KERNEL, vec![(overrun(), at(2, 0))]).remove(0);
+        finding.place_in_test(test);
+        Vec::from_iter(finding.call_paths.into_keys())
+    };
+    assert_ne!(in_test("small"), in_test("large"));
+    assert_eq!(in_test("src/lib.rs - sum (line 3)"), in_test("src/lib.rs - sum (line 9)"));
+}
+
+#[test]
 fn sarif_gives_each_result_a_place_and_leaves_out_what_is_silenced() {
     let mut unplaced = at(2, 0);
     unplaced.site.frames.clear();

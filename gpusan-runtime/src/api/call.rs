@@ -97,13 +97,23 @@ impl Call {
 
     /// Reports a refusal under a library's own name for its code.
     pub fn report_refusal(&self, refusal: &Refusal, code_name: impl FnOnce() -> String) {
-        let work_refused = self.symbol.purpose == Handling::Work;
+        self.report_if_not_run(refusal);
+        let work_refused = self.symbol.purpose.gives_work();
         let Some(mut fault) = refusal.to_fault(self.function, work_refused) else { return };
         if let Fault::ApiError { error, .. } = &mut fault {
             *error = code_name();
         }
         let origin = CallOrigin::call(self.site());
         self.runtime.backend().host().report_refused(fault, origin, &refusal.targets);
+    }
+
+    /// A launch in a context that has failed gives that failure's code, and its kernel goes unchecked.
+    fn report_if_not_run(&self, refusal: &Refusal) {
+        let code = real::DriverCode(refusal.number());
+        if self.symbol.purpose == Handling::Launch && code.is_sticky() {
+            let origin = CallOrigin::call(self.site());
+            self.runtime.backend().host().report_not_run(origin);
+        }
     }
 
     /// The same call, as the program knows it.
@@ -171,10 +181,11 @@ impl Library for Cuda {
 
     fn finish(call: &Call, outcome: Result) -> u32 {
         let Err(refusal) = outcome else { return Code::CUDA_SUCCESS as u32 };
-        let is = |purpose| call.symbol.purpose == purpose;
+        let purpose = call.symbol.purpose;
         match call.card() {
             Some(card) => {
-                card.note_refusal(&refusal, call, is(Handling::Work), is(Handling::Probe))
+                card.note_refusal(&refusal, call, purpose.gives_work(), purpose == Handling::Probe);
+                call.report_if_not_run(&refusal);
             }
             None => call.report_refusal(&refusal, || format!("{:?}", refusal.code)),
         }

@@ -13,8 +13,16 @@ pub enum Handling {
     Probe,
     /// The body serves both back ends.
     Shared,
-    /// The same for a launch, copy or memset, which leaves work undone if it fails.
+    /// The same for a copy, memset or library call, which leaves work undone if it fails.
     Work,
+    /// The same for work that runs the program's kernels.
+    Launch,
+}
+
+impl Handling {
+    pub const fn gives_work(self) -> bool {
+        matches!(self, Self::Work | Self::Launch)
+    }
 }
 
 pub struct Export {
@@ -39,7 +47,8 @@ impl Export {
         has_passthrough: bool,
     ) -> Self {
         let purpose = if let [given] = purpose { *given } else { Handling::Emulated };
-        let is_followed = has_passthrough || matches!(purpose, Handling::Shared | Handling::Work);
+        let is_followed =
+            has_passthrough || matches!(purpose, Handling::Shared) || purpose.gives_work();
         Self { name, purpose, default_stream, is_followed }
     }
 }

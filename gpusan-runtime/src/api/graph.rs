@@ -245,7 +245,7 @@ entry_points! { Cuda, call;
         call.stream(stream)?.0.executable(executable).map(drop)
     }
 
-    fn cuGraphLaunch, cudaGraphLaunch [_ptsz] (executable: GraphExecId, stream: StreamId) as Work {
+    fn cuGraphLaunch, cudaGraphLaunch [_ptsz] (executable: GraphExecId, stream: StreamId) as Launch {
         let (mut driver, stream) = call.stream(stream)?;
         driver.launch_graph(executable, stream, call.site())
     } passthrough(card) {

@@ -11,7 +11,7 @@ entry_points! { Cuda, call;
     fn cuLaunchKernel [_ptsz] (
         function: FunctionHandle, grid_x: u32, grid_y: u32, grid_z: u32, x: u32, y: u32, z: u32,
         shared: u32, stream: StreamId, each: In<In<u8>>, extra: In<In<u8>>,
-    ) as Work {
+    ) as Launch {
         let sizes = Sizes { grid: [grid_x, grid_y, grid_z], block: [x, y, z], shared };
         call.submit(stream, KernelCall::new(function, sizes, Vec::new(), PassedArguments { each, extra }))
     }
@@ -19,13 +19,13 @@ entry_points! { Cuda, call;
     fn cuLaunchCooperativeKernel [_ptsz] (
         function: FunctionHandle, grid_x: u32, grid_y: u32, grid_z: u32, x: u32, y: u32, z: u32,
         shared: u32, stream: StreamId, each: In<In<u8>>,
-    ) as Work {
+    ) as Launch {
         let sizes = Sizes { grid: [grid_x, grid_y, grid_z], block: [x, y, z], shared };
         let arguments = PassedArguments { each, extra: In::NULL };
         call.submit(stream, KernelCall::new(function, sizes, vec![LaunchAttribute::cooperative()], arguments))
     }
 
-    fn cuLaunchKernelEx [_ptsz] (config: In<LaunchConfig>, function: FunctionHandle, each: In<In<u8>>, extra: In<In<u8>>) as Work {
+    fn cuLaunchKernelEx [_ptsz] (config: In<LaunchConfig>, function: FunctionHandle, each: In<In<u8>>, extra: In<In<u8>>) as Launch {
         let config = config.get()?;
         let attributes = config.attributes.all(config.attribute_count as usize)?;
         call.submit(config.stream, KernelCall::new(function, config.sizes, attributes, PassedArguments { each, extra }))

@@ -55,11 +55,21 @@ fn introduced_in(symbol: &str) -> i32 {
     match symbol {
         "cuStreamGetCaptureInfo_v2" => 11030,
         "cuCtxCreate_v3" => 11040,
-        "cuGetProcAddress_v2" | "cuGraphExecUpdate_v2" => 12000,
-        _ if symbol.contains("KernelNode") && symbol.ends_with("_v2") => 12000,
+        "cuGetProcAddress_v2"
+        | "cuGraphAddKernelNode_v2"
+        | "cuGraphExecKernelNodeSetParams_v2"
+        | "cuGraphExecUpdate_v2"
+        | "cuGraphKernelNodeGetParams_v2"
+        | "cuGraphKernelNodeSetParams_v2" => 12000,
         "cuMemAdvise_v2" | "cuMemPrefetchAsync_v2" => 12020,
-        "cuStreamGetCaptureInfo_v3" | "cuGraphAddNode_v2" | "cuGraphGetEdges_v2" => 12030,
-        _ if symbol.contains("Dependen") && symbol.ends_with("_v2") => 12030,
+        "cuGraphAddDependencies_v2"
+        | "cuGraphAddNode_v2"
+        | "cuGraphGetEdges_v2"
+        | "cuGraphNodeGetDependencies_v2"
+        | "cuGraphNodeGetDependentNodes_v2"
+        | "cuGraphRemoveDependencies_v2"
+        | "cuStreamGetCaptureInfo_v3"
+        | "cuStreamUpdateCaptureDependencies_v2" => 12030,
         "cuCtxCreate_v4" | "cuStreamGetCtx_v2" => 12050,
         "cuCtxGetDevice_v2" | "cuCtxSynchronize_v2" => 13000,
         "cuLaunchHostFunc_v2" | "cuGraphAddNode_v3" | "cuGraphNodeSetParams_v2" => {

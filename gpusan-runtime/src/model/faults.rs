@@ -3,10 +3,13 @@
 use std::collections::BTreeMap;
 
 use gpusan_core::Kind;
-use gpusan_core::fault::{AccessMode, Fault, KernelFault, ThreadsAt};
+use gpusan_core::fault::{AccessMode, Fault, Gap, KernelFault, ThreadsAt};
 use gpusan_core::launch::Touched;
 use gpusan_core::memory::AllocationId;
-use gpusan_core::policy::cascade::{self, Cascade, ObservationId, Occurrence, Span, Traffic, Turn};
+use gpusan_core::policy;
+use gpusan_core::policy::cascade::{
+    self, Cascade, Link, ObservationId, Occurrence, Span, Traffic, Turn,
+};
 use gpusan_core::site::DeviceSite;
 
 use super::clock::{Seq, Stamp};
@@ -23,6 +26,8 @@ pub(super) struct OpenFaults {
     open: BTreeMap<Seq, OpenOperation>,
     /// No operation up to this one is unfinished.
     finished_up_to: Seq,
+    /// The last fault of a kind that ends its launch and fails its context.
+    fatal: Option<ObservationId>,
 }
 
 /// An operation that met faults, and that a later one may still turn out to race with.
@@ -60,6 +65,16 @@ impl HostChecks {
         }
     }
 
+    /// Reports a launch that did not run because an earlier one has failed its context.
+    pub fn report_not_run(&mut self, origin: CallOrigin) {
+        let fault = Fault::Unchecked(Gap::ContextFailed);
+        let Some(cause) = self.faults.fatal.filter(|_| !self.reporter.is_dormant()) else { return };
+        if let Some(id) = self.reporter.report(&fault, None, &self.calls(&fault, origin), true) {
+            self.reporter
+                .settle(vec![id], vec![Link { symptom: id, count: 1, causes: vec![cause] }]);
+        }
+    }
+
     /// Reports a fault that a kernel met.
     pub fn report_in_kernel(&mut self, found: KernelFault, origin: CallOrigin, stamp: &Stamp) {
         // A gap in the checks has no site.
@@ -84,6 +99,9 @@ impl HostChecks {
         let (at, calls) = (threads.as_ref(), self.calls(&fault, origin));
         let may_be_symptom = poisoned_by.is_some() || cascade::may_be_symptom(&fault, at);
         let Some(id) = self.reporter.report(&fault, at, &calls, may_be_symptom) else { return };
+        if policy::ends_launch(&fault) {
+            self.faults.fatal = Some(id);
+        }
         let allocation = fault.object().and_then(|object| object.allocation);
         let object = allocation.and_then(|id| self.allocations.span(id, stamp.seq));
         let count = at.map_or(1, |threads| threads.count);

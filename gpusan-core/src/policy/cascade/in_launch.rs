@@ -30,7 +30,12 @@ impl<'a> Faults<'a> {
                 _ => None,
             };
             for site in cause.site().into_iter().chain(other) {
-                faults.by_site.entry(site.instruction()).or_default().push(cause);
+                // One site may fault in a great many objects.
+                let there = faults.by_site.entry(site.instruction()).or_default();
+                let is_alike = |it: &&&Occurrence| it.fault.kind() == cause.fault.kind();
+                if there.iter().filter(is_alike).count() < super::MOST_CAUSES {
+                    there.push(cause);
+                }
             }
             if let Some(object) = missed_object(&cause.fault) {
                 add_causes(faults.missed_stores.entry(object).or_default(), [cause.id]);

@@ -114,14 +114,16 @@ impl BlockRaces {
             RaceKey { other: (second.by.site, second.thread), reach, same_value: race.same_value };
         let [access, other_access] = (race.sides)
             .map(|side| fault::Access { mode: side.by.class.mode, bytes: side.by.size.into() });
-        cx.worker.faults.add(grid, Kind::DataRace, threads, Some(key), || Fault::DataRace {
-            access,
-            object: grid.describe(race.object).expect("only objects have a history"),
-            offset: race.offset,
-            other_access,
-            other: grid.threads_at(second.by.site, second.thread, 1),
-            missing,
-            same_value: race.same_value,
+        cx.worker.faults.add(grid, (Kind::DataRace, race.object), threads, Some(key), || {
+            Fault::DataRace {
+                access,
+                object: grid.describe(race.object).expect("only objects have a history"),
+                offset: race.offset,
+                other_access,
+                other: grid.threads_at(second.by.site, second.thread, 1),
+                missing,
+                same_value: race.same_value,
+            }
         });
     }
 }

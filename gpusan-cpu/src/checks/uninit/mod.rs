@@ -28,11 +28,12 @@ use self::scratch::ScratchShadow;
 use self::staged::StagedTaints;
 use self::taint::{RegisterTaints, Taint, TaintCause, TaintOrigin, UniformTaint};
 use super::{CheckContext, Computation, KernelCheck, Movement, SyncEvent};
+use crate::address::Tag;
 use crate::launch::grid::Grid;
 use crate::launch::paths::CallPath;
 use crate::memory::access::ObjectAccess;
 use crate::memory::scratch::{local_pieces, local_size};
-use crate::registers::{LaneMask, Lanes, Slot, lanes_in};
+use crate::registers::{LaneMask, Lanes, Slot, first_lane, lanes_in};
 
 #[derive(Default)]
 pub struct UninitCheck {
@@ -215,13 +216,17 @@ fn report_use(cx: &mut CheckContext, value: UniformTaint, used: Use) {
         TaintCause::AbsentLane => cx.report(point, Kind::InvalidWarpSync, value.lanes, |_| {
             Fault::InvalidWarpSync(BadWarpSync::ReadAbsentLane { used, used_at: grid.site(here) })
         }),
-        _ => cx.report(point, Kind::UninitializedRead, value.lanes, |lane| {
-            let (object, offset) = match value.origin_of(lane).cause {
-                TaintCause::Unwritten { object, offset } => (grid.describe(object), offset),
-                _ => (None, 0),
+        _ => {
+            let source = |lane| match value.origin_of(lane).cause {
+                TaintCause::Unwritten { object, offset } => (object, offset),
+                _ => (Tag::UNKNOWN, 0),
             };
-            Fault::UninitializedUse { object, offset, used, used_at: grid.site(here) }
-        }),
+            let (object, _) = source(first_lane(value.lanes));
+            cx.report_in(object, point, Kind::UninitializedRead, value.lanes, |lane| {
+                let (object, offset) = (grid.describe(object), source(lane).1);
+                Fault::UninitializedUse { object, offset, used, used_at: grid.site(here) }
+            });
+        }
     }
     if matches!(used, Use::Branch | Use::Address) {
         cx.poison(value.lanes, point);

@@ -122,15 +122,15 @@ entry_points! { Cudart, call;
         Ok(out.set(registry::kernel(call, kernel)?)?)
     }
 
-    fn cudaLaunchKernel | __cudaLaunchKernel [_ptsz] (kernel: u64, grid: Size, block: Size, each: In<In<u8>>, shared: usize, stream: StreamId) as Work {
+    fn cudaLaunchKernel | __cudaLaunchKernel [_ptsz] (kernel: u64, grid: Size, block: Size, each: In<In<u8>>, shared: usize, stream: StreamId) as Launch {
         launch(call, kernel, Chevrons { grid, block, shared, stream }, each, Vec::new())
     }
 
-    fn cudaLaunchCooperativeKernel [_ptsz] (kernel: u64, grid: Size, block: Size, each: In<In<u8>>, shared: usize, stream: StreamId) as Work {
+    fn cudaLaunchCooperativeKernel [_ptsz] (kernel: u64, grid: Size, block: Size, each: In<In<u8>>, shared: usize, stream: StreamId) as Launch {
         launch(call, kernel, Chevrons { grid, block, shared, stream }, each, vec![LaunchAttribute::cooperative()])
     }
 
-    fn cudaLaunchKernelExC [_ptsz] (config: In<LaunchParameters>, kernel: u64, each: In<In<u8>>) as Work {
+    fn cudaLaunchKernelExC [_ptsz] (config: In<LaunchParameters>, kernel: u64, each: In<In<u8>>) as Launch {
         let LaunchParameters { shape, attributes, attribute_count } = config.get()?;
         launch(call, kernel, shape, each, attributes.all(attribute_count as usize)?)
     }

@@ -161,6 +161,9 @@ impl Driver {
             },
             ran.touched,
         );
+        if failure.is_some() && matches!(job.work.command, Command::Kernel(_)) {
+            self.host.report_not_run(job.work.origin.clone());
+        }
         if let Some(code) = ran.failure {
             self.fail_context(job.context, code);
         }
