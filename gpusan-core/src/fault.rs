@@ -1,5 +1,7 @@
 //! What went wrong, as plain values. `gpusan-report` puts them into words.
 
+use std::ops::Range;
+
 use serde::{Deserialize, Serialize};
 
 use crate::Kind;
@@ -166,6 +168,14 @@ pub enum Fault {
         object: Object,
         offset: i64,
     },
+    /// An access outside the `array` that its pointer came from. Both that and `offset` count from the
+    /// start of the frame, which holds other arrays too.
+    OutOfLocalArray {
+        access: Access,
+        frame: Object,
+        array: Range<u64>,
+        offset: i64,
+    },
     UseAfterFree {
         access: Access,
         object: Object,
@@ -255,7 +265,7 @@ pub enum Fault {
 impl Fault {
     pub fn kind(&self) -> Kind {
         match self {
-            Fault::OutOfBounds { .. } => Kind::OutOfBounds,
+            Fault::OutOfBounds { .. } | Fault::OutOfLocalArray { .. } => Kind::OutOfBounds,
             Fault::UseAfterFree { .. } => Kind::UseAfterFree,
             Fault::Misaligned { .. } => Kind::Misaligned,
             Fault::InvalidAddress { .. } => Kind::InvalidAddress,
@@ -279,6 +289,7 @@ impl Fault {
     pub fn object(&self) -> Option<&Object> {
         match self {
             Fault::OutOfBounds { object, .. }
+            | Fault::OutOfLocalArray { frame: object, .. }
             | Fault::UseAfterFree { object, .. }
             | Fault::Leak { object }
             | Fault::UninitializedCopy { object, .. }

@@ -74,7 +74,8 @@ impl Storage {
     /// # Safety
     ///
     /// `bytes` must be valid for reads and writes of `len` bytes until `owner` is dropped, and be
-    /// congruent to the allocation's device address modulo 16.
+    /// congruent to the allocation's device address modulo 16. The rest of each aligned 16 bytes that
+    /// it touches must be mapped too, as whole pages are.
     pub unsafe fn new(
         bytes: NonNull<u8>,
         len: u64,

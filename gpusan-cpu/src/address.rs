@@ -50,6 +50,10 @@ pub enum Pointee {
     Frame(u32),
     /// The same for the running function.
     OwnFrame,
+    /// One of the running function's arrays, by its index.
+    OwnArray(usize),
+    /// What a pointer to this local address may reach, in a frame of several arrays.
+    Local(u32),
     /// The running function's frame with its arguments, which lowering has checked already.
     Arguments,
     None,
@@ -62,6 +66,8 @@ impl Tag {
     pub const ARGUMENTS: Tag = Tag(3);
     const FIRST_OBJECT: u32 = 4;
     const FRAME: u32 = 1 << 31;
+    const OWN_ARRAY: u32 = Self::FRAME | 1 << 30;
+    const LOCAL: u32 = Self::OWN_ARRAY | 1 << 29;
 
     pub fn object(index: usize) -> Tag {
         Tag(index as u32 + Self::FIRST_OBJECT)
@@ -71,14 +77,24 @@ impl Tag {
         Tag(path | Self::FRAME)
     }
 
+    pub fn own_array(index: usize) -> Tag {
+        Tag(index as u32 | Self::OWN_ARRAY)
+    }
+
+    pub fn local(address: u32) -> Tag {
+        Tag(address | Self::LOCAL)
+    }
+
     #[inline(always)]
     pub fn target(self) -> Pointee {
         match self {
             Tag::UNKNOWN | Tag::INTEGER => Pointee::None,
             Tag::OWN_FRAME => Pointee::OwnFrame,
             Tag::ARGUMENTS => Pointee::Arguments,
-            Tag(bits) if bits & Self::FRAME != 0 => Pointee::Frame(bits & !Self::FRAME),
-            Tag(bits) => Pointee::Object((bits - Self::FIRST_OBJECT) as usize),
+            Tag(bits @ ..Self::FRAME) => Pointee::Object((bits - Self::FIRST_OBJECT) as usize),
+            Tag(bits @ ..Self::OWN_ARRAY) => Pointee::Frame(bits - Self::FRAME),
+            Tag(bits @ ..Self::LOCAL) => Pointee::OwnArray((bits - Self::OWN_ARRAY) as usize),
+            Tag(bits) => Pointee::Local(bits - Self::LOCAL),
         }
     }
 

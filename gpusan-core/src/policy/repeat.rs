@@ -66,6 +66,7 @@ impl Variant {
     pub fn of(fault: &Fault) -> Self {
         let detail = match fault {
             Fault::OutOfBounds { access, .. }
+            | Fault::OutOfLocalArray { access, .. }
             | Fault::UseAfterFree { access, .. }
             | Fault::Misaligned { access, .. }
             | Fault::InvalidAddress { access, .. } => Detail::Mode(access.mode),

@@ -1,6 +1,7 @@
 //! An error can harm the result on some card. A warning cannot, or is beyond the user's reach.
 
 use crate::fault::{AccessMode, Fault, Gap, Missing};
+use crate::memory::MemoryKind;
 use crate::{Kind, Severity};
 
 /// A fault's severity, before the user's own settings.
@@ -33,6 +34,17 @@ pub fn is_tolerated_in_toolkit(fault: &Fault) -> bool {
 /// Whether a kernel stops at this fault, after which its context runs nothing more.
 pub fn ends_launch(fault: &Fault) -> bool {
     matches!(fault.kind(), Kind::DeviceAssert | Kind::Deadlock) || is_own_failure(fault)
+}
+
+/// Whether the fault is a use of a kernel's own unwritten variables or shared memory, which is only a
+/// warning in a kernel whose every line is the CUDA toolkit's.
+///
+/// CUB and Thrust compute on the unused part of a short tile, and drop those results later, where no
+/// check can follow. Users cannot write that memory. Their own unwritten buffers are still errors.
+pub fn is_toolkits_own_scratch(fault: &Fault) -> bool {
+    use MemoryKind::{DynamicShared, Local, Shared};
+    matches!(fault, Fault::UninitializedUse { object, .. }
+        if object.as_ref().is_none_or(|own| matches!(own.kind, Shared | DynamicShared | Local)))
 }
 
 /// Whether gpusan itself left work undone, which even a dormant program must be told.

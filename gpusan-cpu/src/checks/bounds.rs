@@ -8,11 +8,13 @@
 //! What it can miss:
 //! - An overrun into another object through a pointer whose tag is unknown. Its bounds are those of
 //!   the object at, or nearest to, the address.
-//! - An overrun from one local array of a function into the next, or within dynamic shared memory,
-//!   since each of those is one object.
+//! - An overrun within dynamic shared memory, which is one object, or into the padding after a local
+//!   array (see `gpusan_ptx::analysis::frame`).
 //!
 //! `interp/fast_path.rs` proves the commonest accesses sound without coming here. It gives up at any
 //! doubt, so it never reports, and debug builds compare each of its answers with [`locate`]'s.
+
+use std::ops::Range;
 
 use gpusan_core::Kind;
 use gpusan_core::fault::{self, AccessMode, BadAddress, Fault};
@@ -21,7 +23,6 @@ use gpusan_ptx::instruction::Space;
 
 use super::CheckContext;
 use crate::address::{self, LOCAL_WINDOW, Pointee, SHARED_WINDOW, Tag};
-use crate::launch::paths::CallPath;
 use crate::memory::access::{Backing, ObjectAccess, WarpAccess};
 use crate::memory::objects::{MemoryObject, Proximity};
 use crate::memory::runs::runs;
@@ -55,6 +56,7 @@ pub fn locate<'a, 'm: 'a>(
     let (&WarpAccess { access, purpose, ref addresses }, grid) = (request, cx.grid);
     let (mut tag, lanes) = first_object(cx, request, *rest);
     *rest &= !lanes;
+    let mut array = None;
     let (backing, kind, base, size) = match tag.target() {
         Pointee::Object(index) => {
             let object = grid.objects.get(index);
@@ -68,8 +70,17 @@ pub fn locate<'a, 'm: 'a>(
         }
         Pointee::None => return None,
         target => {
-            let path = if let Pointee::Frame(id) = target { grid.paths.get(id) } else { cx.path };
+            let path = match target {
+                Pointee::Frame(id) => grid.paths.get(id),
+                Pointee::Local(address) => grid.paths.frame_at(cx.path.id, address),
+                _ => cx.path,
+            };
             let frame = &grid.program.functions[path.function].frame;
+            array = match target {
+                Pointee::OwnArray(index) => frame.arrays.get(index).cloned(),
+                Pointee::Local(address) => frame.arrays_at(address.wrapping_sub(path.frame as u32)),
+                _ => None,
+            };
             let size = if tag == Tag::ARGUMENTS { frame.bytes } else { frame.variable_bytes };
             tag = Tag::frame(path.id);
             (Some(Backing::Local), MemoryKind::Local, LOCAL_WINDOW + path.frame, u64::from(size))
@@ -81,10 +92,12 @@ pub fn locate<'a, 'm: 'a>(
     };
 
     let width = u64::from(access.size);
+    let (start, size) =
+        array.as_ref().map_or((base, size), |it| (base + u64::from(it.start), it.len() as u64));
     let last = size.wrapping_sub(width);
     // The top bit is set for an offset that is negative or past the last, or that is misaligned.
     let flaws = |address: u64| {
-        let offset = address.wrapping_sub(base);
+        let offset = address.wrapping_sub(start);
         offset | last.wrapping_sub(offset) | (address & (width - 1)).wrapping_neg()
     };
     let (addresses, mut flawed) = (reloaded(addresses), 0);
@@ -93,7 +106,7 @@ pub fn locate<'a, 'm: 'a>(
         flawed = lanes & lanes_where(|lane| flaws(addresses[lane]) >> 63 != 0);
     }
     if flawed != 0 {
-        refuse_lanes(cx, request, tag, (base, size), flawed);
+        refuse_lanes(cx, request, tag, (base, size), array, flawed);
         if flawed == lanes {
             return None;
         }
@@ -165,8 +178,7 @@ fn object_by_address(
     };
     let found = match address::split(address) {
         Some((Space::Local, offset)) => {
-            let is_below = |path: &&CallPath| path.frame <= u64::from(offset);
-            let path = grid.paths.chain(cx.path.id).find(is_below).unwrap_or(grid.paths.get(0));
+            let path = grid.paths.frame_at(cx.path.id, offset);
             let size = path.variables(grid.program).end - path.frame;
             return (Tag::frame(path.id), within(LOCAL_WINDOW + path.frame, size));
         }
@@ -234,13 +246,14 @@ fn refuse_object(
     });
 }
 
-/// The lanes are out of bounds or misaligned.
+/// The lanes are misaligned, or outside the `size` bytes of the object or of its `array`.
 #[inline(never)]
 fn refuse_lanes(
     cx: &mut CheckContext,
     request: &WarpAccess,
     tag: Tag,
     (base, size): (u64, u64),
+    array: Option<Range<u32>>,
     lanes: LaneMask,
 ) {
     let (grid, is_in_window) = (cx.grid, request.access.space.and_then(address::window).is_some());
@@ -249,13 +262,19 @@ fn refuse_lanes(
         // Addresses in a window wrap at 32 bits.
         if is_in_window { i64::from(offset as i32) } else { offset }
     };
+    let array = array.map(|array| u64::from(array.start)..u64::from(array.end));
+    let start = base + array.as_ref().map_or(0, |array| array.start);
     let inside = match size.checked_sub(request.access.size.into()) {
-        Some(last) => lanes_where(|lane| request.addresses[lane].wrapping_sub(base) <= last),
+        Some(last) => lanes_where(|lane| request.addresses[lane].wrapping_sub(start) <= last),
         None => 0,
     };
     refuse(cx, request, tag, Kind::OutOfBounds, lanes & !inside, |access, address| {
         let object = grid.describe(tag).expect("only an object has bounds");
-        Fault::OutOfBounds { access, object, offset: offset_of(address) }
+        let offset = offset_of(address);
+        match array.clone() {
+            Some(array) => Fault::OutOfLocalArray { access, frame: object, array, offset },
+            None => Fault::OutOfBounds { access, object, offset },
+        }
     });
     refuse(cx, request, tag, Kind::Misaligned, lanes & inside, |access, address| {
         let (object, alignment) = (grid.describe(tag), access.bytes as u32);

@@ -9,8 +9,8 @@ use crate::checks::{CheckContext, KernelCheck, Movement, bounds};
 use crate::memory::access::{AccessPurpose, Backing, ObjectAccess, WarpAccess};
 use crate::memory::objects::LOWEST_POINTER;
 use crate::memory::runs::LaneRun;
-use crate::program::{LoweredAccess, Transfer, Width};
-use crate::registers::{LaneMask, Slot, WARP, first_lane, lanes_where, per_lane};
+use crate::program::{FieldLoad, LoweredAccess, Transfer, Width};
+use crate::registers::{LaneMask, Slot, WARP, first_lane, lanes_in, lanes_where, per_lane};
 
 impl Machine<'_> {
     #[inline(always)]
@@ -43,6 +43,45 @@ impl Machine<'_> {
             Some(part) => self.write_part(&part),
             None => self.write(&self.request(access, AccessPurpose::Transfer), lanes),
         }
+    }
+
+    pub fn load_field(&mut self, load: &FieldLoad, lanes: LaneMask) {
+        let (transfer @ Transfer { access, .. }, mut words) = (&load.transfer, [0; WARP]);
+        self.note_move(Movement::Stage(None), lanes);
+        self.note_use(access.base.slot, Use::Address, lanes);
+        let request = self.request(access, AccessPurpose::Transfer);
+        let refused = self.for_each_part(&request, lanes, |machine, part| {
+            if access.is_blind {
+                machine.activity.note_read(part);
+            } else {
+                machine.read_part(part);
+            }
+            for lane in lanes_in(part.lanes) {
+                let word =
+                    machine.cx.scratch.word(part.backing, part.offsets[lane], load.word_size);
+                let mut bytes = [0; 8];
+                word.read(0, &mut bytes[..load.word_size.into()]);
+                words[lane] = u64::from_le_bytes(bytes);
+            }
+        });
+        if refused != 0 {
+            self.cx.worker.staging.zero(refused, access.size);
+            self.note_move(Movement::Refused(&request), refused);
+        }
+        if access.observes {
+            self.note_observation(&request, lanes, true);
+        }
+        load.word.set_lanes(&mut self.cx.registers, &words, lanes);
+        self.note_move(Movement::Fresh(load.word), lanes);
+        self.cx.worker.staging.unpack(transfer, &mut self.cx.registers, lanes);
+        let (element, registers) = (transfer.element, &transfer.parts[..]);
+        self.note_move(Movement::Unstage { element, registers }, lanes);
+    }
+
+    pub fn check_alignment(&mut self, access: &LoweredAccess, lanes: LaneMask) {
+        let (request, low) = (self.request(access, AccessPurpose::Transfer), access.size - 1);
+        let misaligned = lanes_where(|lane| request.addresses[lane] as u8 & low != 0);
+        self.for_each_part(&request, lanes & misaligned, |_, _| {});
     }
 
     /// Works out each lane's generic address.

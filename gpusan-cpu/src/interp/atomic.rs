@@ -30,18 +30,22 @@ impl AtomicLanes<'_> {
         offset: u64,
     ) -> bool {
         let &Atomic { update, ty, ref access, .. } = self.atomic;
-        let (bytes, is_global) =
-            (cx.scratch.bytes(backing), matches!(backing, Backing::Global { .. }));
+        let (size, is_global) = (ty.bytes() as u8, matches!(backing, Backing::Global { .. }));
+        let (bytes, offset) = if access.size < size {
+            (cx.scratch.word(backing, offset, size), 0)
+        } else {
+            (cx.scratch.bytes(backing), offset)
+        };
         let operands = [self.operands[0][lane], self.operands[1][lane]];
         let new = |old| apply(update, ty, old, operands, is_global);
         let old = if is_global {
-            bytes.update_atomically(offset, access.size, new)
+            bytes.update_atomically(offset, size, new)
         } else {
-            bytes.update(offset, access.size, new)
+            bytes.update(offset, size, new)
         };
         self.old[lane] = old;
         if !self.has_changed && (is_global || access.observes) {
-            self.has_changed = (new(old) ^ old) << (64 - 8 * u32::from(access.size)) != 0;
+            self.has_changed = (new(old) ^ old) << (64 - 8 * u32::from(size)) != 0;
         }
         update != Update::CompareAndSwap || old == extend(operands[0], ty)
     }
@@ -111,6 +115,7 @@ impl Machine<'_> {
             return;
         }
         let is_count = matches!((atomic.update, atomic.ty), (Update::Add, Type::U32 | Type::S32));
+        let is_count = is_count && atomic.access.size == 4;
         if is_count && !atomic.access.observes && matches!(backing, Backing::Shared { .. }) {
             // Counting in shared memory, as histograms do, is worth a loop of its own.
             let shared = cx.scratch.bytes(backing);

@@ -150,6 +150,8 @@ impl Machine<'_> {
                 self.warp.fuel.has_read_clock = true;
                 self.fill(result, lanes, START.elapsed().as_nanos() as u64 >> shift);
             }
+            Rare::CheckAlignment(ref access) => self.check_alignment(access, lanes),
+            Rare::LoadField(ref load) => self.load_field(load, lanes),
             Rare::Fence(scope) => self.note_sync(SyncEvent::Fence(scope), lanes),
             Rare::Sleep => self.warp.fuel.is_polling = true,
             Rare::CopyAsync(ref copy) => self.copy_async(copy, lanes),

@@ -103,11 +103,8 @@ impl<'l> Grid<'l> {
                 u64::from(fixed) + u64::from(launch.dynamic_shared_bytes)
             }
             LaunchConstant::GridWorkspace { shift } => launch.grid_workspace.unwrap_or(0) >> shift,
-            LaunchConstant::Tag(ref roots) => u64::from(
-                roots
-                    .iter()
-                    .fold(Tag::INTEGER, |tag, &root| tag.sum(self.tag_of_root(root, known)))
-                    .0,
+            LaunchConstant::Tag(first, ref roots) => u64::from(
+                roots.iter().fold(first, |tag, &root| tag.sum(self.tag_of_root(root, known))).0,
             ),
         }
     }
@@ -122,6 +119,8 @@ impl<'l> Grid<'l> {
                 let start = parameter_start(variable).unwrap_or(0) + u64::from(offset);
                 self.tag_of_pointer(self.parameter(start, 8), 0, known)
             }
+            // Lowering has given a tag to each array that is within its frame.
+            Root::Array(_) => Tag::UNKNOWN,
             Root::Variable(variable) => match program.module.variables[variable].space {
                 Space::Param if parameter_start(variable).is_some() => {
                     Tag::object(self.objects.parameters(self.launch.parameters))
@@ -153,7 +152,7 @@ impl<'l> Grid<'l> {
                     let variables = path.variables(self.program);
                     (variables.start..=variables.end).contains(&u64::from(offset))
                 });
-                return own.map_or(Tag::UNKNOWN, |path| Tag::frame(path.id));
+                return own.map_or(Tag::UNKNOWN, |path| path.tag_of(self.program, offset));
             }
             Some((Space::Param, _)) => Some(self.objects.parameters(self.launch.parameters)),
             Some((_, offset)) => self

@@ -10,6 +10,7 @@ use std::sync::Mutex;
 use gpusan_core::site::{DeviceSite, SourceFrame};
 use gpusan_ptx::ir::{LocationId, Module};
 
+use crate::address::Tag;
 use crate::lock;
 use crate::program::{OpSource, Pc, Program};
 use crate::registers::LaneMask;
@@ -82,6 +83,16 @@ impl CallPath {
         self.addresses(&(0..program.functions[self.function].frame.variable_bytes))
     }
 
+    /// The tag of a pointer to a local address among those variables.
+    pub fn tag_of(&self, program: &Program, address: u32) -> Tag {
+        let (layout, frame) = (&program.functions[self.function].frame, self.frame as u32);
+        let Some(reach) = layout.arrays_at(address - frame) else { return Tag::frame(self.id) };
+        // Pointers into one array share a tag, so that their lanes are checked together.
+        let inner = reach.start + 1;
+        let is_alike = layout.arrays_at(inner) == Some(reach);
+        Tag::local(if is_alike { frame + inner } else { address })
+    }
+
     pub fn frame_end(&self, program: &Program) -> u64 {
         self.frame + u64::from(program.functions[self.function].frame.bytes)
     }
@@ -105,6 +116,11 @@ impl CallPaths {
         std::iter::successors(Some(self.get(id)), |path| {
             path.caller.map(|call| self.get(call.path))
         })
+    }
+
+    /// The path, among one and its callers, whose frame holds a local address or is the last below it.
+    pub fn frame_at(&self, id: u32, address: u32) -> &CallPath {
+        self.chain(id).find(|path| path.frame <= u64::from(address)).unwrap_or(&self.kernel)
     }
 
     pub fn call(&self, program: &Program, call: ProgramPoint, function: usize) -> &CallPath {

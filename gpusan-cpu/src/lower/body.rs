@@ -6,6 +6,7 @@ use std::ops::Range;
 use gpusan_core::fault::Gap;
 use gpusan_ptx::analysis::flow::Flow;
 use gpusan_ptx::analysis::idioms::{Definitions, Idioms, SwapWrappers};
+use gpusan_ptx::analysis::narrow::{self, Field};
 use gpusan_ptx::analysis::provenance::Provenance;
 use gpusan_ptx::analysis::shadow::ShadowRules;
 use gpusan_ptx::analysis::unset::unset_registers;
@@ -30,6 +31,7 @@ pub struct Lowering<'a> {
     pub flow: &'a Flow,
     pub provenance: &'a Provenance,
     pub idioms: Idioms,
+    pub fields: HashMap<usize, Field>,
     pub loop_state: LoopState,
     pub slots: Slots,
     pub frame: FrameLayout,
@@ -57,6 +59,10 @@ pub fn lower(
     let flow = Flow::of(function);
     let definitions = Definitions::of(function);
     let (frame, frame_variables) = layout::frame(module, function);
+    let idioms = Idioms::of(function, &flow, &definitions, wrappers);
+    let fields = narrow::fields(function, &flow, &definitions, &idioms);
+    let mut slots = Slots::new(function, &flow);
+    fields.values().filter_map(|field| field.position).for_each(|it| slots.keep(it.register));
     let entry = builder.pc();
     let mut body = Lowering {
         builder,
@@ -64,9 +70,10 @@ pub fn lower(
         function,
         flow: &flow,
         provenance: &Provenance::of(module, id),
-        idioms: Idioms::of(function, &flow, &definitions, wrappers),
+        idioms,
+        fields,
         loop_state: LoopState::of(module, id, &flow, &definitions, inert),
-        slots: Slots::new(function, &flow),
+        slots,
         frame,
         frame_variables,
         kernel_parameters: module
@@ -222,6 +229,7 @@ impl Lowering<'_> {
 
     fn lower_instruction(&mut self, instruction: &Instruction) -> Option<()> {
         let operands = &instruction.operands[..];
+        self.remember_rounding(instruction);
         match instruction.op() {
             Op::Alu(alu) if alu.opcode == Opcode::Mov => self.mov(operands, *alu.types.first()?)?,
             Op::Alu(alu) => self.compute(instruction, alu)?,

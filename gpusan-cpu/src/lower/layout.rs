@@ -3,6 +3,7 @@
 use std::collections::{BTreeSet, HashMap};
 use std::ops::Range;
 
+use gpusan_ptx::analysis::frame::local_arrays;
 use gpusan_ptx::instruction::{Address, Base, Operand, Space};
 use gpusan_ptx::ir::{Function, FunctionId, Module, Parameter, Symbol, Variable, VariableId};
 
@@ -74,6 +75,15 @@ pub fn frame(
         places.insert(id, place_variable(&mut end, &module.variables[id]));
     }
     layout.variable_bytes = end;
+    let mut starts = BTreeSet::from_iter(places.values().map(|bytes| bytes.start));
+    for array in local_arrays(function).values() {
+        let within = places.get(&array.depot).filter(|depot| (array.start as usize) < depot.len());
+        starts.extend(within.map(|depot| depot.start + array.start));
+    }
+    if starts.len() > 1 {
+        let ends = starts.iter().skip(1).chain([&end]);
+        layout.arrays = starts.iter().zip(ends).map(|(&start, &end)| start..end).collect();
+    }
     let mut place_parameter = |parameter: &Parameter| match *parameter {
         Parameter::Variable(id) => places
             .entry(id)

@@ -8,6 +8,7 @@ use gpusan_ptx::op::{self, AsyncCopy, MemoryEffect, MemoryOrder};
 
 use super::SiteKey;
 use super::body::Lowering;
+use super::narrow::LoweredField;
 use crate::address::Tag;
 use crate::program::{
     AccessClass, Atomic, CopyAsync, LaunchConstant, LoweredAccess, OpKind, Rare, Scope, Strength,
@@ -118,14 +119,20 @@ impl Lowering<'_> {
         let traits = &mut self.builder.program.traits;
         traits.communicates |= signals && access.may_be_global();
         traits.orders_finely |= access.order.releases();
-        match access.effect {
-            MemoryEffect::Load => self.load(access, class, signals),
-            MemoryEffect::Store => self.store(access, class),
-            MemoryEffect::Atomic(update) => self.atomic(access, class, update),
-        }
+        self.with_field(access, |body, field| match access.effect {
+            MemoryEffect::Load => body.load(access, class, signals, field),
+            MemoryEffect::Store => body.store(access, class),
+            MemoryEffect::Atomic(update) => body.atomic(access, class, update, field),
+        })
     }
 
-    fn load(&mut self, load: &op::MemoryOp, class: AccessClass, observes: bool) -> Option<()> {
+    fn load(
+        &mut self,
+        load: &op::MemoryOp,
+        class: AccessClass,
+        observes: bool,
+        field: Option<LoweredField>,
+    ) -> Option<()> {
         let (ty, address) = (load.element, load.address);
         if let Base::Variable(id) = address.base
             && let Some(bytes) = self.kernel_parameters.get(&id).cloned()
@@ -145,7 +152,13 @@ impl Lowering<'_> {
         }
         let size = element.bytes() * parts.len() as u32;
         let access = self.access(address, load.space, size, class)?;
-        self.emit_transfer(LoweredAccess { observes, ..access }, element, parts)
+        let access = LoweredAccess { observes, ..access };
+        match (field, &parts[..]) {
+            (Some(field), &[Some(result)]) if result.width == Width::Narrow && !ty.is_signed() => {
+                self.load_field(access, field, result)
+            }
+            _ => self.emit_transfer(access, element, parts),
+        }
     }
 
     fn load_kernel_parameter(&mut self, parts: &[Operand], start: u64, ty: Type) -> Option<()> {
@@ -196,9 +209,19 @@ impl Lowering<'_> {
         Some(())
     }
 
-    fn atomic(&mut self, atomic: &op::MemoryOp, class: AccessClass, update: Update) -> Option<()> {
+    fn atomic(
+        &mut self,
+        atomic: &op::MemoryOp,
+        class: AccessClass,
+        update: Update,
+        field: Option<LoweredField>,
+    ) -> Option<()> {
         let ty = Some(atomic.element).filter(|ty| (16..=64).contains(&ty.bits()))?;
-        // The elements of a vector are atomic one by one.
+        // The elements of a vector are atomic one by one, but aligned as a whole.
+        if atomic.values.len() > 1 {
+            let whole = self.access(atomic.address, atomic.space, atomic.size, class)?;
+            self.emit_rare(Rare::CheckAlignment(whole));
+        }
         for (value, number) in atomic.values.iter().zip(0..) {
             let first = self.source(value, ty)?;
             let second = atomic.replacement.map_or(Some(first), |own| self.source(own, ty))?;
@@ -210,6 +233,9 @@ impl Lowering<'_> {
             access.offset = access.offset.wrapping_add(number as i64 * i64::from(ty.bytes()));
             access.observes = result.is_some() || atomic.order.acquires();
             access.releases = atomic.order.releases();
+            if let Some(field) = field {
+                access = self.field_of(access, field)?;
+            }
             let operands = [first, second];
             self.emit(OpKind::Atomic(Box::new(Atomic { access, update, ty, operands, result })));
         }

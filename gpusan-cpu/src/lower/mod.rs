@@ -9,6 +9,7 @@ mod control;
 mod layout;
 mod loop_state;
 mod memory;
+mod narrow;
 mod operands;
 mod slots;
 mod split_access;
@@ -53,7 +54,15 @@ pub fn lower(module: Arc<Module>, kernel: FunctionId) -> Program {
         launch_constants: HashMap::new(),
         sites: HashMap::new(),
         global_accesses: HashSet::new(),
+        last_rounded: None,
     };
+    let rounds = |&id: &FunctionId| {
+        let function = &module.functions[id];
+        function.instructions().any(|(_, own)| narrow::rounded_address(function, own).is_some())
+    };
+    if module.is_debug() && functions.iter().any(rounds) {
+        builder.last_rounded = Some(builder.register(Width::Wide));
+    }
     let wrappers = SwapWrappers::among(&module, &functions);
     let inert = InertFunctions::among(&module, &functions);
     for function in functions {
@@ -80,6 +89,8 @@ struct ProgramBuilder {
     launch_constants: HashMap<(LaunchConstant, Width), Value>,
     sites: HashMap<SiteKey, Pc>,
     global_accesses: HashSet<(Slot, AccessClass)>,
+    /// In a debug build that rounds addresses, the one that each thread rounded last. See [`narrow`].
+    last_rounded: Option<Value>,
 }
 
 impl ProgramBuilder {

@@ -175,13 +175,33 @@ impl Lowering<'_> {
         match origin {
             TagOrigin::Unknown => self.narrow(Tag::UNKNOWN.0),
             TagOrigin::Fixed(roots) => {
-                self.builder.launch_constant(LaunchConstant::Tag(roots.clone()), Width::Narrow)
+                let (mut known, mut others) = (Tag::INTEGER, Vec::new());
+                for &root in roots {
+                    match self.own_array(root) {
+                        Some(index) => known = known.sum(Tag::own_array(index)),
+                        None => others.push(root),
+                    }
+                }
+                self.builder.launch_constant(LaunchConstant::Tag(known, others), Width::Narrow)
             }
             TagOrigin::Carried(id) => *self
                 .carried_tags
                 .entry(*id)
                 .or_insert_with(|| self.slots.fresh(self.builder, Width::Narrow)),
         }
+    }
+
+    /// The index of the frame's array that a root is the address of. A depot holds several.
+    fn own_array(&self, root: Root) -> Option<usize> {
+        let (variable, offset) = match root {
+            Root::Array(array) => (array.depot, array.start),
+            Root::Variable(id) => (id, 0),
+            Root::Parameter { .. } => return None,
+        };
+        let (bytes, arrays) = (self.frame_variables.get(&variable)?, &self.frame.arrays);
+        let start = bytes.start.checked_add(offset).filter(|start| bytes.contains(start))?;
+        let index = arrays.binary_search_by_key(&start, |array| array.start).ok()?;
+        (matches!(root, Root::Array(_)) || bytes.end <= arrays[index].end).then_some(index)
     }
 
     pub fn tag_of_variable(&mut self, id: VariableId) -> Value {

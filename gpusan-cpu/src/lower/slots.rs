@@ -86,6 +86,11 @@ impl Slots {
         Self { usage, free: HashMap::new(), temporaries: Vec::new(), all: Vec::new() }
     }
 
+    /// Keeps a register's value after the last statement that names it.
+    pub fn keep(&mut self, id: RegisterId) {
+        self.usage[id].life = Life::Lasting;
+    }
+
     pub fn fresh(&mut self, builder: &mut ProgramBuilder, width: Width) -> Value {
         let value = builder.register(width);
         self.all.push(value);

@@ -11,6 +11,9 @@ use crate::matrix::{self, WarpOperation};
 use crate::program::{Exchange, LoweredAccess, Rare, Shuffle, Value, WarpCompute, Width};
 use crate::registers::{ALL_LANES, Lanes};
 
+/// `ldmatrix` and `stmatrix` move rows of this size, each of which must be aligned to it.
+const ROW_BYTES: u8 = 16;
+
 impl Lowering<'_> {
     /// The bytes of a load that the source asked for, where the compiler has widened it.
     pub fn used_bytes(&self) -> Option<u32> {
@@ -25,6 +28,8 @@ impl Lowering<'_> {
         parts: &[Option<Value>],
         used: u32,
     ) -> Option<()> {
+        let whole = self.access(load.address, load.space, load.size, PLAIN_READ)?;
+        self.emit_rare(Rare::CheckAlignment(whole));
         let mut loaded = Vec::new();
         for (part, start) in parts.iter().zip((0..).step_by(element.bytes() as usize)) {
             let Some(part) = *part else { continue };
@@ -99,9 +104,13 @@ impl Lowering<'_> {
         let class = if transfer.is_store { PLAIN_WRITE } else { PLAIN_READ };
         let mut loaded: Vec<Value> =
             registers.iter().map(|&ty| self.builder.literal(0, Width::of(ty))).collect();
-        for part in &parts {
+        for (number, part) in parts.iter().enumerate() {
             let whole = self.access(transfer.address, transfer.space, part.bytes, class)?;
             let line = self.line_start(whole, transfer, &part.line)?;
+            let is_new_line = number == 0 || parts[number - 1].line != part.line;
+            if is_new_line && matches!(transfer.layout, MatrixLayout::Rows { .. }) {
+                self.emit_rare(Rare::CheckAlignment(LoweredAccess { size: ROW_BYTES, ..line }));
+            }
             let offsets = self.builder.per_lane(part.offset.map(u64::from), line.base.width);
             let base = self.derive(
                 Opcode::Add,

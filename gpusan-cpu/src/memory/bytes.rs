@@ -30,6 +30,14 @@ impl<'a> Bytes<'a> {
         Self { start: bytes.as_mut_ptr(), len: bytes.len() as u64, owner: PhantomData }
     }
 
+    /// The aligned word of at most 16 bytes that holds a byte of the storage, and may reach past its ends.
+    pub fn word_of_storage(storage: &'a Storage, offset: u64, size: u8) -> Self {
+        // A storage is mapped in whole units of 16 bytes, aligned as its device addresses are.
+        let byte = Self::of_storage(storage).at(offset, 1);
+        let start = byte.wrapping_sub(byte.addr() % usize::from(size));
+        Self { start, len: size.into(), owner: PhantomData }
+    }
+
     #[inline(always)]
     fn at(self, offset: u64, len: usize) -> *mut u8 {
         assert!(

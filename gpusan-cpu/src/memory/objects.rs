@@ -128,9 +128,9 @@ impl Objects {
         &self.all[index]
     }
 
-    /// The size of a block's shared memory, with the gaps between its objects.
+    /// The size of a block's shared memory, in whole words, with the gaps between its objects.
     pub fn shared_bytes(&self) -> usize {
-        self.shared.last().map_or(0, |last| last.end as usize)
+        self.shared.last().map_or(0, |last| last.end.next_multiple_of(4) as usize)
     }
 
     /// The shared object that is closest to an offset.

@@ -25,6 +25,19 @@ impl Scratch<'_> {
             Backing::Local => Bytes::of_slice(self.local),
         }
     }
+
+    /// The aligned word round the byte at `offset`, even where that is partly outside its object.
+    pub fn word<'a>(&'a mut self, backing: Backing<'a>, offset: u64, size: u8) -> Bytes<'a> {
+        let start = (offset - offset % u64::from(size)) as usize;
+        let memory = match backing {
+            Backing::Global { storage, .. } => {
+                return Bytes::word_of_storage(storage, offset, size);
+            }
+            Backing::Shared { .. } => &mut *self.shared,
+            Backing::Local => &mut self.local[..],
+        };
+        Bytes::of_slice(&mut memory[start..][..size.into()])
+    }
 }
 
 /// Where a lane's local address lies in its warp's local memory.

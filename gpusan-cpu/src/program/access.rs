@@ -26,6 +26,8 @@ pub struct LoweredAccess {
     pub releases: bool,
     /// Half of a load and store that update one address, where an atomic was probably meant.
     pub in_place: bool,
+    /// It is to a field of a word, and what the field held does not matter to it.
+    pub is_blind: bool,
     /// The first operation that makes this access for the same source line.
     pub site: Pc,
 }
@@ -45,6 +47,7 @@ impl LoweredAccess {
             observes,
             releases,
             in_place,
+            is_blind: false,
             site,
         }
     }
@@ -57,6 +60,14 @@ pub struct Transfer {
     pub parts: Vec<Option<Value>>,
 }
 
+/// A load of a word, of which the checks see only one field.
+pub struct FieldLoad {
+    pub transfer: Transfer,
+    pub word: Value,
+    pub word_size: u8,
+}
+
+/// If `access` is narrower than `ty`, it is the field that the checks see of the word round it.
 pub struct Atomic {
     pub access: LoweredAccess,
     pub update: Update,

@@ -16,6 +16,7 @@ use gpusan_ptx::ir::{FunctionId, LocationId, Module, VariableId};
 pub use self::access::*;
 pub use self::op::*;
 pub use self::value::*;
+use crate::address::Tag;
 use crate::alu::Vectors;
 use crate::registers::{Row, Slot};
 
@@ -97,10 +98,23 @@ pub struct LoweredFunction {
 pub struct FrameLayout {
     /// The bytes that pointers may reach.
     pub variable_bytes: u32,
+    /// The objects among those bytes, in order, if there are several.
+    pub arrays: Vec<Range<u32>>,
     pub bytes: u32,
     pub alignment: u32,
     pub parameters: Vec<Range<u32>>,
     pub results: Vec<Range<u32>>,
+}
+
+impl FrameLayout {
+    /// The array that holds the byte at an offset, and the one that ends there. A pointer to that
+    /// place may be meant for either.
+    pub fn arrays_at(&self, offset: u32) -> Option<Range<u32>> {
+        let first = self.arrays.partition_point(|array| array.end < offset);
+        let after = self.arrays.partition_point(|array| array.start <= offset);
+        let arrays = self.arrays.get(first..after)?;
+        Some(arrays.first()?.start..arrays.last()?.end)
+    }
 }
 
 /// Shared variables lie apart, so that an overrun without a known root still lands in nothing.
@@ -148,8 +162,8 @@ pub enum LaunchConstant {
     GridWorkspace {
         shift: u32,
     },
-    /// The tag of the sum of these roots.
-    Tag(Vec<Root>),
+    /// The sum of a tag and those of these roots.
+    Tag(Tag, Vec<Root>),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

@@ -56,6 +56,9 @@ impl OpKind {
         match self {
             OpKind::Load(transfer) => transfer.access.observes,
             OpKind::Atomic(atomic) => atomic.access.observes,
+            OpKind::Rare(rare) => {
+                matches!(&**rare, Rare::LoadField(load) if load.transfer.access.observes)
+            }
             _ => false,
         }
     }
@@ -93,6 +96,9 @@ pub enum Rare {
         shift: u32,
         is_loop_state: bool,
     },
+    /// Reports the lanes at which this access would be misaligned. Narrower ones make it.
+    CheckAlignment(LoweredAccess),
+    LoadField(Box<super::FieldLoad>),
     Fence(Scope),
     Sleep,
     Trap,

@@ -7,6 +7,7 @@ use super::{Decoded, Decoder, described};
 use crate::abi::log::{AccessFault, FreeFault, RecordKind};
 use crate::emit::SiteRole;
 use crate::host::RawFault;
+use crate::normalize::ObjectRef;
 
 /// Below this an address is a null pointer plus an index.
 const LOWEST_POINTER: u64 = 1 << 22;
@@ -18,7 +19,10 @@ impl Decoder<'_> {
             let access = Access { mode: AccessMode::Read, bytes: 0 };
             return Some(Fault::InvalidAddress { access, address, why: BadAddress::NotAFunction });
         }
-        let access = described(self.access_kind(record.site)?);
+        let kind = self.access_kind(record.site)?;
+        let access = described(kind);
+        let array =
+            self.running.compiled.flat.array_bounds(kind, ObjectRef::Own(record.object as usize));
         let ((object, is_freed), offset) =
             match (self.object(record.object), self.allocations.near(address)) {
                 (Some(found), _) => (found, self.offset(record)),
@@ -40,6 +44,9 @@ impl Decoder<'_> {
             _ if is_freed => Fault::UseAfterFree { access, object, offset },
             AccessFault::Misaligned => {
                 Fault::Misaligned { access, object: Some(object), offset, alignment }
+            }
+            _ if let Some(array) = array => {
+                Fault::OutOfLocalArray { access, frame: object, array, offset }
             }
             _ => Fault::OutOfBounds { access, object, offset },
         })

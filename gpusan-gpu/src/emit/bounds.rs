@@ -98,10 +98,15 @@ impl Emitter<'_> {
         base: RegisterId,
         object: ObjectRef,
     ) -> RegisterId {
-        let first = access.offset.wrapping_add(access.used.start.into());
+        let array = self.flat.array_bounds(access.kind, object);
+        let start = array.as_ref().map_or(0, |array| array.start as i64);
+        let first = access.offset.wrapping_add(access.used.start.into()).wrapping_sub(start);
         let offset = self.offset_in(object, access, base, first);
         let (bits, length) = (self.code.bits(offset), access.used.len() as u32);
         let limit: Operand = match object {
+            _ if let Some(array) = array => {
+                (array.end + 1).saturating_sub(array.start + u64::from(length)).into()
+            }
             ObjectRef::Outer(index) => self.field(ExtraField::Limit(index, length)).into(),
             ObjectRef::Own(index) => match self.size(index) {
                 Operand::Integer(size) => (size - i64::from(length) + 1).max(0).into(),

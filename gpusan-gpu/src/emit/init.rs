@@ -33,8 +33,13 @@ impl Emitter<'_> {
         self.make_defined(instruction);
         let state_at = |start| loaded[parts.iter().position(|part| part.start == start)?];
         for (result, index) in op.results.iter().zip(0..).filter(|_| op.element.bits() <= 64) {
-            if let Operand::Register(result) = *result {
-                self.take_state(result, op.element, index * op.element.bytes(), state_at);
+            let Operand::Register(result) = *result else { continue };
+            match (parts, &loaded[..]) {
+                // Only a field of the word has a state, and it may lie anywhere in the register.
+                ([field], &[Some(state)]) if field.size < op.element.bytes().min(WORD) => {
+                    self.set_whole(result, state.origin)
+                }
+                _ => self.take_state(result, op.element, index * op.element.bytes(), state_at),
             }
         }
     }

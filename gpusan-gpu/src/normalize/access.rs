@@ -3,12 +3,15 @@
 use std::collections::HashMap;
 use std::ops::Range;
 
+use gpusan_ptx::analysis::frame::LocalArray;
 use gpusan_ptx::analysis::idioms::Idioms;
 use gpusan_ptx::analysis::provenance::{Provenance, Root, TagOrigin};
 use gpusan_ptx::analysis::strength::AccessClass;
 use gpusan_ptx::instruction::{Base, Space};
 use gpusan_ptx::ir::{Function, Module, RegisterId, Statement};
 use gpusan_ptx::op::Op;
+
+use super::fields::FieldAddresses;
 
 /// All that a finding says of an access, apart from where it is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -17,6 +20,8 @@ pub struct AccessKind {
     pub size: u32,
     /// Whether it is the load or the store of an update such as `*p += 1`.
     pub in_place: bool,
+    /// The array that its pointer came from, in a frame of several.
+    pub array: Option<LocalArray>,
 }
 
 pub struct MemoryAccess {
@@ -30,6 +35,8 @@ pub struct MemoryAccess {
     pub space: Option<Space>,
     /// The bytes that the source asked for, where the compiler has widened a load.
     pub used: Range<u32>,
+    /// It is to a field of a word, and what the field held does not matter to it.
+    pub is_blind: bool,
 }
 
 impl MemoryAccess {
@@ -46,23 +53,33 @@ pub fn find(
     provenance: &Provenance,
     idioms: &Idioms,
     offset_registers: &HashMap<RegisterId, RegisterId>,
+    fields: &FieldAddresses,
 ) -> HashMap<usize, MemoryAccess> {
     let body = kernel.body.as_deref().unwrap_or_default();
     let accesses = kernel.instructions().filter_map(|(index, instruction)| {
         let Op::Access(access) = instruction.op() else { return None };
         let Base::Register(base) = access.address.base else { return None };
-        let (size, space, origin) = (access.size, access.space, provenance.origin(base));
+        let (space, origin, field) = (access.space, provenance.origin(base), fields.get(&index));
+        let (size, base) = field.map_or((access.size, base), |(own, base)| (own.width, *base));
+        let is_blind = field.is_some_and(|(own, _)| own.is_blind);
         let suits = |root: &Root| matches!(*root, Root::Variable(id) if module.variables[id].alignment >= size);
         let is_aligned = matches!(&origin, TagOrigin::Fixed(roots) if roots.iter().all(suits));
         let may_use_offset = is_aligned && space == Some(Space::Shared);
         let offset_register = offset_registers.get(&base).copied().filter(|_| may_use_offset);
         let class = AccessClass::of(&access, index, idioms);
-        let kind = AccessKind { class, size, in_place: idioms.in_place.contains(&index) };
+        let kind = AccessKind { class, size, in_place: idioms.in_place.contains(&index), array: array_of(&origin) };
         let (offset, used) = (access.address.offset, used_bytes(body, index, size).unwrap_or(0..size));
-        let access = MemoryAccess { kind, base, offset_register, offset, origin, space, used };
+        let access = MemoryAccess { kind, base, offset_register, offset, origin, space, used, is_blind };
         (space != Some(Space::SharedCluster)).then_some((index, access))
     });
     accesses.collect()
+}
+
+fn array_of(origin: &TagOrigin) -> Option<LocalArray> {
+    let TagOrigin::Fixed(roots) = origin else { return None };
+    let mut arrays =
+        roots.iter().filter_map(|root| if let Root::Array(own) = root { Some(*own) } else { None });
+    arrays.next().filter(|_| arrays.next().is_none())
 }
 
 /// What a `used_bytes_mask` pragma before the statement leaves of a load.

@@ -7,6 +7,7 @@ mod access;
 mod arguments;
 mod async_copy;
 mod chunks;
+mod fields;
 mod inline;
 mod liveness;
 mod loops;
@@ -115,12 +116,14 @@ impl FlatKernel {
         let kernel = printf::add_reads(&module, kernel, &initial_bytes);
         let (kernel, chunked) = chunks::split_loops(kernel);
         let (kernel, offset_registers) = offsets::add_registers(&module, kernel);
+        let (kernel, fields) = fields::add_addresses(kernel);
         let provenance = Provenance::of_function(&kernel);
         let flow = Flow::of(&kernel);
         let definitions = Definitions::of(&kernel);
         // No calls are left, and so none of a function that wraps a compare-and-swap.
         let idioms = Idioms::of(&kernel, &flow, &definitions, &Default::default());
-        let accesses = access::find(&module, &kernel, &provenance, &idioms, &offset_registers);
+        let accesses =
+            access::find(&module, &kernel, &provenance, &idioms, &offset_registers, &fields);
         let layout = source.parameter_layout(id);
         let mut flat = FlatKernel {
             sync: Synchronisation::of(&kernel, &flow, &definitions, &accesses, &chunked),

@@ -1,6 +1,7 @@
 //! The objects that a kernel's variables and parameters stand for.
 
 use std::collections::BTreeSet;
+use std::ops::Range;
 
 use gpusan_core::fault::Object;
 use gpusan_core::memory::MemoryKind;
@@ -9,8 +10,8 @@ use gpusan_ptx::analysis::provenance::{Root, TagOrigin};
 use gpusan_ptx::instruction::Space;
 use gpusan_ptx::ir::{Linkage, Module, Parameter, Variable, VariableId};
 
-use super::FlatKernel;
 use super::recursion::FrameShape;
+use super::{AccessKind, FlatKernel};
 use crate::abi::memory::ObjectSpace;
 use crate::abi::sync::SHARED_ALIGNMENT;
 
@@ -48,6 +49,14 @@ impl FlatKernel {
 
     pub fn frames(&self, object: ObjectRef) -> Option<FrameShape> {
         if let ObjectRef::Own(index) = object { self.objects[index].frames } else { None }
+    }
+
+    /// The bytes of a frame that an access must keep to, if its pointer came from an array there.
+    pub fn array_bounds(&self, access: AccessKind, object: ObjectRef) -> Option<Range<u64>> {
+        let (array, ObjectRef::Own(index)) = (access.array?, object) else { return None };
+        let own = self.objects.get(index).filter(|own| own.variable == array.depot)?;
+        let size = own.description.size;
+        Some(u64::from(array.start).min(size)..array.end.map_or(size, u64::from).min(size))
     }
 
     pub fn space(&self, object: ObjectRef) -> Space {

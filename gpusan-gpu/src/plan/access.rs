@@ -3,7 +3,7 @@
 use gpusan_core::fault::AccessMode;
 use gpusan_ptx::analysis::strength::Strength;
 use gpusan_ptx::instruction::Space;
-use gpusan_ptx::op::{MemoryOp, Scope};
+use gpusan_ptx::op::{MemoryEffect, MemoryOp, Scope};
 
 use super::{AccessChecks, CellCheck, Planner, RaceCondition, Shadows, StaticTag, WordPart};
 use crate::abi::memory::{ObjectSpace, WORD};
@@ -48,8 +48,20 @@ impl<'a> Planner<'a> {
             |&part| CellCheck { part, classes: classes.clone(), condition: RaceCondition::Always };
         let races = parts.iter().filter(|_| shadows.race && !spaces.is_empty()).map(race).collect();
         let footprint = shadows.footprint.then(|| access.kind.class.between_streams());
+        let mut checks = AccessChecks { access, op, object, footprint, races, init: Vec::new() };
+        match op.effect {
+            MemoryEffect::Load if access.is_blind => {
+                return Some(AccessChecks { footprint: None, races: Vec::new(), ..checks });
+            }
+            // To the init shadow, it is a store of its replacement.
+            _ if let Some(replacement) = op.replacement.filter(|_| access.is_blind) => {
+                let values = std::slice::from_ref(replacement);
+                checks.op = MemoryOp { effect: MemoryEffect::Store, results: &[], values, ..op };
+            }
+            _ => {}
+        }
         // Even without an init shadow, storing a value that was computed from undefined bits is a fault.
-        Some(AccessChecks { access, op, object, footprint, races, init: parts })
+        Some(AccessChecks { init: parts, ..checks })
     }
 
     fn class(&self, kind: AccessKind, space: ObjectSpace) -> CellClass {

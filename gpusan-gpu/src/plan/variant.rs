@@ -4,7 +4,7 @@ use std::mem::offset_of;
 
 use gpusan_core::launch::Checks;
 use gpusan_core::memory::MemoryKind;
-use gpusan_ptx::analysis::provenance::TagOrigin;
+use gpusan_ptx::analysis::provenance::{Root, TagOrigin};
 use gpusan_ptx::instruction::Space;
 use gpusan_ptx::ir::RegisterId;
 
@@ -117,7 +117,10 @@ impl StaticTag {
             TagOrigin::Unknown => return Self::Unknown,
             TagOrigin::Carried(register) => return Self::Carried(*register),
         };
-        let mut pointers = fixed.iter().filter_map(|root| match flat.roots.get(root) {
+        let whole = |root: &Root| {
+            if let Root::Array(own) = root { Root::Variable(own.depot) } else { *root }
+        };
+        let mut pointers = fixed.iter().filter_map(|root| match flat.roots.get(&whole(root)) {
             Some(&ObjectRef::Outer(index)) if roots[index] == RootKind::Integer => None,
             Some(&ObjectRef::Outer(index)) if roots[index] == RootKind::Unknown => {
                 Some(Self::Unknown)

@@ -83,6 +83,11 @@ impl<'a> Definitions<'a> {
         Self { writers }
     }
 
+    /// The statements that write a holder, each with its index.
+    pub fn writers(&self, holder: Holder) -> &[(usize, &'a Instruction)] {
+        self.writers.get(&holder).map_or(&[], Vec::as_slice)
+    }
+
     /// All that `holders` depend on. `follow` sees each writer, and says whether to go on past it.
     pub fn slice(
         &self,
@@ -94,7 +99,7 @@ impl<'a> Definitions<'a> {
             if !reached.insert(holder) {
                 continue;
             }
-            for &(index, writer) in self.writers.get(&holder).into_iter().flatten() {
+            for &(index, writer) in self.writers(holder) {
                 if follow(index, writer) {
                     holders.extend(inputs(writer));
                 }

@@ -2,8 +2,10 @@
 
 pub mod calls;
 pub mod flow;
+pub mod frame;
 pub mod idioms;
 pub mod merged;
+pub mod narrow;
 pub mod provenance;
 pub mod shadow;
 pub mod strength;

@@ -37,7 +37,7 @@ impl FlowRule {
         let is_plain_integer = alu.types.iter().all(|ty| !ty.is_float() && !ty.is_packed())
             && matches!(alu.qualifiers[..], [] | [Qualifier::Low]);
         match alu.opcode {
-            Mov => Self::Rearrange { data: 1 },
+            Mov | Brev => Self::Rearrange { data: 1 },
             Cvt if is_plain_integer => Self::Rearrange { data: 1 },
             Selp | Slct | Prmt | Bfi => Self::Rearrange { data: 2 },
             Shl | Shr | Bfe => Self::Shift { data: 1 },

@@ -44,6 +44,7 @@ fn show_roots(module: &Module, roots: &[Root]) -> String {
             Root::Variable(id) | Root::Parameter { variable: id, offset: 0 } => {
                 module.variables[id].name.clone()
             }
+            Root::Array(array) => format!("{}..{:?}", array.start, array.end),
             Root::Parameter { variable, offset } => {
                 format!("{}@{offset}", module.variables[variable].name)
             }

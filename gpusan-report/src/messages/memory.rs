@@ -1,5 +1,7 @@
 //! Words for bad accesses.
 
+use std::ops::Range;
+
 use gpusan_core::fault::{Access, BadAddress, Object, Use};
 use gpusan_core::memory::MemoryKind;
 use gpusan_core::site::DeviceSite;
@@ -7,20 +9,38 @@ use gpusan_core::site::DeviceSite;
 use super::{Wording, access, mode, object};
 use crate::text::counted;
 
-pub fn out_of_bounds(touch: Access, target: &Object, offset: i64, in_kernel: bool) -> Wording {
-    let (what, within) = (access(touch), object(target));
+/// An access at `offset` from the start of the `size` bytes that `within` names. The summary names `whole`.
+fn overrun(touch: Access, within: &str, size: u64, offset: i64, whole: &Object) -> Wording {
+    let what = access(touch);
     let side = if offset < 0 { "before the start of" } else { "past the end of" };
     let message = match u64::try_from(offset) {
         Err(_) => format!("{what}, {} {side} {within}", counted(offset.unsigned_abs(), "byte")),
-        Ok(start) if start >= target.size => {
-            format!("{what}, {} {side} {within}", counted(start - target.size, "byte"))
+        Ok(start) if start >= size => {
+            format!("{what}, {} {side} {within}", counted(start - size, "byte"))
         }
         Ok(start) => {
-            let excess = counted(touch.bytes.saturating_sub(target.size - start), "byte");
+            let excess = counted(touch.bytes.saturating_sub(size - start), "byte");
             format!("{what} at offset {start} runs {excess} {side} {within}")
         }
     };
-    let mut wording = Wording::summarised(message, format!("{} {side} {within}", mode(touch.mode)));
+    Wording::summarised(message, format!("{} {side} {}", mode(touch.mode), object(whole)))
+}
+
+/// The summary names the frame alone, as stored snapshots of an overrun through several arrays do.
+pub fn out_of_local_array(
+    touch: Access,
+    frame: &Object,
+    array: &Range<u64>,
+    offset: i64,
+) -> Wording {
+    let (start, size) = (array.start, array.end - array.start);
+    let within = format!("the {size}-byte array at offset {start} of {}", object(frame));
+    overrun(touch, &within, size, offset.wrapping_sub_unsigned(start), frame)
+        .help("check the index against the length of the local array")
+}
+
+pub fn out_of_bounds(touch: Access, target: &Object, offset: i64, in_kernel: bool) -> Wording {
+    let mut wording = overrun(touch, &object(target), target.size, offset, target);
     if !in_kernel {
         return wording.help("sizes, offsets and pitches are in bytes, not in elements");
     }
@@ -33,6 +53,12 @@ pub fn out_of_bounds(touch: Access, target: &Object, offset: i64, in_kernel: boo
         wording = wording.note(format!(
             "in {element}-byte elements, the index is {index} and the length {length}"
         ));
+    }
+    let fits_unwrapped = |step: u64| {
+        offset.wrapping_add_unsigned(step << 32).try_into().is_ok_and(|at: u64| at < target.size)
+    };
+    if offset <= i32::MIN.into() && [1, touch.bytes].into_iter().any(fits_unwrapped) {
+        return wording.help("this looks like an overflow in 32 bits: widen before you multiply");
     }
     wording.help(match target.kind {
         MemoryKind::DynamicShared => "the launch sets the size of dynamic shared memory, in bytes",

@@ -74,6 +74,9 @@ pub fn word(observation: &Observation) -> Wording {
         Fault::OutOfBounds { access, object, offset } => {
             memory::out_of_bounds(*access, object, *offset, in_kernel)
         }
+        Fault::OutOfLocalArray { access, frame, array, offset } => {
+            memory::out_of_local_array(*access, frame, array, *offset)
+        }
         Fault::UseAfterFree { access, object, offset } => {
             memory::use_after_free(*access, object, *offset)
         }

@@ -74,6 +74,19 @@ pub fn describe(placer: &mut Placer, transcript: &Transcript, seen: &Entry) -> F
             .notes
             .push("the library orders these by flags without a fence, which a card honours".into());
     }
+    let mut is_used_in_toolkit = || match fault {
+        Fault::UninitializedUse { used_at, .. } => {
+            on_device(used_at).ownership() == Some(Ownership::Platform)
+        }
+        _ => false,
+    };
+    if is_toolkits && policy::is_toolkits_own_scratch(fault) && is_used_in_toolkit() {
+        finding.severity = Severity::Warning;
+        finding.help.clear();
+        finding.notes.push(
+            "this is the library's own storage; it computes on the unused part of a tile and drops the result".into(),
+        );
+    }
     let mut distinction = match finding.kind {
         Kind::Unchecked | Kind::ApiError => finding.summary.clone(),
         _ => String::new(),

@@ -154,7 +154,9 @@ impl UninitCheck {
 
     #[inline(always)]
     pub(super) fn write(&mut self, cx: &mut CheckContext, part: &ObjectAccess) {
-        if let AccessPurpose::Atomic(atomic) = part.purpose {
+        if let AccessPurpose::Atomic(atomic) = part.purpose
+            && !(part.access.is_blind && self.swaps_in_defined(cx, atomic, part.lanes))
+        {
             if self.has_taints(cx) || self.may_be_undefined(part) {
                 for lane in lanes_in(part.lanes) {
                     self.update(cx, atomic, *part, lane);
@@ -179,6 +181,11 @@ impl UninitCheck {
         if self.staged.lanes() & part.lanes != 0 {
             self.store_undefined(cx, *part);
         }
+    }
+
+    /// Whether a swap that only replaces its field is as good as a plain store of a defined value.
+    fn swaps_in_defined(&self, cx: &CheckContext, swap: &Atomic, lanes: LaneMask) -> bool {
+        self.warps[cx.warp].taints.lanes(swap.operands[1].slot) & lanes == 0
     }
 
     /// Undefined bytes take their state along, but computed ones in global memory are a fault.

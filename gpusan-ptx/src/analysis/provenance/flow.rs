@@ -4,6 +4,7 @@
 //! result keeps a pointer's tag only where it surely points into the same object.
 
 use super::{Origins, Root, TagOrigin, TagRule, roots};
+use crate::analysis::frame::local_arrays;
 use crate::op::{Exchange, MemoryEffect, MemoryOp, Op, Qualifier};
 use crate::syntax::instruction::{Base, Instruction, Opcode, Operand, Space, Type};
 use crate::syntax::ir::{Function, Parameter, RegisterId, Symbol};
@@ -95,10 +96,13 @@ fn doubtful(a: TagOrigin, b: TagOrigin) -> TagRule {
 
 /// Every write of a register in the function.
 pub fn assignments(function: &Function) -> Vec<Assignment> {
-    let mut assignments = Vec::new();
+    let (mut assignments, arrays) = (Vec::new(), local_arrays(function));
     for (statement, instruction) in function.instructions() {
         for register in instruction.written() {
-            let flow = flow(function, instruction, register);
+            let flow = match arrays.get(&statement) {
+                Some(&array) => TagFlow::copy(TagInput::Root(Root::Array(array))),
+                None => flow(function, instruction, register),
+            };
             assignments.push(Assignment { statement, register, flow });
         }
     }

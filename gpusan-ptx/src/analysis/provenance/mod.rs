@@ -19,6 +19,7 @@ mod roots;
 use cranelift_entity::{EntitySet, SecondaryMap};
 
 use self::flow::Assignment;
+use super::frame::LocalArray;
 use crate::syntax::instruction::{Address, Base, Operand};
 use crate::syntax::ir::{Function, FunctionId, Module, Parameter, RegisterId, VariableId};
 
@@ -27,8 +28,10 @@ use crate::syntax::ir::{Function, FunctionId, Module, Parameter, RegisterId, Var
 pub enum Root {
     /// The eight bytes at `offset` within a kernel parameter.
     Parameter { variable: VariableId, offset: u32 },
-    /// The address of a variable in any space. All of a function's local ones are one object.
+    /// The address of a variable in any space.
     Variable(VariableId),
+    /// The address of one of the arrays that a compiler has packed into a local variable.
+    Array(LocalArray),
 }
 
 /// Where a value's tag comes from.
