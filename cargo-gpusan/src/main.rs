@@ -26,6 +26,7 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
+use crate::cargo::bindings::wrapper;
 use crate::cli::{Cli, Command, NextestOptions};
 use crate::error::{Exit, Result};
 
@@ -37,7 +38,7 @@ fn main() -> ExitCode {
     }
 }
 
-/// The program is also linked under another name, for cargo to call.
+/// The program is also linked under other names, for cargo to call.
 fn run() -> Result<Exit> {
     let mut arguments = env::args_os();
     let called_as = PathBuf::from(arguments.next().unwrap_or_default());
@@ -47,6 +48,7 @@ fn run() -> Result<Exit> {
             test::nextest::check_one(arguments)
         }
         Some(cargo::runner::NAME) => cargo::runner::run(arguments),
+        _ if wrapper::is_at(&called_as) => wrapper::run(&called_as, arguments),
         _ => dispatch(parse(arguments)?),
     }
 }

@@ -1,12 +1,14 @@
 //! The interface between the runtime and a back end: a launch goes in, typed faults come out.
 
 mod arguments;
+mod passed;
 
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
 pub use self::arguments::{Arguments, KernelParameter, ParameterType, PointerArgument};
+pub use self::passed::{PassedArgument, PassedKind, RustType};
 use crate::fault::{AccessMode, BadFree, KernelFault};
 use crate::memory::{AllocationId, Lookup};
 use crate::ranges::RangeSet;

@@ -6,6 +6,7 @@
 //! This crate is an implementation detail of `gpusan` and `cargo-gpusan`; its API is not stable.
 
 pub mod attach;
+pub mod binding;
 pub mod definedness;
 pub mod fault;
 pub mod harness;

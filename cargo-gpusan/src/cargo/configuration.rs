@@ -92,6 +92,11 @@ impl Configuration {
                 entry.insert(ORIGIN.into(), origin.to_string_lossy().into_owned().into());
             }
         }
+        if let Some(Value::String(wrapper)) =
+            layer.get_mut("build").and_then(|build| build.get_mut("rustc-wrapper"))
+        {
+            *wrapper = program_from(origin, wrapper.as_ref()).to_string_lossy().into_owned();
+        }
         merge(&mut self.0, layer);
         Ok(())
     }
@@ -100,6 +105,16 @@ impl Configuration {
     fn get(&self, key: &[&str]) -> Option<&Value> {
         let (first, rest) = key.split_first()?;
         rest.iter().try_fold(self.0.get(*first)?, |value, part| value.get(part))
+    }
+
+    /// The program that cargo would start in place of rustc.
+    pub fn rustc_wrapper(&self) -> Option<PathBuf> {
+        let variables = ["RUSTC_WRAPPER", "CARGO_BUILD_RUSTC_WRAPPER"];
+        let wrapper = match variables.into_iter().find_map(env::var_os) {
+            Some(named) => program_from(&env::current_dir().ok()?, named.as_ref()),
+            None => self.get(&["build", "rustc-wrapper"])?.as_str()?.into(),
+        };
+        Some(wrapper).filter(|wrapper| !wrapper.as_os_str().is_empty())
     }
 
     fn entries(&self, table: &str) -> impl Iterator<Item = (&String, &Value)> {
@@ -187,6 +202,11 @@ impl Configuration {
             cargo.arguments.push(format!("--config={table}.{list}={value}").into());
         }
     }
+}
+
+/// A bare name is sought on `PATH`, and so stays as it is.
+fn program_from(origin: &Path, program: &Path) -> PathBuf {
+    if program.components().count() > 1 { origin.join(program) } else { program.to_owned() }
 }
 
 fn parse(text: &str, source: &str) -> Result<Table> {

@@ -13,6 +13,7 @@ use std::{env, io};
 use serde::{Deserialize, Serialize};
 use walkdir::WalkDir;
 
+use super::bindings;
 use crate::error::{Doing, Result};
 use crate::files;
 use crate::session::Session;
@@ -43,6 +44,9 @@ const SIGNS_OF_TOOLKIT: &[&[u8]] = &[b"CUDA_", b"nvcc", b"cudart"];
 pub struct KernelSettings {
     toolkit: String,
     code: String,
+    /// Cargo does not know of the edits to bindings either.
+    #[serde(default)]
+    edits: u64,
 }
 
 impl KernelSettings {
@@ -58,6 +62,7 @@ impl KernelSettings {
         Self {
             toolkit: format!("{compilers:?}"),
             code: format!("{:?}", (version, device, session.settings.deep, variables)),
+            edits: bindings::fingerprint(),
         }
     }
 }
@@ -108,6 +113,10 @@ impl BuildFolder {
         match self.in_use.try_lock() {
             Err(TryLockError::WouldBlock) => return Ok(false),
             locked => locked.map_err(io::Error::from).doing("lock", &self.path)?,
+        }
+        if last.as_ref().is_none_or(|last| last.edits != settings.edits) {
+            let record = |package| open(&self.kernel_packages().join(package)).map(drop);
+            bindings::packages().try_for_each(record)?;
         }
         let has_new_toolkit = last.is_some_and(|last| last.toolkit != settings.toolkit);
         let signs = [SIGNS_OF_KERNELS, if has_new_toolkit { SIGNS_OF_TOOLKIT } else { &[] }];

@@ -1,5 +1,6 @@
 //! Has cargo build a project for checking.
 
+pub mod bindings;
 mod configuration;
 mod conversation;
 mod folder;
@@ -103,13 +104,14 @@ impl Project {
         runner::variable(triple.filter(|&it| it != "host-tuple").unwrap_or(env!("HOST_TRIPLE")))
     }
 
-    /// Takes the runner out of a program's environment, which may itself run cargo.
+    /// Takes the runner and the wrapper out of a program's environment, which may itself run cargo.
     pub fn withdraw_runner(&self, invocation: &mut Invocation) {
-        let variable = self.runner_variable();
         invocation.environment.remove(runner::FOLDER_VARIABLE);
-        match env::var_os(&variable) {
-            Some(users) => invocation.environment.set(&variable, users),
-            None => drop(invocation.environment.remove(&variable)),
+        for variable in [&self.runner_variable(), bindings::wrapper::VARIABLE] {
+            match env::var_os(variable) {
+                Some(users) => invocation.environment.set(variable, users),
+                None => drop(invocation.environment.remove(variable)),
+            }
         }
     }
 
@@ -168,6 +170,8 @@ impl Project {
         build::interpose(&session.toolkit, &settings, target, environment)?;
 
         runner::install(session.aliases(), &self.runner_variable(), environment)?;
+        let users_wrapper = self.configuration.rustc_wrapper();
+        bindings::wrapper::install(session.aliases(), users_wrapper, environment)?;
 
         // Doctests ignore the profile.
         self.configuration.add_flag("rustdocflags", "-Cdebuginfo=1", &mut cargo);

@@ -3,6 +3,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
+use super::PassedArgument;
 use crate::memory::AllocationId;
 
 const POINTER_BYTES: usize = size_of::<u64>();
@@ -45,13 +46,24 @@ pub struct PointerArgument {
 pub struct Arguments {
     parameters: Arc<[KernelParameter]>,
     buffer: Vec<u8>,
+    passed: Option<Arc<[PassedArgument]>>,
 }
 
 impl Arguments {
     /// Room for the parameters, which must be in ascending order.
     pub fn zeroed(parameters: Arc<[KernelParameter]>) -> Self {
         let buffer = vec![0; parameters.last().map_or(0, |last| last.bytes().end)];
-        Self { parameters, buffer }
+        Self { parameters, buffer, passed: None }
+    }
+
+    pub fn with_passed(self, passed: Option<Arc<[PassedArgument]>>) -> Self {
+        Self { passed, ..self }
+    }
+
+    /// What Rust gave for each parameter. Empty unless an edited binding has told.
+    pub fn passed(&self) -> &[PassedArgument] {
+        let passed = self.passed.as_deref().unwrap_or_default();
+        &passed[..passed.len().min(self.parameters.len())]
     }
 
     pub fn parameters(&self) -> &[KernelParameter] {

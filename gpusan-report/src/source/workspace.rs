@@ -165,7 +165,8 @@ fn library_ownership(path: &str) -> Option<Ownership> {
     ];
     const DEPENDENCY_FOLDERS: &[&str] =
         &["/registry/src/", "/git/checkouts/", "/site-packages/", "/vendor/"];
-    const BINDINGS: &[&str] = &["cudarc", "cust", "cust_raw", "gpusan"];
+    const BINDINGS: &[&str] =
+        &["cuda-async", "cuda-bindings", "cuda-core", "cudarc", "cust", "cust_raw", "gpusan"];
 
     let is_system = ["/rustc/", "/rust/deps/", "/usr/include/", "/usr/local/cuda", "/opt/cuda"]
         .iter()

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use gpusan_core::launch::{Arguments, KernelParameter};
 use gpusan_core::site::Dim3;
 
-use super::{Describe, Description, In};
+use super::{Describe, Description, In, described};
 use crate::error::{Refusal, Result, require};
 use crate::model::launch::{LaunchAttribute, LaunchConfiguration};
 use crate::model::{FunctionHandle, StreamId};
@@ -50,7 +50,8 @@ pub struct PassedArguments {
 impl PassedArguments {
     /// Lays them out as the kernel with this name declares them.
     pub fn read(self, name: &str, parameters: &Arc<[KernelParameter]>) -> Result<Arguments> {
-        let mut arguments = Arguments::zeroed(parameters.clone());
+        let passed = described::of(self.each).and_then(|list| list.each);
+        let mut arguments = Arguments::zeroed(parameters.clone()).with_passed(passed);
         let bytes = arguments.buffer_mut();
         if self.extra.get().is_ok_and(|first| !first.is_null()) {
             require!(self.each.is_null(), "the parameters are given in both ways");

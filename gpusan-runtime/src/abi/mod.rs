@@ -1,6 +1,7 @@
 //! The driver API's C types, and how they turn into the model's.
 
 pub mod copy;
+pub mod described;
 pub mod launch;
 pub mod node;
 mod pointers;

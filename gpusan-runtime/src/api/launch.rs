@@ -1,8 +1,10 @@
 //! Launches.
 
+use gpusan_core::binding::ArgumentRecord;
+
 use super::call::Cuda;
-use crate::abi::In;
 use crate::abi::launch::{KernelCall, LaunchConfig, PassedArguments, Sizes};
+use crate::abi::{In, described};
 use crate::model::command::{Command, HostFn};
 use crate::model::launch::LaunchAttribute;
 use crate::model::{FunctionHandle, StreamId};
@@ -29,6 +31,10 @@ entry_points! { Cuda, call;
         let config = config.get()?;
         let attributes = config.attributes.all(config.attribute_count as usize)?;
         call.submit(config.stream, KernelCall::new(function, config.sizes, attributes, PassedArguments { each, extra }))
+    }
+
+    fn gpusan_describe_arguments(list: In<In<u8>>, count: usize, each: In<ArgumentRecord>) as Shared {
+        described::describe(list, count, each)
     }
 
     fn cuLaunchHostFunc | cuLaunchHostFunc_v2, cudaLaunchHostFunc [_ptsz] (stream: StreamId, function: Option<HostFn>, data: usize) as Work {
