@@ -220,6 +220,11 @@ pub enum Fault {
         object: Object,
         bytes: BytePattern,
     },
+    /// Work that is not ordered after the stream-ordered allocation of memory that it touches.
+    UseBeforeAllocation {
+        mode: AccessMode,
+        object: Object,
+    },
     /// `others` are where the rest of the block, or of the warp, is.
     BarrierDivergence {
         split_warp: bool,
@@ -256,7 +261,7 @@ impl Fault {
                 Kind::UninitializedRead
             }
             Fault::DataRace { .. } => Kind::DataRace,
-            Fault::StreamRace { .. } => Kind::StreamRace,
+            Fault::StreamRace { .. } | Fault::UseBeforeAllocation { .. } => Kind::StreamRace,
             Fault::BarrierDivergence { .. } => Kind::BarrierDivergence,
             Fault::InvalidWarpSync(_) => Kind::InvalidWarpSync,
             Fault::Deadlock { .. } => Kind::Deadlock,
@@ -274,6 +279,7 @@ impl Fault {
             | Fault::Leak { object }
             | Fault::UninitializedCopy { object, .. }
             | Fault::DataRace { object, .. }
+            | Fault::UseBeforeAllocation { object, .. }
             | Fault::StreamRace { object, .. } => Some(object),
             Fault::Misaligned { object, .. }
             | Fault::InvalidFree { object, .. }

@@ -45,9 +45,10 @@ fn an_unwritten_read_is_reported_though_other_streams_exist() {
 #[test]
 fn successful_queries_and_downloads_order() {
     with_buffer(&[], |script| {
+        script.run("cuMemsetD8Async a 1 4 s");
+        assert_eq!(script.call("cuStreamQuery s"), [600]);
         script.run(
-            "cuMemsetD8Async a 1 4 s
-            cuStreamQuery s
+            "cuStreamQuery s
             cuMemsetD8Async a 2 4 t
             cuMemcpyDtoHAsync_v2 host a 4 t
             cuMemsetD8Async a 3 4 s",
@@ -94,6 +95,102 @@ fn a_written_value_orders_the_stream_that_waits_for_it() {
             cuStreamWriteValue32_v2 t a 1 0",
         );
         assert_eq!(script.call("cuMemcpyDtoHAsync_v2 ? a+8 1 s"), [0, 2]);
+    });
+}
+
+#[test]
+fn a_written_value_does_not_order_the_work_behind_it() {
+    with_buffer(&["stream-race"], |script| {
+        script.run(
+            "cuStreamWriteValue32_v2 t a 1 0
+            cuMemsetD8Async a+8 1 1 t
+            cuStreamWaitValue32_v2 s a 1 1
+            cuMemsetD8Async a+8 2 1 s",
+        );
+    });
+}
+
+#[test]
+fn order_passes_through_two_flags() {
+    with_buffer(&[], |script| {
+        script.run(
+            "cuStreamCreate &u 1
+            cuStreamWaitValue32_v2 u a+4 1 1
+            cuMemsetD8Async a+8 3 1 u
+            cuStreamWaitValue32_v2 s a 1 1
+            cuMemsetD32Async a+4 1 1 s
+            cuMemsetD8Async a+8 1 1 t
+            cuStreamWriteValue32_v2 t a 1 0",
+        );
+    });
+}
+
+#[test]
+fn a_flag_that_the_host_sets_passes_on_what_the_host_waited_for() {
+    with_buffer(&[], |script| {
+        script.run("cuMemHostAlloc &flag 4 2");
+        launch(script, "spin", "s", "&flag");
+        script.run("cuMemsetD8Async a 1 4 s\ncuMemsetD8Async a 2 4 t\ncuStreamSynchronize t");
+        // SAFETY: the pinned word is freed only after the kernel has seen this store.
+        unsafe { AtomicU32::from_ptr(script.value("flag") as *mut u32) }.store(1, Ordering::SeqCst);
+        script.run("cuStreamSynchronize s\ncuMemFreeHost flag");
+    });
+}
+
+#[test]
+fn a_time_needs_a_wait_for_the_work_between_its_events() {
+    with_buffer(&[], |script| {
+        script.run(
+            "cuEventCreate &start 0
+            cuEventCreate &end 0
+            cuEventRecord start s
+            cuMemsetD8Async a 1 4 s
+            cuEventRecord end s",
+        );
+        assert_eq!(script.call("cuEventElapsedTime &time start end"), [600]);
+        script
+            .run("cuStreamSynchronize s\ncuEventRecord end s\ncuEventElapsedTime &time start end");
+    });
+}
+
+#[test]
+fn memory_may_be_freed_at_once_but_not_by_an_unordered_stream() {
+    assert_finds(&["stream-race"], |script| {
+        script.run("cuMemAllocAsync &a 4 s\ncuMemFree_v2 a");
+        script.run("cuMemAllocAsync &a 4 s\ncuMemFreeAsync a t");
+    });
+}
+
+#[test]
+fn work_behind_a_slow_host_function_is_checked_at_exit() {
+    extern "C" fn slow() {
+        std::thread::sleep(Duration::from_millis(3500));
+    }
+    assert_finds(&["invalid-address"], |script| {
+        script.set("slow", slow as *const () as u64);
+        script.run("cuLaunchHostFunc s slow 0");
+        launch(script, "store", "s", "&null,&null");
+    });
+}
+
+#[test]
+fn a_kernel_is_released_by_another_process() {
+    assert_finds(&[], |script| {
+        let (rights, sharing) =
+            (libc::PROT_READ | libc::PROT_WRITE, libc::MAP_SHARED | libc::MAP_ANONYMOUS);
+        // SAFETY: the mapping is new, and the child only sleeps, stores to it and ends.
+        unsafe {
+            let flag = libc::mmap(std::ptr::null_mut(), 4096, rights, sharing, -1, 0);
+            if libc::fork() == 0 {
+                libc::sleep(2);
+                flag.cast::<u32>().write_volatile(1);
+                libc::_exit(0);
+            }
+            script.set("flag", flag as u64);
+        }
+        script.run("cuMemHostRegister_v2 flag 4096 2");
+        launch(script, "spin", "s", "&flag");
+        script.run("cuStreamSynchronize s");
     });
 }
 

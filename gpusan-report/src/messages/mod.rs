@@ -99,6 +99,7 @@ pub fn word(observation: &Observation) -> Wording {
         Fault::StreamRace { mode, other_mode, object, bytes } => {
             sync::stream_race([*mode, *other_mode], object, *bytes)
         }
+        Fault::UseBeforeAllocation { mode, object } => sync::use_before_allocation(*mode, object),
         Fault::BarrierDivergence { split_warp, others } => sync::divergence(*split_warp, others),
         Fault::InvalidWarpSync(why) => sync::invalid_warp_sync(why),
         Fault::Deadlock { others } => sync::deadlock(others),

@@ -60,6 +60,17 @@ pub fn stream_race(modes: [AccessMode; 2], target: &Object, bytes: BytePattern) 
         )
 }
 
+pub fn use_before_allocation(access: AccessMode, target: &Object) -> Wording {
+    let own = mode(access);
+    let message = format!("{own} of {} is not ordered after its allocation", object(target));
+    Wording { action: format!("{own} by "), ..Wording::new(message) }
+        .note("memory that is allocated in a stream exists only once that stream has come so far")
+        .help(
+            "allocate in the stream that uses the memory, or record an event after the allocation \
+             and make this stream wait for it",
+        )
+}
+
 pub fn divergence(split_warp: bool, others: &[ThreadsAt]) -> Wording {
     Wording::new(if split_warp {
         "only a part of a warp reaches this barrier"

@@ -17,6 +17,7 @@ use crate::error::{Code, Refusal, Result, panic_message};
 use crate::model::order::StreamRef;
 use crate::model::submit::Timing;
 use crate::model::{CallOrigin, StreamId, leaks};
+use crate::os::waiting::InCall;
 use crate::process::{Chosen, Runtime};
 
 /// A library that the runtime stands in for.
@@ -53,6 +54,7 @@ pub fn enter<L: Library>(
     original: Option<(&OnceLock<Option<usize>>, RawArguments)>,
     body: &mut dyn FnMut(&Call) -> L::Outcome,
 ) -> L::Returned {
+    let _in_call = InCall::begin();
     leaks::note_caller();
     let (runtime, function, frame) =
         (Runtime::get(), symbol.name, std::ptr::from_ref(frame) as usize);

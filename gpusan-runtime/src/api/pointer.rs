@@ -16,6 +16,7 @@ use crate::model::allocations::{Allocation, Family};
 const HOST_DEVICE: i32 = -1;
 const NO_DEVICE: i32 = -2;
 const DEVICE_MAP: u32 = 2;
+const SYNC_MEMOPS: u32 = 6;
 
 fn unknown() -> Refusal {
     Refusal::expected(Code::CUDA_ERROR_INVALID_VALUE)
@@ -40,7 +41,8 @@ fn write_attribute(
         2 => narrow(|found| if found.region.kind == MemoryKind::Pinned { 1 } else { 2 }),
         3 => address_if(found.is_some()),
         4 => address_if(found.is_none_or(|found| found.region.kind.is_host_visible())),
-        6 | 10 | 15 | 21 => narrow(|_| 0),
+        SYNC_MEMOPS => narrow(|found| found.syncs_memops.into()),
+        10 | 15 | 21 => narrow(|_| 0),
         7 | 20 => wide(|found| found.region.id.0),
         8 => narrow(|found| (found.region.kind == MemoryKind::Managed).into()),
         9 => out.cast().set(found.map_or(NO_DEVICE, |_| 0)),
@@ -89,6 +91,20 @@ entry_points! { Cuda, call;
             let found = driver.host.allocations.live_at(address);
             write_attribute(outs.at(index).get()?, attributes.at(index).get()?, address, found)
         })
+    }
+
+    fn cuPointerSetAttribute(value: In<u8>, attribute: u32, address: u64) {
+        let mut driver = call.driver()?;
+        require!(attribute == SYNC_MEMOPS, "pointer attribute {attribute} cannot be set");
+        let is_known = driver.host.allocations.set_syncs_memops(address, value.get()? != 0);
+        require!(is_known, "the address is in no allocation");
+        Ok(())
+    } passthrough(card) {
+        call.forward()?;
+        if attribute == SYNC_MEMOPS {
+            card.lock().host.allocations.set_syncs_memops(address, value.get()? != 0);
+        }
+        Ok(())
     }
 
     fn cuMemGetAddressRange_v2(base: Out<u64>, size: Out<u64>, address: u64) as Probe {

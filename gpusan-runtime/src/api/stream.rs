@@ -99,7 +99,7 @@ entry_points! { Cuda, call;
         let (mut driver, stream) = call.stream(stream)?;
         driver.query_stream(stream)
     } passthrough(card) {
-        card.wait_for_stream(call.explicit(stream), call)
+        card.query_stream(call.explicit(stream), call)
     }
 
     fn cuStreamGetFlags, cudaStreamGetFlags [_ptsz] (stream: StreamId, out: Out<u32>) {
@@ -194,20 +194,21 @@ entry_points! { Cuda, call;
     fn cuEventSynchronize, cudaEventSynchronize(event: EventId) {
         call.driver()?.synchronize_event(event)
     } passthrough(card) {
-        card.wait_for_events(&[event], call)
+        let work = card.lock().event_work(event);
+        card.wait(&work, || call.forward())
     }
 
     fn cuEventQuery, cudaEventQuery(event: EventId) {
         call.driver()?.query_event(event)
     } passthrough(card) {
-        card.wait_for_events(&[event], call)
+        card.query_events(&[event], call)
     }
 
     fn cuEventElapsedTime | cuEventElapsedTime_v2, cudaEventElapsedTime, cudaEventElapsedTime_v2(out: Out<f32>, start: EventId, end: EventId) {
         let mut driver = call.driver()?;
         out.make(|| driver.elapsed_milliseconds(start, end))
     } passthrough(card) {
-        card.wait_for_events(&[start, end], call)
+        card.query_events(&[start, end], call)
     }
 
     fn cuStreamBeginCapture_v2, cudaStreamBeginCapture [_ptsz] (stream: StreamId, mode: u32) {

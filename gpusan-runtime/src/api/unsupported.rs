@@ -67,7 +67,7 @@ entry_points! { Cuda, call;
         | cuMulticastBindAddr_v2 | cuMulticastBindMem | cuMulticastBindMem_v2 | cuMulticastCreate
         | cuMulticastGetGranularity | cuMulticastUnbind | cuOccupancyMaxActiveClusters
         | cuOccupancyMaxPotentialClusterSize | cuParamSetSize | cuParamSetTexRef | cuParamSetf
-        | cuParamSeti | cuParamSetv | cuPointerSetAttribute | cuProfilerInitialize
+        | cuParamSeti | cuParamSetv | cuProfilerInitialize
         | cuStreamBeginCaptureToCig | cuStreamBeginRecaptureToGraph | cuStreamEndCaptureToCig
         | cuStreamGetDevResource | cuStreamGetGreenCtx | cuSurfObjectCreate | cuSurfObjectDestroy
         | cuSurfObjectGetResourceDesc | cuSurfRefGetArray | cuSurfRefSetArray

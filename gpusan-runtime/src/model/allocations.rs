@@ -112,6 +112,8 @@ pub struct Allocation {
     pub freed: Option<(Seq, CallSite)>,
     /// Whether the program still has to free it.
     pub owed: bool,
+    /// Whether synchronous copies and memsets of it always wait for their end.
+    pub syncs_memops: bool,
 }
 
 impl Allocation {
@@ -163,8 +165,16 @@ impl Allocations {
         let (id, storage) = (AllocationId(seq.0), Some(Arc::new(storage)));
         let region = Region { id, kind, name, base, size, storage };
         let (owed, allocated, freed) = (is_owed && family.must_be_released(), call, None);
-        let allocation =
-            Allocation { region: region.clone(), margin, family, context, allocated, freed, owed };
+        let allocation = Allocation {
+            region: region.clone(),
+            margin,
+            family,
+            context,
+            allocated,
+            freed,
+            owed,
+            syncs_memops: false,
+        };
         self.device_bytes += device_bytes(&region);
         if let Family::StreamOrdered(pool) = family {
             *self.pool_bytes.entry(pool).or_default() += size;
@@ -346,6 +356,13 @@ impl Allocations {
             };
             Refusal::fault(code, Fault::InvalidFree { object, why })
         })
+    }
+
+    /// Says whether there is a live allocation at the address.
+    pub fn set_syncs_memops(&mut self, address: u64, syncs_memops: bool) -> bool {
+        let id = self.live_at(address).map(|found| found.region.id);
+        let found = id.and_then(|id| self.by_id.get_mut(&id));
+        found.map(|found| found.syncs_memops = syncs_memops).is_some()
     }
 
     /// Says that it is no leak, whatever becomes of it.

@@ -27,6 +27,11 @@ impl Clock {
         self.0.iter().enumerate().map(|(chain, seq)| (Chain(chain), *seq))
     }
 
+    /// The operation of its own that was issued last.
+    pub fn latest(&self) -> (Chain, Seq) {
+        self.chains().max_by_key(|&(_, seq)| seq).unwrap_or((Chain(0), Seq::default()))
+    }
+
     pub fn advance(&mut self, chain: Chain, seq: Seq) {
         if self.0.len() <= chain.0 {
             self.0.resize(chain.0 + 1, Seq::default());

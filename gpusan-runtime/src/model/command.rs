@@ -31,7 +31,7 @@ pub enum Command {
     Host(HostFunction),
     Write(StreamWord),
     Wait(StreamWord, Comparison),
-    /// Memory that a graph allocates, at the same address in each launch.
+    /// The point in a stream from which memory exists. A graph's has the same address in each launch.
     Allocate {
         address: u64,
         size: u64,

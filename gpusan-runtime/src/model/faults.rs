@@ -10,7 +10,7 @@ use gpusan_core::policy::cascade::{self, Cascade, ObservationId, Occurrence, Spa
 use gpusan_core::site::DeviceSite;
 
 use super::clock::{Seq, Stamp};
-use super::races::{Finished, Race};
+use super::races::{Finished, Hazard, Race, Racer};
 use super::reporter::Calls;
 use super::{CallOrigin, HostChecks};
 
@@ -113,7 +113,22 @@ impl HostChecks {
         self.faults.cascade.finished(Turn(seq.0), Traffic { read, stored, passed_on, steered_by });
     }
 
-    pub(super) fn report_race(&mut self, Race { allocation, earlier, later, bytes }: Race) {
+    pub(super) fn report_hazard(&mut self, hazard: Hazard) {
+        match hazard {
+            Hazard::Race(race) => self.report_race(race),
+            Hazard::EarlyUse(allocation, user) => self.report_early_use(allocation, user),
+        }
+    }
+
+    fn report_early_use(&mut self, allocation: AllocationId, Racer { seq, mode, origin }: Racer) {
+        let Some(found) = self.allocations.get(allocation) else { return };
+        let fault = Fault::UseBeforeAllocation { mode, object: found.region.object() };
+        if let Some(id) = self.reporter.report(&fault, None, &self.calls(&fault, origin), false) {
+            self.faults.cascade.raced(Turn(seq.0), id, allocation, &[]);
+        }
+    }
+
+    fn report_race(&mut self, Race { allocation, earlier, later, bytes }: Race) {
         let Some(found) = self.allocations.get(allocation) else { return };
         let object = found.region.object();
         let fault = Fault::StreamRace { mode: later.mode, other_mode: earlier.mode, object, bytes };

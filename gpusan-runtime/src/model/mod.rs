@@ -15,9 +15,11 @@ pub mod launch;
 pub mod leaks;
 pub mod libraries;
 pub mod order;
+mod queries;
 pub mod races;
 pub mod reporter;
 pub mod routine;
+pub mod signals;
 pub mod suballocations;
 pub mod submit;
 pub mod transfer;
@@ -26,13 +28,14 @@ mod unmarked;
 use std::sync::Arc;
 
 pub use call_site::{CallSite, CallSites};
+use gpusan_core::fault::AccessMode;
 use gpusan_core::launch::Touched;
 use gpusan_core::memory::AllocationId;
 use gpusan_core::protocol::{KernelShape, Operation};
 use gpusan_core::site::Dim3;
 
 use self::allocations::{Allocations, Family};
-use self::clock::{Clock, Seq};
+use self::clock::{Clock, Seq, Stamp};
 pub use self::handles::*;
 use self::order::Order;
 use self::races::{Finished, Races};
@@ -73,6 +76,8 @@ pub struct HostChecks {
     pub order: Order,
     /// `None` when races are not checked.
     races: Option<Races>,
+    queries: queries::Queries,
+    signals: signals::Signals,
     /// Operations from before a viewer came take part in no race.
     checked_from: Seq,
     faults: faults::OpenFaults,
@@ -84,15 +89,30 @@ impl HostChecks {
     pub fn new(reporter: &'static Reporter, check_races: bool) -> Self {
         let (allocations, order, checked_from, faults, suspects) = Default::default();
         let races = check_races.then(Races::default);
-        Self { allocations, order, races, checked_from, faults, suspects, reporter }
+        let (queries, signals) = Default::default();
+        Self {
+            allocations,
+            order,
+            races,
+            queries,
+            signals,
+            checked_from,
+            faults,
+            suspects,
+            reporter,
+        }
+    }
+
+    fn checks_order(&self) -> bool {
+        self.races.is_some() && !self.reporter.is_dormant()
     }
 
     /// Checks what an operation touched against all that it is not ordered with.
     pub fn finished(&mut self, finished: &Finished, mut touched: Vec<Touched>) {
         self.note_traffic(finished, &touched);
-        let Some(races) = self.races.as_mut().filter(|_| !self.reporter.is_dormant()) else {
+        if !self.checks_order() {
             return;
-        };
+        }
         let seq = finished.stamp.seq;
         if seq < self.checked_from {
             touched.clear();
@@ -102,8 +122,31 @@ impl HostChecks {
         touched.retain(|touched| {
             allocation(touched).is_some_and(|found| found.region.storage.is_some())
         });
-        for race in races.observe(finished, touched) {
-            self.report_race(race);
+        let is_flag_of_host = |touched: &Touched| {
+            touched.mode == AccessMode::Atomic
+                && allocation(touched).is_some_and(|found| found.region.kind.is_host_visible())
+        };
+        let heeds_host = finished.heeds_flags() && touched.iter().any(is_flag_of_host);
+        if heeds_host {
+            self.notice_signals();
+        }
+        let Some(races) = &mut self.races else { return };
+        let seen_by_host = heeds_host.then(|| self.order.seen_by_host());
+        for hazard in races.observe(finished, touched, seen_by_host) {
+            self.report_hazard(hazard);
+        }
+    }
+
+    /// A host thread has read a flag that this operation set, which may still be running.
+    #[expect(dead_code, reason = "nothing catches the loads of the host yet")]
+    pub fn host_saw_flag(&mut self, stamp: &Stamp) {
+        match self.races.as_mut().filter(|races| !races.has_finished(stamp)) {
+            // Later work must not wait for its end, which may in turn wait for that work.
+            Some(races) => {
+                races.order_before_later_work(stamp.seq, self.order.last_issued());
+                self.host_saw(&stamp.after);
+            }
+            None => self.host_saw(&stamp.clock()),
         }
     }
 

@@ -128,7 +128,7 @@ impl Order {
 
     /// The latest operation so far.
     pub fn last_issued(&self) -> Seq {
-        self.issued.chains().map(|(_, seq)| seq).max().unwrap_or_default()
+        self.issued.latest().1
     }
 
     /// Makes the stream's later operations wait for `clock`. Another thread may have destroyed it.
@@ -160,6 +160,11 @@ impl Order {
     /// A host thread has seen this work finish.
     pub fn host_saw(&mut self, clock: &Clock) {
         self.host.join(clock);
+    }
+
+    /// All the work that host threads have waited for.
+    pub fn seen_by_host(&self) -> &Clock {
+        &self.host
     }
 
     pub fn has_host_seen(&self, stamp: &Stamp) -> bool {

@@ -4,10 +4,15 @@
 //! neither is ordered after the other. Each is compared, as it finishes, with those that finished
 //! before, so a pair is found once whichever of them runs first.
 //!
+//! Memory that a stream allocates exists only for the work that is ordered after that.
+//!
+//! Work that waits for a flag, or reads one, follows the operations that have written the flag by
+//! its end, and those that were running beside it. Values are not compared, so a race can be missed
+//! where the flag would have let it pass earlier.
+//!
 //! An access is forgotten once a later one in its chain covers it, since whatever races with the
-//! first also races with the second. Races can be missed in two ways. Work that follows a wait on
-//! memory, or reads another's flag, is taken to follow all that had started by then. And when thousands of
-//! operations each touch other bytes of one allocation, the oldest are merged under the earliest time.
+//! first also races with the second. When thousands of operations each touch other bytes of one
+//! allocation, the oldest are merged under the earliest time, and a race with them can be missed.
 
 use gpusan_core::fault::{AccessMode, BytePattern};
 use gpusan_core::launch::{Effects, Touched};
@@ -16,7 +21,7 @@ use gpusan_core::ranges::RangeSet;
 use rustc_hash::FxHashMap;
 
 use super::CallOrigin;
-use super::clock::{Chain, Seq, Stamp};
+use super::clock::{Chain, Clock, Seq, Stamp};
 
 const FIRST_COMPACTION: usize = 16;
 const MOST_RECORDS: usize = 4096;
@@ -25,12 +30,19 @@ const MOST_RECORDS: usize = 4096;
 pub struct Finished<'a> {
     pub stamp: &'a Stamp,
     pub origin: &'a CallOrigin,
-    /// If it had to wait for memory to change: the last operation that may have changed it.
-    pub released_by: Option<Seq>,
+    /// If it may have waited for memory to change: the unfinished work that may have changed it.
+    pub released_by: Option<Clock>,
     /// Whether it used what an atomic or volatile read gave.
     pub has_observed: bool,
     /// Set for a launch.
     pub effects: &'a Effects,
+}
+
+impl Finished<'_> {
+    /// Whether what it touched atomically may be flags that order it.
+    pub fn heeds_flags(&self) -> bool {
+        self.released_by.is_some() || self.has_observed
+    }
 }
 
 pub struct Racer {
@@ -46,9 +58,24 @@ pub struct Race {
     pub bytes: BytePattern,
 }
 
+pub enum Hazard {
+    Race(Race),
+    /// An operation that is not ordered after the allocation of memory that it touches.
+    EarlyUse(AllocationId, Racer),
+}
+
+/// The operation that allocated memory in a stream's order.
+struct Birth {
+    chain: Chain,
+    seq: Seq,
+    /// The last operation that must follow it.
+    binds_up_to: Seq,
+}
+
 struct Record {
     seq: Seq,
-    released_by: Option<Seq>,
+    /// The operation and all that it follows, through flags too.
+    clock: Clock,
     origin: CallOrigin,
     bytes: RangeSet,
 }
@@ -62,40 +89,71 @@ struct Trail {
 }
 
 /// A chain's waits on memory.
-#[derive(Clone, Copy)]
 struct MemoryWaits {
     first: Seq,
-    released_by: Seq,
+    followed: Clock,
 }
 
 #[derive(Default)]
 pub struct Races {
     trails: FxHashMap<AllocationId, Vec<Trail>>,
+    births: FxHashMap<AllocationId, Birth>,
     waits: FxHashMap<Chain, MemoryWaits>,
+    /// Operations whose flag the host saw while they ran, each with the last one issued by then.
+    flagged: FxHashMap<Seq, Seq>,
+    finished: Clock,
 }
 
 impl Races {
-    /// Records what an operation touched. Gives one race per other call and allocation.
-    pub fn observe(&mut self, finished: &Finished, touched: Vec<Touched>) -> Vec<Race> {
-        let stamp = finished.stamp;
-        let released_by = finished.released_by.max(self.last_signal(finished, &touched));
-        if let Some(released_by) = released_by {
-            let waits = MemoryWaits { first: stamp.seq, released_by };
-            self.waits.entry(stamp.chain).or_insert(waits).released_by = released_by;
-        }
-        let followed =
-            self.waits.iter().filter(|(chain, waits)| waits.first <= stamp.after.get(**chain));
-        let horizon = followed.map(|(_, waits)| waits.released_by).chain(released_by).max();
+    /// Notes that the operation at the end of `clock` makes the allocation.
+    pub fn note_birth(&mut self, allocation: AllocationId, clock: &Clock) {
+        let (chain, seq) = clock.latest();
+        self.births.insert(allocation, Birth { chain, seq, binds_up_to: Seq(u64::MAX) });
+    }
 
-        let mut races: Vec<Race> = Vec::new();
+    /// Operations after `last` need not follow the allocation.
+    pub fn waive_birth(&mut self, allocation: AllocationId, last: Seq) {
+        self.births.entry(allocation).and_modify(|birth| birth.binds_up_to = last);
+    }
+
+    pub fn has_finished(&self, stamp: &Stamp) -> bool {
+        stamp.seq <= self.finished.get(stamp.chain)
+    }
+
+    /// The operation races with none after `last`.
+    pub fn order_before_later_work(&mut self, operation: Seq, last: Seq) {
+        self.flagged.entry(operation).or_insert(last);
+    }
+
+    /// Records what an operation touched. Gives one race per other call and allocation.
+    ///
+    /// `seen_by_host` is given if the host may have set a flag that the operation read.
+    pub fn observe(
+        &mut self,
+        finished: &Finished,
+        touched: Vec<Touched>,
+        seen_by_host: Option<&Clock>,
+    ) -> Vec<Hazard> {
+        let (stamp, clock) = (finished.stamp, self.follow_flags(finished, &touched, seen_by_host));
+        self.finished.advance(stamp.chain, stamp.seq);
+        let own = |mode| Racer { seq: stamp.seq, mode, origin: finished.origin.clone() };
+        let is_flagged = |one: Seq, another: Seq| {
+            self.flagged.get(&one.min(another)).is_some_and(|&last| last < one.max(another))
+        };
+
+        let (mut races, mut early_uses) = (Vec::<Race>::new(), Vec::new());
         for Touched { allocation, mode, bytes } in touched {
+            if self.births.get(&allocation).is_some_and(|birth| {
+                (birth.seq..=birth.binds_up_to).contains(&stamp.seq)
+                    && clock.get(birth.chain) < birth.seq
+            }) {
+                early_uses.push((allocation, mode));
+            }
             let trails = self.trails.entry(allocation).or_default();
             for trail in trails.iter().filter(|trail| conflict(mode, trail.mode)) {
-                let ordered_up_to = stamp.after.get(trail.chain).max(horizon.unwrap_or_default());
-                let unordered = trail.records.iter().rev().take_while(|r| r.seq > ordered_up_to);
-                for record in
-                    unordered.filter(|r| r.seq != stamp.seq && r.released_by < Some(stamp.seq))
-                {
+                for record in trail.after(&clock).filter(|record| {
+                    record.clock.get(stamp.chain) < stamp.seq && !is_flagged(record.seq, stamp.seq)
+                }) {
                     let is_known = |race: &Race| {
                         let other =
                             if race.later.seq == stamp.seq { &race.earlier } else { &race.later };
@@ -105,16 +163,15 @@ impl Races {
                         continue;
                     }
                     let Some(bytes) = common_bytes(&bytes, &record.bytes) else { continue };
-                    let own = Racer { seq: stamp.seq, mode, origin: finished.origin.clone() };
                     let other =
                         Racer { seq: record.seq, mode: trail.mode, origin: record.origin.clone() };
                     let (earlier, later) =
-                        if own.seq < other.seq { (own, other) } else { (other, own) };
+                        if stamp.seq < other.seq { (own(mode), other) } else { (other, own(mode)) };
                     races.push(Race { allocation, earlier, later, bytes });
                 }
             }
             let origin = finished.origin.clone();
-            let record = Record { seq: stamp.seq, released_by, origin, bytes };
+            let record = Record { seq: stamp.seq, clock: clock.clone(), origin, bytes };
             match trails.iter_mut().find(|trail| (trail.chain, trail.mode) == (stamp.chain, mode)) {
                 Some(trail) => trail.push(record),
                 None => {
@@ -123,31 +180,62 @@ impl Races {
                 }
             }
         }
-        races
+        // The wait that mends a race on the memory nearly always mends its early use too.
+        early_uses.retain(|&(used, _)| races.iter().all(|race| race.allocation != used));
+        early_uses.sort();
+        early_uses.dedup_by_key(|&mut (used, _)| used);
+        let early_uses =
+            early_uses.into_iter().map(|(used, mode)| Hazard::EarlyUse(used, own(mode)));
+        races.into_iter().map(Hazard::Race).chain(early_uses).collect()
     }
 
-    /// The last unordered operation that set a flag which this one read. It need not have waited.
-    fn last_signal(&self, finished: &Finished, touched: &[Touched]) -> Option<Seq> {
-        let flags = touched
-            .iter()
-            .filter(|touched| finished.has_observed && touched.mode == AccessMode::Atomic);
-        let trails = flags.flat_map(|flag| {
-            self.trails.get(&flag.allocation).into_iter().flatten().map(move |trail| (flag, trail))
-        });
-        let signals = trails.filter_map(|(flag, trail)| {
-            let mut unordered = trail
-                .records
-                .iter()
-                .rev()
-                .take_while(|record| record.seq > finished.stamp.after.get(trail.chain));
-            unordered.find(|record| {
-                let is_copy_or_memset =
-                    trail.mode == AccessMode::Write && record.origin.kernel.is_none();
-                (trail.mode == AccessMode::Atomic || is_copy_or_memset)
-                    && common_bytes(&flag.bytes, &record.bytes).is_some()
-            })
-        });
-        signals.map(|record| record.seq).max()
+    /// The operation and all that it follows, through its own flags and those of earlier work too.
+    fn follow_flags(
+        &mut self,
+        finished: &Finished,
+        touched: &[Touched],
+        seen_by_host: Option<&Clock>,
+    ) -> Clock {
+        let (stamp, mut clock) = (finished.stamp, finished.stamp.clock());
+        let mut signallers = self.flag_writers(finished, touched);
+        signallers.extend(seen_by_host);
+        match &finished.released_by {
+            // Something that we did not see has released it, such as an unchecked kernel.
+            Some(running) if signallers.is_empty() => signallers.extend([running, &self.finished]),
+            running => signallers.extend(running),
+        }
+        let is_signalled = !signallers.is_empty();
+        signallers.into_iter().for_each(|signaller| clock.join(signaller));
+        for (&chain, waits) in &self.waits {
+            if waits.first <= clock.get(chain) {
+                clock.join(&waits.followed);
+            }
+        }
+        if is_signalled {
+            let first = self.waits.get(&stamp.chain).map_or(stamp.seq, |waits| waits.first);
+            self.waits.insert(stamp.chain, MemoryWaits { first, followed: clock.clone() });
+        }
+        clock
+    }
+
+    /// The clocks of the unordered operations that last set the flags which this one read.
+    fn flag_writers(&self, finished: &Finished, touched: &[Touched]) -> Vec<&Clock> {
+        let is_flag = |own: &&Touched| finished.heeds_flags() && own.mode == AccessMode::Atomic;
+        let mut writers = Vec::new();
+        for flag in touched.iter().filter(is_flag) {
+            let trails = self.trails.get(&flag.allocation).into_iter().flatten();
+            for trail in trails.filter(|trail| trail.mode != AccessMode::Read) {
+                let writer = trail.after(&finished.stamp.after).find(|record| {
+                    // A kernel's plain store is a signal only to work that waits for it.
+                    let is_plain_store =
+                        trail.mode == AccessMode::Write && record.origin.kernel.is_some();
+                    (finished.released_by.is_some() || !is_plain_store)
+                        && common_bytes(&flag.bytes, &record.bytes).is_some()
+                });
+                writers.extend(writer.map(|record| &record.clock));
+            }
+        }
+        writers
     }
 
     /// The allocations that an operation wrote, as far as no later one has covered its bytes.
@@ -160,6 +248,7 @@ impl Races {
 
     pub fn forget(&mut self, allocation: AllocationId) {
         self.trails.remove(&allocation);
+        self.births.remove(&allocation);
     }
 }
 
@@ -181,6 +270,12 @@ fn common_bytes(a: &RangeSet, b: &RangeSet) -> Option<BytePattern> {
 }
 
 impl Trail {
+    /// The records that the clock does not hold, newest first.
+    fn after(&self, clock: &Clock) -> impl Iterator<Item = &Record> + use<'_> {
+        let last_held = clock.get(self.chain);
+        self.records.iter().rev().take_while(move |record| record.seq > last_held)
+    }
+
     fn push(&mut self, record: Record) {
         match self.records.last_mut() {
             Some(last) if last.bytes == record.bytes => *last = record,
@@ -213,8 +308,10 @@ impl Trail {
         let mut by_call = FxHashMap::<_, (Record, Vec<_>)>::default();
         for mut record in self.records.drain(..) {
             let bytes = std::mem::take(&mut record.bytes);
-            let (_, ranges) =
+            let clock = std::mem::take(&mut record.clock);
+            let (first, ranges) =
                 by_call.entry(record.origin.call.clone()).or_insert((record, Vec::new()));
+            first.clock = clock;
             ranges.extend_from_slice(bytes.ranges());
         }
         let merged = by_call
@@ -232,12 +329,11 @@ mod tests {
 
     use super::*;
     use crate::model::CallSite;
-    use crate::model::clock::Clock;
     use crate::model::order::Order;
 
     const MODES: [AccessMode; 3] = [AccessMode::Read, AccessMode::Write, AccessMode::Atomic];
 
-    fn observe(races: &mut Races, stamp: &Stamp, mode: AccessMode, byte: u64) -> Vec<Race> {
+    fn observe(races: &mut Races, stamp: &Stamp, mode: AccessMode, byte: u64) -> Vec<Hazard> {
         let origin = CallOrigin::call(CallSite::named("test"));
         let bytes = std::iter::once(byte..byte + 1).collect();
         let touched = vec![Touched { allocation: AllocationId(1), mode, bytes }];
@@ -250,6 +346,7 @@ mod tests {
                 effects: &Effects::default(),
             },
             touched,
+            None,
         )
     }
 

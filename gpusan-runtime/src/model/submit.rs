@@ -1,5 +1,7 @@
 //! The way of a command through the host checks to a back end.
 
+use std::sync::Arc;
+
 use gpusan_core::fault::{AccessMode, BadFree, Fault};
 use gpusan_core::launch::{Arguments, PointerArgument, Touched};
 use gpusan_core::memory::{AllocationId, MemoryKind};
@@ -9,9 +11,15 @@ use super::clock::Clock;
 use super::command::Command;
 use super::graph::Plan;
 use super::order::{Position, StreamRef};
+use super::signals::Gate;
 use super::transfer::{Block, Extent, Pitch};
-use super::{CallOrigin, CallSite, HostChecks, StreamId};
+use super::{CallOrigin, CallSite, ContextId, HostChecks, StreamId};
 use crate::error::{Cause, Code, Refusal, Result};
+
+/// The most bytes that a synchronous upload from pageable memory has delivered when it returns.
+const LARGEST_DIRECT_UPLOAD: u64 = 64 << 10;
+/// `CU_CTX_SYNC_MEMOPS`
+const SYNC_MEMOPS: u32 = 0x80;
 
 /// How the program asked for a command.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -40,6 +48,10 @@ pub struct Work {
     pub source: Option<Block>,
     /// The arguments of a launch that point into live allocations.
     pub pointers: Vec<PointerArgument>,
+    /// What a host function must pass through first.
+    pub gate: Option<Arc<Gate>>,
+    /// Whether its context or its memory asks that synchronous copies and memsets always wait.
+    syncs_memops: bool,
 }
 
 /// What [`submit`] needs of a back end, whose lock the caller holds.
@@ -52,6 +64,9 @@ pub trait Executor {
     /// Whether a copy or memset by this call runs although the host checks find fault with it.
     fn runs_faulty(&self, call: &CallSite) -> bool;
 
+    /// The flags of the calling thread's context.
+    fn context_flags(&mut self, context: ContextId) -> u32;
+
     /// Hands work to the device, and gives the clock at its end.
     fn start(&mut self, work: Work, position: &Position) -> Result<Clock>;
 
@@ -61,6 +76,18 @@ pub trait Executor {
 
 /// Checks a command, starts it, and waits for it where the call does. Gives the clock at its end.
 pub fn submit(
+    executor: &mut impl Executor,
+    command: Command,
+    call: &CallSite,
+    position: &Position,
+    timing: Timing,
+) -> Result<Clock> {
+    // A host function that starts during the call has not told the caller anything.
+    executor.host().notice_signals();
+    submit_one(executor, command, call, position, timing)
+}
+
+fn submit_one(
     executor: &mut impl Executor,
     command: Command,
     call: &CallSite,
@@ -78,11 +105,32 @@ pub fn submit(
     {
         return Err(refusal);
     }
-    let host_waits = work.host_waits();
+    if timing == Timing::Synchronous && !work.host_waits() {
+        work.syncs_memops = executor.context_flags(position.stream.context) & SYNC_MEMOPS != 0
+            || executor.host().names_synchronous_memory(&work);
+    }
+    let (host, host_waits) = (executor.host(), work.host_waits());
+    let awaited = (host_waits || work.is_staged_upload()).then(|| host.order.before(position));
+    awaited.iter().for_each(|before| host.expect(before));
+    let mut allocated = None;
+    match work.command {
+        Command::Host(_) => work.gate = host.gate(host.order.before(position), call),
+        Command::Allocate { address, size } => allocated = Some((address, size)),
+        // `cuMemFree` may follow the allocation at once.
+        Command::Free(_) if !position.is_in_stream() => {
+            let both = host.races.as_mut().zip(work.freed());
+            both.into_iter()
+                .for_each(|(races, id)| races.waive_birth(id, host.order.last_issued()));
+        }
+        _ => {}
+    }
     let end = executor.start(work, position)?;
     executor.host().order.wait(position.stream.id, &end);
-    if host_waits {
-        executor.wait(position.stream, &end)?;
+    if let Some((address, size)) = allocated {
+        executor.host().note_birth(address, size, &end);
+    }
+    if let Some(before) = awaited {
+        executor.wait(position.stream, if host_waits { &end } else { &before })?;
     }
     Ok(end)
 }
@@ -100,7 +148,7 @@ fn submit_nodes(executor: &mut impl Executor, plan: &Plan, start: &Position) -> 
         let position =
             Position { stream: start.stream, after: has_branches.then(|| before.clone()) };
         let command = if node.is_enabled { node.command.clone() } else { Command::Nothing };
-        let end = match submit(executor, command, &node.call, &position, Timing::InGraph) {
+        let end = match submit_one(executor, command, &node.call, &position, Timing::InGraph) {
             Ok(end) => end,
             Err(refusal @ Refusal { cause: Cause::Driver { .. }, .. }) => return Err(refusal),
             Err(refusal) => {
@@ -125,20 +173,35 @@ impl Work {
         let kernel =
             if let Command::Kernel(launch) = &command { Some(launch.shape()) } else { None };
         let origin = CallOrigin { call: call.clone(), kernel };
-        Self { command, origin, timing, target: None, source: None, pointers: Vec::new() }
+        let (target, source, pointers, gate, syncs_memops) = Default::default();
+        Self { command, origin, timing, target, source, pointers, gate, syncs_memops }
     }
 
     /// Whether the call returns only when the work is done, by the driver's documentation.
     pub fn host_waits(&self) -> bool {
         match (self.timing, &self.target, &self.source) {
             (Timing::Synchronous, Some(to), from) => {
-                to.is_host_visible() || from.as_ref().is_some_and(Block::is_host_visible)
+                self.syncs_memops
+                    || to.is_host_visible()
+                    || from.as_ref().is_some_and(Block::is_host_visible) && !self.is_staged_upload()
             }
             (Timing::Asynchronous, Some(to), Some(from)) => {
                 to.region().is_none() || to.is_host_memory() && from.is_host_memory()
             }
             _ => false,
         }
+    }
+
+    /// Whether the call waits for the stream's earlier work, but may return while its own bytes are
+    /// still on their way from the driver's staging buffer.
+    fn is_staged_upload(&self) -> bool {
+        let (Timing::Synchronous, Some(to), Some(from)) = (self.timing, &self.target, &self.source)
+        else {
+            return false;
+        };
+        from.region().is_none()
+            && !to.is_host_visible()
+            && to.extent.bytes() > LARGEST_DIRECT_UPLOAD
     }
 
     /// The allocation that it frees. The back end ends its life, once the free has its place.
@@ -191,6 +254,20 @@ impl HostChecks {
             _ => {}
         }
         Ok(())
+    }
+
+    fn names_synchronous_memory(&self, work: &Work) -> bool {
+        let mut named = work.command.addresses().filter_map(|at| self.allocations.live_at(at));
+        named.any(|found| found.syncs_memops)
+    }
+
+    fn note_birth(&mut self, address: u64, size: u64, end: &Clock) {
+        // On a card, a graph's allocations that use the same addresses in turn are known as one.
+        let found = self.allocations.live_at(address).map(|found| &found.region);
+        let exact = found.filter(|region| (region.base, region.size) == (address, size));
+        if let Some((races, region)) = self.races.as_mut().zip(exact) {
+            races.note_birth(region.id, end);
+        }
     }
 
     /// A launch's pointers, as the latest call sees them.

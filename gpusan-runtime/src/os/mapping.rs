@@ -68,6 +68,8 @@ pub struct Mapping {
     pub is_guard: bool,
     /// Whether it is private memory that no file stands behind.
     pub is_anonymous: bool,
+    /// Whether another process may write to it.
+    pub is_shared: bool,
     pub is_main_heap: bool,
     pub is_main_stack: bool,
 }
@@ -89,6 +91,7 @@ fn parse_mapping(line: &[u8]) -> Option<Mapping> {
         is_data: permissions.starts_with("rw"),
         is_guard: permissions == "---p",
         is_anonymous: permissions.ends_with('p') && !name.starts_with('/'),
+        is_shared: permissions.ends_with('s'),
         is_main_heap: name == "[heap]",
         is_main_stack: name == "[stack]",
     })

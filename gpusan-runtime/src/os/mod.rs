@@ -7,3 +7,4 @@ pub mod memory_limit;
 pub mod modules;
 pub mod threads;
 pub mod unwind;
+pub mod waiting;

@@ -12,8 +12,9 @@ pub struct Tid(pub i32);
 /// What a thread is doing, as far as the kernel tells.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ThreadActivity {
-    /// It runs, or sleeps for a set time.
-    Active,
+    Runs,
+    /// It sleeps for a set time.
+    Sleeps,
     /// It waits for another thread of this process, or until a timeout.
     WaitsWithTimeout,
     /// Only another thread of this process can wake it.
@@ -48,8 +49,22 @@ impl Tid {
     }
 
     pub fn blocks(self, signal: i32) -> bool {
-        let mask = self.status("SigBlk:").and_then(|mask| u64::from_str_radix(&mask, 16).ok());
+        self.lists("SigBlk:", signal)
+    }
+
+    /// Whether its process has a handler for the signal.
+    pub fn catches(self, signal: i32) -> bool {
+        self.lists("SigCgt:", signal)
+    }
+
+    fn lists(self, field: &str, signal: i32) -> bool {
+        let mask = self.status(field).and_then(|mask| u64::from_str_radix(&mask, 16).ok());
         mask.is_some_and(|mask| mask >> (signal - 1) & 1 == 1)
+    }
+
+    /// How often it has given up its core to sleep or to wait.
+    pub fn times_blocked(self) -> Option<u64> {
+        self.status("voluntary_ctxt_switches:")?.parse().ok()
     }
 
     /// The number and arguments of the system call that it waits in, then its stack pointer.
@@ -71,8 +86,10 @@ impl Tid {
             Err(_) => ThreadActivity::Unknown,
             Ok(Some((libc::SYS_futex, [_, _, _, 0, ..]))) => ThreadActivity::WaitsForThread,
             Ok(Some((libc::SYS_futex, _))) => ThreadActivity::WaitsWithTimeout,
-            Ok(None | Some((libc::SYS_nanosleep | libc::SYS_clock_nanosleep, _)))
-            | Ok(Some((libc::SYS_sched_yield, _))) => ThreadActivity::Active,
+            Ok(Some((libc::SYS_nanosleep | libc::SYS_clock_nanosleep, _))) => {
+                ThreadActivity::Sleeps
+            }
+            Ok(None | Some((libc::SYS_sched_yield, _))) => ThreadActivity::Runs,
             Ok(Some(_)) => ThreadActivity::WaitsForOutside,
         }
     }

@@ -139,11 +139,16 @@ impl Executor for Driver {
         false
     }
 
+    fn context_flags(&mut self, context: ContextId) -> u32 {
+        self.contexts.find(context).map_or(0, |context| context.flags)
+    }
+
     fn start(&mut self, mut work: Work, position: &Position) -> Result<Clock> {
         let (mut before, mut context) = (self.host.order.before(position), position.stream.context);
         let mut time = None;
         match work.command {
-            Command::Allocate { address, size } => {
+            // Outside a graph, the call has made the memory already.
+            Command::Allocate { address, size } if work.timing == Timing::InGraph => {
                 let is_free = self.host.allocations.live_at(address).is_none();
                 require!(is_free, "the graph's memory from its last launch is not freed");
                 if size > self.free_bytes() {
@@ -152,9 +157,8 @@ impl Executor for Driver {
                 let (kind, family) = (MemoryKind::Device, Family::StreamOrdered(PoolId::default()));
                 self.allocate_at(
                     address,
-                    NewAllocation::new(size, kind, family, context, work.origin.call),
+                    NewAllocation::new(size, kind, family, context, work.origin.call.clone()),
                 );
-                return Ok(before);
             }
             Command::WaitEvent(event) => {
                 before.join(&self.event_work(event)?);
@@ -174,6 +178,10 @@ impl Executor for Driver {
         let end = stamp.clock();
         if let Command::RecordEvent(event) = work.command {
             self.note_record(event, end.clone(), time.clone())?;
+            // A query of it has nothing to tell the host, and so need not be turned down.
+            if self.host.order.seen_by_host().includes(&stamp.after) {
+                self.host.order.host_saw(&end);
+            }
         } else if let Some(id) = work.freed() {
             self.host.allocations.free(id, stamp.seq, work.origin.call.clone());
         }

@@ -251,9 +251,10 @@ impl Driver {
         self.synchronize(id, &self.host.order.context_work(id))
     }
 
-    /// Succeeds if the work is done, which then counts as a host wait.
-    pub(super) fn query(&mut self, id: ContextId, work: &Clock) -> Result {
-        if self.queue.is_done(work) {
+    /// A question about the stream or event `handle`. Success counts as a host wait.
+    pub(super) fn query(&mut self, id: ContextId, handle: u64, work: &Clock) -> Result {
+        let may_confirm = self.host.may_confirm(handle, work) || self.failure(id).is_some();
+        if may_confirm && self.queue.is_done(work) {
             return self.synchronize(id, work);
         }
         self.thread().last_poll = Some(std::time::Instant::now());

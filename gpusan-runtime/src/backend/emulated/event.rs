@@ -124,7 +124,7 @@ impl Driver {
     pub fn query_event(&mut self, id: EventId) -> Result {
         let (context, work) = (self.event_context(id)?, self.event_work(id)?);
         self.forbid_during_capture()?;
-        self.query(context, &work)
+        self.query(context, id.0, &work)
     }
 
     /// Success shows that both have happened, so it counts as a wait for them.
@@ -142,8 +142,7 @@ impl Driver {
             }
         };
         let times = [time_of(start)?, time_of(end)?];
-        self.query_event(start)?;
-        self.query_event(end)?;
+        self.query_event(start).and(self.query_event(end))?;
         let [Some(start), Some(end)] = times.map(|time| time.get().copied()) else {
             return Err(Refusal::expected(Code::CUDA_ERROR_NOT_READY));
         };

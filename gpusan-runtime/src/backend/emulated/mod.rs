@@ -189,6 +189,12 @@ impl Backend for Device {
         }
         driver.host.order.next_seq()
     }
+
+    fn end_work(&'static self) {
+        if !self.reporter.is_dormant() {
+            self.lock().drain_at_exit();
+        }
+    }
 }
 
 impl Deref for Driver {

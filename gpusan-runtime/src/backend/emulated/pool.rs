@@ -124,13 +124,14 @@ impl Driver {
             MemoryKind::Device,
             Family::StreamOrdered(pool),
             stream.context,
-            call,
+            call.clone(),
         );
         let address = self.allocate(request)?.base;
         let used = self.host.allocations.pool_bytes(pool);
         let pool = self.pool(pool)?;
         pool.used_high = pool.used_high.max(used);
         pool.untrimmed = pool.untrimmed.max(used);
+        self.submit(stream, Command::Allocate { address, size }, call, Timing::Asynchronous)?;
         Ok(address)
     }
 

@@ -9,11 +9,11 @@ use std::time::{Duration, Instant};
 
 use super::event::EventTime;
 use super::function::LoadedKernel;
-use crate::model::ContextId;
 use crate::model::clock::{Clock, Seq, Stamp};
 use crate::model::command::Command;
 use crate::model::kernel::Blocking;
 use crate::model::submit::Work;
+use crate::model::{CallOrigin, ContextId};
 
 /// How long running work keeps other work, and the call that issued it, waiting.
 pub const PATIENCE: Duration = Duration::from_millis(500);
@@ -42,7 +42,8 @@ impl Job {
 }
 
 struct RunningJob {
-    seq: Seq,
+    stamp: Stamp,
+    origin: CallOrigin,
     blocking: Blocking,
     since: Instant,
     last_stall: Option<Instant>,
@@ -54,7 +55,6 @@ pub struct Queue {
     waiting: usize,
     running: Vec<RunningJob>,
     done: Clock,
-    last_started: Seq,
     pub idle_workers: usize,
 }
 
@@ -119,10 +119,9 @@ impl Queue {
         let chain = self.first_ready().filter(|job| !self.is_busy() && accept(job))?.stamp.chain;
         let job = self.chains[chain.0].pop_front()?;
         self.waiting -= 1;
-        let seq = job.stamp.seq;
-        self.last_started = self.last_started.max(seq);
         self.running.push(RunningJob {
-            seq,
+            stamp: job.stamp.clone(),
+            origin: job.work.origin.clone(),
             blocking: job.blocking(),
             since: Instant::now(),
             last_stall: None,
@@ -131,20 +130,45 @@ impl Queue {
     }
 
     pub fn note_stall(&mut self, seq: Seq) {
-        let running = self.running.iter_mut().filter(|running| running.seq == seq);
+        let running = self.running.iter_mut().filter(|running| running.stamp.seq == seq);
         running.for_each(|running| running.last_stall = Some(Instant::now()));
     }
 
-    /// Gives the last operation that may have released the job, if it had to wait for memory.
-    pub fn finish(&mut self, job: &Job) -> Option<Seq> {
-        let index = self.running.iter().position(|running| running.seq == job.stamp.seq)?;
+    /// If the job may have waited for memory, gives the running work that may have released it.
+    pub fn finish(&mut self, job: &Job, has_observed: bool) -> Option<Clock> {
+        let index = self.running.iter().position(|own| own.stamp.seq == job.stamp.seq)?;
         let has_stalled = self.running.swap_remove(index).last_stall.is_some();
+        let has_waited = has_stalled || matches!(job.work.command, Command::Wait(..));
         self.done.advance(job.stamp.chain, job.stamp.seq);
-        (has_stalled || matches!(job.work.command, Command::Wait(..))).then_some(self.last_started)
+        let mut released_by = has_waited.then(Clock::default);
+        // A kernel that polls for an answer has set its own flag first, so its reader need not wait.
+        let may_signal = |other: &&RunningJob| {
+            other.origin.kernel.is_some()
+                && (has_waited || has_observed && other.last_stall.is_some())
+        };
+        for other in self.running.iter().filter(may_signal) {
+            released_by.get_or_insert_default().join(&other.stamp.clock());
+        }
+        released_by
+    }
+
+    /// The first operation that has something to check and has not started.
+    pub fn first_unchecked(&self) -> Option<&CallOrigin> {
+        use Command::{Copy, Fill, Kernel, Routine};
+        let has_checks =
+            |job: &&Job| matches!(job.work.command, Kernel(_) | Routine(_) | Copy(_) | Fill(_));
+        let firsts = self.chains.iter().filter_map(|chain| chain.iter().find(has_checks));
+        firsts.min_by_key(|job| job.stamp.seq).map(|job| &job.work.origin)
+    }
+
+    /// A running kernel that is not waiting for memory to change.
+    pub fn busy_kernel(&self) -> Option<&CallOrigin> {
+        let is_busy = |own: &&RunningJob| own.origin.kernel.is_some() && !own.is_stalled();
+        self.running.iter().find(is_busy).map(|running| &running.origin)
     }
 
     pub fn oldest_unfinished(&self) -> Seq {
-        let running = self.running.iter().map(|running| running.seq);
+        let running = self.running.iter().map(|running| running.stamp.seq);
         running.chain(self.heads().map(|job| job.stamp.seq)).min().unwrap_or(Seq(u64::MAX))
     }
 }

@@ -10,7 +10,7 @@ use gpusan_core::fault::{Access, Fault, Gap};
 use gpusan_core::launch::{Effects, Stall, Touched};
 use parking_lot::MutexGuard;
 
-use super::queue::{Job, PATIENCE};
+use super::queue::{Job, PATIENCE, Queue};
 use super::stall::StallWatch;
 use super::transfer::{fill_bytes, move_bytes};
 use super::{Device, Driver, kernel_host};
@@ -25,8 +25,8 @@ use crate::os::exit;
 
 /// How often those who wait look at what changes without a signal.
 const TICK: Duration = Duration::from_millis(50);
-/// Calls that do not wait for a host function come within this, and so stay unordered.
-const HOST_FUNCTION_DELAY: Duration = Duration::from_millis(5);
+/// How long the process's exit waits for a host function or a delay that holds up unchecked work.
+const EXIT_PATIENCE: Duration = Duration::from_secs(30);
 /// With more than this waiting, a call blocks, as it does with a card.
 const MOST_WAITING: usize = 1 << 14;
 
@@ -57,18 +57,41 @@ impl Driver {
 
     /// Blocks until the work is done. All later calls are ordered after it.
     pub fn wait_on_host(&mut self, work: &Clock) {
+        self.host.expect(work);
         self.run_until(work, |_| true);
         self.host.host_saw(work);
     }
 
     /// Runs all work, but waits only for `patience` on work that waits for something else.
     pub fn drain(&mut self, patience: Duration) {
+        self.drain_while(|_, idle| idle < patience);
+    }
+
+    /// Runs all work that has something to check, and reports what it had to give up on.
+    pub(super) fn drain_at_exit(&mut self) {
+        self.drain_while(|queue, idle| {
+            idle < EXIT_PATIENCE && queue.first_unchecked().or(queue.busy_kernel()).is_some()
+        });
+        if let Some(origin) = self.queue.first_unchecked().cloned() {
+            let what = "the seconds for which the process's exit waits for queued work".into();
+            let gap = Gap::Limit { what, limit: EXIT_PATIENCE.as_secs() };
+            self.host.report(Fault::Unchecked(gap), origin);
+        } else if let Some(origin) = self.queue.busy_kernel().cloned() {
+            let what = "a kernel was still running when the process ended".into();
+            self.host.report(Fault::Unchecked(Gap::Partial { what }), origin);
+        }
+    }
+
+    /// While the device cannot get on by itself, `keep_waiting` is told for how long that has been so.
+    fn drain_while(&mut self, keep_waiting: impl Fn(&Queue, Duration) -> bool) {
         let mut last_computing = Instant::now();
+        self.host.expect_all();
         self.run_until(&self.host.order.all_work().clone(), |driver| {
-            if driver.queue.is_computing() {
+            let is_computing = driver.queue.is_computing();
+            if is_computing {
                 last_computing = Instant::now();
             }
-            last_computing.elapsed() < patience
+            is_computing || keep_waiting(&driver.queue, last_computing.elapsed())
         });
     }
 
@@ -84,6 +107,10 @@ impl Driver {
             if let Some(job) = self.queue.start(is_own) {
                 self.run(job);
             } else if keep_waiting(self) {
+                // The work may be waiting, through memory, for a host function that is held back.
+                if !self.queue.is_computing() {
+                    self.host.expect_all();
+                }
                 self.wake_worker();
                 self.device.progress.wait_for(&mut self.state, TICK);
             } else {
@@ -127,13 +154,6 @@ impl Driver {
     }
 
     fn run(&mut self, job: Job) {
-        if matches!(job.work.command, Command::Host(_)) {
-            // The function may tell a host thread that the stream has got this far.
-            if self.host.order.has_several_streams() {
-                MutexGuard::unlocked(&mut self.state, || std::thread::sleep(HOST_FUNCTION_DELAY));
-            }
-            self.host.host_saw(&job.stamp.after);
-        }
         let (device, failure) = (self.device, self.failure(job.context));
         let ran = MutexGuard::unlocked(&mut self.state, || {
             catch_unwind(AssertUnwindSafe(|| perform(device, &job, failure))).unwrap_or_else(
@@ -147,7 +167,7 @@ impl Driver {
                 },
             )
         });
-        let released_by = self.queue.finish(&job);
+        let released_by = self.queue.finish(&job, ran.has_observed);
         if let Some(fault) = ran.fault {
             self.host.report_running(fault, job.work.origin.clone(), &job.stamp);
         }
@@ -173,7 +193,10 @@ impl Driver {
 fn perform(device: &'static Device, job: &Job, failure: Option<Code>) -> Ran {
     let mut ran = Ran::default();
     match (&job.work.command, &job.work.target, &job.work.source) {
-        (Command::Host(function), ..) => function.run(failure),
+        (Command::Host(function), ..) => {
+            job.work.gate.iter().for_each(|gate| gate.pass(Duration::MAX));
+            function.run(failure);
+        }
         (Command::RecordEvent(_), ..) => _ = job.time.as_ref().map(|time| time.set(Instant::now())),
         _ if failure.is_some() => return ran,
         (Command::Kernel(launch), ..) => return kernel_host::run(device, job, launch),
@@ -217,7 +240,7 @@ fn perform(device: &'static Device, job: &Job, failure: Option<Code>) -> Ran {
                 std::thread::sleep(Duration::from_micros(200));
             }
         }
-        (Command::Free(_), ..) => {}
+        (Command::Allocate { .. } | Command::Free(_), ..) => {}
         _ => unreachable!("a command was queued that has no work, or lacks its memory"),
     }
     Ran { touched: job.work.touched(), ..ran }

@@ -93,6 +93,6 @@ impl Driver {
 
     pub fn query_stream(&mut self, stream: StreamRef) -> Result {
         self.forbid_waiting_for(stream)?;
-        self.query(stream.context, &self.host.order.stream_work(stream.id))
+        self.query(stream.context, stream.id.0, &self.host.order.stream_work(stream.id))
     }
 }

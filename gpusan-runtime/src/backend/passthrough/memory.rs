@@ -141,8 +141,17 @@ impl Card {
             call(bytes)
         })?;
         let request = NewAllocation::new(size, kind, family, context, by.clone());
-        self.lock().insert(start + margin, margin, request, !by.is_closed());
-        Ok(start + margin)
+        let (address, mut state) = (start + margin, self.forwarder(None));
+        state.insert(address, margin, request, !by.is_closed());
+        if let Some(position) = stream.map(Position::end_of) {
+            state.submit(
+                Command::Allocate { address, size },
+                by,
+                &position,
+                Timing::Asynchronous,
+            )?;
+        }
+        Ok(address)
     }
 
     pub fn note_registered(&self, address: u64, size: u64, flags: u32, by: &CallSite) -> Result {

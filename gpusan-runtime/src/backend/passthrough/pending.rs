@@ -196,7 +196,7 @@ impl CardState {
             if let Some(fault) = work.download.and_then(Download::fault) {
                 self.host.report_running(fault, origin.clone(), &stamp);
             }
-            let released_by = work.may_wait.then(|| self.host.order.next_seq());
+            let released_by = work.may_wait.then(|| self.host.order.all_work().clone());
             let (stamp, origin, effects) = (&stamp, &origin, &effects);
             let finished = Finished { stamp, origin, released_by, has_observed: false, effects };
             self.host.finished(&finished, work.touched);

@@ -138,6 +138,7 @@ functions! {
     [] cuDeviceGetAttribute(out: &mut i32, attribute: u32, device: i32);
     [] cuDevicePrimaryCtxGetState(device: i32, flags: &mut u32, active: &mut i32);
     [] cuCtxGetCurrent(out: &mut ContextId);
+    [] cuCtxGetFlags(out: &mut u32);
     [] cuCtxGetDevice(out: &mut i32);
     [] cuCtxPushCurrent_v2(context: ContextId);
     [] cuCtxPopCurrent_v2(out: &mut ContextId);

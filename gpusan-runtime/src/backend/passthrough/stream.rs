@@ -12,7 +12,7 @@ use super::private::enter;
 use super::real::{self, get};
 use super::{Card, CardState};
 use crate::backend::ApiCall;
-use crate::error::{Code, Result};
+use crate::error::{Code, Refusal, Result};
 use crate::model::clock::Clock;
 use crate::model::order::{StreamKind, StreamRef};
 use crate::model::{CallSite, ContextId, EventId, StreamId};
@@ -162,25 +162,45 @@ impl CardState {
 }
 
 impl Card {
-    /// A call that waits for `work`, or tells by its success that it is done.
+    /// A call that waits for `work`.
     pub fn wait(&self, work: &Clock, call: impl FnOnce() -> Result) -> Result {
+        self.lock().host.expect(work);
         call()?;
         self.lock().host_saw(work);
         Ok(())
     }
 
-    /// A call that waits for events, or tells by its success that they have happened.
-    pub fn wait_for_events(&self, events: &[EventId], call: &ApiCall) -> Result {
-        let mut work = Clock::default();
-        events.iter().for_each(|&event| work.join(&self.lock().event_work(event)));
-        self.wait(&work, || call.forward())
-    }
-
-    /// The same for a stream.
     pub fn wait_for_stream(&'static self, handle: StreamId, call: &ApiCall) -> Result {
         self.in_stream(handle, call, |stream| {
             let work = self.lock().host.order.stream_work(stream.id);
             self.wait(&work, || call.forward())
+        })
+    }
+
+    /// A call that tells by its success that the work of these streams or events is done.
+    fn query(&self, asked: &[(u64, Clock)], call: &ApiCall) -> Result {
+        let (mut all, mut may_confirm) = (Clock::default(), true);
+        for (handle, work) in asked {
+            may_confirm &= self.lock().host.may_confirm(*handle, work);
+            all.join(work);
+        }
+        call.forward()?;
+        if !may_confirm && !call.site().is_closed() {
+            return Err(Refusal::expected(Code::CUDA_ERROR_NOT_READY));
+        }
+        self.lock().host_saw(&all);
+        Ok(())
+    }
+
+    pub fn query_events(&self, events: &[EventId], call: &ApiCall) -> Result {
+        let asked = events.iter().map(|&event| (event.0, self.lock().event_work(event)));
+        self.query(&Vec::from_iter(asked), call)
+    }
+
+    pub fn query_stream(&'static self, handle: StreamId, call: &ApiCall) -> Result {
+        self.in_stream(handle, call, |stream| {
+            let work = self.lock().host.order.stream_work(stream.id);
+            self.query(&[(stream.id.0, work)], call)
         })
     }
 

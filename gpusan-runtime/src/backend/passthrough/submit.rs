@@ -1,6 +1,9 @@
 //! Takes a command through the host checks to the real driver.
 
+use std::ffi::c_void;
 use std::ops::{Deref, DerefMut};
+use std::sync::Arc;
+use std::time::Duration;
 
 use gpusan_gpu::{Code, Dispatch};
 use parking_lot::MutexGuard;
@@ -15,9 +18,10 @@ use crate::model::clock::Clock;
 use crate::model::command::{Command, HostFunction};
 use crate::model::launch::LaunchConfiguration;
 use crate::model::order::{Position, StreamRef};
+use crate::model::signals::Gate;
 use crate::model::submit::{self, Executor, Timing, Work};
 use crate::model::transfer::{Copy, Extent, Fill, Side};
-use crate::model::{CallOrigin, CallSite, HostChecks, StreamId};
+use crate::model::{CallOrigin, CallSite, ContextId, HostChecks, StreamId};
 
 /// The state, locked for one command.
 pub struct Forwarder<'a> {
@@ -161,6 +165,10 @@ impl Executor for Forwarder<'_> {
         call.is_closed() || self.reporter.is_dormant()
     }
 
+    fn context_flags(&mut self, _: ContextId) -> u32 {
+        real::get(real::cuCtxGetFlags).unwrap_or(0)
+    }
+
     fn start(&mut self, work: Work, position: &Position) -> Result<Clock> {
         let (stream, by) = (position.stream, &work.origin.call);
         let mut deferred = Deferred::default();
@@ -173,8 +181,11 @@ impl Executor for Forwarder<'_> {
             }
             Command::Free(_) => return Ok(self.start_free(work, position, deferred)),
             &Command::Allocate { address, size } => {
-                self.note_graph_memory(address, size, stream.context, by);
-                return Ok(self.host.order.before(position));
+                // Outside a graph, the call has made the memory already.
+                if work.timing == Timing::InGraph {
+                    self.note_graph_memory(address, size, stream.context, by);
+                }
+                return Ok(self.enqueue(position, work.origin, deferred).clock());
             }
             &Command::RecordEvent(event) => {
                 let before = self.host.order.before(position);
@@ -196,11 +207,18 @@ impl Executor for Forwarder<'_> {
             Command::Fill(fill) if work.target.is_some() => {
                 self.mark_written(fill.to, fill.extent, stream, by)?;
             }
-            // Each of these two may tell the host how far the stream has come.
-            Command::Host(_) | Command::Write(_) => {
+            Command::Host(_) => {
+                if let Some(gate) = work.gate.clone() {
+                    let gate = Arc::into_raw(gate) as usize;
+                    // SAFETY: the function is called once, and takes the reference back.
+                    self.unlocked(|| unsafe { real::cuLaunchHostFunc(stream.handle, pass, gate) })?;
+                }
+            }
+            // It may tell the host how far the stream has come.
+            Command::Write(word) => {
                 let before = self.host.order.before(position);
                 self.mark(stream, before, true);
-                if let (Command::Write(word), Some(to)) = (&work.command, &work.target) {
+                if let Some(to) = &work.target {
                     self.mark_written(Side::device(word.address), to.extent, stream, by)?;
                 }
             }
@@ -212,10 +230,23 @@ impl Executor for Forwarder<'_> {
     }
 
     fn wait(&mut self, stream: StreamRef, work: &Clock) -> Result {
+        self.host.expect(work);
         self.unlocked(|| real::cuStreamSynchronize(stream.handle))?;
         self.host_saw(work);
         Ok(())
     }
+}
+
+/// The host function of ours that goes just before one of the program's.
+///
+/// # Safety
+///
+/// `gate` must come from [`Arc::into_raw`], and is given back.
+unsafe extern "C" fn pass(gate: *mut c_void) {
+    /// Many of the driver's calls wait for the device unasked.
+    const LONGEST_CALL: Duration = Duration::from_millis(100);
+    // SAFETY: the caller promises this.
+    unsafe { Arc::from_raw(gate.cast::<Gate>()) }.pass(LONGEST_CALL);
 }
 
 /// Gives the driver a graph's node as a call of its own.

@@ -57,6 +57,7 @@ impl Card {
     /// Waits for all work and checks it, without ordering it. Returns whether it has all ended.
     pub(super) fn drain(&self, patience: Option<Duration>) -> bool {
         let mut state = self.lock();
+        state.host.expect_all();
         state.poll_markers();
         // A wait for a context would break its captures.
         if state.pending.is_idle() || state.has_captures() {
