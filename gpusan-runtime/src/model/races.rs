@@ -136,6 +136,10 @@ impl Races {
     ) -> Vec<Hazard> {
         let (stamp, clock) = (finished.stamp, self.follow_flags(finished, &touched, seen_by_host));
         self.finished.advance(stamp.chain, stamp.seq);
+        // A stream's wait for a value is there to meet unordered writes.
+        if finished.origin.kernel.is_none() && finished.released_by.is_some() {
+            return Vec::new();
+        }
         let own = |mode| Racer { seq: stamp.seq, mode, origin: finished.origin.clone() };
         let is_flagged = |one: Seq, another: Seq| {
             self.flagged.get(&one.min(another)).is_some_and(|&last| last < one.max(another))

@@ -213,14 +213,12 @@ impl Work {
 
     /// The bytes in which it can race. A launch tells its own once it has run.
     pub fn touched(&self) -> Vec<Touched> {
-        let (source, mode) = match self.command {
-            Command::Write(_) | Command::Wait(..) => (&None, AccessMode::Atomic),
-            _ => (&self.source, AccessMode::Write),
+        let modes = match self.command {
+            Command::Write(_) | Command::Wait(..) => [AccessMode::Atomic; 2],
+            _ => [AccessMode::Read, AccessMode::Write],
         };
-        let read = source.as_ref().and_then(|source| source.touched(AccessMode::Read));
-        read.into_iter()
-            .chain(self.target.as_ref().and_then(|target| target.touched(mode)))
-            .collect()
+        let sides = [&self.source, &self.target].into_iter().zip(modes);
+        sides.filter_map(|(side, mode)| side.as_ref()?.touched(mode)).collect()
     }
 }
 

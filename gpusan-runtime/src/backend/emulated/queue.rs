@@ -44,6 +44,7 @@ impl Job {
 struct RunningJob {
     stamp: Stamp,
     origin: CallOrigin,
+    may_set_flag: bool,
     blocking: Blocking,
     since: Instant,
     last_stall: Option<Instant>,
@@ -122,6 +123,7 @@ impl Queue {
         self.running.push(RunningJob {
             stamp: job.stamp.clone(),
             origin: job.work.origin.clone(),
+            may_set_flag: !matches!(job.work.command, Command::Host(_) | Command::Wait(..)),
             blocking: job.blocking(),
             since: Instant::now(),
             last_stall: None,
@@ -143,8 +145,7 @@ impl Queue {
         let mut released_by = has_waited.then(Clock::default);
         // A kernel that polls for an answer has set its own flag first, so its reader need not wait.
         let may_signal = |other: &&RunningJob| {
-            other.origin.kernel.is_some()
-                && (has_waited || has_observed && other.last_stall.is_some())
+            other.may_set_flag && (has_waited || has_observed && other.last_stall.is_some())
         };
         for other in self.running.iter().filter(may_signal) {
             released_by.get_or_insert_default().join(&other.stamp.clock());
