@@ -63,6 +63,11 @@ const EXCEPTIONS: &[Exception] = &[
     ("sync::later_launch_on_another_stream_releases_the_kernel", &["unexpected Warning unchecked"]),
     // NVIDIA's driver refuses the module, and the played one runs it unchecked.
     ("kinds::unchecked", &["missed unchecked", "unexpected Warning unchecked"]),
+    // The played driver has a graph's memory only within its own launch of the graph.
+    (
+        "waits::branch_forks_before_its_graphs_allocation",
+        &["missed stream-race", "unexpected Warning unchecked"],
+    ),
     // A card finds a deadlock only when the host stops the kernel.
     ("kinds::deadlock", ENDS_AT_THE_TIMEOUT),
     ("sync::lock_taken_twice_by_exchange", ENDS_AT_THE_TIMEOUT),

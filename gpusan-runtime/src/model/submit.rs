@@ -105,6 +105,11 @@ fn submit_one(
     {
         return Err(refusal);
     }
+    if let (Command::Copy(copy), Some(source)) = (&work.command, &work.source)
+        && let Some(fault) = copy.overlap(source).filter(|_| !call.is_closed())
+    {
+        executor.host().report(fault, work.origin.clone());
+    }
     if timing == Timing::Synchronous && !work.host_waits() {
         work.syncs_memops = executor.context_flags(position.stream.context) & SYNC_MEMOPS != 0
             || executor.host().names_synchronous_memory(&work);
