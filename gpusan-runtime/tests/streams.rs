@@ -195,6 +195,21 @@ fn a_kernel_is_released_by_another_process() {
 }
 
 #[test]
+fn hundreds_of_host_threads_get_through_their_work() {
+    assert_finds(&[], |script| {
+        let (context, start) = (script.value("ctx"), std::sync::Barrier::new(320));
+        let work = || {
+            let mut script = Script::new(gpusan_runtime::entry_point);
+            script.run(&format!("cuCtxSetCurrent {context}\ncuMemAlloc_v2 &a 4"));
+            start.wait();
+            (0..5).for_each(|_| script.run("cuMemsetD8Async a 0 4 2\ncuStreamSynchronize 2"));
+            script.run("cuMemFree_v2 a");
+        };
+        std::thread::scope(|scope| (0..320).for_each(|_| _ = scope.spawn(work)));
+    });
+}
+
+#[test]
 fn an_upload_behind_blocked_work_has_read_its_source_on_return() {
     with_buffer(&[], |script| {
         script.set("source", 7);

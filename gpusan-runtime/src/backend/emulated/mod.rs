@@ -28,6 +28,7 @@ mod transfer;
 mod watchdog;
 
 use std::ops::{Deref, DerefMut};
+use std::sync::Arc;
 use std::time::Duration;
 
 use gpusan_core::protocol::Settings;
@@ -60,8 +61,6 @@ pub struct Device {
     pub startup: Startup,
     deadlocks: Deadlocks,
     state: Mutex<State>,
-    /// Signalled when work starts, stalls or ends.
-    progress: Condvar,
     /// Signalled when there is something for a worker.
     work: Condvar,
 }
@@ -69,6 +68,7 @@ pub struct Device {
 pub struct State {
     pub host: HostChecks,
     queue: queue::Queue,
+    waiters: Vec<Arc<scheduler::Waiter>>,
     threads: thread::Threads,
     addresses: addresses::Addresses,
     primary: context::Primary,
@@ -103,6 +103,7 @@ impl Device {
         let state = State {
             host: HostChecks::new(reporter, settings.checks.race),
             queue: Default::default(),
+            waiters: Vec::new(),
             threads: Default::default(),
             addresses: Default::default(),
             primary: Default::default(),
@@ -126,7 +127,6 @@ impl Device {
             startup,
             deadlocks,
             state: Mutex::new(state),
-            progress: Condvar::new(),
             work: Condvar::new(),
         }
     }

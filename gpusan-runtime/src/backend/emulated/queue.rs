@@ -4,12 +4,12 @@
 //! next piece starts early only if all that is running has stalled, waits outside the device, or
 //! has taken so long that it may be waiting in a way that we do not recognise.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::time::{Duration, Instant};
 
 use super::event::EventTime;
 use super::function::LoadedKernel;
-use crate::model::clock::{Clock, Seq, Stamp};
+use crate::model::clock::{Chain, Clock, Seq, Stamp};
 use crate::model::command::Command;
 use crate::model::kernel::Blocking;
 use crate::model::submit::Work;
@@ -53,6 +53,8 @@ struct RunningJob {
 #[derive(Default)]
 pub struct Queue {
     chains: Vec<VecDeque<Job>>,
+    /// The first job of each chain that has one.
+    heads: BTreeMap<Seq, Chain>,
     waiting: usize,
     running: Vec<RunningJob>,
     done: Clock,
@@ -64,6 +66,9 @@ impl Queue {
         let chain = job.stamp.chain.0;
         if self.chains.len() <= chain {
             self.chains.resize_with(chain + 1, VecDeque::new);
+        }
+        if self.chains[chain].is_empty() {
+            self.heads.insert(job.stamp.seq, job.stamp.chain);
         }
         self.chains[chain].push_back(job);
         self.waiting += 1;
@@ -81,12 +86,14 @@ impl Queue {
         self.done.includes(work)
     }
 
-    fn heads(&self) -> impl Iterator<Item = &Job> {
-        self.chains.iter().filter_map(VecDeque::front)
+    /// A quick test that [`Self::is_done`] implies, given the work's latest operation.
+    pub fn has_passed(&self, (chain, seq): (Chain, Seq)) -> bool {
+        seq <= self.done.get(chain)
     }
 
     fn first_ready(&self) -> Option<&Job> {
-        self.heads().filter(|job| self.is_done(&job.stamp.after)).min_by_key(|job| job.stamp.seq)
+        let mut heads = self.heads.values().filter_map(|chain| self.chains[chain.0].front());
+        heads.find(|job| self.is_done(&job.stamp.after))
     }
 
     /// Whether running work is expected to end soon.
@@ -119,6 +126,8 @@ impl Queue {
     pub fn start(&mut self, accept: impl FnOnce(&Job) -> bool) -> Option<Job> {
         let chain = self.first_ready().filter(|job| !self.is_busy() && accept(job))?.stamp.chain;
         let job = self.chains[chain.0].pop_front()?;
+        self.heads.remove(&job.stamp.seq);
+        self.heads.extend(self.chains[chain.0].front().map(|next| (next.stamp.seq, chain)));
         self.waiting -= 1;
         self.running.push(RunningJob {
             stamp: job.stamp.clone(),
@@ -170,7 +179,7 @@ impl Queue {
 
     pub fn oldest_unfinished(&self) -> Seq {
         let running = self.running.iter().map(|running| running.stamp.seq);
-        running.chain(self.heads().map(|job| job.stamp.seq)).min().unwrap_or(Seq(u64::MAX))
+        running.chain(self.heads.keys().next().copied()).min().unwrap_or(Seq(u64::MAX))
     }
 }
 

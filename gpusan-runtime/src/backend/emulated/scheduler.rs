@@ -4,18 +4,19 @@
 //! can abort. This orders nothing: only [`Driver::wait_on_host`] tells the checks of a wait.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use gpusan_core::fault::{Access, Fault, Gap};
 use gpusan_core::launch::{Effects, Stall, Touched};
-use parking_lot::MutexGuard;
+use parking_lot::{Condvar, MutexGuard};
 
 use super::queue::{Job, PATIENCE, Queue};
 use super::stall::StallWatch;
 use super::transfer::{fill_bytes, move_bytes};
 use super::{Device, Driver, kernel_host};
 use crate::error::{Code, panic_message};
-use crate::model::clock::Clock;
+use crate::model::clock::{Chain, Clock, Seq};
 use crate::model::command::Command;
 use crate::model::kernel::Blocking;
 use crate::model::races::Finished;
@@ -39,6 +40,13 @@ pub struct Ran {
     pub fault: Option<Fault>,
     /// The error that its context is left with.
     pub failure: Option<Code>,
+}
+
+/// A host thread that is blocked until some work is done.
+pub struct Waiter {
+    work: Clock,
+    latest: (Chain, Seq),
+    woken: Condvar,
 }
 
 impl Driver {
@@ -112,13 +120,35 @@ impl Driver {
                     self.host.expect_all();
                 }
                 self.wake_worker();
-                self.device.progress.wait_for(&mut self.state, TICK);
+                self.block_on(work);
             } else {
                 break;
             }
         }
         self.thread().is_waiting = false;
         self.wake_worker();
+    }
+
+    /// Lets go of the lock until the work is done or the device stands still, or for a while.
+    fn block_on(&mut self, work: &Clock) {
+        let (work, latest, woken) = (work.clone(), work.latest(), Condvar::new());
+        let waiter = Arc::new(Waiter { work, latest, woken });
+        self.waiters.push(waiter.clone());
+        // Hundreds of threads that each looked at every tick would keep the lock from the work.
+        let tick = TICK * self.waiters.len() as u32;
+        waiter.woken.wait_for(&mut self.state, tick);
+        self.waiters.retain(|other| !Arc::ptr_eq(other, &waiter));
+    }
+
+    /// Called when work stalls or ends. Waking every thread each time would cost as much as their
+    /// number squared.
+    pub(super) fn wake_waiters(&self) {
+        let stands_still = !self.waiters.is_empty() && !self.queue.is_moving();
+        for Waiter { work, latest, woken } in self.waiters.iter().map(Arc::as_ref) {
+            if stands_still || self.queue.has_passed(*latest) && self.queue.is_done(work) {
+                woken.notify_one();
+            }
+        }
     }
 
     /// Sees to it that a worker looks after what is waiting.
@@ -141,7 +171,7 @@ impl Driver {
                 self.queue.idle_workers -= 1;
                 self.wake_worker();
                 if job.blocking() == Blocking::Detached {
-                    self.device.progress.notify_all();
+                    self.wake_waiters();
                 }
                 self.run(job);
                 self.queue.idle_workers += 1;
@@ -188,7 +218,7 @@ impl Driver {
             self.fail_context(job.context, code);
         }
         self.retire();
-        device.progress.notify_all();
+        self.wake_waiters();
     }
 }
 

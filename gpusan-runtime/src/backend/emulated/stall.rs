@@ -116,7 +116,7 @@ impl StallWatch {
         let mut driver = device.lock();
         driver.queue.note_stall(seq);
         driver.wake_worker();
-        device.progress.notify_all();
+        driver.wake_waiters();
         let now = Instant::now();
         let best = if device.deadlocks == Deadlocks::Wait || !driver.queue.is_stuck() {
             Chance::Real
