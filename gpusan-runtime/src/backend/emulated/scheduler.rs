@@ -81,7 +81,7 @@ impl Driver {
             idle < EXIT_PATIENCE && queue.first_unchecked().or(queue.busy_kernel()).is_some()
         });
         if let Some(origin) = self.queue.first_unchecked().cloned() {
-            let what = "the seconds for which the process's exit waits for queued work".into();
+            let what = "the time in seconds for which queued work was held up at exit".into();
             let gap = Gap::Limit { what, limit: EXIT_PATIENCE.as_secs() };
             self.host.report(Fault::Unchecked(gap), origin);
         } else if let Some(origin) = self.queue.busy_kernel().cloned() {
