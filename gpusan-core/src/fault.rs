@@ -94,6 +94,21 @@ pub enum Missing {
     GridOrder,
     /// The `cp.async` was not waited for.
     AsyncWait,
+    /// The accesses are ordered, but the later one reads through the read-only cache.
+    OrdinaryLoad,
+}
+
+/// Why a data race may do no harm. The policy decides whether that makes it a warning.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub enum Leeway {
+    /// Both are stores of one value.
+    SameValue,
+    /// The data is `volatile`, and a flag or lock without a fence lies between the accesses.
+    VolatileBehindFlag,
+    /// The data is `volatile`, lies in global memory and is not updated in place.
+    VolatileInGlobalMemory,
+    /// A thread read the data and then set a flag without a fence, and the writer saw that flag.
+    ReadBeforeFlag,
 }
 
 /// Another place in the kernel that takes part in a fault.
@@ -210,8 +225,9 @@ pub enum Fault {
         other_access: Access,
         other: ThreadsAt,
         missing: Missing,
-        /// Both are stores of one value, which is only a warning.
-        same_value: bool,
+        leeway: Option<Leeway>,
+        /// One side loads a value that decides whether its thread comes to a barrier.
+        steers_barrier: bool,
     },
     /// Sited at the later call. A free counts as a write.
     StreamRace {

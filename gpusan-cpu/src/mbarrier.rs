@@ -8,6 +8,11 @@ pub const PHASE_SHIFT: u32 = 63;
 
 const FIELD: u64 = (1 << FIELD_BITS) - 1;
 
+/// The parity of the present phase of the barrier at this offset in shared memory.
+pub fn parity(shared: &[u8], offset: u64) -> u8 {
+    shared[offset as usize + PHASE_SHIFT as usize / 8] >> (PHASE_SHIFT % 8)
+}
+
 /// The state after `arrivals`, with `bytes` more outstanding.
 pub fn arrive(state: u64, arrivals: u64, bytes: u64, drops: bool) -> u64 {
     let field = |shift: u32| state >> shift & FIELD;

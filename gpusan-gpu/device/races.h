@@ -11,6 +11,8 @@
 // - Reading what a strong access wrote orders that one access, with no release. So in a kernel that
 //   uses what it reads in this way, a strong access counts as ordered before any plain one.
 //
+// A load through the read-only cache races with any store of the launch, ordered or not.
+//
 // It misses a race whose first access has been displaced from the cell, and one that a release
 // hides.
 //
@@ -89,6 +91,15 @@ template <ObjectSpace SPACE> INLINE bool races(Context context, Cell old, Cell o
     return true;
 }
 
+// Reports a read-only load of what this launch has stored.
+INLINE bool is_stale(Context context, Cell old, Cell own) {
+    if (!(context.traits & READ_ONLY) || is_read(old) || !(old.access & own.access & BYTES) ||
+        (old.when ^ own.when) >> LAUNCH_SHIFT)
+        return false;
+    report_race(context, old, own, (old.when >> BLOCK_SHIFT) % BLOCKS, STALE, false);
+    return true;
+}
+
 // Whether a cell of global memory tells more than this access would. The first and the last block
 // are the likeliest to reset or to finish what all blocks use, so their own accesses give way.
 INLINE bool outranks(Cell old, Cell own) {
@@ -137,6 +148,7 @@ template <ObjectSpace SPACE> INLINE void access(Context context, u64 *shadow, Ce
             old.access = (old.access & ~THREAD) | (old.when >> SECOND_SHIFT) - 1;
         }
         if (races<SPACE>(context, old, own) || has_taken) return;
+        if (SPACE == GLOBAL && is_stale(context, old, own)) return;
         Cell next = successor<SPACE>(context, unpack(bits), own);
         u64 expected = bits;
         if (pack(next) == bits) return;

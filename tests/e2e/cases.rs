@@ -32,7 +32,7 @@ macro_rules! modules {
     )*};
 }
 
-modules!(bounds calls idioms init kinds language libraries lifetime ordering races streams sync);
+modules!(bounds calls idioms init kinds language libraries lifetime mbarriers ordering races streams sync volatile);
 
 #[test]
 fn a_spin_is_found_whatever_it_counts() {

@@ -120,7 +120,7 @@ macro_rules! modules {
     };
 }
 
-modules!(bounds calls idioms init kinds language libraries lifetime ordering races streams sync);
+modules!(bounds calls idioms init kinds language libraries lifetime mbarriers ordering races streams sync volatile);
 
 #[test]
 #[should_panic = "kinds::data_race: no longer differs by `missed data-race`"]

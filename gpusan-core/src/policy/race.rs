@@ -1,6 +1,6 @@
-//! How a data race is shown, and what would cure it.
+//! How a data race is shown, what would cure it, and why it may do no harm.
 
-use crate::fault::{AccessMode, Missing};
+use crate::fault::{AccessMode, Leeway, Missing};
 
 /// How far apart a race's two threads are.
 ///
@@ -26,31 +26,74 @@ pub fn side_order<Site: Ord, Thread: Ord>(
 #[derive(Clone, Copy, Debug)]
 pub struct Circumstances {
     pub reach: Reach,
-    /// Whether each side is an atomic or relaxed access, and so has a scope.
-    pub is_scoped: [bool; 2],
-    /// Whether both sides belong to a load, change and store of one location, as in `*p += 1`.
+    pub clash: Clash,
+    pub is_in_shared_memory: bool,
+    /// Whether both sides are stores of one value.
+    pub is_same_value: bool,
+    /// Whether both sides change one location from what it held, as `*p += 1` does.
     pub is_update: bool,
     /// Whether the kernel's threads signal to each other through flags or locks.
     pub has_signals: bool,
-    /// Whether one side is an asynchronous copy that nobody had waited for.
-    pub is_copy_in_flight: bool,
+    /// Whether such a signal, with no fence, led from the earlier access to the later one.
+    pub is_signalled: bool,
+    /// Whether the earlier access is a read.
+    pub is_read_first: bool,
+}
+
+/// Why two accesses to one byte do not go together.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Clash {
+    /// One is plain, and the other plain or `volatile`.
+    Plain,
+    /// One is plain, and the other atomic.
+    HalfAtomic,
+    /// Neither is plain, but one has a scope that leaves out the other's thread.
+    NarrowScope,
+    /// Neither is plain. The memory model allows it, but `volatile` data is seldom meant to race.
+    Volatile,
+    /// One is an asynchronous copy that nobody had waited for.
+    CopyInFlight,
+    /// The later one is ordered, but reads through the read-only cache.
+    StaleRead,
 }
 
 /// What would have ordered the two accesses.
 pub fn advice(race: Circumstances) -> Missing {
     let is_across_blocks = race.reach == Reach::Grid;
-    match race.is_scoped {
-        _ if race.is_copy_in_flight => Missing::AsyncWait,
-        [true, true] => Missing::WiderScope,
-        [false, false] if race.has_signals && (is_across_blocks || race.is_update) => {
-            Missing::Fence
-        }
-        [false, false] if race.is_update => Missing::Atomic,
-        [true, false] | [false, true] if is_across_blocks => Missing::Atomic,
+    match race.clash {
+        Clash::CopyInFlight => Missing::AsyncWait,
+        Clash::StaleRead => Missing::OrdinaryLoad,
+        Clash::NarrowScope => Missing::WiderScope,
+        Clash::Volatile if race.is_signalled => Missing::Fence,
+        Clash::Plain if race.has_signals && (is_across_blocks || race.is_update) => Missing::Fence,
+        Clash::Plain | Clash::Volatile if race.is_update => Missing::Atomic,
+        Clash::HalfAtomic if is_across_blocks => Missing::Atomic,
         _ if is_across_blocks => Missing::GridOrder,
         _ if race.reach == Reach::Warp => Missing::WarpSync,
         _ => Missing::Barrier,
     }
+}
+
+/// Why the race may do no harm.
+pub fn leeway(race: Circumstances) -> Option<Leeway> {
+    match race.clash {
+        _ if race.is_same_value => Some(Leeway::SameValue),
+        Clash::Volatile if race.is_signalled => Some(Leeway::VolatileBehindFlag),
+        Clash::Volatile if !race.is_in_shared_memory && !race.is_update => {
+            Some(Leeway::VolatileInGlobalMemory)
+        }
+        Clash::Plain if race.is_signalled && race.is_read_first => Some(Leeway::ReadBeforeFlag),
+        _ => None,
+    }
+}
+
+/// Whether it is no fault at all: threads store one value to `volatile` global memory, as they do to
+/// raise a flag.
+pub fn is_harmless(race: Circumstances) -> bool {
+    race.clash == Clash::Volatile
+        && race.is_same_value
+        && !race.is_in_shared_memory
+        && !race.is_update
 }
 
 /// Corrects advice once the race's read is known to have found its bytes unwritten. Such a read came

@@ -1,7 +1,7 @@
 //! When two faults are one.
 
 use super::severity;
-use crate::fault::{AccessMode, Fault, Gap};
+use crate::fault::{AccessMode, Fault, Gap, Leeway, Missing};
 use crate::{Kind, Severity};
 
 /// Faults with one key are repeats of each other, and end as one finding.
@@ -58,6 +58,7 @@ pub struct Variant {
 enum Detail {
     None,
     Mode(AccessMode),
+    Race { missing: Missing, leeway: Option<Leeway> },
     Code(String),
     Gap(Gap),
 }
@@ -69,6 +70,7 @@ impl Variant {
             | Fault::UseAfterFree { access, .. }
             | Fault::Misaligned { access, .. }
             | Fault::InvalidAddress { access, .. } => Detail::Mode(access.mode),
+            &Fault::DataRace { missing, leeway, .. } => Detail::Race { missing, leeway },
             Fault::ApiError { error, .. } => Detail::Code(error.clone()),
             Fault::Unchecked(gap) => Detail::Gap(gap.clone()),
             _ => Detail::None,

@@ -1,6 +1,6 @@
 //! An error can harm the result on some card. A warning cannot, or is beyond the user's reach.
 
-use crate::fault::{AccessMode, Fault, Gap, Missing};
+use crate::fault::{Fault, Gap, Leeway};
 use crate::{Kind, Severity};
 
 /// Holes in a copy to the host that are all shorter than this look like struct padding.
@@ -13,7 +13,7 @@ pub fn severity(fault: &Fault) -> Severity {
         Fault::UninitializedCopy { longest_hole, unwritten, copied, .. } => {
             *longest_hole < PADDING_BYTES && unwritten < copied
         }
-        Fault::DataRace { same_value, .. } => *same_value,
+        Fault::DataRace { leeway, .. } => leeway.is_some_and(|it| it != Leeway::ReadBeforeFlag),
         Fault::ApiError { work_refused, .. } => !work_refused,
         Fault::Unchecked(gap) => matches!(
             gap,
@@ -29,11 +29,11 @@ pub fn severity(fault: &Fault) -> Severity {
 
 /// Whether the fault is only a warning in a kernel whose every line is the CUDA toolkit's.
 ///
-/// That holds for a read and a write that a flag orders without a fence. CUB's in-place selections
-/// store over what other blocks have read once those have said so, and users cannot change that.
+/// CUB's in-place selections store over what other blocks have read, once those have said so by a flag
+/// with no fence. Users cannot add the fence. Any other race there, as between an input and an output
+/// that overlap, stays an error.
 pub fn is_tolerated_in_toolkit(fault: &Fault) -> bool {
-    matches!(fault, Fault::DataRace { access, other_access, missing: Missing::Fence, .. }
-        if access.mode == AccessMode::Read || other_access.mode == AccessMode::Read)
+    matches!(fault, Fault::DataRace { leeway: Some(Leeway::ReadBeforeFlag), .. })
 }
 
 /// Whether gpusan itself left work undone, which even a dormant program must be told.

@@ -68,6 +68,10 @@ pub enum SyncEvent<'a> {
         barrier: usize,
         is_whole: bool,
     },
+    /// The lanes have found that a phase of the `mbarrier` at each one's address is over.
+    PassMbarrier(&'a Lanes<u64>),
+    /// The present phase of the `mbarrier` at each lane's address waits for that lane's copies.
+    TieCopies(&'a Lanes<u64>),
     CommitCopies,
     /// Waits until at most this many committed groups are pending; `None` waits for every copy.
     WaitForCopies(Option<u32>),

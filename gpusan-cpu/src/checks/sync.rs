@@ -2,25 +2,30 @@
 //!
 //! A fault is either of these:
 //! - Threads meet an aligned barrier, such as `__syncthreads`, from different places in the source.
+//! - The lanes of a warp meet it in two arms of a branch, even if both copies have one place in the source.
 //! - Lanes make a warp-level call whose mask leaves out the caller, differs between them, or names
 //!   a live lane that waits somewhere else.
 //!
-//! Places are compared by line, column and calls, and not by instruction, because the compiler copies
-//! barriers when it unrolls a loop or splits a branch. So the check misses threads that meet one
-//! barrier in different rounds of a loop, or two barriers of one macro.
+//! Otherwise places are compared by line, column and calls, and not by instruction, because the compiler
+//! copies barriers when it unrolls a loop or splits a branch between warps. So the check misses threads
+//! that meet one barrier in different rounds of a loop, and whole warps at two barriers of one macro.
 //!
 //! The interpreter speaks up only when threads are at different instructions, or an exchange cannot
 //! be carried out. That misses nothing, since threads at one instruction are at one place, and an
 //! exchange is carried out only when each live lane of its mask has come with that mask. A shuffle from
 //! an absent lane is a fault only if its result is used, so the uninit check follows that.
 
+use std::collections::BTreeSet;
+
 use gpusan_core::Kind;
 use gpusan_core::fault::{BadWarpSync, Fault};
 
 use super::{CheckContext, KernelCheck, SyncEvent};
 use crate::launch::faults::{FaultyThreads, by_point};
-use crate::program::Exchange;
-use crate::registers::LaneMask;
+use crate::launch::grid::Grid;
+use crate::launch::paths::ProgramPoint;
+use crate::program::{Exchange, OpKind, Rare};
+use crate::registers::{LaneMask, WARP};
 
 #[derive(Default)]
 pub struct SyncCheck;
@@ -32,8 +37,8 @@ impl KernelCheck for SyncCheck {
             SyncEvent::Scattered { threads, is_one_warp } => {
                 // Threads that diverge by themselves are no symptom, whoever else is poisoned.
                 let sound = threads.iter().filter(|threads| threads.cause.is_none());
-                if !report_divergence(cx, by_point(sound.copied()), is_one_warp) {
-                    report_divergence(cx, by_point(threads.iter().copied()), is_one_warp);
+                if !report_divergence(cx, &Vec::from_iter(sound.copied()), is_one_warp) {
+                    report_divergence(cx, threads, is_one_warp);
                 }
             }
             SyncEvent::BrokenExchange((group, collective), why) => {
@@ -55,16 +60,53 @@ impl KernelCheck for SyncCheck {
     }
 }
 
-/// Says whether the threads are at different places in the source, and if so reports them.
-fn report_divergence(cx: &mut CheckContext, mut at: Vec<FaultyThreads>, split_warp: bool) -> bool {
-    let grid = cx.grid;
+/// Says whether the threads diverge, and if so reports them. Those of one warp are neighbours in `all`.
+fn report_divergence(cx: &mut CheckContext, all: &[FaultyThreads], mut split_warp: bool) -> bool {
+    let (grid, mut at) = (cx.grid, by_point(all.iter().copied()));
     if at.iter().all(|it| grid.paths.is_same_in_source(grid.program, at[0].point, it.point)) {
-        return false;
+        let warp = |threads: &FaultyThreads| threads.lowest.index as usize / WARP;
+        let is_split = |[a, b]: &[FaultyThreads; 2]| {
+            warp(a) == warp(b) && are_in_two_arms(grid, a.point, b.point)
+        };
+        split_warp = all.array_windows().any(is_split);
+        if !split_warp {
+            return false;
+        }
     }
     // The earliest barrier names the fault, whichever threads are at it.
     at.sort_by_key(|threads| threads.point);
     cx.worker.faults.add_among(grid, Kind::BarrierDivergence, &at, |others| {
         Fault::BarrierDivergence { split_warp, others }
     });
+    true
+}
+
+/// Whether neither of two copies of a barrier leads to the other, as those of an unrolled loop do.
+fn are_in_two_arms(grid: &Grid, a: ProgramPoint, b: ProgramPoint) -> bool {
+    let from_kernel = |point: ProgramPoint| {
+        let calls = grid.paths.chain(point.path).filter_map(|path| path.caller);
+        Vec::from_iter([point].into_iter().chain(calls)).into_iter().rev()
+    };
+    let Some((a, b)) = from_kernel(a).zip(from_kernel(b)).find(|(a, b)| a != b) else {
+        return false;
+    };
+    // Operations lie before those that they lead to, and each loop lies in one piece.
+    let (first, last) = (a.pc.min(b.pc), a.pc.max(b.pc));
+    let mut reached = BTreeSet::from([first]);
+    while let Some(pc) = reached.pop_first().filter(|&pc| pc <= last) {
+        if pc == last {
+            return false;
+        }
+        let op = &grid.program.ops[pc as usize];
+        let targets = match &op.action {
+            OpKind::Branch(target) if *target > pc => std::slice::from_ref(target),
+            OpKind::Exit => &[],
+            OpKind::Rare(rare) if let Rare::Switch { targets, .. } = &**rare => targets,
+            OpKind::Rare(rare) if matches!(**rare, Rare::Return) => &[],
+            _ => &[pc + 1],
+        };
+        reached.extend(targets.iter().copied().filter(|&target| target > pc));
+        reached.extend(op.guard.map(|_| pc + 1));
+    }
     true
 }

@@ -10,6 +10,7 @@ use super::machine::{Machine, Next, TurnEnd};
 use super::warp::merge_into;
 use crate::checks::{Computation, KernelCheck, Movement, SyncEvent};
 use crate::launch::paths::LaneGroup;
+use crate::memory::access::AccessPurpose;
 use crate::program::{LoweredOp, OpKind, Pc, Rare, Value};
 use crate::registers::{LaneMask, lanes_in, lanes_where};
 
@@ -155,6 +156,18 @@ impl Machine<'_> {
             Rare::CopyAsync(ref copy) => self.copy_async(copy, lanes),
             Rare::CommitCopies => self.note_sync(SyncEvent::CommitCopies, lanes),
             Rare::WaitForCopies(groups) => self.note_sync(SyncEvent::WaitForCopies(groups), lanes),
+            Rare::TieCopies(ref barrier) => {
+                let request = self.request(barrier, AccessPurpose::Transfer);
+                self.note_sync(SyncEvent::TieCopies(&request.addresses), lanes);
+            }
+            Rare::TestedMbarrier { ref barrier, outcome } => {
+                let (request, outcomes) = (
+                    self.request(barrier, AccessPurpose::Transfer),
+                    outcome.widened(&self.cx.registers),
+                );
+                let passed = lanes & lanes_where(|lane| (outcomes[lane] as i64) < 0);
+                self.note_sync(SyncEvent::PassMbarrier(&request.addresses), passed);
+            }
             Rare::Matrix(ref matrix) => {
                 self.checks.around_compute(&mut self.cx, Computation::Matrix(matrix), lanes, |cx| {
                     matrix.run(&mut cx.registers, &matrix.results, &matrix.sources)

@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use gpusan_core::Kind;
-use gpusan_core::fault::{Fault, KernelFault, ThreadsAt};
+use gpusan_core::fault::{Fault, KernelFault, Leeway, ThreadsAt};
 use gpusan_core::policy::RepeatKey;
 use gpusan_core::policy::race::Reach;
 
@@ -15,7 +15,7 @@ use super::paths::ProgramPoint;
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 struct FaultKey {
     repeat: RepeatKey<ProgramPoint>,
-    same_value: bool,
+    leeway: Option<Leeway>,
     cause: Option<ProgramPoint>,
 }
 
@@ -53,7 +53,7 @@ pub fn by_point(all: impl Iterator<Item = FaultyThreads>) -> Vec<FaultyThreads> 
 pub struct RaceKey {
     pub other: (ProgramPoint, Thread),
     pub reach: Reach,
-    pub same_value: bool,
+    pub leeway: Option<Leeway>,
 }
 
 #[derive(Default)]
@@ -73,11 +73,11 @@ impl FaultTable {
         let repeat = RepeatKey::new(kind, point, race.as_ref().map(|race| race.other.0));
         // A loop's later rounds repeat the fault of its first; they are no symptom of it.
         let cause = cause.filter(|cause| repeat.sites().all(|site| site != cause));
-        let (same_value, rank) = match race {
-            Some(race) => (race.same_value, (Reverse(race.reach), lowest, race.other.1)),
-            None => (false, (Reverse(Reach::Warp), lowest, lowest)),
+        let (leeway, rank) = match race {
+            Some(race) => (race.leeway, (Reverse(race.reach), lowest, race.other.1)),
+            None => (None, (Reverse(Reach::Warp), lowest, lowest)),
         };
-        self.merge(FaultKey { repeat, same_value, cause }, rank, count, || {
+        self.merge(FaultKey { repeat, leeway, cause }, rank, count, || {
             let mut at = grid.threads_at(point, lowest, count);
             at.site.is_merged = repeat.sites().any(|site| grid.program.may_be_merged(site.pc));
             KernelFault { fault: fault(), at, cause: cause.map(|cause| grid.site(cause)) }

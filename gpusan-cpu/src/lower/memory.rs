@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use gpusan_core::fault::AccessMode;
 use gpusan_ptx::instruction::{Address, Base, Opcode, Operand, Space, Type};
-use gpusan_ptx::op::{self, AsyncCopy, MemoryEffect, MemoryOrder};
+use gpusan_ptx::op::{self, AsyncCopy, MemoryEffect, MemoryOrder, Proxy};
 
 use super::SiteKey;
 use super::body::Lowering;
@@ -72,7 +72,7 @@ impl Lowering<'_> {
             return None;
         }
         if matches!(space, None | Some(Space::Global)) {
-            self.builder.global_accesses.insert((tag.slot, class.in_global_memory()));
+            self.builder.global_accesses.insert((tag.slot, class));
         }
         let (size, in_place, here) =
             (size as u8, self.idioms.in_place.contains(&self.statement), self.builder.pc());
@@ -118,6 +118,10 @@ impl Lowering<'_> {
         let traits = &mut self.builder.program.traits;
         traits.communicates |= signals && access.may_be_global();
         traits.orders_finely |= access.order.releases();
+        traits.may_skip_fences |= class.strength == Strength::Volatile
+            || (class.mode == AccessMode::Write && access.order == MemoryOrder::Relaxed);
+        traits.listens |=
+            signals && matches!(class.strength, Strength::Scoped(_)) && !access.results.is_empty();
         match access.effect {
             MemoryEffect::Load => self.load(access, class, signals),
             MemoryEffect::Store => self.store(access, class),
@@ -145,7 +149,8 @@ impl Lowering<'_> {
         }
         let size = element.bytes() * parts.len() as u32;
         let access = self.access(address, load.space, size, class)?;
-        self.emit_transfer(LoweredAccess { observes, ..access }, element, parts)
+        let is_read_only = load.proxy == Proxy::ReadOnly;
+        self.emit_transfer(LoweredAccess { observes, is_read_only, ..access }, element, parts)
     }
 
     fn load_kernel_parameter(&mut self, parts: &[Operand], start: u64, ty: Type) -> Option<()> {

@@ -1,7 +1,7 @@
 //! Lowers the accesses that are made of several smaller ones, and the matrix instructions.
 
 use gpusan_ptx::instruction::{Opcode, Operand, Space, Type};
-use gpusan_ptx::op::{self, Major, MatrixAccess, MatrixLayout, MatrixOp};
+use gpusan_ptx::op::{self, Major, MatrixAccess, MatrixLayout, MatrixOp, Proxy};
 
 use super::body::Lowering;
 use super::compute::{bits_type, unsigned};
@@ -37,6 +37,7 @@ impl Lowering<'_> {
                     let mut access =
                         self.access(load.address, load.space, ty.bytes(), PLAIN_READ)?;
                     access.offset = access.offset.wrapping_add(i64::from(start + byte));
+                    access.is_read_only = load.proxy == Proxy::ReadOnly;
                     value = self.load_into(value, access, ty, byte * 8)?;
                 }
             }

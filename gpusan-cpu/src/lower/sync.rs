@@ -14,6 +14,7 @@ use crate::program::{
 use crate::registers::ALL_LANES;
 
 const IN_BLOCK: Strength = Strength::Scoped(Scope::Block);
+const ARRIVAL: AccessClass = AccessClass { mode: AccessMode::Atomic, strength: IN_BLOCK };
 
 impl Lowering<'_> {
     /// An operand that may be absent. The outer `None` is for one that cannot be read.
@@ -112,8 +113,7 @@ impl Lowering<'_> {
                 return self.assign(count, pending);
             }
         };
-        let class = AccessClass { mode: AccessMode::Atomic, strength: IN_BLOCK };
-        let (result, access) = (self.destination(state)?, self.access(barrier, space, 8, class)?);
+        let (result, access) = (self.destination(state)?, self.access(barrier, space, 8, ARRIVAL)?);
         let access = LoweredAccess { releases: order != MemoryOrder::Relaxed, ..access };
         let atomic =
             Atomic { access, update: Update::Arrive { drops }, ty: Type::B64, operands, result };
@@ -137,14 +137,15 @@ impl Lowering<'_> {
         self.emit_transfer(access, Type::B64, vec![Some(state)])
     }
 
-    /// `cp.async.mbarrier.arrive`. The copies are done by now, so the arrival comes at once.
+    /// `cp.async.mbarrier.arrive`. The bytes have moved by now, so the arrival comes at once.
     pub fn arrive_after_copies(
         &mut self,
         barrier: Address,
         space: Option<Space>,
         counts: bool,
     ) -> Option<()> {
-        self.emit_rare(Rare::WaitForCopies(None));
+        let tied_to = self.access(barrier, space, 8, ARRIVAL)?;
+        self.emit_rare(Rare::TieCopies(tied_to));
         let (state, count) = (&Operand::Sink, &Operand::Integer(counts.into()));
         let action = MbarrierAction::Arrive { barrier, state, count: Some(count), drops: false };
         self.mbarrier(op::Mbarrier {
@@ -174,6 +175,9 @@ impl Lowering<'_> {
         }
         // The sign bit holds the current phase. The awaited phase is over once the two differ.
         let sources = [self.derive(Opcode::Xor, Type::B64, &[state, awaited])?, self.wide(0)];
+        if !self.idioms.ignored_tests.contains(&self.statement) {
+            self.emit_rare(Rare::TestedMbarrier { barrier: access, outcome: sources[0] });
+        }
         let done = self.destination(done)??;
         self.compare(orderings::LESS, Type::S64, done, sources)
     }

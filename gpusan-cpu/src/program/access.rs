@@ -26,6 +26,8 @@ pub struct LoweredAccess {
     pub releases: bool,
     /// Half of a load and store that update one address, where an atomic was probably meant.
     pub in_place: bool,
+    /// A load through the read-only cache, which need not see what this launch has stored.
+    pub is_read_only: bool,
     /// The first operation that makes this access for the same source line.
     pub site: Pc,
 }
@@ -33,7 +35,7 @@ pub struct LoweredAccess {
 impl LoweredAccess {
     /// A generic access at `base` that orders nothing.
     pub fn plain(base: Value, tag: Slot, size: u8, class: AccessClass, site: Pc) -> Self {
-        let (in_frame, observes, releases, in_place) = Default::default();
+        let (in_frame, observes, releases, in_place, is_read_only) = Default::default();
         Self {
             base,
             offset: 0,
@@ -45,6 +47,7 @@ impl LoweredAccess {
             observes,
             releases,
             in_place,
+            is_read_only,
             site,
         }
     }

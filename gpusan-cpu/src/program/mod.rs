@@ -124,6 +124,17 @@ pub struct Traits {
     pub communicates: bool,
     /// It uses the shared memory that a card sets aside for cooperative groups.
     pub uses_reserved_shared: bool,
+    /// It has a `volatile` access or a relaxed store, and so may raise a flag with no fence.
+    pub may_skip_fences: bool,
+    /// It uses the value of a poll, of a relaxed load or of an atomic.
+    pub listens: bool,
+}
+
+impl Traits {
+    /// Whether the race check follows signals that have no fence.
+    pub fn has_bare_signals(self) -> bool {
+        self.may_skip_fences && self.listens
+    }
 }
 
 /// A value that is the same for all threads of a launch.

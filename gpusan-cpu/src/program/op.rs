@@ -100,6 +100,13 @@ pub enum Rare {
     CommitCopies,
     /// Waits until at most this many committed groups are pending; `None` waits for every copy.
     WaitForCopies(Option<u32>),
+    /// The present phase of this `mbarrier` will not end before the thread's copies have.
+    TieCopies(LoweredAccess),
+    /// An `mbarrier` has been tested. The test succeeded in the lanes where `outcome` is negative.
+    TestedMbarrier {
+        barrier: LoweredAccess,
+        outcome: Value,
+    },
     /// A computation across the whole warp, which has converged.
     Matrix(Box<WarpCompute>),
     Refuse(Gap),

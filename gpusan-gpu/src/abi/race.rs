@@ -29,9 +29,11 @@ shared_with_device! {
     /// A kernel's traits: it has a release, and it uses the result of a strong read.
     const RELEASES: u32 = 1;
     const OBSERVES: u32 = 2;
-    /// The `other` of a race's record is `same_value:1 distance:2 site:11`, from the low bits.
+    /// Passed among the traits: this access is a load through the read-only cache.
+    const READ_ONLY: u32 = 4;
+    /// The `other` of a race's record is `same_value:1 distance:3 site:11`, from the low bits.
     const DISTANCE_SHIFT: u32 = 1;
-    const OTHER_SITE_SHIFT: u32 = 3;
+    const OTHER_SITE_SHIFT: u32 = 4;
 
     @enums
     /// A store adds a hash of its value to its class, which tells whether two store the same.
@@ -46,8 +48,9 @@ shared_with_device! {
         DeviceAtomic,
         DeviceStore = 64,
     }
-    /// How far apart the threads of a race are, unless it is with a copy that nobody waited for.
-    RaceDistance { SameWarp, SameBlock, SameGrid, InFlight, }
+    /// How far apart the threads of a race are, unless it is with a copy that nobody waited for, or is
+    /// a read-only load that is ordered after a store.
+    RaceDistance { Stale, SameWarp, SameBlock, SameGrid, InFlight, }
 
     @structs
     /// How many groups of asynchronous copies a thread has waited for.

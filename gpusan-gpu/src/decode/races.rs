@@ -1,11 +1,15 @@
 //! The records of data races.
 
+use std::cell::LazyCell;
 use std::cmp::Reverse;
 use std::collections::HashSet;
 
 use gpusan_core::fault::{AccessMode, Fault};
-use gpusan_core::policy::race::{Circumstances, Reach, advice, side_order};
-use gpusan_ptx::analysis::strength::Strength;
+use gpusan_core::memory::MemoryKind;
+use gpusan_core::policy::race::{
+    Circumstances, Clash, Reach, advice, is_harmless, leeway, side_order,
+};
+use gpusan_ptx::analysis::steering::barrier_steering_loads;
 
 use super::{Decoded, Decoder, described};
 use crate::abi::log::{RecordKind, THREAD_BITS};
@@ -33,15 +37,26 @@ impl Decoder<'_> {
         });
         let racing: HashSet<_> =
             races.iter().flat_map(|(_, sides)| sides.map(|own| own.site)).collect();
+        let steering = LazyCell::new(|| barrier_steering_loads(&self.running.compiled.flat.kernel));
         races.into_iter().filter_map(move |(race, sides @ [first, second])| {
+            let (object, distance) =
+                (self.object(race.object)?.0, RaceDistance::from_u32(distance(race))?);
+            let circumstances = self.circumstances(race, sides, distance, object.kind)?;
+            if is_harmless(circumstances) {
+                return None;
+            }
+            let steers = |own: &RacingAccess| {
+                self.site(own.site).is_some_and(|site| steering.contains(&site.ptx_line))
+            };
             let fault = Fault::DataRace {
                 access: described(first.kind),
-                object: self.object(race.object)?.0,
+                object,
                 offset: race.offset as i64,
                 other_access: described(second.kind),
                 other: self.threads_at(second.site, second.thread, 1)?,
-                missing: advice(self.circumstances(sides, RaceDistance::from_u32(distance(race))?)),
-                same_value: race.other & 1 == 1,
+                missing: advice(circumstances),
+                leeway: leeway(circumstances),
+                steers_barrier: sides.iter().any(steers),
             };
             // A load that came too early poisons its thread before the late store finds the race.
             // There the race is the cause.
@@ -82,22 +97,38 @@ impl Decoder<'_> {
         Some(RacingAccess { site: site as u32, kind, ..store })
     }
 
-    fn circumstances(&self, sides: [RacingAccess; 2], distance: RaceDistance) -> Circumstances {
+    /// `None` if the two go together after all, as a `volatile` access does with a poll of an alias.
+    fn circumstances(
+        &self,
+        race: &RawFault,
+        sides: [RacingAccess; 2],
+        distance: RaceDistance,
+        memory: MemoryKind,
+    ) -> Option<Circumstances> {
+        let (sync, [first, second]) = (&self.running.compiled.flat.sync, sides);
         let reach = match distance {
-            RaceDistance::SameWarp => Reach::Warp,
+            RaceDistance::SameWarp | RaceDistance::Stale => Reach::Warp,
             RaceDistance::SameBlock | RaceDistance::InFlight => Reach::Block,
             RaceDistance::SameGrid => Reach::Grid,
         };
-        let is_scoped = sides.map(|own| match own.kind.class.strength {
-            Strength::Volatile => reach == Reach::Grid,
-            strength => strength != Strength::Plain,
-        });
-        Circumstances {
+        let clash = match distance {
+            RaceDistance::InFlight => Clash::CopyInFlight,
+            RaceDistance::Stale => Clash::StaleRead,
+            _ => first.kind.class.clash(second.kind.class, reach != Reach::Grid)?,
+        };
+        let earlier =
+            self.running.compiled.interface.race_sites[(race.other >> OTHER_SITE_SHIFT) as usize];
+        Some(Circumstances {
             reach,
-            is_scoped,
-            is_update: sides.iter().all(|own| own.kind.in_place),
-            has_signals: self.running.compiled.flat.sync.signals,
-            is_copy_in_flight: distance == RaceDistance::InFlight,
-        }
+            clash,
+            is_in_shared_memory: matches!(memory, MemoryKind::Shared | MemoryKind::DynamicShared),
+            is_same_value: race.other & 1 == 1,
+            is_update: (sides.iter())
+                .all(|own| own.kind.in_place || own.kind.class.mode == AccessMode::Atomic),
+            has_signals: sync.signals,
+            // A card does not follow signals, so any that the kernel waits for may have come between.
+            is_signalled: sync.listens,
+            is_read_first: self.access_kind(earlier)?.class.mode == AccessMode::Read,
+        })
     }
 }

@@ -2,6 +2,7 @@
 
 use gpusan_ptx::instruction::Operand;
 use gpusan_ptx::ir::{LabelId, RegisterId};
+use gpusan_ptx::op::Proxy;
 
 use super::access::LocatedPart;
 use super::objects::Located;
@@ -28,8 +29,9 @@ impl Emitter<'_> {
         let used = (0..part.size).filter(|byte| checks.access.used.contains(&(part.start + byte)));
         let bytes = used.fold(0, |bytes, byte| bytes | 1 << byte);
         let sync = &self.flat.sync;
-        let traits =
-            u32::from(sync.releases) * race::RELEASES + u32::from(sync.observes) * race::OBSERVES;
+        let traits = u32::from(sync.releases) * race::RELEASES
+            + u32::from(sync.observes) * race::OBSERVES
+            + u32::from(checks.op.proxy == Proxy::ReadOnly) * race::READ_ONLY;
         let shadow = self.race_shadow(part.object);
         // An object that was looked up may have no shadow, and may be in either space.
         let found = matches!(part.object, Located::Descriptor(_)).then(|| {

@@ -120,7 +120,7 @@ impl FlatKernel {
         let accesses = access::find(&module, &kernel, &provenance, &idioms, &offset_registers);
         let layout = source.parameter_layout(id);
         let mut flat = FlatKernel {
-            sync: Synchronisation::of(&kernel, &flow, &definitions, &accesses, &chunked),
+            sync: Synchronisation::of(&kernel, &flow, &definitions, &idioms, &accesses, &chunked),
             ranks: ranks(&flow),
             parameter_bytes: layout.last().map_or(0, |(_, bytes)| bytes.end as usize),
             module,

@@ -4,7 +4,8 @@ use std::collections::{HashMap, HashSet};
 
 use gpusan_core::fault::AccessMode;
 use gpusan_ptx::analysis::flow::Flow;
-use gpusan_ptx::analysis::idioms::{Definitions, Holder, inputs};
+use gpusan_ptx::analysis::idioms::{Definitions, Holder, Idioms, inputs};
+use gpusan_ptx::analysis::provenance::TagOrigin;
 use gpusan_ptx::analysis::strength::Strength;
 use gpusan_ptx::instruction::{Instruction, Opcode, Operand, Space};
 use gpusan_ptx::ir::{Function, LabelId};
@@ -58,8 +59,13 @@ pub struct Synchronisation {
     pub observes: bool,
     /// Whether it does so, and also has a way to raise a flag or to free a lock.
     pub signals: bool,
-    /// Whether it has strong accesses in shared memory, with which volatile ones may signal.
-    pub signals_in_shared: bool,
+    /// Whether a loop waits on a poll, a relaxed load or an atomic.
+    pub listens: bool,
+    /// Whether the answer to a test of an `mbarrier` decides anything. If not, arrivals order nothing.
+    pub awaits_mbarriers: bool,
+    /// The places that atomics, polls and relaxed accesses reach. Each says whether that is only by
+    /// atomics whose results are unused.
+    flags: HashSet<(Option<Space>, TagOrigin, bool)>,
     /// Whether it has barriers that may never complete, even if every thread comes to one.
     pub has_named_barriers: bool,
     pub has_warp_calls: bool,
@@ -80,6 +86,7 @@ impl Synchronisation {
         kernel: &Function,
         flow: &Flow,
         definitions: &Definitions,
+        idioms: &Idioms,
         accesses: &HashMap<usize, MemoryAccess>,
         chunked: &HashSet<LabelId>,
     ) -> Self {
@@ -101,7 +108,16 @@ impl Synchronisation {
                         own.threads.is_some() || *own.id != Operand::Integer(0);
                 }
                 Op::Collective(_) => sync.has_warp_calls = true,
-                Op::Sleep | Op::Mbarrier(_) => _ = waits.insert(index),
+                Op::Sleep => _ = waits.insert(index),
+                Op::Mbarrier(own) => {
+                    waits.insert(index);
+                    sync.awaits_mbarriers |= matches!(own.action, MbarrierAction::Test { .. })
+                        && !idioms.ignored_tests.contains(&index);
+                }
+                // It may be a wait of a kind that is not decoded.
+                Op::Unknown { .. } => {
+                    sync.awaits_mbarriers |= instruction.opcode == Opcode::Mbarrier
+                }
                 Op::Access(access) if let Some(known) = accesses.get(&index) => {
                     sync.has_async_copies |= PassMark::of(instruction) == Some(PassMark::InFlight);
                     let class = known.kind.class;
@@ -109,7 +125,8 @@ impl Synchronisation {
                         continue;
                     }
                     let is_used = |&id| used.contains(&Holder::Register(id));
-                    if instruction.written().iter().any(is_used) {
+                    let observes = instruction.written().iter().any(is_used);
+                    if observes {
                         sync.observes = true;
                         waits.insert(index);
                     }
@@ -117,8 +134,11 @@ impl Synchronisation {
                         [Update::Exchange, Update::CompareAndSwap].map(MemoryEffect::Atomic);
                     sync.signals |=
                         class.mode != AccessMode::Atomic || swaps.contains(&access.effect);
-                    sync.signals_in_shared |=
-                        class.strength != Strength::Volatile && access.space != Some(Space::Global);
+                    if class.strength != Strength::Volatile {
+                        sync.listens |= observes && flow.is_in_loop(index);
+                        let is_blind = class.mode == AccessMode::Atomic && !observes;
+                        sync.flags.insert((known.space, known.origin.clone(), is_blind));
+                    }
                 }
                 _ => {}
             }
@@ -127,5 +147,19 @@ impl Synchronisation {
         sync.may_diverge = barriers.len() > 1;
         sync.loops = loops::find(kernel, flow, &waits, chunked);
         sync
+    }
+
+    /// Whether a `volatile` access in this space may be to a flag, and not to data.
+    pub fn may_reach_flag(&self, access: &MemoryAccess, space: Space) -> bool {
+        self.flags.iter().any(|(its_space, origin, is_blind)| {
+            let may_meet = match (origin, &access.origin) {
+                (TagOrigin::Fixed(its), TagOrigin::Fixed(own)) if !its.is_empty() => {
+                    own.is_empty() || own.iter().any(|root| its.contains(root))
+                }
+                _ => true,
+            };
+            let undoes_it = *is_blind && access.kind.class.mode == AccessMode::Write;
+            may_meet && !undoes_it && its_space.is_none_or(|its| its == space)
+        })
     }
 }

@@ -8,7 +8,7 @@ use gpusan_ptx::op::{MemoryOp, Scope};
 use super::{AccessChecks, CellCheck, Planner, RaceCondition, Shadows, StaticTag, WordPart};
 use crate::abi::memory::{ObjectSpace, WORD};
 use crate::abi::race::CellClass;
-use crate::normalize::{AccessKind, MemoryAccess};
+use crate::normalize::MemoryAccess;
 
 impl<'a> Planner<'a> {
     /// `None` if it reads the kernel's parameters in a way that cannot be followed.
@@ -42,8 +42,7 @@ impl<'a> Planner<'a> {
         let starts = (0..access.used.end).step_by(WORD as usize);
         let used = starts.filter(|start| start + size > access.used.start);
         let parts: Vec<_> = used.map(|start| WordPart { start, size }).collect();
-        let classes: Vec<_> =
-            spaces.iter().map(|&own| (own, self.class(access.kind, own))).collect();
+        let classes: Vec<_> = spaces.iter().map(|&own| (own, self.class(access, own))).collect();
         let race =
             |&part| CellCheck { part, classes: classes.clone(), condition: RaceCondition::Always };
         let races = parts.iter().filter(|_| shadows.race && !spaces.is_empty()).map(race).collect();
@@ -52,11 +51,12 @@ impl<'a> Planner<'a> {
         Some(AccessChecks { access, op, object, footprint, races, init: parts })
     }
 
-    fn class(&self, kind: AccessKind, space: ObjectSpace) -> CellClass {
-        // Volatile accesses to shared memory are signals only in a kernel that also has strong ones.
-        let is_plain = space == ObjectSpace::Shared && !self.flat.sync.signals_in_shared;
+    fn class(&self, access: &MemoryAccess, space: ObjectSpace) -> CellClass {
+        let kind = access.kind;
+        let space = if space == ObjectSpace::Shared { Space::Shared } else { Space::Global };
         let strength = match kind.class.strength {
-            Strength::Volatile if is_plain => Strength::Plain,
+            // Volatile data races as plain data does. The sites tell the two apart afterwards.
+            Strength::Volatile if !self.flat.sync.may_reach_flag(access, space) => Strength::Plain,
             strength => strength,
         };
         match (kind.class.mode, strength) {

@@ -54,6 +54,10 @@ impl<'a> Planner<'a> {
 
     /// What the race check must know of an operation that orders accesses or waits for copies.
     fn ordering(&self, op: &Op) -> Vec<Check> {
+        let is_arrival = matches!(op, Op::Mbarrier(_) | Op::AsyncCopy(AsyncCopy::Arrive { .. }));
+        if is_arrival && !self.flat.sync.awaits_mbarriers {
+            return Vec::new();
+        }
         let effect = SyncEffect::of(op);
         let mut checks = match *op {
             Op::AsyncCopy(AsyncCopy::Commit) => vec![Check::CommitCopies],

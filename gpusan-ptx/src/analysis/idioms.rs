@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet};
 
 use super::flow::Flow;
-use crate::op::{Exchange, MemoryEffect, MemoryOp, MemoryOrder, Op, Update};
+use crate::op::{Exchange, MbarrierAction, MemoryEffect, MemoryOp, MemoryOrder, Op, Update};
 use crate::syntax::instruction::{Base, Instruction, Opcode, Operand, Space};
 use crate::syntax::ir::{
     Function, FunctionId, Module, Parameter, RegisterId, Statement, Symbol, VariableId,
@@ -109,10 +109,12 @@ impl<'a> Definitions<'a> {
 pub struct Idioms {
     /// Plain loads that seed a compare-and-swap loop. They count as relaxed.
     pub swap_seeds: HashSet<usize>,
-    /// Volatile and uncached loads that a loop waits on. They count as relaxed in shared memory too.
+    /// Volatile and uncached loads that a loop waits on. They count as relaxed.
     pub polls: HashSet<usize>,
     /// Loads and stores that update one address in place, and so probably meant to be an atomic.
     pub in_place: HashSet<usize>,
+    /// Tests of an `mbarrier` whose answer decides nothing. They order nothing, even if they succeed.
+    pub ignored_tests: HashSet<usize>,
 }
 
 /// The access, if it has this effect and is not of a parameter.
@@ -202,10 +204,12 @@ impl Idioms {
         definitions: &Definitions,
         wrappers: &SwapWrappers,
     ) -> Self {
+        let in_place = in_place(function, flow);
         Self {
             swap_seeds: swap_seeds(function, flow, definitions, wrappers),
-            polls: polls(function, flow, definitions),
-            in_place: in_place(function, flow),
+            polls: polls(function, flow, definitions, &in_place),
+            ignored_tests: ignored_tests(function, definitions),
+            in_place,
         }
     }
 }
@@ -251,7 +255,12 @@ fn is_stored_at_once(function: &Function, flow: &Flow, load: usize) -> bool {
     false
 }
 
-fn polls(function: &Function, flow: &Flow, definitions: &Definitions) -> HashSet<usize> {
+fn polls(
+    function: &Function,
+    flow: &Flow,
+    definitions: &Definitions,
+    in_place: &HashSet<usize>,
+) -> HashSet<usize> {
     let is_volatile_load = |instruction: &Instruction| {
         in_memory(instruction, MemoryEffect::Load)
             .is_some_and(|load| load.order == MemoryOrder::Volatile || load.is_uncached)
@@ -263,21 +272,57 @@ fn polls(function: &Function, flow: &Flow, definitions: &Definitions) -> HashSet
             && block.loop_header.is_some()
             && block.successors.iter().any(leaves)
     });
+    // The whole block runs a loop with a barrier, so there nobody spins for another of its threads.
+    let barriers = function.instructions().filter(|(_, own)| own.op().is_block_barrier());
+    let common_loops =
+        HashSet::<_>::from_iter(barriers.map(|(at, _)| flow.block_of(at).loop_header));
+    let may_spin = |index: usize, load: &Instruction| {
+        let is_common = common_loops.contains(&flow.block_of(index).loop_header);
+        flow.is_in_loop(index) && (!is_common || load.space() == Some(Space::Global))
+    };
     let (mut locations, mut addresses) = (HashSet::new(), HashSet::new());
+    let mut polls = HashSet::new();
     definitions.slice(loop_exits.flat_map(|(_, exit)| inputs(exit)).collect(), |index, writer| {
-        if is_volatile_load(writer) && flow.is_in_loop(index) {
+        if is_volatile_load(writer) && may_spin(index, writer) {
+            polls.insert(index);
             locations.extend(writer.location);
             addresses.extend(writer.address());
         }
         !is_memory_load(writer)
     });
     // Compilers copy a loop's first test to before the loop, so copies of a poll count too.
-    let polls = function.instructions().filter(|(_, load)| {
+    let copies = function.instructions().filter(|(index, load)| {
         is_volatile_load(load)
+            && !in_place.contains(index)
             && (load.location.is_some_and(|location| locations.contains(&location))
                 || load.address().is_some_and(|address| addresses.contains(&address)))
     });
-    polls.map(|(index, _)| index).collect()
+    polls.extend(copies.map(|(index, _)| index));
+    polls
+}
+
+fn ignored_tests(function: &Function, definitions: &Definitions) -> HashSet<usize> {
+    let tests = function.instructions().filter(|(_, own)| {
+        matches!(own.op(), Op::Mbarrier(own) if matches!(own.action, MbarrierAction::Test { .. }))
+    });
+    let mut ignored = HashSet::from_iter(tests.map(|(index, _)| index));
+    if ignored.is_empty() {
+        return ignored;
+    }
+    // An answer that is only computed on, or written out as a result, makes no thread wait.
+    let heeded = function.instructions().flat_map(|(_, own)| match own.op() {
+        Op::Alu(_) => Vec::new(),
+        Op::Access(access) if access.space == Some(Space::Global) => {
+            Vec::from_iter(own.guard.map(|guard| Holder::Register(guard.predicate)))
+        }
+        _ => inputs(own),
+    });
+    let results = function.results.iter().map(|&result| result.into());
+    definitions.slice(heeded.chain(results).collect(), |index, _| {
+        ignored.remove(&index);
+        true
+    });
+    ignored
 }
 
 fn in_place(function: &Function, flow: &Flow) -> HashSet<usize> {

@@ -6,5 +6,6 @@ pub mod idioms;
 pub mod merged;
 pub mod provenance;
 pub mod shadow;
+pub mod steering;
 pub mod strength;
 pub mod unset;

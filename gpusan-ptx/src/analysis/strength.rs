@@ -1,6 +1,7 @@
 //! What an access promises to other threads, as the race checks see it.
 
 use gpusan_core::fault::AccessMode;
+use gpusan_core::policy::race::Clash;
 
 use super::idioms::Idioms;
 use crate::op::{MemoryEffect, MemoryOp, MemoryOrder, Scope};
@@ -8,7 +9,7 @@ use crate::op::{MemoryEffect, MemoryOp, MemoryOrder, Scope};
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Strength {
     Plain,
-    /// In shared memory; in global memory it is `Scoped(Device)`.
+    /// `volatile`, unless it is a load that polls a flag, which is `Scoped(Device)`.
     Volatile,
     Scoped(Scope),
 }
@@ -39,18 +40,32 @@ impl AccessClass {
         Self { mode, strength }
     }
 
-    pub fn in_global_memory(self) -> Self {
-        match self.strength {
-            Strength::Volatile => Self { strength: Strength::Scoped(Scope::Device), ..self },
-            _ => self,
+    /// Why two unordered accesses to one byte are a race, if they are.
+    #[inline]
+    pub fn clash(self, other: Self, is_same_block: bool) -> Option<Clash> {
+        use AccessMode::{Atomic, Read, Write};
+        use Strength::{Plain, Scoped, Volatile};
+        let is_overwritten =
+            || matches!((self.mode, other.mode), (Write, Atomic) | (Atomic, Write));
+        match (self.strength, other.strength) {
+            _ if self.mode == Read && other.mode == Read => None,
+            (Plain, Scoped(_)) | (Scoped(_), Plain) => Some(Clash::HalfAtomic),
+            (Plain, _) | (_, Plain) => Some(Clash::Plain),
+            (Scoped(Scope::Block), _) | (_, Scoped(Scope::Block)) if !is_same_block => {
+                Some(Clash::NarrowScope)
+            }
+            (Volatile, Volatile) => Some(Clash::Volatile),
+            // A volatile load may look at a word that atomics change, but a store undoes their work.
+            (Volatile, _) | (_, Volatile) if is_overwritten() => Some(Clash::Volatile),
+            _ => None,
         }
     }
 
     /// What it counts as against work on another stream. No block or cluster holds threads of
     /// another launch, so an atomic of those scopes is a write.
     pub fn between_streams(self) -> AccessMode {
-        match (self.in_global_memory().strength, self.mode) {
-            (Strength::Scoped(Scope::Device), _) => AccessMode::Atomic,
+        match (self.strength, self.mode) {
+            (Strength::Volatile | Strength::Scoped(Scope::Device), _) => AccessMode::Atomic,
             (_, AccessMode::Read) => AccessMode::Read,
             _ => AccessMode::Write,
         }

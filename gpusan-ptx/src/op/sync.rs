@@ -17,6 +17,13 @@ pub struct Barrier<'a> {
     pub reduction: Option<(Tally, &'a Operand, &'a Operand)>,
 }
 
+impl super::Op<'_> {
+    /// Whether it is a barrier for the whole block.
+    pub fn is_block_barrier(&self) -> bool {
+        matches!(self, Self::Barrier(Barrier { threads: None, .. }))
+    }
+}
+
 keywords! { Tally { Count = "popc", All = "and", Any = "or", } }
 
 impl<'a> Barrier<'a> {

@@ -92,14 +92,18 @@ pub fn word(observation: &Observation) -> Wording {
         }
         Fault::InvalidFree { object, why } => host::invalid_free(object.as_ref(), why, call),
         Fault::Leak { object } => host::leak(object),
-        Fault::DataRace { access, object, offset, other_access, other, missing, same_value } => {
-            let race = sync::data_race([*access, *other_access], object, *offset, other);
-            sync::advise_on_race(race, *missing, *same_value)
+        Fault::DataRace {
+            access, object, offset, other_access, other, missing, leeway, ..
+        } => {
+            let race = sync::data_race([*access, *other_access], object, *offset, other, *missing);
+            sync::advise_on_race(race, *missing, *leeway)
         }
         Fault::StreamRace { mode, other_mode, object, bytes } => {
             sync::stream_race([*mode, *other_mode], object, *bytes)
         }
-        Fault::BarrierDivergence { split_warp, others } => sync::divergence(*split_warp, others),
+        Fault::BarrierDivergence { split_warp, others } => {
+            sync::divergence(*split_warp, observation.threads.as_ref(), others)
+        }
         Fault::InvalidWarpSync(why) => sync::invalid_warp_sync(why),
         Fault::Deadlock { others } => sync::deadlock(others),
         Fault::DeviceAssert { message } => host::device_assert(message.as_deref()),

@@ -1,19 +1,35 @@
 //! Words for races, barriers and hangs.
 
 use gpusan_core::fault::{
-    Access, AccessMode, BadWarpSync, BytePattern, Missing, Object, ThreadsAt,
+    Access, AccessMode, BadWarpSync, BytePattern, Leeway, Missing, Object, ThreadsAt,
 };
 
 use super::memory::consequence;
 use super::{Wording, access, mode, object, pattern, threads};
 
-pub fn data_race(sides: [Access; 2], target: &Object, offset: i64, other: &ThreadsAt) -> Wording {
+pub fn data_race(
+    sides: [Access; 2],
+    target: &Object,
+    offset: i64,
+    other: &ThreadsAt,
+    missing: Missing,
+) -> Wording {
     let (within, [own, others]) = (object(target), sides);
     let (first, second) = (mode(own.mode), mode(others.mode));
-    let wording = Wording::summarised(
-        format!("unordered {first} and {second} by two threads, at offset {offset} of {within}"),
-        format!("unordered accesses by two threads to {within}"),
-    );
+    let wording = match missing {
+        Missing::OrdinaryLoad => Wording::summarised(
+            format!(
+                "read-only load of bytes that this launch wrote, at offset {offset} of {within}"
+            ),
+            format!("read-only load of bytes that this launch wrote to {within}"),
+        ),
+        _ => Wording::summarised(
+            format!(
+                "unordered {first} and {second} by two threads, at offset {offset} of {within}"
+            ),
+            format!("unordered accesses by two threads to {within}"),
+        ),
+    };
     let detail = format!(": {} by {}", access(others), threads(other.lowest, 1));
     Wording { action: format!("{} by ", access(own)), ..wording }.place(
         &other.site,
@@ -22,9 +38,20 @@ pub fn data_race(sides: [Access; 2], target: &Object, offset: i64, other: &Threa
     )
 }
 
-pub fn advise_on_race(mut wording: Wording, missing: Missing, same_value: bool) -> Wording {
-    if same_value {
-        wording = wording.note("both store the same value, so the result is the same in any order");
+pub fn advise_on_race(mut wording: Wording, missing: Missing, leeway: Option<Leeway>) -> Wording {
+    if let Some(leeway) = leeway {
+        wording = wording.note(match leeway {
+            Leeway::SameValue => {
+                "both store the same value, so the result is the same in any order"
+            }
+            Leeway::VolatileBehindFlag => {
+                "a flag lies between them, but `volatile` alone does not keep the data ahead of it"
+            }
+            Leeway::VolatileInGlobalMemory => {
+                "`volatile` keeps each access whole, but either of them may come first"
+            }
+            Leeway::ReadBeforeFlag => "a flag lies between the read and the write, but no fence",
+        });
     }
     wording.help(match missing {
         Missing::WarpSync => {
@@ -44,7 +71,12 @@ pub fn advise_on_race(mut wording: Wording, missing: Missing, same_value: bool) 
             "nothing orders different blocks: use atomics, a second launch or a grid-wide sync"
         }
         Missing::AsyncWait => {
-            "wait for the asynchronous copy (`cp.async.wait_group`), and then for the other threads"
+            "wait for the asynchronous copy: at the `mbarrier` that it is tied to, \
+             or by `cp.async.wait_group` and then for the other threads"
+        }
+        Missing::OrdinaryLoad => {
+            "the read-only cache may hold the old value: load without `__ldg`, \
+             and through a pointer that is not `const __restrict__`"
         }
     })
 }
@@ -60,14 +92,22 @@ pub fn stream_race(modes: [AccessMode; 2], target: &Object, bytes: BytePattern) 
         )
 }
 
-pub fn divergence(split_warp: bool, others: &[ThreadsAt]) -> Wording {
-    Wording::new(if split_warp {
+pub fn divergence(split_warp: bool, own: Option<&ThreadsAt>, others: &[ThreadsAt]) -> Wording {
+    let wording = Wording::new(if split_warp {
         "only a part of a warp reaches this barrier"
     } else {
         "the threads of a block meet one barrier from different places"
     })
-    .groups(others, "other threads are here")
-    .help("move the barrier out of the condition or loop in which threads differ")
+    .groups(others, "other threads are here");
+    let frames = own.map(|own| &own.site.frames).filter(|frames| !frames.is_empty());
+    if others.iter().all(|other| Some(&other.site.frames) == frames) {
+        return wording
+            .note("a macro or the compiler has put a copy of this barrier in each arm of a branch")
+            .help(
+                "make the arms join before the barrier, or use `barrier.sync`, which allows this",
+            );
+    }
+    wording.help("move the barrier out of the condition or loop in which threads differ")
 }
 
 pub fn invalid_warp_sync(why: &BadWarpSync) -> Wording {

@@ -72,7 +72,7 @@ pub fn describe(placer: &mut Placer, transcript: &Transcript, seen: &Entry) -> F
         finding.severity = Severity::Warning;
         finding
             .notes
-            .push("the library orders these by flags without a fence, which a card honours".into());
+            .push("the CUDA toolkit's own kernel does this, and a card honours the flag".into());
     }
     let mut distinction = match finding.kind {
         Kind::Unchecked | Kind::ApiError => finding.summary.clone(),

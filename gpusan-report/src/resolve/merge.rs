@@ -5,7 +5,7 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::hash::Hash;
 
-use gpusan_core::fault::Fault;
+use gpusan_core::fault::{Fault, Missing};
 use gpusan_core::policy::RepeatKey;
 use gpusan_core::policy::cascade::{self, Link, ObservationId};
 use gpusan_core::site::ThreadId;
@@ -78,7 +78,11 @@ impl<'a> Occurrences<'a> {
     /// depends on the schedule, and that of host calls does not.
     fn rank(&self, id: ObservationId) -> impl Ord + use<> {
         let Finding { severity, summary, message, .. } = &self.findings[&id];
-        let in_kernel = self.lowest_thread(id).map(|it| (summary.clone(), it, message.clone()));
+        // What cures a race between warps also cures one within a warp, but not the reverse.
+        let fault = &self.transcript.entry(id).observation.fault;
+        let is_narrow = matches!(fault, Fault::DataRace { missing: Missing::WarpSync, .. });
+        let in_kernel =
+            self.lowest_thread(id).map(|it| (summary.clone(), is_narrow, it, message.clone()));
         (Reverse(*severity), in_kernel)
     }
 

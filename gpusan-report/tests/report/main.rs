@@ -6,7 +6,7 @@ mod suppressions;
 
 use std::fs;
 
-use gpusan_core::fault::{Access, AccessMode, Fault, Missing, Object, ThreadsAt};
+use gpusan_core::fault::{Access, AccessMode, Fault, Leeway, Missing, Object, ThreadsAt};
 use gpusan_core::memory::MemoryKind;
 use gpusan_core::policy::cascade::ObservationId;
 use gpusan_core::protocol::{Event, KernelShape, Message, Observation, Operation};
@@ -49,7 +49,8 @@ fn race(other: ThreadsAt, same_value: bool) -> Fault {
         other_access,
         other,
         missing,
-        same_value,
+        leeway: same_value.then_some(Leeway::SameValue),
+        steers_barrier: false,
     }
 }
 

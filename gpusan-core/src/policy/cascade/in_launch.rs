@@ -15,6 +15,8 @@ pub struct Faults<'a> {
     by_site: HashMap<(&'a [SourceFrame], u32), Vec<&'a Occurrence>>,
     missed_stores: HashMap<&'a Object, Causes>,
     divergences: Causes,
+    /// The races on a value that decides who comes to a barrier.
+    steering_races: Causes,
     /// After one of these, any store of the launch may have gone to the wrong place or not happened.
     upsets: Causes,
     stored: &'a [Span],
@@ -37,6 +39,9 @@ impl<'a> Faults<'a> {
             }
             if cause.fault.kind() == Kind::BarrierDivergence {
                 add_causes(&mut faults.divergences, [cause.id]);
+            }
+            if matches!(cause.fault, Fault::DataRace { steers_barrier: true, .. }) {
+                add_causes(&mut faults.steering_races, [cause.id]);
             }
             if upsets_stores(cause, traffic) {
                 add_causes(&mut faults.upsets, [cause.id]);
@@ -64,8 +69,12 @@ impl<'a> Faults<'a> {
                     add_causes(&mut causes, self.upsets.iter().copied());
                 }
             }
+            // Threads that read different values there go different ways.
+            Fault::BarrierDivergence { .. } => {
+                add_causes(&mut causes, self.steering_races.iter().copied());
+            }
             // A barrier that only some threads reach orders nothing.
-            fault if is_race_within_block(fault, symptom.threads.as_ref()) => {
+            fault if may_follow_from_divergence(fault, symptom.threads.as_ref()) => {
                 add_causes(&mut causes, self.divergences.iter().copied());
             }
             // The last of a row of misaligned accesses passes the end by the same few bytes.
@@ -84,13 +93,13 @@ impl<'a> Faults<'a> {
 
 /// Whether some rule could find a cause for a fault of threads that were not poisoned.
 pub fn may_be_symptom(fault: &Fault, threads: Option<&ThreadsAt>) -> bool {
-    fault.kind() == Kind::UninitializedRead
-        || is_race_within_block(fault, threads)
+    matches!(fault.kind(), Kind::UninitializedRead | Kind::BarrierDivergence)
+        || may_follow_from_divergence(fault, threads)
         || is_misaligned_overrun(fault)
 }
 
-fn is_race_within_block(fault: &Fault, threads: Option<&ThreadsAt>) -> bool {
-    matches!((fault, threads), (Fault::DataRace { other, .. }, Some(own))
+fn may_follow_from_divergence(fault: &Fault, threads: Option<&ThreadsAt>) -> bool {
+    matches!((fault, threads), (Fault::DataRace { other, steers_barrier: false, .. }, Some(own))
         if own.lowest.block == other.lowest.block)
 }
 

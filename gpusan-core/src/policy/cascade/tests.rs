@@ -40,7 +40,8 @@ fn race(allocation: u64, other_line: u32) -> Fault {
         other_access: WRITE,
         other: ThreadsAt { site: site(other_line), lowest: Default::default(), count: 1 },
         missing: Missing::Fence,
-        same_value: false,
+        leeway: None,
+        steers_barrier: false,
     }
 }
 

@@ -1,18 +1,21 @@
 //! `cp.async`. The interpreter moves the bytes at once, but here they count as being written until
-//! their thread has waited for them.
+//! their thread has waited for them. Copies that are tied to an `mbarrier` end only for the threads that
+//! are ordered after that barrier's phase.
 
 use std::collections::{BTreeMap, HashMap};
 use std::ops::Range;
 
+use gpusan_core::policy::race::Clash;
+
 use super::history::Accessor;
-use super::order::OrderView;
+use super::order::{BlockOrder, Epoch};
 use super::report::{RacePair, Racer};
 use super::shared::SharedHistory;
 use super::{BlockRaces, LaunchRaces};
 use crate::checks::CheckContext;
 use crate::memory::access::{AccessPurpose, ObjectAccess};
 use crate::memory::runs::runs;
-use crate::registers::{LaneMask, Lanes, lanes_in, lanes_where};
+use crate::registers::{LaneMask, Lanes, WARP, lanes_in, lanes_where};
 
 /// The words that an access touches. Copies are aligned to a word at least.
 fn words(offset: u64, size: u8) -> Range<u64> {
@@ -32,13 +35,15 @@ struct CopyBatch {
 #[derive(Default)]
 struct WarpCopies {
     batches: Vec<CopyBatch>,
+    /// When each lane last tied its copies to a barrier, or zero.
+    tied_at: Lanes<u32>,
     committed: Lanes<u32>,
 }
 
 #[derive(Default)]
 pub struct AsyncCopies {
-    /// The copy that is writing each word of the block's shared memory.
-    in_flight: HashMap<u64, Racer>,
+    /// The copy that is writing each word of the block's shared memory, and when it started.
+    in_flight: HashMap<u64, (Racer, Epoch)>,
     warps: BTreeMap<usize, WarpCopies>,
 }
 
@@ -58,15 +63,30 @@ impl AsyncCopies {
         lanes_in(lanes).for_each(|lane| committed[lane] = committed[lane].wrapping_add(1));
     }
 
-    /// Completes the lanes' copies, but for the newest `groups` groups.
+    /// Leaves it to a barrier to end the lanes' copies so far.
+    pub fn tie(&mut self, warp: usize, lanes: LaneMask, time: u32) {
+        let own = self.warps.entry(warp).or_default();
+        lanes_in(lanes).for_each(|lane| own.tied_at[lane] = time);
+        own.batches.retain_mut(|batch| {
+            batch.lanes &= !lanes;
+            batch.lanes != 0
+        });
+    }
+
+    /// Completes the lanes' copies, but for the newest `groups` groups of those that are not tied.
     pub fn wait(
         &mut self,
-        view: OrderView,
+        order: &mut BlockOrder,
+        warp: usize,
         groups: Option<u32>,
         lanes: LaneMask,
         shared: &mut SharedHistory,
     ) {
-        let Some(own) = self.warps.get_mut(&usize::from(view.now.warp)) else { return };
+        let Some(own) = self.warps.get_mut(&warp) else { return };
+        for lane in lanes_in(lanes & lanes_where(|lane| own.tied_at[lane] != 0)) {
+            order.await_copies(warp, lane, own.tied_at[lane]);
+        }
+        let view = order.view(warp);
         own.batches.retain_mut(|batch| {
             let age = |lane: usize| own.committed[lane].wrapping_sub(batch.committed[lane]);
             let is_awaited = |lane| groups.is_none_or(|groups| age(lane) > groups);
@@ -102,15 +122,27 @@ impl BlockRaces {
             let own = Racer { by, thread: cx.thread(1 << lane) };
             let (mut words, in_flight) =
                 (words(offsets[lane], by.size), &mut self.copies.in_flight);
+            let view = self.order.view(cx.warp);
+            let is_under_way = |(copy, started): &&(Racer, Epoch)| {
+                !view.follows_copy(*started, copy.thread.index as usize % WARP, lane)
+            };
             if is_copy {
-                in_flight.extend(words.map(|word| (word, own)));
-            } else if let Some(&copy) = words.find_map(|word| in_flight.get(&word)) {
-                let race = RacePair::new([own, copy], part.tag, part.offset_in_object(lane), 1);
-                self.report(launch, cx, RacePair { is_copy_in_flight: true, ..race });
+                in_flight.extend(words.map(|word| (word, (own, view.now))));
+            } else if let Some(&(copy, _)) =
+                words.find_map(|word| in_flight.get(&word).filter(is_under_way))
+            {
+                let (sides, offset) = ([own, copy], part.offset_in_object(lane));
+                self.report(
+                    launch,
+                    cx,
+                    &part,
+                    RacePair::new(sides, Clash::CopyInFlight, offset, 1),
+                );
             }
         }
         if is_copy {
-            let WarpCopies { batches, committed } = self.copies.warps.entry(cx.warp).or_default();
+            let WarpCopies { batches, committed, .. } =
+                self.copies.warps.entry(cx.warp).or_default();
             batches.push(CopyBatch {
                 by,
                 variable,

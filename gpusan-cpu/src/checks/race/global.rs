@@ -5,7 +5,7 @@ use std::sync::{Mutex, MutexGuard, OnceLock};
 use gpusan_core::memory::MemoryKind;
 
 use super::conflict;
-use super::history::{AccessRecord, Accessor, Conflict, History};
+use super::history::{AccessRecord, Accessor, Collision, History};
 use super::order::OrderView;
 use super::singles::Singles;
 use crate::address::{Pointee, Tag};
@@ -32,7 +32,7 @@ impl HistoryPage {
         by: Accessor,
         run: LaneRun,
         view: &OrderView,
-        conflicts: &mut Vec<Conflict>,
+        conflicts: &mut Vec<Collision>,
     ) {
         let (line, new) =
             ((run.offset % PAGE / LINE) as usize, AccessRecord::new(by, view.now, run));

@@ -14,13 +14,13 @@
 use std::num::NonZeroU16;
 
 use gpusan_core::fault::AccessMode;
+use gpusan_core::policy::race::Clash;
 
-use super::conflict;
 use super::order::{Epoch, OrderView};
 use crate::launch::paths::ProgramPoint;
 use crate::memory::runs::{LINE, LaneRun};
 use crate::program::{AccessClass, Scope, Strength};
-use crate::registers::{LaneMask, lanes_in};
+use crate::registers::{LaneMask, first_lane, lanes_in};
 
 /// How many records of one site a byte keeps in a kernel with finer synchronisation.
 pub const EXACT_RECORDS: usize = 128;
@@ -42,6 +42,7 @@ pub struct Accessor {
     /// A strong read whose value is used is ordered after the strong writes before it.
     pub observes: bool,
     pub in_place: bool,
+    pub is_read_only: bool,
     /// What had poisoned the lanes, as the launch numbers such faults.
     pub cause: Option<NonZeroU16>,
 }
@@ -94,6 +95,11 @@ impl AccessRecord {
             .map(|start| (i32::from(start) - lowest * i32::from(self.by.size), self.by.size))
     }
 
+    /// Whether it waits for or claims its bytes, which makes them a flag and not data.
+    fn polls(&self) -> bool {
+        self.by.observes && matches!(self.by.class.strength, Strength::Scoped(_))
+    }
+
     fn is_strong_write(&self) -> bool {
         self.by.class.mode != AccessMode::Read && self.by.class.strength != Strength::Plain
     }
@@ -105,6 +111,27 @@ pub struct Conflict {
     pub earlier_lane: usize,
     pub lane: usize,
     pub bytes: LineBytes,
+}
+
+/// A [`Conflict`], and why it is one.
+pub struct Collision {
+    pub conflict: Conflict,
+    pub clash: Clash,
+    /// Both update a flag in place, which is sound if they take turns by it.
+    pub is_on_flag: bool,
+}
+
+/// A store to `overlap`, as the conflict of a later load through the read-only cache.
+#[cold]
+fn stale(store: &AccessRecord, load: &AccessRecord, overlap: LineBytes) -> Collision {
+    let lane_of = |record: &AccessRecord| first_lane(record.lanes_at(overlap.trailing_zeros()).0);
+    let conflict = Conflict {
+        earlier: *store,
+        earlier_lane: lane_of(store),
+        lane: lane_of(load),
+        bytes: overlap,
+    };
+    Collision { conflict, clash: Clash::StaleRead, is_on_flag: false }
 }
 
 /// Where within `overlap` the two records are unordered, and the lowest such pair of lanes.
@@ -176,7 +203,7 @@ impl History {
         line: usize,
         new: AccessRecord,
         view: &OrderView,
-        conflicts: &mut Vec<Conflict>,
+        conflicts: &mut Vec<Collision>,
     ) {
         if self.holds_any(line, new.bytes) {
             self.revisit(line, new, view, conflicts);
@@ -212,22 +239,39 @@ impl History {
         std::iter::successors(at(self.newest[line]), move |record| at(record.next))
     }
 
+    /// The bytes of a line that some access, the new one included, has polled.
+    #[inline(never)]
+    fn flag_bytes(&self, line: usize, new: &AccessRecord) -> LineBytes {
+        let polls = self.line(line).chain([new]).filter(|record| record.polls());
+        polls.fold(0, |bytes, record| bytes | record.bytes)
+    }
+
     fn revisit(
         &mut self,
         line: usize,
         new: AccessRecord,
         view: &OrderView,
-        conflicts: &mut Vec<Conflict>,
+        conflicts: &mut Vec<Collision>,
     ) {
         let (mut crowded, mut observed, mut same_site) = (0, 0, 0);
+        let mut flag_bytes = None;
         for earlier in self.line(line).filter(|earlier| earlier.bytes & new.bytes != 0) {
             let overlap = earlier.bytes & new.bytes;
             let is_same_block = earlier.stamp.block == new.stamp.block;
-            if conflict(earlier.by.class, new.by.class, is_same_block) {
-                let unobserved =
+            if let Some(clash) = earlier.by.class.clash(new.by.class, is_same_block) {
+                let mut open =
                     if earlier.is_strong_write() { overlap & !observed } else { overlap };
-                conflicts
-                    .extend(unordered(earlier, &new, unobserved, view).filter(|_| unobserved != 0));
+                let mut is_on_flag = false;
+                if clash == Clash::Volatile {
+                    let flags = *flag_bytes.get_or_insert_with(|| self.flag_bytes(line, &new));
+                    is_on_flag = open & flags != 0 && earlier.by.in_place && new.by.in_place;
+                    open &= if is_on_flag { flags } else { !flags };
+                }
+                match unordered(earlier, &new, open, view).filter(|_| open != 0) {
+                    Some(conflict) => conflicts.push(Collision { conflict, clash, is_on_flag }),
+                    None if new.by.is_read_only => conflicts.push(stale(earlier, &new, overlap)),
+                    None => {}
+                }
             }
             if earlier.by.observes && new.by.class.strength == Strength::Plain {
                 observed |= overlap & !seen_by_none(earlier, &new, overlap, view);
@@ -268,7 +312,10 @@ impl History {
             if overlap != 0
                 && follows_writes
                 && earlier.is_strong_write()
-                && !conflict(earlier.by.class, new.by.class, is_same_block)
+                && matches!(
+                    earlier.by.class.clash(new.by.class, is_same_block),
+                    None | Some(Clash::Volatile)
+                )
             {
                 earlier.bytes &= !overlap;
             } else if overlap != 0 && earlier.by.site == new.by.site {

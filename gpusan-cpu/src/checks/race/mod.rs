@@ -10,6 +10,12 @@
 //! - A relaxed read acquires; only the writer needs a fence.
 //! - What threads fenced before a barrier, any of them may release after it.
 //!
+//! Where it is stricter than the model, it is for code that is seldom meant: `volatile` accesses race with
+//! each other, unless their word is a flag, which is one that some thread polls. [`signals`] tells
+//! whether a flag without a fence lay between them.
+//!
+//! A load through the read-only cache races with every earlier store of the launch, ordered or not.
+//!
 //! What it can miss:
 //! - A race that this run's lock order hides. Seeds vary that order.
 //! - In kernels that order threads by fences, named barriers or partial warps: a race with only
@@ -27,39 +33,34 @@ mod history;
 mod order;
 mod report;
 mod shared;
+mod signals;
 mod singles;
 
+use std::collections::{HashMap, HashSet};
 use std::num::NonZeroU16;
 use std::sync::{Arc, Mutex};
 
-use gpusan_core::fault::AccessMode;
+use gpusan_ptx::ir::FunctionId;
 
 use self::copies::AsyncCopies;
 use self::global::{GlobalHistories, GlobalHistory};
-use self::history::{Accessor, Conflict};
+use self::history::{Accessor, Collision};
 use self::order::{BlockOrder, GridOrder};
 use self::shared::SharedHistory;
+use self::signals::{BlockSignals, GridSignals};
 use super::{CheckContext, KernelCheck, SyncEvent};
 use crate::launch::grid::Grid;
 use crate::launch::paths::ProgramPoint;
-use crate::lock;
 use crate::memory::access::{AccessPurpose, Backing, ObjectAccess};
 use crate::memory::runs::{LINE, LaneRun, LaneRuns};
-use crate::program::{AccessClass, Scope, Strength};
+use crate::program::{AccessClass, Atomic, Scope, Strength, Update};
 use crate::registers::{LaneMask, lanes_in};
+use crate::{lock, mbarrier};
 
 /// Whether two unordered accesses to one byte are a race.
 #[inline]
 fn conflict(a: AccessClass, b: AccessClass, same_block: bool) -> bool {
-    let one_writes = a.mode != AccessMode::Read || b.mode != AccessMode::Read;
-    one_writes
-        && match (a.strength, b.strength) {
-            (Strength::Plain, _)
-            | (_, Strength::Plain)
-            | (Strength::Volatile, Strength::Volatile) => true,
-            (Strength::Scoped(a), Strength::Scoped(b)) => !same_block && a.min(b) == Scope::Block,
-            _ => false,
-        }
+    a.clash(b, same_block).is_some()
 }
 
 #[derive(Default)]
@@ -72,18 +73,22 @@ pub struct RaceCheck {
 #[derive(Default)]
 struct LaunchRaces {
     order: GridOrder,
+    signals: GridSignals,
     histories: GlobalHistories,
     /// The faults that have poisoned threads. A record holds an index here, to stay small.
     causes: Mutex<Vec<ProgramPoint>>,
+    /// For each function that has raced, its loads that decide who comes to a barrier.
+    steering_loads: Mutex<HashMap<FunctionId, HashSet<u32>>>,
 }
 
 #[derive(Default)]
 struct BlockRaces {
     order: BlockOrder,
+    signals: BlockSignals,
     shared: SharedHistory,
     copies: AsyncCopies,
     /// What the run under way races with.
-    conflicts: Vec<Conflict>,
+    conflicts: Vec<Collision>,
     /// Whether any thread has used a strong read, which hints at what a race lacks.
     has_observed: bool,
 }
@@ -99,6 +104,7 @@ impl KernelCheck for RaceCheck {
 
     fn start_block(&mut self, _grid: &Grid, block: u64) {
         self.block.order.restart(block);
+        self.block.signals = BlockSignals::default();
         self.block.shared.clear();
         self.block.copies.clear();
         self.block.has_observed = false;
@@ -120,7 +126,7 @@ impl KernelCheck for RaceCheck {
     }
 
     fn on_sync(&mut self, cx: &mut CheckContext, event: &SyncEvent, lanes: LaneMask) {
-        let BlockRaces { order, shared, copies, .. } = &mut self.block;
+        let BlockRaces { order, signals, shared, copies, .. } = &mut self.block;
         match *event {
             _ if !cx.grid.launch.checks.race => {}
             SyncEvent::Fence(scope) => order.fence(cx.warp, lanes, scope),
@@ -129,14 +135,17 @@ impl KernelCheck for RaceCheck {
             SyncEvent::PassPartial(barrier) => order.pass_partial(cx.warp, lanes, barrier),
             SyncEvent::Complete { barrier, is_whole } => {
                 order.complete(barrier, is_whole);
+                signals.pass_barrier();
                 if is_whole {
                     shared.clear();
                 }
             }
             SyncEvent::CommitCopies => copies.commit(cx.warp, lanes),
-            SyncEvent::WaitForCopies(groups) => {
-                copies.wait(order.view(cx.warp), groups, lanes, shared)
+            SyncEvent::WaitForCopies(groups) => copies.wait(order, cx.warp, groups, lanes, shared),
+            SyncEvent::TieCopies(barriers) => {
+                copies.tie(cx.warp, lanes, order.tie_copies(cx.warp, lanes, barriers))
             }
+            SyncEvent::PassMbarrier(barriers) => order.pass_mbarrier(cx.warp, lanes, barriers),
             SyncEvent::BrokenExchange(..) | SyncEvent::Scattered { .. } => {}
         }
     }
@@ -161,13 +170,13 @@ impl LaunchRaces {
     #[inline(always)]
     fn accessor(&self, cx: &CheckContext, part: &ObjectAccess) -> Accessor {
         let (access, is_global) = (part.access, matches!(part.backing, Backing::Global { .. }));
-        let class = if is_global { access.class.in_global_memory() } else { access.class };
         Accessor {
             site: cx.point_of(access.site),
-            class,
+            class: access.class,
             size: access.size,
-            observes: access.observes && class.strength != Strength::Volatile,
+            observes: access.observes && (is_global || access.class.strength != Strength::Volatile),
             in_place: access.in_place,
+            is_read_only: access.is_read_only,
             cause: cx.poison.of_first(part.lanes).0.and_then(|cause| self.number_of(cause)),
         }
     }
@@ -216,7 +225,8 @@ impl BlockRaces {
         };
         self.has_observed |= access.observes;
         let is_strong = access.observes || access.class.strength != Strength::Plain;
-        let signals = is_strong && grid.program.traits.orders_finely;
+        let signals = is_strong
+            && (grid.program.traits.orders_finely || grid.program.traits.has_bare_signals());
         if matches!(recorder, Recorder::Nobody) && !signals {
             return false;
         }
@@ -250,37 +260,66 @@ impl BlockRaces {
                 if lanes_collide || !self.conflicts.is_empty() {
                     self.report_run(launch, cx, *part, run, piece.offset % LINE, lanes_collide);
                 }
+                let parity = if signals { mbarrier_parity(cx, part, run) } else { None };
                 let has_written = write(cx, run);
                 drop(page);
                 if signals {
-                    self.signal(launch, cx.warp, *part, run.lanes, has_written);
+                    self.signal(launch, cx, *part, run, has_written, parity);
                 }
             }
         }
         true
     }
 
-    /// What a strong access does to the order: a read acquires, and a write releases.
+    /// What a strong access does to the order: a read acquires, and a write releases. `parity` is what
+    /// [`mbarrier_parity`] gave before the access.
     #[inline(never)]
     fn signal(
         &mut self,
         launch: &LaunchRaces,
-        warp: usize,
+        cx: &CheckContext,
         part: ObjectAccess,
-        lanes: LaneMask,
+        run: LaneRun,
         has_written: bool,
+        parity: Option<u8>,
     ) {
+        let (warp, access, traits) = (cx.warp, part.access, cx.grid.program.traits);
         // Each block has its own shared memory, at the same addresses.
-        let is_for_device = matches!(part.backing, Backing::Global { .. })
-            && part.access.class.strength != Strength::Scoped(Scope::Block);
+        let is_global = matches!(part.backing, Backing::Global { .. });
+        let is_for_device = is_global && access.class.strength != Strength::Scoped(Scope::Block);
         let grid = is_for_device.then_some(&launch.order);
-        for lane in lanes_in(lanes) {
-            if part.access.observes {
-                self.order.acquire(warp, lane, part.address(lane), grid);
+        let grid_signals = is_global.then_some(&launch.signals);
+        for lane in lanes_in(run.lanes) {
+            let address = part.address(lane);
+            if parity.is_some() {
+                let ends_phase = mbarrier_parity(cx, &part, run) != parity;
+                self.order.arrive_at_mbarrier(warp, lane, address, access, ends_phase);
+            } else if traits.orders_finely {
+                if access.observes {
+                    self.order.acquire(warp, lane, address, grid);
+                }
+                if has_written {
+                    self.order.release(warp, lane, address, grid, access);
+                }
             }
-            if has_written {
-                self.order.release(warp, lane, part.address(lane), grid, part.access);
+            if traits.has_bare_signals() {
+                if access.observes && access.class.strength != Strength::Volatile {
+                    self.signals.receive(warp, address, grid_signals);
+                }
+                if has_written {
+                    let past = self.order.past_of_lane(warp, lane);
+                    self.signals.send(warp, address, past, grid_signals);
+                }
             }
         }
     }
+}
+
+/// The parity of the present phase, if the access is an arrival at an `mbarrier`.
+#[inline(always)]
+fn mbarrier_parity(cx: &CheckContext, part: &ObjectAccess, run: LaneRun) -> Option<u8> {
+    let arrives =
+        matches!(part.purpose, AccessPurpose::Atomic(Atomic { update: Update::Arrive { .. }, .. }));
+    (arrives && matches!(part.backing, Backing::Shared { .. }))
+        .then(|| mbarrier::parity(cx.scratch.shared, run.offset))
 }

@@ -35,6 +35,17 @@ impl Epoch {
     fn thread_key(self, lane: usize) -> u64 {
         u64::from(self.block) << 11 | u64::from(self.warp) << 5 | lane as u64
     }
+
+    /// A thread's asynchronous copies run beside it, so they have a clock of their own.
+    pub fn copies_key(self, lane: usize) -> u64 {
+        self.thread_key(lane) | 1 << 63
+    }
+
+    /// Whether a clock holds what this lane did at this time.
+    pub fn is_in(self, known: &VectorClock, lane: usize) -> bool {
+        let keys = [self.block_key(), self.warp_key(), self.thread_key(lane)];
+        keys.into_iter().any(|key| self.clock < known.get(key))
+    }
 }
 
 /// The accesses that a thread *knows*, that is, is ordered after; or that any of several threads does.
@@ -71,7 +82,7 @@ impl Horizon {
 }
 
 /// What has been released through each address.
-type Released = HashMap<u64, VectorClock>;
+pub type Released = HashMap<u64, VectorClock>;
 
 #[derive(Default)]
 pub struct GridOrder(Mutex<Released>);
@@ -83,9 +94,21 @@ pub struct BlockOrder {
     floor: u32,
     common: Horizon,
     released: Released,
+    /// What each thread's last releasing write to an address released, to its block and to the device.
+    /// Its later strong writes there release the same.
+    release_heads: HashMap<(u64, usize, usize), [VectorClock; 2]>,
+    mbarriers: HashMap<u64, Phases>,
     warps: Vec<WarpOrder>,
     /// What the threads that have arrived at each barrier with a thread count know.
     arrived: BTreeMap<usize, Horizon>,
+}
+
+/// What has been released to an `mbarrier`. Only those who find a phase over learn of it.
+#[derive(Default)]
+struct Phases {
+    arrived: VectorClock,
+    /// What had arrived when the last phase ended.
+    completed: VectorClock,
 }
 
 #[derive(Default)]
@@ -130,6 +153,13 @@ impl OrderView<'_> {
     #[inline(always)]
     pub fn knows_more_than_floors(&self) -> bool {
         self.warp.lanes.is_some() || !self.block.common.known.is_empty()
+    }
+
+    /// Whether `lane` is ordered after the end of a copy that another lane started at that time.
+    pub fn follows_copy(&self, started: Epoch, copier: usize, lane: usize) -> bool {
+        let own = self.warp.lanes.as_ref().map(|lanes| &lanes[lane].known);
+        let mut all = own.into_iter().chain([&self.block.common.known]);
+        all.any(|known| started.clock < known.get(started.copies_key(copier)))
     }
 
     /// The lanes among `earlier_lanes`, above the floors, that are not ordered before `lane`.
@@ -199,6 +229,11 @@ impl BlockOrder {
             past.join_lanes(own, lanes);
         }
         past
+    }
+
+    /// All that one lane knows and has done.
+    pub fn past_of_lane(&mut self, warp: usize, lane: usize) -> VectorClock {
+        self.past_of(warp, 1 << lane).known
     }
 
     pub fn arrive(&mut self, warp: usize, lanes: LaneMask, barrier: usize) {
@@ -272,13 +307,17 @@ impl BlockOrder {
         grid: Option<&GridOrder>,
         access: &LoweredAccess,
     ) {
-        let own = self.warps[warp].lanes.as_ref().map(|lanes| lanes[lane].clone());
-        let Horizon { mut fenced_for_block, mut fenced_for_device, .. } = own.unwrap_or_default();
+        let [mut fenced_for_block, mut fenced_for_device] = self.fenced(warp, lane, access);
         if access.releases {
-            fenced_for_block = self.past_of(warp, 1 << lane).known;
-            fenced_for_device = fenced_for_block.clone();
+            let for_device = grid.map(|_| fenced_for_device.clone()).unwrap_or_default();
+            let head = self.release_heads.entry((address, warp, lane)).or_default();
+            head[0] = fenced_for_block.clone();
+            head[1].join(&for_device);
+        } else if let Some([for_block, for_device]) = self.release_heads.get(&(address, warp, lane))
+        {
+            fenced_for_block.join(for_block);
+            fenced_for_device.join(for_device);
         }
-        fenced_for_device.join(&self.common.fenced_for_device);
         let publish = |released: &mut Released, past: VectorClock| {
             if access.class.mode == AccessMode::Write {
                 released.remove(&address);
@@ -291,5 +330,59 @@ impl BlockOrder {
         if let Some(grid) = grid {
             publish(&mut lock(&grid.0), fenced_for_device);
         }
+    }
+
+    /// What a strong write releases to its block, and to the device.
+    fn fenced(&mut self, warp: usize, lane: usize, access: &LoweredAccess) -> [VectorClock; 2] {
+        let own = self.warps[warp].lanes.as_ref().map(|lanes| lanes[lane].clone());
+        let Horizon { mut fenced_for_block, mut fenced_for_device, .. } = own.unwrap_or_default();
+        if access.releases {
+            fenced_for_block = self.past_of_lane(warp, lane);
+            fenced_for_device = fenced_for_block.clone();
+        }
+        fenced_for_device.join(&self.common.fenced_for_device);
+        [fenced_for_block, fenced_for_device]
+    }
+
+    /// An arrival at an `mbarrier`, which may be the one that `ends_phase`.
+    pub fn arrive_at_mbarrier(
+        &mut self,
+        warp: usize,
+        lane: usize,
+        address: u64,
+        access: &LoweredAccess,
+        ends_phase: bool,
+    ) {
+        let [past, _] = self.fenced(warp, lane, access);
+        let phases = self.mbarriers.entry(address).or_default();
+        phases.arrived.join(&past);
+        if ends_phase {
+            phases.completed = phases.arrived.clone();
+        }
+    }
+
+    pub fn pass_mbarrier(&mut self, warp: usize, lanes: LaneMask, addresses: &Lanes<u64>) {
+        for lane in lanes_in(lanes) {
+            if let Some(phases) = self.mbarriers.get(&addresses[lane]) {
+                self.warps[warp].lane(lane).known.join(&phases.completed);
+            }
+        }
+    }
+
+    /// Makes the end of the lanes' copies so far a part of each one's barrier's phase. Gives the time.
+    pub fn tie_copies(&mut self, warp: usize, lanes: LaneMask, addresses: &Lanes<u64>) -> u32 {
+        self.clock += 1;
+        let now = self.now(warp);
+        for lane in lanes_in(lanes) {
+            let phases = self.mbarriers.entry(addresses[lane]).or_default();
+            phases.arrived.raise(now.copies_key(lane), now.clock);
+        }
+        now.clock
+    }
+
+    /// The lane has itself waited for the copies that it started before `time`.
+    pub fn await_copies(&mut self, warp: usize, lane: usize, time: u32) {
+        let key = self.now(warp).copies_key(lane);
+        self.warps[warp].lane(lane).known.raise(key, time);
     }
 }

@@ -2,18 +2,19 @@
 
 use gpusan_core::Kind;
 use gpusan_core::fault::{self, AccessMode, Fault};
-use gpusan_core::policy::race::{Circumstances, Reach, advice, advice_for_early_read, side_order};
+use gpusan_core::policy::race::{self, Circumstances, Clash, Reach};
+use gpusan_ptx::analysis::steering::barrier_steering_loads;
 
-use super::history::Accessor;
+use super::history::{Accessor, Collision};
 use super::{BlockRaces, LaunchRaces};
-use crate::address::Tag;
 use crate::checks::CheckContext;
 use crate::launch::faults::{FaultyThreads, RaceKey};
 use crate::launch::grid::Thread;
-use crate::memory::access::ObjectAccess;
+use crate::lock;
+use crate::memory::access::{Backing, ObjectAccess};
 use crate::memory::runs::LaneRun;
 use crate::memory::staging::lane_bytes;
-use crate::program::Strength;
+use crate::program::Program;
 use crate::registers::{WARP, first_lane, lanes_in};
 
 /// One of a race's two accesses.
@@ -24,18 +25,29 @@ pub struct Racer {
 }
 
 pub struct RacePair {
-    pub sides: [Racer; 2],
-    pub object: Tag,
-    pub offset: i64,
+    /// The later access, and then the earlier.
+    sides: [Racer; 2],
+    clash: Clash,
+    offset: i64,
     /// How many of the running warp's threads it stands for.
-    pub threads: u32,
-    pub same_value: bool,
-    pub is_copy_in_flight: bool,
+    threads: u32,
+    is_same_value: bool,
+    is_signalled: bool,
 }
 
 impl RacePair {
-    pub fn new(sides: [Racer; 2], object: Tag, offset: i64, threads: u32) -> Self {
-        Self { sides, object, offset, threads, same_value: false, is_copy_in_flight: false }
+    pub fn new(sides: [Racer; 2], clash: Clash, offset: i64, threads: u32) -> Self {
+        Self { sides, clash, offset, threads, is_same_value: false, is_signalled: false }
+    }
+}
+
+impl LaunchRaces {
+    /// Whether the access loads a value that decides who comes to a barrier.
+    fn steers_barrier(&self, program: &Program, by: Accessor) -> bool {
+        let source = program.sources[by.site.pc as usize];
+        let find = || barrier_steering_loads(&program.module.functions[source.function]);
+        let mut known = lock(&self.steering_loads);
+        known.entry(source.function).or_insert_with(find).contains(&source.ptx_line)
     }
 }
 
@@ -60,15 +72,20 @@ impl BlockRaces {
             && (run.is_spread || lanes_in(run.lanes).all(agrees));
         // Each thread counts once, however many it races with.
         let mut uncounted = lane_count;
-        if lanes_collide {
+        if let Some(clash) = by.class.clash(by.class, true).filter(|_| lanes_collide) {
             let lowest_two = [run.lanes, run.lanes & (run.lanes - 1)];
             let sides = lowest_two.map(|lanes| Racer { by, thread: cx.thread(lanes) });
-            let race = RacePair::new(sides, part.tag, start, std::mem::take(&mut uncounted));
-            self.report(launch, cx, RacePair { same_value: stores_one_value, ..race });
+            let race = RacePair::new(sides, clash, start, std::mem::take(&mut uncounted));
+            self.report(launch, cx, &part, RacePair { is_same_value: stores_one_value, ..race });
         }
-        while let Some(conflict) = self.conflicts.pop() {
+        while let Some(Collision { conflict, clash, is_on_flag }) = self.conflicts.pop() {
             let (earlier, bytes) = (conflict.earlier, conflict.bytes >> in_line);
-            let same_value = stores_one_value
+            let is_signalled =
+                self.signals.has_heard(cx.warp, earlier.stamp, conflict.earlier_lane);
+            if is_on_flag && is_signalled {
+                continue;
+            }
+            let is_same_value = stores_one_value
                 && earlier.by.class.mode == AccessMode::Write
                 && cx.worker.staging.equals(cx.scratch.bytes(part.backing), run, bytes);
             let (block, warp) = (earlier.stamp.block.into(), earlier.stamp.warp.into());
@@ -80,13 +97,20 @@ impl BlockRaces {
             let threads = uncounted.min(if run.is_spread { spread } else { lane_count });
             uncounted -= threads;
             let offset = start + i64::from(bytes.trailing_zeros());
-            let race = RacePair::new(sides, part.tag, offset, threads);
-            self.report(launch, cx, RacePair { same_value, ..race });
+            let race = RacePair::new(sides, clash, offset, threads);
+            self.report(launch, cx, &part, RacePair { is_same_value, is_signalled, ..race });
         }
     }
 
-    pub(super) fn report(&self, launch: &LaunchRaces, cx: &mut CheckContext, mut race: RacePair) {
-        race.sides.sort_by_key(|side| side_order(side.by.class.mode, side.by.site, side.thread));
+    pub(super) fn report(
+        &self,
+        launch: &LaunchRaces,
+        cx: &mut CheckContext,
+        part: &ObjectAccess,
+        mut race: RacePair,
+    ) {
+        let is_read_first = race.sides[1].by.class.mode == AccessMode::Read;
+        race.sides.sort_by_key(|it| race::side_order(it.by.class.mode, it.by.site, it.thread));
         let (grid, [first, second]) = (cx.grid, race.sides);
         let reach = match (first.thread, second.thread) {
             (a, b) if a.block != b.block => Reach::Grid,
@@ -94,15 +118,23 @@ impl BlockRaces {
             _ => Reach::Warp,
         };
         let traits = grid.program.traits;
-        let mut missing = advice(Circumstances {
+        let circumstances = Circumstances {
             reach,
-            is_scoped: race.sides.map(|it| matches!(it.by.class.strength, Strength::Scoped(_))),
-            is_update: first.by.in_place && second.by.in_place,
+            clash: race.clash,
+            is_in_shared_memory: matches!(part.backing, Backing::Shared { .. }),
+            is_same_value: race.is_same_value,
+            is_update: (race.sides.iter())
+                .all(|side| side.by.in_place || side.by.class.mode == AccessMode::Atomic),
             has_signals: self.has_observed && (traits.communicates || traits.orders_finely),
-            is_copy_in_flight: race.is_copy_in_flight,
-        });
+            is_signalled: race.is_signalled,
+            is_read_first,
+        };
+        if race::is_harmless(circumstances) {
+            return;
+        }
+        let (mut missing, leeway) = (race::advice(circumstances), race::leeway(circumstances));
         if cx.worker.unwritten_loads.contains(&second.by.site) {
-            missing = advice_for_early_read(missing, reach);
+            missing = race::advice_for_early_read(missing, reach);
         }
         let threads = FaultyThreads {
             point: first.by.site,
@@ -110,18 +142,18 @@ impl BlockRaces {
             count: u64::from(race.threads),
             cause: first.by.cause.or(second.by.cause).map(|number| launch.cause(number)),
         };
-        let key =
-            RaceKey { other: (second.by.site, second.thread), reach, same_value: race.same_value };
+        let key = RaceKey { other: (second.by.site, second.thread), reach, leeway };
         let [access, other_access] = (race.sides)
             .map(|side| fault::Access { mode: side.by.class.mode, bytes: side.by.size.into() });
         cx.worker.faults.add(grid, Kind::DataRace, threads, Some(key), || Fault::DataRace {
             access,
-            object: grid.describe(race.object).expect("only objects have a history"),
+            object: grid.describe(part.tag).expect("only objects have a history"),
             offset: race.offset,
             other_access,
             other: grid.threads_at(second.by.site, second.thread, 1),
             missing,
-            same_value: race.same_value,
+            leeway,
+            steers_barrier: race.sides.iter().any(|it| launch.steers_barrier(grid.program, it.by)),
         });
     }
 }

@@ -6,7 +6,7 @@
 use gpusan_core::fault::AccessMode;
 
 use super::conflict;
-use super::history::{AccessRecord, Accessor, Conflict, History};
+use super::history::{AccessRecord, Accessor, Collision, History};
 use super::order::{BlockOrder, Epoch, OrderView, WarpOrder};
 use crate::launch::grid::Grid;
 use crate::memory::runs::{LINE, LaneRun, LaneRuns, runs};
@@ -81,7 +81,7 @@ impl SharedHistory {
         by: Accessor,
         run: LaneRun,
         view: &OrderView,
-        conflicts: &mut Vec<Conflict>,
+        conflicts: &mut Vec<Collision>,
     ) {
         let record = AccessRecord::new(by, view.now, run);
         self.history.visit((run.offset / LINE) as usize, record, view, conflicts);

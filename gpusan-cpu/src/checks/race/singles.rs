@@ -56,7 +56,7 @@ impl Singles {
         let by = match cell.by {
             [0, _] => [number, 0],
             [only, 0] if is_same_thread && only == number => cell.by,
-            _ if !is_same_thread || cell.clock != clock => return None,
+            _ if !is_same_thread || cell.clock != clock || by.is_read_only => return None,
             [first, 0] => [first, number],
             both if both.contains(&number) => both,
             _ => return None,
