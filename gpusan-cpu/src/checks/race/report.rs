@@ -145,15 +145,20 @@ impl BlockRaces {
         let key = RaceKey { other: (second.by.site, second.thread), reach, leeway };
         let [access, other_access] = (race.sides)
             .map(|side| fault::Access { mode: side.by.class.mode, bytes: side.by.size.into() });
-        cx.worker.faults.add(grid, Kind::DataRace, threads, Some(key), || Fault::DataRace {
-            access,
-            object: grid.describe(part.tag).expect("only objects have a history"),
-            offset: race.offset,
-            other_access,
-            other: grid.threads_at(second.by.site, second.thread, 1),
-            missing,
-            leeway,
-            steers_barrier: race.sides.iter().any(|it| launch.steers_barrier(grid.program, it.by)),
+        cx.worker.faults.add(grid, (Kind::DataRace, part.tag), threads, Some(key), || {
+            Fault::DataRace {
+                access,
+                object: grid.describe(part.tag).expect("only objects have a history"),
+                offset: race.offset,
+                other_access,
+                other: grid.threads_at(second.by.site, second.thread, 1),
+                missing,
+                leeway,
+                steers_barrier: race
+                    .sides
+                    .iter()
+                    .any(|it| launch.steers_barrier(grid.program, it.by)),
+            }
         });
     }
 }
