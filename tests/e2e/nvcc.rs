@@ -45,6 +45,11 @@ fn the_libraries_compute_and_check_their_buffers() {
 }
 
 #[test]
+fn only_a_store_behind_a_flag_is_excused_in_the_toolkits_kernels() {
+    check("thrust.cu", "-arch=native");
+}
+
+#[test]
 fn compute_sanitizers_own_records_silence_the_same_faults() {
     let folder = TempDir::new().unwrap();
     build(folder.path(), "suppressed.cu -arch=native");
