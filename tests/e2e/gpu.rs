@@ -50,6 +50,8 @@ const EXCEPTIONS: &[Exception] = &[
     ("ordering::consumer_does_not_wait_at_the_named_barrier", MISSES_A_RACE),
     ("ordering::leader_publishes_before_its_block_has_written", MISSES_A_RACE),
     ("ordering::two_locks_guard_one_cell", MISSES_A_RACE),
+    ("ordering::release_then_a_relaxed_store_to_another_flag", MISSES_A_RACE),
+    ("ordering::flag_is_read_once_and_not_waited_for", MISSES_A_RACE),
     // So does any `__syncwarp` that both threads have been through.
     ("races::one_reader_is_left_out_of_the_warp_sync", MISSES_A_RACE),
     ("races::warp_syncs_in_the_wrong_order_pass_nothing", MISSES_A_RACE),

@@ -150,7 +150,12 @@ impl Lowering<'_> {
         let size = element.bytes() * parts.len() as u32;
         let access = self.access(address, load.space, size, class)?;
         let is_read_only = load.proxy == Proxy::ReadOnly;
-        self.emit_transfer(LoweredAccess { observes, is_read_only, ..access }, element, parts)
+        let is_ignored = self.idioms.ignored_reads.contains(&self.statement);
+        self.emit_transfer(
+            LoweredAccess { observes, is_ignored, is_read_only, ..access },
+            element,
+            parts,
+        )
     }
 
     fn load_kernel_parameter(&mut self, parts: &[Operand], start: u64, ty: Type) -> Option<()> {

@@ -175,7 +175,7 @@ impl Lowering<'_> {
         }
         // The sign bit holds the current phase. The awaited phase is over once the two differ.
         let sources = [self.derive(Opcode::Xor, Type::B64, &[state, awaited])?, self.wide(0)];
-        if !self.idioms.ignored_tests.contains(&self.statement) {
+        if !self.idioms.ignored_reads.contains(&self.statement) {
             self.emit_rare(Rare::TestedMbarrier { barrier: access, outcome: sources[0] });
         }
         let done = self.destination(done)??;

@@ -23,6 +23,8 @@ pub struct LoweredAccess {
     pub class: AccessClass,
     /// A non-plain read whose value is used. It synchronises with the release that wrote the value.
     pub observes: bool,
+    /// Its value makes no thread wait, so it does not synchronise after all.
+    pub is_ignored: bool,
     pub releases: bool,
     /// Half of a load and store that update one address, where an atomic was probably meant.
     pub in_place: bool,
@@ -35,7 +37,7 @@ pub struct LoweredAccess {
 impl LoweredAccess {
     /// A generic access at `base` that orders nothing.
     pub fn plain(base: Value, tag: Slot, size: u8, class: AccessClass, site: Pc) -> Self {
-        let (in_frame, observes, releases, in_place, is_read_only) = Default::default();
+        let (in_frame, observes, is_ignored, releases, in_place, is_read_only) = Default::default();
         Self {
             base,
             offset: 0,
@@ -45,6 +47,7 @@ impl LoweredAccess {
             size,
             class,
             observes,
+            is_ignored,
             releases,
             in_place,
             is_read_only,

@@ -118,16 +118,17 @@ impl Decoder<'_> {
         };
         let earlier =
             self.running.compiled.interface.race_sites[(race.other >> OTHER_SITE_SHIFT) as usize];
+        let is_in_shared_memory = matches!(memory, MemoryKind::Shared | MemoryKind::DynamicShared);
         Some(Circumstances {
             reach,
             clash,
-            is_in_shared_memory: matches!(memory, MemoryKind::Shared | MemoryKind::DynamicShared),
+            is_in_shared_memory,
             is_same_value: race.other & 1 == 1,
             is_update: (sides.iter())
                 .all(|own| own.kind.in_place || own.kind.class.mode == AccessMode::Atomic),
             has_signals: sync.signals,
             // A card does not follow signals, so any that the kernel waits for may have come between.
-            is_signalled: sync.listens,
+            is_signalled: if is_in_shared_memory { sync.listens_in_block } else { sync.listens },
             is_read_first: self.access_kind(earlier)?.class.mode == AccessMode::Read,
         })
     }

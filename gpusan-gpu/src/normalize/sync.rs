@@ -61,6 +61,8 @@ pub struct Synchronisation {
     pub signals: bool,
     /// Whether a loop waits on a poll, a relaxed load or an atomic.
     pub listens: bool,
+    /// The same, leaving out atomics on global memory, by which a block seldom orders its own threads.
+    pub listens_in_block: bool,
     /// Whether the answer to a test of an `mbarrier` decides anything. If not, arrivals order nothing.
     pub awaits_mbarriers: bool,
     /// The places that atomics, polls and relaxed accesses reach. Each says whether that is only by
@@ -112,7 +114,7 @@ impl Synchronisation {
                 Op::Mbarrier(own) => {
                     waits.insert(index);
                     sync.awaits_mbarriers |= matches!(own.action, MbarrierAction::Test { .. })
-                        && !idioms.ignored_tests.contains(&index);
+                        && !idioms.ignored_reads.contains(&index);
                 }
                 // It may be a wait of a kind that is not decoded.
                 Op::Unknown { .. } => {
@@ -135,7 +137,11 @@ impl Synchronisation {
                     sync.signals |=
                         class.mode != AccessMode::Atomic || swaps.contains(&access.effect);
                     if class.strength != Strength::Volatile {
-                        sync.listens |= observes && flow.is_in_loop(index);
+                        let listens = observes && flow.is_in_loop(index);
+                        sync.listens |= listens;
+                        sync.listens_in_block |= listens
+                            && (class.mode == AccessMode::Read
+                                || known.space != Some(Space::Global));
                         let is_blind = class.mode == AccessMode::Atomic && !observes;
                         sync.flags.insert((known.space, known.origin.clone(), is_blind));
                     }

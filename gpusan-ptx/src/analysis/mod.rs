@@ -9,3 +9,4 @@ pub mod shadow;
 pub mod steering;
 pub mod strength;
 pub mod unset;
+mod waits;

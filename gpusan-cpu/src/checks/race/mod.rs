@@ -295,7 +295,7 @@ impl BlockRaces {
                 let ends_phase = mbarrier_parity(cx, &part, run) != parity;
                 self.order.arrive_at_mbarrier(warp, lane, address, access, ends_phase);
             } else if traits.orders_finely {
-                if access.observes {
+                if access.observes && !access.is_ignored {
                     self.order.acquire(warp, lane, address, grid);
                 }
                 if has_written {
