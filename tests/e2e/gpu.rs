@@ -52,11 +52,16 @@ const EXCEPTIONS: &[Exception] = &[
     ("ordering::two_locks_guard_one_cell", MISSES_A_RACE),
     ("ordering::release_then_a_relaxed_store_to_another_flag", MISSES_A_RACE),
     ("ordering::flag_is_read_once_and_not_waited_for", MISSES_A_RACE),
+    ("mbarriers::read_after_a_test_that_failed", MISSES_A_RACE),
+    ("mbarriers::read_of_the_next_phase_after_waiting_for_the_last", MISSES_A_RACE),
     // So does any `__syncwarp` that both threads have been through.
     ("races::one_reader_is_left_out_of_the_warp_sync", MISSES_A_RACE),
     ("races::warp_syncs_in_the_wrong_order_pass_nothing", MISSES_A_RACE),
     // And so does an atomic whose result is used.
     ("idioms::plain_read_seeds_a_compare_and_swap_and_is_also_stored", MISSES_A_RACE),
+    // Volatile accesses to a flag are not checked, and any wait may have ordered volatile data.
+    ("volatile::grid_barrier_that_counts_without_an_atomic", MISSES_A_RACE),
+    ("volatile::shared_data_written_after_its_flag", &["missed data-race", "unexpected Warning"]),
     // The race shadow cannot count so many barriers.
     ("races::after_seventy_thousand_barriers", MISSES_A_RACE),
     // The shadows do not fit beside its shared memory.

@@ -29,8 +29,11 @@ impl FlatKernel {
                 let class = access.kind.class;
                 let writes = class.mode != AccessMode::Read;
                 if decoded.may_be_global() {
-                    let is_weak =
-                        matches!(class.strength, Strength::Plain | Strength::Scoped(Scope::Block));
+                    let is_weak = match class.strength {
+                        Strength::Plain | Strength::Scoped(Scope::Block) => true,
+                        Strength::Volatile => !self.sync.may_reach_flag(access, Space::Global),
+                        Strength::Scoped(_) => false,
+                    };
                     usages.entry(&access.origin).or_default().add(ObjectUse {
                         is_used: true,
                         writes,
