@@ -1,5 +1,7 @@
 //! What went wrong, as plain values. `gpusan-report` puts them into words.
 
+use std::ops::Range;
+
 use serde::{Deserialize, Serialize};
 
 use crate::Kind;
@@ -181,6 +183,14 @@ pub enum Fault {
         object: Object,
         offset: i64,
     },
+    /// An access outside the `array` that its pointer came from. Both that and `offset` count from the
+    /// start of the frame, which holds other arrays too.
+    OutOfLocalArray {
+        access: Access,
+        frame: Object,
+        array: Range<u64>,
+        offset: i64,
+    },
     UseAfterFree {
         access: Access,
         object: Object,
@@ -245,6 +255,11 @@ pub enum Fault {
         object: Object,
         bytes: BytePattern,
     },
+    /// Work that is not ordered after the stream-ordered allocation of memory that it touches.
+    UseBeforeAllocation {
+        mode: AccessMode,
+        object: Object,
+    },
     /// `others` are where the rest of the block, or of the warp, is.
     BarrierDivergence {
         split_warp: bool,
@@ -271,7 +286,7 @@ pub enum Fault {
 impl Fault {
     pub fn kind(&self) -> Kind {
         match self {
-            Fault::OutOfBounds { .. } => Kind::OutOfBounds,
+            Fault::OutOfBounds { .. } | Fault::OutOfLocalArray { .. } => Kind::OutOfBounds,
             Fault::UseAfterFree { .. } => Kind::UseAfterFree,
             Fault::Misaligned { .. } => Kind::Misaligned,
             Fault::InvalidAddress { .. } => Kind::InvalidAddress,
@@ -281,7 +296,7 @@ impl Fault {
                 Kind::UninitializedRead
             }
             Fault::DataRace { .. } => Kind::DataRace,
-            Fault::StreamRace { .. } => Kind::StreamRace,
+            Fault::StreamRace { .. } | Fault::UseBeforeAllocation { .. } => Kind::StreamRace,
             Fault::BarrierDivergence { .. } => Kind::BarrierDivergence,
             Fault::InvalidWarpSync(_) => Kind::InvalidWarpSync,
             Fault::Deadlock { .. } => Kind::Deadlock,
@@ -295,10 +310,12 @@ impl Fault {
     pub fn object(&self) -> Option<&Object> {
         match self {
             Fault::OutOfBounds { object, .. }
+            | Fault::OutOfLocalArray { frame: object, .. }
             | Fault::UseAfterFree { object, .. }
             | Fault::Leak { object }
             | Fault::UninitializedCopy { object, .. }
             | Fault::DataRace { object, .. }
+            | Fault::UseBeforeAllocation { object, .. }
             | Fault::StreamRace { object, .. } => Some(object),
             Fault::Misaligned { object, .. }
             | Fault::InvalidFree { object, .. }

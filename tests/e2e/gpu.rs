@@ -70,6 +70,11 @@ const EXCEPTIONS: &[Exception] = &[
     ("sync::later_launch_on_another_stream_releases_the_kernel", &["unexpected Warning unchecked"]),
     // NVIDIA's driver refuses the module, and the played one runs it unchecked.
     ("kinds::unchecked", &["missed unchecked", "unexpected Warning unchecked"]),
+    // The played driver has a graph's memory only within its own launch of the graph.
+    (
+        "waits::branch_forks_before_its_graphs_allocation",
+        &["missed stream-race", "unexpected Warning unchecked"],
+    ),
     // A card finds a deadlock only when the host stops the kernel.
     ("kinds::deadlock", ENDS_AT_THE_TIMEOUT),
     ("sync::lock_taken_twice_by_exchange", ENDS_AT_THE_TIMEOUT),
@@ -127,7 +132,7 @@ macro_rules! modules {
     };
 }
 
-modules!(bounds calls idioms init kinds language libraries lifetime mbarriers ordering races streams sync volatile);
+modules!(bounds calls idioms init kinds language libraries lifetime mbarriers memory ordering races streams sync volatile waits);
 
 #[test]
 #[should_panic = "kinds::data_race: no longer differs by `missed data-race`"]

@@ -30,6 +30,8 @@ pub struct LoweredAccess {
     pub in_place: bool,
     /// A load through the read-only cache, which need not see what this launch has stored.
     pub is_read_only: bool,
+    /// It is to a field of a word, and what the field held does not matter to it.
+    pub is_blind: bool,
     /// The first operation that makes this access for the same source line.
     pub site: Pc,
 }
@@ -51,6 +53,7 @@ impl LoweredAccess {
             releases,
             in_place,
             is_read_only,
+            is_blind: false,
             site,
         }
     }
@@ -63,6 +66,14 @@ pub struct Transfer {
     pub parts: Vec<Option<Value>>,
 }
 
+/// A load of a word, of which the checks see only one field.
+pub struct FieldLoad {
+    pub transfer: Transfer,
+    pub word: Value,
+    pub word_size: u8,
+}
+
+/// If `access` is narrower than `ty`, it is the field that the checks see of the word round it.
 pub struct Atomic {
     pub access: LoweredAccess,
     pub update: Update,

@@ -84,9 +84,9 @@ impl<'a> Definitions<'a> {
         Self { writers }
     }
 
-    /// Whether several statements write it, as they do a loop's counter.
-    pub(super) fn is_reassigned(&self, holder: Holder) -> bool {
-        self.writers.get(&holder).is_some_and(|writers| writers.len() > 1)
+    /// The statements that write a holder, each with its index.
+    pub fn writers(&self, holder: Holder) -> &[(usize, &'a Instruction)] {
+        self.writers.get(&holder).map_or(&[], Vec::as_slice)
     }
 
     /// All that `holders` depend on. `follow` sees each writer, and says whether to go on past it.
@@ -100,7 +100,7 @@ impl<'a> Definitions<'a> {
             if !reached.insert(holder) {
                 continue;
             }
-            for &(index, writer) in self.writers.get(&holder).into_iter().flatten() {
+            for &(index, writer) in self.writers(holder) {
                 if follow(index, writer) {
                     holders.extend(inputs(writer));
                 }

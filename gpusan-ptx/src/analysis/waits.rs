@@ -109,7 +109,7 @@ impl Origins {
                 _ => None,
             });
             origins.variables.extend(named);
-            let is_reassigned = |&id| definitions.is_reassigned(Holder::Register(id));
+            let is_reassigned = |&id| definitions.writers(Holder::Register(id)).len() > 1;
             if is_memory_load(writer) || writer.written().iter().any(is_reassigned) {
                 origins.changes.push(index);
             }

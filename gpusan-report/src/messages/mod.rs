@@ -74,6 +74,9 @@ pub fn word(observation: &Observation) -> Wording {
         Fault::OutOfBounds { access, object, offset } => {
             memory::out_of_bounds(*access, object, *offset, in_kernel)
         }
+        Fault::OutOfLocalArray { access, frame, array, offset } => {
+            memory::out_of_local_array(*access, frame, array, *offset)
+        }
         Fault::UseAfterFree { access, object, offset } => {
             memory::use_after_free(*access, object, *offset)
         }
@@ -104,6 +107,7 @@ pub fn word(observation: &Observation) -> Wording {
         Fault::StreamRace { mode, other_mode, object, bytes } => {
             sync::stream_race([*mode, *other_mode], object, *bytes)
         }
+        Fault::UseBeforeAllocation { mode, object } => sync::use_before_allocation(*mode, object),
         Fault::BarrierDivergence { split_warp, others } => {
             sync::divergence(*split_warp, observation.threads.as_ref(), others)
         }
