@@ -8,5 +8,7 @@ pub mod merged;
 pub mod narrow;
 pub mod provenance;
 pub mod shadow;
+pub mod steering;
 pub mod strength;
 pub mod unset;
+mod waits;
