@@ -135,6 +135,8 @@ pub enum Gap {
     Instruction { text: String },
     /// A call to a device function that the module does not define; the launch ends.
     UndefinedFunction { name: String },
+    /// A kernel's call of the CUDA runtime, such as a launch; its own launch ends.
+    DeviceRuntime { function: String },
     /// A stated limit, such as the call depth, was passed; the work is not done.
     Limit { what: String, limit: u64 },
     /// An entry point, or a use of one, that the runtime does not implement.
@@ -143,6 +145,8 @@ pub enum Gap {
     NoPtx { name: String, ran: bool },
     /// PTX for a newer architecture than the emulated one, which therefore does not load.
     NewerPtx { needed: u32, emulated: u32 },
+    /// Code that `ptxas` has not judged: with its complaint, or with none if there is no `ptxas`.
+    NotAssembled { complaint: Option<String> },
     /// Something that ran, but without some of the checks.
     Partial { what: String },
     /// A kernel that has PTX, and that a card still ran as it is.
@@ -151,7 +155,7 @@ pub enum Gap {
     Omitted(Omission),
     /// More than this many distinct faults were waiting on a card, and the rest are lost.
     LogFull { limit: u64 },
-    /// A recursion on a card used up its stack of this many bytes; the launch ends.
+    /// A recursion on a card used up gpusan's own stack, of this many bytes; the launch ends.
     RecursionTooDeep { limit: u64 },
     /// A fault in gpusan itself.
     Internal { message: String },
@@ -181,6 +185,11 @@ pub enum Fault {
         access: Access,
         address: u64,
         why: BadAddress,
+    },
+    /// Sited at the call, whose own frame has `frame` bytes.
+    StackOverflow {
+        limit: u64,
+        frame: u64,
     },
     InvalidFree {
         object: Option<Object>,
@@ -252,6 +261,7 @@ impl Fault {
             Fault::UseAfterFree { .. } => Kind::UseAfterFree,
             Fault::Misaligned { .. } => Kind::Misaligned,
             Fault::InvalidAddress { .. } => Kind::InvalidAddress,
+            Fault::StackOverflow { .. } => Kind::StackOverflow,
             Fault::InvalidFree { .. } => Kind::InvalidFree,
             Fault::Leak { .. } => Kind::Leak,
             Fault::UninitializedUse { .. } | Fault::UninitializedCopy { .. } => {

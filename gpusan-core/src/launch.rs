@@ -44,6 +44,8 @@ pub struct Launch<'a> {
     pub variables: &'a [u64],
     /// For a cooperative launch, the address of [`GRID_WORKSPACE_BYTES`] zeroed bytes.
     pub grid_workspace: Option<u64>,
+    /// Set if the kernel's calls could overflow a card's stack.
+    pub stack: Option<DeviceStack<'a>>,
     pub multiprocessors: u32,
     pub checks: Checks,
     /// Varies the order of blocks, warps and lanes.
@@ -52,6 +54,14 @@ pub struct Launch<'a> {
     pub coverage: bool,
     /// The most host threads to use.
     pub workers: usize,
+}
+
+/// A thread's stack on a card. It overflows once the frames of its calls add up to more than `limit`.
+#[derive(Clone, Copy, Debug)]
+pub struct DeviceStack<'a> {
+    pub limit: u64,
+    /// The bytes of each function's frame in machine code, by its index in the module.
+    pub frames: &'a [u32],
 }
 
 /// The size of the memory through which a cooperative grid synchronises.

@@ -10,6 +10,18 @@ pub enum Obstacle {
     DoesNotCompile(String),
     /// The device refused the shadow memory, with this message.
     NoMemory(String),
+    /// gpusan's parser refused the module, with this message.
+    Unreadable {
+        kernel: String,
+        why: String,
+    },
+    /// The instrumented kernel could not be launched this time.
+    NotLaunched {
+        kernel: String,
+        why: String,
+    },
+    /// It calls the CUDA runtime, as a launch from a kernel does.
+    DeviceRuntime,
     ReservedName,
     RegisterParameter,
     TextureReference,

@@ -71,6 +71,8 @@ pub struct Settings {
     pub dormant: bool,
     /// NVIDIA's own NVRTC, which the runtime's stands in front of.
     pub nvrtc: Option<PathBuf>,
+    /// NVIDIA's assembler, which says whether a module loads and what its kernels need.
+    pub ptxas: Option<PathBuf>,
     /// NVIDIA's own driver, for the GPU back end.
     pub driver: Option<PathBuf>,
     /// A folder for results that are worth keeping between runs.
@@ -100,6 +102,7 @@ impl Default for Settings {
             coverage: false,
             dormant: false,
             nvrtc: None,
+            ptxas: None,
             driver: None,
             cache: None,
             kernel_packages: None,

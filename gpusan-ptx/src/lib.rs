@@ -7,6 +7,8 @@ pub mod analysis;
 pub mod op;
 mod syntax;
 
+pub use syntax::architecture::{Architecture, Portability};
 pub use syntax::link::{LinkError, link};
 pub use syntax::parse::{Outline, ParseError, parse};
+pub use syntax::spans::{KernelSpan, kernel_spans};
 pub use syntax::{fatbin, instruction, ir, limits};

@@ -12,6 +12,8 @@ pub struct Refusal {
     pub cause: Cause,
     /// The bytes that the refused work was to write. The policy links reads of them to this refusal.
     pub targets: Vec<Span>,
+    /// What a driver would write to the log of a load or a link.
+    pub log: Option<Box<str>>,
 }
 
 #[derive(Debug)]
@@ -32,7 +34,7 @@ pub enum Cause {
 
 impl Refusal {
     pub fn new(code: Code, cause: Cause) -> Self {
-        Self { code, cause, targets: Vec::new() }
+        Self { code, cause, targets: Vec::new(), log: None }
     }
 
     pub fn expected(code: Code) -> Self {
@@ -67,6 +69,15 @@ impl Refusal {
 
     pub fn is(&self, code: Code) -> bool {
         self.number() == code as u32
+    }
+
+    /// Whether it says that a module's code cannot run on the device. Like a refused launch, that
+    /// leaves work undone.
+    pub fn is_of_code(&self) -> bool {
+        use Code::*;
+        [CUDA_ERROR_INVALID_PTX, CUDA_ERROR_NO_BINARY_FOR_GPU, CUDA_ERROR_UNSUPPORTED_PTX_VERSION]
+            .into_iter()
+            .any(|code| self.is(code))
     }
 
     /// The same refusal under another code.

@@ -6,6 +6,7 @@
 //! - `process`: the one instance, and `viewer`, which turns a dormant process's checks on and off;
 //! - `backend`: the emulated driver and the passthrough to NVIDIA's; beside it `routines`, which
 //!   compute for cuBLAS and cuRAND, and `nvrtc`, which stands in front of the compiler;
+//! - `ptxas`: asks NVIDIA's assembler what loads, and what kernels need;
 //! - `abi`: the driver API's C types;
 //! - `model`: commands, graphs, and the host checks that both back ends submit them through;
 //! - `error`, and `os`, which knows nothing of CUDA.
@@ -18,6 +19,7 @@ mod model;
 mod nvrtc;
 mod os;
 mod process;
+mod ptxas;
 mod routines;
 mod viewer;
 

@@ -15,6 +15,7 @@ use crate::model::clock::Seq;
 use crate::model::leaks::ThreadRoots;
 use crate::model::reporter::Reporter;
 use crate::nvrtc::Nvrtc;
+use crate::os::float_mode::DefaultFloatMode;
 use crate::os::{exit, modules};
 
 /// How long `exit` waits for work that waits in turn for the program.
@@ -149,6 +150,7 @@ extern "C" fn after_fork_in_child() {
 extern "C" fn at_exit() {
     if let Some(runtime) = Runtime::started().filter(|_| !exit::is_exiting()) {
         let leaks = (Seq::default(), ThreadRoots::at_exit());
+        let _mode = DefaultFloatMode::enter();
         let (backend, reporter) = (runtime.backend(), runtime.reporter);
         reporter.die_on_panic(|| backend.end_work());
         let leaks = (!reporter.is_dormant()).then_some(leaks);

@@ -5,10 +5,10 @@
 
 mod support;
 
-use std::ffi::{CString, c_void};
+use std::ffi::c_void;
 
 use gpusan_core::protocol::Settings;
-use support::{SET_UP, Script, own_case, run_child};
+use support::{SET_UP, Script, own_case, real_entry_point, run_child};
 
 /// Sections start with `##`. After a call come `=> ANSWER` and, where we differ on purpose, `| OURS`.
 const RECORDING: &str = include_str!("real_driver.txt");
@@ -69,15 +69,6 @@ fn answers_equal_the_recorded_ones() {
     let wrong: Vec<_> =
         pairs.filter(is_wrong).map(|(line, ours)| format!("{line}, but we give {ours}")).collect();
     assert!(wrong.is_empty(), "{} differ:\n{}", wrong.len(), wrong.join("\n"));
-}
-
-fn real_entry_point(name: &str) -> Option<*const c_void> {
-    let name = CString::new(name).unwrap();
-    // SAFETY: both names are terminated.
-    let found = unsafe {
-        libc::dlsym(libc::dlopen(c"libcuda.so.1".as_ptr(), libc::RTLD_NOW), name.as_ptr())
-    };
-    (!found.is_null()).then_some(found.cast_const())
 }
 
 #[test]

@@ -68,6 +68,7 @@ pub fn examine() -> Result<Exit> {
     };
     line("nvcc", toolkit.nvcc.as_ref().map(describe).as_deref().unwrap_or(NO_COMPILER));
     line("NVRTC", toolkit.nvrtc.as_deref().map(shown).as_deref().unwrap_or(NO_COMPILER));
+    line("ptxas", toolkit.ptxas.as_deref().map(shown).as_deref().unwrap_or(NO_COMPILER));
     let driver = backend::probe();
     line(
         "GPU",

@@ -108,6 +108,7 @@ impl Session {
             deep: options.deep.unwrap_or(false),
             coverage,
             nvrtc: toolkit.nvrtc.clone(),
+            ptxas: toolkit.ptxas.clone(),
             driver: driver.as_ref().map(|driver| driver.path.clone()),
             cache: files::cache(),
             ..Settings::default()

@@ -23,12 +23,14 @@ const ROOT_VARIABLES: &[&str] = &["CUDA_HOME", "CUDA_PATH", "CUDA_ROOT", "CUDA_T
 const SYSTEM_ROOTS: [&str; 2] = ["/usr/local/cuda", "/opt/cuda"];
 const NVRTC_NAMES: &[&str] =
     &["libnvrtc.so", "libnvrtc.so.13", "libnvrtc.so.12", "libnvrtc.so.11.2"];
+const PTXAS_PATHS: [&str; 2] = ["bin/ptxas", "../cuda_nvcc/bin/ptxas"];
 
 /// Either compiler may be missing: a project that loads ready PTX needs neither.
 #[derive(Clone, Debug, Default)]
 pub struct Toolkit {
     pub nvcc: Option<PathBuf>,
     pub nvrtc: Option<PathBuf>,
+    pub ptxas: Option<PathBuf>,
     /// The version whose headers a build sees.
     pub major: Major,
 }
@@ -71,7 +73,13 @@ impl Toolkit {
             .filter(|path| !library::is_runtime(path))
             .filter_map(|path| path.canonicalize().ok())
             .find(|path| !path.iter().any(|folder| folder == "stubs"));
-        Self { nvcc, nvrtc, major: Major::default() }
+
+        // The compilers' own is sure to know their PTX. In NVIDIA's wheels it may lie apart.
+        let own = nvcc.iter().chain(&nvrtc).filter_map(|compiler| root_of(compiler));
+        let in_roots = own.chain(roots()).flat_map(|root| PTXAS_PATHS.map(|path| root.join(path)));
+        let mut candidates = in_roots.chain(which::which("ptxas"));
+        let ptxas = candidates.find(|path| path.is_file()).and_then(|it| it.canonicalize().ok());
+        Self { nvcc, nvrtc, ptxas, major: Major::default() }
     }
 
     fn release(&self) -> Option<Release> {
@@ -102,7 +110,7 @@ impl Toolkit {
     }
 
     fn is_complete(&self) -> bool {
-        self.nvcc.is_some() && self.nvrtc.is_some()
+        self.nvcc.is_some() && self.nvrtc.is_some() && self.ptxas.is_some()
     }
 
     pub fn is_empty(&self) -> bool {

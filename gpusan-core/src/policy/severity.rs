@@ -19,7 +19,7 @@ pub fn severity(fault: &Fault) -> Severity {
             gap,
             Gap::NoPtx { ran: true, .. }
                 | Gap::Partial { .. }
-                | Gap::NotInstrumented(_)
+                | Gap::NotAssembled { .. }
                 | Gap::Omitted(_)
         ),
         _ => false,

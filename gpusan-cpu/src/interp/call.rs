@@ -6,6 +6,7 @@ use std::ops::Range;
 
 use gpusan_core::Kind;
 use gpusan_core::fault::{Access, AccessMode, BadAddress, Fault, Gap, Use};
+use gpusan_core::launch::{DeviceStack, End};
 
 use super::machine::{Machine, Next, TurnEnd};
 use super::warp::merge_into;
@@ -83,6 +84,12 @@ impl Machine<'_> {
     fn enter(&mut self, call: &LoweredCall, function: usize, lanes: LaneMask) -> Next {
         let (grid, caller) = (self.cx.grid, self.cx.path);
         let path = grid.paths.call(grid.program, self.cx.here(), function);
+        if let Some(DeviceStack { limit, .. }) = grid.launch.stack
+            && path.stack_bytes > limit
+        {
+            let frame = path.stack_bytes - caller.stack_bytes;
+            return self.end_at(Fault::StackOverflow { limit, frame }, lanes, End::Trapped);
+        }
         if let Some(gap) = passed_limit(grid.program, path) {
             return self.refuse(gap, lanes);
         }

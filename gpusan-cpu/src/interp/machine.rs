@@ -72,11 +72,15 @@ impl Machine<'_> {
         Next::Stop(TurnEnd::Ended(End::Unsupported))
     }
 
-    /// Ends the launch at an assertion or a trap. If only poisoned lanes came here then only they
-    /// end, so that a mere symptom does not keep the rest of the launch from being checked.
+    /// Ends the launch at an assertion or a trap.
     pub fn fail(&mut self, message: Option<String>, lanes: LaneMask, end: End) -> Next {
-        let fault = |_| Fault::DeviceAssert { message: message.clone() };
-        self.cx.report(self.cx.here(), Kind::DeviceAssert, lanes, fault);
+        self.end_at(Fault::DeviceAssert { message }, lanes, end)
+    }
+
+    /// Ends the launch at a fault that no thread can go on from. If only poisoned lanes came here then
+    /// only they end, so that a mere symptom does not keep the rest of the launch from being checked.
+    pub fn end_at(&mut self, fault: Fault, lanes: LaneMask, end: End) -> Next {
+        self.cx.report(self.cx.here(), fault.kind(), lanes, |_| fault.clone());
         if lanes & !self.cx.poison.lanes() == 0 {
             return self.exit(lanes);
         }

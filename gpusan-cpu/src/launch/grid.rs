@@ -60,7 +60,7 @@ impl<'l> Grid<'l> {
             host,
             constants: Vec::new(),
             objects: Objects::new(program, launch),
-            paths: CallPaths::new(program),
+            paths: CallPaths::new(program, launch.stack),
             random: launch.seed.map(SplitMix::new),
             last_block: AtomicU64::new(u64::MAX),
             end: Mutex::new(End::Completed),

@@ -7,8 +7,9 @@ use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::Mutex;
 
+use gpusan_core::launch::DeviceStack;
 use gpusan_core::site::{DeviceSite, SourceFrame};
-use gpusan_ptx::ir::{LocationId, Module};
+use gpusan_ptx::ir::{FunctionId, LocationId, Module};
 
 use crate::lock;
 use crate::program::{OpSource, Pc, Program};
@@ -54,10 +55,14 @@ pub struct CallPath {
     pub frame: u64,
     /// Whether the function is running further up too, so that its registers were saved.
     pub is_recursive: bool,
+    /// The bytes that this frame and its callers' take on a card, if that is known.
+    pub stack_bytes: u64,
 }
 
 pub struct CallPaths {
     kernel: CallPath,
+    /// What the frame of each of the program's functions takes on a card.
+    card_frames: Vec<u64>,
     calls: boxcar::Vec<CallPath>,
     ids: Mutex<HashMap<(ProgramPoint, usize), u32>>,
 }
@@ -88,11 +93,20 @@ impl CallPath {
 }
 
 impl CallPaths {
-    pub fn new(program: &Program) -> Self {
-        let frame = frame_after(0, program, 0);
-        let kernel =
-            CallPath { id: 0, caller: None, function: 0, depth: 0, frame, is_recursive: false };
-        Self { kernel, calls: boxcar::Vec::new(), ids: Mutex::default() }
+    pub fn new(program: &Program, stack: Option<DeviceStack>) -> Self {
+        let on_card = |id: FunctionId| stack.map_or(0, |own| own.frames[id.as_u32() as usize]);
+        let card_frames: Vec<u64> =
+            program.functions.iter().map(|function| on_card(function.id).into()).collect();
+        let kernel = CallPath {
+            id: 0,
+            caller: None,
+            function: 0,
+            depth: 0,
+            frame: frame_after(0, program, 0),
+            is_recursive: false,
+            stack_bytes: card_frames[0],
+        };
+        Self { kernel, card_frames, calls: boxcar::Vec::new(), ids: Mutex::default() }
     }
 
     #[inline(always)]
@@ -119,6 +133,7 @@ impl CallPaths {
                 depth: caller.depth + 1,
                 frame,
                 is_recursive,
+                stack_bytes: caller.stack_bytes + self.card_frames[function],
             };
             self.calls.push_with(path) as u32 + 1
         });

@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use gpusan_core::fault::Gap;
+use gpusan_ptx::analysis::calls::device_runtime_name;
 use gpusan_ptx::analysis::flow::branch_targets;
 use gpusan_ptx::instruction::{Instruction, Operand, Type};
 use gpusan_ptx::ir::{FunctionId, Parameter, Symbol};
@@ -97,6 +98,10 @@ impl Lowering<'_> {
     ) -> Option<()> {
         let callee = match *target {
             Operand::Symbol(Symbol::Function(id), _) => {
+                if let Some(function) = device_runtime_name(&self.module.functions[id]) {
+                    self.emit_rare(Rare::Refuse(Gap::DeviceRuntime { function }));
+                    return Some(());
+                }
                 let name = &self.module.functions[id].name;
                 let defined = self.builder.function_indices.get(&id).filter(|&&index| index != 0);
                 let Some(callee) =

@@ -95,6 +95,7 @@ impl Bench {
             parameters: &parameters,
             variables: &variables,
             grid_workspace: None,
+            stack: None,
             multiprocessors: 4,
             checks: Checks::ALL,
             seed: self.seed,

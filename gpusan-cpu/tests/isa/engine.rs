@@ -72,6 +72,7 @@ pub fn run(case: &Case) -> Result<Vec<u64>, String> {
         parameters: parameters.as_flattened(),
         variables: &vec![0; module.variables.len()],
         grid_workspace: None,
+        stack: None,
         multiprocessors: 1,
         checks: Checks::ALL,
         seed: None,

@@ -44,6 +44,9 @@ impl Decoder<'_> {
             SiteRole::Assertion(statement) => {
                 Fault::DeviceAssert { message: flat.assertions.get(&statement).cloned().flatten() }
             }
+            SiteRole::StackOverflow { frame } => {
+                Fault::StackOverflow { limit: flat.stack_bytes?, frame }
+            }
             _ => {
                 Fault::Unchecked(Gap::RecursionTooDeep { limit: stack_capacity(flat.stack_bytes?) })
             }

@@ -82,6 +82,9 @@ pub enum SiteRole {
     /// Through a pointer, or of `malloc` or `free`.
     Call,
     Recursion,
+    StackOverflow {
+        frame: u64,
+    },
     /// With the statement, which tells the assertions of one line apart.
     Assertion(usize),
     Loop {

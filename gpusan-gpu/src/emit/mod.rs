@@ -162,6 +162,10 @@ impl<'a> Emitter<'a> {
                 self.report_fatal(SiteRole::Recursion);
                 emit!(self.code, "trap");
             }
+            Check::StackOverflow { frame } => {
+                self.report_fatal(SiteRole::StackOverflow { frame });
+                emit!(self.code, "trap");
+            }
             Check::StopFlag => self.look_at_flag(false),
             Check::CommitCopies => self.commit_copies(),
             Check::AwaitCopies(left) => self.await_copies(left),

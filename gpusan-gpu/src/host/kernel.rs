@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, OnceLock};
 
-use gpusan_core::launch::Checks;
+use gpusan_core::launch::{Checks, DeviceStack};
 use gpusan_core::omission::{Obstacle, Omission};
 use gpusan_ptx::analysis::calls::reachable;
 use gpusan_ptx::analysis::merged::merged_accesses;
@@ -29,6 +29,7 @@ pub struct CheckedKernel {
     id: FunctionId,
     placement: Arc<Placement>,
     pub(crate) registers: Option<u32>,
+    frames: Arc<[u32]>,
     flat: Product<FlatKernel>,
     variants: HashMap<KernelVariant, Product<Instrumented>>,
     /// How many of the [`FALLBACKS`] it has needed.
@@ -110,6 +111,7 @@ impl CheckedKernel {
             id,
             placement,
             registers: None,
+            frames: Arc::default(),
             flat,
             variants,
             fallbacks: 0,
@@ -120,6 +122,11 @@ impl CheckedKernel {
     /// Says how many registers the original uses, so that its occupancy can be nearly kept.
     pub fn with_registers(self, registers: u32) -> Self {
         Self { registers: Some(registers), ..self }
+    }
+
+    /// Gives a recursive original's frames, as in [`DeviceStack`], so that an overflow is found.
+    pub fn with_frames(self, frames: Arc<[u32]>) -> Self {
+        Self { frames, ..self }
     }
 
     /// Leaves its plan as it is first made, which is slow but is the reference for the optimiser.
@@ -153,12 +160,16 @@ impl CheckedKernel {
     /// `stack_bytes` is the program's limit at this launch.
     pub(crate) fn flat(&mut self, stack_bytes: u64) -> Result<Arc<FlatKernel>, Unready> {
         if let Some(Ok(flat)) = self.flat.get()
-            && flat.stack_bytes.is_some_and(|own| own < stack_bytes)
+            && flat.stack_bytes.is_some_and(|own| own != stack_bytes)
         {
             (self.flat, self.variants) = Default::default();
         }
         let (module, id, placement) = (self.module.clone(), self.id, self.placement.clone());
-        obtain(&self.flat, move || FlatKernel::new(&module, id, &placement, stack_bytes))
+        let frames = self.frames.clone();
+        obtain(&self.flat, move || {
+            let stack = DeviceStack { limit: stack_bytes, frames: &frames };
+            FlatKernel::new(&module, id, &placement, stack)
+        })
     }
 
     pub(crate) fn compiled(

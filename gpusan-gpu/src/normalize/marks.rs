@@ -13,8 +13,10 @@ pub enum PassMark {
     Printed,
     /// This register was called, and points to no function.
     BadCall,
-    /// The recursion has used up its stack.
+    /// The recursion has used up our own stack.
     TooDeep,
+    /// A call with a frame of so many bytes would overflow the original kernel's stack.
+    StackOverflow,
     /// The thread looks at the stop flag.
     Look,
 
@@ -30,7 +32,18 @@ pub enum PassMark {
 impl PassMark {
     pub fn of(instruction: &Instruction) -> Option<Self> {
         use PassMark::*;
-        let all = [EnterFrame, Unset, Printed, BadCall, TooDeep, Look, Probe, Defined, InFlight];
+        let all = [
+            EnterFrame,
+            Unset,
+            Printed,
+            BadCall,
+            TooDeep,
+            StackOverflow,
+            Look,
+            Probe,
+            Defined,
+            InFlight,
+        ];
         all.into_iter().find(|&mark| mark as u8 == instruction.mark)
     }
 

@@ -22,6 +22,7 @@ mod tiles;
 
 use std::collections::{BTreeSet, HashMap};
 
+use gpusan_core::launch::DeviceStack;
 use gpusan_core::memory::MemoryKind;
 use gpusan_core::omission::Obstacle;
 use gpusan_core::site::{DeviceSite, SourceFrame};
@@ -94,20 +95,21 @@ pub struct FlatKernel {
 }
 
 impl FlatKernel {
+    /// A `stack` without frames is not checked for overflows.
     pub fn new(
         source: &Module,
         id: FunctionId,
         placement: &Placement,
-        stack_bytes: u64,
+        stack: DeviceStack,
     ) -> Result<Self, Obstacle> {
         let inline::Inlined { mut module, kernel, sources, recursive_calls } =
-            inline::inline(source, id, placement)?;
+            inline::inline(source, id, placement, stack)?;
         let initial_bytes = |variable| {
             Some(&source.variables[*sources.get(&variable)?].initializer.as_ref()?.bytes[..])
         };
         let kernel = arguments::promote(&mut module, kernel);
         let (kernel, stacks) =
-            recursion::make_loops(&mut module, kernel, &recursive_calls, stack_bytes)?;
+            recursion::make_loops(&mut module, kernel, &recursive_calls, stack.limit)?;
         let kernel = stacks.move_frames(simplify::simplify(&mut module, kernel));
         let kernel = printf::add_reads(&module, kernel, &initial_bytes);
         let (kernel, chunked) = chunks::split_loops(kernel);
@@ -136,7 +138,8 @@ impl FlatKernel {
             is_open: points_to_unknown_variables(source, placement),
             uses_heap: false,
             may_replace_heap: !placement.runs_partly_unchecked,
-            stack_bytes: stacks.registers.map(|_| stack_bytes),
+            stack_bytes: (stacks.registers.is_some() || !stack.frames.is_empty())
+                .then_some(stack.limit),
             stores_pointers: false,
             assertions: HashMap::new(),
         };

@@ -54,6 +54,10 @@ pub enum Check {
     Assertion,
     /// The recursion has no stack left.
     TooDeep,
+    /// The original kernel would have none left for a frame of this size.
+    StackOverflow {
+        frame: u64,
+    },
     StopFlag,
     CommitCopies,
     /// All but this many groups of asynchronous copies are complete.

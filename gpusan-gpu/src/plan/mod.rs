@@ -139,6 +139,9 @@ impl<'a> Planner<'a> {
             }
             (PassMark::Look, _) => vec![Check::StopFlag],
             (PassMark::TooDeep, _) => vec![Check::TooDeep],
+            (PassMark::StackOverflow, &[Integer(frame)]) if self.variant.checks.memory => {
+                vec![Check::StackOverflow { frame: frame as u64 }]
+            }
             _ => Vec::new(),
         }
     }

@@ -95,6 +95,7 @@ impl Emulator {
             parameters: &dispatch.parameters,
             variables: &loaded.variables,
             grid_workspace: None,
+            stack: None,
             multiprocessors: 4,
             checks,
             seed: None,

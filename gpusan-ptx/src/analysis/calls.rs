@@ -1,9 +1,10 @@
 //! Which functions a kernel may call.
 
+use std::cell::LazyCell;
 use std::collections::HashSet;
 
 use crate::syntax::instruction::{Opcode, Operand};
-use crate::syntax::ir::{FunctionId, Module, Symbol};
+use crate::syntax::ir::{Function, FunctionId, Module, Symbol};
 
 /// The kernel, then each defined function that it may call, nearest first.
 pub fn reachable(module: &Module, kernel: FunctionId) -> Vec<FunctionId> {
@@ -27,6 +28,43 @@ pub fn reachable(module: &Module, kernel: FunctionId) -> Vec<FunctionId> {
         }
     }
     functions
+}
+
+/// Whether some function that the kernel may call may be running twice at once.
+///
+/// Only then can no compiler tell how much stack it needs.
+pub fn is_recursive(module: &Module, kernel: FunctionId) -> bool {
+    let taken = LazyCell::new(|| HashSet::<_>::from_iter(address_taken(module)));
+    let callees = |id: FunctionId| {
+        let calls = module.functions[id].instructions().filter(|(_, i)| i.opcode == Opcode::Call);
+        let direct: HashSet<_> = calls.map(|(_, call)| call.callee()).collect();
+        let indirect = direct.contains(&None).then(|| taken.iter().copied());
+        Vec::from_iter(direct.into_iter().flatten().chain(indirect.into_iter().flatten()))
+    };
+    let (mut running, mut done) = (HashSet::from([kernel]), HashSet::new());
+    let mut path = vec![(kernel, callees(kernel))];
+    while let Some((caller, pending)) = path.last_mut() {
+        match pending.pop() {
+            Some(callee) if done.contains(&callee) || module.functions[callee].is_kernel => {}
+            Some(callee) if !running.insert(callee) => return true,
+            Some(callee) => path.push((callee, callees(callee))),
+            None => {
+                done.insert(*caller);
+                path.pop();
+            }
+        }
+    }
+    false
+}
+
+/// The name by which programs know a function of the CUDA runtime for kernels, if it is one.
+pub fn device_runtime_name(function: &Function) -> Option<String> {
+    /// Those that keep their names in machine code.
+    const UNRENAMED: [&str; 3] = ["cudaLaunchDevice", "cudaGetParameterBuffer", "cudaGraph"];
+    let Function { name, body, .. } = function;
+    let is_own = body.is_none() && UNRENAMED.iter().any(|start| name.starts_with(start));
+    let renamed = name.strip_prefix("__cudaCDP2").map(|rest| format!("cuda{rest}"));
+    renamed.or_else(|| is_own.then(|| name.clone()))
 }
 
 /// The functions that a call through a pointer may reach, once for each place that names one.

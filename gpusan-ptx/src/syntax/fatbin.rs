@@ -3,13 +3,17 @@
 //! ```text
 //! fatbin  0 magic:u32  4 version:u16  6 header length:u16  8 length of the entries:u64
 //! entry   0 kind:u16   4 header length:u32  8 padded length:u64  16 compressed length:u32
-//!         28 architecture:u32  40 flags:u64  56 decompressed length:u64
+//!         20 offset of options:u32  28 architecture:u32  40 flags:u64  56 decompressed length:u64
+//! options 0 offset of their text in the entry:u32  4 its length:u32
+//! wrapper 0 magic:u32  4 version:u32  8 fatbin:pointer  16 linked images:pointer to pointers
 //! ```
 
 use std::borrow::Cow;
+use std::cmp::Reverse;
 use std::ffi::CStr;
 use std::io::Read;
 
+use crate::syntax::architecture::{Architecture, Portability};
 use crate::syntax::limits;
 
 const FATBIN_MAGIC: [u8; 4] = 0xba55_ed50_u32.to_le_bytes();
@@ -23,6 +27,9 @@ const ELF_HEADER: usize = 64;
 const FLAG_LZ4: u64 = 0x2000;
 const FLAG_ZSTD: u64 = 0x8000;
 const FLAG_EXACT_ARCHITECTURE: u64 = 0x10_0000;
+const FLAG_FAMILY: u64 = 0x20_0000;
+/// The version of the wrapper that the device linker makes.
+const LINKED: u32 = 2;
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum ImageError {
@@ -55,11 +62,21 @@ pub enum EntryKind {
 #[derive(Clone, Copy, Debug)]
 pub struct FatbinEntry<'a> {
     pub kind: EntryKind,
-    /// 80 for `sm_80`.
-    pub architecture: u32,
+    pub architecture: Architecture,
+    options: &'a str,
     flags: u64,
     payload: &'a [u8],
     decompressed_length: usize,
+}
+
+/// The PTX that was chosen from an image.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct ChosenPtx<'a> {
+    pub text: Cow<'a, str>,
+    /// What a fatbin says that it is for.
+    pub architecture: Option<Architecture>,
+    /// The flags for `ptxas` that a fatbin keeps with it.
+    pub options: &'a str,
 }
 
 /// The little-endian number of `N` bytes at `offset`.
@@ -86,27 +103,33 @@ impl<'a> CodeImage<'a> {
         Ok(CodeImage::Fatbin(entries))
     }
 
-    /// The PTX that suits a device of this architecture best, or `None` if there is no PTX.
+    /// The PTX of the code that a device would run, or `None` if there is no PTX.
     ///
-    /// That is the newest that the device can run. Failing that it is the oldest of the rest, so
-    /// that the caller can say which architecture it needs.
-    pub fn ptx_for(&self, architecture: u32) -> Result<Option<Cow<'a, str>>> {
-        let bytes = match self {
-            CodeImage::Ptx(bytes) => Cow::Borrowed(*bytes),
-            CodeImage::Cubin(_) => return Ok(None),
-            CodeImage::Fatbin(entries) => {
-                let ptx = entries.iter().filter(|entry| entry.kind == EntryKind::Ptx);
-                let distance = |entry: &&FatbinEntry| {
-                    (!entry.runs_on(architecture), entry.architecture.abs_diff(architecture))
-                };
-                let Some(best) = ptx.min_by_key(distance) else { return Ok(None) };
-                best.contents()?
+    /// A card prefers machine code to newer PTX, and otherwise the newest and most specific PTX. If
+    /// it can run none, this gives the nearest, so that the caller can say what that needs.
+    pub fn ptx_for(&self, device: u32) -> Result<Option<ChosenPtx<'a>>> {
+        let entries = match self {
+            CodeImage::Ptx(bytes) => {
+                return Ok(Some(ChosenPtx { text: text(bytes), architecture: None, options: "" }));
             }
+            CodeImage::Cubin(_) => return Ok(None),
+            CodeImage::Fatbin(entries) => entries,
         };
-        Ok(Some(match bytes {
+        let of_kind = |kind| entries.iter().filter(move |entry| entry.kind == kind);
+        let machine_code = of_kind(EntryKind::Cubin).map(|entry| entry.architecture);
+        let machine_code =
+            machine_code.filter(|own| own.runs_on(device) && own.number / 10 == device / 10).max();
+        let preference = |entry: &&FatbinEntry| {
+            let own = entry.architecture;
+            let is_passed_over = machine_code.is_some_and(|preferred| own > preferred);
+            (own.runs_on(device), !is_passed_over, Reverse(own.number.abs_diff(device)), own)
+        };
+        let Some(best) = of_kind(EntryKind::Ptx).max_by_key(preference) else { return Ok(None) };
+        let text = match best.contents()? {
             Cow::Borrowed(bytes) => text(bytes),
             Cow::Owned(bytes) => text(&bytes).into_owned().into(),
-        }))
+        };
+        Ok(Some(ChosenPtx { text, architecture: Some(best.architecture), options: best.options }))
     }
 }
 
@@ -136,21 +159,19 @@ impl<'a> FatbinEntry<'a> {
             other => EntryKind::Other(other as u16),
         };
         *rest = padded.1;
-        let architecture = field::<4>(header, 28)? as u32;
+        let portability = match flags {
+            _ if flags & FLAG_EXACT_ARCHITECTURE != 0 => Portability::Exact,
+            _ if flags & FLAG_FAMILY != 0 => Portability::Family,
+            _ => Portability::Later,
+        };
         Ok(FatbinEntry {
             kind,
-            architecture,
+            architecture: Architecture { number: field::<4>(header, 28)? as u32, portability },
+            options: options_in(header).unwrap_or_default(),
             flags,
             payload,
             decompressed_length: field::<8>(header, 56)?,
         })
-    }
-
-    fn runs_on(&self, architecture: u32) -> bool {
-        match self.flags & FLAG_EXACT_ARCHITECTURE {
-            0 => self.architecture <= architecture,
-            _ => self.architecture == architecture,
-        }
     }
 
     /// Its bytes, decompressed.
@@ -176,6 +197,12 @@ impl<'a> FatbinEntry<'a> {
     }
 }
 
+fn options_in(header: &[u8]) -> Option<&str> {
+    let at = field::<4>(header, 20).ok().filter(|&at| at != 0)?;
+    let (start, length) = (field::<4>(header, at).ok()?, field::<4>(header, at + 4).ok()?);
+    str::from_utf8(header.get(start..start + length)?).ok()
+}
+
 fn compression(error: impl ToString) -> ImageError {
     ImageError::Compression(error.to_string())
 }
@@ -191,8 +218,8 @@ fn compression(error: impl ToString) -> ImageError {
 pub unsafe fn image_at<'a>(start: *const u8) -> Result<&'a [u8]> {
     // SAFETY: each call asks only for bytes that the image's own format says are there.
     let first = |length| unsafe { std::slice::from_raw_parts(start, length) };
-    // No magic holds a NUL, so comparing byte by byte never passes the end of a short text.
-    let starts_with = |magic: [u8; 4]| (0..4).all(|index| first(index + 1)[index] == magic[index]);
+    // SAFETY: it is an image.
+    let starts_with = |magic| unsafe { has_magic(start, magic) };
     let length = if starts_with(WRAPPER_MAGIC) {
         // SAFETY: the wrapper's second word points to its fatbin.
         let fatbin = unsafe { start.add(8).cast::<*const u8>().read_unaligned() };
@@ -210,6 +237,34 @@ pub unsafe fn image_at<'a>(start: *const u8) -> Result<&'a [u8]> {
         unsafe { CStr::from_ptr(start.cast()) }.count_bytes()
     };
     if isize::try_from(length).is_ok() { Ok(first(length)) } else { Err(ImageError::Truncated) }
+}
+
+/// The images that the device linker was given, if `start` is its wrapper, and otherwise none.
+///
+/// What the linker makes holds no PTX, but its inputs do.
+///
+/// # Safety
+///
+/// As for [`image_at`], and for each of those images too.
+pub unsafe fn linked_images_at<'a>(start: *const u8) -> Result<Vec<&'a [u8]>> {
+    // SAFETY: a wrapper of this version points to a list of images that ends in a null.
+    unsafe {
+        if !has_magic(start, WRAPPER_MAGIC) || start.add(4).cast::<u32>().read_unaligned() != LINKED
+        {
+            return Ok(Vec::new());
+        }
+        let list = start.add(16).cast::<*const *const u8>().read_unaligned();
+        let images = (0..).map_while(|index| (!list.is_null()).then(|| *list.add(index)));
+        images.take_while(|image| !image.is_null()).map(|image| image_at(image)).collect()
+    }
+}
+
+/// # Safety
+///
+/// `start` must point to an image.
+unsafe fn has_magic(start: *const u8, magic: [u8; 4]) -> bool {
+    // SAFETY: no magic holds a NUL, so comparing byte by byte never passes the end of a short text.
+    (0..4).all(|index| unsafe { *start.add(index) } == magic[index])
 }
 
 /// A cubin ends with its tables of sections and of segments.

@@ -2,6 +2,7 @@
 
 use cranelift_entity::{PrimaryMap, entity_impl};
 
+use crate::syntax::architecture::Architecture;
 use crate::syntax::instruction::{Instruction, Operand, Space, Type};
 
 macro_rules! ids {
@@ -164,12 +165,8 @@ impl Statement {
 }
 
 impl Module {
-    /// The number in its target: 90 for `sm_90a`.
-    pub fn architecture(&self) -> Option<u32> {
-        self.target.iter().find_map(|word| {
-            let number = word.strip_prefix("sm_").or_else(|| word.strip_prefix("compute_"))?;
-            number.trim_end_matches(char::is_alphabetic).parse().ok()
-        })
+    pub fn architecture(&self) -> Architecture {
+        self.target.iter().find_map(|word| Architecture::named(word)).unwrap_or_default()
     }
 
     /// Whether it was compiled for debugging, and so is not optimised.

@@ -1,5 +1,6 @@
 //! PTX as it is written: the IR, and the ways to read, link and print it.
 
+pub mod architecture;
 pub mod fatbin;
 pub mod instruction;
 pub mod ir;
@@ -7,3 +8,4 @@ pub mod limits;
 pub mod link;
 pub mod parse;
 mod print;
+pub mod spans;

@@ -6,6 +6,7 @@ use gpusan_core::policy::PADDING_BYTES;
 
 use super::{Wording, object, omission, pattern};
 use crate::names;
+use crate::text::counted;
 
 pub fn uninitialized_copy(
     source: &Object,
@@ -64,6 +65,16 @@ pub fn device_assert(message: Option<&str>) -> Wording {
     .note("this ends the launch, and later calls in its context fail")
 }
 
+pub fn stack_overflow(limit: u64, frame: u64) -> Wording {
+    Wording::new(format!("a call overflows the thread's stack of {}", counted(limit, "byte")))
+        .note(format!("the called function's frame takes {}", counted(frame, "byte")))
+        .note("this ends the launch, and later calls in its context fail")
+        .help(
+            "raise the limit before the launch, with `cudaDeviceSetLimit(cudaLimitStackSize, ..)` \
+             or `cuCtxSetLimit`, or make the recursion less deep",
+        )
+}
+
 pub fn api_error(call: &str, error: &str, reason: &str, work_refused: bool) -> Wording {
     let summary = format!("`{call}` failed with {error}");
     let demangled =
@@ -92,6 +103,14 @@ pub fn unchecked(gap: &Gap) -> Wording {
         ))
         .note("the launch ended here")
         .help("link the code that defines it into the module"),
+        Gap::DeviceRuntime { function } => {
+            let is_launch = ["cudaLaunchDevice", "cudaGetParameterBuffer"];
+            Wording::new(match is_launch.iter().any(|start| function.starts_with(start)) {
+                true => "gpusan cannot launch a kernel from a kernel (dynamic parallelism)".into(),
+                false => format!("gpusan cannot call `{function}` from a kernel"),
+            })
+            .note(format!("{NOT_YOURS}; the launch ended here"))
+        }
         Gap::Limit { what, limit } => past(what, limit),
         Gap::LogFull { limit } => past("faults that wait to be read from the device", limit),
         Gap::RecursionTooDeep { limit } => past("the size in bytes of a recursion's stack", limit),
@@ -115,8 +134,18 @@ pub fn unchecked(gap: &Gap) -> Wording {
             Wording::new("this launch did not run, since an earlier kernel had failed its context")
                 .help("fix that kernel's fault, or give the later work a test of its own")
         }
+        Gap::NotAssembled { complaint } => {
+            let why = complaint.as_deref().unwrap_or("no `ptxas` was found");
+            partial("no `ptxas` has judged the kernels, so a card may refuse to load or launch them")
+                .note(why)
+                .help(
+                    "run `cargo gpusan setup`, or set CUDA_HOME to a toolkit that knows the PTX's \
+                     version and the device's architecture",
+                )
+        }
         Gap::Partial { what } => partial(what),
-        Gap::NotInstrumented(obstacle) => partial(&omission::obstacle(obstacle)),
+        Gap::NotInstrumented(obstacle) => partial(&omission::obstacle(obstacle))
+            .help("try `--backend cpu`, or accept this with `allow = [\"unchecked\"]`"),
         Gap::Omitted(omitted) => partial(&omission::omission(omitted)),
         Gap::Internal { message } => Wording::new(format!("internal error in gpusan: {message}"))
             .help("please report this to gpusan's maintainers, with the code that shows it"),

@@ -90,6 +90,7 @@ pub fn word(observation: &Observation) -> Wording {
             let wording = host::uninitialized_copy(object, *copied, *unwritten, *first, *pattern);
             host::advise_on_holes(wording, policy::severity(&observation.fault))
         }
+        Fault::StackOverflow { limit, frame } => host::stack_overflow(*limit, *frame),
         Fault::InvalidFree { object, why } => host::invalid_free(object.as_ref(), why, call),
         Fault::Leak { object } => host::leak(object),
         Fault::DataRace { access, object, offset, other_access, other, missing, same_value } => {

@@ -8,6 +8,15 @@ pub fn obstacle(obstacle: &Obstacle) -> String {
         TooLarge => "is too large to compile with them in a minute or so",
         DoesNotCompile(error) => &format!("does not compile with them ({error})"),
         NoMemory(error) => &format!("needs memory for them ({error})"),
+        Unreadable { kernel, why } => {
+            return format!("`{kernel}` ran unchecked, since its PTX cannot be read: {why}");
+        }
+        NotLaunched { kernel, why } => {
+            return format!(
+                "`{kernel}` ran unchecked, since it cannot be launched with its checks: {why}"
+            );
+        }
+        DeviceRuntime => "launches kernels or calls the CUDA runtime",
         ReservedName => "has a name that gpusan uses",
         RegisterParameter => "has a parameter in a register",
         TextureReference => "uses a texture or surface reference",

@@ -17,6 +17,7 @@ use crate::error::{Code, Refusal, Result, panic_message};
 use crate::model::order::StreamRef;
 use crate::model::submit::Timing;
 use crate::model::{CallOrigin, StreamId, leaks};
+use crate::os::float_mode::DefaultFloatMode;
 use crate::process::{Chosen, Runtime};
 
 /// A library that the runtime stands in for.
@@ -53,6 +54,7 @@ pub fn enter<L: Library>(
     original: Option<(&OnceLock<Option<usize>>, RawArguments)>,
     body: &mut dyn FnMut(&Call) -> L::Outcome,
 ) -> L::Returned {
+    let _mode = DefaultFloatMode::enter();
     leaks::note_caller();
     let (runtime, function, frame) =
         (Runtime::get(), symbol.name, std::ptr::from_ref(frame) as usize);
@@ -98,7 +100,7 @@ impl Call {
     /// Reports a refusal under a library's own name for its code.
     pub fn report_refusal(&self, refusal: &Refusal, code_name: impl FnOnce() -> String) {
         self.report_if_not_run(refusal);
-        let work_refused = self.symbol.purpose.gives_work();
+        let work_refused = self.symbol.purpose.gives_work() || refusal.is_of_code();
         let Some(mut fault) = refusal.to_fault(self.function, work_refused) else { return };
         if let Fault::ApiError { error, .. } = &mut fault {
             *error = code_name();
@@ -184,7 +186,8 @@ impl Library for Cuda {
         let purpose = call.symbol.purpose;
         match call.card() {
             Some(card) => {
-                card.note_refusal(&refusal, call, purpose.gives_work(), purpose == Handling::Probe);
+                let gives_work = purpose.gives_work() || refusal.is_of_code();
+                card.note_refusal(&refusal, call, gives_work, purpose == Handling::Probe);
                 call.report_if_not_run(&refusal);
             }
             None => call.report_refusal(&refusal, || format!("{:?}", refusal.code)),

@@ -14,7 +14,6 @@ const API_VERSION: u32 = 3020;
 const LAST_CACHE_CONFIG: u32 = 3;
 const LAST_SHARED_CONFIG: u32 = 2;
 const FOUR_BYTE_BANKS: u32 = 1;
-const LARGEST_STACK: usize = 512 << 10;
 
 /// `CUctxCreateParams`
 #[repr(C)]
@@ -165,8 +164,8 @@ entry_points! { Cuda, call;
     fn cuCtxSetLimit, cudaDeviceSetLimit(which: u32, value: usize) {
         let mut driver = call.driver()?;
         let limit = limit(&mut driver.current_context()?.limits, which)?;
-        require!(which as usize != STACK_LIMIT || value <= LARGEST_STACK, "a stack has at most {LARGEST_STACK} bytes");
-        *limit = value;
+        let profile = &call.emulated()?.profile;
+        *limit = if which as usize == STACK_LIMIT { profile.stack_for(value as u64)? as usize } else { value };
         Ok(())
     } passthrough(card) {
         call.forward()?;

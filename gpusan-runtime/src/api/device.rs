@@ -10,7 +10,7 @@ use crate::backend::emulated::DRIVER_VERSION;
 use crate::backend::emulated::check_device;
 use crate::backend::emulated::profile::{self, MEMORY_BYTES};
 use crate::error::{Code, Refusal, require};
-use crate::model::launch::{BLOCK_SIZE, BLOCK_THREADS, GRID_SIZE};
+use crate::model::launch::{BLOCK_SIZE, BLOCK_THREADS, GRID_SIZE, REGISTERS};
 
 const PCI_BUS_ID: &str = "0000:00:00.0";
 
@@ -95,7 +95,7 @@ entry_points! { Cuda, call;
             totalConstantMemory: profile::CONSTANT_BYTES as i32,
             SIMDWidth: profile::WARP_SIZE as i32,
             memPitch: profile::LONGEST_PITCH as i32,
-            regsPerBlock: profile::REGISTERS as i32,
+            regsPerBlock: REGISTERS as i32,
             clockRate: profile::CLOCK_KHZ as i32,
             textureAlign: profile::TEXTURE_ALIGNMENT as i32,
         })

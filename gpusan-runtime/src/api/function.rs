@@ -30,7 +30,7 @@ impl Call {
     ) -> Result<u32> {
         self.with_function(handle, |function, profile| {
             require!(threads > 0, "a block has {threads} threads");
-            Ok(function.blocks_per_multiprocessor(threads as u32, shared, profile))
+            function.blocks_per_multiprocessor(threads as u32, shared, profile)
         })
     }
 }
@@ -91,8 +91,7 @@ entry_points! { Cuda, call;
     }
 
     fn cuFuncLoad(handle: FunctionHandle) {
-        call.with_function(handle, |function, _| Ok(function.kernel.clone()))?.lowered();
-        Ok(())
+        call.with_function(handle, |function, _| Ok(function.kernel.clone()))?.resources().map(drop)
     }
 
     fn cuOccupancyMaxActiveBlocksPerMultiprocessor | cuOccupancyMaxActiveBlocksPerMultiprocessorWithFlags(
@@ -104,7 +103,7 @@ entry_points! { Cuda, call;
     fn cuOccupancyMaxPotentialBlockSize | cuOccupancyMaxPotentialBlockSizeWithFlags(
         grid: Out<u32>, block: Out<u32>, handle: FunctionHandle, shared_for: SharedForBlock, shared: u64, limit: i32,
     ) {
-        let most = call.with_function(handle, |function, _| Ok(function.kernel.source.most_threads()))?;
+        let most = call.with_function(handle, |function, _| function.kernel.most_threads())?;
         require!(limit >= 0, "the limit on the block's size is negative");
         let most = if limit == 0 { most } else { most.min(limit as u32) };
         let (mut best_blocks, mut best_threads) = (0, 0);
@@ -123,6 +122,6 @@ entry_points! { Cuda, call;
     fn cuOccupancyAvailableDynamicSMemPerBlock(out: Out<u64>, handle: FunctionHandle, blocks: i32, threads: i32) {
         let most = call.blocks_per_multiprocessor(handle, threads, 0)?;
         require!(blocks > 0 && blocks as u32 <= most, "{blocks} such blocks do not fit on a multiprocessor");
-        call.with_function(handle, |function, profile| out.set(function.dynamic_shared_for(blocks as u32, profile)))
+        call.with_function(handle, |function, profile| out.set(function.dynamic_shared_for(blocks as u32, profile)?))
     }
 }

@@ -5,29 +5,35 @@ use std::ffi::{CString, OsStr};
 use std::os::unix::ffi::OsStrExt;
 
 use gpusan_core::memory::{MemoryKind, Region};
-use gpusan_ptx::{Outline, fatbin};
+use gpusan_ptx::{fatbin, ir};
 
 use super::call::{Call, Cuda};
 use crate::abi::{In, Out, Text};
-use crate::backend::emulated::module::{Linker, Log, read_image};
+use crate::backend::emulated::image::{ImageReader, ModuleCode, refused_by_ptxas};
+use crate::backend::emulated::module::{Linker, Log};
 use crate::backend::passthrough::current_context;
 use crate::error::{Cause, Code, Refusal, Result, require};
+use crate::model::launch::REGISTERS;
 use crate::model::{FunctionHandle, LinkId, ModuleId};
+use crate::ptxas::{AssemblyFlags, NoAssembly};
 
 const LAZY_LOADING: u32 = 2;
 
-/// The `CUjit_option`s of a call. Those that tune the compiler mean nothing here.
+/// The `CUjit_option`s of a call that matter here.
+#[derive(Default)]
 struct JitOptions {
     error_log: Option<Log>,
+    flags: AssemblyFlags,
 }
 
 impl JitOptions {
-    const NONE: Self = Self { error_log: None };
-
     fn read(count: u32, keys: In<u32>, values: Out<usize>) -> Result<Self> {
+        const MOST_REGISTERS: u32 = 0;
+        const THREADS_PER_BLOCK: u32 = 1;
         const WALL_TIME: u32 = 2;
         const INFO_LOG: u32 = 3;
         const ERROR_LOG: u32 = 5;
+        const OPTIMIZATION: u32 = 7;
         const KEYS: u32 = 35;
         let keys = keys.all(count as usize)?;
         require!(keys.iter().all(|&key| key < KEYS), "an option of the compiler is unknown");
@@ -42,7 +48,17 @@ impl JitOptions {
         value(WALL_TIME).map(|time| time.set(0)).transpose()?;
         let error_log = log(ERROR_LOG);
         [log(INFO_LOG), error_log].into_iter().for_each(|log| write_log(log, ""));
-        Ok(Self { error_log })
+        let number = |key| Some(value(key)?.get().ok()? as u32);
+        let by_threads = number(THREADS_PER_BLOCK).and_then(|threads| {
+            Some((REGISTERS.checked_div(threads.checked_next_multiple_of(128)?)? / 8 * 8).min(255))
+        });
+        let flags = AssemblyFlags {
+            most_registers: number(MOST_REGISTERS).filter(|&most| most != 0).or(by_threads),
+            // The driver's highest level is the default, and `ptxas` calls it 3.
+            optimization: number(OPTIMIZATION).filter(|&level| level < 3),
+            is_relocatable: false,
+        };
+        Ok(Self { error_log, flags })
     }
 }
 
@@ -54,8 +70,10 @@ fn write_log(log: Option<Log>, text: &str) {
 }
 
 fn logged<T>(log: Option<Log>, result: Result<T>) -> Result<T> {
-    if let Err(Refusal { cause: Cause::Misuse(reason), .. }) = &result {
-        write_log(log, reason);
+    match &result {
+        Err(Refusal { log: Some(text), .. }) => write_log(log, text),
+        Err(Refusal { cause: Cause::Misuse(reason), .. }) => write_log(log, reason),
+        _ => {}
     }
     result
 }
@@ -84,20 +102,16 @@ enum CodeSource {
 
 impl Call {
     /// Parses without the driver's lock.
-    fn read_code(&self, source: CodeSource) -> Result<Outline> {
-        let arch = self.runtime.settings.arch;
+    fn read_code(&self, source: CodeSource, flags: AssemblyFlags) -> Result<ModuleCode> {
+        let reader = |name| ImageReader { settings: self.runtime.settings, name, flags };
         match source {
             CodeSource::Image(start) => {
                 start.get()?;
                 // SAFETY: the caller gave a whole image, to be read during the call.
-                let image = unsafe { fatbin::image_at(start.address() as *const u8) };
-                let image = image.map_err(|error| {
-                    Refusal::misuse(Code::CUDA_ERROR_INVALID_IMAGE, error.to_string())
-                })?;
-                read_image(image, "a module", arch)
+                unsafe { reader("a module").read_at(start.address() as *const u8) }
             }
             CodeSource::Sized(start, size) => {
-                read_image(start.bytes(size)?, "an input of the linker", arch)
+                reader("an input of the linker").read(start.bytes(size)?)
             }
             CodeSource::File(path) => {
                 let name = path.text()?;
@@ -109,7 +123,7 @@ impl Call {
                         )
                     },
                 )?;
-                read_image(&bytes, &name, arch)
+                ImageReader { name: &name, ..reader("") }.read(&bytes)
             }
         }
     }
@@ -124,16 +138,21 @@ impl Call {
         let is_library = into == Container::Library;
         if let Some(card) = self.card() {
             self.forward()?;
+            let mut parts = Vec::new();
             let image = match source {
                 CodeSource::File(path) => Cow::Owned(contents(path)?),
                 CodeSource::Image(start) | CodeSource::Sized(start, _) => {
                     // SAFETY: the image is whole, since the driver has accepted it, and the call is not over.
-                    let image = unsafe { fatbin::image_at(start.address() as *const u8) };
+                    let (image, linked) = unsafe {
+                        let start = start.address() as *const u8;
+                        (fatbin::image_at(start), fatbin::linked_images_at(start))
+                    };
+                    parts = linked.unwrap_or_default();
                     Cow::Borrowed(image.unwrap_or_default())
                 }
             };
             let by = self.site();
-            card.lock().note_loaded(out.get()?, &image, is_library, &by);
+            card.lock().note_loaded(out.get()?, &image, &parts, is_library, &by);
             return Ok(());
         }
         let options = options()?;
@@ -142,16 +161,50 @@ impl Call {
         };
         owner()?;
         out.make(|| {
-            let (code, owner) = (logged(options.error_log, self.read_code(source))?, owner()?);
+            let code = logged(options.error_log, self.read_code(source, options.flags))?;
+            // A driver compiles a library only when one of its kernels is asked for.
+            logged(
+                options.error_log,
+                code.check().or_else(|why| is_library.then_some(()).ok_or(why)),
+            )?;
+            let owner = owner()?;
             self.driver()?.load_module(code, owner, self.site())
         })
     }
 
     fn add_to_link(&self, link: LinkId, source: CodeSource, options: JitOptions) -> Result {
-        let log = options.error_log.or(self.driver()?.links.get(link)?.error_log);
-        let code = logged(log, self.read_code(source).and_then(|code| Ok(code.into_whole()?)))?;
-        self.driver()?.links.get_mut(link)?.inputs.push(code);
+        let (log, flags) = self.driver()?.links.get(link).map(|it| (it.error_log, it.flags))?;
+        let flags = AssemblyFlags { is_relocatable: true, ..options.flags.or(flags) };
+        let read = || {
+            let code = self.read_code(source, flags)?;
+            code.check()?;
+            Ok((code.assembler.flags(), code.outline.into_whole()?))
+        };
+        let (flags, code) = logged(options.error_log.or(log), read())?;
+        let mut driver = self.driver()?;
+        let link = driver.links.get_mut(link)?;
+        link.inputs.push(code);
+        link.flags = flags;
         Ok(())
+    }
+
+    /// The PTX that stands for the cubin.
+    fn link(&self, inputs: Vec<ir::Module>, flags: AssemblyFlags) -> Result<CString> {
+        let linked = gpusan_ptx::link(inputs)
+            .map_err(|error| Refusal::misuse(Code::CUDA_ERROR_UNKNOWN, error.to_string()))?;
+        let mut text = linked.to_string();
+        // As a whole program it may name only what the driver supplies, and `ptxas` knows what that is.
+        if linked.functions.values().any(|function| function.body.is_none()) {
+            let reader = ImageReader { settings: self.runtime.settings, name: "", flags };
+            let whole = AssemblyFlags { is_relocatable: false, ..flags };
+            if let Err(NoAssembly::Refused(log)) = reader.assembler(text.clone(), whole).check()
+                && log.contains("Unresolved extern")
+            {
+                return Err(refused_by_ptxas(log, None).with_code(Code::CUDA_ERROR_UNKNOWN));
+            }
+        }
+        flags.append_to(&mut text);
+        CString::new(text).map_err(|error| Refusal::invalid(error.to_string()))
     }
 
     fn find_function(
@@ -197,11 +250,11 @@ impl Call {
 
 entry_points! { Cuda, call;
     fn cuModuleLoad(out: Out<ModuleId>, path: Text) as Shared {
-        call.load(out, Container::Module, CodeSource::File(path), || Ok(JitOptions::NONE))
+        call.load(out, Container::Module, CodeSource::File(path), || Ok(JitOptions::default()))
     }
 
     fn cuModuleLoadData | cuModuleLoadFatBinary(out: Out<ModuleId>, image: In<u8>) as Shared {
-        call.load(out, Container::Module, CodeSource::Image(image), || Ok(JitOptions::NONE))
+        call.load(out, Container::Module, CodeSource::Image(image), || Ok(JitOptions::default()))
     }
 
     fn cuModuleLoadDataEx(out: Out<ModuleId>, image: In<u8>, count: u32, keys: In<u32>, values: Out<usize>) as Shared {
@@ -263,8 +316,8 @@ entry_points! { Cuda, call;
     fn cuLinkCreate_v2 | cuLinkCreate(count: u32, keys: In<u32>, values: Out<usize>, out: Out<LinkId>) {
         let mut driver = call.driver()?;
         driver.current()?;
-        let error_log = JitOptions::read(count, keys, values)?.error_log;
-        out.make(|| Ok(driver.links.add(Linker { error_log, ..Linker::default() })))
+        let JitOptions { error_log, flags } = JitOptions::read(count, keys, values)?;
+        out.make(|| Ok(driver.links.add(Linker { error_log, flags, ..Linker::default() })))
     }
 
     fn cuLinkAddData_v2 | cuLinkAddData(
@@ -295,12 +348,10 @@ entry_points! { Cuda, call;
     }
 
     fn cuLinkComplete(link: LinkId, image: Out<*const u8>, size: Out<usize>) {
+        let (inputs, log, flags) = call.driver()?.links.get(link).map(|it| (it.inputs.clone(), it.error_log, it.flags))?;
+        let text = logged(log, call.link(inputs, flags))?;
         let mut driver = call.driver()?;
-        let link = driver.links.get_mut(link)?;
-        let linked = gpusan_ptx::link(link.inputs.clone());
-        let linked = logged(link.error_log, linked.map_err(|error| Refusal::misuse(Code::CUDA_ERROR_UNKNOWN, error.to_string())))?;
-        let text = CString::new(linked.to_string()).map_err(|error| Refusal::invalid(error.to_string()))?;
-        let text = link.output.insert(text).as_bytes_with_nul();
+        let text = driver.links.get_mut(link)?.output.insert(text).as_bytes_with_nul();
         image.set(text.as_ptr())?;
         size.set_if_given(text.len())
     } passthrough(card) {

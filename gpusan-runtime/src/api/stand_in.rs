@@ -3,6 +3,7 @@
 //! Those libraries' functions are not exported, or they would hide NVIDIA's own on a GPU.
 
 use std::ffi::c_void;
+use std::sync::atomic::Ordering::Relaxed;
 
 use gpusan_core::fault::{Fault, Gap};
 
@@ -30,6 +31,7 @@ impl Library for Plain {
 /// The function that has this name in the libraries of a CUDA version, or null.
 #[unsafe(no_mangle)]
 extern "C" fn gpusan_library_function(name: Text, cuda_major: u32) -> *const c_void {
+    cudart::CUDA_MAJOR.store(cuda_major, Relaxed);
     let symbol = name.text().ok().and_then(|name| cudart::symbol_of(&name, cuda_major));
     symbol.and_then(|symbol| entry_point(&symbol)).unwrap_or_default()
 }

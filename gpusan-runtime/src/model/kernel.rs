@@ -77,8 +77,9 @@ impl KernelSource {
         Some(Dim3::new(x, y, z))
     }
 
+    /// As its launch bounds have it.
     pub fn most_threads(&self) -> u32 {
-        let stated = self.directive("maxntid").or(self.directive("reqntid"));
+        let stated = self.directive("maxntid");
         stated.map_or(u64::MAX, Dim3::volume).min(BLOCK_THREADS.into()) as u32
     }
 

@@ -13,6 +13,15 @@ use crate::error::{Result, require};
 pub const BLOCK_THREADS: u32 = 1024;
 pub const BLOCK_SIZE: [u32; 3] = [1024, 1024, 64];
 pub const GRID_SIZE: [u32; 3] = [i32::MAX as u32, 65535, 65535];
+/// In a multiprocessor, and for one block.
+pub const REGISTERS: u32 = 65536;
+
+/// How many threads with so many registers a multiprocessor holds.
+///
+/// Each of its four parts has a quarter of the registers, and gives them out by whole warps, in eights.
+pub fn threads_with_registers(registers: u32) -> u32 {
+    REGISTERS / 4 / (32 * registers.max(1).next_multiple_of(8)) * 4 * 32
+}
 
 /// `CUlaunchAttribute`
 #[derive(Clone, Copy)]
@@ -67,9 +76,9 @@ impl LaunchConfiguration {
         Ok(())
     }
 
-    /// The kernel's own limits too, by which a block may have `most` threads.
-    pub fn check_block(&self, kernel: &KernelSource, most: u32) -> Result {
-        let (block, name) = (self.block, &kernel.name);
+    /// The limits of a kernel whose threads each use so many registers too.
+    pub fn check_block(&self, kernel: &KernelSource, registers: u32) -> Result {
+        let (block, name, most) = (self.block, &kernel.name, kernel.most_threads());
         self.check_sizes(name)?;
         let threads = block.volume();
         require!(
@@ -82,6 +91,12 @@ impl LaunchConfiguration {
                 "the block of `{name}` is {block}, but it must be {required}"
             );
         }
+        let room = threads_with_registers(registers);
+        require!(
+            CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES: threads <= room.into(),
+            "a block of `{name}` has {threads} threads, and with {registers} registers each only \
+             {room} fit; use smaller blocks, or give the kernel `__launch_bounds__({threads})`"
+        );
         Ok(())
     }
 

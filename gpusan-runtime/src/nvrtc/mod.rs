@@ -11,6 +11,7 @@ use std::path::Path;
 use std::sync::OnceLock;
 
 use gpusan_core::protocol::{Event, Settings};
+use gpusan_ptx::Architecture;
 use parking_lot::Mutex;
 use rustc_hash::{FxHashMap, FxHashSet};
 use serde::{Deserialize, Serialize};
@@ -18,6 +19,7 @@ use serde::{Deserialize, Serialize};
 use self::inputs::Inputs;
 use self::real::{Real, Status};
 use crate::model::reporter::Reporter;
+use crate::ptxas::{Assembler, AssemblyFlags, NoAssembly};
 
 /// A text, under the name by which the compiler knows it.
 #[derive(Clone)]
@@ -48,6 +50,25 @@ pub struct Output {
     pub ptx: String,
     /// One for each of the source's expressions.
     pub lowered_names: Vec<String>,
+}
+
+impl Output {
+    /// Fails as NVIDIA's library does where it cannot make the machine code that it was asked for.
+    fn assemble(
+        &mut self,
+        target: Architecture,
+        flags: AssemblyFlags,
+        settings: &'static Settings,
+    ) {
+        match Assembler::new(settings, self.ptx.clone(), target, flags).check() {
+            Err(NoAssembly::Refused(log)) => {
+                let log = format!("{}{log}\n", self.log);
+                *self = Self { status: Status::COMPILATION.0, log, ..Self::default() };
+            }
+            // If nothing could judge it, its load says so.
+            _ => flags.append_to(&mut self.ptx),
+        }
+    }
 }
 
 #[derive(Default)]
@@ -86,7 +107,7 @@ impl Nvrtc {
         &self,
         source: &Source,
         given: &[String],
-        settings: &Settings,
+        settings: &'static Settings,
         reporter: &Reporter,
     ) -> Result<(Status, Compiled), &str> {
         let library = settings.nvrtc.as_deref().ok_or(NO_COMPILER)?;
@@ -96,7 +117,7 @@ impl Nvrtc {
         let options = options::rewrite(given, settings.deep, &toolkit_includes);
         let folder = settings.cache.as_deref();
         let entry = folder.and_then(|it| cache::Entry::new(it, library, source, &options.all));
-        let output = match entry.as_ref().and_then(cache::Entry::read) {
+        let mut output = match entry.as_ref().and_then(cache::Entry::read) {
             Some(output) => output,
             None => {
                 let real = self.real(settings)?;
@@ -108,6 +129,9 @@ impl Nvrtc {
                 output
             }
         };
+        if let Some(target) = options.cubin_for.filter(|_| output.status == Status::SUCCESS.0) {
+            output.assemble(target, AssemblyFlags::read(&given.join(" ")), settings);
+        }
         let ptx = rename_files(&output.ptx, source, |file, text| {
             if self.sent_sources.lock().insert(file.to_owned()) {
                 reporter.send(Event::Source {
@@ -120,7 +144,7 @@ impl Nvrtc {
         let compiled = Compiled {
             log: c_string(output.log),
             ptx: c_string(ptx),
-            has_cubin: options.wants_cubin,
+            has_cubin: options.cubin_for.is_some(),
             lowered_names: output.lowered_names.into_iter().map(c_string).collect(),
         };
         Ok((Status(output.status), compiled))

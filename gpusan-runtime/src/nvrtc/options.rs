@@ -2,9 +2,12 @@
 
 use std::path::{Path, PathBuf};
 
+use gpusan_ptx::Architecture;
+
 pub struct Options {
     pub all: Vec<String>,
-    pub wants_cubin: bool,
+    /// Set if the program asked for machine code.
+    pub cubin_for: Option<Architecture>,
 }
 
 /// The header folders of the toolkit or the wheels that hold this library.
@@ -26,7 +29,7 @@ pub fn toolkit_includes(library: &Path) -> Vec<PathBuf> {
 pub fn rewrite(given: &[String], deep: bool, includes: &[PathBuf]) -> Options {
     let is_debug = |option: &String| matches!(option.trim(), "-G" | "--device-debug");
     let is_debug = deep || given.iter().any(is_debug);
-    let (mut all, mut wants_cubin) = (Vec::new(), false);
+    let (mut all, mut cubin_for) = (Vec::new(), None);
     for option in given {
         let is_arch = ["-arch", "--gpu-architecture", "sm_"]
             .iter()
@@ -39,7 +42,8 @@ pub fn rewrite(given: &[String], deep: bool, includes: &[PathBuf]) -> Options {
             | "-dlto"
             | "--dlink-time-opt" => {}
             _ if is_arch && option.contains("sm_") => {
-                wants_cubin = true;
+                cubin_for =
+                    option.find("sm_").and_then(|at| Architecture::named(option[at..].trim()));
                 all.push(option.replace("sm_", "compute_"));
             }
             _ => all.push(option.clone()),
@@ -47,7 +51,7 @@ pub fn rewrite(given: &[String], deep: bool, includes: &[PathBuf]) -> Options {
     }
     all.push(if is_debug { "-G" } else { "-lineinfo" }.to_owned());
     all.extend(includes.iter().map(|folder| format!("--include-path={}", folder.display())));
-    Options { all, wants_cubin }
+    Options { all, cubin_for }
 }
 
 #[cfg(test)]
@@ -57,7 +61,7 @@ mod tests {
     fn rewritten(given: &str, deep: bool) -> (String, bool) {
         let given: Vec<_> = given.split(' ').map(String::from).collect();
         let options = rewrite(&given, deep, &["/cuda/include".into()]);
-        (options.all.join(" "), options.wants_cubin)
+        (options.all.join(" "), options.cubin_for.is_some())
     }
 
     #[test]

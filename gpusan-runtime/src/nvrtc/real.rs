@@ -15,6 +15,7 @@ impl Status {
     pub const SUCCESS: Self = Self(0);
     pub const INVALID_INPUT: Self = Self(3);
     pub const INVALID_PROGRAM: Self = Self(4);
+    pub const COMPILATION: Self = Self(6);
     pub const NO_EXPRESSIONS_AFTER_COMPILATION: Self = Self(8);
     pub const NO_NAMES_BEFORE_COMPILATION: Self = Self(9);
     pub const INVALID_EXPRESSION: Self = Self(10);

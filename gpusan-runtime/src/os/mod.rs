@@ -1,7 +1,9 @@
 //! What the runtime needs from Linux and the C library. Nothing here knows of CUDA.
 
 pub mod allocator;
+pub mod cache;
 pub mod exit;
+pub mod float_mode;
 pub mod mapping;
 pub mod memory_limit;
 pub mod modules;

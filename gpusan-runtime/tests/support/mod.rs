@@ -8,10 +8,12 @@
 use std::collections::{HashMap, LinkedList};
 use std::ffi::{CString, c_void};
 use std::io::Read;
+use std::path::PathBuf;
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
 use gpusan_core::Severity;
+use gpusan_core::fault::{Fault, Gap};
 use gpusan_core::policy::{cascade, severity};
 use gpusan_core::protocol::{Event, Message, Observation, SETTINGS_VARIABLE, Settings};
 
@@ -110,6 +112,29 @@ impl Script {
     }
 }
 
+/// Finds a function in NVIDIA's driver.
+pub fn real_entry_point(name: &str) -> Option<*const c_void> {
+    let name = CString::new(name).unwrap();
+    // SAFETY: both names are terminated.
+    let found = unsafe {
+        libc::dlsym(libc::dlopen(c"libcuda.so.1".as_ptr(), libc::RTLD_NOW), name.as_ptr())
+    };
+    (!found.is_null()).then_some(found.cast_const())
+}
+
+/// Settings with the `ptxas` of CUDA 13.0, whose figures the tests expect. It is fetched if need be.
+pub fn assembling() -> Settings {
+    let cache = std::env::var_os("XDG_CACHE_HOME").map(PathBuf::from);
+    let cache = cache.unwrap_or_else(|| std::env::home_dir().unwrap().join(".cache"));
+    let ptxas = cache.join("gpusan/cuda-13.0/nvidia/cu13/bin/ptxas");
+    if !ptxas.is_file() {
+        let setup = ["run", "--quiet", "--package", "cargo-gpusan", "--", "setup", "--cuda", "13"];
+        assert!(Command::new(env!("CARGO")).args(setup).status().unwrap().success());
+    }
+    let cache = Some(env!("CARGO_TARGET_TMPDIR").into());
+    Settings { ptxas: Some(ptxas), cache, ..Settings::default() }
+}
+
 pub struct Child {
     pub events: Vec<Event>,
     pub output: String,
@@ -117,10 +142,12 @@ pub struct Child {
 }
 
 impl Child {
+    /// Without the warning that there is no `ptxas`, which most tests have no need of.
     pub fn observations(&self) -> impl Iterator<Item = &Observation> {
-        self.events.iter().filter_map(|event| {
+        let all = self.events.iter().filter_map(|event| {
             if let Event::Observed(seen) = event { Some(&**seen) } else { None }
-        })
+        });
+        all.filter(|seen| seen.fault != Fault::Unchecked(Gap::NotAssembled { complaint: None }))
     }
 
     /// The kinds found by a child that ended well, without those that follow from another.

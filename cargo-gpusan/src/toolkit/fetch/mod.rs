@@ -111,7 +111,7 @@ fn install(major: Major, folder: &Path) -> Result<()> {
     if major == Major::Twelve {
         // These wheels each have a root of their own.
         for wheel in files::entries(&folder.join("nvidia")) {
-            move_entries(&wheel, &root, &["include", "lib", "nvvm"])?;
+            move_entries(&wheel, &root, &["bin", "include", "lib", "nvvm"])?;
         }
         if let Some(client) = conda_client() {
             add_nvcc(client, &folder.join("conda"), &root)?;

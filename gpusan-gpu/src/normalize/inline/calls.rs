@@ -2,11 +2,11 @@
 
 use gpusan_core::omission::Obstacle;
 use gpusan_ptx::instruction::{Address, Base, Instruction, Opcode, Operand, Type};
-use gpusan_ptx::ir::{Function, FunctionId, Parameter, Symbol, Variable, VariableId};
+use gpusan_ptx::ir::{Function, FunctionId, Parameter, RegisterId, Symbol, Variable, VariableId};
 use gpusan_ptx::op::Op;
 
 use super::{Inliner, Instance, is_built_in};
-use crate::builder::{compute, emit, symbol, unless};
+use crate::builder::{compute, emit, symbol, unless, when};
 use crate::normalize::marks::PassMark;
 use crate::normalize::recursion::RecursiveCall;
 
@@ -115,13 +115,27 @@ impl<'a> Inliner<'a> {
         if !self.suits(call, function, false) {
             return Err(Obstacle::CallMismatch);
         }
+        let counted = self.count_frame(id);
         match self.path.iter().position(|active| active.id == id) {
             _ if function.body.is_none() => self.call_built_in(call, id)?,
             Some(depth) => self.recurse(call, depth),
             None => self.inline(call, id)?,
         }
         self.code.position = position;
+        if let Some((used, frame)) = counted {
+            emit!(self.code, "sub.u32", used, used, frame);
+        }
         Ok(())
+    }
+
+    /// Adds a callee's frame to the original kernel's stack. Gives the counter and the frame's size.
+    fn count_frame(&mut self, callee: FunctionId) -> Option<(RegisterId, u32)> {
+        let (used, frame) = (self.stack_used?, self.stack.frames[callee.as_u32() as usize]);
+        emit!(self.code, "add.u32", used, used, frame);
+        let is_full = compute!(self.code, "setp.gt.u32", used, self.stack.limit as u32);
+        let overflow = PassMark::StackOverflow.with([frame.into()]);
+        self.code.push(Instruction { guard: Some(when(is_full)), ..overflow });
+        Some((used, frame))
     }
 
     /// Compares the pointer with each function that it could point to.

@@ -10,7 +10,9 @@ mod pointers;
 use std::collections::{BTreeMap, HashMap};
 
 use cranelift_entity::SecondaryMap;
+use gpusan_core::launch::DeviceStack;
 use gpusan_core::omission::Obstacle;
+use gpusan_ptx::analysis::calls::{device_runtime_name, reachable};
 use gpusan_ptx::analysis::flow::Flow;
 use gpusan_ptx::analysis::unset::unset_registers;
 use gpusan_ptx::instruction::{
@@ -25,7 +27,7 @@ use self::lines::LineState;
 use super::marks::PassMark;
 use super::recursion::{InlinedBody, RecursiveCall};
 use crate::Placement;
-use crate::builder::{Builder, emit, symbol};
+use crate::builder::{Builder, compute, emit, symbol};
 
 const MOST_STATEMENTS: usize = 400_000;
 const DEEPEST_CALL: usize = 128;
@@ -43,17 +45,28 @@ pub fn inline(
     source: &Module,
     kernel: FunctionId,
     placement: &Placement,
+    stack: DeviceStack,
 ) -> Result<Inlined, Obstacle> {
+    let mut named =
+        reachable(source, kernel).into_iter().flat_map(|id| source.functions[id].symbols());
+    let is_runtime = |named| matches!(named, Symbol::Function(id) if device_runtime_name(&source.functions[id]).is_some());
+    if named.any(is_runtime) {
+        return Err(Obstacle::DeviceRuntime);
+    }
     let (version, target) = (source.version, source.target.clone());
     let original = &source.functions[kernel];
-    let (code, _) = Builder::replacing(Function {
+    let (mut code, _) = Builder::replacing(Function {
         name: original.name.clone(),
         is_kernel: true,
         linkage: Linkage::Visible,
         directives: original.directives.clone(),
         ..Function::default()
     });
+    let own_frame = stack.frames.get(kernel.as_u32() as usize);
+    let stack_used = own_frame.map(|&frame| compute!(code, "mov.u32", frame));
     let mut inliner = Inliner {
+        stack,
+        stack_used,
         source,
         placement,
         module: Module { version, target, files: source.files.clone(), ..Module::default() },
@@ -89,6 +102,9 @@ fn is_built_in(function: &Function) -> bool {
 struct Inliner<'a> {
     source: &'a Module,
     placement: &'a Placement,
+    stack: DeviceStack<'a>,
+    /// Counts the bytes of stack that the original kernel would be using, if its frames are known.
+    stack_used: Option<RegisterId>,
     module: Module,
     code: Builder,
     sources: HashMap<VariableId, VariableId>,

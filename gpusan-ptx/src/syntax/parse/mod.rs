@@ -18,6 +18,7 @@ use rustc_hash::FxHashMap;
 
 use self::lexer::{Cursor, Token};
 pub use self::outline::Outline;
+pub(super) use self::outline::block_length;
 use crate::syntax::ir::{FunctionId, Linkage, Module, Symbol};
 use crate::syntax::limits;
 

@@ -165,7 +165,7 @@ impl<'a> Parser<'a> {
     /// Passes a body. It is an error if something in it matters to the rest of the module.
     pub(super) fn skip_body(&mut self) -> Result<()> {
         let rest = self.cursor.remainder().as_bytes();
-        let length = body_length(rest).filter(|&length| !declares_for_module(&rest[..length]));
+        let length = block_length(rest).filter(|&length| !declares_for_module(&rest[..length]));
         let length = length.ok_or_else(|| self.cursor.error("this body must be parsed"))?;
         self.cursor.skip(length);
         Ok(())
@@ -173,7 +173,7 @@ impl<'a> Parser<'a> {
 }
 
 /// The length of a block, up to and including its closing brace.
-fn body_length(text: &[u8]) -> Option<usize> {
+pub fn block_length(text: &[u8]) -> Option<usize> {
     let (mut depth, mut at) = (1, 0);
     while depth > 0 {
         at += memchr::memchr3(b'{', b'}', b'/', &text[at..])? + 1;

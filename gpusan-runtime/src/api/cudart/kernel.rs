@@ -1,9 +1,10 @@
 //! Launches, kernel nodes, and questions about kernels.
 
 use std::ffi::c_char;
+use std::sync::atomic::Ordering::Relaxed;
 
 use super::error::{Error, INVALID_CONFIGURATION, Outcome};
-use super::{Cudart, registry};
+use super::{CUDA_MAJOR, Cudart, registry};
 use crate::abi::launch::{KernelCall, PassedArguments, Sizes};
 use crate::abi::{In, Out};
 use crate::api::call::Call;
@@ -65,8 +66,9 @@ fn launch(
     let launch =
         KernelCall::new(handle, sizes, attributes, PassedArguments { each, extra: In::NULL });
     let name = call.driver()?.functions.get(handle)?.kernel.source.name.clone();
-    // The runtime has a code of its own for these limits.
-    let is_misshapen = launch.configuration.check_sizes(&name).is_err();
+    // Before CUDA 13, the runtime has a code of its own for these limits.
+    let is_misshapen =
+        CUDA_MAJOR.load(Relaxed) < 13 && launch.configuration.check_sizes(&name).is_err();
     call.submit(shape.stream, launch).map_err(|refusal| match refusal.code {
         Code::CUDA_ERROR_INVALID_VALUE if is_misshapen => {
             Error { number: INVALID_CONFIGURATION, refusal }

@@ -14,12 +14,17 @@ mod registry;
 
 pub use error::record;
 
+use std::sync::atomic::AtomicU32;
+
 use gpusan_core::protocol::Usage;
 
 use self::error::{Error, Outcome};
 use super::call::{Call, Library};
 use super::declare::EntryTable;
 use crate::error::Code;
+
+/// The version of CUDA that the program was built with, as its stand-ins have told it.
+pub static CUDA_MAJOR: AtomicU32 = AtomicU32::new(13);
 
 pub const TABLES: &[EntryTable] = &[
     copy::ENTRIES,

@@ -4,35 +4,22 @@
 
 use std::collections::BTreeMap;
 
-use gpusan_ptx::{Outline, fatbin};
 use parking_lot::Mutex;
 
 use super::activate;
 use super::error::{Error, INVALID_FUNCTION, INVALID_SYMBOL, Outcome};
-use crate::abi::{In, Out, Text};
+use crate::abi::{Out, Text};
 use crate::api::call::{Call, Library};
 use crate::api::stand_in::Plain;
-use crate::backend::emulated::module::read_image;
-use crate::error::{Code, Refusal, Result};
+use crate::backend::emulated::image::ImageReader;
+use crate::error::{Code, Result};
 use crate::model::ContextId;
 use crate::model::{FunctionHandle, ModuleId};
 
-/// The record that nvcc makes for a fatbin. Its address serves as the fatbin's handle.
-#[repr(C)]
-pub struct FatbinWrapper {
-    _magic: u32,
-    version: u32,
-    image: In<u8>,
-    /// In [`LINKED`], the images that were linked, up to a null.
-    parts: In<In<u8>>,
-}
-
-const LINKED: u32 = 2;
-
 #[derive(Default)]
 struct Binary {
-    /// The addresses of its images, which the program keeps until it unregisters them.
-    images: Vec<u64>,
+    /// The address of the record that nvcc makes for a fatbin, which also serves as its handle.
+    wrapper: u64,
     /// Its managed variables, each with the address of the host's pointer to it.
     managed: Vec<(String, usize)>,
     modules: BTreeMap<Option<ContextId>, ModuleId>,
@@ -55,35 +42,7 @@ struct Registry {
 }
 
 impl Binary {
-    fn new(wrapper: In<FatbinWrapper>) -> Result<Self> {
-        let FatbinWrapper { version, image, parts, .. } = wrapper.get()?;
-        // What the device linker makes holds no PTX, but its inputs do.
-        let parts =
-            (0..).map_while(|index| (version == LINKED).then(|| parts.at(index).get().ok())?);
-        let parts: Vec<u64> = parts.map(In::address).take_while(|&address| address != 0).collect();
-        let images = if parts.is_empty() { vec![image.address()] } else { parts };
-        Ok(Self { images, ..Self::default() })
-    }
-
-    /// `wanted` names it in a finding.
-    fn read(&self, wanted: &str, arch: u32) -> Result<Outline> {
-        let bad_image = |error: String| Refusal::misuse(Code::CUDA_ERROR_INVALID_IMAGE, error);
-        let read = |&address: &u64| {
-            // SAFETY: the program registered a whole image there, and has not yet unregistered it.
-            let image = unsafe { fatbin::image_at(address as *const u8) };
-            read_image(image.map_err(|error| bad_image(error.to_string()))?, wanted, arch)
-        };
-        match &self.images[..] {
-            [only] => read(only),
-            parts => {
-                let parts = parts.iter().map(|part| Ok(read(part)?.into_whole()?));
-                let linked = gpusan_ptx::link(parts.collect::<Result<_>>()?);
-                linked.map(Outline::from).map_err(|error| bad_image(error.to_string()))
-            }
-        }
-    }
-
-    /// Its module in the current context.
+    /// Its module in the current context. `wanted` names it in a finding.
     fn module(&mut self, call: &Call, wanted: &str) -> Result<ModuleId> {
         let mut driver = call.driver()?;
         // The host points to managed variables, so they must outlive every context.
@@ -92,7 +51,12 @@ impl Binary {
             return Ok(loaded);
         }
         drop(driver);
-        let code = self.read(wanted, call.runtime.settings.arch)?;
+        let (settings, flags) = (call.runtime.settings, Default::default());
+        // SAFETY: the program registered a whole image there, and has not yet unregistered it.
+        let code = unsafe {
+            ImageReader { settings, name: wanted, flags }.read_at(self.wrapper as *const u8)
+        }?;
+        code.check()?;
         let mut driver = call.driver()?;
         let module = driver.load_module(code, owner, call.site())?;
         self.modules.insert(owner, module);
@@ -158,11 +122,11 @@ pub fn variable(call: &Call, address: u64) -> Outcome<(u64, u64)> {
 }
 
 entry_points! { Plain, call;
-    fn __cudaRegisterFatBinary(wrapper: In<FatbinWrapper>) {
-        if let Ok(binary) = Binary::new(wrapper) {
-            REGISTRY.lock().binaries.insert(wrapper.address(), binary);
+    fn __cudaRegisterFatBinary(wrapper: u64) {
+        if wrapper != 0 {
+            REGISTRY.lock().binaries.insert(wrapper, Binary { wrapper, ..Binary::default() });
         }
-        wrapper.address() as usize
+        wrapper as usize
     }
 
     /// Nothing is loaded until it is used.

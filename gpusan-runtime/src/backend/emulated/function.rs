@@ -1,28 +1,34 @@
-//! Kernels: what the driver tells of them, and how many of their blocks fit on a multiprocessor.
+//! Kernels, and what the driver tells of them.
 
 use std::ffi::CString;
 use std::sync::{Arc, OnceLock};
 
-use super::module::constant_bytes;
-use super::profile::{DEFAULT_SHARED_BYTES, Profile, WARP_SIZE};
+use super::image::{constant_bytes, refused_by_ptxas};
+use super::profile::{DEFAULT_SHARED_BYTES, Profile};
 use crate::error::{Refusal, Result, require};
 use crate::model::kernel::{KernelSource, attribute};
-use crate::model::launch::KernelLaunch;
+use crate::model::launch::{KernelLaunch, threads_with_registers};
 use crate::model::{ContextId, ModuleId};
+use crate::ptxas::{Assembler, NoAssembly, Resources};
 
-/// What the kernel is said to use. So few never limit a launch.
-const REGISTERS: i32 = 32;
-const SHARED_GRANULE: u64 = 128;
+/// What a kernel is said to use where there is no `ptxas`. So few never limit a launch.
+const ASSUMED_REGISTERS: u32 = 32;
 
 /// The part of a kernel that its launches keep alive.
 pub struct LoadedKernel {
     pub source: KernelSource,
     /// The address of each of its module's variables.
     pub variables: Arc<[u64]>,
+    assembler: Arc<Assembler>,
     lowered: OnceLock<gpusan_cpu::Kernel>,
+    resources: OnceLock<std::result::Result<Resources, NoAssembly>>,
 }
 
 impl LoadedKernel {
+    pub fn new(source: KernelSource, variables: Arc<[u64]>, assembler: Arc<Assembler>) -> Self {
+        Self { source, variables, assembler, lowered: OnceLock::new(), resources: OnceLock::new() }
+    }
+
     pub fn of(launch: &KernelLaunch) -> &Self {
         launch.code.as_deref().and_then(|code| code.downcast_ref()).expect("this back end made it")
     }
@@ -30,6 +36,38 @@ impl LoadedKernel {
     pub fn lowered(&self) -> &gpusan_cpu::Kernel {
         let KernelSource { code, id, .. } = &self.source;
         self.lowered.get_or_init(|| gpusan_cpu::Kernel::lower(code.clone(), *id))
+    }
+
+    /// What it needs of a card. The first call may run `ptxas`.
+    pub fn resources(&self) -> Result<&Resources> {
+        let known = self.resources.get_or_init(|| self.find_resources());
+        known.as_ref().map_err(|why| match why {
+            NoAssembly::Refused(log) => refused_by_ptxas(log, Some(&self.source.code)),
+            NoAssembly::Unjudged(why) => Refusal::unsupported(why.clone().unwrap_or_default()),
+        })
+    }
+
+    fn find_resources(&self) -> std::result::Result<Resources, NoAssembly> {
+        // The module's load has said that it is not judged.
+        if let Err(NoAssembly::Unjudged(_)) = self.assembler.check() {
+            return Ok(Resources {
+                registers: ASSUMED_REGISTERS,
+                shared_bytes: self.lowered().static_shared_bytes(),
+                stack_bytes: self.lowered().local_bytes(),
+                ..Resources::default()
+            });
+        }
+        let mut resources = self.assembler.resources(&self.source.code, self.source.id)?;
+        // Only the linker adds up the shared memory of relocatable code.
+        if self.assembler.flags().is_relocatable {
+            resources.shared_bytes = self.lowered().static_shared_bytes();
+        }
+        Ok(resources)
+    }
+
+    /// The most threads that a block can have.
+    pub fn most_threads(&self) -> Result<u32> {
+        Ok(self.source.most_threads().min(threads_with_registers(self.resources()?.registers)))
     }
 }
 
@@ -40,43 +78,36 @@ pub struct LoadedFunction {
     pub kernel: Arc<LoadedKernel>,
     pub c_name: CString,
     dynamic_shared_limit: Option<u32>,
-    carveout: i32,
+    pub(super) carveout: i32,
 }
 
 impl LoadedFunction {
-    pub fn new(
-        module: ModuleId,
-        context: Option<ContextId>,
-        source: KernelSource,
-        variables: Arc<[u64]>,
-    ) -> Self {
-        let c_name = CString::new(&*source.name).unwrap_or_default();
-        let kernel = Arc::new(LoadedKernel { source, variables, lowered: OnceLock::new() });
+    pub fn new(module: ModuleId, context: Option<ContextId>, kernel: LoadedKernel) -> Self {
+        let (c_name, kernel) =
+            (CString::new(&*kernel.source.name).unwrap_or_default(), kernel.into());
         Self { module, context, kernel, c_name, dynamic_shared_limit: None, carveout: -1 }
     }
 
-    pub fn static_shared_bytes(&self) -> u64 {
-        self.kernel.lowered().static_shared_bytes()
-    }
-
-    pub fn dynamic_shared_limit(&self) -> u32 {
-        let default =
-            || u64::from(DEFAULT_SHARED_BYTES).saturating_sub(self.static_shared_bytes()) as u32;
-        self.dynamic_shared_limit.unwrap_or_else(default)
+    /// A kernel that declares more than the default has all of a block's shared memory unasked.
+    pub fn dynamic_shared_limit(&self, profile: &Profile) -> Result<u32> {
+        let declared = self.kernel.resources()?.shared_bytes;
+        let left_of = |all: u32| Some(u64::from(all).checked_sub(declared)? as u32);
+        let default = left_of(DEFAULT_SHARED_BYTES).or(left_of(profile.shared_per_block));
+        Ok(self.dynamic_shared_limit.or(default).unwrap_or(0))
     }
 
     pub fn attribute(&self, number: u32, profile: &Profile) -> Result<i32> {
         use attribute::*;
-        let code = &self.kernel.source.code;
+        let (kernel, code) = (&self.kernel, &self.kernel.source.code);
         Ok(match number {
-            MOST_THREADS => self.kernel.source.most_threads() as i32,
-            SHARED_BYTES => self.static_shared_bytes() as i32,
+            MOST_THREADS => kernel.most_threads()? as i32,
+            SHARED_BYTES => kernel.resources()?.shared_bytes as i32,
             CONSTANT_BYTES => constant_bytes(code) as i32,
-            LOCAL_BYTES => self.kernel.lowered().local_bytes() as i32,
-            REGISTERS => self::REGISTERS,
-            PTX_VERSION => code.architecture().unwrap_or(0) as i32,
+            LOCAL_BYTES => kernel.resources()?.stack_bytes as i32,
+            REGISTERS => kernel.resources()?.registers as i32,
+            PTX_VERSION => code.architecture().number as i32,
             BINARY_VERSION => profile.arch as i32,
-            DYNAMIC_SHARED_LIMIT => self.dynamic_shared_limit() as i32,
+            DYNAMIC_SHARED_LIMIT => self.dynamic_shared_limit(profile)? as i32,
             CARVEOUT => self.carveout,
             CACHE_MODE | FIRST_OF_CLUSTERS..=LAST_OF_CLUSTERS => 0,
             _ => return Err(Refusal::invalid(format!("there is no function attribute {number}"))),
@@ -87,8 +118,8 @@ impl LoadedFunction {
         use attribute::*;
         match number {
             DYNAMIC_SHARED_LIMIT => {
-                let room =
-                    u64::from(profile.shared_per_block).saturating_sub(self.static_shared_bytes());
+                let declared = self.kernel.resources()?.shared_bytes;
+                let room = u64::from(profile.shared_per_block).saturating_sub(declared);
                 let fits = u64::try_from(value).is_ok_and(|value| value <= room);
                 require!(
                     fits,
@@ -108,33 +139,5 @@ impl LoadedFunction {
             }
         }
         Ok(())
-    }
-
-    pub fn blocks_per_multiprocessor(
-        &self,
-        threads: u32,
-        dynamic_shared: u64,
-        profile: &Profile,
-    ) -> u32 {
-        if threads > self.kernel.source.most_threads()
-            || dynamic_shared > self.dynamic_shared_limit().into()
-        {
-            return 0;
-        }
-        let shared =
-            self.static_shared_bytes() + dynamic_shared + u64::from(profile.reserved_shared);
-        let by_shared = u64::from(profile.shared_per_multiprocessor)
-            / shared.max(1).next_multiple_of(SHARED_GRANULE);
-        let by_threads =
-            profile.threads_per_multiprocessor / threads.max(1).next_multiple_of(WARP_SIZE);
-        by_threads.min(by_shared as u32).min(profile.blocks_per_multiprocessor)
-    }
-
-    /// The most dynamic shared memory with which this many blocks fit on a multiprocessor.
-    pub fn dynamic_shared_for(&self, blocks: u32, profile: &Profile) -> u64 {
-        let share =
-            u64::from(profile.shared_per_multiprocessor / blocks) / SHARED_GRANULE * SHARED_GRANULE;
-        let room = share.saturating_sub(self.static_shared_bytes());
-        room.min(self.dynamic_shared_limit().into())
     }
 }

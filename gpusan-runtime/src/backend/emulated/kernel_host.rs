@@ -5,14 +5,16 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
 use gpusan_core::fault::{BadFree, KernelFault};
-use gpusan_core::launch::{Checks, End, GRID_WORKSPACE_BYTES, Launch, LaunchHost, Stall};
+use gpusan_core::launch::{
+    Checks, DeviceStack, End, GRID_WORKSPACE_BYTES, Launch, LaunchHost, Stall,
+};
 use gpusan_core::memory::{Lookup, MemoryKind, Region};
 use gpusan_core::protocol::{Event, Progress};
 use gpusan_core::site::DeviceSite;
 use parking_lot::Mutex;
 
 use super::Device;
-use super::context::HEAP_LIMIT;
+use super::context::{HEAP_LIMIT, STACK_LIMIT};
 use super::function::LoadedKernel;
 use super::queue::Job;
 use super::scheduler::Ran;
@@ -56,6 +58,11 @@ pub fn run(device: &'static Device, job: &Job, launch: &KernelLaunch) -> Ran {
     let (settings, kernel) = (device.settings, LoadedKernel::of(launch));
     let is_checked = kernel.source.is_checked && !device.reporter.is_dormant();
     device.reporter.count_launch(is_checked);
+    let frames = kernel.resources().ok().and_then(|needs| needs.frames.as_deref());
+    let stack = frames.filter(|_| is_checked && settings.checks.memory).and_then(|frames| {
+        let limit = device.lock().contexts.find(job.context)?.limits[STACK_LIMIT] as u64;
+        Some(DeviceStack { limit, frames })
+    });
     let request = Launch {
         grid: launch.configuration.grid,
         block: launch.configuration.block,
@@ -63,6 +70,7 @@ pub fn run(device: &'static Device, job: &Job, launch: &KernelLaunch) -> Ran {
         parameters: launch.arguments.buffer(),
         variables: &kernel.variables,
         grid_workspace: workspace.as_ref().map(|region| region.base),
+        stack,
         multiprocessors: device.profile.multiprocessors,
         checks: if is_checked { settings.checks } else { Checks::NONE },
         seed: settings.seed,

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use super::Driver;
+use super::context::STACK_LIMIT;
 use super::function::LoadedFunction;
 use super::profile::{DEFAULT_SHARED_BYTES, Profile};
 use crate::abi::launch::KernelCall;
@@ -23,13 +24,19 @@ impl Driver {
         require!(CUDA_ERROR_INVALID_HANDLE: is_own, "the kernel and the stream are of different contexts");
         let KernelSource { name, parameters, .. } = &function.kernel.source;
         let arguments = given.arguments.read(name, parameters);
-        if let Err(refusal) = check(function, &given.configuration, &self.device.profile) {
-            let pointers = self.host.resolve(&arguments.unwrap_or_default());
-            return Err(self.host.refuse_launch(refusal, &pointers));
-        }
+        let stack = match check(function, &given.configuration, &self.device.profile) {
+            Ok(stack) => stack,
+            Err(refusal) => {
+                let pointers = self.host.resolve(&arguments.unwrap_or_default());
+                return Err(self.host.refuse_launch(refusal, &pointers));
+            }
+        };
         let KernelCall { function: handle, configuration, .. } = given;
         let mut launch = KernelLaunch::new(handle, name.clone(), configuration, arguments?);
         launch.code = Some(function.kernel.clone());
+        // A driver raises the limit to what a kernel is known to need, and leaves it there.
+        let limit = &mut self.contexts.get_mut(context)?.limits[STACK_LIMIT];
+        *limit = (*limit).max(stack as usize);
         Ok(Command::Kernel(Arc::new(launch)))
     }
 }
@@ -51,32 +58,35 @@ fn check_attribute(attribute: &LaunchAttribute) -> Result {
     }
 }
 
+/// Gives the stack that each thread is known to need.
 fn check(
     function: &LoadedFunction,
     configuration: &LaunchConfiguration,
     profile: &Profile,
-) -> Result {
+) -> Result<u64> {
     let LaunchConfiguration { grid, block, dynamic_shared_bytes: shared, .. } = *configuration;
     let (kernel, name) = (&function.kernel.source, &function.kernel.source.name);
     configuration.attributes.iter().try_for_each(check_attribute)?;
-    configuration.check_block(kernel, kernel.most_threads())?;
+    let needs = function.kernel.resources()?;
+    configuration.check_block(kernel, needs.registers)?;
     if kernel.directive("reqnctapercluster").is_some_and(|cluster| cluster.volume() > 1) {
         return Err(Refusal::unsupported("thread block clusters"));
     }
-    let declared = function.static_shared_bytes();
+    let most = if profile.arch >= 90 { profile.shared_per_block } else { DEFAULT_SHARED_BYTES };
     require!(
-        declared <= DEFAULT_SHARED_BYTES.into(),
-        "`{name}` declares {declared} bytes of shared memory, and the limit is {DEFAULT_SHARED_BYTES}"
+        needs.shared_bytes <= most.into(),
+        "`{name}` declares {} bytes of shared memory, and the limit is {most}",
+        needs.shared_bytes
     );
-    configuration.check_shared(name, function.dynamic_shared_limit())?;
+    configuration.check_shared(name, function.dynamic_shared_limit(profile)?)?;
     if configuration.is_cooperative() {
         let room =
-            function.blocks_per_multiprocessor(block.volume() as u32, shared.into(), profile)
+            function.blocks_per_multiprocessor(block.volume() as u32, shared.into(), profile)?
                 * profile.multiprocessors;
         require!(
             CUDA_ERROR_COOPERATIVE_LAUNCH_TOO_LARGE: grid.volume() <= room.into(),
             "the grid of `{name}` has {} blocks, and only {room} fit on the device at once", grid.volume()
         );
     }
-    Ok(())
+    profile.stack_for(needs.stack_bytes)
 }

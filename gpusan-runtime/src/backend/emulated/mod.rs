@@ -11,10 +11,12 @@ pub mod event;
 pub mod function;
 pub mod graph;
 mod handles;
+pub mod image;
 mod kernel_host;
 mod launch;
 pub mod memory;
 pub mod module;
+mod occupancy;
 pub mod pool;
 pub mod profile;
 mod queue;
@@ -85,6 +87,8 @@ pub struct State {
     pub executables: Table<GraphExecId, graph::Executable>,
     captures: Vec<capture::StreamCapture>,
     watchdog: watchdog::Watchdog,
+    /// Whether a module has loaded that `ptxas` could not judge, which is said once.
+    has_unjudged_module: bool,
 }
 
 /// The driver's state, locked.
@@ -118,6 +122,7 @@ impl Device {
             executables: Table::new("executable graph"),
             captures: Vec::new(),
             watchdog: Default::default(),
+            has_unjudged_module: false,
         };
         Self {
             profile: profile::Profile::new(settings.arch),

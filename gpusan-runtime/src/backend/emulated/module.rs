@@ -1,4 +1,4 @@
-//! Modules and libraries: reading their PTX, placing their variables, finding their kernels.
+//! Modules and libraries: placing their variables, finding their kernels.
 
 use std::collections::BTreeSet;
 use std::ffi::CString;
@@ -9,24 +9,22 @@ use gpusan_core::launch::LineCoverage;
 use gpusan_core::memory::Region;
 use gpusan_core::protocol::Event;
 use gpusan_core::site::SourceFrame;
-use gpusan_ptx::fatbin::CodeImage;
-use gpusan_ptx::instruction::Space;
 use gpusan_ptx::ir::{self, FunctionId, Initializer, Symbol, VariableId};
-use gpusan_ptx::{Outline, ParseError};
 use rustc_hash::FxHashMap;
 
 use super::Driver;
-use super::function::LoadedFunction;
-use super::profile::CONSTANT_BYTES;
-use crate::error::{Code, Refusal, Result, require};
+use super::function::{LoadedFunction, LoadedKernel};
+use super::image::ModuleCode;
+use crate::error::{Code, Refusal, Result};
 use crate::model::allocations::{Family, NewAllocation};
 use crate::model::kernel::{KernelSource, memory_kind};
-use crate::model::{CallSite, ContextId, FunctionHandle, ModuleId};
+use crate::model::{CallOrigin, CallSite, ContextId, FunctionHandle, ModuleId};
+use crate::ptxas::{AssemblyFlags, NoAssembly};
 
 pub struct LoadedModule {
     /// `None` for a library, which serves every context.
     pub context: Option<ContextId>,
-    code: Outline,
+    code: ModuleCode,
     /// By index; 0 for a variable that is not in global or constant memory.
     addresses: Arc<[u64]>,
     variables: FxHashMap<VariableId, Region>,
@@ -41,6 +39,7 @@ pub struct Linker {
     /// The linked PTX, which stands for the cubin.
     pub output: Option<CString>,
     pub error_log: Option<Log>,
+    pub flags: AssemblyFlags,
 }
 
 /// A buffer of the program's for a compiler's messages.
@@ -50,56 +49,25 @@ pub struct Log {
     pub size: usize,
 }
 
-/// Reads the PTX of an image, for a device of this architecture.
-pub fn read_image(bytes: &[u8], name: &str, arch: u32) -> Result<Outline> {
-    let bad_image =
-        |error: &dyn ToString| Refusal::misuse(Code::CUDA_ERROR_INVALID_IMAGE, error.to_string());
-    let image = CodeImage::read(bytes).map_err(|error| bad_image(&error))?;
-    let Some(text) = image.ptx_for(arch).map_err(|error| bad_image(&error))? else {
-        let gap = Gap::NoPtx { name: name.to_owned(), ran: false };
-        return Err(Refusal::fault(Code::CUDA_ERROR_NO_BINARY_FOR_GPU, Fault::Unchecked(gap)));
-    };
-    let outline = Outline::read(&text).map_err(|error| {
-        let refusal = Refusal::from(error);
-        let code =
-            if text.contains(".version") { refusal.code } else { Code::CUDA_ERROR_INVALID_IMAGE };
-        Refusal { code, ..refusal }
-    })?;
-    let module = outline.declarations();
-    let needed = module.architecture().unwrap_or(0);
-    if needed > arch {
-        let gap = Gap::NewerPtx { needed, emulated: arch };
-        return Err(Refusal::fault(Code::CUDA_ERROR_INVALID_PTX, Fault::Unchecked(gap)));
-    }
-    let bytes = constant_bytes(module);
-    require!(CUDA_ERROR_INVALID_PTX: bytes <= CONSTANT_BYTES, "the module has {bytes} bytes of constants, and the limit is {CONSTANT_BYTES}");
-    Ok(outline)
-}
-
-impl From<ParseError> for Refusal {
-    fn from(error: ParseError) -> Self {
-        Refusal::misuse(Code::CUDA_ERROR_INVALID_PTX, format!("the PTX is malformed: {error}"))
-    }
-}
-
-pub fn constant_bytes(code: &ir::Module) -> u64 {
-    let constants = code.variables.values().filter(|variable| variable.space == Space::Const);
-    constants.filter_map(|variable| variable.size).fold(0, u64::saturating_add)
-}
-
 impl Driver {
     pub fn load_module(
         &mut self,
-        mut outline: Outline,
+        mut code: ModuleCode,
         context: Option<ContextId>,
         call: CallSite,
     ) -> Result<ModuleId> {
-        if self.device.settings.coverage {
-            self.device.reporter.send(Event::Coverage(all_lines(&*outline.whole()?)));
+        if let Err(NoAssembly::Unjudged(complaint)) = code.assembler.check()
+            && !std::mem::replace(&mut self.has_unjudged_module, true)
+        {
+            let gap = Gap::NotAssembled { complaint: complaint.clone() };
+            self.host.report(Fault::Unchecked(gap), CallOrigin::call(call.clone()));
         }
-        let code = outline.declarations();
+        if self.device.settings.coverage {
+            self.device.reporter.send(Event::Coverage(all_lines(&*code.outline.whole()?)));
+        }
+        let declared = code.outline.declarations();
         let mut variables = FxHashMap::default();
-        for (id, variable) in &code.variables {
+        for (id, variable) in &declared.variables {
             let Some(kind) = memory_kind(variable) else { continue };
             let (size, owner) = (variable.size.unwrap_or(0), context.unwrap_or_default());
             let request = NewAllocation::new(size, kind, Family::Variable, owner, call.clone());
@@ -112,11 +80,11 @@ impl Driver {
             );
         }
         let addresses: Arc<[u64]> =
-            code.variables.keys().map(|id| variables.get(&id).map_or(0, |r| r.base)).collect();
+            declared.variables.keys().map(|id| variables.get(&id).map_or(0, |r| r.base)).collect();
         for (id, region) in &mut variables {
             // The registry alone keeps the storage alive.
             let storage = region.storage.take().expect("a new allocation has storage");
-            if let Some(initializer) = &code.variables[*id].initializer {
+            if let Some(initializer) = &declared.variables[*id].initializer {
                 // SAFETY: the storage has this size, and nothing else uses it yet.
                 let bytes = unsafe {
                     std::slice::from_raw_parts_mut(storage.as_ptr(), storage.size() as usize)
@@ -124,7 +92,7 @@ impl Driver {
                 initialize(bytes, initializer, &addresses);
             }
         }
-        let (kernels, code, handles) = (outline.kernels().collect(), outline, FxHashMap::default());
+        let (kernels, handles) = (code.outline.kernels().collect(), FxHashMap::default());
         Ok(self.modules.add(LoadedModule { context, code, addresses, variables, kernels, handles }))
     }
 
@@ -168,9 +136,12 @@ impl Driver {
         if let Some(handle) = module.handles.get(&id) {
             return Ok(*handle);
         }
-        let source = KernelSource::new(module.code.with_kernel(id)?, id, &settings.kernels);
-        let function =
-            LoadedFunction::new(module_id, module.context, source, module.addresses.clone());
+        // A library's errors show only now.
+        module.code.check()?;
+        let source = KernelSource::new(module.code.outline.with_kernel(id)?, id, &settings.kernels);
+        let kernel =
+            LoadedKernel::new(source, module.addresses.clone(), module.code.assembler.clone());
+        let function = LoadedFunction::new(module_id, module.context, kernel);
         let handle = self.functions.add(function);
         self.module(module_id)?.handles.insert(id, handle);
         Ok(handle)

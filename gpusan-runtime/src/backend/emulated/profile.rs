@@ -2,16 +2,18 @@
 
 use cudarc::driver::sys::CUdevice_attribute as Attribute;
 
-use crate::model::launch::{BLOCK_SIZE, BLOCK_THREADS, GRID_SIZE};
+use crate::error::{Result, require};
+use crate::model::launch::{BLOCK_SIZE, BLOCK_THREADS, GRID_SIZE, REGISTERS};
 
 pub const MEMORY_BYTES: u64 = 40 << 30;
 pub const UUID: [u8; 16] = *b"gpusan device 0\0";
 pub const WARP_SIZE: u32 = 32;
-pub const REGISTERS: u32 = 65536;
 pub const CLOCK_KHZ: u32 = 1_000_000;
 /// The shared memory that a block may have without raising its kernel's limit.
 pub const DEFAULT_SHARED_BYTES: u32 = 48 << 10;
 pub const CONSTANT_BYTES: u64 = 64 << 10;
+/// Half a MiB, less what the driver keeps for itself.
+const LARGEST_STACK: u64 = (512 << 10) - 576;
 pub const LONGEST_PITCH: u64 = i32::MAX as u64;
 pub const TEXTURE_ALIGNMENT: u64 = 512;
 /// The greatest and the least priority of a stream.
@@ -27,6 +29,8 @@ pub struct Profile {
     pub shared_per_block: u32,
     /// What the system takes of each block's shared memory.
     pub reserved_shared: u32,
+    /// The named barriers that a multiprocessor's blocks share, if they can run out.
+    pub barriers: Option<u32>,
 }
 
 impl Profile {
@@ -53,7 +57,22 @@ impl Profile {
             shared_per_multiprocessor: shared_kib << 10,
             shared_per_block: block_kib << 10,
             reserved_shared: if arch >= 80 { 1024 } else { 0 },
+            barriers: (arch >= 90).then_some(if blocks == 32 { 64 } else { blocks }),
         }
+    }
+
+    /// The stack that each thread gets if it needs so many bytes. Every thread that the device can hold gets one.
+    pub fn stack_for(&self, bytes: u64) -> Result<u64> {
+        require!(
+            bytes <= LARGEST_STACK,
+            "a thread needs {bytes} bytes of stack, and the limit is {LARGEST_STACK}"
+        );
+        let threads = u64::from(self.multiprocessors * self.threads_per_multiprocessor);
+        require!(
+            CUDA_ERROR_OUT_OF_MEMORY: bytes * threads <= MEMORY_BYTES,
+            "{bytes} bytes of stack for each of the device's {threads} threads do not fit in its memory"
+        );
+        Ok(bytes.next_multiple_of(16))
     }
 
     pub fn name(&self) -> String {

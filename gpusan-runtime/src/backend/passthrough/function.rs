@@ -4,6 +4,8 @@ use std::sync::Arc;
 
 use gpusan_core::fault::Gap;
 use gpusan_core::launch::{KernelParameter, ParameterType};
+use gpusan_core::omission::Obstacle;
+use gpusan_ptx::analysis::calls::is_recursive;
 
 use super::module::Named;
 use super::private::enter;
@@ -12,6 +14,7 @@ use super::submit::Forwarder;
 use crate::error::{Code, Result};
 use crate::model::kernel::{KernelSource, attribute};
 use crate::model::{ContextId, FunctionHandle, ModuleId};
+use crate::ptxas::NoAssembly;
 
 /// Where each parameter lies.
 type Layout = Arc<[KernelParameter]>;
@@ -28,16 +31,18 @@ pub struct CardFunction {
 
 pub enum Checkability {
     Checked(Box<Checked>),
-    /// With the warning, until that is given. There is none for a kernel that the user left out.
+    /// With the finding, until that is given. There is none for a kernel that the user left out.
     Unchecked(Option<Gap>),
 }
 
 pub struct Checked {
     pub source: KernelSource,
     pub instrumented: gpusan_gpu::CheckedKernel,
-    /// The original's limit, which its use of registers may have lowered.
-    pub most_threads: u32,
+    /// What the original needs.
     pub registers: u32,
+    pub stack_bytes: u32,
+    /// A warning about a recursion that cannot be held to the stack's limit, until that is given.
+    pub warning: Option<Gap>,
 }
 
 impl Forwarder<'_> {
@@ -71,9 +76,9 @@ impl Forwarder<'_> {
             .unlocked(|| image.as_deref().map_or(Ok(None), |image| image.parsed(arch)))
         {
             Ok(parsed) => parsed,
-            Err(error) => {
-                let what = format!("`{name}` ran unchecked, since its PTX cannot be read: {error}");
-                return unchecked(Some(Gap::Partial { what }));
+            Err(why) => {
+                let obstacle = Obstacle::Unreadable { kernel: name.to_string(), why: why.into() };
+                return unchecked(Some(Gap::NotInstrumented(obstacle)));
             }
         };
         let Some((code, id)) =
@@ -93,15 +98,26 @@ impl Forwarder<'_> {
             return Ok(CardFunction { owner, handle, name, layout, code });
         }
         let ask = |which| get(|out| real::cuFuncGetAttribute(out, which, handle)).map(|n| n as u32);
-        let (most_threads, registers) = (ask(attribute::MOST_THREADS)?, ask(attribute::REGISTERS)?);
-        let instrumented =
+        let (registers, stack_bytes) = (ask(attribute::REGISTERS)?, ask(attribute::LOCAL_BYTES)?);
+        let mut instrumented =
             gpusan_gpu::CheckedKernel::new(code.clone(), id, placement).with_registers(registers);
-        let code = Checkability::Checked(Box::new(Checked {
-            source,
-            instrumented,
-            most_threads,
-            registers,
-        }));
+        let (settings, mut warning) = (self.settings, None);
+        // The instrumented kernel has no calls left, so only the original's frames can overflow.
+        if let Some(image) = image.as_ref().filter(|_| is_recursive(code, id)) {
+            match self.unlocked(|| image.assembler(code, arch, settings).resources(code, id)) {
+                Ok(needs) => {
+                    instrumented = instrumented.with_frames(needs.frames.unwrap_or_default())
+                }
+                Err(NoAssembly::Refused(log)) => {
+                    warning = Some(Gap::NotAssembled { complaint: Some(log) })
+                }
+                Err(NoAssembly::Unjudged(complaint)) => {
+                    warning = Some(Gap::NotAssembled { complaint })
+                }
+            }
+        }
+        let checked = Checked { source, instrumented, registers, stack_bytes, warning };
+        let code = Checkability::Checked(Box::new(checked));
         Ok(CardFunction { owner, handle, name, layout, code })
     }
 }

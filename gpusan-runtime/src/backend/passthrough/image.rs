@@ -2,11 +2,13 @@
 
 use std::sync::{Arc, OnceLock};
 
-use gpusan_ptx::fatbin::CodeImage as Contents;
+use gpusan_core::protocol::Settings;
+use gpusan_ptx::fatbin::{ChosenPtx, CodeImage as Contents};
 use gpusan_ptx::ir::{self, FunctionId};
 use rustc_hash::FxHashMap;
 
 use crate::model::CallSite;
+use crate::ptxas::{Assembler, AssemblyFlags, target_of};
 
 /// PTX or a fatbin. The driver's linker makes one module of several.
 pub type Input = Arc<[u8]>;
@@ -18,6 +20,7 @@ pub struct ParsedImage {
 
 pub struct KeptImage {
     inputs: Vec<Input>,
+    is_linked: bool,
     pub loaded: CallSite,
     parsed: OnceLock<Result<Option<ParsedImage>, String>>,
 }
@@ -40,8 +43,8 @@ pub fn input(bytes: &[u8]) -> Option<Input> {
 }
 
 impl KeptImage {
-    pub fn new(inputs: Vec<Input>, loaded: CallSite) -> Self {
-        Self { inputs, loaded, parsed: OnceLock::new() }
+    pub fn new(inputs: Vec<Input>, is_linked: bool, loaded: CallSite) -> Self {
+        Self { inputs, is_linked, loaded, parsed: OnceLock::new() }
     }
 
     /// `None` if it has no PTX that a device of this architecture can run.
@@ -50,15 +53,37 @@ impl KeptImage {
         parsed.as_ref().map(Option::as_ref).map_err(String::as_str)
     }
 
-    fn parse(&self, arch: u32) -> Result<Option<ParsedImage>, String> {
-        let mut modules = Vec::new();
+    /// The code as the driver's compiler saw it, given what [`Self::parsed`] has made of it.
+    pub fn assembler(
+        &self,
+        code: &ir::Module,
+        arch: u32,
+        settings: &'static Settings,
+    ) -> Assembler {
+        let mut texts = self.texts(arch).unwrap_or_default();
+        let linked = AssemblyFlags { is_relocatable: self.is_linked, ..Default::default() };
+        let flags = texts.iter().fold(linked, |all, own| all.or(AssemblyFlags::read(own.options)));
+        let only = texts.pop().filter(|_| texts.is_empty());
+        let text = only.map_or_else(|| code.to_string(), |ptx| ptx.text.into_owned());
+        Assembler::new(settings, text, target_of(arch), flags)
+    }
+
+    fn texts(&self, arch: u32) -> Result<Vec<ChosenPtx<'_>>, String> {
+        let mut texts = Vec::new();
         for input in &self.inputs {
-            let text = Contents::read(input).and_then(|contents| contents.ptx_for(arch));
-            if let Some(text) = text.map_err(|error| error.to_string())? {
-                modules.push(gpusan_ptx::parse(&text).map_err(|error| error.to_string())?);
-            }
+            let chosen = Contents::read(input).and_then(|contents| contents.ptx_for(arch));
+            texts.extend(chosen.map_err(|error| error.to_string())?);
         }
-        modules.retain(|module| module.architecture().unwrap_or(0) <= arch);
+        texts.retain(|ptx| ptx.architecture.is_none_or(|own| own.runs_on(arch)));
+        Ok(texts)
+    }
+
+    fn parse(&self, arch: u32) -> Result<Option<ParsedImage>, String> {
+        let parse =
+            |ptx: ChosenPtx| gpusan_ptx::parse(&ptx.text).map_err(|error| error.to_string());
+        let mut modules: Vec<_> =
+            self.texts(arch)?.into_iter().map(parse).collect::<Result<_, _>>()?;
+        modules.retain(|module| module.architecture().runs_on(arch));
         let code = match modules.len() {
             0 => return Ok(None),
             1 => modules.remove(0),

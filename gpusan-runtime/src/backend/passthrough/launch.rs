@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use gpusan_core::fault::{Fault, Gap};
+use gpusan_core::omission::Obstacle;
 use gpusan_gpu::{LaunchRequest, Prepared};
 
 use super::function::{CardFunction, Checkability};
@@ -23,7 +24,7 @@ use crate::model::submit::{Timing, Work};
 
 /// Why the kernel itself is launched.
 enum Uninstrumented {
-    /// With a warning, if one is due.
+    /// With a finding, if one is due.
     Unchecked(Option<Gap>),
     /// The driver will refuse it.
     Invalid(Refusal),
@@ -36,9 +37,7 @@ impl From<Refusal> for Uninstrumented {
 }
 
 fn not_launched(name: &str, why: &str) -> Option<Gap> {
-    let what =
-        format!("`{name}` ran unchecked, since it cannot be launched with its checks: {why}");
-    Some(Gap::Partial { what })
+    Some(Gap::NotInstrumented(Obstacle::NotLaunched { kernel: name.into(), why: why.into() }))
 }
 
 impl CardFunction {
@@ -123,7 +122,12 @@ impl Forwarder<'_> {
                 .for_each(|pointer| self.share(pointer.address, Some(stream.context)));
         }
         // A graph's node may be the first to launch its kernel in this context.
-        self.function(launch.function, stream.context)?;
+        if let Checkability::Checked(checked) =
+            &mut self.function(launch.function, stream.context)?.code
+            && let Some(gap) = checked.warning.take()
+        {
+            self.host.report(Fault::Unchecked(gap), work.origin.clone());
+        }
         let why = match self.launch_instrumented(launch, position) {
             Ok(deferred) => {
                 self.reporter.count_launch(true);
@@ -194,7 +198,10 @@ impl Forwarder<'_> {
                 continue;
             }
             // The driver would hold the launch to the instrumented kernel's limits, which differ.
-            configuration.check_block(&checked.source, checked.most_threads)?;
+            configuration.check_block(&checked.source, checked.registers)?;
+            // A driver raises the limit to what a kernel is known to need, and leaves it there.
+            let stack = &mut context.checker.limits.stack_bytes;
+            *stack = (*stack).max(checked.stack_bytes.into()).next_multiple_of(16);
             if dynamic_shared_bytes > 0 {
                 let limit = get(|out| {
                     real::cuFuncGetAttribute(out, attribute::DYNAMIC_SHARED_LIMIT, *handle)

@@ -123,9 +123,8 @@ impl Card {
         is_probe: bool,
     ) {
         use Code::*;
-        const ANSWERS: [Code; 5] = [
+        const ANSWERS: [Code; 4] = [
             CUDA_ERROR_NOT_READY,
-            CUDA_ERROR_OUT_OF_MEMORY,
             CUDA_ERROR_NOT_FOUND,
             CUDA_ERROR_DEINITIALIZED,
             CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED,
@@ -135,7 +134,8 @@ impl Card {
             return self.lock().notice_failures();
         }
         let is_answer = ANSWERS.into_iter().any(|code| status.is(code))
-            || status.is(CUDA_ERROR_NOT_SUPPORTED) && !gives_work
+            || (status.is(CUDA_ERROR_NOT_SUPPORTED) || status.is(CUDA_ERROR_OUT_OF_MEMORY))
+                && !gives_work
             || is_probe && !status.is(CUDA_ERROR_INVALID_DEVICE);
         let fault = match &refusal.cause {
             Cause::Driver { .. } if is_answer || call.site().is_closed() => None,

@@ -96,13 +96,24 @@ impl Modules {
 }
 
 impl CardState {
-    pub fn note_loaded(&mut self, id: ModuleId, bytes: &[u8], is_library: bool, by: &CallSite) {
+    /// `parts` are what nvcc's device linker made the image from.
+    pub fn note_loaded(
+        &mut self,
+        id: ModuleId,
+        bytes: &[u8],
+        parts: &[&[u8]],
+        is_library: bool,
+        by: &CallSite,
+    ) {
         let bytes = Some(bytes).filter(|_| !by.is_closed());
         let cubin = bytes.filter(|bytes| image::is_cubin(bytes)).map(XxHash3_128::oneshot);
         let linked = cubin.and_then(|cubin| self.modules.linked.get(&cubin)).cloned();
+        let from_parts = || parts.iter().copied().filter_map(image::input).collect();
+        let linked = linked.or_else(|| (bytes.is_some() && !parts.is_empty()).then(from_parts));
+        let is_linked = linked.is_some();
         let inputs = linked.unwrap_or_else(|| bytes.and_then(image::input).into_iter().collect());
         let cubin = cubin.filter(|_| inputs.is_empty());
-        let image = Arc::new(KeptImage::new(inputs, by.clone()));
+        let image = Arc::new(KeptImage::new(inputs, is_linked, by.clone()));
         let (context, placed) = (current().ok().filter(|_| !is_library), PlacedSymbols::default());
         self.modules.libraries.remove(&id);
         self.modules.loaded.insert(id, Loaded { image, cubin, context, placed });
@@ -124,7 +135,7 @@ impl CardState {
         if let Some(Loaded { image, cubin, .. }) = self.modules.loaded.get_mut(&named.owner)
             && let Some(ptx) = cubin.take().and_then(|cubin| triton::ptx_of(name, cubin))
         {
-            *image = Arc::new(KeptImage::new(vec![ptx.into()], image.loaded.clone()));
+            *image = Arc::new(KeptImage::new(vec![ptx.into()], false, image.loaded.clone()));
         }
         self.modules.names.insert(handle, named);
     }

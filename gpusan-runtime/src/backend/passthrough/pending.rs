@@ -251,7 +251,9 @@ impl CardState {
             is_explained |= faults.any(|found| {
                 matches!(
                     found.fault,
-                    Fault::DeviceAssert { .. } | Fault::Unchecked(Gap::RecursionTooDeep { .. })
+                    Fault::DeviceAssert { .. }
+                        | Fault::StackOverflow { .. }
+                        | Fault::Unchecked(Gap::RecursionTooDeep { .. })
                 )
             });
         }
