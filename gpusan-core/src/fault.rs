@@ -211,8 +211,15 @@ pub enum Fault {
         copied: u64,
         unwritten: u64,
         first: u64,
-        longest_hole: u64,
+        /// See [`crate::policy::padding`].
+        is_padding: bool,
         pattern: Option<BytePattern>,
+    },
+    /// A copy that writes `shared` of the bytes that it reads. Drivers accept it.
+    OverlappingCopy {
+        object: Option<Object>,
+        copied: u64,
+        shared: u64,
     },
     DataRace {
         access: Access,
@@ -230,6 +237,11 @@ pub enum Fault {
         other_mode: AccessMode,
         object: Object,
         bytes: BytePattern,
+    },
+    /// Work that is not ordered after the stream-ordered allocation of memory that it touches.
+    UseBeforeAllocation {
+        mode: AccessMode,
+        object: Object,
     },
     /// `others` are where the rest of the block, or of the warp, is.
     BarrierDivergence {
@@ -268,12 +280,12 @@ impl Fault {
                 Kind::UninitializedRead
             }
             Fault::DataRace { .. } => Kind::DataRace,
-            Fault::StreamRace { .. } => Kind::StreamRace,
+            Fault::StreamRace { .. } | Fault::UseBeforeAllocation { .. } => Kind::StreamRace,
             Fault::BarrierDivergence { .. } => Kind::BarrierDivergence,
             Fault::InvalidWarpSync(_) => Kind::InvalidWarpSync,
             Fault::Deadlock { .. } => Kind::Deadlock,
             Fault::DeviceAssert { .. } => Kind::DeviceAssert,
-            Fault::ApiError { .. } => Kind::ApiError,
+            Fault::ApiError { .. } | Fault::OverlappingCopy { .. } => Kind::ApiError,
             Fault::Unchecked(_) => Kind::Unchecked,
         }
     }
@@ -286,9 +298,11 @@ impl Fault {
             | Fault::Leak { object }
             | Fault::UninitializedCopy { object, .. }
             | Fault::DataRace { object, .. }
+            | Fault::UseBeforeAllocation { object, .. }
             | Fault::StreamRace { object, .. } => Some(object),
             Fault::Misaligned { object, .. }
             | Fault::InvalidFree { object, .. }
+            | Fault::OverlappingCopy { object, .. }
             | Fault::UninitializedUse { object, .. } => object.as_ref(),
             _ => None,
         }

@@ -91,6 +91,9 @@ pub fn word(observation: &Observation) -> Wording {
             host::advise_on_holes(wording, policy::severity(&observation.fault))
         }
         Fault::StackOverflow { limit, frame } => host::stack_overflow(*limit, *frame),
+        Fault::OverlappingCopy { object, copied, shared } => {
+            host::overlapping_copy(object.as_ref(), *copied, *shared)
+        }
         Fault::InvalidFree { object, why } => host::invalid_free(object.as_ref(), why, call),
         Fault::Leak { object } => host::leak(object),
         Fault::DataRace { access, object, offset, other_access, other, missing, same_value } => {
@@ -100,6 +103,7 @@ pub fn word(observation: &Observation) -> Wording {
         Fault::StreamRace { mode, other_mode, object, bytes } => {
             sync::stream_race([*mode, *other_mode], object, *bytes)
         }
+        Fault::UseBeforeAllocation { mode, object } => sync::use_before_allocation(*mode, object),
         Fault::BarrierDivergence { split_warp, others } => sync::divergence(*split_warp, others),
         Fault::InvalidWarpSync(why) => sync::invalid_warp_sync(why),
         Fault::Deadlock { others } => sync::deadlock(others),

@@ -18,6 +18,7 @@ use crate::model::order::StreamRef;
 use crate::model::submit::Timing;
 use crate::model::{CallOrigin, StreamId, leaks};
 use crate::os::float_mode::DefaultFloatMode;
+use crate::os::waiting::InCall;
 use crate::process::{Chosen, Runtime};
 
 /// A library that the runtime stands in for.
@@ -55,6 +56,7 @@ pub fn enter<L: Library>(
     body: &mut dyn FnMut(&Call) -> L::Outcome,
 ) -> L::Returned {
     let _mode = DefaultFloatMode::enter();
+    let _in_call = InCall::begin();
     leaks::note_caller();
     let (runtime, function, frame) =
         (Runtime::get(), symbol.name, std::ptr::from_ref(frame) as usize);
