@@ -60,7 +60,7 @@ const EXCEPTIONS: &[Exception] = &[
     // The shadows do not fit beside its shared memory.
     ("calls::static_and_dynamic_shared_memory_add_up", &["unexpected Warning unchecked"]),
     // The second kernel runs unchecked, since loading its instrumented copy would wait for the first.
-    ("sync::later_launch_on_another_stream_releases_the_kernel", &["unexpected Warning unchecked"]),
+    ("sync::later_launch_on_another_stream_releases_the_kernel", &["unexpected Error unchecked"]),
     // NVIDIA's driver refuses the module, and the played one runs it unchecked.
     ("kinds::unchecked", &["missed unchecked", "unexpected Warning unchecked"]),
     // The played driver has a graph's memory only within its own launch of the graph.

@@ -81,6 +81,16 @@ fn a_precompiled_header_is_written_each_time() {
 }
 
 #[test]
+fn machine_code_that_cannot_be_made_fails_the_compilation() {
+    const SOURCE: &str = "__global__ void k(int *p) {\n\
+                          __shared__ int tile[20000]; tile[*p] = 1; *p = tile[p[1]]; }";
+    let compiler = Compiler::new();
+    compiler.run(SOURCE, "-arch=sm_80").assert_omits(".entry").assert_says("NVRTC_ERROR");
+    compiler.run(SOURCE, "-arch=compute_80").assert_code(0);
+    compiler.run(SOURCE, "-arch=sm_90a").assert_code(0);
+}
+
+#[test]
 fn it_has_nvidias_symbol_version_and_error_names() {
     let output = Compiler::new().run("not a program", "");
     output.assert_says("NVRTC_ERROR_TIME_FILE_WRITE_FAILED").assert_omits("version information");

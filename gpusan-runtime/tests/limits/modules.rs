@@ -140,5 +140,6 @@ fn the_hosts_float_mode_stays_the_hosts() {
             std::arch::asm!("stmxcsr [{}]", "ldmxcsr [{}]", in(reg) &raw mut after, in(reg) &0x1f80)
         };
         assert_eq!((halved_and_third, after), (vec![0, 0x3eaa_aaab_0020_0000], MODE));
+        script.run("cuMemFree_v2 out");
     });
 }
