@@ -93,6 +93,7 @@ pub fn word(observation: &Observation) -> Wording {
             let wording = host::uninitialized_copy(object, *copied, *unwritten, *first, *pattern);
             host::advise_on_holes(wording, policy::severity(&observation.fault))
         }
+        Fault::StackOverflow { limit, frame } => host::stack_overflow(*limit, *frame),
         Fault::OverlappingCopy { object, copied, shared } => {
             host::overlapping_copy(object.as_ref(), *copied, *shared)
         }
