@@ -10,3 +10,7 @@ use std::ffi::c_void;
 /// Refers to every entry point, so that the linker takes them all.
 #[used]
 static ENTRY_POINTS: fn(&str) -> Option<*const c_void> = gpusan_runtime::entry_point;
+
+#[used]
+#[unsafe(link_section = ".init_array")]
+static INITIALISER: extern "C" fn() = gpusan_runtime::start_noting_blocks;

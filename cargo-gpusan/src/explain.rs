@@ -17,6 +17,7 @@ const PAGES: &[(&str, &str)] = pages![
     "uninitialized-read",
     "data-race",
     "stream-race",
+    "host-race",
     "barrier-divergence",
     "invalid-warp-sync",
     "deadlock",

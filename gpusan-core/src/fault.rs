@@ -269,6 +269,14 @@ pub enum Fault {
         mode: AccessMode,
         object: Object,
     },
+    /// Sited at the host's access, or at the device's work if only the changed bytes were found later.
+    HostRace {
+        mode: AccessMode,
+        device_mode: AccessMode,
+        object: Object,
+        bytes: BytePattern,
+        is_found_later: bool,
+    },
     /// `others` are where the rest of the block, or of the warp, is.
     BarrierDivergence {
         split_warp: bool,
@@ -307,6 +315,7 @@ impl Fault {
             }
             Fault::DataRace { .. } => Kind::DataRace,
             Fault::StreamRace { .. } | Fault::UseBeforeAllocation { .. } => Kind::StreamRace,
+            Fault::HostRace { .. } => Kind::HostRace,
             Fault::BarrierDivergence { .. } => Kind::BarrierDivergence,
             Fault::InvalidWarpSync(_) => Kind::InvalidWarpSync,
             Fault::Deadlock { .. } => Kind::Deadlock,
@@ -326,6 +335,7 @@ impl Fault {
             | Fault::UninitializedCopy { object, .. }
             | Fault::DataRace { object, .. }
             | Fault::UseBeforeAllocation { object, .. }
+            | Fault::HostRace { object, .. }
             | Fault::StreamRace { object, .. } => Some(object),
             Fault::Misaligned { object, .. }
             | Fault::InvalidFree { object, .. }

@@ -48,6 +48,8 @@ kinds! {
     DataRace = "data-race",
     /// Conflicting, unordered launches, copies or frees.
     StreamRace = "stream-race",
+    /// The host's load or store, and conflicting device work that nothing has waited for.
+    HostRace = "host-race",
     /// Threads that meet one barrier from different places.
     BarrierDivergence = "barrier-divergence",
     /// A warp-level call whose mask does not match the lanes that take part.

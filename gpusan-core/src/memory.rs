@@ -35,6 +35,8 @@ pub enum MemoryKind {
     /// Pinned or registered host memory.
     Pinned,
     Managed,
+    /// From the host's `malloc`, as one side of a copy.
+    HostHeap,
     /// From a kernel's `malloc`.
     DeviceHeap,
     /// A `__device__` variable.

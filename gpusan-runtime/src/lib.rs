@@ -25,4 +25,5 @@ mod viewer;
 
 pub use api::entry_point;
 pub use backend::emulated::Deadlocks;
+pub use os::malloc::start_noting_blocks;
 pub use process::start;

@@ -33,6 +33,13 @@ pub(super) fn scope(instruction: &Instruction) -> Scope {
     instruction.words().find_map(Scope::from_word).unwrap_or(Scope::Device)
 }
 
+impl Instruction {
+    /// Whether the scope of its access or fence holds the host too.
+    pub fn is_system_wide(&self) -> bool {
+        self.has("sys")
+    }
+}
+
 /// The path by which an access reaches memory. One path need not see another's stores.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Proxy {

@@ -1,9 +1,9 @@
 //! Words for faulty calls, failed assertions and gpusan's own gaps.
 
 use gpusan_core::Severity;
-use gpusan_core::fault::{BadFree, BytePattern, Gap, Object};
+use gpusan_core::fault::{AccessMode, BadFree, BytePattern, Gap, Object};
 
-use super::{Wording, object, omission, pattern};
+use super::{Wording, mode, object, omission, pattern};
 use crate::names;
 use crate::text::counted;
 
@@ -32,6 +32,24 @@ pub fn advise_on_holes(wording: Wording, severity: Severity) -> Wording {
     wording
         .note("the holes lie where a struct has padding")
         .help("if it is padding, zero the allocation to silence this")
+}
+
+pub fn race(
+    modes: [AccessMode; 2],
+    target: &Object,
+    bytes: BytePattern,
+    is_found_later: bool,
+) -> Wording {
+    let ([own, other], target) = (modes.map(mode), object(target));
+    let message = format!("the host's {own} of {target} does not wait for the device's {other}");
+    let wording = Wording::new(message)
+        .note(format!("both touch {}", pattern(bytes)))
+        .help("synchronize the stream first, or an event that is recorded after that work");
+    if !is_found_later {
+        return Wording { action: format!("{own} by "), ..wording };
+    }
+    Wording { action: "the host writes before it has waited for ".into(), ..wording }
+        .note("these bytes share a page with other data, so the line of the write is not known")
 }
 
 pub fn overlapping_copy(within: Option<&Object>, copied: u64, shared: u64) -> Wording {

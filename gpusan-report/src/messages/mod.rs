@@ -109,6 +109,9 @@ pub fn word(observation: &Observation) -> Wording {
             sync::stream_race([*mode, *other_mode], object, *bytes)
         }
         Fault::UseBeforeAllocation { mode, object } => sync::use_before_allocation(*mode, object),
+        Fault::HostRace { mode, device_mode, object, bytes, is_found_later } => {
+            host::race([*mode, *device_mode], object, *bytes, *is_found_later)
+        }
         Fault::BarrierDivergence { split_warp, others } => {
             sync::divergence(*split_warp, observation.threads.as_ref(), others)
         }
@@ -165,6 +168,8 @@ fn object(object: &Object) -> String {
         MemoryKind::Device => anonymous("allocation"),
         MemoryKind::Pinned => anonymous("pinned allocation"),
         MemoryKind::Managed => anonymous("managed allocation"),
+        MemoryKind::HostHeap if size == 0 => "a host buffer".to_owned(),
+        MemoryKind::HostHeap => anonymous("host buffer"),
         MemoryKind::DeviceHeap => anonymous("allocation on the device's heap"),
         MemoryKind::GlobalVariable => variable("device"),
         MemoryKind::Constant => variable("constant"),

@@ -38,6 +38,7 @@ pub fn describe(placer: &mut Placer, transcript: &Transcript, seen: &Entry) -> F
     let actor = match (threads, &kernel) {
         (Some(threads), _) => messages::threads(threads.lowest, 1),
         (None, Some(kernel)) => format!("the launch of `{kernel}`"),
+        (None, None) if call.is_empty() => "the host".to_owned(),
         (None, None) => format!("`{call}`"),
     };
     let mut finding = Finding {
@@ -206,6 +207,7 @@ fn add_host_places(
         };
         let access = match &observation.fault {
             Fault::StreamRace { other_mode, .. } => messages::mode(*other_mode),
+            Fault::HostRace { device_mode, .. } => messages::mode(*device_mode),
             _ => "access",
         };
         let label = format!("the earlier {access}, by {actor}");

@@ -16,7 +16,7 @@ use crate::backend::passthrough::{Card, real};
 use crate::error::{Code, Refusal, Result, panic_message};
 use crate::model::order::StreamRef;
 use crate::model::submit::Timing;
-use crate::model::{CallOrigin, StreamId, leaks};
+use crate::model::{CallOrigin, StreamId, host_races, leaks};
 use crate::os::float_mode::DefaultFloatMode;
 use crate::os::waiting::InCall;
 use crate::process::{Chosen, Runtime};
@@ -73,7 +73,7 @@ pub fn enter<L: Library>(
         L::begin(&call);
         L::finish(&call, forward.map_or_else(|| body(&call), |forward| forward(&call)))
     };
-    call.guarded(run).unwrap_or(L::AFTER_PANIC)
+    host_races::during_call(|| call.guarded(run)).unwrap_or(L::AFTER_PANIC)
 }
 
 impl Deref for Call {

@@ -36,6 +36,23 @@ impl CallSite {
         Self(Arc::new(CallStack { function, return_addresses: Vec::new(), library: None }))
     }
 
+    /// The program's instruction that the running signal handler has interrupted, and its callers.
+    pub fn interrupted_at(instruction: usize) -> Self {
+        let mut all = Vec::new();
+        unwind::walk(&mut |caller| {
+            all.push(caller.return_address());
+            if all.len() < 2 * MOST_FRAMES {
+                ControlFlow::Continue(())
+            } else {
+                ControlFlow::Break(())
+            }
+        });
+        // A return address is looked up one byte back.
+        let callers = all.into_iter().skip_while(|&address| address != instruction).skip(1);
+        let return_addresses = [instruction + 1].into_iter().chain(callers).collect();
+        Self(Arc::new(CallStack { function: "", return_addresses, library: None }))
+    }
+
     /// The closed library of NVIDIA's that made the call.
     pub fn library(&self) -> Option<&Arc<str>> {
         self.0.library.as_ref()
@@ -48,8 +65,7 @@ impl CallSite {
     pub fn resolve(&self) -> HostCall {
         let modules = loaded_modules();
         let frames = self.0.return_addresses.iter().filter_map(|address| {
-            let module =
-                modules.iter().find(|m| m.code.iter().any(|code| code.contains(address)))?;
+            let module = modules.iter().find(|module| module.has_code(*address))?;
             let return_address = (address - module.bias) as u64;
             Some(HostFrame { module: module.path.clone(), return_address })
         });

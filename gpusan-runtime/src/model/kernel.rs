@@ -8,9 +8,9 @@ use gpusan_core::memory::MemoryKind;
 use gpusan_core::site::Dim3;
 use gpusan_ptx::analysis::flow::Flow;
 use gpusan_ptx::analysis::idioms::reads_clock;
-use gpusan_ptx::instruction::{Opcode, Space};
+use gpusan_ptx::instruction::{Instruction, Opcode, Space};
 use gpusan_ptx::ir::{self, FunctionId};
-use gpusan_ptx::op::{MemoryEffect, MemoryOrder, Op};
+use gpusan_ptx::op::{MemoryEffect, MemoryOrder, Op, Update};
 use rustc_hash::FxHashSet;
 
 use super::launch::BLOCK_THREADS;
@@ -42,6 +42,20 @@ pub enum Blocking {
     Detached,
 }
 
+/// How work may deal with the host through memory.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Signalling {
+    /// Its atomics, if it has any, are only for the device's threads.
+    #[default]
+    Never,
+    /// It may read the host's flags, but sets none.
+    Listens,
+    /// It may set flags by volatile or atomic stores.
+    ByFlags,
+    /// It may set flags by whatever it stores after a fence for the whole system.
+    ByFence,
+}
+
 pub struct KernelSource {
     pub code: Arc<ir::Module>,
     pub id: FunctionId,
@@ -49,6 +63,7 @@ pub struct KernelSource {
     pub parameters: Arc<[KernelParameter]>,
     pub is_checked: bool,
     blocking: OnceLock<Blocking>,
+    signalling: OnceLock<Signalling>,
 }
 
 impl KernelSource {
@@ -66,7 +81,15 @@ impl KernelSource {
             KernelParameter { offset: bytes.start as usize, size: size as usize, declared }
         });
         let parameters = parameters.collect();
-        Self { code, id, name, parameters, is_checked, blocking: OnceLock::new() }
+        Self {
+            code,
+            id,
+            name,
+            parameters,
+            is_checked,
+            blocking: OnceLock::new(),
+            signalling: OnceLock::new(),
+        }
     }
 
     /// The size that a directive such as `.maxntid` gives.
@@ -98,6 +121,13 @@ impl KernelSource {
                 true if any(watches_time) => Blocking::Detached,
                 _ => Blocking::SelfContained,
             }
+        })
+    }
+
+    pub fn signalling(&self) -> Signalling {
+        *self.signalling.get_or_init(|| {
+            let all = self.reachable_functions().into_iter().flat_map(ir::Function::instructions);
+            all.map(|(_, found)| signalling(found)).max().unwrap_or_default()
         })
     }
 
@@ -146,6 +176,22 @@ fn sees_other_stores(function: &ir::Function) -> bool {
         },
         op => matches!(op, Op::Fence { .. } | Op::ProxyFence),
     })
+}
+
+fn signalling(instruction: &Instruction) -> Signalling {
+    match instruction.op() {
+        Op::Fence { .. } if instruction.is_system_wide() => Signalling::ByFence,
+        Op::Access(access) if access.may_be_global() => match access.effect {
+            MemoryEffect::Atomic(Update::Exchange) => Signalling::ByFlags,
+            MemoryEffect::Atomic(_) if instruction.is_system_wide() => Signalling::ByFlags,
+            MemoryEffect::Store if access.order != MemoryOrder::Weak => Signalling::ByFlags,
+            MemoryEffect::Load if access.order != MemoryOrder::Weak || access.is_uncached => {
+                Signalling::Listens
+            }
+            _ => Signalling::Never,
+        },
+        _ => Signalling::Never,
+    }
 }
 
 fn watches_time(function: &ir::Function) -> bool {

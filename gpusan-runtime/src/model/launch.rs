@@ -6,7 +6,7 @@ use std::sync::{Arc, OnceLock};
 use gpusan_core::launch::Arguments;
 use gpusan_core::site::Dim3;
 
-use super::kernel::KernelSource;
+use super::kernel::{KernelSource, Signalling};
 use super::{FunctionHandle, Shape};
 use crate::error::{Result, require};
 
@@ -118,6 +118,7 @@ pub struct KernelLaunch {
     pub arguments: Arguments,
     /// The back end's form of the kernel, if that must outlive its module.
     pub code: Option<Arc<dyn Any + Send + Sync>>,
+    pub signalling: Signalling,
     argument_addresses: OnceLock<Vec<usize>>,
 }
 
@@ -128,8 +129,8 @@ impl KernelLaunch {
         configuration: LaunchConfiguration,
         arguments: Arguments,
     ) -> Self {
-        let (code, argument_addresses) = Default::default();
-        Self { function, name, configuration, arguments, code, argument_addresses }
+        let (code, signalling, argument_addresses) = Default::default();
+        Self { function, name, configuration, arguments, code, signalling, argument_addresses }
     }
 
     pub fn shape(&self) -> Shape {

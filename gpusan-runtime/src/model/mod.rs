@@ -10,6 +10,8 @@ mod dormancy;
 mod faults;
 pub mod graph;
 mod handles;
+pub mod host_buffers;
+pub mod host_races;
 pub mod kernel;
 pub mod launch;
 pub mod leaks;
@@ -122,6 +124,7 @@ impl HostChecks {
         touched.retain(|touched| {
             allocation(touched).is_some_and(|found| found.region.storage.is_some())
         });
+        self.claim_finished(finished, &touched);
         let is_flag_of_host = |touched: &Touched| {
             touched.mode == AccessMode::Atomic
                 && allocation(touched).is_some_and(|found| found.region.kind.is_host_visible())
@@ -138,7 +141,6 @@ impl HostChecks {
     }
 
     /// A host thread has read a flag that this operation set, which may still be running.
-    #[expect(dead_code, reason = "nothing catches the loads of the host yet")]
     pub fn host_saw_flag(&mut self, stamp: &Stamp) {
         match self.races.as_mut().filter(|races| !races.has_finished(stamp)) {
             // Later work must not wait for its end, which may in turn wait for that work.
@@ -153,6 +155,7 @@ impl HostChecks {
     /// A host thread has seen this work finish.
     pub fn host_saw(&mut self, clock: &Clock) {
         self.order.host_saw(clock);
+        host_races::waited(clock);
         self.settle();
     }
 
@@ -168,6 +171,7 @@ impl HostChecks {
         self.allocations.suballocations.retire(oldest_unfinished);
         while let Some(id) = self.allocations.retire_next(oldest_unfinished) {
             self.faults.forget(id);
+            host_races::forget(id);
             self.allocations.suballocations.forget(id);
             self.suspects.forget(id);
             if let Some(races) = &mut self.races {
@@ -180,6 +184,7 @@ impl HostChecks {
     pub fn vacate(&mut self, id: AllocationId) -> Option<u64> {
         self.races.iter_mut().for_each(|races| races.forget(id));
         self.suspects.forget(id);
+        host_races::forget(id);
         self.allocations.vacate(id)
     }
 

@@ -12,7 +12,7 @@ use parking_lot::{Condvar, Mutex};
 use rustc_hash::FxHashMap;
 
 use super::clock::Clock;
-use super::{CallSite, HostChecks};
+use super::{CallSite, HostChecks, host_races};
 use crate::os::waiting::{SAMPLING_PERIOD, WaitWatch};
 
 /// With more than this many held back, the oldest goes on.
@@ -62,6 +62,7 @@ impl Gate {
                 self.opened.wait_for(&mut issuer, SAMPLING_PERIOD);
             }
         }
+        host_races::excuse(&self.before);
         self.news.lock().started.get_or_insert_default().join(&self.before);
     }
 }

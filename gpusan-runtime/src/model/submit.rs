@@ -129,7 +129,9 @@ fn submit_one(
         }
         _ => {}
     }
+    let announced = executor.host().announce(&work, position);
     let end = executor.start(work, position)?;
+    announced.into_iter().for_each(|announced| executor.host().expect_signal(announced, &end));
     executor.host().order.wait(position.stream.id, &end);
     if let Some((address, size)) = allocated {
         executor.host().note_birth(address, size, &end);
@@ -240,6 +242,7 @@ impl HostChecks {
                 }
             }
             Command::Copy(copy) => {
+                self.check_host_buffers(copy, &work.origin, work.timing)?;
                 let blocks = copy.to.block(copy.extent, Write, memory).and_then(|to| {
                     Ok((Some(to), Some(copy.from.block(copy.extent, Read, memory)?)))
                 });

@@ -1,7 +1,10 @@
 //! Pages of this process's address space.
 
 use std::ops::Range;
+use std::os::unix::fs::FileExt;
 use std::ptr::NonNull;
+
+use gpusan_core::ranges::RangeSet;
 
 pub const SMALLEST_PAGE: usize = 4096;
 /// From this size on, huge pages could make a few scattered stores cost hundreds of megabytes.
@@ -48,16 +51,61 @@ pub fn is_mapped(address: u64, len: u64) -> bool {
     start != 0 && unsafe { libc::msync(start as *mut _, len as usize, libc::MS_ASYNC) } == 0
 }
 
+/// Sets what may be done to whole pages. Returns whether it could.
+///
+/// # Safety
+///
+/// Nothing may make an access that this forbids, unless its fault is handled.
+pub unsafe fn protect(pages: Range<u64>, protection: i32) -> bool {
+    let len = (pages.end - pages.start) as usize;
+    // SAFETY: the caller says so.
+    unsafe { libc::mprotect(pages.start as *mut _, len, protection) == 0 }
+}
+
+/// Reads through the kernel, which checks the addresses.
+fn read_into(address: u64, bytes: &mut [u8]) -> bool {
+    let local = libc::iovec { iov_base: bytes.as_mut_ptr().cast(), iov_len: bytes.len() };
+    let remote = libc::iovec { iov_base: address as *mut _, iov_len: bytes.len() };
+    // SAFETY: the kernel writes only to `bytes`.
+    unsafe {
+        libc::process_vm_readv(libc::getpid(), &local, 1, &remote, 1, 0) == bytes.len() as isize
+    }
+}
+
+/// `None` if the memory cannot be read.
+pub fn read_bytes(range: Range<u64>) -> Option<Vec<u8>> {
+    let mut bytes = vec![0; (range.end - range.start) as usize];
+    read_into(range.start, &mut bytes).then_some(bytes)
+}
+
+/// The same for a few words, without allocating.
+pub fn read_words<const N: usize>(address: usize) -> Option<[usize; N]> {
+    let mut words = [[0; size_of::<usize>()]; N];
+    read_into(address as u64, words.as_flattened_mut()).then(|| words.map(usize::from_ne_bytes))
+}
+
 /// Whether the host can read the byte. A driver maps device addresses too, but without access.
 pub fn is_readable(address: u64) -> bool {
-    let mut byte = 0u8;
-    let local = libc::iovec { iov_base: (&raw mut byte).cast(), iov_len: 1 };
-    let remote = libc::iovec { iov_base: address as *mut _, iov_len: 1 };
-    // SAFETY: the kernel checks the address, and writes one byte of ours.
-    let read = unsafe { libc::process_vm_readv(libc::getpid(), &local, 1, &remote, 1, 0) };
     // A sandbox may forbid the call.
     let is_refused = || std::io::Error::last_os_error().raw_os_error() != Some(libc::EFAULT);
-    read == 1 || is_refused() && is_mapped(address, 1)
+    read_into(address, &mut [0]) || is_refused() && is_mapped(address, 1)
+}
+
+/// The offsets of those pages of a private, anonymous range that anything has read or written.
+///
+/// Unlike `mincore`, this counts pages that are swapped out.
+pub fn touched_offsets(first_page: u64, len: u64) -> Option<RangeSet> {
+    const PRESENT_OR_SWAPPED: u64 = 3 << 62;
+    let (page, map) = (page_size(), std::fs::File::open("/proc/self/pagemap").ok()?);
+    let mut entries = vec![[0; 8]; len.div_ceil(page) as usize];
+    map.read_exact_at(entries.as_flattened_mut(), first_page / page * 8).ok()?;
+    let mut touched = RangeSet::default();
+    for (offset, entry) in (0..len).step_by(page as usize).zip(entries) {
+        if u64::from_ne_bytes(entry) & PRESENT_OR_SWAPPED != 0 {
+            touched.insert(offset..len.min(offset + page));
+        }
+    }
+    Some(touched)
 }
 
 /// One line of `/proc/self/maps`.

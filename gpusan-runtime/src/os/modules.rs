@@ -18,6 +18,16 @@ pub struct LoadedModule {
     pub thread_local_bytes: usize,
     /// Where the calling thread's copy is; empty if it has none yet.
     pub own_thread_locals: Range<usize>,
+    /// The address of its dynamic section, or 0.
+    pub dynamic: usize,
+    /// What the loader makes read-only once it has relocated it.
+    pub sealed: Range<usize>,
+}
+
+impl LoadedModule {
+    pub fn has_code(&self, address: usize) -> bool {
+        self.code.iter().any(|code| code.contains(&address))
+    }
 }
 
 /// Guards our walks of the loader's list, whose lock a `fork` in mid-walk would leave held in the child.
@@ -51,6 +61,25 @@ pub fn loaded_modules() -> Vec<LoadedModule> {
     all
 }
 
+/// How many modules have been loaded so far, those that are gone again included.
+pub fn count_of_loads() -> u64 {
+    unsafe extern "C" fn first(
+        info: *mut libc::dl_phdr_info,
+        _: usize,
+        count: *mut c_void,
+    ) -> c_int {
+        // SAFETY: the loader passes a valid description, and `count` is the number below.
+        unsafe { *count.cast() = (*info).dlpi_adds };
+        1
+    }
+    let mut count = 0u64;
+    lock_list();
+    // SAFETY: `first` takes the number's address as what it is.
+    unsafe { libc::dl_iterate_phdr(Some(first), (&raw mut count).cast()) };
+    unlock_list();
+    count
+}
+
 /// # Safety
 ///
 /// `info` must come from the loader.
@@ -71,7 +100,15 @@ unsafe fn describe(info: &libc::dl_phdr_info) -> LoadedModule {
         chosen.map(|header| range(header.p_vaddr, header.p_memsz)).collect()
     };
     let template = headers.iter().find(|header| header.p_type == libc::PT_TLS);
+    let only = |kind| {
+        let header = headers.iter().find(|header| header.p_type == kind);
+        header.map_or(0..0, |it| {
+            bias + it.p_vaddr as usize..bias + (it.p_vaddr + it.p_memsz) as usize
+        })
+    };
     LoadedModule {
+        dynamic: only(libc::PT_DYNAMIC).start,
+        sealed: only(libc::PT_GNU_RELRO),
         path: path.unwrap_or_default(),
         bias,
         code: segments(libc::PF_X),

@@ -48,6 +48,11 @@ impl Tid {
         self.status("State:").is_none_or(|state| state.starts_with(['Z', 'X']))
     }
 
+    /// A bit for each signal that it blocks, from signal 1 on.
+    pub fn blocked_signals(self) -> u64 {
+        self.signals("SigBlk:")
+    }
+
     pub fn blocks(self, signal: i32) -> bool {
         self.lists("SigBlk:", signal)
     }
@@ -58,8 +63,11 @@ impl Tid {
     }
 
     fn lists(self, field: &str, signal: i32) -> bool {
-        let mask = self.status(field).and_then(|mask| u64::from_str_radix(&mask, 16).ok());
-        mask.is_some_and(|mask| mask >> (signal - 1) & 1 == 1)
+        self.signals(field) >> (signal - 1) & 1 == 1
+    }
+
+    fn signals(self, field: &str) -> u64 {
+        self.status(field).and_then(|mask| u64::from_str_radix(&mask, 16).ok()).unwrap_or(0)
     }
 
     /// How often it has given up its core to sleep or to wait.
@@ -100,6 +108,15 @@ fn is_programs(name: &str) -> bool {
     let is_drivers =
         name.strip_prefix("cuda").is_some_and(|rest| rest == "-EvtHandlr" || is_numbered(rest));
     !name.starts_with(OWN_PREFIX) && !is_drivers
+}
+
+/// Whether the calling thread is one of gpusan's own, or of NVIDIA's driver.
+pub fn is_own_thread() -> bool {
+    let mut name = [0u8; 16];
+    // SAFETY: the buffer holds the longest name, with its terminator.
+    unsafe { libc::prctl(libc::PR_GET_NAME, name.as_mut_ptr()) };
+    let name = std::ffi::CStr::from_bytes_until_nul(&name).ok().and_then(|name| name.to_str().ok());
+    name.is_some_and(|name| !is_programs(name))
 }
 
 /// The program's threads, without gpusan's own and those of NVIDIA's driver.

@@ -5,9 +5,9 @@ use std::sync::Arc;
 
 use gpusan_core::memory::MemoryKind;
 
-use super::Driver;
 use super::memory::out_of_memory;
 use super::queue::Job;
+use super::{Driver, State};
 use crate::abi::Description;
 use crate::error::{Code, Result, require};
 use crate::model::allocations::{Backing, Family, NewAllocation};
@@ -15,7 +15,7 @@ use crate::model::clock::Clock;
 use crate::model::command::{Command, HostFunction};
 use crate::model::order::{Position, StreamRef};
 use crate::model::submit::{self, Executor, Timing, Work};
-use crate::model::{CallSite, ContextId, HostChecks, PoolId};
+use crate::model::{CallSite, ContextId, HostChecks, PoolId, host_buffers};
 
 thread_local! {
     /// Set while this thread runs a stream's host function.
@@ -83,8 +83,12 @@ impl Driver {
             return self.capture(stream, command, call);
         }
         self.check_implicit_capture(stream)?;
+        let is_watched = self.host.has_watched(&command, true);
         let end = submit::submit(self, command, &call, &Position::end_of(stream), timing)?;
         self.advance(&end);
+        if is_watched {
+            self.await_footprint(&end);
+        }
         Ok(())
     }
 
@@ -96,6 +100,7 @@ impl Driver {
             Command::Copy(_) | Command::Fill(_) => {
                 let what = if matches!(command, Command::Copy(_)) { "copy" } else { "memset" };
                 require!(!command.is_empty(), "the {what} is empty");
+                host_buffers::keep_buffers_of(command);
                 self.host.check(&mut Work::new(command.clone(), call, Timing::InGraph))
             }
             Command::Free(address) => {
@@ -132,6 +137,8 @@ impl Executor for Driver {
     }
 
     fn admit(&mut self, command: &Command, _: &CallSite) -> Result {
+        let State { host, queue, .. } = &mut **self;
+        host.notice_polls(|stamp| queue.is_done(&stamp.after));
         if let Command::Free(address) = command { self.check_launched(*address) } else { Ok(()) }
     }
 

@@ -123,9 +123,14 @@ impl Driver {
                 submit(self, Command::Free(address), &call, &position, Timing::InGraph)?;
             }
         }
-        let end = submit(self, Command::Graph(plan), &call, &position, Timing::InGraph)?;
+        let command = Command::Graph(plan);
+        let is_watched = self.host.has_watched(&command, true);
+        let end = submit(self, command, &call, &position, Timing::InGraph)?;
         self.executable(id)?.last_launch = end.clone();
         self.advance(&end);
+        if is_watched {
+            self.await_footprint(&end);
+        }
         Ok(())
     }
 }

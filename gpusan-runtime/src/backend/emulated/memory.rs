@@ -70,8 +70,12 @@ impl Driver {
         let size = request.size;
         let storage = if request.kind.is_host_visible() {
             let bytes = NonNull::new(base as *mut u8).expect("a reserved address is not null");
-            // SAFETY: the reservation is readable and writable for good.
-            unsafe { Storage::new(bytes, size, None, Box::new(HostPages(base..base + size))) }
+            let is_tracked = self.device.settings.checks.init
+                && (request.kind, request.family) == (MemoryKind::Managed, Family::Plain)
+                && self.managed.has_room_for(size);
+            let state = is_tracked.then(|| Definedness::unwritten(size));
+            // SAFETY: the reservation is mapped for good, and an access to a page that is closed goes on.
+            unsafe { Storage::new(bytes, size, state, Box::new(HostPages(base..base + size))) }
         } else {
             let is_tracked = self.device.settings.checks.init && request.family != Family::Variable;
             Storage::on_heap(size, is_tracked.then(|| Definedness::unwritten(size)))
@@ -90,6 +94,11 @@ impl Driver {
         let (seq, size) = (self.host.order.next_seq(), request.size);
         let is_owed = self.failure(request.context).is_none();
         let region = self.host.allocations.insert(request, seq, (base, margin), storage, is_owed);
+        if region.kind.is_host_visible() {
+            self.host.watch(region.id);
+            let tracked = region.storage.iter().filter(|storage| storage.definedness.is_some());
+            tracked.for_each(|storage| self.managed.add(storage));
+        }
         let (allocated, reporter) =
             (self.host.allocations.device_bytes().max(size), self.device.reporter);
         self.watchdog.watch(allocated, reporter);

@@ -14,6 +14,7 @@ mod handles;
 pub mod image;
 mod kernel_host;
 mod launch;
+mod managed;
 pub mod memory;
 pub mod module;
 mod occupancy;
@@ -73,6 +74,7 @@ pub struct State {
     waiters: Vec<Arc<scheduler::Waiter>>,
     threads: thread::Threads,
     addresses: addresses::Addresses,
+    managed: managed::ManagedMemory,
     primary: context::Primary,
     contexts: Table<ContextId, context::Context>,
     streams: Table<StreamId, stream::CudaStream>,
@@ -110,6 +112,7 @@ impl Device {
             waiters: Vec::new(),
             threads: Default::default(),
             addresses: Default::default(),
+            managed: Default::default(),
             primary: Default::default(),
             contexts: Table::new("context"),
             streams: Table::new("stream"),

@@ -31,6 +31,11 @@ pub struct Job {
 }
 
 impl Job {
+    /// Whether it is a kernel that may read what the host stores while it runs.
+    pub fn may_wait_for_host(&self) -> bool {
+        matches!(self.work.command, Command::Kernel(_)) && self.blocking() == Blocking::MayStall
+    }
+
     pub fn blocking(&self) -> Blocking {
         match &self.work.command {
             Command::Kernel(launch) => LoadedKernel::of(launch).source.blocking(),
@@ -115,6 +120,16 @@ impl Queue {
         let computes =
             |running: &RunningJob| running.blocking != Blocking::Detached && !running.is_stalled();
         self.running.iter().any(computes) || self.first_ready().is_some()
+    }
+
+    /// Whether anything is moving, or this work has a kernel running that cannot be waiting for the host.
+    pub fn will_get_on_with(&self, work: &Clock) -> bool {
+        let is_own = |stamp: &Stamp| stamp.seq <= work.get(stamp.chain);
+        let ends = |running: &RunningJob| {
+            running.origin.kernel.is_some() && running.blocking != Blocking::MayStall
+        };
+        self.running.iter().any(|running| is_own(&running.stamp) && ends(running))
+            || self.is_moving()
     }
 
     /// Whether only a host thread could make anything happen.

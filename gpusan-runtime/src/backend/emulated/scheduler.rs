@@ -28,6 +28,8 @@ use crate::os::exit;
 const TICK: Duration = Duration::from_millis(50);
 /// How long the process's exit waits for a host function or a delay that holds up unchecked work.
 const EXIT_PATIENCE: Duration = Duration::from_secs(30);
+/// How long a call waits for kernels that watch the time, if memory of the host's depends on them.
+const FOOTPRINT_PATIENCE: Duration = Duration::from_secs(10);
 /// With more than this waiting, a call blocks, as it does with a card.
 const MOST_WAITING: usize = 1 << 14;
 
@@ -61,6 +63,15 @@ impl Driver {
             self.drain(PATIENCE);
             self.host.flush();
         }
+    }
+
+    /// Stays even for work that only passes the time, since the host's accesses are judged against
+    /// the bytes that finished work has touched. The wait orders nothing.
+    pub(super) fn await_footprint(&mut self, work: &Clock) {
+        let start = Instant::now();
+        self.run_until(work, |driver| {
+            driver.queue.will_get_on_with(work) && start.elapsed() < FOOTPRINT_PATIENCE
+        });
     }
 
     /// Blocks until the work is done. All later calls are ordered after it.
@@ -184,6 +195,7 @@ impl Driver {
     }
 
     fn run(&mut self, job: Job) {
+        self.managed.note_host_stores(job.may_wait_for_host());
         let (device, failure) = (self.device, self.failure(job.context));
         let ran = MutexGuard::unlocked(&mut self.state, || {
             catch_unwind(AssertUnwindSafe(|| perform(device, &job, failure))).unwrap_or_else(

@@ -17,6 +17,7 @@ use crate::backend::ApiCall;
 use crate::error::{Cause, Refusal, Result};
 use crate::model::CallSite;
 use crate::model::command::Command;
+use crate::model::kernel::Signalling;
 use crate::model::kernel::attribute;
 use crate::model::launch::{KernelLaunch, LaunchConfiguration};
 use crate::model::order::{Position, StreamRef};
@@ -45,7 +46,11 @@ impl CardFunction {
     pub fn launch(&self, given: KernelCall) -> Result<Command> {
         let arguments = self.layout.as_ref().map(|layout| given.arguments.read(&self.name, layout));
         let (name, arguments) = (self.name.clone(), arguments.transpose()?.unwrap_or_default());
-        let launch = KernelLaunch::new(given.function, name, given.configuration, arguments);
+        let mut launch = KernelLaunch::new(given.function, name, given.configuration, arguments);
+        launch.signalling = match &self.code {
+            Checkability::Checked(checked) => checked.source.signalling(),
+            _ => Signalling::ByFlags,
+        };
         Ok(Command::Kernel(Arc::new(launch)))
     }
 }
@@ -184,7 +189,8 @@ impl Forwarder<'_> {
         let LaunchConfiguration { grid, block, dynamic_shared_bytes, .. } = *configuration;
         loop {
             let has_siblings = position.after.is_some() || self.host.order.has_several_streams();
-            let record_touched = checks.race && has_siblings;
+            let record_touched =
+                checks.race && (has_siblings || self.host.is_given_watched_memory(launch));
             let is_any_compiling = Arc::strong_count(&self.compilations) > 1;
             let context =
                 self.context(stream.context).map_err(|_| Uninstrumented::Unchecked(None))?;

@@ -37,7 +37,7 @@ impl CardState {
         request: NewAllocation,
         is_own: bool,
     ) -> AllocationId {
-        let NewAllocation { size, kind, context, .. } = request;
+        let NewAllocation { size, kind, context, family, .. } = request;
         while let Some(stale) = self.host.allocations.overlapping(base, size) {
             self.vacate(stale.region.id);
         }
@@ -48,6 +48,9 @@ impl CardState {
         };
         let seq = self.host.order.next_seq();
         let region = self.host.allocations.insert(request, seq, (base, margin), storage, is_own);
+        if kind == MemoryKind::Pinned && (is_own || matches!(family, Family::Registered { .. })) {
+            self.host.watch(region.id);
+        }
         for (&holder, found) in &mut self.contexts {
             found.checker.add(base, region.object(), !is_own || holder != context);
         }

@@ -17,6 +17,7 @@ use super::real::{self, DriverCode, get};
 use super::transfer::Download;
 use crate::error::Code;
 use crate::model::clock::{Clock, Seq, Stamp};
+use crate::model::host_races;
 use crate::model::order::{Position, StreamRef};
 use crate::model::races::Finished;
 use crate::model::{CallOrigin, ContextId, EventId};
@@ -124,6 +125,11 @@ impl CardState {
         let wants_marker = position.is_in_stream() && (is_due || work.is_waiting_kernel());
         let context = position.stream.context;
         let stamp = self.host.order.stamp_after(self.host.order.before(position));
+        if work.may_wait || work.is_waiting_kernel() {
+            host_races::gate(&stamp.clock());
+        } else {
+            self.host.claim_early(&stamp, &origin, &work.touched);
+        }
         let chains = &mut self.pending.chains;
         chains.resize_with(chains.len().max(stamp.chain.0 + 1), VecDeque::new);
         chains[stamp.chain.0].push_back(InFlight { stamp: stamp.clone(), origin, context, work });

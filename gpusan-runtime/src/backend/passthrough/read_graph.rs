@@ -11,6 +11,7 @@ use crate::abi::{Describe, Description, In};
 use crate::error;
 use crate::model::command::Command;
 use crate::model::graph::{Graph, Node, Plan};
+use crate::model::host_buffers;
 use crate::model::launch::LaunchAttribute;
 use crate::model::{CallSite, GraphId, NodeId};
 
@@ -113,7 +114,10 @@ impl Card {
         by: &CallSite,
     ) -> Reading<Command> {
         match what.map_err(unreadable)? {
-            Description::Command(command) => Ok(command),
+            Description::Command(command) => {
+                host_buffers::keep_buffers_of(&command);
+                Ok(command)
+            }
             Description::Kernel(mut given) => {
                 given.configuration.attributes = attributes(id);
                 let (context, mut forwarder) =

@@ -3,7 +3,7 @@
 use std::ffi::c_void;
 use std::ops::{Deref, DerefMut};
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use gpusan_gpu::{Code, Dispatch};
 use parking_lot::MutexGuard;
@@ -12,10 +12,11 @@ use super::pending::Deferred;
 use super::{Card, CardState, private, real};
 use crate::abi::Description;
 use crate::backend::ApiCall;
-use crate::error::Result;
+use crate::error::{self, Result};
 use crate::model::allocations::Release;
 use crate::model::clock::Clock;
 use crate::model::command::{Command, HostFunction};
+use crate::model::host_races;
 use crate::model::launch::LaunchConfiguration;
 use crate::model::order::{Position, StreamRef};
 use crate::model::signals::Gate;
@@ -128,7 +129,27 @@ impl Forwarder<'_> {
         position: &Position,
         timing: Timing,
     ) -> Result<Clock> {
-        submit::submit(self, command, by, position, timing)
+        let is_watched = self.host.has_watched(&command, false);
+        let end = submit::submit(self, command, by, position, timing)?;
+        if is_watched && !host_races::is_gated() {
+            self.await_footprint(position.stream, &end);
+        }
+        Ok(end)
+    }
+
+    /// Which bytes a kernel touches is known only once it has ended, and the host's accesses to them
+    /// must be judged from the start. The wait orders nothing.
+    fn await_footprint(&mut self, stream: StreamRef, work: &Clock) {
+        const PATIENCE: Duration = Duration::from_millis(500);
+        let (start, not_ready) = (Instant::now(), Err(error::Code::CUDA_ERROR_NOT_READY.into()));
+        let ask = || real::cuStreamQuery(stream.handle);
+        let answer = self.unlocked(|| {
+            std::iter::repeat_with(ask)
+                .find(|answer| *answer != not_ready || start.elapsed() > PATIENCE)
+        });
+        if answer == Some(Ok(())) {
+            self.finish(work);
+        }
     }
 
     pub fn unlocked<T>(&mut self, run: impl FnOnce() -> T) -> T {
@@ -154,6 +175,7 @@ impl Executor for Forwarder<'_> {
         if command.addresses().any(|address| self.is_in_heap(address)) {
             return Err(heap_is_closed());
         }
+        self.host.notice_polls(|_| true);
         command.addresses().for_each(|address| self.recognise(address, Some(call)));
         if let Command::Kernel(launch) = command
             && !call.is_closed()
@@ -211,6 +233,8 @@ impl Executor for Forwarder<'_> {
                 self.mark_written(fill.to, fill.extent, stream, by)?;
             }
             Command::Host(_) => {
+                // The driver's thread may block the signal by which a closed page is handled.
+                host_races::drop_claims();
                 if let Some(gate) = work.gate.clone() {
                     let gate = Arc::into_raw(gate) as usize;
                     // SAFETY: the function is called once, and takes the reference back.
@@ -229,7 +253,11 @@ impl Executor for Forwarder<'_> {
             _ => {}
         }
         self.perform(&work, stream)?;
-        Ok(self.enqueue(position, work.origin, deferred).clock())
+        let end = self.enqueue(position, work.origin, deferred).clock();
+        if matches!(work.command, Command::Host(_)) {
+            host_races::gate(&end);
+        }
+        Ok(end)
     }
 
     fn wait(&mut self, stream: StreamRef, work: &Clock) -> Result {

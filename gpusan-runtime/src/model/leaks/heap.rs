@@ -10,19 +10,14 @@ use rustc_hash::FxHashSet;
 
 use super::WORD;
 use crate::os::allocator::OWN_BLOCK_TAG;
+use crate::os::malloc::chunks::{
+    self, FLAGS, HEADER, LONGEST_HEAP_PREFIX, PREVIOUS_IN_USE, SMALLEST_CHUNK, THREAD_HEAP,
+};
 use crate::os::mapping::{self, Mapping, SMALLEST_PAGE};
 use crate::os::modules::LoadedModule;
 
-/// A chunk starts with the size of the one before, and its own size with these flags.
-const HEADER: usize = 2 * WORD;
-const PREVIOUS_IN_USE: usize = 1;
-const IS_MAPPED: usize = 2;
-const FLAGS: usize = 7;
-const SMALLEST_CHUNK: usize = 4 * WORD;
-/// The alignment of the heaps that serve other threads than the first.
-const THREAD_HEAP: usize = 64 << 20;
-/// More than the records of the heap and its arena that come before its first chunk.
-const LONGEST_HEAP_PREFIX: usize = 4096;
+/// A mapping of this size is a sanitizer's shadow, which holds no pointer and would take hours to search.
+const SHADOW_FROM: usize = 1 << 40;
 const LARGEST_GUARD: usize = 64 << 10;
 const LARGEST_DESCRIPTOR: usize = 2560;
 
@@ -41,17 +36,7 @@ pub fn prepare() -> Option<usize> {
     unsafe {
         libc::malloc_trim(0)
     };
-    let mark_after_free = |size| {
-        // SAFETY: the block is used within its size. It stays mapped after the free, since it is
-        // small, and is read from outside the C library's view of it.
-        unsafe {
-            let block = std::hint::black_box(libc::calloc(1, size)) as usize;
-            libc::free(block as *mut _);
-            if mapping::is_mapped(block as u64, HEADER as u64) { read(block + WORD) } else { 0 }
-        }
-    };
-    let marks = [904, 952, 1000].map(mark_after_free);
-    marks.into_iter().find(|&mark| mark != 0 && marks.iter().filter(|&&m| m == mark).count() > 1)
+    chunks::free_mark()
 }
 
 enum Contents {
@@ -102,6 +87,7 @@ impl Heap {
                 continue;
             } else if !mapping.is_anonymous
                 || mapping.is_main_stack
+                || range.len() >= SHADOW_FROM
                 || mapping::is_reserved(range.start as u64)
             {
                 heap.areas.push((range, Contents::NoBlocks));
@@ -227,25 +213,18 @@ impl Heap {
     }
 }
 
-/// A heap's record starts with its arena, which lies at the start of a heap too, and its sizes.
 fn is_thread_heap(range: &Range<usize>) -> bool {
-    range.start.is_multiple_of(THREAD_HEAP) && {
-        // SAFETY: a mapping is at least a page long.
-        let [arena, _, size, usable] =
-            [0, 1, 2, 3].map(|word| unsafe { read(range.start + word * WORD) });
-        (1..LONGEST_HEAP_PREFIX).contains(&(arena % THREAD_HEAP))
-            && (SMALLEST_PAGE..=usable.min(range.len()).min(THREAD_HEAP)).contains(&size)
-            && size.is_multiple_of(SMALLEST_PAGE)
-    }
+    // SAFETY: a mapping is at least a page long.
+    let record = || [0, 1, 2, 3].map(|word| unsafe { read(range.start + word * WORD) });
+    range.start.is_multiple_of(THREAD_HEAP)
+        && chunks::thread_heap_size(record()).is_some_and(|size| size <= range.len())
 }
 
 /// The end of the singly mapped chunk with which the range starts, if it does.
 fn mapped_chunk_end(range: &Range<usize>) -> Option<usize> {
     // SAFETY: callers pass whole mapped pages.
-    let (before, header) = unsafe { (read(range.start), read(range.start + WORD)) };
-    let size = header & !FLAGS;
-    let is_chunk = before == 0 && header & FLAGS == IS_MAPPED && size.is_multiple_of(SMALLEST_PAGE);
-    (is_chunk && (1..=range.len()).contains(&size)).then(|| range.start + size)
+    let size = chunks::mapped_size(unsafe { [read(range.start), read(range.start + WORD)] })?;
+    (size <= range.len()).then(|| range.start + size)
 }
 
 /// The chunks that fill the range, if it starts with one.

@@ -120,6 +120,7 @@ impl HostChecks {
     pub fn check_leaks(&mut self, since: Seq, caller: ThreadRoots, driver: &DriverMemory) {
         let is_suspect = |found: &Allocation| found.owed && found.region.id.0 > since.0;
         let Some(suspect) = self.allocations.iter().find(|found| is_suspect(found)) else { return };
+        super::host_races::drop_claims();
         let holds_pointers = |found: &&Allocation| found.owed || found.freed.is_none();
         let mut targets: Vec<_> = self
             .allocations
