@@ -29,6 +29,13 @@ fn a_finding_survives_however_the_test_ends() {
 }
 
 #[test]
+fn rust_still_reports_a_stack_overflow_while_pages_are_protected() {
+    let (output, report) = endings("stack_overflows").run_with_report();
+    output.assert_code(101).assert_says("has overflowed its stack");
+    assert!(report.test("stack_overflows_during_a_download").errors().is_empty());
+}
+
+#[test]
 fn a_timeout_names_the_running_kernel_and_line() {
     let (output, report) = endings("--timeout 8 slow_kernel").run_with_report_then("-- --ignored");
     let source = fs::read_to_string(fixture("runner/tests/endings.rs")).unwrap();

@@ -12,6 +12,7 @@ mod example;
 mod excuses;
 mod explain;
 mod gpu;
+mod host_memory;
 mod linking;
 mod mishaps;
 mod narrowing;
