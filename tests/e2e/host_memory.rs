@@ -1,7 +1,7 @@
 //! Host buffers in copies, and races with the host's own accesses: the cases of `host_memory.cu`.
 
 use std::fs;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use gpusan_tests::{fixture, gpusan, projects_target};
 use serde_json::Value;
@@ -34,7 +34,7 @@ fn build(name: &str, flags: &str) -> PathBuf {
     folder.join("program")
 }
 
-fn check(program: &PathBuf, (name, expected): &Case) {
+fn check(program: &Path, (name, expected): &Case) {
     let scratch = Scratch::new();
     let output = scratch.gpusan("exec --report report.json").args([program]).words(name).run();
     let report = scratch.json("report.json");

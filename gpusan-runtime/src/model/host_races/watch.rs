@@ -333,8 +333,8 @@ impl Watch {
             buffer.waived.insert(pages_of(bytes.clone()));
         } else if !buffer.is_claimed(page.clone()) {
             buffer.waived.insert(page);
-        // SAFETY: the page is the buffer's, and gains access.
         } else if has_steps
+            // SAFETY: the page is the buffer's, and gains access.
             && unsafe { mapping::protect(page.clone(), libc::PROT_READ | libc::PROT_WRITE) }
         {
             self.steps_taken += 1;
