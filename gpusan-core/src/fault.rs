@@ -34,6 +34,13 @@ pub struct Object {
     pub allocation: Option<AllocationId>,
 }
 
+/// The part of an object that a view covers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct View {
+    pub offset: u64,
+    pub size: u64,
+}
+
 /// `length` bytes at `offset`, and again every `stride` bytes, `count` times in all.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct BytePattern {
@@ -166,6 +173,14 @@ pub enum Fault {
         object: Object,
         offset: i64,
     },
+    /// The access lies within the object, but not within the view that its pointer came from.
+    OutsideView {
+        access: Access,
+        object: Object,
+        /// From the object's start.
+        offset: i64,
+        view: View,
+    },
     UseAfterFree {
         access: Access,
         object: Object,
@@ -248,7 +263,7 @@ pub enum Fault {
 impl Fault {
     pub fn kind(&self) -> Kind {
         match self {
-            Fault::OutOfBounds { .. } => Kind::OutOfBounds,
+            Fault::OutOfBounds { .. } | Fault::OutsideView { .. } => Kind::OutOfBounds,
             Fault::UseAfterFree { .. } => Kind::UseAfterFree,
             Fault::Misaligned { .. } => Kind::Misaligned,
             Fault::InvalidAddress { .. } => Kind::InvalidAddress,
@@ -272,6 +287,7 @@ impl Fault {
     pub fn object(&self) -> Option<&Object> {
         match self {
             Fault::OutOfBounds { object, .. }
+            | Fault::OutsideView { object, .. }
             | Fault::UseAfterFree { object, .. }
             | Fault::Leak { object }
             | Fault::UninitializedCopy { object, .. }

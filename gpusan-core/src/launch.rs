@@ -32,6 +32,14 @@ impl Default for Checks {
     }
 }
 
+/// A pointer among a launch's arguments that may reach only so many bytes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct BoundedPointer {
+    /// From the start of the kernel's parameters.
+    pub offset: usize,
+    pub bytes: u64,
+}
+
 /// One launch of a kernel.
 #[derive(Clone, Debug)]
 pub struct Launch<'a> {
@@ -40,6 +48,7 @@ pub struct Launch<'a> {
     pub dynamic_shared_bytes: u32,
     /// The parameters, laid out as the kernel declares them.
     pub parameters: &'a [u8],
+    pub views: &'a [BoundedPointer],
     /// The device address of each global and constant variable, by its index in the module.
     pub variables: &'a [u64],
     /// For a cooperative launch, the address of [`GRID_WORKSPACE_BYTES`] zeroed bytes.

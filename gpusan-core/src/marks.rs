@@ -10,3 +10,6 @@ pub const RELEASE_SYMBOL: &CStr = c"gpusan_release";
 
 /// The flag for a piece whose bytes keep their state, and are the allocation's again on release.
 pub const VIEW: u32 = 1;
+
+/// The flag for a piece that sets no bounds to the pointers into it.
+pub const PAGE: u32 = 2;

@@ -16,13 +16,24 @@ pub struct AllocationId(pub u64);
 
 impl AllocationId {
     const UNMARKED: u64 = 1 << 63;
+    const PAGE: u64 = 1 << 62;
 
     /// Stands for the stretch from this address to a pool's next marked piece.
     pub fn of_unmarked(start: u64) -> Self {
         Self(start | Self::UNMARKED)
     }
 
-    /// Set for such a stretch, which holds bytes but sets no bounds to the pointers into it.
+    /// For the page of a pool that the call with this number marked.
+    pub fn of_page(call: u64) -> Self {
+        Self(call | Self::PAGE)
+    }
+
+    /// A pointer into a page or an unmarked stretch may reach the rest of its pool.
+    pub fn sets_bounds(self) -> bool {
+        self.0 < Self::PAGE
+    }
+
+    /// Set for an unmarked stretch.
     pub fn unmarked_start(self) -> Option<u64> {
         self.0.checked_sub(Self::UNMARKED)
     }

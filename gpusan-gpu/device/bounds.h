@@ -25,6 +25,24 @@ INLINE const Descriptor *at_or_before(const Directory *directory, u64 address) {
     return first;
 }
 
+INLINE bool holds(const Descriptor *object, u64 address) {
+    return object && address - object->base < object->size;
+}
+
+// The marked piece that holds the address.
+INLINE const PieceWindows *piece_at(const Directory *directory, u64 address) {
+    const Descriptor *head = directory->table + directory->table_length;
+    const PieceWindows *first = (const PieceWindows *)(head + 1);
+    u32 length = head->size;
+    if (length == 0) return nullptr;
+    while (length > 1) {
+        u32 half = length / 2;
+        if (first[half].own.bounds.base <= address) first += half;
+        length -= half;
+    }
+    return holds(&first->own.bounds, address) ? first : nullptr;
+}
+
 INLINE bool is_own(u64 address) {
     return __isShared((void *)address) || __isLocal((void *)address);
 }
@@ -54,7 +72,11 @@ EXPORT u64 gpusan_tag(const Directory *directory, u64 value) {
     const Descriptor *object = at_or_before(directory, value);
     if (!object || value - object->base > object->size) return INTEGER_TAG;
     bool abuts = object != directory->table && object[-1].base + object[-1].size == value;
-    return abuts ? UNKNOWN_TAG : (u64)object;
+    if (abuts) return UNKNOWN_TAG;
+    const PieceWindows *piece = object->role == POOL_ROLE ? piece_at(directory, value) : nullptr;
+    // A page sets no bounds, and so has no window from its start.
+    if (!piece || piece->from_start.bounds.role != WINDOW_ROLE) return (u64)object;
+    return (u64)(value == piece->own.bounds.base ? &piece->from_start : &piece->own);
 }
 
 // The kernel's own object in this space that holds the address, or else the nearest.
@@ -70,10 +92,6 @@ INLINE const Descriptor *nearest_own(const Directory *directory, ObjectSpace spa
         if (distance < least) nearest = own, least = distance;
     }
     return nearest;
-}
-
-INLINE bool holds(const Descriptor *object, u64 address) {
-    return object && address - object->base < object->size;
 }
 
 // The object in global memory that holds the address.
@@ -106,19 +124,26 @@ EXPORT const Descriptor *gpusan_resolve(const Directory *directory, u32 site, u6
         tag > UNKNOWN_TAG ? (const Descriptor *)tag : object_for(directory, start);
     AccessFault fault = NOWHERE;
     u32 id = NO_OBJECT;
+    const Descriptor *whole = object;
     if (object) {
+        if (object->role == POOL_ROLE) {
+            const PieceWindows *piece = piece_at(directory, start);
+            if (piece && piece->own.bounds.is_freed) object = &piece->own.bounds;
+        }
+        if (object->role == WINDOW_ROLE) whole = &((const Window *)object)->whole;
         u64 offset = start - object->base, bytes = object->size;
         bool is_freed = object->is_freed;
-        if (object->is_block)
-            bytes = load_fresh(&object->size), is_freed = load_fresh(&object->is_freed);
+        bool is_block = object->role == BLOCK_ROLE;
+        if (is_block) bytes = load_fresh(&object->size), is_freed = load_fresh(&object->is_freed);
         bool fits = offset < bytes && length <= bytes - offset && !is_freed;
         if (u32 step = object->frame_step)
             fits &= u32(offset) % step + length + object->frame_gap <= step;
-        if (fits && (address & (size - 1)) == 0) return object;
+        if (fits && (address & (size - 1)) == 0) return whole;
         fault = fits ? MISALIGNED : OUTSIDE;
-        id = object->is_block ? HEAP_BLOCK | is_freed * FREED_BLOCK | bytes : object->id;
+        if (!fits && whole != object && holds(whole, start)) fault = OUTSIDE_WINDOW;
+        id = is_block ? HEAP_BLOCK | is_freed * FREED_BLOCK | bytes : object->id;
     }
     report(directory->log, directory->launch, BAD_ACCESS, site, fault, id,
-           address - (object ? object->base : 0), cause);
+           address - (whole ? whole->base : 0), cause);
     return nullptr;
 }

@@ -28,7 +28,7 @@ INLINE HeapBlock *fresh_block(Heap *heap, u32 order) {
                      0,
                      GLOBAL,
                      1,
-                     1};
+                     BLOCK_ROLE};
     block->order = order;
     __threadfence();
 #pragma unroll 1
@@ -87,10 +87,10 @@ EXPORT void gpusan_free(const Directory *directory, u32 site, u64 address) {
     const Descriptor *object = object_holding(directory, address);
     if (!object && !is_own(address) && is_open(directory)) return free((void *)address);
     HeapBlock *block = (HeapBlock *)object;
-    FreeFault why = !object                   ? NEVER_ALLOCATED
-                    : address != object->base ? INTERIOR
-                    : !object->is_block       ? WRONG_FUNCTION
-                                              : TWICE;
+    FreeFault why = !object                      ? NEVER_ALLOCATED
+                    : address != object->base    ? INTERIOR
+                    : object->role != BLOCK_ROLE ? WRONG_FUNCTION
+                                                 : TWICE;
     if (why != TWICE || atomicExch(&block->object.is_freed, 1u)) {
         u32 id = object ? load_fresh(&object->id) : NO_OBJECT;
         return report(directory->log, directory->launch, BAD_FREE, site, why, id,

@@ -14,7 +14,7 @@
 //! The calls take effect in the order of the program's other calls: work that was queued before a
 //! release may still use the piece. Outside gpusan they test one cached flag and do nothing else.
 
-use gpusan_core::marks::VIEW;
+use gpusan_core::marks::{PAGE, VIEW};
 
 use crate::linux;
 
@@ -35,9 +35,18 @@ pub fn mark_view(address: u64, bytes: usize) {
     linux::mark(address, bytes as u64, VIEW);
 }
 
-/// Ends the piece or view that starts at `address`.
+/// As [`mark`], for a page of a cache whose kernels get the pool's address and a table of pages.
 ///
-/// To use a piece afterwards is a use after free, until its bytes are marked again.
+/// The page starts unwritten and may not be used once it is released, but a pointer into it may
+/// reach the rest of the pool.
+#[inline]
+pub fn mark_page(address: u64, bytes: usize) {
+    linux::mark(address, bytes as u64, PAGE);
+}
+
+/// Ends the piece, view or page that starts at `address`.
+///
+/// To use a piece or a page afterwards is a use after free, until its bytes are marked again.
 #[inline]
 pub fn release(address: u64) {
     linux::release(address);

@@ -58,6 +58,7 @@ pub struct Variant {
 enum Detail {
     None,
     Mode(AccessMode),
+    ViewMode(AccessMode),
     Code(String),
     Gap(Gap),
 }
@@ -65,6 +66,7 @@ enum Detail {
 impl Variant {
     pub fn of(fault: &Fault) -> Self {
         let detail = match fault {
+            Fault::OutsideView { access, .. } => Detail::ViewMode(access.mode),
             Fault::OutOfBounds { access, .. }
             | Fault::UseAfterFree { access, .. }
             | Fault::Misaligned { access, .. }

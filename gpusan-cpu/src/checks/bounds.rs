@@ -114,7 +114,7 @@ pub fn locate<'a, 'm: 'a>(
 }
 
 /// The object that gives the first lane its bounds, and the lanes that go with that lane. The tag is
-/// unknown if they point into nothing, which has then been reported.
+/// unknown if they point into nothing or have left a view, which has then been reported.
 #[inline(always)]
 fn first_object(cx: &mut CheckContext, request: &WarpAccess, lanes: LaneMask) -> (Tag, LaneMask) {
     let tags = cx.registers.get::<u32>(request.access.tag);
@@ -127,12 +127,45 @@ fn first_object(cx: &mut CheckContext, request: &WarpAccess, lanes: LaneMask) ->
     {
         (tag, lanes) = object_by_address(cx, request, lanes);
     }
-    if let Pointee::Object(index) = tag.target()
-        && let &MemoryObject { base, sides: Some(sides), .. } = cx.grid.objects.get(index)
-    {
-        return side_of_seam(request, lanes, base, sides);
+    if let Pointee::Object(index) = tag.target() {
+        let object = cx.grid.objects.get(index);
+        if let Some(sides) = object.sides {
+            return side_of_seam(request, lanes, object.base, sides);
+        }
+        if let Some(buffer) = object.buffer {
+            return through_view(cx, request, lanes, index, buffer);
+        }
     }
     (tag, lanes)
+}
+
+/// Refuses the lanes that leave a view for the rest of its buffer. The others are the buffer's to
+/// judge, so an access beyond both is told as one beyond the buffer.
+#[inline(never)]
+fn through_view(
+    cx: &mut CheckContext,
+    request: &WarpAccess,
+    lanes: LaneMask,
+    index: usize,
+    buffer: usize,
+) -> (Tag, LaneMask) {
+    let (view, whole) = (cx.grid.objects.get(index), cx.grid.objects.get(buffer));
+    let width = u64::from(request.access.size);
+    let inside = |object: &MemoryObject| match object.size().checked_sub(width) {
+        Some(last) => lanes_where(|lane| request.addresses[lane].wrapping_sub(object.base) <= last),
+        None => 0,
+    };
+    let aligned = lanes_where(|lane| request.addresses[lane] & (width - 1) == 0);
+    let strays = lanes & aligned & inside(whole) & !inside(view);
+    if strays == 0 {
+        return (Tag::object(buffer), lanes);
+    }
+    let view = fault::View { offset: view.base - whole.base, size: view.size() };
+    refuse(cx, request, Tag::object(index), Kind::OutOfBounds, strays, |access, address| {
+        let (object, offset) = (whole.description.clone(), (address - whole.base) as i64);
+        Fault::OutsideView { access, object, offset, view }
+    });
+    (Tag::UNKNOWN, strays)
 }
 
 /// A pointer to where two objects meet may reach either, and no other.

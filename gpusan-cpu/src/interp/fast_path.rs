@@ -36,12 +36,16 @@ impl<'m> Machine<'m> {
         }
         let tag = Tag(self.cx.registers.get::<u32>(access.tag)[0]);
         let Pointee::Object(index) = tag.target() else { return None };
-        let object = self.cx.grid.objects.get(index);
+        let bounds = self.cx.grid.objects.get(index);
+        let (tag, index, object) = match bounds.buffer {
+            Some(buffer) => (Tag::object(buffer), buffer, self.cx.grid.objects.get(buffer)),
+            None => (tag, index, bounds),
+        };
         if !bounds::allows(object.description.kind, access) {
             return None;
         }
         let (backing, known_runs) = if let Some(global) = &object.global {
-            let follows = self.sweep(access, object, lanes, offsets)?;
+            let follows = self.sweep(access, object, bounds, lanes, offsets)?;
             let backing = Backing::Global { index, object, storage: global.storage()? };
             (backing, Some(LaneRuns::spread(reloaded(offsets), follows, access.size)))
         } else {
@@ -55,12 +59,13 @@ impl<'m> Machine<'m> {
     }
 
     /// A whole warp's access to global memory in one run, or in two where a block is 16 threads wide.
-    /// Gives the lanes whose bytes follow those of the lane before.
+    /// Gives the lanes whose bytes follow those of the lane before. `bounds` is the object or a view of it.
     #[inline(always)]
     fn sweep(
         &self,
         access: &LoweredAccess,
         object: &MemoryObject,
+        bounds: &MemoryObject,
         lanes: LaneMask,
         offsets: &mut Lanes<u64>,
     ) -> Option<LaneMask> {
@@ -83,8 +88,8 @@ impl<'m> Machine<'m> {
         let base = reloaded(base);
         *offsets = per_lane(|lane| base[lane].wrapping_add(shift));
         let offsets = reloaded(offsets);
-        let last = object.size().checked_sub(HALF as u64 * size)?;
-        let fits = |offset: u64| offset <= last && (object.base + offset) & (size - 1) == 0;
+        let (first, last) = (bounds.base - object.base, bounds.size().checked_sub(HALF as u64 * size)?);
+        let fits = |offset: u64| offset.wrapping_sub(first) <= last && (object.base + offset) & (size - 1) == 0;
         let is_one_run = offsets[HALF] == offsets[0].wrapping_add(HALF as u64 * size);
         (fits(offsets[0]) && fits(offsets[HALF])).then_some(!1 & !(u32::from(!is_one_run) << HALF))
     }

@@ -120,7 +120,7 @@ impl<'l> Grid<'l> {
         match root {
             Root::Parameter { variable, offset } => {
                 let start = parameter_start(variable).unwrap_or(0) + u64::from(offset);
-                self.tag_of_pointer(self.parameter(start, 8), 0, known)
+                self.tag_of_argument(start, known)
             }
             Root::Variable(variable) => match program.module.variables[variable].space {
                 Space::Param if parameter_start(variable).is_some() => {
@@ -139,6 +139,19 @@ impl<'l> Grid<'l> {
                     known,
                 ),
             },
+        }
+    }
+
+    /// The tag of the word at this offset of the parameters, which may be a view's pointer.
+    fn tag_of_argument(&self, offset: u64, known: &mut KnownObjects) -> Tag {
+        let pointer = self.parameter(offset, 8);
+        let tag = self.tag_of_pointer(pointer, 0, known);
+        let view = self.launch.views.iter().find(|view| view.offset as u64 == offset);
+        match (tag.target(), view) {
+            (Pointee::Object(index), Some(view)) if self.launch.checks.memory => {
+                self.objects.add_view(index, pointer, view.bytes).map_or(tag, Tag::object)
+            }
+            _ => tag,
         }
     }
 

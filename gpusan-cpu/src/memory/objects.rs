@@ -31,6 +31,8 @@ pub struct MemoryObject {
     abuts: Option<OnceLock<usize>>,
     /// Set for a seam: the objects before and after it.
     pub sides: Option<[usize; 2]>,
+    /// Set for a view, which has only bounds: the object whose bytes it covers.
+    pub buffer: Option<usize>,
 }
 
 pub struct GlobalBytes {
@@ -56,7 +58,7 @@ impl GlobalBytes {
 
 impl MemoryObject {
     fn new(base: u64, description: fault::Object, global: Option<GlobalBytes>) -> Self {
-        Self { base, description, global, abuts: None, sides: None }
+        Self { base, description, global, abuts: None, sides: None, buffer: None }
     }
 
     #[inline(always)]
@@ -189,7 +191,7 @@ impl Objects {
         host: &dyn LaunchHost,
     ) -> Option<usize> {
         let object = self.get(index);
-        if object.description.allocation.is_some_and(is_unmarked) {
+        if object.description.allocation.is_some_and(|id| !id.sets_bounds()) {
             return None;
         }
         let Some(seam) = object.abuts.as_ref().filter(|_| pointer == object.base) else {
@@ -206,18 +208,25 @@ impl Objects {
         Some(*seam.get_or_init(|| self.all.push(new())))
     }
 
+    /// Adds a view of the object with this index, if it covers a part of one that is live.
+    pub fn add_view(&self, index: usize, pointer: u64, size: u64) -> Option<usize> {
+        let buffer = self.get(index).sides.map_or(index, |[_, after]| after);
+        let whole = self.get(buffer);
+        whole.global.as_ref()?.storage()?;
+        let is_part = size < whole.size() && pointer - whole.base <= whole.size() - size;
+        let description = fault::Object { size, ..whole.description.clone() };
+        let view = MemoryObject { buffer: Some(buffer), ..MemoryObject::new(pointer, description, None) };
+        is_part.then(|| self.all.push(view))
+    }
+
     fn add(&self, region: Region, host: &dyn LaunchHost) -> usize {
         let abuts = matches!(
             host.lookup(region.base.wrapping_sub(1)),
-            Lookup::Within(before) if before.base + before.size == region.base && !is_unmarked(before.id)
+            Lookup::Within(before) if before.base + before.size == region.base && before.id.sets_bounds()
         );
         let description = region.object();
         let global = Some(GlobalBytes::new(region.storage));
         let abuts = abuts.then(OnceLock::new);
         self.all.push(MemoryObject { abuts, ..MemoryObject::new(region.base, description, global) })
     }
-}
-
-fn is_unmarked(id: AllocationId) -> bool {
-    id.unmarked_start().is_some()
 }

@@ -34,7 +34,7 @@ shared_with_device! {
         Spilled,
     }
     /// The `other` of a bad access.
-    AccessFault { Outside, Misaligned, Nowhere, }
+    AccessFault { Outside, Misaligned, Nowhere, OutsideWindow, }
     /// The `other` of a bad free.
     FreeFault { Twice, Interior, WrongFunction, NeverAllocated, }
     /// The `other` of a bad mask.

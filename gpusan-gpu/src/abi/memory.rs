@@ -21,6 +21,13 @@ shared_with_device! {
     /// The id of a block of the heap is its size, with these bits.
     const HEAP_BLOCK: u32 = 1 << 31;
     const FREED_BLOCK: u32 = 1 << 30;
+    /// The roles of a [`Descriptor`] besides the plain one, which is zero. This one starts a
+    /// [`HeapBlock`], whose size and life other threads may change.
+    const BLOCK_ROLE: u8 = 1;
+    /// It starts a [`Window`].
+    const WINDOW_ROLE: u8 = 2;
+    /// An allocation that has marked pieces.
+    const POOL_ROLE: u8 = 3;
 
     @enums
     /// Where an object lies, which decides the form of its shadows.
@@ -37,12 +44,15 @@ shared_with_device! {
         id: u32,
         space: ObjectSpace,
         is_freed: u32,
-        /// Whether it is the start of a [`HeapBlock`], whose size and life other threads may change.
-        is_block: u8,
+        role: u8,
         /// For the frames of a recursive function, the bytes between two and from one to the next.
         frame_gap: u8,
         frame_step: u16,
     }
+    /// The part of an allocation that a pointer may reach. The shadows are the allocation's.
+    Window { bounds: Descriptor, whole: Descriptor, }
+    /// A marked piece, and what a pointer to its first byte may reach.
+    PieceWindows { own: Window, from_start: Window, }
     /// The granule before the memory that `malloc` gave.
     HeapBlock { object: Descriptor, order: u32, next_free: u32, }
     Heap {
@@ -60,7 +70,8 @@ shared_with_device! {
     /// What a thread needs to find a pointer's object at run time. It is in local memory.
     Directory {
         log: Pointer<Log>,
-        /// The allocations, sorted by address.
+        /// The allocations, sorted by address. After them comes a descriptor whose `size` counts
+        /// the [`PieceWindows`] that follow it, which are sorted too.
         table: Pointer<Descriptor>,
         /// Null until some kernel has needed it.
         heap: Pointer<Heap>,

@@ -6,7 +6,7 @@ use gpusan_core::memory::MemoryKind;
 use super::{Decoded, Decoder, described};
 use crate::abi::log::{AccessFault, FreeFault, RecordKind};
 use crate::emit::SiteRole;
-use crate::host::RawFault;
+use crate::host::{RawFault, Reach};
 
 /// Below this an address is a null pointer plus an index.
 const LOWEST_POINTER: u64 = 1 << 22;
@@ -19,8 +19,14 @@ impl Decoder<'_> {
             return Some(Fault::InvalidAddress { access, address, why: BadAddress::NotAFunction });
         }
         let access = described(self.access_kind(record.site)?);
+        let window = self.window(record);
         let ((object, is_freed), offset) =
             match (self.object(record.object), self.allocations.near(address)) {
+                _ if let Some((reach, address)) = window => {
+                    let piece = reach.piece_for(address);
+                    let offset = address.wrapping_sub(piece.base) as i64;
+                    (((*piece.object).clone(), piece.is_freed), offset)
+                }
                 (Some(found), _) => (found, self.offset(record)),
                 (None, Some(near)) => (
                     ((*near.object).clone(), near.is_freed),
@@ -36,13 +42,25 @@ impl Decoder<'_> {
                 }
             };
         let alignment = access.bytes as u32;
+        let last = object.size.checked_sub(access.bytes);
+        let is_in_object = last.is_some_and(|last| offset as u64 <= last);
+        let is_misaligned = window.is_some_and(|(_, at)| !at.is_multiple_of(access.bytes));
+        let view = window.filter(|_| is_in_object).and_then(|(reach, _)| reach.view());
         Some(match AccessFault::from_u32(record.other)? {
             _ if is_freed => Fault::UseAfterFree { access, object, offset },
-            AccessFault::Misaligned => {
+            why if why == AccessFault::Misaligned || view.is_some() && is_misaligned => {
                 Fault::Misaligned { access, object: Some(object), offset, alignment }
             }
+            _ if let Some(view) = view => Fault::OutsideView { access, object, offset, view },
             _ => Fault::OutOfBounds { access, object, offset },
         })
+    }
+
+    /// What the pointer of a bad access may reach, if that is not its allocation, and the address.
+    fn window(&self, record: &RawFault) -> Option<(&Reach, u64)> {
+        let running = self.running;
+        let index = (record.object as usize).checked_sub(running.compiled.flat.objects.len())?;
+        Some((running.windows.get(&index)?, running.bases[index]?.wrapping_add(record.offset)))
     }
 
     pub(super) fn bad_free(&self, record: &RawFault) -> Option<Fault> {

@@ -147,6 +147,7 @@ impl Decoder<'_> {
             let repeat = RepeatKey::new(own.fault.kind(), own.site, own.other);
             // A baseline that knows a fault in one object must still see it in another.
             let object = own.fault.object().map(|object| (object.allocation, object.name.clone()));
+            let object = (object, matches!(own.fault, Fault::OutsideView { .. }));
             let (key, count) = ((repeat, object, severity(&own.fault), own.cause), own.count);
             all.entry(key)
                 .and_modify(|known| known.count = known.count.saturating_add(count))

@@ -9,7 +9,7 @@ use gpusan_ptx::ir::RegisterId;
 
 use super::interface::origin_at;
 use super::objects::Located;
-use super::{Bounds, Emitter, SiteRole, call};
+use super::{Bounds, Emitter, ExtraField, SiteRole, call};
 use crate::abi::log::AccessFault;
 use crate::abi::memory::Descriptor;
 use crate::builder::{at, compute, emit, pair, unless, when};
@@ -54,8 +54,16 @@ impl Emitter<'_> {
             let site = this.site(SiteRole::Access(access.kind));
             let [misaligned, outside] =
                 [AccessFault::Misaligned as u32, AccessFault::Outside as u32];
-            let why = compute!(this.code, "selp.u32", misaligned, outside, inside);
             let (id, offset) = (this.flat.object_id(object), this.wide_offset(access, object));
+            let mut outside = Operand::from(outside);
+            // Each `why` has its own record, so threads that also leave the allocation are seen.
+            if let Some(root) = this.windowed(object) {
+                let is_near =
+                    compute!(this.code, "setp.lt.u64", offset, this.field(ExtraField::Size(root)));
+                let near = AccessFault::OutsideWindow as u32;
+                outside = compute!(this.code, "selp.u32", near, outside, is_near).into();
+            }
+            let why = compute!(this.code, "selp.u32", misaligned, outside, inside);
             let cause = this.merged_origin([&access.base.into()]);
             this.report_or_defer(site, why, id, offset, cause);
             this.skip(instruction, origin_at(site).into());

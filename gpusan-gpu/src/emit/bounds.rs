@@ -92,6 +92,14 @@ impl Emitter<'_> {
         compute!(self.code, "add.s{bits}", distance, offset)
     }
 
+    /// The object's root, if its pointer may be held to a window.
+    pub(super) fn windowed(&self, object: ObjectRef) -> Option<usize> {
+        match object {
+            ObjectRef::Outer(root) if self.plan.variant.has_windows => Some(root),
+            _ => None,
+        }
+    }
+
     pub(super) fn is_inside(
         &mut self,
         access: &MemoryAccess,
@@ -99,7 +107,10 @@ impl Emitter<'_> {
         object: ObjectRef,
     ) -> RegisterId {
         let first = access.offset.wrapping_add(access.used.start.into());
-        let offset = self.offset_in(object, access, base, first);
+        let mut offset = self.offset_in(object, access, base, first);
+        if let Some(root) = self.windowed(object) {
+            offset = compute!(self.code, "sub.s64", offset, self.field(ExtraField::Lead(root)));
+        }
         let (bits, length) = (self.code.bits(offset), access.used.len() as u32);
         let limit: Operand = match object {
             ObjectRef::Outer(index) => self.field(ExtraField::Limit(index, length)).into(),

@@ -52,7 +52,10 @@ pub enum ExtraField {
     IsOpen,
     Value(usize),
     Base(usize),
-    /// The least offset at which an access of this length does not fit.
+    Size(usize),
+    /// From the base to the first byte that the pointer may reach.
+    Lead(usize),
+    /// The least offset from that byte at which an access of this length does not fit.
     Limit(usize, u32),
     InitShadow(usize),
     RaceShadow(usize),

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use gpusan_core::fault::Object;
 use gpusan_core::memory::MemoryKind;
 
+use super::windows::Pieces;
 use crate::abi::memory::{ALL_BYTES, WORD};
 use crate::abi::race::{CELL_BYTES, LAUNCH_TAGS};
 use crate::device::{Buffer, Device, Result, Stream};
@@ -29,6 +30,7 @@ pub struct TrackedAllocation {
     /// A byte for each word, with a bit for each unwritten byte. Made when `init` becomes mixed.
     pub init_shadow: Option<Arc<Buffer>>,
     pub race_shadow: Option<RaceShadow>,
+    pub pieces: Pieces,
 }
 
 /// A cell for each word. Made when a kernel first may write to the allocation.
@@ -50,6 +52,7 @@ impl TrackedAllocation {
             init: InitState::Written,
             init_shadow: None,
             race_shadow: None,
+            pieces: Pieces::default(),
         };
         if !written && own.can_be_unwritten() {
             own.init = InitState::Unwritten;
@@ -117,6 +120,8 @@ pub enum PointsInto {
     Nothing,
     /// The allocation with this base.
     One(u64),
+    /// The same, where it may reach released pieces, so that each access must be looked up.
+    Pool(u64),
     /// It is the end of one allocation and the start of the next.
     Either,
 }

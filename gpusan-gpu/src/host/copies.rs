@@ -96,6 +96,16 @@ impl Checker {
         self.transfer_into(stream, rows, WRITTEN)
     }
 
+    /// Notes that a piece of a pool starts anew. What it gives must live until the stream is done.
+    pub fn mark_unwritten(&mut self, stream: Stream, rows: Rows) -> Result<Option<impl Sized + use<>>> {
+        if self.tracked(rows).is_none_or(|pool| pool.init == InitState::Unwritten) {
+            return Ok(None);
+        }
+        let holes = Buffer::new(&self.device, rows.width / WORD + 2, memory::ALL_BYTES)?;
+        let source = ShadowRows { init_shadow: holes.address, offset: 0, pitch: 0 };
+        self.transfer_into(stream, rows, source).map(|()| Some(holes))
+    }
+
     /// Notes a copy within the device, which moves the state with the bytes.
     pub fn copy_state(&mut self, stream: Stream, to: Rows, from: Rows) -> Result<()> {
         match self.source(from)? {

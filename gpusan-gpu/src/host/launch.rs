@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use gpusan_core::fault::Gap;
-use gpusan_core::launch::Checks;
+use gpusan_core::launch::{BoundedPointer, Checks};
 use gpusan_core::omission::{Obstacle, Omission};
 use gpusan_core::site::Dim3;
 
@@ -13,6 +13,7 @@ use super::allocations::PointsInto;
 use super::heap::HeapArena;
 use super::kernel::{CheckedKernel, Compilation, Instrumented, Unready};
 use super::setup::{LaunchSetup, Reached};
+use super::windows::Reach;
 use crate::abi::memory::Descriptor;
 use crate::abi::race::{LAUNCH_SHIFT, LAUNCH_TAGS};
 use crate::device::{Buffer, DeviceError, Dispatch, Stream};
@@ -28,6 +29,7 @@ pub struct LaunchRequest<'a> {
     pub dynamic_shared_bytes: u32,
     /// Laid out as the kernel declares them.
     pub parameters: &'a [u8],
+    pub views: &'a [BoundedPointer],
     pub checks: Checks,
     pub stream: Stream,
     /// Whether to find out which bytes it touches, at the cost of an allocation and a copy.
@@ -51,13 +53,17 @@ pub struct CheckedLaunch {
     pub(crate) block: Dim3,
     pub(crate) dynamic_shared_bytes: u32,
     pub(crate) checks: Checks,
-    /// For each outer root its allocation's base, and then the base of each in the table.
+    /// For each outer root its allocation's base, and then the same for each object in the table.
     pub(crate) bases: Vec<Option<u64>>,
+    /// For those of them that are windows, by the same index.
+    pub(crate) windows: BTreeMap<usize, Reach>,
     pub(crate) reached: BTreeMap<u64, Reached>,
     pub(crate) footprint: Option<Arc<Buffer>>,
     /// The checks that it goes without because of its size.
     pub(crate) omissions: Vec<Omission>,
-    table: Option<Arc<Buffer>>,
+    pub(super) table: Option<Arc<Buffer>>,
+    /// For each root that has a window, the position of that in the table.
+    pub(super) window_positions: BTreeMap<usize, usize>,
 }
 
 fn address(buffer: &Option<Arc<Buffer>>) -> u64 {
@@ -105,12 +111,14 @@ impl Checker {
         if self.checks.init && !setup.checks.init {
             self.assume_written(request.stream, request.parameters)?;
         }
+        self.find_windows(&mut setup);
         self.find_reached(&mut setup);
         self.make_shadows(&mut setup)?;
         let variant = KernelVariant {
             checks: setup.checks,
             roots: setup.roots(),
             shared: setup.shared_layout(self.device.shared_bytes_per_block()),
+            has_windows: !setup.windows.is_empty(),
             records_footprint: setup.footprint_bytes > 0,
             max_registers: setup.max_registers(kernel.registers),
         };
@@ -134,12 +142,14 @@ impl Checker {
             dynamic_shared_bytes: request.dynamic_shared_bytes,
             checks: request.checks,
             bases: setup.targets.iter().map(base).collect(),
+            windows: setup.windows,
             reached: setup.reached,
             footprint: (setup.footprint_bytes > 0)
                 .then(|| Buffer::new(&self.device, setup.footprint_bytes, 0))
                 .transpose()?,
             omissions: setup.omissions,
             table: None,
+            window_positions: BTreeMap::new(),
             compiled: compiled.clone(),
         };
         if compiled.interface.fields.contains(&ExtraField::Table) {
@@ -172,27 +182,6 @@ impl Checker {
         self.heap.iter_mut().try_for_each(|heap| heap.prepare(device, stream, launch))
     }
 
-    fn make_table(&mut self, running: &mut CheckedLaunch) -> Result<(), DeviceError> {
-        let first_id = running.compiled.flat.objects.len() + running.bases.len();
-        let descriptors = running
-            .reached
-            .keys()
-            .zip(first_id as u32..)
-            .map(|(&base, id)| Descriptor { id, ..running.descriptor(base) });
-        let bytes: Vec<u8> = descriptors.flat_map(|own| *own.bytes()).collect();
-        let table = match self.table.take() {
-            Some((known, table)) if known == bytes => table,
-            _ => {
-                let table = Buffer::new(&self.device, bytes.len() as u64, 0)?;
-                self.device.write(table.address, &bytes).map(|()| table)?
-            }
-        };
-        running.bases.extend(running.reached.keys().copied().map(Some));
-        running.table = Some(table.clone());
-        self.table = Some((bytes, table));
-        Ok(())
-    }
-
     fn field_value(
         &self,
         field: ExtraField,
@@ -203,6 +192,7 @@ impl Checker {
         let descriptor = |root: usize| {
             running.bases[root].map_or(Descriptor::global(0, 0), |base| running.descriptor(base))
         };
+        let window = |root: usize| running.windows.get(&root).map(Reach::addresses);
         match field {
             ExtraField::Log => self.log.address(),
             ExtraField::StopFlag => self.log.flag_address,
@@ -219,15 +209,19 @@ impl Checker {
             }
             ExtraField::Value(root) => values[root],
             ExtraField::Base(root) => descriptor(root).base,
+            ExtraField::Size(root) => descriptor(root).size,
+            ExtraField::Lead(root) => window(root).map_or(0, |own| own.start - descriptor(root).base),
             ExtraField::Limit(root, _) if descriptor(root).is_freed != 0 => 0,
             ExtraField::Limit(root, length) => {
-                (descriptor(root).size + 1).saturating_sub(length.into())
+                let size = window(root).map_or(descriptor(root).size, |own| own.end - own.start);
+(size + 1).saturating_sub(length.into())
             }
             ExtraField::InitShadow(root) => descriptor(root).init_shadow.0,
             ExtraField::RaceShadow(root) => descriptor(root).race_shadow.0,
             ExtraField::Footprint(root) => descriptor(root).footprint.0,
             ExtraField::Descriptor(root) => {
-                let position = running.reached.range(..descriptor(root).base).count();
+                let of_allocation = || running.reached.range(..descriptor(root).base).count();
+let position = running.window_positions.get(&root).copied().unwrap_or_else(of_allocation);
                 address(&running.table) + (position * size_of::<Descriptor>()) as u64
             }
         }
@@ -240,7 +234,7 @@ impl CheckedLaunch {
         self.compiled.flat.sync.loops.values().any(|own| own.waits_at.is_some())
     }
 
-    fn descriptor(&self, base: u64) -> Descriptor {
+    pub(super) fn descriptor(&self, base: u64) -> Descriptor {
         let reached = &self.reached[&base];
         Descriptor {
             init_shadow: address(&reached.init_shadow).into(),

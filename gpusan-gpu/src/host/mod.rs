@@ -7,6 +7,8 @@ mod kernel;
 mod launch;
 mod log;
 mod setup;
+mod table;
+mod windows;
 
 use std::sync::Arc;
 
@@ -21,6 +23,7 @@ pub use self::kernel::{CheckedKernel, Compilation};
 pub use self::launch::{CheckedLaunch, LaunchRequest, Prepared};
 use self::log::LogReader;
 pub use self::log::{RawFault, StopFlag};
+pub use self::windows::Reach;
 use crate::Limits;
 use crate::device::{Buffer, Device, LoadedCode, Result};
 

@@ -8,6 +8,7 @@ use gpusan_core::launch::Checks;
 use gpusan_core::omission::Omission;
 
 use super::allocations::{InitState, PointsInto, TrackedAllocation};
+use super::windows::Reach;
 use super::{Checker, LaunchRequest};
 use crate::abi::memory::FOOTPRINT_MODES;
 use crate::device::{Buffer, DeviceError};
@@ -51,6 +52,8 @@ pub struct LaunchSetup<'a> {
     pub checks: Checks,
     pub values: Vec<u64>,
     pub targets: Vec<PointsInto>,
+    /// By root.
+    pub windows: BTreeMap<usize, Reach>,
     pub reached: BTreeMap<u64, Reached>,
     pub footprint_bytes: u64,
     pub omissions: Vec<Omission>,
@@ -174,6 +177,7 @@ impl Checker {
             checks,
             values,
             targets,
+            windows: BTreeMap::new(),
             reached: BTreeMap::new(),
             footprint_bytes: 0,
             omissions: Vec::new(),
@@ -183,7 +187,7 @@ impl Checker {
     /// Finds the allocations that the launch may reach, and how it uses each.
     pub(crate) fn find_reached(&self, setup: &mut LaunchSetup) {
         for target in &setup.targets {
-            if let PointsInto::One(base) = *target {
+            if let PointsInto::One(base) | PointsInto::Pool(base) = *target {
                 setup.reached.insert(base, Reached::new(&self.allocations.0[&base]));
             }
         }

@@ -20,6 +20,8 @@ pub struct KernelVariant {
     pub roots: Vec<RootKind>,
     pub shared: SharedState,
     pub records_footprint: bool,
+    /// Whether some pointer may reach only a part of its allocation.
+    pub has_windows: bool,
     pub max_registers: u32,
 }
 

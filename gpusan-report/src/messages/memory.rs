@@ -7,20 +7,25 @@ use gpusan_core::site::DeviceSite;
 use super::{Wording, access, mode, object};
 use crate::text::counted;
 
-pub fn out_of_bounds(touch: Access, target: &Object, offset: i64, in_kernel: bool) -> Wording {
-    let (what, within) = (access(touch), object(target));
+/// An access at `offset` that does not fit the `size` bytes which `within` describes.
+pub fn overrun(touch: Access, offset: i64, size: u64, within: &str) -> Wording {
+    let what = access(touch);
     let side = if offset < 0 { "before the start of" } else { "past the end of" };
     let message = match u64::try_from(offset) {
         Err(_) => format!("{what}, {} {side} {within}", counted(offset.unsigned_abs(), "byte")),
-        Ok(start) if start >= target.size => {
-            format!("{what}, {} {side} {within}", counted(start - target.size, "byte"))
+        Ok(start) if start >= size => {
+            format!("{what}, {} {side} {within}", counted(start - size, "byte"))
         }
         Ok(start) => {
-            let excess = counted(touch.bytes.saturating_sub(target.size - start), "byte");
+            let excess = counted(touch.bytes.saturating_sub(size - start), "byte");
             format!("{what} at offset {start} runs {excess} {side} {within}")
         }
     };
-    let mut wording = Wording::summarised(message, format!("{} {side} {within}", mode(touch.mode)));
+    Wording::summarised(message, format!("{} {side} {within}", mode(touch.mode)))
+}
+
+pub fn out_of_bounds(touch: Access, target: &Object, offset: i64, in_kernel: bool) -> Wording {
+    let mut wording = overrun(touch, offset, target.size, &object(target));
     if !in_kernel {
         return wording.help("sizes, offsets and pitches are in bytes, not in elements");
     }

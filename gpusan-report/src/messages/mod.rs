@@ -4,6 +4,7 @@ mod host;
 mod memory;
 mod omission;
 mod sync;
+mod view;
 
 use gpusan_core::fault::{Access, AccessMode, BytePattern, Fault, Object, ThreadsAt};
 use gpusan_core::memory::MemoryKind;
@@ -74,6 +75,9 @@ pub fn word(observation: &Observation) -> Wording {
         Fault::OutOfBounds { access, object, offset } => {
             memory::out_of_bounds(*access, object, *offset, in_kernel)
         }
+        Fault::OutsideView { access, object, offset, view } => {
+            view::outside(*access, object, *offset, *view, in_kernel)
+        }
         Fault::UseAfterFree { access, object, offset } => {
             memory::use_after_free(*access, object, *offset)
         }
@@ -138,12 +142,17 @@ fn access(access: Access) -> String {
     format!("{} of {}", mode(access.mode), counted(access.bytes, "byte"))
 }
 
+/// "a" or "an", before a number.
+fn article(number: u64) -> &'static str {
+    let digits = number.to_string();
+    let teens = digits.len() % 3 == 2 && (digits.starts_with("11") || digits.starts_with("18"));
+    if digits.starts_with('8') || teens { "an" } else { "a" }
+}
+
 /// "a 4000-byte allocation", "the 128-byte shared variable `tile`".
 fn object(object: &Object) -> String {
     let size = object.size;
-    let digits = size.to_string();
-    let teens = digits.len() % 3 == 2 && (digits.starts_with("11") || digits.starts_with("18"));
-    let article = if digits.starts_with('8') || teens { "an" } else { "a" };
+    let article = article(size);
     let anonymous = |what: &str| format!("{article} {size}-byte {what}");
     let variable = |space: &str| match &object.name {
         Some(name) => format!("the {size}-byte {space} variable `{}`", names::variable(name)),

@@ -79,7 +79,9 @@ impl<'a> Occurrences<'a> {
     fn rank(&self, id: ObservationId) -> impl Ord + use<> {
         let Finding { severity, summary, message, .. } = &self.findings[&id];
         let in_kernel = self.lowest_thread(id).map(|it| (summary.clone(), it, message.clone()));
-        (Reverse(*severity), in_kernel)
+        // An access that leaves its allocation is worse than one that only leaves a view.
+        let fault = &self.transcript.entry(id).observation.fault;
+        (Reverse(*severity), matches!(fault, Fault::OutsideView { .. }), in_kernel)
     }
 
     /// Gives all occurrences at one site one fingerprint, whatever the rules will make of them.

@@ -1,10 +1,13 @@
-//! The entry points through which a program marks the suballocations of a pool.
+//! The entry points through which a program, or a binding that gpusan has edited, tells of the
+//! objects inside its allocations.
 
-use gpusan_core::marks::VIEW;
+use gpusan_core::marks::{PAGE, VIEW};
 
 use super::call::{Call, Cuda, Library};
-use crate::error::{Result, require};
+use crate::abi::Out;
+use crate::error::{Refusal, Result};
 use crate::model::suballocations::MarkKind;
+use crate::model::{delegation, loans};
 
 struct Marks;
 
@@ -21,12 +24,37 @@ impl Library for Marks {
 
 entry_points! { Marks, call;
     fn gpusan_mark(address: u64, bytes: u64, flags: u32) {
-        require!(flags & !VIEW == 0, "the flags {flags:#x} are unknown");
-        let role = if flags == VIEW { MarkKind::View } else { MarkKind::Fresh };
+        let role = match flags {
+            0 => MarkKind::Fresh,
+            VIEW => MarkKind::View,
+            PAGE => MarkKind::Page,
+            _ => return Err(Refusal::invalid(format!("the flags {flags:#x} are unknown"))),
+        };
         if bytes == 0 { Ok(()) } else { call.runtime.backend().mark(address, bytes, role, call) }
     }
 
     fn gpusan_release(address: u64) {
         call.runtime.backend().release(address, call)
+    }
+
+    fn gpusan_lend(address: u64, bytes: u64) {
+        loans::lend(address, bytes);
+        Ok(())
+    }
+
+    fn gpusan_end_loans() {
+        loans::end_all();
+        Ok(())
+    }
+
+    /// Gives a number for the caller's stack, which one `gpusan_act_for` must take.
+    fn gpusan_delegate(out: Out<u64>) {
+        out.set(delegation::delegate(call.site()))
+    }
+
+    /// Makes this thread's calls count as made from that stack. Zero ends that.
+    fn gpusan_act_for(caller: u64) {
+        delegation::act_for(caller);
+        Ok(())
     }
 }

@@ -13,6 +13,7 @@ use crate::abi::raw::RawArguments;
 use crate::error::{Code, Refusal, Result};
 use crate::model::clock::Seq;
 use crate::model::leaks::ThreadRoots;
+use crate::model::delegation;
 use crate::model::suballocations::MarkKind;
 use crate::model::submit::Timing;
 use crate::model::{CallSite, CallSites, GraphExecId, HostChecks, NodeId, StreamId};
@@ -72,7 +73,8 @@ pub struct ApiCall {
 
 impl ApiCall {
     pub fn site(&self) -> CallSite {
-        self.sites.lock().capture(self.function, self.frame)
+        let own = self.sites.lock().capture(self.function, self.frame);
+delegation::complete(own)
     }
 
     /// Hands the call to the real driver as it came.

@@ -36,6 +36,12 @@ impl CallSite {
         Self(Arc::new(CallStack { function, return_addresses: Vec::new(), library: None }))
     }
 
+    pub fn called_from(&self, caller: &Self) -> Self {
+        let return_addresses = [&self.0.return_addresses[..], &caller.0.return_addresses].concat();
+        let (function, library) = (self.0.function, self.0.library.clone());
+        Self(Arc::new(CallStack { function, return_addresses, library }))
+    }
+
     /// The closed library of NVIDIA's that made the call.
     pub fn library(&self) -> Option<&Arc<str>> {
         self.0.library.as_ref()

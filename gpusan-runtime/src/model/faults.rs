@@ -95,7 +95,7 @@ impl HostChecks {
         origin: CallOrigin,
         stamp: &Stamp,
     ) {
-        self.allocations.widen_fault(&mut fault, stamp.seq);
+        self.allocations.attribute_fault(&mut fault, stamp.seq);
         let (at, calls) = (threads.as_ref(), self.calls(&fault, origin));
         let may_be_symptom = poisoned_by.is_some() || cascade::may_be_symptom(&fault, at);
         let Some(id) = self.reporter.report(&fault, at, &calls, may_be_symptom) else { return };

@@ -17,7 +17,7 @@ use rustc_hash::FxHashMap;
 
 use super::CallSite;
 use super::HostChecks;
-use super::allocations::{Allocations, Backing, NOW};
+use super::allocations::{Allocation, Allocations, Backing, NOW};
 use super::clock::Seq;
 use crate::error::{Code, Refusal, Result, require};
 
@@ -27,11 +27,14 @@ pub enum MarkKind {
     Fresh,
     /// It only lends bounds to what is there.
     View,
+    /// As a fresh one, but pointers into it may reach the rest of the pool.
+    Page,
 }
 
 pub struct Suballocation {
-    /// The [`Seq`] of the call that marked it.
     id: AllocationId,
+    /// Of the call that marked it.
+    since: Seq,
     pool: AllocationId,
     addresses: Range<u64>,
     /// From the pool's start.
@@ -45,7 +48,7 @@ pub struct Suballocation {
 
 impl Suballocation {
     fn exists_at(&self, seq: Seq) -> bool {
-        self.id.0 <= seq.0 && self.erased.is_none_or(|erased| seq < erased)
+        self.since <= seq && self.erased.is_none_or(|erased| seq < erased)
     }
 
     fn region(&self, pool: &Region, seq: Seq) -> Region {
@@ -58,7 +61,12 @@ impl Suballocation {
 fn window(pool: &Region, id: AllocationId, addresses: Range<u64>) -> Region {
     let (base, size) = (addresses.start, addresses.end - addresses.start);
     let bytes = base - pool.base..addresses.end - pool.base;
-    let storage = pool.storage.as_ref().map(|whole| Arc::new(Storage::window(whole, bytes)));
+    // The bytes of a card's memory are not in this process, and its storage only shows that it is live.
+    let part = |whole: &Arc<Storage>| match whole.size() {
+        0 => whole.clone(),
+        _ => Arc::new(Storage::window(whole, bytes)),
+    };
+    let storage = pool.storage.as_ref().map(part);
     Region { id, kind: pool.kind, name: None, base, size, storage }
 }
 
@@ -92,6 +100,16 @@ impl Suballocations {
         before.map(|(_, id)| &self.by_id[id]).filter(move |piece| piece.exists_at(seq))
     }
 
+    /// Those that overlap the addresses, from the last one down.
+    fn overlapping(
+        &self,
+        pool: AllocationId,
+        Range { start, end }: Range<u64>,
+        seq: Seq,
+    ) -> impl Iterator<Item = &Suballocation> {
+        self.down_from(pool, end - 1, seq).take_while(move |piece| start < piece.addresses.end)
+    }
+
     fn after(&self, pool: AllocationId, address: u64, seq: Seq) -> Option<&Suballocation> {
         let after = self.by_address.get(&pool)?.range((address, AllocationId(NOW.0))..);
         after.map(|(_, id)| &self.by_id[id]).find(|piece| piece.exists_at(seq))
@@ -113,7 +131,8 @@ impl Suballocations {
         window(&pool, AllocationId::of_unmarked(start), start..end)
     }
 
-    /// Checks a call's access that starts in a piece. One of the whole pool is the pool's own.
+    /// Checks a call's access that starts in a piece. One of the whole pool is the pool's own, and
+    /// so is one from a page that meets nothing released.
     pub fn place(
         &self,
         pool: &Region,
@@ -124,6 +143,14 @@ impl Suballocations {
         let piece = self.down_from(pool.id, address, seq).next()?;
         if address >= piece.addresses.end || (address, access.bytes) == (pool.base, pool.size) {
             return None;
+        }
+        if piece.role == MarkKind::Page {
+            let end = address.saturating_add(access.bytes.max(1));
+            let reached = self.overlapping(pool.id, address..end, seq);
+            let regions = reached.map(|piece| piece.region(pool, seq));
+            let released = regions.filter(|region| region.storage.is_none()).last()?;
+            let offset = address.wrapping_sub(released.base) as i64;
+            return Some(Err(Fault::UseAfterFree { access, object: released.object(), offset }));
         }
         let region = piece.region(pool, seq);
         let (object, offset) = (region.object(), address - region.base);
@@ -180,6 +207,18 @@ impl Allocations {
         Some(Span { allocation: whole.id, bytes: start..end })
     }
 
+    /// The pieces that now overlap the addresses, which must not be empty.
+    pub fn pieces_at(&self, addresses: Range<u64>) -> Vec<Region> {
+        let Some(pool) = self.live_at(addresses.start) else { return Vec::new() };
+        let pieces = self.suballocations.overlapping(pool.region.id, addresses, NOW);
+        pieces.map(|piece| piece.region(&pool.region, NOW)).collect()
+    }
+
+    /// How far into its pool a piece starts; zero for an allocation.
+    pub fn offset_in_pool(&self, id: AllocationId) -> u64 {
+        self.suballocations.get(id).map_or(0, |piece| piece.offset)
+    }
+
     /// Stream races go by the pool, since pieces that follow each other in time share its bytes.
     pub(super) fn widen_touched(&self, touched: &mut Touched, seq: Seq) {
         if let Some((pool, offset)) = self.around(touched.allocation, seq) {
@@ -189,17 +228,32 @@ impl Allocations {
         }
     }
 
-    /// Makes a fault in an unmarked stretch one in its pool, which is what the program knows.
-    pub(super) fn widen_fault(&self, fault: &mut Fault, seq: Seq) {
-        if let Fault::OutOfBounds { object, offset, .. }
+    /// Gives a fault in a pool the object that the program knows, whichever its back end named.
+    ///
+    /// That is the piece in which it lies, or else the pool. What has no bounds cannot be overrun.
+    pub(super) fn attribute_fault(&self, fault: &mut Fault, seq: Seq) {
+        let is_overrun = matches!(fault, Fault::OutOfBounds { .. });
+        let (Fault::OutOfBounds { object, offset, .. }
         | Fault::DataRace { object, offset, .. }
         | Fault::Misaligned { object: Some(object), offset, .. }
-        | Fault::UninitializedUse { object: Some(object), offset, .. } = fault
-            && let Some(stretch) = object.allocation.filter(|id| id.unmarked_start().is_some())
-            && let Some((pool, start)) = self.around(stretch, seq)
+        | Fault::UninitializedUse { object: Some(object), offset, .. }) = fault
+        else {
+            return;
+        };
+        if let Some(tile) = object.allocation.filter(|id| !id.sets_bounds())
+            && let Some((pool, start)) = self.around(tile, seq)
         {
             *object = pool.object();
             *offset += start as i64;
+        }
+        if !is_overrun
+            && let Some(Allocation { region: pool, .. }) = object.allocation.and_then(|id| self.get(id))
+            && let address = pool.base.wrapping_add_signed(*offset)
+            && let Some(piece) = self.suballocations.down_from(pool.id, address, seq).next()
+            && address < piece.addresses.end
+        {
+            *object = piece.region(pool, seq).object();
+            *offset -= piece.offset as i64;
         }
     }
 }
@@ -219,17 +273,17 @@ impl HostChecks {
             Refusal::invalid(format!("the {bytes} bytes do not lie within one live allocation"))
         })?;
         let (seq, suballocations) = (self.order.next_seq(), &mut self.allocations.suballocations);
-        let overlapped = suballocations.down_from(pool.id, address + bytes - 1, seq);
-        let overlapped = overlapped.take_while(|piece| address < piece.addresses.end);
+        let overlapped = suballocations.overlapping(pool.id, address..address + bytes, seq);
         let overlapped: Vec<_> = overlapped.map(|old| (old.id, old.released.is_some())).collect();
         overlapped.iter().for_each(|&(id, _)| suballocations.erase(id, seq));
         require!(
             overlapped.iter().all(|&(_, is_released)| is_released),
             "the bytes overlap a piece that was not released, so neither has bounds of its own"
         );
-        let id = AllocationId(seq.0);
+        let id = if role == MarkKind::Page { AllocationId::of_page(seq.0) } else { AllocationId(seq.0) };
         let piece = Suballocation {
             id,
+            since: seq,
             pool: pool.id,
             addresses: address..address + bytes,
             offset: address - pool.base,
@@ -263,7 +317,7 @@ impl HostChecks {
         let (id, role) = (piece.id, piece.role);
         match role {
             MarkKind::View => suballocations.erase(id, seq),
-            MarkKind::Fresh => {
+            MarkKind::Fresh | MarkKind::Page => {
                 suballocations
                     .by_id
                     .entry(id)

@@ -115,7 +115,8 @@ fn may_race(grid: &Grid, index: usize) -> bool {
             if tag.is_constant() { Tag(grid.constants[tag.row()].0[0]) } else { Tag::UNKNOWN };
         let may_reach = match tag.target() {
             Pointee::Object(own) => {
-                grid.objects.get(own).sides.unwrap_or([own; 2]).contains(&index)
+                let MemoryObject { sides, buffer, .. } = grid.objects.get(own);
+sides.unwrap_or([buffer.unwrap_or(own); 2]).contains(&index)
             }
             Pointee::None => true,
             _ => false,

@@ -13,7 +13,7 @@ const PATIENCE: Duration = Duration::from_millis(2);
 
 impl Driver {
     pub fn mark(&mut self, address: u64, bytes: u64, role: MarkKind, call: CallSite) -> Result {
-        let starts_unwritten = role == MarkKind::Fresh && !self.device.reporter.is_dormant();
+        let starts_unwritten = role != MarkKind::View && !self.device.reporter.is_dormant();
         if starts_unwritten && !self.queue.is_idle() && !IN_CALLBACK.get() {
             self.drain(PATIENCE);
         }

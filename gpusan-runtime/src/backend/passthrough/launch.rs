@@ -178,6 +178,7 @@ impl Forwarder<'_> {
         let (stream, configuration, checks) =
             (position.stream, &launch.configuration, self.settings.checks);
         let LaunchConfiguration { grid, block, dynamic_shared_bytes, .. } = *configuration;
+        let views = launch.arguments.views();
         loop {
             let has_siblings = position.after.is_some() || self.host.order.has_several_streams();
             let record_touched = checks.race && has_siblings;
@@ -206,6 +207,7 @@ impl Forwarder<'_> {
                 block,
                 dynamic_shared_bytes,
                 parameters: launch.arguments.buffer(),
+views: &views,
                 checks,
                 stream: stream.handle.into(),
                 record_touched,

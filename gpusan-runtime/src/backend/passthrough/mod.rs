@@ -21,13 +21,14 @@ mod quarantine;
 mod read_graph;
 pub mod real;
 mod stream;
+mod suballocation;
 mod submit;
 mod transfer;
 mod triton;
 mod variables;
 mod watcher;
 
-use std::sync::{Arc, Once};
+use std::sync::Arc;
 use std::time::Duration;
 
 use gpusan_core::fault::{Fault, Gap};
@@ -183,18 +184,12 @@ impl Backend for Card {
         Ok(())
     }
 
-    fn mark(&'static self, _: u64, _: u64, _: MarkKind, call: &ApiCall) -> Result {
-        static WARNED: Once = Once::new();
-        let what =
-            "the GPU back end ignores the marks of pools and views; `--backend cpu` heeds them";
-        if !self.reporter.is_dormant() {
-            WARNED.call_once(|| self.lock().report_gap(what.into(), &call.site()));
-        }
-        Ok(())
+    fn mark(&'static self, address: u64, bytes: u64, role: MarkKind, call: &ApiCall) -> Result {
+        self.mark_piece(address, bytes, role, call.site())
     }
 
-    fn release(&'static self, _: u64, _: &ApiCall) -> Result {
-        Ok(())
+    fn release(&'static self, address: u64, call: &ApiCall) -> Result {
+        self.release_piece(address, call.site())
     }
 
     fn wake(&'static self) {

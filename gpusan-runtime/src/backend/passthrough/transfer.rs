@@ -14,6 +14,8 @@ use crate::model::transfer::{Block, Copy, Extent, Side};
 /// A copy to the host of bytes that may not all be written.
 pub struct Download {
     source: Block,
+    /// How far into its pool the source's piece starts. The snapshots count from the pool's start.
+    lead: u64,
     slices: Vec<Snapshot>,
 }
 
@@ -22,7 +24,7 @@ impl Download {
     pub fn fault(self) -> Option<Fault> {
         let mut holes = RangeSet::default();
         for slice in &self.slices {
-            slice.holes().ok()?.ranges().iter().for_each(|hole| holes.insert(hole.clone()));
+            slice.holes().ok()?.ranges().iter().for_each(|hole| holes.insert(hole.start - self.lead..hole.end - self.lead));
         }
         self.source.copied_with_holes(&holes)
     }
@@ -94,7 +96,8 @@ impl CardState {
             }
             Ok(())
         })?;
-        Ok((!slices.is_empty()).then_some(Download { source: from.clone(), slices }))
+        let lead = from.region().map_or(0, |own| self.host.allocations.offset_in_pool(own.id));
+        Ok((!slices.is_empty()).then_some(Download { source: from.clone(), lead, slices }))
     }
 
     /// The bytes may be a table of pointers.
