@@ -1,30 +1,50 @@
-//! Marked pieces of pools, and the note on pools without marks.
+//! Views, marked pieces of pools, and the note on pools without marks.
 
 use gpusan_tests::labels::assert_labels_hold;
-use gpusan_tests::{cargo, fixture, gpusan};
+use gpusan_tests::{Invocation, Output, cargo, fixture, gpusan};
 
 use crate::gpu::played_in;
 use crate::scratch::Scratch;
 
 const NOTE: &str = "came from an unmarked pool";
 
+/// Gives the output.
+fn check_labels(test: Invocation) -> Output {
+    let (output, report) = test.run_with_report_then("-- --skip unmarked::");
+    for module in ["marked", "paged", "views"] {
+        assert_labels_hold(&format!("pools/src/{module}.rs"), &report);
+    }
+    let message = |name| &report.test(name).findings[0].message;
+    for (name, words) in [
+        ("marked::kernel_after_release", "of a 128-byte allocation that was freed"),
+        ("marked::a_reused_piece_starts_unwritten", "offset 0 of a 64-byte allocation"),
+        ("marked::unmarked_bytes_are_the_pools", "0 bytes past the end of a 1024-byte"),
+        ("paged::page_past_the_cache", "0 bytes past the end of a 512-byte allocation"),
+        (
+            "views::tail_threads",
+            "0 bytes past the end of a 360-byte view of a 1024-byte allocation",
+        ),
+        ("views::one_byte_before_a_view_of_a_view", "1 byte before the start of a 32-byte view"),
+        ("views::past_the_buffer_too", "0 bytes past the end of a 400-byte allocation"),
+    ] {
+        assert!(message(name).contains(words), "{name}: {}", message(name));
+    }
+    output
+}
+
 #[test]
-fn pieces_are_checked_like_allocations() {
+fn views_and_pieces_are_checked_like_allocations() {
     for flags in ["", "--deep"] {
-        let test = gpusan(fixture("pools")).words("test --timeout 120 --lib").words(flags);
-        let (_, report) = test.run_with_report_then("marked:: -- --skip unmarked::");
-        assert_labels_hold("pools/src/marked.rs", &report);
+        check_labels(gpusan(fixture("pools")).words("test --timeout 120 --lib").words(flags))
+            .assert_says("mark(piece, 128);")
+            .assert_says("the piece is released")
+            .assert_says("the view is 100..190 of the allocation");
     }
 }
 
 #[test]
-fn findings_name_the_piece_or_else_the_pool() {
-    let run = |name| gpusan(fixture("pools")).args(["test", name]).run();
-    run("kernel_after_release")
-        .assert_says("128-byte allocation")
-        .assert_says("mark(piece, 128);")
-        .assert_says("the piece is released");
-    run("unmarked_bytes_are_the_pools").assert_says("0 bytes past the end of a 1024-byte");
+fn the_gpu_back_end_finds_the_same() {
+    check_labels(played_in("pools", "test --timeout 120 --lib --backend gpu"));
 }
 
 #[test]
@@ -35,13 +55,8 @@ fn the_summary_notes_a_pool_without_marks_and_nothing_less() {
 }
 
 #[test]
-fn the_gpu_back_end_notes_pools_and_says_once_that_it_ignores_marks() {
-    let run = |name| played_in("pools", "test --backend gpu").args([name]).run();
-    run("unmarked::noted").assert_code(0).assert_says(NOTE);
-    run("overrun_from_the_first_piece")
-        .assert_code(0)
-        .assert_says("ignores the marks")
-        .assert_says("0 errors, 1 warning");
+fn the_gpu_back_end_notes_pools() {
+    played_in("pools", "test --backend gpu unmarked::noted").run().assert_code(0).assert_says(NOTE);
 }
 
 #[test]

@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::PassedArgument;
+use super::{BoundedPointer, PassedArgument, PassedKind};
 use crate::memory::AllocationId;
 
 const POINTER_BYTES: usize = size_of::<u64>();
@@ -64,6 +64,17 @@ impl Arguments {
     pub fn passed(&self) -> &[PassedArgument] {
         let passed = self.passed.as_deref().unwrap_or_default();
         &passed[..passed.len().min(self.parameters.len())]
+    }
+
+    /// The arguments that were passed as views.
+    pub fn views(&self) -> Vec<BoundedPointer> {
+        let all = self.passed().iter().zip(self.parameters.iter());
+        let views = all.filter(|(passed, _)| passed.kind == PassedKind::View);
+        let bounded = |(passed, parameter): (&PassedArgument, &KernelParameter)| BoundedPointer {
+            offset: parameter.offset,
+            bytes: passed.length.saturating_mul(passed.element.size) as u64,
+        };
+        views.map(bounded).collect()
     }
 
     pub fn parameters(&self) -> &[KernelParameter] {

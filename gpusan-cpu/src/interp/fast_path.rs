@@ -88,8 +88,11 @@ impl<'m> Machine<'m> {
         let base = reloaded(base);
         *offsets = per_lane(|lane| base[lane].wrapping_add(shift));
         let offsets = reloaded(offsets);
-        let (first, last) = (bounds.base - object.base, bounds.size().checked_sub(HALF as u64 * size)?);
-        let fits = |offset: u64| offset.wrapping_sub(first) <= last && (object.base + offset) & (size - 1) == 0;
+        let (first, last) =
+            (bounds.base - object.base, bounds.size().checked_sub(HALF as u64 * size)?);
+        let fits = |offset: u64| {
+            offset.wrapping_sub(first) <= last && (object.base + offset) & (size - 1) == 0
+        };
         let is_one_run = offsets[HALF] == offsets[0].wrapping_add(HALF as u64 * size);
         (fits(offsets[0]) && fits(offsets[HALF])).then_some(!1 & !(u32::from(!is_one_run) << HALF))
     }

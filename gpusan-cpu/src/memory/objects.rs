@@ -215,7 +215,8 @@ impl Objects {
         whole.global.as_ref()?.storage()?;
         let is_part = size < whole.size() && pointer - whole.base <= whole.size() - size;
         let description = fault::Object { size, ..whole.description.clone() };
-        let view = MemoryObject { buffer: Some(buffer), ..MemoryObject::new(pointer, description, None) };
+        let view =
+            MemoryObject { buffer: Some(buffer), ..MemoryObject::new(pointer, description, None) };
         is_part.then(|| self.all.push(view))
     }
 

@@ -94,7 +94,7 @@ impl Bench {
             dynamic_shared_bytes: 1024,
             parameters: &parameters,
             views: &[],
-variables: &variables,
+            variables: &variables,
             grid_workspace: None,
             multiprocessors: 4,
             checks: Checks::ALL,

@@ -71,7 +71,7 @@ pub fn run(case: &Case) -> Result<Vec<u64>, String> {
         dynamic_shared_bytes: 0,
         parameters: parameters.as_flattened(),
         views: &[],
-variables: &vec![0; module.variables.len()],
+        variables: &vec![0; module.variables.len()],
         grid_workspace: None,
         multiprocessors: 1,
         checks: Checks::ALL,

@@ -87,6 +87,14 @@ shared_with_device! {
     }
 }
 
+impl Copy for Descriptor {}
+
+impl Clone for Descriptor {
+    fn clone(&self) -> Self {
+        *self
+    }
+}
+
 impl Descriptor {
     /// An object in global memory, without shadows.
     pub fn global(base: u64, size: u64) -> Self {

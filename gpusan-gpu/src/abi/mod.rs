@@ -65,6 +65,7 @@ use std::marker::PhantomData;
 pub type Array<T, const LENGTH: usize> = [T; LENGTH];
 
 /// An address on the device.
+#[derive(Clone, Copy)]
 #[repr(transparent)]
 pub struct Pointer<T>(pub u64, PhantomData<T>);
 

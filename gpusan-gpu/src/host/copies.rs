@@ -97,7 +97,11 @@ impl Checker {
     }
 
     /// Notes that a piece of a pool starts anew. What it gives must live until the stream is done.
-    pub fn mark_unwritten(&mut self, stream: Stream, rows: Rows) -> Result<Option<impl Sized + use<>>> {
+    pub fn mark_unwritten(
+        &mut self,
+        stream: Stream,
+        rows: Rows,
+    ) -> Result<Option<impl Sized + use<>>> {
         if self.tracked(rows).is_none_or(|pool| pool.init == InitState::Unwritten) {
             return Ok(None);
         }

@@ -210,18 +210,21 @@ impl Checker {
             ExtraField::Value(root) => values[root],
             ExtraField::Base(root) => descriptor(root).base,
             ExtraField::Size(root) => descriptor(root).size,
-            ExtraField::Lead(root) => window(root).map_or(0, |own| own.start - descriptor(root).base),
+            ExtraField::Lead(root) => {
+                window(root).map_or(0, |own| own.start - descriptor(root).base)
+            }
             ExtraField::Limit(root, _) if descriptor(root).is_freed != 0 => 0,
             ExtraField::Limit(root, length) => {
                 let size = window(root).map_or(descriptor(root).size, |own| own.end - own.start);
-(size + 1).saturating_sub(length.into())
+                (size + 1).saturating_sub(length.into())
             }
             ExtraField::InitShadow(root) => descriptor(root).init_shadow.0,
             ExtraField::RaceShadow(root) => descriptor(root).race_shadow.0,
             ExtraField::Footprint(root) => descriptor(root).footprint.0,
             ExtraField::Descriptor(root) => {
                 let of_allocation = || running.reached.range(..descriptor(root).base).count();
-let position = running.window_positions.get(&root).copied().unwrap_or_else(of_allocation);
+                let position =
+                    running.window_positions.get(&root).copied().unwrap_or_else(of_allocation);
                 address(&running.table) + (position * size_of::<Descriptor>()) as u64
             }
         }

@@ -71,7 +71,8 @@ impl CheckedLaunch {
         for piece in pieces.checked() {
             // Pieces are found by their addresses, so a released one keeps its size.
             let own = self.add_window(pool.base, Reach::within(piece));
-            let own = Descriptor { size: piece.object.size, is_freed: piece.is_freed.into(), ..own };
+            let own =
+                Descriptor { size: piece.object.size, is_freed: piece.is_freed.into(), ..own };
             let from_start = pieces.reach_of(piece.base).map(|it| self.add_window(pool.base, it));
             all.extend([own, pool, from_start.unwrap_or(pool), pool]);
         }

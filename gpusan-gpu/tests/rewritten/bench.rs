@@ -96,7 +96,7 @@ impl Bench {
             block: Dim3::new(threads, 1, 1),
             dynamic_shared_bytes: DYNAMIC_SHARED_BYTES,
             parameters: &self.parameters,
-views: &[],
+            views: &[],
             checks: Checks::ALL,
             stream: Stream::default(),
             record_touched: false,

@@ -94,7 +94,7 @@ impl Emulator {
             dynamic_shared_bytes: dispatch.dynamic_shared_bytes,
             parameters: &dispatch.parameters,
             views: &[],
-variables: &loaded.variables,
+            variables: &loaded.variables,
             grid_workspace: None,
             multiprocessors: 4,
             checks,

@@ -5,7 +5,13 @@ use gpusan_core::fault::{Access, Object, View};
 use super::memory::overrun;
 use super::{Wording, article, object};
 
-pub fn outside(touch: Access, buffer: &Object, offset: i64, view: View, in_kernel: bool) -> Wording {
+pub fn outside(
+    touch: Access,
+    buffer: &Object,
+    offset: i64,
+    view: View,
+    in_kernel: bool,
+) -> Wording {
     let View { offset: first, size } = view;
     let within = format!("{} {size}-byte view of {}", article(size), object(buffer));
     let offset = offset.wrapping_sub_unsigned(first);

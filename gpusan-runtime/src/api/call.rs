@@ -8,12 +8,13 @@ use std::sync::OnceLock;
 use gpusan_core::fault::{Fault, Gap};
 
 use super::declare::{Export, Handling};
-use crate::abi::Describe;
 use crate::abi::raw::RawArguments;
+use crate::abi::{Describe, Description};
 use crate::backend::ApiCall;
 use crate::backend::emulated::{Device, Driver, check_device};
 use crate::backend::passthrough::{Card, real};
 use crate::error::{Code, Refusal, Result, panic_message};
+use crate::model::loans::Loans;
 use crate::model::order::StreamRef;
 use crate::model::submit::Timing;
 use crate::model::{CallOrigin, StreamId, leaks};
@@ -166,7 +167,14 @@ impl Call {
     /// The same for a copy or memset, whose synchronous forms have no stream.
     pub fn transfer(&self, stream: Option<StreamId>, what: impl Describe) -> Result {
         let handle = self.explicit(stream.unwrap_or_default());
-        self.runtime.backend().submit(handle, Timing::of(stream), what.describe(), self)
+        let mut what = what.describe();
+        if let Ok(Description::Command(command)) = &mut what
+            && let Some(loans) = Loans::take_for(command)
+        {
+            let faults = loans.apply(command, &self.runtime.backend().host().allocations);
+            faults.into_iter().for_each(|fault| self.report(fault));
+        }
+        self.runtime.backend().submit(handle, Timing::of(stream), what, self)
     }
 }
 

@@ -38,7 +38,9 @@ entry_points! { Marks, call;
     }
 
     fn gpusan_lend(address: u64, bytes: u64) {
-        loans::lend(address, bytes);
+        if call.runtime.settings.checks.memory && !call.runtime.reporter.is_dormant() {
+            loans::lend(address, bytes);
+        }
         Ok(())
     }
 

@@ -12,8 +12,8 @@ use crate::abi::Description;
 use crate::abi::raw::RawArguments;
 use crate::error::{Code, Refusal, Result};
 use crate::model::clock::Seq;
-use crate::model::leaks::ThreadRoots;
 use crate::model::delegation;
+use crate::model::leaks::ThreadRoots;
 use crate::model::suballocations::MarkKind;
 use crate::model::submit::Timing;
 use crate::model::{CallSite, CallSites, GraphExecId, HostChecks, NodeId, StreamId};
@@ -74,7 +74,7 @@ pub struct ApiCall {
 impl ApiCall {
     pub fn site(&self) -> CallSite {
         let own = self.sites.lock().capture(self.function, self.frame);
-delegation::complete(own)
+        delegation::complete(own)
     }
 
     /// Hands the call to the real driver as it came.

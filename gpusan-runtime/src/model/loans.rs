@@ -64,8 +64,12 @@ impl Loans {
         let size = own().map(|loan| loan.bytes).max()?;
         let access = Access { mode, bytes: block.extent.span(block.pitch) };
         let (view, offset) = (View { offset: *offset, size }, *offset as i64);
-        (access.bytes > size && own().any(|loan| !loan.has_ended))
-            .then(|| Fault::OutsideView { access, object: region.object(), offset, view })
+        (access.bytes > size && own().any(|loan| !loan.has_ended)).then(|| Fault::OutsideView {
+            access,
+            object: region.object(),
+            offset,
+            view,
+        })
     }
 
     /// Gives the faults of a copy or memset, which a driver carries out all the same. A routine
@@ -74,7 +78,9 @@ impl Loans {
         use AccessMode::{Read, Write};
         let sides = match command {
             _ if command.is_empty() => Vec::new(),
-            Command::Copy(copy) => vec![(copy.to, copy.extent, Write), (copy.from, copy.extent, Read)],
+            Command::Copy(copy) => {
+                vec![(copy.to, copy.extent, Write), (copy.from, copy.extent, Read)]
+            }
             Command::Fill(fill) => vec![(fill.to, fill.extent, Write)],
             Command::Routine(routine) => {
                 *routine = Arc::new(WithLoans { routine: routine.clone(), loans: self });
@@ -82,7 +88,9 @@ impl Loans {
             }
             _ => Vec::new(),
         };
-        let blocks = sides.into_iter().map(|(side, extent, mode)| Some((side.block(extent, mode, within).ok()?, mode)));
+        let blocks = sides
+            .into_iter()
+            .map(|(side, extent, mode)| Some((side.block(extent, mode, within).ok()?, mode)));
         // A call that leaves an allocation is refused for that.
         let blocks = blocks.collect::<Option<Vec<_>>>().unwrap_or_default();
         blocks.iter().filter_map(|(block, mode)| self.check(block, *mode)).collect()

@@ -6,6 +6,7 @@ use gpusan_core::fault::{AccessMode, Fault, Use};
 use gpusan_core::launch::Touched;
 use gpusan_core::site::DeviceSite;
 
+use super::loans::Loans;
 use super::transfer::{Block, Extent, Side};
 
 /// A fault that ends a routine. The library's call has long returned, so it is no error code.
@@ -23,6 +24,8 @@ pub struct BlasMemory<'a> {
     outputs: Vec<Block>,
     touched: Vec<Touched>,
     unwritten: Option<Fault>,
+    pub(super) loans: Loans,
+    outside_view: Option<Fault>,
 }
 
 /// A place for results, within bounds.
@@ -30,22 +33,39 @@ pub struct OutputSlot(usize);
 
 /// Gives what the routine touched, and its first fault.
 pub fn run(routine: &dyn Routine, locate: Locate) -> (Vec<Touched>, Option<Fault>) {
-    let mut operands =
-        BlasMemory { locate, outputs: Vec::new(), touched: Vec::new(), unwritten: None };
+    let mut operands = BlasMemory {
+        locate,
+        outputs: Vec::new(),
+        touched: Vec::new(),
+        unwritten: None,
+        loans: Loans::default(),
+        outside_view: None,
+    };
     let stopped = routine.run(&mut operands).err().map(|fault| *fault);
-    let BlasMemory { outputs, mut touched, unwritten, .. } = operands;
+    let BlasMemory { outputs, mut touched, unwritten, outside_view, .. } = operands;
     if stopped.is_none() {
         outputs.iter().for_each(Block::mark_written);
     }
     // A stopped routine lists its outputs too, so that the policy can link their holes to its fault.
     touched.extend(outputs.iter().filter_map(|output| output.touched(AccessMode::Write)));
-    (touched, stopped.or(unwritten))
+    (touched, stopped.or(outside_view).or(unwritten))
 }
 
 impl BlasMemory<'_> {
+    fn checked(
+        &mut self,
+        side: Side,
+        extent: Extent,
+        mode: AccessMode,
+    ) -> Result<Block, RoutineFault> {
+        let block = (self.locate)(side, extent, mode)?;
+        self.outside_view = self.outside_view.take().or_else(|| self.loans.check(&block, mode));
+        Ok(block)
+    }
+
     /// The rows of an input, one after the other. The extent must not be empty.
     pub fn read(&mut self, side: Side, extent: Extent) -> Result<Vec<u8>, RoutineFault> {
-        let block = (self.locate)(side, extent, AccessMode::Read)?;
+        let block = self.checked(side, extent, AccessMode::Read)?;
         self.touched.extend(block.touched(AccessMode::Read));
         if let Some(Fault::UninitializedCopy { object, first, .. }) = block.check_written() {
             let (object, offset, used_at) = (Some(object), first as i64, DeviceSite::default());
@@ -63,7 +83,8 @@ impl BlasMemory<'_> {
 
     /// The extent must not be empty.
     pub fn output(&mut self, side: Side, extent: Extent) -> Result<OutputSlot, RoutineFault> {
-        self.outputs.push((self.locate)(side, extent, AccessMode::Write)?);
+        let block = self.checked(side, extent, AccessMode::Write)?;
+        self.outputs.push(block);
         Ok(OutputSlot(self.outputs.len() - 1))
     }
 

@@ -247,7 +247,8 @@ impl Allocations {
             *offset += start as i64;
         }
         if !is_overrun
-            && let Some(Allocation { region: pool, .. }) = object.allocation.and_then(|id| self.get(id))
+            && let Some(Allocation { region: pool, .. }) =
+                object.allocation.and_then(|id| self.get(id))
             && let address = pool.base.wrapping_add_signed(*offset)
             && let Some(piece) = self.suballocations.down_from(pool.id, address, seq).next()
             && address < piece.addresses.end
@@ -280,7 +281,8 @@ impl HostChecks {
             overlapped.iter().all(|&(_, is_released)| is_released),
             "the bytes overlap a piece that was not released, so neither has bounds of its own"
         );
-        let id = if role == MarkKind::Page { AllocationId::of_page(seq.0) } else { AllocationId(seq.0) };
+        let id =
+            if role == MarkKind::Page { AllocationId::of_page(seq.0) } else { AllocationId(seq.0) };
         let piece = Suballocation {
             id,
             since: seq,

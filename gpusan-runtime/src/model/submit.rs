@@ -170,7 +170,7 @@ impl HostChecks {
             Command::Kernel(launch) => {
                 work.pointers = self.resolve(&launch.arguments);
                 if !work.origin.call.is_closed() {
-                    self.look_for_pools(&work.pointers);
+                    self.look_for_pools(&work.pointers, launch.arguments.passed());
                 }
             }
             Command::Copy(copy) => {

@@ -3,7 +3,7 @@
 //! Such an allocation is large, and launches are given several different pointers into it. That
 //! is worth a note and never a finding, since the rows of one matrix look the same.
 
-use gpusan_core::launch::PointerArgument;
+use gpusan_core::launch::{PassedArgument, PassedKind, PointerArgument};
 use gpusan_core::memory::AllocationId;
 use gpusan_core::protocol::{Event, UnmarkedPool};
 use rustc_hash::FxHashMap;
@@ -30,13 +30,16 @@ impl Suspects {
 }
 
 impl HostChecks {
-    /// Looks at a launch's pointers.
-    pub fn look_for_pools(&mut self, arguments: &[PointerArgument]) {
+    /// Looks at a launch's pointers. Those of views have their bounds.
+    pub fn look_for_pools(&mut self, arguments: &[PointerArgument], passed: &[PassedArgument]) {
         let Suspects { pointers, noted } = &mut self.suspects;
         if noted.len() == MOST_NOTED || self.reporter.is_dormant() {
             return;
         }
-        for &PointerArgument { address: pointer, allocation: id, .. } in arguments {
+        for &PointerArgument { address: pointer, allocation: id, parameter } in arguments {
+            if passed.get(parameter).is_some_and(|own| own.kind == PassedKind::View) {
+                continue;
+            }
             let Some(found) = self.allocations.get(id) else { continue };
             let bytes = found.region.size;
             if bytes < SMALLEST_POOL || self.allocations.suballocations.is_marked(id) {

@@ -4,8 +4,10 @@
 //! does not know of it, so the sources, the lock file and the registry stay as they are.
 
 mod copy;
+mod cubecl;
 mod cuda_core;
 mod cudarc;
+mod cudarc_views;
 mod cust;
 mod edit;
 pub mod wrapper;
@@ -19,8 +21,16 @@ use gpusan_report::text::stable_hash;
 
 use self::edit::Edit;
 
-const PATCHES: &[Patch] =
-    &[cudarc::ARGUMENTS, cust::ARGUMENTS, cuda_core::COUNT, cuda_core::ARGUMENTS];
+const PATCHES: &[Patch] = &[
+    cubecl::CALLERS,
+    cubecl::TENSORS,
+    cubecl::MARKS,
+    cudarc::ARGUMENTS,
+    cudarc_views::LOANS,
+    cust::ARGUMENTS,
+    cuda_core::COUNT,
+    cuda_core::ARGUMENTS,
+];
 
 const SUPPORT: &str = include_str!("inserted/support.rs");
 

@@ -124,7 +124,9 @@ pub fn holes_left_by<'a>(cause: &'a Occurrence, traffic: &'a Traffic) -> Vec<&'a
 /// The object that a refused store was meant for.
 fn missed_object(fault: &Fault) -> Option<&Object> {
     match fault {
-        Fault::OutOfBounds { access, .. } | Fault::OutsideView { access, .. } | Fault::Misaligned { access, .. }
+        Fault::OutOfBounds { access, .. }
+        | Fault::OutsideView { access, .. }
+        | Fault::Misaligned { access, .. }
             if access.mode != AccessMode::Read =>
         {
             fault.object()

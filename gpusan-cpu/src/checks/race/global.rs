@@ -116,7 +116,7 @@ fn may_race(grid: &Grid, index: usize) -> bool {
         let may_reach = match tag.target() {
             Pointee::Object(own) => {
                 let MemoryObject { sides, buffer, .. } = grid.objects.get(own);
-sides.unwrap_or([buffer.unwrap_or(own); 2]).contains(&index)
+                sides.unwrap_or([buffer.unwrap_or(own); 2]).contains(&index)
             }
             Pointee::None => true,
             _ => false,

@@ -207,7 +207,7 @@ impl Forwarder<'_> {
                 block,
                 dynamic_shared_bytes,
                 parameters: launch.arguments.buffer(),
-views: &views,
+                views: &views,
                 checks,
                 stream: stream.handle.into(),
                 record_touched,

@@ -28,7 +28,7 @@ mod triton;
 mod variables;
 mod watcher;
 
-use std::sync::Arc;
+use std::sync::{Arc, Once};
 use std::time::Duration;
 
 use gpusan_core::fault::{Fault, Gap};

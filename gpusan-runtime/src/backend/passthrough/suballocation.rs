@@ -15,7 +15,13 @@ use crate::model::suballocations::MarkKind;
 const PATIENCE: Duration = Duration::from_secs(1);
 
 impl Card {
-    pub(super) fn mark_piece(&self, address: u64, bytes: u64, role: MarkKind, by: CallSite) -> Result {
+    pub(super) fn mark_piece(
+        &self,
+        address: u64,
+        bytes: u64,
+        role: MarkKind,
+        by: CallSite,
+    ) -> Result {
         // Unfinished work may yet read what the bytes held before, so then they keep their state.
         let starts_unwritten = role != MarkKind::View
             && self.settings.checks.init

@@ -24,7 +24,12 @@ impl Download {
     pub fn fault(self) -> Option<Fault> {
         let mut holes = RangeSet::default();
         for slice in &self.slices {
-            slice.holes().ok()?.ranges().iter().for_each(|hole| holes.insert(hole.start - self.lead..hole.end - self.lead));
+            slice
+                .holes()
+                .ok()?
+                .ranges()
+                .iter()
+                .for_each(|hole| holes.insert(hole.start - self.lead..hole.end - self.lead));
         }
         self.source.copied_with_holes(&holes)
     }
