@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use gpusan_core::names;
 use gpusan_core::site::{DeviceSite, HostCall, SourceFrame};
 
 use super::symbols::Symbols;
@@ -116,6 +117,7 @@ impl Placer {
             frames.extend_from_slice(self.symbols.frames(address));
         }
         undo_nvcc(&mut frames);
+        undo_cubecl(&mut frames);
         if let Some(doctest) = &transcript.doctest {
             doctest.relocate(&mut frames, &mut self.workspace);
         }
@@ -169,6 +171,23 @@ fn undo_nvcc(frames: &mut Vec<SourceFrame>) {
     let is_rewritten =
         |frame: &&mut SourceFrame| frame.file.ends_with(".cu") || frame.file.ends_with(".cuh");
     frames.iter_mut().filter(is_rewritten).for_each(|frame| frame.column = 0);
+}
+
+/// Starts the stack of a CubeCL launch at the user's call. The function that `#[cube(launch)]`
+/// generates has the attribute's line, which would count as the user's.
+fn undo_cubecl(frames: &mut Vec<SourceFrame>) {
+    let is_launcher = |frame: &SourceFrame| {
+        frame.file.ends_with("/src/compute/launcher.rs") && frame.file.contains("cubecl-core")
+    };
+    let is_generated = |frame: &SourceFrame| {
+        let name = names::function(frame.function.as_deref().unwrap_or_default());
+        matches!(name.rsplit("::").next(), Some("launch" | "launch_unchecked"))
+    };
+    if let Some(launcher) = frames.iter().rposition(is_launcher)
+        && frames.get(launcher + 1).is_some_and(is_generated)
+    {
+        frames.drain(..launcher + 2);
+    }
 }
 
 fn in_file(workspace: &mut Workspace, frame: &SourceFrame) -> Placed {

@@ -1,13 +1,15 @@
 //! The entry points through which a program, or a binding that gpusan has edited, tells of the
 //! objects inside its allocations.
 
+use gpusan_core::fault::AccessMode;
 use gpusan_core::marks::{PAGE, VIEW};
 
 use super::call::{Call, Cuda, Library};
-use crate::abi::Out;
+use crate::abi::{In, Out};
 use crate::error::{Refusal, Result};
 use crate::model::suballocations::MarkKind;
-use crate::model::{delegation, loans};
+use crate::model::transfer::{Extent, Pitch, Side};
+use crate::model::{StreamId, delegation, loans};
 
 struct Marks;
 
@@ -46,6 +48,19 @@ entry_points! { Marks, call;
 
     fn gpusan_end_loans() {
         loans::end_all();
+        Ok(())
+    }
+
+    /// Tells of an operand of the cuBLAS call that follows. On the CPU, the stand-in sees it anyway.
+    ///
+    /// `shape` is the bytes of a row, the rows, the slices, and the pitches of rows and of slices.
+    fn gpusan_blas_operand(stream: StreamId, address: u64, shape: In<[u64; 5]>, is_written: u32) {
+        let Some(card) = call.card() else { return Ok(()) };
+        let [width, height, depth, row, slice] = shape.get()?;
+        let side = Side { pitch: Pitch { row, slice }, ..Side::device(address) };
+        let mode = if is_written == 0 { AccessMode::Read } else { AccessMode::Write };
+        let (call, operand) = (call.renamed("cuBLAS"), (side, Extent { width, height, depth }));
+        Cuda::finish(&call, card.note_operand(call.explicit(stream), operand, mode, call.site()));
         Ok(())
     }
 

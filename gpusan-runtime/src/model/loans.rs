@@ -50,6 +50,10 @@ pub fn end_all() {
 }
 
 impl Loans {
+    pub fn current() -> Self {
+        with_own(|loans| loans.clone())
+    }
+
     /// The thread's loans, if this is a command that they hold for and any has not ended.
     pub fn take_for(command: &Command) -> Option<Self> {
         let takes = matches!(command, Command::Copy(_) | Command::Fill(_) | Command::Routine(_));

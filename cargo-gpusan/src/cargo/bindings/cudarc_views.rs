@@ -3,12 +3,15 @@
 use super::Patch;
 use super::edit::Edit;
 
+const VERSIONS: &[&str] = &["0.17", "0.18", "0.19"];
 const CORE: &str = "src/driver/safe/core.rs";
+const GEMM: &str = "src/cublas/safe/gemm.rs";
+const GEMV: &str = "src/cublas/safe/gemv.rs";
 
 /// Each address comes with a guard, which is made from the events of the buffer or view.
 pub const LOANS: Patch = Patch {
     package: "cudarc",
-    versions: &["0.17", "0.18", "0.19"],
+    versions: VERSIONS,
     edits: &[
         Edit::replace(
             CORE,
@@ -26,5 +29,24 @@ pub const LOANS: Patch = Patch {
             "gpusan_end_loans();",
         ),
         Edit::append(CORE, include_str!("inserted/cudarc_loans.rs")),
+    ],
+};
+
+/// On a card NVIDIA's own cuBLAS runs, so only cudarc can say which bytes a product takes.
+pub const OPERANDS: Patch = Patch {
+    package: "cudarc",
+    versions: VERSIONS,
+    edits: &[
+        Edit::after(
+            GEMM,
+            &["let (c, _record_c) = c.device_ptr_mut(&self.stream);"],
+            "cfg.gpusan_tell(&self.stream, [a, b, c]);",
+        ),
+        Edit::after(
+            GEMV,
+            &["let (y, _record_y) = y.device_ptr_mut(&self.stream);"],
+            "cfg.gpusan_tell(&self.stream, [a, x, y]);",
+        ),
+        Edit::append(GEMM, include_str!("inserted/cudarc_operands.rs")),
     ],
 };

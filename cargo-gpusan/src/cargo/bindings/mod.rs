@@ -26,7 +26,7 @@ const PATCHES: &[Patch] = &[
     cubecl::TENSORS,
     cubecl::MARKS,
     cudarc::ARGUMENTS,
-    cudarc_views::LOANS,
+    cudarc_views::LOANS, cudarc_views::OPERANDS,
     cust::ARGUMENTS,
     cuda_core::COUNT,
     cuda_core::ARGUMENTS,

@@ -8,6 +8,7 @@ use rustc_hash::FxHashMap;
 
 use super::read_graph::{Reading, nodes};
 use super::real::{self, get};
+use super::views::CapturedViews;
 use super::{Card, CardState};
 use crate::backend::ApiCall;
 use crate::error::Result;
@@ -30,6 +31,7 @@ pub struct Graphs {
     executables: FxHashMap<GraphExecId, Followed>,
     /// The calls that added nodes.
     pub origins: FxHashMap<NodeId, CallSite>,
+    pub(super) views: FxHashMap<NodeId, CapturedViews>,
 }
 
 impl CardState {
@@ -83,20 +85,24 @@ impl CardState {
     }
 
     pub fn forget_graph(&mut self, graph: GraphId) {
-        nodes(graph).iter().flatten().for_each(|node| _ = self.graphs.origins.remove(node));
+        for node in nodes(graph).iter().flatten() {
+            self.graphs.origins.remove(node);
+            self.graphs.views.remove(node);
+        }
     }
 
     /// Notes the call that has just added a node to a stream's capture.
     pub fn note_captured(&mut self, stream: StreamId, by: CallSite) {
-        let (mut tails, mut count, mut graph) = (std::ptr::null(), 0, Default::default());
-        let asked = real::cuStreamGetCaptureInfo_v2(
-            stream, &mut 0, &mut 0, &mut graph, &mut tails, &mut count,
-        );
-        if asked.is_ok() && count == 1 {
-            // SAFETY: the driver keeps the array until the stream is next used.
-            self.graphs.origins.insert(unsafe { *tails }, by);
-        }
+        self.graphs.origins.extend(last_captured(stream).map(|node| (node, by)));
     }
+}
+
+/// The node that has just been added to a stream's capture.
+pub(super) fn last_captured(stream: StreamId) -> Option<NodeId> {
+    let (mut tails, mut count, mut graph) = (std::ptr::null(), 0, Default::default());
+    let asked = real::cuStreamGetCaptureInfo_v2(stream, &mut 0, &mut 0, &mut graph, &mut tails, &mut count);
+    // SAFETY: the driver keeps the array until the stream is next used.
+    (asked.is_ok() && count == 1).then(|| unsafe { *tails })
 }
 
 impl Card {

@@ -15,6 +15,7 @@ mod image;
 mod launch;
 mod memory;
 mod module;
+mod operands;
 mod pending;
 mod private;
 mod quarantine;
@@ -26,6 +27,7 @@ mod submit;
 mod transfer;
 mod triton;
 mod variables;
+mod views;
 mod watcher;
 
 use std::sync::{Arc, Once};
@@ -165,7 +167,13 @@ impl Backend for Card {
         what: Result<Description>,
         call: &ApiCall,
     ) -> Result {
-        self.give_work(stream, call, |stream, by| self.submit_call(stream, timing, what, call, by))
+        let mut views = what.as_ref().ok().and_then(views::CapturedViews::of);
+        self.give_work(stream, call, |stream, by| {
+            views = None;
+            self.submit_call(stream, timing, what, call, by)
+        })?;
+        views.into_iter().for_each(|views| self.lock().note_captured_views(stream, views));
+        Ok(())
     }
 
     fn set_node(

@@ -58,6 +58,7 @@ impl Card {
         for node in nodes(id).map_err(unreadable)? {
             let by = self.lock().graphs.origins.get(&node).unwrap_or(by).clone();
             let mut command = self.read_node(node, &by)?;
+            self.lock().graphs.views.get(&node).inspect(|views| views.restore(&mut command));
             // A graph's memory stays known from launch to launch.
             if let Command::Free(address) = command {
                 freed.push(address);
