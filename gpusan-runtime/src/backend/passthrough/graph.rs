@@ -100,7 +100,8 @@ impl CardState {
 /// The node that has just been added to a stream's capture.
 pub(super) fn last_captured(stream: StreamId) -> Option<NodeId> {
     let (mut tails, mut count, mut graph) = (std::ptr::null(), 0, Default::default());
-    let asked = real::cuStreamGetCaptureInfo_v2(stream, &mut 0, &mut 0, &mut graph, &mut tails, &mut count);
+    let asked =
+        real::cuStreamGetCaptureInfo_v2(stream, &mut 0, &mut 0, &mut graph, &mut tails, &mut count);
     // SAFETY: the driver keeps the array until the stream is next used.
     (asked.is_ok() && count == 1).then(|| unsafe { *tails })
 }

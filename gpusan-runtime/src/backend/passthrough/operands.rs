@@ -28,11 +28,13 @@ impl Card {
         // Captured work does not run now, and the library itself refuses a bad stream.
         let Ok(Some(stream)) = state.stream(self, stream) else { return Ok(()) };
         state.recognise(side.address, Some(&by));
-        let (block, origin) = (side.block(extent, mode, &state.host.allocations)?, CallOrigin::call(by));
+        let (block, origin) =
+            (side.block(extent, mode, &state.host.allocations)?, CallOrigin::call(by));
         if let Some(fault) = Loans::current().check(&block, mode) {
             state.host.report(fault, origin.clone());
         }
-        let deferred = Deferred { touched: Vec::from_iter(block.touched(mode)), ..Deferred::default() };
+        let deferred =
+            Deferred { touched: Vec::from_iter(block.touched(mode)), ..Deferred::default() };
         let stamp = state.enqueue(&Position::end_of(stream), origin, deferred);
         state.host.order.wait(stream.id, &stamp.clock());
         Ok(())
