@@ -1,5 +1,7 @@
 //! What went wrong, as plain values. `gpusan-report` puts them into words.
 
+use std::ops::Range;
+
 use serde::{Deserialize, Serialize};
 
 use crate::Kind;
@@ -181,6 +183,14 @@ pub enum Fault {
         offset: i64,
         view: View,
     },
+    /// An access outside the `array` that its pointer came from. Both that and `offset` count from the
+    /// start of the frame, which holds other arrays too.
+    OutOfLocalArray {
+        access: Access,
+        frame: Object,
+        array: Range<u64>,
+        offset: i64,
+    },
     UseAfterFree {
         access: Access,
         object: Object,
@@ -275,7 +285,9 @@ pub enum Fault {
 impl Fault {
     pub fn kind(&self) -> Kind {
         match self {
-            Fault::OutOfBounds { .. } | Fault::OutsideView { .. } => Kind::OutOfBounds,
+            Fault::OutOfBounds { .. }
+            | Fault::OutsideView { .. }
+            | Fault::OutOfLocalArray { .. } => Kind::OutOfBounds,
             Fault::UseAfterFree { .. } => Kind::UseAfterFree,
             Fault::Misaligned { .. } => Kind::Misaligned,
             Fault::InvalidAddress { .. } => Kind::InvalidAddress,
@@ -300,6 +312,7 @@ impl Fault {
         match self {
             Fault::OutOfBounds { object, .. }
             | Fault::OutsideView { object, .. }
+            | Fault::OutOfLocalArray { frame: object, .. }
             | Fault::UseAfterFree { object, .. }
             | Fault::Leak { object }
             | Fault::UninitializedCopy { object, .. }

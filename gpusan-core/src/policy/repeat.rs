@@ -68,6 +68,7 @@ impl Variant {
         let detail = match fault {
             Fault::OutsideView { access, .. } => Detail::ViewMode(access.mode),
             Fault::OutOfBounds { access, .. }
+            | Fault::OutOfLocalArray { access, .. }
             | Fault::UseAfterFree { access, .. }
             | Fault::Misaligned { access, .. }
             | Fault::InvalidAddress { access, .. } => Detail::Mode(access.mode),

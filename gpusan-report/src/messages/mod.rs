@@ -78,6 +78,9 @@ pub fn word(observation: &Observation) -> Wording {
         Fault::OutsideView { access, object, offset, view } => {
             view::outside(*access, object, *offset, *view, in_kernel)
         }
+        Fault::OutOfLocalArray { access, frame, array, offset } => {
+            memory::out_of_local_array(*access, frame, array, *offset)
+        }
         Fault::UseAfterFree { access, object, offset } => {
             memory::use_after_free(*access, object, *offset)
         }

@@ -15,7 +15,7 @@ pub fn outside(
     let View { offset: first, size } = view;
     let within = format!("{} {size}-byte view of {}", article(size), object(buffer));
     let offset = offset.wrapping_sub_unsigned(first);
-    let wording = overrun(touch, offset, size, &within);
+    let wording = overrun(touch, &within, size, offset, &within);
     let unit = touch.bytes.max(1);
     let is_whole = [first, size, offset.unsigned_abs()].iter().all(|own| own.is_multiple_of(unit));
     let note = if in_kernel && is_whole {
