@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use gpusan_core::fault::AccessMode;
 use gpusan_ptx::instruction::{Address, Base, Opcode, Operand, Space, Type};
-use gpusan_ptx::op::{self, AsyncCopy, MemoryEffect, MemoryOrder};
+use gpusan_ptx::op::{self, AsyncCopy, MemoryEffect, MemoryOrder, Proxy};
 
 use super::SiteKey;
 use super::body::Lowering;
@@ -73,7 +73,7 @@ impl Lowering<'_> {
             return None;
         }
         if matches!(space, None | Some(Space::Global)) {
-            self.builder.global_accesses.insert((tag.slot, class.in_global_memory()));
+            self.builder.global_accesses.insert((tag.slot, class));
         }
         let (size, in_place, here) =
             (size as u8, self.idioms.in_place.contains(&self.statement), self.builder.pc());
@@ -119,6 +119,10 @@ impl Lowering<'_> {
         let traits = &mut self.builder.program.traits;
         traits.communicates |= signals && access.may_be_global();
         traits.orders_finely |= access.order.releases();
+        traits.may_skip_fences |= class.strength == Strength::Volatile
+            || (class.mode == AccessMode::Write && access.order == MemoryOrder::Relaxed);
+        traits.listens |=
+            signals && matches!(class.strength, Strength::Scoped(_)) && !access.results.is_empty();
         self.with_field(access, |body, field| match access.effect {
             MemoryEffect::Load => body.load(access, class, signals, field),
             MemoryEffect::Store => body.store(access, class),
@@ -152,7 +156,9 @@ impl Lowering<'_> {
         }
         let size = element.bytes() * parts.len() as u32;
         let access = self.access(address, load.space, size, class)?;
-        let access = LoweredAccess { observes, ..access };
+        let is_read_only = load.proxy == Proxy::ReadOnly;
+        let is_ignored = self.idioms.ignored_reads.contains(&self.statement);
+        let access = LoweredAccess { observes, is_ignored, is_read_only, ..access };
         match (field, &parts[..]) {
             (Some(field), &[Some(result)]) if result.width == Width::Narrow && !ty.is_signed() => {
                 self.load_field(access, field, result)

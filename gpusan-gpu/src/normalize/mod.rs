@@ -48,7 +48,7 @@ use crate::Placement;
 pub struct ObjectUse {
     pub is_used: bool,
     pub writes: bool,
-    /// Whether any of them is less than device-wide, and so could race.
+    /// Whether any of them is to volatile data or less than device-wide, and so could race.
     pub is_weak: bool,
     /// The most bytes that one of them writes.
     pub widest_store: u32,
@@ -126,7 +126,7 @@ impl FlatKernel {
             access::find(&module, &kernel, &provenance, &idioms, &offset_registers, &fields);
         let layout = source.parameter_layout(id);
         let mut flat = FlatKernel {
-            sync: Synchronisation::of(&kernel, &flow, &definitions, &accesses, &chunked),
+            sync: Synchronisation::of(&kernel, &flow, &definitions, &idioms, &accesses, &chunked),
             ranks: ranks(&flow),
             parameter_bytes: layout.last().map_or(0, |(_, bytes)| bytes.end as usize),
             module,
