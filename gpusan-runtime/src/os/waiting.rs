@@ -1,8 +1,8 @@
 //! Tells from outside whether one of the program's threads has begun to wait for something.
 //!
-//! A thread waits if it blocks, or if it polls: by sleeping again and again, or by spinning. One
-//! sleep is no wait, however long. Spinning is measured in the thread's own CPU time, so a busy
-//! machine makes the answer come later but does not change it.
+//! A thread waits if it blocks, or if it polls: by sleeping or yielding again and again, or by
+//! spinning. One sleep is no wait, however long. Spinning is measured in the thread's own CPU time,
+//! so a busy machine makes the answer come later but does not change it.
 
 use std::cell::Cell;
 use std::sync::atomic::AtomicU64;
@@ -15,6 +15,9 @@ use super::threads::{ThreadActivity, Tid};
 pub const SAMPLING_PERIOD: Duration = Duration::from_millis(1);
 const SPINS_AFTER: Duration = Duration::from_millis(100);
 const POLLS_AFTER_SLEEPS: u32 = 3;
+/// On a busy machine a thread that yields gets almost no CPU time. It shows by turns this short.
+const SHORT_TURN: Duration = Duration::from_micros(50);
+const YIELDS_AFTER_SHORT_TURNS: u32 = 8;
 
 thread_local! {
     /// Odd while the thread is in a call of ours. Only a thread that has been watched has one.
@@ -49,6 +52,8 @@ pub struct WaitWatch {
     last_crossing: (u64, Instant),
     last_cpu_time: Option<Duration>,
     busy: Duration,
+    /// How many of its latest turns on a core were all short.
+    short_turns: u32,
     sleeps: u32,
     last_sleep: Option<u64>,
 }
@@ -68,6 +73,7 @@ impl WaitWatch {
             last_crossing: (0, Instant::now()),
             last_cpu_time: None,
             busy: Duration::ZERO,
+            short_turns: 0,
             sleeps: 0,
             last_sleep: None,
         }
@@ -99,7 +105,9 @@ impl WaitWatch {
         let activity = self.tid.activity();
         match activity {
             _ if is_in_call || self.crossings.load(SeqCst) != crossing => {}
-            ThreadActivity::Runs => {}
+            ThreadActivity::Runs if spent.is_zero() => {}
+            ThreadActivity::Runs if spent < SHORT_TURN => self.short_turns += 1,
+            ThreadActivity::Runs => self.short_turns = 0,
             ThreadActivity::Sleeps => {
                 let sleep = self.tid.times_blocked();
                 self.sleeps += u32::from(sleep.is_none() || sleep != self.last_sleep);
@@ -109,6 +117,8 @@ impl WaitWatch {
             ThreadActivity::Unknown => self.busy += SAMPLING_PERIOD,
             _ => return true,
         }
-        self.busy >= SPINS_AFTER || self.sleeps >= POLLS_AFTER_SLEEPS
+        self.busy >= SPINS_AFTER
+            || self.short_turns >= YIELDS_AFTER_SHORT_TURNS
+            || self.sleeps >= POLLS_AFTER_SLEEPS
     }
 }
