@@ -96,6 +96,7 @@ impl Bench {
             views: &[],
             variables: &variables,
             grid_workspace: None,
+            stack: None,
             multiprocessors: 4,
             checks: Checks::ALL,
             seed: self.seed,

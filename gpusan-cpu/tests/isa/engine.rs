@@ -73,6 +73,7 @@ pub fn run(case: &Case) -> Result<Vec<u64>, String> {
         views: &[],
         variables: &vec![0; module.variables.len()],
         grid_workspace: None,
+        stack: None,
         multiprocessors: 1,
         checks: Checks::ALL,
         seed: None,

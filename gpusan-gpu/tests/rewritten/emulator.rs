@@ -96,6 +96,7 @@ impl Emulator {
             views: &[],
             variables: &loaded.variables,
             grid_workspace: None,
+            stack: None,
             multiprocessors: 4,
             checks,
             seed: None,

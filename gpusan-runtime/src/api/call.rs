@@ -18,6 +18,7 @@ use crate::model::loans::Loans;
 use crate::model::order::StreamRef;
 use crate::model::submit::Timing;
 use crate::model::{CallOrigin, StreamId, leaks};
+use crate::os::float_mode::DefaultFloatMode;
 use crate::os::waiting::InCall;
 use crate::process::{Chosen, Runtime};
 
@@ -55,6 +56,7 @@ pub fn enter<L: Library>(
     original: Option<(&OnceLock<Option<usize>>, RawArguments)>,
     body: &mut dyn FnMut(&Call) -> L::Outcome,
 ) -> L::Returned {
+    let _mode = DefaultFloatMode::enter();
     let _in_call = InCall::begin();
     leaks::note_caller();
     let (runtime, function, frame) =
@@ -101,7 +103,7 @@ impl Call {
     /// Reports a refusal under a library's own name for its code.
     pub fn report_refusal(&self, refusal: &Refusal, code_name: impl FnOnce() -> String) {
         self.report_if_not_run(refusal);
-        let work_refused = self.symbol.purpose.gives_work();
+        let work_refused = self.symbol.purpose.gives_work() || refusal.is_of_code();
         let Some(mut fault) = refusal.to_fault(self.function, work_refused) else { return };
         if let Fault::ApiError { error, .. } = &mut fault {
             *error = code_name();
@@ -194,7 +196,8 @@ impl Library for Cuda {
         let purpose = call.symbol.purpose;
         match call.card() {
             Some(card) => {
-                card.note_refusal(&refusal, call, purpose.gives_work(), purpose == Handling::Probe);
+                let gives_work = purpose.gives_work() || refusal.is_of_code();
+                card.note_refusal(&refusal, call, gives_work, purpose == Handling::Probe);
                 call.report_if_not_run(&refusal);
             }
             None => call.report_refusal(&refusal, || format!("{:?}", refusal.code)),
