@@ -61,8 +61,8 @@ const EXCEPTIONS: &[Exception] = &[
     ("calls::static_and_dynamic_shared_memory_add_up", &["unexpected Warning unchecked"]),
     // The second kernel runs unchecked, since loading its instrumented copy would wait for the first.
     ("sync::later_launch_on_another_stream_releases_the_kernel", &["unexpected Error unchecked"]),
-    // NVIDIA's driver refuses the module, and the played one runs it unchecked.
-    ("kinds::unchecked", &["missed unchecked", "unexpected Warning unchecked"]),
+    // A card has the instruction.
+    ("kinds::unchecked", &["missed unchecked"]),
     // The played driver has a graph's memory only within its own launch of the graph.
     (
         "waits::branch_forks_before_its_graphs_allocation",
