@@ -93,6 +93,7 @@ impl Emulator {
             block: dispatch.block,
             dynamic_shared_bytes: dispatch.dynamic_shared_bytes,
             parameters: &dispatch.parameters,
+            views: &[],
             variables: &loaded.variables,
             grid_workspace: None,
             stack: None,

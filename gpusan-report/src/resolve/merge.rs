@@ -83,7 +83,8 @@ impl<'a> Occurrences<'a> {
         let is_narrow = matches!(fault, Fault::DataRace { missing: Missing::WarpSync, .. });
         let in_kernel =
             self.lowest_thread(id).map(|it| (summary.clone(), is_narrow, it, message.clone()));
-        (Reverse(*severity), in_kernel)
+        // An access that leaves its allocation is worse than one that only leaves a view.
+        (Reverse(*severity), matches!(fault, Fault::OutsideView { .. }), in_kernel)
     }
 
     /// Gives all occurrences at one site one fingerprint, whatever the rules will make of them.
