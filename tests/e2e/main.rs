@@ -6,6 +6,7 @@ mod benchmarks;
 mod builds;
 mod cases;
 mod configuration;
+mod edges;
 mod endings;
 mod escapes;
 mod example;

@@ -138,6 +138,7 @@ impl Lowering<'_> {
         let statements = self.function.body.as_deref().unwrap_or_default();
         let mut starts: Vec<Pc> = vec![0; flow.blocks.len()];
         self.receive_register_parameters();
+        self.forget_rounding();
         self.mark_unset_registers();
         for (position, &number) in flow.order.iter().enumerate() {
             starts[number] = self.builder.pc();

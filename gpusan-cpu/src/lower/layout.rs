@@ -98,6 +98,9 @@ pub fn frame(
     }
     let is_parameter_address = |operand: &Operand| matches!(operand, Operand::Symbol(Symbol::Variable(id), _) if module.variables[*id].space == Space::Param && places.contains_key(id));
     if operands(function).any(is_parameter_address) {
+        if !layout.arrays.is_empty() {
+            layout.arrays.push(layout.variable_bytes..end);
+        }
         layout.variable_bytes = end;
     }
     // Lanes interleave their local memory in fixed units. No unit may mix variables and arguments.

@@ -35,15 +35,28 @@ fn copy_wide(registers: &mut Registers, operands: &Operands, lanes: LaneMask) {
 }
 
 impl Lowering<'_> {
-    /// Copies the address without its taint, since it may be no address at all.
+    /// A thread starts with none, whatever the last block left in its registers.
+    pub fn forget_rounding(&mut self) {
+        if self.function.is_kernel && self.builder.last_rounded.is_some() {
+            let null = self.wide(0);
+            self.set_last_rounded(null);
+        }
+    }
+
     pub fn remember_rounding(&mut self, instruction: &Instruction) {
-        if let Some(last) = self.builder.last_rounded
+        if self.builder.last_rounded.is_some()
             && let Some(register) = rounded_address(self.function, instruction)
         {
-            let sources = [self.register(register).slot; 4];
-            let operands = Operands { results: [last.slot; 2], sources, mode: 0 };
-            self.emit(OpKind::Compute { compute: copy_wide, operands, flow: Box::default() });
+            let address = self.register(register);
+            self.set_last_rounded(address);
         }
+    }
+
+    /// Copies the address without its taint, since it may be no address at all.
+    fn set_last_rounded(&mut self, address: Value) {
+        let Some(last) = self.builder.last_rounded else { return };
+        let operands = Operands { results: [last.slot; 2], sources: [address.slot; 4], mode: 0 };
+        self.emit(OpKind::Compute { compute: copy_wide, operands, flow: Box::default() });
     }
 
     /// Has `lower` emit the access: with its field, with none, or in both ways for different lanes.

@@ -152,24 +152,26 @@ impl<'a> Finder<'a> {
         is_intact.then_some(Field { position: Some(position), width, is_blind: false })
     }
 
-    /// `p & ~3`, or `p - (p & 3)`.
+    /// `p & ~3`, or `p - (p & 3)`. A rounded number that is added to a pointer is only an index, as
+    /// `words[i / 4]` has.
     fn by_address(&self, access: &MemoryOp, at: usize) -> Option<Field> {
+        use Opcode::{Add, Cvta, Mov, Sub};
         let Base::Register(base) = access.address.base else { return None };
-        let rounds = |index, instruction: &Instruction| {
-            let (read, (register, mask)) = match (instruction.opcode, &instruction.operands[..]) {
-                (Opcode::Sub, [_, _, low]) => {
-                    let (read, writer) = self.writer(low)?;
-                    (read, rounded_value(writer).filter(|&(_, mask)| mask > 0 && access.size == 4)?)
-                }
-                _ => (
-                    index,
-                    rounded_value(instruction).filter(|it| -it.1 == i64::from(access.size))?,
-                ),
-            };
-            let width = if mask == 2 { 2 } else { 1 };
+        let field = |register, width, read| {
             self.field(FieldPosition { register, shift: 0 }, width, read, at)
         };
-        self.search(&Register(base), &[Opcode::Add, Opcode::Mov, Opcode::Cvta], 0, &rounds)
+        let drops_low_bits = |index, instruction: &Instruction| {
+            let (pointer, mask) = rounded_value(instruction)?;
+            field(pointer, 1, index).filter(|_| -mask == i64::from(access.size))
+        };
+        let subtracts_them = |_, instruction: &Instruction| {
+            let low = instruction.operands.get(2).filter(|_| instruction.opcode == Sub)?;
+            let (read, writer) = self.writer(low).filter(|_| access.size == 4)?;
+            let (pointer, mask) = rounded_value(writer).filter(|&(_, mask)| mask > 0)?;
+            field(pointer, if mask == 2 { 2 } else { 1 }, read)
+        };
+        (self.search(&Register(base), &[Mov, Cvta], 0, &drops_low_bits))
+            .or_else(|| self.search(&Register(base), &[Add, Mov, Cvta], 0, &subtracts_them))
     }
 
     /// `value << 8 * k`, or its complement.
