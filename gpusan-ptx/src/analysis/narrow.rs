@@ -74,13 +74,13 @@ pub fn fields(
         }
     }
     let finder = Finder { function, flow, definitions };
-    let (mut fields, mut swapped) = (HashMap::new(), HashMap::new());
+    let (mut fields, mut swapped) = (HashMap::new(), HashMap::<_, Vec<_>>::new());
     for (index, access) in &candidates {
         let field = match access.effect {
             MemoryEffect::Load => continue,
             MemoryEffect::Atomic(Update::CompareAndSwap) => {
                 let field = finder.of_swap(access, *index);
-                swapped.extend(field.map(|field| (access.address, field)));
+                swapped.entry(access.address).or_default().push((*index, field));
                 field
             }
             // Flags that are set a byte at a time may be awaited as a word.
@@ -90,7 +90,9 @@ pub fn fields(
         fields.extend(field.map(|field| (*index, field)));
     }
     for (index, load) in candidates.iter().filter(|(_, own)| own.effect == MemoryEffect::Load) {
-        let swap = swapped.get(&load.address).filter(|_| idioms.swap_seeds.contains(index));
+        // A load seeds the next swap of its word.
+        let swaps = swapped.get(&load.address).filter(|_| idioms.swap_seeds.contains(index));
+        let swap = swaps.and_then(|all| all.get(all.partition_point(|(at, _)| at < index))?.1);
         let field = match (finder.by_address(load, *index), swap) {
             (Some(own), Some(swap)) if !swap.is_blind => Some(Field { width: swap.width, ..own }),
             // The swap is checked in its place.
