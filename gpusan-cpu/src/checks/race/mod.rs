@@ -131,7 +131,12 @@ impl KernelCheck for RaceCheck {
             _ if !cx.grid.launch.checks.race => {}
             SyncEvent::Fence(scope) => order.fence(cx.warp, lanes, scope),
             SyncEvent::Warp { is_whole } => order.sync_warp(cx.warp, lanes, is_whole),
-            SyncEvent::Arrive(barrier) => order.arrive(cx.warp, lanes, barrier),
+            SyncEvent::Arrive(barrier) => {
+                order.arrive(cx.warp, lanes, barrier);
+                if cx.grid.program.traits.has_bare_signals() {
+                    signals.arrive(&order.deeds_of(cx.warp));
+                }
+            }
             SyncEvent::PassPartial(barrier) => order.pass_partial(cx.warp, lanes, barrier),
             SyncEvent::Complete { barrier, is_whole } => {
                 order.complete(barrier, is_whole);
@@ -307,8 +312,7 @@ impl BlockRaces {
                     self.signals.receive(warp, address, grid_signals);
                 }
                 if has_written {
-                    let past = self.order.past_of_lane(warp, lane);
-                    self.signals.send(warp, address, past, grid_signals);
+                    self.signals.send(warp, address, &self.order.deeds_of(warp), grid_signals);
                 }
             }
         }

@@ -41,10 +41,9 @@ impl Epoch {
         self.thread_key(lane) | 1 << 63
     }
 
-    /// Whether a clock holds what this lane did at this time.
-    pub fn is_in(self, known: &VectorClock, lane: usize) -> bool {
-        let keys = [self.block_key(), self.warp_key(), self.thread_key(lane)];
-        keys.into_iter().any(|key| self.clock < known.get(key))
+    /// Whether a clock holds all that the warp did at this time.
+    pub fn is_in(self, known: &VectorClock) -> bool {
+        self.clock < known.get(self.block_key()) || self.clock < known.get(self.warp_key())
     }
 }
 
@@ -171,9 +170,7 @@ impl OrderView<'_> {
         for known in
             own.into_iter().chain([&self.block.common.known]).filter(|known| !known.is_empty())
         {
-            if earlier.clock < known.get(earlier.block_key())
-                || earlier.clock < known.get(earlier.warp_key())
-            {
+            if earlier.is_in(known) {
                 return 0;
             }
             for other in lanes_in(earlier_lanes) {
@@ -231,9 +228,13 @@ impl BlockOrder {
         past
     }
 
-    /// All that one lane knows and has done.
-    pub fn past_of_lane(&mut self, warp: usize, lane: usize) -> VectorClock {
-        self.past_of(warp, 1 << lane).known
+    /// What a warp has done, and its block before the last barrier. It leaves out what they know.
+    pub fn deeds_of(&mut self, warp: usize) -> VectorClock {
+        self.clock += 1;
+        let (now, mut deeds) = (self.now(warp), VectorClock::default());
+        deeds.raise(now.block_key(), self.floor);
+        deeds.raise(now.warp_key(), now.clock);
+        deeds
     }
 
     pub fn arrive(&mut self, warp: usize, lanes: LaneMask, barrier: usize) {
@@ -337,7 +338,7 @@ impl BlockOrder {
         let own = self.warps[warp].lanes.as_ref().map(|lanes| lanes[lane].clone());
         let Horizon { mut fenced_for_block, mut fenced_for_device, .. } = own.unwrap_or_default();
         if access.releases {
-            fenced_for_block = self.past_of_lane(warp, lane);
+            fenced_for_block = self.past_of(warp, 1 << lane).known;
             fenced_for_device = fenced_for_block.clone();
         }
         fenced_for_device.join(&self.common.fenced_for_device);

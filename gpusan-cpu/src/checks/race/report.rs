@@ -80,8 +80,7 @@ impl BlockRaces {
         }
         while let Some(Collision { conflict, clash, is_on_flag }) = self.conflicts.pop() {
             let (earlier, bytes) = (conflict.earlier, conflict.bytes >> in_line);
-            let is_signalled =
-                self.signals.has_heard(cx.warp, earlier.stamp, conflict.earlier_lane);
+            let is_signalled = self.signals.has_heard(cx.warp, earlier.stamp);
             if is_on_flag && is_signalled {
                 continue;
             }

@@ -24,17 +24,18 @@ pub struct BlockSignals {
 }
 
 impl BlockSignals {
-    /// A strong write by a thread with this `past`. `grid` is given for global memory.
+    /// A strong write by a warp that has done `deeds`. `grid` is given for global memory.
     pub fn send(
         &mut self,
         warp: usize,
         address: u64,
-        mut past: VectorClock,
+        deeds: &VectorClock,
         grid: Option<&GridSignals>,
     ) {
-        self.heard_by(warp).for_each(|heard| past.join(heard));
         let mut in_grid = grid.map(|grid| lock(&grid.0));
-        in_grid.as_deref_mut().unwrap_or(&mut self.sent).entry(address).or_default().join(&past);
+        let sent = in_grid.as_deref_mut().unwrap_or(&mut self.sent).entry(address).or_default();
+        let heard = self.heard.get(warp).into_iter().chain([&self.common]);
+        heard.chain([deeds]).for_each(|past| sent.join(past));
     }
 
     /// A poll, a relaxed load or an atomic whose value is used.
@@ -50,12 +51,13 @@ impl BlockSignals {
         self.heard.drain(..).for_each(|heard| self.common.join(&heard));
     }
 
-    /// Whether signals have led from what a lane did at an earlier time to this warp.
-    pub fn has_heard(&self, warp: usize, earlier: Epoch, lane: usize) -> bool {
-        self.heard_by(warp).any(|heard| earlier.is_in(heard, lane))
+    /// A warp arrives at a barrier for part of the block, which counts as a signal to all of it.
+    pub fn arrive(&mut self, deeds: &VectorClock) {
+        self.common.join(deeds);
     }
 
-    fn heard_by(&self, warp: usize) -> impl Iterator<Item = &VectorClock> {
-        self.heard.get(warp).into_iter().chain([&self.common])
+    /// Whether signals have led from an earlier access to this warp.
+    pub fn has_heard(&self, warp: usize, earlier: Epoch) -> bool {
+        self.heard.get(warp).into_iter().chain([&self.common]).any(|heard| earlier.is_in(heard))
     }
 }
