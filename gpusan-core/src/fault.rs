@@ -36,6 +36,13 @@ pub struct Object {
     pub allocation: Option<AllocationId>,
 }
 
+/// The part of an object that a view covers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct View {
+    pub offset: u64,
+    pub size: u64,
+}
+
 /// `length` bytes at `offset`, and again every `stride` bytes, `count` times in all.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct BytePattern {
@@ -96,6 +103,21 @@ pub enum Missing {
     GridOrder,
     /// The `cp.async` was not waited for.
     AsyncWait,
+    /// The accesses are ordered, but the later one reads through the read-only cache.
+    OrdinaryLoad,
+}
+
+/// Why a data race may do no harm. The policy decides whether that makes it a warning.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub enum Leeway {
+    /// Both are stores of one value.
+    SameValue,
+    /// The data is `volatile`, and a flag or lock without a fence lies between the accesses.
+    VolatileBehindFlag,
+    /// The data is `volatile`, lies in global memory and is not updated in place.
+    VolatileInGlobalMemory,
+    /// A thread read the data and then set a flag without a fence, and the writer saw that flag.
+    ReadBeforeFlag,
 }
 
 /// Another place in the kernel that takes part in a fault.
@@ -137,6 +159,8 @@ pub enum Gap {
     Instruction { text: String },
     /// A call to a device function that the module does not define; the launch ends.
     UndefinedFunction { name: String },
+    /// A kernel's call of the CUDA runtime, such as a launch; its own launch ends.
+    DeviceRuntime { function: String },
     /// A stated limit, such as the call depth, was passed; the work is not done.
     Limit { what: String, limit: u64 },
     /// An entry point, or a use of one, that the runtime does not implement.
@@ -145,6 +169,8 @@ pub enum Gap {
     NoPtx { name: String, ran: bool },
     /// PTX for a newer architecture than the emulated one, which therefore does not load.
     NewerPtx { needed: u32, emulated: u32 },
+    /// Code that `ptxas` has not judged: with its complaint, or with none if there is no `ptxas`.
+    NotAssembled { complaint: Option<String> },
     /// Something that ran, but without some of the checks.
     Partial { what: String },
     /// A kernel that has PTX, and that a card still ran as it is.
@@ -153,7 +179,7 @@ pub enum Gap {
     Omitted(Omission),
     /// More than this many distinct faults were waiting on a card, and the rest are lost.
     LogFull { limit: u64 },
-    /// A recursion on a card used up its stack of this many bytes; the launch ends.
+    /// A recursion on a card used up gpusan's own stack, of this many bytes; the launch ends.
     RecursionTooDeep { limit: u64 },
     /// A fault in gpusan itself.
     Internal { message: String },
@@ -167,6 +193,14 @@ pub enum Fault {
         access: Access,
         object: Object,
         offset: i64,
+    },
+    /// The access lies within the object, but not within the view that its pointer came from.
+    OutsideView {
+        access: Access,
+        object: Object,
+        /// From the object's start.
+        offset: i64,
+        view: View,
     },
     /// An access outside the `array` that its pointer came from. Both that and `offset` count from the
     /// start of the frame, which holds other arrays too.
@@ -191,6 +225,11 @@ pub enum Fault {
         access: Access,
         address: u64,
         why: BadAddress,
+    },
+    /// Sited at the call, whose own frame has `frame` bytes.
+    StackOverflow {
+        limit: u64,
+        frame: u64,
     },
     InvalidFree {
         object: Option<Object>,
@@ -229,8 +268,9 @@ pub enum Fault {
         other_access: Access,
         other: ThreadsAt,
         missing: Missing,
-        /// Both are stores of one value, which is only a warning.
-        same_value: bool,
+        leeway: Option<Leeway>,
+        /// One side loads a value that decides whether its thread comes to a barrier.
+        steers_barrier: bool,
     },
     /// Sited at the later call. A free counts as a write.
     StreamRace {
@@ -270,10 +310,13 @@ pub enum Fault {
 impl Fault {
     pub fn kind(&self) -> Kind {
         match self {
-            Fault::OutOfBounds { .. } | Fault::OutOfLocalArray { .. } => Kind::OutOfBounds,
+            Fault::OutOfBounds { .. }
+            | Fault::OutsideView { .. }
+            | Fault::OutOfLocalArray { .. } => Kind::OutOfBounds,
             Fault::UseAfterFree { .. } => Kind::UseAfterFree,
             Fault::Misaligned { .. } => Kind::Misaligned,
             Fault::InvalidAddress { .. } => Kind::InvalidAddress,
+            Fault::StackOverflow { .. } => Kind::StackOverflow,
             Fault::InvalidFree { .. } => Kind::InvalidFree,
             Fault::Leak { .. } => Kind::Leak,
             Fault::UninitializedUse { .. } | Fault::UninitializedCopy { .. } => {
@@ -294,6 +337,7 @@ impl Fault {
     pub fn object(&self) -> Option<&Object> {
         match self {
             Fault::OutOfBounds { object, .. }
+            | Fault::OutsideView { object, .. }
             | Fault::OutOfLocalArray { frame: object, .. }
             | Fault::UseAfterFree { object, .. }
             | Fault::Leak { object }

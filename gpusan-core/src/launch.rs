@@ -34,6 +34,14 @@ impl Default for Checks {
     }
 }
 
+/// A pointer among a launch's arguments that may reach only so many bytes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct BoundedPointer {
+    /// From the start of the kernel's parameters.
+    pub offset: usize,
+    pub bytes: u64,
+}
+
 /// One launch of a kernel.
 #[derive(Clone, Debug)]
 pub struct Launch<'a> {
@@ -42,10 +50,13 @@ pub struct Launch<'a> {
     pub dynamic_shared_bytes: u32,
     /// The parameters, laid out as the kernel declares them.
     pub parameters: &'a [u8],
+    pub views: &'a [BoundedPointer],
     /// The device address of each global and constant variable, by its index in the module.
     pub variables: &'a [u64],
     /// For a cooperative launch, the address of [`GRID_WORKSPACE_BYTES`] zeroed bytes.
     pub grid_workspace: Option<u64>,
+    /// Set if the kernel's calls could overflow a card's stack.
+    pub stack: Option<DeviceStack<'a>>,
     pub multiprocessors: u32,
     pub checks: Checks,
     /// Varies the order of blocks, warps and lanes.
@@ -54,6 +65,14 @@ pub struct Launch<'a> {
     pub coverage: bool,
     /// The most host threads to use.
     pub workers: usize,
+}
+
+/// A thread's stack on a card. It overflows once the frames of its calls add up to more than `limit`.
+#[derive(Clone, Copy, Debug)]
+pub struct DeviceStack<'a> {
+    pub limit: u64,
+    /// The bytes of each function's frame in machine code, by its index in the module.
+    pub frames: &'a [u32],
 }
 
 /// The size of the memory through which a cooperative grid synchronises.

@@ -52,7 +52,10 @@ pub enum ExtraField {
     IsOpen,
     Value(usize),
     Base(usize),
-    /// The least offset at which an access of this length does not fit.
+    Size(usize),
+    /// From the base to the first byte that the pointer may reach.
+    Lead(usize),
+    /// The least offset from that byte at which an access of this length does not fit.
     Limit(usize, u32),
     InitShadow(usize),
     RaceShadow(usize),
@@ -82,6 +85,9 @@ pub enum SiteRole {
     /// Through a pointer, or of `malloc` or `free`.
     Call,
     Recursion,
+    StackOverflow {
+        frame: u64,
+    },
     /// With the statement, which tells the assertions of one line apart.
     Assertion(usize),
     Loop {

@@ -3,7 +3,8 @@
 use std::collections::{HashMap, HashSet};
 
 use super::flow::Flow;
-use crate::op::{Exchange, MemoryEffect, MemoryOp, MemoryOrder, Op, Update};
+use super::waits::{ignored_reads, polls};
+use crate::op::{Exchange, MemoryEffect, MemoryOp, Op, Update};
 use crate::syntax::instruction::{Base, Instruction, Opcode, Operand, Space};
 use crate::syntax::ir::{
     Function, FunctionId, Module, Parameter, RegisterId, Statement, Symbol, VariableId,
@@ -114,21 +115,24 @@ impl<'a> Definitions<'a> {
 pub struct Idioms {
     /// Plain loads that seed a compare-and-swap loop. They count as relaxed.
     pub swap_seeds: HashSet<usize>,
-    /// Volatile and uncached loads that a loop waits on. They count as relaxed in shared memory too.
+    /// Volatile and uncached loads that a loop waits on. They count as relaxed.
     pub polls: HashSet<usize>,
     /// Loads and stores that update one address in place, and so probably meant to be an atomic.
     pub in_place: HashSet<usize>,
+    /// Loads of a flag and tests of an `mbarrier` whose answer decides nothing. They order nothing,
+    /// even if they happen to find the signal.
+    pub ignored_reads: HashSet<usize>,
 }
 
 /// The access, if it has this effect and is not of a parameter.
-fn in_memory(instruction: &Instruction, effect: MemoryEffect) -> Option<MemoryOp<'_>> {
+pub(super) fn in_memory(instruction: &Instruction, effect: MemoryEffect) -> Option<MemoryOp<'_>> {
     match instruction.op() {
         Op::Access(own) if own.effect == effect && own.space != Some(Space::Param) => Some(own),
         _ => None,
     }
 }
 
-fn is_memory_load(instruction: &Instruction) -> bool {
+pub(super) fn is_memory_load(instruction: &Instruction) -> bool {
     in_memory(instruction, MemoryEffect::Load).is_some()
 }
 
@@ -207,10 +211,12 @@ impl Idioms {
         definitions: &Definitions,
         wrappers: &SwapWrappers,
     ) -> Self {
+        let in_place = in_place(function, flow);
         Self {
             swap_seeds: swap_seeds(function, flow, definitions, wrappers),
-            polls: polls(function, flow, definitions),
-            in_place: in_place(function, flow),
+            polls: polls(function, flow, definitions, &in_place),
+            ignored_reads: ignored_reads(function, definitions),
+            in_place,
         }
     }
 }
@@ -254,35 +260,6 @@ fn is_stored_at_once(function: &Function, flow: &Flow, load: usize) -> bool {
         }
     }
     false
-}
-
-fn polls(function: &Function, flow: &Flow, definitions: &Definitions) -> HashSet<usize> {
-    let is_volatile_load = |instruction: &Instruction| {
-        in_memory(instruction, MemoryEffect::Load)
-            .is_some_and(|load| load.order == MemoryOrder::Volatile || load.is_uncached)
-    };
-    let loop_exits = function.instructions().filter(|&(index, instruction)| {
-        let block = flow.block_of(index);
-        let leaves = |&to: &usize| flow.blocks[to].loop_header != block.loop_header;
-        instruction.opcode == Opcode::Bra
-            && block.loop_header.is_some()
-            && block.successors.iter().any(leaves)
-    });
-    let (mut locations, mut addresses) = (HashSet::new(), HashSet::new());
-    definitions.slice(loop_exits.flat_map(|(_, exit)| inputs(exit)).collect(), |index, writer| {
-        if is_volatile_load(writer) && flow.is_in_loop(index) {
-            locations.extend(writer.location);
-            addresses.extend(writer.address());
-        }
-        !is_memory_load(writer)
-    });
-    // Compilers copy a loop's first test to before the loop, so copies of a poll count too.
-    let polls = function.instructions().filter(|(_, load)| {
-        is_volatile_load(load)
-            && (load.location.is_some_and(|location| locations.contains(&location))
-                || load.address().is_some_and(|address| addresses.contains(&address)))
-    });
-    polls.map(|(index, _)| index).collect()
 }
 
 fn in_place(function: &Function, flow: &Flow) -> HashSet<usize> {

@@ -10,7 +10,7 @@ use super::{Wording, access, mode, object};
 use crate::text::counted;
 
 /// An access at `offset` from the start of the `size` bytes that `within` names. The summary names `whole`.
-fn overrun(touch: Access, within: &str, size: u64, offset: i64, whole: &Object) -> Wording {
+pub fn overrun(touch: Access, within: &str, size: u64, offset: i64, whole: &str) -> Wording {
     let what = access(touch);
     let side = if offset < 0 { "before the start of" } else { "past the end of" };
     let message = match u64::try_from(offset) {
@@ -23,7 +23,7 @@ fn overrun(touch: Access, within: &str, size: u64, offset: i64, whole: &Object) 
             format!("{what} at offset {start} runs {excess} {side} {within}")
         }
     };
-    Wording::summarised(message, format!("{} {side} {}", mode(touch.mode), object(whole)))
+    Wording::summarised(message, format!("{} {side} {whole}", mode(touch.mode)))
 }
 
 /// The summary names the frame alone, as stored snapshots of an overrun through several arrays do.
@@ -35,12 +35,13 @@ pub fn out_of_local_array(
 ) -> Wording {
     let (start, size) = (array.start, array.end - array.start);
     let within = format!("the {size}-byte array at offset {start} of {}", object(frame));
-    overrun(touch, &within, size, offset.wrapping_sub_unsigned(start), frame)
+    overrun(touch, &within, size, offset.wrapping_sub_unsigned(start), &object(frame))
         .help("check the index against the length of the local array")
 }
 
 pub fn out_of_bounds(touch: Access, target: &Object, offset: i64, in_kernel: bool) -> Wording {
-    let mut wording = overrun(touch, &object(target), target.size, offset, target);
+    let within = object(target);
+    let mut wording = overrun(touch, &within, target.size, offset, &within);
     if !in_kernel {
         return wording.help("sizes, offsets and pitches are in bytes, not in elements");
     }

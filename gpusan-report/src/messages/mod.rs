@@ -4,6 +4,7 @@ mod host;
 mod memory;
 mod omission;
 mod sync;
+mod view;
 
 use gpusan_core::fault::{Access, AccessMode, BytePattern, Fault, Object, ThreadsAt};
 use gpusan_core::memory::MemoryKind;
@@ -74,6 +75,9 @@ pub fn word(observation: &Observation) -> Wording {
         Fault::OutOfBounds { access, object, offset } => {
             memory::out_of_bounds(*access, object, *offset, in_kernel)
         }
+        Fault::OutsideView { access, object, offset, view } => {
+            view::outside(*access, object, *offset, *view, in_kernel)
+        }
         Fault::OutOfLocalArray { access, frame, array, offset } => {
             memory::out_of_local_array(*access, frame, array, *offset)
         }
@@ -93,20 +97,25 @@ pub fn word(observation: &Observation) -> Wording {
             let wording = host::uninitialized_copy(object, *copied, *unwritten, *first, *pattern);
             host::advise_on_holes(wording, policy::severity(&observation.fault))
         }
+        Fault::StackOverflow { limit, frame } => host::stack_overflow(*limit, *frame),
         Fault::OverlappingCopy { object, copied, shared } => {
             host::overlapping_copy(object.as_ref(), *copied, *shared)
         }
         Fault::InvalidFree { object, why } => host::invalid_free(object.as_ref(), why, call),
         Fault::Leak { object } => host::leak(object),
-        Fault::DataRace { access, object, offset, other_access, other, missing, same_value } => {
-            let race = sync::data_race([*access, *other_access], object, *offset, other);
-            sync::advise_on_race(race, *missing, *same_value)
+        Fault::DataRace {
+            access, object, offset, other_access, other, missing, leeway, ..
+        } => {
+            let race = sync::data_race([*access, *other_access], object, *offset, other, *missing);
+            sync::advise_on_race(race, *missing, *leeway)
         }
         Fault::StreamRace { mode, other_mode, object, bytes } => {
             sync::stream_race([*mode, *other_mode], object, *bytes)
         }
         Fault::UseBeforeAllocation { mode, object } => sync::use_before_allocation(*mode, object),
-        Fault::BarrierDivergence { split_warp, others } => sync::divergence(*split_warp, others),
+        Fault::BarrierDivergence { split_warp, others } => {
+            sync::divergence(*split_warp, observation.threads.as_ref(), others)
+        }
         Fault::InvalidWarpSync(why) => sync::invalid_warp_sync(why),
         Fault::Deadlock { others } => sync::deadlock(others),
         Fault::DeviceAssert { message } => host::device_assert(message.as_deref()),
@@ -145,12 +154,17 @@ fn access(access: Access) -> String {
     format!("{} of {}", mode(access.mode), counted(access.bytes, "byte"))
 }
 
+/// "a" or "an", before a number.
+fn article(number: u64) -> &'static str {
+    let digits = number.to_string();
+    let teens = digits.len() % 3 == 2 && (digits.starts_with("11") || digits.starts_with("18"));
+    if digits.starts_with('8') || teens { "an" } else { "a" }
+}
+
 /// "a 4000-byte allocation", "the 128-byte shared variable `tile`".
 fn object(object: &Object) -> String {
     let size = object.size;
-    let digits = size.to_string();
-    let teens = digits.len() % 3 == 2 && (digits.starts_with("11") || digits.starts_with("18"));
-    let article = if digits.starts_with('8') || teens { "an" } else { "a" };
+    let article = article(size);
     let anonymous = |what: &str| format!("{article} {size}-byte {what}");
     let variable = |space: &str| match &object.name {
         Some(name) => format!("the {size}-byte {space} variable `{}`", names::variable(name)),

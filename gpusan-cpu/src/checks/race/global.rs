@@ -5,7 +5,7 @@ use std::sync::{Mutex, MutexGuard, OnceLock};
 use gpusan_core::memory::MemoryKind;
 
 use super::conflict;
-use super::history::{AccessRecord, Accessor, Conflict, History};
+use super::history::{AccessRecord, Accessor, Collision, History};
 use super::order::OrderView;
 use super::singles::Singles;
 use crate::address::{Pointee, Tag};
@@ -32,7 +32,7 @@ impl HistoryPage {
         by: Accessor,
         run: LaneRun,
         view: &OrderView,
-        conflicts: &mut Vec<Conflict>,
+        conflicts: &mut Vec<Collision>,
     ) {
         let (line, new) =
             ((run.offset % PAGE / LINE) as usize, AccessRecord::new(by, view.now, run));
@@ -115,7 +115,8 @@ fn may_race(grid: &Grid, index: usize) -> bool {
             if tag.is_constant() { Tag(grid.constants[tag.row()].0[0]) } else { Tag::UNKNOWN };
         let may_reach = match tag.target() {
             Pointee::Object(own) => {
-                grid.objects.get(own).sides.unwrap_or([own; 2]).contains(&index)
+                let MemoryObject { sides, buffer, .. } = grid.objects.get(own);
+                sides.unwrap_or([buffer.unwrap_or(own); 2]).contains(&index)
             }
             Pointee::None => true,
             _ => false,

@@ -11,10 +11,12 @@ pub mod event;
 pub mod function;
 pub mod graph;
 mod handles;
+pub mod image;
 mod kernel_host;
 mod launch;
 pub mod memory;
 pub mod module;
+mod occupancy;
 pub mod pool;
 pub mod profile;
 mod queue;
@@ -28,6 +30,7 @@ mod transfer;
 mod watchdog;
 
 use std::ops::{Deref, DerefMut};
+use std::sync::Arc;
 use std::time::Duration;
 
 use gpusan_core::protocol::Settings;
@@ -60,8 +63,6 @@ pub struct Device {
     pub startup: Startup,
     deadlocks: Deadlocks,
     state: Mutex<State>,
-    /// Signalled when work starts, stalls or ends.
-    progress: Condvar,
     /// Signalled when there is something for a worker.
     work: Condvar,
 }
@@ -69,6 +70,7 @@ pub struct Device {
 pub struct State {
     pub host: HostChecks,
     queue: queue::Queue,
+    waiters: Vec<Arc<scheduler::Waiter>>,
     threads: thread::Threads,
     addresses: addresses::Addresses,
     primary: context::Primary,
@@ -85,6 +87,8 @@ pub struct State {
     pub executables: Table<GraphExecId, graph::Executable>,
     captures: Vec<capture::StreamCapture>,
     watchdog: watchdog::Watchdog,
+    /// Whether a module has loaded that `ptxas` could not judge, which is said once.
+    has_unjudged_module: bool,
 }
 
 /// The driver's state, locked.
@@ -103,6 +107,7 @@ impl Device {
         let state = State {
             host: HostChecks::new(reporter, settings.checks.race),
             queue: Default::default(),
+            waiters: Vec::new(),
             threads: Default::default(),
             addresses: Default::default(),
             primary: Default::default(),
@@ -118,6 +123,7 @@ impl Device {
             executables: Table::new("executable graph"),
             captures: Vec::new(),
             watchdog: Default::default(),
+            has_unjudged_module: false,
         };
         Self {
             profile: profile::Profile::new(settings.arch),
@@ -126,7 +132,6 @@ impl Device {
             startup,
             deadlocks,
             state: Mutex::new(state),
-            progress: Condvar::new(),
             work: Condvar::new(),
         }
     }

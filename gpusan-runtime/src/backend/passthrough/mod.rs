@@ -15,16 +15,19 @@ mod image;
 mod launch;
 mod memory;
 mod module;
+mod operands;
 mod pending;
 mod private;
 mod quarantine;
 mod read_graph;
 pub mod real;
 mod stream;
+mod suballocation;
 mod submit;
 mod transfer;
 mod triton;
 mod variables;
+mod views;
 mod watcher;
 
 use std::sync::{Arc, Once};
@@ -123,9 +126,8 @@ impl Card {
         is_probe: bool,
     ) {
         use Code::*;
-        const ANSWERS: [Code; 5] = [
+        const ANSWERS: [Code; 4] = [
             CUDA_ERROR_NOT_READY,
-            CUDA_ERROR_OUT_OF_MEMORY,
             CUDA_ERROR_NOT_FOUND,
             CUDA_ERROR_DEINITIALIZED,
             CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED,
@@ -135,7 +137,8 @@ impl Card {
             return self.lock().notice_failures();
         }
         let is_answer = ANSWERS.into_iter().any(|code| status.is(code))
-            || status.is(CUDA_ERROR_NOT_SUPPORTED) && !gives_work
+            || (status.is(CUDA_ERROR_NOT_SUPPORTED) || status.is(CUDA_ERROR_OUT_OF_MEMORY))
+                && !gives_work
             || is_probe && !status.is(CUDA_ERROR_INVALID_DEVICE);
         let fault = match &refusal.cause {
             Cause::Driver { .. } if is_answer || call.site().is_closed() => None,
@@ -164,7 +167,13 @@ impl Backend for Card {
         what: Result<Description>,
         call: &ApiCall,
     ) -> Result {
-        self.give_work(stream, call, |stream, by| self.submit_call(stream, timing, what, call, by))
+        let mut views = what.as_ref().ok().and_then(views::CapturedViews::of);
+        self.give_work(stream, call, |stream, by| {
+            views = None;
+            self.submit_call(stream, timing, what, call, by)
+        })?;
+        views.into_iter().for_each(|views| self.lock().note_captured_views(stream, views));
+        Ok(())
     }
 
     fn set_node(
@@ -183,18 +192,12 @@ impl Backend for Card {
         Ok(())
     }
 
-    fn mark(&'static self, _: u64, _: u64, _: MarkKind, call: &ApiCall) -> Result {
-        static WARNED: Once = Once::new();
-        let what =
-            "the GPU back end ignores the marks of pools and views; `--backend cpu` heeds them";
-        if !self.reporter.is_dormant() {
-            WARNED.call_once(|| self.lock().report_gap(what.into(), &call.site()));
-        }
-        Ok(())
+    fn mark(&'static self, address: u64, bytes: u64, role: MarkKind, call: &ApiCall) -> Result {
+        self.mark_piece(address, bytes, role, call.site())
     }
 
-    fn release(&'static self, _: u64, _: &ApiCall) -> Result {
-        Ok(())
+    fn release(&'static self, address: u64, call: &ApiCall) -> Result {
+        self.release_piece(address, call.site())
     }
 
     fn wake(&'static self) {
