@@ -216,6 +216,11 @@ pub enum Fault {
         is_padding: bool,
         pattern: Option<BytePattern>,
     },
+    /// A library's routine whose output shares bytes with an input, or else with itself. Libraries accept it.
+    OverlappingOperands {
+        object: Option<Object>,
+        with_input: bool,
+    },
     /// A copy that writes `shared` of the bytes that it reads. Drivers accept it.
     OverlappingCopy {
         object: Option<Object>,
@@ -285,7 +290,9 @@ impl Fault {
             Fault::InvalidWarpSync(_) => Kind::InvalidWarpSync,
             Fault::Deadlock { .. } => Kind::Deadlock,
             Fault::DeviceAssert { .. } => Kind::DeviceAssert,
-            Fault::ApiError { .. } | Fault::OverlappingCopy { .. } => Kind::ApiError,
+            Fault::ApiError { .. }
+            | Fault::OverlappingCopy { .. }
+            | Fault::OverlappingOperands { .. } => Kind::ApiError,
             Fault::Unchecked(_) => Kind::Unchecked,
         }
     }
@@ -304,6 +311,7 @@ impl Fault {
             Fault::Misaligned { object, .. }
             | Fault::InvalidFree { object, .. }
             | Fault::OverlappingCopy { object, .. }
+            | Fault::OverlappingOperands { object, .. }
             | Fault::UninitializedUse { object, .. } => object.as_ref(),
             _ => None,
         }

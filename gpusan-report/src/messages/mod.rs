@@ -93,6 +93,9 @@ pub fn word(observation: &Observation) -> Wording {
             let wording = host::uninitialized_copy(object, *copied, *unwritten, *first, *pattern);
             host::advise_on_holes(wording, policy::severity(&observation.fault))
         }
+        Fault::OverlappingOperands { object, with_input } => {
+            host::overlapping_operands(object.as_ref(), *with_input, call)
+        }
         Fault::OverlappingCopy { object, copied, shared } => {
             host::overlapping_copy(object.as_ref(), *copied, *shared)
         }
