@@ -45,11 +45,11 @@ pub fn overlapping_copy(within: Option<&Object>, copied: u64, shared: u64) -> Wo
 pub fn overlapping_operands(within: Option<&Object>, with_input: bool, call: &str) -> Wording {
     let within = within.map_or_else(|| "memory".to_owned(), object);
     if with_input {
-        Wording::new(format!("the output of {call} overlaps one of its inputs in {within}"))
+        Wording::new(format!("the output of `{call}` overlaps one of its inputs in {within}"))
             .note("a card works in no set order, so it may overwrite numbers before it reads them")
             .help("give the result a buffer of its own")
     } else {
-        Wording::new(format!("{call} writes several of its results to the same bytes of {within}"))
+        Wording::new(format!("`{call}` writes several of its results to the same bytes of {within}"))
             .note("a card works in no set order, so any of them may be the one that stays")
             .help("check the output's stride, step or list of addresses")
     }

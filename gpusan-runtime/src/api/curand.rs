@@ -2,25 +2,40 @@
 
 use std::sync::Arc;
 
+use parking_lot::Mutex;
+
 use super::call::{Call, Library};
 use super::cudart;
-use super::sessions::Sessions;
+use super::sessions::{Sessions, is_hidden_from_host};
 use crate::abi::Out;
 use crate::error::{Code, Refusal, Result, require};
 use crate::model::StreamId;
 use crate::model::command::Command;
 use crate::routines::element::Element;
-use crate::routines::random::{Distribution, Random};
+use crate::routines::random::{Distribution, Random, RandomAlgorithm, RandomLanes};
 
 const VERSION: i32 = 10400;
-const FIRST_QUASIRANDOM: u32 = 200;
 
-#[derive(Clone, Copy, Default)]
+#[derive(Clone)]
 struct Generator {
+    algorithm: RandomAlgorithm,
+    /// Whether it fills the host's memory, during the call.
+    is_on_host: bool,
     stream: StreamId,
     seed: u64,
+    ordering: u32,
+    /// Where the lanes start when they are next set up. Draws add to it, and a new seed leaves it.
     offset: u64,
+    /// `None` until they are needed after a change of the settings.
+    lanes: Option<Arc<Mutex<RandomLanes>>>,
 }
+
+/// The numbers of `curandOrdering_t`.
+const BEST: u32 = 100;
+const DEFAULT: u32 = 101;
+const SEEDED: u32 = 102;
+const LEGACY: u32 = 103;
+const DYNAMIC: u32 = 104;
 
 static GENERATORS: Sessions<Generator> = Sessions::new("generator");
 
@@ -40,6 +55,7 @@ impl Library for Curand {
         let (status, name) = match refusal.code {
             Code::CUDA_ERROR_NOT_INITIALIZED => (101, "CURAND_STATUS_NOT_INITIALIZED"),
             Code::CUDA_ERROR_NOT_SUPPORTED => (103, "CURAND_STATUS_TYPE_ERROR"),
+            Code::CUDA_ERROR_ILLEGAL_STATE => (104, "CURAND_STATUS_OUT_OF_RANGE"),
             Code::CUDA_ERROR_INVALID_VALUE => (105, "CURAND_STATUS_LENGTH_NOT_MULTIPLE"),
             _ => (201, "CURAND_STATUS_LAUNCH_FAILURE"),
         };
@@ -48,29 +64,58 @@ impl Library for Curand {
     }
 }
 
+fn create(out: Out<u64>, kind: u32, is_on_host: bool) -> Result {
+    let algorithm = match kind {
+        100 | 101 => RandomAlgorithm::Xorwow,
+        121 => RandomAlgorithm::Mrg32k3a,
+        141 => RandomAlgorithm::Mtgp32,
+        142 => RandomAlgorithm::Mt19937,
+        161 => RandomAlgorithm::Philox,
+        200..=204 => return Err(Refusal::unsupported("quasirandom generators")),
+        _ => return Err(wrong_type(&format!("there is no generator of type {kind}"))),
+    };
+    let (stream, ordering) = (StreamId::default(), DEFAULT);
+    let generator =
+        Generator { algorithm, is_on_host, stream, seed: 0, ordering, offset: 0, lanes: None };
+    out.make(|| Ok(GENERATORS.open(generator)))
+}
+
+fn wrong_type(reason: &str) -> Refusal {
+    Refusal::misuse(Code::CUDA_ERROR_NOT_SUPPORTED, reason)
+}
+
 fn generate(
     call: &Call,
     handle: u64,
-    address: u64,
+    to: Out<u8>,
     count: u64,
     element: Element,
     distribution: Distribution,
 ) -> Result {
-    let is_paired =
-        matches!(distribution, Distribution::Normal { .. } | Distribution::LogNormal { .. });
+    let Generator { algorithm, is_on_host, stream, .. } = GENERATORS.get(handle)?;
+    let size = algorithm.draw_size(distribution);
     require!(
-        !is_paired || count.is_multiple_of(2),
+        size != 2 || count.is_multiple_of(2),
         "normal numbers come in pairs, and {count} are asked for"
     );
-    let Generator { stream, seed, offset } = GENERATORS.get(handle)?;
-    GENERATORS.change(handle, |generator| generator.offset = offset.wrapping_add(count))?;
-    let random = Random { address, count, element, distribution, seed, offset };
     if count == 0 {
-        Ok(())
-    } else {
-        call.runtime.note(gpusan_core::protocol::Usage::Library);
-        call.submit(stream, Command::Routine(Arc::new(random)))
+        return Ok(());
     }
+    let lanes = GENERATORS.change(handle, |generator| {
+        let Generator { seed, offset, .. } = *generator;
+        // cuRAND counts a part of a draw only if there is no whole one.
+        generator.offset = offset.wrapping_add(if count < size { count } else { count / size });
+        let set_up = || Arc::new(Mutex::new(RandomLanes::new(algorithm, seed, offset)));
+        generator.lanes.get_or_insert_with(set_up).clone()
+    })?;
+    if is_on_host {
+        let is_hidden = is_hidden_from_host(call, to.address())?;
+        require!(CUDA_ERROR_LAUNCH_FAILED: !is_hidden, "a generator of the host is given device memory");
+        return to.set_all(lanes.lock().generate(count as usize, element, distribution));
+    }
+    let random = Random { address: to.address(), count, element, distribution, lanes };
+    call.runtime.note(gpusan_core::protocol::Usage::Library);
+    call.submit(stream, Command::Routine(Arc::new(random)))
 }
 
 entry_points! { Curand, call;
@@ -79,14 +124,18 @@ entry_points! { Curand, call;
     }
 
     fn curandCreateGenerator(out: Out<u64>, kind: u32) {
-        if kind >= FIRST_QUASIRANDOM {
-            return Err(Refusal::unsupported("quasirandom generators"));
-        }
-        out.make(|| Ok(GENERATORS.open()))
+        create(out, kind, false)
+    }
+
+    fn curandCreateGeneratorHost(out: Out<u64>, kind: u32) {
+        create(out, kind, true)
     }
 
     fn curandDestroyGenerator(handle: u64) {
-        GENERATORS.close(call, handle)
+        match GENERATORS.get(handle)?.is_on_host {
+            true => GENERATORS.forget(handle),
+            false => GENERATORS.close(call, handle),
+        }
     }
 
     fn curandSetStream(handle: u64, stream: StreamId) {
@@ -94,45 +143,74 @@ entry_points! { Curand, call;
     }
 
     fn curandSetPseudoRandomGeneratorSeed(handle: u64, seed: u64) {
-        GENERATORS.change(handle, |generator| generator.seed = seed)
+        GENERATORS.change(handle, |generator| {
+            generator.lanes.take_if(|_| generator.seed != seed);
+            generator.seed = seed;
+        })
     }
 
     fn curandSetGeneratorOffset(handle: u64, offset: u64) {
-        GENERATORS.change(handle, |generator| generator.offset = offset)
+        if let RandomAlgorithm::Mtgp32 | RandomAlgorithm::Mt19937 = GENERATORS.get(handle)?.algorithm {
+            return Err(wrong_type("a Mersenne Twister takes no offset"));
+        }
+        GENERATORS.change(handle, |generator| {
+            generator.lanes.take_if(|_| generator.offset != offset);
+            generator.offset = offset;
+        })
     }
 
-    /// These generators have one ordering, and no state to set up.
-    fn curandGenerateSeeds | curandSetGeneratorOrdering(handle: u64) {
-        GENERATORS.get(handle).map(drop)
+    fn curandSetGeneratorOrdering(handle: u64, ordering: u32) {
+        let Generator { algorithm, is_on_host, .. } = GENERATORS.get(handle)?;
+        let is_known = match ordering {
+            DEFAULT | LEGACY => true,
+            BEST => algorithm != RandomAlgorithm::Mt19937,
+            SEEDED => algorithm == RandomAlgorithm::Xorwow,
+            DYNAMIC => algorithm != RandomAlgorithm::Mt19937 && !is_on_host,
+            _ => false,
+        };
+        require!(CUDA_ERROR_ILLEGAL_STATE: is_known, "this generator has no ordering {ordering}");
+        GENERATORS.change(handle, |generator| {
+            generator.lanes.take_if(|_| generator.ordering != ordering);
+            generator.ordering = ordering;
+        })
     }
 
-    fn curandGenerate(handle: u64, to: u64, count: u64) as Work {
+    fn curandGenerateSeeds(handle: u64) {
+        GENERATORS.change(handle, |generator| generator.lanes = None)
+    }
+
+    fn curandGenerateLongLong | curandSetQuasiRandomGeneratorDimensions(handle: u64) {
+        GENERATORS.get(handle)?;
+        Err(wrong_type("this call is for quasirandom generators"))
+    }
+
+    fn curandGenerate(handle: u64, to: Out<u8>, count: u64) as Work {
         generate(call, handle, to, count, Element::I32, Distribution::Bits)
     }
 
-    fn curandGenerateUniform(handle: u64, to: u64, count: u64) as Work {
+    fn curandGenerateUniform(handle: u64, to: Out<u8>, count: u64) as Work {
         generate(call, handle, to, count, Element::F32, Distribution::Uniform)
     }
 
-    fn curandGenerateUniformDouble(handle: u64, to: u64, count: u64) as Work {
+    fn curandGenerateUniformDouble(handle: u64, to: Out<u8>, count: u64) as Work {
         generate(call, handle, to, count, Element::F64, Distribution::Uniform)
     }
 
-    fn curandGenerateNormal(handle: u64, to: u64, count: u64, mean: f32, deviation: f32) as Work {
+    fn curandGenerateNormal(handle: u64, to: Out<u8>, count: u64, mean: f32, deviation: f32) as Work {
         let (mean, deviation) = (mean.into(), deviation.into());
         generate(call, handle, to, count, Element::F32, Distribution::Normal { mean, deviation })
     }
 
-    fn curandGenerateNormalDouble(handle: u64, to: u64, count: u64, mean: f64, deviation: f64) as Work {
+    fn curandGenerateNormalDouble(handle: u64, to: Out<u8>, count: u64, mean: f64, deviation: f64) as Work {
         generate(call, handle, to, count, Element::F64, Distribution::Normal { mean, deviation })
     }
 
-    fn curandGenerateLogNormal(handle: u64, to: u64, count: u64, mean: f32, deviation: f32) as Work {
+    fn curandGenerateLogNormal(handle: u64, to: Out<u8>, count: u64, mean: f32, deviation: f32) as Work {
         let (mean, deviation) = (mean.into(), deviation.into());
         generate(call, handle, to, count, Element::F32, Distribution::LogNormal { mean, deviation })
     }
 
-    fn curandGenerateLogNormalDouble(handle: u64, to: u64, count: u64, mean: f64, deviation: f64) as Work {
+    fn curandGenerateLogNormalDouble(handle: u64, to: Out<u8>, count: u64, mean: f64, deviation: f64) as Work {
         generate(call, handle, to, count, Element::F64, Distribution::LogNormal { mean, deviation })
     }
 }

@@ -8,25 +8,32 @@ use super::call::Call;
 use crate::error::{Code, Refusal, Result};
 use crate::model::new_handle;
 
+/// Whether a library would crash if it used this address on the host.
+pub fn is_hidden_from_host(call: &Call, address: u64) -> Result<bool> {
+    let driver = call.driver()?;
+    let allocation = driver.host.allocations.live_at(address);
+    Ok(allocation.is_some_and(|it| !it.region.kind.is_host_visible()))
+}
+
 pub struct Sessions<T> {
     noun: &'static str,
     open: Mutex<BTreeMap<u64, T>>,
 }
 
-impl<T: Copy + Default> Sessions<T> {
+impl<T: Clone> Sessions<T> {
     pub const fn new(noun: &'static str) -> Self {
         Self { noun, open: Mutex::new(BTreeMap::new()) }
     }
 
-    pub fn open(&self) -> u64 {
+    pub fn open(&self, state: T) -> u64 {
         let handle = new_handle();
-        self.open.lock().insert(handle, T::default());
+        self.open.lock().insert(handle, state);
         handle
     }
 
     /// Waits for the context's work, as NVIDIA's libraries do when they free a handle's memory.
     pub fn close(&self, call: &Call, handle: u64) -> Result {
-        self.open.lock().remove(&handle).ok_or_else(|| self.unknown())?;
+        self.forget(handle)?;
         let mut driver = call.driver()?;
         let context = driver.current_even_if_failed()?;
         let work = driver.host.order.context_work(context);
@@ -34,8 +41,12 @@ impl<T: Copy + Default> Sessions<T> {
         Ok(())
     }
 
+    pub fn forget(&self, handle: u64) -> Result {
+        self.open.lock().remove(&handle).map(drop).ok_or_else(|| self.unknown())
+    }
+
     pub fn get(&self, handle: u64) -> Result<T> {
-        self.change(handle, |state| *state)
+        self.change(handle, |state| state.clone())
     }
 
     pub fn change<R>(&self, handle: u64, change: impl FnOnce(&mut T) -> R) -> Result<R> {

@@ -37,6 +37,16 @@ impl Element {
         }
     }
 
+    /// The nearest value of a floating-point type.
+    pub fn round(self, value: f64) -> f64 {
+        match self {
+            Element::F16 => f16::from_f64(value).into(),
+            Element::Bf16 => bf16::from_f64(value).into(),
+            Element::F32 => (value as f32).into(),
+            _ => value,
+        }
+    }
+
     pub fn encode(self, values: impl Iterator<Item = f64>) -> Vec<u8> {
         match self {
             Element::I8 => {

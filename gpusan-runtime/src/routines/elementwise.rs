@@ -34,18 +34,19 @@ impl Routine for VectorUpdate {
                     return Ok(());
                 }
                 y.assign(operands, |operands| {
-                    let pairs = x.read(operands)?.into_iter().zip(y.read(operands)?);
-                    Ok(pairs.map(|(x, y)| alpha * x + y).collect())
+                    let pairs = x.read_for(y, operands)?.into_iter().zip(y.read_for(y, operands)?);
+                    Ok(pairs.map(|(x, y)| alpha.mul_add(x, y)).collect())
                 })
             }
             VectorUpdate::Scale { alpha, x } => x.assign(operands, |operands| {
                 let alpha = alpha.read(operands)?;
-                Ok(x.read(operands)?.into_iter().map(|x| alpha * x).collect())
+                Ok(x.read_for(x, operands)?.into_iter().map(|x| alpha * x).collect())
             }),
-            VectorUpdate::Copy { x, y } => y.assign(operands, |operands| x.read(operands)),
+            VectorUpdate::Copy { x, y } => y.assign(operands, |operands| x.read_for(y, operands)),
+            VectorUpdate::Swap { x, y } if x.is(y) => x.read(operands).map(drop),
             VectorUpdate::Swap { x, y } => x.assign(operands, |operands| {
-                let was_in_y = y.read(operands)?;
-                y.assign(operands, |operands| x.read(operands))?;
+                let was_in_y = y.read_for(y, operands)?;
+                y.assign(operands, |operands| x.read_for(x, operands))?;
                 Ok(was_in_y)
             }),
         }
@@ -68,7 +69,7 @@ impl Routine for MatrixSum {
             if factor == 0.0 {
                 continue;
             }
-            let term = matrix.read(1, |value| factor * value, operands)?;
+            let term = operands.in_place(matrix.is(self.sum), |it| matrix.read(1, |value| factor * value, it))?;
             for (index, sum) in sums.iter_mut().enumerate() {
                 *sum += term.values[index % rows * term.steps[0] + index / rows * term.steps[1]];
             }
@@ -90,7 +91,7 @@ impl Routine for DiagonalProduct {
     fn run(&self, operands: &mut BlasMemory) -> Result<(), RoutineFault> {
         let output = self.product.output(1, operands)?;
         let (rows, diagonal) = (self.product.shape[0] as usize, self.diagonal.read(operands)?);
-        let values = self.matrix.read(1, |value| value, operands)?.values;
+        let values = operands.in_place(self.matrix.is(self.product), |it| self.matrix.read(1, |value| value, it))?.values;
         let products = values.into_iter().enumerate().map(|(index, value)| {
             value * diagonal[if self.is_diagonal_on_left { index % rows } else { index / rows }]
         });

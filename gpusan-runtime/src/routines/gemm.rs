@@ -1,6 +1,4 @@
 //! `C = alpha * A * B + beta * C`, for a batch of column-major matrices.
-//!
-//! Sums are made in `f32` or `f64`, so never less exactly than cuBLAS makes them.
 
 use super::element::Element;
 use super::operand::{BlasMatrix, Factor, Packed};
@@ -13,6 +11,8 @@ pub struct Gemm {
     pub matrices: [BlasMatrix; 3],
     pub alpha: Factor,
     pub beta: Factor,
+    /// The type in which a card adds up the products.
+    pub sums: Element,
     pub batch: u64,
     /// Whether each address leads to a list of the batch's addresses, in device memory.
     pub is_listed: bool,
@@ -21,18 +21,22 @@ pub struct Gemm {
 impl Routine for Gemm {
     fn run(&self, operands: &mut BlasMemory) -> Result<(), RoutineFault> {
         let factors = [self.alpha.read(operands)?, self.beta.read(operands)?];
+        if factors == [0.0, 1.0] {
+            return Ok(());
+        }
         if !self.is_listed {
             return self.multiply(factors, operands);
         }
         let mut lists = Vec::new();
-        for matrix in self.matrices {
-            let extent = Extent::linear(self.batch * size_of::<u64>() as u64);
-            lists.push(operands.read(Side::device(matrix.address), extent)?);
+        let is_product_used = factors[0] != 0.0 && self.matrices[0].size() > 0;
+        for (place, matrix) in self.matrices.iter().enumerate().skip(if is_product_used { 0 } else { 2 }) {
+            let (side, entry) = (Side::device(matrix.address), size_of::<u64>() as u64);
+            lists.push((place, operands.read(side, Extent::linear(self.batch * entry), entry)?));
         }
         (0..self.batch as usize).try_for_each(|index| {
             let mut one = Gemm { batch: 1, ..*self };
-            for (matrix, list) in one.matrices.iter_mut().zip(&lists) {
-                matrix.address = u64::from_le_bytes(list.as_chunks().0[index]);
+            for (place, list) in &lists {
+                one.matrices[*place].address = u64::from_le_bytes(list.as_chunks().0[index]);
             }
             one.multiply(factors, operands)
         })
@@ -57,13 +61,22 @@ impl Gemm {
         // An operand whose factor is zero is not read, and may hold anything.
         let mut sums = match beta == 0.0 {
             true => vec![T::narrow(0.0); c.size() * c.distinct(batch) as usize],
-            false => c.read(batch, |value| T::narrow(value * beta), operands)?.values,
+            false => operands.in_place(true, |it| c.read(batch, |value| T::narrow(value * beta), it))?.values,
         };
         let sizes = [c.shape[0], c.shape[1], a.shape[1]].map(|size| size as usize);
         if alpha != 0.0 && a.size() > 0 {
             let (a, b) = (a.read(batch, T::narrow, operands)?, b.read(batch, T::narrow, operands)?);
             for (index, sums) in sums.chunks_exact_mut(c.size()).enumerate() {
-                add_product(sizes, alpha, [&a, &b], index, sums);
+                if self.sums != Element::F16 {
+                    add_product(sizes, alpha, [&a, &b], index, sums);
+                    continue;
+                }
+                // A sum that is too large for a half is infinite, whatever `alpha` is.
+                let mut products = vec![T::narrow(0.0); sums.len()];
+                add_product(sizes, 1.0, [&a, &b], index, &mut products);
+                for (sum, product) in sums.iter_mut().zip(products) {
+                    *sum = T::narrow(alpha * self.sums.round(product.into()) + (*sum).into());
+                }
             }
         }
         c.reorder(&mut sums);

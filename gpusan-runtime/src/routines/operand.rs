@@ -49,12 +49,23 @@ impl Vector {
 
     pub fn read(self, operands: &mut BlasMemory) -> Result<Vec<f64>, RoutineFault> {
         let (side, extent) = self.stored();
-        let mut values = self.element.decode(&operands.read(side, extent)?, |value| value);
+        let bytes = operands.read(side, extent, self.element.bytes())?;
+        let mut values = self.element.decode(&bytes, |value| value);
         values.resize(self.count as usize, values[0]);
         if self.step < 0 {
             values.reverse();
         }
         Ok(values)
+    }
+
+    /// Whether each of its elements is the one at that place in `other`.
+    pub fn is(self, other: Self) -> bool {
+        self.address == other.address && (self.step == other.step || self.count == 1)
+    }
+
+    /// Reads an input of a routine that gives each element of `output` from those at its own place.
+    pub fn read_for(self, output: Self, operands: &mut BlasMemory) -> Result<Vec<f64>, RoutineFault> {
+        operands.in_place(self.is(output), |operands| self.read(operands))
     }
 
     /// Fills it with what `compute` gives.
@@ -64,7 +75,9 @@ impl Vector {
         compute: impl FnOnce(&mut BlasMemory) -> Result<Vec<f64>, RoutineFault>,
     ) -> Result<(), RoutineFault> {
         let (side, extent) = self.stored();
-        let output = operands.output(side, extent)?;
+        // Without a step, every element is written to the first.
+        let extent = Extent { depth: if self.step == 0 { self.count } else { 1 }, ..extent };
+        let output = operands.output(side, extent, self.element.bytes())?;
         let mut values = compute(operands)?;
         if self.step < 0 {
             values.reverse();
@@ -85,7 +98,7 @@ pub struct BlasMatrix {
     /// The elements from one stored column to the next.
     pub leading: u64,
     /// The elements from one matrix of the batch to the next.
-    pub stride: u64,
+    pub stride: i64,
     /// Whether it is stored as the transpose of what the routine sees.
     pub is_transposed: bool,
     /// Whether its elements are stored last to first, as those of a vector with a negative step are.
@@ -105,6 +118,12 @@ impl BlasMatrix {
         (self.shape[0] * self.shape[1]) as usize
     }
 
+    /// Whether each of its elements is the one at that place in `other`.
+    pub fn is(self, other: Self) -> bool {
+        let layout = |it: Self| (it.address, it.leading, it.is_transposed, it.element.bytes());
+        layout(self) == layout(other)
+    }
+
     /// How many different matrices a batch holds.
     pub fn distinct(self, batch: u64) -> u64 {
         if self.stride == 0 { 1 } else { batch }
@@ -114,10 +133,11 @@ impl BlasMatrix {
         let [rows, columns] = self.shape;
         let (rows, columns) = if self.is_transposed { (columns, rows) } else { (rows, columns) };
         let bytes = |elements: u64| elements.saturating_mul(self.element.bytes());
-        let pitch = Pitch { row: bytes(self.leading), slice: bytes(self.stride) };
+        let pitch = Pitch { row: bytes(self.leading), slice: bytes(self.stride.unsigned_abs()) };
+        let below = if self.stride < 0 { pitch.slice.saturating_mul(batch - 1) } else { 0 };
         (
-            Side { pitch, ..Side::device(self.address) },
-            Extent { width: bytes(rows), height: columns, depth: self.distinct(batch) },
+            Side { pitch, ..Side::device(self.address.saturating_sub(below)) },
+            Extent { width: bytes(rows), height: columns, depth: batch },
         )
     }
 
@@ -127,8 +147,9 @@ impl BlasMatrix {
         narrow: impl Fn(f64) -> T,
         operands: &mut BlasMemory,
     ) -> Result<Packed<T>, RoutineFault> {
-        let (side, extent) = self.stored(batch);
-        let mut values = self.element.decode(&operands.read(side, extent)?, narrow);
+        let (side, extent) = self.stored(self.distinct(batch));
+        let bytes = operands.read(side, extent, self.element.bytes())?;
+        let mut values = self.element.decode(&bytes, narrow);
         self.reorder(&mut values);
         let [rows, columns] = self.shape.map(|size| size as usize);
         Ok(Packed { values, steps: if self.is_transposed { [columns, 1] } else { [1, rows] } })
@@ -136,13 +157,16 @@ impl BlasMatrix {
 
     /// Turns a batch from the order in which it is stored to that of the routine, or back.
     pub fn reorder<T>(self, values: &mut [T]) {
-        if self.is_reversed {
+        if self.stride < 0 {
+            values.reverse();
+        }
+        if self.is_reversed != (self.stride < 0) {
             values.chunks_mut(self.size().max(1)).for_each(<[T]>::reverse);
         }
     }
 
     pub fn output(self, batch: u64, operands: &mut BlasMemory) -> Result<OutputSlot, RoutineFault> {
         let (side, extent) = self.stored(batch);
-        operands.output(side, extent)
+        operands.output(side, extent, self.element.bytes())
     }
 }

@@ -31,7 +31,8 @@ pub enum ResultPlace {
 impl Routine for BlasReduction {
     fn run(&self, operands: &mut BlasMemory) -> Result<(), RoutineFault> {
         let measure = |operands: &mut BlasMemory| {
-            self.vector.map_or(Ok(0.0), |x| self.measure.of(x, operands))
+            // The result is written last, so it may take the place of an input.
+            operands.in_place(true, |it| self.vector.map_or(Ok(0.0), |x| self.measure.of(x, it)))
         };
         match &self.target {
             ResultPlace::Device(scalar) => scalar.assign(operands, |it| Ok(vec![measure(it)?])),

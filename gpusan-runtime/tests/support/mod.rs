@@ -1,7 +1,8 @@
 //! Calls the driver from lines of text, in a process of its own.
 //!
 //! A line is a function and its arguments: a number; `name` or `name+8`; `&name`, the address of a
-//! variable; `?`, a result to show; `"text"`, with `~` for a space; `low:high`, two 32-bit halves; `[a,b]`, an array.
+//! variable; `?`, a result to show; `"text"`, with `~` for a space; `low:high`, two 32-bit halves; `[a,b]`, an array;
+//! `%1.5f` and `%1.5`, a `float` and a `double`.
 
 #![allow(dead_code, reason = "each test program uses a part")]
 
@@ -35,6 +36,13 @@ pub struct Script {
 }
 
 extern "C" fn no_op() {}
+
+fn float_register(number: &str) -> f64 {
+    match number.strip_suffix('f') {
+        Some(single) => f64::from_bits(single.parse::<f32>().unwrap().to_bits().into()),
+        None => number.parse().unwrap(),
+    }
+}
 
 impl Script {
     pub fn new(find: fn(&str) -> Option<*const c_void>) -> Self {
@@ -87,16 +95,20 @@ impl Script {
 
     /// Gives the code, then the results marked `?` if it is success.
     pub fn call(&mut self, line: &str) -> Vec<u64> {
-        type Function =
-            unsafe extern "C" fn(u64, u64, u64, u64, u64, u64, u64, u64, u64, u64, u64) -> u32;
-        let mut words = line.split_whitespace();
+        /// What does not fit the six integer registers lies on the stack, as this does.
+        #[repr(C)]
+        struct Rest([u64; 18]);
+        type Function = unsafe extern "C" fn(u64, u64, u64, u64, u64, u64, f64, f64, Rest) -> u32;
+        let (floats, words): (Vec<_>, _) = line.split_whitespace().partition(|it| it.starts_with('%'));
+        let (mut floats, mut words) = (floats.into_iter(), words.into_iter());
         let name = words.next().unwrap();
         let address = (self.find)(name).unwrap_or_else(|| panic!("no entry point {name}"));
-        let [a, b, c, d, e, f, g, h, i, j, k] =
-            [(); 11].map(|()| words.next().map_or(0, |word| self.value(word)));
-        // SAFETY: every argument of the driver fits an integer register or slot, and more do no harm.
+        let [a, b, c, d, e, f, rest @ ..] =
+            [(); 24].map(|()| words.next().map_or(0, |word| self.value(word)));
+        let [x, y] = [(); 2].map(|()| floats.next().map_or(0.0, |word| float_register(&word[1..])));
+        // SAFETY: every argument fits a register or a slot of the stack, and more do no harm.
         let code = unsafe {
-            std::mem::transmute::<*const c_void, Function>(address)(a, b, c, d, e, f, g, h, i, j, k)
+            std::mem::transmute::<*const c_void, Function>(address)(a, b, c, d, e, f, x, y, Rest(rest))
         };
         let shown = std::mem::take(&mut self.shown).into_iter().filter(|_| code == 0);
         std::iter::once(code.into()).chain(shown).collect()

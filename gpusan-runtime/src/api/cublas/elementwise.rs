@@ -1,6 +1,6 @@
 //! The routines that scale, add and copy. The arguments have their names in BLAS.
 
-use super::operands::{AS_STORED, BlasCall, given, numbered_element, sole_vector, vector};
+use super::operands::{AS_STORED, BlasCall, check_vector_types, given, numbered_element, sole_vector, vector};
 use crate::abi::In;
 use crate::error::{Result, require};
 use crate::routines::element::Element;
@@ -23,8 +23,9 @@ routines! { call, element;
 
     fn cublasAxpyEx(
         handle: u64, n: i32, alpha: In<u8>, alpha_type: u32,
-        x: u64, x_type: u32, incx: i32, y: u64, y_type: u32, incy: i32,
+        x: u64, x_type: u32, incx: i32, y: u64, y_type: u32, incy: i32, execution: u32,
     ) {
+        check_vector_types(&[x_type, y_type], &[alpha_type, execution])?;
         let vectors = [vector(x, numbered_element(x_type)?, n, incx), vector(y, numbered_element(y_type)?, n, incy)];
         axpy(BlasCall::of(call, handle)?, (alpha, numbered_element(alpha_type)?), vectors)
     }
@@ -33,7 +34,8 @@ routines! { call, element;
         scal(BlasCall::of(call, handle)?, (alpha, element), sole_vector(x, element, n, incx))
     }
 
-    fn cublasScalEx(handle: u64, n: i32, alpha: In<u8>, alpha_type: u32, x: u64, x_type: u32, incx: i32) {
+    fn cublasScalEx(handle: u64, n: i32, alpha: In<u8>, alpha_type: u32, x: u64, x_type: u32, incx: i32, execution: u32) {
+        check_vector_types(&[x_type], &[alpha_type, execution])?;
         let x = sole_vector(x, numbered_element(x_type)?, n, incx);
         scal(BlasCall::of(call, handle)?, (alpha, numbered_element(alpha_type)?), x)
     }

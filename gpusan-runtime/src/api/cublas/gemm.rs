@@ -1,11 +1,13 @@
 //! The forms of `gemm`, `gemv` and `ger`. The arguments have their names in BLAS.
 
+use std::sync::Arc;
+
 use super::operands::{
     AS_STORED, BlasCall, Given, TRANSPOSE, given, numbered_element, opposite_of,
 };
 use crate::abi::In;
 use crate::api::call::Call;
-use crate::error::{Result, require};
+use crate::error::{Code, Refusal, Result, require};
 use crate::routines::element::Element;
 use crate::routines::gemm::Gemm;
 use crate::routines::operand::Factor;
@@ -25,15 +27,17 @@ impl Types {
         Self([element; 3], element)
     }
 
-    /// From three `cudaDataType`s and a `cublasComputeType_t`.
-    fn by_number(data: [u32; 3], compute: u32) -> Result<Self> {
+    /// From three `cudaDataType`s and a `cublasComputeType_t`. No algorithm changes the result.
+    fn by_number(data: [u32; 3], compute: u32, algorithm: i32) -> Result<Self> {
+        require!(matches!(algorithm, -1..=23 | 99..=115 | 999), "there is no algorithm {algorithm}");
         let factors = match compute {
             64 | 65 => Element::F16,
             68 | 69 | 74 | 75 | 77 | 78 => Element::F32,
             70 | 71 | 79 => Element::F64,
             72 | 73 => Element::I32,
             // Older code passes a data type here.
-            number => numbered_element(number)?,
+            number @ ..64 => numbered_element(number)?,
+            _ => return Err(Refusal::misuse(Code::CUDA_ERROR_NOT_SUPPORTED, format!("there is no compute type {compute}"))),
         };
         let [a, b, c] = data.map(numbered_element);
         let [a, b, c] = [a?, b?, c?];
@@ -60,6 +64,7 @@ fn gemm(
     let ([m, n, k], work) = (sizes, BlasCall::of(call, handle)?);
     let (Batch::Strided(count) | Batch::Listed(count)) = batch;
     require!(count >= 0, "the batch's size is negative");
+    let is_listed = matches!(batch, Batch::Listed(_));
     let Types([a_type, b_type, c_type], factor_type) = types;
     let matrices = [
         a.check('A', [m, k], a_type)?,
@@ -69,9 +74,14 @@ fn gemm(
     if m == 0 || n == 0 || count == 0 {
         return Ok(());
     }
+    if factor_type == Element::I32 {
+        let starts = [&a, &b].map(|it| if is_listed { 0 } else { it.address });
+        let is_aligned = (starts[0] | starts[1] | (a.leading | b.leading) as u64).is_multiple_of(4);
+        require!(CUDA_ERROR_NOT_SUPPORTED: is_aligned, "with I32 sums, the addresses and leading dimensions of A and B must be multiples of 4");
+    }
     let [alpha, beta] = factors.map(|factor| work.factor(factor, factor_type));
-    let is_listed = matches!(batch, Batch::Listed(_));
-    work.submit(Gemm { matrices, alpha: alpha?, beta: beta?, batch: count as u64, is_listed })
+    let (alpha, beta, batch) = (alpha?, beta?, count as u64);
+    work.submit_with_workspace(Arc::new(Gemm { matrices, alpha, beta, sums: factor_type, batch, is_listed }))
 }
 
 /// A vector with a step is a matrix of one row.
@@ -89,8 +99,10 @@ fn gemv(
     batch: Batch,
     element: Element,
 ) -> Result {
-    // Unlike `gemm`, it leaves `y` as it is if there is nothing to add up.
-    let batch = if m == 0 || n == 0 { Batch::Strided(0) } else { batch };
+    // Unlike `gemm`, it leaves `y` as it is if there is nothing to add up, and looks at no other argument.
+    if m == 0 || n == 0 {
+        return BlasCall::of(call, handle).map(drop);
+    }
     let sizes = if a.operation == AS_STORED { [1, m, n] } else { [1, n, m] };
     let a = Given { operation: opposite_of(a.operation)?, ..a };
     gemm(call, handle, sizes, factors, [x, a, y], batch, Types::all(element))
@@ -128,36 +140,36 @@ routines! { call, element;
         beta: In<u8>, c: u64, c_type: u32, ldc: i32,
     ) {
         const IN_F32: u32 = 68;
-        cublasGemmEx(call, handle, transa, transb, m, n, k, alpha, a, a_type, lda, b, b_type, ldb, beta, c, c_type, ldc, IN_F32)
+        cublasGemmEx(call, handle, transa, transb, m, n, k, alpha, a, a_type, lda, b, b_type, ldb, beta, c, c_type, ldc, IN_F32, -1)
     }
 
     fn cublasGemmEx(
         handle: u64, transa: u32, transb: u32, m: i32, n: i32, k: i32,
         alpha: In<u8>, a: u64, a_type: u32, lda: i32, b: u64, b_type: u32, ldb: i32,
-        beta: In<u8>, c: u64, c_type: u32, ldc: i32, compute: u32,
+        beta: In<u8>, c: u64, c_type: u32, ldc: i32, compute: u32, algorithm: i32,
     ) {
         let matrices = [given(a, transa, lda, 0), given(b, transb, ldb, 0), given(c, AS_STORED, ldc, 0)];
-        let types = Types::by_number([a_type, b_type, c_type], compute)?;
+        let types = Types::by_number([a_type, b_type, c_type], compute, algorithm)?;
         gemm(call, handle, [m, n, k], [alpha, beta], matrices, SINGLE, types)
     }
 
     fn cublasGemmBatchedEx(
         handle: u64, transa: u32, transb: u32, m: i32, n: i32, k: i32,
         alpha: In<u8>, a: u64, a_type: u32, lda: i32, b: u64, b_type: u32, ldb: i32,
-        beta: In<u8>, c: u64, c_type: u32, ldc: i32, count: i32, compute: u32,
+        beta: In<u8>, c: u64, c_type: u32, ldc: i32, count: i32, compute: u32, algorithm: i32,
     ) {
         let matrices = [given(a, transa, lda, 0), given(b, transb, ldb, 0), given(c, AS_STORED, ldc, 0)];
-        let types = Types::by_number([a_type, b_type, c_type], compute)?;
+        let types = Types::by_number([a_type, b_type, c_type], compute, algorithm)?;
         gemm(call, handle, [m, n, k], [alpha, beta], matrices, Batch::Listed(count), types)
     }
 
     fn cublasGemmStridedBatchedEx(
         handle: u64, transa: u32, transb: u32, m: i32, n: i32, k: i32,
         alpha: In<u8>, a: u64, a_type: u32, lda: i32, stride_a: i64, b: u64, b_type: u32, ldb: i32, stride_b: i64,
-        beta: In<u8>, c: u64, c_type: u32, ldc: i32, stride_c: i64, count: i32, compute: u32,
+        beta: In<u8>, c: u64, c_type: u32, ldc: i32, stride_c: i64, count: i32, compute: u32, algorithm: i32,
     ) {
         let matrices = [given(a, transa, lda, stride_a), given(b, transb, ldb, stride_b), given(c, AS_STORED, ldc, stride_c)];
-        let types = Types::by_number([a_type, b_type, c_type], compute)?;
+        let types = Types::by_number([a_type, b_type, c_type], compute, algorithm)?;
         gemm(call, handle, [m, n, k], [alpha, beta], matrices, Batch::Strided(count), types)
     }
 
@@ -200,6 +212,6 @@ routines! { call, element;
             return Ok(());
         }
         let alpha = work.factor(alpha, element)?;
-        work.submit(Gemm { matrices, alpha, beta: Factor::Value(1.0), batch: 1, is_listed: false })
+        work.submit(Gemm { matrices, alpha, beta: Factor::Value(1.0), sums: element, batch: 1, is_listed: false })
     }
 }

@@ -39,15 +39,20 @@ pub const TABLES: &[EntryTable] = &[
 ];
 
 const VERSION: i32 = 130000;
+/// A math mode is made of five bits, of which cuBLAS takes any mixture.
+const MATH_MODES: u32 = 32;
 
 #[derive(Clone, Copy, Default)]
 struct BlasHandle {
     stream: StreamId,
     /// Whether single numbers, such as `alpha`, lie in device memory.
     has_scalars_on_device: bool,
-    /// These two only let a card trade exactness for speed.
+    /// The address and size of the memory that the program gave it to work in.
+    workspace: (u64, u64),
+    /// These three only let a card trade exactness for speed, or the reverse.
     math_mode: u32,
     atomics_mode: u32,
+    multiprocessors: i32,
 }
 
 static SESSIONS: Sessions<BlasHandle> = Sessions::new("cuBLAS handle");
@@ -99,7 +104,7 @@ mod describe {
 
 entry_points! { Cublas, call;
     fn cublasCreate_v2(out: Out<u64>) {
-        out.make(|| Ok(SESSIONS.open()))
+        out.make(|| Ok(SESSIONS.open(BlasHandle::default())))
     }
 
     fn cublasDestroy_v2(handle: u64) {
@@ -110,8 +115,9 @@ entry_points! { Cublas, call;
         out.set(VERSION)
     }
 
+    /// The handle goes back to cuBLAS's own workspace.
     fn cublasSetStream_v2(handle: u64, stream: StreamId) {
-        SESSIONS.change(handle, |session| session.stream = stream)
+        SESSIONS.change(handle, |session| (session.stream, session.workspace) = (stream, (0, 0)))
     }
 
     fn cublasGetStream_v2(handle: u64, out: Out<StreamId>) {
@@ -119,6 +125,7 @@ entry_points! { Cublas, call;
     }
 
     fn cublasSetPointerMode_v2(handle: u64, mode: u32) {
+        SESSIONS.get(handle)?;
         require!(mode <= 1, "there is no pointer mode {mode}");
         SESSIONS.change(handle, |session| session.has_scalars_on_device = mode == 1)
     }
@@ -128,6 +135,8 @@ entry_points! { Cublas, call;
     }
 
     fn cublasSetMathMode(handle: u64, mode: u32) {
+        SESSIONS.get(handle)?;
+        require!(mode < MATH_MODES, "there is no math mode {mode}");
         SESSIONS.change(handle, |session| session.math_mode = mode)
     }
 
@@ -136,6 +145,8 @@ entry_points! { Cublas, call;
     }
 
     fn cublasSetAtomicsMode(handle: u64, mode: u32) {
+        SESSIONS.get(handle)?;
+        require!(mode <= 1, "there is no atomics mode {mode}");
         SESSIONS.change(handle, |session| session.atomics_mode = mode)
     }
 
@@ -143,8 +154,17 @@ entry_points! { Cublas, call;
         out.set(SESSIONS.get(handle)?.atomics_mode)
     }
 
-    /// The routines need no device memory of their own.
-    fn cublasSetWorkspace_v2(handle: u64) {
-        SESSIONS.get(handle).map(drop)
+    fn cublasSetSmCountTarget(handle: u64, count: i32) {
+        SESSIONS.get(handle)?;
+        require!(count >= 0, "the count is negative");
+        SESSIONS.change(handle, |session| session.multiprocessors = count)
+    }
+
+    fn cublasGetSmCountTarget(handle: u64, out: Out<i32>) {
+        out.set(SESSIONS.get(handle)?.multiprocessors)
+    }
+
+    fn cublasSetWorkspace_v2(handle: u64, address: u64, bytes: u64) {
+        SESSIONS.change(handle, |session| session.workspace = (address, bytes))
     }
 }

@@ -5,9 +5,10 @@ use std::sync::Arc;
 use super::{BlasHandle, SESSIONS};
 use crate::abi::In;
 use crate::api::call::Call;
+use crate::api::sessions::is_hidden_from_host;
 use crate::error::{Refusal, Result, require};
 use crate::model::command::Command;
-use crate::model::routine::Routine;
+use crate::model::routine::{Routine, WithWorkspace};
 use crate::routines::element::Element;
 use crate::routines::operand::{BlasMatrix, Factor, Vector};
 
@@ -36,6 +37,17 @@ pub fn numbered_element(number: u32) -> Result<Element> {
         14 => Ok(Element::Bf16),
         _ => Err(Refusal::unsupported(format!("the data type {number}"))),
     }
+}
+
+/// The `Ex` forms take vectors of one floating-point type, and compute in at least `f32`.
+pub fn check_vector_types(stored: &[u32], computed: &[u32]) -> Result {
+    let element = numbered_element(stored[0])?;
+    let wide = if element == Element::F64 { element } else { Element::F32 };
+    let are = |numbers: &[u32], wanted| numbers.iter().all(|it| numbered_element(*it).is_ok_and(|it| it == wanted));
+    let is_float = !matches!(element, Element::I8 | Element::I32);
+    require!(CUDA_ERROR_NOT_SUPPORTED: is_float && are(stored, element), "the vectors and the result need one floating-point type");
+    require!(CUDA_ERROR_NOT_SUPPORTED: are(computed, wide), "{element:?} vectors need {wide:?} for `alpha` and as the execution type");
+    Ok(())
 }
 
 /// `None` if it has no elements, as a negative count also says.
@@ -78,7 +90,6 @@ impl Given {
             leading >= stored_rows.max(1),
             "{name} has {stored_rows} rows as it is stored, and its leading dimension is {leading}"
         );
-        let stride = stride.try_into().map_err(|_| Refusal::unsupported("negative strides"))?;
         let (shape, leading) = ([rows as u64, columns as u64], leading as u64);
         Ok(BlasMatrix { address, element, shape, leading, stride, is_transposed, is_reversed })
     }
@@ -100,18 +111,12 @@ impl<'a> BlasCall<'a> {
         self.session.has_scalars_on_device
     }
 
-    pub fn is_hidden_from_host(&self, address: u64) -> Result<bool> {
-        let driver = self.call.driver()?;
-        let allocation = driver.host.allocations.live_at(address);
-        Ok(allocation.is_some_and(|it| !it.region.kind.is_host_visible()))
-    }
-
     pub fn factor(&self, factor: In<u8>, element: Element) -> Result<Factor> {
         if self.has_scalars_on_device() {
             return Ok(Factor::OnDevice(Vector::scalar(factor.address(), element)));
         }
         require!(
-            !self.is_hidden_from_host(factor.address())?,
+            !is_hidden_from_host(self.call, factor.address())?,
             "`alpha` or `beta` is in device memory, but the pointer mode is the host's"
         );
         Ok(Factor::Value(element.decode(factor.bytes(element.bytes() as usize)?, |it| it)[0]))
@@ -121,7 +126,15 @@ impl<'a> BlasCall<'a> {
         self.submit_shared(Arc::new(routine))
     }
 
-    pub fn submit_shared(&self, routine: Arc<dyn Routine>) -> Result {
+    /// For the routines that may keep partial sums in the handle's workspace.
+    pub fn submit_with_workspace(&self, routine: Arc<dyn Routine>) -> Result {
+        match self.session.workspace {
+            (0, _) | (_, 0) => self.submit_shared(routine),
+            (address, bytes) => self.submit(WithWorkspace { routine, address, bytes }),
+        }
+    }
+
+    fn submit_shared(&self, routine: Arc<dyn Routine>) -> Result {
         self.call.runtime.note(gpusan_core::protocol::Usage::Library);
         self.call.submit(self.session.stream, Command::Routine(routine))
     }

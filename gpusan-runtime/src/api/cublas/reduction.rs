@@ -2,9 +2,10 @@
 
 use std::sync::{Arc, OnceLock};
 
-use super::operands::{BlasCall, numbered_element, sole_vector, vector};
+use super::operands::{BlasCall, check_vector_types, numbered_element, sole_vector, vector};
 use crate::abi::Out;
 use crate::api::call::Call;
+use crate::api::sessions::is_hidden_from_host;
 use crate::error::Result;
 use crate::routines::element::Element;
 use crate::routines::operand::Vector;
@@ -20,12 +21,12 @@ fn reduce(
 ) -> Result {
     let work = BlasCall::of(call, handle)?;
     // cuBLAS copies the result out, so device memory does in either pointer mode.
-    let target = match work.has_scalars_on_device() || work.is_hidden_from_host(result.address())? {
+    let target = match work.has_scalars_on_device() || is_hidden_from_host(call, result.address())? {
         true => ResultPlace::Device(Vector::scalar(result.address(), element)),
         false => ResultPlace::Host(OnceLock::new()),
     };
     let reduction = Arc::new(BlasReduction { measure, vector, target });
-    work.submit_shared(reduction.clone())?;
+    work.submit_with_workspace(reduction.clone())?;
     if !work.has_scalars_on_device() {
         work.wait()?;
     }
@@ -50,8 +51,9 @@ routines! { call, element;
 
     fn cublasDotEx(
         handle: u64, n: i32, x: u64, x_type: u32, incx: i32, y: u64, y_type: u32, incy: i32,
-        result: Out<u8>, result_type: u32,
+        result: Out<u8>, result_type: u32, execution: u32,
     ) {
+        check_vector_types(&[x_type, y_type, result_type], &[execution])?;
         let vectors = [vector(x, numbered_element(x_type)?, n, incx), vector(y, numbered_element(y_type)?, n, incy)];
         dot(call, handle, vectors, (result, numbered_element(result_type)?))
     }
@@ -60,7 +62,8 @@ routines! { call, element;
         reduce(call, handle, Measure::Norm, sole_vector(x, element, n, incx), (result, element))
     }
 
-    fn cublasNrm2Ex(handle: u64, n: i32, x: u64, x_type: u32, incx: i32, result: Out<u8>, result_type: u32) {
+    fn cublasNrm2Ex(handle: u64, n: i32, x: u64, x_type: u32, incx: i32, result: Out<u8>, result_type: u32, execution: u32) {
+        check_vector_types(&[x_type, result_type], &[execution])?;
         let x = sole_vector(x, numbered_element(x_type)?, n, incx);
         reduce(call, handle, Measure::Norm, x, (result, numbered_element(result_type)?))
     }
