@@ -49,9 +49,11 @@ pub fn overlapping_operands(within: Option<&Object>, with_input: bool, call: &st
             .note("a card works in no set order, so it may overwrite numbers before it reads them")
             .help("give the result a buffer of its own")
     } else {
-        Wording::new(format!("`{call}` writes several of its results to the same bytes of {within}"))
-            .note("a card works in no set order, so any of them may be the one that stays")
-            .help("check the output's stride, step or list of addresses")
+        Wording::new(format!(
+            "`{call}` writes several of its results to the same bytes of {within}"
+        ))
+        .note("a card works in no set order, so any of them may be the one that stays")
+        .help("check the output's stride, step or list of addresses")
     }
 }
 

@@ -26,6 +26,8 @@ struct Generator {
     ordering: u32,
     /// Where the lanes start when they are next set up. Draws add to it, and a new seed leaves it.
     offset: u64,
+    /// How many numbers of the last draw were given, if not all.
+    given: u64,
     /// `None` until they are needed after a change of the settings.
     lanes: Option<Arc<Mutex<RandomLanes>>>,
 }
@@ -75,8 +77,16 @@ fn create(out: Out<u64>, kind: u32, is_on_host: bool) -> Result {
         _ => return Err(wrong_type(&format!("there is no generator of type {kind}"))),
     };
     let (stream, ordering) = (StreamId::default(), DEFAULT);
-    let generator =
-        Generator { algorithm, is_on_host, stream, seed: 0, ordering, offset: 0, lanes: None };
+    let generator = Generator {
+        algorithm,
+        is_on_host,
+        stream,
+        seed: 0,
+        ordering,
+        offset: 0,
+        given: 0,
+        lanes: None,
+    };
     out.make(|| Ok(GENERATORS.open(generator)))
 }
 
@@ -102,11 +112,16 @@ fn generate(
         return Ok(());
     }
     let lanes = GENERATORS.change(handle, |generator| {
-        let Generator { seed, offset, .. } = *generator;
-        // cuRAND counts a part of a draw only if there is no whole one.
-        generator.offset = offset.wrapping_add(if count < size { count } else { count / size });
-        let set_up = || Arc::new(Mutex::new(RandomLanes::new(algorithm, seed, offset)));
-        generator.lanes.get_or_insert_with(set_up).clone()
+        let lanes = generator.lanes.get_or_insert_with(|| {
+            // Until a whole draw is given, cuRAND keeps its place in the first one.
+            let start = if generator.offset == 0 { generator.given } else { generator.offset };
+            generator.given = start % algorithm.draw_size(Distribution::Bits);
+            Arc::new(Mutex::new(RandomLanes::new(algorithm, generator.seed, start)))
+        });
+        let end = generator.given.wrapping_add(count);
+        (generator.offset, generator.given) =
+            (generator.offset.wrapping_add(end / size), end % size);
+        lanes.clone()
     })?;
     if is_on_host {
         let is_hidden = is_hidden_from_host(call, to.address())?;
@@ -154,8 +169,7 @@ entry_points! { Curand, call;
             return Err(wrong_type("a Mersenne Twister takes no offset"));
         }
         GENERATORS.change(handle, |generator| {
-            generator.lanes.take_if(|_| generator.offset != offset);
-            generator.offset = offset;
+            (generator.offset, generator.given, generator.lanes) = (offset, 0, None);
         })
     }
 

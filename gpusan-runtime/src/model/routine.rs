@@ -86,7 +86,8 @@ fn overlap(inputs: &[Block], outputs: &[Block]) -> Option<Fault> {
             let next = bytes.ranges().partition_point(|it| it.end <= range.start);
             bytes.ranges().get(next).is_some_and(|it| it.start < range.end)
         };
-        let beside = inputs.iter().filter(|input| input.region().is_some_and(|it| it.id == region.id));
+        let beside =
+            inputs.iter().filter(|input| input.region().is_some_and(|it| it.id == region.id));
         let mut read = beside.filter_map(|input| input.touched(AccessMode::Read));
         let with_input = read.any(|input| input.bytes.ranges().iter().any(is_written));
         (with_input || bytes.total() < total).then_some((region, with_input))
@@ -97,7 +98,13 @@ fn overlap(inputs: &[Block], outputs: &[Block]) -> Option<Fault> {
 
 impl BlasMemory<'_> {
     /// Checks an operand's bounds, and that it starts at a multiple of `alignment`.
-    fn block(&self, side: Side, extent: Extent, alignment: u64, mode: AccessMode) -> Result<Block, RoutineFault> {
+    fn block(
+        &self,
+        side: Side,
+        extent: Extent,
+        alignment: u64,
+        mode: AccessMode,
+    ) -> Result<Block, RoutineFault> {
         let block = (self.locate)(side, extent, mode)?;
         match &block.place {
             Backing::Allocated { region, offset } if !side.address.is_multiple_of(alignment) => {
@@ -110,7 +117,12 @@ impl BlasMemory<'_> {
     }
 
     /// The rows of an input, one after the other. The extent must not be empty.
-    pub fn read(&mut self, side: Side, extent: Extent, alignment: u64) -> Result<Vec<u8>, RoutineFault> {
+    pub fn read(
+        &mut self,
+        side: Side,
+        extent: Extent,
+        alignment: u64,
+    ) -> Result<Vec<u8>, RoutineFault> {
         let block = self.block(side, extent, alignment, AccessMode::Read)?;
         let bytes = self.copy_of(&block);
         self.inputs.push(block);
@@ -145,7 +157,12 @@ impl BlasMemory<'_> {
     }
 
     /// The extent must not be empty.
-    pub fn output(&mut self, side: Side, extent: Extent, alignment: u64) -> Result<OutputSlot, RoutineFault> {
+    pub fn output(
+        &mut self,
+        side: Side,
+        extent: Extent,
+        alignment: u64,
+    ) -> Result<OutputSlot, RoutineFault> {
         self.outputs.push(self.block(side, extent, alignment, AccessMode::Write)?);
         Ok(OutputSlot(self.outputs.len() - 1))
     }

@@ -69,7 +69,8 @@ impl Routine for MatrixSum {
             if factor == 0.0 {
                 continue;
             }
-            let term = operands.in_place(matrix.is(self.sum), |it| matrix.read(1, |value| factor * value, it))?;
+            let term = operands
+                .in_place(matrix.is(self.sum), |it| matrix.read(1, |value| factor * value, it))?;
             for (index, sum) in sums.iter_mut().enumerate() {
                 *sum += term.values[index % rows * term.steps[0] + index / rows * term.steps[1]];
             }
@@ -91,7 +92,9 @@ impl Routine for DiagonalProduct {
     fn run(&self, operands: &mut BlasMemory) -> Result<(), RoutineFault> {
         let output = self.product.output(1, operands)?;
         let (rows, diagonal) = (self.product.shape[0] as usize, self.diagonal.read(operands)?);
-        let values = operands.in_place(self.matrix.is(self.product), |it| self.matrix.read(1, |value| value, it))?.values;
+        let values = operands
+            .in_place(self.matrix.is(self.product), |it| self.matrix.read(1, |value| value, it))?
+            .values;
         let products = values.into_iter().enumerate().map(|(index, value)| {
             value * diagonal[if self.is_diagonal_on_left { index % rows } else { index / rows }]
         });

@@ -29,7 +29,9 @@ impl Routine for Gemm {
         }
         let mut lists = Vec::new();
         let is_product_used = factors[0] != 0.0 && self.matrices[0].size() > 0;
-        for (place, matrix) in self.matrices.iter().enumerate().skip(if is_product_used { 0 } else { 2 }) {
+        for (place, matrix) in
+            self.matrices.iter().enumerate().skip(if is_product_used { 0 } else { 2 })
+        {
             let (side, entry) = (Side::device(matrix.address), size_of::<u64>() as u64);
             lists.push((place, operands.read(side, Extent::linear(self.batch * entry), entry)?));
         }
@@ -61,7 +63,11 @@ impl Gemm {
         // An operand whose factor is zero is not read, and may hold anything.
         let mut sums = match beta == 0.0 {
             true => vec![T::narrow(0.0); c.size() * c.distinct(batch) as usize],
-            false => operands.in_place(true, |it| c.read(batch, |value| T::narrow(value * beta), it))?.values,
+            false => {
+                operands
+                    .in_place(true, |it| c.read(batch, |value| T::narrow(value * beta), it))?
+                    .values
+            }
         };
         let sizes = [c.shape[0], c.shape[1], a.shape[1]].map(|size| size as usize);
         if alpha != 0.0 && a.size() > 0 {

@@ -64,7 +64,11 @@ impl Vector {
     }
 
     /// Reads an input of a routine that gives each element of `output` from those at its own place.
-    pub fn read_for(self, output: Self, operands: &mut BlasMemory) -> Result<Vec<f64>, RoutineFault> {
+    pub fn read_for(
+        self,
+        output: Self,
+        operands: &mut BlasMemory,
+    ) -> Result<Vec<f64>, RoutineFault> {
         operands.in_place(self.is(output), |operands| self.read(operands))
     }
 

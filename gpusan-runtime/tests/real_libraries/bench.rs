@@ -96,12 +96,16 @@ impl Bench {
 
     pub fn perform(&mut self, case: &str) -> String {
         if self.has_device {
-            self.script.run("cublasSetPointerMode_v2 h 0\ncublasSetMathMode h 0\ncublasSetStream_v2 h 0");
+            self.script
+                .run("cublasSetPointerMode_v2 h 0\ncublasSetMathMode h 0\ncublasSetStream_v2 h 0");
         }
         let mut answers = Vec::new();
         for step in case.split("; ") {
             answers.extend(self.step(step));
-            if self.has_device && step.starts_with("cu") && self.script.call("cuCtxSynchronize")[0] != 0 {
+            if self.has_device
+                && step.starts_with("cu")
+                && self.script.call("cuCtxSynchronize")[0] != 0
+            {
                 return FAULT.into();
             }
         }
@@ -109,7 +113,8 @@ impl Bench {
     }
 
     fn step(&mut self, step: &str) -> Vec<String> {
-        let numbers = |list: &str| Vec::from_iter(list.split(',').map(|it| it.parse::<f64>().unwrap()));
+        let numbers =
+            |list: &str| Vec::from_iter(list.split(',').map(|it| it.parse::<f64>().unwrap()));
         match *step.split(' ').collect::<Vec<_>>() {
             ["fill", buffer, element] => {
                 let pattern = self.patterns.entry(step.into()).or_insert_with(|| {
@@ -122,15 +127,22 @@ impl Bench {
                 self.write(buffer, &pattern)
             }
             ["put", buffer, element, count, values] => {
-                let once = Vec::from_iter(numbers(values).into_iter().flat_map(|it| encode(element, it)));
+                let once =
+                    Vec::from_iter(numbers(values).into_iter().flat_map(|it| encode(element, it)));
                 let length = count.parse::<usize>().unwrap() * bytes_of(element);
                 self.write(buffer, &once.repeat(length.div_ceil(once.len()))[..length])
             }
             ["digest", buffer, element, ref count @ ..] => {
-                let count = count.first().map_or(FILLED_BYTES / bytes_of(element), |it| it.parse().unwrap());
+                let count = count
+                    .first()
+                    .map_or(FILLED_BYTES / bytes_of(element), |it| it.parse().unwrap());
                 // Adding zero gives every zero one sign.
-                let bits = self.read(buffer, element, count).into_iter().map(|it| (it + 0.0).to_bits());
-                vec![format!("#{:08x}", bits.fold(0, |hash, bits| crate::dice::mix(hash ^ bits)) as u32)]
+                let bits =
+                    self.read(buffer, element, count).into_iter().map(|it| (it + 0.0).to_bits());
+                vec![format!(
+                    "#{:08x}",
+                    bits.fold(0, |hash, bits| crate::dice::mix(hash ^ bits)) as u32
+                )]
             }
             [verb @ ("show" | "near"), buffer, element, places] => {
                 let mark = if verb == "near" { '~' } else { '=' };

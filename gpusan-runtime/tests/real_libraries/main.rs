@@ -15,6 +15,7 @@ mod limits;
 mod rand;
 
 use std::ffi::{CString, c_void};
+use std::os::unix::process::ExitStatusExt;
 use std::path::Path;
 
 use bench::{Bench, FAULT};
@@ -33,9 +34,15 @@ type Generate = fn(&mut Dice) -> String;
 fn generated() -> Vec<(&'static str, Vec<String>)> {
     let seed = std::env::var("SEED").unwrap_or_default();
     let kinds: [(&str, Generate, usize); 11] = [
-        ("gemm", blas::gemm, 120), ("gemm_ex", blas::gemm_ex, 120), ("gemm_of_bytes", blas::gemm_of_bytes, 120),
-        ("gemm_types", blas::gemm_types, 200), ("rounding", blas::rounding, 40), ("matrix_and_vector", blas::matrix_and_vector, 200),
-        ("vectors", blas::vectors, 150), ("vector_types", blas::vector_types, 100), ("copies", blas::copies, 60),
+        ("gemm", blas::gemm, 120),
+        ("gemm_ex", blas::gemm_ex, 120),
+        ("gemm_of_bytes", blas::gemm_of_bytes, 120),
+        ("gemm_types", blas::gemm_types, 200),
+        ("rounding", blas::rounding, 40),
+        ("matrix_and_vector", blas::matrix_and_vector, 200),
+        ("vectors", blas::vectors, 150),
+        ("vector_types", blas::vector_types, 100),
+        ("copies", blas::copies, 60),
         ("sequences", |dice| rand::sequences(dice, rand::ON_DEVICE), 40),
         ("host_sequences", |dice| rand::sequences(dice, rand::ON_HOST), 120),
     ];
@@ -67,9 +74,13 @@ fn answers(test: &str, cases: &[String]) -> (Vec<String>, Vec<Fault>) {
         std::fs::write(&file, cases[done..].join("\n")).unwrap();
         let settings = Settings { arch: 90, ..Settings::default() };
         let child = run_child(test, file.path().to_str().unwrap(), settings);
-        answers.extend(child.output.lines().filter_map(|line| Some(line.split_once(ANSWER)?.1.to_owned())));
+        answers.extend(
+            child.output.lines().filter_map(|line| Some(line.split_once(ANSWER)?.1.to_owned())),
+        );
         faults.extend(child.observations().map(|seen| seen.fault.clone()));
-        if (!child.status.success() || answers.len() == done) && answers.len() < cases.len() {
+        // A child that is killed for taking long has not crashed.
+        let has_crashed = !child.status.success() && child.status.signal() != Some(libc::SIGKILL);
+        if (has_crashed || answers.len() == done) && answers.len() < cases.len() {
             answers.push(CRASH.into());
         }
     }
@@ -95,15 +106,26 @@ fn answers_equal_the_recorded_ones() {
     for file in std::fs::read_dir(RECORDED).unwrap() {
         let text = std::fs::read_to_string(file.unwrap().path()).unwrap();
         let lines = text.lines().map(|line| line.split_once(" => ").unwrap());
-        let (fatal, others): (Vec<_>, Vec<_>) = lines.partition(|(_, theirs)| [FAULT, CRASH].contains(theirs));
+        let (fatal, others): (Vec<_>, Vec<_>) =
+            lines.partition(|(_, theirs)| [FAULT, CRASH].contains(theirs));
         let (ours, _) = answers(TEST, &Vec::from_iter(others.iter().map(|it| it.0.to_owned())));
         count += ours.len();
         let differing = others.iter().zip(ours).filter(|((_, theirs), ours)| !agree(ours, theirs));
-        wrong.extend(differing.map(|((case, theirs), ours)| format!("{case} => {theirs}, but we give {ours}")));
+        wrong.extend(
+            differing
+                .map(|((case, theirs), ours)| format!("{case} => {theirs}, but we give {ours}")),
+        );
         let missed = fatal.iter().filter(|(case, _)| answers(TEST, &[(*case).into()]).1.is_empty());
-        wrong.extend(missed.map(|(case, theirs)| format!("{case} => {theirs}, but we find nothing")));
+        wrong.extend(
+            missed.map(|(case, theirs)| format!("{case} => {theirs}, but we find nothing")),
+        );
     }
-    assert!(count > 0 && wrong.is_empty(), "{} of {count} differ:\n{}", wrong.len(), wrong.join("\n"));
+    assert!(
+        count > 0 && wrong.is_empty(),
+        "{} of {count} differ:\n{}",
+        wrong.len(),
+        wrong.join("\n")
+    );
 }
 
 #[test]
@@ -131,7 +153,8 @@ fn each_overlap_is_found() {
 }
 
 fn real_entry_point(name: &str) -> Option<*const c_void> {
-    let files = [("cublas", c"libcublas.so.13"), ("curand", c"libcurand.so.10"), ("cu", c"libcuda.so.1")];
+    let files =
+        [("cublas", c"libcublas.so.13"), ("curand", c"libcurand.so.10"), ("cu", c"libcuda.so.1")];
     let (_, file) = files.iter().find(|(prefix, _)| name.starts_with(prefix))?;
     let name = CString::new(name).unwrap();
     // SAFETY: the name is terminated.
@@ -156,7 +179,8 @@ fn record() {
         for (name, cases) in &sections {
             scope.spawn(move || {
                 let lines = cases.iter().zip(answers("record", cases).0);
-                let text: String = lines.map(|(case, answer)| format!("{case} => {answer}\n")).collect();
+                let text: String =
+                    lines.map(|(case, answer)| format!("{case} => {answer}\n")).collect();
                 std::fs::write(Path::new(RECORDED).join(format!("{name}.txt")), text).unwrap();
             });
         }

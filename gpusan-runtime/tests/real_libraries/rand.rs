@@ -20,17 +20,26 @@ pub fn sequences(dice: &mut Dice, (form, to): (&str, &str)) -> String {
             (4, "curandGenerateSeeds g".into()),
         ];
         steps.extend(settings.into_iter().filter(|it| dice.one_in(it.0 * rarity)).map(|it| it.1));
-        let count = dice.mostly(&[1, 2, 3, 6, 6, 100, 4096, 4097, 5000, 8194], &[0, 0, 20000, 90000, 270000]);
+        let count = dice
+            .mostly(&[1, 2, 3, 6, 6, 100, 4096, 4097, 5000, 8194], &[0, 0, 20000, 90000, 270000]);
         let (name, element, parameters) = dice.pick(&[
-            ("", "i32", ""), ("Uniform", "f32", ""), ("Uniform", "f32", ""), ("UniformDouble", "f64", ""),
-            ("Normal", "f32", " %1f %2f"), ("NormalDouble", "f64", " %1 %2"),
-            ("LogNormal", "f32", " %0f %0.5f"), ("LogNormalDouble", "f64", " %0 %0.5"),
+            ("", "i32", ""),
+            ("Uniform", "f32", ""),
+            ("Uniform", "f32", ""),
+            ("UniformDouble", "f64", ""),
+            ("Normal", "f32", " %1f %2f"),
+            ("NormalDouble", "f64", " %1 %2"),
+            ("LogNormal", "f32", " %0f %0.5f"),
+            ("LogNormalDouble", "f64", " %0 %0.5"),
         ]);
         let result = match parameters {
             "" => format!("digest {to} {element} {}; show {to} {element} 0", count + 1),
             _ => format!("near {to} {element} 0,1,{},{count}", count.max(1) - 1),
         };
-        steps.push(format!("put {to} {element} {} 9; curandGenerate{name} g {to} {count}{parameters}; {result}", count + 2));
+        steps.push(format!(
+            "put {to} {element} {} 9; curandGenerate{name} g {to} {count}{parameters}; {result}",
+            count + 2
+        ));
     }
     steps.join("; ") + "; curandDestroyGenerator g"
 }

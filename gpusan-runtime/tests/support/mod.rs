@@ -99,7 +99,8 @@ impl Script {
         #[repr(C)]
         struct Rest([u64; 18]);
         type Function = unsafe extern "C" fn(u64, u64, u64, u64, u64, u64, f64, f64, Rest) -> u32;
-        let (floats, words): (Vec<_>, _) = line.split_whitespace().partition(|it| it.starts_with('%'));
+        let (floats, words): (Vec<_>, _) =
+            line.split_whitespace().partition(|it| it.starts_with('%'));
         let (mut floats, mut words) = (floats.into_iter(), words.into_iter());
         let name = words.next().unwrap();
         let address = (self.find)(name).unwrap_or_else(|| panic!("no entry point {name}"));
@@ -108,7 +109,17 @@ impl Script {
         let [x, y] = [(); 2].map(|()| floats.next().map_or(0.0, |word| float_register(&word[1..])));
         // SAFETY: every argument fits a register or a slot of the stack, and more do no harm.
         let code = unsafe {
-            std::mem::transmute::<*const c_void, Function>(address)(a, b, c, d, e, f, x, y, Rest(rest))
+            std::mem::transmute::<*const c_void, Function>(address)(
+                a,
+                b,
+                c,
+                d,
+                e,
+                f,
+                x,
+                y,
+                Rest(rest),
+            )
         };
         let shown = std::mem::take(&mut self.shown).into_iter().filter(|_| code == 0);
         std::iter::once(code.into()).chain(shown).collect()

@@ -1,6 +1,8 @@
 //! The routines that scale, add and copy. The arguments have their names in BLAS.
 
-use super::operands::{AS_STORED, BlasCall, check_vector_types, given, numbered_element, sole_vector, vector};
+use super::operands::{
+    AS_STORED, BlasCall, check_vector_types, given, numbered_element, sole_vector, vector,
+};
 use crate::abi::In;
 use crate::error::{Result, require};
 use crate::routines::element::Element;

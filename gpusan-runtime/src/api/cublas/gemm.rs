@@ -29,7 +29,10 @@ impl Types {
 
     /// From three `cudaDataType`s and a `cublasComputeType_t`. No algorithm changes the result.
     fn by_number(data: [u32; 3], compute: u32, algorithm: i32) -> Result<Self> {
-        require!(matches!(algorithm, -1..=23 | 99..=115 | 999), "there is no algorithm {algorithm}");
+        require!(
+            matches!(algorithm, -1..=23 | 99..=115 | 999),
+            "there is no algorithm {algorithm}"
+        );
         let factors = match compute {
             64 | 65 => Element::F16,
             68 | 69 | 74 | 75 | 77 | 78 => Element::F32,
@@ -37,7 +40,12 @@ impl Types {
             72 | 73 => Element::I32,
             // Older code passes a data type here.
             number @ ..64 => numbered_element(number)?,
-            _ => return Err(Refusal::misuse(Code::CUDA_ERROR_NOT_SUPPORTED, format!("there is no compute type {compute}"))),
+            _ => {
+                return Err(Refusal::misuse(
+                    Code::CUDA_ERROR_NOT_SUPPORTED,
+                    format!("there is no compute type {compute}"),
+                ));
+            }
         };
         let [a, b, c] = data.map(numbered_element);
         let [a, b, c] = [a?, b?, c?];
@@ -81,7 +89,14 @@ fn gemm(
     }
     let [alpha, beta] = factors.map(|factor| work.factor(factor, factor_type));
     let (alpha, beta, batch) = (alpha?, beta?, count as u64);
-    work.submit_with_workspace(Arc::new(Gemm { matrices, alpha, beta, sums: factor_type, batch, is_listed }))
+    work.submit_with_workspace(Arc::new(Gemm {
+        matrices,
+        alpha,
+        beta,
+        sums: factor_type,
+        batch,
+        is_listed,
+    }))
 }
 
 /// A vector with a step is a matrix of one row.

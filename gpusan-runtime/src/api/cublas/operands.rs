@@ -43,7 +43,9 @@ pub fn numbered_element(number: u32) -> Result<Element> {
 pub fn check_vector_types(stored: &[u32], computed: &[u32]) -> Result {
     let element = numbered_element(stored[0])?;
     let wide = if element == Element::F64 { element } else { Element::F32 };
-    let are = |numbers: &[u32], wanted| numbers.iter().all(|it| numbered_element(*it).is_ok_and(|it| it == wanted));
+    let are = |numbers: &[u32], wanted| {
+        numbers.iter().all(|it| numbered_element(*it).is_ok_and(|it| it == wanted))
+    };
     let is_float = !matches!(element, Element::I8 | Element::I32);
     require!(CUDA_ERROR_NOT_SUPPORTED: is_float && are(stored, element), "the vectors and the result need one floating-point type");
     require!(CUDA_ERROR_NOT_SUPPORTED: are(computed, wide), "{element:?} vectors need {wide:?} for `alpha` and as the execution type");

@@ -21,7 +21,8 @@ fn reduce(
 ) -> Result {
     let work = BlasCall::of(call, handle)?;
     // cuBLAS copies the result out, so device memory does in either pointer mode.
-    let target = match work.has_scalars_on_device() || is_hidden_from_host(call, result.address())? {
+    let target = match work.has_scalars_on_device() || is_hidden_from_host(call, result.address())?
+    {
         true => ResultPlace::Device(Vector::scalar(result.address(), element)),
         false => ResultPlace::Host(OnceLock::new()),
     };

@@ -71,7 +71,8 @@ fn philox(key: u64, subsequence: u64, block: u64) -> [u32; 4] {
     let ([mut a, mut b], [mut c, mut d]) = (halves(block), halves(subsequence));
     let [mut low, mut high] = halves(key);
     for _ in 0..10 {
-        let (left, right) = (halves(0xd251_1f53 * u64::from(a)), halves(0xcd9e_8d57 * u64::from(c)));
+        let (left, right) =
+            (halves(0xd251_1f53 * u64::from(a)), halves(0xcd9e_8d57 * u64::from(c)));
         [a, b, c, d] = [right[1] ^ b ^ low, right[0], left[1] ^ d ^ high, left[0]];
         [low, high] = [low.wrapping_add(0x9e37_79b9), high.wrapping_add(0xbb67_ae85)];
     }
@@ -83,8 +84,13 @@ impl Engine {
         let low = (seed as u32 ^ 0xaad2_6b49).wrapping_mul(1099087573);
         let high = ((seed >> 32) as u32 ^ 0xf7dc_efdd).wrapping_mul(2591861531);
         let add = u32::wrapping_add;
-        let words =
-            [add(low, 123456789), low ^ 362436069, add(high, 521288629), high ^ 88675123, add(low, 5783321)];
+        let words = [
+            add(low, 123456789),
+            low ^ 362436069,
+            add(high, 521288629),
+            high ^ 88675123,
+            add(low, 5783321),
+        ];
         Self::Xorwow(words, add(add(low, high), 6615241))
     }
 

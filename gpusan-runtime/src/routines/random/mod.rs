@@ -30,8 +30,14 @@ pub enum Distribution {
     Bits,
     /// Above 0, and up to 1.
     Uniform,
-    Normal { mean: f64, deviation: f64 },
-    LogNormal { mean: f64, deviation: f64 },
+    Normal {
+        mean: f64,
+        deviation: f64,
+    },
+    LogNormal {
+        mean: f64,
+        deviation: f64,
+    },
 }
 
 impl RandomAlgorithm {
@@ -131,7 +137,9 @@ impl Distribution {
         };
         match self {
             Self::Normal { mean, deviation } => values.extend(normal(mean, deviation)),
-            Self::LogNormal { mean, deviation } => values.extend(normal(mean, deviation).map(f64::exp)),
+            Self::LogNormal { mean, deviation } => {
+                values.extend(normal(mean, deviation).map(f64::exp))
+            }
             Self::Uniform => values.push(uniform(lane, element)),
             Self::Bits => {
                 let stretch = if matches!(lane, Engine::Mrg(_)) { 1.000000048662 } else { 1.0 };
