@@ -36,6 +36,13 @@ pub struct Object {
     pub allocation: Option<AllocationId>,
 }
 
+/// The part of an object that a view covers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct View {
+    pub offset: u64,
+    pub size: u64,
+}
+
 /// `length` bytes at `offset`, and again every `stride` bytes, `count` times in all.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct BytePattern {
@@ -152,6 +159,8 @@ pub enum Gap {
     Instruction { text: String },
     /// A call to a device function that the module does not define; the launch ends.
     UndefinedFunction { name: String },
+    /// A kernel's call of the CUDA runtime, such as a launch; its own launch ends.
+    DeviceRuntime { function: String },
     /// A stated limit, such as the call depth, was passed; the work is not done.
     Limit { what: String, limit: u64 },
     /// An entry point, or a use of one, that the runtime does not implement.
@@ -160,6 +169,8 @@ pub enum Gap {
     NoPtx { name: String, ran: bool },
     /// PTX for a newer architecture than the emulated one, which therefore does not load.
     NewerPtx { needed: u32, emulated: u32 },
+    /// Code that `ptxas` has not judged: with its complaint, or with none if there is no `ptxas`.
+    NotAssembled { complaint: Option<String> },
     /// Something that ran, but without some of the checks.
     Partial { what: String },
     /// A kernel that has PTX, and that a card still ran as it is.
@@ -168,7 +179,7 @@ pub enum Gap {
     Omitted(Omission),
     /// More than this many distinct faults were waiting on a card, and the rest are lost.
     LogFull { limit: u64 },
-    /// A recursion on a card used up its stack of this many bytes; the launch ends.
+    /// A recursion on a card used up gpusan's own stack, of this many bytes; the launch ends.
     RecursionTooDeep { limit: u64 },
     /// A fault in gpusan itself.
     Internal { message: String },
@@ -182,6 +193,14 @@ pub enum Fault {
         access: Access,
         object: Object,
         offset: i64,
+    },
+    /// The access lies within the object, but not within the view that its pointer came from.
+    OutsideView {
+        access: Access,
+        object: Object,
+        /// From the object's start.
+        offset: i64,
+        view: View,
     },
     /// An access outside the `array` that its pointer came from. Both that and `offset` count from the
     /// start of the frame, which holds other arrays too.
@@ -206,6 +225,11 @@ pub enum Fault {
         access: Access,
         address: u64,
         why: BadAddress,
+    },
+    /// Sited at the call, whose own frame has `frame` bytes.
+    StackOverflow {
+        limit: u64,
+        frame: u64,
     },
     InvalidFree {
         object: Option<Object>,
@@ -291,10 +315,13 @@ pub enum Fault {
 impl Fault {
     pub fn kind(&self) -> Kind {
         match self {
-            Fault::OutOfBounds { .. } | Fault::OutOfLocalArray { .. } => Kind::OutOfBounds,
+            Fault::OutOfBounds { .. }
+            | Fault::OutsideView { .. }
+            | Fault::OutOfLocalArray { .. } => Kind::OutOfBounds,
             Fault::UseAfterFree { .. } => Kind::UseAfterFree,
             Fault::Misaligned { .. } => Kind::Misaligned,
             Fault::InvalidAddress { .. } => Kind::InvalidAddress,
+            Fault::StackOverflow { .. } => Kind::StackOverflow,
             Fault::InvalidFree { .. } => Kind::InvalidFree,
             Fault::Leak { .. } => Kind::Leak,
             Fault::UninitializedUse { .. } | Fault::UninitializedCopy { .. } => {
@@ -317,6 +344,7 @@ impl Fault {
     pub fn object(&self) -> Option<&Object> {
         match self {
             Fault::OutOfBounds { object, .. }
+            | Fault::OutsideView { object, .. }
             | Fault::OutOfLocalArray { frame: object, .. }
             | Fault::UseAfterFree { object, .. }
             | Fault::Leak { object }

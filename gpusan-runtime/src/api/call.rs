@@ -8,15 +8,17 @@ use std::sync::OnceLock;
 use gpusan_core::fault::{Fault, Gap};
 
 use super::declare::{Export, Handling};
-use crate::abi::Describe;
 use crate::abi::raw::RawArguments;
+use crate::abi::{Describe, Description};
 use crate::backend::ApiCall;
 use crate::backend::emulated::{Device, Driver, check_device};
 use crate::backend::passthrough::{Card, real};
 use crate::error::{Code, Refusal, Result, panic_message};
+use crate::model::loans::Loans;
 use crate::model::order::StreamRef;
 use crate::model::submit::Timing;
 use crate::model::{CallOrigin, StreamId, leaks};
+use crate::os::float_mode::DefaultFloatMode;
 use crate::os::waiting::InCall;
 use crate::process::{Chosen, Runtime};
 
@@ -54,6 +56,7 @@ pub fn enter<L: Library>(
     original: Option<(&OnceLock<Option<usize>>, RawArguments)>,
     body: &mut dyn FnMut(&Call) -> L::Outcome,
 ) -> L::Returned {
+    let _mode = DefaultFloatMode::enter();
     let _in_call = InCall::begin();
     leaks::note_caller();
     let (runtime, function, frame) =
@@ -100,7 +103,7 @@ impl Call {
     /// Reports a refusal under a library's own name for its code.
     pub fn report_refusal(&self, refusal: &Refusal, code_name: impl FnOnce() -> String) {
         self.report_if_not_run(refusal);
-        let work_refused = self.symbol.purpose.gives_work();
+        let work_refused = self.symbol.purpose.gives_work() || refusal.is_of_code();
         let Some(mut fault) = refusal.to_fault(self.function, work_refused) else { return };
         if let Fault::ApiError { error, .. } = &mut fault {
             *error = code_name();
@@ -168,7 +171,14 @@ impl Call {
     /// The same for a copy or memset, whose synchronous forms have no stream.
     pub fn transfer(&self, stream: Option<StreamId>, what: impl Describe) -> Result {
         let handle = self.explicit(stream.unwrap_or_default());
-        self.runtime.backend().submit(handle, Timing::of(stream), what.describe(), self)
+        let mut what = what.describe();
+        if let Ok(Description::Command(command)) = &mut what
+            && let Some(loans) = Loans::take_for(command)
+        {
+            let faults = loans.apply(command, &self.runtime.backend().host().allocations);
+            faults.into_iter().for_each(|fault| self.report(fault));
+        }
+        self.runtime.backend().submit(handle, Timing::of(stream), what, self)
     }
 }
 
@@ -186,7 +196,8 @@ impl Library for Cuda {
         let purpose = call.symbol.purpose;
         match call.card() {
             Some(card) => {
-                card.note_refusal(&refusal, call, purpose.gives_work(), purpose == Handling::Probe);
+                let gives_work = purpose.gives_work() || refusal.is_of_code();
+                card.note_refusal(&refusal, call, gives_work, purpose == Handling::Probe);
                 call.report_if_not_run(&refusal);
             }
             None => call.report_refusal(&refusal, || format!("{:?}", refusal.code)),

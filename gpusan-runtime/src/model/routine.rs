@@ -13,6 +13,7 @@ use gpusan_core::site::DeviceSite;
 use rustc_hash::FxHashMap;
 
 use super::allocations::Backing;
+use super::loans::Loans;
 use super::transfer::{Block, Extent, Side};
 
 /// A fault that ends a routine. The library's call has long returned, so it is no error code.
@@ -48,8 +49,9 @@ pub struct BlasMemory<'a> {
     inputs: Vec<Block>,
     outputs: Vec<Block>,
     touched: Vec<Touched>,
-    /// The first fault that does not stop the routine.
-    survived: Option<Fault>,
+    unwritten: Option<Fault>,
+    pub(super) loans: Loans,
+    outside_view: Option<Fault>,
 }
 
 /// A place for results, within bounds.
@@ -57,17 +59,18 @@ pub struct OutputSlot(usize);
 
 /// Gives what the routine touched, and its first fault.
 pub fn run(routine: &dyn Routine, locate: Locate) -> (Vec<Touched>, Option<Fault>) {
-    let (inputs, outputs, touched) = Default::default();
-    let mut operands = BlasMemory { locate, inputs, outputs, touched, survived: None };
+    let (inputs, outputs, touched, loans) = Default::default();
+    let mut operands =
+        BlasMemory { locate, inputs, outputs, touched, unwritten: None, loans, outside_view: None };
     let stopped = routine.run(&mut operands).err().map(|fault| *fault);
     let overlap = overlap(&operands.inputs, &operands.outputs);
-    let BlasMemory { outputs, mut touched, survived, .. } = operands;
+    let BlasMemory { outputs, mut touched, unwritten, outside_view, .. } = operands;
     if stopped.is_none() {
         outputs.iter().for_each(Block::mark_written);
     }
     // A stopped routine lists its outputs too, so that the policy can link their holes to its fault.
     touched.extend(outputs.iter().filter_map(|output| output.touched(AccessMode::Write)));
-    (touched, stopped.or(overlap).or(survived))
+    (touched, stopped.or(outside_view).or(overlap).or(unwritten))
 }
 
 /// The fault of outputs that share bytes with each other or with inputs. Columns that only interleave share none.
@@ -99,13 +102,14 @@ fn overlap(inputs: &[Block], outputs: &[Block]) -> Option<Fault> {
 impl BlasMemory<'_> {
     /// Checks an operand's bounds, and that it starts at a multiple of `alignment`.
     fn block(
-        &self,
+        &mut self,
         side: Side,
         extent: Extent,
         alignment: u64,
         mode: AccessMode,
     ) -> Result<Block, RoutineFault> {
         let block = (self.locate)(side, extent, mode)?;
+        self.outside_view = self.outside_view.take().or_else(|| self.loans.check(&block, mode));
         match &block.place {
             Backing::Allocated { region, offset } if !side.address.is_multiple_of(alignment) => {
                 let (access, object) = (Access { mode, bytes: alignment }, Some(region.object()));
@@ -145,7 +149,7 @@ impl BlasMemory<'_> {
         if let Some(Fault::UninitializedCopy { object, first, .. }) = block.check_written() {
             let (object, offset, used_at) = (Some(object), first as i64, DeviceSite::default());
             let fault = Fault::UninitializedUse { object, offset, used: Use::Stored, used_at };
-            self.survived.get_or_insert(fault);
+            self.unwritten.get_or_insert(fault);
         }
         let mut bytes = Vec::with_capacity(extent.bytes() as usize);
         for row in extent.rows(pitch) {
@@ -163,7 +167,8 @@ impl BlasMemory<'_> {
         extent: Extent,
         alignment: u64,
     ) -> Result<OutputSlot, RoutineFault> {
-        self.outputs.push(self.block(side, extent, alignment, AccessMode::Write)?);
+        let block = self.block(side, extent, alignment, AccessMode::Write)?;
+        self.outputs.push(block);
         Ok(OutputSlot(self.outputs.len() - 1))
     }
 
