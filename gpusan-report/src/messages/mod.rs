@@ -97,6 +97,9 @@ pub fn word(observation: &Observation) -> Wording {
             let wording = host::uninitialized_copy(object, *copied, *unwritten, *first, *pattern);
             host::advise_on_holes(wording, policy::severity(&observation.fault))
         }
+        Fault::OverlappingOperands { object, with_input } => {
+            host::overlapping_operands(object.as_ref(), *with_input, call)
+        }
         Fault::StackOverflow { limit, frame } => host::stack_overflow(*limit, *frame),
         Fault::OverlappingCopy { object, copied, shared } => {
             host::overlapping_copy(object.as_ref(), *copied, *shared)
