@@ -213,7 +213,9 @@ impl Objects {
         let buffer = self.get(index).sides.map_or(index, |[_, after]| after);
         let whole = self.get(buffer);
         whole.global.as_ref()?.storage()?;
-        let is_part = size < whole.size() && pointer - whole.base <= whole.size() - size;
+        // An empty view at the buffer's end is how Rust gives an end pointer, which may reach back.
+        let rest = whole.size() - (pointer - whole.base);
+        let is_part = size < whole.size() && size <= rest && rest > 0;
         let description = fault::Object { size, ..whole.description.clone() };
         let view =
             MemoryObject { buffer: Some(buffer), ..MemoryObject::new(pointer, description, None) };

@@ -68,7 +68,9 @@ impl Reach {
     /// Holds it to a view, if that is a part of its piece.
     fn narrowed(&self, start: u64, bytes: u64) -> Option<Self> {
         let piece = &self.piece;
-        let is_part = bytes < piece.object.size && bytes <= piece.end() - start && !piece.is_freed;
+        // An empty view at the buffer's end is how Rust gives an end pointer, which may reach back.
+        let rest = piece.end() - start;
+        let is_part = bytes < piece.object.size && bytes <= rest && rest > 0 && !piece.is_freed;
         is_part.then(|| Self { view: Some(start..start + bytes), ..Self::within(piece) })
     }
 }
