@@ -11,6 +11,7 @@ const PAGES: &[(&str, &str)] = pages![
     "use-after-free",
     "misaligned",
     "invalid-address",
+    "argument-mismatch",
     "invalid-free",
     "leak",
     "uninitialized-read",

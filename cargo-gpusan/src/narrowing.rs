@@ -34,10 +34,11 @@ pub fn print(tests: &[TestReport]) {
     }
 }
 
+const UNTYPED: &str = "no binding gave their types, so launches' arguments were not checked";
 const NEEDS_GPU: &str = "ignored for want of a GPU";
 
 /// What can be said of one test, in the order in which it is printed.
-fn narrowings(test: &TestReport) -> [Option<String>; 7] {
+fn narrowings(test: &TestReport) -> [Option<String>; 8] {
     let has = |wanted: fn(&Finding) -> bool| test.findings.iter().any(wanted);
     let is_partly_checked =
         has(|finding| finding.kind == Kind::Unchecked && !finding.fails_its_test());
@@ -49,6 +50,7 @@ fn narrowings(test: &TestReport) -> [Option<String>; 7] {
         naming("ran with checks off", &test.checks_off),
         naming("had only some kernels checked", &test.only_kernels),
         is_partly_checked.then(|| "was checked only in part".into()),
+        test.used.contains(&Usage::Untyped).then(|| UNTYPED.into()),
         is_unannotated.then(|| "had findings that `--only-annotated` lets pass".into()),
         naming("left processes running, which had not used CUDA", &test.left_running),
         test.needs_gpu.then(|| NEEDS_GPU.into()),

@@ -4,6 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::Kind;
 use crate::memory::{AllocationId, MemoryKind};
+use crate::mismatch::Mismatch;
 use crate::omission::{Obstacle, Omission};
 use crate::site::{DeviceSite, ThreadId};
 
@@ -182,6 +183,7 @@ pub enum Fault {
         address: u64,
         why: BadAddress,
     },
+    ArgumentMismatch(Box<Mismatch>),
     InvalidFree {
         object: Option<Object>,
         why: BadFree,
@@ -264,6 +266,7 @@ impl Fault {
             Fault::UseAfterFree { .. } => Kind::UseAfterFree,
             Fault::Misaligned { .. } => Kind::Misaligned,
             Fault::InvalidAddress { .. } => Kind::InvalidAddress,
+            Fault::ArgumentMismatch(_) => Kind::ArgumentMismatch,
             Fault::InvalidFree { .. } => Kind::InvalidFree,
             Fault::Leak { .. } => Kind::Leak,
             Fault::UninitializedUse { .. } | Fault::UninitializedCopy { .. } => {

@@ -36,6 +36,8 @@ kinds! {
     Misaligned = "misaligned",
     /// Null, unmapped host memory, or a pointer into nothing.
     InvalidAddress = "invalid-address",
+    /// A launch whose arguments do not fit the kernel's parameters.
+    ArgumentMismatch = "argument-mismatch",
     /// A second free, a free of an interior pointer, or one by the wrong function.
     InvalidFree = "invalid-free",
     /// Memory that is neither freed nor reachable when the process ends.

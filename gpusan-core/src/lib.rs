@@ -14,6 +14,7 @@ pub mod kind;
 pub mod launch;
 pub mod marks;
 pub mod memory;
+pub mod mismatch;
 #[cfg(feature = "names")]
 pub mod names;
 pub mod omission;

@@ -169,6 +169,8 @@ pub enum Usage {
     Capability,
     /// It gave work to the stand-in for a library such as cuBLAS, which checks the operands.
     Library,
+    /// It launched a kernel without saying what types the arguments have.
+    Untyped,
 }
 
 /// A large allocation without marks, into which launches were given several different pointers.
@@ -218,4 +220,13 @@ pub struct Observation {
     pub other_operation: Option<Operation>,
     pub allocated: Option<HostCall>,
     pub freed: Option<HostCall>,
+    /// What the fault's object holds, if a launch has told.
+    pub element: Option<Element>,
+}
+
+/// The Rust type of a buffer's elements.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Element {
+    pub name: String,
+    pub size: u64,
 }

@@ -8,5 +8,5 @@ pub mod op;
 mod syntax;
 
 pub use syntax::link::{LinkError, link};
-pub use syntax::parse::{Outline, ParseError, parse};
+pub use syntax::parse::{Outline, ParseError, parse, unescape};
 pub use syntax::{fatbin, instruction, ir, limits};

@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU8};
 use std::time::Duration;
 
 use gpusan_core::protocol::{self, Event, Settings, Usage, VERSION, settings_text};
+use gpusan_types::cache::KnownTypes;
 use parking_lot::Mutex;
 
 use crate::backend::Backend;
@@ -26,6 +27,7 @@ pub struct Runtime {
     pub call_sites: Mutex<CallSites>,
     pub chosen: Chosen,
     pub nvrtc: Nvrtc,
+    pub types: KnownTypes,
     /// A bit for each [`Usage`] that the command has been told of.
     used: AtomicU8,
 }
@@ -81,9 +83,16 @@ impl Runtime {
             }
         };
         let call_sites = Mutex::new(CallSites::new(matches!(chosen, Chosen::Passthrough(_))));
-        let (nvrtc, used) = Default::default();
-        let runtime =
-            Box::leak(Box::new(Runtime { settings, reporter, call_sites, chosen, nvrtc, used }));
+        let (nvrtc, types, used) = Default::default();
+        let runtime = Box::leak(Box::new(Runtime {
+            settings,
+            reporter,
+            call_sites,
+            chosen,
+            nvrtc,
+            types,
+            used,
+        }));
         if INSTANCE.compare_exchange(std::ptr::null_mut(), runtime, AcqRel, Acquire).is_err() {
             return Self::get();
         }

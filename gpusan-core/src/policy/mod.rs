@@ -11,4 +11,6 @@ mod repeat;
 mod severity;
 
 pub use repeat::{RepeatKey, Variant};
-pub use severity::{ends_launch, is_own_failure, is_tolerated_in_toolkit, severity};
+pub use severity::{
+    ends_launch, is_own_failure, is_tolerated_in_dependency, is_tolerated_in_toolkit, severity,
+};

@@ -59,6 +59,7 @@ enum Detail {
     None,
     Mode(AccessMode),
     Code(String),
+    Argument(usize),
     Gap(Gap),
 }
 
@@ -70,6 +71,7 @@ impl Variant {
             | Fault::Misaligned { access, .. }
             | Fault::InvalidAddress { access, .. } => Detail::Mode(access.mode),
             Fault::ApiError { error, .. } => Detail::Code(error.clone()),
+            Fault::ArgumentMismatch(mismatch) => Detail::Argument(mismatch.index),
             Fault::Unchecked(gap) => Detail::Gap(gap.clone()),
             _ => Detail::None,
         };

@@ -1,6 +1,7 @@
 //! An error can harm the result on some card. A warning cannot, or is beyond the user's reach.
 
 use crate::fault::{AccessMode, Fault, Gap, Missing};
+use crate::mismatch::Misfit;
 use crate::{Kind, Severity};
 
 /// A fault's severity, before the user's own settings.
@@ -8,6 +9,10 @@ pub fn severity(fault: &Fault) -> Severity {
     let is_tolerated = match fault {
         Fault::UninitializedCopy { is_padding, .. } => *is_padding,
         Fault::DataRace { same_value, .. } => *same_value,
+        Fault::ArgumentMismatch(mismatch) => matches!(
+            mismatch.misfit,
+            Misfit::Narrowed { is_kept: true, .. } | Misfit::FieldOrder { .. }
+        ),
         Fault::ApiError { work_refused, .. } => !work_refused,
         Fault::Unchecked(gap) => matches!(
             gap,
@@ -28,6 +33,13 @@ pub fn severity(fault: &Fault) -> Severity {
 pub fn is_tolerated_in_toolkit(fault: &Fault) -> bool {
     matches!(fault, Fault::DataRace { access, other_access, missing: Missing::Fence, .. }
         if access.mode == AccessMode::Read || other_access.mode == AccessMode::Read)
+}
+
+/// Whether the fault is only a warning at a launch that a dependency makes.
+///
+/// That holds for arguments that are left over, which the driver ignores and users cannot take out.
+pub fn is_tolerated_in_dependency(fault: &Fault) -> bool {
+    matches!(fault, Fault::ArgumentMismatch(it) if matches!(it.misfit, Misfit::TooMany { .. }))
 }
 
 /// Whether a kernel stops at this fault, after which its context runs nothing more.

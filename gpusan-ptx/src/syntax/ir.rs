@@ -38,7 +38,12 @@ pub struct Module {
     pub locations: PrimaryMap<LocationId, Location>,
     /// Each `.alias` and the function that it stands for. Code names only the latter.
     pub aliases: Vec<(FunctionId, FunctionId)>,
+    /// What follows [`NOTE_PREFIX`] in the comments that end the text. They are not printed.
+    pub notes: Vec<std::sync::Arc<str>>,
 }
+
+/// How the comments start in which gpusan's compilers pass a kernel's types on to its runtime.
+pub const NOTE_PREFIX: &str = "// gpusan-";
 
 /// A `.loc` directive. Equal ones share an id.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]

@@ -1,5 +1,6 @@
 //! The one place where faults are put into words.
 
+mod arguments;
 mod host;
 mod memory;
 mod omission;
@@ -68,6 +69,12 @@ impl Wording {
 }
 
 pub fn word(observation: &Observation) -> Wording {
+    let wording = word_fault(observation);
+    let Some(element) = &observation.element else { return wording };
+    arguments::count_in_elements(wording, &observation.fault, element)
+}
+
+fn word_fault(observation: &Observation) -> Wording {
     let call = names::call(&observation.operation.call.function);
     let in_kernel = observation.threads.is_some();
     match &observation.fault {
@@ -92,6 +99,13 @@ pub fn word(observation: &Observation) -> Wording {
         }
         Fault::OverlappingCopy { object, copied, shared } => {
             host::overlapping_copy(object.as_ref(), *copied, *shared)
+        }
+        Fault::ArgumentMismatch(mismatch) => {
+            let kernel = observation.operation.kernel.as_ref();
+            arguments::mismatch(
+                mismatch,
+                &kernel.map(|it| names::function(&it.name)).unwrap_or_default(),
+            )
         }
         Fault::InvalidFree { object, why } => host::invalid_free(object.as_ref(), why, call),
         Fault::Leak { object } => host::leak(object),

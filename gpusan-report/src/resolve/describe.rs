@@ -74,6 +74,13 @@ pub fn describe(placer: &mut Placer, transcript: &Transcript, seen: &Entry) -> F
             .notes
             .push("the library orders these by flags without a fence, which a card honours".into());
     }
+    let launcher = host.0.iter().filter_map(Placed::ownership).find(|it| *it > Ownership::Platform);
+    if launcher == Some(Ownership::Dependency) && policy::is_tolerated_in_dependency(fault) {
+        finding.severity = Severity::Warning;
+        finding
+            .notes
+            .push("a dependency makes this launch, and the driver ignores the surplus".into());
+    }
     let mut distinction = match finding.kind {
         Kind::Unchecked | Kind::ApiError => finding.summary.clone(),
         _ => String::new(),

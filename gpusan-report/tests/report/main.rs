@@ -72,6 +72,7 @@ fn events(source: &str, faults: Vec<(Fault, ThreadsAt)>) -> Vec<Message> {
             other_operation: None,
             allocated: None,
             freed: None,
+            element: None,
         }))
     });
     let source = Event::Source { file: "program".into(), text: source.into() };

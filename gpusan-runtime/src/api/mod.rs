@@ -6,6 +6,7 @@
 #[macro_use]
 mod declare;
 
+mod arguments;
 mod call;
 mod context;
 mod control;

@@ -6,6 +6,7 @@ pub mod passthrough;
 
 use std::time::Duration;
 
+use gpusan_types::signature::KernelOutline;
 use parking_lot::{MappedMutexGuard, Mutex};
 
 use crate::abi::Description;
@@ -15,7 +16,9 @@ use crate::model::clock::Seq;
 use crate::model::leaks::ThreadRoots;
 use crate::model::suballocations::MarkKind;
 use crate::model::submit::Timing;
-use crate::model::{CallSite, CallSites, GraphExecId, HostChecks, NodeId, StreamId};
+use crate::model::{
+    CallSite, CallSites, FunctionHandle, GraphExecId, HostChecks, NodeId, StreamId,
+};
 
 pub trait Backend: Sync {
     /// Takes the back end's lock.
@@ -31,6 +34,9 @@ pub trait Backend: Sync {
         what: Result<Description>,
         call: &ApiCall,
     ) -> Result;
+
+    /// `None` for a handle that names no kernel.
+    fn outline(&'static self, function: FunctionHandle) -> Option<KernelOutline>;
 
     /// Changes what a node of an executable graph does.
     fn set_node(

@@ -1,6 +1,7 @@
 //! Reports faults, and tells the policy's [`Cascade`] what it needs to link symptoms to causes.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use gpusan_core::Kind;
 use gpusan_core::fault::{AccessMode, Fault, Gap, KernelFault, ThreadsAt};
@@ -15,7 +16,7 @@ use gpusan_core::site::DeviceSite;
 use super::clock::{Seq, Stamp};
 use super::races::{Finished, Hazard, Race, Racer};
 use super::reporter::Calls;
-use super::{CallOrigin, HostChecks};
+use super::{CallOrigin, CallSite, HostChecks};
 
 /// The most faulty operations that stay open while the program waits for none of them.
 const MOST_OPEN: usize = 1024;
@@ -26,6 +27,8 @@ pub(super) struct OpenFaults {
     open: BTreeMap<Seq, OpenOperation>,
     /// No operation up to this one is unfinished.
     finished_up_to: Seq,
+    /// For each call and kernel, an argument that did not fit.
+    mismatches: BTreeMap<(CallSite, Arc<str>), ObservationId>,
     /// The last fault of a kind that ends its launch and fails its context.
     fatal: Option<ObservationId>,
 }
@@ -50,7 +53,13 @@ impl HostChecks {
         let (allocated, freed) = id.and_then(|id| self.allocations.history(id)).unzip();
         let is_about_free = matches!(fault.kind(), Kind::UseAfterFree | Kind::InvalidFree);
         let freed = freed.flatten().filter(|_| is_about_free).cloned();
-        Calls { origin, other: None, allocated: allocated.cloned(), freed }
+        Calls {
+            origin,
+            other: None,
+            allocated: allocated.cloned(),
+            freed,
+            element: id.and_then(|id| self.element_of(id)),
+        }
     }
 
     /// Reports a fault of a call.
@@ -75,6 +84,15 @@ impl HostChecks {
         }
     }
 
+    /// The same for a wrong argument, which also explains the faults of the launches that run with it.
+    pub(super) fn report_misleading(&mut self, fault: Fault, origin: CallOrigin, targets: &[Span]) {
+        let launch = origin.launch();
+        if let Some(id) = self.reporter.report(&fault, None, &self.calls(&fault, origin), false) {
+            self.faults.cascade.refused(Turn(self.order.last_issued().0), id, targets);
+            self.faults.mismatches.extend(launch.map(|launch| (launch, id)));
+        }
+    }
+
     /// Reports a fault that a kernel met.
     pub fn report_in_kernel(&mut self, found: KernelFault, origin: CallOrigin, stamp: &Stamp) {
         // A gap in the checks has no site.
@@ -96,8 +114,10 @@ impl HostChecks {
         stamp: &Stamp,
     ) {
         self.allocations.widen_fault(&mut fault, stamp.seq);
+        let mismatch = origin.launch().and_then(|it| self.faults.mismatches.get(&it).copied());
         let (at, calls) = (threads.as_ref(), self.calls(&fault, origin));
-        let may_be_symptom = poisoned_by.is_some() || cascade::may_be_symptom(&fault, at);
+        let may_be_symptom =
+            poisoned_by.is_some() || mismatch.is_some() || cascade::may_be_symptom(&fault, at);
         let Some(id) = self.reporter.report(&fault, at, &calls, may_be_symptom) else { return };
         if policy::ends_launch(&fault) {
             self.faults.fatal = Some(id);
@@ -107,6 +127,7 @@ impl HostChecks {
         let count = at.map_or(1, |threads| threads.count);
         let occurrence = Occurrence { id, count, fault, threads, poisoned_by, object };
         self.faults.cascade.met(Turn(stamp.seq.0), occurrence);
+        mismatch.inspect(|&cause| self.faults.cascade.misled(Turn(stamp.seq.0), cause));
         let open = || OpenOperation { stamp: stamp.clone(), met: Vec::new(), last_rival: None };
         self.faults.open.entry(stamp.seq).or_insert_with(open).met.push(id);
     }

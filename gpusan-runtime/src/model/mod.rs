@@ -3,6 +3,7 @@
 //! Nothing here knows what runs the work.
 
 pub mod allocations;
+pub mod arguments;
 mod call_site;
 pub mod clock;
 pub mod command;
@@ -66,6 +67,11 @@ impl CallOrigin {
         Self { call, kernel: None }
     }
 
+    /// The call and the kernel, for a launch.
+    fn launch(&self) -> Option<(CallSite, Arc<str>)> {
+        Some((self.call.clone(), self.kernel.as_ref()?.name.clone()))
+    }
+
     fn resolve(&self) -> Operation {
         Operation { call: self.call.resolve(), kernel: self.kernel.as_ref().map(Shape::resolve) }
     }
@@ -81,6 +87,7 @@ pub struct HostChecks {
     /// Operations from before a viewer came take part in no race.
     checked_from: Seq,
     faults: faults::OpenFaults,
+    elements: arguments::ElementTypes,
     suspects: unmarked::Suspects,
     reporter: &'static Reporter,
 }
@@ -88,10 +95,12 @@ pub struct HostChecks {
 impl HostChecks {
     pub fn new(reporter: &'static Reporter, check_races: bool) -> Self {
         let (allocations, order, checked_from, faults, suspects) = Default::default();
+        let elements = Default::default();
         let races = check_races.then(Races::default);
         let (queries, signals) = Default::default();
         Self {
             allocations,
+            elements,
             order,
             races,
             queries,
@@ -168,6 +177,7 @@ impl HostChecks {
         self.allocations.suballocations.retire(oldest_unfinished);
         while let Some(id) = self.allocations.retire_next(oldest_unfinished) {
             self.faults.forget(id);
+            self.elements.remove(&id);
             self.allocations.suballocations.forget(id);
             self.suspects.forget(id);
             if let Some(races) = &mut self.races {

@@ -14,7 +14,7 @@ use gpusan_core::fault::{Fault, ThreadsAt};
 use gpusan_core::launch::LineCoverage;
 use gpusan_core::policy::cascade::{Link, ObservationId};
 use gpusan_core::policy::{self, RepeatKey, Variant};
-use gpusan_core::protocol::{Event, Message, Observation};
+use gpusan_core::protocol::{Element, Event, Message, Observation};
 use gpusan_core::site::{DeviceSite, SourceFrame, ThreadId};
 use parking_lot::Mutex;
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -33,6 +33,7 @@ pub struct Calls {
     pub other: Option<CallOrigin>,
     pub allocated: Option<CallSite>,
     pub freed: Option<CallSite>,
+    pub element: Option<Element>,
 }
 
 /// A site as the runtime knows it: the instruction, the call and the kernel that the call launched.
@@ -195,6 +196,7 @@ impl Reporter {
             other_operation: calls.other.as_ref().map(CallOrigin::resolve),
             allocated: calls.allocated.as_ref().map(CallSite::resolve),
             freed: calls.freed.as_ref().map(CallSite::resolve),
+            element: calls.element.clone(),
         })));
         Some(id)
     }

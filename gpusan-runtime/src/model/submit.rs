@@ -245,6 +245,9 @@ impl HostChecks {
                 });
                 (work.target, work.source) =
                     blocks.map_err(|why| why.with_targets(copy.to.span(copy.extent, memory)))?;
+                if let (Some(to), Some(from)) = (&work.target, &mut work.source) {
+                    self.type_copy(to, from);
+                }
             }
             Command::Fill(fill) => {
                 let block = fill.block(memory);
@@ -296,6 +299,7 @@ impl HostChecks {
         }
         let extent = Extent::linear(region.size);
         Ok(Block {
+            layout: None,
             place: Backing::Allocated { region, offset: 0 },
             pitch: Pitch::default(),
             extent,

@@ -7,7 +7,7 @@ use gpusan_core::fault::{Access, AccessMode, Fault};
 use gpusan_core::launch::Touched;
 use gpusan_core::memory::{MemoryKind, Region};
 use gpusan_core::policy::cascade::Span;
-use gpusan_core::policy::padding::{CopyHoles, is_padding};
+use gpusan_core::policy::padding::{CopyHoles, ElementLayout, is_padding};
 use gpusan_core::ranges::RangeSet;
 
 use super::allocations::{Allocations, Backing};
@@ -85,7 +85,7 @@ impl Side {
             Ok(Backing::Allocated { region, .. }) if region.kind == MemoryKind::DeviceHeap => {
                 Err(heap_is_closed())
             }
-            Ok(place) => Ok(Block { place, pitch: self.pitch, extent }),
+            Ok(place) => Ok(Block { place, pitch: self.pitch, extent, layout: None }),
             Err(fault) => Err(Refusal::fault(Code::CUDA_ERROR_INVALID_VALUE, fault)),
         }
     }
@@ -201,6 +201,8 @@ pub struct Block {
     pub place: Backing,
     pub pitch: Pitch,
     pub extent: Extent,
+    /// For the source of a copy, whose rows are then whole elements.
+    pub layout: Option<ElementLayout>,
 }
 
 impl Block {
@@ -285,7 +287,10 @@ impl Block {
             object: self.region()?.object(),
             copied,
             unwritten: holes.total(),
-            is_padding: is_padding(&CopyHoles { holes: &packed, copied, widest_store }, None),
+            is_padding: is_padding(
+                &CopyHoles { holes: &packed, copied, widest_store },
+                self.layout.as_ref(),
+            ),
             pattern: holes.pattern(),
         })
     }

@@ -5,10 +5,11 @@ mod generated;
 mod inputs;
 mod options;
 pub mod real;
+mod signatures;
 
 use std::ffi::CString;
 use std::path::Path;
-use std::sync::OnceLock;
+use std::sync::{Arc, OnceLock};
 
 use gpusan_core::protocol::{Event, Settings};
 use parking_lot::Mutex;
@@ -70,6 +71,8 @@ pub struct Nvrtc {
     pub programs: Mutex<FxHashMap<usize, Box<Program>>>,
     real: OnceLock<Result<Real, String>>,
     sent_sources: Mutex<FxHashSet<String>>,
+    /// By the note in their PTX.
+    kept_sources: Mutex<FxHashMap<String, Arc<signatures::KeptSource>>>,
 }
 
 const NO_COMPILER: &str =
@@ -94,21 +97,8 @@ impl Nvrtc {
         let source = pinned.as_ref().unwrap_or(source);
         let toolkit_includes = options::toolkit_includes(library);
         let options = options::rewrite(given, settings.deep, &toolkit_includes);
-        let folder = settings.cache.as_deref();
-        let entry = folder.and_then(|it| cache::Entry::new(it, library, source, &options.all));
-        let output = match entry.as_ref().and_then(cache::Entry::read) {
-            Some(output) => output,
-            None => {
-                let real = self.real(settings)?;
-                let (output, inputs) = Inputs::of(|| real.compile(source, &options.all));
-                let may_keep = real.shows_inputs && output.status == Status::SUCCESS.0;
-                if let Some((entry, inputs)) = entry.zip(inputs).filter(|_| may_keep) {
-                    entry.write(&inputs, &output);
-                }
-                output
-            }
-        };
-        let ptx = rename_files(&output.ptx, source, |file, text| {
+        let output = self.run_cached(source, &options.all, None, settings)?;
+        let mut ptx = rename_files(&output.ptx, source, |file, text| {
             if self.sent_sources.lock().insert(file.to_owned()) {
                 reporter.send(Event::Source {
                     file: file.to_owned(),
@@ -116,6 +106,9 @@ impl Nvrtc {
                 });
             }
         });
+        if output.status == Status::SUCCESS.0 && !ptx.is_empty() {
+            ptx += &self.notes_on(source, &options.all, settings);
+        }
         let c_string = |text: String| CString::new(text).unwrap_or_default();
         let compiled = Compiled {
             log: c_string(output.log),
@@ -125,11 +118,40 @@ impl Nvrtc {
         };
         Ok((Status(output.status), compiled))
     }
+
+    /// With `digest`, what that makes of the PTX is given and kept in its place.
+    fn run_cached(
+        &self,
+        source: &Source,
+        options: &[String],
+        digest: Option<&dyn Fn(&str) -> String>,
+        settings: &Settings,
+    ) -> Result<Output, &str> {
+        let library = settings.nvrtc.as_deref().ok_or(NO_COMPILER)?;
+        let key = [options, digest.map(|_| "signatures".to_owned()).as_slice()].concat();
+        let entry =
+            settings.cache.as_ref().and_then(|it| cache::Entry::new(it, library, source, &key));
+        if let Some(output) = entry.as_ref().and_then(cache::Entry::read) {
+            return Ok(output);
+        }
+        let real = self.real(settings)?;
+        let (mut output, inputs) = Inputs::of(|| real.compile(source, options));
+        if let Some(digest) = digest {
+            output.ptx = digest(&output.ptx);
+        }
+        let may_keep = real.shows_inputs && output.status == Status::SUCCESS.0;
+        if let Some((entry, inputs)) = entry.zip(inputs).filter(|_| may_keep) {
+            entry.write(&inputs, &output);
+        }
+        Ok(output)
+    }
 }
 
 /// Gives the line table's entries for the source's strings names that tell their texts apart.
 fn rename_files(ptx: &str, source: &Source, mut announce: impl FnMut(&str, &CString)) -> String {
     let here = std::env::current_dir().unwrap_or_default();
+    // Paths are compared as text, which is how the line table is read.
+    let here = std::path::PathBuf::from(&*here.to_string_lossy());
     let main = Path::new(source.main.name.to_str().unwrap_or_default());
     let folders = [here.clone(), here.join(main.parent().unwrap_or(main))];
     let mut renamed = String::with_capacity(ptx.len() + 256);
@@ -137,7 +159,7 @@ fn rename_files(ptx: &str, source: &Source, mut announce: impl FnMut(&str, &CStr
         let entry = line.trim_start().starts_with(".file").then(|| line.split_once('"')).flatten();
         let entry = entry.and_then(|(head, rest)| Some((head, rest.rsplit_once('"')?)));
         let known = entry.and_then(|(head, (path, tail))| {
-            let path = here.join(unescape(path));
+            let path = here.join(gpusan_ptx::unescape(path));
             let is_named = |text: &&NamedText| {
                 folders.iter().any(|folder| folder.join(&*text.name.to_string_lossy()) == path)
             };
@@ -155,23 +177,6 @@ fn rename_files(ptx: &str, source: &Source, mut announce: impl FnMut(&str, &CStr
         renamed.extend([head, "\"", &file, "\"", tail]);
     }
     renamed
-}
-
-/// Reads a string of the line table, in which odd bytes are written as in C.
-fn unescape(text: &str) -> std::ffi::OsString {
-    let (mut bytes, mut rest) = (Vec::new(), text.as_bytes());
-    while let [first, after @ ..] = rest {
-        let (byte, after) = match (first, after) {
-            (b'\\', [a @ b'0'..=b'3', b @ b'0'..=b'7', c @ b'0'..=b'7', after @ ..]) => {
-                ((a - b'0') << 6 | (b - b'0') << 3 | (c - b'0'), after)
-            }
-            (b'\\', [escaped, after @ ..]) => (*escaped, after),
-            _ => (*first, after),
-        };
-        bytes.push(byte);
-        rest = after;
-    }
-    std::os::unix::ffi::OsStringExt::from_vec(bytes)
 }
 
 #[cfg(test)]

@@ -86,6 +86,13 @@ unsafe fn describe(info: &libc::dl_phdr_info) -> LoadedModule {
     }
 }
 
+/// The file whose code lies at an address, and the address that its debug info gives that code.
+pub fn locate_code(address: usize) -> Option<(PathBuf, u64)> {
+    let mut modules = loaded_modules().into_iter();
+    let module = modules.find(|module| module.code.iter().any(|code| code.contains(&address)))?;
+    Some((module.path, (address - module.bias) as u64))
+}
+
 /// The file whose code or data lies at an address.
 pub fn module_holding(address: usize) -> Option<PathBuf> {
     // SAFETY: `dladdr` fills the zeroed description, with a terminated name.

@@ -68,6 +68,8 @@ impl Entry {
         inputs.0.retain(|argument| !argument.as_bytes().starts_with(b"-I"));
 
         let mut key = Key::default();
+        // PTX is kept with the comments that this version adds to it.
+        key.add(env!("CARGO_PKG_VERSION").as_bytes());
         key.add_compiler(&nvcc())?;
         // Line tables name files by their whole paths.
         key.add(env::current_dir().ok()?.as_os_str().as_bytes());

@@ -8,12 +8,14 @@ pub use arguments::Arguments;
 pub use words::{APPENDED_VARIABLE, PREPENDED_VARIABLE};
 
 use std::env;
+use std::fs::File;
+use std::io::Write;
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
 
 use serde::{Deserialize, Serialize};
 
-use self::arguments::{DEVICE_DEBUG, LINE_INFO};
+use self::arguments::{DEVICE_DEBUG, LINE_INFO, OUTPUT, OUTPUT_FOLDER, PTX};
 use self::cache::Entry;
 use crate::error::{Doing, Exit, Result};
 use crate::{files, process};
@@ -58,16 +60,42 @@ impl Wrapper {
         if entry.as_ref().and_then(Entry::restore).is_some() {
             return Ok(Exit::CLEAN);
         }
+        // This comes first, so that other files which both calls write end as the user asked.
+        let signatures = self.signatures(&arguments);
         let mut nvcc = self.nvcc();
         for folder in &self.libraries {
             nvcc.arg("-L").arg(folder);
         }
         let status = process::tie_to_this_thread(nvcc.args(arguments.0)).status();
         let status = status.doing("run", &self.real)?;
+        if let Some((output, notes)) = signatures.filter(|_| status.success())
+            && output.is_file()
+        {
+            let file = File::options().append(true).open(&output);
+            file.and_then(|mut file| file.write_all(notes.as_bytes())).doing("write", &output)?;
+        }
         if let Some(entry) = entry.filter(|_| status.success()) {
             entry.store();
         }
         Ok(status.into())
+    }
+
+    /// For a call that makes PTX: that file, and the comments that give its kernels' types.
+    ///
+    /// They come from a second compilation, which cannot wait for a launch: the sources may be gone.
+    fn signatures(&self, arguments: &Arguments) -> Option<(PathBuf, String)> {
+        let output =
+            arguments.source().filter(|_| arguments.has(PTX)).and(arguments.output("ptx"))?;
+        let folder = tempfile::tempdir().ok()?;
+        let (mut second, debug_ptx) = (arguments.clone(), folder.path().join("debug.ptx"));
+        second.add_lines(DEVICE_DEBUG[0]);
+        second.take(OUTPUT);
+        second.take(OUTPUT_FOLDER);
+        let mut nvcc = self.nvcc();
+        nvcc.args(second.0).arg(OUTPUT[0]).arg(&debug_ptx).stdin(Stdio::null());
+        process::tie_to_this_thread(&mut nvcc).output().ok()?;
+        let text = files::read_text(&debug_ptx).ok()?;
+        Some((output, gpusan_types::signature_notes(&text)))
     }
 
     /// Whether nvcc would parse as C++17 what GCC, from version 16 on, preprocesses as C++20.

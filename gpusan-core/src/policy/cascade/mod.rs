@@ -106,6 +106,8 @@ struct Open {
     traffic: Traffic,
     /// The stream races that it takes part in, each with its allocation.
     races: Vec<(AllocationId, ObservationId)>,
+    /// An argument of the launch that does not fit its kernel.
+    mismatch: Option<ObservationId>,
 }
 
 #[derive(Default)]
@@ -143,6 +145,11 @@ impl Cascade {
         targets.iter().for_each(|span| self.holes.add(turn, span, cause));
     }
 
+    /// A launch had a wrong argument, from which any of its faults may follow.
+    pub fn misled(&mut self, turn: Turn, cause: ObservationId) {
+        self.open.entry(turn).or_default().mismatch = Some(cause);
+    }
+
     /// One side of a stream race on `allocation`. If it is the reader, what it `wrote` may have
     /// holes only because it came first.
     pub fn raced(
@@ -177,6 +184,7 @@ impl Cascade {
                 let races = open.races.iter().filter(|(raced, _)| *raced == unwritten.allocation);
                 add_causes(&mut causes, races.map(|&(_, race)| race));
             }
+            add_causes(&mut causes, open.mismatch);
             causes.remove(&symptom.id);
             let (count, causes) = (symptom.count, Vec::from_iter(causes));
             (!causes.is_empty()).then_some(Link { symptom: symptom.id, count, causes })

@@ -84,7 +84,7 @@ impl<'a> LineTable<'a> {
 }
 
 /// Undoes the escapes that compilers write in paths: `\\`, `\"` and octal bytes.
-fn unescape(text: &str) -> String {
+pub fn unescape(text: &str) -> String {
     let (mut bytes, mut rest) = (Vec::new(), text.as_bytes());
     loop {
         let (byte, length) = match *rest {

@@ -17,8 +17,9 @@ mod scope;
 use rustc_hash::FxHashMap;
 
 use self::lexer::{Cursor, Token};
+pub use self::lines::unescape;
 pub use self::outline::Outline;
-use crate::syntax::ir::{FunctionId, Linkage, Module, Symbol};
+use crate::syntax::ir::{FunctionId, Linkage, Module, NOTE_PREFIX, Symbol};
 use crate::syntax::limits;
 
 /// Why a text is not PTX.
@@ -61,7 +62,10 @@ impl<'a> Parser<'a> {
             let message = format!("the module is larger than {} MiB", limits::TEXT_BYTES >> 20);
             return Err(ParseError { line: 1, message });
         }
-        Ok(Self::at(Cursor::at_line(text, 1)))
+        let last = text.lines().rev().take_while(|line| line.is_empty() || line.starts_with("//"));
+        let notes = last.filter_map(|line| Some(line.strip_prefix(NOTE_PREFIX)?.into())).collect();
+        let module = Module { notes, ..Module::default() };
+        Ok(Self { module, ..Self::at(Cursor::at_line(text, 1)) })
     }
 
     fn at(cursor: Cursor<'a>) -> Self {

@@ -31,6 +31,7 @@ use std::ops::{Deref, DerefMut};
 use std::time::Duration;
 
 use gpusan_core::protocol::Settings;
+use gpusan_types::signature::{KernelCode, KernelOutline};
 use parking_lot::{Condvar, MappedMutexGuard, Mutex, MutexGuard};
 
 use self::handles::Table;
@@ -154,6 +155,13 @@ impl Backend for Device {
         let command = driver.command(what?, Some(stream.context));
         let command = command.inspect_err(|_| _ = driver.forbid_if_captured(stream))?;
         driver.submit(stream, command, site, timing)
+    }
+
+    fn outline(&'static self, function: FunctionHandle) -> Option<KernelOutline> {
+        let state = self.state.lock();
+        let source = &state.functions.get(function).ok()?.kernel.source;
+        let code = KernelCode::Ptx(source.code.clone(), source.id);
+        Some(KernelOutline { name: source.name.clone(), code })
     }
 
     fn set_node(

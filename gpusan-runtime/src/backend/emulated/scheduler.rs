@@ -209,7 +209,7 @@ fn perform(device: &'static Device, job: &Job, failure: Option<Code>) -> Ran {
                     (&device.lock().host, Access { mode, bytes: extent.span(side.pitch) });
                 let place =
                     host.allocations.place_as_of(job.stamp.seq, side.address, access, false);
-                Ok(Block { place: place?, pitch: side.pitch, extent })
+                Ok(Block { place: place?, pitch: side.pitch, extent, layout: None })
             };
             (ran.touched, ran.fault) = routine::run(&**work, &locate);
             return ran;

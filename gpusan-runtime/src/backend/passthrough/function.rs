@@ -4,7 +4,10 @@ use std::sync::Arc;
 
 use gpusan_core::fault::Gap;
 use gpusan_core::launch::{KernelParameter, ParameterType};
+use gpusan_types::signature::{KernelCode, KernelOutline};
 
+use super::Card;
+use super::context::current;
 use super::module::Named;
 use super::private::enter;
 use super::real::{self, get};
@@ -40,6 +43,15 @@ pub struct Checked {
     pub registers: u32,
 }
 
+impl Card {
+    /// Whether the kernel was loaded as the CUDA runtime loads its own.
+    pub fn is_from_library(&self, function: FunctionHandle) -> bool {
+        let modules = &self.lock().modules;
+        let loaded = modules.name(function).ok().and_then(|named| modules.loaded.get(&named.owner));
+        loaded.is_none_or(|loaded| loaded.context.is_none())
+    }
+}
+
 impl Forwarder<'_> {
     /// The kernel that a handle names. The lock is let go while its PTX is first read.
     pub(super) fn function(
@@ -52,6 +64,18 @@ impl Forwarder<'_> {
             self.context(context)?.functions.entry(handle).or_insert(function);
         }
         Ok(self.context(context)?.functions.get_mut(&handle).expect("it was just added"))
+    }
+
+    /// Unlike [`Self::function`], it places nothing on the device, and so may be asked in a capture.
+    pub(super) fn outline(&mut self, function: FunctionHandle) -> Option<KernelOutline> {
+        let Named { owner, name, .. } = self.modules.name(function).ok()?;
+        let (image, arch) =
+            (self.modules.image(owner), self.context(current().ok()?).ok()?.private.arch);
+        let parsed = self.unlocked(|| image.as_deref()?.parsed(arch).ok()?);
+        let ptx =
+            parsed.and_then(|it| Some(KernelCode::Ptx(it.code.clone(), *it.kernels.get(&*name)?)));
+        let sizes = || Some(layout_from_driver(function)?.iter().map(|own| own.size).collect());
+        Some(KernelOutline { code: ptx.or_else(|| sizes().map(KernelCode::Machine))?, name })
     }
 
     fn describe(&mut self, given: FunctionHandle, context: ContextId) -> Result<CardFunction> {

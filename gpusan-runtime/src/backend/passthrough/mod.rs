@@ -33,6 +33,7 @@ use std::time::Duration;
 use gpusan_core::fault::{Fault, Gap};
 use gpusan_core::protocol::Settings;
 use gpusan_gpu::StopFlag;
+use gpusan_types::signature::KernelOutline;
 use parking_lot::{MappedMutexGuard, Mutex, MutexGuard};
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -46,7 +47,9 @@ use crate::model::leaks::ThreadRoots;
 use crate::model::reporter::Reporter;
 use crate::model::suballocations::MarkKind;
 use crate::model::submit::Timing;
-use crate::model::{CallOrigin, CallSite, ContextId, GraphExecId, HostChecks, NodeId, StreamId};
+use crate::model::{
+    CallOrigin, CallSite, ContextId, FunctionHandle, GraphExecId, HostChecks, NodeId, StreamId,
+};
 
 pub struct Card {
     state: Mutex<CardState>,
@@ -165,6 +168,10 @@ impl Backend for Card {
         call: &ApiCall,
     ) -> Result {
         self.give_work(stream, call, |stream, by| self.submit_call(stream, timing, what, call, by))
+    }
+
+    fn outline(&'static self, function: FunctionHandle) -> Option<KernelOutline> {
+        self.forwarder(None).outline(function)
     }
 
     fn set_node(
