@@ -100,28 +100,18 @@ fn element_misfit(element: &LaunchType, pointee: &LaunchType) -> Option<Misfit> 
         return None;
     }
     let (passed, declared) = (element.innermost(), pointee.innermost());
-    let (small, large) = (passed.size.min(declared.size), passed.size.max(declared.size));
-    let fits = match (passed.is_number(), declared.is_number()) {
-        (false, false) if small == large => return field_misfit(passed, declared),
-        // One may hold several of the other, unless both are known and differ.
-        (false, false) => {
-            let (inner, outer) =
-                if passed.size == small { (passed, declared) } else { (declared, passed) };
-            let is_inner_part = |member: &super::Member| member.of.innermost().size == small;
-            let holds_it = match &outer.form {
-                Form::Struct(members) => members.iter().all(is_inner_part),
-                _ => true,
-            };
-            large.is_multiple_of(small) && (holds_it || inner.form == Form::Opaque)
-        }
-        (true, true) if element.is_number() && pointee.is_number() => {
-            are_alike(passed, declared) || is_half(passed) && !is_float(declared)
-        }
-        (true, _) if element.is_number() || !declared.is_number() => {
-            may_be_made_of(pointee, passed)
-        }
-        (true, _) => may_be_made_of(pointee, passed) || may_be_made_of(element, declared),
-        (false, true) => may_be_made_of(element, declared) || is_copied_as(element, pointee),
+    let (small, large) = (element.size.min(pointee.size), element.size.max(pointee.size));
+    let fits = match (element.is_number(), pointee.is_number()) {
+        (true, true) => are_alike(element, pointee) || is_half(element) && !is_float(pointee),
+        (true, false) => may_be_made_of(pointee, element),
+        (false, true) => may_be_made_of(element, pointee),
+        _ if !large.is_multiple_of(small) => false,
+        // Kernels move whole structs as vectors such as `float4`, whatever they hold.
+        _ if declared.is_number() => !passed.is_number() || may_be_made_of(pointee, passed),
+        _ if small == large => return field_misfit(element, pointee),
+        _ if passed.is_number() => may_be_made_of(pointee, passed),
+        _ if element.size == small => may_hold_several(pointee, element),
+        _ => may_hold_several(element, pointee),
     };
     (!fits).then_some(Misfit::Element { passed: element.size, declared: pointee.size })
 }
@@ -130,9 +120,10 @@ fn is_half(number: &LaunchType) -> bool {
     is_float(number) && number.size == 2
 }
 
-/// Kernels move whole structs as vectors such as `float4`, whatever they hold.
-fn is_copied_as(element: &LaunchType, pointee: &LaunchType) -> bool {
-    !pointee.is_number() && element.size.is_multiple_of(pointee.size)
+/// For two structs, of which the size of `outer` is a multiple of the other's.
+fn may_hold_several(outer: &LaunchType, inner: &LaunchType) -> bool {
+    let Form::Struct(members) = &outer.form else { return true };
+    inner.form == Form::Opaque || members.iter().all(|it| it.of.innermost().size == inner.size)
 }
 
 /// Whether a buffer of this number may stand for one of `whole`.
@@ -192,7 +183,6 @@ fn fields_agree(one: &FlatField, other: &FlatField) -> bool {
 pub fn element_layout(element: &LaunchType, pointee: Option<&LaunchType>) -> Option<ElementLayout> {
     let own = element.layout().filter(|_| !element.is_bytes());
     let Some(pointee) = pointee.filter(|pointee| !pointee.is_bytes() && pointee.size > 0) else {
-        // Numbers behind a `void *` may be anything, but are most likely what Rust says.
         return own;
     };
     let is_struct = |of: &LaunchType| !of.innermost().is_number();
@@ -278,7 +268,7 @@ mod tests {
             "f32* for __half*, f16* for float*, f64* for f32[4]*, i32* for bool*",
         );
         assert_all("Element", "a:f32 b:f32 c:f32* for a:f32 b:f32 c:f32 d:u32*");
-        assert_all("Element", "a:f32 b:f32* for a:f64 b:f64*, f64[2]* for f32[2]*");
+        assert_all("Element", "a:f32 b:f32* for a:f64 b:f64*, f64[2]* for f32[2]*, f32[3]* for f32[4]*");
         assert_all("Field {", "a:f32 n:i32 for n:i32 a:f32, a:u32 b:u8 for b:u8 a:u32");
         assert_all("Field {", "a:f64 n:u32* for a:f64 n:u64*, a:f64 n:u32 for a:f64 n:u32 m:u32");
         assert_all("FieldOrder", "rows:u32 columns:u32 for columns:u32 rows:u32");

@@ -96,7 +96,7 @@ fn plain_types(code: &KernelCode) -> Vec<LaunchType> {
     let types = module.parameter_layout(kernel).into_iter().map(|(variable, bytes)| {
         let (element, size) = (module.variables[variable].element, bytes.end - bytes.start);
         let (letter, form) = match element {
-            _ if size != element.bytes().into() => return opaque(size),
+            _ if size != u64::from(element.bytes()) => return opaque(size),
             Type::F32 | Type::F64 => ('f', Form::Float),
             // Compilers declare signed integers and pointers so too.
             Type::U8 | Type::U16 | Type::U32 | Type::U64 => {

@@ -32,7 +32,7 @@ macro_rules! modules {
     )*};
 }
 
-modules!(bounds calls idioms init kinds language libraries lifetime ordering races streams sync waits);
+modules!(arguments bounds calls idioms init kinds language libraries lifetime ordering races streams sync waits);
 
 #[test]
 fn a_spin_is_found_whatever_it_counts() {

@@ -125,7 +125,7 @@ macro_rules! modules {
     };
 }
 
-modules!(bounds calls idioms init kinds language libraries lifetime ordering races streams sync waits);
+modules!(arguments bounds calls idioms init kinds language libraries lifetime ordering races streams sync waits);
 
 #[test]
 #[should_panic = "kinds::data_race: no longer differs by `missed data-race`"]

@@ -3,6 +3,7 @@
 mod attach;
 mod attribute;
 mod benchmarks;
+mod bindings;
 mod builds;
 mod cases;
 mod configuration;

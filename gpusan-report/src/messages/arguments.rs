@@ -48,7 +48,7 @@ fn explain(wording: Wording, misfit: &Misfit) -> Wording {
         }
         Misfit::Size { passed, declared } => wording
             .note(format!("it has {}, and the parameter {declared}", bytes(passed)))
-            .help(format!("{CONVERT}, and a struct needs `#[repr(C)]`")),
+            .help("give the argument the parameter's type; for a struct, that takes `#[repr(C)]`"),
         Misfit::Narrowed { value, is_kept } => {
             let outcome = if *is_kept { "fits this time" } else { "does not fit" };
             let note = format!("the kernel gets only its low bytes, in which {value} {outcome}");
