@@ -1,5 +1,7 @@
 //! What went wrong, as plain values. `gpusan-report` puts them into words.
 
+use std::ops::Range;
+
 use serde::{Deserialize, Serialize};
 
 use crate::Kind;
@@ -95,6 +97,21 @@ pub enum Missing {
     GridOrder,
     /// The `cp.async` was not waited for.
     AsyncWait,
+    /// The accesses are ordered, but the later one reads through the read-only cache.
+    OrdinaryLoad,
+}
+
+/// Why a data race may do no harm. The policy decides whether that makes it a warning.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub enum Leeway {
+    /// Both are stores of one value.
+    SameValue,
+    /// The data is `volatile`, and a flag or lock without a fence lies between the accesses.
+    VolatileBehindFlag,
+    /// The data is `volatile`, lies in global memory and is not updated in place.
+    VolatileInGlobalMemory,
+    /// A thread read the data and then set a flag without a fence, and the writer saw that flag.
+    ReadBeforeFlag,
 }
 
 /// Another place in the kernel that takes part in a fault.
@@ -167,6 +184,14 @@ pub enum Fault {
         object: Object,
         offset: i64,
     },
+    /// An access outside the `array` that its pointer came from. Both that and `offset` count from the
+    /// start of the frame, which holds other arrays too.
+    OutOfLocalArray {
+        access: Access,
+        frame: Object,
+        array: Range<u64>,
+        offset: i64,
+    },
     UseAfterFree {
         access: Access,
         object: Object,
@@ -221,8 +246,9 @@ pub enum Fault {
         other_access: Access,
         other: ThreadsAt,
         missing: Missing,
-        /// Both are stores of one value, which is only a warning.
-        same_value: bool,
+        leeway: Option<Leeway>,
+        /// One side loads a value that decides whether its thread comes to a barrier.
+        steers_barrier: bool,
     },
     /// Sited at the later call. A free counts as a write.
     StreamRace {
@@ -262,7 +288,7 @@ pub enum Fault {
 impl Fault {
     pub fn kind(&self) -> Kind {
         match self {
-            Fault::OutOfBounds { .. } => Kind::OutOfBounds,
+            Fault::OutOfBounds { .. } | Fault::OutOfLocalArray { .. } => Kind::OutOfBounds,
             Fault::UseAfterFree { .. } => Kind::UseAfterFree,
             Fault::Misaligned { .. } => Kind::Misaligned,
             Fault::InvalidAddress { .. } => Kind::InvalidAddress,
@@ -287,6 +313,7 @@ impl Fault {
     pub fn object(&self) -> Option<&Object> {
         match self {
             Fault::OutOfBounds { object, .. }
+            | Fault::OutOfLocalArray { frame: object, .. }
             | Fault::UseAfterFree { object, .. }
             | Fault::Leak { object }
             | Fault::UninitializedCopy { object, .. }

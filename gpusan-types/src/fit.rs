@@ -268,7 +268,10 @@ mod tests {
             "f32* for __half*, f16* for float*, f64* for f32[4]*, i32* for bool*",
         );
         assert_all("Element", "a:f32 b:f32 c:f32* for a:f32 b:f32 c:f32 d:u32*");
-        assert_all("Element", "a:f32 b:f32* for a:f64 b:f64*, f64[2]* for f32[2]*, f32[3]* for f32[4]*");
+        assert_all(
+            "Element",
+            "a:f32 b:f32* for a:f64 b:f64*, f64[2]* for f32[2]*, f32[3]* for f32[4]*",
+        );
         assert_all("Field {", "a:f32 n:i32 for n:i32 a:f32, a:u32 b:u8 for b:u8 a:u32");
         assert_all("Field {", "a:f64 n:u32* for a:f64 n:u64*, a:f64 n:u32 for a:f64 n:u32 m:u32");
         assert_all("FieldOrder", "rows:u32 columns:u32 for columns:u32 rows:u32");

@@ -1,7 +1,7 @@
 //! When two faults are one.
 
 use super::severity;
-use crate::fault::{AccessMode, Fault, Gap};
+use crate::fault::{AccessMode, Fault, Gap, Leeway, Missing};
 use crate::{Kind, Severity};
 
 /// Faults with one key are repeats of each other, and end as one finding.
@@ -58,6 +58,7 @@ pub struct Variant {
 enum Detail {
     None,
     Mode(AccessMode),
+    Race { missing: Missing, leeway: Option<Leeway> },
     Code(String),
     Argument(usize),
     Gap(Gap),
@@ -67,9 +68,11 @@ impl Variant {
     pub fn of(fault: &Fault) -> Self {
         let detail = match fault {
             Fault::OutOfBounds { access, .. }
+            | Fault::OutOfLocalArray { access, .. }
             | Fault::UseAfterFree { access, .. }
             | Fault::Misaligned { access, .. }
             | Fault::InvalidAddress { access, .. } => Detail::Mode(access.mode),
+            &Fault::DataRace { missing, leeway, .. } => Detail::Race { missing, leeway },
             Fault::ApiError { error, .. } => Detail::Code(error.clone()),
             Fault::ArgumentMismatch(mismatch) => Detail::Argument(mismatch.index),
             Fault::Unchecked(gap) => Detail::Gap(gap.clone()),

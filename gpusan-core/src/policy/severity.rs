@@ -1,6 +1,7 @@
 //! An error can harm the result on some card. A warning cannot, or is beyond the user's reach.
 
-use crate::fault::{AccessMode, Fault, Gap, Missing};
+use crate::fault::{Fault, Gap, Leeway};
+use crate::memory::MemoryKind;
 use crate::mismatch::Misfit;
 use crate::{Kind, Severity};
 
@@ -8,7 +9,7 @@ use crate::{Kind, Severity};
 pub fn severity(fault: &Fault) -> Severity {
     let is_tolerated = match fault {
         Fault::UninitializedCopy { is_padding, .. } => *is_padding,
-        Fault::DataRace { same_value, .. } => *same_value,
+        Fault::DataRace { leeway, .. } => leeway.is_some_and(|it| it != Leeway::ReadBeforeFlag),
         Fault::ArgumentMismatch(mismatch) => matches!(
             mismatch.misfit,
             Misfit::Narrowed { is_kept: true, .. } | Misfit::FieldOrder { .. }
@@ -28,11 +29,11 @@ pub fn severity(fault: &Fault) -> Severity {
 
 /// Whether the fault is only a warning in a kernel whose every line is the CUDA toolkit's.
 ///
-/// That holds for a read and a write that a flag orders without a fence. CUB's in-place selections
-/// store over what other blocks have read once those have said so, and users cannot change that.
+/// CUB's in-place selections store over what other blocks have read, once those have said so by a flag
+/// with no fence. Users cannot add the fence. Any other race there, as between an input and an output
+/// that overlap, stays an error.
 pub fn is_tolerated_in_toolkit(fault: &Fault) -> bool {
-    matches!(fault, Fault::DataRace { access, other_access, missing: Missing::Fence, .. }
-        if access.mode == AccessMode::Read || other_access.mode == AccessMode::Read)
+    matches!(fault, Fault::DataRace { leeway: Some(Leeway::ReadBeforeFlag), .. })
 }
 
 /// Whether the fault is only a warning at a launch that a dependency makes.
@@ -45,6 +46,17 @@ pub fn is_tolerated_in_dependency(fault: &Fault) -> bool {
 /// Whether a kernel stops at this fault, after which its context runs nothing more.
 pub fn ends_launch(fault: &Fault) -> bool {
     matches!(fault.kind(), Kind::DeviceAssert | Kind::Deadlock) || is_own_failure(fault)
+}
+
+/// Whether the fault is a use of a kernel's own unwritten variables or shared memory, which is only a
+/// warning in a kernel whose every line is the CUDA toolkit's.
+///
+/// CUB and Thrust compute on the unused part of a short tile, and drop those results later, where no
+/// check can follow. Users cannot write that memory. Their own unwritten buffers are still errors.
+pub fn is_toolkits_own_scratch(fault: &Fault) -> bool {
+    use MemoryKind::{DynamicShared, Local, Shared};
+    matches!(fault, Fault::UninitializedUse { object, .. }
+        if object.as_ref().is_none_or(|own| matches!(own.kind, Shared | DynamicShared | Local)))
 }
 
 /// Whether gpusan itself left work undone, which even a dormant program must be told.

@@ -23,9 +23,15 @@ pub struct LoweredAccess {
     pub class: AccessClass,
     /// A non-plain read whose value is used. It synchronises with the release that wrote the value.
     pub observes: bool,
+    /// Its value makes no thread wait, so it does not synchronise after all.
+    pub is_ignored: bool,
     pub releases: bool,
     /// Half of a load and store that update one address, where an atomic was probably meant.
     pub in_place: bool,
+    /// A load through the read-only cache, which need not see what this launch has stored.
+    pub is_read_only: bool,
+    /// It is to a field of a word, and what the field held does not matter to it.
+    pub is_blind: bool,
     /// The first operation that makes this access for the same source line.
     pub site: Pc,
 }
@@ -33,7 +39,7 @@ pub struct LoweredAccess {
 impl LoweredAccess {
     /// A generic access at `base` that orders nothing.
     pub fn plain(base: Value, tag: Slot, size: u8, class: AccessClass, site: Pc) -> Self {
-        let (in_frame, observes, releases, in_place) = Default::default();
+        let (in_frame, observes, is_ignored, releases, in_place, is_read_only) = Default::default();
         Self {
             base,
             offset: 0,
@@ -43,8 +49,11 @@ impl LoweredAccess {
             size,
             class,
             observes,
+            is_ignored,
             releases,
             in_place,
+            is_read_only,
+            is_blind: false,
             site,
         }
     }
@@ -57,6 +66,14 @@ pub struct Transfer {
     pub parts: Vec<Option<Value>>,
 }
 
+/// A load of a word, of which the checks see only one field.
+pub struct FieldLoad {
+    pub transfer: Transfer,
+    pub word: Value,
+    pub word_size: u8,
+}
+
+/// If `access` is narrower than `ty`, it is the field that the checks see of the word round it.
 pub struct Atomic {
     pub access: LoweredAccess,
     pub update: Update,

@@ -16,6 +16,7 @@ use gpusan_ptx::ir::{FunctionId, LocationId, Module, VariableId};
 pub use self::access::*;
 pub use self::op::*;
 pub use self::value::*;
+use crate::address::Tag;
 use crate::alu::Vectors;
 use crate::registers::{Row, Slot};
 
@@ -97,10 +98,23 @@ pub struct LoweredFunction {
 pub struct FrameLayout {
     /// The bytes that pointers may reach.
     pub variable_bytes: u32,
+    /// The objects among those bytes, in order, if there are several.
+    pub arrays: Vec<Range<u32>>,
     pub bytes: u32,
     pub alignment: u32,
     pub parameters: Vec<Range<u32>>,
     pub results: Vec<Range<u32>>,
+}
+
+impl FrameLayout {
+    /// The array that holds the byte at an offset, and the one that ends there. A pointer to that
+    /// place may be meant for either.
+    pub fn arrays_at(&self, offset: u32) -> Option<Range<u32>> {
+        let first = self.arrays.partition_point(|array| array.end < offset);
+        let after = self.arrays.partition_point(|array| array.start <= offset);
+        let arrays = self.arrays.get(first..after)?;
+        Some(arrays.first()?.start..arrays.last()?.end)
+    }
 }
 
 /// Shared variables lie apart, so that an overrun without a known root still lands in nothing.
@@ -124,6 +138,17 @@ pub struct Traits {
     pub communicates: bool,
     /// It uses the shared memory that a card sets aside for cooperative groups.
     pub uses_reserved_shared: bool,
+    /// It has a `volatile` access or a relaxed store, and so may raise a flag with no fence.
+    pub may_skip_fences: bool,
+    /// It uses the value of a poll, of a relaxed load or of an atomic.
+    pub listens: bool,
+}
+
+impl Traits {
+    /// Whether the race check follows signals that have no fence.
+    pub fn has_bare_signals(self) -> bool {
+        self.may_skip_fences && self.listens
+    }
 }
 
 /// A value that is the same for all threads of a launch.
@@ -148,8 +173,8 @@ pub enum LaunchConstant {
     GridWorkspace {
         shift: u32,
     },
-    /// The tag of the sum of these roots.
-    Tag(Vec<Root>),
+    /// The sum of a tag and those of these roots.
+    Tag(Tag, Vec<Root>),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

@@ -56,6 +56,9 @@ impl OpKind {
         match self {
             OpKind::Load(transfer) => transfer.access.observes,
             OpKind::Atomic(atomic) => atomic.access.observes,
+            OpKind::Rare(rare) => {
+                matches!(&**rare, Rare::LoadField(load) if load.transfer.access.observes)
+            }
             _ => false,
         }
     }
@@ -93,6 +96,9 @@ pub enum Rare {
         shift: u32,
         is_loop_state: bool,
     },
+    /// Reports the lanes at which this access would be misaligned. Narrower ones make it.
+    CheckAlignment(LoweredAccess),
+    LoadField(Box<super::FieldLoad>),
     Fence(Scope),
     Sleep,
     Trap,
@@ -100,6 +106,13 @@ pub enum Rare {
     CommitCopies,
     /// Waits until at most this many committed groups are pending; `None` waits for every copy.
     WaitForCopies(Option<u32>),
+    /// The present phase of this `mbarrier` will not end before the thread's copies have.
+    TieCopies(LoweredAccess),
+    /// An `mbarrier` has been tested. The test succeeded in the lanes where `outcome` is negative.
+    TestedMbarrier {
+        barrier: LoweredAccess,
+        outcome: Value,
+    },
     /// A computation across the whole warp, which has converged.
     Matrix(Box<WarpCompute>),
     Refuse(Gap),

@@ -2,9 +2,13 @@
 
 pub mod calls;
 pub mod flow;
+pub mod frame;
 pub mod idioms;
 pub mod merged;
+pub mod narrow;
 pub mod provenance;
 pub mod shadow;
+pub mod steering;
 pub mod strength;
 pub mod unset;
+mod waits;
