@@ -12,6 +12,7 @@ use std::path::Path;
 use std::sync::{Arc, OnceLock};
 
 use gpusan_core::protocol::{Event, Settings};
+use gpusan_ptx::Architecture;
 use parking_lot::Mutex;
 use rustc_hash::{FxHashMap, FxHashSet};
 use serde::{Deserialize, Serialize};
@@ -19,6 +20,7 @@ use serde::{Deserialize, Serialize};
 use self::inputs::Inputs;
 use self::real::{Real, Status};
 use crate::model::reporter::Reporter;
+use crate::ptxas::{Assembler, AssemblyFlags, NoAssembly};
 
 /// A text, under the name by which the compiler knows it.
 #[derive(Clone)]
@@ -49,6 +51,25 @@ pub struct Output {
     pub ptx: String,
     /// One for each of the source's expressions.
     pub lowered_names: Vec<String>,
+}
+
+impl Output {
+    /// Fails as NVIDIA's library does where it cannot make the machine code that it was asked for.
+    fn assemble(
+        &mut self,
+        target: Architecture,
+        flags: AssemblyFlags,
+        settings: &'static Settings,
+    ) {
+        match Assembler::new(settings, self.ptx.clone(), target, flags).check() {
+            Err(NoAssembly::Refused(log)) => {
+                let log = format!("{}{log}\n", self.log);
+                *self = Self { status: Status::COMPILATION.0, log, ..Self::default() };
+            }
+            // If nothing could judge it, its load says so.
+            _ => flags.append_to(&mut self.ptx),
+        }
+    }
 }
 
 #[derive(Default)]
@@ -89,7 +110,7 @@ impl Nvrtc {
         &self,
         source: &Source,
         given: &[String],
-        settings: &Settings,
+        settings: &'static Settings,
         reporter: &Reporter,
     ) -> Result<(Status, Compiled), &str> {
         let library = settings.nvrtc.as_deref().ok_or(NO_COMPILER)?;
@@ -97,8 +118,14 @@ impl Nvrtc {
         let source = pinned.as_ref().unwrap_or(source);
         let toolkit_includes = options::toolkit_includes(library);
         let options = options::rewrite(given, settings.deep, &toolkit_includes);
-        let output = self.run_cached(source, &options.all, None, settings)?;
-        let mut ptx = rename_files(&output.ptx, source, |file, text| {
+        let mut output = self.run_cached(source, &options.all, None, settings)?;
+        if output.status == Status::SUCCESS.0 && !output.ptx.is_empty() {
+            output.ptx += &self.notes_on(source, &options.all, settings);
+        }
+        if let Some(target) = options.cubin_for.filter(|_| output.status == Status::SUCCESS.0) {
+            output.assemble(target, AssemblyFlags::read(&given.join(" ")), settings);
+        }
+        let ptx = rename_files(&output.ptx, source, |file, text| {
             if self.sent_sources.lock().insert(file.to_owned()) {
                 reporter.send(Event::Source {
                     file: file.to_owned(),
@@ -106,14 +133,11 @@ impl Nvrtc {
                 });
             }
         });
-        if output.status == Status::SUCCESS.0 && !ptx.is_empty() {
-            ptx += &self.notes_on(source, &options.all, settings);
-        }
         let c_string = |text: String| CString::new(text).unwrap_or_default();
         let compiled = Compiled {
             log: c_string(output.log),
             ptx: c_string(ptx),
-            has_cubin: options.wants_cubin,
+            has_cubin: options.cubin_for.is_some(),
             lowered_names: output.lowered_names.into_iter().map(c_string).collect(),
         };
         Ok((Status(output.status), compiled))

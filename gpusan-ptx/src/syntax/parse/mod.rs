@@ -19,6 +19,7 @@ use rustc_hash::FxHashMap;
 use self::lexer::{Cursor, Token};
 pub use self::lines::unescape;
 pub use self::outline::Outline;
+pub(super) use self::outline::block_length;
 use crate::syntax::ir::{FunctionId, Linkage, Module, NOTE_PREFIX, Symbol};
 use crate::syntax::limits;
 
