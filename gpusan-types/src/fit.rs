@@ -123,7 +123,9 @@ fn is_half(number: &LaunchType) -> bool {
 /// For two structs, of which the size of `outer` is a multiple of the other's.
 fn may_hold_several(outer: &LaunchType, inner: &LaunchType) -> bool {
     let Form::Struct(members) = &outer.form else { return true };
-    inner.form == Form::Opaque || members.iter().all(|it| it.of.innermost().size == inner.size)
+    let is_newtype = inner.flat_fields().len() == 1;
+    let is_one = |part: &LaunchType| part.size == inner.size && (is_newtype || !part.is_number());
+    inner.form == Form::Opaque || members.iter().all(|member| is_one(member.of.innermost()))
 }
 
 /// Whether a buffer of this number may stand for one of `whole`.
