@@ -102,7 +102,11 @@ fn element_misfit(element: &LaunchType, pointee: &LaunchType) -> Option<Misfit> 
     let (passed, declared) = (element.innermost(), pointee.innermost());
     let (small, large) = (element.size.min(pointee.size), element.size.max(pointee.size));
     let fits = match (element.is_number(), pointee.is_number()) {
-        (true, true) => are_alike(element, pointee) || is_half(element) && !is_float(pointee),
+        (true, true) => {
+            // Atomics and sorts take floats by their bits.
+            let is_bits = small == large && pointee.form == Form::Integer { is_signed: false };
+            are_alike(element, pointee) || is_bits || is_half(element) && !is_float(pointee)
+        }
         (true, false) => may_be_made_of(pointee, element),
         (false, true) => may_be_made_of(element, pointee),
         _ if !large.is_multiple_of(small) => false,
@@ -248,6 +252,7 @@ mod tests {
             "?12 for a:u8 b:u32 c:u16, a:u64[4] for a:u32[8], a:u8 b:f64 for a:u8 _pad:u8[7] b:f64",
             "u8* for float*, u8* for a:f32 b:i8[4]*, f32* for u8*, f32* for ?0*, u32* for int*",
             "f32* for f32[4]*, f32* for u32[4]*, f16* for f32[4]*, f16* for u32*, u32* for f16[2]*",
+            "f64* for u64*, f32* for u32*",
             "f32[3]* for float*, re:f32 im:f32* for f32[2]*, a:u64[4]* for u32*, ?16* for float*",
             "f32* for u64, f32* for p:u64, u64* for float**, a:u32* for c:u32[4]*, u16* for __half*",
         ] {
@@ -272,7 +277,7 @@ mod tests {
         assert_all("Element", "a:f32 b:f32 c:f32* for a:f32 b:f32 c:f32 d:u32*");
         assert_all(
             "Element",
-            "a:f32 b:f32* for a:f64 b:f64*, f64[2]* for f32[2]*, f32[3]* for f32[4]*",
+            "a:f32 b:f32* for a:f64 b:f64*, f32* for int*, f64[2]* for f32[2]*, f32[3]* for f32[4]*",
         );
         assert_all("Field {", "a:f32 n:i32 for n:i32 a:f32, a:u32 b:u8 for b:u8 a:u32");
         assert_all("Field {", "a:f64 n:u32* for a:f64 n:u64*, a:f64 n:u32 for a:f64 n:u32 m:u32");
