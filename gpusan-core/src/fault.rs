@@ -37,6 +37,13 @@ pub struct Object {
     pub allocation: Option<AllocationId>,
 }
 
+/// The part of an object that a view covers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct View {
+    pub offset: u64,
+    pub size: u64,
+}
+
 /// `length` bytes at `offset`, and again every `stride` bytes, `count` times in all.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct BytePattern {
@@ -188,6 +195,14 @@ pub enum Fault {
         object: Object,
         offset: i64,
     },
+    /// The access lies within the object, but not within the view that its pointer came from.
+    OutsideView {
+        access: Access,
+        object: Object,
+        /// From the object's start.
+        offset: i64,
+        view: View,
+    },
     /// An access outside the `array` that its pointer came from. Both that and `offset` count from the
     /// start of the frame, which holds other arrays too.
     OutOfLocalArray {
@@ -297,7 +312,9 @@ pub enum Fault {
 impl Fault {
     pub fn kind(&self) -> Kind {
         match self {
-            Fault::OutOfBounds { .. } | Fault::OutOfLocalArray { .. } => Kind::OutOfBounds,
+            Fault::OutOfBounds { .. }
+            | Fault::OutsideView { .. }
+            | Fault::OutOfLocalArray { .. } => Kind::OutOfBounds,
             Fault::UseAfterFree { .. } => Kind::UseAfterFree,
             Fault::Misaligned { .. } => Kind::Misaligned,
             Fault::InvalidAddress { .. } => Kind::InvalidAddress,
@@ -323,6 +340,7 @@ impl Fault {
     pub fn object(&self) -> Option<&Object> {
         match self {
             Fault::OutOfBounds { object, .. }
+            | Fault::OutsideView { object, .. }
             | Fault::OutOfLocalArray { frame: object, .. }
             | Fault::UseAfterFree { object, .. }
             | Fault::Leak { object }

@@ -58,6 +58,7 @@ pub struct Variant {
 enum Detail {
     None,
     Mode(AccessMode),
+    ViewMode(AccessMode),
     Race { missing: Missing, leeway: Option<Leeway> },
     Code(String),
     Argument(usize),
@@ -67,6 +68,7 @@ enum Detail {
 impl Variant {
     pub fn of(fault: &Fault) -> Self {
         let detail = match fault {
+            Fault::OutsideView { access, .. } => Detail::ViewMode(access.mode),
             Fault::OutOfBounds { access, .. }
             | Fault::OutOfLocalArray { access, .. }
             | Fault::UseAfterFree { access, .. }

@@ -93,6 +93,7 @@ impl Bench {
             block: Dim3::new(self.threads, 1, 1),
             dynamic_shared_bytes: 1024,
             parameters: &parameters,
+            views: &[],
             variables: &variables,
             grid_workspace: None,
             stack: None,

@@ -70,6 +70,7 @@ pub fn run(case: &Case) -> Result<Vec<u64>, String> {
         block: Dim3::new(BLOCK as u32, 1, 1),
         dynamic_shared_bytes: 0,
         parameters: parameters.as_flattened(),
+        views: &[],
         variables: &vec![0; module.variables.len()],
         grid_workspace: None,
         stack: None,

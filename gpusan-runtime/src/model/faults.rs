@@ -113,7 +113,7 @@ impl HostChecks {
         origin: CallOrigin,
         stamp: &Stamp,
     ) {
-        self.allocations.widen_fault(&mut fault, stamp.seq);
+        self.allocations.attribute_fault(&mut fault, stamp.seq);
         let mismatch = origin.launch().and_then(|it| self.faults.mismatches.get(&it).copied());
         let (at, calls) = (threads.as_ref(), self.calls(&fault, origin));
         let may_be_symptom =

@@ -15,16 +15,19 @@ mod image;
 mod launch;
 mod memory;
 mod module;
+mod operands;
 mod pending;
 mod private;
 mod quarantine;
 mod read_graph;
 pub mod real;
 mod stream;
+mod suballocation;
 mod submit;
 mod transfer;
 mod triton;
 mod variables;
+mod views;
 mod watcher;
 
 use std::sync::{Arc, Once};
@@ -167,7 +170,13 @@ impl Backend for Card {
         what: Result<Description>,
         call: &ApiCall,
     ) -> Result {
-        self.give_work(stream, call, |stream, by| self.submit_call(stream, timing, what, call, by))
+        let mut views = what.as_ref().ok().and_then(views::CapturedViews::of);
+        self.give_work(stream, call, |stream, by| {
+            views = None;
+            self.submit_call(stream, timing, what, call, by)
+        })?;
+        views.into_iter().for_each(|views| self.lock().note_captured_views(stream, views));
+        Ok(())
     }
 
     fn outline(&'static self, function: FunctionHandle) -> Option<KernelOutline> {
@@ -190,18 +199,12 @@ impl Backend for Card {
         Ok(())
     }
 
-    fn mark(&'static self, _: u64, _: u64, _: MarkKind, call: &ApiCall) -> Result {
-        static WARNED: Once = Once::new();
-        let what =
-            "the GPU back end ignores the marks of pools and views; `--backend cpu` heeds them";
-        if !self.reporter.is_dormant() {
-            WARNED.call_once(|| self.lock().report_gap(what.into(), &call.site()));
-        }
-        Ok(())
+    fn mark(&'static self, address: u64, bytes: u64, role: MarkKind, call: &ApiCall) -> Result {
+        self.mark_piece(address, bytes, role, call.site())
     }
 
-    fn release(&'static self, _: u64, _: &ApiCall) -> Result {
-        Ok(())
+    fn release(&'static self, address: u64, call: &ApiCall) -> Result {
+        self.release_piece(address, call.site())
     }
 
     fn wake(&'static self) {
