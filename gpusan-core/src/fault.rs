@@ -257,6 +257,11 @@ pub enum Fault {
         is_padding: bool,
         pattern: Option<BytePattern>,
     },
+    /// A library's routine whose output shares bytes with an input, or else with itself. Libraries accept it.
+    OverlappingOperands {
+        object: Option<Object>,
+        with_input: bool,
+    },
     /// A copy that writes `shared` of the bytes that it reads. Drivers accept it.
     OverlappingCopy {
         object: Option<Object>,
@@ -285,6 +290,14 @@ pub enum Fault {
     UseBeforeAllocation {
         mode: AccessMode,
         object: Object,
+    },
+    /// Sited at the host's access, or at the device's work if only the changed bytes were found later.
+    HostRace {
+        mode: AccessMode,
+        device_mode: AccessMode,
+        object: Object,
+        bytes: BytePattern,
+        is_found_later: bool,
     },
     /// `others` are where the rest of the block, or of the warp, is.
     BarrierDivergence {
@@ -327,11 +340,14 @@ impl Fault {
             }
             Fault::DataRace { .. } => Kind::DataRace,
             Fault::StreamRace { .. } | Fault::UseBeforeAllocation { .. } => Kind::StreamRace,
+            Fault::HostRace { .. } => Kind::HostRace,
             Fault::BarrierDivergence { .. } => Kind::BarrierDivergence,
             Fault::InvalidWarpSync(_) => Kind::InvalidWarpSync,
             Fault::Deadlock { .. } => Kind::Deadlock,
             Fault::DeviceAssert { .. } => Kind::DeviceAssert,
-            Fault::ApiError { .. } | Fault::OverlappingCopy { .. } => Kind::ApiError,
+            Fault::ApiError { .. }
+            | Fault::OverlappingCopy { .. }
+            | Fault::OverlappingOperands { .. } => Kind::ApiError,
             Fault::Unchecked(_) => Kind::Unchecked,
         }
     }
@@ -347,10 +363,12 @@ impl Fault {
             | Fault::UninitializedCopy { object, .. }
             | Fault::DataRace { object, .. }
             | Fault::UseBeforeAllocation { object, .. }
+            | Fault::HostRace { object, .. }
             | Fault::StreamRace { object, .. } => Some(object),
             Fault::Misaligned { object, .. }
             | Fault::InvalidFree { object, .. }
             | Fault::OverlappingCopy { object, .. }
+            | Fault::OverlappingOperands { object, .. }
             | Fault::UninitializedUse { object, .. } => object.as_ref(),
             _ => None,
         }

@@ -1,9 +1,9 @@
 //! Words for faulty calls, failed assertions and gpusan's own gaps.
 
 use gpusan_core::Severity;
-use gpusan_core::fault::{BadFree, BytePattern, Gap, Object};
+use gpusan_core::fault::{AccessMode, BadFree, BytePattern, Gap, Object};
 
-use super::{Wording, object, omission, pattern};
+use super::{Wording, mode, object, omission, pattern};
 use crate::names;
 use crate::text::counted;
 
@@ -34,6 +34,24 @@ pub fn advise_on_holes(wording: Wording, severity: Severity) -> Wording {
         .help("if it is padding, zero the allocation to silence this")
 }
 
+pub fn race(
+    modes: [AccessMode; 2],
+    target: &Object,
+    bytes: BytePattern,
+    is_found_later: bool,
+) -> Wording {
+    let ([own, other], target) = (modes.map(mode), object(target));
+    let message = format!("the host's {own} of {target} does not wait for the device's {other}");
+    let wording = Wording::new(message)
+        .note(format!("both touch {}", pattern(bytes)))
+        .help("synchronize the stream first, or an event that is recorded after that work");
+    if !is_found_later {
+        return Wording { action: format!("{own} by "), ..wording };
+    }
+    Wording { action: "the host writes before it has waited for ".into(), ..wording }
+        .note("these bytes share a page with other data, so the line of the write is not known")
+}
+
 pub fn overlapping_copy(within: Option<&Object>, copied: u64, shared: u64) -> Wording {
     let within = within.map_or_else(|| "host memory".to_owned(), object);
     Wording::new(format!(
@@ -41,6 +59,21 @@ pub fn overlapping_copy(within: Option<&Object>, copied: u64, shared: u64) -> Wo
     ))
     .note("a card copies in no set order, so it may overwrite bytes before it has read them")
     .help("copy through a second buffer")
+}
+
+pub fn overlapping_operands(within: Option<&Object>, with_input: bool, call: &str) -> Wording {
+    let within = within.map_or_else(|| "memory".to_owned(), object);
+    if with_input {
+        Wording::new(format!("the output of `{call}` overlaps one of its inputs in {within}"))
+            .note("a card works in no set order, so it may overwrite numbers before it reads them")
+            .help("give the result a buffer of its own")
+    } else {
+        Wording::new(format!(
+            "`{call}` writes several of its results to the same bytes of {within}"
+        ))
+        .note("a card works in no set order, so any of them may be the one that stays")
+        .help("check the output's stride, step or list of addresses")
+    }
 }
 
 pub fn invalid_free(target: Option<&Object>, why: &BadFree, call: &str) -> Wording {

@@ -104,6 +104,9 @@ fn word_fault(observation: &Observation) -> Wording {
             let wording = host::uninitialized_copy(object, *copied, *unwritten, *first, *pattern);
             host::advise_on_holes(wording, policy::severity(&observation.fault))
         }
+        Fault::OverlappingOperands { object, with_input } => {
+            host::overlapping_operands(object.as_ref(), *with_input, call)
+        }
         Fault::StackOverflow { limit, frame } => host::stack_overflow(*limit, *frame),
         Fault::OverlappingCopy { object, copied, shared } => {
             host::overlapping_copy(object.as_ref(), *copied, *shared)
@@ -127,6 +130,9 @@ fn word_fault(observation: &Observation) -> Wording {
             sync::stream_race([*mode, *other_mode], object, *bytes)
         }
         Fault::UseBeforeAllocation { mode, object } => sync::use_before_allocation(*mode, object),
+        Fault::HostRace { mode, device_mode, object, bytes, is_found_later } => {
+            host::race([*mode, *device_mode], object, *bytes, *is_found_later)
+        }
         Fault::BarrierDivergence { split_warp, others } => {
             sync::divergence(*split_warp, observation.threads.as_ref(), others)
         }
@@ -188,6 +194,8 @@ fn object(object: &Object) -> String {
         MemoryKind::Device => anonymous("allocation"),
         MemoryKind::Pinned => anonymous("pinned allocation"),
         MemoryKind::Managed => anonymous("managed allocation"),
+        MemoryKind::HostHeap if size == 0 => "a host buffer".to_owned(),
+        MemoryKind::HostHeap => anonymous("host buffer"),
         MemoryKind::DeviceHeap => anonymous("allocation on the device's heap"),
         MemoryKind::GlobalVariable => variable("device"),
         MemoryKind::Constant => variable("constant"),

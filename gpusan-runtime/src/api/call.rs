@@ -17,7 +17,7 @@ use crate::error::{Code, Refusal, Result, panic_message};
 use crate::model::loans::Loans;
 use crate::model::order::StreamRef;
 use crate::model::submit::Timing;
-use crate::model::{CallOrigin, StreamId, leaks};
+use crate::model::{CallOrigin, StreamId, host_races, leaks};
 use crate::os::float_mode::DefaultFloatMode;
 use crate::os::waiting::InCall;
 use crate::process::{Chosen, Runtime};
@@ -74,7 +74,7 @@ pub fn enter<L: Library>(
         L::begin(&call);
         L::finish(&call, forward.map_or_else(|| body(&call), |forward| forward(&call)))
     };
-    call.guarded(run).unwrap_or(L::AFTER_PANIC)
+    host_races::during_call(|| call.guarded(run)).unwrap_or(L::AFTER_PANIC)
 }
 
 impl Deref for Call {

@@ -12,6 +12,8 @@ mod dormancy;
 mod faults;
 pub mod graph;
 mod handles;
+pub mod host_buffers;
+pub mod host_races;
 pub mod kernel;
 pub mod launch;
 pub mod leaks;
@@ -133,6 +135,7 @@ impl HostChecks {
         touched.retain(|touched| {
             allocation(touched).is_some_and(|found| found.region.storage.is_some())
         });
+        self.claim_finished(finished, &touched);
         let is_flag_of_host = |touched: &Touched| {
             touched.mode == AccessMode::Atomic
                 && allocation(touched).is_some_and(|found| found.region.kind.is_host_visible())
@@ -149,7 +152,6 @@ impl HostChecks {
     }
 
     /// A host thread has read a flag that this operation set, which may still be running.
-    #[expect(dead_code, reason = "nothing catches the loads of the host yet")]
     pub fn host_saw_flag(&mut self, stamp: &Stamp) {
         match self.races.as_mut().filter(|races| !races.has_finished(stamp)) {
             // Later work must not wait for its end, which may in turn wait for that work.
@@ -164,6 +166,7 @@ impl HostChecks {
     /// A host thread has seen this work finish.
     pub fn host_saw(&mut self, clock: &Clock) {
         self.order.host_saw(clock);
+        host_races::waited(clock);
         self.settle();
     }
 
@@ -180,6 +183,7 @@ impl HostChecks {
         while let Some(id) = self.allocations.retire_next(oldest_unfinished) {
             self.faults.forget(id);
             self.elements.remove(&id);
+            host_races::forget(id);
             self.allocations.suballocations.forget(id);
             self.suspects.forget(id);
             if let Some(races) = &mut self.races {
@@ -192,6 +196,7 @@ impl HostChecks {
     pub fn vacate(&mut self, id: AllocationId) -> Option<u64> {
         self.races.iter_mut().for_each(|races| races.forget(id));
         self.suspects.forget(id);
+        host_races::forget(id);
         self.allocations.vacate(id)
     }
 
