@@ -12,6 +12,7 @@ const PAGES: &[(&str, &str)] = pages![
     "misaligned",
     "invalid-address",
     "stack-overflow",
+    "argument-mismatch",
     "invalid-free",
     "leak",
     "uninitialized-read",

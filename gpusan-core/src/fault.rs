@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::Kind;
 use crate::memory::{AllocationId, MemoryKind};
+use crate::mismatch::Mismatch;
 use crate::omission::{Obstacle, Omission};
 use crate::site::{DeviceSite, ThreadId};
 
@@ -231,6 +232,7 @@ pub enum Fault {
         limit: u64,
         frame: u64,
     },
+    ArgumentMismatch(Box<Mismatch>),
     InvalidFree {
         object: Option<Object>,
         why: BadFree,
@@ -330,6 +332,7 @@ impl Fault {
             Fault::Misaligned { .. } => Kind::Misaligned,
             Fault::InvalidAddress { .. } => Kind::InvalidAddress,
             Fault::StackOverflow { .. } => Kind::StackOverflow,
+            Fault::ArgumentMismatch(_) => Kind::ArgumentMismatch,
             Fault::InvalidFree { .. } => Kind::InvalidFree,
             Fault::Leak { .. } => Kind::Leak,
             Fault::UninitializedUse { .. } | Fault::UninitializedCopy { .. } => {

@@ -38,6 +38,8 @@ kinds! {
     InvalidAddress = "invalid-address",
     /// Calls that need more than a thread's stack.
     StackOverflow = "stack-overflow",
+    /// A launch whose arguments do not fit the kernel's parameters.
+    ArgumentMismatch = "argument-mismatch",
     /// A second free, a free of an interior pointer, or one by the wrong function.
     InvalidFree = "invalid-free",
     /// Memory that is neither freed nor reachable when the process ends.

@@ -9,6 +9,6 @@ mod syntax;
 
 pub use syntax::architecture::{Architecture, Portability};
 pub use syntax::link::{LinkError, link};
-pub use syntax::parse::{Outline, ParseError, parse};
+pub use syntax::parse::{Outline, ParseError, parse, unescape};
 pub use syntax::spans::{KernelSpan, kernel_spans};
 pub use syntax::{fatbin, instruction, ir, limits};

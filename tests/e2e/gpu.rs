@@ -132,7 +132,7 @@ macro_rules! modules {
     };
 }
 
-modules!(bounds calls idioms init kinds language libraries lifetime mbarriers memory ordering races streams sync volatile waits);
+modules!(arguments bounds calls idioms init kinds language libraries lifetime mbarriers memory ordering races streams sync volatile waits);
 
 #[test]
 #[should_panic = "kinds::data_race: no longer differs by `missed data-race`"]

@@ -12,5 +12,6 @@ mod severity;
 
 pub use repeat::{RepeatKey, Variant};
 pub use severity::{
-    ends_launch, is_own_failure, is_tolerated_in_toolkit, is_toolkits_own_scratch, severity,
+    ends_launch, is_own_failure, is_tolerated_in_dependency, is_tolerated_in_toolkit,
+    is_toolkits_own_scratch, severity,
 };

@@ -61,6 +61,7 @@ enum Detail {
     ViewMode(AccessMode),
     Race { missing: Missing, leeway: Option<Leeway> },
     Code(String),
+    Argument(usize),
     Gap(Gap),
 }
 
@@ -75,6 +76,7 @@ impl Variant {
             | Fault::InvalidAddress { access, .. } => Detail::Mode(access.mode),
             &Fault::DataRace { missing, leeway, .. } => Detail::Race { missing, leeway },
             Fault::ApiError { error, .. } => Detail::Code(error.clone()),
+            Fault::ArgumentMismatch(mismatch) => Detail::Argument(mismatch.index),
             Fault::Unchecked(gap) => Detail::Gap(gap.clone()),
             _ => Detail::None,
         };

@@ -2,6 +2,7 @@
 
 use crate::fault::{Fault, Gap, Leeway};
 use crate::memory::MemoryKind;
+use crate::mismatch::Misfit;
 use crate::{Kind, Severity};
 
 /// A fault's severity, before the user's own settings.
@@ -9,6 +10,10 @@ pub fn severity(fault: &Fault) -> Severity {
     let is_tolerated = match fault {
         Fault::UninitializedCopy { is_padding, .. } => *is_padding,
         Fault::DataRace { leeway, .. } => leeway.is_some_and(|it| it != Leeway::ReadBeforeFlag),
+        Fault::ArgumentMismatch(mismatch) => matches!(
+            mismatch.misfit,
+            Misfit::Narrowed { is_kept: true, .. } | Misfit::FieldOrder { .. }
+        ),
         Fault::ApiError { work_refused, .. } => !work_refused,
         Fault::Unchecked(gap) => matches!(
             gap,
@@ -29,6 +34,13 @@ pub fn severity(fault: &Fault) -> Severity {
 /// that overlap, stays an error.
 pub fn is_tolerated_in_toolkit(fault: &Fault) -> bool {
     matches!(fault, Fault::DataRace { leeway: Some(Leeway::ReadBeforeFlag), .. })
+}
+
+/// Whether the fault is only a warning at a launch that a dependency makes.
+///
+/// That holds for arguments that are left over, which the driver ignores and users cannot take out.
+pub fn is_tolerated_in_dependency(fault: &Fault) -> bool {
+    matches!(fault, Fault::ArgumentMismatch(it) if matches!(it.misfit, Misfit::TooMany { .. }))
 }
 
 /// Whether a kernel stops at this fault, after which its context runs nothing more.

@@ -125,6 +125,7 @@ fn append(
         _ => id,
     };
     module.map_symbols(|symbol| new_id(symbol).unwrap_or(symbol));
+    linked.notes.append(&mut module.notes);
     linked.version = linked.version.max(module.version);
     if linked.target.is_empty() || module.architecture() > linked.architecture() {
         linked.target = module.target;

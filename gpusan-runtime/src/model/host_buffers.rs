@@ -94,7 +94,13 @@ impl HostChecks {
                 return Err(Refusal::fault(Code::CUDA_ERROR_INVALID_VALUE, fault)
                     .with_targets(copy.to.span(copy.extent, &self.allocations)));
             }
-            let calls = Calls { origin: origin.clone(), other: None, allocated: None, freed };
+            let calls = Calls {
+                origin: origin.clone(),
+                other: None,
+                allocated: None,
+                freed,
+                element: None,
+            };
             self.reporter.report(&fault, None, &calls, false);
         }
         Ok(())

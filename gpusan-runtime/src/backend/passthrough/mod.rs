@@ -36,6 +36,7 @@ use std::time::Duration;
 use gpusan_core::fault::{Fault, Gap};
 use gpusan_core::protocol::Settings;
 use gpusan_gpu::StopFlag;
+use gpusan_types::signature::KernelOutline;
 use parking_lot::{MappedMutexGuard, Mutex, MutexGuard};
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -49,7 +50,9 @@ use crate::model::leaks::ThreadRoots;
 use crate::model::reporter::Reporter;
 use crate::model::suballocations::MarkKind;
 use crate::model::submit::Timing;
-use crate::model::{CallOrigin, CallSite, ContextId, GraphExecId, HostChecks, NodeId, StreamId};
+use crate::model::{
+    CallOrigin, CallSite, ContextId, FunctionHandle, GraphExecId, HostChecks, NodeId, StreamId,
+};
 
 pub struct Card {
     state: Mutex<CardState>,
@@ -174,6 +177,10 @@ impl Backend for Card {
         })?;
         views.into_iter().for_each(|views| self.lock().note_captured_views(stream, views));
         Ok(())
+    }
+
+    fn outline(&'static self, function: FunctionHandle) -> Option<KernelOutline> {
+        self.forwarder(None).outline(function)
     }
 
     fn set_node(

@@ -290,13 +290,19 @@ impl Watch {
             Some((_, site)) => (CallOrigin::call(site), Some(claim.origin.clone())),
             None => (claim.origin.clone(), None),
         };
-        let calls = Calls { origin, other, allocated: Some(buffer.allocated.clone()), freed: None };
+        let calls = Calls {
+            origin,
+            other,
+            allocated: Some(buffer.allocated.clone()),
+            freed: None,
+            element: None,
+        };
         self.reporter.inspect(|reporter| _ = reporter.report(&fault, None, &calls, false));
     }
 
     fn warn(&mut self, what: String, origin: CallOrigin) {
         if let Some(reporter) = self.reporter.filter(|_| !self.has_warned) {
-            let calls = Calls { origin, other: None, allocated: None, freed: None };
+            let calls = Calls { origin, other: None, allocated: None, freed: None, element: None };
             reporter.report(&Fault::Unchecked(Gap::Partial { what }), None, &calls, false);
             self.has_warned = true;
         }
