@@ -62,6 +62,8 @@ const EXCEPTIONS: &[Exception] = &[
     // Volatile accesses to a flag are not checked, and any wait may have ordered volatile data.
     ("volatile::grid_barrier_that_counts_without_an_atomic", MISSES_A_RACE),
     ("volatile::shared_data_written_after_its_flag", &["missed data-race", "unexpected Warning"]),
+    // A barrier is known by its source position, which both copies have.
+    ("sync::barrier_copied_into_arms_that_split_a_warp", &["missed barrier-divergence"]),
     // The race shadow cannot count so many barriers.
     ("races::after_seventy_thousand_barriers", MISSES_A_RACE),
     // The shadows do not fit beside its shared memory.

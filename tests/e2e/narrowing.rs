@@ -15,9 +15,9 @@ fn plain_harness(filter: &str) -> Invocation {
 fn checks_that_are_off_and_kernels_left_out_are_said() {
     let scratch = Scratch::new();
     let narrowed = |run: Invocation| {
-        let output = run.env("GPUSAN_CHECKS", "memory,sync").env("GPUSAN_KERNEL", "clamp").run();
+        let output = run.env("GPUSAN_CHECKS", "memory,sync").env("GPUSAN_KERNEL", "fill").run();
         output.assert_code(0).assert_says("ran with checks off (`init`, `race`): ");
-        output.assert_says("had only some kernels checked (`clamp`): ");
+        output.assert_says("had only some kernels checked (`fill`): ");
     };
     narrowed(plain_harness("clean"));
     narrowed(planted("nextest run --lib clean"));
@@ -26,7 +26,7 @@ fn checks_that_are_off_and_kernels_left_out_are_said() {
 
     let test = &scratch.json("r.json")["tests"][0];
     assert_eq!(test["checks_off"], json!(["init", "race"]));
-    assert_eq!(test["only_kernels"], json!(["clamp"]));
+    assert_eq!(test["only_kernels"], json!(["fill"]));
     scratch.gpusan("report r.json").run().assert_says("ran with checks off");
     scratch.test("clean").run().assert_omits("note:");
     scratch.test("clean --kernel {a").run().assert_code(2);
@@ -36,7 +36,7 @@ fn checks_that_are_off_and_kernels_left_out_are_said() {
 fn a_selection_that_leaves_nothing_fails() {
     let scratch = Scratch::new();
     scratch.test("clean -- --skip clean").run().assert_code(101).assert_says("no test is selected");
-    scratch.test("clean --kernel clmap").run().assert_code(101).assert_says("matches no kernel");
+    scratch.test("clean --kernel flil").run().assert_code(101).assert_says("matches no kernel");
 }
 
 #[test]

@@ -79,6 +79,10 @@ fn read_cases(file: &str) -> Vec<Case> {
     let path = crate::fixture(file);
     let module = path.file_stem().expect("a file's name").display();
     let source = fs::read_to_string(&path).expect("the fixture can be read");
+    // Reports give paths from the workspace's root, and a fixture may be a workspace of its own.
+    let is_workspace =
+        |(folder, _): &(&str, &str)| crate::fixture(folder).join("Cargo.lock").exists();
+    let file = file.split_once('/').filter(is_workspace).map_or(file, |(_, within)| within);
     let mut cases = Vec::new();
     let mut after_attribute = false;
     for (line, text) in (1..).zip(source.lines()) {

@@ -13,8 +13,11 @@ use crate::os::system_calls::{self, Borrower, Moved};
 use crate::os::traps::{self, HostAccess, Listener, Manner, Resume};
 use crate::os::{imports, mapping, modules, threads};
 
+const PAGE: u64 = mapping::SMALLEST_PAGE as u64;
+
 static WATCH: LazyLock<Mutex<Watch>> = LazyLock::new(Mutex::default);
-/// All buffers that there ever were lie between these.
+/// All buffers that there ever were lie between these pages. They are kept by number, since the search
+/// for leaks would take an address here for the program's.
 static LOWEST: AtomicU64 = AtomicU64::new(u64::MAX);
 static HIGHEST: AtomicU64 = AtomicU64::new(0);
 /// Whether the end of a call has something to do.
@@ -38,12 +41,12 @@ pub fn is_active() -> bool {
 
 pub fn include(bytes: Range<u64>) {
     let pages = pages_of(bytes);
-    LOWEST.fetch_min(pages.start, SeqCst);
-    HIGHEST.fetch_max(pages.end, SeqCst);
+    LOWEST.fetch_min(pages.start / PAGE, SeqCst);
+    HIGHEST.fetch_max(pages.end / PAGE, SeqCst);
 }
 
 fn may_be_closed(bytes: &Range<u64>) -> bool {
-    bytes.start < HIGHEST.load(Relaxed) && LOWEST.load(Relaxed) < bytes.end
+    bytes.start / PAGE < HIGHEST.load(Relaxed) && LOWEST.load(Relaxed) < bytes.end.div_ceil(PAGE)
 }
 
 /// `None` before the first buffer, and in a signal handler that has interrupted its thread in here.
