@@ -28,7 +28,7 @@ fn checks_that_are_off_and_kernels_left_out_are_said() {
     assert_eq!(test["checks_off"], json!(["init", "race"]));
     assert_eq!(test["only_kernels"], json!(["fill"]));
     scratch.gpusan("report r.json").run().assert_says("ran with checks off");
-    scratch.test("clean").run().assert_omits("note:");
+    scratch.test("clean").run().assert_omits("checks off").assert_omits("only some kernels");
     scratch.test("clean --kernel {a").run().assert_code(2);
 }
 

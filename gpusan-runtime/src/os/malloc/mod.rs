@@ -57,7 +57,7 @@ fn slot_and_tag(start: usize) -> (&'static AtomicU64, u64) {
 fn noted(start: usize) -> Option<HeapBlock> {
     let (slot, tag) = slot_and_tag(start);
     let word = slot.load(Relaxed);
-    let bytes = start..start + (word % FREED) as usize;
+    let bytes = start..start.checked_add((word % FREED) as usize)?;
     let is_its = word & !(2 * FREED - 1) == tag && start.is_multiple_of(HEADER);
     is_its.then_some(HeapBlock { bytes, is_freed: word & FREED != 0 })
 }

@@ -117,7 +117,7 @@ impl RandomLanes {
 fn uniform(lane: &mut Engine, element: Element) -> f64 {
     let word = lane.next_word();
     match (&lane, element) {
-        (Engine::Mrg(_), _) => f64::from(word) * 2.3283065498378288e-10,
+        (Engine::Mrg(_), _) => f64::from(word) * 2.328306549837829e-10,
         (_, Element::F64) => {
             let bits = u64::from(word) ^ u64::from(lane.next_word()) << 21;
             (bits as f64 + 0.5) / (1u64 << 53) as f64
