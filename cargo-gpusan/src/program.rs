@@ -6,19 +6,19 @@ use std::time::Duration;
 use gpusan_report::{Ended, Finding, Report, Transcript};
 
 use crate::attach::Offer;
-use crate::cargo::runner::Answer;
+use crate::cargo::runner::RunnerAnswer;
 use crate::cargo::{self, Cargo, Project, Step};
 use crate::cli::{CheckOptions, ExecOptions, RunOptions};
 use crate::error::{Error, Exit, Result};
 use crate::outputs::{Outputs, Stdout};
 use crate::process::Invocation;
-use crate::session::{News, Origin, Outcome, Role, Session};
+use crate::session::{FindingFeed, ProjectFolders, Role, Session, TestOutcome};
 use crate::{files, shell};
 
 pub fn exec(options: ExecOptions) -> Result<Exit> {
     let ExecOptions { mut command, dormant, checks, outputs } = options;
     let mut outputs = Outputs::prepare(outputs, &checks, Stdout::Theirs)?;
-    let origin = Origin { root: &cargo::root_here()?, target: None };
+    let origin = ProjectFolders { root: &cargo::root_here()?, target: None };
     let session = open(origin, checks, &mut outputs)?;
     let invocation = Invocation::new(command.remove(0), command);
     let name = files::name(Path::new(&invocation.program)).to_owned();
@@ -36,7 +36,7 @@ pub fn run(options: RunOptions) -> Result<Exit> {
     while let Some(step) = cargo.next_step()? {
         if let Step::Target(call, name) = step {
             wanted = Some((call.invocation.with_arguments(&arguments), name));
-            call.answer(&Answer::DONE);
+            call.answer(&RunnerAnswer::DONE);
         }
     }
     cargo.finish(false)?;
@@ -46,7 +46,7 @@ pub fn run(options: RunOptions) -> Result<Exit> {
 }
 
 /// A program has no annotation to make an exception for.
-fn open(origin: Origin, checks: CheckOptions, outputs: &mut Outputs) -> Result<Session> {
+fn open(origin: ProjectFolders, checks: CheckOptions, outputs: &mut Outputs) -> Result<Session> {
     Session::open(origin, CheckOptions { only_annotated: Some(false), ..checks }, Some(outputs))
 }
 
@@ -56,7 +56,7 @@ fn check(
     invocation: Invocation,
     package: &str,
     name: &str,
-    dormant: Option<Origin>,
+    dormant: Option<ProjectFolders>,
     outputs: &Outputs,
 ) -> Result<Exit> {
     let subject = session.subject(name, package, name);
@@ -72,7 +72,7 @@ fn check(
         session.settings.dormant = true;
         Offer::publish(&session, origin, &subject)?;
     }
-    let (mut news, mut must_invite) = (News::default(), dormant.is_some());
+    let (mut news, mut must_invite) = (FindingFeed::default(), dormant.is_some());
     let mut slow = SlowKernels::default();
     let watch = |transcript: &Transcript, elapsed| {
         if std::mem::take(&mut must_invite) {
@@ -93,7 +93,7 @@ fn check(
     let is_whole = transcript.problems.is_empty();
     let has_used_cuda = !transcript.started.is_empty();
     let was_in_kernel = !session.resolver().running(transcript).is_empty();
-    let outcome = Outcome::of_process(&execution);
+    let outcome = TestOutcome::of_process(&execution);
     let test = session.judge(&subject, execution, outcome);
     news.show_new(&test.findings);
     let has_failed =

@@ -34,15 +34,15 @@ const ARGUMENTS: &[&str] = &["allow", "expect", "timeout"];
 
 /// Kinds are held by their names in reports, such as `out-of-bounds`.
 #[derive(Debug, Default, PartialEq)]
-pub struct Arguments {
+pub struct AttributeArguments {
     pub allow: Vec<String>,
     pub expect: Vec<String>,
     pub timeout: Option<Duration>,
 }
 
-impl Parse for Arguments {
+impl Parse for AttributeArguments {
     fn parse(input: ParseStream) -> Result<Self> {
-        let mut arguments = Arguments::default();
+        let mut arguments = AttributeArguments::default();
         while !input.is_empty() {
             let name = Ident::parse_any(input).map_err(|error| {
                 Error::new(error.span(), format!("expected {}", list(ARGUMENTS)))
@@ -161,7 +161,7 @@ mod tests {
     use super::*;
 
     fn error(arguments: &str) -> String {
-        syn::parse_str::<Arguments>(arguments).unwrap_err().to_string()
+        syn::parse_str::<AttributeArguments>(arguments).unwrap_err().to_string()
     }
 
     #[test]
@@ -173,12 +173,12 @@ mod tests {
     #[test]
     fn reads_every_argument() {
         let text = r#"allow(leak, api_error,), timeout = "1.5s", expect(data_race), allow(leak),"#;
-        let expected = Arguments {
+        let expected = AttributeArguments {
             allow: vec!["leak".into(), "api-error".into()],
             expect: vec!["data-race".into()],
             timeout: Some(Duration::from_millis(1500)),
         };
-        assert_eq!(syn::parse_str::<Arguments>(text).unwrap(), expected);
+        assert_eq!(syn::parse_str::<AttributeArguments>(text).unwrap(), expected);
     }
 
     #[test]

@@ -7,7 +7,7 @@ use proc_macro2::TokenStream;
 use quote::{ToTokens, quote};
 use syn::{Attribute, Error, Expr, ExprLit, ItemFn, Lit, LitStr, Meta, Result, parse_quote};
 
-use crate::arguments::Arguments;
+use crate::arguments::AttributeArguments;
 
 /// Attributes that neither register a test nor rewrite one.
 const INERT: &[&str] = &["allow", "cfg", "deny", "doc", "expect", "ignore", "should_panic", "warn"];
@@ -22,7 +22,7 @@ pub fn test(arguments: TokenStream, item: TokenStream, registered: bool) -> Toke
 }
 
 fn try_test(arguments: TokenStream, item: TokenStream, registered: bool) -> Result<TokenStream> {
-    let Arguments { allow, expect, timeout } = syn::parse2(arguments)?;
+    let AttributeArguments { allow, expect, timeout } = syn::parse2(arguments)?;
     let mut function: ItemFn = syn::parse2(item)
         .map_err(|error| Error::new(error.span(), "`#[gpusan::test]` goes on a function"))?;
     if !registered && needs_builtin_test(&function)? {

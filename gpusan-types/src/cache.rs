@@ -34,7 +34,7 @@ impl KnownTypes {
         signature
     }
 
-    pub fn of_rust(&self, given: RustType, locate: rust::Locate) -> Arc<LaunchType> {
+    pub fn of_rust(&self, given: RustType, locate: rust::LocateFields) -> Arc<LaunchType> {
         if let Some(known) = self.by_witness.lock().get(&given.witness) {
             return known.clone();
         }

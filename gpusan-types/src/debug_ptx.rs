@@ -9,7 +9,7 @@ use gpusan_core::site::SourceFrame;
 use gpusan_ptx::ir::NOTE_PREFIX;
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::dwarf::{Bytes, DebugEntry, DebugUnit, number};
+use super::dwarf::{DebugEntry, DebugUnit, SectionBytes, number};
 use super::signature::{DeclaredParameter, Signature};
 
 /// A line for each kernel whose parameters can be read.
@@ -50,7 +50,7 @@ fn signatures(ptx: &str) -> Option<Vec<(String, Signature)>> {
             SectionId::DebugLine => Some(EMPTY_LINE_TABLE),
             _ => None,
         };
-        gimli::Result::Ok(Bytes::new(bytes.unwrap_or_default(), LittleEndian))
+        gimli::Result::Ok(SectionBytes::new(bytes.unwrap_or_default(), LittleEndian))
     });
     let (dwarf, mut found) = (dwarf.ok()?, Vec::new());
     let mut headers = dwarf.units();

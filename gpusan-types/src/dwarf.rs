@@ -4,15 +4,15 @@ use gimli::{AttributeValue, DwAt, EndianSlice, LittleEndian, Operation, constant
 
 use super::{Form, LaunchType, Member, POINTER_BYTES};
 
-pub type Bytes<'a> = EndianSlice<'a, LittleEndian>;
-pub type DebugEntry<'a> = gimli::DebuggingInformationEntry<Bytes<'a>>;
+pub type SectionBytes<'a> = EndianSlice<'a, LittleEndian>;
+pub type DebugEntry<'a> = gimli::DebuggingInformationEntry<SectionBytes<'a>>;
 
 /// How many entries one type may take, which also ends any cycle.
 const MOST_ENTRIES: u32 = 2000;
 const MOST_NESTED: u32 = 48;
 
 #[derive(Clone, Copy)]
-pub struct DebugUnit<'a, 'b>(pub gimli::UnitRef<'b, Bytes<'a>>);
+pub struct DebugUnit<'a, 'b>(pub gimli::UnitRef<'b, SectionBytes<'a>>);
 
 /// What is left of the limits.
 struct Allowance {

@@ -7,13 +7,13 @@ use gimli::{LittleEndian, constants as dw};
 use gpusan_core::launch::RustType;
 use object::{Object, ObjectSection};
 
-use super::dwarf::{Bytes, DebugUnit};
+use super::dwarf::{DebugUnit, SectionBytes};
 use super::{Form, LaunchType, POINTER_BYTES};
 
 /// Gives the loaded file that holds the code at an address, and the address within that file.
-pub type Locate = fn(usize) -> Option<(PathBuf, u64)>;
+pub type LocateFields = fn(usize) -> Option<(PathBuf, u64)>;
 
-pub fn resolve(given: RustType, locate: Locate) -> LaunchType {
+pub fn resolve(given: RustType, locate: LocateFields) -> LaunchType {
     let (name, size) = (without_paths(given.name), given.size as u64);
     let is_its = |found: &LaunchType| found.size == size;
     let found =
@@ -62,7 +62,7 @@ fn described((path, address): (PathBuf, u64)) -> Option<LaunchType> {
     let file = object::File::parse(&*bytes).ok()?;
     let dwarf = gimli::Dwarf::load(|id| {
         let section = file.section_by_name(id.name()).and_then(|section| section.data().ok());
-        gimli::Result::Ok(Bytes::new(section.unwrap_or_default(), LittleEndian))
+        gimli::Result::Ok(SectionBytes::new(section.unwrap_or_default(), LittleEndian))
     });
     let dwarf = dwarf.ok()?;
     let unit = dwarf.unit(dwarf.unit_header(unit_holding(&dwarf, address)?).ok()?).ok()?;
@@ -77,7 +77,10 @@ fn described((path, address): (PathBuf, u64)) -> Option<LaunchType> {
     None
 }
 
-fn unit_holding(dwarf: &gimli::Dwarf<Bytes>, address: u64) -> Option<gimli::DebugInfoOffset> {
+fn unit_holding(
+    dwarf: &gimli::Dwarf<SectionBytes>,
+    address: u64,
+) -> Option<gimli::DebugInfoOffset> {
     let mut headers = dwarf.debug_aranges.headers();
     while let Some(header) = headers.next().ok()? {
         let mut entries = header.entries();

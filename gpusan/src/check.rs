@@ -56,7 +56,7 @@ pub fn check<T>(body: impl FnOnce() -> T) -> Report {
 #[inline(never)]
 fn check_watched<T>(runner: &Runner, body: impl FnOnce() -> T) -> Report {
     static NEXT_ID: AtomicU64 = AtomicU64::new(0);
-    let _turn = Turn::take();
+    let _turn = CheckTurn::take();
     let id = NEXT_ID.fetch_add(1, Ordering::Relaxed);
 
     let mark = linux::begin_check();
@@ -91,7 +91,7 @@ fn receive(reply: &Path) -> io::Result<CheckReply> {
 }
 
 /// The process-wide right to check, which a thread's outermost check holds.
-struct Turn {
+struct CheckTurn {
     _lock: MutexGuard<'static, ()>,
 }
 
@@ -99,15 +99,15 @@ thread_local! {
     static HAS_TURN: Cell<bool> = const { Cell::new(false) };
 }
 
-impl Turn {
-    fn take() -> Option<Turn> {
+impl CheckTurn {
+    fn take() -> Option<CheckTurn> {
         static LOCK: Mutex<()> = Mutex::new(());
         let lock = || LOCK.lock().unwrap_or_else(PoisonError::into_inner);
-        (!HAS_TURN.replace(true)).then(|| Turn { _lock: lock() })
+        (!HAS_TURN.replace(true)).then(|| CheckTurn { _lock: lock() })
     }
 }
 
-impl Drop for Turn {
+impl Drop for CheckTurn {
     fn drop(&mut self) {
         HAS_TURN.set(false);
     }

@@ -44,27 +44,27 @@ pub fn end_check(mark: u64, stack: *const c_void) {
 
 #[inline]
 pub fn mark(address: u64, bytes: u64, flags: u32) {
-    if let Some(marks) = Marks::get() {
+    if let Some(marks) = MarkFunctions::get() {
         (marks.mark)(address, bytes, flags);
     }
 }
 
 #[inline]
 pub fn release(address: u64) {
-    if let Some(marks) = Marks::get() {
+    if let Some(marks) = MarkFunctions::get() {
         (marks.release)(address);
     }
 }
 
 type Mark = extern "C" fn(u64, u64, u32);
-type Release = extern "C" fn(u64);
+type ReleaseFunction = extern "C" fn(u64);
 
-struct Marks {
+struct MarkFunctions {
     mark: Mark,
-    release: Release,
+    release: ReleaseFunction,
 }
 
-impl Marks {
+impl MarkFunctions {
     #[inline]
     fn get() -> Option<&'static Self> {
         static IS_CHECKED: LazyLock<bool> = LazyLock::new(|| settings_text().is_some());
@@ -73,14 +73,14 @@ impl Marks {
 
     #[cold]
     fn find() -> Option<&'static Self> {
-        static FOUND: OnceLock<Marks> = OnceLock::new();
+        static FOUND: OnceLock<MarkFunctions> = OnceLock::new();
         FOUND.get().or_else(|| {
             let (mark, release) = (runtime_export(MARK_SYMBOL)?, runtime_export(RELEASE_SYMBOL)?);
             // SAFETY: every release of the runtime gives the exports these signatures.
             let (mark, release) = unsafe {
                 (
                     mem::transmute::<*mut c_void, Mark>(mark),
-                    mem::transmute::<*mut c_void, Release>(release),
+                    mem::transmute::<*mut c_void, ReleaseFunction>(release),
                 )
             };
             Some(FOUND.get_or_init(|| Self { mark, release }))

@@ -19,7 +19,7 @@ pub const TICK: Duration = Duration::from_millis(10);
 /// How long an answer is awaited. A process that has been stopped gives none.
 const PATIENCE: Duration = Duration::from_secs(5);
 
-pub struct Link {
+pub struct ViewerLink {
     path: PathBuf,
     events: Events,
     /// Locked for as long as it is open.
@@ -30,7 +30,7 @@ pub struct Link {
     pub transcript: Transcript,
 }
 
-impl Link {
+impl ViewerLink {
     /// `None` if another viewer is there.
     pub fn open(path: &Path) -> Result<Option<Self>> {
         let file = Request::file(path);

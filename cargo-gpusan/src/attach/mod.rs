@@ -15,13 +15,13 @@ use gpusan_core::attach::LiveAllocations;
 use gpusan_report::{Ended, Report, Transcript};
 
 use self::allocations::Census;
-use self::link::{Link, TICK};
-use self::offer::Obstacle;
+use self::link::{TICK, ViewerLink};
+use self::offer::AttachRefusal;
 use crate::cli::{AttachOptions, CheckOptions};
 use crate::error::{Exit, Result};
 use crate::outputs::{Outputs, Stdout};
 use crate::process::signals;
-use crate::session::{Execution, News, Origin, Outcome, Session, Subject};
+use crate::session::{Execution, FindingFeed, ProjectFolders, Session, Subject, TestOutcome};
 use crate::{backend, shell};
 
 /// A program often allocates through one function, whose own line would tell nothing apart.
@@ -32,12 +32,12 @@ static IS_ASKED_TO_LEAVE: AtomicBool = AtomicBool::new(false);
 pub fn run(options: AttachOptions) -> Result<Exit> {
     let AttachOptions { pid, allocations: period, timeout, outputs } = options;
     let (offer, events) = Offer::find(pid)?;
-    let mut link = Link::open(&events)?.ok_or_else(|| Obstacle::Taken.error(pid))?;
+    let mut link = ViewerLink::open(&events)?.ok_or_else(|| AttachRefusal::Taken.error(pid))?;
     // The viewer runs no kernel, and needs no card.
     let backend = Some(backend::Choice::Cpu);
     let checks = CheckOptions { backend, write_baseline: None, ..offer.options };
     let outputs = Outputs::prepare(outputs, &checks, Stdout::Ours)?;
-    let origin = Origin { root: &offer.root, target: offer.target.as_deref() };
+    let origin = ProjectFolders { root: &offer.root, target: offer.target.as_deref() };
     let mut session = Session::open(origin, checks, None)?;
     session.settings.backend = offer.backend;
     let subject = session.subject(&offer.name, &offer.package, &offer.name);
@@ -54,12 +54,12 @@ pub fn run(options: AttachOptions) -> Result<Exit> {
 fn view(
     session: &Session,
     subject: &Subject,
-    link: &mut Link,
+    link: &mut ViewerLink,
     period: Option<Duration>,
     timeout: Option<Duration>,
 ) -> Result<()> {
     let mut first = None;
-    let mut list = |live: &[LiveAllocations], link: &Link| {
+    let mut list = |live: &[LiveAllocations], link: &ViewerLink| {
         if period.is_some() && !link.has_run_ended() {
             let site_of =
                 |call: &_| session.resolver().site(call, CALLERS_OF_A_SITE, &link.transcript);
@@ -71,7 +71,7 @@ fn view(
     shell::status("Attached", &format!("to {}; Ctrl-C turns the checks off", subject.name));
     list(&live, link);
 
-    let (mut news, attached, mut listed) = (News::default(), Instant::now(), Instant::now());
+    let (mut news, attached, mut listed) = (FindingFeed::default(), Instant::now(), Instant::now());
     while !IS_ASKED_TO_LEAVE.load(Ordering::Relaxed)
         && !link.has_run_ended()
         && timeout.is_none_or(|limit| attached.elapsed() < limit)
@@ -109,7 +109,7 @@ fn conclude(
         foreign_driver: None,
         left_running: Vec::new(),
     };
-    let outcome = Outcome { ended: Ended::Returned, succeeded: true, failure: None };
+    let outcome = TestOutcome { ended: Ended::Returned, succeeded: true, failure: None };
     let test = session.judge(subject, execution, outcome);
     let is_whole = test.failures.is_empty();
     test.failures.iter().for_each(|failure| shell::error(failure));

@@ -11,7 +11,7 @@ use crate::cli::CheckOptions;
 use crate::error::{Doing, Error, Result};
 use crate::files;
 use crate::process::table;
-use crate::session::{EVENTS_FILE, Origin, Session, Subject};
+use crate::session::{EVENTS_FILE, ProjectFolders, Session, Subject};
 
 /// In the run's folder, which holds the folder of the events file.
 const FILE: &str = "dormant.json";
@@ -30,7 +30,7 @@ pub struct Offer {
 
 /// Why a process cannot be attached to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum Obstacle {
+pub enum AttachRefusal {
     #[error("there is no such process")]
     NoProcess,
     #[error("it belongs to another user")]
@@ -47,7 +47,7 @@ pub enum Obstacle {
     Taken,
 }
 
-impl Obstacle {
+impl AttachRefusal {
     pub fn error(self, pid: u32) -> Error {
         Error::Attach { pid, why: self.to_string(), help: self.help() }
     }
@@ -67,7 +67,7 @@ impl Obstacle {
 }
 
 impl Offer {
-    pub fn publish(session: &Session, origin: Origin, subject: &Subject) -> Result<()> {
+    pub fn publish(session: &Session, origin: ProjectFolders, subject: &Subject) -> Result<()> {
         let mut options = subject.options.clone();
         options.baseline = options.baseline.and_then(|file| std::path::absolute(file).ok());
         let offer = Offer {
@@ -92,27 +92,27 @@ impl Offer {
     }
 }
 
-fn find(pid: u32, user: u32) -> std::result::Result<(Offer, PathBuf), Obstacle> {
-    if status(pid, "Uid:").ok_or(Obstacle::NoProcess)? != user {
-        return Err(Obstacle::OtherUser);
+fn find(pid: u32, user: u32) -> std::result::Result<(Offer, PathBuf), AttachRefusal> {
+    if status(pid, "Uid:").ok_or(AttachRefusal::NoProcess)? != user {
+        return Err(AttachRefusal::OtherUser);
     }
     // A program that sets its title overwrites its environment, but the command is above it.
     let lineage = std::iter::successors(Some(pid), |&pid| status(pid, "PPid:"));
     let events = match (followed_by(pid), settings_of(pid)) {
         (Some(events), _) => Some(events),
-        (None, Some(settings)) if !settings.dormant => return Err(Obstacle::NotDormant),
+        (None, Some(settings)) if !settings.dormant => return Err(AttachRefusal::NotDormant),
         (None, Some(settings)) => settings.events,
         (None, None) => lineage.skip(1).find_map(followed_by),
     };
-    let events = events.ok_or(Obstacle::NotOurs)?;
-    let file = offer_beside(&events).ok_or(Obstacle::NotOurs)?;
-    if fs::metadata(&file).map_err(|_| Obstacle::RunEnded)?.uid() != user {
-        return Err(Obstacle::OtherUser);
+    let events = events.ok_or(AttachRefusal::NotOurs)?;
+    let file = offer_beside(&events).ok_or(AttachRefusal::NotOurs)?;
+    if fs::metadata(&file).map_err(|_| AttachRefusal::RunEnded)?.uid() != user {
+        return Err(AttachRefusal::OtherUser);
     }
-    let text = fs::read(file).map_err(|_| Obstacle::RunEnded)?;
+    let text = fs::read(file).map_err(|_| AttachRefusal::RunEnded)?;
     let offer = serde_json::from_slice::<Offer>(&text).ok();
     let offer = offer.filter(|offer| offer.release == env!("CARGO_PKG_VERSION"));
-    Ok((offer.ok_or(Obstacle::OtherRelease)?, events))
+    Ok((offer.ok_or(AttachRefusal::OtherRelease)?, events))
 }
 
 fn offer_beside(events: &Path) -> Option<PathBuf> {
@@ -153,7 +153,7 @@ mod tests {
     fn only_the_same_user_gets_any_further() {
         let pid = std::process::id();
         let user = status(pid, "Uid:").unwrap();
-        assert_eq!(find(pid, user + 1).err(), Some(Obstacle::OtherUser));
-        assert_eq!(find(pid, user).err(), Some(Obstacle::NotOurs));
+        assert_eq!(find(pid, user + 1).err(), Some(AttachRefusal::OtherUser));
+        assert_eq!(find(pid, user).err(), Some(AttachRefusal::NotOurs));
     }
 }

@@ -34,7 +34,7 @@ pub enum Choice {
 
 /// NVIDIA's own driver, which has at least one device.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Driver {
+pub struct InstalledDriver {
     pub path: PathBuf,
     /// Each device's size in bytes.
     pub memory: Vec<u64>,
@@ -42,14 +42,14 @@ pub struct Driver {
     pub architectures: Vec<u32>,
 }
 
-impl Driver {
+impl InstalledDriver {
     pub fn devices(&self) -> String {
         counted(self.memory.len() as u64, "device")
     }
 }
 
 /// The driver to use, or `None` for the CPU, which alone measures coverage.
-pub fn choose(choice: Choice, wants_coverage: bool) -> Result<Option<Driver>> {
+pub fn choose(choice: Choice, wants_coverage: bool) -> Result<Option<InstalledDriver>> {
     match choice {
         Choice::Cpu => Ok(None),
         Choice::Auto if wants_coverage => Ok(None),
@@ -62,7 +62,7 @@ pub fn choose(choice: Choice, wants_coverage: bool) -> Result<Option<Driver>> {
 }
 
 /// Asks a child process, since a broken driver may crash or hang whoever loads it.
-pub fn probe() -> Result<Driver> {
+pub fn probe() -> Result<InstalledDriver> {
     let program = files::this_program()?;
     let mut command = Command::new(&program);
     let output =
@@ -81,7 +81,7 @@ pub fn answer_probe() -> Result<Exit> {
     Ok(Exit::CLEAN)
 }
 
-fn load_driver() -> std::result::Result<Driver, String> {
+fn load_driver() -> std::result::Result<InstalledDriver, String> {
     const NOT_INSTALLED: &str = "NVIDIA's driver (libcuda.so.1) is not installed";
     // SAFETY: the name is a C string, and this process exists only to run the driver's code.
     let handle = unsafe { libc::dlopen(c"libcuda.so.1".as_ptr(), libc::RTLD_LAZY) };
@@ -128,7 +128,7 @@ fn load_driver() -> std::result::Result<Driver, String> {
             .map(|()| (major * 10 + minor) as u32)
     };
     let architectures = (0..devices).map(architecture).collect::<std::result::Result<_, _>>()?;
-    Ok(Driver { path, memory, architectures })
+    Ok(InstalledDriver { path, memory, architectures })
 }
 
 fn file_holding(address: *mut c_void) -> Option<PathBuf> {

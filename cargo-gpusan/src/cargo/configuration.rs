@@ -40,7 +40,7 @@ const MOST_NESTED_FILES: usize = 32;
 pub struct Configuration(Table);
 
 /// An entry of `[env]`.
-struct Variable<'a> {
+struct EnvEntry<'a> {
     name: &'a str,
     value: OsString,
     is_forced: bool,
@@ -121,7 +121,7 @@ impl Configuration {
         self.get(&[table]).and_then(Value::as_table).into_iter().flatten()
     }
 
-    fn adopted_variables(&self) -> impl Iterator<Item = Variable<'_>> {
+    fn adopted_variables(&self) -> impl Iterator<Item = EnvEntry<'_>> {
         let is_adopted = |name: &str| ADOPTED.iter().any(|start| name.starts_with(start));
         self.entries("env").filter(move |(name, _)| is_adopted(name)).filter_map(|(name, entry)| {
             let is_on = |key| entry.get(key).and_then(Value::as_bool) == Some(true);
@@ -130,7 +130,7 @@ impl Configuration {
                 true => Path::new(entry.get(ORIGIN)?.as_str()?).join(value).into(),
                 false => value.into(),
             };
-            Some(Variable { name, value, is_forced: is_on("force") })
+            Some(EnvEntry { name, value, is_forced: is_on("force") })
         })
     }
 
@@ -140,7 +140,7 @@ impl Configuration {
     ///
     /// No other thread may be running.
     pub unsafe fn adopt_variables(&self) {
-        for Variable { name, value, is_forced } in self.adopted_variables() {
+        for EnvEntry { name, value, is_forced } in self.adopted_variables() {
             let is_valid = !name.contains(['=', '\0']) && !value.as_encoded_bytes().contains(&0);
             if is_valid && (is_forced || env::var_os(name).is_none()) {
                 // SAFETY: no other thread reads the environment.
@@ -154,7 +154,7 @@ impl Configuration {
     /// That takes a file in `folder`, since nextest fails on such a key given outright.
     pub fn keep_variables(&self, folder: &Path, cargo: &mut Invocation) -> Result<()> {
         let mut lines = String::new();
-        for Variable { name, value, is_forced } in self.adopted_variables() {
+        for EnvEntry { name, value, is_forced } in self.adopted_variables() {
             if let Some(ours) = cargo.environment.get(name).filter(|it| is_forced && **it != value)
             {
                 lines +=

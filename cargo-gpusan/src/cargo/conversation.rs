@@ -11,7 +11,7 @@ use cargo_metadata::Message;
 use gpusan_report::text::inert_in_log;
 
 use super::Project;
-use super::runner::{self, Answer, Call};
+use super::runner::{self, RunnerAnswer, RunnerCall};
 use crate::error::{Doing, Error, Result};
 use crate::outputs::Outputs;
 use crate::process::{self, Invocation};
@@ -22,9 +22,9 @@ use crate::toolkit::Toolkit;
 /// What cargo did next.
 pub enum Step {
     /// It wants to run one of the targets that it built, which has this name.
-    Target(Call, String),
+    Target(RunnerCall, String),
     /// It wants to run something that rustdoc built.
-    Doctest(Call),
+    Doctest(RunnerCall),
     /// It printed something after the build.
     Line(String),
 }
@@ -106,7 +106,7 @@ impl<'a> Cargo<'a> {
                     0 => self.stdout = None,
                     length => self.unread.extend(&buffer[..length]),
                 }
-            } else if let Some(step) = self.take_call(Call::accept(&self.listener)?) {
+            } else if let Some(step) = self.take_call(RunnerCall::accept(&self.listener)?) {
                 return Ok(Some(step));
             }
         }
@@ -129,11 +129,11 @@ impl<'a> Cargo<'a> {
         }
     }
 
-    fn take_call(&mut self, mut call: Call) -> Option<Step> {
+    fn take_call(&mut self, mut call: RunnerCall) -> Option<Step> {
         let invocation = &mut call.invocation;
         // Before the build has finished, it is a build script's own cargo that calls.
         if !self.build_succeeded {
-            let answer = Answer::Become { next: invocation.clone(), stdout: None };
+            let answer = RunnerAnswer::Become { next: invocation.clone(), stdout: None };
             call.answer(&answer);
             return None;
         }
@@ -146,7 +146,7 @@ impl<'a> Cargo<'a> {
         if runner::split_doctests(invocation, &runner::path(self.session.aliases())) {
             // Rustdoc would hold the harness's output back, and with it the doctests' names.
             let stdout = Some(format!("/proc/{}/fd/1", self.child.id()).into());
-            let answer = Answer::Become { next: invocation.clone(), stdout };
+            let answer = RunnerAnswer::Become { next: invocation.clone(), stdout };
             call.answer(&answer);
             return None;
         }

@@ -22,7 +22,7 @@ use self::folder::{BuildFolder, KernelSettings};
 use crate::cli::CargoFlags;
 use crate::error::{Doing, Error, Result};
 use crate::process::Invocation;
-use crate::session::{Origin, Session};
+use crate::session::{ProjectFolders, Session};
 use crate::toolkit::build;
 use crate::{config, shell};
 
@@ -93,8 +93,8 @@ impl Project {
         })
     }
 
-    pub fn origin(&self) -> Origin<'_> {
-        Origin { root: &self.root, target: Some(&self.target) }
+    pub fn origin(&self) -> ProjectFolders<'_> {
+        ProjectFolders { root: &self.root, target: Some(&self.target) }
     }
 
     /// The variable that names the runner for the platform that is built for.

@@ -32,24 +32,24 @@ const DOCTEST_NUMBER_VARIABLE: &str = "RUSTDOC_DOCTEST_RUN_NB_TEST";
 const MERGED_DOCTESTS_VARIABLE: &str = "__GPUSAN_DOCTESTS";
 
 #[derive(Debug, Serialize, Deserialize)]
-pub enum Answer {
+pub enum RunnerAnswer {
     /// The command has run the program. The output goes to standard error.
     Done { succeeded: bool, output: String },
     /// The runner is to become this program, with this file in place of its own output.
     Become { next: Invocation, stdout: Option<PathBuf> },
 }
 
-impl Answer {
-    pub const DONE: Answer = Answer::Done { succeeded: true, output: String::new() };
+impl RunnerAnswer {
+    pub const DONE: RunnerAnswer = RunnerAnswer::Done { succeeded: true, output: String::new() };
 }
 
 /// A runner that waits for its answer.
-pub struct Call {
+pub struct RunnerCall {
     pub invocation: Invocation,
     stream: UnixStream,
 }
 
-impl Call {
+impl RunnerCall {
     pub(super) fn accept(listener: &UnixListener) -> io::Result<Self> {
         let (stream, _) = listener.accept()?;
         let invocation = serde_json::from_reader(io::BufReader::new(&stream))?;
@@ -57,7 +57,7 @@ impl Call {
     }
 
     /// A runner that is gone needs no answer; cargo reports its death.
-    pub fn answer(mut self, answer: &Answer) {
+    pub fn answer(mut self, answer: &RunnerAnswer) {
         let _ = self.stream.write_all(&serde_json::to_vec(answer).unwrap_or_default());
     }
 }
@@ -118,7 +118,7 @@ pub fn run(arguments: Vec<OsString>) -> Result<Exit> {
     let folder = PathBuf::from(env::var_os(FOLDER_VARIABLE).unwrap_or_default());
     let mut stream = with_socket(&folder, UnixStream::connect)
         .map_err(|_| Error::RunEnded(invocation.path()))?;
-    let mut ask = || -> io::Result<Answer> {
+    let mut ask = || -> io::Result<RunnerAnswer> {
         stream.write_all(&serde_json::to_vec(&invocation)?)?;
         stream.shutdown(Shutdown::Write)?;
         Ok(serde_json::from_reader(io::BufReader::new(&stream))?)
@@ -126,11 +126,11 @@ pub fn run(arguments: Vec<OsString>) -> Result<Exit> {
     // A command that ends before it answers has said why, or was interrupted.
     let Ok(answer) = ask() else { return Ok(Exit::UNABLE) };
     match answer {
-        Answer::Done { succeeded, output } => {
+        RunnerAnswer::Done { succeeded, output } => {
             let _ = io::stderr().write_all(output.as_bytes());
             Ok(Exit::failed_if(!succeeded))
         }
-        Answer::Become { next, stdout } => {
+        RunnerAnswer::Become { next, stdout } => {
             let mut command = next.command();
             if let Some(stdout) =
                 stdout.and_then(|path| File::options().write(true).open(path).ok())

@@ -7,7 +7,7 @@ use std::process::Command;
 
 use gpusan_report::text::{inert, inert_line};
 
-use self::trial::{Compiler, Failure, Trial};
+use self::trial::{Compiler, Trial, TrialFailure};
 use crate::error::{Exit, Result};
 use crate::library::Major;
 use crate::toolkit::{Toolkit, fetch, release};
@@ -108,7 +108,7 @@ fn line(what: &str, state: &str) {
     shell::print(&format!("{what:<9}{}", inert_line(state)));
 }
 
-fn explain(subject: &str, Failure { what, output }: &Failure) {
+fn explain(subject: &str, TrialFailure { what, output }: &TrialFailure) {
     shell::error(&format!("with {subject}, {what}"));
     for line in output.lines().take(LINES_SHOWN) {
         shell::eprint(&format!("  | {}", inert(line)));

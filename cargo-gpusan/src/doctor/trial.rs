@@ -25,7 +25,7 @@ pub enum Compiler {
     Nvrtc,
 }
 
-pub struct Failure {
+pub struct TrialFailure {
     pub what: &'static str,
     /// What the step that failed printed.
     pub output: String,
@@ -43,14 +43,14 @@ impl Trial {
     }
 
     /// `backend` is the value of `--backend`.
-    pub fn run(&self, compiler: Compiler, backend: &str) -> Result<Option<Failure>> {
+    pub fn run(&self, compiler: Compiler, backend: &str) -> Result<Option<TrialFailure>> {
         let program: Vec<OsString> = match compiler {
             Compiler::Nvrtc => vec![files::this_program()?.into(), TRIAL_SUBCOMMAND.into()],
             Compiler::Nvcc => {
                 // With no architecture named, nvcc takes the oldest that it knows.
                 let (is_built, output) = self.gpusan(["nvcc", SOURCE_FILE, "-o", "trial"], &[])?;
                 if !is_built {
-                    return Ok(Some(Failure { what: "the kernel does not compile", output }));
+                    return Ok(Some(TrialFailure { what: "the kernel does not compile", output }));
                 }
                 vec!["./trial".into()]
             }
@@ -65,12 +65,12 @@ impl Trial {
         let (has_passed, report, output) = check(ELEMENTS)?;
         let is_clean = |it: Report| it.launches().checked == 1 && it.shown().next().is_none();
         if !has_passed || !report.is_some_and(is_clean) {
-            return Ok(Some(Failure { what: "a correct kernel does not pass", output }));
+            return Ok(Some(TrialFailure { what: "a correct kernel does not pass", output }));
         }
         let (has_passed, report, output) = check(ELEMENTS + 1)?;
         let is_found = report.is_some_and(|it| it.shown().any(|(_, finding)| is_planted(finding)));
         let what = "an overrun is not found at its line";
-        Ok((has_passed || !is_found).then_some(Failure { what, output }))
+        Ok((has_passed || !is_found).then_some(TrialFailure { what, output }))
     }
 
     /// Whether it succeeded, and what it printed.

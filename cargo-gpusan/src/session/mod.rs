@@ -11,8 +11,8 @@ mod verdict;
 
 pub use events::{EVENTS_FILE, Events};
 pub use execution::{Execution, Role};
-pub use news::News;
-pub use verdict::{Outcome, Subject};
+pub use news::FindingFeed;
+pub use verdict::{Subject, TestOutcome};
 
 use std::path::{Path, PathBuf};
 use std::sync::atomic::AtomicBool;
@@ -36,7 +36,7 @@ use crate::{backend, files, library, shell};
 
 /// Where the checked programs come from.
 #[derive(Clone, Copy)]
-pub struct Origin<'a> {
+pub struct ProjectFolders<'a> {
     /// What reports' paths are relative to.
     pub root: &'a Path,
     /// gpusan's target folder, if cargo builds the programs.
@@ -52,7 +52,7 @@ pub struct Session {
     /// Set on the GPU back end.
     pub cards: Option<backend::Cards>,
     /// Likewise.
-    pub driver: Option<backend::Driver>,
+    pub driver: Option<backend::InstalledDriver>,
     root: PathBuf,
     aliases: PathBuf,
     /// The folder of stand-ins for the other libraries. On a GPU, NVIDIA's own are used.
@@ -67,7 +67,7 @@ impl Session {
     /// With `outputs`, this is the user's own run: it prints the first status line, and may ask
     /// whether to fetch a compiler. Without, it checks one test for another test runner.
     pub fn open(
-        origin: Origin,
+        origin: ProjectFolders,
         given: CheckOptions,
         mut outputs: Option<&mut Outputs>,
     ) -> Result<Self> {

@@ -11,12 +11,12 @@ use crate::shell;
 const MOST_SHOWN: usize = 200;
 
 #[derive(Default)]
-pub struct News {
+pub struct FindingFeed {
     read: usize,
     shown: HashSet<Identity>,
 }
 
-impl News {
+impl FindingFeed {
     pub fn show(&mut self, session: &Session, subject: &Subject, transcript: &Transcript) {
         let settled = &transcript.settled()[self.read..];
         self.read += settled.len();

@@ -34,14 +34,14 @@ impl Subject {
 }
 
 /// How a process ended, findings aside.
-pub struct Outcome {
+pub struct TestOutcome {
     pub ended: Ended,
     pub succeeded: bool,
     /// What its output would not tell.
     pub failure: Option<String>,
 }
 
-impl Outcome {
+impl TestOutcome {
     /// For a process that has no harness to speak for it.
     pub fn of_process(execution: &Execution) -> Self {
         let status = execution.status;
@@ -91,7 +91,12 @@ impl Session {
         SubjectRules { suppressions, subject, annotation }
     }
 
-    pub fn judge(&self, subject: &Subject, execution: Execution, outcome: Outcome) -> TestReport {
+    pub fn judge(
+        &self,
+        subject: &Subject,
+        execution: Execution,
+        outcome: TestOutcome,
+    ) -> TestReport {
         let Execution {
             timed_out,
             output,

@@ -6,11 +6,11 @@
 use gpusan_report::text::inert_in_log;
 use gpusan_report::{Ended, Status, TestReport, render};
 
-use super::progress::Progress;
+use super::progress::ProgressWatch;
 use super::{NEEDS_GPU, Tester};
-use crate::cargo::runner::{Answer, Call};
+use crate::cargo::runner::{RunnerAnswer, RunnerCall};
 use crate::error::{Error, Result};
-use crate::session::Outcome;
+use crate::session::TestOutcome;
 use crate::shell;
 
 const BINARY: &str = "doctests";
@@ -44,18 +44,22 @@ fn announced(line: &str) -> Option<Announcement<'_>> {
 }
 
 impl Doctests {
-    pub fn run(&mut self, tester: &Tester, call: Call, unfinished_line: &str) -> Result<()> {
+    pub fn run(&mut self, tester: &Tester, call: RunnerCall, unfinished_line: &str) -> Result<()> {
         let (name, should_panic) =
             announced(unfinished_line).map_or((BINARY, false), |it| (it.name, it.should_panic));
         let subject = tester.session.subject(name, &call.invocation.package(), BINARY);
         let (mut exited_well, mut process_failure) = (true, None);
         // Only rustdoc knows whether the doctest should panic, so its end is rustdoc's to judge.
-        let mut report =
-            tester.check(&subject, &call.invocation, &Progress::new(1, false), |execution| {
-                let outcome = Outcome::of_process(execution);
+        let mut report = tester.check(
+            &subject,
+            &call.invocation,
+            &ProgressWatch::new(1, false),
+            |execution| {
+                let outcome = TestOutcome::of_process(execution);
                 (exited_well, process_failure) = (outcome.succeeded, outcome.failure);
-                Outcome { ended: outcome.ended, succeeded: true, failure: None }
-            })?;
+                TestOutcome { ended: outcome.ended, succeeded: true, failure: None }
+            },
+        )?;
         // Rustdoc cannot be told to ignore a doctest now, so it gets the end that it expects.
         let succeeded = match report.status {
             Status::Ignored => !should_panic,
@@ -65,7 +69,7 @@ impl Doctests {
         if report.status == Status::Passed && report.ended != Ended::Panicked {
             output.extend(process_failure);
         }
-        call.answer(&Answer::Done { succeeded, output: render::plain(&output) });
+        call.answer(&RunnerAnswer::Done { succeeded, output: render::plain(&output) });
         if name == BINARY && !succeeded {
             report.status = Status::Failed;
         }

@@ -7,11 +7,11 @@ use gpusan_report::text::{inert_in_log, inert_line};
 use gpusan_report::{Status, TestReport};
 use libtest_mimic::{Arguments, Completion, Failed, FormatSetting, Trial};
 
-use super::progress::Progress;
+use super::progress::ProgressWatch;
 use super::{NEEDS_GPU, Tester, libtest};
 use crate::error::Result;
 use crate::process::Invocation;
-use crate::session::{Outcome, Role, Subject};
+use crate::session::{Role, Subject, TestOutcome};
 use crate::shell;
 
 /// Stands for every test that is not selected, so that the scheduler counts them.
@@ -53,7 +53,7 @@ pub fn run(
     let listed = match libtest::list(session, &whole, executable, &arguments.unknown)? {
         Ok(listed) => listed,
         Err(execution) => {
-            let mut outcome = Outcome::of_process(&execution);
+            let mut outcome = TestOutcome::of_process(&execution);
             outcome.failure =
                 Some(format!("`{binary}` could not list its tests ({})", execution.status));
             let report = session.judge(&whole, *execution, outcome);
@@ -84,7 +84,7 @@ fn schedule(tester: &Arc<Tester>, tests: Vec<Option<Test>>) -> Result<Vec<TestRe
     let room = tester.session.cards.as_ref().map_or(cores, |cards| cards.room().min(cores));
     let threads = options.test_threads.unwrap_or(room);
     let may_draw = is_line_by_line && !options.nocapture && threads > 1;
-    let progress = Arc::new(Progress::new(tests.iter().flatten().count(), may_draw));
+    let progress = Arc::new(ProgressWatch::new(tests.iter().flatten().count(), may_draw));
 
     let reports = tests.iter().flatten().map(|test| Ok(test.subject.ignored()));
     let reports = Arc::new(Mutex::new(reports.collect::<Vec<Result<TestReport>>>()));
@@ -102,7 +102,7 @@ fn schedule(tester: &Arc<Tester>, tests: Vec<Option<Test>>) -> Result<Vec<TestRe
             let report = tester.check(&test.subject, &test.invocation, &progress, |execution| {
                 match test.has_libtest {
                     true => libtest::outcome(execution, &test.subject.name),
-                    false => Outcome::of_process(execution),
+                    false => TestOutcome::of_process(execution),
                 }
             });
             let verdict = match &report {

@@ -9,7 +9,7 @@ use gpusan_report::Ended;
 use crate::error::{Doing, Error, Result};
 use crate::files;
 use crate::process::Invocation;
-use crate::session::{Execution, Outcome, Role, Session, Subject};
+use crate::session::{Execution, Role, Session, Subject, TestOutcome};
 
 /// A message that every executable with that harness holds.
 const SIGNATURE: &[u8] = b"the options --include-ignored and --ignored are mutually exclusive";
@@ -73,8 +73,8 @@ pub fn arguments(name: &str) -> [&str; 6] {
 }
 
 /// Reads how the test ended, and takes the harness's own words out of the output.
-pub fn outcome(execution: &mut Execution, name: &str) -> Outcome {
-    let of_process = Outcome::of_process(execution);
+pub fn outcome(execution: &mut Execution, name: &str) -> TestOutcome {
+    let of_process = TestOutcome::of_process(execution);
     let whole = std::mem::take(&mut execution.output);
     let (before, rest) = whole.split_once("\nrunning 1 test\n").unwrap_or(("", &whole));
     let announcement = rest.strip_prefix("test ").and_then(|rest| rest.strip_prefix(name));
@@ -87,12 +87,12 @@ pub fn outcome(execution: &mut Execution, name: &str) -> Outcome {
         execution.output = format!("{before}{rest}");
         let ended = if of_process.ended == Ended::Crashed { Ended::Crashed } else { Ended::Exited };
         return match of_process.succeeded && should_panic {
-            true => Outcome {
+            true => TestOutcome {
                 ended,
                 succeeded: false,
                 failure: Some("it exited, and did not panic".into()),
             },
-            false => Outcome { ended, ..of_process },
+            false => TestOutcome { ended, ..of_process },
         };
     };
     let (own, remarks) = match body.strip_suffix("ok\n") {
@@ -110,9 +110,9 @@ pub fn outcome(execution: &mut Execution, name: &str) -> Outcome {
     let ended = if has_panicked { Ended::Panicked } else { Ended::Returned };
     match (execution.status.code(), has_passed) {
         (Some(0), true) | (Some(101), false) => {
-            Outcome { ended, succeeded: has_passed, failure: None }
+            TestOutcome { ended, succeeded: has_passed, failure: None }
         }
-        (Some(0), false) => Outcome {
+        (Some(0), false) => TestOutcome {
             ended,
             succeeded: false,
             failure: Some("the harness did not run the test".into()),

@@ -21,14 +21,14 @@ use gpusan_report::text::{inert_in_log, inert_line, stable_hash};
 use gpusan_report::{Finding, Identity, Partition, Report, Status, TestReport};
 
 use self::doctests::Doctests;
-use self::progress::Progress;
-use crate::cargo::runner::Answer;
+use self::progress::ProgressWatch;
+use crate::cargo::runner::RunnerAnswer;
 use crate::cargo::{Cargo, Project, Step};
 use crate::cli::{LibtestArguments, TestOptions};
 use crate::error::{Doing, Error, Exit, Result};
 use crate::outputs::{Outputs, Stdout};
 use crate::process::{Invocation, signals};
-use crate::session::{Execution, Origin, Outcome, Role, Session, Subject};
+use crate::session::{Execution, ProjectFolders, Role, Session, Subject, TestOutcome};
 use crate::{files, shell};
 
 /// Why a harness says that it has ignored a test.
@@ -57,7 +57,8 @@ pub fn run(options: TestOptions) -> Result<Exit> {
 
     let project = binary.is_empty().then(|| Project::locate(cargo.0)).transpose()?;
     let here = env::current_dir().doing("read", ".")?;
-    let origin = project.as_ref().map_or(Origin { root: &here, target: None }, Project::origin);
+    let origin =
+        project.as_ref().map_or(ProjectFolders { root: &here, target: None }, Project::origin);
     let session = Session::open(origin, checks, Some(&mut outputs))?;
     let require_launch = session.config.for_run().require_launch == Some(true);
     let partition = partition.map(|partition| Partition { require_launch, ..partition });
@@ -105,7 +106,7 @@ fn run_cargo(
                 let reports =
                     executable::run(tester, &call.invocation, &call.invocation.package(), &name)?;
                 collector.add(tester, reports);
-                call.answer(&Answer::DONE);
+                call.answer(&RunnerAnswer::DONE);
             }
             Step::Doctest(call) => doctests.run(tester, call, &cargo.unfinished_line())?,
             Step::Line(line) => collector.add(tester, doctests.read(tester, &line)?),
@@ -162,8 +163,8 @@ impl Tester {
         &self,
         subject: &Subject,
         invocation: &Invocation,
-        progress: &Progress,
-        mut outcome: impl FnMut(&mut Execution) -> Outcome,
+        progress: &ProgressWatch,
+        mut outcome: impl FnMut(&mut Execution) -> TestOutcome,
     ) -> Result<TestReport> {
         if let Some(ignored) = self.session.for_want_of_gpu(subject) {
             return Ok(ignored);

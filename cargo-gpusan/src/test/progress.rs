@@ -16,14 +16,14 @@ const SLOW: Duration = Duration::from_secs(10);
 const NAME_CHARACTERS: usize = 40;
 
 /// A line on the terminal that the next result overwrites.
-pub struct Progress {
+pub struct ProgressWatch {
     total: usize,
     is_drawn: bool,
     /// How many tests are done, and when the terminal last changed.
     state: Mutex<(usize, Instant)>,
 }
 
-impl Progress {
+impl ProgressWatch {
     /// `may_draw` says that nothing else leaves the cursor in the middle of a line.
     pub fn new(total: usize, may_draw: bool) -> Self {
         let is_dumb = std::env::var_os("TERM").is_some_and(|terminal| terminal == "dumb");

@@ -11,7 +11,7 @@ use super::{NEEDS_GPU, libtest, target_name};
 use crate::cli::CheckOptions;
 use crate::error::{Doing, Exit, Result};
 use crate::process::Invocation;
-use crate::session::{Origin, Role, Session, Subject};
+use crate::session::{ProjectFolders, Role, Session, Subject};
 use crate::{cargo, narrowing, shell};
 
 /// For a `#[gpusan::test]` that finds itself running without the runtime.
@@ -19,7 +19,7 @@ pub fn relaunch(executable: PathBuf, name: String, options: CheckOptions) -> Res
     let package =
         env::var_os("CARGO_MANIFEST_DIR").map(PathBuf::from).filter(|folder| folder.is_dir());
     let root = cargo::root_around(&package.map_or_else(env::current_dir, Ok).doing("read", ".")?);
-    let session = Session::open(Origin { root: &root, target: None }, options, None)?;
+    let session = Session::open(ProjectFolders { root: &root, target: None }, options, None)?;
     let invocation =
         Invocation::new(&executable, Vec::new()).with_arguments(libtest::arguments(&name));
     let subject = session.subject(&name, &invocation.package(), target_name(&executable));

@@ -6,7 +6,7 @@ use std::path::Path;
 use gpusan_core::protocol::Settings;
 
 use super::mirror::Mirror;
-use super::nvcc::{APPENDED_VARIABLE, Arguments, Wrapper};
+use super::nvcc::{APPENDED_VARIABLE, NvccArguments, Wrapper};
 use super::shim::{Shim, Tool};
 use super::{SYSTEM_ROOTS, Toolkit};
 use crate::error::{Error, Exit, Result};
@@ -64,6 +64,6 @@ pub fn compile(arch: Option<u32>, arguments: Vec<OsString>) -> Result<Exit> {
     ];
     let has_card = arch.is_none() && backend::probe().is_ok();
     let emulated_arch = (!has_card).then(|| arch.unwrap_or(Settings::default().arch));
-    let arguments = Arguments::gather(arguments);
+    let arguments = NvccArguments::gather(arguments);
     Wrapper { real, deep: arguments.asks_for_debug(), emulated_arch, libraries }.run(arguments)
 }

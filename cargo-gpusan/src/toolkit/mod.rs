@@ -13,7 +13,7 @@ use std::env;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
-use self::release::Release;
+use self::release::CudaRelease;
 use self::shim::Shim;
 use crate::error::{Error, Result};
 use crate::library::{self, Major};
@@ -82,7 +82,7 @@ impl Toolkit {
         Self { nvcc, nvrtc, ptxas, major: Major::default() }
     }
 
-    fn release(&self) -> Option<Release> {
+    fn release(&self) -> Option<CudaRelease> {
         let Some(nvcc) = &self.nvcc else { return release::of_library(self.nvrtc.as_ref()?) };
         // An nvcc may be a script that lies far from its toolkit.
         release::of_headers(&self.root()?.join("include")).or_else(|| release::of_nvcc(nvcc))

@@ -12,7 +12,7 @@ use std::path::{Path, PathBuf};
 use gpusan_core::protocol::record_package;
 use serde::{Deserialize, Serialize};
 
-use super::nvcc::{Arguments, Wrapper};
+use super::nvcc::{NvccArguments, Wrapper};
 use super::smi;
 use crate::error::{Doing, Error, Exit, Result};
 use crate::files;
@@ -62,7 +62,7 @@ pub fn run(settings: &str, arguments: Vec<OsString>) -> Result<Exit> {
     match tool {
         Tool::Smi { arch } => record(KERNEL_PACKAGES).and_then(|()| smi::answer(arch, &arguments)),
         Tool::Nvcc(wrapper) => {
-            let arguments = Arguments::gather(arguments);
+            let arguments = NvccArguments::gather(arguments);
             record(if arguments.is_question() { TOOLKIT_PACKAGES } else { KERNEL_PACKAGES })?;
             wrapper.run(arguments)
         }

@@ -9,11 +9,11 @@ use gpusan_ptx::op::Qualifier::*;
 use gpusan_ptx::op::Rounding;
 
 use super::Semantics;
-use super::form::Form;
+use super::form::AluForm;
 use super::real::Format;
 use super::scalar::{AluMode, Sources, elementwise, scalar};
 
-pub fn select(form: &mut Form) -> Option<Semantics> {
+pub fn select(form: &mut AluForm) -> Option<Semantics> {
     let ty = form.only_type()?;
     let precision = form.take_any(&[Approx, Full])?;
     let flushes = form.opcode != Tanh && !matches!(ty, F16 | F16x2) && form.take(Ftz);

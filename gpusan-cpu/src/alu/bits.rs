@@ -5,11 +5,11 @@ use gpusan_ptx::instruction::Type::*;
 use gpusan_ptx::op::Permutation;
 use gpusan_ptx::op::Qualifier::*;
 
-use super::form::Form;
+use super::form::AluForm;
 use super::scalar::{AluMode, Sources, extend, scalar, wrap};
 use super::{Compute, Semantics};
 
-pub fn select(form: &mut Form) -> Option<Semantics> {
+pub fn select(form: &mut AluForm) -> Option<Semantics> {
     let ty = form.only_type()?;
     if matches!(form.opcode, Shf | Bmsk | Szext) {
         form.mode.choice = form.take_value(Clamp, [false, true])?.into();
@@ -83,7 +83,7 @@ const PERMUTATIONS: [[u16; 4]; 6] = [
     [0x1010, 0x3232, 0x1010, 0x3232],
 ];
 
-fn permutation(form: &mut Form) -> Compute {
+fn permutation(form: &mut AluForm) -> Compute {
     let Some(named) = form.take_value(Permute, Permutation::ALL.iter().copied()) else {
         return scalar!(|_, [a, b, selectors, _]| permute(b << 32 | a, selectors));
     };

@@ -9,7 +9,7 @@ use gpusan_ptx::op::Update;
 use gpusan_ptx::op::orderings::*;
 
 use super::Semantics;
-use super::form::Form;
+use super::form::AluForm;
 use super::real::Format;
 use super::scalar::{AluMode, Sources, flagged, integer, scalar, wrap};
 
@@ -19,7 +19,7 @@ const AND: u8 = 1 << 4;
 const OR: u8 = 2 << 4;
 const XOR: u8 = 3 << 4;
 
-pub fn select(form: &mut Form) -> Option<Semantics> {
+pub fn select(form: &mut AluForm) -> Option<Semantics> {
     let AluMode { ty, from, .. } = form.mode;
     let is_plain =
         |ty| matches!(ty, B16 | B32 | B64 | U16 | U32 | U64 | S16 | S32 | S64 | F32 | F64);
@@ -42,7 +42,7 @@ pub fn select(form: &mut Form) -> Option<Semantics> {
     }
 }
 
-fn comparison(form: &mut Form) -> Option<Semantics> {
+fn comparison(form: &mut AluForm) -> Option<Semantics> {
     let AluMode { ty, from, .. } = form.mode;
     let orderings = form.take_value(Compare, 0..AND)?;
     let combinations = [(Update::And, AND), (Update::Or, OR), (Update::Xor, XOR)];

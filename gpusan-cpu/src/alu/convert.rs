@@ -5,7 +5,7 @@ use gpusan_ptx::op::Qualifier::*;
 use gpusan_ptx::op::Rounding;
 
 use super::Semantics;
-use super::form::Form;
+use super::form::AluForm;
 use super::real::{Format, Real};
 use super::scalar::{AluMode, Sources, clamp, clamp_to_width, element, integer, scalar, wrap};
 
@@ -17,7 +17,7 @@ fn is_scalar_float(ty: Type) -> bool {
     matches!(ty, F16 | Bf16 | F32 | F64)
 }
 
-pub fn select(form: &mut Form) -> Option<Semantics> {
+pub fn select(form: &mut AluForm) -> Option<Semantics> {
     if form.take(Pack) {
         return pack_integers(form);
     }
@@ -89,7 +89,7 @@ fn to_float(mode: &AluMode, bits: u64, value: Real) -> u64 {
 }
 
 /// The forms that tensor cores brought: pairs, `tf32`, 8-bit floats, `.relu` and `.satfinite`.
-fn narrow_floats(form: &mut Form) -> Option<Semantics> {
+fn narrow_floats(form: &mut AluForm) -> Option<Semantics> {
     let AluMode { ty: to, from, .. } = form.mode;
     form.mode.relu = form.take(Relu);
     form.mode.saturates = form.take(SatFinite);
@@ -137,7 +137,7 @@ fn to_tf32_ties_away(mode: &AluMode, [a, ..]: Sources) -> u64 {
 }
 
 /// `cvt.pack`: the mode's choice is the width, and its type gives the signedness.
-fn pack_integers(form: &mut Form) -> Option<Semantics> {
+fn pack_integers(form: &mut AluForm) -> Option<Semantics> {
     let (width, is_signed) = match form.types[..] {
         [to @ (U16 | S16), S32] | [to @ (U8 | S8), S32, B32] => (to.bits() as u8, to.is_signed()),
         [S32, B32] => [(4, false), (4, true), (2, false), (2, true)]

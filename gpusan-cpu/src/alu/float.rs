@@ -6,7 +6,7 @@ use gpusan_ptx::op::FloatClass;
 use gpusan_ptx::op::Qualifier::*;
 use gpusan_ptx::op::Rounding::Nearest;
 
-use super::form::Form;
+use super::form::AluForm;
 use super::real::{Format, Real};
 use super::scalar::{AluMode, Sources, elementwise, scalar};
 use super::{Compute, Semantics};
@@ -16,7 +16,7 @@ const GREATEST: u8 = 1;
 const KEEPS_NAN: u8 = 2;
 const XOR_SIGN: u8 = 4;
 
-pub fn select(form: &mut Form) -> Option<Semantics> {
+pub fn select(form: &mut AluForm) -> Option<Semantics> {
     let ty = form.only_type().filter(|ty| matches!(ty, F16 | F16x2 | Bf16 | Bf16x2 | F32 | F64))?;
     let is_half = !matches!(ty, F32 | F64);
     if !matches!(form.opcode, Copysign | Testp) {
@@ -118,7 +118,7 @@ fn with_sign(mode: &AluMode, bits: u64, sign: u64) -> u64 {
     format.abs(mode.flush(bits)) | sign & format.sign()
 }
 
-fn extremum_of(form: &mut Form) -> Option<Compute> {
+fn extremum_of(form: &mut AluForm) -> Option<Compute> {
     form.mode.choice = if form.opcode == Max { GREATEST } else { 0 };
     if form.mode.ty != F64 {
         form.mode.choice |= if form.take(KeepNan) { KEEPS_NAN } else { 0 };

@@ -6,7 +6,7 @@ use gpusan_ptx::op::{Alu, Qualifier, Rounding};
 use super::scalar::AluMode;
 use super::{Compute, Semantics};
 
-pub struct Form<'a> {
+pub struct AluForm<'a> {
     pub opcode: Opcode,
     pub types: &'a [Type],
     /// Whether the destination is `p|q`.
@@ -16,7 +16,7 @@ pub struct Form<'a> {
     left: Vec<Qualifier>,
 }
 
-impl<'a> Form<'a> {
+impl<'a> AluForm<'a> {
     pub fn of(alu: &'a Alu) -> Option<Self> {
         let mode = AluMode::new(*alu.types.first()?, *alu.types.last()?)?;
         let left = alu.qualifiers.to_vec();

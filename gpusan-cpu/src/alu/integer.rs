@@ -4,11 +4,11 @@ use gpusan_ptx::instruction::Opcode::*;
 use gpusan_ptx::instruction::Type::{self, *};
 use gpusan_ptx::op::Qualifier::{self, *};
 
-use super::form::Form;
+use super::form::AluForm;
 use super::scalar::{AluMode, Sources, elementwise, extend, flagged, integer, scalar, wrap};
 use super::{Compute, Semantics};
 
-pub fn select(form: &mut Form) -> Option<Semantics> {
+pub fn select(form: &mut AluForm) -> Option<Semantics> {
     if matches!(form.opcode, Dp2a | Dp4a) {
         return dot_product(form);
     }
@@ -68,7 +68,7 @@ fn product_of_24_bits(mode: &AluMode, a: u64, b: u64) -> i128 {
 }
 
 /// A `mul` is a `mad` whose absent addend reads as zero.
-fn product(form: &mut Form) -> Option<Semantics> {
+fn product(form: &mut AluForm) -> Option<Semantics> {
     let ty = form.mode.ty;
     let is_24_bit = matches!(form.opcode, Mul24 | Mad24);
     let part = form.take_any(&[Low, High, Wide])?;
@@ -113,7 +113,7 @@ fn add_with_carry(mode: &AluMode, a: u64, b: u64, carry: u64) -> (u64, bool) {
 
 /// The card subtracts by adding the complement, so its flag is set when there is no borrow. Code
 /// that follows `sub.cc` with `addc` sees that.
-fn with_carry(form: &mut Form) -> Option<Semantics> {
+fn with_carry(form: &mut AluForm) -> Option<Semantics> {
     let ty = Some(form.mode.ty).filter(|ty| matches!(ty, U32 | S32 | U64 | S64))?;
     let (compute, count) = match form.opcode {
         Add | Addc => (flagged!(|m, [a, b, carry, _]| add_with_carry(m, a, b, carry)), 2),
@@ -138,7 +138,7 @@ fn product_with_carry(part: Qualifier) -> Compute {
     }
 }
 
-fn dot_product(form: &mut Form) -> Option<Semantics> {
+fn dot_product(form: &mut AluForm) -> Option<Semantics> {
     let [a @ (U32 | S32), b @ (U32 | S32)] = form.types[..] else { return None };
     let compute = match (form.opcode, form.take_any(&[Low, High])) {
         (Dp4a, None) => scalar!(|m, sources| dot(m, sources, 8)),

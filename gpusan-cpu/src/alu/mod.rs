@@ -22,7 +22,7 @@ use gpusan_ptx::instruction::{Opcode, Type};
 use gpusan_ptx::op::{Alu, Qualifier};
 
 pub use self::fast::{Vectors, select_simd};
-use self::form::Form;
+use self::form::AluForm;
 use crate::registers::{LaneMask, Registers, Slot};
 
 /// The registers of one operation. Slots that it does not use are arbitrary.
@@ -66,7 +66,7 @@ pub fn select(alu: &Alu, vectors: Vectors) -> Option<Semantics> {
 /// Like [`select`], but always the definition that computes one lane at a time.
 pub fn select_scalar(alu: &Alu) -> Option<Semantics> {
     use Opcode::*;
-    let mut form = Form::of(alu)?;
+    let mut form = AluForm::of(alu)?;
     let form = &mut form;
     let is_float = form.types.first()?.is_float();
     let is_approximate = alu.has(Qualifier::Approx) || alu.has(Qualifier::Full);

@@ -10,7 +10,7 @@ use gpusan_ptx::op::Update;
 
 use super::Semantics;
 use super::compare::ordering_bit;
-use super::form::Form;
+use super::form::AluForm;
 use super::scalar::{AluMode, Sources, clamp_to_width, extend, scalar};
 
 // The lowest bits of `AluMode::choice` hold a comparison's orderings, or else one of these.
@@ -21,7 +21,7 @@ const ACCUMULATES: u8 = 8;
 /// Above those lies the logarithm of the number of parts.
 const PARTS_SHIFT: u8 = 4;
 
-pub fn select(form: &mut Form) -> Option<Semantics> {
+pub fn select(form: &mut AluForm) -> Option<Semantics> {
     let compute = match form.opcode {
         Vadd | Vadd2 | Vadd4 => scalar!(|m, s| each_part(m, s, |_, a, b| a + b)),
         Vsub | Vsub2 | Vsub4 => scalar!(|m, s| each_part(m, s, |_, a, b| a - b)),

@@ -23,7 +23,7 @@ use gpusan_ptx::instruction::Space;
 
 use super::CheckContext;
 use crate::address::{self, LOCAL_WINDOW, Pointee, SHARED_WINDOW, Tag};
-use crate::memory::access::{Backing, ObjectAccess, WarpAccess};
+use crate::memory::access::{AccessBacking, ObjectAccess, WarpAccess};
 use crate::memory::objects::{MemoryObject, Proximity};
 use crate::memory::runs::runs;
 use crate::memory::scratch::local_offset;
@@ -62,9 +62,9 @@ pub fn locate<'a, 'm: 'a>(
             let object = grid.objects.get(index);
             let backing = match &object.global {
                 Some(global) => {
-                    global.storage().map(|storage| Backing::Global { index, object, storage })
+                    global.storage().map(|storage| AccessBacking::Global { index, object, storage })
                 }
-                None => Some(Backing::Shared { index }),
+                None => Some(AccessBacking::Shared { index }),
             };
             (backing, object.description.kind, object.base, object.size())
         }
@@ -83,7 +83,12 @@ pub fn locate<'a, 'm: 'a>(
             };
             let size = if tag == Tag::ARGUMENTS { frame.bytes } else { frame.variable_bytes };
             tag = Tag::frame(path.id);
-            (Some(Backing::Local), MemoryKind::Local, LOCAL_WINDOW + path.frame, u64::from(size))
+            (
+                Some(AccessBacking::Local),
+                MemoryKind::Local,
+                LOCAL_WINDOW + path.frame,
+                u64::from(size),
+            )
         }
     };
     let Some(backing) = backing.filter(|_| allows(kind, access)) else {
@@ -113,8 +118,8 @@ pub fn locate<'a, 'm: 'a>(
     }
 
     let (addresses, lanes) = (reloaded(addresses), lanes & !flawed);
-    let is_global = matches!(backing, Backing::Global { .. });
-    *offsets = if let Backing::Local = backing {
+    let is_global = matches!(backing, AccessBacking::Global { .. });
+    *offsets = if let AccessBacking::Local = backing {
         per_lane(|lane| local_offset(lane, addresses[lane].wrapping_sub(LOCAL_WINDOW)))
     } else {
         let start = if is_global { base } else { SHARED_WINDOW };

@@ -4,7 +4,7 @@ use gpusan_core::fault::AccessMode;
 
 use super::{CheckContext, KernelCheck};
 use crate::launch::grid::Grid;
-use crate::memory::access::{Backing, ObjectAccess};
+use crate::memory::access::{AccessBacking, ObjectAccess};
 use crate::registers::{LaneMask, first_lane, lanes_in};
 
 /// Counts the threads at each operation, if the launch asks for coverage.
@@ -44,7 +44,7 @@ impl KernelCheck for Touches {
 
 #[inline(always)]
 fn touch(cx: &mut CheckContext, part: &ObjectAccess) {
-    let Backing::Global { index, .. } = part.backing else { return };
+    let AccessBacking::Global { index, .. } = part.backing else { return };
     let (class, mode) = (part.access.class, part.access.class.between_streams());
     if mode == AccessMode::Atomic && class.mode != AccessMode::Read {
         cx.worker.stored.insert(index);

@@ -6,7 +6,7 @@ use gpusan_core::fault::Use;
 use super::machine::Machine;
 use crate::address::{self, Tag};
 use crate::checks::{CheckContext, KernelCheck, Movement, bounds};
-use crate::memory::access::{AccessPurpose, Backing, ObjectAccess, WarpAccess};
+use crate::memory::access::{AccessBacking, AccessPurpose, ObjectAccess, WarpAccess};
 use crate::memory::objects::LOWEST_POINTER;
 use crate::memory::runs::LaneRun;
 use crate::program::{FieldLoad, LoweredAccess, Transfer, Width};
@@ -176,7 +176,7 @@ impl Machine<'_> {
     #[inline(always)]
     fn write_part(&mut self, part: &ObjectAccess) {
         let backing = part.backing;
-        if let Backing::Global { .. } = backing {
+        if let AccessBacking::Global { .. } = backing {
             self.note_store(part);
         }
         self.checks.before_write(&mut self.cx, part);
@@ -210,7 +210,7 @@ impl Machine<'_> {
 }
 
 #[inline(always)]
-fn write_run(cx: &mut CheckContext, backing: Backing, run: LaneRun) -> bool {
+fn write_run(cx: &mut CheckContext, backing: AccessBacking, run: LaneRun) -> bool {
     cx.scratch.bytes(backing).write(run.offset, &cx.worker.staging.data[run.staged()]);
     true
 }

@@ -6,7 +6,7 @@ use gpusan_ptx::instruction::Type;
 use super::machine::{Machine, Next};
 use crate::alu::update::apply;
 use crate::checks::{CheckContext, KernelCheck, Movement};
-use crate::memory::access::{AccessPurpose, Backing, ObjectAccess};
+use crate::memory::access::{AccessBacking, AccessPurpose, ObjectAccess};
 use crate::program::{Atomic, Update};
 use crate::random::SplitMix;
 use crate::registers::{LaneMask, Lanes, WARP, extend, first_lane, lanes_in};
@@ -25,12 +25,12 @@ impl AtomicLanes<'_> {
     fn update(
         &mut self,
         cx: &mut CheckContext,
-        backing: Backing,
+        backing: AccessBacking,
         lane: usize,
         offset: u64,
     ) -> bool {
         let &Atomic { update, ty, ref access, .. } = self.atomic;
-        let (size, is_global) = (ty.bytes() as u8, matches!(backing, Backing::Global { .. }));
+        let (size, is_global) = (ty.bytes() as u8, matches!(backing, AccessBacking::Global { .. }));
         let (bytes, offset) = if access.size < size {
             (cx.scratch.word(backing, offset, size), 0)
         } else {
@@ -69,7 +69,7 @@ impl Machine<'_> {
                     Some(random) => machine.update_shuffled(*part, &mut values, random),
                     None => machine.update_part(part, &mut values),
                 }
-                if values.has_changed && matches!(part.backing, Backing::Global { .. }) {
+                if values.has_changed && matches!(part.backing, AccessBacking::Global { .. }) {
                     machine.note_update(&request, part.lanes);
                 }
             },
@@ -116,7 +116,7 @@ impl Machine<'_> {
         }
         let is_count = matches!((atomic.update, atomic.ty), (Update::Add, Type::U32 | Type::S32));
         let is_count = is_count && atomic.access.size == 4;
-        if is_count && !atomic.access.observes && matches!(backing, Backing::Shared { .. }) {
+        if is_count && !atomic.access.observes && matches!(backing, AccessBacking::Shared { .. }) {
             // Counting in shared memory, as histograms do, is worth a loop of its own.
             let shared = cx.scratch.bytes(backing);
             for lane in lanes_in(part.lanes) {

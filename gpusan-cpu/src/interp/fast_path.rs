@@ -8,7 +8,7 @@ use gpusan_ptx::instruction::Space;
 use super::machine::Machine;
 use crate::address::{self, Pointee, Tag};
 use crate::checks::bounds;
-use crate::memory::access::{AccessPurpose, Backing, ObjectAccess};
+use crate::memory::access::{AccessBacking, AccessPurpose, ObjectAccess};
 use crate::memory::objects::MemoryObject;
 use crate::memory::runs::LaneRuns;
 use crate::program::{LoweredAccess, Width};
@@ -46,11 +46,11 @@ impl<'m> Machine<'m> {
         }
         let (backing, known_runs) = if let Some(global) = &object.global {
             let follows = self.sweep(access, object, bounds, lanes, offsets)?;
-            let backing = Backing::Global { index, object, storage: global.storage()? };
+            let backing = AccessBacking::Global { index, object, storage: global.storage()? };
             (backing, Some(LaneRuns::spread(reloaded(offsets), follows, access.size)))
         } else {
             self.within_shared(access, object, offsets)?;
-            (Backing::Shared { index }, None)
+            (AccessBacking::Shared { index }, None)
         };
         let (offsets, purpose, base) = (reloaded(offsets), AccessPurpose::Transfer, object.base);
         let part = ObjectAccess { access, purpose, backing, tag, base, lanes, offsets, known_runs };

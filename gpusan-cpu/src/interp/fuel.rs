@@ -9,7 +9,7 @@ use gpusan_core::fault::{Fault, Gap};
 use super::machine::{Machine, Next, TurnEnd};
 use super::warp::merge_into;
 use crate::launch::paths::{LaneGroup, ProgramPoint};
-use crate::memory::access::{Backing, ObjectAccess, WarpAccess};
+use crate::memory::access::{AccessBacking, ObjectAccess, WarpAccess};
 use crate::program::{Pc, Strength};
 use crate::registers::{LaneMask, first_lane, lanes_in};
 
@@ -69,7 +69,7 @@ impl WorkerActivity {
 
     #[inline(always)]
     pub fn note_read(&mut self, part: &ObjectAccess) {
-        let Backing::Global { object, .. } = part.backing else { return };
+        let AccessBacking::Global { object, .. } = part.backing else { return };
         // Plain reads are too many to follow by word, so one may have seen any count.
         if part.access.class.strength == Strength::Plain {
             self.observed = u64::MAX;

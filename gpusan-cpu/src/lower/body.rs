@@ -6,7 +6,7 @@ use std::ops::Range;
 use gpusan_core::fault::Gap;
 use gpusan_ptx::analysis::flow::Flow;
 use gpusan_ptx::analysis::idioms::{Definitions, Idioms, SwapWrappers};
-use gpusan_ptx::analysis::narrow::{self, Field};
+use gpusan_ptx::analysis::narrow::{self, NarrowField};
 use gpusan_ptx::analysis::provenance::Provenance;
 use gpusan_ptx::analysis::shadow::ShadowRules;
 use gpusan_ptx::analysis::unset::unset_registers;
@@ -31,7 +31,7 @@ pub struct Lowering<'a> {
     pub flow: &'a Flow,
     pub provenance: &'a Provenance,
     pub idioms: Idioms,
-    pub fields: HashMap<usize, Field>,
+    pub fields: HashMap<usize, NarrowField>,
     pub loop_state: LoopState,
     pub slots: Slots,
     pub frame: FrameLayout,

@@ -3,7 +3,7 @@
 //! A debug build rounds the address in one function and makes the access in another. There each
 //! thread remembers the address that it last rounded, and an access to that word has that field.
 
-use gpusan_ptx::analysis::narrow::{Field, may_be_narrow, rounded_value};
+use gpusan_ptx::analysis::narrow::{NarrowField, may_be_narrow, rounded_value};
 use gpusan_ptx::instruction::{Base, Instruction, Opcode, Type};
 use gpusan_ptx::ir::{Function, RegisterId};
 use gpusan_ptx::op::{self, MemoryEffect, orderings};
@@ -16,7 +16,7 @@ use crate::program::{
 };
 use crate::registers::{ALL_LANES, LaneMask, Registers};
 
-/// A [`Field`] whose offset in the word is in a register.
+/// A [`NarrowField`] whose offset in the word is in a register.
 #[derive(Clone, Copy)]
 pub struct LoweredField {
     offset: Value,
@@ -65,7 +65,7 @@ impl Lowering<'_> {
         access: &op::MemoryOp,
         mut lower: impl FnMut(&mut Self, Option<LoweredField>) -> Option<()>,
     ) -> Option<()> {
-        if let Some(&Field { position, width, is_blind }) = self.fields.get(&self.statement) {
+        if let Some(&NarrowField { position, width, is_blind }) = self.fields.get(&self.statement) {
             let mut offset = self.narrow(0);
             if let Some(position) = position {
                 let (register, shift) = (self.register(position.register), position.shift);

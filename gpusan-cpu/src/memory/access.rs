@@ -34,7 +34,7 @@ pub struct WarpAccess<'a> {
 
 /// Where an object's bytes are. `index` is the object's among the launch's.
 #[derive(Clone, Copy)]
-pub enum Backing<'a> {
+pub enum AccessBacking<'a> {
     Global { index: usize, object: &'a MemoryObject, storage: &'a Storage },
     Shared { index: usize },
     Local,
@@ -46,7 +46,7 @@ pub enum Backing<'a> {
 pub struct ObjectAccess<'a> {
     pub access: &'a LoweredAccess,
     pub purpose: AccessPurpose<'a>,
-    pub backing: Backing<'a>,
+    pub backing: AccessBacking<'a>,
     pub tag: Tag,
     /// The object's generic address.
     pub base: u64,
@@ -69,9 +69,9 @@ impl<'a> ObjectAccess<'a> {
     /// A lane's generic address.
     pub fn address(&self, lane: usize) -> u64 {
         match self.backing {
-            Backing::Global { .. } => self.base + self.offsets[lane],
-            Backing::Shared { .. } => SHARED_WINDOW + self.offsets[lane],
-            Backing::Local => LOCAL_WINDOW + local_address(self.offsets[lane]),
+            AccessBacking::Global { .. } => self.base + self.offsets[lane],
+            AccessBacking::Shared { .. } => SHARED_WINDOW + self.offsets[lane],
+            AccessBacking::Local => LOCAL_WINDOW + local_address(self.offsets[lane]),
         }
     }
 

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::access::Backing;
+use super::access::AccessBacking;
 use super::bytes::Bytes;
 use crate::registers::{LaneMask, WARP, lanes_in};
 
@@ -18,23 +18,23 @@ pub struct Scratch<'a> {
 
 impl Scratch<'_> {
     #[inline(always)]
-    pub fn bytes<'a>(&'a mut self, backing: Backing<'a>) -> Bytes<'a> {
+    pub fn bytes<'a>(&'a mut self, backing: AccessBacking<'a>) -> Bytes<'a> {
         match backing {
-            Backing::Global { storage, .. } => Bytes::of_storage(storage),
-            Backing::Shared { .. } => Bytes::of_slice(self.shared),
-            Backing::Local => Bytes::of_slice(self.local),
+            AccessBacking::Global { storage, .. } => Bytes::of_storage(storage),
+            AccessBacking::Shared { .. } => Bytes::of_slice(self.shared),
+            AccessBacking::Local => Bytes::of_slice(self.local),
         }
     }
 
     /// The aligned word round the byte at `offset`, even where that is partly outside its object.
-    pub fn word<'a>(&'a mut self, backing: Backing<'a>, offset: u64, size: u8) -> Bytes<'a> {
+    pub fn word<'a>(&'a mut self, backing: AccessBacking<'a>, offset: u64, size: u8) -> Bytes<'a> {
         let start = (offset - offset % u64::from(size)) as usize;
         let memory = match backing {
-            Backing::Global { storage, .. } => {
+            AccessBacking::Global { storage, .. } => {
                 return Bytes::word_of_storage(storage, offset, size);
             }
-            Backing::Shared { .. } => &mut *self.shared,
-            Backing::Local => &mut self.local[..],
+            AccessBacking::Shared { .. } => &mut *self.shared,
+            AccessBacking::Local => &mut self.local[..],
         };
         Bytes::of_slice(&mut memory[start..][..size.into()])
     }

@@ -6,7 +6,7 @@ use gpusan_core::memory::MemoryKind;
 use super::{Decoded, Decoder, described};
 use crate::abi::log::{AccessFault, FreeFault, RecordKind};
 use crate::emit::SiteRole;
-use crate::host::{RawFault, Reach};
+use crate::host::{RawFault, WindowReach};
 use crate::normalize::ObjectRef;
 
 /// Below this an address is a null pointer plus an index.
@@ -64,7 +64,7 @@ impl Decoder<'_> {
     }
 
     /// What the pointer of a bad access may reach, if that is not its allocation, and the address.
-    fn window(&self, record: &RawFault) -> Option<(&Reach, u64)> {
+    fn window(&self, record: &RawFault) -> Option<(&WindowReach, u64)> {
         let running = self.running;
         let index = (record.object as usize).checked_sub(running.compiled.flat.objects.len())?;
         Some((running.windows.get(&index)?, running.bases[index]?.wrapping_add(record.offset)))

@@ -13,7 +13,7 @@ use super::allocations::PointsInto;
 use super::heap::HeapArena;
 use super::kernel::{CheckedKernel, Compilation, Instrumented, Unready};
 use super::setup::{LaunchSetup, Reached};
-use super::windows::Reach;
+use super::windows::WindowReach;
 use crate::abi::memory::Descriptor;
 use crate::abi::race::{LAUNCH_SHIFT, LAUNCH_TAGS};
 use crate::device::{Buffer, DeviceError, Dispatch, Stream};
@@ -56,7 +56,7 @@ pub struct CheckedLaunch {
     /// For each outer root its allocation's base, and then the same for each object in the table.
     pub(crate) bases: Vec<Option<u64>>,
     /// For those of them that are windows, by the same index.
-    pub(crate) windows: BTreeMap<usize, Reach>,
+    pub(crate) windows: BTreeMap<usize, WindowReach>,
     pub(crate) reached: BTreeMap<u64, Reached>,
     pub(crate) footprint: Option<Arc<Buffer>>,
     /// The checks that it goes without because of its size.
@@ -192,7 +192,7 @@ impl Checker {
         let descriptor = |root: usize| {
             running.bases[root].map_or(Descriptor::global(0, 0), |base| running.descriptor(base))
         };
-        let window = |root: usize| running.windows.get(&root).map(Reach::addresses);
+        let window = |root: usize| running.windows.get(&root).map(WindowReach::addresses);
         match field {
             ExtraField::Log => self.log.address(),
             ExtraField::StopFlag => self.log.flag_address,

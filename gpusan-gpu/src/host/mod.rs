@@ -23,7 +23,7 @@ pub use self::kernel::{CheckedKernel, Compilation};
 pub use self::launch::{CheckedLaunch, LaunchRequest, Prepared};
 use self::log::LogReader;
 pub use self::log::{RawFault, StopFlag};
-pub use self::windows::Reach;
+pub use self::windows::WindowReach;
 use crate::Limits;
 use crate::device::{Buffer, Device, LoadedCode, Result};
 

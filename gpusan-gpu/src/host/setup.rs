@@ -8,7 +8,7 @@ use gpusan_core::launch::Checks;
 use gpusan_core::omission::Omission;
 
 use super::allocations::{InitState, PointsInto, TrackedAllocation};
-use super::windows::Reach;
+use super::windows::WindowReach;
 use super::{Checker, LaunchRequest};
 use crate::abi::memory::FOOTPRINT_MODES;
 use crate::device::{Buffer, DeviceError};
@@ -53,7 +53,7 @@ pub struct LaunchSetup<'a> {
     pub values: Vec<u64>,
     pub targets: Vec<PointsInto>,
     /// By root.
-    pub windows: BTreeMap<usize, Reach>,
+    pub windows: BTreeMap<usize, WindowReach>,
     pub reached: BTreeMap<u64, Reached>,
     pub footprint_bytes: u64,
     pub omissions: Vec<Omission>,

@@ -2,7 +2,7 @@
 
 use super::Checker;
 use super::launch::CheckedLaunch;
-use super::windows::{Pieces, Reach};
+use super::windows::{Pieces, WindowReach};
 use crate::abi::memory::{Descriptor, POOL_ROLE, WINDOW_ROLE};
 use crate::device::{Buffer, DeviceError};
 
@@ -46,7 +46,7 @@ impl Checker {
     }
 }
 
-fn window(reach: &Reach, id: u32) -> Descriptor {
+fn window(reach: &WindowReach, id: u32) -> Descriptor {
     let addresses = reach.addresses();
     let bounds = Descriptor::global(addresses.start, addresses.end - addresses.start);
     Descriptor { id, role: WINDOW_ROLE, ..bounds }
@@ -58,7 +58,7 @@ impl CheckedLaunch {
         (self.compiled.flat.objects.len() + index) as u32
     }
 
-    fn add_window(&mut self, pool: u64, reach: Reach) -> Descriptor {
+    fn add_window(&mut self, pool: u64, reach: WindowReach) -> Descriptor {
         let descriptor = window(&reach, self.id(self.bases.len()));
         self.windows.insert(self.bases.len(), reach);
         self.bases.push(Some(pool));
@@ -70,7 +70,7 @@ impl CheckedLaunch {
         let mut all = Vec::new();
         for piece in pieces.checked() {
             // Pieces are found by their addresses, so a released one keeps its size.
-            let own = self.add_window(pool.base, Reach::within(piece));
+            let own = self.add_window(pool.base, WindowReach::within(piece));
             let own =
                 Descriptor { size: piece.object.size, is_freed: piece.is_freed.into(), ..own };
             let from_start = pieces.reach_of(piece.base).map(|it| self.add_window(pool.base, it));

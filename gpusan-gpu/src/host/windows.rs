@@ -35,7 +35,7 @@ impl Piece {
 
 /// What one pointer may reach.
 #[derive(Clone)]
-pub struct Reach {
+pub struct WindowReach {
     /// What it points into.
     piece: Piece,
     /// The piece that ends where it points, for which it may be meant.
@@ -43,7 +43,7 @@ pub struct Reach {
     view: Option<Range<u64>>,
 }
 
-impl Reach {
+impl WindowReach {
     pub fn within(piece: &Piece) -> Self {
         Self { piece: piece.clone(), before: None, view: None }
     }
@@ -98,10 +98,10 @@ impl Pieces {
     }
 
     /// `None` for a pointer that may reach the whole pool.
-    pub fn reach_of(&self, pointer: u64) -> Option<Reach> {
+    pub fn reach_of(&self, pointer: u64) -> Option<WindowReach> {
         let piece = self.bounding(pointer)?;
         let before = self.bounding(pointer - 1).filter(|_| pointer == piece.base).cloned();
-        Some(Reach { before, ..Reach::within(piece) })
+        Some(WindowReach { before, ..WindowReach::within(piece) })
     }
 
     fn replace(&mut self, addresses: Range<u64>, new: impl Iterator<Item = Piece>) {
@@ -143,13 +143,13 @@ impl Checker {
             if allocation.is_freed || !request.checks.memory {
                 continue;
             }
-            let narrow = |reach: &Reach| {
+            let narrow = |reach: &WindowReach| {
                 let view = request.views.iter().find(|view| view.offset == offset)?;
                 reach.narrowed(pointer, view.bytes)
             };
             let reach = if allocation.pieces.is_empty() {
                 let whole = Piece { base, object: allocation.object.clone(), is_freed: false };
-                narrow(&Reach::within(&whole))
+                narrow(&WindowReach::within(&whole))
             } else {
                 allocation.pieces.reach_of(pointer).map(|reach| narrow(&reach).unwrap_or(reach))
             };

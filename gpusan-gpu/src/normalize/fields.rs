@@ -5,7 +5,7 @@ use std::collections::HashMap;
 
 use gpusan_ptx::analysis::flow::Flow;
 use gpusan_ptx::analysis::idioms::{Definitions, Idioms};
-use gpusan_ptx::analysis::narrow::{self, Field};
+use gpusan_ptx::analysis::narrow::{self, NarrowField};
 use gpusan_ptx::instruction::Base;
 use gpusan_ptx::ir::{Function, RegisterId, Statement};
 use gpusan_ptx::op::Op;
@@ -13,7 +13,7 @@ use gpusan_ptx::op::Op;
 use crate::builder::{Builder, compute};
 
 /// By statement, each field and the register that takes the place of its address's base.
-pub type FieldAddresses = HashMap<usize, (Field, RegisterId)>;
+pub type FieldAddresses = HashMap<usize, (NarrowField, RegisterId)>;
 
 pub fn add_addresses(kernel: Function) -> (Function, FieldAddresses) {
     let (flow, definitions) = (Flow::of(&kernel), Definitions::of(&kernel));

@@ -18,7 +18,7 @@ use crate::syntax::ir::{Function, RegisterId, Statement};
 
 /// The bytes of its word that an access is about.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Field {
+pub struct NarrowField {
     /// `None` for the word's first bytes.
     pub position: Option<FieldPosition>,
     pub width: u32,
@@ -65,7 +65,7 @@ pub fn fields(
     flow: &Flow,
     definitions: &Definitions,
     idioms: &Idioms,
-) -> HashMap<usize, Field> {
+) -> HashMap<usize, NarrowField> {
     let (mut candidates, mut has_fence) = (Vec::new(), false);
     for (index, instruction) in function.instructions() {
         match instruction.op() {
@@ -94,9 +94,11 @@ pub fn fields(
         let swaps = swapped.get(&load.address).filter(|_| idioms.swap_seeds.contains(index));
         let swap = swaps.and_then(|all| all.get(all.partition_point(|(at, _)| at < index))?.1);
         let field = match (finder.by_address(load, *index), swap) {
-            (Some(own), Some(swap)) if !swap.is_blind => Some(Field { width: swap.width, ..own }),
+            (Some(own), Some(swap)) if !swap.is_blind => {
+                Some(NarrowField { width: swap.width, ..own })
+            }
             // The swap is checked in its place.
-            (_, Some(_)) => Some(Field { position: None, width: 1, is_blind: true }),
+            (_, Some(_)) => Some(NarrowField { position: None, width: 1, is_blind: true }),
             (own, None) => own,
         };
         fields.extend(field.map(|field| (*index, field)));
@@ -148,15 +150,21 @@ impl<'a> Finder<'a> {
     }
 
     /// `None` unless the register still holds at the access what the statement `read` found there.
-    fn field(&self, position: FieldPosition, width: u32, read: usize, at: usize) -> Option<Field> {
+    fn field(
+        &self,
+        position: FieldPosition,
+        width: u32,
+        read: usize,
+        at: usize,
+    ) -> Option<NarrowField> {
         let writers = self.definitions.writers(Holder::Register(position.register));
         let is_intact = read < at && writers.iter().all(|(own, _)| !(read..at).contains(own));
-        is_intact.then_some(Field { position: Some(position), width, is_blind: false })
+        is_intact.then_some(NarrowField { position: Some(position), width, is_blind: false })
     }
 
     /// `p & ~3`, or `p - (p & 3)`. A rounded number that is added to a pointer is only an index, as
     /// `words[i / 4]` has.
-    fn by_address(&self, access: &MemoryOp, at: usize) -> Option<Field> {
+    fn by_address(&self, access: &MemoryOp, at: usize) -> Option<NarrowField> {
         use Opcode::{Add, Cvta, Mov, Sub};
         let Base::Register(base) = access.address.base else { return None };
         let field = |register, width, read| {
@@ -177,7 +185,7 @@ impl<'a> Finder<'a> {
     }
 
     /// `value << 8 * k`, or its complement.
-    fn by_operand(&self, access: &MemoryOp, at: usize) -> Option<Field> {
+    fn by_operand(&self, access: &MemoryOp, at: usize) -> Option<NarrowField> {
         let shifts = |index, instruction: &Instruction| {
             let (Opcode::Shl, [_, _, count @ Register(register)]) =
                 (instruction.opcode, &instruction.operands[..])
@@ -197,7 +205,7 @@ impl<'a> Finder<'a> {
     }
 
     /// A swap that merges its field in under `0xff << k`, or else one whose address was rounded.
-    fn of_swap(&self, swap: &MemoryOp, at: usize) -> Option<Field> {
+    fn of_swap(&self, swap: &MemoryOp, at: usize) -> Option<NarrowField> {
         use Opcode::*;
         let masks = |index, instruction: &Instruction| {
             let (Shl, [_, mask, Register(count)]) = (instruction.opcode, &instruction.operands[..])
@@ -212,7 +220,7 @@ impl<'a> Finder<'a> {
             self.field(FieldPosition { register: *count, shift: 3 }, width, index, at)
         };
         match self.search(swap.replacement?, &[Or, And, Not, Xor, Mov], 0, &masks) {
-            Some(field) => Some(Field { is_blind: self.only_replaces(swap, at), ..field }),
+            Some(field) => Some(NarrowField { is_blind: self.only_replaces(swap, at), ..field }),
             None => self.by_address(swap, at),
         }
     }

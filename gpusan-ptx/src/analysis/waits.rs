@@ -44,10 +44,12 @@ pub fn polls(
             stores.entry(header).or_default().push(store.address);
         }
     }
-    let stored: HashMap<_, _> =
-        stores.into_iter().map(|(header, all)| (header, Origins::of(&all, definitions))).collect();
+    let stored: HashMap<_, _> = stores
+        .into_iter()
+        .map(|(header, all)| (header, ValueSources::of(&all, definitions)))
+        .collect();
     let watches = |index: usize, load: &Instruction| {
-        let own = Origins::of(load.address().as_slice(), definitions);
+        let own = ValueSources::of(load.address().as_slice(), definitions);
         let stored = stored.get(&loop_of(index));
         own.changes.iter().all(|&change| loop_of(change) != loop_of(index))
             && stored.is_none_or(|stored| stored.variables.is_disjoint(&own.variables))
@@ -85,14 +87,14 @@ pub fn polls(
 
 /// What some addresses are computed from.
 #[derive(Default)]
-struct Origins {
+struct ValueSources {
     /// Variables and parameters.
     variables: HashSet<VariableId>,
     /// The statements among those that compute them which may give another value each time.
     changes: Vec<usize>,
 }
 
-impl Origins {
+impl ValueSources {
     fn of(addresses: &[Address], definitions: &Definitions) -> Self {
         let (mut origins, mut bases) = (Self::default(), Vec::new());
         for address in addresses {

@@ -17,7 +17,7 @@ const MOST_SYMPTOMS: usize = 3;
 const WIDEST_EXCERPT_LINES: u32 = 10_000;
 
 /// A labelled place.
-struct Mark<'a> {
+struct SourceMark<'a> {
     location: &'a Location,
     label: String,
     kind: AnnotationKind,
@@ -28,20 +28,20 @@ pub fn finding(finding: &Finding) -> String {
     let title = level.primary_title(inert_line(&finding.message)).id(finding.kind.name());
     let mut group = Group::with_title(title);
 
-    let primary = finding.location.iter().map(|location| Mark {
+    let primary = finding.location.iter().map(|location| SourceMark {
         location,
         label: finding.label.clone(),
         kind: AnnotationKind::Primary,
     });
-    let related = finding.related.iter().map(|related| Mark {
+    let related = finding.related.iter().map(|related| SourceMark {
         location: &related.location,
         label: related.full_label(),
         kind: AnnotationKind::Context,
     });
-    let (in_source, sourceless): (Vec<Mark>, Vec<Mark>) =
+    let (in_source, sourceless): (Vec<SourceMark>, Vec<SourceMark>) =
         primary.chain(related).partition(|mark| mark.location.source_line().is_some());
 
-    let mut by_file: Vec<Vec<Mark>> = Vec::new();
+    let mut by_file: Vec<Vec<SourceMark>> = Vec::new();
     for mark in in_source {
         let is_near = |first: &Location| {
             first.file == mark.location.file
@@ -55,7 +55,7 @@ pub fn finding(finding: &Finding) -> String {
     group = group.elements(by_file.iter().map(|marks| excerpt(marks)));
 
     let unplaced = finding.location.is_none().then(|| finding.label.clone());
-    let places = sourceless.iter().map(|Mark { location, label, .. }| {
+    let places = sourceless.iter().map(|SourceMark { location, label, .. }| {
         format!("{}:{}: {label}", location.file, location.line)
     });
     let notes = unplaced.into_iter().chain(places).chain(finding.notes.iter().cloned());
@@ -79,7 +79,7 @@ fn symptoms(finding: &Finding) -> Option<String> {
 }
 
 /// Lays out the marks of one file. The lines between their excerpts are blank, and are folded away.
-fn excerpt(marks: &[Mark]) -> Element<'static> {
+fn excerpt(marks: &[SourceMark]) -> Element<'static> {
     let mut lines: BTreeMap<u32, &str> = BTreeMap::new();
     for excerpt in marks.iter().filter_map(|mark| mark.location.excerpt.as_ref()) {
         lines.extend((excerpt.first_line..u32::MAX).zip(excerpt.lines.iter().map(String::as_str)));
@@ -97,7 +97,7 @@ fn excerpt(marks: &[Mark]) -> Element<'static> {
     }
 
     let mut annotations = Vec::new();
-    for Mark { location, label, kind } in marks {
+    for SourceMark { location, label, kind } in marks {
         let Some(line) = spans.get(&location.line) else { continue };
         let span = columns(&source, line.clone(), location);
         annotations.push(kind.span(span).label(inert_line(label).into_owned()));

@@ -7,7 +7,7 @@ use gpusan_core::names;
 use gpusan_core::site::{DeviceSite, HostCall, SourceFrame};
 
 use super::symbols::Symbols;
-use crate::source::{self, Ownership, Position, SourceFile, Tracer, Workspace};
+use crate::source::{self, LiteralPosition, Ownership, SourceFile, Tracer, Workspace};
 use crate::{Location, Transcript};
 
 /// Part of the names of the functions that nvcc generates to launch a kernel.
@@ -19,7 +19,7 @@ pub struct Placed {
     /// As the compiler mangled it.
     pub function: Option<String>,
     origin: Origin,
-    position: Position,
+    position: LiteralPosition,
 }
 
 #[derive(Clone)]
@@ -100,11 +100,11 @@ pub struct Placer {
     pub workspace: Workspace,
     symbols: Symbols,
     tracer: Option<Tracer>,
-    traced: HashMap<TraceKey, Option<(String, Position)>>,
+    traced: HashMap<TraceKey, Option<(String, LiteralPosition)>>,
 }
 
 /// A compiled text, a position in it, and the innermost caller in the workspace.
-type TraceKey = (Arc<str>, Position, Option<(String, u32)>);
+type TraceKey = (Arc<str>, LiteralPosition, Option<(String, u32)>);
 
 impl Placer {
     pub fn new(workspace: Workspace) -> Self {

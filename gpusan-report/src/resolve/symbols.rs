@@ -9,10 +9,10 @@ use gpusan_core::site::{HostFrame, SourceFrame};
 /// Opens a file's debug info when an address in it is first asked for.
 #[derive(Default)]
 pub struct Symbols {
-    modules: HashMap<PathBuf, Module>,
+    modules: HashMap<PathBuf, ModuleSymbols>,
 }
 
-struct Module {
+struct ModuleSymbols {
     loader: Option<Loader>,
     known: HashMap<u64, Vec<SourceFrame>>,
 }
@@ -20,11 +20,11 @@ struct Module {
 impl Symbols {
     /// The line of the call, and then the lines that inlined it. Line 0 stands for none.
     pub fn frames(&mut self, frame: &HostFrame) -> &[SourceFrame] {
-        let Module { loader, known } =
+        let ModuleSymbols { loader, known } =
             self.modules.entry(frame.module.clone()).or_insert_with(|| {
                 let loader =
                     frame.module.is_file().then(|| Loader::new(&frame.module).ok()).flatten();
-                Module { loader, known: HashMap::new() }
+                ModuleSymbols { loader, known: HashMap::new() }
             });
         // The return address may already belong to the next line.
         let call = frame.return_address.saturating_sub(1);

@@ -4,14 +4,14 @@ use std::iter::Peekable;
 use std::str::Chars;
 
 /// A line and a column, both from 1.
-pub type Position = (u32, u32);
+pub type LiteralPosition = (u32, u32);
 
 /// One line of text, and where it is written.
 #[derive(Clone, Debug, Default)]
 pub struct WrittenLine {
     pub text: String,
     /// Each unbroken stretch: its first character's index in `text`, and its position.
-    stretches: Vec<(u32, Position)>,
+    stretches: Vec<(u32, LiteralPosition)>,
     length: u32,
 }
 
@@ -22,12 +22,12 @@ impl WrittenLine {
     }
 
     /// Where the character with this index is written.
-    pub fn position(&self, index: u32) -> Position {
+    pub fn position(&self, index: u32) -> LiteralPosition {
         let stretch = self.stretches.iter().rfind(|(start, _)| *start <= index);
         stretch.map_or((0, 0), |&(start, (line, column))| (line, column + index - start))
     }
 
-    fn push(&mut self, character: char, position: Position) {
+    fn push(&mut self, character: char, position: LiteralPosition) {
         if self.position(self.length) != position {
             self.stretches.push((self.length, position));
         }
@@ -37,7 +37,7 @@ impl WrittenLine {
 }
 
 struct Literal {
-    characters: Vec<(char, Position)>,
+    characters: Vec<(char, LiteralPosition)>,
     /// Whether nothing but a comma stands between it and the literal before.
     follows_literal: bool,
 }
@@ -68,11 +68,11 @@ pub fn readings(source: &str) -> [Vec<WrittenLine>; 2] {
 #[derive(Clone)]
 struct Lexer<'a> {
     rest: Peekable<Chars<'a>>,
-    position: Position,
+    position: LiteralPosition,
 }
 
 impl Lexer<'_> {
-    fn next(&mut self) -> Option<(char, Position)> {
+    fn next(&mut self) -> Option<(char, LiteralPosition)> {
         let (character, (line, column)) = (self.rest.next()?, self.position);
         self.position = if character == '\n' { (line + 1, 1) } else { (line, column + 1) };
         Some((character, (line, column)))
@@ -141,7 +141,7 @@ impl Lexer<'_> {
     }
 
     /// Called after an `r`, which may also be part of a name.
-    fn raw(&mut self) -> Option<Vec<(char, Position)>> {
+    fn raw(&mut self) -> Option<Vec<(char, LiteralPosition)>> {
         let hashes = std::iter::from_fn(|| self.eat('#').then_some(())).count();
         self.eat('"').then_some(())?;
         let mut characters = Vec::new();
@@ -156,7 +156,7 @@ impl Lexer<'_> {
         Some(characters)
     }
 
-    fn escaped(&mut self) -> Vec<(char, Position)> {
+    fn escaped(&mut self) -> Vec<(char, LiteralPosition)> {
         let mut characters = Vec::new();
         while let Some((character, position)) = self.next() {
             match character {

@@ -6,6 +6,6 @@ mod trace;
 mod workspace;
 
 pub use excerpt::locate;
-pub use literals::Position;
+pub use literals::LiteralPosition;
 pub use trace::Tracer;
 pub use workspace::{Ownership, SourceFile, Workspace, read};

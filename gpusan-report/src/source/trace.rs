@@ -9,7 +9,7 @@ use std::cmp::Reverse;
 use std::collections::{BTreeSet, HashMap};
 
 use super::Workspace;
-use super::literals::{self, Position, WrittenLine};
+use super::literals::{self, LiteralPosition, WrittenLine};
 
 /// How many lines to each side may suggest where a line came from.
 const ANCHOR_DISTANCE: usize = 6;
@@ -65,9 +65,9 @@ impl Tracer {
     pub fn trace(
         &self,
         compiled: &[&str],
-        (line, column): Position,
+        (line, column): LiteralPosition,
         callers: &[(&str, u32)],
-    ) -> Option<(&str, Position)> {
+    ) -> Option<(&str, LiteralPosition)> {
         let at = (line as usize).checked_sub(1).filter(|&at| at < compiled.len())?;
         let whole: usize = compiled.iter().map(|line| weight(line)).sum();
         let scored =

@@ -7,14 +7,14 @@ use gpusan_core::fault::{Fault, Gap};
 use super::call::{Call, Library};
 use crate::abi::{In, Out, Text};
 use crate::error::Refusal;
-use crate::nvrtc::real::{Real, Status};
-use crate::nvrtc::{Compiled, NamedText, Program, Source};
+use crate::nvrtc::real::{NvrtcStatus, Real};
+use crate::nvrtc::{Compiled, NamedText, NvrtcProgram, Source};
 
-type Result<T = ()> = std::result::Result<T, Status>;
+type Result<T = ()> = std::result::Result<T, NvrtcStatus>;
 
-impl From<Refusal> for Status {
+impl From<Refusal> for NvrtcStatus {
     fn from(_: Refusal) -> Self {
-        Status::INVALID_INPUT
+        NvrtcStatus::INVALID_INPUT
     }
 }
 
@@ -22,21 +22,21 @@ struct Nvrtc;
 
 impl Library for Nvrtc {
     type Outcome = Result;
-    type Returned = Status;
-    const AFTER_PANIC: Status = Status::INTERNAL_ERROR;
+    type Returned = NvrtcStatus;
+    const AFTER_PANIC: NvrtcStatus = NvrtcStatus::INTERNAL_ERROR;
 
-    fn finish(_: &Call, outcome: Result) -> Status {
-        outcome.err().unwrap_or(Status::SUCCESS)
+    fn finish(_: &Call, outcome: Result) -> NvrtcStatus {
+        outcome.err().unwrap_or(NvrtcStatus::SUCCESS)
     }
 }
 
 impl Call {
-    fn cannot(&self, why: Option<&str>) -> Status {
+    fn cannot(&self, why: Option<&str>) -> NvrtcStatus {
         self.report(Fault::Unchecked(Gap::Call {
             function: self.function.to_owned(),
             detail: why.map(String::from),
         }));
-        Status::INTERNAL_ERROR
+        NvrtcStatus::INTERNAL_ERROR
     }
 
     fn real(&self) -> Result<&Real> {
@@ -46,9 +46,15 @@ impl Call {
     fn with_program<T>(
         &self,
         handle: usize,
-        ask: impl FnOnce(&mut Program) -> Result<T>,
+        ask: impl FnOnce(&mut NvrtcProgram) -> Result<T>,
     ) -> Result<T> {
-        ask(self.runtime.nvrtc.programs.lock().get_mut(&handle).ok_or(Status::INVALID_PROGRAM)?)
+        ask(self
+            .runtime
+            .nvrtc
+            .programs
+            .lock()
+            .get_mut(&handle)
+            .ok_or(NvrtcStatus::INVALID_PROGRAM)?)
     }
 
     /// Gives one of a program's results to `give`.
@@ -83,7 +89,7 @@ fn owned(text: Text) -> Result<CString> {
 }
 
 fn texts(all: In<Text>, count: i32) -> Result<Vec<CString>> {
-    all.all(usize::try_from(count).map_err(|_| Status::INVALID_INPUT)?)?
+    all.all(usize::try_from(count).map_err(|_| NvrtcStatus::INVALID_INPUT)?)?
         .into_iter()
         .map(owned)
         .collect()
@@ -108,23 +114,23 @@ entry_points! { Nvrtc, call;
         let headers = texts(names, count)?.into_iter().zip(texts(headers, count)?);
         let headers = headers.map(|(name, text)| NamedText { name, text }).collect();
         let source = Source { main: NamedText { name, text: owned(text)? }, headers, expressions: Vec::new() };
-        let program = Box::new(Program { source, compiled: None });
+        let program = Box::new(NvrtcProgram { source, compiled: None });
         let handle = &raw const *program as usize;
-        out.set(handle).map_err(|_| Status::INVALID_PROGRAM)?;
+        out.set(handle).map_err(|_| NvrtcStatus::INVALID_PROGRAM)?;
         call.runtime.nvrtc.programs.lock().insert(handle, program);
         Ok(())
     }
 
     fn nvrtcDestroyProgram(handle: Out<usize>) {
         let program = handle.get().ok().and_then(|handle| call.runtime.nvrtc.programs.lock().remove(&handle));
-        program.ok_or(Status::INVALID_PROGRAM)?;
+        program.ok_or(NvrtcStatus::INVALID_PROGRAM)?;
         Ok(handle.set(0)?)
     }
 
     fn nvrtcAddNameExpression(handle: usize, expression: Text) {
         call.with_program(handle, |program| {
             if program.compiled.is_some() {
-                return Err(Status::NO_EXPRESSIONS_AFTER_COMPILATION);
+                return Err(NvrtcStatus::NO_EXPRESSIONS_AFTER_COMPILATION);
             }
             program.source.expressions.push(owned(expression)?);
             Ok(())
@@ -146,10 +152,10 @@ entry_points! { Nvrtc, call;
 
     fn nvrtcGetLoweredName(handle: usize, expression: Text, out: Out<*const c_char>) {
         call.with_program(handle, |program| {
-            let compiled = program.compiled.as_ref().ok_or(Status::NO_NAMES_BEFORE_COMPILATION)?;
+            let compiled = program.compiled.as_ref().ok_or(NvrtcStatus::NO_NAMES_BEFORE_COMPILATION)?;
             let expression = owned(expression)?;
             let found = program.source.expressions.iter().zip(&compiled.lowered_names).find(|(own, _)| **own == expression);
-            Ok(out.set(found.ok_or(Status::INVALID_EXPRESSION)?.1.as_ptr())?)
+            Ok(out.set(found.ok_or(NvrtcStatus::INVALID_EXPRESSION)?.1.as_ptr())?)
         })
     }
 
@@ -190,7 +196,7 @@ entry_points! { Nvrtc, call;
 pub mod describe {
     use std::ffi::{CStr, c_char};
 
-    use super::{Call, Library, Status};
+    use super::{Call, Library, NvrtcStatus};
 
     struct Names;
 
@@ -223,7 +229,7 @@ pub mod describe {
 
     entry_points! { Names, call;
         fn nvrtcGetErrorString(status: u32) {
-            let ask = || Some(call.runtime.nvrtc.real(call.runtime.settings).ok()?.describe(Status(status)));
+            let ask = || Some(call.runtime.nvrtc.real(call.runtime.settings).ok()?.describe(NvrtcStatus(status)));
             NAMES.get(status as usize).copied().or_else(ask).unwrap_or(UNKNOWN)
         }
     }

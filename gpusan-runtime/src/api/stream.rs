@@ -2,7 +2,7 @@
 
 use super::call::{Call, Cuda};
 use crate::abi::{In, Out};
-use crate::backend::emulated::capture::Member;
+use crate::backend::emulated::capture::CaptureMember;
 use crate::error::{Refusal, Result, require};
 use crate::model::command::{Command, HostFunction, StreamCallback};
 use crate::model::transfer::{Comparison, StreamWord};
@@ -220,7 +220,7 @@ entry_points! { Cuda, call;
 
     fn cuStreamBeginCaptureToGraph, cudaStreamBeginCaptureToGraph [_ptsz] (stream: StreamId, graph: GraphId, nodes: In<NodeId>, edges: usize, count: usize, mode: u32) {
         let (mut driver, stream) = call.stream(stream)?;
-        driver.begin_capture(stream, mode, Some(Member { graph, tails: nodes.all(count)? }))
+        driver.begin_capture(stream, mode, Some(CaptureMember { graph, tails: nodes.all(count)? }))
     } passthrough(card) {
         call.forward().map(|()| card.lock().note_capture(call.explicit(stream), true))
     }

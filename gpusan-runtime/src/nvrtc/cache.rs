@@ -6,9 +6,9 @@ use super::inputs::{Inputs, hash};
 use super::{Output, Source};
 use crate::os::cache::CacheFile;
 
-pub struct Entry(CacheFile);
+pub struct CachedProgram(CacheFile);
 
-impl Entry {
+impl CachedProgram {
     pub fn new(folder: &Path, library: &Path, source: &Source, options: &[String]) -> Option<Self> {
         let texts = std::iter::once(&source.main).chain(&source.headers);
         let texts: Vec<_> = texts.map(|text| (&text.name, hash(text.text.as_bytes()))).collect();
@@ -39,7 +39,8 @@ mod tests {
         let folder = tempfile::tempdir().unwrap();
         let library = std::env::current_exe().unwrap();
         let entry = |text, option: &str| {
-            Entry::new(folder.path(), &library, &source(text, &[]), &[option.into()]).unwrap()
+            CachedProgram::new(folder.path(), &library, &source(text, &[]), &[option.into()])
+                .unwrap()
         };
         entry("a", "-G")
             .write(&Inputs::default(), &Output { ptx: "first".into(), ..Output::default() });

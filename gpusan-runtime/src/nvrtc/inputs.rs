@@ -19,19 +19,21 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-enum State {
+enum InputState {
     Absent,
     /// A folder, or something else that has no contents to hash.
     Present,
     File(u128),
 }
 
-impl State {
+impl InputState {
     fn of(path: &Path) -> Self {
         match fs::metadata(path) {
-            Err(_) => State::Absent,
-            Ok(it) if !it.is_file() => State::Present,
-            Ok(_) => fs::read(path).map_or(State::Present, |bytes| State::File(hash(&bytes))),
+            Err(_) => InputState::Absent,
+            Ok(it) if !it.is_file() => InputState::Present,
+            Ok(_) => {
+                fs::read(path).map_or(InputState::Present, |bytes| InputState::File(hash(&bytes)))
+            }
         }
     }
 }
@@ -42,7 +44,7 @@ pub fn hash(bytes: &[u8]) -> u128 {
 
 /// The paths that a compilation asked for, each as it was just before.
 #[derive(Default, Serialize, Deserialize)]
-pub struct Inputs(BTreeMap<PathBuf, State>);
+pub struct Inputs(BTreeMap<PathBuf, InputState>);
 
 impl Inputs {
     /// Gives what `compile` gives, and its inputs unless they cannot be known or have changed since.
@@ -58,7 +60,7 @@ impl Inputs {
     }
 
     pub fn are_unchanged(&self) -> bool {
-        self.0.iter().all(|(path, state)| State::of(path) == *state)
+        self.0.iter().all(|(path, state)| InputState::of(path) == *state)
     }
 }
 
@@ -74,7 +76,7 @@ fn record(path: Option<&Path>) {
     for recording in RECORDINGS.lock().iter() {
         match (&mut *recording.lock(), path) {
             (Some(Inputs(seen)), Some(path)) => {
-                seen.entry(path.to_owned()).or_insert_with(|| State::of(path));
+                seen.entry(path.to_owned()).or_insert_with(|| InputState::of(path));
             }
             (recording, _) => *recording = None,
         }
@@ -82,11 +84,11 @@ fn record(path: Option<&Path>) {
 }
 
 /// Each of the functions takes at most five integers or pointers, and returns one.
-type Function = unsafe extern "C" fn(usize, usize, usize, usize, usize) -> usize;
+type HookedFunction = unsafe extern "C" fn(usize, usize, usize, usize, usize) -> usize;
 
 struct Hook {
     name: &'static str,
-    function: Function,
+    function: HookedFunction,
     original: &'static AtomicUsize,
 }
 
@@ -122,7 +124,7 @@ unsafe fn forward(original: &AtomicUsize, path: Option<usize>, arguments: [usize
     // SAFETY: the caller promises both.
     unsafe {
         record(path.map(|path| Path::new(OsStr::from_bytes(CStr::from_ptr(path).to_bytes()))));
-        std::mem::transmute::<usize, Function>(original.load(Acquire))(a, b, c, d, e)
+        std::mem::transmute::<usize, HookedFunction>(original.load(Acquire))(a, b, c, d, e)
     }
 }
 

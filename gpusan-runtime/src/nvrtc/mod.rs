@@ -18,7 +18,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use serde::{Deserialize, Serialize};
 
 use self::inputs::Inputs;
-use self::real::{Real, Status};
+use self::real::{NvrtcStatus, Real};
 use crate::model::reporter::Reporter;
 use crate::ptxas::{Assembler, AssemblyFlags, NoAssembly};
 
@@ -64,7 +64,7 @@ impl Output {
         match Assembler::new(settings, self.ptx.clone(), target, flags).check() {
             Err(NoAssembly::Refused(log)) => {
                 let log = format!("{}{log}\n", self.log);
-                *self = Self { status: Status::COMPILATION.0, log, ..Self::default() };
+                *self = Self { status: NvrtcStatus::COMPILATION.0, log, ..Self::default() };
             }
             // If nothing could judge it, its load says so.
             _ => flags.append_to(&mut self.ptx),
@@ -81,7 +81,7 @@ pub struct Compiled {
     pub lowered_names: Vec<CString>,
 }
 
-pub struct Program {
+pub struct NvrtcProgram {
     pub source: Source,
     pub compiled: Option<Compiled>,
 }
@@ -89,7 +89,7 @@ pub struct Program {
 #[derive(Default)]
 pub struct Nvrtc {
     /// Each by the address of its box, which is its handle.
-    pub programs: Mutex<FxHashMap<usize, Box<Program>>>,
+    pub programs: Mutex<FxHashMap<usize, Box<NvrtcProgram>>>,
     real: OnceLock<Result<Real, String>>,
     sent_sources: Mutex<FxHashSet<String>>,
     /// By the note in their PTX.
@@ -112,17 +112,18 @@ impl Nvrtc {
         given: &[String],
         settings: &'static Settings,
         reporter: &Reporter,
-    ) -> Result<(Status, Compiled), &str> {
+    ) -> Result<(NvrtcStatus, Compiled), &str> {
         let library = settings.nvrtc.as_deref().ok_or(NO_COMPILER)?;
         let pinned = source.with_pinned_lines();
         let source = pinned.as_ref().unwrap_or(source);
         let toolkit_includes = options::toolkit_includes(library);
         let options = options::rewrite(given, settings.deep, &toolkit_includes);
         let mut output = self.run_cached(source, &options.all, None, settings)?;
-        if output.status == Status::SUCCESS.0 && !output.ptx.is_empty() {
+        if output.status == NvrtcStatus::SUCCESS.0 && !output.ptx.is_empty() {
             output.ptx += &self.notes_on(source, &options.all, settings);
         }
-        if let Some(target) = options.cubin_for.filter(|_| output.status == Status::SUCCESS.0) {
+        if let Some(target) = options.cubin_for.filter(|_| output.status == NvrtcStatus::SUCCESS.0)
+        {
             output.assemble(target, AssemblyFlags::read(&given.join(" ")), settings);
         }
         let ptx = rename_files(&output.ptx, source, |file, text| {
@@ -140,7 +141,7 @@ impl Nvrtc {
             has_cubin: options.cubin_for.is_some(),
             lowered_names: output.lowered_names.into_iter().map(c_string).collect(),
         };
-        Ok((Status(output.status), compiled))
+        Ok((NvrtcStatus(output.status), compiled))
     }
 
     /// With `digest`, what that makes of the PTX is given and kept in its place.
@@ -153,9 +154,11 @@ impl Nvrtc {
     ) -> Result<Output, &str> {
         let library = settings.nvrtc.as_deref().ok_or(NO_COMPILER)?;
         let key = [options, digest.map(|_| "signatures".to_owned()).as_slice()].concat();
-        let entry =
-            settings.cache.as_ref().and_then(|it| cache::Entry::new(it, library, source, &key));
-        if let Some(output) = entry.as_ref().and_then(cache::Entry::read) {
+        let entry = settings
+            .cache
+            .as_ref()
+            .and_then(|it| cache::CachedProgram::new(it, library, source, &key));
+        if let Some(output) = entry.as_ref().and_then(cache::CachedProgram::read) {
             return Ok(output);
         }
         let real = self.real(settings)?;
@@ -163,7 +166,7 @@ impl Nvrtc {
         if let Some(digest) = digest {
             output.ptx = digest(&output.ptx);
         }
-        let may_keep = real.shows_inputs && output.status == Status::SUCCESS.0;
+        let may_keep = real.shows_inputs && output.status == NvrtcStatus::SUCCESS.0;
         if let Some((entry, inputs)) = entry.zip(inputs).filter(|_| may_keep) {
             entry.write(&inputs, &output);
         }

@@ -9,9 +9,9 @@ use super::{Output, Source, inputs};
 /// `nvrtcResult`
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[repr(transparent)]
-pub struct Status(pub u32);
+pub struct NvrtcStatus(pub u32);
 
-impl Status {
+impl NvrtcStatus {
     pub const SUCCESS: Self = Self(0);
     pub const INVALID_INPUT: Self = Self(3);
     pub const INVALID_PROGRAM: Self = Self(4);
@@ -21,15 +21,15 @@ impl Status {
     pub const INVALID_EXPRESSION: Self = Self(10);
     pub const INTERNAL_ERROR: Self = Self(11);
 
-    pub fn result(self) -> Result<(), Status> {
+    pub fn result(self) -> Result<(), NvrtcStatus> {
         if self == Self::SUCCESS { Ok(()) } else { Err(self) }
     }
 }
 
 type Handle = *mut c_void;
 type Texts = *const *const c_char;
-type GetSize = unsafe extern "C" fn(Handle, *mut usize) -> Status;
-type GetBytes = unsafe extern "C" fn(Handle, *mut u8) -> Status;
+type GetSize = unsafe extern "C" fn(Handle, *mut usize) -> NvrtcStatus;
+type GetBytes = unsafe extern "C" fn(Handle, *mut u8) -> NvrtcStatus;
 
 macro_rules! functions {
     ($($field:ident = $symbol:literal: $type:ty,)*) => {
@@ -52,15 +52,15 @@ macro_rules! functions {
 }
 
 functions! {
-    version = c"nvrtcVersion": unsafe extern "C" fn(*mut c_int, *mut c_int) -> Status,
-    describe = c"nvrtcGetErrorString": unsafe extern "C" fn(Status) -> *const c_char,
-    arch_count = c"nvrtcGetNumSupportedArchs": unsafe extern "C" fn(*mut c_int) -> Status,
-    archs = c"nvrtcGetSupportedArchs": unsafe extern "C" fn(*mut c_int) -> Status,
-    create = c"nvrtcCreateProgram": unsafe extern "C" fn(*mut Handle, *const c_char, *const c_char, c_int, Texts, Texts) -> Status,
-    destroy = c"nvrtcDestroyProgram": unsafe extern "C" fn(*mut Handle) -> Status,
-    add_expression = c"nvrtcAddNameExpression": unsafe extern "C" fn(Handle, *const c_char) -> Status,
-    compile = c"nvrtcCompileProgram": unsafe extern "C" fn(Handle, c_int, Texts) -> Status,
-    lowered_name = c"nvrtcGetLoweredName": unsafe extern "C" fn(Handle, *const c_char, *mut *const c_char) -> Status,
+    version = c"nvrtcVersion": unsafe extern "C" fn(*mut c_int, *mut c_int) -> NvrtcStatus,
+    describe = c"nvrtcGetErrorString": unsafe extern "C" fn(NvrtcStatus) -> *const c_char,
+    arch_count = c"nvrtcGetNumSupportedArchs": unsafe extern "C" fn(*mut c_int) -> NvrtcStatus,
+    archs = c"nvrtcGetSupportedArchs": unsafe extern "C" fn(*mut c_int) -> NvrtcStatus,
+    create = c"nvrtcCreateProgram": unsafe extern "C" fn(*mut Handle, *const c_char, *const c_char, c_int, Texts, Texts) -> NvrtcStatus,
+    destroy = c"nvrtcDestroyProgram": unsafe extern "C" fn(*mut Handle) -> NvrtcStatus,
+    add_expression = c"nvrtcAddNameExpression": unsafe extern "C" fn(Handle, *const c_char) -> NvrtcStatus,
+    compile = c"nvrtcCompileProgram": unsafe extern "C" fn(Handle, c_int, Texts) -> NvrtcStatus,
+    lowered_name = c"nvrtcGetLoweredName": unsafe extern "C" fn(Handle, *const c_char, *mut *const c_char) -> NvrtcStatus,
     log_size = c"nvrtcGetProgramLogSize": GetSize,
     log = c"nvrtcGetProgramLog": GetBytes,
     ptx_size = c"nvrtcGetPTXSize": GetSize,
@@ -92,18 +92,18 @@ impl Real {
         }
     }
 
-    pub fn version(&self) -> Result<[c_int; 2], Status> {
+    pub fn version(&self) -> Result<[c_int; 2], NvrtcStatus> {
         let [mut major, mut minor] = [0; 2];
         // SAFETY: both places are valid.
         unsafe { (self.version)(&mut major, &mut minor) }.result().map(|()| [major, minor])
     }
 
-    pub fn describe(&self, status: Status) -> &'static CStr {
+    pub fn describe(&self, status: NvrtcStatus) -> &'static CStr {
         // SAFETY: every number has a text, which lasts as the library does.
         unsafe { CStr::from_ptr((self.describe)(status)) }
     }
 
-    pub fn architectures(&self) -> Result<Vec<c_int>, Status> {
+    pub fn architectures(&self) -> Result<Vec<c_int>, NvrtcStatus> {
         let mut count = 0;
         // SAFETY: the array has as many places as the library asks for.
         unsafe {
@@ -148,7 +148,7 @@ impl Real {
                 Ok(())
             })
         };
-        output.status = run().err().unwrap_or(Status::SUCCESS).0;
+        output.status = run().err().unwrap_or(NvrtcStatus::SUCCESS).0;
         if !program.is_null() {
             // SAFETY: the program was made above.
             unsafe { (self.destroy)(&mut program) };
@@ -160,7 +160,7 @@ impl Real {
 /// # Safety
 ///
 /// `program` must be valid, and the two functions must be for one of its results.
-unsafe fn read_text(program: Handle, size: GetSize, get: GetBytes) -> Result<String, Status> {
+unsafe fn read_text(program: Handle, size: GetSize, get: GetBytes) -> Result<String, NvrtcStatus> {
     let mut len = 0;
     // SAFETY: the buffer is as long as the library says.
     unsafe {

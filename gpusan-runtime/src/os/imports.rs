@@ -24,7 +24,7 @@ const DT_JMPREL: usize = 23;
 const DT_RELACOUNT: usize = 0x6fff_fff9;
 
 #[repr(C)]
-struct Relocation {
+struct ImportRelocation {
     offset: usize,
     info: u64,
     addend: i64,
@@ -132,10 +132,12 @@ unsafe fn slots(
     // The loader adds the bias only where the section is writable.
     let address =
         |tag| if value(tag) < module.bias { value(tag) + module.bias } else { value(tag) };
-    let table = |start, size| match value(size) / size_of::<Relocation>() {
+    let table = |start, size| match value(size) / size_of::<ImportRelocation>() {
         0 => &[][..],
         // SAFETY: the section gives the table's place and size.
-        count => unsafe { std::slice::from_raw_parts(address(start) as *const Relocation, count) },
+        count => unsafe {
+            std::slice::from_raw_parts(address(start) as *const ImportRelocation, count)
+        },
     };
     let (symbols, names) = (address(DT_SYMTAB) as *const libc::Elf64_Sym, address(DT_STRTAB));
     let symbolic = table(DT_RELA, DT_RELASZ).iter().skip(value(DT_RELACOUNT));

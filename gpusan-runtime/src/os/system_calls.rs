@@ -111,9 +111,9 @@ pub fn install(borrower: &'static Borrower) -> Result<(), &'static str> {
 }
 
 /// Gives its pages back, also if the thread is cancelled in the call.
-struct Loan(&'static Borrower, Range<u64>);
+struct PageLoan(&'static Borrower, Range<u64>);
 
-impl Drop for Loan {
+impl Drop for PageLoan {
     fn drop(&mut self) {
         keeping_errno(|| (self.0.give_back)(&self.1));
     }
@@ -199,7 +199,7 @@ unsafe fn call(index: usize, arguments: &[u64; 7]) -> i64 {
     keeping_errno(|| {
         visit(buffers, arguments, &mut |bytes| {
             if (borrower.may_be_closed)(&bytes) && (borrower.borrow)(&bytes) {
-                loans.push(Loan(borrower, bytes));
+                loans.push(PageLoan(borrower, bytes));
             }
         })
     });

@@ -1,7 +1,7 @@
 //! A change to one file of a package. Every line keeps its number, so findings keep their places.
 
 #[derive(Clone, Copy, Debug)]
-enum Placement {
+enum EditPlacement {
     After,
     Instead,
     AtEnd,
@@ -14,7 +14,7 @@ pub struct Edit {
     /// Texts of one line each. The edit is made for each occurrence of the first. From there the others
     /// are sought in turn, and the last one marks the place.
     anchors: &'static [&'static str],
-    placement: Placement,
+    placement: EditPlacement,
     /// Unless it is appended, its lines are joined, so it can hold no `//` comment.
     text: &'static str,
     is_optional: bool,
@@ -26,7 +26,7 @@ impl Edit {
         anchors: &'static [&'static str],
         text: &'static str,
     ) -> Self {
-        Self { file, anchors, placement: Placement::After, text, is_optional: false }
+        Self { file, anchors, placement: EditPlacement::After, text, is_optional: false }
     }
 
     pub const fn replace(
@@ -34,11 +34,11 @@ impl Edit {
         anchors: &'static [&'static str],
         text: &'static str,
     ) -> Self {
-        Self { placement: Placement::Instead, ..Self::after(file, anchors, text) }
+        Self { placement: EditPlacement::Instead, ..Self::after(file, anchors, text) }
     }
 
     pub const fn append(file: &'static str, text: &'static str) -> Self {
-        Self { placement: Placement::AtEnd, ..Self::after(file, &[], text) }
+        Self { placement: EditPlacement::AtEnd, ..Self::after(file, &[], text) }
     }
 
     /// For code that only some of the versions have.
@@ -58,7 +58,7 @@ impl Edit {
                 let start = place.end + rest[place.end..].find(anchor)?;
                 place = start..start + anchor.len();
             }
-            let is_replaced = matches!(self.placement, Placement::Instead);
+            let is_replaced = matches!(self.placement, EditPlacement::Instead);
             edited += &rest[..if is_replaced { place.start } else { place.end }];
             edited += &self.text.replace('\n', " ");
             rest = &rest[place.end..];

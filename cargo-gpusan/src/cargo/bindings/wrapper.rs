@@ -46,7 +46,7 @@ pub fn is_at(path: &Path) -> bool {
 pub fn run(called_as: &Path, arguments: Vec<OsString>) -> Result<Exit> {
     let file = called_as.with_file_name(NEXT);
     let next = Some(fs::read(&file).doing("read", &file)?).filter(|next| !next.is_empty());
-    let mut call = Compilation(next.map(OsString::from_vec).into_iter().chain(arguments).collect());
+    let mut call = RustcCall(next.map(OsString::from_vec).into_iter().chain(arguments).collect());
     if call.0.is_empty() {
         return Err(Error::Usage("cargo calls this with a compiler".into()));
     }
@@ -66,7 +66,7 @@ pub fn run(called_as: &Path, arguments: Vec<OsString>) -> Result<Exit> {
 
 /// A whole command line.
 #[derive(Clone)]
-struct Compilation(Vec<OsString>);
+struct RustcCall(Vec<OsString>);
 
 /// Where a crate's code is.
 struct CrateSources {
@@ -77,7 +77,7 @@ struct CrateSources {
     position: usize,
 }
 
-impl Compilation {
+impl RustcCall {
     fn command(&self) -> Command {
         let mut command = Command::new(&self.0[0]);
         command.args(&self.0[1..]);

@@ -20,7 +20,7 @@ const TAG: &[u8] = b"\0gpusan\0";
 const MOST_BYTES: u64 = 32 << 10;
 
 #[derive(Serialize, Deserialize)]
-pub struct Stamp {
+pub struct ArchiveStamp {
     /// Where the workspace was.
     pub root: PathBuf,
     pub runner_variable: String,
@@ -29,7 +29,7 @@ pub struct Stamp {
     deep: bool,
 }
 
-impl Stamp {
+impl ArchiveStamp {
     pub fn of(project: &Project, settings: &Settings) -> Self {
         Self {
             root: project.root.clone(),

@@ -13,14 +13,14 @@ use std::process::ExitStatus;
 use gpusan_core::protocol::Backend;
 use gpusan_report::{Partition, Report, Status, TestReport};
 
-use self::archive::Stamp;
+use self::archive::ArchiveStamp;
 use self::runner::{ORDERS_VARIABLE, Orders};
 use crate::cargo::{self, Project};
 use crate::cli::{CargoFlags, CheckOptions, NextestArguments, NextestOptions, values};
 use crate::error::{Doing, Error, Exit, Result};
 use crate::outputs::{Outputs, Stdout};
 use crate::process::{self, Invocation};
-use crate::session::{Origin, Session};
+use crate::session::{ProjectFolders, Session};
 use crate::{backend, files};
 
 const PROGRAM: &str = "cargo-nextest";
@@ -38,7 +38,7 @@ enum Build {
     Reused {
         root: PathBuf,
         flags: CargoFlags,
-        stamp: Option<Stamp>,
+        stamp: Option<ArchiveStamp>,
     },
 }
 
@@ -48,7 +48,7 @@ impl Build {
         if archive.is_none() && arguments.path("binaries-metadata").is_none() {
             return Project::locate(flags).map(Self::Project);
         }
-        let stamp = archive.map(Stamp::read).transpose()?.flatten();
+        let stamp = archive.map(ArchiveStamp::read).transpose()?.flatten();
         let root = match (arguments.path("workspace-remap"), &stamp) {
             (Some(root), _) => root.canonicalize().doing("find", root)?,
             (None, Some(stamp)) => stamp.root.clone(),
@@ -57,10 +57,10 @@ impl Build {
         Ok(Self::Reused { root, flags, stamp })
     }
 
-    fn origin(&self) -> Origin<'_> {
+    fn origin(&self) -> ProjectFolders<'_> {
         match self {
             Self::Project(project) => project.origin(),
-            Self::Reused { root, .. } => Origin { root, target: None },
+            Self::Reused { root, .. } => ProjectFolders { root, target: None },
         }
     }
 
@@ -123,7 +123,7 @@ pub fn run(options: NextestOptions) -> Result<Exit> {
     } else if rest.runs_nothing() {
         return Ok(Exit::CLEAN);
     } else if let (Build::Project(project), Some(file)) = (&build, rest.path("archive-file")) {
-        return Stamp::of(project, &session.settings).append_to(file).map(|()| Exit::CLEAN);
+        return ArchiveStamp::of(project, &session.settings).append_to(file).map(|()| Exit::CLEAN);
     }
 
     let mut report = Report { backend: session.settings.backend, ..gather(&orders.results)? };

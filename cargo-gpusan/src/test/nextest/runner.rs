@@ -13,7 +13,7 @@ use crate::cargo::runner;
 use crate::cli::CheckOptions;
 use crate::error::{Doing, Error, Exit, Result};
 use crate::process::Invocation;
-use crate::session::{Origin, Outcome, Role, Session};
+use crate::session::{ProjectFolders, Role, Session, TestOutcome};
 use crate::test::{add_earlier_run, libtest, single, target_name};
 use crate::{files, shell};
 
@@ -51,7 +51,8 @@ pub fn check_one(arguments: Vec<OsString>) -> Result<Exit> {
     for variable in &orders.runner_variables {
         invocation.environment.remove(variable);
     }
-    let Some(Request { executable, name, wrapper_words }) = Request::find(&invocation) else {
+    let Some(RunnerRequest { executable, name, wrapper_words }) = RunnerRequest::find(&invocation)
+    else {
         return Err(invocation.command().exec()).doing("run", &invocation.program);
     };
 
@@ -64,7 +65,7 @@ pub fn check_one(arguments: Vec<OsString>) -> Result<Exit> {
         return Ok(single::show(earlier));
     }
 
-    let origin = Origin { root: &orders.root, target: orders.target.as_deref() };
+    let origin = ProjectFolders { root: &orders.root, target: orders.target.as_deref() };
     let mut session = Session::open(origin, orders.options, None)?;
     session.settings.coverage = orders.coverage;
     let subject = session.subject(&name, &invocation.package(), target_name(&executable));
@@ -85,7 +86,7 @@ pub fn check_one(arguments: Vec<OsString>) -> Result<Exit> {
     let outcome = if has_libtest {
         libtest::outcome(&mut execution, &name)
     } else {
-        Outcome::of_process(&execution)
+        TestOutcome::of_process(&execution)
     };
     let is_whole = execution.transcript.problems.is_empty();
     let mut test = session.judge(&subject, execution, outcome);
@@ -101,14 +102,14 @@ pub fn check_one(arguments: Vec<OsString>) -> Result<Exit> {
 }
 
 /// The test that nextest asks for, as `[WRAPPER..] EXECUTABLE --exact NAME ..`.
-struct Request {
+struct RunnerRequest {
     executable: PathBuf,
     name: String,
     /// How many of the arguments come before the test's own.
     wrapper_words: usize,
 }
 
-impl Request {
+impl RunnerRequest {
     /// `None` where nextest only lists tests, or a build script runs a program.
     fn find(invocation: &Invocation) -> Option<Self> {
         invocation.environment.get("NEXTEST")?;

@@ -8,33 +8,33 @@ use std::{env, fs, iter};
 use super::words::{self, APPENDED_VARIABLE, PREPENDED_VARIABLE};
 
 /// A flag's short and long spellings.
-pub type Flag = [&'static str; 2];
+pub type NvccFlag = [&'static str; 2];
 
-pub const DEVICE_DEBUG: Flag = ["-G", "--device-debug"];
-pub const LINE_INFO: Flag = ["-lineinfo", "--generate-line-info"];
-pub const OUTPUT: Flag = ["-o", "--output-file"];
-pub const OUTPUT_FOLDER: Flag = ["-odir", "--output-directory"];
-pub const COMPILE: Flag = ["-c", "--compile"];
-pub const RELOCATABLE_COMPILE: Flag = ["-dc", "--device-c"];
-pub const PTX: Flag = ["-ptx", "--ptx"];
-pub const FATBIN: Flag = ["-fatbin", "--fatbin"];
-const CUBIN: Flag = ["-cubin", "--cubin"];
-const OPTIX: Flag = ["-optix-ir", "--optix-ir"];
-const RELOCATABLE: Flag = ["-rdc", "--relocatable-device-code"];
-const DEVICE_LINK: Flag = ["-dlink", "--device-link"];
-const HOST_DEBUG: Flag = ["-g", "--debug"];
-const ARCH: Flag = ["-arch", "--gpu-architecture"];
-const CODE: Flag = ["-code", "--gpu-code"];
-const GENERATE: Flag = ["-gencode", "--generate-code"];
-const OPTIONS_FILE: Flag = ["-optf", "--options-file"];
-const QUESTIONS: [Flag; 4] = [
+pub const DEVICE_DEBUG: NvccFlag = ["-G", "--device-debug"];
+pub const LINE_INFO: NvccFlag = ["-lineinfo", "--generate-line-info"];
+pub const OUTPUT: NvccFlag = ["-o", "--output-file"];
+pub const OUTPUT_FOLDER: NvccFlag = ["-odir", "--output-directory"];
+pub const COMPILE: NvccFlag = ["-c", "--compile"];
+pub const RELOCATABLE_COMPILE: NvccFlag = ["-dc", "--device-c"];
+pub const PTX: NvccFlag = ["-ptx", "--ptx"];
+pub const FATBIN: NvccFlag = ["-fatbin", "--fatbin"];
+const CUBIN: NvccFlag = ["-cubin", "--cubin"];
+const OPTIX: NvccFlag = ["-optix-ir", "--optix-ir"];
+const RELOCATABLE: NvccFlag = ["-rdc", "--relocatable-device-code"];
+const DEVICE_LINK: NvccFlag = ["-dlink", "--device-link"];
+const HOST_DEBUG: NvccFlag = ["-g", "--debug"];
+const ARCH: NvccFlag = ["-arch", "--gpu-architecture"];
+const CODE: NvccFlag = ["-code", "--gpu-code"];
+const GENERATE: NvccFlag = ["-gencode", "--generate-code"];
+const OPTIONS_FILE: NvccFlag = ["-optf", "--options-file"];
+const QUESTIONS: [NvccFlag; 4] = [
     ["-V", "--version"],
     ["-h", "--help"],
     ["-arch-ls", "--list-gpu-arch"],
     ["-code-ls", "--list-gpu-code"],
 ];
 /// What decides which kernels are made, and so has to be seen even in a file.
-const DECISIVE: &[Flag] = &[
+const DECISIVE: &[NvccFlag] = &[
     DEVICE_DEBUG,
     LINE_INFO,
     OUTPUT,
@@ -54,9 +54,9 @@ const DECISIVE: &[Flag] = &[
 const MOST_OPTION_FILES: usize = 100;
 
 #[derive(Clone, Debug)]
-pub struct Arguments(pub Vec<OsString>);
+pub struct NvccArguments(pub Vec<OsString>);
 
-impl Arguments {
+impl NvccArguments {
     /// All that nvcc would take: from its variables, its command line and the files that they name.
     pub fn gather(given: Vec<OsString>) -> Self {
         let of =
@@ -75,7 +75,7 @@ impl Arguments {
             let read = files.split(',').map(|file| fs::read(file.trim_matches('"')));
             let contents = read.collect::<Result<Vec<_>, _>>().ok()?.join(&b'\n');
             let words = Self(words::of_file(&contents));
-            let is_there = |&flag: &Flag| words.has(flag) || words.last(flag).is_some();
+            let is_there = |&flag: &NvccFlag| words.has(flag) || words.last(flag).is_some();
             DECISIVE.iter().any(is_there).then_some((place, words.0))
         })
     }
@@ -92,7 +92,7 @@ impl Arguments {
         })
     }
 
-    pub fn has(&self, flag: Flag) -> bool {
+    pub fn has(&self, flag: NvccFlag) -> bool {
         self.own_words().any(|(_, word)| is(word, flag))
     }
 
@@ -110,7 +110,7 @@ impl Arguments {
     }
 
     /// Takes out a flag that has no value, and says whether it was there.
-    pub fn remove(&mut self, flag: Flag) -> bool {
+    pub fn remove(&mut self, flag: NvccFlag) -> bool {
         let places: Vec<usize> =
             self.own_words().filter(|(_, word)| is(word, flag)).map(|(at, _)| at).collect();
         places.iter().rev().for_each(|&at| drop(self.0.remove(at)));
@@ -118,7 +118,7 @@ impl Arguments {
     }
 
     /// Takes out a flag with its values.
-    pub fn take(&mut self, flag: Flag) -> Vec<String> {
+    pub fn take(&mut self, flag: NvccFlag) -> Vec<String> {
         let (places, values): (Vec<_>, Vec<_>) =
             self.uses(flag).map(|(place, value)| (place, value.to_owned())).unzip();
         for place in places.into_iter().rev() {
@@ -127,12 +127,12 @@ impl Arguments {
         values
     }
 
-    fn last(&self, flag: Flag) -> Option<&str> {
+    fn last(&self, flag: NvccFlag) -> Option<&str> {
         self.uses(flag).last().map(|(_, value)| value)
     }
 
     /// Where a flag stands, as `FLAG VALUE` or `FLAG=VALUE`, and its value there.
-    fn uses(&self, flag: Flag) -> impl Iterator<Item = (Range<usize>, &str)> {
+    fn uses(&self, flag: NvccFlag) -> impl Iterator<Item = (Range<usize>, &str)> {
         self.own_words().filter_map(move |(at, argument)| {
             match flag.iter().find_map(|spelling| argument.to_str()?.strip_prefix(spelling))? {
                 "" => Some((at..at + 2, self.0.get(at + 1)?.to_str()?)),
@@ -231,7 +231,7 @@ impl Arguments {
     }
 }
 
-fn is(argument: &OsStr, flag: Flag) -> bool {
+fn is(argument: &OsStr, flag: NvccFlag) -> bool {
     flag.iter().any(|spelling| argument == *spelling)
 }
 
@@ -250,8 +250,8 @@ fn ptx_of(architecture: String) -> String {
 mod tests {
     use super::*;
 
-    fn after(change: impl Fn(&mut Arguments), line: &str) -> String {
-        let mut arguments = Arguments(line.split(' ').map(OsString::from).collect());
+    fn after(change: impl Fn(&mut NvccArguments), line: &str) -> String {
+        let mut arguments = NvccArguments(line.split(' ').map(OsString::from).collect());
         change(&mut arguments);
         arguments.0.join(" ".as_ref()).into_string().unwrap()
     }
@@ -261,22 +261,22 @@ mod tests {
         let line = "-gencode arch=compute_75,code=sm_75 -gencode=arch=compute_90,code=sm_90";
         let added =
             "-gencode=arch=compute_75,code=compute_75 -gencode=arch=compute_90,code=compute_90";
-        assert_eq!(after(Arguments::keep_ptx, line), format!("{line} {added}"));
+        assert_eq!(after(NvccArguments::keep_ptx, line), format!("{line} {added}"));
         let line = "-arch=compute_80 -code=sm_80";
-        assert_eq!(after(Arguments::keep_ptx, line), format!("{line} -code=compute_80"));
+        assert_eq!(after(NvccArguments::keep_ptx, line), format!("{line} -code=compute_80"));
     }
 
     #[test]
     fn what_has_ptx_stays_as_it_is() {
         for line in ["-ptx -gencode=arch=compute_80,code=sm_80", "-c -arch=sm_80"] {
-            assert_eq!(after(Arguments::keep_ptx, line), line);
+            assert_eq!(after(NvccArguments::keep_ptx, line), line);
         }
     }
 
     #[test]
     fn a_cubin_becomes_a_fatbin_of_the_same_name() {
         assert_eq!(
-            after(Arguments::keep_ptx, "-cubin -odir out src/k.cu"),
+            after(NvccArguments::keep_ptx, "-cubin -odir out src/k.cu"),
             "src/k.cu -fatbin -o out/k.cubin"
         );
     }
@@ -284,10 +284,10 @@ mod tests {
     #[test]
     fn machine_code_goes_unless_it_is_linked() {
         assert_eq!(
-            after(Arguments::drop_machine_code, "-c -arch sm_90a"),
+            after(NvccArguments::drop_machine_code, "-c -arch sm_90a"),
             "-c -gencode=arch=compute_90a,code=compute_90a"
         );
-        assert_eq!(after(Arguments::drop_machine_code, "-dc -arch sm_80"), "-dc -arch sm_80");
+        assert_eq!(after(NvccArguments::drop_machine_code, "-dc -arch sm_80"), "-dc -arch sm_80");
     }
 
     #[test]
@@ -295,12 +295,12 @@ mod tests {
         let line = "-Xptxas -lineinfo k.cu --nvlink-options -g -Xptxas -arch=sm_75";
         let changed = after(|it| it.add_lines("-lineinfo"), &format!("-G {line}"));
         assert!(changed.starts_with(&format!("{line} -lineinfo -Xcompiler=-g1")), "{changed}");
-        assert_eq!(after(Arguments::drop_machine_code, line), line);
+        assert_eq!(after(NvccArguments::drop_machine_code, line), line);
     }
 
     #[test]
     fn native_means_the_emulated_device() {
-        let settle = |arguments: &mut Arguments| arguments.settle_architecture(86);
+        let settle = |arguments: &mut NvccArguments| arguments.settle_architecture(86);
         assert_eq!(after(settle, "-arch native k.cu"), "k.cu -arch=sm_86");
     }
 }

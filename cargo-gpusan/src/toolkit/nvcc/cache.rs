@@ -13,12 +13,12 @@ use std::time::{Duration, SystemTime};
 use twox_hash::XxHash3_128;
 
 use super::arguments::{
-    Arguments, COMPILE, FATBIN, Flag, OUTPUT, OUTPUT_FOLDER, PTX, RELOCATABLE_COMPILE,
+    COMPILE, FATBIN, NvccArguments, NvccFlag, OUTPUT, OUTPUT_FOLDER, PTX, RELOCATABLE_COMPILE,
 };
 use crate::files;
 
 /// The modes that make one file from one source, with that file's usual extension.
-const MODES: [(Flag, &str); 4] =
+const MODES: [(NvccFlag, &str); 4] =
     [(COMPILE, "o"), (RELOCATABLE_COMPILE, "o"), (PTX, "ptx"), (FATBIN, "fatbin")];
 /// Parts of the flags that read or write other files, or that are there for what they print.
 const SIDE_EFFECTS: &[&str] = &[
@@ -41,18 +41,18 @@ const SIDE_EFFECTS: &[&str] = &[
 ];
 /// What nvcc reads in the environment, besides flags and what the preprocessor shows.
 const VARIABLES: [&str; 3] = ["NVCC_CCBIN", "CUDAFE_FLAGS", "PTXAS_FLAGS"];
-const INCLUDE_FOLDER: Flag = ["-I", "--include-path"];
+const INCLUDE_FOLDER: NvccFlag = ["-I", "--include-path"];
 const UNUSED_FOR: Duration = Duration::from_secs(30 * 24 * 60 * 60);
 
 /// One compilation's place in the cache.
-pub struct Entry {
+pub struct CachedOutput {
     stored: PathBuf,
     output: PathBuf,
 }
 
-impl Entry {
+impl CachedOutput {
     /// `None` for a call that cannot be cached. `nvcc` makes the real compiler's command.
-    pub fn of(arguments: &Arguments, nvcc: impl Fn() -> Command) -> Option<Self> {
+    pub fn of(arguments: &NvccArguments, nvcc: impl Fn() -> Command) -> Option<Self> {
         let (mode, extension) = MODES.into_iter().find(|&(mode, _)| arguments.has(mode))?;
         let output = arguments.source().and(arguments.output(extension))?;
         let mut inputs = arguments.clone();

@@ -4,7 +4,7 @@ mod arguments;
 mod cache;
 mod words;
 
-pub use arguments::Arguments;
+pub use arguments::NvccArguments;
 pub use words::{APPENDED_VARIABLE, PREPENDED_VARIABLE};
 
 use std::env;
@@ -16,7 +16,7 @@ use std::process::{Command, Stdio};
 use serde::{Deserialize, Serialize};
 
 use self::arguments::{DEVICE_DEBUG, LINE_INFO, OUTPUT, OUTPUT_FOLDER, PTX};
-use self::cache::Entry;
+use self::cache::CachedOutput;
 use crate::error::{Doing, Exit, Result};
 use crate::{files, process};
 
@@ -42,7 +42,7 @@ impl Wrapper {
         nvcc
     }
 
-    pub fn run(&self, mut arguments: Arguments) -> Result<Exit> {
+    pub fn run(&self, mut arguments: NvccArguments) -> Result<Exit> {
         if let Some(arch) = self.emulated_arch {
             arguments.settle_architecture(arch);
         }
@@ -56,8 +56,8 @@ impl Wrapper {
             arguments.push("-Xcompiler=-std=gnu++17");
         }
 
-        let entry = Entry::of(&arguments, || self.nvcc());
-        if entry.as_ref().and_then(Entry::restore).is_some() {
+        let entry = CachedOutput::of(&arguments, || self.nvcc());
+        if entry.as_ref().and_then(CachedOutput::restore).is_some() {
             return Ok(Exit::CLEAN);
         }
         // This comes first, so that other files which both calls write end as the user asked.
@@ -83,7 +83,7 @@ impl Wrapper {
     /// For a call that makes PTX: that file, and the comments that give its kernels' types.
     ///
     /// They come from a second compilation, which cannot wait for a launch: the sources may be gone.
-    fn signatures(&self, arguments: &Arguments) -> Option<(PathBuf, String)> {
+    fn signatures(&self, arguments: &NvccArguments) -> Option<(PathBuf, String)> {
         let output =
             arguments.source().filter(|_| arguments.has(PTX)).and(arguments.output("ptx"))?;
         let folder = tempfile::tempdir().ok()?;
@@ -99,7 +99,7 @@ impl Wrapper {
     }
 
     /// Whether nvcc would parse as C++17 what GCC, from version 16 on, preprocesses as C++20.
-    fn is_at_odds_with_gcc(&self, arguments: &Arguments) -> bool {
+    fn is_at_odds_with_gcc(&self, arguments: &NvccArguments) -> bool {
         let plan = self.nvcc().arg("--dryrun").args(&arguments.0).stdin(Stdio::null()).output();
         let plan =
             String::from_utf8_lossy(&plan.map(|it| it.stderr).unwrap_or_default()).into_owned();

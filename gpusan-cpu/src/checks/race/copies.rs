@@ -9,7 +9,7 @@ use gpusan_core::policy::race::Clash;
 
 use super::history::Accessor;
 use super::order::{BlockOrder, Epoch};
-use super::report::{RacePair, Racer};
+use super::report::{RacePair, RacingAccess};
 use super::shared::SharedHistory;
 use super::{BlockRaces, LaunchRaces};
 use crate::checks::CheckContext;
@@ -43,7 +43,7 @@ struct WarpCopies {
 #[derive(Default)]
 pub struct AsyncCopies {
     /// The copy that is writing each word of the block's shared memory, and when it started.
-    in_flight: HashMap<u64, (Racer, Epoch)>,
+    in_flight: HashMap<u64, (RacingAccess, Epoch)>,
     warps: BTreeMap<usize, WarpCopies>,
 }
 
@@ -119,11 +119,11 @@ impl BlockRaces {
         let ObjectAccess { offsets, lanes, .. } = part;
         let is_copy = matches!(part.purpose, AccessPurpose::AsyncCopy { .. });
         for lane in lanes_in(lanes) {
-            let own = Racer { by, thread: cx.thread(1 << lane) };
+            let own = RacingAccess { by, thread: cx.thread(1 << lane) };
             let (mut words, in_flight) =
                 (words(offsets[lane], by.size), &mut self.copies.in_flight);
             let view = self.order.view(cx.warp);
-            let is_under_way = |(copy, started): &&(Racer, Epoch)| {
+            let is_under_way = |(copy, started): &&(RacingAccess, Epoch)| {
                 !view.follows_copy(*started, copy.thread.index as usize % WARP, lane)
             };
             if is_copy {

@@ -51,7 +51,7 @@ use self::signals::{BlockSignals, GridSignals};
 use super::{CheckContext, KernelCheck, SyncEvent};
 use crate::launch::grid::Grid;
 use crate::launch::paths::ProgramPoint;
-use crate::memory::access::{AccessPurpose, Backing, ObjectAccess};
+use crate::memory::access::{AccessBacking, AccessPurpose, ObjectAccess};
 use crate::memory::runs::{LINE, LaneRun, LaneRuns};
 use crate::program::{AccessClass, Atomic, Scope, Strength, Update};
 use crate::registers::{LaneMask, lanes_in};
@@ -174,7 +174,8 @@ impl LaunchRaces {
 
     #[inline(always)]
     fn accessor(&self, cx: &CheckContext, part: &ObjectAccess) -> Accessor {
-        let (access, is_global) = (part.access, matches!(part.backing, Backing::Global { .. }));
+        let (access, is_global) =
+            (part.access, matches!(part.backing, AccessBacking::Global { .. }));
         Accessor {
             site: cx.point_of(access.site),
             class: access.class,
@@ -213,10 +214,10 @@ impl BlockRaces {
             return false;
         }
         let recorder = match part.backing {
-            Backing::Global { index, object, .. } => {
+            AccessBacking::Global { index, object, .. } => {
                 launch.histories.of(grid, index, object).map_or(Recorder::Nobody, Recorder::Global)
             }
-            Backing::Shared { index } if Some(index) != grid.objects.reserved => {
+            AccessBacking::Shared { index } if Some(index) != grid.objects.reserved => {
                 let by = launch.accessor(cx, part);
                 if self.copies.any() || matches!(part.purpose, AccessPurpose::AsyncCopy { .. }) {
                     self.check_copies(launch, cx, *part, index, by);
@@ -225,8 +226,8 @@ impl BlockRaces {
                 let is_logged = self.shared.try_log(index, by, now, part.offsets, part.lanes);
                 if is_logged { Recorder::Nobody } else { Recorder::Shared }
             }
-            Backing::Shared { .. } => Recorder::Nobody,
-            Backing::Local => return false,
+            AccessBacking::Shared { .. } => Recorder::Nobody,
+            AccessBacking::Local => return false,
         };
         self.has_observed |= access.observes;
         let is_strong = access.observes || access.class.strength != Strength::Plain;
@@ -290,7 +291,7 @@ impl BlockRaces {
     ) {
         let (warp, access, traits) = (cx.warp, part.access, cx.grid.program.traits);
         // Each block has its own shared memory, at the same addresses.
-        let is_global = matches!(part.backing, Backing::Global { .. });
+        let is_global = matches!(part.backing, AccessBacking::Global { .. });
         let is_for_device = is_global && access.class.strength != Strength::Scoped(Scope::Block);
         let grid = is_for_device.then_some(&launch.order);
         let grid_signals = is_global.then_some(&launch.signals);
@@ -324,6 +325,6 @@ impl BlockRaces {
 fn mbarrier_parity(cx: &CheckContext, part: &ObjectAccess, run: LaneRun) -> Option<u8> {
     let arrives =
         matches!(part.purpose, AccessPurpose::Atomic(Atomic { update: Update::Arrive { .. }, .. }));
-    (arrives && matches!(part.backing, Backing::Shared { .. }))
+    (arrives && matches!(part.backing, AccessBacking::Shared { .. }))
         .then(|| mbarrier::parity(cx.scratch.shared, run.offset))
 }

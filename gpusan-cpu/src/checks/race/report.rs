@@ -11,7 +11,7 @@ use crate::checks::CheckContext;
 use crate::launch::faults::{FaultyThreads, RaceKey};
 use crate::launch::grid::Thread;
 use crate::lock;
-use crate::memory::access::{Backing, ObjectAccess};
+use crate::memory::access::{AccessBacking, ObjectAccess};
 use crate::memory::runs::LaneRun;
 use crate::memory::staging::lane_bytes;
 use crate::program::Program;
@@ -19,14 +19,14 @@ use crate::registers::{WARP, first_lane, lanes_in};
 
 /// One of a race's two accesses.
 #[derive(Clone, Copy)]
-pub struct Racer {
+pub struct RacingAccess {
     pub by: Accessor,
     pub thread: Thread,
 }
 
 pub struct RacePair {
     /// The later access, and then the earlier.
-    sides: [Racer; 2],
+    sides: [RacingAccess; 2],
     clash: Clash,
     offset: i64,
     /// How many of the running warp's threads it stands for.
@@ -36,7 +36,7 @@ pub struct RacePair {
 }
 
 impl RacePair {
-    pub fn new(sides: [Racer; 2], clash: Clash, offset: i64, threads: u32) -> Self {
+    pub fn new(sides: [RacingAccess; 2], clash: Clash, offset: i64, threads: u32) -> Self {
         Self { sides, clash, offset, threads, is_same_value: false, is_signalled: false }
     }
 }
@@ -74,7 +74,7 @@ impl BlockRaces {
         let mut uncounted = lane_count;
         if let Some(clash) = by.class.clash(by.class, true).filter(|_| lanes_collide) {
             let lowest_two = [run.lanes, run.lanes & (run.lanes - 1)];
-            let sides = lowest_two.map(|lanes| Racer { by, thread: cx.thread(lanes) });
+            let sides = lowest_two.map(|lanes| RacingAccess { by, thread: cx.thread(lanes) });
             let race = RacePair::new(sides, clash, start, std::mem::take(&mut uncounted));
             self.report(launch, cx, &part, RacePair { is_same_value: stores_one_value, ..race });
         }
@@ -89,8 +89,11 @@ impl BlockRaces {
                 && cx.worker.staging.equals(cx.scratch.bytes(part.backing), run, bytes);
             let (block, warp) = (earlier.stamp.block.into(), earlier.stamp.warp.into());
             let sides = [
-                Racer { by, thread: cx.thread(1 << conflict.lane) },
-                Racer { by: earlier.by, thread: Thread::new(block, warp, conflict.earlier_lane) },
+                RacingAccess { by, thread: cx.thread(1 << conflict.lane) },
+                RacingAccess {
+                    by: earlier.by,
+                    thread: Thread::new(block, warp, conflict.earlier_lane),
+                },
             ];
             let spread = bytes.count_ones().div_ceil(u32::from(by.size));
             let threads = uncounted.min(if run.is_spread { spread } else { lane_count });
@@ -120,7 +123,7 @@ impl BlockRaces {
         let circumstances = Circumstances {
             reach,
             clash: race.clash,
-            is_in_shared_memory: matches!(part.backing, Backing::Shared { .. }),
+            is_in_shared_memory: matches!(part.backing, AccessBacking::Shared { .. }),
             is_same_value: race.is_same_value,
             is_update: (race.sides.iter())
                 .all(|side| side.by.in_place || side.by.class.mode == AccessMode::Atomic),

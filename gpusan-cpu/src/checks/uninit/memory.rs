@@ -10,7 +10,7 @@ use super::staged::StagedTaints;
 use super::taint::{Taint, TaintCause, TaintOrigin, UniformTaint};
 use super::{UninitCheck, report_use};
 use crate::checks::CheckContext;
-use crate::memory::access::{AccessPurpose, Backing, ObjectAccess, WarpAccess};
+use crate::memory::access::{AccessBacking, AccessPurpose, ObjectAccess, WarpAccess};
 use crate::memory::runs::{LaneRun, runs};
 use crate::program::{Atomic, Update};
 use crate::registers::{LaneMask, extend, first_lane, lanes_in};
@@ -46,7 +46,7 @@ impl UninitCheck {
         part: &ObjectAccess,
     ) -> (&mut ScratchShadow, SharedIndex, &mut StagedTaints) {
         match part.backing {
-            Backing::Shared { index } => (&mut self.shared, Some(index), &mut self.staged),
+            AccessBacking::Shared { index } => (&mut self.shared, Some(index), &mut self.staged),
             _ => (&mut self.warps[cx.warp].local, None, &mut self.staged),
         }
     }
@@ -55,17 +55,17 @@ impl UninitCheck {
     #[inline(always)]
     fn may_be_undefined(&self, part: &ObjectAccess) -> bool {
         match part.backing {
-            Backing::Global { storage, .. } => {
+            AccessBacking::Global { storage, .. } => {
                 storage.definedness.as_ref().is_some_and(|state| !state.is_known_written())
             }
-            Backing::Shared { index } => {
+            AccessBacking::Shared { index } => {
                 let answer = self.shared.may_be_undefined(Some(index));
                 let scan =
                     || self.shared.undefined_lanes(part.offsets, part.lanes, part.access.size);
                 debug_assert!(answer || scan() == 0);
                 answer
             }
-            Backing::Local => true,
+            AccessBacking::Local => true,
         }
     }
 
@@ -74,7 +74,7 @@ impl UninitCheck {
         if !self.may_be_undefined(part) {
             return;
         }
-        let Backing::Global { storage, .. } = part.backing else {
+        let AccessBacking::Global { storage, .. } = part.backing else {
             return self.stage_scratch(cx, *part, part.lanes);
         };
         let state = storage.definedness.as_ref().filter(|_| cx.grid.launch.checks.init);
@@ -164,7 +164,7 @@ impl UninitCheck {
             }
             return;
         }
-        if let Backing::Global { storage, .. } = part.backing {
+        if let AccessBacking::Global { storage, .. } = part.backing {
             // Marked before the bytes change, so that whoever sees the value sees it as written.
             if let Some(state) = &storage.definedness {
                 state.note_store(part.access.size.into());
@@ -191,7 +191,7 @@ impl UninitCheck {
     /// Undefined bytes take their state along, but computed ones in global memory are a fault.
     #[cold]
     fn store_undefined(&mut self, cx: &mut CheckContext, part: ObjectAccess) {
-        let Backing::Global { index, storage, .. } = part.backing else {
+        let AccessBacking::Global { index, storage, .. } = part.backing else {
             let (shadow, variable, staged) = self.scratch(cx, &part);
             for lane in lanes_in(part.lanes & staged.lanes()) {
                 for (byte, at) in lane_bytes(&part, lane).enumerate() {
@@ -241,7 +241,7 @@ impl UninitCheck {
         let operand = (operands.reduce(Taint::merge))
             .map(|taint| Taint { bits: extend(taint.bits, atomic.ty), ..taint })
             .filter(|taint| taint.bits != 0);
-        let Backing::Global { storage, .. } = part.backing else {
+        let AccessBacking::Global { storage, .. } = part.backing else {
             self.stage_scratch(cx, part, 1 << lane);
             let (shadow, variable, staged) = self.scratch(cx, &part);
             let old = staged.value(lane, all).filter(|_| uses_old);

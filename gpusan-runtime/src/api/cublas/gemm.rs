@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::operands::{
-    AS_STORED, BlasCall, Given, TRANSPOSE, given, numbered_element, opposite_of,
+    AS_STORED, BlasCall, GivenOperand, TRANSPOSE, given, numbered_element, opposite_of,
 };
 use crate::abi::In;
 use crate::api::call::Call;
@@ -65,7 +65,7 @@ fn gemm(
     handle: u64,
     sizes: [i32; 3],
     factors: [In<u8>; 2],
-    [a, b, c]: [Given; 3],
+    [a, b, c]: [GivenOperand; 3],
     batch: Batch,
     types: Types,
 ) -> Result {
@@ -100,8 +100,11 @@ fn gemm(
 }
 
 /// A vector with a step is a matrix of one row.
-fn row(address: u64, step: i32, stride: i64) -> Given {
-    Given { is_reversed: step < 0, ..given(address, AS_STORED, step.saturating_abs(), stride) }
+fn row(address: u64, step: i32, stride: i64) -> GivenOperand {
+    GivenOperand {
+        is_reversed: step < 0,
+        ..given(address, AS_STORED, step.saturating_abs(), stride)
+    }
 }
 
 /// Computes the transpose of `A * x`, since that is a row.
@@ -110,7 +113,7 @@ fn gemv(
     handle: u64,
     [m, n]: [i32; 2],
     factors: [In<u8>; 2],
-    [a, x, y]: [Given; 3],
+    [a, x, y]: [GivenOperand; 3],
     batch: Batch,
     element: Element,
 ) -> Result {
@@ -119,7 +122,7 @@ fn gemv(
         return BlasCall::of(call, handle).map(drop);
     }
     let sizes = if a.operation == AS_STORED { [1, m, n] } else { [1, n, m] };
-    let a = Given { operation: opposite_of(a.operation)?, ..a };
+    let a = GivenOperand { operation: opposite_of(a.operation)?, ..a };
     gemm(call, handle, sizes, factors, [x, a, y], batch, Types::all(element))
 }
 
@@ -219,7 +222,7 @@ routines! { call, element;
     ) {
         let work = BlasCall::of(call, handle)?;
         let matrices = [
-            Given { operation: TRANSPOSE, ..row(x, incx, 0) }.check('x', [m, 1], element)?,
+            GivenOperand { operation: TRANSPOSE, ..row(x, incx, 0) }.check('x', [m, 1], element)?,
             row(y, incy, 0).check('y', [1, n], element)?,
             given(a, AS_STORED, lda, 0).check('A', [m, n], element)?,
         ];

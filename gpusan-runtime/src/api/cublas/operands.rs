@@ -63,7 +63,7 @@ pub fn sole_vector(address: u64, element: Element, count: i32, step: i32) -> Opt
 }
 
 /// A matrix as a call gives it.
-pub struct Given {
+pub struct GivenOperand {
     pub address: u64,
     pub operation: u32,
     pub leading: i32,
@@ -72,11 +72,11 @@ pub struct Given {
     pub is_reversed: bool,
 }
 
-pub fn given(address: u64, operation: u32, leading: i32, stride: i64) -> Given {
-    Given { address, operation, leading, stride, is_reversed: false }
+pub fn given(address: u64, operation: u32, leading: i32, stride: i64) -> GivenOperand {
+    GivenOperand { address, operation, leading, stride, is_reversed: false }
 }
 
-impl Given {
+impl GivenOperand {
     /// `name` is its letter, and the sizes are those after its operation.
     pub fn check(
         &self,
@@ -84,7 +84,7 @@ impl Given {
         [rows, columns]: [i32; 2],
         element: Element,
     ) -> Result<BlasMatrix> {
-        let Given { address, operation, leading, stride, is_reversed } = *self;
+        let GivenOperand { address, operation, leading, stride, is_reversed } = *self;
         require!(rows.min(columns) >= 0, "a size is negative");
         let is_transposed = is_transpose(operation)?;
         let stored_rows = if is_transposed { columns } else { rows };

@@ -37,7 +37,7 @@ pub struct StreamCapture {
 
 /// A stream's or an event's place in a capture.
 #[derive(Clone)]
-pub struct Member {
+pub struct CaptureMember {
     pub graph: GraphId,
     /// What the next node depends on.
     pub tails: Vec<NodeId>,
@@ -51,7 +51,7 @@ fn invalidated() -> Refusal {
 }
 
 impl Driver {
-    fn member(&self, stream: StreamId) -> Option<&Member> {
+    fn member(&self, stream: StreamId) -> Option<&CaptureMember> {
         self.streams.find(stream)?.capture.as_ref()
     }
 
@@ -64,7 +64,7 @@ impl Driver {
     }
 
     /// The stream's place in a capture, and whether that capture is still valid.
-    pub fn capture_status(&mut self, stream: StreamRef) -> Result<Option<(&Member, bool)>> {
+    pub fn capture_status(&mut self, stream: StreamRef) -> Result<Option<(&CaptureMember, bool)>> {
         if self.stream_state(stream).kind == StreamKind::Legacy {
             let is_clear = self.blocking_captures(stream.context).is_empty();
             require!(CUDA_ERROR_STREAM_CAPTURE_IMPLICIT: is_clear, "a blocking stream is being captured");
@@ -74,13 +74,18 @@ impl Driver {
     }
 
     /// `into` is a graph to add to, with the nodes to depend on.
-    pub fn begin_capture(&mut self, stream: StreamRef, mode: u32, into: Option<Member>) -> Result {
+    pub fn begin_capture(
+        &mut self,
+        stream: StreamRef,
+        mode: u32,
+        into: Option<CaptureMember>,
+    ) -> Result {
         let mode = CaptureMode::from_number(mode)
             .ok_or_else(|| Refusal::invalid("no such capture mode"))?;
         let is_legacy = self.stream_state(stream).kind == StreamKind::Legacy;
         require!(CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED: !is_legacy, "the legacy default stream cannot be captured");
         require!(CUDA_ERROR_ILLEGAL_STATE: !self.is_capturing(stream), "the stream is already being captured");
-        let member = into.unwrap_or_else(|| Member {
+        let member = into.unwrap_or_else(|| CaptureMember {
             graph: self.graphs.add(Graph::default()),
             tails: Vec::new(),
         });
@@ -158,7 +163,7 @@ impl Driver {
     }
 
     /// The place of a stream whose capture is valid.
-    pub(super) fn capture_point(&mut self, stream: StreamRef) -> Result<Member> {
+    pub(super) fn capture_point(&mut self, stream: StreamRef) -> Result<CaptureMember> {
         match self.capture_status(stream)? {
             Some((member, true)) => Ok(member.clone()),
             Some((_, false)) => Err(invalidated()),
@@ -175,9 +180,9 @@ impl Driver {
         command: Command,
         call: CallSite,
     ) -> Result {
-        let Member { graph, tails } = self.capture_point(stream)?;
+        let CaptureMember { graph, tails } = self.capture_point(stream)?;
         let node = self.add_node(graph, &tails, Description::Command(command), call)?;
-        self.stream_state(stream).capture = Some(Member { graph, tails: vec![node] });
+        self.stream_state(stream).capture = Some(CaptureMember { graph, tails: vec![node] });
         Ok(())
     }
 
@@ -197,7 +202,7 @@ impl Driver {
     }
 
     /// A wait for an event that was recorded in a capture.
-    pub(super) fn join_capture(&mut self, stream: StreamRef, point: Member) -> Result {
+    pub(super) fn join_capture(&mut self, stream: StreamRef, point: CaptureMember) -> Result {
         require!(
             self.capture_of(point.graph).is_some(),
             "the event was last recorded in a capture that has ended"
@@ -210,7 +215,7 @@ impl Driver {
                 reason,
             ));
         }
-        let empty = Member { graph: point.graph, tails: Vec::new() };
+        let empty = CaptureMember { graph: point.graph, tails: Vec::new() };
         let own = self.stream_state(stream).capture.get_or_insert(empty).graph;
         if own != point.graph {
             let reason = "the event belongs to another capture";

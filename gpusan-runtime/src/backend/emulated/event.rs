@@ -4,7 +4,7 @@ use std::sync::{Arc, OnceLock};
 use std::time::Instant;
 
 use super::Driver;
-use super::capture::Member;
+use super::capture::CaptureMember;
 use crate::error::{Code, Refusal, Result, require};
 use crate::model::clock::Clock;
 use crate::model::command::Command;
@@ -33,7 +33,7 @@ pub enum Recorded {
         time: Option<EventTime>,
     },
     /// It stands for nodes of a graph.
-    InCapture(Member),
+    InCapture(CaptureMember),
 }
 
 impl CudaEvent {

@@ -1,7 +1,7 @@
 //! Streams: created ones, and each context's legacy and per-thread default streams.
 
 use super::Driver;
-use super::capture::Member;
+use super::capture::CaptureMember;
 use super::profile::PRIORITIES;
 use crate::error::{Result, require};
 use crate::model::order::{StreamKind, StreamRef};
@@ -13,7 +13,7 @@ pub struct CudaStream {
     pub context: ContextId,
     pub kind: StreamKind,
     pub priority: i32,
-    pub(super) capture: Option<Member>,
+    pub(super) capture: Option<CaptureMember>,
 }
 
 impl CudaStream {

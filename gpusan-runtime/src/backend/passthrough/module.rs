@@ -7,7 +7,7 @@ use twox_hash::XxHash3_128;
 
 use super::context::current;
 use super::image::{self, Input, KeptImage};
-use super::real::{self, Outcome, get};
+use super::real::{self, DriverResult, get};
 use super::variables::PlacedSymbols;
 use super::{Card, CardState, triton};
 use crate::error::Result;
@@ -52,7 +52,7 @@ impl Modules {
     }
 
     /// Asks the driver about a handle that the program got by a call that we do not follow.
-    pub fn name(&self, handle: FunctionHandle) -> Outcome<Named> {
+    pub fn name(&self, handle: FunctionHandle) -> DriverResult<Named> {
         if let Some(named) = self.names.get(&handle) {
             return Ok(named.clone());
         }

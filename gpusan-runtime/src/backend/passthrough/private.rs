@@ -9,7 +9,7 @@ use gpusan_gpu::{Code, DeviceError, Dispatch};
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 
-use super::real::{self, DriverCode, Outcome, get};
+use super::real::{self, DriverCode, DriverResult, get};
 use crate::model::kernel::attribute;
 use crate::model::launch::LaunchAttribute;
 use crate::model::{ContextId, FunctionHandle, ModuleId, PoolId, StreamId};
@@ -23,7 +23,7 @@ pub struct Entered {
     capture_mode: u32,
 }
 
-pub fn enter(context: ContextId) -> Outcome<Entered> {
+pub fn enter(context: ContextId) -> DriverResult<Entered> {
     real::cuCtxPushCurrent_v2(context)?;
     let mut entered = Entered { capture_mode: RELAXED_CAPTURE };
     real::cuThreadExchangeStreamCaptureMode(&mut entered.capture_mode).map(|()| entered)
@@ -50,7 +50,7 @@ pub struct Private {
 }
 
 impl Private {
-    pub fn new(context: ContextId) -> Outcome<Self> {
+    pub fn new(context: ContextId) -> DriverResult<Self> {
         use DeviceAttribute::*;
         let _entered = enter(context)?;
         let device = get(real::cuCtxGetDevice)?;
@@ -74,14 +74,14 @@ impl Private {
     }
 
     /// Runs calls that give our stream work, and waits for it.
-    pub fn complete<T>(&self, work: impl FnOnce(StreamId) -> Outcome<T>) -> Outcome<T> {
+    pub fn complete<T>(&self, work: impl FnOnce(StreamId) -> DriverResult<T>) -> DriverResult<T> {
         let _entered = enter(self.context)?;
         let result = work(self.stream)?;
         real::cuStreamSynchronize(self.stream).map(|()| result)
     }
 }
 
-fn create_pool(device: i32) -> Outcome<PoolId> {
+fn create_pool(device: i32) -> DriverResult<PoolId> {
     const PINNED: u32 = 1;
     const ON_DEVICE: u32 = 1;
     const RELEASE_THRESHOLD: u32 = 4;
@@ -116,7 +116,11 @@ impl From<DriverCode> for DeviceError {
 }
 
 /// Queues a launch whose parameters are laid out in one buffer.
-pub fn launch(stream: StreamId, dispatch: &Dispatch, attributes: &[LaunchAttribute]) -> Outcome {
+pub fn launch(
+    stream: StreamId,
+    dispatch: &Dispatch,
+    attributes: &[LaunchAttribute],
+) -> DriverResult {
     const BUFFER: usize = 1;
     const BUFFER_SIZE: usize = 2;
     let Dispatch { code, grid, block, dynamic_shared_bytes: shared, parameters } = dispatch;

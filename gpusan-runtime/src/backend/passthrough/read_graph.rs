@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::Card;
 use super::context::current;
-use super::real::{self, NodeParameters, Outcome, get};
+use super::real::{self, DriverResult, NodeParameters, get};
 use crate::abi::node::{AnyNode, kind};
 use crate::abi::{Describe, Description, In};
 use crate::error;
@@ -22,7 +22,7 @@ fn unreadable<E>(_: E) -> &'static str {
     "one of its nodes cannot be read"
 }
 
-pub fn nodes(graph: GraphId) -> Outcome<Vec<NodeId>> {
+pub fn nodes(graph: GraphId) -> DriverResult<Vec<NodeId>> {
     // SAFETY: the first call only counts, and the second has room for that many.
     unsafe {
         let mut count = get(|count| real::cuGraphGetNodes(graph, null_mut(), count))?;
@@ -35,7 +35,7 @@ pub fn nodes(graph: GraphId) -> Outcome<Vec<NodeId>> {
 }
 
 /// Each dependency, as the earlier node and the later one.
-fn edges(graph: GraphId) -> Outcome<Vec<(NodeId, NodeId)>> {
+fn edges(graph: GraphId) -> DriverResult<Vec<(NodeId, NodeId)>> {
     // Only the newer call gives the edges that carry data, which a launch in order satisfies too.
     let ask = |from, to, data, count: &mut usize| {
         // SAFETY: the arrays are null, or have room for `count`.
@@ -77,7 +77,7 @@ impl Card {
 
     /// Has the driver fill in a `CUgraphNodeParams`, by the call for the node's type.
     fn read_node(&self, id: NodeId, by: &CallSite) -> Reading<Command> {
-        type Ask = fn(NodeId, &mut NodeParameters) -> Outcome;
+        type Ask = fn(NodeId, &mut NodeParameters) -> DriverResult;
         let kind = get(|out| real::cuGraphNodeGetType(id, out)).map_err(unreadable)?;
         let ask: Ask = match kind {
             kind::KERNEL => |id, out| {

@@ -18,10 +18,10 @@ use crate::model::{
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct DriverCode(pub u32);
 
-pub type Outcome<T = ()> = Result<T, DriverCode>;
+pub type DriverResult<T = ()> = Result<T, DriverCode>;
 
 impl DriverCode {
-    pub fn outcome(self) -> Outcome {
+    pub fn outcome(self) -> DriverResult {
         if self.is(Code::CUDA_SUCCESS) { Ok(()) } else { Err(self) }
     }
 
@@ -96,7 +96,7 @@ fn open() -> usize {
 }
 
 /// The result of a call that writes it through a pointer.
-pub fn get<T: Default>(call: impl FnOnce(&mut T) -> Outcome) -> Outcome<T> {
+pub fn get<T: Default>(call: impl FnOnce(&mut T) -> DriverResult) -> DriverResult<T> {
     let mut value = T::default();
     call(&mut value).map(|()| value)
 }
@@ -106,7 +106,7 @@ pub fn get<T: Default>(call: impl FnOnce(&mut T) -> Outcome) -> Outcome<T> {
 #[repr(transparent)]
 pub struct DriverText(*const c_char);
 
-pub fn text(call: impl FnOnce(&mut DriverText) -> Outcome) -> Outcome<String> {
+pub fn text(call: impl FnOnce(&mut DriverText) -> DriverResult) -> DriverResult<String> {
     let DriverText(start) = get(call)?;
     if start.is_null() {
         return Err(Code::CUDA_ERROR_NOT_FOUND.into());
@@ -119,7 +119,7 @@ pub fn text(call: impl FnOnce(&mut DriverText) -> Outcome) -> Outcome<String> {
 macro_rules! functions {
     ($([$($safety:tt)?] $name:ident($($argument:ident: $type:ty),*);)*) => {$(
         #[allow(non_snake_case, clippy::too_many_arguments)]
-        pub $($safety)? fn $name($($argument: $type),*) -> Outcome {
+        pub $($safety)? fn $name($($argument: $type),*) -> DriverResult {
             static ADDRESS: OnceLock<Option<usize>> = OnceLock::new();
             let address = ADDRESS.get_or_init(|| symbol(stringify!($name)));
             let address = address.ok_or(Code::CUDA_ERROR_NOT_SUPPORTED)?;

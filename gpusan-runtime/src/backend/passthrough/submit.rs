@@ -281,7 +281,7 @@ unsafe extern "C" fn pass(gate: *mut c_void) {
 }
 
 /// Gives the driver a graph's node as a call of its own.
-fn replay(work: &Work, on: StreamId) -> real::Outcome {
+fn replay(work: &Work, on: StreamId) -> real::DriverResult {
     match work.command {
         Command::Kernel(ref launch) => {
             let LaunchConfiguration { grid, block, dynamic_shared_bytes, ref attributes } =
@@ -317,7 +317,7 @@ fn replay(work: &Work, on: StreamId) -> real::Outcome {
     }
 }
 
-fn memset(Fill { to, extent, value, element_bytes }: Fill, on: StreamId) -> real::Outcome {
+fn memset(Fill { to, extent, value, element_bytes }: Fill, on: StreamId) -> real::DriverResult {
     let Extent { width, height, .. } = extent;
     let (address, pitch, count) = (to.address, to.pitch.row.max(width), width / element_bytes);
     match element_bytes {

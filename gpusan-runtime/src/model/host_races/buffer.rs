@@ -74,7 +74,7 @@ fn meets(bytes: &RangeSet, range: Range<u64>) -> bool {
     !set(range).intersection(bytes).is_empty()
 }
 
-pub struct Buffer {
+pub struct WatchedBuffer {
     pub object: Object,
     pub allocated: CallSite,
     pub bytes: Range<u64>,
@@ -93,7 +93,7 @@ pub struct Buffer {
     unwritable: RangeSet,
 }
 
-impl Buffer {
+impl WatchedBuffer {
     pub fn new(object: Object, allocated: CallSite, bytes: Range<u64>, pages: Range<u64>) -> Self {
         let (claims, lifted, waived, with_locks, unreadable, unwritable) = Default::default();
         let own_pages = pages;

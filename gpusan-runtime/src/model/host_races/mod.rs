@@ -17,7 +17,7 @@ use gpusan_core::fault::AccessMode;
 use gpusan_core::launch::Touched;
 use gpusan_core::memory::{AllocationId, MemoryKind};
 
-use self::buffer::{Buffer, Claim, pages_of};
+use self::buffer::{Claim, WatchedBuffer, pages_of};
 pub use self::traffic::during_call;
 use self::traffic::{is_active, is_in_call, with_watch};
 use self::watch::{Signal, Watch};
@@ -124,8 +124,10 @@ impl HostChecks {
         traffic::include(bytes.clone());
         with_watch(|watch| {
             watch.reporter = Some(self.reporter);
-            watch
-                .add(id, Buffer::new(found.region.object(), found.allocated.clone(), bytes, pages));
+            watch.add(
+                id,
+                WatchedBuffer::new(found.region.object(), found.allocated.clone(), bytes, pages),
+            );
         });
     }
 
@@ -172,7 +174,8 @@ impl HostChecks {
         let target = work.target.as_ref().and_then(|target| Some(target.region()?.id));
         let named = || work.pointers.iter().map(|pointer| pointer.allocation).chain(target);
         with_watch(|watch| {
-            named().for_each(|id| watch.buffer(id).into_iter().for_each(Buffer::forget_copies));
+            named()
+                .for_each(|id| watch.buffer(id).into_iter().for_each(WatchedBuffer::forget_copies));
         });
         let signalling = match &work.command {
             Command::Kernel(launch) if launch.signalling != Signalling::Never => launch.signalling,

@@ -7,7 +7,7 @@ use gpusan_core::fault::{AccessMode, BytePattern, Fault, Gap};
 use gpusan_core::memory::AllocationId;
 use gpusan_core::ranges::RangeSet;
 
-use super::buffer::{Buffer, Claim, pages_of, set};
+use super::buffer::{Claim, WatchedBuffer, pages_of, set};
 use crate::model::clock::{Clock, Seq, Stamp};
 use crate::model::kernel::Signalling;
 use crate::model::reporter::{Calls, Reporter};
@@ -38,7 +38,7 @@ pub struct Watch {
     /// Whether our handlers are in place, or why they cannot be. Only then may a page be closed.
     readiness: Option<Result<(), &'static str>>,
     /// By address.
-    buffers: BTreeMap<u64, Buffer>,
+    buffers: BTreeMap<u64, WatchedBuffer>,
     addresses: BTreeMap<AllocationId, u64>,
     /// The buffers that have claims, and those whose pages may be out of date.
     claimed: BTreeSet<u64>,
@@ -64,7 +64,7 @@ pub struct Watch {
 }
 
 impl Watch {
-    pub fn add(&mut self, id: AllocationId, buffer: Buffer) {
+    pub fn add(&mut self, id: AllocationId, buffer: WatchedBuffer) {
         self.addresses.insert(id, buffer.bytes.start);
         self.buffers.insert(buffer.bytes.start, buffer);
     }
@@ -79,7 +79,7 @@ impl Watch {
         }
     }
 
-    pub fn buffer(&mut self, id: AllocationId) -> Option<&mut Buffer> {
+    pub fn buffer(&mut self, id: AllocationId) -> Option<&mut WatchedBuffer> {
         self.buffers.get_mut(self.addresses.get(&id)?)
     }
 
@@ -91,7 +91,7 @@ impl Watch {
         near.map(|(&start, _)| start).collect()
     }
 
-    fn closable_at(&mut self, address: u64) -> Option<&mut Buffer> {
+    fn closable_at(&mut self, address: u64) -> Option<&mut WatchedBuffer> {
         let (_, buffer) =
             self.buffers.range_mut(..pages_of(address..address + 1).end).next_back()?;
         buffer.own_pages.contains(&address).then_some(buffer)
@@ -139,7 +139,9 @@ impl Watch {
         let was_gated = self.is_gated();
         self.seen.join(work);
         self.claimed.retain(|start| {
-            let Some(Buffer { claims, .. }) = self.buffers.get_mut(start) else { return false };
+            let Some(WatchedBuffer { claims, .. }) = self.buffers.get_mut(start) else {
+                return false;
+            };
             if claims.extract_if(.., |claim| claim.is_in(work)).count() > 0 || was_gated {
                 self.stale.insert(*start);
             }
@@ -163,7 +165,7 @@ impl Watch {
     pub fn gate(&mut self, work: &Clock) {
         self.gates.join(work);
         for start in &self.claimed {
-            self.buffers.entry(*start).and_modify(Buffer::forget_copies);
+            self.buffers.entry(*start).and_modify(WatchedBuffer::forget_copies);
         }
         self.stale.extend(&self.claimed);
     }
