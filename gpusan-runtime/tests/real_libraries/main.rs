@@ -1,6 +1,7 @@
 //! Generates calls of cuBLAS and cuRAND near their limits, and compares our answers with NVIDIA's.
 //!
 //! Each file in `recorded` holds one section's cases, as `CASE => ANSWER`. [`bench`] says how a case reads.
+//! A line that starts with `! ` is a case in which we are known to differ. It fails once we agree.
 //! To record them anew, with NVIDIA's libraries on `LD_LIBRARY_PATH`:
 //! `cargo test -p gpusan-runtime --test real_libraries -- --ignored record`
 //! Without a card that records only cuRAND's generators for the host. `SEED` gives other cases.
@@ -96,6 +97,29 @@ fn agree(ours: &str, theirs: &str) -> bool {
     ours.len() == theirs.len() && ours.iter().zip(&theirs).all(same)
 }
 
+struct Recorded<'a> {
+    case: &'a str,
+    answer: &'a str,
+    is_known_to_differ: bool,
+}
+
+impl<'a> Recorded<'a> {
+    fn new(line: &'a str) -> Self {
+        let marked = line.strip_prefix("! ");
+        let (case, answer) = marked.unwrap_or(line).split_once(" => ").unwrap();
+        Self { case, answer, is_known_to_differ: marked.is_some() }
+    }
+
+    fn objection(&self, agrees: bool, ours: &str) -> Option<String> {
+        let Self { case, answer, is_known_to_differ } = self;
+        match (agrees, is_known_to_differ) {
+            (false, false) => Some(format!("{case} => {answer}, but we give {ours}")),
+            (true, true) => Some(format!("{case} no longer differs; remove its mark")),
+            _ => None,
+        }
+    }
+}
+
 #[test]
 fn answers_equal_the_recorded_ones() {
     const TEST: &str = "answers_equal_the_recorded_ones";
@@ -105,20 +129,17 @@ fn answers_equal_the_recorded_ones() {
     let (mut wrong, mut count) = (Vec::new(), 0);
     for file in std::fs::read_dir(RECORDED).unwrap() {
         let text = std::fs::read_to_string(file.unwrap().path()).unwrap();
-        let lines = text.lines().map(|line| line.split_once(" => ").unwrap());
         let (fatal, others): (Vec<_>, Vec<_>) =
-            lines.partition(|(_, theirs)| [FAULT, CRASH].contains(theirs));
-        let (ours, _) = answers(TEST, &Vec::from_iter(others.iter().map(|it| it.0.to_owned())));
+            text.lines().map(Recorded::new).partition(|it| [FAULT, CRASH].contains(&it.answer));
+        let (ours, _) = answers(TEST, &Vec::from_iter(others.iter().map(|it| it.case.to_owned())));
         count += ours.len();
-        let differing = others.iter().zip(ours).filter(|((_, theirs), ours)| !agree(ours, theirs));
-        wrong.extend(
-            differing
-                .map(|((case, theirs), ours)| format!("{case} => {theirs}, but we give {ours}")),
-        );
-        let missed = fatal.iter().filter(|(case, _)| answers(TEST, &[(*case).into()]).1.is_empty());
-        wrong.extend(
-            missed.map(|(case, theirs)| format!("{case} => {theirs}, but we find nothing")),
-        );
+        for (recorded, ours) in others.iter().zip(ours) {
+            wrong.extend(recorded.objection(agree(&ours, recorded.answer), &ours));
+        }
+        for recorded in fatal {
+            let (_, faults) = answers(TEST, &[recorded.case.into()]);
+            wrong.extend(recorded.objection(!faults.is_empty(), "no finding"));
+        }
     }
     assert!(
         count > 0 && wrong.is_empty(),
