@@ -4,6 +4,10 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
+/// A file with one of these in its path is of a crate that cargo has fetched.
+pub const DEPENDENCY_FOLDERS: &[&str] =
+    &["/registry/src/", "/git/checkouts/", "/site-packages/", "/vendor/"];
+
 /// A line of kernel source, with the file named as the PTX's line table names it.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct SourceFrame {

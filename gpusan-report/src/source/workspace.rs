@@ -1,5 +1,6 @@
 //! Finds the file that a line table names, and says whose it is.
 
+use gpusan_core::site::DEPENDENCY_FOLDERS;
 use std::collections::{HashMap, VecDeque};
 use std::fs;
 use std::path::{Component, Path, PathBuf};
@@ -163,8 +164,6 @@ fn library_ownership(path: &str) -> Option<Ownership> {
         "-linux/include/",
         "/nvidia/cu",
     ];
-    const DEPENDENCY_FOLDERS: &[&str] =
-        &["/registry/src/", "/git/checkouts/", "/site-packages/", "/vendor/"];
     const BINDINGS: &[&str] =
         &["cuda-async", "cuda-bindings", "cuda-core", "cudarc", "cust", "cust_raw", "gpusan"];
 

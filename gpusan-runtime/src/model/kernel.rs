@@ -5,6 +5,7 @@ use std::sync::{Arc, OnceLock};
 
 use gpusan_core::launch::{KernelParameter, ParameterType};
 use gpusan_core::memory::MemoryKind;
+use gpusan_core::site::DEPENDENCY_FOLDERS;
 use gpusan_core::site::Dim3;
 use gpusan_ptx::analysis::flow::Flow;
 use gpusan_ptx::analysis::idioms::reads_clock;
@@ -62,6 +63,9 @@ pub struct KernelSource {
     pub name: Arc<str>,
     pub parameters: Arc<[KernelParameter]>,
     pub is_checked: bool,
+    /// Whether the views that it is given keep their bounds. A dependency's kernels get the buffer's:
+    /// libraries such as candle use a view only for its start, and their users cannot change that.
+    pub heeds_views: bool,
     blocking: OnceLock<Blocking>,
     signalling: OnceLock<Signalling>,
 }
@@ -81,8 +85,11 @@ impl KernelSource {
             KernelParameter { offset: bytes.start as usize, size: size as usize, declared }
         });
         let parameters = parameters.collect();
+        let is_fetched = |file: &String| DEPENDENCY_FOLDERS.iter().any(|it| file.contains(it));
+        let heeds_views = !code.files.values().any(is_fetched);
         Self {
             code,
+            heeds_views,
             id,
             name,
             parameters,

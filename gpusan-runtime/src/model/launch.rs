@@ -119,6 +119,8 @@ pub struct KernelLaunch {
     /// The back end's form of the kernel, if that must outlive its module.
     pub code: Option<Arc<dyn Any + Send + Sync>>,
     pub signalling: Signalling,
+    /// See [`KernelSource::heeds_views`](super::kernel::KernelSource::heeds_views).
+    pub heeds_views: bool,
     argument_addresses: OnceLock<Vec<usize>>,
 }
 
@@ -130,7 +132,22 @@ impl KernelLaunch {
         arguments: Arguments,
     ) -> Self {
         let (code, signalling, argument_addresses) = Default::default();
-        Self { function, name, configuration, arguments, code, signalling, argument_addresses }
+        let heeds_views = true;
+        Self {
+            function,
+            name,
+            configuration,
+            arguments,
+            code,
+            signalling,
+            heeds_views,
+            argument_addresses,
+        }
+    }
+
+    /// The arguments that have the bounds of a view.
+    pub fn views(&self) -> Vec<gpusan_core::launch::BoundedPointer> {
+        if self.heeds_views { self.arguments.views() } else { Vec::new() }
     }
 
     pub fn shape(&self) -> Shape {

@@ -68,7 +68,7 @@ pub fn run(device: &'static Device, job: &Job, launch: &KernelLaunch) -> Ran {
         block: launch.configuration.block,
         dynamic_shared_bytes: launch.configuration.dynamic_shared_bytes,
         parameters: launch.arguments.buffer(),
-        views: &launch.arguments.views(),
+        views: &launch.views(),
         variables: &kernel.variables,
         grid_workspace: workspace.as_ref().map(|region| region.base),
         stack,

@@ -33,6 +33,7 @@ impl Driver {
         };
         let KernelCall { function: handle, configuration, .. } = given;
         let mut launch = KernelLaunch::new(handle, name.clone(), configuration, arguments?);
+        launch.heeds_views = function.kernel.source.heeds_views;
         launch.signalling = function.kernel.source.signalling();
         launch.code = Some(function.kernel.clone());
         // A driver raises the limit to what a kernel is known to need, and leaves it there.

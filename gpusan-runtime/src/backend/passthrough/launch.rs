@@ -47,6 +47,9 @@ impl CardFunction {
         let arguments = self.layout.as_ref().map(|layout| given.arguments.read(&self.name, layout));
         let (name, arguments) = (self.name.clone(), arguments.transpose()?.unwrap_or_default());
         let mut launch = KernelLaunch::new(given.function, name, given.configuration, arguments);
+        if let Checkability::Checked(checked) = &self.code {
+            launch.heeds_views = checked.source.heeds_views;
+        }
         launch.signalling = match &self.code {
             Checkability::Checked(checked) => checked.source.signalling(),
             _ => Signalling::ByFlags,
@@ -187,7 +190,7 @@ impl Forwarder<'_> {
         let (stream, configuration, checks) =
             (position.stream, &launch.configuration, self.settings.checks);
         let LaunchConfiguration { grid, block, dynamic_shared_bytes, .. } = *configuration;
-        let views = launch.arguments.views();
+        let views = launch.views();
         loop {
             let has_siblings = position.after.is_some() || self.host.order.has_several_streams();
             let record_touched =

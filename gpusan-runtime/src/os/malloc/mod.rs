@@ -102,6 +102,26 @@ unsafe extern "C" fn calloc(count: usize, size: usize) -> *mut c_void {
     note_allocated(unsafe { libc::calloc(count, size) }, count.wrapping_mul(size))
 }
 
+unsafe extern "C" fn aligned_alloc(alignment: usize, size: usize) -> *mut c_void {
+    // SAFETY: the call has no preconditions.
+    note_allocated(unsafe { libc::aligned_alloc(alignment, size) }, size)
+}
+
+unsafe extern "C" fn memalign(alignment: usize, size: usize) -> *mut c_void {
+    // SAFETY: the call has no preconditions.
+    note_allocated(unsafe { libc::memalign(alignment, size) }, size)
+}
+
+unsafe extern "C" fn posix_memalign(out: *mut *mut c_void, alignment: usize, size: usize) -> i32 {
+    // SAFETY: the program's call has the same preconditions.
+    let status = unsafe { libc::posix_memalign(out, alignment, size) };
+    if status == 0 {
+        // SAFETY: the call has just stored the block there.
+        note_allocated(unsafe { *out }, size);
+    }
+    status
+}
+
 unsafe extern "C" fn realloc(old: *mut c_void, size: usize) -> *mut c_void {
     // SAFETY: the program's call has the same preconditions.
     let bytes = unsafe { bytes_if_followed(old) };
@@ -134,6 +154,9 @@ pub extern "C" fn start_noting_blocks() {
         imports::redirect_while_loading(&[
             Redirection { name: c"malloc", to: malloc as *const () as usize },
             Redirection { name: c"calloc", to: calloc as *const () as usize },
+            Redirection { name: c"aligned_alloc", to: aligned_alloc as *const () as usize },
+            Redirection { name: c"memalign", to: memalign as *const () as usize },
+            Redirection { name: c"posix_memalign", to: posix_memalign as *const () as usize },
             Redirection { name: c"realloc", to: realloc as *const () as usize },
             Redirection { name: c"free", to: free as *const () as usize },
         ]);
@@ -194,16 +217,17 @@ fn judge(Chunk { block, is_free }: Chunk, address: usize) -> Option<HeapBlock> {
     let (note, [first, second]) = (noted(block.start), read_words(block.start)?);
     let freed = |note: Option<HeapBlock>| note.filter(|note| note.is_freed);
     let holds_it = |note: &HeapBlock| note.bytes.contains(&address);
-    // We share the heap, so the bytes may have gone to one of our own blocks since.
-    if is_free || first == OWN_BLOCK_TAG {
+    let is_live =
+        |note: &HeapBlock| !note.is_freed && block.end.wrapping_sub(note.bytes.end) <= MOST_SPARE;
+    // We share the heap, so the bytes may have gone to one of our own blocks since. But a block that
+    // the program has not written yet may only have kept the tag of one.
+    if is_free || first == OWN_BLOCK_TAG && !note.as_ref().is_some_and(is_live) {
         let known = freed(noted(address)).or(freed(note).filter(holds_it));
         return known.or(is_free.then_some(HeapBlock { bytes: address..address, is_freed: true }));
     }
     match note {
         Some(note) if note.is_freed && Some(second) == *FREE_MARK => Some(note),
-        Some(note) if !note.is_freed && block.end.wrapping_sub(note.bytes.end) <= MOST_SPARE => {
-            Some(note)
-        }
+        Some(note) if is_live(&note) => Some(note),
         _ => Some(HeapBlock { bytes: block, is_freed: false }),
     }
 }
