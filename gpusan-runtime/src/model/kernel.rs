@@ -206,3 +206,21 @@ fn watches_time(function: &ir::Function) -> bool {
         .instructions()
         .any(|(_, found)| found.opcode == Opcode::Nanosleep || reads_clock(found))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_the_users_own_kernels_keep_to_their_views() {
+        let heeds_views = |file: &str| {
+            let head = ".version 8.0\n.target sm_80\n.address_size 64";
+            let text = format!("{head}\n.entry k() {{ .loc 1 1 1\nret; }}\n.file 1 \"{file}\"");
+            let code = Arc::new(gpusan_ptx::parse(&text).unwrap());
+            let id = code.functions.keys().next().unwrap();
+            KernelSource::new(code, id, &[]).heeds_views
+        };
+        assert!(heeds_views("/app/kernels/copy.cu"));
+        assert!(!heeds_views("/home/me/.cargo/registry/src/index/tensors-1.0.0/copy.cu"));
+    }
+}
