@@ -5,6 +5,7 @@ use std::ops::Range;
 use serde::{Deserialize, Serialize};
 
 use crate::Kind;
+use crate::hopper::HopperFault;
 use crate::memory::{AllocationId, MemoryKind};
 use crate::mismatch::Mismatch;
 use crate::omission::{Obstacle, Omission};
@@ -104,6 +105,14 @@ pub enum Missing {
     GridOrder,
     /// The `cp.async` was not waited for.
     AsyncWait,
+    /// The bulk copy was not waited for.
+    BulkWait,
+    /// The `wgmma` was not waited for.
+    ProductWait,
+    /// The accesses are ordered, but the later one is asynchronous and no proxy fence lies between.
+    ProxyFence,
+    /// Different blocks of a cluster, in shared memory.
+    ClusterBarrier,
     /// The accesses are ordered, but the later one reads through the read-only cache.
     OrdinaryLoad,
 }
@@ -305,6 +314,7 @@ pub enum Fault {
         others: Vec<ThreadsAt>,
     },
     InvalidWarpSync(BadWarpSync),
+    Hopper(HopperFault),
     /// `others` are the other places where threads spin or wait.
     Deadlock {
         others: Vec<ThreadsAt>,
@@ -343,6 +353,7 @@ impl Fault {
             Fault::HostRace { .. } => Kind::HostRace,
             Fault::BarrierDivergence { .. } => Kind::BarrierDivergence,
             Fault::InvalidWarpSync(_) => Kind::InvalidWarpSync,
+            Fault::Hopper(fault) => fault.kind(),
             Fault::Deadlock { .. } => Kind::Deadlock,
             Fault::DeviceAssert { .. } => Kind::DeviceAssert,
             Fault::ApiError { .. }
@@ -359,6 +370,7 @@ impl Fault {
             | Fault::OutsideView { object, .. }
             | Fault::OutOfLocalArray { frame: object, .. }
             | Fault::UseAfterFree { object, .. }
+            | Fault::Hopper(HopperFault::OutsideLifetime { object, .. })
             | Fault::Leak { object }
             | Fault::UninitializedCopy { object, .. }
             | Fault::DataRace { object, .. }

@@ -47,6 +47,8 @@ pub struct BoundedPointer {
 pub struct Launch<'a> {
     pub grid: Dim3,
     pub block: Dim3,
+    /// The size of a cluster in blocks, if the launch or the kernel states one. It divides the grid.
+    pub cluster: Option<Dim3>,
     pub dynamic_shared_bytes: u32,
     /// The parameters, laid out as the kernel declares them.
     pub parameters: &'a [u8],

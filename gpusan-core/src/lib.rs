@@ -10,6 +10,7 @@ pub mod binding;
 pub mod definedness;
 pub mod fault;
 pub mod harness;
+pub mod hopper;
 pub mod kind;
 pub mod launch;
 pub mod marks;
@@ -24,5 +25,6 @@ pub mod policy;
 pub mod protocol;
 pub mod ranges;
 pub mod site;
+pub mod tensor_map;
 
 pub use kind::{Kind, Severity};

@@ -53,6 +53,11 @@ pub enum Clash {
     Volatile,
     /// One is an asynchronous copy that nobody had waited for.
     CopyInFlight,
+    /// The same for a bulk copy, and for a `wgmma`.
+    BulkInFlight,
+    ProductInFlight,
+    /// The later one is ordered, but is a bulk copy or a `wgmma` with no proxy fence before it.
+    OtherProxy,
     /// The later one is ordered, but reads through the read-only cache.
     StaleRead,
 }
@@ -62,9 +67,15 @@ pub fn advice(race: Circumstances) -> Missing {
     let is_across_blocks = race.reach == Reach::Grid;
     match race.clash {
         Clash::CopyInFlight => Missing::AsyncWait,
+        Clash::BulkInFlight => Missing::BulkWait,
+        Clash::ProductInFlight => Missing::ProductWait,
+        Clash::OtherProxy => Missing::ProxyFence,
         Clash::StaleRead => Missing::OrdinaryLoad,
         Clash::NarrowScope => Missing::WiderScope,
         Clash::Volatile if race.is_signalled => Missing::Fence,
+        _ if is_across_blocks && race.is_in_shared_memory && !race.is_update => {
+            Missing::ClusterBarrier
+        }
         Clash::Plain if race.has_signals && (is_across_blocks || race.is_update) => Missing::Fence,
         Clash::Plain | Clash::Volatile if race.is_update => Missing::Atomic,
         Clash::HalfAtomic if is_across_blocks => Missing::Atomic,

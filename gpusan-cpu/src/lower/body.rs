@@ -256,8 +256,11 @@ impl Lowering<'_> {
                 self.emit_rare(Rare::ActiveMask(result));
             }
             // The engine has one view of memory and no caches, and its launches never overlap.
-            Op::ProxyFence | Op::Hint => {}
-            Op::ClusterBarrier | Op::Unknown { .. } => return None,
+            Op::ProxyFence(_) | Op::Hint => {}
+            Op::Bulk(_) | Op::Warpgroup(_) | Op::ClusterBarrier(_) | Op::PeerAddress(_) => {
+                return None;
+            }
+            Op::Unknown { .. } => return None,
         }
         Some(())
     }

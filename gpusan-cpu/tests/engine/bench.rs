@@ -91,6 +91,7 @@ impl Bench {
         let launch = Launch {
             grid: Dim3::new(self.blocks, 1, 1),
             block: Dim3::new(self.threads, 1, 1),
+            cluster: None,
             dynamic_shared_bytes: 1024,
             parameters: &parameters,
             views: &[],

@@ -68,6 +68,7 @@ pub fn run(case: &Case) -> Result<Vec<u64>, String> {
     let launch = Launch {
         grid: Dim3::new((case.threads / BLOCK) as u32, 1, 1),
         block: Dim3::new(BLOCK as u32, 1, 1),
+        cluster: None,
         dynamic_shared_bytes: 0,
         parameters: parameters.as_flattened(),
         views: &[],

@@ -6,7 +6,7 @@ use gpusan_core::fault::AccessMode;
 use gpusan_ptx::analysis::provenance::TagOrigin;
 use gpusan_ptx::analysis::strength::Strength;
 use gpusan_ptx::instruction::{Base, Instruction, Opcode, Operand, Space};
-use gpusan_ptx::op::{Op, Scope};
+use gpusan_ptx::op::{BulkOp, Op, Scope, WarpgroupOp};
 
 use super::printf::{self, InitialBytes};
 use super::tiles::Tile;
@@ -14,9 +14,12 @@ use super::{FlatKernel, ObjectUse};
 
 /// Whether an operation that is no plain access reaches memory in a way that is not checked.
 fn is_unmodelled(instruction: &Instruction, op: &Op) -> bool {
-    let is_harmless = matches!(op, Op::Hint | Op::Mbarrier(_) | Op::ProxyFence | Op::AsyncCopy(_));
+    let is_harmless =
+        matches!(op, Op::Hint | Op::Mbarrier(_) | Op::ProxyFence(_) | Op::AsyncCopy(_));
     let has_pointer = |operand: &Operand| matches!(operand, Operand::Address(own) if matches!(own.base, Base::Register(_)));
-    !is_harmless && Tile::of(op).is_none() && instruction.operands.iter().any(has_pointer)
+    let is_async = matches!(op, Op::Bulk(BulkOp::Copy(_)) | Op::Warpgroup(WarpgroupOp::Product(_)));
+    is_async
+        || (!is_harmless && Tile::of(op).is_none() && instruction.operands.iter().any(has_pointer))
 }
 
 impl FlatKernel {

@@ -10,7 +10,8 @@ use gpusan_ptx::analysis::strength::Strength;
 use gpusan_ptx::instruction::{Instruction, Opcode, Operand, Space};
 use gpusan_ptx::ir::{Function, LabelId};
 use gpusan_ptx::op::{
-    AsyncCopy, Exchange, MbarrierAction, MemoryEffect, MemoryOp, MemoryOrder, Op, Scope, Update,
+    AsyncCopy, BulkOp, Exchange, MbarrierAction, MemoryEffect, MemoryOp, MemoryOrder, Op, Scope,
+    Update, WarpgroupOp,
 };
 
 use super::access::MemoryAccess;
@@ -34,7 +35,11 @@ impl SyncEffect {
             Op::Collective(call) if call.exchange == Exchange::Sync => Self::WarpSync,
             Op::Barrier(barrier) if barrier.threads.is_none() => Self::Barrier,
             Op::Barrier(_) | Op::AsyncCopy(AsyncCopy::Arrive { .. }) => Self::Release(Scope::Block),
-            Op::ClusterBarrier => Self::Release(Scope::Cluster),
+            Op::ClusterBarrier(_) => Self::Release(Scope::Cluster),
+            // Whoever waits for this work is ordered after what its threads did before it.
+            Op::Bulk(BulkOp::Copy(copy)) if copy.barrier.is_some() => Self::Release(Scope::Cluster),
+            Op::Bulk(BulkOp::Publish { scope, .. }) => Self::Release(scope),
+            Op::Warpgroup(WarpgroupOp::Commit) => Self::Release(Scope::Block),
             Op::Mbarrier(own) if matches!(own.action, Arrive { .. } | ArriveExpecting { .. }) => {
                 Self::Release(own.scope)
             }

@@ -91,6 +91,7 @@ impl Emulator {
         let launch = Launch {
             grid: dispatch.grid,
             block: dispatch.block,
+            cluster: None,
             dynamic_shared_bytes: dispatch.dynamic_shared_bytes,
             parameters: &dispatch.parameters,
             views: &[],

@@ -276,7 +276,7 @@ fn in_place(function: &Function, flow: &Flow) -> HashSet<usize> {
                 Op::Access(MemoryOp { effect: MemoryEffect::Store, address, .. }) => {
                     updates.extend(loads.get(&address).into_iter().flat_map(|&l| [l, index]))
                 }
-                Op::Barrier(_) | Op::ClusterBarrier => loads.clear(),
+                Op::Barrier(_) | Op::ClusterBarrier(_) => loads.clear(),
                 Op::Collective(own) if own.exchange == Exchange::Sync => loads.clear(),
                 _ => {}
             }

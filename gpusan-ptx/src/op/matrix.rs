@@ -70,7 +70,7 @@ pub struct MatrixShape {
 
 impl MatrixShape {
     /// Reads a word such as `m16n8k16`.
-    fn from_word(word: &str) -> Option<Self> {
+    pub(super) fn from_word(word: &str) -> Option<Self> {
         let (m, rest) = word.strip_prefix('m')?.split_once('n')?;
         let (n, k) = rest.split_once('k')?;
         let size = |digits: &str| digits.parse::<u16>().ok().map(usize::from);
@@ -107,7 +107,7 @@ impl MatrixElement {
     pub const F32: Self = Self::Float(Type::F32);
     pub const F64: Self = Self::Float(Type::F64);
 
-    fn named_by(modifier: &Modifier) -> Option<Self> {
+    pub(super) fn named_by(modifier: &Modifier) -> Option<Self> {
         use Type::*;
         Some(match modifier {
             &Modifier::Type(ty @ (E4m3 | E5m2 | F16 | Bf16 | Tf32 | F32 | F64)) => Self::Float(ty),

@@ -118,7 +118,7 @@ pub struct MemoryOp<'a> {
 impl<'a> MemoryOp<'a> {
     pub(super) fn decode(instruction: &'a Instruction) -> Option<Self> {
         let (results, rest) = match (instruction.opcode, &instruction.operands[..]) {
-            _ if instruction.has("async") || instruction.has("bulk") => return None,
+            _ if instruction.has("bulk") => return None,
             (Opcode::St | Opcode::Red, all) => (&[][..], all),
             (_, all) => (all.first()?.elements(), &all[1..]),
         };

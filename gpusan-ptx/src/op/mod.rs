@@ -5,14 +5,20 @@
 //! fails: what it does not know is [`Op::Unknown`], which a back end refuses when a thread reaches it.
 
 mod alu;
+mod bulk;
+mod cluster;
 mod matrix;
 mod memory;
 mod sync;
+mod warpgroup;
 
 pub use self::alu::*;
+pub use self::bulk::*;
+pub use self::cluster::*;
 pub use self::matrix::*;
 pub use self::memory::*;
 pub use self::sync::*;
+pub use self::warpgroup::*;
 use crate::syntax::instruction::{Instruction, Modifier, Opcode, Operand, Space, Spelling};
 use crate::syntax::ir::{LabelId, RegisterId};
 
@@ -28,10 +34,12 @@ pub enum Op<'a> {
     TestSpace(Space),
     Access(MemoryOp<'a>),
     AsyncCopy(AsyncCopy<'a>),
+    Bulk(BulkOp<'a>),
     Matrix(MatrixOp<'a>),
+    Warpgroup(WarpgroupOp<'a>),
     Barrier(Barrier<'a>),
-    /// `barrier.cluster`, an arrival or a wait.
-    ClusterBarrier,
+    ClusterBarrier(ClusterBarrier),
+    PeerAddress(PeerAddress<'a>),
     Collective(Collective<'a>),
     Mbarrier(Mbarrier<'a>),
     /// `fence` and `membar`.
@@ -39,8 +47,7 @@ pub enum Op<'a> {
         order: MemoryOrder,
         scope: Scope,
     },
-    /// A fence between two ways of reaching memory, or after `mbarrier.init`. It orders no threads.
-    ProxyFence,
+    ProxyFence(ProxyFence),
     /// `bra`, or `brx.idx` with an index into the list that `label` names.
     Branch {
         label: LabelId,
@@ -79,17 +86,26 @@ impl Instruction {
         Some(match self.opcode {
             Cvta => Op::ConvertAddress { space: self.space()?, to_generic: !self.has("to") },
             Isspacep => Op::TestSpace(self.space()?),
+            St | Red if self.has("async") => Op::Bulk(BulkOp::decode(self)?),
             Ld | Ldu | St | Atom | Red => Op::Access(MemoryOp::decode(self)?),
             Cp if self.has("prefetch") => Op::Hint,
+            Cp if self.has("bulk") => Op::Bulk(BulkOp::decode(self)?),
+            Tensormap => Op::Bulk(BulkOp::decode(self)?),
+            Wgmma | Setmaxnreg => Op::Warpgroup(WarpgroupOp::decode(self)?),
+            Mapa | Getctarank => Op::PeerAddress(PeerAddress::decode(self)?),
             Cp => Op::AsyncCopy(AsyncCopy::decode(self)?),
             Mma | Wmma | Ldmatrix | Stmatrix | Movmatrix => Op::Matrix(MatrixOp::decode(self)?),
-            Bar | Barrier if self.has("cluster") => Op::ClusterBarrier,
+            Bar | Barrier if self.has("cluster") => {
+                Op::ClusterBarrier(ClusterBarrier::decode(self)?)
+            }
             Bar | Barrier if !self.has("warp") => Op::Barrier(sync::Barrier::decode(self)?),
             Bar | Barrier | Shfl | Vote | Match | Redux | Elect => {
                 Op::Collective(Collective::decode(self)?)
             }
             Mbarrier => Op::Mbarrier(sync::Mbarrier::decode(self)?),
-            Fence | Membar if self.has("proxy") || self.has("mbarrier_init") => Op::ProxyFence,
+            Fence | Membar if self.has("proxy") || self.has("mbarrier_init") => {
+                Op::ProxyFence(ProxyFence::decode(self)?)
+            }
             Fence | Membar => {
                 Op::Fence { order: order(self).unwrap_or(MemoryOrder::AcqRel), scope: scope(self) }
             }
@@ -115,7 +131,7 @@ impl Instruction {
             Activemask => Op::ActiveMask,
             Prefetch | Prefetchu | Applypriority | Createpolicy | Discard | Pmevent
             | Griddepcontrol => Op::Hint,
-            Alloca | Stacksave | Stackrestore | Mapa | Other => return None,
+            Alloca | Stacksave | Stackrestore | Other => return None,
             _ => Op::Alu(Alu::decode(self)?),
         })
     }
@@ -145,7 +161,8 @@ impl Instruction {
 
     /// The registers that its operands read, without the guard.
     pub fn read(&self) -> Vec<RegisterId> {
-        registers(&self.operands[usize::from(self.has_destination())..])
+        let only_writes = self.has_destination() && self.opcode != Opcode::Wgmma;
+        registers(&self.operands[usize::from(only_writes)..])
     }
 
     /// The modifiers that are no type, space or vector length. Only the decoder may read them.

@@ -1,6 +1,7 @@
 //! The one place where faults are put into words.
 
 mod arguments;
+mod hopper;
 mod host;
 mod memory;
 mod omission;
@@ -137,6 +138,7 @@ fn word_fault(observation: &Observation) -> Wording {
             sync::divergence(*split_warp, observation.threads.as_ref(), others)
         }
         Fault::InvalidWarpSync(why) => sync::invalid_warp_sync(why),
+        Fault::Hopper(fault) => hopper::word(fault),
         Fault::Deadlock { others } => sync::deadlock(others),
         Fault::DeviceAssert { message } => host::device_assert(message.as_deref()),
         Fault::ApiError { error, reason, work_refused } => {

@@ -23,6 +23,21 @@ pub fn data_race(
             ),
             format!("read-only load of bytes that this launch wrote to {within}"),
         ),
+        Missing::ProxyFence => Wording::summarised(
+            format!(
+                "no proxy fence between a store and an asynchronous access, at offset {offset} of {within}"
+            ),
+            format!("no proxy fence between a store and an asynchronous access to {within}"),
+        ),
+        Missing::BulkWait | Missing::ProductWait => {
+            let work = if missing == Missing::BulkWait { "a bulk copy" } else { "a `wgmma`" };
+            Wording::summarised(
+                format!(
+                    "{first} and {second} while {work} is in flight, at offset {offset} of {within}"
+                ),
+                format!("access to {within} while {work} is in flight"),
+            )
+        }
         _ => Wording::summarised(
             format!(
                 "unordered {first} and {second} by two threads, at offset {offset} of {within}"
@@ -73,6 +88,20 @@ pub fn advise_on_race(mut wording: Wording, missing: Missing, leeway: Option<Lee
         Missing::AsyncWait => {
             "wait for the asynchronous copy: at the `mbarrier` that it is tied to, \
              or by `cp.async.wait_group` and then for the other threads"
+        }
+        Missing::BulkWait => {
+            "wait for the copy: at its `mbarrier`, whose phase must expect all its bytes, \
+             or by `cp.async.bulk.commit_group` and `wait_group` and then for the other threads"
+        }
+        Missing::ProductWait => {
+            "commit the product and wait with a `wgmma.wait_group` that covers it, \
+             before its operands are given back"
+        }
+        Missing::ProxyFence => {
+            "put `fence.proxy.async` after the stores, in each thread that stores, before the barrier"
+        }
+        Missing::ClusterBarrier => {
+            "put `cluster.sync()` between the accesses; `__syncthreads()` orders only one block"
         }
         Missing::OrdinaryLoad => {
             "the read-only cache may hold the old value: load without `__ldg`, \

@@ -181,7 +181,7 @@ fn sees_other_stores(function: &ir::Function) -> bool {
             MemoryEffect::Store => false,
             MemoryEffect::Atomic(_) => found.written().iter().any(|id| read.contains(id)),
         },
-        op => matches!(op, Op::Fence { .. } | Op::ProxyFence),
+        op => matches!(op, Op::Fence { .. } | Op::ProxyFence(_)),
     })
 }
 

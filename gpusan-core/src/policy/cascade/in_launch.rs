@@ -4,6 +4,7 @@ use std::collections::HashMap;
 
 use super::{Causes, Occurrence, Span, Traffic, add_causes};
 use crate::fault::{AccessMode, Fault, Missing, Object, ThreadsAt, Use};
+use crate::hopper::{Absence, HopperFault};
 use crate::memory::MemoryKind;
 use crate::site::{DeviceSite, SourceFrame};
 use crate::{Kind, Severity, policy};
@@ -15,6 +16,7 @@ pub struct Faults<'a> {
     by_site: HashMap<(&'a [SourceFrame], u32), Vec<&'a Occurrence>>,
     missed_stores: HashMap<&'a Object, Causes>,
     divergences: Causes,
+    races: Causes,
     /// The races on a value that decides who comes to a barrier.
     steering_races: Causes,
     /// After one of these, any store of the launch may have gone to the wrong place or not happened.
@@ -44,6 +46,9 @@ impl<'a> Faults<'a> {
             }
             if cause.fault.kind() == Kind::BarrierDivergence {
                 add_causes(&mut faults.divergences, [cause.id]);
+            }
+            if cause.fault.kind() == Kind::DataRace {
+                add_causes(&mut faults.races, [cause.id]);
             }
             if matches!(cause.fault, Fault::DataRace { steers_barrier: true, .. }) {
                 add_causes(&mut faults.steering_races, [cause.id]);
@@ -78,6 +83,10 @@ impl<'a> Faults<'a> {
             Fault::BarrierDivergence { .. } => {
                 add_causes(&mut causes, self.steering_races.iter().copied());
             }
+            // One missing wait lets both the next access and the block's exit come too early.
+            fault if is_exit_in_flight(fault) => {
+                add_causes(&mut causes, self.races.iter().copied())
+            }
             // A barrier that only some threads reach orders nothing.
             fault if may_follow_from_divergence(fault, symptom.threads.as_ref()) => {
                 add_causes(&mut causes, self.divergences.iter().copied());
@@ -101,6 +110,14 @@ pub fn may_be_symptom(fault: &Fault, threads: Option<&ThreadsAt>) -> bool {
     matches!(fault.kind(), Kind::UninitializedRead | Kind::BarrierDivergence)
         || may_follow_from_divergence(fault, threads)
         || is_misaligned_overrun(fault)
+        || is_exit_in_flight(fault)
+}
+
+fn is_exit_in_flight(fault: &Fault) -> bool {
+    matches!(
+        fault,
+        Fault::Hopper(HopperFault::OutsideLifetime { why: Absence::ExitedInFlight, .. })
+    )
 }
 
 fn may_follow_from_divergence(fault: &Fault, threads: Option<&ThreadsAt>) -> bool {
@@ -149,6 +166,7 @@ fn upsets_stores(cause: &Occurrence, traffic: &Traffic) -> bool {
         // Threads that signal without a fence still run in the order that the program meant.
         Fault::DataRace { missing, .. } => missing != Missing::Fence,
         Fault::BarrierDivergence { .. } | Fault::InvalidWarpSync(_) => true,
+        Fault::Hopper(HopperFault::BadCopy(_) | HopperFault::NoSuchBlock { .. }) => true,
         // An unwritten value would otherwise excuse itself by the thread that it steers.
         Fault::UninitializedUse { .. } => false,
         _ => cause.site().is_some_and(|site| {

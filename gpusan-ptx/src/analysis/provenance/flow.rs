@@ -141,6 +141,7 @@ fn flow(function: &Function, instruction: &Instruction, written: RegisterId) -> 
         Op::ConvertAddress { .. } if let [address] = sources => {
             return TagFlow::copy(input(address));
         }
+        Op::PeerAddress(own) if own.rank.is_some() => return TagFlow::copy(input(own.address)),
         Op::Unknown { .. } => return TagFlow::copy(TagInput::Unknown),
         _ => return INTEGER,
     };
