@@ -119,6 +119,7 @@ pub enum End {
     Completed,
     Asserted,
     Trapped,
+    StackOverflowed,
     Deadlocked,
     /// It reached something that the back end cannot execute.
     Unsupported,

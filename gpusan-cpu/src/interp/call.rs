@@ -88,7 +88,7 @@ impl Machine<'_> {
             && path.stack_bytes > limit
         {
             let frame = path.stack_bytes - caller.stack_bytes;
-            return self.end_at(Fault::StackOverflow { limit, frame }, lanes, End::Trapped);
+            return self.end_at(Fault::StackOverflow { limit, frame }, lanes, End::StackOverflowed);
         }
         if let Some(gap) = passed_limit(grid.program, path) {
             return self.refuse(gap, lanes);

@@ -53,7 +53,7 @@ fn assert_overflows_after(depth: u32, limit: u32, [kernel_array, level_array]: [
             cuMemsetD32_v2 out 0 4
             cuLaunchKernel k 1 1 1 1 1 1 0 0 [&out] 0"#
         ));
-        assert_ne!(script.call("cuCtxSynchronize"), [0]);
+        assert_eq!(script.call("cuCtxSynchronize"), [700]);
         // SAFETY: it is pinned memory, and the kernel has ended.
         assert_eq!(unsafe { *(script.value("out") as *const u32) }, depth);
     };

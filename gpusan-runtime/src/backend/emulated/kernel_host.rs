@@ -94,6 +94,7 @@ pub fn run(device: &'static Device, job: &Job, launch: &KernelLaunch) -> Ran {
         End::Completed => None,
         End::Asserted => Some(Code::CUDA_ERROR_ASSERT),
         End::Trapped => Some(Code::CUDA_ERROR_LAUNCH_FAILED),
+        End::StackOverflowed => Some(Code::CUDA_ERROR_ILLEGAL_ADDRESS),
         End::Deadlocked => Some(Code::CUDA_ERROR_LAUNCH_TIMEOUT),
         End::Unsupported => Some(Code::CUDA_ERROR_NOT_SUPPORTED),
     };
