@@ -7,6 +7,7 @@ use gpusan_core::launch::{KernelParameter, ParameterType};
 use gpusan_core::memory::MemoryKind;
 use gpusan_core::site::DEPENDENCY_FOLDERS;
 use gpusan_core::site::Dim3;
+use gpusan_ptx::analysis::calls::reachable;
 use gpusan_ptx::analysis::flow::Flow;
 use gpusan_ptx::analysis::idioms::reads_clock;
 use gpusan_ptx::instruction::{Instruction, Opcode, Space};
@@ -85,8 +86,8 @@ impl KernelSource {
             KernelParameter { offset: bytes.start as usize, size: size as usize, declared }
         });
         let parameters = parameters.collect();
-        let is_fetched = |file: &String| DEPENDENCY_FOLDERS.iter().any(|it| file.contains(it));
-        let heeds_views = !code.files.values().any(is_fetched);
+        let is_fetched = |file: &str| DEPENDENCY_FOLDERS.iter().any(|it| file.contains(it));
+        let heeds_views = !defining_file(&code, id).is_some_and(is_fetched);
         Self {
             code,
             heeds_views,
@@ -139,22 +140,15 @@ impl KernelSource {
     }
 
     fn reachable_functions(&self) -> Vec<&ir::Function> {
-        let (mut reached, mut pending) = (FxHashSet::default(), vec![self.id]);
-        while let Some(id) = pending.pop() {
-            if !reached.insert(id) {
-                continue;
-            }
-            for (_, call) in
-                self.code.functions[id].instructions().filter(|(_, i)| i.opcode == Opcode::Call)
-            {
-                let Some(callee) = call.callee() else {
-                    return self.code.functions.values().collect();
-                };
-                pending.push(callee);
-            }
-        }
-        reached.into_iter().map(|id| &self.code.functions[id]).collect()
+        reachable(&self.code, self.id).into_iter().map(|id| &self.code.functions[id]).collect()
     }
+}
+
+/// The file that holds the kernel itself, whatever it has inlined from others.
+fn defining_file(code: &ir::Module, kernel: FunctionId) -> Option<&str> {
+    let all = code.functions[kernel].instructions().filter_map(|(_, found)| found.location);
+    let own = all.map(|id| &code.locations[id]).find(|place| place.inlined_at.is_none())?;
+    code.files.get(own.file).map(String::as_str)
 }
 
 /// `None` for a variable that is not in device memory.
@@ -215,7 +209,9 @@ mod tests {
     fn only_the_users_own_kernels_keep_to_their_views() {
         let heeds_views = |file: &str| {
             let head = ".version 8.0\n.target sm_80\n.address_size 64";
-            let text = format!("{head}\n.entry k() {{ .loc 1 1 1\nret; }}\n.file 1 \"{file}\"");
+            let header = "/home/me/.cargo/registry/src/index/tensors-1.0.0/half.cuh";
+            let files = format!(".file 1 \"{file}\"\n.file 2 \"{header}\"");
+            let text = format!("{head}\n.entry k() {{ .loc 1 1 1\nret; }}\n{files}");
             let code = Arc::new(gpusan_ptx::parse(&text).unwrap());
             let id = code.functions.keys().next().unwrap();
             KernelSource::new(code, id, &[]).heeds_views
