@@ -32,7 +32,7 @@ mod plan;
 pub use self::decode::Findings;
 pub use self::device::{Code, Device, DeviceError, Dispatch, Result, Stream};
 pub use self::host::{
-    CheckedKernel, CheckedLaunch, Checker, Compilation, LaunchRequest, Prepared, Rows, Snapshot,
-    StopFlag,
+    ByteSource, CheckedKernel, CheckedLaunch, Checker, Compilation, LaunchRequest, Prepared, Rows,
+    Snapshot, StopFlag,
 };
 pub use self::placement::{Limits, Placement};

@@ -197,9 +197,9 @@ fn on_card(program: &[&Path], fault: &str) -> (Output, Test) {
 }
 
 /// Runs a program of `fixtures/card` as it is, and with each fault that its source labels.
-fn check_on_card(source: &str, program: &[&Path]) {
+fn check_on_card(source: &str, program: &[&Path], also_says: &str) {
     let (output, test) = on_card(program, "");
-    output.assert_code(0).assert_says("right results").assert_says("libcublas");
+    output.assert_code(0).assert_says("right results").assert_says(also_says);
     assert!(test.launches.checked > 0);
     let text = fs::read_to_string(fixture("card").join(source)).unwrap();
     for (line, text) in (1..).zip(text.lines()) {
@@ -222,12 +222,23 @@ fn a_program_that_mixes_its_kernels_with_cublas() {
         let mut nvcc = Command::new("nvcc");
         nvcc.args(["-lineinfo", "-g", "--cudart", cudart, "mixed.cu", "-lcublas", "-o"]);
         assert!(nvcc.arg(&program).current_dir(fixture("card")).status().unwrap().success());
-        check_on_card("mixed.cu", &[&program]);
+        check_on_card("mixed.cu", &[&program], "libcublas");
     }
+}
+
+#[test]
+#[ignore = "needs a card and nvcc"]
+fn a_graph_that_copies_and_sets_its_own_memory() {
+    let folder = TempDir::new().unwrap();
+    let program = folder.path().join("graph_memory");
+    let mut nvcc = Command::new("nvcc");
+    nvcc.args(["-lineinfo", "-g", "graph_memory.cu", "-o"]);
+    assert!(nvcc.arg(&program).current_dir(fixture("card")).status().unwrap().success());
+    check_on_card("graph_memory.cu", &[&program], "2 launches");
 }
 
 #[test]
 #[ignore = "needs a card and CuPy"]
 fn a_cupy_program() {
-    check_on_card("scale.py", &["python3".as_ref(), "scale.py".as_ref()]);
+    check_on_card("scale.py", &["python3".as_ref(), "scale.py".as_ref()], "libcublas");
 }

@@ -1,6 +1,7 @@
 //! The host's side: what is known of each allocation, its shadows, and the setting up of each launch.
 
 mod allocations;
+mod bytes;
 mod copies;
 mod heap;
 mod kernel;
@@ -16,6 +17,7 @@ use gpusan_core::fault::Object;
 use gpusan_core::launch::Checks;
 
 pub use self::allocations::TrackedAllocations;
+pub use self::bytes::ByteSource;
 pub use self::copies::{Rows, Snapshot};
 use self::heap::HeapArena;
 pub use self::heap::heap_block;
@@ -36,6 +38,7 @@ pub struct Checker {
     pub(crate) log: LogReader,
     launches: u64,
     transfer_kernel: Option<LoadedCode>,
+    bytes_kernel: Option<LoadedCode>,
     /// The latest table of objects that a kernel needed, which the next is likely to need too.
     table: Option<(Vec<u8>, Arc<Buffer>)>,
     heap: Option<HeapArena>,
@@ -53,6 +56,7 @@ impl Checker {
             allocations: TrackedAllocations::default(),
             launches: 0,
             transfer_kernel: None,
+            bytes_kernel: None,
             table: None,
             heap: None,
             has_unseen_heap: false,

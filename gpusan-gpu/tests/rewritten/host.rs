@@ -10,7 +10,7 @@ use gpusan_core::launch::{Checks, End};
 use gpusan_core::memory::{MemoryKind, Region};
 use gpusan_core::omission::{Obstacle, Omission};
 use gpusan_core::ranges::RangeSet;
-use gpusan_gpu::{Device, Findings, Prepared, Rows, Stream};
+use gpusan_gpu::{ByteSource, Device, Findings, Prepared, Rows, Stream};
 
 use crate::bench::{BUFFER_BYTES, Bench, Source};
 
@@ -40,6 +40,20 @@ fn holes(bench: &mut Bench, rows: Rows) -> RangeSet {
 
 fn whole(region: &Region) -> Rows {
     Rows::flat(region.base, region.size)
+}
+
+#[test]
+fn a_kernel_sets_and_copies_rows() {
+    let mut bench = Bench::new(&SOURCE);
+    let base = bench.zeros.base;
+    let filled = Rows { address: base + 1, width: 5, pitch: 7, height: 2 };
+    bench.checker.write_by_kernel(NOW, filled, ByteSource::Pattern([1, 2, 3, 4])).unwrap();
+    let copied = Rows { address: base + 14, width: 2, pitch: 3, height: 2 };
+    let from = ByteSource::Rows { address: base + 2, pitch: 9 };
+    bench.checker.write_by_kernel(NOW, copied, from).unwrap();
+    let mut bytes = [0; 20];
+    bench.emulator.read(base, &mut bytes).unwrap();
+    assert_eq!(bytes, [0, 1, 2, 3, 4, 1, 0, 0, 1, 2, 3, 4, 1, 0, 2, 3, 0, 4, 1, 0]);
 }
 
 #[test]

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use gpusan_core::memory::{MemoryKind, Region};
 use rustc_hash::FxHashMap;
 
+use super::graph_memory::GRAPH_FAMILY;
 use super::read_graph::{Reading, nodes};
 use super::real::{self, get};
 use super::views::CapturedViews;
@@ -17,7 +18,7 @@ use crate::model::command::Command;
 use crate::model::graph::{Node, Plan};
 use crate::model::order::{Position, StreamRef};
 use crate::model::submit::Timing;
-use crate::model::{CallSite, ContextId, EventId, GraphExecId, GraphId, NodeId, PoolId, StreamId};
+use crate::model::{CallSite, ContextId, EventId, GraphExecId, GraphId, NodeId, StreamId};
 
 /// What is known of an executable graph.
 struct Followed {
@@ -74,7 +75,7 @@ impl CardState {
             }
             self.vacate(id);
         }
-        let (family, call) = (Family::StreamOrdered(PoolId::default()), by.clone());
+        let (family, call) = (GRAPH_FAMILY, by.clone());
         let request = NewAllocation::new(end - start, MemoryKind::Device, family, context, call);
         self.insert(start, 0, request, false);
     }

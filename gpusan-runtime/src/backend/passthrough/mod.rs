@@ -11,6 +11,7 @@ mod context;
 mod foreign;
 mod function;
 mod graph;
+mod graph_memory;
 mod image;
 mod launch;
 mod memory;

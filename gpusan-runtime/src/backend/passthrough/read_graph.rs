@@ -140,24 +140,12 @@ impl Card {
 
 /// Refuses a graph whose memory only the driver's own launch of it could handle.
 fn check_memory(plan: &Plan, mut freed: Vec<u64>) -> Reading<()> {
-    fn names_any(plan: &Plan, test: &dyn Fn(u64) -> bool) -> bool {
-        plan.nodes().any(|node| match &node.command {
-            Command::Graph(child) => names_any(child, test),
-            command => command.addresses().any(test),
-        })
-    }
-    let mut allocated: Vec<_> = plan.allocations().collect();
+    let mut allocated = Vec::from_iter(plan.allocations().map(|(address, _)| address));
     allocated.sort();
     freed.sort();
-    if !allocated.iter().map(|(address, _)| address).eq(&freed) {
-        return Err("memory that it allocates or frees lives outside it too");
-    }
-    // Kernels can use a graph's memory outside the driver's own launch, but copies and memsets cannot.
-    let is_own = |at| allocated.iter().any(|&(start, size)| (start..start + size).contains(&at));
-    if names_any(plan, &is_own) {
-        Err("it copies or sets memory that it allocates")
-    } else {
-        Ok(())
+    match allocated == freed {
+        true => Ok(()),
+        false => Err("memory that it allocates or frees lives outside it too"),
     }
 }
 

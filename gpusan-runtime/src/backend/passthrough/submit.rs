@@ -252,7 +252,10 @@ impl Executor for Forwarder<'_> {
             Command::Wait(..) => deferred.may_wait = true,
             _ => {}
         }
-        self.perform(&work, stream)?;
+        match self.names_graph_memory(&work) {
+            true => self.perform_by_kernel(&work, stream)?,
+            false => self.perform(&work, stream)?,
+        }
         let end = self.enqueue(position, work.origin, deferred).clock();
         if matches!(work.command, Command::Host(_)) {
             host_races::gate(&end);

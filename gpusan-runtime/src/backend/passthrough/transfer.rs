@@ -35,7 +35,7 @@ impl Download {
     }
 }
 
-fn slices(side: Side, extent: Extent) -> impl Iterator<Item = Rows> {
+pub(super) fn slices(side: Side, extent: Extent) -> impl Iterator<Item = Rows> {
     (0..extent.depth).map(move |z| Rows {
         address: side.address + z * side.pitch.slice,
         width: extent.width,
