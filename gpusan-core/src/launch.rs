@@ -121,6 +121,7 @@ pub enum End {
     Completed,
     Asserted,
     Trapped,
+    StackOverflowed,
     Deadlocked,
     /// It reached something that the back end cannot execute.
     Unsupported,
