@@ -16,6 +16,7 @@ const PAGES: &[(&str, &str)] = pages![
     "invalid-free",
     "leak",
     "uninitialized-read",
+    "nan",
     "data-race",
     "stream-race",
     "host-race",

@@ -67,7 +67,7 @@ fn is_idle(test: &TestReport) -> bool {
         && test.findings.is_empty()
 }
 
-fn listed(names: &[&str]) -> String {
+pub fn listed(names: &[&str]) -> String {
     let named = names[..names.len().min(MOST_NAMED)].join(", ");
     match names.len() {
         1 => named,

@@ -3,6 +3,7 @@
 use std::path::Path;
 use std::time::Duration;
 
+use gpusan_report::text::inert_line;
 use gpusan_report::{Ended, Finding, Report, Transcript};
 
 use crate::attach::Offer;
@@ -101,6 +102,7 @@ fn check(
     if !is_whole || was_in_kernel || test.ended == Ended::TimedOut {
         test.failures.iter().for_each(|failure| shell::error(failure));
     }
+    test.notes.iter().for_each(|note| shell::note(&inert_line(note)));
     let has_run_failed = conclude(&session, test, has_used_cuda)?;
     Ok(match () {
         () if has_failed || has_run_failed => Exit::FAILED,

@@ -1,11 +1,13 @@
 //! The last lines of a run. One that checked nothing never looks clean.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap, HashSet};
 
-use gpusan_core::Severity;
+use gpusan_core::pattern::selects_kernel;
+use gpusan_core::{Kind, Severity, names};
 use gpusan_report::text::{counted, inert_line};
-use gpusan_report::{Launches, Report, Status, TestReport};
+use gpusan_report::{Finding, Identity, Launches, Report, Status, TestReport, faults, render};
 
+use crate::cli::values::nearest;
 use crate::config::Config;
 use crate::{narrowing, shell};
 
@@ -69,8 +71,26 @@ impl Summary<'_> {
             } else {
                 shell::warning(if_nothing_checked);
             }
+        } else if is_whole {
+            self.note_unmatched_kernels();
         }
         self.report.failures.iter().for_each(|failure| shell::error(failure));
+    }
+
+    fn note_unmatched_kernels(&self) {
+        let tests = || self.report.tests.iter();
+        let globs = BTreeSet::from_iter(tests().flat_map(|test| &test.only_kernels));
+        let symbols = BTreeSet::from_iter(tests().flat_map(|test| &test.launched_kernels));
+        let names = Vec::from_iter(symbols.iter().map(|symbol| names::function(symbol)));
+        let is_matched =
+            |glob: &String| symbols.iter().any(|it| selects_kernel(std::slice::from_ref(glob), it));
+        for glob in globs.into_iter().filter(|glob| !is_matched(glob)) {
+            // A stored report may not say what was launched.
+            let Some(nearest) = nearest(glob, names.iter().map(String::as_str)) else { return };
+            shell::warning(&inert_line(&format!(
+                "`--kernel {glob}` matches no kernel that was launched; the nearest is `{nearest}`"
+            )));
+        }
     }
 
     fn has_launched(&self) -> bool {
@@ -113,9 +133,9 @@ impl Summary<'_> {
 
     fn tally(&self, scope: &str) {
         let report = &*self.report;
-        let shown = |severity| {
-            report.shown().filter(|(_, finding)| finding.severity == severity).count() as u64
-        };
+        let heads = report.tests.iter().flat_map(|test| faults(test.shown())).map(|it| it[0]);
+        let distinct = HashSet::<_>::from_iter(heads.map(|head| (head.severity, head.identity())));
+        let shown = |severity| distinct.iter().filter(|it| it.0 == severity).count() as u64;
         let sum = |part: fn(&TestReport) -> u64| {
             report.tests.iter().map(part).fold(0, u64::saturating_add)
         };
@@ -152,20 +172,23 @@ impl Summary<'_> {
             return;
         }
         let mut lines = vec![format!("{} failed", counted(failed.len() as u64, "test"))];
+        let heads = failed.iter().flat_map(|&test| errors_of(test).map(move |it| (test, it)));
+        let distinct = render::distinct(heads);
+        let tests_with =
+            HashMap::from_iter(distinct.iter().map(|it| (it.finding.identity(), it.tests.len())));
         for test in failed.iter().take(MOST_NAMED) {
-            let error = test.findings.iter().find(|finding| finding.fails_its_test());
-            let place = error.and_then(|error| error.location.as_ref());
-            let kind = error.map(|error| format!(": {}", error.kind)).unwrap_or_default();
-            let place =
-                place.map(|place| format!(" at {}:{}", place.file, place.line)).unwrap_or_default();
-            lines.push(
-                inert_line(&format!("{} ({}){kind}{place}", test.name, test.binary)).into_owned(),
-            );
+            let reason = reason_of(test, &tests_with).map(|it| format!(": {}", headline(it)));
+            let line = format!("{} ({}){}", test.name, test.binary, reason.unwrap_or_default());
+            lines.push(inert_line(&line).into_owned());
         }
         if failed.len() > MOST_NAMED {
             lines.push(format!("and {} more", failed.len() - MOST_NAMED));
         }
         shell::error(&lines.join("\n    "));
+        for shared in distinct.iter().filter(|it| it.tests.len() > 1).take(MOST_NAMED) {
+            let (fault, tests) = (headline(shared.finding), narrowing::listed(&shared.tests));
+            shell::note(&inert_line(&format!("one {fault} is met by {tests}")));
+        }
         if let Some((_, finding)) =
             self.report.shown().find(|(_, finding)| finding.fails_its_test())
         {
@@ -175,4 +198,25 @@ impl Summary<'_> {
             ));
         }
     }
+}
+
+/// The leading finding of each fault that fails a test.
+fn errors_of(test: &TestReport) -> impl Iterator<Item = &Finding> {
+    faults(test.findings.iter().filter(|it| it.fails_its_test())).into_iter().map(|lines| lines[0])
+}
+
+/// The error that is most the test's own. A test that failed with none may have had a call refused.
+fn reason_of<'a>(
+    test: &'a TestReport,
+    tests_with: &HashMap<Identity, usize>,
+) -> Option<&'a Finding> {
+    let error = errors_of(test).min_by_key(|it| (it.prominence(), tests_with.get(&it.identity())));
+    let refusal = || test.shown().find(|it| it.kind == Kind::ApiError);
+    error.filter(|it| !it.follows_failed_call).or_else(refusal).or(error)
+}
+
+/// "out-of-bounds at src/fill.cu:3".
+fn headline(finding: &Finding) -> String {
+    let place = finding.location.as_ref().map(|place| format!(" at {}:{}", place.file, place.line));
+    format!("{}{}", finding.kind, place.unwrap_or_default())
 }

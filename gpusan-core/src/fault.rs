@@ -5,9 +5,11 @@ use std::ops::Range;
 use serde::{Deserialize, Serialize};
 
 use crate::Kind;
+use crate::clue::Clue;
 use crate::hopper::HopperFault;
 use crate::memory::{AllocationId, MemoryKind};
 use crate::mismatch::Mismatch;
+use crate::nan::NanArrival;
 use crate::omission::{Obstacle, Omission};
 use crate::site::{DeviceSite, ThreadId};
 
@@ -266,6 +268,8 @@ pub enum Fault {
         is_padding: bool,
         pattern: Option<BytePattern>,
     },
+    /// Sited where the NaN was made.
+    Nan(Box<NanArrival>),
     /// A library's routine whose output shares bytes with an input, or else with itself. Libraries accept it.
     OverlappingOperands {
         object: Option<Object>,
@@ -348,6 +352,7 @@ impl Fault {
             Fault::UninitializedUse { .. } | Fault::UninitializedCopy { .. } => {
                 Kind::UninitializedRead
             }
+            Fault::Nan(_) => Kind::Nan,
             Fault::DataRace { .. } => Kind::DataRace,
             Fault::StreamRace { .. } | Fault::UseBeforeAllocation { .. } => Kind::StreamRace,
             Fault::HostRace { .. } => Kind::HostRace,
@@ -397,11 +402,12 @@ pub struct KernelFault {
     /// Set if its threads were poisoned: a bad value steered them, or gave them the address. This is
     /// the site of the fault that made the value, a refused load or a load of unwritten bytes.
     pub cause: Option<DeviceSite>,
+    pub clues: Vec<Clue>,
 }
 
 impl KernelFault {
     /// A fault of threads that nothing has poisoned.
     pub fn new(fault: Fault, at: ThreadsAt) -> Self {
-        Self { fault, at, cause: None }
+        Self { fault, at, cause: None, clues: Vec::new() }
     }
 }

@@ -46,6 +46,8 @@ kinds! {
     Leak = "leak",
     /// A use of bytes that were never written.
     UninitializedRead = "uninitialized-read",
+    /// A NaN that a kernel made from other values, and that reaches the host.
+    Nan = "nan",
     /// Conflicting, unordered accesses by two threads of one launch.
     DataRace = "data-race",
     /// Conflicting, unordered launches, copies or frees.

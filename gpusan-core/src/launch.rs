@@ -11,6 +11,7 @@ pub use self::arguments::{Arguments, KernelParameter, ParameterType, PointerArgu
 pub use self::passed::{PassedArgument, PassedKind, RustType};
 use crate::fault::{AccessMode, BadFree, KernelFault};
 use crate::memory::{AllocationId, Lookup};
+use crate::nan::Actor;
 use crate::ranges::RangeSet;
 use crate::site::{DeviceSite, Dim3, SourceFrame};
 
@@ -96,6 +97,11 @@ pub trait LaunchHost: Sync {
     fn lookup(&self, address: u64) -> Lookup;
 
     fn report(&self, fault: KernelFault);
+
+    /// What stands for the launch in the lineages of NaNs. Without it, none are followed.
+    fn actor(&self) -> Option<&Actor> {
+        None
+    }
 
     /// The formatted text of a kernel's `printf`.
     fn print(&self, text: &[u8]);

@@ -7,6 +7,7 @@
 
 pub mod attach;
 pub mod binding;
+pub mod clue;
 pub mod definedness;
 pub mod fault;
 pub mod harness;
@@ -18,6 +19,7 @@ pub mod memory;
 pub mod mismatch;
 #[cfg(feature = "names")]
 pub mod names;
+pub mod nan;
 pub mod omission;
 #[cfg(feature = "names")]
 pub mod pattern;

@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::definedness::Definedness;
 use crate::fault::Object;
+use crate::nan::FloatMarks;
 
 /// Names one allocation, marked piece or module variable for the life of the process.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -75,6 +76,7 @@ pub struct Storage {
     len: u64,
     /// `None` for memory that always counts as initialised.
     pub definedness: Option<Definedness>,
+    pub non_finite: FloatMarks,
     _owner: Box<dyn Any + Send + Sync>,
 }
 
@@ -95,7 +97,7 @@ impl Storage {
         definedness: Option<Definedness>,
         owner: Box<dyn Any + Send + Sync>,
     ) -> Self {
-        Self { bytes, len, definedness, _owner: owner }
+        Self { bytes, len, definedness, non_finite: FloatMarks::default(), _owner: owner }
     }
 
     /// Zeroed bytes on the heap, for an allocation whose address is a multiple of 16.
@@ -111,11 +113,13 @@ impl Storage {
     pub fn window(whole: &Arc<Storage>, bytes: Range<u64>) -> Self {
         assert!(bytes.start <= bytes.end && bytes.end <= whole.len, "a window left its storage");
         let state = whole.definedness.as_ref().map(|state| state.window(bytes.start));
+        let non_finite = whole.non_finite.window(bytes.start);
         // SAFETY: the range lies within `whole`, which the window keeps alive.
-        unsafe {
+        let window = unsafe {
             let first = whole.bytes.add(bytes.start as usize);
             Self::new(first, bytes.end - bytes.start, state, Box::new(whole.clone()))
-        }
+        };
+        Self { non_finite, ..window }
     }
 
     pub fn as_ptr(&self) -> *mut u8 {

@@ -10,6 +10,7 @@ use std::{env, fs, io};
 
 use serde::{Deserialize, Serialize};
 
+use crate::clue::{Clue, LaunchDetails};
 use crate::fault::{Fault, ThreadsAt};
 use crate::harness::TestEvent;
 use crate::launch::{Checks, LineCoverage};
@@ -61,6 +62,8 @@ pub struct Settings {
     /// The emulated compute capability: 80 for `sm_80`.
     pub arch: u32,
     pub checks: Checks,
+    /// Whether NaNs are followed, which only the CPU back end does.
+    pub follows_nans: bool,
     /// Globs that limit checking to some kernels; empty for all.
     pub kernels: Vec<String>,
     pub seed: Option<u64>,
@@ -96,6 +99,7 @@ impl Default for Settings {
             backend: Backend::Cpu,
             arch: 80,
             checks: Checks::ALL,
+            follows_nans: true,
             kernels: Vec::new(),
             seed: None,
             deep: false,
@@ -149,6 +153,14 @@ pub enum Event {
     DormantLaunches(u64),
     /// The process did this for the first time.
     Used(Usage),
+    /// The process launched the kernel with this symbol for the first time.
+    FirstLaunch(String),
+    /// It asked a module for a kernel that is not there, which may be only a probe.
+    KernelNotFound {
+        name: String,
+        /// The symbols of the module's kernels.
+        present: Vec<String>,
+    },
     UnmarkedPool(UnmarkedPool),
     /// A launch that takes long is at this place. `None` says that it has ended.
     Running(Option<Progress>),
@@ -199,11 +211,13 @@ pub struct KernelShape {
 }
 
 /// A call that gave the device work.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Operation {
     pub call: HostCall,
     /// Set for a launch.
     pub kernel: Option<KernelShape>,
+    /// Set for a launch that was given to the device.
+    pub launch: Option<LaunchDetails>,
 }
 
 /// A fault with all that the process knows of its places.
@@ -225,6 +239,7 @@ pub struct Observation {
     pub freed: Option<HostCall>,
     /// What the fault's object holds, if a launch has told.
     pub element: Option<Element>,
+    pub clues: Vec<Clue>,
 }
 
 /// The Rust type of a buffer's elements.

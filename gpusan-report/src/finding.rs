@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use gpusan_core::{Kind, Severity};
 use serde::{Deserialize, Serialize};
 
+use crate::picture::Picture;
 use crate::text::stable_hash;
 
 /// One fault, with all its repeats.
@@ -49,6 +50,20 @@ pub struct Finding {
     /// The faults that are not shown because they follow from this one.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub hides: Vec<Symptom>,
+    /// The launch that is shown, of all that met the fault.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub launch: Option<LaunchReport>,
+    #[serde(default, skip_serializing_if = "Picture::is_empty")]
+    pub picture: Picture,
+    /// Set if it is one of several lines that fail for one reason: the fingerprint of the one that leads.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub group: Option<String>,
+    /// Whether it is a race that was seen only among the lanes of a warp.
+    #[serde(skip)]
+    pub is_within_warp: bool,
+    /// Whether it is a leak of memory that a call failed to free.
+    #[serde(skip)]
+    pub follows_failed_call: bool,
     /// Tells apart faults of one kind that share their locations and yet are different.
     #[serde(skip)]
     pub distinction: String,
@@ -92,6 +107,11 @@ impl Finding {
             excuse: None,
             call_paths: BTreeMap::new(),
             hides: Vec::new(),
+            launch: None,
+            picture: Picture::default(),
+            group: None,
+            is_within_warp: false,
+            follows_failed_call: false,
             distinction: String::new(),
             has_guessed_line: false,
         }
@@ -99,6 +119,11 @@ impl Finding {
 
     pub fn fails_its_test(&self) -> bool {
         self.severity == Severity::Error && self.excuse.is_none()
+    }
+
+    /// Sorts a test's findings: those that fail it, and a leak after all that may have led to it.
+    pub fn prominence(&self) -> impl Ord + use<> {
+        (self.follows_failed_call, !self.fails_its_test(), self.kind == Kind::Leak)
     }
 
     /// Whether people are to be told of it, which they are not if they asked for it.
@@ -131,6 +156,39 @@ impl Finding {
     }
 }
 
+/// Puts together those of one test's findings that are lines of one fault, with the leading one first.
+pub fn faults<'a>(findings: impl IntoIterator<Item = &'a Finding>) -> Vec<Vec<&'a Finding>> {
+    let mut faults: Vec<Vec<&Finding>> = Vec::new();
+    for finding in findings {
+        let group = finding.group.as_ref();
+        let is_own = |it: &&mut Vec<&Finding>| {
+            it[0].group.as_ref() == group && it[0].excuse == finding.excuse
+        };
+        match group.and_then(|_| faults.iter_mut().find(is_own)) {
+            Some(lines) if group == Some(&finding.fingerprint) => lines.insert(0, finding),
+            Some(lines) => lines.push(finding),
+            None => faults.push(vec![finding]),
+        }
+    }
+    faults
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct LaunchReport {
+    /// Among its process's launches of that kernel, from 1.
+    pub number: u64,
+    pub arguments: Vec<ArgumentReport>,
+    /// The parameters that point into the object of the fault.
+    pub pointers: Vec<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ArgumentReport {
+    pub name: Option<String>,
+    /// As the terminal shows it, and `buffer` for a pointer into an allocation.
+    pub value: String,
+}
+
 /// A fault that follows from another.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Symptom {
@@ -141,8 +199,15 @@ pub struct Symptom {
     pub count: u64,
 }
 
+impl Symptom {
+    pub fn of(finding: &Finding, count: u64) -> Self {
+        let site = finding.location.as_ref().map(|it| format!("{}:{}", it.file, it.line));
+        Self { kind: finding.kind, site, count }
+    }
+}
+
 /// See [`Finding::identity`].
-#[derive(Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Identity(String, Severity, Vec<u32>);
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -172,9 +237,22 @@ pub struct Related {
     /// Whether this is the second access of a race.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub other_side: bool,
+    /// Whether it only helps to explain the finding, and so is no part of its snapshot text.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub aside: bool,
 }
 
 impl Related {
+    pub(crate) fn aside(location: Location, label: impl Into<String>) -> Self {
+        Self {
+            label: label.into(),
+            detail: String::new(),
+            location,
+            other_side: false,
+            aside: true,
+        }
+    }
+
     pub fn full_label(&self) -> String {
         format!("{}{}", self.label, self.detail)
     }

@@ -9,6 +9,7 @@
 pub mod coverage;
 mod finding;
 mod messages;
+mod picture;
 pub mod render;
 mod report;
 mod resolve;
@@ -17,7 +18,10 @@ pub mod suppress;
 pub mod text;
 mod transcript;
 
-pub use finding::{Excerpt, Excuse, Finding, Frame, Identity, Location, Related, Symptom};
+pub use finding::{
+    ArgumentReport, Excerpt, Excuse, Finding, Frame, Identity, LaunchReport, Location, Related,
+    Symptom, faults,
+};
 use gpusan_core::names;
 
 pub use report::{Ended, Launches, Partition, Pool, Report, Status, TestReport};

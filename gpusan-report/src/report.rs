@@ -108,6 +108,9 @@ pub struct TestReport {
     /// Why it failed, besides its findings.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub failures: Vec<String>,
+    /// What may explain that failure.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub notes: Vec<String>,
     /// What seem to be pools without marks, within which overruns were not seen.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub unmarked_pools: Vec<Pool>,
@@ -117,6 +120,9 @@ pub struct TestReport {
     /// The globs of the only kernels that were to be checked.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub only_kernels: Vec<String>,
+    /// With such globs, the symbols of all the kernels that it launched.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub launched_kernels: BTreeSet<String>,
     /// Whether it was ignored because it needs a GPU, and the run had none.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub needs_gpu: bool,

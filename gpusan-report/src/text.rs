@@ -61,6 +61,13 @@ pub fn counted(count: u64, noun: &str) -> String {
     format!("{count} {noun}{ending}")
 }
 
+/// "a", "a and b", "a, b and c".
+pub fn listed(items: impl IntoIterator<Item = String>) -> String {
+    let mut items = Vec::from_iter(items);
+    let last = items.pop().unwrap_or_default();
+    if items.is_empty() { last } else { format!("{} and {last}", items.join(", ")) }
+}
+
 /// FNV-1a over the parts. Unlike the standard hasher, it is the same in every release.
 pub fn stable_hash<T: AsRef<[u8]>>(parts: impl IntoIterator<Item = T>) -> u64 {
     let step = |hash: u64, byte: &u8| (hash ^ u64::from(*byte)).wrapping_mul(0x100_0000_01b3);

@@ -4,13 +4,13 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
 use gpusan_core::harness::{Annotation, TestEvent};
-use gpusan_core::policy;
 use gpusan_core::policy::cascade::{Link, ObservationId};
 use gpusan_core::protocol::{self, Event, Message, Observation, Progress, UnmarkedPool, Usage};
 use gpusan_core::site::SourceFrame;
+use gpusan_core::{Kind, policy};
 
 use crate::coverage::LineCounts;
-use crate::{Doctest, Launches, names};
+use crate::{Doctest, Launches, messages, names};
 
 /// An observation, and where it came from.
 #[derive(Debug)]
@@ -50,6 +50,10 @@ pub struct Transcript {
     /// Set by whoever knows that the processes run one.
     pub doctest: Option<Doctest>,
     pub launches: Launches,
+    /// The kernels' symbols.
+    pub launched: BTreeSet<String>,
+    /// Each kernel that was asked for and not found, with the kernels that its modules do have.
+    not_found: BTreeMap<String, BTreeSet<String>>,
     pub used: BTreeSet<Usage>,
     /// Whether gpusan has failed to do something that the program asked for.
     pub has_work_left_undone: bool,
@@ -114,6 +118,10 @@ impl Transcript {
                 self.launches += Launches { checked: 0, unchecked }
             }
             Event::Used(usage) => _ = self.used.insert(usage),
+            Event::FirstLaunch(symbol) => _ = self.launched.insert(symbol),
+            Event::KernelNotFound { name, present } => {
+                self.not_found.entry(name).or_default().extend(present)
+            }
             Event::UnmarkedPool(pool) => self.unmarked_pools.push(pool),
             Event::Running(Some(progress)) => drop(self.running.insert(pid, progress)),
             Event::Running(None) => drop(self.running.remove(&pid)),
@@ -167,6 +175,16 @@ impl Transcript {
     /// Those that can be shown while the program runs, since no more causes will be found for them.
     pub fn settled(&self) -> &[ObservationId] {
         &self.settled
+    }
+
+    pub fn kind_of(&self, id: ObservationId) -> Kind {
+        self.entry(id).observation.fault.kind()
+    }
+
+    /// A note on each kernel that was not found, and that no other module turned out to have.
+    pub fn missing_kernels(&self) -> Vec<String> {
+        let missing = self.not_found.iter().filter(|(name, _)| !self.launched.contains(*name));
+        missing.map(|(name, present)| messages::kernel_not_found(name, present)).collect()
     }
 
     pub(crate) fn entry(&self, id: ObservationId) -> &Entry {

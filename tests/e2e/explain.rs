@@ -8,7 +8,7 @@ use gpusan_tests::{fixture, gpusan, root};
 
 #[test]
 fn each_example_gives_its_kind_and_each_fix_is_clean() {
-    let (output, report) = gpusan(fixture("explained")).words("test").run_with_report();
+    let (output, report) = gpusan(fixture("explained")).words("test --deny nan").run_with_report();
     for kind in Kind::ALL {
         let module = kind.name().replace('-', "_");
         let errors = report.test(&format!("{module}::example")).errors();

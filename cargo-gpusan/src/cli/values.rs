@@ -21,6 +21,8 @@ pub enum CheckName {
     Race,
     /// Barriers and warp-level calls
     Sync,
+    /// NaNs that reach the host, on the CPU
+    Nan,
 }
 
 /// The name that `given` is most likely a slip for.

@@ -186,6 +186,7 @@ fn tuned(settings: &Settings, options: &CheckOptions) -> Settings {
             race: is_on(CheckName::Race),
             sync: is_on(CheckName::Sync),
         },
+        follows_nans: is_on(CheckName::Nan),
         kernels: options.kernel_globs(),
         seed: options.seed,
         deep: settings.deep || options.deep == Some(true),

@@ -5,11 +5,12 @@ use std::sync::atomic::Ordering;
 
 use gpusan_core::Kind;
 use gpusan_core::policy::cascade::ObservationId;
-use gpusan_report::{Ended, Finding, Rules, Status, TestReport, Transcript};
+use gpusan_report::{Ended, Finding, Rules, Status, Symptom, TestReport, Transcript};
 
 use super::rules::SubjectRules;
 use super::{Execution, Session};
 use crate::cli::CheckOptions;
+use crate::cli::values::CheckName;
 use crate::process::signals;
 
 /// How many distinct findings of one test are kept. The rest are counted.
@@ -91,6 +92,18 @@ impl Session {
         SubjectRules { suppressions, subject, annotation }
     }
 
+    /// A card never follows NaNs, which is news only to someone who has asked for that.
+    fn checks_off(&self, options: &CheckOptions) -> Vec<String> {
+        let mut off = options.checks_off();
+        if self.cards.is_some() {
+            let is_asked_for = options.checks.iter().flatten().any(|&it| it == CheckName::Nan)
+                || options.deny.iter().flatten().any(|&kind| kind == Kind::Nan);
+            off.retain(|name| name != Kind::Nan.name());
+            off.extend(is_asked_for.then(|| Kind::Nan.name().to_owned()));
+        }
+        off
+    }
+
     pub fn judge(
         &self,
         subject: &Subject,
@@ -111,6 +124,10 @@ impl Session {
         if let Some(mut bypass) = foreign_driver.as_deref().map(Finding::bypassed_runtime) {
             self.rules(subject, &transcript).apply(&mut bypass, false);
             findings.push(bypass);
+        }
+
+        if !outcome.succeeded {
+            hide_leaks_behind_failed_calls(&mut findings);
         }
 
         let mut failures = transcript.problems.clone();
@@ -142,6 +159,7 @@ impl Session {
             findings.sort_by_key(|finding| !finding.fails_its_test());
             findings.truncate(MOST_FINDINGS);
         }
+        let only_kernels = subject.options.kernel_globs();
         TestReport {
             status: if passed { Status::Passed } else { Status::Failed },
             ended: if timed_out.is_some() { Ended::TimedOut } else { outcome.ended },
@@ -150,9 +168,11 @@ impl Session {
             suppressed,
             omitted: omitted as u64,
             failures,
+            notes: if outcome.succeeded { Vec::new() } else { transcript.missing_kernels() },
             unmarked_pools: self.resolver().unmarked_pools(&transcript),
-            checks_off: subject.options.checks_off(),
-            only_kernels: subject.options.kernel_globs(),
+            checks_off: self.checks_off(&subject.options),
+            launched_kernels: if only_kernels.is_empty() { [].into() } else { transcript.launched },
+            only_kernels,
             left_running,
             used: transcript.used,
             output,
@@ -161,4 +181,19 @@ impl Session {
             ..subject.ignored()
         }
     }
+}
+
+/// For a test that has failed by itself, so that nothing passes for want of these leaks.
+fn hide_leaks_behind_failed_calls(findings: &mut Vec<Finding>) {
+    let is_cause = |it: &Finding| it.kind == Kind::ApiError && it.is_shown();
+    if !findings.iter().any(is_cause) {
+        return;
+    }
+    let leaks = findings.extract_if(.., |it| it.follows_failed_call && it.fails_its_test());
+    let leaks = Vec::from_iter(leaks.map(|leak| Symptom::of(&leak, leak.count)));
+    findings
+        .iter_mut()
+        .filter(|it| is_cause(it))
+        .take(1)
+        .for_each(|it| it.hides.extend(leaks.clone()));
 }

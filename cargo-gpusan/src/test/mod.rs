@@ -10,11 +10,11 @@ mod single;
 
 pub use single::relaunch;
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::env;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, PoisonError};
 
 use gpusan_report::render::terminal;
 use gpusan_report::text::{inert_in_log, inert_line, stable_hash};
@@ -40,6 +40,8 @@ struct Tester {
     arguments: LibtestArguments,
     seeds: Option<Range<u64>>,
     partition: Option<Partition>,
+    /// The name and binary of the failed test with which each finding is shown in full.
+    shown_with: Mutex<HashMap<Identity, (String, String)>>,
 }
 
 pub fn run(options: TestOptions) -> Result<Exit> {
@@ -64,7 +66,8 @@ pub fn run(options: TestOptions) -> Result<Exit> {
     let partition = partition.map(|partition| Partition { require_launch, ..partition });
     let report = Report { partition, ..Report::new(session.settings.backend) };
     let mut collector = Collector { report, shown: HashSet::new() };
-    let tester = Arc::new(Tester { session, arguments, seeds, partition });
+    let tester =
+        Arc::new(Tester { session, arguments, seeds, partition, shown_with: Mutex::default() });
     match &project {
         Some(project) => run_cargo(&tester, project, filter, runs, &mut outputs, &mut collector)?,
         None => run_binaries(&tester, &binary, &mut collector)?,
@@ -142,6 +145,7 @@ fn add_earlier_run(report: &mut TestReport, earlier: TestReport) {
     report.launches += earlier.launches;
     report.seconds += earlier.seconds;
     report.used.extend(earlier.used);
+    report.launched_kernels.extend(earlier.launched_kernels);
 }
 
 /// An executable's name without the hash that cargo gives it.
@@ -196,10 +200,17 @@ impl Tester {
 
     /// All that there is to say about a test, but for output that was shown as it came.
     fn account(&self, report: &TestReport) -> String {
-        match self.arguments.scheduler.nocapture {
-            true => terminal::test(&TestReport { output: String::new(), ..report.clone() }),
-            false => terminal::test(report),
-        }
+        let mut known = self.shown_with.lock().unwrap_or_else(PoisonError::into_inner);
+        let own = (report.name.clone(), report.binary.clone());
+        let shown_with = |lines: &[&Finding]| {
+            let lines = lines.iter().filter(|_| report.status == Status::Failed);
+            let tests = lines.map(|it| known.entry(it.identity()).or_insert(own.clone()).clone());
+            let tests = Vec::from_iter(tests);
+            tests.first().filter(|_| !tests.contains(&own)).map(|(name, _)| name.clone())
+        };
+        let is_echoed = self.arguments.scheduler.nocapture;
+        let quiet = is_echoed.then(|| TestReport { output: String::new(), ..report.clone() });
+        terminal::test_among_others(quiet.as_ref().unwrap_or(report), shown_with)
     }
 }
 

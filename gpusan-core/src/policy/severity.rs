@@ -14,6 +14,8 @@ pub fn severity(fault: &Fault) -> Severity {
             mismatch.misfit,
             Misfit::Narrowed { is_kept: true, .. } | Misfit::FieldOrder { .. }
         ),
+        // A program may expect one, and test for it.
+        Fault::Nan(_) => true,
         Fault::ApiError { work_refused, .. } => !work_refused,
         Fault::Unchecked(gap) => matches!(
             gap,

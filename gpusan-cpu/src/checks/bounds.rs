@@ -22,6 +22,7 @@ use gpusan_core::memory::MemoryKind;
 use gpusan_ptx::instruction::Space;
 
 use super::CheckContext;
+use super::causes::BadAccess;
 use crate::address::{self, LOCAL_WINDOW, Pointee, SHARED_WINDOW, Tag};
 use crate::memory::access::{AccessBacking, ObjectAccess, WarpAccess};
 use crate::memory::objects::{MemoryObject, Proximity};
@@ -257,7 +258,8 @@ fn refuse(
     }
     let (point, mode) = (cx.point_of(request.access.site), request.access.class.mode);
     let access = fault::Access { mode, bytes: u64::from(request.access.size) };
-    cx.report_in(tag, point, kind, lanes, |lane| fault(access, request.addresses[lane]));
+    let evidence = BadAccess::new(cx.grid, request, tag, kind);
+    cx.report_in(tag, point, kind, lanes, &evidence, |lane| fault(access, request.addresses[lane]));
     cx.poison.count_bad_step(point);
     if let (Pointee::Object(index), AccessMode::Write | AccessMode::Atomic) = (tag.target(), mode) {
         cx.worker.stored.insert(index);

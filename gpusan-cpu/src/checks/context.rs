@@ -1,17 +1,20 @@
 //! What a check can see of the running warp, and how it reports.
 
+use std::ops::Range;
+
 use gpusan_core::Kind;
+use gpusan_core::clue::Clue;
 use gpusan_core::fault::Fault;
 
 use crate::address::Tag;
-use crate::launch::faults::FaultyThreads;
+use crate::launch::faults::{FaultyThreads, Spread};
 use crate::launch::grid::{Grid, Thread};
 use crate::launch::paths::{CallPath, ProgramPoint};
 use crate::launch::poison::Poison;
 use crate::launch::worker::Worker;
 use crate::memory::scratch::Scratch;
 use crate::program::Pc;
-use crate::registers::{LaneMask, Registers, first_lane};
+use crate::registers::{LaneMask, Registers, first_lane, lanes_in};
 
 pub struct CheckContext<'m> {
     pub grid: &'m Grid<'m>,
@@ -26,6 +29,21 @@ pub struct CheckContext<'m> {
     pub path: &'m CallPath,
     pub pc: Pc,
 }
+
+/// What a check knows of a fault besides the fault itself. It is asked only once there is one.
+pub trait Evidence {
+    /// The bytes of the object that a lane went wrong in.
+    fn bytes(&self, _lane: usize) -> Option<Range<i64>> {
+        None
+    }
+
+    /// Why the lane that is shown went wrong.
+    fn cause(&self, _cx: &CheckContext, _lane: usize) -> Option<Clue> {
+        None
+    }
+}
+
+impl Evidence for () {}
 
 impl CheckContext<'_> {
     #[inline(always)]
@@ -52,7 +70,7 @@ impl CheckContext<'_> {
         lanes: LaneMask,
         fault: impl Fn(usize) -> Fault,
     ) {
-        self.report_in(Tag::UNKNOWN, point, kind, lanes, fault);
+        self.report_in(Tag::UNKNOWN, point, kind, lanes, &(), fault);
     }
 
     /// The same for a fault in an object. A baseline that knows it in one must still see it in another.
@@ -62,15 +80,23 @@ impl CheckContext<'_> {
         point: ProgramPoint,
         kind: Kind,
         mut lanes: LaneMask,
+        evidence: &dyn Evidence,
         fault: impl Fn(usize) -> Fault,
     ) {
         while lanes != 0 {
             let (cause, alike) = self.poison.of_first(lanes);
             let (lowest, count) = (self.thread(alike), u64::from(alike.count_ones()));
             let threads = FaultyThreads { point, lowest, count, cause };
-            self.worker
-                .faults
-                .add(self.grid, (kind, object), threads, None, || fault(first_lane(alike)));
+            let (first, faults) = (first_lane(alike), &mut self.worker.faults);
+            let (key, is_shown) =
+                faults.add(self.grid, (kind, object), threads, None, || fault(first));
+            let clue = is_shown.then(|| evidence.cause(self, first)).flatten();
+            let bytes = lanes_in(alike).map_while(|lane| evidence.bytes(lane));
+            let bytes = bytes.reduce(|a, b| a.start.min(b.start)..a.end.max(b.end));
+            let mut warps = vec![0; self.grid.warps_per_block()];
+            warps[self.warp] = alike;
+            let spread = Spread { blocks: [self.block; 2], warps, bytes };
+            self.worker.faults.explain(key, spread, Vec::from_iter(clue));
             lanes &= !alike;
         }
     }

@@ -10,8 +10,10 @@
 //! `gpusan_core::policy` decides which of them merely follow from others.
 
 pub mod bounds;
+mod causes;
 mod context;
 mod events;
+mod nan;
 mod race;
 mod sync;
 mod uninit;
@@ -24,12 +26,12 @@ pub use self::events::{Computation, Movement, Party, SyncEvent};
 use crate::launch::grid::Grid;
 use crate::memory::access::ObjectAccess;
 use crate::memory::runs::LaneRun;
-use crate::registers::{LaneMask, Slot};
+use crate::registers::{LaneMask, Lanes, Slot};
 
 /// Every check, in the order in which they are called.
 pub type AllChecks = (
     usage::CoverageCounter,
-    (usage::Touches, (uninit::UninitCheck, (race::RaceCheck, sync::SyncCheck))),
+    (usage::Touches, (uninit::UninitCheck, (nan::NanCheck, (race::RaceCheck, sync::SyncCheck)))),
 );
 
 /// A check, with its state for one block. A worker uses it for one block after another.
@@ -93,6 +95,10 @@ pub trait KernelCheck: Default + Send + Sync {
         false
     }
 
+    /// An atomic has been carried out, and each lane found this `old` value.
+    #[inline(always)]
+    fn after_update(&mut self, cx: &mut CheckContext, part: &ObjectAccess, old: &Lanes<u64>) {}
+
     /// Threads synchronise, or have failed to.
     fn on_sync(&mut self, cx: &mut CheckContext, event: &SyncEvent, lanes: LaneMask) {}
 }
@@ -122,6 +128,7 @@ impl<A: KernelCheck, B: KernelCheck> KernelCheck for (A, B) {
         on_move(cx: &mut CheckContext, movement: Movement, lanes: LaneMask);
         after_read(cx: &mut CheckContext, part: &ObjectAccess);
         before_write(cx: &mut CheckContext, part: &ObjectAccess);
+        after_update(cx: &mut CheckContext, part: &ObjectAccess, old: &Lanes<u64>);
         on_sync(cx: &mut CheckContext, event: &SyncEvent, lanes: LaneMask);
     }
 

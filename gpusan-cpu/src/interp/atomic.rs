@@ -69,6 +69,7 @@ impl Machine<'_> {
                     Some(random) => machine.update_shuffled(*part, &mut values, random),
                     None => machine.update_part(part, &mut values),
                 }
+                machine.checks.after_update(&mut machine.cx, part, &values.old);
                 if values.has_changed && matches!(part.backing, AccessBacking::Global { .. }) {
                     machine.note_update(&request, part.lanes);
                 }

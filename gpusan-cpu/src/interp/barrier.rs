@@ -97,6 +97,8 @@ impl ThreadBlock {
         }
         let arrivals = std::mem::take(&mut self.barriers.named[id]);
         self.barriers.open &= !(1 << id);
+        let gone = self.warps.iter().map(|warp| warp.present & !warp.live).filter(|&it| it != 0);
+        env.worker.exited_before_barrier = (self.index, gone.map(u32::count_ones).sum());
         if arrivals.expected.is_none() && arrivals.is_scattered {
             self.note_scattered(env, arrivals.waiting);
         }

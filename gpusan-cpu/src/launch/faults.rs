@@ -2,8 +2,10 @@
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
+use std::ops::Range;
 
 use gpusan_core::Kind;
+use gpusan_core::clue::Clue;
 use gpusan_core::fault::{Fault, KernelFault, Leeway, ThreadsAt};
 use gpusan_core::policy::RepeatKey;
 use gpusan_core::policy::race::Reach;
@@ -11,10 +13,11 @@ use gpusan_core::policy::race::Reach;
 use super::grid::{Grid, Thread};
 use super::paths::ProgramPoint;
 use crate::address::Tag;
+use crate::registers::LaneMask;
 
 /// Repeats are counted together only if the policy and the user's rules will treat them alike.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-struct FaultKey {
+pub struct FaultKey {
     repeat: RepeatKey<ProgramPoint>,
     object: Tag,
     leeway: Option<Leeway>,
@@ -58,11 +61,41 @@ pub struct RaceKey {
     pub leeway: Option<Leeway>,
 }
 
+/// Which threads and bytes a fault's repeats cover.
 #[derive(Default)]
-pub struct FaultTable(BTreeMap<FaultKey, (Rank, KernelFault)>);
+pub struct Spread {
+    /// The first and last block.
+    pub blocks: [u64; 2],
+    /// The threads in the first. Empty while none is known.
+    pub warps: Vec<LaneMask>,
+    pub bytes: Option<Range<i64>>,
+}
+
+impl Spread {
+    fn absorb(&mut self, other: Spread) {
+        let both = self.bytes.take().into_iter().chain(other.bytes);
+        self.bytes = both.reduce(|a, b| a.start.min(b.start)..a.end.max(b.end));
+        let last = self.blocks[1].max(other.blocks[1]);
+        if self.warps.is_empty() || !other.warps.is_empty() && other.blocks[0] < self.blocks[0] {
+            (self.blocks[0], self.warps) = (other.blocks[0], other.warps);
+        } else if other.blocks[0] == self.blocks[0] {
+            self.warps.iter_mut().zip(other.warps).for_each(|(own, lanes)| *own |= lanes);
+        }
+        self.blocks[1] = last;
+    }
+
+    fn into_clues(self, grid: &Grid) -> impl Iterator<Item = Clue> {
+        let (warps, last_block) = (self.warps, grid.launch.grid.index(self.blocks[1]));
+        let threads = (!warps.is_empty()).then_some(Clue::Threads { warps, last_block });
+        threads.into_iter().chain(self.bytes.map(Clue::Extent))
+    }
+}
+
+#[derive(Default)]
+pub struct FaultTable(BTreeMap<FaultKey, (Rank, KernelFault, Spread)>);
 
 impl FaultTable {
-    /// `fault` is called only for a repeat that is to be shown.
+    /// `fault` is called only for a repeat that is to be shown. Gives the key, and whether this is one.
     pub fn add(
         &mut self,
         grid: &Grid,
@@ -70,7 +103,7 @@ impl FaultTable {
         threads: FaultyThreads,
         race: Option<RaceKey>,
         fault: impl FnOnce() -> Fault,
-    ) {
+    ) -> (FaultKey, bool) {
         let FaultyThreads { point, lowest, count, cause } = threads;
         let repeat = RepeatKey::new(kind, point, race.as_ref().map(|race| race.other.0));
         // A loop's later rounds repeat the fault of its first; they are no symptom of it.
@@ -79,11 +112,24 @@ impl FaultTable {
             Some(race) => (race.leeway, (Reverse(race.reach), lowest, race.other.1)),
             None => (None, (Reverse(Reach::Warp), lowest, lowest)),
         };
-        self.merge(FaultKey { repeat, object, leeway, cause }, rank, count, || {
+        let key = FaultKey { repeat, object, leeway, cause };
+        let is_shown = self.merge(key, rank, count, || {
             let mut at = grid.threads_at(point, lowest, count);
             at.site.is_merged = repeat.sites().any(|site| grid.program.may_be_merged(site.pc));
-            KernelFault { fault: fault(), at, cause: cause.map(|cause| grid.site(cause)) }
+            KernelFault {
+                cause: cause.map(|cause| grid.site(cause)),
+                ..KernelFault::new(fault(), at)
+            }
         });
+        (key, is_shown)
+    }
+
+    /// Adds what is known of the repeat that was just added. Only one that is shown has `clues`.
+    pub fn explain(&mut self, key: FaultKey, spread: Spread, clues: Vec<Clue>) {
+        if let Some((_, shown, known)) = self.0.get_mut(&key) {
+            known.absorb(spread);
+            shown.clues.extend(clues);
+        }
     }
 
     /// Adds a fault that threads at several points make together. It is sited at the first, and
@@ -100,22 +146,30 @@ impl FaultTable {
         self.add(grid, (kind, Tag::UNKNOWN), first, None, || fault(others.collect()));
     }
 
-    fn merge(&mut self, key: FaultKey, rank: Rank, count: u64, new: impl FnOnce() -> KernelFault) {
-        match self.0.get_mut(&key) {
-            Some((least, shown)) => {
-                let total = shown.at.count + count;
-                if rank < *least {
-                    (*least, *shown) = (rank, new());
-                }
-                shown.at.count = total;
-            }
-            None => _ = self.0.insert(key, (rank, new())),
+    /// Says whether this repeat is now the one that is shown.
+    fn merge(
+        &mut self,
+        key: FaultKey,
+        rank: Rank,
+        count: u64,
+        new: impl FnOnce() -> KernelFault,
+    ) -> bool {
+        let Some((least, shown, _)) = self.0.get_mut(&key) else {
+            self.0.insert(key, (rank, new(), Spread::default()));
+            return true;
+        };
+        let (total, is_least) = (shown.at.count + count, rank < *least);
+        if is_least {
+            (*least, *shown) = (rank, new());
         }
+        shown.at.count = total;
+        is_least
     }
 
     pub fn absorb(&mut self, other: FaultTable) {
-        for (key, (rank, fault)) in other.0 {
+        for (key, (rank, fault, spread)) in other.0 {
             self.merge(key, rank, fault.at.count, || fault);
+            self.explain(key, spread, Vec::new());
         }
     }
 
@@ -124,10 +178,11 @@ impl FaultTable {
     /// Blocks above one that ended the launch ran only because there were several workers. Their
     /// faults are left out, so that findings do not depend on the number of cores.
     pub fn report(&mut self, grid: &Grid, last_block: u64) {
-        let is_due = |_: &FaultKey, (rank, _): &mut (Rank, _)| rank.1.block <= last_block;
-        for (_, ((_, lowest, _), mut fault)) in self.0.extract_if(.., is_due) {
+        let is_due = |_: &FaultKey, (rank, ..): &mut (Rank, _, _)| rank.1.block <= last_block;
+        for (_, ((_, lowest, _), mut fault, spread)) in self.0.extract_if(.., is_due) {
             if !grid.is_after_end(lowest.block) {
                 fault.at.count = fault.at.count.max(1);
+                fault.clues.extend(spread.into_clues(grid));
                 grid.host.report(fault);
             }
         }

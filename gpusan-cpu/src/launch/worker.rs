@@ -19,6 +19,8 @@ pub struct Worker {
     pub known: KnownObjects,
     /// The loads that have found unwritten bytes, whether or not those were used.
     pub unwritten_loads: BTreeSet<ProgramPoint>,
+    /// The block that last passed a barrier, and how many of its threads had exited by then.
+    pub exited_before_barrier: (u64, u32),
     pub faults: FaultTable,
     pub footprints: Footprints,
     pub hits: Hits,

@@ -7,7 +7,7 @@ use gpusan_ptx::op::{Alu, Qualifier};
 use super::body::Lowering;
 use crate::address::{LOCAL_WINDOW, PARAMETER_WINDOW, SHARED_WINDOW, window};
 use crate::alu::{self, Operands, Semantics};
-use crate::program::{DataFlow, FlowRule, OpKind, Refinement, Value, Width};
+use crate::program::{DataFlow, FloatRisk, FlowRule, OpKind, Refinement, Value, Width};
 
 pub fn bits_type(width: Width) -> Type {
     match width {
@@ -76,6 +76,7 @@ impl Lowering<'_> {
                 typed.push((*flag, Type::Pred));
             }
         }
+        flow.float_risk = FloatRisk::of(&flow);
         let mut operands = Operands { mode: semantics.mode, ..Operands::default() };
         for (slots, typed) in
             [(&mut operands.results[..], &flow.results), (&mut operands.sources[..], &flow.sources)]

@@ -11,7 +11,7 @@ mod transfer;
 use std::array;
 
 use gpusan_ptx::instruction::Type;
-use gpusan_ptx::op::MatrixOp;
+use gpusan_ptx::op::{MatrixElement, MatrixOp};
 
 use self::product::WarpProduct;
 pub use self::transfer::{FragmentPart, split};
@@ -21,6 +21,8 @@ use crate::registers::{ALL_LANES, Registers, Slot};
 pub struct WarpOperation {
     /// The types of the registers of each operand, the destination first.
     pub operands: Vec<Vec<Type>>,
+    /// The elements of those operands. Empty for a transposition.
+    pub elements: Vec<MatrixElement>,
     /// `None` for a transposition.
     product: Option<WarpProduct>,
 }
@@ -30,11 +32,15 @@ impl WarpOperation {
     pub fn of(matrix: MatrixOp) -> Option<Self> {
         match matrix {
             MatrixOp::Access(_) => None,
-            MatrixOp::Transpose => Some(Self { operands: vec![vec![Type::B32]; 2], product: None }),
+            MatrixOp::Transpose => Some(Self {
+                operands: vec![vec![Type::B32]; 2],
+                elements: Vec::new(),
+                product: None,
+            }),
             MatrixOp::Product(product) => {
-                let product = WarpProduct::of(product)?;
+                let (elements, product) = (product.elements.into(), WarpProduct::of(product)?);
                 let operands = product.fragments().map(fragment::Fragment::register_types).into();
-                Some(Self { operands, product: Some(product) })
+                Some(Self { operands, elements, product: Some(product) })
             }
         }
     }

@@ -1,6 +1,7 @@
 //! A kernel in the form that the engine runs: one array of operations on register slots.
 
 mod access;
+mod float;
 mod op;
 mod value;
 
@@ -14,6 +15,7 @@ use gpusan_ptx::instruction::Type;
 use gpusan_ptx::ir::{FunctionId, LocationId, Module, VariableId};
 
 pub use self::access::*;
+pub use self::float::*;
 pub use self::op::*;
 pub use self::value::*;
 use crate::address::Tag;

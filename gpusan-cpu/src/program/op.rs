@@ -8,7 +8,7 @@ use gpusan_ptx::instruction::Type;
 use gpusan_ptx::op::Alu;
 pub use gpusan_ptx::op::{Exchange, Shuffle, Tally};
 
-use super::{Atomic, LoweredAccess, Pc, Scope, Transfer, Value};
+use super::{Atomic, FloatRisk, LoweredAccess, Pc, Scope, Transfer, Value};
 use crate::alu::{Compute, Operands};
 use crate::registers::{LaneMask, Registers, Slot};
 
@@ -122,8 +122,9 @@ pub enum Rare {
 #[derive(Default)]
 pub struct DataFlow {
     /// `None` for the engine's own arithmetic on tags.
-    #[allow(dead_code, reason = "a function pointer cannot be inspected, so its meaning is kept")]
     pub alu: Option<Alu>,
+    /// Set if it may make a NaN or an infinity of other values.
+    pub float_risk: Option<FloatRisk>,
     pub rule: FlowRule,
     pub refinement: Option<Refinement>,
     pub results: Vec<(Value, Type)>,

@@ -156,7 +156,8 @@ impl Decoder<'_> {
         all.into_values().filter_map(|Decoded { fault, site, thread, count, cause, .. }| {
             let mut at = self.threads_at(site, thread, count)?;
             at.site.is_merged = self.running.compiled.is_merged(at.site.ptx_line);
-            Some(KernelFault { fault, at, cause: cause.and_then(|site| self.device_site(site)) })
+            let cause = cause.and_then(|site| self.device_site(site));
+            Some(KernelFault { cause, ..KernelFault::new(fault, at) })
         })
     }
 

@@ -57,7 +57,7 @@ fn shown(Findings { faults, effects, .. }: &Findings) -> Vec<KernelFault> {
     let span = |&allocation: &AllocationId| Span { allocation, bytes: 0..u64::MAX };
     let numbered = || (0..).map(ObservationId).zip(errors(faults));
     let mut cascade = Cascade::default();
-    for (id, KernelFault { fault, at, cause }) in numbered() {
+    for (id, KernelFault { fault, at, cause, .. }) in numbered() {
         let object = fault.object().and_then(|object| object.allocation.as_ref()).map(span);
         let (fault, threads, poisoned_by) = (fault.clone(), Some(at.clone()), cause.clone());
         cascade.met(Turn(0), Occurrence { id, count: 1, fault, threads, poisoned_by, object });

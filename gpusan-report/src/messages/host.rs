@@ -2,6 +2,7 @@
 
 use gpusan_core::Severity;
 use gpusan_core::fault::{AccessMode, BadFree, BytePattern, Gap, Object};
+use gpusan_core::protocol::Observation;
 
 use super::{Wording, mode, object, omission, pattern};
 use crate::names;
@@ -98,12 +99,23 @@ pub fn leak(leaked: &Object) -> Wording {
         .help("free it, or keep it in a static if it is meant to last as long as the process")
 }
 
-pub fn device_assert(message: Option<&str>) -> Wording {
-    Wording::new(match message {
+pub fn device_assert(message: Option<&str>, observation: &Observation) -> Wording {
+    let wording = Wording::new(match message {
         Some(message) => format!("assertion failed in a kernel: {message}"),
         None => "a kernel reached a trap".to_owned(),
     })
-    .note("this ends the launch, and later calls in its context fail")
+    .note("this ends the launch, and later calls in its context fail");
+    // Cooperative groups trap where a grid has no workspace to synchronise through.
+    let frames = observation.threads.iter().flat_map(|threads| &threads.site.frames);
+    let mut functions = frames.filter_map(|frame| frame.function.as_deref().map(names::function));
+    let is_plain = observation.operation.launch.as_ref().is_some_and(|it| !it.is_cooperative);
+    if is_plain && functions.any(|it| it.starts_with("cooperative_groups::") && it.contains("grid"))
+    {
+        return wording.note("it synchronises its whole grid, but its launch is not cooperative").help(
+            "launch it cooperatively: `launch_cooperative` in cudarc, or `cuLaunchCooperativeKernel`",
+        );
+    }
+    wording
 }
 
 pub fn stack_overflow(limit: u64, frame: u64) -> Wording {
@@ -122,7 +134,17 @@ pub fn api_error(call: &str, error: &str, reason: &str, work_refused: bool) -> W
         |part: &str| if part.starts_with("_Z") { names::function(part) } else { part.into() };
     let reason = Vec::from_iter(reason.split('`').map(demangled)).join("`");
     let message = if reason.is_empty() { summary.clone() } else { format!("{summary}: {reason}") };
-    let wording = Wording::summarised(message, summary);
+    let mut wording = Wording::summarised(message, summary);
+    let code = error.replace('_', "").to_lowercase();
+    if code.ends_with("captureunsupported") || code.ends_with("captureimplicit") {
+        wording = wording
+            .help("a capture only records work: make this call before it begins or after it ends");
+    } else if code.ends_with("captureisolation") {
+        wording = wording.help(
+            "a capture can wait only for events that it has recorded itself; cudarc waits for each \
+             buffer's own, unless `disable_event_tracking` is called before the buffer is allocated",
+        );
+    }
     if work_refused { wording.note("the work that it asked for was not done") } else { wording }
 }
 

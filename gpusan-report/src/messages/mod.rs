@@ -1,9 +1,12 @@
 //! The one place where faults are put into words.
 
 mod arguments;
+mod clues;
 mod hopper;
 mod host;
+mod launch;
 mod memory;
+mod nan;
 mod omission;
 mod sync;
 mod view;
@@ -12,8 +15,9 @@ use gpusan_core::fault::{Access, AccessMode, BytePattern, Fault, Object, Threads
 use gpusan_core::memory::MemoryKind;
 use gpusan_core::policy;
 use gpusan_core::protocol::{KernelShape, Observation};
-use gpusan_core::site::{DeviceSite, Dim3, ThreadId};
+use gpusan_core::site::{DeviceSite, Dim3, HostCall, ThreadId};
 
+pub use self::launch::{THIS_LAUNCH, kernel_not_found, report as launch_report};
 use crate::names;
 use crate::text::counted;
 
@@ -26,6 +30,9 @@ pub struct Wording {
     /// Goes before the thread or the call, at the primary location.
     pub action: String,
     pub places: Vec<KernelPlace>,
+    /// Labelled places that only help to explain it, in kernels and on the host.
+    pub asides: Vec<(DeviceSite, String)>,
+    pub call_asides: Vec<(HostCall, String)>,
     pub notes: Vec<String>,
     pub help: Vec<String>,
 }
@@ -58,6 +65,21 @@ impl Wording {
         self
     }
 
+    /// Replaces the help so far.
+    fn only_help(self, help: impl Into<String>) -> Self {
+        Self { help: vec![help.into()], ..self }
+    }
+
+    fn aside(mut self, site: &DeviceSite, label: impl Into<String>) -> Self {
+        self.asides.push((site.clone(), label.into()));
+        self
+    }
+
+    fn call_aside(mut self, call: &HostCall, label: impl Into<String>) -> Self {
+        self.call_asides.push((call.clone(), label.into()));
+        self
+    }
+
     fn place(mut self, site: &DeviceSite, label: &'static str, detail: String) -> Self {
         self.places.push(KernelPlace { site: site.clone(), label, detail });
         self
@@ -71,9 +93,11 @@ impl Wording {
 }
 
 pub fn word(observation: &Observation) -> Wording {
-    let wording = word_fault(observation);
-    let Some(element) = &observation.element else { return wording };
-    arguments::count_in_elements(wording, &observation.fault, element)
+    let mut wording = word_fault(observation);
+    if let Some(element) = &observation.element {
+        wording = arguments::count_in_elements(wording, &observation.fault, element);
+    }
+    launch::identify(clues::explain(wording, observation), observation)
 }
 
 fn word_fault(observation: &Observation) -> Wording {
@@ -105,6 +129,7 @@ fn word_fault(observation: &Observation) -> Wording {
             let wording = host::uninitialized_copy(object, *copied, *unwritten, *first, *pattern);
             host::advise_on_holes(wording, policy::severity(&observation.fault))
         }
+        Fault::Nan(arrival) => nan::arrival(arrival, observation),
         Fault::OverlappingOperands { object, with_input } => {
             host::overlapping_operands(object.as_ref(), *with_input, call)
         }
@@ -140,7 +165,7 @@ fn word_fault(observation: &Observation) -> Wording {
         Fault::InvalidWarpSync(why) => sync::invalid_warp_sync(why),
         Fault::Hopper(fault) => hopper::word(fault),
         Fault::Deadlock { others } => sync::deadlock(others),
-        Fault::DeviceAssert { message } => host::device_assert(message.as_deref()),
+        Fault::DeviceAssert { message } => host::device_assert(message.as_deref(), observation),
         Fault::ApiError { error, reason, work_refused } => {
             host::api_error(call, error, reason, *work_refused)
         }

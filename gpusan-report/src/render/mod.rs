@@ -4,6 +4,7 @@ pub mod coverage;
 mod diagnostic;
 mod github;
 mod junit;
+mod picture;
 mod sarif;
 mod snapshot;
 pub mod terminal;

@@ -12,7 +12,7 @@ pub fn snapshot(finding: &Finding) -> String {
     lines.extend(finding.location.iter().map(|location| format!("  at {}", place(location))));
     // Callers come and go with inlining and tail calls, and waiting groups with the schedule.
     let is_stable = |label: &str| !matches!(label, "called from here" | "also stuck here");
-    for related in finding.related.iter().filter(|related| is_stable(&related.label)) {
+    for related in finding.related.iter().filter(|it| !it.aside && is_stable(&it.label)) {
         lines.push(format!("  {}: {}", related.label, place(&related.location)));
     }
     lines.dedup();

@@ -6,11 +6,15 @@ use std::ops::Range;
 use annotate_snippets::{AnnotationKind, Element, Group, Level, Renderer, Snippet};
 use gpusan_core::Severity;
 
+use super::picture;
+use crate::messages::THIS_LAUNCH;
 use crate::text::{counted, inert_in_log, inert_line, without_bracket_commands};
-use crate::{Finding, Location, Status, TestReport};
+use crate::{Finding, Location, Related, Status, TestReport, faults};
 
 /// How many findings of one test are shown in full.
 const MOST_SHOWN: usize = 20;
+/// How many more lines of one fault are marked.
+const MOST_LINES: usize = 12;
 /// How many of a finding's symptoms are named.
 const MOST_SYMPTOMS: usize = 3;
 /// Marks that are further apart are not laid out in one excerpt, which is padded line by line.
@@ -21,6 +25,31 @@ struct SourceMark<'a> {
     location: &'a Location,
     label: String,
     kind: AnnotationKind,
+}
+
+/// The findings of one of the [`faults`], as one.
+pub fn fault(lines: &[&Finding]) -> String {
+    let Some((&head, rest)) = lines.split_first() else { return String::new() };
+    let (mut whole, mut has_more) = (head.clone(), false);
+    for line in rest {
+        let is_race = line.sites().count() > 1;
+        let label =
+            if is_race { "also races here".into() } else { format!("also: {}", line.message) };
+        let sites = line.sites().map(|site| Related::aside(site.clone(), &label));
+        for place in sites.chain(line.related.iter().filter(|it| !it.other_side).cloned()) {
+            let at = |location: &Location| location.position() == place.location.position();
+            let is_marked = whole.sites().any(at)
+                || whole.related.iter().any(|it| at(&it.location) && it.label == place.label);
+            match whole.related.len() < head.related.len() + MOST_LINES {
+                _ if is_marked => {}
+                true => whole.related.push(place),
+                false => has_more = true,
+            }
+        }
+        whole.hides.extend(line.hides.iter().filter(|it| !head.hides.contains(it)).cloned());
+    }
+    whole.notes.extend(has_more.then(|| "more lines fail for the same reason".to_owned()));
+    finding(&whole)
 }
 
 pub fn finding(finding: &Finding) -> String {
@@ -59,8 +88,8 @@ pub fn finding(finding: &Finding) -> String {
         format!("{}:{}: {label}", location.file, location.line)
     });
     let notes = unplaced.into_iter().chain(places).chain(finding.notes.iter().cloned());
-    let notes = notes.chain(symptoms(finding));
-    let notes = notes.map(|note| Level::NOTE.message(inert_line(&note).into_owned()));
+    let notes = notes.chain(symptoms(finding)).map(|note| inert_line(&note).into_owned());
+    let notes = notes.chain(picture::notes(&finding.picture)).map(|it| Level::NOTE.message(it));
     let help = finding.help.iter().map(|help| Level::HELP.message(inert_in_log(help)));
     let rendered = Renderer::styled().render(&[group.elements(notes).elements(help)]);
     // The lines of source have kept their columns until now.
@@ -119,22 +148,52 @@ fn columns(source: &str, line: Range<usize>, location: &Location) -> Range<usize
 
 /// All that there is to say about a test: what it printed, its findings and why it failed.
 pub fn test(test: &TestReport) -> String {
+    test_among_others(test, |_| None)
+}
+
+/// The same, but brief about each fault for which `shown_with` names another test.
+pub fn test_among_others(
+    test: &TestReport,
+    mut shown_with: impl FnMut(&[&Finding]) -> Option<String>,
+) -> String {
     let mut parts = Vec::new();
     if !test.output.trim().is_empty() {
         parts.push(inert_in_log(test.output.trim_matches('\n')));
     }
-    let mut shown: Vec<&Finding> = test.shown().collect();
-    shown.sort_by_key(|finding| !finding.fails_its_test());
-    parts.extend(shown.iter().take(MOST_SHOWN).map(|shown| finding(shown)));
+    let mut shown = faults(test.shown());
+    shown.sort_by_key(|lines| lines[0].prominence());
+    parts.extend(shown.iter().take(MOST_SHOWN).map(|lines| match shown_with(lines) {
+        Some(other) => reminder(lines[0], &other),
+        None => fault(lines),
+    }));
     let unshown = (shown.len().saturating_sub(MOST_SHOWN) as u64).saturating_add(test.omitted);
     if unshown > 0 {
         parts.push(remark(Level::NOTE, &format!("{} not shown", counted(unshown, "more finding"))));
     }
     parts.extend(test.failures.iter().map(|failure| remark(Level::ERROR, failure)));
+    parts.extend(test.notes.iter().map(|note| remark(Level::NOTE, &inert_line(note))));
     if let (Some(seed), Status::Failed) = (test.seed, test.status) {
         parts.push(remark(Level::HELP, &format!("`--seed {seed}` repeats this run")));
     }
     parts.join("\n\n")
+}
+
+/// A finding without its source, which is shown with the `other` test.
+fn reminder(whole: &Finding, other: &str) -> String {
+    let place = whole.location.as_ref().map(|it| format!("at {}:{}, ", it.file, it.line));
+    let label = format!("{}as shown in full for `{other}`", place.unwrap_or_default());
+    let notes = whole.notes.iter().filter(|it| it.starts_with(THIS_LAUNCH)).cloned().collect();
+    let (related, help, hides, picture) = Default::default();
+    finding(&Finding {
+        location: None,
+        label,
+        related,
+        notes,
+        help,
+        hides,
+        picture,
+        ..whole.clone()
+    })
 }
 
 fn remark(level: Level<'_>, text: &str) -> String {

@@ -3,7 +3,8 @@
 use std::borrow::Cow;
 use std::collections::BTreeMap;
 
-use gpusan_core::fault::Fault;
+use gpusan_core::clue::Clue;
+use gpusan_core::fault::{Fault, Missing};
 use gpusan_core::protocol::{Observation, Operation};
 use gpusan_core::site::{DeviceSite, HostCall, SourceFrame};
 use gpusan_core::{Kind, Severity, policy};
@@ -11,6 +12,7 @@ use gpusan_core::{Kind, Severity, policy};
 use super::fingerprint;
 use super::stack::{Placed, Placer, Stack};
 use crate::messages::{self, Wording};
+use crate::picture::Picture;
 use crate::source::Ownership;
 use crate::transcript::Entry;
 use crate::{Finding, Frame, Location, Related, Transcript, names};
@@ -23,7 +25,8 @@ const MOST_FRAMES: usize = 48;
 pub fn describe(placer: &mut Placer, transcript: &Transcript, seen: &Entry) -> Finding {
     let observation = &*with_sides_in_order(&seen.observation);
     let Observation { fault, threads, operation, .. } = observation;
-    let Wording { message, summary, action, places, notes, help } = messages::word(observation);
+    let Wording { message, summary, action, places, asides, call_asides, notes, help } =
+        messages::word(observation);
     let host = placer.host(&operation.call, transcript);
     let mut on_device = |site: &DeviceSite| placer.device(site, (transcript, seen.pid), &host);
     let device = threads.as_ref().map(|threads| on_device(&threads.site)).unwrap_or_default();
@@ -59,6 +62,11 @@ pub fn describe(placer: &mut Placer, transcript: &Transcript, seen: &Entry) -> F
         excuse: None,
         call_paths: BTreeMap::new(),
         hides: Vec::new(),
+        launch: operation.launch.as_ref().map(messages::launch_report),
+        picture: Picture::of(observation),
+        group: None,
+        is_within_warp: matches!(fault, Fault::DataRace { missing: Missing::WarpSync, .. }),
+        follows_failed_call: observation.clues.iter().any(|it| matches!(it, Clue::FreeRefused(_))),
         distinction: String::new(),
         has_guessed_line: false,
     };
@@ -126,6 +134,23 @@ pub fn describe(placer: &mut Placer, transcript: &Transcript, seen: &Entry) -> F
         finding.help.push("the kernel has no line info here; compile it with `-lineinfo`".into());
     }
     add_host_places(&mut finding, observation, |call| placer.host(call, transcript).location());
+    for (site, label) in asides {
+        let location = placer.device(&site, (transcript, seen.pid), &host).location();
+        finding.related.extend(location.map(|location| Related::aside(location, label)));
+    }
+    for (call, label) in call_asides {
+        let stack = placer.host(&call, transcript);
+        finding.related.extend(stack.location().map(|location| Related::aside(location, label)));
+        add_helpers_callers(&mut finding, &stack, "called from here");
+    }
+    let allocated = observation.allocated.as_ref().filter(|_| finding.kind != Kind::Leak);
+    for (call, label) in
+        [(allocated, "allocated in this call"), (observation.freed.as_ref(), "freed in this call")]
+    {
+        call.inspect(|call| {
+            add_helpers_callers(&mut finding, &placer.host(call, transcript), label)
+        });
+    }
     if finding.location.is_none() {
         distinction += &finding.stack.iter().map(|frame| &*frame.function).collect::<String>();
         finding.notes.extend(unplaced_stack(&finding.stack));
@@ -163,10 +188,11 @@ fn related(
     detail: String,
     other_side: bool,
 ) -> Option<Related> {
-    Some(Related { label: label.into(), detail, location: location?, other_side })
+    Some(Related { label: label.into(), detail, location: location?, other_side, aside: false })
 }
 
-fn add_callers(finding: &mut Finding, stack: &Stack) {
+/// The user's lines that led to a stack's location.
+fn callers(stack: &Stack) -> Vec<Location> {
     let mut shown: Vec<Location> = stack.location().into_iter().collect();
     // A test's function is called from a closure that `#[test]` puts on its first line.
     let is_test_head = |location: &Location| {
@@ -177,10 +203,26 @@ fn add_callers(finding: &mut Finding, stack: &Stack) {
     for caller in stack.callers().filter_map(Placed::location).take(SHOWN_CALLERS) {
         if !is_test_head(&caller) && shown.iter().all(|known| known.position() != caller.position())
         {
-            shown.push(caller.clone());
-            finding.related.extend(related(Some(caller), "called from here", String::new(), false));
+            shown.push(caller);
         }
     }
+    shown.into_iter().skip(1).collect()
+}
+
+fn add_callers(finding: &mut Finding, stack: &Stack) {
+    for caller in callers(stack) {
+        finding.related.extend(related(Some(caller), "called from here", String::new(), false));
+    }
+}
+
+/// A helper's line is the same for every buffer, so its callers follow, as far as they are news.
+fn add_helpers_callers(finding: &mut Finding, stack: &Stack, label: &str) {
+    let is_new = |caller: &Location| {
+        let known = finding.related.iter().map(|related| &related.location);
+        known.chain(&finding.location).all(|known| known.position() != caller.position())
+    };
+    let news = Vec::from_iter(callers(stack).into_iter().filter(is_new));
+    finding.related.extend(news.into_iter().map(|caller| Related::aside(caller, label)));
 }
 
 fn add_launch(finding: &mut Finding, launch: &Operation, host: &Stack) {

@@ -54,7 +54,7 @@ pub fn call_path(placer: &mut Placer, transcript: &Transcript, seen: &Entry) -> 
         .collect();
 
     let mut calls = Vec::new();
-    for Operation { call, kernel } in [operation].into_iter().chain(other_operation) {
+    for Operation { call, kernel, .. } in [operation].into_iter().chain(other_operation) {
         let actor = kernel.as_ref().map(|kernel| names::function(&kernel.name));
         let actor = actor.unwrap_or_else(|| names::call(&call.function).to_owned());
         let stack = placer.host(call, transcript);

@@ -5,13 +5,13 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::hash::Hash;
 
-use gpusan_core::fault::{Fault, Missing};
+use gpusan_core::fault::Fault;
 use gpusan_core::policy::RepeatKey;
 use gpusan_core::policy::cascade::{self, Link, ObservationId};
 use gpusan_core::site::ThreadId;
 use gpusan_core::{Kind, Severity};
 
-use super::fingerprint;
+use super::{fingerprint, group};
 use crate::text::counted;
 use crate::{Finding, Symptom, Transcript};
 
@@ -67,7 +67,9 @@ impl<'a> Occurrences<'a> {
             let finding = &self.findings[id];
             (key(finding), finding.excuse.clone())
         });
-        groups.into_iter().map(|group| self.combine(group)).collect()
+        let mut all = Vec::from_iter(groups.into_iter().map(|group| self.combine(group)));
+        group::assign(&mut all);
+        all.into_iter().map(|(finding, _)| finding).collect()
     }
 
     fn lowest_thread(&self, id: ObservationId) -> Option<ThreadId> {
@@ -77,12 +79,17 @@ impl<'a> Occurrences<'a> {
     /// The least of a finding's occurrences is the one shown. The order in which threads fault
     /// depends on the schedule, and that of host calls does not.
     fn rank(&self, id: ObservationId) -> impl Ord + use<> {
-        let Finding { severity, summary, message, .. } = &self.findings[&id];
-        // What cures a race between warps also cures one within a warp, but not the reverse.
+        let Finding { severity, summary, message, is_within_warp, .. } = &self.findings[&id];
         let fault = &self.transcript.entry(id).observation.fault;
-        let is_narrow = matches!(fault, Fault::DataRace { missing: Missing::WarpSync, .. });
+        // What cures a race between blocks or warps also cures a narrower one, but not the reverse.
+        let narrowness = |own: ThreadId| {
+            (
+                *is_within_warp,
+                matches!(fault, Fault::DataRace { other, .. } if other.lowest.block == own.block),
+            )
+        };
         let in_kernel =
-            self.lowest_thread(id).map(|it| (summary.clone(), is_narrow, it, message.clone()));
+            self.lowest_thread(id).map(|it| (summary.clone(), narrowness(it), it, message.clone()));
         // An access that leaves its allocation is worse than one that only leaves a view.
         (Reverse(*severity), matches!(fault, Fault::OutsideView { .. }), in_kernel)
     }
@@ -121,8 +128,7 @@ impl<'a> Occurrences<'a> {
                 let symptom = self.get_mut(&id);
                 symptom.count = symptom.count.saturating_sub(count);
                 hidden.extend((symptom.count == 0).then_some(id));
-                let site = symptom.location.as_ref().map(|it| format!("{}:{}", it.file, it.line));
-                let symptom = Symptom { kind: symptom.kind, site, count };
+                let symptom = Symptom::of(symptom, count);
                 self.get_mut(&cause).hides.push(symptom);
             }
         }
@@ -133,7 +139,7 @@ impl<'a> Occurrences<'a> {
         self.findings.get_mut(id).expect("each symptom and cause was described")
     }
 
-    fn combine(&self, mut group: Vec<ObservationId>) -> Finding {
+    fn combine(&self, mut group: Vec<ObservationId>) -> group::Shown<'a> {
         group.sort_by_cached_key(|&id| self.rank(id));
         let mut all: Vec<&Finding> = group.iter().map(|id| &self.findings[id]).collect();
         let count = all.iter().map(|finding| finding.count).fold(0, u64::saturating_add);
@@ -165,7 +171,7 @@ impl<'a> Occurrences<'a> {
             let bytes = group.iter().map(|&id| self.leaked_bytes(id)).fold(0, u64::saturating_add);
             finding.notes.push(format!("{} leaked here in all", counted(bytes, "byte")));
         }
-        finding
+        (finding, &self.transcript.entry(group[0]).observation)
     }
 
     fn leaked_bytes(&self, id: ObservationId) -> u64 {

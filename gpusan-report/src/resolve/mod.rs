@@ -3,6 +3,7 @@
 mod describe;
 mod doctest;
 mod fingerprint;
+mod group;
 mod merge;
 mod stack;
 mod symbols;

@@ -69,11 +69,12 @@ fn events(source: &str, faults: Vec<(Fault, ThreadsAt)>) -> Vec<Message> {
             may_be_symptom: false,
             fault,
             threads: Some(threads),
-            operation: Operation { call, kernel: Some(kernel) },
+            operation: Operation { call, kernel: Some(kernel), launch: None },
             other_operation: None,
             allocated: None,
             freed: None,
             element: None,
+            clues: Vec::new(),
         }))
     });
     let source = Event::Source { file: "program".into(), text: source.into() };

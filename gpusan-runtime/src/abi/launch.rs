@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use gpusan_core::launch::{Arguments, KernelParameter};
 use gpusan_core::site::Dim3;
+use gpusan_types::signature::Signature;
 
 use super::{Describe, Description, In, described};
 use crate::error::{Refusal, Result, require};
@@ -15,6 +16,8 @@ pub struct KernelCall {
     pub function: FunctionHandle,
     pub configuration: LaunchConfiguration,
     pub arguments: PassedArguments,
+    /// Set once the arguments have been checked against it.
+    pub signature: Option<Arc<Signature>>,
 }
 
 impl KernelCall {
@@ -27,7 +30,7 @@ impl KernelCall {
         let [grid, block] = [sizes.grid, sizes.block].map(|[x, y, z]| Dim3::new(x, y, z));
         let configuration =
             LaunchConfiguration { grid, block, dynamic_shared_bytes: sizes.shared, attributes };
-        Self { function, configuration, arguments }
+        Self { function, configuration, arguments, signature: None }
     }
 }
 

@@ -50,7 +50,7 @@ impl TypedArgument {
 
 impl Call {
     /// Refuses a launch for which the driver would read past the arguments.
-    pub(super) fn check_arguments(&self, launch: &KernelCall) -> Result {
+    pub(super) fn check_arguments(&self, launch: &mut KernelCall) -> Result {
         if self.runtime.reporter.is_dormant() {
             return Ok(());
         }
@@ -68,6 +68,7 @@ impl Call {
         else {
             return Ok(());
         };
+        launch.signature = Some(signature.clone());
         let each = list.each.iter().flat_map(|each| each.iter().enumerate());
         let typed = each.map(|(index, &passed)| self.typed(passed, launch, index));
         let typed = typed.collect::<Result<Vec<_>>>()?;
@@ -83,7 +84,7 @@ impl Call {
         let refusal = first.is_refused.then(|| Refusal::expected(Code::CUDA_ERROR_INVALID_VALUE));
         let (grid, block) = (launch.configuration.grid, launch.configuration.block);
         let kernel = Some(Shape { name: kernel.name, grid, block });
-        let origin = CallOrigin { call: self.site(), kernel };
+        let origin = CallOrigin::new(self.site(), kernel);
         let addresses = Vec::from_iter(typed.iter().map(|own| own.bits as u64));
         self.runtime.backend().host().report_mismatches(mismatches, origin, &addresses);
         refusal.map_or(Ok(()), Err)

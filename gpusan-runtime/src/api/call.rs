@@ -100,6 +100,11 @@ impl Call {
         self.runtime.backend().host().report(fault, origin);
     }
 
+    pub fn note_refused_free(&self, address: u64) {
+        let site = self.site();
+        self.runtime.backend().host().note_refused_free(address, site);
+    }
+
     /// Reports a refusal under a library's own name for its code.
     pub fn report_refusal(&self, refusal: &Refusal, code_name: impl FnOnce() -> String) {
         self.report_if_not_run(refusal);

@@ -11,8 +11,8 @@ use crate::model::launch::LaunchAttribute;
 use crate::model::{FunctionHandle, StreamId};
 
 impl Call {
-    fn launch(&self, stream: StreamId, launch: KernelCall) -> Result {
-        self.check_arguments(&launch)?;
+    fn launch(&self, stream: StreamId, mut launch: KernelCall) -> Result {
+        self.check_arguments(&mut launch)?;
         self.submit(stream, launch)
     }
 }

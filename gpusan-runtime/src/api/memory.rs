@@ -50,7 +50,8 @@ entry_points! { Cuda, call;
         require!(matches!(element_bytes, 4 | 8 | 16), "the element size is 4, 8 or 16, not {element_bytes}");
         let pitch = width.checked_next_multiple_of(TEXTURE_ALIGNMENT).ok_or_else(out_of_memory)?;
         pitch_out.set(pitch)?;
-        out.make(|| allocate(&mut driver, pitch.saturating_mul(height), MemoryKind::Device, Family::Plain, call.site()))
+        out.make(|| allocate(&mut driver, pitch.saturating_mul(height), MemoryKind::Device, Family::Plain, call.site()))?;
+        out.get().map(|address| driver.host.note_rows(address, width, pitch))
     } passthrough(card) {
         let is_valid = matches!(element_bytes, 4 | 8 | 16);
         if is_valid { card.allocate_rows([out, pitch_out], [width, height], call) } else { call.forward() }
@@ -91,9 +92,10 @@ entry_points! { Cuda, call;
 
     fn cuMemFree_v2, cudaFree(address: u64) {
         let mut driver = call.driver()?;
-        if address == 0 { Ok(()) } else { driver.free_now(address, Release::Free, call.site()) }
+        let freed = if address == 0 { Ok(()) } else { driver.free_now(address, Release::Free, call.site()) };
+        freed.inspect_err(|_| driver.host.note_refused_free(address, call.site()))
     } passthrough(card) {
-        card.free(address, Release::Free, None, call)
+        card.free(address, Release::Free, None, call).inspect_err(|_| call.note_refused_free(address))
     }
 
     fn cuMemFreeHost, cudaFreeHost(address: u64) {

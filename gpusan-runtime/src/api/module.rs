@@ -215,12 +215,24 @@ impl Call {
         name: Text,
     ) -> Result {
         if let Some(card) = self.card() {
-            self.forward()?;
+            self.forward()
+                .inspect_err(|why| self.note_missing(why, name, || card.kernel_names(id)))?;
             card.lock().note_function(out.get()?, id, &name.text()?, within == Container::Library);
             return Ok(());
         }
         let mut driver = self.driver()?;
-        out.make(|| driver.find_function(id, &name.text()?))
+        let found = out.make(|| driver.find_function(id, &name.text()?));
+        found.inspect_err(|why| self.note_missing(why, name, || driver.kernel_names(id)))
+    }
+
+    /// It is no fault to ask for a kernel that is not there, but it may be why the test then fails.
+    fn note_missing(&self, why: &Refusal, name: Text, present: impl FnOnce() -> Vec<String>) {
+        let reporter = &self.runtime.reporter;
+        if let (true, Ok(name)) =
+            (why.is(Code::CUDA_ERROR_NOT_FOUND) && !reporter.is_dormant(), name.text())
+        {
+            reporter.report_missing_kernel(name.to_string(), present);
+        }
     }
 
     fn variable(

@@ -62,7 +62,7 @@ entry_points! { Cuda, call;
     }
 
     fn cuMemFreeAsync, cudaFreeAsync [_ptsz] (address: u64, stream: StreamId) as Shared {
-        call.submit(stream, Command::Free(address))
+        call.submit(stream, Command::Free(address)).inspect_err(|_| call.note_refused_free(address))
     }
 
     fn cuDeviceGetDefaultMemPool, cudaDeviceGetDefaultMemPool(out: Out<PoolId>, device: i32) {

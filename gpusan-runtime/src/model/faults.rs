@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use gpusan_core::Kind;
+use gpusan_core::clue::Clue;
 use gpusan_core::fault::{AccessMode, Fault, Gap, KernelFault, ThreadsAt};
 use gpusan_core::launch::Touched;
 use gpusan_core::memory::AllocationId;
@@ -12,7 +12,9 @@ use gpusan_core::policy::cascade::{
     self, Cascade, Link, ObservationId, Occurrence, Span, Traffic, Turn,
 };
 use gpusan_core::site::DeviceSite;
+use gpusan_core::{Kind, Severity};
 
+use super::allocations::NOW;
 use super::clock::{Seq, Stamp};
 use super::races::{Finished, Hazard, Race, Racer};
 use super::reporter::Calls;
@@ -31,6 +33,8 @@ pub(super) struct OpenFaults {
     mismatches: BTreeMap<(CallSite, Arc<str>), ObservationId>,
     /// The last fault of a kind that ends its launch and fails its context.
     fatal: Option<ObservationId>,
+    /// The first error of each of the latest operations that had one.
+    first_errors: BTreeMap<Seq, ObservationId>,
 }
 
 /// An operation that met faults, and that a later one may still turn out to race with.
@@ -62,14 +66,19 @@ impl HostChecks {
         }
     }
 
+    /// Reports a fault that no kernel's thread met, and that follows from no other.
+    fn observe(&self, fault: &Fault, calls: &Calls) -> Option<ObservationId> {
+        self.reporter.report_explained(fault, None, calls, false, |it| self.explain(it, calls, NOW))
+    }
+
     /// Reports a fault of a call.
     pub fn report(&self, fault: Fault, origin: CallOrigin) {
-        self.reporter.report(&fault, None, &self.calls(&fault, origin), false);
+        self.observe(&fault, &self.calls(&fault, origin));
     }
 
     /// Reports a fault for which a call was refused that would have written `targets`.
     pub fn report_refused(&mut self, fault: Fault, origin: CallOrigin, targets: &[Span]) {
-        if let Some(id) = self.reporter.report(&fault, None, &self.calls(&fault, origin), false) {
+        if let Some(id) = self.observe(&fault, &self.calls(&fault, origin)) {
             self.faults.cascade.refused(Turn(self.order.last_issued().0), id, targets);
         }
     }
@@ -87,7 +96,7 @@ impl HostChecks {
     /// The same for a wrong argument, which also explains the faults of the launches that run with it.
     pub(super) fn report_misleading(&mut self, fault: Fault, origin: CallOrigin, targets: &[Span]) {
         let launch = origin.launch();
-        if let Some(id) = self.reporter.report(&fault, None, &self.calls(&fault, origin), false) {
+        if let Some(id) = self.observe(&fault, &self.calls(&fault, origin)) {
             self.faults.cascade.refused(Turn(self.order.last_issued().0), id, targets);
             self.faults.mismatches.extend(launch.map(|launch| (launch, id)));
         }
@@ -97,33 +106,76 @@ impl HostChecks {
     pub fn report_in_kernel(&mut self, found: KernelFault, origin: CallOrigin, stamp: &Stamp) {
         // A gap in the checks has no site.
         let threads = Some(found.at).filter(|at| at.site != DeviceSite::default());
-        self.met(found.fault, threads, found.cause, origin, stamp);
+        self.met((found.fault, found.clues), threads, found.cause, origin, stamp);
     }
 
     /// Reports a fault that a copy, a wait or a library's routine met as it ran.
     pub fn report_running(&mut self, fault: Fault, origin: CallOrigin, stamp: &Stamp) {
-        self.met(fault, None, None, origin, stamp);
+        self.report_running_with(fault, Vec::new(), origin, stamp);
+    }
+
+    pub fn report_running_with(
+        &mut self,
+        fault: Fault,
+        clues: Vec<Clue>,
+        origin: CallOrigin,
+        stamp: &Stamp,
+    ) {
+        self.met((fault, clues), None, None, origin, stamp);
+    }
+
+    /// Reports a fault in what some earlier operations computed, which follows from any error of theirs.
+    pub(super) fn report_result_of(
+        &self,
+        makers: impl Iterator<Item = Seq>,
+        fault: Fault,
+        threads: Option<ThreadsAt>,
+        origin: CallOrigin,
+        clues: impl FnOnce() -> Vec<Clue>,
+    ) {
+        let causes =
+            Vec::from_iter(makers.filter_map(|seq| self.faults.first_errors.get(&seq).copied()));
+        let (calls, is_symptom) = (self.calls(&fault, origin), !causes.is_empty());
+        let id =
+            self.reporter.report_explained(&fault, threads.as_ref(), &calls, is_symptom, |seen| {
+                seen.clues = clues();
+                self.explain(seen, &calls, NOW);
+            });
+        if let Some(symptom) = id.filter(|_| is_symptom) {
+            self.reporter.settle(vec![symptom], vec![Link { symptom, count: 1, causes }]);
+        }
     }
 
     fn met(
         &mut self,
-        mut fault: Fault,
+        (mut fault, mut clues): (Fault, Vec<Clue>),
         threads: Option<ThreadsAt>,
         poisoned_by: Option<DeviceSite>,
         origin: CallOrigin,
         stamp: &Stamp,
     ) {
+        let allocation = |fault: &Fault| fault.object().and_then(|object| object.allocation);
+        let found_in = allocation(&fault);
         self.allocations.attribute_fault(&mut fault, stamp.seq);
+        clues.retain(|clue| allocation(&fault) == found_in || !matches!(clue, Clue::Extent(_)));
         let mismatch = origin.launch().and_then(|it| self.faults.mismatches.get(&it).copied());
         let (at, calls) = (threads.as_ref(), self.calls(&fault, origin));
         let may_be_symptom =
             poisoned_by.is_some() || mismatch.is_some() || cascade::may_be_symptom(&fault, at);
-        let Some(id) = self.reporter.report(&fault, at, &calls, may_be_symptom) else { return };
+        let id = self.reporter.report_explained(&fault, at, &calls, may_be_symptom, |seen| {
+            seen.clues = clues;
+            self.explain(seen, &calls, stamp.seq);
+        });
+        let Some(id) = id else { return };
+        if policy::severity(&fault) == Severity::Error {
+            let errors = &mut self.faults.first_errors;
+            errors.entry(stamp.seq).or_insert(mismatch.unwrap_or(id));
+            (errors.len() > MOST_OPEN).then(|| errors.pop_first());
+        }
         if policy::ends_launch(&fault) {
             self.faults.fatal = Some(id);
         }
-        let allocation = fault.object().and_then(|object| object.allocation);
-        let object = allocation.and_then(|id| self.allocations.span(id, stamp.seq));
+        let object = allocation(&fault).and_then(|id| self.allocations.span(id, stamp.seq));
         let count = at.map_or(1, |threads| threads.count);
         let occurrence = Occurrence { id, count, fault, threads, poisoned_by, object };
         self.faults.cascade.met(Turn(stamp.seq.0), occurrence);
@@ -162,7 +214,7 @@ impl HostChecks {
     fn report_early_use(&mut self, allocation: AllocationId, Racer { seq, mode, origin }: Racer) {
         let Some(found) = self.allocations.get(allocation) else { return };
         let fault = Fault::UseBeforeAllocation { mode, object: found.region.object() };
-        if let Some(id) = self.reporter.report(&fault, None, &self.calls(&fault, origin), false) {
+        if let Some(id) = self.observe(&fault, &self.calls(&fault, origin)) {
             self.faults.cascade.raced(Turn(seq.0), id, allocation, &[]);
         }
     }
@@ -172,7 +224,7 @@ impl HostChecks {
         let object = found.region.object();
         let fault = Fault::StreamRace { mode: later.mode, other_mode: earlier.mode, object, bytes };
         let calls = Calls { other: Some(earlier.origin), ..self.calls(&fault, later.origin) };
-        let Some(id) = self.reporter.report(&fault, None, &calls, false) else { return };
+        let Some(id) = self.observe(&fault, &calls) else { return };
         for (seq, mode) in [(earlier.seq, earlier.mode), (later.seq, later.mode)] {
             let races = self.races.iter().filter(|_| mode == AccessMode::Read);
             let wrote = races.flat_map(|races| races.written_by(seq));

@@ -5,6 +5,8 @@ use std::sync::{Arc, OnceLock};
 
 use gpusan_core::launch::Arguments;
 use gpusan_core::site::Dim3;
+use gpusan_ptx::ir::{FunctionId, Module};
+use gpusan_types::signature::Signature;
 
 use super::kernel::{KernelSource, Signalling};
 use super::{FunctionHandle, Shape};
@@ -121,6 +123,9 @@ pub struct KernelLaunch {
     pub signalling: Signalling,
     /// See [`KernelSource::heeds_views`](super::kernel::KernelSource::heeds_views).
     pub heeds_views: bool,
+    /// What a finding names the arguments by: the signature, if it was looked up, or else the PTX.
+    pub signature: Option<Arc<Signature>>,
+    pub ptx: Option<(Arc<Module>, FunctionId)>,
     argument_addresses: OnceLock<Vec<usize>>,
 }
 
@@ -131,7 +136,7 @@ impl KernelLaunch {
         configuration: LaunchConfiguration,
         arguments: Arguments,
     ) -> Self {
-        let (code, signalling, argument_addresses) = Default::default();
+        let (code, signalling, signature, ptx, argument_addresses) = Default::default();
         let heeds_views = true;
         Self {
             function,
@@ -141,6 +146,8 @@ impl KernelLaunch {
             code,
             signalling,
             heeds_views,
+            signature,
+            ptx,
             argument_addresses,
         }
     }

@@ -6,6 +6,7 @@ pub mod allocations;
 pub mod arguments;
 mod call_site;
 pub mod clock;
+mod clues;
 pub mod command;
 pub mod delegation;
 mod dormancy;
@@ -14,16 +15,19 @@ pub mod graph;
 mod handles;
 pub mod host_buffers;
 pub mod host_races;
+mod issued;
 pub mod kernel;
 pub mod launch;
 pub mod leaks;
 pub mod libraries;
 pub mod loans;
+pub mod nans;
 pub mod order;
 mod queries;
 pub mod races;
 pub mod reporter;
 pub mod routine;
+pub mod routine_notes;
 pub mod signals;
 pub mod suballocations;
 pub mod submit;
@@ -38,10 +42,12 @@ use gpusan_core::launch::Touched;
 use gpusan_core::memory::AllocationId;
 use gpusan_core::protocol::{KernelShape, Operation};
 use gpusan_core::site::Dim3;
+use rustc_hash::FxHashMap;
 
 use self::allocations::{Allocations, Family};
 use self::clock::{Clock, Seq, Stamp};
 pub use self::handles::*;
+use self::issued::IssuedLaunch;
 use self::order::Order;
 use self::races::{Finished, Races};
 use self::reporter::Reporter;
@@ -64,11 +70,16 @@ impl Shape {
 pub struct CallOrigin {
     pub call: CallSite,
     pub kernel: Option<Shape>,
+    issued: Option<IssuedLaunch>,
 }
 
 impl CallOrigin {
     pub fn call(call: CallSite) -> Self {
-        Self { call, kernel: None }
+        Self::new(call, None)
+    }
+
+    pub fn new(call: CallSite, kernel: Option<Shape>) -> Self {
+        Self { call, kernel, issued: None }
     }
 
     /// The call and the kernel, for a launch.
@@ -77,7 +88,11 @@ impl CallOrigin {
     }
 
     fn resolve(&self) -> Operation {
-        Operation { call: self.call.resolve(), kernel: self.kernel.as_ref().map(Shape::resolve) }
+        Operation {
+            call: self.call.resolve(),
+            kernel: self.kernel.as_ref().map(Shape::resolve),
+            launch: self.issued.as_ref().map(IssuedLaunch::details),
+        }
     }
 }
 
@@ -93,13 +108,17 @@ pub struct HostChecks {
     faults: faults::OpenFaults,
     elements: arguments::ElementTypes,
     suspects: unmarked::Suspects,
+    /// By the kernel's symbol.
+    launch_counts: FxHashMap<Arc<str>, u64>,
+    notes: clues::MemoryNotes,
+    exposed: nans::Exposed,
     reporter: &'static Reporter,
 }
 
 impl HostChecks {
     pub fn new(reporter: &'static Reporter, check_races: bool) -> Self {
         let (allocations, order, checked_from, faults, suspects) = Default::default();
-        let elements = Default::default();
+        let (elements, launch_counts, notes, exposed) = Default::default();
         let races = check_races.then(Races::default);
         let (queries, signals) = Default::default();
         Self {
@@ -112,6 +131,9 @@ impl HostChecks {
             checked_from,
             faults,
             suspects,
+            launch_counts,
+            notes,
+            exposed,
             reporter,
         }
     }
@@ -123,6 +145,7 @@ impl HostChecks {
     /// Checks what an operation touched against all that it is not ordered with.
     pub fn finished(&mut self, finished: &Finished, mut touched: Vec<Touched>) {
         self.note_traffic(finished, &touched);
+        self.note_exposed(&touched, finished.stamp.seq);
         if !self.checks_order() {
             return;
         }
@@ -172,6 +195,7 @@ impl HostChecks {
 
     /// Sends all that is only counted so far, and what each fault is known to follow from.
     pub fn flush(&mut self) {
+        self.deliver_all_exposed();
         self.settle_all();
         self.reporter.flush();
     }
@@ -183,7 +207,9 @@ impl HostChecks {
         while let Some(id) = self.allocations.retire_next(oldest_unfinished) {
             self.faults.forget(id);
             self.elements.remove(&id);
+            self.notes.forget(id);
             host_races::forget(id);
+            self.deliver_exposed(id);
             self.allocations.suballocations.forget(id);
             self.suspects.forget(id);
             if let Some(races) = &mut self.races {

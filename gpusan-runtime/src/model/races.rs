@@ -250,6 +250,16 @@ impl Races {
         self.trails.iter().filter(move |(_, trails)| trails.iter().any(holds_it)).map(|(&id, _)| id)
     }
 
+    /// The remembered operations that may have changed an allocation, with their bytes.
+    pub fn writers_of(
+        &self,
+        id: AllocationId,
+    ) -> impl Iterator<Item = (Seq, &CallOrigin, &RangeSet)> {
+        let trails = self.trails.get(&id).into_iter().flatten();
+        let records = trails.filter(|it| it.mode != AccessMode::Read).flat_map(|it| &it.records);
+        records.map(|record| (record.seq, &record.origin, &record.bytes))
+    }
+
     pub fn forget(&mut self, allocation: AllocationId) {
         self.trails.remove(&allocation);
         self.births.remove(&allocation);

@@ -25,6 +25,8 @@ use super::{CallOrigin, CallSite};
 const FLUSH_PERIOD: Duration = Duration::from_millis(100);
 /// The first launches are each counted at once, so a short run's count survives a kill.
 const LAUNCHES_SENT_SINGLY: u64 = 64;
+/// A program that looks for each kernel in all its modules is told of only so many misses.
+const MOST_MISSING_KERNELS: u32 = 32;
 
 /// The calls that take part in a fault.
 pub struct Calls {
@@ -74,6 +76,7 @@ struct Unsent {
     unchecked: u64,
     dormant: u64,
     dormant_sent: u64,
+    missing_kernels: u32,
     coverage: FxHashMap<SourceFrame, LineCoverage>,
     flushed: Instant,
 }
@@ -99,6 +102,7 @@ impl Reporter {
             unchecked: 0,
             dormant: 0,
             dormant_sent: 0,
+            missing_kernels: 0,
             coverage: FxHashMap::default(),
             flushed: Instant::now(),
         };
@@ -169,6 +173,18 @@ impl Reporter {
         calls: &Calls,
         may_be_symptom: bool,
     ) -> Option<ObservationId> {
+        self.report_explained(fault, threads, calls, may_be_symptom, |_| {})
+    }
+
+    /// The same, and `explain` adds to an observation that is new.
+    pub(super) fn report_explained(
+        &self,
+        fault: &Fault,
+        threads: Option<&ThreadsAt>,
+        calls: &Calls,
+        may_be_symptom: bool,
+        explain: impl FnOnce(&mut Observation),
+    ) -> Option<ObservationId> {
         if self.is_dormant() && !policy::is_own_failure(fault) {
             return None;
         }
@@ -186,7 +202,7 @@ impl Reporter {
         };
         pending.next_id += 1;
         pending.unsettled.extend(may_be_symptom.then_some(id));
-        self.send(Event::Observed(Box::new(Observation {
+        let mut observation = Box::new(Observation {
             id,
             count,
             may_be_symptom,
@@ -197,7 +213,10 @@ impl Reporter {
             allocated: calls.allocated.as_ref().map(CallSite::resolve),
             freed: calls.freed.as_ref().map(CallSite::resolve),
             element: calls.element.clone(),
-        })));
+            clues: Vec::new(),
+        });
+        explain(&mut observation);
+        self.send(Event::Observed(observation));
         Some(id)
     }
 
@@ -213,6 +232,15 @@ impl Reporter {
         }
         self.flush_pending(pending);
         self.send(Event::Settled(met));
+    }
+
+    pub fn report_missing_kernel(&self, name: String, present: impl FnOnce() -> Vec<String>) {
+        let mut pending = self.pending.lock();
+        if pending.missing_kernels < MOST_MISSING_KERNELS {
+            pending.missing_kernels += 1;
+            drop(pending);
+            self.send(Event::KernelNotFound { name, present: present() });
+        }
     }
 
     pub fn count_launch(&self, checked: bool) {

@@ -14,6 +14,7 @@ use rustc_hash::FxHashMap;
 
 use super::allocations::Backing;
 use super::loans::Loans;
+use super::routine_notes::RoutineNotes;
 use super::transfer::{Block, Extent, Side};
 
 /// A fault that ends a routine. The library's call has long returned, so it is no error code.
@@ -52,16 +53,29 @@ pub struct BlasMemory<'a> {
     unwritten: Option<Fault>,
     pub(super) loans: Loans,
     outside_view: Option<Fault>,
+    pub notes: &'a mut RoutineNotes,
 }
 
 /// A place for results, within bounds.
 pub struct OutputSlot(usize);
 
 /// Gives what the routine touched, and its first fault.
-pub fn run(routine: &dyn Routine, locate: Locate) -> (Vec<Touched>, Option<Fault>) {
+pub fn run(
+    routine: &dyn Routine,
+    locate: Locate,
+    notes: &mut RoutineNotes,
+) -> (Vec<Touched>, Option<Fault>) {
     let (inputs, outputs, touched, loans) = Default::default();
-    let mut operands =
-        BlasMemory { locate, inputs, outputs, touched, unwritten: None, loans, outside_view: None };
+    let mut operands = BlasMemory {
+        locate,
+        inputs,
+        outputs,
+        touched,
+        unwritten: None,
+        loans,
+        outside_view: None,
+        notes,
+    };
     let stopped = routine.run(&mut operands).err().map(|fault| *fault);
     let overlap = overlap(&operands.inputs, &operands.outputs);
     let BlasMemory { outputs, mut touched, unwritten, outside_view, .. } = operands;
@@ -108,7 +122,9 @@ impl BlasMemory<'_> {
         alignment: u64,
         mode: AccessMode,
     ) -> Result<Block, RoutineFault> {
+        self.notes.seek(side, extent, alignment);
         let block = (self.locate)(side, extent, mode)?;
+        self.notes.found(&block, mode);
         self.outside_view = self.outside_view.take().or_else(|| self.loans.check(&block, mode));
         match &block.place {
             Backing::Allocated { region, offset } if !side.address.is_multiple_of(alignment) => {
@@ -175,6 +191,7 @@ impl BlasMemory<'_> {
     /// Fills an output's rows, one after the other.
     pub fn write(&mut self, OutputSlot(index): OutputSlot, bytes: &[u8]) {
         let block = &self.outputs[index];
+        self.notes.before_write(index, block, bytes);
         let rows = bytes.chunks(block.extent.width as usize);
         for (offset, row) in block.extent.rows(block.pitch).zip(rows) {
             // SAFETY: as in `read`, and no chunk is longer than a row.

@@ -119,6 +119,7 @@ fn submit_one(
     awaited.iter().for_each(|before| host.expect(before));
     let mut allocated = None;
     match work.command {
+        Command::Kernel(ref launch) => work.origin.issued = Some(host.issue(launch)),
         Command::Host(_) => work.gate = host.gate(host.order.before(position), call),
         Command::Allocate { address, size } => allocated = Some((address, size)),
         // `cuMemFree` may follow the allocation at once.
@@ -179,7 +180,7 @@ impl Work {
     pub fn new(command: Command, call: &CallSite, timing: Timing) -> Self {
         let kernel =
             if let Command::Kernel(launch) = &command { Some(launch.shape()) } else { None };
-        let origin = CallOrigin { call: call.clone(), kernel };
+        let origin = CallOrigin::new(call.clone(), kernel);
         let (target, source, pointers, gate, syncs_memops) = Default::default();
         Self { command, origin, timing, target, source, pointers, gate, syncs_memops }
     }

@@ -237,7 +237,7 @@ impl Block {
     }
 
     /// Each row's offsets within its allocation.
-    fn rows(&self) -> impl Iterator<Item = Range<u64>> {
+    pub(super) fn rows(&self) -> impl Iterator<Item = Range<u64>> {
         let first = if let Backing::Allocated { offset, .. } = self.place { offset } else { 0 };
         self.extent.rows(self.pitch).map(move |row| first + row..first + row + self.extent.width)
     }

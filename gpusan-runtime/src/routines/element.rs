@@ -1,5 +1,6 @@
 //! The types of the numbers in a library's buffers.
 
+use gpusan_core::nan::FloatFormat;
 use half::{bf16, f16};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -19,6 +20,16 @@ impl Element {
             Element::F16 | Element::Bf16 => 2,
             Element::I32 | Element::F32 => 4,
             Element::F64 => 8,
+        }
+    }
+
+    pub fn float_format(self) -> Option<FloatFormat> {
+        match self {
+            Element::F16 => Some(FloatFormat::F16),
+            Element::Bf16 => Some(FloatFormat::Bf16),
+            Element::F32 => Some(FloatFormat::F32),
+            Element::F64 => Some(FloatFormat::F64),
+            _ => None,
         }
     }
 

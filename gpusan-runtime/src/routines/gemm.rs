@@ -59,6 +59,7 @@ impl Gemm {
         operands: &mut BlasMemory,
     ) -> Result<(), RoutineFault> {
         let ([a, b, c], batch) = (self.matrices, self.batch);
+        operands.notes.name('C');
         let output = c.output(batch, operands)?;
         // An operand whose factor is zero is not read, and may hold anything.
         let mut sums = match beta == 0.0 {
@@ -71,7 +72,10 @@ impl Gemm {
         };
         let sizes = [c.shape[0], c.shape[1], a.shape[1]].map(|size| size as usize);
         if alpha != 0.0 && a.size() > 0 {
-            let (a, b) = (a.read(batch, T::narrow, operands)?, b.read(batch, T::narrow, operands)?);
+            operands.notes.name('A');
+            let a = a.read(batch, T::narrow, operands)?;
+            operands.notes.name('B');
+            let b = b.read(batch, T::narrow, operands)?;
             for (index, sums) in sums.chunks_exact_mut(c.size()).enumerate() {
                 if self.sums != Element::F16 {
                     add_product(sizes, alpha, [&a, &b], index, sums);

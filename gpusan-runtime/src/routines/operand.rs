@@ -13,7 +13,10 @@ pub enum Factor {
 impl Factor {
     pub fn read(self, operands: &mut BlasMemory) -> Result<f64, RoutineFault> {
         match self {
-            Factor::Value(value) => Ok(value),
+            Factor::Value(value) => {
+                operands.notes.note_factor(value);
+                Ok(value)
+            }
             Factor::OnDevice(scalar) => Ok(scalar.read(operands)?[0]),
         }
     }
@@ -49,6 +52,7 @@ impl Vector {
 
     pub fn read(self, operands: &mut BlasMemory) -> Result<Vec<f64>, RoutineFault> {
         let (side, extent) = self.stored();
+        operands.notes.expect(self.element.float_format());
         let bytes = operands.read(side, extent, self.element.bytes())?;
         let mut values = self.element.decode(&bytes, |value| value);
         values.resize(self.count as usize, values[0]);
@@ -81,6 +85,7 @@ impl Vector {
         let (side, extent) = self.stored();
         // Without a step, every element is written to the first.
         let extent = Extent { depth: if self.step == 0 { self.count } else { 1 }, ..extent };
+        operands.notes.expect(self.element.float_format());
         let output = operands.output(side, extent, self.element.bytes())?;
         let mut values = compute(operands)?;
         if self.step < 0 {
@@ -152,6 +157,7 @@ impl BlasMatrix {
         operands: &mut BlasMemory,
     ) -> Result<Packed<T>, RoutineFault> {
         let (side, extent) = self.stored(self.distinct(batch));
+        operands.notes.expect(self.element.float_format());
         let bytes = operands.read(side, extent, self.element.bytes())?;
         let mut values = self.element.decode(&bytes, narrow);
         self.reorder(&mut values);
@@ -171,6 +177,7 @@ impl BlasMatrix {
 
     pub fn output(self, batch: u64, operands: &mut BlasMemory) -> Result<OutputSlot, RoutineFault> {
         let (side, extent) = self.stored(batch);
+        operands.notes.expect(self.element.float_format());
         operands.output(side, extent, self.element.bytes())
     }
 }

@@ -36,7 +36,8 @@ impl Routine for BlasReduction {
         };
         match &self.target {
             ResultPlace::Device(scalar) => scalar.assign(operands, |it| Ok(vec![measure(it)?])),
-            ResultPlace::Host(result) => measure(operands).map(|value| _ = result.set(value)),
+            ResultPlace::Host(result) => measure(operands)
+                .map(|value| operands.notes.give_to_host(*result.get_or_init(|| value))),
         }
     }
 }

@@ -27,6 +27,7 @@ use gpusan_core::fault::{BadWarpSync, Fault, Use};
 use self::scratch::ScratchShadow;
 use self::staged::StagedTaints;
 use self::taint::{RegisterTaints, Taint, TaintCause, TaintOrigin, UniformTaint};
+use super::causes::UnwrittenLoad;
 use super::{CheckContext, Computation, KernelCheck, Movement, SyncEvent};
 use crate::address::Tag;
 use crate::launch::grid::Grid;
@@ -222,7 +223,8 @@ fn report_use(cx: &mut CheckContext, value: UniformTaint, used: Use) {
                 _ => (Tag::UNKNOWN, 0),
             };
             let (object, _) = source(first_lane(value.lanes));
-            cx.report_in(object, point, Kind::UninitializedRead, value.lanes, |lane| {
+            let evidence = UnwrittenLoad { object, load: point.pc, offset: &|lane| source(lane).1 };
+            cx.report_in(object, point, Kind::UninitializedRead, value.lanes, &evidence, |lane| {
                 let (object, offset) = (grid.describe(object), source(lane).1);
                 Fault::UninitializedUse { object, offset, used, used_at: grid.site(here) }
             });

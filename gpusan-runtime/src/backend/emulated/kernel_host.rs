@@ -9,6 +9,7 @@ use gpusan_core::launch::{
     Checks, DeviceStack, End, GRID_WORKSPACE_BYTES, Launch, LaunchHost, Stall,
 };
 use gpusan_core::memory::{Lookup, MemoryKind, Region};
+use gpusan_core::nan::Actor;
 use gpusan_core::protocol::{Event, Progress};
 use gpusan_core::site::DeviceSite;
 use parking_lot::Mutex;
@@ -23,13 +24,21 @@ use crate::error::Code;
 use crate::model::allocations::{Family, NewAllocation, Release};
 use crate::model::clock::Seq;
 use crate::model::launch::KernelLaunch;
+use crate::model::nans;
 
 struct Host<'a> {
     device: &'static Device,
     job: &'a Job,
     launch: &'a KernelLaunch,
+    actor: Option<Actor>,
     watch: Mutex<Option<StallWatch>>,
     has_shown_progress: AtomicBool,
+}
+
+/// What stands for the job in the lineages of NaNs, if those are followed.
+pub fn nan_actor(device: &Device, job: &Job) -> Option<Actor> {
+    let is_on = device.settings.follows_nans && !device.reporter.is_dormant();
+    is_on.then(|| nans::actor(&job.work.origin, job.stamp.seq))
 }
 
 pub fn run(device: &'static Device, job: &Job, launch: &KernelLaunch) -> Ran {
@@ -38,6 +47,7 @@ pub fn run(device: &'static Device, job: &Job, launch: &KernelLaunch) -> Ran {
         device,
         job,
         launch,
+        actor: nan_actor(device, job).filter(|_| LoadedKernel::of(launch).source.is_checked),
         watch: Mutex::new(None),
         has_shown_progress: AtomicBool::new(false),
     };
@@ -100,7 +110,7 @@ pub fn run(device: &'static Device, job: &Job, launch: &KernelLaunch) -> Ran {
         End::Unsupported => Some(Code::CUDA_ERROR_NOT_SUPPORTED),
     };
     let (touched, effects) = (outcome.touched, outcome.effects);
-    Ran { touched, effects, has_observed: outcome.has_observed, fault: None, failure }
+    Ran { touched, effects, has_observed: outcome.has_observed, failure, ..Ran::default() }
 }
 
 impl LaunchHost for Host<'_> {
@@ -114,6 +124,10 @@ impl LaunchHost for Host<'_> {
             self.job.work.origin.clone(),
             &self.job.stamp,
         );
+    }
+
+    fn actor(&self) -> Option<&Actor> {
+        self.actor.as_ref()
     }
 
     /// Through C's `stdout`, as the driver prints, so that it keeps its place among a C program's.

@@ -125,6 +125,10 @@ impl Driver {
         self.function_handle(module, found.ok_or(Refusal::expected(Code::CUDA_ERROR_NOT_FOUND))?)
     }
 
+    pub fn kernel_names(&self, module: ModuleId) -> Vec<String> {
+        self.modules.find(module).into_iter().flat_map(|it| it.kernels.keys().cloned()).collect()
+    }
+
     pub fn all_functions(&mut self, module: ModuleId) -> Result<Vec<FunctionHandle>> {
         let ids: BTreeSet<_> = self.module(module)?.kernels.values().copied().collect();
         ids.into_iter().map(|id| self.function_handle(module, id)).collect()

@@ -142,6 +142,7 @@ impl Driver {
         }
         let address = self.take_address(AddressKind::Device, size, 1)?;
         self.addresses.promised.insert(address, size);
+        self.host.note_graph_promise(address, size);
         Ok(address)
     }
 }

@@ -7,6 +7,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use gpusan_core::clue::Clue;
 use gpusan_core::fault::{Access, Fault, Gap};
 use gpusan_core::launch::{Effects, Stall, Touched};
 use parking_lot::{Condvar, MutexGuard};
@@ -19,8 +20,10 @@ use crate::error::{Code, panic_message};
 use crate::model::clock::{Chain, Clock, Seq};
 use crate::model::command::Command;
 use crate::model::kernel::Blocking;
+use crate::model::nans::Delivered;
 use crate::model::races::Finished;
 use crate::model::routine;
+use crate::model::routine_notes::RoutineNotes;
 use crate::model::transfer::{Block, Extent, Side};
 use crate::os::exit;
 
@@ -40,6 +43,8 @@ pub struct Ran {
     pub effects: Effects,
     pub has_observed: bool,
     pub fault: Option<Fault>,
+    pub clues: Vec<Clue>,
+    pub nans: Vec<Delivered>,
     /// The error that its context is left with.
     pub failure: Option<Code>,
 }
@@ -211,8 +216,9 @@ impl Driver {
         });
         let released_by = self.queue.finish(&job, ran.has_observed);
         if let Some(fault) = ran.fault {
-            self.host.report_running(fault, job.work.origin.clone(), &job.stamp);
+            self.host.report_running_with(fault, ran.clues, job.work.origin.clone(), &job.stamp);
         }
+        self.host.report_nans(ran.nans, Some(&job.work.origin.call));
         self.host.finished(
             &Finished {
                 stamp: &job.stamp,
@@ -253,15 +259,19 @@ fn perform(device: &'static Device, job: &Job, failure: Option<Code>) -> Ran {
                     host.allocations.place_as_of(job.stamp.seq, side.address, access, false);
                 Ok(Block { place: place?, pitch: side.pitch, extent, layout: None })
             };
-            (ran.touched, ran.fault) = routine::run(&**work, &locate);
+            let mut notes = RoutineNotes::new(kernel_host::nan_actor(device, job));
+            (ran.touched, ran.fault) = routine::run(&**work, &locate, &mut notes);
+            (ran.clues, ran.nans) =
+                (Vec::from_iter(notes.operand.map(Clue::Operand)), notes.delivered);
             return ran;
         }
         (Command::Copy(_), Some(to), Some(from)) => {
             move_bytes(to, from);
-            ran.fault = to.take_state_of(from);
+            (ran.fault, ran.nans) = (to.take_state_of(from), to.take_float_marks_of(from));
         }
         (Command::Fill(fill), Some(to), _) => {
             fill_bytes(to, fill);
+            to.clear_float_marks();
             to.mark_written();
         }
         (Command::Write(word), Some(to), _) => {

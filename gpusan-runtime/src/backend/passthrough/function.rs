@@ -49,6 +49,17 @@ pub struct Checked {
 }
 
 impl Card {
+    /// The kernels in a module's PTX.
+    pub fn kernel_names(&self, module: ModuleId) -> Vec<String> {
+        let mut state = self.lock();
+        let image = state.modules.image(state.modules.owner(module));
+        let arch = current().ok().and_then(|id| Some(state.context(id).ok()?.private.arch));
+        drop(state);
+        let parsed =
+            image.as_deref().zip(arch).and_then(|(image, arch)| image.parsed(arch).ok()?);
+        parsed.into_iter().flat_map(|it| it.kernels.keys().cloned()).collect()
+    }
+
     /// Whether the kernel was loaded as the CUDA runtime loads its own.
     pub fn is_from_library(&self, function: FunctionHandle) -> bool {
         let modules = &self.lock().modules;

@@ -47,7 +47,9 @@ impl CardFunction {
         let arguments = self.layout.as_ref().map(|layout| given.arguments.read(&self.name, layout));
         let (name, arguments) = (self.name.clone(), arguments.transpose()?.unwrap_or_default());
         let mut launch = KernelLaunch::new(given.function, name, given.configuration, arguments);
+        launch.signature = given.signature;
         if let Checkability::Checked(checked) = &self.code {
+            launch.ptx = Some((checked.source.code.clone(), checked.source.id));
             launch.heeds_views = checked.source.heeds_views;
         }
         launch.signalling = match &self.code {

@@ -112,7 +112,8 @@ impl Card {
         let ask = |size| Ok(get(|start| real::cuMemAlloc_v2(start, size))?);
         out.make(|| {
             self.allocate_with((size, MemoryKind::Device, Family::Plain), None, &call.site(), ask)
-        })
+        })?;
+        out.get().map(|address| self.lock().host.note_rows(address, width, pitch))
     }
 
     /// `call` asks the driver for so many bytes.

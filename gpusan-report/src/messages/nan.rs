@@ -1,0 +1,145 @@
+//! Words for a NaN that has reached the host.
+
+use gpusan_core::clue::Clue;
+use gpusan_core::nan::FloatOperator::*;
+use gpusan_core::nan::{Float, FloatFormat, FloatStep, NanArrival};
+use gpusan_core::protocol::{Observation, Operation};
+
+use super::launch::work;
+use super::{Wording, object, threads};
+use crate::names;
+use crate::text::counted;
+
+/// With as few digits as tell it from its neighbours in an `f32`, or in its own wider type.
+pub fn number(value: Float) -> String {
+    match value.format {
+        FloatFormat::F64 => format!("{:?}", value.value()),
+        _ => format!("{:?}", value.value() as f32),
+    }
+}
+
+fn type_name(format: FloatFormat) -> String {
+    format!("`{format:?}`").to_lowercase()
+}
+
+fn values(step: &FloatStep) -> Vec<f64> {
+    step.operands.iter().map(|operand| operand.value()).collect()
+}
+
+/// CUDA's logarithms make their NaN as `x * inf + inf`.
+fn is_logarithm(step: &FloatStep) -> bool {
+    matches!((step.operator, &values(step)[..]), (MultiplyAdd, &[x, f64::INFINITY, f64::INFINITY]) if x <= 0.0)
+}
+
+/// "`0.0 / 0.0`". `by` is the work that took the step.
+fn spelt(step: &FloatStep, by: Option<&Operation>) -> String {
+    let at = |index: usize| step.operands.get(index).map(|&it| number(it)).unwrap_or_default();
+    let [a, b, c] = [0, 1, 2].map(at);
+    match step.operator {
+        _ if is_logarithm(step) => "the logarithm of a negative number".into(),
+        Add => format!("`{a} + {b}`"),
+        Subtract => format!("`{a} - {b}`"),
+        Multiply => format!("`{a} * {b}`"),
+        MultiplyAdd => format!("`{a} * {b} + {c}`"),
+        Divide => format!("`{a} / {b}`"),
+        Reciprocal => format!("`1 / {a}`"),
+        SquareRoot => format!("`sqrt({a})`"),
+        ReciprocalSquareRoot => format!("`rsqrt({a})`"),
+        Sine => format!("`sin({a})`"),
+        Cosine => format!("`cos({a})`"),
+        Log2 => format!("`log2({a})`"),
+        Exp2 => format!("`exp2({a})`"),
+        Convert => format!("the conversion of {a} to {}", type_name(step.result.format)),
+        AtomicAdd => format!("the atomic sum `{a} + {b}`"),
+        Power => "a negative number to a fractional power".into(),
+        MatrixProduct => "a matrix product".into(),
+        Routine => format!("`{}`", by.map_or("a routine", |it| names::call(&it.call.function))),
+    }
+}
+
+/// Whether the step is infinite at these operands in any precision.
+fn is_at_pole(step: &FloatStep) -> bool {
+    matches!(step.operator, Divide | Reciprocal | ReciprocalSquareRoot | Log2)
+        && values(step).last() == Some(&0.0)
+}
+
+pub fn arrival(nan: &NanArrival, observation: &Observation) -> Wording {
+    let made = spelt(&nan.made, Some(&observation.operation));
+    let mut wording = Wording::summarised(
+        format!("{made} makes a NaN that reaches the host"),
+        "a NaN that is made here reaches the host".into(),
+    );
+    wording.action = "made by ".into();
+    if let Some(step) = &nan.infinity {
+        let by = observation
+            .clues
+            .iter()
+            .find_map(|it| if let Clue::InfinityBy(by) = it { Some(by) } else { None });
+        let (sum, of) = (spelt(step, by), type_name(step.result.format));
+        let what = if is_at_pole(step) {
+            format!("{sum} is infinite")
+        } else {
+            format!("{sum} overflows {of}")
+        };
+        let label = "the infinity is made here";
+        wording = match (&step.at, by) {
+            (Some(at), _) => {
+                wording.aside(&at.site, format!("{label}, by {}", threads(at.lowest, 1)))
+            }
+            (None, Some(by)) => wording.call_aside(&by.call, label),
+            (None, None) => wording,
+        };
+        let elsewhere = by.filter(|by| **by != observation.operation && by.kernel.is_some());
+        let elsewhere = elsewhere.map(|by| format!(", in {}", work(by))).unwrap_or_default();
+        wording = wording.note(format!("the infinity began where {what}{elsewhere}"));
+    }
+    for clue in &observation.clues {
+        match clue {
+            Clue::Delivery(call) => wording = wording.call_aside(call, "it reaches the host here"),
+            Clue::Carriers { each, omitted } => {
+                let mut each = Vec::from_iter(each.iter().map(work));
+                if *omitted > 0 {
+                    each.insert(each.len().saturating_sub(1), format!("{omitted} more"));
+                }
+                wording = wording.note(format!("it is carried on by {}", each.join(", then ")));
+            }
+            _ => {}
+        }
+    }
+    if let Some(within) = &nan.object {
+        let (count, index) = (counted(nan.count, "NaN"), nan.offset / nan.format.bytes());
+        let (within, of) = (object(within), type_name(nan.format));
+        wording = wording
+            .note(format!("the host gets {count} in {within} of {of}, the first at index {index}"));
+    }
+    wording.help(advice(nan))
+}
+
+fn advice(NanArrival { made, infinity, .. }: &NanArrival) -> &'static str {
+    let operands = values(made);
+    match (made.operator, infinity) {
+        (_, Some(step)) if is_at_pole(step) => "treat the zero apart, or add an epsilon to it",
+        (_, Some(_)) => {
+            "keep that value finite: compute in a wider type, scale the inputs down, or subtract \
+             the maximum before an exponential"
+        }
+        _ if is_logarithm(made) => "keep the argument positive, as with `fmaxf(x, epsilon)`",
+        (SquareRoot | ReciprocalSquareRoot | Log2 | Power, _) => {
+            "keep the argument from going below zero, as with `fmaxf(x, 0.0f)`; rounding alone can \
+             make a difference negative"
+        }
+        (Divide, _) if operands.iter().all(|&it| it == 0.0) => {
+            "treat a divisor of zero apart, or keep it from zero with an epsilon or a `max`"
+        }
+        (Add | Subtract | AtomicAdd, _) => {
+            "treat infinite operands apart; a row that is wholly masked has `-inf` for its maximum, \
+             so put zero in its place"
+        }
+        (Multiply | MultiplyAdd | MatrixProduct, _) => {
+            "zero times infinity is no zero: select instead of multiplying, or mask with a large \
+             finite number"
+        }
+        (Convert, _) => "this type has no infinity: scale or clamp the value first",
+        _ => "look for an infinity or a zero among its inputs, and treat that case apart",
+    }
+}
