@@ -70,6 +70,8 @@ const EXCEPTIONS: &[Exception] = &[
     ("calls::static_and_dynamic_shared_memory_add_up", &["unexpected Warning unchecked"]),
     // The second kernel runs unchecked, since loading its instrumented copy would wait for the first.
     ("sync::later_launch_on_another_stream_releases_the_kernel", &["unexpected Error unchecked"]),
+    // A card does not follow NaNs.
+    ("kinds::nan", &["missed nan"]),
     // A card has the instruction.
     ("kinds::unchecked", &["missed unchecked"]),
     // The played driver has a graph's memory only within its own launch of the graph.

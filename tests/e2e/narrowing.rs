@@ -16,7 +16,7 @@ fn checks_that_are_off_and_kernels_left_out_are_said() {
     let scratch = Scratch::new();
     let narrowed = |run: Invocation| {
         let output = run.env("GPUSAN_CHECKS", "memory,sync").env("GPUSAN_KERNEL", "fill").run();
-        output.assert_code(0).assert_says("ran with checks off (`init`, `race`): ");
+        output.assert_code(0).assert_says("ran with checks off (`init`, `race`, `nan`): ");
         output.assert_says("had only some kernels checked (`fill`): ");
     };
     narrowed(plain_harness("clean"));
@@ -25,7 +25,7 @@ fn checks_that_are_off_and_kernels_left_out_are_said() {
     narrowed(scratch.test("clean --report r.json"));
 
     let test = &scratch.json("r.json")["tests"][0];
-    assert_eq!(test["checks_off"], json!(["init", "race"]));
+    assert_eq!(test["checks_off"], json!(["init", "race", "nan"]));
     assert_eq!(test["only_kernels"], json!(["fill"]));
     scratch.gpusan("report r.json").run().assert_says("ran with checks off");
     scratch.test("clean").run().assert_omits("checks off").assert_omits("only some kernels");
@@ -37,6 +37,14 @@ fn a_selection_that_leaves_nothing_fails() {
     let scratch = Scratch::new();
     scratch.test("clean -- --skip clean").run().assert_code(101).assert_says("no test is selected");
     scratch.test("clean --kernel flil").run().assert_code(101).assert_says("matches no kernel");
+}
+
+#[test]
+fn a_kernel_name_that_matches_nothing_is_said_although_another_matches() {
+    let output = Scratch::new().test("clean --kernel fill,flil").run();
+    output.assert_code(0).assert_omits("`--kernel fill`");
+    output
+        .assert_says("`--kernel flil` matches no kernel that was launched; the nearest is `fill`");
 }
 
 #[test]

@@ -11,6 +11,7 @@ mod loop_state;
 mod memory;
 mod narrow;
 mod operands;
+mod powers;
 mod slots;
 mod split_access;
 mod sync;
@@ -69,6 +70,7 @@ pub fn lower(module: Arc<Module>, kernel: FunctionId) -> Program {
         body::lower(&mut builder, &module, function, &wrappers, &inert);
     }
     builder.program.global_accesses.extend(builder.global_accesses);
+    powers::mark(&mut builder.program);
     builder.program
 }
 

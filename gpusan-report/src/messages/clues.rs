@@ -77,7 +77,8 @@ fn root_cause(wording: Wording, clue: &Clue, observation: &Observation) -> Wordi
             .aside(site, "divided by zero here")
             .note("the index comes from a division by zero, which does not trap on a card")
             .only_help("find why the divisor is zero, or treat that case apart"),
-        (Clue::SharedOffset(target), _) => wording
+        // Its distance from any object means nothing.
+        (Clue::SharedOffset(target), _) => Wording { notes: Vec::new(), ..wording }
             .note(format!("the address is a shared offset, into {}, used as a generic address", object(target)))
             .only_help(
                 "keep the pointer itself, or convert back with `__cvta_shared_to_generic`; only \
@@ -196,8 +197,9 @@ fn padding(wording: Wording, fault: &Fault, width: u64, pitch: u64) -> Wording {
             (first, "copy only the rows, with `cudaMemcpy2D` or `cuMemcpy2D`")
         }
         _ => {
-            return wording
-                .note(format!("the allocation has rows of {width} bytes, with a pitch of {pitch}"));
+            return wording.note(format!(
+                "the allocation has rows of {width} bytes, with a pitch of {pitch}"
+            ));
         }
     };
     let rows = format!("each row has {width} bytes, and the pitch is {pitch}");

@@ -76,10 +76,10 @@ pub fn arrival(nan: &NanArrival, observation: &Observation) -> Wording {
             .iter()
             .find_map(|it| if let Clue::InfinityBy(by) = it { Some(by) } else { None });
         let (sum, of) = (spelt(step, by), type_name(step.result.format));
-        let what = if is_at_pole(step) {
-            format!("{sum} is infinite")
-        } else {
-            format!("{sum} overflows {of}")
+        let what = match step.operator {
+            _ if is_at_pole(step) => format!("{sum} is infinite"),
+            Convert => format!("{sum} overflows"),
+            _ => format!("{sum} overflows {of}"),
         };
         let label = "the infinity is made here";
         wording = match (&step.at, by) {
@@ -124,7 +124,11 @@ fn advice(NanArrival { made, infinity, .. }: &NanArrival) -> &'static str {
              the maximum before an exponential"
         }
         _ if is_logarithm(made) => "keep the argument positive, as with `fmaxf(x, epsilon)`",
-        (SquareRoot | ReciprocalSquareRoot | Log2 | Power, _) => {
+        (ReciprocalSquareRoot, _) => {
+            "clamp the argument, which rounding alone can push too far: to 0 or more for a root, \
+             and to -1..1 for `acos` and `asin`, which take one"
+        }
+        (SquareRoot | Log2 | Power, _) => {
             "keep the argument from going below zero, as with `fmaxf(x, 0.0f)`; rounding alone can \
              make a difference negative"
         }

@@ -9,8 +9,8 @@ use super::NanCheck;
 use super::lineages::NewValue;
 use super::marks::{Mark, MarkedLanes};
 use crate::checks::CheckContext;
-use crate::program::{DataFlow, PackedFloats, Value, WarpCompute};
-use crate::registers::{ALL_LANES, LaneMask, Lanes, extend, lanes_in};
+use crate::program::{DataFlow, FloatRisk, PackedFloats, Value, WarpCompute};
+use crate::registers::{ALL_LANES, LaneMask, Lanes, extend, first_lane, lanes_in};
 
 /// One element of a source, in every lane.
 pub struct Input<'a> {
@@ -102,6 +102,15 @@ impl NanCheck {
         };
         let mut sources = Vec::from_iter(flow.sources.iter().map(state));
         let (values, mut marks) = (result.widened(&cx.registers), Vec::new());
+        if let Some(FloatRisk { operator: operator @ FloatOperator::Power, floats, .. }) = risk {
+            let lane = first_lane(lanes & floats.lanes_with(Nan, &values, 0));
+            let result = floats.element(values[lane], 0);
+            let new = NewValue { operator, operands: Vec::new(), result, infinity: None };
+            let mark = self.lineages.begin(cx, lane, new).filter(|mark| mark.class == Nan);
+            let constants =
+                sources.iter_mut().zip(&flow.sources).filter(|(_, (it, _))| it.slot.is_constant());
+            constants.for_each(|(source, _)| source.marks.extend(mark.map(|mark| (lanes, mark))));
+        }
         let is_move = match alu.opcode {
             Opcode::Selp => {
                 let chosen = cx.registers.predicate(flow.sources[2].0.slot);

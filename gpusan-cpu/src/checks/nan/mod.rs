@@ -87,7 +87,7 @@ impl KernelCheck for NanCheck {
         compute: impl FnOnce(&mut CheckContext),
     ) {
         match computation {
-            Computation::Lanewise { flow, .. } if self.has_marks(cx) => {
+            Computation::Lanewise { flow, .. } if self.has_marks(cx) && flow.alu.is_some() => {
                 let overwritten = flow.results[0].0.widened(&cx.registers);
                 compute(cx);
                 self.propagate(cx, flow, Some(&overwritten), lanes);
