@@ -259,27 +259,64 @@ fn racing_lines(steps: &[Step], per_block: u32, threads: u32) -> BTreeSet<(u32, 
     races
 }
 
+fn compare(
+    mut steps: Vec<Step>,
+    (blocks, per_block): (u32, u32),
+    seed: Option<u64>,
+    only_barriers: bool,
+) -> Result<(), TestCaseError> {
+    let is_fine = |step: &Step| {
+        use Step::{Fence, PairBarrier, Signal, SyncWarp};
+        matches!(step, PairBarrier | SyncWarp { halves: true } | Fence(..) | Signal { .. })
+    };
+    steps.retain(|step| !(only_barriers && is_fine(step)));
+    let mut bench = Bench::new(blocks, per_block, u64::from(DATA_BYTES) / 4 + steps.len() as u64);
+    (bench.seed, bench.workers) = (seed, 2);
+    bench.run(&to_ptx(&steps, per_block, blocks * per_block));
+    let mut found = BTreeSet::new();
+    for fault in bench.faults() {
+        let Fault::DataRace { other, .. } = &fault.fault else { panic!("{fault:?}") };
+        let (a, b) = (fault.at.site.frames[0].line, other.site.frames[0].line);
+        found.insert((a.min(b), a.max(b)));
+    }
+    prop_assert_eq!(found, racing_lines(&steps, per_block, blocks * per_block));
+    Ok(())
+}
+
+fn shape() -> impl Strategy<Value = (u32, u32)> {
+    prop::sample::select(vec![(1, 20), (1, 96), (2, 64), (3, 40)])
+}
+
 proptest! {
     #![proptest_config(Config { rng_seed: RngSeed::Fixed(3), failure_persistence: None, ..Config::default() })]
 
     #[test]
     fn the_engine_finds_exactly_the_races_of_the_model(
         steps in prop::collection::vec(step(), 2..MOST_STEPS),
-        (blocks, per_block) in prop::sample::select(vec![(1, 20), (1, 96), (2, 64), (3, 40)]),
+        shape in shape(),
         seed in prop::option::of(0..1000u64),
         only_barriers in any::<bool>(),
     ) {
-        let is_fine = |step: &Step| matches!(step, Step::PairBarrier | Step::SyncWarp { halves: true } | Step::Fence(..) | Step::Signal { .. });
-        let steps: Vec<Step> = steps.into_iter().filter(|step| !(only_barriers && is_fine(step))).collect();
-        let mut bench = Bench::new(blocks, per_block, u64::from(DATA_BYTES) / 4 + MOST_STEPS as u64);
-        (bench.seed, bench.workers) = (seed, 2);
-        bench.run(&to_ptx(&steps, per_block, blocks * per_block));
-        let mut found = BTreeSet::new();
-        for fault in bench.faults() {
-            let Fault::DataRace { other, .. } = &fault.fault else { panic!("{fault:?}") };
-            let (a, b) = (fault.at.site.frames[0].line, other.site.frames[0].line);
-            found.insert((a.min(b), a.max(b)));
-        }
-        prop_assert_eq!(found, racing_lines(&steps, per_block, blocks * per_block));
+        compare(steps, shape, seed, only_barriers)?;
+    }
+
+    /// Many accesses from a few sites make the history drop records and split lines. One thread's last
+    /// access then shows whether those that were kept stand for the rest.
+    #[test]
+    fn a_long_history_loses_no_race(
+        body in prop::collection::vec(step(), 2..5),
+        rounds in prop::collection::vec((0..4usize, 0..120u32, 1..4u32), 20..60),
+        (last, thread) in (step(), 0..96u32),
+        shape in shape(),
+        only_barriers in any::<bool>(),
+    ) {
+        let by = |mut step: Step, first, count| {
+            if let Step::Access { who, .. } = &mut step {
+                *who = Threads { first: first % (shape.0 * shape.1), count };
+            }
+            step
+        };
+        let steps = rounds.into_iter().map(|(at, first, count)| by(body[at % body.len()], first, count * count));
+        compare(steps.chain([by(last, thread, 1)]).collect(), shape, None, only_barriers)?;
     }
 }

@@ -1,9 +1,11 @@
-//! A vector clock over any number of threads, as a persistent binary trie.
+//! A vector clock over any number of threads, as a persistent binary trie with a leaf for each warp.
 //!
 //! Clocks that descend from one another share nearly all their nodes, so a copy is free and a join
 //! costs only what differs. A lock that passes through a million threads stays cheap.
 
 use std::sync::Arc;
+
+use crate::registers::{LaneMask, Lanes, WARP, lanes_where, per_lane};
 
 #[derive(Clone, Default)]
 pub struct VectorClock(Option<Arc<TrieNode>>);
@@ -11,7 +13,7 @@ pub struct VectorClock(Option<Arc<TrieNode>>);
 enum TrieNode {
     Leaf {
         key: u64,
-        clock: u32,
+        clocks: Box<Lanes<u32>>,
     },
     /// The keys that agree with `prefix` above `bit`, split by that bit.
     Fork {
@@ -34,47 +36,76 @@ fn above(key: u64, bit: u64) -> u64 {
     key & !(bit | (bit - 1))
 }
 
-/// Gives back one of its arguments wherever that already holds the other.
-fn join(a: &Arc<TrieNode>, b: &Arc<TrieNode>) -> Arc<TrieNode> {
+/// The join of two nodes. Where one holds the other, nothing is made and no count of references changes.
+enum Joined {
+    Either,
+    First,
+    Second,
+    New(Arc<TrieNode>),
+}
+
+impl Joined {
+    /// Of equal nodes it takes the second, so that clocks which meet come to share their nodes.
+    fn node(self, first: &Arc<TrieNode>, second: &Arc<TrieNode>) -> Arc<TrieNode> {
+        match self {
+            Joined::First => first.clone(),
+            Joined::Either | Joined::Second => second.clone(),
+            Joined::New(node) => node,
+        }
+    }
+}
+
+fn join(a: &Arc<TrieNode>, b: &Arc<TrieNode>) -> Joined {
+    use Joined::{Either, First, New, Second};
     if Arc::ptr_eq(a, b) {
-        return a.clone();
+        return Either;
     }
     let ((a_key, a_bit), (b_key, b_bit)) = (a.span(), b.span());
+    let fork = |bit, sides| New(Arc::new(TrieNode::Fork { prefix: above(a_key, bit), bit, sides }));
     match (&**a, &**b) {
-        _ if a_bit < b_bit => join(b, a),
-        (TrieNode::Leaf { clock: own, .. }, TrieNode::Leaf { clock: other, .. })
+        _ if a_bit < b_bit => match join(b, a) {
+            First => Second,
+            new => new,
+        },
+        (TrieNode::Leaf { clocks: own, .. }, TrieNode::Leaf { clocks: other, .. })
             if a_key == b_key =>
         {
-            if own > other { a } else { b }.clone()
+            let clocks = per_lane(|lane| own[lane].max(other[lane]));
+            match (clocks == **own, clocks == **other) {
+                (true, true) => Either,
+                (true, false) => First,
+                (false, true) => Second,
+                _ => New(Arc::new(TrieNode::Leaf { key: a_key, clocks: Box::new(clocks) })),
+            }
         }
-        (TrieNode::Fork { sides, .. }, _) if above(b_key, a_bit) == a_key => {
-            let is = |joined: &[Arc<TrieNode>; 2], old: &[Arc<TrieNode>; 2]| {
-                (0..2).all(|i| Arc::ptr_eq(&joined[i], &old[i]))
-            };
-            let mut joined = sides.clone();
-            match &**b {
-                TrieNode::Fork { sides: others, .. } if a_bit == b_bit => {
-                    joined = [0, 1].map(|side| join(&sides[side], &others[side]));
-                    if is(&joined, others) {
-                        return b.clone();
-                    }
-                }
-                _ => {
-                    let side = usize::from(b_key & a_bit != 0);
-                    joined[side] = join(&sides[side], b);
+        (TrieNode::Fork { sides, .. }, TrieNode::Fork { sides: others, .. })
+            if (a_key, a_bit) == (b_key, b_bit) =>
+        {
+            match (join(&sides[0], &others[0]), join(&sides[1], &others[1])) {
+                (Either, Either) => Either,
+                (Either | First, Either | First) => First,
+                (Either | Second, Either | Second) => Second,
+                (low, high) => {
+                    fork(a_bit, [low.node(&sides[0], &others[0]), high.node(&sides[1], &others[1])])
                 }
             }
-            if is(&joined, sides) {
-                a.clone()
-            } else {
-                Arc::new(TrieNode::Fork { prefix: a_key, bit: a_bit, sides: joined })
+        }
+        (TrieNode::Fork { sides, .. }, _) if above(b_key, a_bit) == a_key => {
+            let side = usize::from(b_key & a_bit != 0);
+            match join(&sides[side], b) {
+                Either | First => First,
+                joined => {
+                    let (own, other) = (joined.node(&sides[side], b), sides[1 - side].clone());
+                    fork(a_bit, if side == 0 { [own, other] } else { [other, own] })
+                }
             }
         }
         _ => {
             let bit = 1 << (a_key ^ b_key).ilog2();
-            let sides =
-                if a_key & bit == 0 { [a.clone(), b.clone()] } else { [b.clone(), a.clone()] };
-            Arc::new(TrieNode::Fork { prefix: above(a_key, bit), bit, sides })
+            fork(
+                bit,
+                if a_key & bit == 0 { [a.clone(), b.clone()] } else { [b.clone(), a.clone()] },
+            )
         }
     }
 }
@@ -89,29 +120,66 @@ impl VectorClock {
         self.0.as_ref().map(Arc::as_ptr) == other.0.as_ref().map(Arc::as_ptr)
     }
 
-    /// The clock under `key`, or 0.
-    pub fn get(&self, wanted: u64) -> u32 {
-        let Some(mut node) = self.0.as_deref() else { return 0 };
+    fn get(&self, wanted: u64) -> Option<&Lanes<u32>> {
+        let mut node = self.0.as_deref()?;
         loop {
             match node {
-                TrieNode::Leaf { key, clock } => return if *key == wanted { *clock } else { 0 },
+                TrieNode::Leaf { key, clocks } => return (*key == wanted).then_some(clocks),
                 TrieNode::Fork { bit, sides, .. } => node = &sides[usize::from(wanted & bit != 0)],
             }
         }
     }
 
-    pub fn raise(&mut self, key: u64, clock: u32) {
-        if self.get(key) < clock {
-            self.join(&VectorClock(Some(Arc::new(TrieNode::Leaf { key, clock }))));
+    /// The lanes under `key` whose clocks are past `time`.
+    pub fn lanes_past(&self, key: u64, time: u32) -> LaneMask {
+        self.get(key).map_or(0, |clocks| lanes_where(|lane| time < clocks[lane]))
+    }
+
+    pub fn raise(&mut self, key: u64, lanes: LaneMask, time: u32) {
+        if time == 0 {
+            return;
+        }
+        let old = self.get(key).unwrap_or(&[0; WARP]);
+        let new = per_lane(|lane| old[lane].max(if lanes & 1 << lane != 0 { time } else { 0 }));
+        if new != *old {
+            let leaf = TrieNode::Leaf { key, clocks: Box::new(new) };
+            self.join(&VectorClock(Some(Arc::new(leaf))));
         }
     }
 
     pub fn join(&mut self, other: &VectorClock) {
-        self.0 = match (&self.0, &other.0) {
-            (_, None) => return,
-            (Some(own), Some(other)) => Some(join(own, other)),
-            (None, other) => other.clone(),
-        };
+        match (&mut self.0, &other.0) {
+            (_, None) => {}
+            (Some(own), Some(other)) if Arc::ptr_eq(own, other) => {}
+            (Some(own), Some(other)) => match join(own, other) {
+                Joined::First => {}
+                joined => *own = joined.node(own, other),
+            },
+            (own, other) => own.clone_from(other),
+        }
+    }
+}
+
+/// Joins one clock into many, of which those that come in a row are often the same.
+pub struct Joiner {
+    source: VectorClock,
+    /// The last clock that it joined into, before and after.
+    last: (VectorClock, VectorClock),
+}
+
+impl Joiner {
+    pub fn new(source: VectorClock) -> Self {
+        Self { last: (VectorClock::default(), source.clone()), source }
+    }
+
+    pub fn join_into(&mut self, clock: &mut VectorClock) {
+        if clock.is_same(&self.last.0) {
+            clock.clone_from(&self.last.1);
+        } else if !clock.is_same(&self.source) {
+            let before = clock.clone();
+            clock.join(&self.source);
+            self.last = (before, clock.clone());
+        }
     }
 }
 
@@ -122,7 +190,8 @@ mod tests {
 
     #[test]
     fn agrees_with_an_array_of_clocks() {
-        let key = |index: usize| index as u64 * 0x1_0203_0405;
+        let key = |index: usize| index as u64 / 2 * 0x1_0203_0405;
+        let get = |trie: &VectorClock, index| trie.get(key(index)).map_or(0, |it| it[index % 2]);
         let mut clocks = vec![(VectorClock::default(), [0u32; 40]); 6];
         let mut random = SplitMix::new(1);
         for _ in 0..5000 {
@@ -136,11 +205,11 @@ mod tests {
                     *array = std::array::from_fn(|index| array[index].max(other_array[index]));
                 }
                 _ => {
-                    trie.raise(key(index), clock);
+                    trie.raise(key(index), 1 << (index % 2), clock);
                     array[index] = array[index].max(clock);
                 }
             }
-            assert_eq!(std::array::from_fn(|index| trie.get(key(index))), *array);
+            assert_eq!(std::array::from_fn(|index| get(trie, index)), *array);
         }
     }
 }

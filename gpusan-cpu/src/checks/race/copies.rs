@@ -132,12 +132,7 @@ impl BlockRaces {
                 words.find_map(|word| in_flight.get(&word).filter(is_under_way))
             {
                 let (sides, offset) = ([own, copy], part.offset_in_object(lane));
-                self.report(
-                    launch,
-                    cx,
-                    &part,
-                    RacePair::new(sides, Clash::CopyInFlight, offset, 1),
-                );
+                self.report(launch, cx, &part, RacePair::new(sides, Clash::CopyInFlight, offset));
             }
         }
         if is_copy {

@@ -5,46 +5,21 @@ use std::sync::{Mutex, MutexGuard, OnceLock};
 use gpusan_core::memory::MemoryKind;
 
 use super::conflict;
-use super::history::{AccessRecord, Accessor, Collision, History};
-use super::order::OrderView;
-use super::singles::Singles;
+use super::history::History;
 use crate::address::{Pointee, Tag};
 use crate::launch::grid::Grid;
 use crate::lock;
 use crate::memory::objects::MemoryObject;
-use crate::memory::runs::{LINE, LaneRun};
+use crate::memory::runs::LINE;
 
 /// Each page has a lock, and exists only once it is touched.
 const PAGE: u64 = 32 * LINE;
 const PAGES_PER_TABLE: u64 = 512;
 
-/// A byte's accesses are in `singles` until a second thread touches it, and then in `history`.
-pub struct HistoryPage {
-    history: History,
-    singles: Singles,
-}
+type PageTable = Box<[OnceLock<Box<Mutex<History>>>]>;
 
-impl HistoryPage {
-    /// Adds a run that lies within one line, and the accesses that it races with to `conflicts`.
-    #[inline(always)]
-    pub fn visit(
-        &mut self,
-        by: Accessor,
-        run: LaneRun,
-        view: &OrderView,
-        conflicts: &mut Vec<Collision>,
-    ) {
-        let (line, new) =
-            ((run.offset % PAGE / LINE) as usize, AccessRecord::new(by, view.now, run));
-        let Self { history, singles } = self;
-        if history.holds_any(line, new.bytes) || !singles.try_keep(line, by, view.now, run) {
-            singles.give_up(line, new.bytes, |record| history.insert(line, record));
-            history.visit(line, new, view, conflicts);
-        }
-    }
-}
-
-type PageTable = Box<[OnceLock<Box<Mutex<HistoryPage>>>]>;
+/// The page that a warp has locked last, with its number. Its next lanes are likely to need it too.
+pub type HeldPage<'a> = Option<(u64, MutexGuard<'a, History>)>;
 
 pub struct GlobalHistory {
     tables: Box<[OnceLock<PageTable>]>,
@@ -66,16 +41,27 @@ impl GlobalHistory {
         Self { tables: empty(size.div_ceil(PAGE * PAGES_PER_TABLE)), skew, size, orders_finely }
     }
 
-    /// The page that holds an offset.
+    /// The page that holds an offset, and the offset's line in it.
     #[inline(always)]
-    pub fn page(&self, offset: u64) -> MutexGuard<'_, HistoryPage> {
+    pub fn line<'a, 'h>(
+        &'a self,
+        offset: u64,
+        held: &'h mut HeldPage<'a>,
+    ) -> (&'h mut History, usize) {
         let number = offset / PAGE;
+        // A worker that held two pages could wait for one that does the same.
+        held.take_if(|(own, _)| *own != number);
+        let (_, page) = held.get_or_insert_with(|| (number, self.page(number)));
+        (page, (offset % PAGE / LINE) as usize)
+    }
+
+    #[inline(always)]
+    fn page(&self, number: u64) -> MutexGuard<'_, History> {
         let table = self.tables[(number / PAGES_PER_TABLE) as usize]
             .get_or_init(|| empty(self.size.div_ceil(PAGE).min(PAGES_PER_TABLE)));
         lock(table[(number % PAGES_PER_TABLE) as usize].get_or_init(|| {
             let lines = self.size.min(PAGE).div_ceil(LINE) as usize;
-            let history = History::new(lines, self.orders_finely);
-            Box::new(Mutex::new(HistoryPage { history, singles: Singles::default() }))
+            Box::new(Mutex::new(History::new(lines, self.orders_finely)))
         }))
     }
 }

@@ -19,7 +19,8 @@
 //! What it can miss:
 //! - A race that this run's lock order hides. Seeds vary that order.
 //! - In kernels that order threads by fences, named barriers or partial warps: a race with only
-//!   some of more than [`history::EXACT_RECORDS`] unordered accesses that one line makes to one byte.
+//!   some of more than 128 unordered accesses that one line makes to one byte.
+//! - Further pairs of sites, where one access races with more than 32 others.
 //!
 //! Each shortcut drops only accesses that cannot race, or that another stands for. An allocation has no
 //! history if no two of the kernel's instructions could conflict in it ([`global`]). A shared variable
@@ -34,18 +35,19 @@ mod order;
 mod report;
 mod shared;
 mod signals;
-mod singles;
 
 use std::collections::{HashMap, HashSet};
 use std::num::NonZeroU16;
 use std::sync::{Arc, Mutex};
 
+use gpusan_core::fault::AccessMode;
 use gpusan_ptx::ir::FunctionId;
 
 use self::copies::AsyncCopies;
 use self::global::{GlobalHistories, GlobalHistory};
-use self::history::{Accessor, Collision};
+use self::history::{AccessRecord, Accessor, Collision};
 use self::order::{BlockOrder, GridOrder};
+use self::report::Racers;
 use self::shared::SharedHistory;
 use self::signals::{BlockSignals, GridSignals};
 use super::{CheckContext, KernelCheck, SyncEvent};
@@ -54,7 +56,7 @@ use crate::launch::paths::ProgramPoint;
 use crate::memory::access::{AccessBacking, AccessPurpose, ObjectAccess};
 use crate::memory::runs::{LINE, LaneRun, LaneRuns};
 use crate::program::{AccessClass, Atomic, Scope, Strength, Update};
-use crate::registers::{LaneMask, lanes_in};
+use crate::registers::{LaneMask, first_lane, lanes_in};
 use crate::{lock, mbarrier};
 
 /// Whether two unordered accesses to one byte are a race.
@@ -75,6 +77,7 @@ struct LaunchRaces {
     order: GridOrder,
     signals: GridSignals,
     histories: GlobalHistories,
+    racers: Mutex<Racers>,
     /// The faults that have poisoned threads. A record holds an index here, to stay small.
     causes: Mutex<Vec<ProgramPoint>>,
     /// For each function that has raced, its loads that decide who comes to a barrier.
@@ -237,57 +240,95 @@ impl BlockRaces {
             return false;
         }
 
-        let by = launch.accessor(cx, part);
-        let skew = if let Recorder::Global(history) = recorder { history.skew } else { 0 };
-        let runs = match part.purpose {
-            AccessPurpose::Atomic(_) => LaneRuns::singly(part.offsets, part.lanes, access.size),
-            _ => part.runs(),
-        };
-        for run in runs {
-            for piece in (LaneRun { offset: run.offset + skew, ..run }).lines() {
-                let view = self.order.view(cx.warp);
-                let page = match recorder {
-                    Recorder::Global(history) => {
-                        let mut page = history.page(piece.offset);
-                        page.visit(by, piece, &view, &mut self.conflicts);
-                        Some(page)
-                    }
-                    Recorder::Shared => {
-                        self.shared.visit(by, piece, &view, &mut self.conflicts);
-                        None
-                    }
-                    Recorder::Nobody => None,
-                };
-                let run = LaneRun { offset: piece.offset - skew, ..piece };
-                let lanes_collide = !run.is_spread
-                    && !run.lanes.is_power_of_two()
-                    && conflict(by.class, by.class, true)
-                    && !matches!(recorder, Recorder::Nobody);
-                if lanes_collide || !self.conflicts.is_empty() {
-                    self.report_run(launch, cx, *part, run, piece.offset % LINE, lanes_collide);
-                }
-                let parity = if signals { mbarrier_parity(cx, part, run) } else { None };
-                let has_written = write(cx, run);
-                drop(page);
-                if signals {
-                    self.signal(launch, cx, *part, run, has_written, parity);
-                }
-            }
-        }
+        self.check_runs(launch, cx, (part, part.runs()), recorder, signals, &mut write);
         true
     }
 
-    /// What a strong access does to the order: a read acquires, and a write releases. `parity` is what
-    /// [`mbarrier_parity`] gave before the access.
+    /// `signals` says that the access may change the order.
+    #[inline(never)]
+    fn check_runs(
+        &mut self,
+        launch: &LaunchRaces,
+        cx: &mut CheckContext,
+        (part, runs): (&ObjectAccess, LaneRuns),
+        recorder: Recorder,
+        signals: bool,
+        write: &mut dyn FnMut(&mut CheckContext, LaneRun) -> bool,
+    ) {
+        let (by, mut page) = (launch.accessor(cx, part), None);
+        let skew = if let Recorder::Global(history) = recorder { history.skew } else { 0 };
+        let may_collide =
+            conflict(by.class, by.class, true) && !matches!(recorder, Recorder::Nobody);
+        let is_atomic = matches!(part.purpose, AccessPurpose::Atomic(_));
+        for whole in runs {
+            for piece in (LaneRun { offset: whole.offset + skew, ..whole }).lines() {
+                let view = self.order.view(cx.warp);
+                match recorder {
+                    Recorder::Global(history) => {
+                        let record = AccessRecord::of_piece(by, view.now, piece, whole);
+                        let (page, line) = history.line(piece.offset, &mut page);
+                        page.visit(line, record, &view, &mut self.conflicts);
+                    }
+                    Recorder::Shared => self.shared.visit(by, piece, &view, &mut self.conflicts),
+                    Recorder::Nobody => {}
+                }
+                let run = LaneRun { offset: piece.offset - skew, ..piece };
+                let lanes_collide = may_collide && !run.is_spread && !run.lanes.is_power_of_two();
+                if lanes_collide || !self.conflicts.is_empty() {
+                    self.report_run(launch, cx, *part, run, piece.offset % LINE, lanes_collide);
+                }
+                if is_atomic {
+                    self.update(launch, cx, part, run.lanes, signals, write);
+                    continue;
+                }
+                let written = if write(cx, run) { run.lanes } else { 0 };
+                if signals {
+                    self.signal(launch, cx, part, run.lanes, written);
+                }
+            }
+        }
+    }
+
+    /// Carries out the atomics of one run, lane by lane.
+    #[inline(always)]
+    fn update(
+        &mut self,
+        launch: &LaunchRaces,
+        cx: &mut CheckContext,
+        part: &ObjectAccess,
+        lanes: LaneMask,
+        signals: bool,
+        write: &mut dyn FnMut(&mut CheckContext, LaneRun) -> bool,
+    ) {
+        let (mut written, mut arrived) = (0, 0);
+        for lane in lanes_in(lanes) {
+            let run = LaneRun::single(lane, part.offsets[lane], part.access.size);
+            let parity = if signals { mbarrier_parity(cx, part, run) } else { None };
+            written |= u32::from(write(cx, run)) << lane;
+            if parity.is_some() {
+                arrived |= run.lanes;
+                let (ends_phase, rest) =
+                    (mbarrier_parity(cx, part, run) != parity, lanes & !written);
+                if ends_phase || rest == 0 || part.offsets[first_lane(rest)] != run.offset {
+                    let (lanes, address) = (std::mem::take(&mut arrived), part.address(lane));
+                    self.order.arrive_at_mbarrier(cx.warp, lanes, address, part.access, ends_phase);
+                }
+            }
+        }
+        if signals {
+            self.signal(launch, cx, part, lanes, written);
+        }
+    }
+
+    /// What the strong accesses of one run do to the order: a read acquires, and a write releases.
     #[inline(never)]
     fn signal(
         &mut self,
         launch: &LaunchRaces,
         cx: &CheckContext,
-        part: ObjectAccess,
-        run: LaneRun,
-        has_written: bool,
-        parity: Option<u8>,
+        part: &ObjectAccess,
+        mut rest: LaneMask,
+        written: LaneMask,
     ) {
         let (warp, access, traits) = (cx.warp, part.access, cx.grid.program.traits);
         // Each block has its own shared memory, at the same addresses.
@@ -295,36 +336,48 @@ impl BlockRaces {
         let is_for_device = is_global && access.class.strength != Strength::Scoped(Scope::Block);
         let grid = is_for_device.then_some(&launch.order);
         let grid_signals = is_global.then_some(&launch.signals);
-        for lane in lanes_in(run.lanes) {
-            let address = part.address(lane);
-            if parity.is_some() {
-                let ends_phase = mbarrier_parity(cx, &part, run) != parity;
-                self.order.arrive_at_mbarrier(warp, lane, address, access, ends_phase);
-            } else if traits.orders_finely {
-                if access.observes && !access.is_ignored {
-                    self.order.acquire(warp, lane, address, grid);
+        let orders = traits.orders_finely && !is_arrival(part);
+        let acquires = orders && access.observes && !access.is_ignored;
+        let releasing = if orders { written & self.order.releasing_lanes(warp, access) } else { 0 };
+        let is_one_by_one = acquires || access.releases || access.class.mode == AccessMode::Write;
+        let is_one_address = part.offsets[first_lane(rest)] == part.offsets[rest.ilog2() as usize];
+        let has_bare_signals = traits.has_bare_signals();
+        let deeds = (has_bare_signals && written != 0).then(|| self.order.deeds_of(warp));
+        while rest != 0 {
+            let address = part.address(first_lane(rest));
+            let together = if is_one_address { rest } else { 1 << first_lane(rest) };
+            rest &= !together;
+            let mut waiting = together;
+            while waiting != 0 {
+                // Up to the next lane that releases, all find the same there.
+                let next = waiting & releasing;
+                let lanes = waiting & if is_one_by_one { next ^ next.wrapping_sub(1) } else { !0 };
+                waiting &= !lanes;
+                if acquires {
+                    self.order.acquire(warp, lanes, address, grid);
                 }
-                if has_written {
-                    self.order.release(warp, lane, address, grid, access);
+                if next != 0 {
+                    self.order.release(warp, lanes & next, address, grid, access);
                 }
             }
-            if traits.has_bare_signals() {
-                if access.observes && access.class.strength != Strength::Volatile {
-                    self.signals.receive(warp, address, grid_signals);
-                }
-                if has_written {
-                    self.signals.send(warp, address, &self.order.deeds_of(warp), grid_signals);
-                }
+            if has_bare_signals && access.observes && access.class.strength != Strength::Volatile {
+                self.signals.receive(warp, address, grid_signals);
+            }
+            if let Some(deeds) = deeds.as_ref().filter(|_| together & written != 0) {
+                self.signals.send(warp, address, deeds, grid_signals);
             }
         }
     }
 }
 
+#[inline(always)]
+fn is_arrival(part: &ObjectAccess) -> bool {
+    matches!(part.purpose, AccessPurpose::Atomic(Atomic { update: Update::Arrive { .. }, .. }))
+        && matches!(part.backing, AccessBacking::Shared { .. })
+}
+
 /// The parity of the present phase, if the access is an arrival at an `mbarrier`.
 #[inline(always)]
 fn mbarrier_parity(cx: &CheckContext, part: &ObjectAccess, run: LaneRun) -> Option<u8> {
-    let arrives =
-        matches!(part.purpose, AccessPurpose::Atomic(Atomic { update: Update::Arrive { .. }, .. }));
-    (arrives && matches!(part.backing, AccessBacking::Shared { .. }))
-        .then(|| mbarrier::parity(cx.scratch.shared, run.offset))
+    is_arrival(part).then(|| mbarrier::parity(cx.scratch.shared, run.offset))
 }

@@ -4,16 +4,18 @@
 //! `__syncthreads` raises the block's *floor* to the present time: all that the block did before that
 //! time is ordered before all that it does next. A full `__syncwarp` raises the warp's floor likewise.
 //! Anything finer goes through a [`VectorClock`] for each thread, which most kernels never need.
+//! Lanes that have synchronised alike share theirs.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 use std::sync::Mutex;
 
 use gpusan_core::fault::AccessMode;
+use rustc_hash::FxHashMap;
 
-use super::clock::VectorClock;
+use super::clock::{Joiner, VectorClock};
 use crate::lock;
 use crate::program::{LoweredAccess, Scope};
-use crate::registers::{ALL_LANES, LaneMask, Lanes, lanes_in};
+use crate::registers::{ALL_LANES, LaneMask, Lanes, WARP, first_lane, lanes_in, lanes_where};
 
 /// When and by which warp an access was made.
 #[derive(Clone, Copy)]
@@ -25,25 +27,29 @@ pub struct Epoch {
 
 impl Epoch {
     fn block_key(self) -> u64 {
-        u64::from(self.block) << 11 | 0x7ff
+        u64::from(self.block) << 7 | 0x40
     }
 
     fn warp_key(self) -> u64 {
-        u64::from(self.block) << 11 | 0x400 | u64::from(self.warp)
-    }
-
-    fn thread_key(self, lane: usize) -> u64 {
-        u64::from(self.block) << 11 | u64::from(self.warp) << 5 | lane as u64
+        u64::from(self.block) << 7 | u64::from(self.warp)
     }
 
     /// A thread's asynchronous copies run beside it, so they have a clock of their own.
-    pub fn copies_key(self, lane: usize) -> u64 {
-        self.thread_key(lane) | 1 << 63
+    fn copies_key(self) -> u64 {
+        self.warp_key() | 0x20
+    }
+
+    /// The warp's lanes whose accesses of this time a clock holds.
+    fn lanes_in(self, known: &VectorClock) -> LaneMask {
+        match known.lanes_past(self.block_key(), self.clock) {
+            0 => known.lanes_past(self.warp_key(), self.clock),
+            all => all,
+        }
     }
 
     /// Whether a clock holds all that the warp did at this time.
     pub fn is_in(self, known: &VectorClock) -> bool {
-        self.clock < known.get(self.block_key()) || self.clock < known.get(self.warp_key())
+        self.lanes_in(known) == ALL_LANES
     }
 }
 
@@ -63,25 +69,46 @@ impl Horizon {
         self.fenced_for_device.join(&other.fenced_for_device);
     }
 
-    /// Lanes that have synchronised mostly share one horizon, which is then joined only once.
-    fn join_lanes(&mut self, own: &Lanes<Horizon>, lanes: LaneMask) {
-        let mut last = &Horizon::default();
-        for lane in lanes_in(lanes).map(|lane| &own[lane]) {
-            let pairs = [
-                (&mut self.known, &lane.known, &last.known),
-                (&mut self.fenced_for_block, &lane.fenced_for_block, &last.fenced_for_block),
-                (&mut self.fenced_for_device, &lane.fenced_for_device, &last.fenced_for_device),
-            ];
-            for (all, its, _) in pairs.into_iter().filter(|(_, its, last)| !its.is_same(last)) {
-                all.join(its);
-            }
-            last = lane;
+    /// Joins the horizons of some of a warp's lanes.
+    fn join_lanes(&mut self, warp: &WarpOrder, key: u64, lanes: LaneMask) {
+        for peers in warp.among(lanes) {
+            self.known.join(&peers.horizon.known);
+            let [for_block, for_device] = peers.fenced(key, lanes);
+            self.fenced_for_block.join(&for_block);
+            self.fenced_for_device.join(&for_device);
         }
     }
 }
 
+/// Lanes of one warp that have the same horizon, but for their own accesses.
+#[derive(Clone, Default)]
+struct Peers {
+    lanes: LaneMask,
+    horizon: Horizon,
+    /// When they last fenced, for the block and for the device. Each releases what it did until then.
+    fenced_at: [u32; 2],
+}
+
+impl Peers {
+    /// What some of them release, to the block and to the device. `key` is their warp's.
+    fn fenced(&self, key: u64, lanes: LaneMask) -> [VectorClock; 2] {
+        let Horizon { fenced_for_block, fenced_for_device, .. } = &self.horizon;
+        let with_own = |past: &VectorClock, time| {
+            let mut past = past.clone();
+            past.raise(key, self.lanes & lanes, time);
+            past
+        };
+        let [block_time, device_time] = self.fenced_at;
+        let for_block = with_own(fenced_for_block, block_time);
+        if block_time == device_time && fenced_for_block.is_same(fenced_for_device) {
+            return [for_block.clone(), for_block];
+        }
+        [for_block, with_own(fenced_for_device, device_time)]
+    }
+}
+
 /// What has been released through each address.
-pub type Released = HashMap<u64, VectorClock>;
+pub type Released = FxHashMap<u64, VectorClock>;
 
 #[derive(Default)]
 pub struct GridOrder(Mutex<Released>);
@@ -95,8 +122,8 @@ pub struct BlockOrder {
     released: Released,
     /// What each thread's last releasing write to an address released, to its block and to the device.
     /// Its later strong writes there release the same.
-    release_heads: HashMap<(u64, usize, usize), [VectorClock; 2]>,
-    mbarriers: HashMap<u64, Phases>,
+    release_heads: FxHashMap<(u64, usize, usize), [VectorClock; 2]>,
+    mbarriers: FxHashMap<u64, Phases>,
     warps: Vec<WarpOrder>,
     /// What the threads that have arrived at each barrier with a thread count know.
     arrived: BTreeMap<usize, Horizon>,
@@ -113,13 +140,47 @@ struct Phases {
 #[derive(Default)]
 pub struct WarpOrder {
     floor: u32,
-    lanes: Option<Box<Lanes<Horizon>>>,
+    /// A lane that is in none of these knows nothing more than its block does.
+    peers: Vec<Peers>,
 }
 
 impl WarpOrder {
-    fn lane(&mut self, lane: usize) -> &mut Horizon {
-        &mut self.lanes.get_or_insert_default()[lane]
+    fn among(&self, lanes: LaneMask) -> impl Iterator<Item = &Peers> {
+        self.peers.iter().filter(move |peers| peers.lanes & lanes != 0)
     }
+
+    /// Parts `lanes` from their peers, and changes them.
+    fn change(&mut self, lanes: LaneMask, change: impl FnMut(&mut Peers)) {
+        let mut rest = lanes;
+        for index in 0..self.peers.len() {
+            let peers = &mut self.peers[index];
+            rest &= !peers.lanes;
+            if peers.lanes & lanes != 0 && peers.lanes & !lanes != 0 {
+                let others = Peers { lanes: peers.lanes & !lanes, ..peers.clone() };
+                peers.lanes &= lanes;
+                self.peers.push(others);
+            }
+        }
+        self.peers.extend((rest != 0).then(|| Peers { lanes: rest, ..Peers::default() }));
+        self.peers.iter_mut().filter(|peers| peers.lanes & lanes != 0).for_each(change);
+    }
+
+    fn learn(&mut self, lanes: LaneMask, past: VectorClock) {
+        if !past.is_empty() {
+            let mut past = Joiner::new(past);
+            self.change(lanes, |peers| past.join_into(&mut peers.horizon.known));
+        }
+    }
+}
+
+/// The addresses that some lanes name, each with its lanes.
+fn by_address(addresses: &Lanes<u64>, mut rest: LaneMask) -> impl Iterator<Item = (u64, LaneMask)> {
+    std::iter::from_fn(move || {
+        let address = addresses[first_lane(rest)];
+        let lanes = rest & lanes_where(|lane| addresses[lane] == address);
+        rest &= !lanes;
+        (lanes != 0).then_some((address, lanes))
+    })
 }
 
 /// The order as one warp sees it.
@@ -149,36 +210,36 @@ impl OrderView<'_> {
             || (self.is_same_warp(earlier) && earlier.clock < self.warp.floor)
     }
 
-    #[inline(always)]
-    pub fn knows_more_than_floors(&self) -> bool {
-        self.warp.lanes.is_some() || !self.block.common.known.is_empty()
-    }
-
     /// Whether `lane` is ordered after the end of a copy that another lane started at that time.
     pub fn follows_copy(&self, started: Epoch, copier: usize, lane: usize) -> bool {
-        let own = self.warp.lanes.as_ref().map(|lanes| &lanes[lane].known);
-        let mut all = own.into_iter().chain([&self.block.common.known]);
-        all.any(|known| started.clock < known.get(started.copies_key(copier)))
+        let own = self.warp.among(1 << lane).map(|peers| &peers.horizon.known);
+        let mut all = own.chain([&self.block.common.known]);
+        all.any(|known| known.lanes_past(started.copies_key(), started.clock) >> copier & 1 != 0)
     }
 
-    /// The lanes among `earlier_lanes`, above the floors, that are not ordered before `lane`.
-    pub fn unordered(&self, earlier: Epoch, mut earlier_lanes: LaneMask, lane: usize) -> LaneMask {
+    /// For each of `lanes`, those of `earlier_lanes`, above the floors, that are not ordered before it.
+    /// `None` says that all are.
+    pub fn unordered(
+        &self,
+        earlier: Epoch,
+        earlier_lanes: LaneMask,
+        lanes: LaneMask,
+    ) -> Option<Lanes<LaneMask>> {
+        let unknown = earlier_lanes & !earlier.lanes_in(&self.block.common.known);
+        let (mut each, mut unordered) = ([unknown; WARP], if unknown == 0 { 0 } else { lanes });
+        for peers in self.warp.among(unordered) {
+            match unknown & !earlier.lanes_in(&peers.horizon.known) {
+                0 if unordered & !peers.lanes == 0 => return None,
+                own => {
+                    unordered &= if own == 0 { !peers.lanes } else { ALL_LANES };
+                    lanes_in(peers.lanes & lanes).for_each(|lane| each[lane] = own);
+                }
+            }
+        }
         if self.is_same_warp(earlier) {
-            earlier_lanes &= !(1 << lane);
+            lanes_in(unordered).for_each(|lane| each[lane] &= !(1 << lane));
         }
-        let own = self.warp.lanes.as_ref().map(|lanes| &lanes[lane].known);
-        for known in
-            own.into_iter().chain([&self.block.common.known]).filter(|known| !known.is_empty())
-        {
-            if earlier.is_in(known) {
-                return 0;
-            }
-            for other in lanes_in(earlier_lanes) {
-                earlier_lanes &=
-                    !(u32::from(earlier.clock < known.get(earlier.thread_key(other))) << other);
-            }
-        }
-        earlier_lanes
+        (unordered != 0).then_some(each)
     }
 }
 
@@ -208,8 +269,8 @@ impl BlockOrder {
     fn common_past(&mut self, warp: usize) -> (Epoch, VectorClock) {
         self.clock += 1;
         let (now, mut known) = (self.now(warp), self.common.known.clone());
-        known.raise(now.block_key(), self.floor);
-        known.raise(now.warp_key(), self.warps[warp].floor);
+        known.raise(now.block_key(), ALL_LANES, self.floor);
+        known.raise(now.warp_key(), ALL_LANES, self.warps[warp].floor);
         (now, known)
     }
 
@@ -217,14 +278,8 @@ impl BlockOrder {
     fn past_of(&mut self, warp: usize, lanes: LaneMask) -> Horizon {
         let (now, known) = self.common_past(warp);
         let mut past = Horizon { known, ..Horizon::default() };
-        if lanes == ALL_LANES {
-            past.known.raise(now.warp_key(), now.clock);
-        } else {
-            lanes_in(lanes).for_each(|lane| past.known.raise(now.thread_key(lane), now.clock));
-        }
-        if let Some(own) = &self.warps[warp].lanes {
-            past.join_lanes(own, lanes);
-        }
+        past.join_lanes(&self.warps[warp], now.warp_key(), lanes);
+        past.known.raise(now.warp_key(), lanes, now.clock);
         past
     }
 
@@ -232,8 +287,8 @@ impl BlockOrder {
     pub fn deeds_of(&mut self, warp: usize) -> VectorClock {
         self.clock += 1;
         let (now, mut deeds) = (self.now(warp), VectorClock::default());
-        deeds.raise(now.block_key(), self.floor);
-        deeds.raise(now.warp_key(), now.clock);
+        deeds.raise(now.block_key(), ALL_LANES, self.floor);
+        deeds.raise(now.warp_key(), ALL_LANES, now.clock);
         deeds
     }
 
@@ -244,7 +299,7 @@ impl BlockOrder {
 
     pub fn pass_partial(&mut self, warp: usize, lanes: LaneMask, barrier: usize) {
         if let Some(past) = self.arrived.get(&barrier) {
-            lanes_in(lanes).for_each(|lane| self.warps[warp].lane(lane).join(past));
+            self.warps[warp].change(lanes, |peers| peers.horizon.join(past));
         }
     }
 
@@ -254,8 +309,10 @@ impl BlockOrder {
         if is_whole {
             self.clock += 1;
             self.floor = self.clock;
-            for lanes in self.warps.iter_mut().filter_map(|warp| warp.lanes.take()) {
-                self.common.join_lanes(&lanes, ALL_LANES);
+            for warp in 0..self.warps.len() {
+                let key = self.now(warp).warp_key();
+                self.common.join_lanes(&self.warps[warp], key, ALL_LANES);
+                self.warps[warp].peers.clear();
             }
             // The floor now covers all that was released within the block.
             self.common.fenced_for_block = VectorClock::default();
@@ -268,56 +325,85 @@ impl BlockOrder {
             self.clock += 1;
             self.warps[warp].floor = self.clock;
         }
-        if !is_whole || self.warps[warp].lanes.is_some() {
-            let past = self.past_of(warp, lanes);
+        if !is_whole || !self.warps[warp].peers.is_empty() {
             // It holds all that each of them knew.
-            lanes_in(lanes).for_each(|lane| self.warps[warp].lane(lane).clone_from(&past));
+            let horizon = self.past_of(warp, lanes);
+            let all = &mut self.warps[warp].peers;
+            all.retain_mut(|peers| {
+                peers.lanes &= !lanes;
+                peers.lanes != 0
+            });
+            all.push(Peers { lanes, horizon, fenced_at: [0; 2] });
         }
     }
 
     pub fn fence(&mut self, warp: usize, lanes: LaneMask, scope: Scope) {
         let (now, common) = self.common_past(warp);
-        for lane in lanes_in(lanes) {
-            let own = self.warps[warp].lane(lane);
-            let mut past = common.clone();
-            past.join(&own.known);
-            past.raise(now.thread_key(lane), now.clock);
+        let mut common = Joiner::new(common);
+        self.warps[warp].change(lanes, |Peers { horizon, fenced_at, .. }| {
+            // What they know takes it in, so that the next fence finds it there.
+            common.join_into(&mut horizon.known);
+            (horizon.fenced_for_block, fenced_at[0]) = (horizon.known.clone(), now.clock);
             if scope == Scope::Device {
-                own.fenced_for_device = past.clone();
+                (horizon.fenced_for_device, fenced_at[1]) = (horizon.known.clone(), now.clock);
             }
-            own.fenced_for_block = past;
-        }
+        });
     }
 
     /// A strong read. `grid` is given if its scope is the device.
-    pub fn acquire(&mut self, warp: usize, lane: usize, address: u64, grid: Option<&GridOrder>) {
-        let from_grid = grid.map(|grid| lock(&grid.0));
-        for released in [&self.released].into_iter().chain(from_grid.as_deref()) {
-            if let Some(past) = released.get(&address) {
-                self.warps[warp].lane(lane).known.join(past);
-            }
+    pub fn acquire(
+        &mut self,
+        warp: usize,
+        lanes: LaneMask,
+        address: u64,
+        grid: Option<&GridOrder>,
+    ) {
+        let mut past = self.released.get(&address).cloned().unwrap_or_default();
+        if let Some(grid) = grid {
+            lock(&grid.0).get(&address).inspect(|released| past.join(released));
         }
+        self.warps[warp].learn(lanes, past);
     }
 
-    /// A strong write. A store ends what earlier writes released there; an atomic carries it on.
+    /// The lanes whose strong write may change what has been released.
+    pub fn releasing_lanes(&self, warp: usize, access: &LoweredAccess) -> LaneMask {
+        if access.releases
+            || access.class.mode == AccessMode::Write
+            || !self.common.fenced_for_device.is_empty()
+            || !self.release_heads.is_empty()
+        {
+            return ALL_LANES;
+        }
+        let has_fenced = |peers: &&Peers| {
+            let Horizon { fenced_for_block, fenced_for_device, .. } = &peers.horizon;
+            peers.fenced_at != [0; 2]
+                || !fenced_for_block.is_empty()
+                || !fenced_for_device.is_empty()
+        };
+        self.warps[warp].peers.iter().filter(has_fenced).fold(0, |all, peers| all | peers.lanes)
+    }
+
+    /// Strong writes to one address. A store ends what earlier writes released there; an atomic
+    /// carries it on. Only atomics with no release of their own may come several lanes at a time.
     pub fn release(
         &mut self,
         warp: usize,
-        lane: usize,
+        lanes: LaneMask,
         address: u64,
         grid: Option<&GridOrder>,
         access: &LoweredAccess,
     ) {
-        let [mut fenced_for_block, mut fenced_for_device] = self.fenced(warp, lane, access);
-        if access.releases {
-            let for_device = grid.map(|_| fenced_for_device.clone()).unwrap_or_default();
-            let head = self.release_heads.entry((address, warp, lane)).or_default();
-            head[0] = fenced_for_block.clone();
-            head[1].join(&for_device);
-        } else if let Some([for_block, for_device]) = self.release_heads.get(&(address, warp, lane))
-        {
-            fenced_for_block.join(for_block);
-            fenced_for_device.join(for_device);
+        let [mut fenced_for_block, mut fenced_for_device] = self.fenced(warp, lanes, access);
+        for lane in lanes_in(lanes) {
+            if access.releases {
+                let for_device = grid.map(|_| fenced_for_device.clone()).unwrap_or_default();
+                let head = self.release_heads.entry((address, warp, lane)).or_default();
+                head[0] = fenced_for_block.clone();
+                head[1].join(&for_device);
+            } else if let Some(head) = self.release_heads.get(&(address, warp, lane)) {
+                fenced_for_block.join(&head[0]);
+                fenced_for_device.join(&head[1]);
+            }
         }
         let publish = |released: &mut Released, past: VectorClock| {
             if access.class.mode == AccessMode::Write {
@@ -333,28 +419,29 @@ impl BlockOrder {
         }
     }
 
-    /// What a strong write releases to its block, and to the device.
-    fn fenced(&mut self, warp: usize, lane: usize, access: &LoweredAccess) -> [VectorClock; 2] {
-        let own = self.warps[warp].lanes.as_ref().map(|lanes| lanes[lane].clone());
-        let Horizon { mut fenced_for_block, mut fenced_for_device, .. } = own.unwrap_or_default();
+    /// What the lanes' strong writes release to their block, and to the device.
+    fn fenced(&mut self, warp: usize, lanes: LaneMask, access: &LoweredAccess) -> [VectorClock; 2] {
+        let mut own = Horizon::default();
         if access.releases {
-            fenced_for_block = self.past_of(warp, 1 << lane).known;
-            fenced_for_device = fenced_for_block.clone();
+            own.fenced_for_block = self.past_of(warp, lanes).known;
+            own.fenced_for_device = own.fenced_for_block.clone();
+        } else {
+            own.join_lanes(&self.warps[warp], self.now(warp).warp_key(), lanes);
         }
-        fenced_for_device.join(&self.common.fenced_for_device);
-        [fenced_for_block, fenced_for_device]
+        own.fenced_for_device.join(&self.common.fenced_for_device);
+        [own.fenced_for_block, own.fenced_for_device]
     }
 
-    /// An arrival at an `mbarrier`, which may be the one that `ends_phase`.
+    /// Arrivals at an `mbarrier`, of which the last may be the one that `ends_phase`.
     pub fn arrive_at_mbarrier(
         &mut self,
         warp: usize,
-        lane: usize,
+        lanes: LaneMask,
         address: u64,
         access: &LoweredAccess,
         ends_phase: bool,
     ) {
-        let [past, _] = self.fenced(warp, lane, access);
+        let [past, _] = self.fenced(warp, lanes, access);
         let phases = self.mbarriers.entry(address).or_default();
         phases.arrived.join(&past);
         if ends_phase {
@@ -363,9 +450,9 @@ impl BlockOrder {
     }
 
     pub fn pass_mbarrier(&mut self, warp: usize, lanes: LaneMask, addresses: &Lanes<u64>) {
-        for lane in lanes_in(lanes) {
-            if let Some(phases) = self.mbarriers.get(&addresses[lane]) {
-                self.warps[warp].lane(lane).known.join(&phases.completed);
+        for (address, lanes) in by_address(addresses, lanes) {
+            if let Some(phases) = self.mbarriers.get(&address) {
+                self.warps[warp].learn(lanes, phases.completed.clone());
             }
         }
     }
@@ -374,16 +461,20 @@ impl BlockOrder {
     pub fn tie_copies(&mut self, warp: usize, lanes: LaneMask, addresses: &Lanes<u64>) -> u32 {
         self.clock += 1;
         let now = self.now(warp);
-        for lane in lanes_in(lanes) {
-            let phases = self.mbarriers.entry(addresses[lane]).or_default();
-            phases.arrived.raise(now.copies_key(lane), now.clock);
+        for (address, lanes) in by_address(addresses, lanes) {
+            let phases = self.mbarriers.entry(address).or_default();
+            phases.arrived.raise(now.copies_key(), lanes, now.clock);
         }
         now.clock
     }
 
     /// The lane has itself waited for the copies that it started before `time`.
     pub fn await_copies(&mut self, warp: usize, lane: usize, time: u32) {
-        let key = self.now(warp).copies_key(lane);
-        self.warps[warp].lane(lane).known.raise(key, time);
+        let key = self.now(warp).copies_key();
+        let is_known =
+            |peers: &Peers| peers.horizon.known.lanes_past(key, time - 1) >> lane & 1 != 0;
+        if !self.warps[warp].among(1 << lane).any(is_known) {
+            self.warps[warp].change(1 << lane, |it| it.horizon.known.raise(key, 1 << lane, time));
+        }
     }
 }

@@ -1,21 +1,26 @@
 //! Turns what the histories find into faults.
 
+use std::cmp::Reverse;
+
 use gpusan_core::Kind;
-use gpusan_core::fault::{self, AccessMode, Fault};
+use gpusan_core::fault::{self, AccessMode, Fault, Leeway};
 use gpusan_core::policy::race::{self, Circumstances, Clash, Reach};
 use gpusan_ptx::analysis::steering::barrier_steering_loads;
+use rustc_hash::FxHashMap;
 
 use super::history::{Accessor, Collision};
 use super::{BlockRaces, LaunchRaces};
+use crate::address::Tag;
 use crate::checks::CheckContext;
 use crate::launch::faults::{FaultyThreads, RaceKey};
 use crate::launch::grid::Thread;
+use crate::launch::paths::ProgramPoint;
 use crate::lock;
 use crate::memory::access::{AccessBacking, ObjectAccess};
 use crate::memory::runs::LaneRun;
 use crate::memory::staging::lane_bytes;
 use crate::program::Program;
-use crate::registers::{WARP, first_lane, lanes_in};
+use crate::registers::{LaneMask, WARP, first_lane, lanes_in};
 
 /// One of a race's two accesses.
 #[derive(Clone, Copy)]
@@ -29,15 +34,54 @@ pub struct RacePair {
     sides: [RacingAccess; 2],
     clash: Clash,
     offset: i64,
-    /// How many of the running warp's threads it stands for.
-    threads: u32,
+    /// The lanes of each side's warp that it stands for.
+    lanes: [LaneMask; 2],
     is_same_value: bool,
     is_signalled: bool,
 }
 
 impl RacePair {
-    pub fn new(sides: [RacingAccess; 2], clash: Clash, offset: i64, threads: u32) -> Self {
-        Self { sides, clash, offset, threads, is_same_value: false, is_signalled: false }
+    pub fn new(sides: [RacingAccess; 2], clash: Clash, offset: i64) -> Self {
+        let lanes = sides.map(|side| 1 << (side.thread.index as usize % WARP));
+        Self { sides, clash, offset, lanes, is_same_value: false, is_signalled: false }
+    }
+}
+
+/// Races that are one fault: their sites, their object, their excuse and their cause.
+type RaceRepeats = ([ProgramPoint; 2], Tag, Option<Leeway>, Option<ProgramPoint>);
+
+/// The threads of each race. Each counts once, whether it came before or after the other side, so that
+/// the count does not depend on the order in which blocks ran.
+#[derive(Default)]
+pub struct Racers {
+    /// A number for each race, and the best of its repeats to show.
+    races: FxHashMap<RaceRepeats, (usize, (Reverse<Reach>, [Thread; 2]))>,
+    /// By a race's number, a block and a warp.
+    lanes: FxHashMap<(usize, u64, u32), LaneMask>,
+}
+
+impl Racers {
+    /// How many threads a repeat adds, or `None` if it tells nothing new. The threads of as many sides
+    /// are counted as `lanes` has masks for; with none, the race counts as one thread's.
+    fn add(
+        &mut self,
+        repeats: RaceRepeats,
+        reach: Reach,
+        threads: [Thread; 2],
+        lanes: &[LaneMask],
+    ) -> Option<u32> {
+        let (next, rank) = (self.races.len(), (Reverse(reach), threads));
+        let (number, best) = self.races.entry(repeats).or_insert((next, rank));
+        let is_better = rank < *best;
+        *best = rank.min(*best);
+        let mut count = u32::from(lanes.is_empty() && *number == next);
+        for (thread, lanes) in threads.iter().zip(lanes) {
+            let warp = (*number, thread.block, thread.index / WARP as u32);
+            let counted = self.lanes.entry(warp).or_default();
+            count += (lanes & !*counted).count_ones();
+            *counted |= lanes;
+        }
+        (count != 0 || is_better).then_some(count)
     }
 }
 
@@ -66,16 +110,14 @@ impl BlockRaces {
     ) {
         let (by, start) =
             (launch.accessor(cx, &part), part.offset_in_object(first_lane(run.lanes)));
-        let (staged, lane_count) = (&cx.worker.staging.data, run.lanes.count_ones());
+        let staged = &cx.worker.staging.data;
         let agrees = |lane| staged[lane_bytes(lane, run.size)] == staged[run.staged()];
         let stores_one_value = by.class.mode == AccessMode::Write
             && (run.is_spread || lanes_in(run.lanes).all(agrees));
-        // Each thread counts once, however many it races with.
-        let mut uncounted = lane_count;
         if let Some(clash) = by.class.clash(by.class, true).filter(|_| lanes_collide) {
             let lowest_two = [run.lanes, run.lanes & (run.lanes - 1)];
             let sides = lowest_two.map(|lanes| RacingAccess { by, thread: cx.thread(lanes) });
-            let race = RacePair::new(sides, clash, start, std::mem::take(&mut uncounted));
+            let race = RacePair { lanes: [run.lanes; 2], ..RacePair::new(sides, clash, start) };
             self.report(launch, cx, &part, RacePair { is_same_value: stores_one_value, ..race });
         }
         while let Some(Collision { conflict, clash, is_on_flag }) = self.conflicts.pop() {
@@ -89,17 +131,14 @@ impl BlockRaces {
                 && cx.worker.staging.equals(cx.scratch.bytes(part.backing), run, bytes);
             let (block, warp) = (earlier.stamp.block.into(), earlier.stamp.warp.into());
             let sides = [
-                RacingAccess { by, thread: cx.thread(1 << conflict.lane) },
+                RacingAccess { by, thread: cx.thread(1 << conflict.lowest[0]) },
                 RacingAccess {
                     by: earlier.by,
-                    thread: Thread::new(block, warp, conflict.earlier_lane),
+                    thread: Thread::new(block, warp, conflict.lowest[1]),
                 },
             ];
-            let spread = bytes.count_ones().div_ceil(u32::from(by.size));
-            let threads = uncounted.min(if run.is_spread { spread } else { lane_count });
-            uncounted -= threads;
             let offset = start + i64::from(bytes.trailing_zeros());
-            let race = RacePair::new(sides, clash, offset, threads);
+            let race = RacePair { lanes: conflict.lanes, ..RacePair::new(sides, clash, offset) };
             self.report(launch, cx, &part, RacePair { is_same_value, is_signalled, ..race });
         }
     }
@@ -112,7 +151,12 @@ impl BlockRaces {
         mut race: RacePair,
     ) {
         let is_read_first = race.sides[1].by.class.mode == AccessMode::Read;
-        race.sides.sort_by_key(|it| race::side_order(it.by.class.mode, it.by.site, it.thread));
+        let [later, earlier] =
+            race.sides.map(|it| race::side_order(it.by.class.mode, it.by.site, it.thread));
+        if earlier < later {
+            race.sides.reverse();
+            race.lanes.reverse();
+        }
         let (grid, [first, second]) = (cx.grid, race.sides);
         let reach = match (first.thread, second.thread) {
             (a, b) if a.block != b.block => Reach::Grid,
@@ -138,12 +182,18 @@ impl BlockRaces {
         if cx.worker.unwritten_loads.contains(&second.by.site) {
             missing = race::advice_for_early_read(missing, reach);
         }
-        let threads = FaultyThreads {
-            point: first.by.site,
-            lowest: first.thread,
-            count: u64::from(race.threads),
-            cause: first.by.cause.or(second.by.cause).map(|number| launch.cause(number)),
+        let cause = first.by.cause.or(second.by.cause).map(|number| launch.cause(number));
+        let counted = match part.backing {
+            _ if first.by.site == second.by.site => &race.lanes[..],
+            // Which of many blocks' atomics came before the other side is a matter of timing.
+            AccessBacking::Global { .. } if first.by.class.mode == AccessMode::Atomic => &[],
+            _ => &race.lanes[..1],
         };
+        let repeats = ([first.by.site, second.by.site], part.tag, leeway, cause);
+        let added =
+            lock(&launch.racers).add(repeats, reach, [first.thread, second.thread], counted);
+        let Some(count) = added.map(u64::from) else { return };
+        let threads = FaultyThreads { point: first.by.site, lowest: first.thread, count, cause };
         let key = RaceKey { other: (second.by.site, second.thread), reach, leeway };
         let [access, other_access] = (race.sides)
             .map(|side| fault::Access { mode: side.by.class.mode, bytes: side.by.size.into() });
