@@ -20,6 +20,7 @@ pub mod leaks;
 pub mod libraries;
 pub mod loans;
 pub mod order;
+mod overlaps;
 mod queries;
 pub mod races;
 pub mod reporter;
@@ -179,6 +180,7 @@ impl HostChecks {
     /// Lets go of freed memory that no unfinished operation can reach.
     pub fn retire(&mut self, oldest_unfinished: Seq) {
         self.note_progress(oldest_unfinished);
+        self.races.iter_mut().for_each(|races| races.settle(oldest_unfinished, &self.order));
         self.allocations.suballocations.retire(oldest_unfinished);
         while let Some(id) = self.allocations.retire_next(oldest_unfinished) {
             self.faults.forget(id);

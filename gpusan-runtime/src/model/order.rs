@@ -66,6 +66,7 @@ struct ContextClocks {
 pub struct Order {
     last_seq: Seq,
     issued: Clock,
+    chains: usize,
     host: Clock,
     streams: FxHashMap<StreamId, Timeline>,
     contexts: FxHashMap<ContextId, ContextClocks>,
@@ -149,9 +150,8 @@ impl Order {
     /// Places an operation after `after` and all that the host has seen.
     pub fn stamp_after(&mut self, mut after: Clock) -> Stamp {
         after.join(&self.host);
-        let followed = self.issued.chains().find(|&(chain, last)| last <= after.get(chain));
-        let chain =
-            followed.map_or_else(|| Chain(self.issued.chains().count()), |(chain, _)| chain);
+        let chain = self.issued.first_common_chain(&after).unwrap_or(Chain(self.chains));
+        self.chains = self.chains.max(chain.0 + 1);
         let seq = self.next_seq();
         self.issued.advance(chain, seq);
         Stamp { chain, seq, after }

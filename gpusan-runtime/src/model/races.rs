@@ -14,6 +14,8 @@
 //! first also races with the second. When thousands of operations each touch other bytes of one
 //! allocation, the oldest are merged under the earliest time, and a race with them can be missed.
 
+use std::ops::Range;
+
 use gpusan_core::fault::{AccessMode, BytePattern};
 use gpusan_core::launch::{Effects, Touched};
 use gpusan_core::memory::AllocationId;
@@ -22,9 +24,12 @@ use rustc_hash::FxHashMap;
 
 use super::CallOrigin;
 use super::clock::{Chain, Clock, Seq, Stamp};
+use super::order::Order;
+use super::overlaps::Overlaps;
 
 const FIRST_COMPACTION: usize = 16;
 const MOST_RECORDS: usize = 4096;
+const MODES: [AccessMode; 3] = [AccessMode::Read, AccessMode::Write, AccessMode::Atomic];
 
 /// A finished operation.
 pub struct Finished<'a> {
@@ -86,6 +91,17 @@ struct Trail {
     mode: AccessMode,
     records: Vec<Record>,
     compact_at: usize,
+    /// From the first to the last byte of the records that are not settled, if it may have any.
+    span: Option<Range<u64>>,
+}
+
+/// An allocation's trails. There may be thousands, so an operation looks only at those near its bytes.
+#[derive(Default)]
+struct Trails {
+    all: Vec<Trail>,
+    numbers: FxHashMap<(Chain, usize), usize>,
+    /// The trails' spans, by mode.
+    spans: [Overlaps; 3],
 }
 
 /// A chain's waits on memory.
@@ -96,12 +112,16 @@ struct MemoryWaits {
 
 #[derive(Default)]
 pub struct Races {
-    trails: FxHashMap<AllocationId, Vec<Trail>>,
+    trails: FxHashMap<AllocationId, Trails>,
     births: FxHashMap<AllocationId, Birth>,
     waits: FxHashMap<Chain, MemoryWaits>,
     /// Operations whose flag the host saw while they ran, each with the last one issued by then.
     flagged: FxHashMap<Seq, Seq>,
     finished: Clock,
+    /// The work that all unfinished and later operations follow, and so race with no more.
+    settled: Clock,
+    /// What the host had seen when this operation was the last, which is settled once that has finished.
+    settling: (Seq, Clock),
 }
 
 impl Races {
@@ -118,6 +138,14 @@ impl Races {
 
     pub fn has_finished(&self, stamp: &Stamp) -> bool {
         stamp.seq <= self.finished.get(stamp.chain)
+    }
+
+    /// Notes that all operations before this one have finished.
+    pub fn settle(&mut self, oldest_unfinished: Seq, order: &Order) {
+        if self.settling.0 < oldest_unfinished {
+            let next = (order.last_issued(), order.seen_by_host().clone());
+            self.settled = std::mem::replace(&mut self.settling, next).1;
+        }
     }
 
     /// The operation races with none after `last`.
@@ -154,7 +182,8 @@ impl Races {
                 early_uses.push((allocation, mode));
             }
             let trails = self.trails.entry(allocation).or_default();
-            for trail in trails.iter().filter(|trail| conflict(mode, trail.mode)) {
+            let rivals = trails.near(&bytes, |other| conflict(mode, other));
+            for trail in rivals.iter().map(|&number| &trails.all[number]) {
                 for record in trail.after(&clock).filter(|record| {
                     record.clock.get(stamp.chain) < stamp.seq && !is_flagged(record.seq, stamp.seq)
                 }) {
@@ -176,13 +205,8 @@ impl Races {
             }
             let origin = finished.origin.clone();
             let record = Record { seq: stamp.seq, clock: clock.clone(), origin, bytes };
-            match trails.iter_mut().find(|trail| (trail.chain, trail.mode) == (stamp.chain, mode)) {
-                Some(trail) => trail.push(record),
-                None => {
-                    let (chain, records) = (stamp.chain, vec![record]);
-                    trails.push(Trail { chain, mode, records, compact_at: FIRST_COMPACTION });
-                }
-            }
+            rivals.into_iter().for_each(|number| trails.forget_span_if_in(number, &self.settled));
+            trails.push(stamp.chain, mode, record, &self.settled);
         }
         // The wait that mends a race on the memory nearly always mends its early use too.
         early_uses.retain(|&(used, _)| races.iter().all(|race| race.allocation != used));
@@ -227,8 +251,9 @@ impl Races {
         let is_flag = |own: &&Touched| finished.heeds_flags() && own.mode == AccessMode::Atomic;
         let mut writers = Vec::new();
         for flag in touched.iter().filter(is_flag) {
-            let trails = self.trails.get(&flag.allocation).into_iter().flatten();
-            for trail in trails.filter(|trail| trail.mode != AccessMode::Read) {
+            let Some(trails) = self.trails.get(&flag.allocation) else { continue };
+            for number in trails.near(&flag.bytes, |mode| mode != AccessMode::Read) {
+                let trail = &trails.all[number];
                 let writer = trail.after(&finished.stamp.after).find(|record| {
                     // A kernel's plain store is a signal only to work that waits for it.
                     let is_plain_store =
@@ -247,7 +272,10 @@ impl Races {
         let holds_it = move |trail: &Trail| {
             trail.mode == AccessMode::Write && trail.records.iter().any(|record| record.seq == seq)
         };
-        self.trails.iter().filter(move |(_, trails)| trails.iter().any(holds_it)).map(|(&id, _)| id)
+        self.trails
+            .iter()
+            .filter(move |(_, trails)| trails.all.iter().any(holds_it))
+            .map(|(&id, _)| id)
     }
 
     pub fn forget(&mut self, allocation: AllocationId) {
@@ -271,6 +299,52 @@ fn common_bytes(a: &RangeSet, b: &RangeSet) -> Option<BytePattern> {
     common
         .pattern()
         .or_else(|| common.ranges().iter().take(1).cloned().collect::<RangeSet>().pattern())
+}
+
+fn span_of(bytes: &RangeSet) -> Option<Range<u64>> {
+    Some(bytes.ranges().first()?.start..bytes.ranges().last()?.end)
+}
+
+impl Trails {
+    /// The numbers of the trails of some modes that may hold unsettled accesses to these bytes, in order.
+    fn near(&self, bytes: &RangeSet, is_wanted: impl Fn(AccessMode) -> bool) -> Vec<usize> {
+        let Some(span) = span_of(bytes) else { return Vec::new() };
+        let modes = MODES.into_iter().filter(|&mode| is_wanted(mode));
+        let mut all =
+            Vec::from_iter(modes.flat_map(|it| self.spans[it as usize].find(span.clone())));
+        all.sort_unstable();
+        all
+    }
+
+    fn set_span(&mut self, number: usize, span: Option<Range<u64>>) {
+        let trail = &mut self.all[number];
+        if trail.span != span {
+            let spans = &mut self.spans[trail.mode as usize];
+            trail.span.iter().for_each(|old| spans.remove(old, number));
+            span.iter().for_each(|new| spans.insert(new, number));
+            trail.span = span;
+        }
+    }
+
+    fn forget_span_if_in(&mut self, number: usize, settled: &Clock) {
+        if self.all[number].after(settled).next().is_none() {
+            self.set_span(number, None);
+        }
+    }
+
+    fn push(&mut self, chain: Chain, mode: AccessMode, record: Record, settled: &Clock) {
+        let number = *self.numbers.entry((chain, mode as usize)).or_insert_with(|| {
+            let records = Vec::with_capacity(1);
+            self.all.push(Trail { chain, mode, records, compact_at: FIRST_COMPACTION, span: None });
+            self.all.len() - 1
+        });
+        let trail = &mut self.all[number];
+        let old = trail.after(settled).next().and(trail.span.clone());
+        let spans = old.into_iter().chain(span_of(&record.bytes));
+        let span = spans.reduce(|old, new| old.start.min(new.start)..old.end.max(new.end));
+        trail.push(record);
+        self.set_span(number, span);
+    }
 }
 
 impl Trail {
@@ -333,9 +407,6 @@ mod tests {
 
     use super::*;
     use crate::model::CallSite;
-    use crate::model::order::Order;
-
-    const MODES: [AccessMode; 3] = [AccessMode::Read, AccessMode::Write, AccessMode::Atomic];
 
     fn observe(races: &mut Races, stamp: &Stamp, mode: AccessMode, byte: u64) -> Vec<Hazard> {
         let origin = CallOrigin::call(CallSite::named("test"));
@@ -361,15 +432,17 @@ mod tests {
             ..ProptestConfig::default()
         })]
 
-        /// Each operation follows a few of those just before it.
+        /// Each operation follows a few of those just before it, and the host waits for some.
         #[test]
         fn an_operation_races_exactly_if_an_unordered_earlier_one_conflicts(
             steps in prop::collection::vec((0..3usize, 0..6u64, any::<u8>()), 1..120),
         ) {
             let (mut order, mut races) = (Order::default(), Races::default());
             let mut done: Vec<(Clock, Vec<bool>, AccessMode, u64)> = Vec::new();
+            let mut seen = Vec::new();
             for (mode, byte, parents) in steps {
-                let (mut after, mut follows) = (Clock::default(), vec![false; done.len()]);
+                let (mut after, mut follows) = (Clock::default(), seen.clone());
+                follows.resize(done.len(), false);
                 for back in (0..done.len().min(3)).filter(|back| parents >> (2 * back) & 3 != 0) {
                     let parent = done.len() - 1 - back;
                     after.join(&done[parent].0);
@@ -383,6 +456,11 @@ mod tests {
                 });
                 let stamp = order.stamp_after(after);
                 prop_assert_eq!(!observe(&mut races, &stamp, mode, byte).is_empty(), expected);
+                if parents >> 5 == 0 {
+                    order.host_saw(&stamp.clock());
+                    seen = follows.iter().copied().chain([true]).collect();
+                }
+                races.settle(Seq(u64::MAX), &order);
                 done.push((stamp.clock(), follows, mode, byte));
             }
         }
@@ -395,7 +473,7 @@ mod tests {
             let stamp = order.stamp_after(order.all_work().clone());
             assert!(observe(&mut races, &stamp, AccessMode::Write, byte).is_empty());
         }
-        assert!(races.trails[&AllocationId(1)][0].records.len() <= 2 * MOST_RECORDS);
+        assert!(races.trails[&AllocationId(1)].all[0].records.len() <= 2 * MOST_RECORDS);
         let unordered = order.stamp_after(Clock::default());
         assert_eq!(observe(&mut races, &unordered, AccessMode::Read, 7).len(), 1);
     }

@@ -70,7 +70,7 @@ impl Queue {
     pub fn push(&mut self, job: Job) {
         let chain = job.stamp.chain.0;
         if self.chains.len() <= chain {
-            self.chains.resize_with(chain + 1, VecDeque::new);
+            self.chains.resize_with(chain + 1, || VecDeque::with_capacity(1));
         }
         if self.chains[chain].is_empty() {
             self.heads.insert(job.stamp.seq, job.stamp.chain);
@@ -139,7 +139,10 @@ impl Queue {
 
     /// Starts the next job, if it is its turn and `accept` takes it.
     pub fn start(&mut self, accept: impl FnOnce(&Job) -> bool) -> Option<Job> {
-        let chain = self.first_ready().filter(|job| !self.is_busy() && accept(job))?.stamp.chain;
+        if self.is_busy() {
+            return None;
+        }
+        let chain = self.first_ready().filter(|job| accept(job))?.stamp.chain;
         let job = self.chains[chain.0].pop_front()?;
         self.heads.remove(&job.stamp.seq);
         self.heads.extend(self.chains[chain.0].front().map(|next| (next.stamp.seq, chain)));
@@ -165,7 +168,8 @@ impl Queue {
         let index = self.running.iter().position(|own| own.stamp.seq == job.stamp.seq)?;
         let has_stalled = self.running.swap_remove(index).last_stall.is_some();
         let has_waited = has_stalled || matches!(job.work.command, Command::Wait(..));
-        self.done.advance(job.stamp.chain, job.stamp.seq);
+        // Joining the whole clock makes the two share their nodes, which keeps `is_done` quick.
+        self.done.join(&job.stamp.clock());
         let mut released_by = has_waited.then(Clock::default);
         // A kernel that polls for an answer has set its own flag first, so its reader need not wait.
         let may_signal = |other: &&RunningJob| {

@@ -195,7 +195,7 @@ impl HostChecks {
     /// Comes once announced work has its place, which ends at `end`.
     pub(super) fn expect_signal(&self, announced: Announced, end: &Clock) {
         let Announced { before, signalling, reaches_host, has_company } = announced;
-        let Some((chain, seq)) = end.chains().max_by_key(|(_, seq)| *seq) else { return };
+        let (chain, seq) = end.latest();
         let signal =
             Signal { stamp: Stamp { chain, seq, after: before }, signalling, reaches_host };
         with_watch(|watch| {
