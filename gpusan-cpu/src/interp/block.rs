@@ -29,6 +29,12 @@ pub struct WorkerEnv<'l> {
     pub activity: WorkerActivity,
 }
 
+impl<'l> WorkerEnv<'l> {
+    pub fn new(grid: &'l Grid<'l>, worker: Worker) -> Self {
+        Self { grid, worker, activity: WorkerActivity::default() }
+    }
+}
+
 pub struct ThreadBlock {
     /// Its linear index.
     pub index: u64,

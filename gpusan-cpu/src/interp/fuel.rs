@@ -45,6 +45,17 @@ pub struct WaitSigns {
     pub has_observed: bool,
     /// Whether it has used up a turn. Only then is it worth asking if a store changes anything.
     pub has_paused: bool,
+    pub stage: Stage,
+}
+
+/// Where a block stands with its [head start](super::head_start).
+#[derive(Clone, Copy, Default, PartialEq)]
+pub enum Stage {
+    Ahead,
+    /// A warp has come to the end of it.
+    AtSignal,
+    #[default]
+    InTurn,
 }
 
 /// What a worker has done since global memory last changed, as far as a hang is concerned.
@@ -128,6 +139,16 @@ impl Machine<'_> {
     pub fn give_way(&mut self, group: LaneGroup, is_polling: bool) -> Next {
         merge_into(&mut self.warp.groups.aside, group);
         Next::Stop(TurnEnd::Yielded { is_polling })
+    }
+
+    /// Ends the warp's head start, if it is in one.
+    pub fn await_turn(&mut self, lanes: LaneMask) -> Next {
+        if self.waiting.stage == Stage::InTurn {
+            return Next::Continue;
+        }
+        self.waiting.stage = Stage::AtSignal;
+        self.resume_at(self.cx.pc + 1, lanes);
+        Next::Stop(TurnEnd::Yielded { is_polling: false })
     }
 
     /// Gives way in a loop, or ends its lanes if only faults keep it going. The rest of their work

@@ -15,6 +15,8 @@ mod deadlock;
 mod dispatch;
 mod fast_path;
 mod fuel;
+mod head_start;
+mod helpers;
 mod machine;
 mod printf;
 mod schedule;

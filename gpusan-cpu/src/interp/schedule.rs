@@ -19,7 +19,8 @@ use gpusan_core::launch::{End, Launch, LaunchHost, Outcome, Stall};
 use super::block::{BlockProgress, ThreadBlock, WorkerEnv};
 use super::call::passed_limit;
 use super::deadlock::report_deadlock;
-use super::fuel::WorkerActivity;
+use super::head_start::HeadStarts;
+use super::helpers::beside_helpers;
 use crate::address::Tag;
 use crate::checks::AllChecks;
 use crate::launch::faults::FaultyThreads;
@@ -53,6 +54,7 @@ enum RoundEnd {
 struct Crew {
     /// Holds what the checks of all blocks share.
     checks: AllChecks,
+    head_starts: HeadStarts,
     blocks_claimed: AtomicU64,
     blocks_done: AtomicU64,
     /// For each worker, the lowest block that it may still have to finish.
@@ -61,6 +63,8 @@ struct Crew {
 
 struct BlockScheduler<'l> {
     env: WorkerEnv<'l>,
+    /// The worker as which it runs head starts, once it has run one.
+    ahead: Option<Box<WorkerEnv<'l>>>,
     crew: &'l Crew,
     /// This worker's entry in the crew's.
     progress: &'l AtomicU64,
@@ -87,7 +91,8 @@ impl<'l> BlockScheduler<'l> {
     fn new(grid: &'l Grid, crew: &'l Crew, number: usize, worker: Worker) -> Self {
         crew.progress[number].store(0, SeqCst);
         Self {
-            env: WorkerEnv { grid, worker, activity: WorkerActivity::default() },
+            env: WorkerEnv::new(grid, worker),
+            ahead: None,
             crew,
             progress: &crew.progress[number],
             residents: Vec::new(),
@@ -131,6 +136,13 @@ impl<'l> BlockScheduler<'l> {
         while self.residents.len() < capacity(grid.launch).min(before + count)
             && let Some(index) = self.next_block()
         {
+            if grid.has_head_start(index) {
+                let new = || Box::new(WorkerEnv::new(grid, Worker::default()));
+                let workers = (&mut self.env, &mut **self.ahead.get_or_insert_with(new));
+                let Crew { head_starts, checks, .. } = self.crew;
+                self.residents.extend(head_starts.take(index, workers, checks, &mut self.spare));
+                continue;
+            }
             let mut block =
                 self.spare.pop().unwrap_or_else(|| ThreadBlock::new(grid, &self.crew.checks));
             block.start(grid, index);
@@ -255,27 +267,13 @@ fn is_cancelled(grid: &Grid, block: u64) -> bool {
 fn spread<'l>(first: &mut BlockScheduler<'l>) -> Vec<BlockScheduler<'l>> {
     let (grid, crew) = (first.env.grid, first.crew);
     let unclaimed = grid.launch.grid.volume().saturating_sub(crew.blocks_claimed.load(Relaxed));
-    std::thread::scope(|scope| {
-        let start = |number| {
-            let work = move || {
-                let mut scheduler = BlockScheduler::new(grid, crew, number, Worker::default());
-                scheduler.drive(|| true);
-                scheduler
-            };
-            // Without the thread, the others do its share.
-            std::thread::Builder::new()
-                .name(format!("[gpusan] cpu {number}"))
-                .spawn_scoped(scope, work)
-                .ok()
-        };
-        let helpers: Vec<_> =
-            (1..grid.launch.workers.min(unclaimed as usize + 1)).filter_map(start).collect();
-        first.drive(|| true);
-        helpers
-            .into_iter()
-            .map(|helper| helper.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
-            .collect()
-    })
+    let help = |number| {
+        let mut scheduler = BlockScheduler::new(grid, crew, number, Worker::default());
+        scheduler.drive(|| true);
+        scheduler
+    };
+    let workers = grid.launch.workers.min(unclaimed as usize + 1);
+    beside_helpers(workers, help, || _ = first.drive(|| true))
 }
 
 /// Runs stalled blocks for as long as something may release them.
@@ -314,6 +312,7 @@ pub fn run(program: &Program, launch: &Launch, host: &dyn LaunchHost) -> Outcome
     let grid = Grid::new(program, launch, host, &mut worker.known);
     let crew = Crew {
         checks: AllChecks::default(),
+        head_starts: HeadStarts::default(),
         blocks_claimed: AtomicU64::new(0),
         blocks_done: AtomicU64::new(0),
         progress: (0..launch.workers.max(1)).map(|_| AtomicU64::new(u64::MAX)).collect(),
@@ -328,8 +327,15 @@ pub fn run(program: &Program, launch: &Launch, host: &dyn LaunchHost) -> Outcome
         return worker.finish(&grid);
     }
     let mut first = BlockScheduler::new(&grid, &crew, 0, worker);
-    let (started, stays_alone) = (first.last_pulse, grid.is_serial() || launch.workers < 2);
-    let end = first.drive(|| stays_alone || started.elapsed() < WORTH_A_THREAD);
+    let has_head_starts = grid.has_head_start(launch.grid.volume().saturating_sub(1));
+    let stays_alone = grid.is_serial() && !has_head_starts || launch.workers < 2;
+    let started = first.last_pulse;
+    let mut end = first.drive(|| stays_alone || started.elapsed() < WORTH_A_THREAD);
+    if end == RoundEnd::Busy && has_head_starts {
+        let helpers =
+            crew.head_starts.with_helpers(&grid, &crew.checks, || end = first.drive(|| true));
+        helpers.into_iter().for_each(|helper| first.env.worker.absorb(helper));
+    }
     if end != RoundEnd::Drained {
         let mut all = if end == RoundEnd::Busy { spread(&mut first) } else { Vec::new() };
         all.push(first);
@@ -337,5 +343,6 @@ pub fn run(program: &Program, launch: &Launch, host: &dyn LaunchHost) -> Outcome
         first = all.swap_remove(0);
         all.into_iter().for_each(|other| first.env.worker.absorb(other.env.worker));
     }
+    first.ahead.into_iter().for_each(|ahead| first.env.worker.absorb(ahead.worker));
     first.env.worker.finish(&grid)
 }

@@ -21,6 +21,9 @@ use crate::program::{LaunchConstant, Program, Value};
 use crate::random::SplitMix;
 use crate::registers::{ALL_LANES, Registers, Row, Slot, WARP, extend};
 
+/// The first blocks have no head start, since a launch of so few would gain little.
+pub const FIRST_WITH_HEAD_START: u64 = 8;
+
 /// A thread, by the linear index of its block and its own within that.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Thread {
@@ -45,6 +48,7 @@ pub struct Grid<'l> {
     /// The lowest block that ended the launch. Lower ones go on, as they would have on one core.
     last_block: AtomicU64,
     end: Mutex<End>,
+    last_in_turn: AtomicU64,
 }
 
 impl<'l> Grid<'l> {
@@ -64,6 +68,7 @@ impl<'l> Grid<'l> {
             random: launch.seed.map(SplitMix::new),
             last_block: AtomicU64::new(u64::MAX),
             end: Mutex::new(End::Completed),
+            last_in_turn: AtomicU64::new(0),
         };
         let mut constants = program.constants.clone();
         let mut rows = Registers::new(&mut constants, &[]);
@@ -213,9 +218,25 @@ impl<'l> Grid<'l> {
         ThreadsAt { site: self.site(point), lowest: ThreadId { block, thread }, count }
     }
 
-    /// Whether blocks run one after another, so that the order of their signals is repeatable.
+    /// Whether one worker makes all the blocks' signals, so that their order is repeatable.
     pub fn is_serial(&self) -> bool {
-        self.program.traits.communicates || self.random.is_some()
+        let traits = self.program.traits;
+        traits.communicates || traits.draws_tickets || self.random.is_some()
+    }
+
+    /// The turn of a block that has had a head start has come.
+    pub fn give_turn(&self, block: u64) {
+        self.last_in_turn.store(block, Relaxed);
+    }
+
+    /// Whether a block that has run would not have begun yet, had there been one worker.
+    pub fn is_ahead(&self, block: u64) -> bool {
+        self.has_head_start(block) && block > self.last_in_turn.load(Relaxed)
+    }
+
+    /// Whether this block, and so each higher one, may run up to its first signal before its turn.
+    pub fn has_head_start(&self, block: u64) -> bool {
+        block >= FIRST_WITH_HEAD_START && self.is_serial() && self.random.is_none()
     }
 
     pub fn warps_per_block(&self) -> usize {

@@ -110,6 +110,9 @@ impl Lowering<'_> {
                     self.emit_rare(Rare::Refuse(Gap::UndefinedFunction { name: name.clone() }));
                     return Some(());
                 };
+                if matches!(callee, Callee::Builtin(_)) {
+                    self.emit_rare(Rare::AwaitTurn);
+                }
                 callee
             }
             ref pointer => Callee::Indirect(self.source(pointer, Type::U64)?),

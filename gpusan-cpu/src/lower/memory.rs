@@ -123,6 +123,13 @@ impl Lowering<'_> {
             || (class.mode == AccessMode::Write && access.order == MemoryOrder::Relaxed);
         traits.listens |=
             signals && matches!(class.strength, Strength::Scoped(_)) && !access.results.is_empty();
+        if class.strength != Strength::Plain && access.may_be_global() {
+            let is_read =
+                |own: &Operand| matches!(*own, Operand::Register(id) if self.slots.is_read(id));
+            self.builder.program.traits.draws_tickets |=
+                class.mode == AccessMode::Atomic && access.results.iter().any(is_read);
+            self.emit_rare(Rare::AwaitTurn);
+        }
         self.with_field(access, |body, field| match access.effect {
             MemoryEffect::Load => body.load(access, class, signals, field),
             MemoryEffect::Store => body.store(access, class),

@@ -136,6 +136,8 @@ pub struct Traits {
     pub orders_finely: bool,
     /// Its blocks may signal to each other, so that results can depend on their order.
     pub communicates: bool,
+    /// It uses the result of an atomic in global memory, which depends on the order of its blocks too.
+    pub draws_tickets: bool,
     /// It uses the shared memory that a card sets aside for cooperative groups.
     pub uses_reserved_shared: bool,
     /// It has a `volatile` access or a relaxed store, and so may raise a flag with no fence.

@@ -100,6 +100,8 @@ pub enum Rare {
     CheckAlignment(LoweredAccess),
     LoadField(Box<super::FieldLoad>),
     Fence(Scope),
+    /// What follows may signal to other blocks or to the host, so a head start ends here.
+    AwaitTurn,
     Sleep,
     Trap,
     CopyAsync(Box<CopyAsync>),

@@ -171,7 +171,9 @@ impl BlockRaces {
             is_same_value: race.is_same_value,
             is_update: (race.sides.iter())
                 .all(|side| side.by.in_place || side.by.class.mode == AccessMode::Atomic),
-            has_signals: self.has_observed && (traits.communicates || traits.orders_finely),
+            has_signals: self.has_observed
+                && (traits.communicates || traits.orders_finely)
+                && !race.sides.iter().any(|side| grid.is_ahead(side.thread.block)),
             is_signalled: race.is_signalled,
             is_read_first,
         };
