@@ -53,7 +53,7 @@ fn a_look_back_sums_all_earlier_blocks() {
         true,
     );
     assert_eq!(bench.findings(), []);
-    assert_eq!(bench.words(1)[BLOCKS as usize - 1], (0..BLOCKS).sum());
+    assert_eq!(bench.words(1)[BLOCKS as usize - 1], (0..BLOCKS).sum::<u32>());
 }
 
 #[test]
