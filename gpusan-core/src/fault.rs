@@ -61,6 +61,15 @@ pub enum BadAddress {
     /// Host memory that is neither pinned, registered nor managed.
     PageableHost,
     Unmapped,
+    /// Memory of the device `owner`, to which the device `user` has no access.
+    OtherDevice {
+        owner: u32,
+        user: u32,
+    },
+    /// Reserved addresses with no memory behind them.
+    OnlyReserved,
+    /// A mapping to which `cuMemSetAccess` has not given such access.
+    NoAccess,
     /// A store to constant memory or to a parameter, or an atomic outside global and shared memory.
     WrongSpace,
     /// An indirect call to something that is no function.
@@ -225,6 +234,10 @@ pub enum Fault {
         object: Object,
         offset: i64,
     },
+    /// Sited at a call that ends an object's life and does not wait, while work may still use it.
+    FreedInUse {
+        object: Object,
+    },
     Misaligned {
         access: Access,
         object: Option<Object>,
@@ -295,6 +308,13 @@ pub enum Fault {
         object: Object,
         bytes: BytePattern,
     },
+    /// One copy of a batch writes bytes that another, by its index, reads or writes.
+    BatchRace {
+        writer: usize,
+        other: usize,
+        other_mode: AccessMode,
+        object: Option<Object>,
+    },
     /// Work that is not ordered after the stream-ordered allocation of memory that it touches.
     UseBeforeAllocation {
         mode: AccessMode,
@@ -338,7 +358,7 @@ impl Fault {
             Fault::OutOfBounds { .. }
             | Fault::OutsideView { .. }
             | Fault::OutOfLocalArray { .. } => Kind::OutOfBounds,
-            Fault::UseAfterFree { .. } => Kind::UseAfterFree,
+            Fault::UseAfterFree { .. } | Fault::FreedInUse { .. } => Kind::UseAfterFree,
             Fault::Misaligned { .. } => Kind::Misaligned,
             Fault::InvalidAddress { .. } => Kind::InvalidAddress,
             Fault::StackOverflow { .. } => Kind::StackOverflow,
@@ -350,6 +370,7 @@ impl Fault {
             }
             Fault::DataRace { .. } => Kind::DataRace,
             Fault::StreamRace { .. } | Fault::UseBeforeAllocation { .. } => Kind::StreamRace,
+            Fault::BatchRace { .. } => Kind::StreamRace,
             Fault::HostRace { .. } => Kind::HostRace,
             Fault::BarrierDivergence { .. } => Kind::BarrierDivergence,
             Fault::InvalidWarpSync(_) => Kind::InvalidWarpSync,
@@ -370,6 +391,7 @@ impl Fault {
             | Fault::OutsideView { object, .. }
             | Fault::OutOfLocalArray { frame: object, .. }
             | Fault::UseAfterFree { object, .. }
+            | Fault::FreedInUse { object }
             | Fault::Hopper(HopperFault::OutsideLifetime { object, .. })
             | Fault::Leak { object }
             | Fault::UninitializedCopy { object, .. }
@@ -380,6 +402,7 @@ impl Fault {
             Fault::Misaligned { object, .. }
             | Fault::InvalidFree { object, .. }
             | Fault::OverlappingCopy { object, .. }
+            | Fault::BatchRace { object, .. }
             | Fault::OverlappingOperands { object, .. }
             | Fault::UninitializedUse { object, .. } => object.as_ref(),
             _ => None,

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use crate::definedness::Definedness;
-use crate::fault::Object;
+use crate::fault::{BadAddress, Object};
 
 /// Names one allocation, marked piece or module variable for the life of the process.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -50,6 +50,12 @@ pub enum MemoryKind {
     HostHeap,
     /// From a kernel's `malloc`.
     DeviceHeap,
+    /// Addresses from `cuMemAddressReserve`, or a mapping among them.
+    Reserved,
+    /// A mapping that the device may only read.
+    ReadOnlyMapping,
+    /// The value that decides what a conditional node of a graph runs.
+    Condition,
     /// A `__device__` variable.
     GlobalVariable,
     /// A `__constant__` variable.
@@ -155,5 +161,7 @@ pub enum Lookup {
     Near(Region),
     /// Memory of this process that the device cannot reach.
     PageableHost,
+    /// Memory that the driver knows, and that this launch may not touch.
+    Forbidden(BadAddress),
     Nothing,
 }

@@ -19,6 +19,8 @@ use crate::site::{DeviceSite, Dim3, HostCall};
 /// Raised whenever one side could misread the other.
 pub const VERSION: u32 = 2;
 
+pub const MOST_DEVICES: u32 = 16;
+
 /// The environment variable that holds [`Settings`] as JSON.
 pub const SETTINGS_VARIABLE: &str = "__GPUSAN_SETTINGS";
 
@@ -60,6 +62,8 @@ pub struct Settings {
     pub backend: Backend,
     /// The emulated compute capability: 80 for `sm_80`.
     pub arch: u32,
+    /// How many devices are emulated, up to [`MOST_DEVICES`].
+    pub devices: u32,
     pub checks: Checks,
     /// Globs that limit checking to some kernels; empty for all.
     pub kernels: Vec<String>,
@@ -95,6 +99,7 @@ impl Default for Settings {
             events: None,
             backend: Backend::Cpu,
             arch: 80,
+            devices: 1,
             checks: Checks::ALL,
             kernels: Vec::new(),
             seed: None,

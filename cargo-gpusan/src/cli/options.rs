@@ -22,6 +22,9 @@ pub struct CheckOptions {
     /// The device that the CPU emulates [default: sm_80]
     #[arg(long, env = "GPUSAN_ARCH", value_name = "sm_NN", value_parser = values::arch)]
     pub arch: Option<u32>,
+    /// How many devices the CPU emulates [default: 1]
+    #[arg(long, env = "GPUSAN_DEVICES", value_name = "N", value_parser = values::devices)]
+    pub devices: Option<u32>,
     /// The longest that one test or program may take
     #[arg(long, env = "GPUSAN_TIMEOUT", value_name = "SECONDS", value_parser = values::duration)]
     pub timeout: Option<Duration>,

@@ -79,6 +79,12 @@ pub fn arch(text: &str) -> Parsed<u32> {
         .ok_or("expected a name such as `sm_80`".into())
 }
 
+pub fn devices(text: &str) -> Parsed<u32> {
+    let most = gpusan_core::protocol::MOST_DEVICES;
+    let number = text.parse().ok().filter(|number| (1..=most).contains(number));
+    number.ok_or(format!("expected a number of devices from 1 to {most}"))
+}
+
 /// "A..B" or "A..=B", as in Rust.
 pub fn seeds(text: &str) -> Parsed<Range<u64>> {
     let range = text.split_once("..").and_then(|(start, end)| {

@@ -19,6 +19,7 @@ use crate::cli::values::{self, CheckName};
 struct File {
     backend: Option<backend::Choice>,
     arch: Option<Arch>,
+    devices: Option<Devices>,
     timeout: Option<Timeout>,
     checks: Option<Vec<CheckName>>,
     kernels: Option<Vec<Kernels>>,
@@ -38,6 +39,7 @@ struct OverrideTable {
     test: Option<Glob>,
     package: Option<Glob>,
     arch: Option<Arch>,
+    devices: Option<Devices>,
     timeout: Option<Timeout>,
     checks: Option<Vec<CheckName>>,
     kernels: Option<Vec<Kernels>>,
@@ -86,6 +88,7 @@ macro_rules! parsed {
 }
 
 parsed!(Arch(u32) by values::arch);
+parsed!(Devices(u32) by values::devices);
 parsed!(Timeout(Duration) by values::duration);
 parsed!(KindName(Kind) by values::kind);
 parsed!(Kernels(String) by values::kernels);
@@ -126,6 +129,7 @@ pub fn parse(text: &str) -> Result<Config, String> {
         defaults: CheckOptions {
             backend: file.backend,
             arch: file.arch.map(|arch| arch.0),
+            devices: file.devices.map(|devices| devices.0),
             timeout: file.timeout.map(|timeout| timeout.0),
             checks: file.checks,
             kernels: kernels(file.kernels),
@@ -148,6 +152,7 @@ impl OverrideTable {
         }
         let options = CheckOptions {
             arch: self.arch.map(|arch| arch.0),
+            devices: self.devices.map(|devices| devices.0),
             timeout: self.timeout.map(|timeout| timeout.0),
             checks: self.checks,
             kernels: kernels(self.kernels),

@@ -102,6 +102,7 @@ impl CheckOptions {
         Self {
             backend: self.backend.or(other.backend),
             arch: self.arch.or(other.arch),
+            devices: self.devices.or(other.devices),
             timeout: self.timeout.or(other.timeout),
             checks: self.checks.or(other.checks),
             kernels: self.kernels.or(other.kernels),

@@ -180,6 +180,7 @@ fn tuned(settings: &Settings, options: &CheckOptions) -> Settings {
     let is_on = |check| options.is_on(check);
     Settings {
         arch: options.arch.unwrap_or(settings.arch),
+        devices: options.devices.unwrap_or(settings.devices),
         checks: Checks {
             memory: is_on(CheckName::Memory),
             init: is_on(CheckName::Init),

@@ -37,7 +37,7 @@ pub fn allows(kind: MemoryKind, access: &LoweredAccess) -> bool {
         MemoryKind::Shared | MemoryKind::DynamicShared => (Space::Shared, false),
         MemoryKind::Local => (Space::Local, false),
         MemoryKind::Parameter => (Space::Param, true),
-        MemoryKind::Constant => (Space::Global, true),
+        MemoryKind::Constant | MemoryKind::ReadOnlyMapping => (Space::Global, true),
         _ => (Space::Global, false),
     };
     address::window(access.space.unwrap_or(space)) == address::window(space)
@@ -277,10 +277,12 @@ fn refuse_object(
     let (grid, kind) = (cx.grid, if is_freed { Kind::UseAfterFree } else { Kind::InvalidAddress });
     refuse(cx, request, tag, kind, lanes, |access, address| {
         let offset = address.wrapping_sub(base) as i64;
-        match grid.describe(tag).filter(|_| is_freed) {
-            Some(object) => Fault::UseAfterFree { access, object, offset },
-            None => Fault::InvalidAddress { access, address, why: BadAddress::WrongSpace },
-        }
+        let why = match grid.describe(tag) {
+            Some(object) if is_freed => return Fault::UseAfterFree { access, object, offset },
+            Some(object) if object.kind == MemoryKind::ReadOnlyMapping => BadAddress::NoAccess,
+            _ => BadAddress::WrongSpace,
+        };
+        Fault::InvalidAddress { access, address, why }
     });
 }
 

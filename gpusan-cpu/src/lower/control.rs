@@ -5,13 +5,15 @@ use std::ops::Range;
 use gpusan_core::fault::Gap;
 use gpusan_ptx::analysis::calls::device_runtime_name;
 use gpusan_ptx::analysis::flow::branch_targets;
-use gpusan_ptx::instruction::{Instruction, Operand, Type};
+use gpusan_ptx::instruction::{Address, Base, Instruction, Operand, Space, Type};
 use gpusan_ptx::ir::{FunctionId, Parameter, Symbol};
 
 use super::body::Lowering;
 use super::layout::place;
 use super::memory::{PLAIN_READ, PLAIN_WRITE};
-use crate::program::{AccessClass, Builtin, Callee, LoweredCall, OpKind, Pc, Rare, Value, Width};
+use crate::program::{
+    AccessClass, Builtin, Callee, LoweredAccess, LoweredCall, OpKind, Pc, Rare, Value, Width,
+};
 
 fn builtin(id: FunctionId, name: &str) -> Option<Builtin> {
     let is_in_core =
@@ -90,6 +92,22 @@ impl Lowering<'_> {
         Some((place(&mut self.frame.bytes, 8, 8), Some(value)))
     }
 
+    /// A conditional handle is the address of its value, so setting it is a store like any other.
+    fn set_condition(&mut self, arguments: &[Operand]) -> Option<()> {
+        let [handle, value] = arguments else { return None };
+        let mut read = |operand, width| match self.argument(operand)? {
+            (_, Some(register)) => self.resized(register, width),
+            (bytes, None) => {
+                let register = self.temporary(width);
+                self.pass(register, &bytes, PLAIN_READ).map(|()| register)
+            }
+        };
+        let (base, value) = (read(handle, Width::Wide)?, read(value, Width::Narrow)?);
+        let anywhere = Address { base: Base::Absolute, offset: 0 };
+        let access = self.access(anywhere, Some(Space::Global), 4, PLAIN_WRITE)?;
+        self.emit_transfer(LoweredAccess { base, ..access }, Type::B32, vec![Some(value)])
+    }
+
     pub fn call(
         &mut self,
         results: &[Operand],
@@ -99,6 +117,9 @@ impl Lowering<'_> {
         let callee = match *target {
             Operand::Symbol(Symbol::Function(id), _) => {
                 if let Some(function) = device_runtime_name(&self.module.functions[id]) {
+                    if function == "cudaGraphSetConditional" {
+                        return self.set_condition(arguments);
+                    }
                     self.emit_rare(Rare::Refuse(Gap::DeviceRuntime { function }));
                     return Some(());
                 }

@@ -174,6 +174,7 @@ impl Objects {
                 return Proximity::Nothing(BadAddress::Null);
             }
             Lookup::PageableHost => return Proximity::Nothing(BadAddress::PageableHost),
+            Lookup::Forbidden(why) => return Proximity::Nothing(why),
             Lookup::Nothing => return Proximity::Nothing(BadAddress::Unmapped),
         };
         let base = region.base;

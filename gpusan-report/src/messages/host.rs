@@ -151,6 +151,10 @@ pub fn unchecked(gap: &Gap) -> Wording {
                 false => format!("gpusan cannot call `{function}` from a kernel"),
             })
             .note(format!("{NOT_YOURS}; the launch ended here"))
+            .help(
+                "do this from the host, or decide on the device with a conditional node of a graph; \
+                 with `needs-gpu = true` in an `[[override]]`, the CPU leaves the test out",
+            )
         }
         Gap::Limit { what, limit } => past(what, limit),
         Gap::LogFull { limit } => past("faults that wait to be read from the device", limit),

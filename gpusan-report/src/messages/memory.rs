@@ -76,6 +76,12 @@ pub fn use_after_free(touch: Access, target: &Object, offset: i64) -> Wording {
     .help("keep the buffer alive until its last use; a raw pointer does not keep it so")
 }
 
+pub fn freed_in_use(target: &Object, call: &str) -> Wording {
+    Wording::new(format!("`{call}` takes away {} that earlier work may still use", object(target)))
+        .note("unlike `cudaFree`, this call does not wait for the device")
+        .help("synchronize the stream first, or an event that is recorded after that work")
+}
+
 pub fn misaligned(touch: Access, target: Option<&Object>, offset: i64, alignment: u32) -> Wording {
     let message = format!("{} at an address that is not a multiple of {alignment}", access(touch));
     let wording = match target {
@@ -101,6 +107,19 @@ pub fn invalid_address(touch: Access, address: u64, why: BadAddress) -> Wording 
         BadAddress::Unmapped => (
             format!("{what} at an address that belongs to no allocation"),
             "check where the pointer came from, and the order and types of the arguments",
+        ),
+        BadAddress::OtherDevice { owner, user } => (
+            format!("{what} by device {user} in the memory of device {owner}, with no peer access"),
+            "copy the data to this device, or allow access: by `cudaDeviceEnablePeerAccess`, \
+             or for a pool's memory by `cudaMemPoolSetAccess`",
+        ),
+        BadAddress::OnlyReserved => (
+            format!("{what} at an address that is reserved, but not mapped"),
+            "map memory there with `cuMemMap` before it is used, or check the index",
+        ),
+        BadAddress::NoAccess => (
+            format!("{what} in a mapping that does not allow it"),
+            "after `cuMemMap`, give each device its access with `cuMemSetAccess`",
         ),
         BadAddress::WrongSpace => (
             format!("{what} in a memory space that does not allow it"),

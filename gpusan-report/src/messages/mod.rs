@@ -92,6 +92,7 @@ fn word_fault(observation: &Observation) -> Wording {
         Fault::UseAfterFree { access, object, offset } => {
             memory::use_after_free(*access, object, *offset)
         }
+        Fault::FreedInUse { object } => memory::freed_in_use(object, call),
         Fault::Misaligned { access, object, offset, alignment } => {
             memory::misaligned(*access, object.as_ref(), *offset, *alignment)
         }
@@ -129,6 +130,9 @@ fn word_fault(observation: &Observation) -> Wording {
         }
         Fault::StreamRace { mode, other_mode, object, bytes } => {
             sync::stream_race([*mode, *other_mode], object, *bytes)
+        }
+        Fault::BatchRace { writer, other, other_mode, object } => {
+            sync::batch_race([*writer, *other], *other_mode, object.as_ref())
         }
         Fault::UseBeforeAllocation { mode, object } => sync::use_before_allocation(*mode, object),
         Fault::HostRace { mode, device_mode, object, bytes, is_found_later } => {
@@ -199,6 +203,9 @@ fn object(object: &Object) -> String {
         MemoryKind::HostHeap if size == 0 => "a host buffer".to_owned(),
         MemoryKind::HostHeap => anonymous("host buffer"),
         MemoryKind::DeviceHeap => anonymous("allocation on the device's heap"),
+        MemoryKind::Reserved => anonymous("range of virtual memory"),
+        MemoryKind::ReadOnlyMapping => anonymous("read-only mapping"),
+        MemoryKind::Condition => "the value of a graph's conditional handle".to_owned(),
         MemoryKind::GlobalVariable => variable("device"),
         MemoryKind::Constant => variable("constant"),
         MemoryKind::Shared => variable("shared"),

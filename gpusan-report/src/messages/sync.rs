@@ -121,6 +121,17 @@ pub fn stream_race(modes: [AccessMode; 2], target: &Object, bytes: BytePattern) 
         )
 }
 
+pub fn batch_race(copies: [usize; 2], other_mode: AccessMode, within: Option<&Object>) -> Wording {
+    let ([writer, other], verb) = (copies, mode(other_mode));
+    let within = within.map_or_else(|| "host memory".to_owned(), object);
+    Wording::summarised(
+        format!("copy {writer} of a batch writes bytes of {within} that copy {other} {verb}s"),
+        format!("a copy of a batch writes bytes of {within} that another {verb}s"),
+    )
+    .note("the copies of a batch run in no set order")
+    .help("put copies that depend on each other into separate batches")
+}
+
 pub fn use_before_allocation(access: AccessMode, target: &Object) -> Wording {
     let own = mode(access);
     let message = format!("{own} of {} is not ordered after its allocation", object(target));

@@ -1,5 +1,6 @@
 //! The driver API's C types, and how they turn into the model's.
 
+pub mod batch;
 pub mod copy;
 pub mod described;
 pub mod launch;
@@ -9,7 +10,7 @@ pub mod pool;
 pub mod raw;
 
 use self::launch::KernelCall;
-use self::node::AllocateNode;
+use self::node::{AllocateNode, ConditionalNode};
 pub use self::pointers::{AnyOut, In, Out, Text};
 use crate::error::Result;
 use crate::model::GraphId;
@@ -25,6 +26,8 @@ pub enum Description {
     Child(GraphId),
     /// Needs an address, which is also the call's result.
     Allocate(Out<AllocateNode>),
+    /// Needs new graphs, which are also the call's result.
+    Conditional(Out<ConditionalNode>),
 }
 
 /// An argument that describes work.

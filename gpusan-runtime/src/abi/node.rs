@@ -22,7 +22,7 @@ pub mod kind {
     pub const ALLOCATE: u32 = 10;
     pub const FREE: u32 = 11;
     pub const MEMORY_OPERATION: u32 = 12;
-    pub const LAST: u32 = 13;
+    pub const CONDITIONAL: u32 = 13;
 }
 
 /// `CUDA_KERNEL_NODE_PARAMS`. From its second version on, a `CUkernel` follows.
@@ -101,10 +101,19 @@ impl Describe for Out<AllocateNode> {
     }
 }
 
+/// `cudaConditionalNodeParams`, which is also the head of the driver's.
+#[repr(C)]
+pub struct ConditionalNode {
+    pub handle: u64,
+    pub kind: u32,
+    pub size: u32,
+    pub graphs: *const GraphId,
+}
+
 /// The head of a `CUgraphNodeParams`, after which come the parameters of its type.
 #[repr(C)]
 pub struct AnyNode {
-    kind: u32,
+    pub kind: u32,
     _reserved: [u32; 3],
 }
 
@@ -119,6 +128,8 @@ impl Describe for In<AnyNode> {
     fn describe(self) -> Result<Description> {
         let kind = self.get()?.kind;
         let rest = self.cast::<u8>().at(AnyNode::parameters_offset(kind));
+        // SAFETY: the API has the caller give writable parameters, for results to come back in.
+        let results = unsafe { Out::at_address(rest.address() as usize) };
         match kind {
             kind::KERNEL => rest.cast::<KernelNode>().describe(),
             kind::COPY => rest.cast::<Copy3d>().describe(),
@@ -128,13 +139,11 @@ impl Describe for In<AnyNode> {
             kind::EMPTY => Command::Nothing.describe(),
             kind::WAIT_EVENT => rest.cast().get().map(Command::WaitEvent).describe(),
             kind::RECORD_EVENT => rest.cast().get().map(Command::RecordEvent).describe(),
-            // SAFETY: the API has the caller give writable parameters, for the address to come back in.
-            kind::ALLOCATE => unsafe { Out::at_address(rest.address() as usize) }
-                .cast::<AllocateNode>()
-                .describe(),
+            kind::ALLOCATE => results.cast::<AllocateNode>().describe(),
+            kind::CONDITIONAL => Ok(Description::Conditional(results.cast())),
             kind::FREE => rest.cast().get().map(Command::Free).describe(),
-            other if other <= kind::LAST => {
-                Err(Refusal::unsupported("conditional, semaphore and batched nodes"))
+            other if other < kind::CONDITIONAL => {
+                Err(Refusal::unsupported("semaphore and batched nodes"))
             }
             other => Err(Refusal::invalid(format!("there is no node type {other}"))),
         }

@@ -11,7 +11,7 @@ use super::declare::{Export, Handling};
 use crate::abi::raw::RawArguments;
 use crate::abi::{Describe, Description};
 use crate::backend::ApiCall;
-use crate::backend::emulated::{Device, Driver, check_device};
+use crate::backend::emulated::{Device, Driver};
 use crate::backend::passthrough::{Card, real};
 use crate::error::{Code, Refusal, Result, panic_message};
 use crate::model::loans::Loans;
@@ -147,7 +147,7 @@ impl Call {
     /// The driver, for a call that names a device.
     pub fn device(&self, ordinal: i32) -> Result<Driver> {
         let driver = self.driver()?;
-        check_device(ordinal)?;
+        driver.device.ordinal(ordinal)?;
         Ok(driver)
     }
 

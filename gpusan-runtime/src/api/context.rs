@@ -6,7 +6,7 @@ use crate::abi::{In, Out};
 use crate::backend::emulated::context::{STACK_LIMIT, check_flags};
 use crate::backend::emulated::profile::PRIORITIES;
 use crate::backend::passthrough::current_context;
-use crate::error::{Code, Refusal, Result, require};
+use crate::error::{Refusal, Result, require};
 use crate::model::ContextId;
 use crate::model::EventId;
 
@@ -42,7 +42,7 @@ fn limit(limits: &mut [usize], which: u32) -> Result<&mut usize> {
 entry_points! { Cuda, call;
     fn cuDevicePrimaryCtxRetain(out: Out<ContextId>, device: i32) {
         let mut driver = call.device(device)?;
-        out.make(|| Ok(driver.retain_primary()))
+        out.make(|| Ok(driver.retain_primary(device as u32)))
     } passthrough(card) {
         call.forward()?;
         card.lock().note_retain(device, out.get()?);
@@ -50,37 +50,37 @@ entry_points! { Cuda, call;
     }
 
     fn cuDevicePrimaryCtxRelease_v2 | cuDevicePrimaryCtxRelease(device: i32) {
-        call.device(device)?.release_primary(call.site())
+        call.device(device)?.release_primary(device as u32, call.site())
     } passthrough(card) {
         card.end_primary(device, false, call)
     }
 
     fn cuDevicePrimaryCtxReset_v2 | cuDevicePrimaryCtxReset(device: i32) {
-        call.device(device)?.reset_primary(call.site());
+        call.device(device)?.reset_primary(device as u32, call.site());
         Ok(())
     } passthrough(card) {
         card.end_primary(device, true, call)
     }
 
     fn cuDevicePrimaryCtxSetFlags_v2 | cuDevicePrimaryCtxSetFlags(device: i32, flags: u32) {
-        call.device(device)?.set_primary_flags(flags)
+        call.device(device)?.set_primary_flags(device as u32, flags)
     }
 
     fn cuDevicePrimaryCtxGetState(device: i32, flags: Out<u32>, active: Out<i32>) {
-        let state = call.device(device)?.primary_state();
+        let state = call.device(device)?.primary_state(device as u32);
         flags.set(state.0)?;
         active.set(state.1.into())
     }
 
     fn cuCtxCreate_v2(out: Out<ContextId>, flags: u32, device: i32) {
         let mut driver = call.device(device)?;
-        out.make(|| driver.create_context(flags))
+        out.make(|| driver.create_context(device as u32, flags))
     }
 
     fn cuCtxCreate_v3(out: Out<ContextId>, affinities: usize, count: i32, flags: u32, device: i32) {
         let mut driver = call.device(device)?;
         require!(CUDA_ERROR_UNSUPPORTED_EXEC_AFFINITY: count == 0, "the device has no execution affinity");
-        out.make(|| driver.create_context(flags))
+        out.make(|| driver.create_context(device as u32, flags))
     }
 
     fn cuCtxCreate_v4(out: Out<ContextId>, parameters: In<CreateParameters>, flags: u32, device: i32) {
@@ -88,7 +88,7 @@ entry_points! { Cuda, call;
         if parameters.get().is_ok_and(|given| given.affinity_count != 0 || given.graphics != 0) {
             return Err(Refusal::unsupported("execution affinity, and contexts shared with graphics"));
         }
-        out.make(|| driver.create_context(flags))
+        out.make(|| driver.create_context(device as u32, flags))
     }
 
     fn cuCtxDestroy_v2 | cuCtxDestroy | cuCtxDetach(context: ContextId) {
@@ -114,14 +114,16 @@ entry_points! { Cuda, call;
     }
 
     /// Libraries ask this to learn whether there is a current context.
-    fn cuCtxGetDevice(out: Out<i32>) as Probe {
-        call.driver()?.current_even_if_failed().map_err(|refusal| Refusal::expected(refusal.code))?;
-        out.set(0)
+    fn cuCtxGetDevice(out: Out<u32>) as Probe {
+        let mut driver = call.driver()?;
+        let context = driver.current_even_if_failed().map_err(|refusal| Refusal::expected(refusal.code))?;
+        out.set(driver.device_of(context))
     }
 
-    fn cuCtxGetDevice_v2(out: Out<i32>, context: ContextId) as Probe {
-        call.driver()?.context_or_current(context)?;
-        out.set(0)
+    fn cuCtxGetDevice_v2(out: Out<u32>, context: ContextId) as Probe {
+        let mut driver = call.driver()?;
+        let context = driver.context_or_current(context)?;
+        out.set(driver.device_of(context))
     }
 
     fn cuCtxGetApiVersion(context: ContextId, out: Out<u32>) {
@@ -207,13 +209,11 @@ entry_points! { Cuda, call;
     }
 
     fn cuCtxEnablePeerAccess(peer: ContextId, flags: u32) {
-        call.driver()?.context(peer)?;
-        Err(Refusal::expected(Code::CUDA_ERROR_PEER_ACCESS_UNSUPPORTED))
+        call.driver()?.enable_peer(peer, flags)
     }
 
     fn cuCtxDisablePeerAccess(peer: ContextId) {
-        call.driver()?.context(peer)?;
-        Err(Refusal::misuse(Code::CUDA_ERROR_PEER_ACCESS_NOT_ENABLED, "peer access is not enabled"))
+        call.driver()?.disable_peer(peer)
     }
 
     fn cuCtxRecordEvent(context: ContextId, event: EventId) {

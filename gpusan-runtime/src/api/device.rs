@@ -7,17 +7,14 @@ use gpusan_core::protocol::Usage;
 use super::call::Cuda;
 use crate::abi::{Out, Text};
 use crate::backend::emulated::DRIVER_VERSION;
-use crate::backend::emulated::check_device;
 use crate::backend::emulated::profile::{self, MEMORY_BYTES};
 use crate::error::{Code, Refusal, require};
 use crate::model::launch::{BLOCK_SIZE, BLOCK_THREADS, GRID_SIZE, REGISTERS};
 
-const PCI_BUS_ID: &str = "0000:00:00.0";
-
 entry_points! { Cuda, call;
     fn cuInit(flags: u32) as Probe {
         require!(flags == 0, "the flags must be 0");
-        call.emulated()?.startup.run()?;
+        call.emulated()?.start()?;
         call.runtime.note(Usage::Device);
         Ok(())
     } passthrough(card) {
@@ -31,15 +28,14 @@ entry_points! { Cuda, call;
         out.set(DRIVER_VERSION)
     }
 
-    fn cuDeviceGetCount, cudaGetDeviceCount(out: Out<i32>) as Probe {
-        call.emulated()?.enter_to_probe()?;
-        out.set(1)
+    fn cuDeviceGetCount, cudaGetDeviceCount(out: Out<u32>) as Probe {
+        out.set(call.emulated()?.enter_to_probe()?.device.count())
     }
 
     /// Programs count the devices by trying each.
     fn cuDeviceGet(out: Out<i32>, ordinal: i32) {
-        call.driver()?;
-        out.make(|| check_device(ordinal).map(|()| ordinal).map_err(|refusal| Refusal::expected(refusal.code)))
+        let device = call.driver()?.device;
+        out.make(|| device.ordinal(ordinal).map(|_| ordinal).map_err(|refusal| Refusal::expected(refusal.code)))
     }
 
     fn cuDeviceGetName(out: Out<u8>, room: i32, device: i32) {
@@ -49,19 +45,22 @@ entry_points! { Cuda, call;
 
     fn cuDeviceGetUuid | cuDeviceGetUuid_v2(out: Out<[u8; 16]>, device: i32) {
         call.device(device)?;
-        out.set(profile::UUID)
+        out.set(profile::uuid(device as u32))
     }
 
     fn cuDeviceGetPCIBusId, cudaDeviceGetPCIBusId(out: Out<u8>, room: i32, device: i32) {
         call.device(device)?;
-        out.set_text(PCI_BUS_ID, room.max(0) as usize).map(drop)
+        out.set_text(&format!("0000:{device:02X}:00.0"), room.max(0) as usize).map(drop)
     }
 
-    fn cuDeviceGetByPCIBusId, cudaDeviceGetByPCIBusId(out: Out<i32>, id: Text) {
-        call.driver()?;
-        let is_ours = id.text()?.split([':', '.']).all(|part| u32::from_str_radix(part, 16) == Ok(0));
+    /// The domain before the bus, and the function after the slot, may be left out.
+    fn cuDeviceGetByPCIBusId, cudaDeviceGetByPCIBusId(out: Out<u32>, id: Text) {
+        let (count, id) = (call.driver()?.device.count(), id.text()?);
+        let numbers = Vec::from_iter(id.split([':', '.']).map(|part| u32::from_str_radix(part, 16).ok()));
+        let bus = id.matches(':').count().saturating_sub(1);
+        let is_ours = numbers.iter().enumerate().all(|(at, number)| number.is_some_and(|it| it < if at == bus { count } else { 1 }));
         require!(CUDA_ERROR_INVALID_DEVICE: is_ours, "no device has this bus id");
-        out.set(0)
+        out.set(numbers[bus].unwrap_or(0))
     }
 
     fn cuDeviceTotalMem_v2(out: Out<u64>, device: i32) {
@@ -71,7 +70,7 @@ entry_points! { Cuda, call;
 
     /// Programs ask for attributes that only newer drivers know.
     fn cuDeviceGetAttribute, cudaDeviceGetAttribute(out: Out<i32>, attribute: u32, device: i32) as Probe {
-        let value = call.device(device)?.device.profile.attribute(attribute);
+        let value = call.device(device)?.device.profile.attribute(attribute, device as u32);
         if attribute == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR as u32 {
             call.runtime.note(Usage::Capability);
         }
@@ -102,14 +101,16 @@ entry_points! { Cuda, call;
     }
 
     fn cuDeviceCanAccessPeer, cudaDeviceCanAccessPeer(out: Out<i32>, device: i32, peer: i32) {
-        call.device(device)?;
-        check_device(peer)?;
-        out.set(0)
+        call.device(device)?.device.ordinal(peer)?;
+        out.set((device != peer).into())
     }
 
     fn cuDeviceGetP2PAttribute, cudaDeviceGetP2PAttribute(out: Out<i32>, attribute: u32, from: i32, to: i32) {
-        call.driver()?;
-        Err(Refusal::misuse(Code::CUDA_ERROR_INVALID_DEVICE, "one device is emulated, so it has no peer"))
+        call.device(from)?.device.ordinal(to)?;
+        require!(CUDA_ERROR_INVALID_DEVICE: from != to, "a device is not its own peer");
+        require!((1..=5).contains(&attribute), "there is no attribute {attribute} of peers");
+        // These say that access, atomics and arrays work.
+        out.set((2..=4).contains(&attribute).into())
     }
 
     fn cuDeviceGetExecAffinitySupport(out: Out<i32>, kind: u32, device: i32) {

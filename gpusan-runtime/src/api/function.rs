@@ -5,7 +5,6 @@ use std::ffi::c_char;
 use super::call::{Call, Cuda};
 use super::context::{check_cache_config, check_shared_config};
 use crate::abi::Out;
-use crate::backend::emulated::check_device;
 use crate::backend::emulated::function::LoadedFunction;
 use crate::backend::emulated::profile::{Profile, WARP_SIZE};
 use crate::error::{Code, Refusal, Result, require};
@@ -45,7 +44,7 @@ entry_points! { Cuda, call;
     }
 
     fn cuKernelSetAttribute(attribute: u32, value: i32, handle: FunctionHandle, device: i32) {
-        check_device(device)?;
+        call.emulated()?.ordinal(device)?;
         call.with_function(handle, |function, profile| function.set_attribute(attribute, value, profile))
     }
 

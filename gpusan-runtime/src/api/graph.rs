@@ -9,7 +9,7 @@ use crate::error::{Code, Refusal, Result, require};
 use crate::model::StreamId;
 use crate::model::command::Command;
 use crate::model::graph::Graph;
-use crate::model::{GraphExecId, GraphId, NodeId};
+use crate::model::{ContextId, GraphExecId, GraphId, NodeId};
 
 /// `CUDA_GRAPH_INSTANTIATE_PARAMS`
 #[repr(C)]
@@ -108,7 +108,7 @@ impl Call {
             return self.forward().map(|()| card.follow_graph(executable, graph, &self.site()));
         }
         let mut driver = self.driver()?;
-        let plan = driver.graph(graph)?.plan()?;
+        let plan = driver.plan(graph)?;
         let Err((why, node)) = driver.executable(executable)?.plan().update(&plan) else {
             return tell(0, NodeId::default());
         };
@@ -134,8 +134,15 @@ entry_points! { Cuda, call;
 
     fn cuGraphClone, cudaGraphClone(out: Out<GraphId>, graph: GraphId) {
         let mut driver = call.driver()?;
+        driver.check_unconditional(graph)?;
         let clone = driver.graph(graph)?.duplicate();
         out.make(|| Ok(driver.graphs.add(clone)))
+    }
+
+    fn cuGraphConditionalHandleCreate(out: Out<u64>, graph: GraphId, context: ContextId, default: u32, flags: u32) {
+        let mut driver = call.driver()?;
+        driver.context_or_current(context)?;
+        out.make(|| driver.create_condition(graph, default, flags, call.site()))
     }
 
     fn cuGraphNodeFindInClone, cudaGraphNodeFindInClone(out: Out<NodeId>, original: NodeId, clone: GraphId) {

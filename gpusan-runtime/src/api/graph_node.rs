@@ -169,6 +169,7 @@ entry_points! { Cuda, call;
             Command::RecordEvent(_) => kind::RECORD_EVENT,
             Command::WaitEvent(_) => kind::WAIT_EVENT,
             Command::Graph(_) => kind::GRAPH,
+            Command::Conditional(_) => kind::CONDITIONAL,
             Command::Nothing => kind::EMPTY,
         }))
     }

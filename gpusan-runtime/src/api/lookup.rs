@@ -71,7 +71,10 @@ fn introduced_in(symbol: &str) -> i32 {
         | "cuStreamGetCaptureInfo_v3"
         | "cuStreamUpdateCaptureDependencies_v2" => 12030,
         "cuCtxCreate_v4" | "cuStreamGetCtx_v2" => 12050,
-        "cuCtxGetDevice_v2" | "cuCtxSynchronize_v2" => 13000,
+        "cuCtxGetDevice_v2"
+        | "cuCtxSynchronize_v2"
+        | "cuMemcpy3DBatchAsync_v2"
+        | "cuMemcpyBatchAsync_v2" => 13000,
         "cuLaunchHostFunc_v2" | "cuGraphAddNode_v3" | "cuGraphNodeSetParams_v2" => {
             DRIVER_VERSION + 1
         }

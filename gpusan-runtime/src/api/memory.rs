@@ -31,8 +31,8 @@ fn allocate(
 entry_points! { Cuda, call;
     fn cuMemGetInfo_v2, cudaMemGetInfo(free: Out<u64>, total: Out<u64>) {
         let mut driver = call.driver()?;
-        driver.current()?;
-        free.set_if_given(driver.free_bytes())?;
+        let context = driver.current()?;
+        free.set_if_given(driver.free_bytes(driver.device_of(context)))?;
         total.set_if_given(MEMORY_BYTES)
     } passthrough(card) {
         card.forward_without_quarantine(call)

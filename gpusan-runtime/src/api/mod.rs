@@ -7,6 +7,7 @@
 mod declare;
 
 mod arguments;
+mod batch;
 mod call;
 mod context;
 mod control;
@@ -31,6 +32,7 @@ mod sessions;
 mod stand_in;
 mod stream;
 mod unsupported;
+mod virtual_memory;
 
 pub use lookup::entry_point;
 
@@ -38,6 +40,7 @@ use self::declare::EntryPoint;
 
 fn all_entries() -> impl Iterator<Item = &'static EntryPoint> {
     const TABLES: &[declare::EntryTable] = &[
+        batch::ENTRIES,
         context::ENTRIES,
         control::ENTRIES,
         copy::ENTRIES,
@@ -60,6 +63,7 @@ fn all_entries() -> impl Iterator<Item = &'static EntryPoint> {
         stand_in::LOOKUP,
         stream::ENTRIES,
         unsupported::ENTRIES,
+        virtual_memory::ENTRIES,
     ];
     let tables = TABLES.iter().chain(cublas::TABLES).chain(cudart::TABLES);
     tables.copied().flatten().copied().flatten().copied().flatten()

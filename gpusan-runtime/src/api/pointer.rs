@@ -8,7 +8,6 @@ use super::call::Cuda;
 use crate::abi::pool::MemoryLocation;
 use crate::abi::{AnyOut, In, Out};
 use crate::backend::emulated::Driver;
-use crate::backend::emulated::check_device;
 use crate::error::{Code, Refusal, Result, require};
 use crate::model::StreamId;
 use crate::model::allocations::{Allocation, Family};
@@ -22,12 +21,17 @@ fn unknown() -> Refusal {
     Refusal::expected(Code::CUDA_ERROR_INVALID_VALUE)
 }
 
-fn allocation(driver: &Driver, address: u64) -> Result<&Allocation> {
-    driver.host.allocations.live_at(address).ok_or_else(unknown)
+pub fn allocation(driver: &Driver, address: u64) -> Result<&Allocation> {
+    let memory = &driver.host.allocations;
+    let is_backed = |found: &&Allocation| {
+        found.family != Family::Reserved || memory.mappings.live_at(address).is_some()
+    };
+    memory.live_at(address).filter(is_backed).ok_or_else(unknown)
 }
 
 /// Writes a `CUpointer_attribute` of an address, which is in the allocation if there is one.
 fn write_attribute(
+    driver: &Driver,
     out: AnyOut,
     attribute: u32,
     address: u64,
@@ -45,7 +49,9 @@ fn write_attribute(
         10 | 15 | 21 => narrow(|_| 0),
         7 | 20 => wide(|found| found.region.id.0),
         8 => narrow(|found| (found.region.kind == MemoryKind::Managed).into()),
-        9 => out.cast().set(found.map_or(NO_DEVICE, |_| 0)),
+        9 => out
+            .cast()
+            .set(found.map_or(NO_DEVICE, |found| driver.device_holding(found, address) as i32)),
         11 | 19 => wide(|found| found.region.base),
         12 | 18 => wide(|found| found.region.size),
         13 => narrow(|_| 1),
@@ -81,15 +87,15 @@ entry_points! { Cuda, call;
         if attribute == HOST_POINTER && !found.region.kind.is_host_visible() {
             return Err(unknown());
         }
-        write_attribute(out, attribute, address, Some(found))
+        write_attribute(&driver, out, attribute, address, Some(found))
     }
 
     fn cuPointerGetAttributes(count: u32, attributes: In<u32>, outs: In<AnyOut>, address: u64) as Probe {
         let driver = call.driver()?;
         require!(count > 0, "no attribute is asked for");
         (0..count as usize).try_for_each(|index| {
-            let found = driver.host.allocations.live_at(address);
-            write_attribute(outs.at(index).get()?, attributes.at(index).get()?, address, found)
+            let found = allocation(&driver, address).ok();
+            write_attribute(&driver, outs.at(index).get()?, attributes.at(index).get()?, address, found)
         })
     }
 
@@ -111,8 +117,10 @@ entry_points! { Cuda, call;
         let mut driver = call.driver()?;
         driver.current()?;
         let found = allocation(&driver, address).map_err(|refusal| refusal.with_code(Code::CUDA_ERROR_NOT_FOUND))?;
-        base.set_if_given(found.region.base)?;
-        size.set_if_given(found.region.size)
+        let mapping = driver.host.allocations.mappings.live_at(address);
+        let range = mapping.map_or(found.region.base..found.end(), |mapping| mapping.addresses.clone());
+        base.set_if_given(range.start)?;
+        size.set_if_given(range.end - range.start)
     } passthrough(card) {
         call.forward()?;
         let state = card.lock();
@@ -148,13 +156,13 @@ entry_points! { Cuda, call;
 
     fn cuMemPrefetchAsync, cudaMemPrefetchAsync [_ptsz] (address: u64, size: u64, device: i32, stream: StreamId) {
         check_managed(&call.stream(stream)?.0, address, size)?;
-        if device == HOST_DEVICE { Ok(()) } else { check_device(device) }
+        if device == HOST_DEVICE { Ok(()) } else { call.device(device).map(drop) }
     }
 
     fn cuMemPrefetchAsync_v2, cudaMemPrefetchAsync_v2 [_ptsz] (address: u64, size: u64, location: MemoryLocation, flags: u32, stream: StreamId) {
         check_managed(&call.stream(stream)?.0, address, size)?;
         require!(flags == 0, "the flags must be 0");
-        location.is_device().map(drop)
+        call.driver()?.locate(location).map(drop)
     }
 
     fn cuStreamAttachMemAsync, cudaStreamAttachMemAsync [_ptsz] (stream: StreamId, address: u64, size: u64, flags: u32) {

@@ -3,16 +3,15 @@
 use gpusan_core::memory::MemoryKind;
 
 use super::call::{Call, Cuda};
-use crate::abi::pool::{MemoryLocation, PoolProperties};
+use crate::abi::pool::{AccessDescription, MemoryLocation, PoolProperties};
 use crate::abi::{AnyOut, In, Out};
 use crate::backend::emulated::pool::MemoryPool;
 use crate::backend::passthrough::Card;
 use crate::error::{Refusal, Result, require};
 use crate::model::allocations::Family;
 use crate::model::command::Command;
+use crate::model::mappings::Permission;
 use crate::model::{PoolId, StreamId};
-
-const READ_WRITE: u32 = 3;
 
 /// The numbers of `CUmemPool_attribute`.
 mod attribute {
@@ -23,13 +22,6 @@ mod attribute {
     pub const RESERVED_HIGH: u32 = 6;
     pub const USED: u32 = 7;
     pub const USED_HIGH: u32 = 8;
-}
-
-/// `CUmemAccessDesc`
-#[repr(C)]
-pub struct AccessDescription {
-    pub location: MemoryLocation,
-    pub flags: u32,
 }
 
 fn forward_allocation(
@@ -48,7 +40,8 @@ fn forward_allocation(
 entry_points! { Cuda, call;
     fn cuMemAllocAsync, cudaMallocAsync [_ptsz] (out: Out<u64>, size: u64, stream: StreamId) {
         let (mut driver, stream) = call.stream(stream)?;
-        let (_, pool) = driver.device_pools();
+        let device = driver.device_of(stream.context);
+        let (_, pool) = driver.device_pools(device);
         out.make(|| driver.allocate_in_stream(size, pool, stream, call.site()))
     } passthrough(card) {
         forward_allocation(call, card, out, size, stream)
@@ -66,22 +59,22 @@ entry_points! { Cuda, call;
     }
 
     fn cuDeviceGetDefaultMemPool, cudaDeviceGetDefaultMemPool(out: Out<PoolId>, device: i32) {
-        out.set(call.device(device)?.device_pools().0)
+        out.set(call.device(device)?.device_pools(device as u32).0)
     }
 
     fn cuDeviceGetMemPool, cudaDeviceGetMemPool(out: Out<PoolId>, device: i32) {
-        out.set(call.device(device)?.device_pools().1)
+        out.set(call.device(device)?.device_pools(device as u32).1)
     }
 
     fn cuDeviceSetMemPool, cudaDeviceSetMemPool(device: i32, pool: PoolId) {
-        call.device(device)?.set_current_pool(pool)
+        call.device(device)?.set_current_pool(device as u32, pool)
     }
 
     fn cuMemPoolCreate, cudaMemPoolCreate(out: Out<PoolId>, properties: In<PoolProperties>) {
         let mut driver = call.driver()?;
         let properties = properties.get()?;
-        properties.check()?;
-        out.make(|| Ok(driver.pools.add(MemoryPool::new(properties.most_bytes))))
+        let device = driver.pool_device(&properties)?;
+        out.make(|| Ok(driver.pools.add(MemoryPool::new(device, properties.most_bytes))))
     }
 
     fn cuMemPoolDestroy, cudaMemPoolDestroy(pool: PoolId) {
@@ -127,15 +120,26 @@ entry_points! { Cuda, call;
     }
 
     fn cuMemPoolGetAccess, cudaMemPoolGetAccess(out: Out<u32>, pool: PoolId, location: In<MemoryLocation>) {
-        call.driver()?.pool(pool)?;
-        out.set(if location.get()?.is_device()? { READ_WRITE } else { 0 })
+        let mut driver = call.driver()?;
+        let device = driver.locate(location.get()?)?;
+        let pool = driver.pool(pool)?;
+        let has_access = device.is_some_and(|device| device == pool.device || pool.peers.contains(&device));
+        out.set(if has_access { Permission::ReadWrite } else { Permission::None } as u32)
     }
 
-    fn cuMemPoolSetAccess, cudaMemPoolSetAccess(pool: PoolId, descriptions: In<AccessDescription>, count: usize) {
-        call.driver()?.pool(pool)?;
+    fn cuMemPoolSetAccess, cudaMemPoolSetAccess(id: PoolId, descriptions: In<AccessDescription>, count: usize) {
+        let mut driver = call.driver()?;
+        driver.pool(id)?;
         descriptions.all(count)?.into_iter().try_for_each(|description| {
-            require!(CUDA_ERROR_INVALID_DEVICE: description.flags == READ_WRITE, "a pool's own device always has full access");
-            description.location.check_is_device()
+            let (device, is_granted) = (driver.device_at(description.location)?, description.permission()? != Permission::None);
+            let pool = driver.pool(id)?;
+            require!(
+                CUDA_ERROR_INVALID_DEVICE: device != pool.device || description.permission()? == Permission::ReadWrite,
+                "a pool's own device always has full access"
+            );
+            pool.peers.retain(|&peer| peer != device);
+            pool.peers.extend(is_granted.then_some(device));
+            Ok(())
         })
     }
 

@@ -117,8 +117,8 @@ entry_points! { Cuda, call;
     }
 
     fn cuStreamGetDevice, cudaStreamGetDevice [_ptsz] (stream: StreamId, out: Out<i32>) {
-        call.stream(stream)?;
-        out.set(0)
+        let (driver, stream) = call.stream(stream)?;
+        out.set(driver.device_of(stream.context) as i32)
     }
 
     fn cuStreamGetCtx [_ptsz] (stream: StreamId, out: Out<ContextId>) {

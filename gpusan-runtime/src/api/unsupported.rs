@@ -32,8 +32,7 @@ entry_points! { Cuda, call;
         | cuExternalMemoryGetMappedMipmappedArray | cuFlushGPUDirectRDMAWrites | cuFuncSetBlockShape
         | cuFuncSetSharedSize | cuGraphAddBatchMemOpNode | cuGraphAddExternalSemaphoresSignalNode
         | cuGraphAddExternalSemaphoresWaitNode | cuGraphAddNode_v3 | cuGraphBatchMemOpNodeGetParams
-        | cuGraphBatchMemOpNodeSetParams | cuGraphChildGraphNodeGetGraph
-        | cuGraphConditionalHandleCreate | cuGraphDebugDotPrint | cuGraphExecBatchMemOpNodeSetParams
+        | cuGraphBatchMemOpNodeSetParams | cuGraphChildGraphNodeGetGraph | cuGraphDebugDotPrint | cuGraphExecBatchMemOpNodeSetParams
         | cuGraphExecExternalSemaphoresSignalNodeSetParams
         | cuGraphExecExternalSemaphoresWaitNodeSetParams | cuGraphExecGetId
         | cuGraphExternalSemaphoresSignalNodeGetParams
@@ -54,13 +53,10 @@ entry_points! { Cuda, call;
         | cuLogicalEndpointExport | cuLogicalEndpointGetLimits | cuLogicalEndpointIdRelease
         | cuLogicalEndpointIdReserve | cuLogicalEndpointImport | cuLogicalEndpointQuery
         | cuLogicalEndpointUnbind | cuLogsCurrent | cuLogsDumpToFile | cuLogsDumpToMemory
-        | cuLogsRegisterCallback | cuLogsUnregisterCallback | cuMemAddressFree | cuMemAddressReserve
-        | cuMemCreate | cuMemExportToShareableHandle | cuMemGetAccess
-        | cuMemGetAllocationGranularity | cuMemGetAllocationPropertiesFromHandle
+        | cuLogsRegisterCallback | cuLogsUnregisterCallback | cuMemExportToShareableHandle
         | cuMemGetDefaultMemPool | cuMemGetHandleForAddressRange | cuMemGetLocationInfo
         | cuMemGetMemPool | cuMemImportFromShareableHandle | cuMemPoolExportToShareableHandle
-        | cuMemPoolImportFromShareableHandle | cuMemRangeGetAttribute | cuMemRangeGetAttributes
-        | cuMemRelease | cuMemRetainAllocationHandle | cuMemSetAccess | cuMemSetMemPool | cuMemUnmap
+        | cuMemPoolImportFromShareableHandle | cuMemRangeGetAttribute | cuMemRangeGetAttributes | cuMemSetMemPool
         | cuMipmappedArrayCreate | cuMipmappedArrayDestroy | cuMipmappedArrayGetLevel
         | cuMipmappedArrayGetMemoryRequirements | cuMipmappedArrayGetSparseProperties
         | cuModuleGetSurfRef | cuModuleGetTexRef | cuMulticastAddDevice | cuMulticastBindAddr
@@ -133,18 +129,15 @@ entry_points! { Cuda, call;
     }
 
     /// From here on come the functions that may write to device memory, which the checks on a card must know.
-    fn cuLaunch | cuLaunchCooperativeKernelMultiDevice | cuLaunchGrid | cuLaunchGridAsync
-        | cuMemcpy3DBatchAsync | cuMemcpy3DWithAttributesAsync | cuMemcpyBatchAsync
-        | cuMemcpyWithAttributesAsync | cuMemcpy3DBatchAsync_ptsz
-        | cuMemcpyBatchAsync_ptsz() as Work
+    fn cuLaunch | cuLaunchCooperativeKernelMultiDevice | cuLaunchGrid | cuLaunchGridAsync | cuMemcpy3DWithAttributesAsync
+        | cuMemcpyWithAttributesAsync() as Work
     {
         refuse()
     } passthrough(card) {
         card.forward_unfollowed(None, call)
     }
 
-    fn cuMemBatchDecompressAsync | cuMemcpy3DBatchAsync_v2 | cuMemcpyAtoHAsync_v2
-        | cuMemcpyBatchAsync_v2 [_ptsz] () as Work
+    fn cuMemBatchDecompressAsync | cuMemcpyAtoHAsync_v2 [_ptsz] () as Work
     {
         refuse()
     } passthrough(card) {
@@ -178,12 +171,6 @@ entry_points! { Cuda, call;
         refuse()
     } passthrough(card) {
         card.forward_wait(call.explicit(stream), call)
-    }
-
-    fn cuMemMap(address: u64) {
-        refuse()
-    } passthrough(card) {
-        call.forward().map(|()| card.lock().recognise(address, Some(&call.site())))
     }
 
     fn cuExternalMemoryGetMappedBuffer | cuGraphicsResourceGetMappedPointer_v2(out: Out<u64>) {

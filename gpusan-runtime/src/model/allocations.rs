@@ -11,6 +11,7 @@ use gpusan_core::memory::{AllocationId, Lookup, MemoryKind, Region, Storage};
 use rustc_hash::FxHashMap;
 
 use super::clock::Seq;
+use super::mappings::Mappings;
 use super::suballocations::Suballocations;
 use super::{CallSite, ContextId, PoolId};
 use crate::error::{Code, Refusal};
@@ -31,8 +32,12 @@ pub enum Family {
     Registered {
         flags: u32,
     },
-    /// Mapped through the virtual memory calls.
+    /// On a card, memory that came by a way that we do not follow.
     Mapped,
+    /// Addresses from `cuMemAddressReserve`.
+    Reserved,
+    /// Memory from `cuMemCreate`. Its address serves only as its handle.
+    Physical,
     DeviceHeap,
     Variable,
 }
@@ -44,6 +49,8 @@ pub enum Release {
     FreeHost,
     Unregister,
     Unmap,
+    FreeAddresses,
+    ReleaseHandle,
     DeviceFree,
     Unload,
 }
@@ -55,6 +62,8 @@ impl Family {
             Family::Pinned { .. } => Release::FreeHost,
             Family::Registered { .. } => Release::Unregister,
             Family::Mapped => Release::Unmap,
+            Family::Reserved => Release::FreeAddresses,
+            Family::Physical => Release::ReleaseHandle,
             Family::DeviceHeap => Release::DeviceFree,
             Family::Variable => Release::Unload,
         }
@@ -73,6 +82,8 @@ impl Release {
             Release::FreeHost => "cuMemFreeHost",
             Release::Unregister => "cuMemHostUnregister",
             Release::Unmap => "cuMemUnmap",
+            Release::FreeAddresses => "cuMemAddressFree",
+            Release::ReleaseHandle => "cuMemRelease",
             Release::DeviceFree => "free in a kernel",
             Release::Unload => "cuModuleUnload",
         }
@@ -117,7 +128,7 @@ pub struct Allocation {
 }
 
 impl Allocation {
-    fn end(&self) -> u64 {
+    pub fn end(&self) -> u64 {
         self.region.base + self.region.size
     }
 
@@ -139,6 +150,7 @@ pub enum Backing {
 #[derive(Default)]
 pub struct Allocations {
     pub suballocations: Suballocations,
+    pub mappings: Mappings,
     by_id: FxHashMap<AllocationId, Allocation>,
     /// A graph's allocation has the same address on each launch.
     by_address: BTreeSet<(u64, AllocationId)>,
@@ -146,6 +158,7 @@ pub struct Allocations {
     retiring: VecDeque<(Seq, AllocationId)>,
     quarantine: VecDeque<AllocationId>,
     device_bytes: u64,
+    context_bytes: FxHashMap<ContextId, u64>,
     pool_bytes: FxHashMap<PoolId, u64>,
 }
 
@@ -176,6 +189,7 @@ impl Allocations {
             syncs_memops: false,
         };
         self.device_bytes += device_bytes(&region);
+        *self.context_bytes.entry(context).or_default() += device_bytes(&region);
         if let Family::StreamOrdered(pool) = family {
             *self.pool_bytes.entry(pool).or_default() += size;
         }
@@ -190,6 +204,9 @@ impl Allocations {
 
     /// The calls that made an allocation or a piece, and that freed it.
     pub fn history(&self, id: AllocationId) -> Option<(&CallSite, Option<&CallSite>)> {
+        if let Some(history) = self.mappings.history(id) {
+            return Some(history);
+        }
         let of_piece = || self.suballocations.get(id).map(|piece| (&piece.marked, &piece.released));
         let (made, freed) =
             self.get(id).map(|found| (&found.allocated, &found.freed)).or_else(of_piece)?;
@@ -203,6 +220,11 @@ impl Allocations {
     /// The bytes of live allocations on the device.
     pub fn device_bytes(&self) -> u64 {
         self.device_bytes
+    }
+
+    /// The same for one context.
+    pub fn context_bytes(&self, context: ContextId) -> u64 {
+        self.context_bytes.get(&context).copied().unwrap_or(0)
     }
 
     pub fn pool_bytes(&self, pool: PoolId) -> u64 {
@@ -308,6 +330,9 @@ impl Allocations {
                 offset: offset as i64,
             });
         }
+        if found.family == Family::Reserved && offset < region.size {
+            self.mappings.check(address, access)?;
+        }
         if let Some(in_piece) = self.suballocations.place(region, address, access, seq) {
             return in_piece;
         }
@@ -383,6 +408,8 @@ impl Allocations {
         if let Some(allocation) = self.by_id.get_mut(&id).filter(|found| found.freed.is_none()) {
             allocation.freed = Some((seq, call));
             self.device_bytes -= device_bytes(&allocation.region);
+            *self.context_bytes.entry(allocation.context).or_default() -=
+                device_bytes(&allocation.region);
             if let Family::StreamOrdered(pool) = allocation.family {
                 *self.pool_bytes.entry(pool).or_default() -= allocation.region.size;
             }

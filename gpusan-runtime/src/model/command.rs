@@ -3,6 +3,7 @@
 use std::ffi::c_void;
 use std::sync::Arc;
 
+use super::conditional::Conditional;
 use super::graph::Plan;
 use super::launch::KernelLaunch;
 use super::routine::Routine;
@@ -40,6 +41,7 @@ pub enum Command {
     RecordEvent(EventId),
     WaitEvent(EventId),
     Graph(Arc<Plan>),
+    Conditional(Conditional),
     Nothing,
 }
 

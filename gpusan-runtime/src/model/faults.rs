@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use gpusan_core::Kind;
-use gpusan_core::fault::{AccessMode, Fault, Gap, KernelFault, ThreadsAt};
+use gpusan_core::fault::{AccessMode, Fault, Gap, KernelFault, Object, ThreadsAt};
 use gpusan_core::launch::Touched;
 use gpusan_core::memory::AllocationId;
 use gpusan_core::policy;
@@ -72,6 +72,18 @@ impl HostChecks {
         if let Some(id) = self.reporter.report(&fault, None, &self.calls(&fault, origin), false) {
             self.faults.cascade.refused(Turn(self.order.last_issued().0), id, targets);
         }
+    }
+
+    /// Reports a call that takes an object away from `user`, which nothing has waited for.
+    pub(super) fn report_freed_in_use(&self, object: Object, call: &CallSite, user: CallOrigin) {
+        let fault = Fault::FreedInUse { object };
+        let calls = self.calls(&fault, CallOrigin::call(call.clone()));
+        self.reporter.report(
+            &fault,
+            None,
+            &Calls { other: Some(user), freed: None, ..calls },
+            false,
+        );
     }
 
     /// Reports a launch that did not run because an earlier one has failed its context.

@@ -4,9 +4,11 @@
 
 pub mod allocations;
 pub mod arguments;
+pub mod batch;
 mod call_site;
 pub mod clock;
 pub mod command;
+pub mod conditional;
 pub mod delegation;
 mod dormancy;
 mod faults;
@@ -19,6 +21,7 @@ pub mod launch;
 pub mod leaks;
 pub mod libraries;
 pub mod loans;
+pub mod mappings;
 pub mod order;
 mod queries;
 pub mod races;
@@ -214,9 +217,14 @@ impl HostChecks {
     /// Takes back a destroyed context's memory, which is still owed, and says which that was.
     pub fn reclaim_all(&mut self, context: ContextId, call: &CallSite) -> Vec<AllocationId> {
         let (mut ids, seq) = (self.allocations_of(context), self.order.next_seq());
-        // A pool belongs to the device, and outlives every context.
+        // Pools and virtual memory belong to the device, and outlive every context.
         let family = |id| self.allocations.get(id).map(|found| found.family);
-        ids.retain(|&id| !matches!(family(id), Some(Family::StreamOrdered(_))));
+        ids.retain(|&id| {
+            !matches!(
+                family(id),
+                Some(Family::StreamOrdered(_) | Family::Reserved | Family::Physical)
+            )
+        });
         ids.iter().for_each(|&id| self.allocations.reclaim(id, seq, call.clone()));
         ids
     }

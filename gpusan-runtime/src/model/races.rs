@@ -242,6 +242,20 @@ impl Races {
         writers
     }
 
+    /// A finished operation that touched some of these bytes, and that `clock` does not hold.
+    pub fn user_after(
+        &self,
+        clock: &Clock,
+        allocation: AllocationId,
+        bytes: &RangeSet,
+    ) -> Option<&CallOrigin> {
+        let mut records = self.trails.get(&allocation)?.iter().flat_map(|trail| trail.after(clock));
+        let is_user = |record: &&Record| {
+            !self.flagged.contains_key(&record.seq) && common_bytes(bytes, &record.bytes).is_some()
+        };
+        records.find(is_user).map(|record| &record.origin)
+    }
+
     /// The allocations that an operation wrote, as far as no later one has covered its bytes.
     pub fn written_by(&self, seq: Seq) -> impl Iterator<Item = AllocationId> {
         let holds_it = move |trail: &Trail| {

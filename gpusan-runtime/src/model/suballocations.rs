@@ -58,7 +58,7 @@ impl Suballocation {
     }
 }
 
-fn window(pool: &Region, id: AllocationId, addresses: Range<u64>) -> Region {
+pub(super) fn window(pool: &Region, id: AllocationId, addresses: Range<u64>) -> Region {
     let (base, size) = (addresses.start, addresses.end - addresses.start);
     let bytes = base - pool.base..addresses.end - pool.base;
     // The bytes of a card's memory are not in this process, and its storage only shows that it is live.

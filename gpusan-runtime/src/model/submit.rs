@@ -1,6 +1,8 @@
 //! The way of a command through the host checks to a back end.
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::Acquire;
 
 use gpusan_core::fault::{AccessMode, BadFree, Fault};
 use gpusan_core::launch::{Arguments, PointerArgument, Touched};
@@ -9,10 +11,11 @@ use gpusan_core::memory::{AllocationId, MemoryKind};
 use super::allocations::{Backing, NOW, Release};
 use super::clock::Clock;
 use super::command::Command;
+use super::conditional::{Conditional, ConditionalKind};
 use super::graph::Plan;
 use super::order::{Position, StreamRef};
 use super::signals::Gate;
-use super::transfer::{Block, Extent, Pitch};
+use super::transfer::{Block, Copy, Extent, Pitch, Side};
 use super::{CallOrigin, CallSite, ContextId, HostChecks, StreamId};
 use crate::error::{Cause, Code, Refusal, Result};
 
@@ -70,6 +73,9 @@ pub trait Executor {
     /// Hands work to the device, and gives the clock at its end.
     fn start(&mut self, work: Work, position: &Position) -> Result<Clock>;
 
+    /// Blocks until the work has run, and orders nothing.
+    fn run(&mut self, work: &Clock);
+
     /// Blocks until a stream has come to this clock.
     fn wait(&mut self, stream: StreamRef, work: &Clock) -> Result;
 }
@@ -97,6 +103,7 @@ fn submit_one(
     match &command {
         Command::Nothing => return Ok(executor.host().order.before(position)),
         Command::Graph(plan) => return submit_nodes(executor, plan, position),
+        Command::Conditional(node) => return submit_conditional(executor, node, call, position),
         _ => executor.admit(&command, call)?,
     }
     let mut work = Work::new(command, call, timing);
@@ -173,6 +180,30 @@ fn submit_nodes(executor: &mut impl Executor, plan: &Plan, start: &Position) -> 
         ends.push(end);
     }
     Ok(last)
+}
+
+/// Reads the condition once the work before it has run, and submits the body that it chooses.
+fn submit_conditional(
+    executor: &mut impl Executor,
+    node: &Conditional,
+    call: &CallSite,
+    start: &Position,
+) -> Result<Clock> {
+    let mut position = Position { stream: start.stream, after: start.after.clone() };
+    loop {
+        // A context that has failed copies nothing, which ends a loop.
+        let value = AtomicU32::new(0);
+        let read = Copy::linear(Side::any(value.as_ptr() as u64), Side::device(node.handle), 4);
+        let decided = submit_one(executor, Command::Copy(read), call, &position, Timing::InGraph)?;
+        executor.run(&decided);
+        let Some(body) = node.body(value.load(Acquire)) else { return Ok(decided) };
+        position.after = position.after.map(|_| decided);
+        let end = submit_nodes(executor, body, &position)?;
+        if node.kind != ConditionalKind::While {
+            return Ok(end);
+        }
+        position.after = position.after.map(|_| end);
+    }
 }
 
 impl Work {

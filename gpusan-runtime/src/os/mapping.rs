@@ -32,6 +32,59 @@ pub fn map(len: usize, protection: i32) -> Option<NonNull<u8>> {
     NonNull::new(start.cast())
 }
 
+/// Zeroed pages that are unmapped when this is dropped.
+pub struct Pages(Range<u64>);
+
+impl Pages {
+    pub fn private(len: u64) -> Option<Self> {
+        let start = map(len as usize, libc::PROT_READ | libc::PROT_WRITE)?.as_ptr() as u64;
+        Some(Self(start..start + len))
+    }
+
+    /// Pages that [`alias`] can show elsewhere too.
+    pub fn shared(len: u64) -> Option<Self> {
+        let pages = Self::private(len)?;
+        // SAFETY: the pages are new, and ours.
+        unsafe { renew(pages.0.clone(), libc::MAP_SHARED) }.then_some(pages)
+    }
+
+    pub fn start(&self) -> NonNull<u8> {
+        NonNull::new(self.0.start as *mut u8).expect("a mapping is not at null")
+    }
+}
+
+impl Drop for Pages {
+    fn drop(&mut self) {
+        // SAFETY: the pages are ours.
+        unsafe { libc::munmap(self.0.start as *mut _, (self.0.end - self.0.start) as usize) };
+    }
+}
+
+/// Puts zeroed pages, private or shared, in place of these. Returns whether it could.
+///
+/// # Safety
+///
+/// The pages must be the caller's to overwrite.
+pub unsafe fn renew(pages: Range<u64>, sharing: i32) -> bool {
+    let flags = sharing | libc::MAP_ANONYMOUS | libc::MAP_NORESERVE | libc::MAP_FIXED;
+    let (len, protection) =
+        ((pages.end - pages.start) as usize, libc::PROT_READ | libc::PROT_WRITE);
+    // SAFETY: the caller owns the pages.
+    unsafe { libc::mmap(pages.start as *mut _, len, protection, flags, -1, 0) != libc::MAP_FAILED }
+}
+
+/// Makes `pages` show the shared ones from `source` on. Returns whether it could.
+///
+/// # Safety
+///
+/// The pages must be the caller's to overwrite.
+pub unsafe fn alias(pages: Range<u64>, source: u64) -> bool {
+    let (len, flags) =
+        ((pages.end - pages.start) as usize, libc::MREMAP_MAYMOVE | libc::MREMAP_FIXED);
+    // SAFETY: the caller owns the target, and an old size of 0 leaves the source where it is.
+    unsafe { libc::mremap(source as *mut _, 0, len, flags, pages.start) != libc::MAP_FAILED }
+}
+
 /// Gives whole pages back to the kernel; they then read as zero. Returns whether it could.
 ///
 /// # Safety

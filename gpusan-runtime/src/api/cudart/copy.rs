@@ -4,7 +4,6 @@ use super::error::{Error, INVALID_DIRECTION, INVALID_PITCH, Outcome};
 use super::{Cudart, registry};
 use crate::abi::{In, Out};
 use crate::api::call::Call;
-use crate::backend::emulated::check_device;
 use crate::error::Refusal;
 use crate::model::StreamId;
 use crate::model::transfer::{Copy, Extent, Fill, Pitch, Side};
@@ -50,6 +49,16 @@ pub struct CopyParameters {
     to: SideParameters,
     extent: Extent3d,
     kind: u32,
+}
+
+/// `cudaMemcpy3DPeerParms`
+#[repr(C)]
+struct PeerParameters {
+    from: SideParameters,
+    from_device: i32,
+    to: SideParameters,
+    to_device: i32,
+    extent: Extent3d,
 }
 
 impl From<Extent3d> for Extent {
@@ -122,8 +131,17 @@ fn planar(
     directed(pitched(to, to_pitch, extent)?, pitched(from, from_pitch, extent)?, extent, kind)
 }
 
-fn spatial(copy: In<CopyParameters>) -> Outcome<Copy> {
-    let CopyParameters { from, to, extent, kind } = copy.get()?;
+pub fn spatial(copy: In<CopyParameters>) -> Outcome<Copy> {
+    described(copy.get()?)
+}
+
+fn between_devices(call: &Call, copy: In<PeerParameters>) -> Outcome<Copy> {
+    let PeerParameters { from, from_device, to, to_device, extent } = copy.get()?;
+    call.device(from_device)?.device.ordinal(to_device)?;
+    described(CopyParameters { from, to, extent, kind: DEVICE_TO_DEVICE })
+}
+
+fn described(CopyParameters { from, to, extent, kind }: CopyParameters) -> Outcome<Copy> {
     if from.array != 0 || to.array != 0 {
         return Err(Refusal::unsupported("CUDA arrays").into());
     }
@@ -190,13 +208,21 @@ entry_points! { Cudart, call;
     }
 
     fn cudaMemcpyPeer(to: u64, to_device: i32, from: u64, from_device: i32, size: u64) as Work {
-        check_device(to_device).and(check_device(from_device))?;
+        call.device(from_device)?.device.ordinal(to_device)?;
         copy(call, None, linear(to, from, size, DEVICE_TO_DEVICE))
     }
 
     fn cudaMemcpyPeerAsync(to: u64, to_device: i32, from: u64, from_device: i32, size: u64, stream: StreamId) as Work {
-        check_device(to_device).and(check_device(from_device))?;
+        call.device(from_device)?.device.ordinal(to_device)?;
         copy(call, Some(stream), linear(to, from, size, DEVICE_TO_DEVICE))
+    }
+
+    fn cudaMemcpy3DPeer [_ptds] (parameters: In<PeerParameters>) as Work {
+        copy(call, None, between_devices(call, parameters))
+    }
+
+    fn cudaMemcpy3DPeerAsync [_ptsz] (parameters: In<PeerParameters>, stream: StreamId) as Work {
+        copy(call, Some(stream), between_devices(call, parameters))
     }
 
     fn cudaMemcpy2D [_ptds] (to: u64, to_pitch: u64, from: u64, from_pitch: u64, width: u64, height: u64, kind: u32) as Work {

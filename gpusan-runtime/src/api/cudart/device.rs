@@ -11,23 +11,29 @@ use crate::abi::{In, Out, Text};
 use crate::api::call::Call;
 use crate::api::{context, lookup, stream};
 use crate::backend::emulated::DRIVER_VERSION;
-use crate::backend::emulated::check_device;
-use crate::error::{Code, Refusal};
-use crate::model::EventId;
+use crate::error::{Result, require};
 use crate::model::StreamId;
+use crate::model::{ContextId, EventId};
 
 const LAST_OF_CUDA_12: i32 = 12090;
 
 fn describe(call: &Call, out: Out<u8>, device: i32, cuda_major: u32) -> Outcome {
     call.runtime.note(Usage::Capability);
-    Ok(out.set_all(properties(&call.device(device)?.device.profile, cuda_major))?)
+    Ok(out.set_all(properties(&call.device(device)?.device.profile, device as u32, cuda_major))?)
 }
 
 /// Makes the device's primary context current, in place of any other.
 fn choose(call: &Call, device: i32) -> Outcome {
     let mut driver = call.device(device)?;
-    let primary = driver.retain_primary();
+    let primary = driver.retain_primary(device as u32);
     Ok(driver.set_current(primary)?)
+}
+
+/// The primary context of another device than the thread's.
+fn peer_context(call: &Call, peer: i32) -> Result<ContextId> {
+    let mut driver = call.device(peer)?;
+    require!(CUDA_ERROR_INVALID_DEVICE: driver.current_device() != peer as u32, "a device is not its own peer");
+    Ok(driver.retain_primary(peer as u32))
 }
 
 fn find(
@@ -64,9 +70,8 @@ entry_points! { Cudart, call;
         describe(call, out, device, 13)
     }
 
-    fn cudaGetDevice | cudaChooseDevice(out: Out<i32>) {
-        call.driver()?;
-        Ok(out.set(0)?)
+    fn cudaGetDevice | cudaChooseDevice(out: Out<u32>) {
+        Ok(out.set(call.driver()?.current_device())?)
     }
 
     fn cudaSetDevice(device: i32) {
@@ -74,24 +79,30 @@ entry_points! { Cudart, call;
     }
 
     fn cudaInitDevice(device: i32) {
-        Ok(call.device(device).map(drop)?)
+        call.device(device)?.retain_primary(device as u32);
+        Ok(())
     }
 
     fn cudaSetValidDevices(devices: In<i32>, count: i32) {
-        Ok(devices.all(count.max(0) as usize)?.into_iter().try_for_each(check_device)?)
+        Ok(devices.all(count.max(0) as usize)?.into_iter().try_for_each(|device| call.device(device).map(drop))?)
     }
 
     fn cudaSetDeviceFlags(flags: u32) {
-        Ok(context::cuDevicePrimaryCtxSetFlags_v2(call, 0, flags)?)
+        let device = call.driver()?.current_device();
+        Ok(context::cuDevicePrimaryCtxSetFlags_v2(call, device as i32, flags)?)
     }
 
     fn cudaDeviceReset | cudaThreadExit() {
-        Ok(context::cuDevicePrimaryCtxReset_v2(call, 0)?)
+        let device = call.driver()?.current_device();
+        Ok(context::cuDevicePrimaryCtxReset_v2(call, device as i32)?)
     }
 
-    fn cudaDeviceEnablePeerAccess | cudaDeviceDisablePeerAccess(peer: i32) {
-        call.driver()?;
-        Err(Refusal::misuse(Code::CUDA_ERROR_INVALID_DEVICE, "one device is emulated, so it has no peer").into())
+    fn cudaDeviceEnablePeerAccess(peer: i32, flags: u32) {
+        Ok(context::cuCtxEnablePeerAccess(call, peer_context(call, peer)?, flags)?)
+    }
+
+    fn cudaDeviceDisablePeerAccess(peer: i32) {
+        Ok(context::cuCtxDisablePeerAccess(call, peer_context(call, peer)?)?)
     }
 
     fn cudaGetDriverEntryPoint [_ptsz] (name: Text, out: Out<*const c_void>, flags: u64, status: Out<u32>) {

@@ -77,7 +77,7 @@ fn launch(
     })
 }
 
-fn node_command(call: &Call, node: In<KernelNodeParameters>) -> Outcome<KernelCall> {
+pub fn node_command(call: &Call, node: In<KernelNodeParameters>) -> Outcome<KernelCall> {
     let KernelNodeParameters { function, sizes, arguments } = node.get()?;
     Ok(KernelCall::new(registry::kernel(call, function)?, sizes, Vec::new(), arguments))
 }

@@ -8,6 +8,7 @@ use super::{Cudart, registry};
 use crate::abi::Out;
 use crate::api::call::Call;
 use crate::api::memory::{cuMemAlloc_v2, cuMemAllocManaged, cuMemAllocPitch_v2};
+use crate::api::pointer::allocation;
 
 /// The head of `cudaPointerAttributes`.
 #[repr(C)]
@@ -55,12 +56,14 @@ entry_points! { Cudart, call;
     }
 
     fn cudaPointerGetAttributes(out: Out<PointerAttributes>, address: u64) {
-        let kind = call.driver()?.host.allocations.live_at(address).map(|found| found.region.kind);
-        let (memory_type, device, on_device, on_host) = match kind {
-            None => (0, -2, 0, address),
-            Some(MemoryKind::Pinned) => (1, 0, address, address),
-            Some(MemoryKind::Managed) => (3, 0, address, address),
-            Some(_) => (2, 0, address, 0),
+        let driver = call.driver()?;
+        let found = allocation(&driver, address).ok();
+        let device = found.map_or(-2, |found| driver.device_holding(found, address) as i32);
+        let (memory_type, on_device, on_host) = match found.map(|found| found.region.kind) {
+            None => (0, 0, address),
+            Some(MemoryKind::Pinned) => (1, address, address),
+            Some(MemoryKind::Managed) => (3, address, address),
+            Some(_) => (2, address, 0),
         };
         Ok(out.set(PointerAttributes { memory_type, device, on_device, on_host })?)
     }

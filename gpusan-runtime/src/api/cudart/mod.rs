@@ -7,6 +7,7 @@
 mod copy;
 mod device;
 pub mod error;
+mod graph;
 mod kernel;
 mod memory;
 mod properties;
@@ -30,6 +31,7 @@ pub const TABLES: &[EntryTable] = &[
     copy::ENTRIES,
     device::ENTRIES,
     error::ENTRIES,
+    graph::ENTRIES,
     kernel::ENTRIES,
     kernel::configuration::ENTRIES,
     memory::ENTRIES,
@@ -62,17 +64,18 @@ pub fn from_driver(result: crate::error::Result) -> Outcome {
     Ok(result?)
 }
 
-/// Starts the driver, and makes the primary context current unless the thread has one.
+/// Starts the driver, and makes the primary context of the thread's device current unless the thread has one.
 ///
 /// Where that cannot be done, the call's own use of the driver says why.
 pub fn activate(call: &Call) {
-    if call.emulated().and_then(|device| device.startup.run()).is_ok() {
+    if call.emulated().and_then(|device| device.start()).is_ok() {
         call.runtime.note(Usage::Device);
     }
     if let Ok(mut driver) = call.driver()
         && driver.current_even_if_failed().is_err()
     {
-        let primary = driver.retain_primary();
+        let device = driver.current_device();
+        let primary = driver.retain_primary(device);
         _ = driver.set_current(primary);
     }
 }
@@ -91,12 +94,15 @@ pub fn symbol_of(name: &str, cuda_major: u32) -> Option<String> {
         ) => "_v3",
         (
             "cudaGraphAddDependencies"
+            | "cudaGraphAddNode"
             | "cudaGraphGetEdges"
             | "cudaGraphNodeGetDependencies"
             | "cudaGraphNodeGetDependentNodes"
             | "cudaGraphRemoveDependencies"
             | "cudaMemAdvise"
             | "cudaMemPrefetchAsync"
+            | "cudaMemcpy3DBatchAsync"
+            | "cudaMemcpyBatchAsync"
             | "cudaStreamUpdateCaptureDependencies",
             true,
         ) => "_v2",

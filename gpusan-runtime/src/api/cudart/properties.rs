@@ -2,7 +2,7 @@
 
 use cudarc::driver::sys::CUdevice_attribute::{self as Attribute, *};
 
-use crate::backend::emulated::profile::{MEMORY_BYTES, Profile, UUID};
+use crate::backend::emulated::profile::{MEMORY_BYTES, Profile, uuid};
 
 enum Property {
     Int(Attribute),
@@ -47,7 +47,9 @@ const FIELDS: &[Property] = &[
     Zeros(39),
     Size(CU_DEVICE_ATTRIBUTE_SURFACE_ALIGNMENT),
     Int(CU_DEVICE_ATTRIBUTE_CONCURRENT_KERNELS),
-    Zeros(5),
+    Zeros(1),
+    Int(CU_DEVICE_ATTRIBUTE_PCI_BUS_ID),
+    Zeros(3),
     Int(CU_DEVICE_ATTRIBUTE_ASYNC_ENGINE_COUNT),
     Int(CU_DEVICE_ATTRIBUTE_UNIFIED_ADDRESSING),
     Until13(CU_DEVICE_ATTRIBUTE_MEMORY_CLOCK_RATE),
@@ -83,15 +85,15 @@ const NAME_BYTES: usize = 256;
 /// A local identifier and its mask, which only Windows has.
 const LUID_BYTES: usize = 12;
 
-pub fn properties(profile: &Profile, cuda_major: u32) -> Vec<u8> {
+pub fn properties(profile: &Profile, device: u32, cuda_major: u32) -> Vec<u8> {
     let mut bytes = profile.name().into_bytes();
     bytes.resize(NAME_BYTES, 0);
-    bytes.extend(UUID.into_iter().chain([0; LUID_BYTES]));
+    bytes.extend(uuid(device).into_iter().chain([0; LUID_BYTES]));
     let mut push = |field: &[u8], alignment: usize| {
         bytes.resize(bytes.len().next_multiple_of(alignment), 0);
         bytes.extend(field);
     };
-    let value = |attribute: Attribute| profile.attribute(attribute as u32).unwrap_or(0);
+    let value = |attribute: Attribute| profile.attribute(attribute as u32, device).unwrap_or(0);
     for field in FIELDS {
         match *field {
             Until13(_) if cuda_major >= 13 => {}

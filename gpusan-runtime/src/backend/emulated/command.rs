@@ -52,10 +52,14 @@ impl Driver {
                 let context = context.map_or_else(|| self.current(), Ok)?;
                 self.prepare_launch(given, context)
             }
-            Description::Child(graph) => Ok(Command::Graph(Arc::new(self.graph(graph)?.plan()?))),
+            Description::Child(graph) => {
+                self.check_unconditional(graph)?;
+                Ok(Command::Graph(Arc::new(self.plan(graph)?)))
+            }
+            Description::Conditional(out) => self.conditional(out).map(Command::Conditional),
             Description::Allocate(out) => {
                 let mut node = out.get()?;
-                node.properties.check()?;
+                self.pool_device(&node.properties)?;
                 require!(node.size > 0, "the size is 0");
                 let (address, size) = (self.promise_graph_memory(node.size)?, node.size);
                 node.address = address;
@@ -84,7 +88,13 @@ impl Driver {
         }
         self.check_implicit_capture(stream)?;
         let is_watched = self.host.has_watched(&command, true);
+        let joined = self.joined_by(&command, stream, timing);
+        for &context in &joined {
+            let earlier = self.host.order.context_work(context);
+            self.host.order.wait(stream.id, &earlier);
+        }
         let end = submit::submit(self, command, &call, &Position::end_of(stream), timing)?;
+        self.hold_back(&joined, &end);
         self.advance(&end);
         if is_watched {
             self.await_footprint(&end);
@@ -130,7 +140,7 @@ impl Driver {
     }
 }
 
-/// Only `wait` lets go of the lock.
+/// Only `run` and `wait` let go of the lock.
 impl Executor for Driver {
     fn host(&mut self) -> &mut HostChecks {
         &mut self.host
@@ -158,7 +168,7 @@ impl Executor for Driver {
             Command::Allocate { address, size } if work.timing == Timing::InGraph => {
                 let is_free = self.host.allocations.live_at(address).is_none();
                 require!(is_free, "the graph's memory from its last launch is not freed");
-                if size > self.free_bytes() {
+                if size > self.free_bytes(self.device_of(context)) {
                     return Err(out_of_memory());
                 }
                 let (kind, family) = (MemoryKind::Device, Family::StreamOrdered(PoolId::default()));
@@ -194,6 +204,10 @@ impl Executor for Driver {
         }
         self.queue.push(Job { work, context, stamp, time, _staged });
         Ok(end)
+    }
+
+    fn run(&mut self, work: &Clock) {
+        self.run_until(work, |_| true);
     }
 
     fn wait(&mut self, stream: StreamRef, work: &Clock) -> Result {

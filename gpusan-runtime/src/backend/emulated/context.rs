@@ -1,4 +1,4 @@
-//! Contexts: the primary one and created ones, each thread's stack of them, and their failure.
+//! Contexts: each device's primary one and created ones, each thread's stack of them, and their failure.
 
 use super::Driver;
 use crate::error::{Code, Refusal, Result, require};
@@ -20,6 +20,10 @@ pub struct Context {
     /// The bytes that kernels have allocated.
     pub(super) heap_bytes: u64,
     pub(super) failure: Option<Failure>,
+    /// The contexts of other devices whose memory its kernels may touch.
+    pub(super) peers: Vec<ContextId>,
+    /// The latest copy between devices that all its later work waits for.
+    pub(super) barrier: Clock,
 }
 
 /// Work that ended in a way that makes its context unusable.
@@ -31,7 +35,7 @@ pub struct Failure {
 }
 
 pub struct Primary {
-    id: ContextId,
+    pub(super) id: ContextId,
     retained: u32,
     flags: u32,
 }
@@ -45,7 +49,16 @@ impl Default for Primary {
 impl Context {
     fn new(flags: u32) -> Self {
         let limits = DEFAULT_LIMITS;
-        Self { flags, limits, cache_config: 0, legacy_stream: None, heap_bytes: 0, failure: None }
+        Self {
+            flags,
+            limits,
+            cache_config: 0,
+            legacy_stream: None,
+            heap_bytes: 0,
+            failure: None,
+            peers: Vec::new(),
+            barrier: Clock::default(),
+        }
     }
 }
 
@@ -60,49 +73,75 @@ fn no_context(reason: &str) -> Refusal {
 }
 
 impl Driver {
-    pub fn retain_primary(&mut self) -> ContextId {
-        let Primary { id, flags, .. } = self.primary;
-        self.primary.retained += 1;
+    fn primary(&mut self, device: u32) -> &mut Primary {
+        &mut self.primaries[device as usize]
+    }
+
+    /// The handle that a device's primary context has, whether or not it is active.
+    pub fn primary_of(&self, device: u32) -> ContextId {
+        self.primaries[device as usize].id
+    }
+
+    pub fn device_of(&self, context: ContextId) -> u32 {
+        self.homes.get(&context).copied().unwrap_or(0)
+    }
+
+    /// That of the thread's context, even if it was destroyed, or else device 0.
+    pub fn current_device(&mut self) -> u32 {
+        self.current_handle().map_or(0, |context| self.device_of(context))
+    }
+
+    fn is_primary(&self, id: ContextId) -> bool {
+        self.primary_of(self.device_of(id)) == id
+    }
+
+    pub fn retain_primary(&mut self, device: u32) -> ContextId {
+        let Primary { id, flags, .. } = *self.primary(device);
+        self.primary(device).retained += 1;
         if self.contexts.find(id).is_none() {
             self.contexts.insert(id, Context::new(flags));
         }
         id
     }
 
-    pub fn release_primary(&mut self, call: CallSite) -> Result {
-        require!(CUDA_ERROR_INVALID_CONTEXT: self.primary.retained > 0, "the primary context is not retained");
-        if self.primary.retained == 1 {
+    pub fn release_primary(&mut self, device: u32, call: CallSite) -> Result {
+        let Primary { id, retained, .. } = *self.primary(device);
+        require!(CUDA_ERROR_INVALID_CONTEXT: retained > 0, "the primary context is not retained");
+        if retained == 1 {
             // Another thread may retain it during the wait.
-            self.finish_context(self.primary.id);
+            self.finish_context(id);
         }
-        self.primary.retained = self.primary.retained.saturating_sub(1);
-        if self.primary.retained == 0 {
-            self.tear_down(self.primary.id, call);
+        let retained = &mut self.primary(device).retained;
+        *retained = retained.saturating_sub(1);
+        if *retained == 0 {
+            self.tear_down(id, call);
         }
         Ok(())
     }
 
-    pub fn reset_primary(&mut self, call: CallSite) {
-        self.finish_context(self.primary.id);
-        self.tear_down(self.primary.id, call);
+    pub fn reset_primary(&mut self, device: u32, call: CallSite) {
+        let id = self.primary_of(device);
+        self.finish_context(id);
+        self.tear_down(id, call);
     }
 
     /// Its flags, and whether it is active.
-    pub fn primary_state(&self) -> (u32, bool) {
-        (self.primary.flags, self.contexts.find(self.primary.id).is_some())
+    pub fn primary_state(&mut self, device: u32) -> (u32, bool) {
+        (self.primary(device).flags, self.contexts.find(self.primary_of(device)).is_some())
     }
 
-    pub fn set_primary_flags(&mut self, flags: u32) -> Result {
+    pub fn set_primary_flags(&mut self, device: u32, flags: u32) -> Result {
         check_flags(flags)?;
-        self.primary.flags = flags;
-        let id = self.primary.id;
+        self.primary(device).flags = flags;
+        let id = self.primary_of(device);
         self.contexts.get_mut(id).into_iter().for_each(|context| context.flags = flags);
         Ok(())
     }
 
-    pub fn create_context(&mut self, flags: u32) -> Result<ContextId> {
+    pub fn create_context(&mut self, device: u32, flags: u32) -> Result<ContextId> {
         check_flags(flags)?;
         let id = self.contexts.add(Context::new(flags));
+        self.homes.extend((device != 0).then_some((id, device)));
         self.thread().contexts.push(id);
         Ok(id)
     }
@@ -110,7 +149,7 @@ impl Driver {
     pub fn destroy_context(&mut self, id: ContextId, call: CallSite) -> Result {
         require!(id != ContextId::default(), "the context is null");
         self.known_context(id)?;
-        require!(CUDA_ERROR_INVALID_CONTEXT: id != self.primary.id, "the primary context is released, not destroyed");
+        require!(CUDA_ERROR_INVALID_CONTEXT: !self.is_primary(id), "the primary context is released, not destroyed");
         self.finish_context(id);
         self.tear_down(id, call);
         self.thread().contexts.pop_if(|current| *current == id);
@@ -133,6 +172,9 @@ impl Driver {
         for module in self.modules.handles_where(|module| module.context == Some(id)) {
             self.remove_module(module, &call);
         }
+        for other in self.contexts.handles_where(|other| other.peers.contains(&id)) {
+            _ = self.contexts.get_mut(other).map(|other| other.peers.retain(|&peer| peer != id));
+        }
         self.host.reclaim_all(id, &call);
         self.host.order.remove_context(id);
         self.retire();
@@ -140,7 +182,7 @@ impl Driver {
 
     /// Checks a handle that may be made current, as the primary context's always may.
     fn known_context(&self, id: ContextId) -> Result {
-        if id == self.primary.id || self.contexts.find(id).is_some() {
+        if self.is_primary(id) || self.contexts.find(id).is_some() {
             return Ok(());
         }
         Err(no_context("the context was destroyed, or never created"))

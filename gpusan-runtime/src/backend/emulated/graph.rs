@@ -13,6 +13,7 @@ use crate::model::command::Command;
 use crate::model::graph::{Graph, Node, Plan};
 use crate::model::order::{Position, StreamRef};
 use crate::model::submit::{Timing, submit};
+use crate::model::transfer::Fill;
 use crate::model::{CallSite, GraphExecId, GraphId, NodeId, new_handle};
 
 const AUTO_FREE_ON_LAUNCH: u64 = 1;
@@ -40,7 +41,8 @@ impl Driver {
     pub fn destroy_graph(&mut self, id: GraphId) -> Result {
         self.graph(id)?;
         require!(CUDA_ERROR_ILLEGAL_STATE: self.capture_of(id).is_none(), "the graph is being captured into");
-        self.graphs.remove(id).map(drop)
+        self.remove_graph(id);
+        Ok(())
     }
 
     pub fn executable(&mut self, id: GraphExecId) -> Result<&mut Executable> {
@@ -95,7 +97,16 @@ impl Driver {
 
     pub fn instantiate(&mut self, graph: GraphId, flags: u64) -> Result<GraphExecId> {
         self.current()?;
-        let plan = Arc::new(self.graph(graph)?.plan()?);
+        let plan = Arc::new(self.plan(graph)?);
+        if let Some(first) = plan.conditionals().first() {
+            let has_it = |other: &Executable| {
+                other.plan.conditionals().iter().any(|own| own.handle == first.handle)
+            };
+            require!(
+                CUDA_ERROR_NOT_SUPPORTED: self.executables.handles_where(has_it).is_empty(),
+                "a graph with a conditional node can have only one executable graph at a time"
+            );
+        }
         require!(flags <= ALL_FLAGS, "{flags:#x} is no valid set of flags");
         if flags & DEVICE_LAUNCH != 0 {
             require!(
@@ -121,6 +132,12 @@ impl Driver {
                     "the graph's memory from its last launch is not freed"
                 );
                 submit(self, Command::Free(address), &call, &position, Timing::InGraph)?;
+            }
+        }
+        for node in plan.conditionals() {
+            if let Some(default) = node.default {
+                let fill = Fill::rows(node.handle, 0, default, 4, [1, 1])?;
+                submit(self, Command::Fill(fill), &call, &position, Timing::InGraph)?;
             }
         }
         let command = Command::Graph(plan);

@@ -105,7 +105,7 @@ pub fn run(device: &'static Device, job: &Job, launch: &KernelLaunch) -> Ran {
 
 impl LaunchHost for Host<'_> {
     fn lookup(&self, address: u64) -> Lookup {
-        self.device.lock().host.allocations.lookup(address, self.job.stamp.seq)
+        self.device.lock().look_up(address, self.job.stamp.seq, self.job.context)
     }
 
     fn report(&self, fault: KernelFault) {

@@ -38,8 +38,16 @@ pub fn out_of_memory() -> Refusal {
 }
 
 impl Driver {
-    pub fn free_bytes(&self) -> u64 {
-        MEMORY_BYTES.saturating_sub(self.host.allocations.device_bytes())
+    pub fn free_bytes(&self, device: u32) -> u64 {
+        let memory = &self.host.allocations;
+        let homes = self.homes.iter().filter(|&(_, &home)| device == 0 || home == device);
+        let listed: u64 = homes.map(|(&context, _)| memory.context_bytes(context)).sum();
+        // Device 0 has all that the others do not.
+        MEMORY_BYTES.saturating_sub(if device == 0 {
+            memory.device_bytes() - listed
+        } else {
+            listed
+        })
     }
 
     pub(super) fn take_address(
@@ -56,8 +64,11 @@ impl Driver {
     }
 
     pub fn allocate(&mut self, request: NewAllocation) -> Result<Region> {
-        let room =
-            if request.kind == MemoryKind::Device { self.free_bytes() } else { MEMORY_BYTES };
+        let room = if request.kind == MemoryKind::Device {
+            self.free_bytes(self.device_of(request.context))
+        } else {
+            MEMORY_BYTES
+        };
         if request.size > room {
             return Err(out_of_memory());
         }
@@ -77,7 +88,9 @@ impl Driver {
             // SAFETY: the reservation is mapped for good, and an access to a page that is closed goes on.
             unsafe { Storage::new(bytes, size, state, Box::new(HostPages(base..base + size))) }
         } else {
-            let is_tracked = self.device.settings.checks.init && request.family != Family::Variable;
+            let starts_unwritten =
+                request.family != Family::Variable || request.kind == MemoryKind::Condition;
+            let is_tracked = self.device.settings.checks.init && starts_unwritten;
             Storage::on_heap(size, is_tracked.then(|| Definedness::unwritten(size)))
         };
         let margin = address_kind(request.kind).margin(size);

@@ -1,4 +1,4 @@
-//! The emulated driver and its one device.
+//! The emulated driver and its devices, which are all alike.
 //!
 //! One lock guards all of the driver's state. It is let go while work runs and while a call waits,
 //! so what a call has looked up before either may be gone afterwards.
@@ -6,6 +6,7 @@
 mod addresses;
 pub mod capture;
 mod command;
+mod conditional;
 pub mod context;
 pub mod event;
 pub mod function;
@@ -18,6 +19,7 @@ mod managed;
 pub mod memory;
 pub mod module;
 mod occupancy;
+mod peers;
 pub mod pool;
 pub mod profile;
 mod queue;
@@ -28,6 +30,7 @@ pub mod stream;
 mod suballocation;
 mod thread;
 mod transfer;
+pub mod virtual_memory;
 mod watchdog;
 
 use std::ops::{Deref, DerefMut};
@@ -37,10 +40,11 @@ use std::time::Duration;
 use gpusan_core::protocol::Settings;
 use gpusan_types::signature::{KernelCode, KernelOutline};
 use parking_lot::{Condvar, MappedMutexGuard, Mutex, MutexGuard};
+use rustc_hash::FxHashMap;
 
 use self::handles::Table;
 pub use self::stall::Deadlocks;
-pub use self::startup::{Startup, check_device};
+pub use self::startup::Startup;
 use super::{ApiCall, Backend};
 use crate::abi::Description;
 use crate::error::Result;
@@ -76,7 +80,10 @@ pub struct State {
     threads: thread::Threads,
     addresses: addresses::Addresses,
     managed: managed::ManagedMemory,
-    primary: context::Primary,
+    /// By device.
+    primaries: Vec<context::Primary>,
+    /// The device of each context, also after its end. Those of device 0 are left out.
+    homes: FxHashMap<ContextId, u32>,
     contexts: Table<ContextId, context::Context>,
     streams: Table<StreamId, stream::CudaStream>,
     events: Table<EventId, event::CudaEvent>,
@@ -84,8 +91,10 @@ pub struct State {
     pub functions: Table<FunctionHandle, function::LoadedFunction>,
     pub links: Table<LinkId, module::Linker>,
     pub pools: Table<PoolId, pool::MemoryPool>,
-    /// The default pool and the current one, once they are needed.
-    device_pools: Option<(PoolId, PoolId)>,
+    /// Each device's default pool and its current one, once they are needed.
+    device_pools: FxHashMap<u32, (PoolId, PoolId)>,
+    physical: FxHashMap<u64, virtual_memory::PhysicalMemory>,
+    conditions: FxHashMap<u64, conditional::Condition>,
     pub graphs: Table<GraphId, Graph>,
     pub executables: Table<GraphExecId, graph::Executable>,
     captures: Vec<capture::StreamCapture>,
@@ -107,6 +116,7 @@ impl Device {
         startup: Startup,
         deadlocks: Deadlocks,
     ) -> Self {
+        let primaries = Vec::from_iter((0..settings.devices).map(|_| context::Primary::default()));
         let state = State {
             host: HostChecks::new(reporter, settings.checks.race),
             queue: Default::default(),
@@ -114,7 +124,8 @@ impl Device {
             threads: Default::default(),
             addresses: Default::default(),
             managed: Default::default(),
-            primary: Default::default(),
+            homes: primaries.iter().map(|primary| primary.id).zip(0..).skip(1).collect(),
+            primaries,
             contexts: Table::new("context"),
             streams: Table::new("stream"),
             events: Table::new("event"),
@@ -122,7 +133,9 @@ impl Device {
             functions: Table::new("function"),
             links: Table::new("link"),
             pools: Table::new("memory pool"),
-            device_pools: None,
+            device_pools: Default::default(),
+            physical: Default::default(),
+            conditions: Default::default(),
             graphs: Table::new("graph"),
             executables: Table::new("executable graph"),
             captures: Vec::new(),

@@ -2,11 +2,11 @@
 
 use gpusan_core::memory::MemoryKind;
 
+use super::Driver;
 use super::addresses::AddressKind;
 use super::handles::as_invalid_value;
 use super::memory::out_of_memory;
 use super::profile::MEMORY_BYTES;
-use super::{Driver, check_device};
 use crate::abi::pool::{MemoryLocation, PoolProperties};
 use crate::error::{Refusal, Result, require};
 use crate::model::allocations::{Family, NewAllocation};
@@ -16,6 +16,9 @@ use crate::model::submit::Timing;
 use crate::model::{CallSite, PoolId};
 
 pub struct MemoryPool {
+    pub device: u32,
+    /// The other devices that may touch its memory.
+    pub peers: Vec<u32>,
     /// The three switches that say when freed memory may be reused.
     pub reuse: [i32; 3],
     pub release_threshold: u64,
@@ -27,8 +30,16 @@ pub struct MemoryPool {
 }
 
 impl MemoryPool {
-    pub fn new(most_bytes: u64) -> Self {
-        Self { reuse: [1; 3], release_threshold: 0, most_bytes, used_high: 0, untrimmed: 0 }
+    pub fn new(device: u32, most_bytes: u64) -> Self {
+        Self {
+            device,
+            peers: Vec::new(),
+            reuse: [1; 3],
+            release_threshold: 0,
+            most_bytes,
+            used_high: 0,
+            untrimmed: 0,
+        }
     }
 
     /// What a card's pool would hold while this much is in use.
@@ -37,41 +48,37 @@ impl MemoryPool {
     }
 }
 
-impl MemoryLocation {
-    /// Whether it is the device, and not the host.
-    pub fn is_device(self) -> Result<bool> {
+impl Driver {
+    /// The device that a location names; `None` for the host.
+    pub fn locate(&self, MemoryLocation { kind, id }: MemoryLocation) -> Result<Option<u32>> {
         const DEVICE: u32 = 1;
         const LAST_OF_HOST: u32 = 4;
-        let Self { kind, id } = self;
         require!((DEVICE..=LAST_OF_HOST).contains(&kind), "there is no location of type {kind}");
-        if kind == DEVICE { check_device(id).map(|()| true) } else { Ok(false) }
+        (kind == DEVICE).then(|| self.device.ordinal(id)).transpose()
     }
 
-    pub fn check_is_device(self) -> Result {
-        let on_host = || Refusal::unsupported("memory that is located on the host");
-        self.is_device()?.then_some(()).ok_or_else(on_host)
+    pub fn device_at(&self, location: MemoryLocation) -> Result<u32> {
+        self.locate(location)?
+            .ok_or_else(|| Refusal::unsupported("memory that is located on the host"))
     }
-}
 
-impl PoolProperties {
-    pub fn check(&self) -> Result {
+    /// Checks a pool's properties, and gives its device.
+    pub fn pool_device(&self, properties: &PoolProperties) -> Result<u32> {
         const PINNED: u32 = 1;
-        if self.allocation_type > PINNED || self.handle_types != 0 {
+        if properties.allocation_type > PINNED || properties.handle_types != 0 {
             return Err(Refusal::unsupported(
                 "pools of managed memory, and pools shared between processes",
             ));
         }
-        require!(self.allocation_type == PINNED, "the allocation type is not set");
-        self.location.check_is_device()
+        require!(properties.allocation_type == PINNED, "the allocation type is not set");
+        self.device_at(properties.location)
     }
-}
 
-impl Driver {
     /// The default pool and the current one.
-    pub fn device_pools(&mut self) -> (PoolId, PoolId) {
+    pub fn device_pools(&mut self, device: u32) -> (PoolId, PoolId) {
         let state = &mut **self;
-        *state.device_pools.get_or_insert_with(|| {
-            let pool = state.pools.add(MemoryPool::new(0));
+        *state.device_pools.entry(device).or_insert_with(|| {
+            let pool = state.pools.add(MemoryPool::new(device, 0));
             (pool, pool)
         })
     }
@@ -80,18 +87,20 @@ impl Driver {
         self.pools.get_mut(id).map_err(as_invalid_value)
     }
 
-    pub fn set_current_pool(&mut self, id: PoolId) -> Result {
-        self.pool(id)?;
-        self.device_pools = Some((self.device_pools().0, id));
+    pub fn set_current_pool(&mut self, device: u32, id: PoolId) -> Result {
+        require!(self.pool(id)?.device == device, "the pool is another device's");
+        let (default, _) = self.device_pools(device);
+        self.device_pools.insert(device, (default, id));
         Ok(())
     }
 
     pub fn destroy_pool(&mut self, id: PoolId) -> Result {
-        let (default, current) = self.device_pools();
+        let device = self.pool(id)?.device;
+        let (default, current) = self.device_pools(device);
         require!(id != default, "the default pool cannot be destroyed");
-        self.pools.remove(id).map_err(as_invalid_value)?;
+        self.pools.remove(id)?;
         if current == id {
-            self.device_pools = Some((default, default));
+            self.device_pools.insert(device, (default, default));
         }
         Ok(())
     }
@@ -103,7 +112,7 @@ impl Driver {
         stream: StreamRef,
         call: CallSite,
     ) -> Result<u64> {
-        let most_bytes = self.pool(pool)?.most_bytes;
+        let MemoryPool { device, most_bytes, .. } = *self.pool(pool)?;
         if size == 0 {
             return Ok(0);
         }
@@ -119,11 +128,12 @@ impl Driver {
         {
             return Err(out_of_memory());
         }
+        let is_near = device == self.device_of(stream.context);
         let request = NewAllocation::new(
             size,
             MemoryKind::Device,
             Family::StreamOrdered(pool),
-            stream.context,
+            if is_near { stream.context } else { self.primary_of(device) },
             call.clone(),
         );
         let address = self.allocate(request)?.base;

@@ -6,7 +6,6 @@ use crate::error::{Result, require};
 use crate::model::launch::{BLOCK_SIZE, BLOCK_THREADS, GRID_SIZE, REGISTERS};
 
 pub const MEMORY_BYTES: u64 = 40 << 30;
-pub const UUID: [u8; 16] = *b"gpusan device 0\0";
 pub const WARP_SIZE: u32 = 32;
 pub const CLOCK_KHZ: u32 = 1_000_000;
 /// The shared memory that a block may have without raising its kernel's limit.
@@ -18,6 +17,12 @@ pub const LONGEST_PITCH: u64 = i32::MAX as u64;
 pub const TEXTURE_ALIGNMENT: u64 = 512;
 /// The greatest and the least priority of a stream.
 pub const PRIORITIES: (i32, i32) = (-5, 0);
+
+pub fn uuid(device: u32) -> [u8; 16] {
+    let mut bytes = *b"gpusan device 0\0";
+    bytes[14] += device as u8;
+    bytes
+}
 
 #[derive(Clone, Copy)]
 pub struct Profile {
@@ -80,7 +85,7 @@ impl Profile {
     }
 
     /// A feature that the runtime lacks reads as unsupported, so that programs avoid it.
-    pub fn attribute(&self, number: u32) -> Option<i32> {
+    pub fn attribute(&self, number: u32, device: u32) -> Option<i32> {
         use Attribute::*;
         if !(1..CU_DEVICE_ATTRIBUTE_MAX as u32).contains(&number) {
             return None;
@@ -120,7 +125,9 @@ impl Profile {
             }
             CU_DEVICE_ATTRIBUTE_TEXTURE_PITCH_ALIGNMENT => 32,
             CU_DEVICE_ATTRIBUTE_HOST_NUMA_ID | CU_DEVICE_ATTRIBUTE_NUMA_ID => return Some(-1),
+            CU_DEVICE_ATTRIBUTE_PCI_BUS_ID => device,
             CU_DEVICE_ATTRIBUTE_GPU_OVERLAP
+            | CU_DEVICE_ATTRIBUTE_VIRTUAL_ADDRESS_MANAGEMENT_SUPPORTED
             | CU_DEVICE_ATTRIBUTE_CAN_MAP_HOST_MEMORY
             | CU_DEVICE_ATTRIBUTE_CONCURRENT_KERNELS
             | CU_DEVICE_ATTRIBUTE_UNIFIED_ADDRESSING

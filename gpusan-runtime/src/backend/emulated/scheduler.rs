@@ -114,7 +114,11 @@ impl Driver {
         });
     }
 
-    fn run_until(&mut self, work: &Clock, mut keep_waiting: impl FnMut(&Driver) -> bool) {
+    pub(super) fn run_until(
+        &mut self,
+        work: &Clock,
+        mut keep_waiting: impl FnMut(&Driver) -> bool,
+    ) {
         if self.queue.is_done(work) {
             return;
         }
@@ -247,10 +251,15 @@ fn perform(device: &'static Device, job: &Job, failure: Option<Code>) -> Ran {
         (Command::Kernel(launch), ..) => return kernel_host::run(device, job, launch),
         (Command::Routine(work), ..) => {
             let locate = |side: Side, extent: Extent, mode| {
-                let (host, access) =
-                    (&device.lock().host, Access { mode, bytes: extent.span(side.pitch) });
-                let place =
-                    host.allocations.place_as_of(job.stamp.seq, side.address, access, false);
+                let (driver, access) =
+                    (device.lock(), Access { mode, bytes: extent.span(side.pitch) });
+                let (memory, address) = (&driver.host.allocations, side.address);
+                if let Some(why) =
+                    memory.live_at(address).and_then(|found| driver.bar(found, job.context))
+                {
+                    return Err(Fault::InvalidAddress { access, address, why }.into());
+                }
+                let place = memory.place_as_of(job.stamp.seq, address, access, false);
                 Ok(Block { place: place?, pitch: side.pitch, extent, layout: None })
             };
             (ran.touched, ran.fault) = routine::run(&**work, &locate);

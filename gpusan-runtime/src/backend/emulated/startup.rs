@@ -9,21 +9,21 @@ use crate::error::{Code, Refusal, Result, require};
 pub struct Startup {
     /// Like the real driver, ours does not work in the child of a process that had started it.
     is_unusable_child: bool,
-    /// Set by the first `cuInit`.
-    has_device: OnceLock<bool>,
+    /// How many devices the first `cuInit` found.
+    visible: OnceLock<u32>,
 }
 
 impl Startup {
     pub fn new(is_unusable_child: bool) -> Self {
-        Self { is_unusable_child, has_device: OnceLock::new() }
+        Self { is_unusable_child, visible: OnceLock::new() }
     }
 
     pub fn is_done(&self) -> bool {
-        self.has_device.get() == Some(&true)
+        self.visible.get() > Some(&0)
     }
 
     pub fn found_no_device(&self) -> bool {
-        self.has_device.get() == Some(&false)
+        self.visible.get() == Some(&0)
     }
 
     fn check_process(&self) -> Result {
@@ -31,35 +31,49 @@ impl Startup {
         require!(CUDA_ERROR_NOT_INITIALIZED: !self.is_unusable_child, "{reason}");
         Ok(())
     }
-
-    pub fn run(&self) -> Result {
-        self.check_process()?;
-        let listed = || std::env::var("CUDA_VISIBLE_DEVICES");
-        let has_device =
-            self.has_device.get_or_init(|| listed().ok().as_deref().is_none_or(names_a_device));
-        has_device.then_some(()).ok_or(Refusal::expected(Code::CUDA_ERROR_NO_DEVICE))
-    }
 }
 
-/// The driver reads ordinals and UUIDs up to the first entry that is neither, such as `-1`.
+/// How many cards a value of `CUDA_VISIBLE_DEVICES` names. The driver reads ordinals and UUIDs up to
+/// the first entry that is neither, such as `-1`.
 ///
-/// The emulated device stands for whichever of the machine's cards the list was written for.
-fn names_a_device(listed: &str) -> bool {
-    let first = listed.trim_start();
-    first.starts_with(|c: char| c.is_ascii_digit())
-        || first.starts_with("GPU-")
-        || first.starts_with("MIG-")
-}
-
-pub fn check_device(ordinal: i32) -> Result {
-    require!(CUDA_ERROR_INVALID_DEVICE: ordinal == 0, "there is no device {ordinal}; one device is emulated");
-    Ok(())
+/// The emulated devices stand for whichever of the machine's cards the list was written for.
+fn count_named(listed: &str) -> u32 {
+    let names_a_device = |entry: &&str| {
+        entry.starts_with(|c: char| c.is_ascii_digit())
+            || entry.starts_with("GPU-")
+            || entry.starts_with("MIG-")
+    };
+    listed.split(',').map(str::trim_start).take_while(names_a_device).count() as u32
 }
 
 impl Device {
+    /// What `cuInit` does.
+    pub fn start(&self) -> Result {
+        self.startup.check_process()?;
+        let named =
+            || std::env::var("CUDA_VISIBLE_DEVICES").map_or(u32::MAX, |it| count_named(&it));
+        let visible = *self.startup.visible.get_or_init(|| named().min(self.settings.devices));
+        (visible > 0).then_some(()).ok_or(Refusal::expected(Code::CUDA_ERROR_NO_DEVICE))
+    }
+
+    /// How many devices the program sees.
+    pub fn count(&self) -> u32 {
+        self.startup.visible.get().copied().unwrap_or(0)
+    }
+
+    /// Checks the number by which a call names a device.
+    pub fn ordinal(&self, number: i32) -> Result<u32> {
+        let count = self.count();
+        require!(
+            CUDA_ERROR_INVALID_DEVICE: (0..count as i32).contains(&number),
+            "there is no device {number}, only {count} emulated; `--devices` sets how many"
+        );
+        Ok(number as u32)
+    }
+
     /// The driver, if the program may call it now.
     pub fn enter(&'static self) -> Result<Driver> {
-        let was_started = self.startup.has_device.get().is_some();
+        let was_started = self.startup.visible.get().is_some();
         require!(CUDA_ERROR_NOT_INITIALIZED: was_started || self.startup.is_unusable_child, "`cuInit` has not been called");
         self.enter_to_probe()
     }

@@ -8,6 +8,7 @@ use gpusan_gpu::{Checker, Device};
 use rustc_hash::FxHashMap;
 
 use super::function::CardFunction;
+use super::mappings::introduce;
 use super::private::{Private, enter};
 use super::real::{self, DriverCode, get};
 use super::{Card, CardState};
@@ -57,7 +58,7 @@ impl CardState {
                 })?;
                 // With one address space, a kernel can reach the memory of other contexts.
                 for found in self.host.allocations.iter().filter(|found| found.freed.is_none()) {
-                    checker.add(found.region.base, found.region.object(), true);
+                    introduce(found, &self.host.allocations, &mut checker);
                 }
                 // SAFETY: the handler stays loaded, since the library cannot be unloaded. Registered
                 // now, it runs before those that the driver has registered so far.

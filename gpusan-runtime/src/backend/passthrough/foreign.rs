@@ -1,6 +1,5 @@
-//! Memory that came to the program by a way that we do not follow: mapped by the virtual memory
-//! calls, imported, allocated by a graph or inside the driver. The driver tells us its bounds, and
-//! it counts as written.
+//! Memory that came to the program by a way that we do not follow: imported, or allocated by a graph
+//! or inside the driver. The driver tells us its bounds, and it counts as written.
 
 use gpusan_core::memory::MemoryKind;
 use gpusan_gpu::{Device, Rows};

@@ -193,8 +193,9 @@ impl Forwarder<'_> {
         let views = launch.views();
         loop {
             let has_siblings = position.after.is_some() || self.host.order.has_several_streams();
-            let record_touched =
-                checks.race && (has_siblings || self.host.is_given_watched_memory(launch));
+            let may_be_unmapped = !self.host.allocations.mappings.is_empty();
+            let record_touched = checks.race
+                && (has_siblings || may_be_unmapped || self.host.is_given_watched_memory(launch));
             let is_any_compiling = Arc::strong_count(&self.compilations) > 1;
             let context =
                 self.context(stream.context).map_err(|_| Uninstrumented::Unchecked(None))?;

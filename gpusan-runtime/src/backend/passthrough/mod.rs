@@ -14,6 +14,7 @@ mod graph;
 mod graph_memory;
 mod image;
 mod launch;
+mod mappings;
 mod memory;
 mod module;
 mod operands;

@@ -130,6 +130,7 @@ impl Card {
                 function.launch(given).map_err(unreadable)
             }
             Description::Child(graph) => Ok(Command::Graph(Arc::new(self.read_plan(graph, by)?))),
+            Description::Conditional(_) => Err("it has a conditional node"),
             Description::Allocate(node) => {
                 let node = node.get().map_err(unreadable)?;
                 Ok(Command::Allocate { address: node.address, size: node.size })

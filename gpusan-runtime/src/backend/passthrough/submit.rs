@@ -61,6 +61,19 @@ impl Card {
         }
     }
 
+    /// Gives the driver each copy of a batch as a call of its own.
+    pub fn submit_copy(
+        &self,
+        copy: Copy,
+        stream: StreamRef,
+        timing: Timing,
+        by: &CallSite,
+    ) -> Result {
+        self.forwarder(None)
+            .submit(Command::Copy(copy), by, &Position::end_of(stream), timing)
+            .map(drop)
+    }
+
     pub fn wait_if_synchronous(&self, stream: StreamRef, timing: Timing) -> Result {
         if timing != Timing::Synchronous {
             return Ok(());
@@ -263,6 +276,10 @@ impl Executor for Forwarder<'_> {
         Ok(end)
     }
 
+    fn run(&mut self, _: &Clock) {
+        unreachable!("a graph with a conditional node runs unchecked")
+    }
+
     fn wait(&mut self, stream: StreamRef, work: &Clock) -> Result {
         self.host.expect(work);
         self.unlocked(|| real::cuStreamSynchronize(stream.handle))?;
@@ -298,7 +315,9 @@ fn replay(work: &Work, on: StreamId) -> real::DriverResult {
         }
         Command::Copy(copy @ Copy { to, from, extent }) => {
             // A call reads pageable memory at once, and a node only when its turn comes.
-            if work.source.as_ref().is_none_or(|source| source.region().is_none()) {
+            if work.timing == Timing::InGraph
+                && work.source.as_ref().is_none_or(|source| source.region().is_none())
+            {
                 real::cuStreamSynchronize(on)?;
             }
             // SAFETY: the program has promised that the node's memory is valid at each launch.
