@@ -274,7 +274,8 @@ impl Races {
         allocation: AllocationId,
         bytes: &RangeSet,
     ) -> Option<&CallOrigin> {
-        let mut records = self.trails.get(&allocation)?.iter().flat_map(|trail| trail.after(clock));
+        let mut records =
+            self.trails.get(&allocation)?.all.iter().flat_map(|trail| trail.after(clock));
         let is_user = |record: &&Record| {
             !self.flagged.contains_key(&record.seq) && common_bytes(bytes, &record.bytes).is_some()
         };
