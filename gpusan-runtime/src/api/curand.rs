@@ -73,6 +73,7 @@ fn create(out: Out<u64>, kind: u32, is_on_host: bool) -> Result {
         141 => RandomAlgorithm::Mtgp32,
         142 => RandomAlgorithm::Mt19937,
         161 => RandomAlgorithm::Philox,
+        0 => return Err(Refusal::unsupported("cuRAND's generator for its own tests")),
         200..=204 => return Err(Refusal::unsupported("quasirandom generators")),
         _ => return Err(wrong_type(&format!("there is no generator of type {kind}"))),
     };
@@ -102,7 +103,7 @@ fn generate(
     element: Element,
     distribution: Distribution,
 ) -> Result {
-    let Generator { algorithm, is_on_host, stream, .. } = GENERATORS.get(handle)?;
+    let Generator { algorithm, is_on_host, stream, ordering, .. } = GENERATORS.get(handle)?;
     let size = algorithm.draw_size(distribution);
     require!(
         size != 2 || count.is_multiple_of(2),
@@ -111,12 +112,25 @@ fn generate(
     if count == 0 {
         return Ok(());
     }
+    // Other numbers than a card's would let a test pass here and fail there.
+    let instead = "XORWOW, Philox and MRG32k3a run in their default orderings";
+    if algorithm.is_mersenne_twister() {
+        return Err(Refusal::unsupported(format!("the Mersenne Twisters; {instead}")));
+    }
+    if let SEEDED | DYNAMIC = ordering {
+        return Err(Refusal::unsupported(format!("the seeded and dynamic orderings; {instead}")));
+    }
     let lanes = GENERATORS.change(handle, |generator| {
         let lanes = generator.lanes.get_or_insert_with(|| {
             // Until a whole draw is given, cuRAND keeps its place in the first one.
             let start = if generator.offset == 0 { generator.given } else { generator.offset };
             generator.given = start % algorithm.draw_size(Distribution::Bits);
-            Arc::new(Mutex::new(RandomLanes::new(algorithm, generator.seed, start)))
+            Arc::new(Mutex::new(RandomLanes::new(
+                algorithm,
+                generator.seed,
+                start,
+                ordering == LEGACY,
+            )))
         });
         let end = generator.given.wrapping_add(count);
         (generator.offset, generator.given) =
@@ -165,7 +179,7 @@ entry_points! { Curand, call;
     }
 
     fn curandSetGeneratorOffset(handle: u64, offset: u64) {
-        if let RandomAlgorithm::Mtgp32 | RandomAlgorithm::Mt19937 = GENERATORS.get(handle)?.algorithm {
+        if GENERATORS.get(handle)?.algorithm.is_mersenne_twister() {
             return Err(wrong_type("a Mersenne Twister takes no offset"));
         }
         GENERATORS.change(handle, |generator| {

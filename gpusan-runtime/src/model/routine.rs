@@ -101,7 +101,7 @@ fn overlap(inputs: &[Block], outputs: &[Block]) -> Option<Fault> {
 
 impl BlasMemory<'_> {
     /// Checks an operand's bounds, and that it starts at a multiple of `alignment`.
-    fn block(
+    pub fn block(
         &mut self,
         side: Side,
         extent: Extent,

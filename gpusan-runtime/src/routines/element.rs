@@ -1,11 +1,14 @@
 //! The types of the numbers in a library's buffers.
 
+use float8::{F8E4M3, F8E5M2};
 use half::{bf16, f16};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Element {
     I8,
     I32,
+    E4m3,
+    E5m2,
     F16,
     Bf16,
     F32,
@@ -15,11 +18,15 @@ pub enum Element {
 impl Element {
     pub fn bytes(self) -> u64 {
         match self {
-            Element::I8 => 1,
+            Element::I8 | Element::E4m3 | Element::E5m2 => 1,
             Element::F16 | Element::Bf16 => 2,
             Element::I32 | Element::F32 => 4,
             Element::F64 => 8,
         }
+    }
+
+    pub fn is_fp8(self) -> bool {
+        matches!(self, Element::E4m3 | Element::E5m2)
     }
 
     /// Exact, since an `f64` holds every value of these types.
@@ -30,6 +37,8 @@ impl Element {
         match self {
             Element::I8 => each(bytes, |it| narrow(i8::from_le_bytes(it).into())),
             Element::I32 => each(bytes, |it| narrow(i32::from_le_bytes(it).into())),
+            Element::E4m3 => each(bytes, |[it]| narrow(F8E4M3::from_bits(it).to_f64())),
+            Element::E5m2 => each(bytes, |[it]| narrow(F8E5M2::from_bits(it).to_f64())),
             Element::F16 => each(bytes, |it| narrow(f16::from_le_bytes(it).into())),
             Element::Bf16 => each(bytes, |it| narrow(bf16::from_le_bytes(it).into())),
             Element::F32 => each(bytes, |it| narrow(f32::from_le_bytes(it).into())),
@@ -47,12 +56,15 @@ impl Element {
         }
     }
 
+    /// The types of one byte saturate.
     pub fn encode(self, values: impl Iterator<Item = f64>) -> Vec<u8> {
         match self {
             Element::I8 => {
                 values.flat_map(|it| (it.round_ties_even() as i8).to_le_bytes()).collect()
             }
             Element::I32 => values.flat_map(|it| (it as i64 as i32).to_le_bytes()).collect(),
+            Element::E4m3 => values.map(|it| F8E4M3::from_f64(it).to_bits()).collect(),
+            Element::E5m2 => values.map(|it| F8E5M2::from_f64(it).to_bits()).collect(),
             Element::F16 => values.flat_map(|it| f16::from_f64(it).to_le_bytes()).collect(),
             Element::Bf16 => values.flat_map(|it| bf16::from_f64(it).to_le_bytes()).collect(),
             Element::F32 => values.flat_map(|it| (it as f32).to_le_bytes()).collect(),

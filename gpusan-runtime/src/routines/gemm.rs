@@ -1,44 +1,56 @@
-//! `C = alpha * A * B + beta * C`, for a batch of column-major matrices.
+//! `D = alpha * A * B + beta * C`, for a batch of column-major matrices.
+
+use gpusan_core::fault::AccessMode;
 
 use super::element::Element;
-use super::operand::{BlasMatrix, Factor, Packed};
+use super::epilogue::Epilogue;
+use super::operand::{BlasMatrix, Factor};
+use super::product::{Precision, Summand, add_products};
 use crate::model::routine::{BlasMemory, Routine, RoutineFault};
 use crate::model::transfer::{Extent, Side};
 
 #[derive(Clone, Copy)]
 pub struct Gemm {
-    /// `A`, `B` and `C`.
-    pub matrices: [BlasMatrix; 3],
+    /// `A` to `D`. Only in cuBLASLt do the last two differ, and neither is transposed.
+    pub matrices: [BlasMatrix; 4],
     pub alpha: Factor,
     pub beta: Factor,
-    /// The type in which a card adds up the products.
-    pub sums: Element,
+    pub precision: Precision,
     pub batch: u64,
     /// Whether each address leads to a list of the batch's addresses, in device memory.
     pub is_listed: bool,
+    pub epilogue: Epilogue,
 }
 
 impl Routine for Gemm {
     fn run(&self, operands: &mut BlasMemory) -> Result<(), RoutineFault> {
         let factors = [self.alpha.read(operands)?, self.beta.read(operands)?];
-        if factors == [0.0, 1.0] {
+        let [.., c, d] = self.matrices;
+        if factors[1] == 1.0
+            && !self.reads_factors(factors[0])
+            && c.is(d)
+            && self.epilogue.is_idle()
+        {
             return Ok(());
         }
         if !self.is_listed {
             return self.multiply(factors, operands);
         }
         let mut lists = Vec::new();
-        let is_product_used = factors[0] != 0.0 && self.matrices[0].size() > 0;
-        for (place, matrix) in
-            self.matrices.iter().enumerate().skip(if is_product_used { 0 } else { 2 })
-        {
+        let unread = if self.reads_factors(factors[0]) { 0 } else { 2 };
+        for (place, matrix) in self.matrices.iter().enumerate().skip(unread) {
             let (side, entry) = (Side::device(matrix.address), size_of::<u64>() as u64);
             lists.push((place, operands.read(side, Extent::linear(self.batch * entry), entry)?));
         }
         (0..self.batch as usize).try_for_each(|index| {
             let mut one = Gemm { batch: 1, ..*self };
             for (place, list) in &lists {
-                one.matrices[*place].address = u64::from_le_bytes(list.as_chunks().0[index]);
+                let matrix = &mut one.matrices[*place];
+                matrix.address = u64::from_le_bytes(list.as_chunks().0[index]);
+                // cuBLAS chooses its kernel without having seen these addresses.
+                if *place < 2 && self.uses_tensor_cores() {
+                    matrix.require_aligned(matrix.widest_load(1), AccessMode::Read, operands)?;
+                }
             }
             one.multiply(factors, operands)
         })
@@ -46,9 +58,25 @@ impl Routine for Gemm {
 }
 
 impl Gemm {
+    /// A product with a vector has kernels of its own.
+    fn is_of_matrices(&self) -> bool {
+        self.matrices[..2].iter().all(|factor| !factor.shape.contains(&1))
+    }
+
+    pub fn uses_tensor_cores(&self) -> bool {
+        let is_narrow = self.matrices[0].element.bytes() == 2 || self.precision == Precision::Tf32;
+        is_narrow && self.is_of_matrices()
+    }
+
+    /// An `alpha` of zero leaves `A` and `B` unread, unless it goes straight to a kernel for matrices.
+    fn reads_factors(&self, alpha: f64) -> bool {
+        let is_left_to_kernel = self.is_listed || matches!(self.alpha, Factor::OnDevice(_));
+        self.matrices[0].size() > 0 && (alpha != 0.0 || is_left_to_kernel && self.is_of_matrices())
+    }
+
     fn multiply(&self, factors: [f64; 2], operands: &mut BlasMemory) -> Result<(), RoutineFault> {
-        match self.matrices[2].element {
-            Element::F64 | Element::I32 => self.multiply_in::<f64>(factors, operands),
+        match self.matrices[3].element {
+            Element::F64 | Element::I32 | Element::I8 => self.multiply_in::<f64>(factors, operands),
             _ => self.multiply_in::<f32>(factors, operands),
         }
     }
@@ -58,84 +86,29 @@ impl Gemm {
         [alpha, beta]: [f64; 2],
         operands: &mut BlasMemory,
     ) -> Result<(), RoutineFault> {
-        let ([a, b, c], batch) = (self.matrices, self.batch);
-        let output = c.output(batch, operands)?;
-        // An operand whose factor is zero is not read, and may hold anything.
-        let mut sums = match beta == 0.0 {
-            true => vec![T::narrow(0.0); c.size() * c.distinct(batch) as usize],
+        let ([a, b, c, d], batch) = (self.matrices, self.batch);
+        let output = d.output(batch, operands)?;
+        let [of_a, of_b, of_c] = self.epilogue.input_scales(operands)?;
+        // With a `beta` of zero, `C` is not read, and may hold anything.
+        let addends = match beta == 0.0 {
+            true => vec![T::narrow(0.0)],
             false => {
-                operands
-                    .in_place(true, |it| c.read(batch, |value| T::narrow(value * beta), it))?
-                    .values
+                let scaled = |value| T::narrow(value * beta * of_c);
+                operands.in_place(c.is(d), |it| c.read(batch, scaled, it))?.values
             }
         };
-        let sizes = [c.shape[0], c.shape[1], a.shape[1]].map(|size| size as usize);
-        if alpha != 0.0 && a.size() > 0 {
-            let (a, b) = (a.read(batch, T::narrow, operands)?, b.read(batch, T::narrow, operands)?);
-            for (index, sums) in sums.chunks_exact_mut(c.size()).enumerate() {
-                if self.sums != Element::F16 {
-                    add_product(sizes, alpha, [&a, &b], index, sums);
-                    continue;
-                }
-                // A sum that is too large for a half is infinite, whatever `alpha` is.
-                let mut products = vec![T::narrow(0.0); sums.len()];
-                add_product(sizes, 1.0, [&a, &b], index, &mut products);
-                for (sum, product) in sums.iter_mut().zip(products) {
-                    *sum = T::narrow(alpha * self.sums.round(product.into()) + (*sum).into());
-                }
-            }
+        let count = d.size() * d.distinct(batch) as usize;
+        let mut sums = Vec::from_iter(addends.into_iter().cycle().take(count));
+        if self.reads_factors(alpha) {
+            let precision = match self.precision {
+                Precision::Tf32 if !self.uses_tensor_cores() => Precision::Full,
+                precision => precision,
+            };
+            add_products(&mut sums, alpha * of_a * of_b, [a, b], (batch, precision), operands)?;
         }
-        c.reorder(&mut sums);
-        operands.write(output, &c.element.encode(sums.into_iter().map(Into::into)));
+        self.epilogue.apply(&mut sums, d, batch, operands)?;
+        d.reorder(&mut sums);
+        operands.write(output, &d.element.encode(sums.into_iter().map(Into::into)));
         Ok(())
-    }
-}
-
-/// Adds `alpha` times the product of the factors' matrices number `index` to `sums`.
-fn add_product<T: Summand>(
-    [m, n, k]: [usize; 3],
-    alpha: f64,
-    [a, b]: [&Packed<T>; 2],
-    index: usize,
-    sums: &mut [T],
-) {
-    let [(a, [a_row, a_column]), (b, [b_row, b_column])] =
-        [(a, m * k), (b, k * n)].map(|(packed, size)| {
-            let start = index * size % packed.values.len();
-            (&packed.values[start..start + size], packed.steps.map(|step| step as isize))
-        });
-    assert_eq!(sums.len(), m * n);
-    let (a, b, c) = (a.as_ptr(), b.as_ptr(), sums.as_mut_ptr());
-    let (alpha, one) = (T::narrow(alpha), T::narrow(1.0));
-    // SAFETY: each matrix has just the elements that its sizes and steps reach.
-    unsafe {
-        T::GEMM(m, k, n, alpha, a, a_row, a_column, b, b_row, b_column, one, c, 1, m as isize)
-    }
-}
-
-#[rustfmt::skip]
-type Multiply<T> = unsafe fn(
-    usize, usize, usize, T, *const T, isize, isize, *const T, isize, isize, T, *mut T, isize, isize,
-);
-
-trait Summand: Copy + Into<f64> {
-    const GEMM: Multiply<Self>;
-
-    fn narrow(value: f64) -> Self;
-}
-
-impl Summand for f32 {
-    const GEMM: Multiply<Self> = matrixmultiply::sgemm;
-
-    fn narrow(value: f64) -> Self {
-        value as f32
-    }
-}
-
-impl Summand for f64 {
-    const GEMM: Multiply<Self> = matrixmultiply::dgemm;
-
-    fn narrow(value: f64) -> Self {
-        value
     }
 }

@@ -1,5 +1,7 @@
 //! How BLAS lays out its numbers, vectors and matrices in device memory.
 
+use gpusan_core::fault::AccessMode;
+
 use super::element::Element;
 use crate::model::routine::{BlasMemory, OutputSlot, RoutineFault};
 use crate::model::transfer::{Extent, Pitch, Side};
@@ -11,6 +13,11 @@ pub enum Factor {
 }
 
 impl Factor {
+    /// Whether the host knows that it is this number.
+    pub fn is(self, number: f64) -> bool {
+        matches!(self, Factor::Value(value) if value == number)
+    }
+
     pub fn read(self, operands: &mut BlasMemory) -> Result<f64, RoutineFault> {
         match self {
             Factor::Value(value) => Ok(value),
@@ -119,13 +126,41 @@ pub struct Packed<T> {
 impl BlasMatrix {
     /// The elements of one matrix.
     pub fn size(self) -> usize {
-        (self.shape[0] * self.shape[1]) as usize
+        self.shape[0].saturating_mul(self.shape[1]) as usize
     }
 
     /// Whether each of its elements is the one at that place in `other`.
     pub fn is(self, other: Self) -> bool {
-        let layout = |it: Self| (it.address, it.leading, it.is_transposed, it.element.bytes());
+        let layout =
+            |it: Self| (it.address, it.leading, it.stride, it.is_transposed, it.element.bytes());
         layout(self) == layout(other)
+    }
+
+    /// The same elements, with rows and columns changing places.
+    pub fn transpose(self) -> Self {
+        Self { shape: [self.shape[1], self.shape[0]], is_transposed: !self.is_transposed, ..self }
+    }
+
+    pub fn is_aligned(self) -> bool {
+        self.address.is_multiple_of(self.element.bytes())
+    }
+
+    /// The elements of one stored column.
+    pub fn stored_rows(self) -> u64 {
+        self.shape[usize::from(self.is_transposed)]
+    }
+
+    /// Whether every column of a batch starts a multiple of `bytes` after the first.
+    pub fn has_steps_of(self, bytes: u64, batch: u64) -> bool {
+        let stride = if batch > 1 { self.stride.unsigned_abs() } else { 0 };
+        (self.leading | stride).wrapping_mul(self.element.bytes()).is_multiple_of(bytes)
+    }
+
+    /// The bytes that a tensor core's kernel loads at once, if it takes the address to be aligned.
+    pub fn widest_load(self, batch: u64) -> u64 {
+        let column = self.stored_rows().wrapping_mul(self.element.bytes());
+        let fits = |bytes: &u64| column.is_multiple_of(*bytes) && self.has_steps_of(*bytes, batch);
+        [16, 8, 4].into_iter().find(fits).unwrap_or(self.element.bytes())
     }
 
     /// How many different matrices a batch holds.
@@ -143,6 +178,17 @@ impl BlasMatrix {
             Side { pitch, ..Side::device(self.address.saturating_sub(below)) },
             Extent { width: bytes(rows), height: columns, depth: batch },
         )
+    }
+
+    /// Checks that a single matrix starts at a multiple of `alignment`.
+    pub fn require_aligned(
+        self,
+        alignment: u64,
+        mode: AccessMode,
+        operands: &mut BlasMemory,
+    ) -> Result<(), RoutineFault> {
+        let (side, extent) = self.stored(1);
+        operands.block(side, extent, alignment, mode).map(drop)
     }
 
     pub fn read<T>(

@@ -25,7 +25,7 @@ const LISTED_BYTES: usize = 8 << 10;
 
 pub fn bytes_of(element: &str) -> usize {
     match element {
-        "i8" => 1,
+        "i8" | "e4m3" | "e5m2" => 1,
         "f16" | "bf16" => 2,
         "f32" | "i32" => 4,
         _ => 8,
@@ -37,6 +37,9 @@ fn decode(element: &str, bytes: &[u8]) -> f64 {
     match element {
         "i8" => (bits as i8).into(),
         "i32" => (bits as i32).into(),
+        "e4m3" if bits & 0x7f == 0x7f => f64::NAN,
+        "e4m3" => f16::from_bits(((bits & 0x80) << 8 | (bits & 0x7f) << 7) as u16).to_f64() * 256.0,
+        "e5m2" => f16::from_bits((bits << 8) as u16).into(),
         "f16" => f16::from_bits(bits as u16).into(),
         "bf16" => bf16::from_bits(bits as u16).into(),
         "f32" => f32::from_bits(bits as u32).into(),
@@ -48,6 +51,7 @@ fn encode(element: &str, value: f64) -> Vec<u8> {
     match element {
         "i8" => (value as i8).to_le_bytes().into(),
         "i32" => (value as i32).to_le_bytes().into(),
+        "e4m3" | "e5m2" => Vec::from_iter((0..=255).find(|it| decode(element, &[*it]) == value)),
         "f16" => f16::from_f64(value).to_le_bytes().into(),
         "bf16" => bf16::from_f64(value).to_le_bytes().into(),
         "f32" => (value as f32).to_le_bytes().into(),
@@ -55,7 +59,7 @@ fn encode(element: &str, value: f64) -> Vec<u8> {
     }
 }
 
-/// Holds the buffers `a` to `d`, `work` and `host`, the stream `s`, and the handle `h`.
+/// Holds the buffers `a` to `e`, `work` and `host`, the stream `s`, and the handles `h` and `lt`.
 /// `two.f32` is a number on the host, and `device.two.f32` its copy.
 pub struct Bench {
     script: Script,
@@ -71,8 +75,9 @@ impl Bench {
             return Self { script, has_device: false, patterns: HashMap::new() };
         }
         script.run("cuInit 0\ncuDevicePrimaryCtxRetain &ctx 0\ncuCtxSetCurrent ctx");
-        script.run("cuStreamCreate &s 0\ncublasCreate_v2 &h\ncuMemAlloc_v2 &numbers 4096");
-        for name in ["a", "b", "c", "d", "work"] {
+        script.run("cuStreamCreate &s 0\ncuMemAlloc_v2 &numbers 4096");
+        script.run("cublasCreate_v2 &h\ncublasLtCreate &lt");
+        for name in ["a", "b", "c", "d", "e", "work"] {
             script.run(&format!(
                 "cuMemAlloc_v2 &{name} {BUFFER_BYTES}
                 cuMemsetD8_v2 {name} 0 {BUFFER_BYTES}
@@ -98,6 +103,8 @@ impl Bench {
         if self.has_device {
             self.script
                 .run("cublasSetPointerMode_v2 h 0\ncublasSetMathMode h 0\ncublasSetStream_v2 h 0");
+            // NVIDIA's gives the status of the last copy that failed, once.
+            self.script.call("cublasSetMatrixAsync 1 1 1 host 1 work 1 0");
         }
         let mut answers = Vec::new();
         for step in case.split("; ") {

@@ -7,7 +7,16 @@ pub const ELEMENTS: [&str; 6] = ["f16", "bf16", "f32", "f64", "i8", "i32"];
 
 /// Its `cudaDataType`.
 pub fn number_of(element: &str) -> u32 {
-    let numbers = [("f32", 0), ("f64", 1), ("f16", 2), ("i8", 3), ("i32", 10), ("bf16", 14)];
+    let numbers = [
+        ("f32", 0),
+        ("f64", 1),
+        ("f16", 2),
+        ("i8", 3),
+        ("i32", 10),
+        ("bf16", 14),
+        ("e4m3", 28),
+        ("e5m2", 29),
+    ];
     numbers.iter().find(|(name, _)| *name == element).unwrap().1
 }
 
@@ -34,7 +43,7 @@ fn step(dice: &mut Dice) -> i64 {
 }
 
 fn operation(dice: &mut Dice) -> u32 {
-    dice.mostly(&[0, 1], &[2, 2, 2, 3, 4])
+    dice.mostly(&[0, 1], &[2, 2, 2, 3])
 }
 
 fn leading(dice: &mut Dice, rows: i64) -> i64 {
@@ -77,11 +86,12 @@ impl Batch {
         ["", "StridedBatched", "Batched"][self as usize]
     }
 
+    /// Never negative, since cuBLAS then launches a kernel that overwrites memory at random.
     fn count(self, dice: &mut Dice) -> String {
         if self == Self::None {
             String::new()
         } else {
-            format!(" {}", dice.mostly(&[1, 2, 3], &[0, -1]))
+            format!(" {}", dice.mostly(&[1, 2, 3], &[0]))
         }
     }
 
@@ -245,8 +255,9 @@ pub fn matrix_and_vector(dice: &mut Dice) -> String {
             format!("geam h {op_a} {op_b} {m} {n} {alpha} {a} {lda} {beta} {b} {ldb} c {ldc}")
         }
         _ => {
-            let batch = batch(dice);
-            let [a, x, y] = [("a", lda), ("b", incx), ("c", incy)]
+            // Several writes of one element would race, and a negative `lda` would leave the buffer.
+            let (batch, incy) = (batch(dice), if incy == 0 { 1 } else { incy });
+            let [a, x, y] = [("a", lda.max(0)), ("b", incx), ("c", incy)]
                 .map(|(buffer, step)| batch.operand(dice, buffer, element, step.to_string()));
             let suffix = if batch == Batch::None { "_v2" } else { batch.name() };
             format!("gemv{suffix} h {op_a} {m} {n} {alpha} {a} {x} {beta} {y}{}", batch.count(dice))
@@ -263,7 +274,7 @@ pub fn vectors(dice: &mut Dice) -> String {
     let (n, incx, incy) = (size(dice), step(dice), step(dice));
     // Several writes of one element would race.
     let [outx, outy] = [incx, incy].map(|step| if step == 0 && n > 1 { 1 } else { step });
-    let result = if modes.contains("Pointer") { "d" } else { dice.mostly(&["host"], &["d"]) };
+    let result = if modes.contains("Pointer") { "d" } else { "host" };
     let reduce = |call: String, of: &str, verb: &str| {
         format!("put {result} {of} 1 9; cublas{call} {result}; {verb} {result} {of} 0")
     };

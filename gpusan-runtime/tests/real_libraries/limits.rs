@@ -11,16 +11,9 @@ pub fn settings() -> Vec<String> {
         cases.push(format!("cublasSetAtomicsMode h {mode}; cublasGetAtomicsMode h ?"));
         cases.push(format!("cublasSetSmCountTarget h {mode}; cublasGetSmCountTarget h ?"));
     }
-    for workspace in [
-        "work 4096",
-        "work 0",
-        "work 1",
-        "work+128 4096",
-        "work+256 4096",
-        "work+16 0",
-        "0 0",
-        "0 4096",
-    ] {
+    for workspace in
+        ["work 4096", "work 0", "work 1", "work+128 4096", "work+256 4096", "work+16 0", "0 0"]
+    {
         cases.push(format!("fill a f32; fill c f32; cublasSetWorkspace_v2 h {workspace}; cublasSgemm_v2 h 0 0 4 4 4 one.f32 a 4 a 4 one.f32 c 4; digest c f32"));
         cases.push(format!("fill a f32; put host f32 1 9; cublasSetWorkspace_v2 h {workspace}; cublasSdot_v2 h 4 a 1 a 1 host; show host f32 0"));
     }
@@ -106,11 +99,43 @@ pub fn overlaps() -> Vec<String> {
         "cublasSgemm_v2 h 0 0 4 4 4 one.f32 c 4 b 4 zero.f32 c 4",
         "cublasSgemv_v2 h 0 4 4 one.f32 a 4 c 1 zero.f32 c 1",
         "cublasSgemvStridedBatched h 0 4 4 one.f32 a 4 16 b 1 4 zero.f32 c 1 0 2",
+        "cublasSgemv_v2 h 0 4 4 one.f32 a 4 b 1 zero.f32 c 0",
+        "cublasLtMatrixLayoutCreate &A 0 4 4 4; cublasLtMatmulDescCreate &op 68 0; cublasLtMatmul lt op one.f32 a A b A one.f32 c+4 A c A 0 0 0 0",
         "cublasSaxpy_v2 h 4 one.f32 a 1 c 0",
         "cublasScopy_v2 h 4 c 1 c+4 1",
         "cublasSdgmm h 0 4 4 c 4 b 1 c 5",
     ];
     strides.into_iter().chain(others.map(String::from)).collect()
+}
+
+/// A listed batch whose first factors start this many bytes into their buffer.
+fn listed(element: &str, offset: u32) -> String {
+    let number = crate::blas::number_of(element);
+    format!(
+        "fill a {element}; fill c {element}; cuMemcpyHtoD_v2 d [a+{offset},a+{offset}] 16; cublasGemmBatchedEx h 0 0 32 32 32 one.f32 d {number} 32 as {number} 32 zero.f32 cs {number} 32 2 68 -1; digest c {element}"
+    )
+}
+
+/// An H200 gave one result for both, so it had dropped the addresses' last bits.
+pub fn misaligned_for_tensor_cores() -> Vec<String> {
+    vec![listed("f16", 2), listed("f16", 8)]
+}
+
+/// Calls that succeed on a card, with results that we cannot compute.
+pub fn beyond_reach() -> Vec<String> {
+    let draws = [(141, 101), (142, 101), (100, 102), (161, 104)].map(|(kind, ordering)| {
+        format!("curandCreateGenerator &g {kind}; curandSetGeneratorOrdering g {ordering}; curandGenerate g c 4")
+    });
+    let products = ["7 [160]", "2 [2]", "31 [3]"].map(|setting| {
+        format!("cublasLtMatrixLayoutCreate &A 0 16 16 16; cublasLtMatmulDescCreate &op 68 0; cublasLtMatmulDescSetAttribute op {setting} 4; cublasLtMatmul lt op one.f32 a A a A zero.f32 c A c A 0 0 0 0")
+    });
+    let others = [
+        "curandCreateGenerator &g 0",
+        "cublasSgeam h 0 0 4 4 0 a 4 zero.f32 b 4 c 4",
+        "cublasSgemv_v2 h 4 8 3 one.f32 a 9 b 1 one.f32 c 1",
+        "cublasSgemv_v2 h 0 1 4 one.f32 a+64 -1 b 1 one.f32 c 1",
+    ];
+    draws.into_iter().chain(products).chain(others.map(String::from)).collect()
 }
 
 /// Null and misaligned pointers, which may crash the process or fail its context.
@@ -146,7 +171,6 @@ pub fn pointers() -> Vec<String> {
         "Isamax_v2 h 4 a 1 0",
         "Snrm2_v2 h 4 a 1 0",
         "Sgeam h 0 0 4 4 one.f32 a 4 zero.f32 0 4 c 4",
-        "Sgeam h 0 0 4 4 0 a 4 zero.f32 b 4 c 4",
         "Sger_v2 h 4 4 0 a 1 b 1 c 4",
         "Sscal_v2 h 4 device.two.f32 c 1",
         "SetPointerMode_v2 h 1; cublasSscal_v2 h 4 two.f32 c 1",
@@ -166,14 +190,15 @@ pub fn pointers() -> Vec<String> {
         "DestroyGenerator 0",
         "SetStream 0 0",
     ];
-    let listed = [("f16", 2, 2), ("f16", 2, 8), ("f32", 0, 4)].map(|(element, number, offset)| {
-        format!("fill a {element}; fill c {element}; cuMemcpyHtoD_v2 d [a+{offset},a+{offset}] 16; cublasGemmBatchedEx h 0 0 32 32 32 one.f32 d {number} 32 as {number} 32 zero.f32 cs {number} 32 2 68 -1; digest c {element}")
-    });
     let mut cases = Vec::from(blas.map(|call| format!("cublas{call}")));
     cases.extend(rand.map(|call| format!("curandCreateGenerator &g 100; curand{call}")));
     cases.extend(
         rand[2..4].iter().map(|call| format!("curandCreateGenerator &g 161; curand{call}")),
     );
-    cases.extend(listed);
+    cases.push(listed("f32", 4));
+    cases.extend(
+        ["Sgemm_v2 h 0 0 4 4 4 one.f32 a 4 a 4 zero.f32 c 4", "Sdot_v2 h 4 a 1 a 1 host"]
+            .map(|call| format!("cublasSetWorkspace_v2 h 0 4096; cublas{call}")),
+    );
     cases
 }

@@ -1,7 +1,6 @@
-//! Generates calls of cuBLAS and cuRAND near their limits, and compares our answers with NVIDIA's.
+//! Generates calls of cuBLAS, cuBLASLt and cuRAND near their limits, and compares our answers with NVIDIA's.
 //!
 //! Each file in `recorded` holds one section's cases, as `CASE => ANSWER`. [`bench`] says how a case reads.
-//! A line that starts with `! ` is a case in which we are known to differ. It fails once we agree.
 //! To record them anew, with NVIDIA's libraries on `LD_LIBRARY_PATH`:
 //! `cargo test -p gpusan-runtime --test real_libraries -- --ignored record`
 //! Without a card that records only cuRAND's generators for the host. `SEED` gives other cases.
@@ -13,6 +12,7 @@ mod bench;
 mod blas;
 mod dice;
 mod limits;
+mod lt;
 mod rand;
 
 use std::ffi::{CString, c_void};
@@ -21,7 +21,7 @@ use std::path::Path;
 
 use bench::{Bench, FAULT};
 use dice::Dice;
-use gpusan_core::fault::Fault;
+use gpusan_core::fault::{Fault, Gap};
 use gpusan_core::protocol::Settings;
 use support::{own_case, run_child};
 
@@ -34,16 +34,19 @@ type Generate = fn(&mut Dice) -> String;
 /// The sections in which no case has an undefined result.
 fn generated() -> Vec<(&'static str, Vec<String>)> {
     let seed = std::env::var("SEED").unwrap_or_default();
-    let kinds: [(&str, Generate, usize); 11] = [
+    let kinds: [(&str, Generate, usize); 14] = [
         ("gemm", blas::gemm, 120),
         ("gemm_ex", blas::gemm_ex, 120),
-        ("gemm_of_bytes", blas::gemm_of_bytes, 120),
+        ("gemm_of_bytes", blas::gemm_of_bytes, 300),
         ("gemm_types", blas::gemm_types, 200),
-        ("rounding", blas::rounding, 40),
+        ("rounding", blas::rounding, 80),
         ("matrix_and_vector", blas::matrix_and_vector, 200),
         ("vectors", blas::vectors, 150),
         ("vector_types", blas::vector_types, 100),
         ("copies", blas::copies, 60),
+        ("matmul", lt::matmul, 200),
+        ("matmul_of_fp8", lt::matmul_of_fp8, 200),
+        ("matmul_types", lt::matmul_types, 150),
         ("sequences", |dice| rand::sequences(dice, rand::ON_DEVICE), 40),
         ("host_sequences", |dice| rand::sequences(dice, rand::ON_HOST), 120),
     ];
@@ -51,6 +54,7 @@ fn generated() -> Vec<(&'static str, Vec<String>)> {
         let mut dice = Dice::new(&format!("{name}{seed}"));
         (name, (0..count).map(|_| generate(&mut dice)).collect())
     }));
+    sections.push(("descriptors", lt::descriptors()));
     sections.push(("settings", limits::settings()));
     sections.push(("generators", limits::generators(rand::ON_DEVICE)));
     sections.push(("host_generators", limits::generators(rand::ON_HOST)));
@@ -97,29 +101,6 @@ fn agree(ours: &str, theirs: &str) -> bool {
     ours.len() == theirs.len() && ours.iter().zip(&theirs).all(same)
 }
 
-struct Recorded<'a> {
-    case: &'a str,
-    answer: &'a str,
-    is_known_to_differ: bool,
-}
-
-impl<'a> Recorded<'a> {
-    fn new(line: &'a str) -> Self {
-        let marked = line.strip_prefix("! ");
-        let (case, answer) = marked.unwrap_or(line).split_once(" => ").unwrap();
-        Self { case, answer, is_known_to_differ: marked.is_some() }
-    }
-
-    fn objection(&self, agrees: bool, ours: &str) -> Option<String> {
-        let Self { case, answer, is_known_to_differ } = self;
-        match (agrees, is_known_to_differ) {
-            (false, false) => Some(format!("{case} => {answer}, but we give {ours}")),
-            (true, true) => Some(format!("{case} no longer differs; remove its mark")),
-            _ => None,
-        }
-    }
-}
-
 #[test]
 fn answers_equal_the_recorded_ones() {
     const TEST: &str = "answers_equal_the_recorded_ones";
@@ -129,16 +110,20 @@ fn answers_equal_the_recorded_ones() {
     let (mut wrong, mut count) = (Vec::new(), 0);
     for file in std::fs::read_dir(RECORDED).unwrap() {
         let text = std::fs::read_to_string(file.unwrap().path()).unwrap();
+        let recorded = text.lines().map(|line| line.split_once(" => ").unwrap());
         let (fatal, others): (Vec<_>, Vec<_>) =
-            text.lines().map(Recorded::new).partition(|it| [FAULT, CRASH].contains(&it.answer));
-        let (ours, _) = answers(TEST, &Vec::from_iter(others.iter().map(|it| it.case.to_owned())));
+            recorded.partition(|(_, answer)| [FAULT, CRASH].contains(answer));
+        let (ours, _) = answers(TEST, &Vec::from_iter(others.iter().map(|it| it.0.to_owned())));
         count += ours.len();
-        for (recorded, ours) in others.iter().zip(ours) {
-            wrong.extend(recorded.objection(agree(&ours, recorded.answer), &ours));
+        for ((case, answer), ours) in others.into_iter().zip(ours) {
+            if !agree(&ours, answer) {
+                wrong.push(format!("{case} => {answer}, but we give {ours}"));
+            }
         }
-        for recorded in fatal {
-            let (_, faults) = answers(TEST, &[recorded.case.into()]);
-            wrong.extend(recorded.objection(!faults.is_empty(), "no finding"));
+        for (case, answer) in fatal {
+            if answers(TEST, &[case.into()]).1.is_empty() {
+                wrong.push(format!("{case} => {answer}, but we find nothing"));
+            }
         }
     }
     assert!(
@@ -162,20 +147,59 @@ fn a_defined_call_is_at_most_refused() {
     }
 }
 
-#[test]
-fn each_overlap_is_found() {
+/// Asserts that each case has one fault, of the expected kind.
+fn assert_each_finds(test: &str, cases: Vec<String>, is_expected: fn(&Fault) -> bool) {
     if serve(gpusan_runtime::entry_point) {
         return;
     }
-    for case in limits::overlaps() {
-        let (_, faults) = answers("each_overlap_is_found", std::slice::from_ref(&case));
-        assert!(matches!(faults[..], [Fault::OverlappingOperands { .. }]), "{case}: {faults:#?}");
+    for case in cases {
+        let (_, faults) = answers(test, std::slice::from_ref(&case));
+        assert!(matches!(&faults[..], [fault] if is_expected(fault)), "{case}: {faults:#?}");
+    }
+}
+
+#[test]
+fn each_overlap_is_found() {
+    assert_each_finds("each_overlap_is_found", limits::overlaps(), |fault| {
+        matches!(fault, Fault::OverlappingOperands { .. })
+    });
+}
+
+#[test]
+fn a_listed_batch_must_be_aligned() {
+    let cases = limits::misaligned_for_tensor_cores();
+    assert_each_finds("a_listed_batch_must_be_aligned", cases, |fault| {
+        matches!(fault, Fault::Misaligned { .. })
+    });
+}
+
+#[test]
+fn the_rest_is_refused_by_name() {
+    assert_each_finds("the_rest_is_refused_by_name", limits::beyond_reach(), |fault| {
+        matches!(fault, Fault::Unchecked(Gap::Call { detail: Some(_), .. }))
+    });
+}
+
+#[test]
+fn the_buffers_of_cublaslt_are_checked() {
+    if serve(gpusan_runtime::entry_point) {
+        return;
+    }
+    for (case, kind) in lt::buffers() {
+        let (_, faults) =
+            answers("the_buffers_of_cublaslt_are_checked", std::slice::from_ref(&case));
+        let kinds = Vec::from_iter(faults.iter().map(|fault| fault.kind().name()));
+        assert_eq!(kinds, Vec::from_iter(kind), "{case}");
     }
 }
 
 fn real_entry_point(name: &str) -> Option<*const c_void> {
-    let files =
-        [("cublas", c"libcublas.so.13"), ("curand", c"libcurand.so.10"), ("cu", c"libcuda.so.1")];
+    let files = [
+        ("cublasLt", c"libcublasLt.so.13"),
+        ("cublas", c"libcublas.so.13"),
+        ("curand", c"libcurand.so.10"),
+        ("cu", c"libcuda.so.1"),
+    ];
     let (_, file) = files.iter().find(|(prefix, _)| name.starts_with(prefix))?;
     let name = CString::new(name).unwrap();
     // SAFETY: the name is terminated.

@@ -7,6 +7,8 @@ const VERSIONS: &[&str] = &["0.17", "0.18", "0.19"];
 const CORE: &str = "src/driver/safe/core.rs";
 const GEMM: &str = "src/cublas/safe/gemm.rs";
 const GEMV: &str = "src/cublas/safe/gemv.rs";
+const MATMUL: &str = "src/cublaslt/safe.rs";
+const OPERANDS_SUPPORT: &str = include_str!("inserted/cudarc_operands.rs");
 
 /// Each address comes with a guard, which is made from the events of the buffer or view.
 pub const LOANS: Patch = Patch {
@@ -47,6 +49,22 @@ pub const OPERANDS: Patch = Patch {
             &["let (y, _record_y) = y.device_ptr_mut(&self.stream);"],
             "cfg.gpusan_tell(&self.stream, [a, x, y]);",
         ),
-        Edit::append(GEMM, include_str!("inserted/cudarc_operands.rs")),
+        Edit::append(GEMM, OPERANDS_SUPPORT),
+        Edit::append(GEMM, include_str!("inserted/cudarc_blas.rs")),
+    ],
+};
+
+/// The same for cuBLASLt.
+pub const LT_OPERANDS: Patch = Patch {
+    package: "cudarc",
+    versions: VERSIONS,
+    edits: &[
+        Edit::after(
+            MATMUL,
+            &["let (c, _record_c) = c.device_ptr_mut(stream);"],
+            "cfg.gpusan_tell::<T>(stream, [a, b, c], bias);",
+        ),
+        Edit::append(MATMUL, OPERANDS_SUPPORT),
+        Edit::append(MATMUL, include_str!("inserted/cudarc_blas_lt.rs")),
     ],
 };

@@ -28,6 +28,7 @@ const PATCHES: &[Patch] = &[
     cudarc::ARGUMENTS,
     cudarc_views::LOANS,
     cudarc_views::OPERANDS,
+    cudarc_views::LT_OPERANDS,
     cust::ARGUMENTS,
     cuda_core::COUNT,
     cuda_core::ARGUMENTS,

@@ -4,7 +4,7 @@ use super::operands::{
     AS_STORED, BlasCall, check_vector_types, given, numbered_element, sole_vector, vector,
 };
 use crate::abi::In;
-use crate::error::{Result, require};
+use crate::error::{Refusal, Result, require};
 use crate::routines::element::Element;
 use crate::routines::elementwise::{DiagonalProduct, MatrixSum, VectorUpdate};
 use crate::routines::operand::Vector;
@@ -64,6 +64,9 @@ routines! { call, element;
         let sum = given(c, AS_STORED, ldc, 0).check('C', [m, n], element)?;
         if sum.size() == 0 {
             return Ok(());
+        }
+        if alpha.is_null() || beta.is_null() {
+            return Err(Refusal::unsupported("a null `alpha` or `beta`, whose result cuBLAS does not define"));
         }
         for term in [a, b].iter().filter(|term| term.address == sum.address) {
             require!(!term.is_transposed && term.leading == sum.leading, "C is also a term, which is stored in another way");

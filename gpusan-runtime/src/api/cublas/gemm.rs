@@ -1,7 +1,6 @@
 //! The forms of `gemm`, `gemv` and `ger`. The arguments have their names in BLAS.
 
-use std::sync::Arc;
-
+use super::kernels::{ComputeType, Strictness, check_integer_product};
 use super::operands::{
     AS_STORED, BlasCall, GivenOperand, TRANSPOSE, given, numbered_element, opposite_of,
 };
@@ -9,94 +8,126 @@ use crate::abi::In;
 use crate::api::call::Call;
 use crate::error::{Code, Refusal, Result, require};
 use crate::routines::element::Element;
+use crate::routines::epilogue::Epilogue;
 use crate::routines::gemm::Gemm;
-use crate::routines::operand::Factor;
+use crate::routines::operand::{BlasMatrix, Factor};
+use crate::routines::product::Precision;
 
+const AUTOTUNE: i32 = 999;
+
+#[derive(Clone, Copy, PartialEq)]
 enum Batch {
+    Single,
     Strided(i32),
     Listed(i32),
 }
 
-const SINGLE: Batch = Batch::Strided(1);
-
-/// The types of `A`, `B` and `C`, and that of `alpha` and `beta`.
-struct Types([Element; 3], Element);
+/// The types of `A`, `B` and `C`, and the compute type if it is one.
+#[derive(Clone, Copy)]
+struct Types([Element; 3], Option<ComputeType>);
 
 impl Types {
-    fn all(element: Element) -> Self {
-        Self([element; 3], element)
+    fn all(element: Element) -> Result<Self> {
+        Ok(Self([element; 3], Some(ComputeType::usual(element))))
     }
 
     /// From three `cudaDataType`s and a `cublasComputeType_t`. No algorithm changes the result.
     fn by_number(data: [u32; 3], compute: u32, algorithm: i32) -> Result<Self> {
         require!(
-            matches!(algorithm, -1..=23 | 99..=115 | 999),
+            matches!(algorithm, -1..=23 | 99..=115 | AUTOTUNE),
             "there is no algorithm {algorithm}"
         );
-        let factors = match compute {
-            64 | 65 => Element::F16,
-            68 | 69 | 74 | 75 | 77 | 78 => Element::F32,
-            70 | 71 | 79 => Element::F64,
-            72 | 73 => Element::I32,
-            // Older code passes a data type here.
-            number @ ..64 => numbered_element(number)?,
-            _ => {
-                return Err(Refusal::misuse(
-                    Code::CUDA_ERROR_NOT_SUPPORTED,
-                    format!("there is no compute type {compute}"),
-                ));
-            }
-        };
         let [a, b, c] = data.map(numbered_element);
-        let [a, b, c] = [a?, b?, c?];
-        let is_known = match (a, factors) {
-            (Element::I8, Element::I32 | Element::F32) => c == factors,
-            (Element::F16 | Element::Bf16, Element::F32) => c == a || c == factors,
-            (Element::F16 | Element::F32 | Element::F64, _) => c == a && factors == a,
-            _ => false,
-        };
-        require!(CUDA_ERROR_NOT_SUPPORTED: a == b && is_known, "cuBLAS does not multiply {a:?} and {b:?} into {c:?} with {factors:?} sums");
-        Ok(Self([a, b, c], factors))
+        Ok(Self([a?, b?, c?], ComputeType::or_data_type(compute)))
+    }
+
+    fn refusal(self) -> Refusal {
+        let Self([a, b, c], compute) = self;
+        let sums = compute.map_or("unknown".into(), |it| format!("{:?}", it.sums));
+        let reason =
+            format!("cuBLAS does not multiply {a:?} and {b:?} into {c:?} with {sums} sums");
+        Refusal::misuse(Code::CUDA_ERROR_NOT_SUPPORTED, reason)
+    }
+
+    /// The compute type, if cuBLAS has kernels for these types.
+    fn check(self) -> Result<ComputeType> {
+        let Self([a, b, c], compute) = self;
+        if a.is_fp8() {
+            return Err(Refusal::unsupported("FP8 outside cuBLASLt"));
+        }
+        compute.filter(|it| a == b && it.multiplies(a, c)).ok_or_else(|| self.refusal())
+    }
+
+    /// The part of that which the batched forms check even for an empty product.
+    fn check_early(self) -> Result {
+        let Self([a, b, _], compute) = self;
+        let is_never_summed = |it: ComputeType| matches!(it.sums, Element::Bf16 | Element::I8);
+        if a != b && !a.is_fp8() || compute.is_some_and(is_never_summed) {
+            return Err(self.refusal());
+        }
+        require!(compute.is_some(), "the compute type is unknown");
+        Ok(())
     }
 }
 
+/// The checks are in cuBLAS's order, which decides the status of a call with several mistakes.
 fn gemm(
     call: &Call,
     handle: u64,
-    sizes: [i32; 3],
+    [m, n, k]: [i32; 3],
     factors: [In<u8>; 2],
     [a, b, c]: [GivenOperand; 3],
     batch: Batch,
-    types: Types,
+    types: Result<Types>,
 ) -> Result {
-    let ([m, n, k], work) = (sizes, BlasCall::of(call, handle)?);
-    let (Batch::Strided(count) | Batch::Listed(count)) = batch;
+    let (work, types @ Types([a_type, b_type, c_type], _)) = (BlasCall::of(call, handle)?, types?);
+    let count = match batch {
+        Batch::Single => 1,
+        Batch::Strided(count) | Batch::Listed(count) => types.check_early().map(|()| count)?,
+    };
     require!(count >= 0, "the batch's size is negative");
-    let is_listed = matches!(batch, Batch::Listed(_));
-    let Types([a_type, b_type, c_type], factor_type) = types;
-    let matrices = [
+    let matrices @ [a, b, c] = [
         a.check('A', [m, k], a_type)?,
         b.check('B', [k, n], b_type)?,
         c.check('C', [m, n], c_type)?,
     ];
-    if m == 0 || n == 0 || count == 0 {
+    let is_empty = m == 0 || n == 0 || count == 0;
+    if is_empty && batch != Batch::Single {
         return Ok(());
     }
-    if factor_type == Element::I32 {
-        let starts = [&a, &b].map(|it| if is_listed { 0 } else { it.address });
-        let is_aligned = (starts[0] | starts[1] | (a.leading | b.leading) as u64).is_multiple_of(4);
-        require!(CUDA_ERROR_NOT_SUPPORTED: is_aligned, "with I32 sums, the addresses and leading dimensions of A and B must be multiples of 4");
+    let mut compute = types.check()?;
+    if is_empty {
+        return Ok(());
     }
-    let [alpha, beta] = factors.map(|factor| work.factor(factor, factor_type));
-    let (alpha, beta, batch) = (alpha?, beta?, count as u64);
-    work.submit_with_workspace(Arc::new(Gemm {
-        matrices,
-        alpha,
-        beta,
-        sums: factor_type,
-        batch,
-        is_listed,
-    }))
+    if compute.strictness == Strictness::Usual {
+        compute.strictness = work.strictness();
+    }
+    let [alpha, beta] = factors.map(|factor| work.factor(factor, compute.sums));
+    let gemm = Gemm {
+        matrices: [a, b, c, c],
+        alpha: alpha?,
+        beta: beta?,
+        precision: compute.precision(a_type, call.runtime.settings.arch),
+        batch: count as u64,
+        is_listed: matches!(batch, Batch::Listed(_)),
+        epilogue: Epilogue::default(),
+    };
+    let has_product = k > 0 && !gemm.alpha.is(0.0);
+    if !has_product && gemm.beta.is(1.0) {
+        return Ok(());
+    }
+    for (name, matrix) in ('A'..).zip(matrices).skip(if has_product { 0 } else { 2 }) {
+        require!(matrix.address != 0, "{name} is null");
+        // A batch's kernel is launched all the same, and fails.
+        let is_aligned = batch != Batch::Single || matrix.is_aligned();
+        require!(CUDA_ERROR_NOT_SUPPORTED: is_aligned, "the address of {name} is not a multiple of its element's size");
+    }
+    if compute.sums == Element::I32 && (has_product || gemm.is_listed) {
+        let unseen =
+            |it: BlasMatrix| if gemm.is_listed { BlasMatrix { address: 0, ..it } } else { it };
+        check_integer_product(matrices.map(unseen), gemm.batch)?;
+    }
+    work.submit_product(gemm)
 }
 
 /// A vector with a step is a matrix of one row.
@@ -118,11 +149,12 @@ fn gemv(
     element: Element,
 ) -> Result {
     // Unlike `gemm`, it leaves `y` as it is if there is nothing to add up, and looks at no other argument.
-    if m == 0 || n == 0 {
+    if m <= 0 || n <= 0 {
         return BlasCall::of(call, handle).map(drop);
     }
     let sizes = if a.operation == AS_STORED { [1, m, n] } else { [1, n, m] };
-    let a = GivenOperand { operation: opposite_of(a.operation)?, ..a };
+    let a = GivenOperand { operation: opposite_of(a.operation)?, is_vector: sizes[1] == 1, ..a };
+    let [x, y] = [x, y].map(|it| GivenOperand { is_vector: true, ..it });
     gemm(call, handle, sizes, factors, [x, a, y], batch, Types::all(element))
 }
 
@@ -132,7 +164,7 @@ routines! { call, element;
         alpha: In<u8>, a: u64, lda: i32, b: u64, ldb: i32, beta: In<u8>, c: u64, ldc: i32,
     ) {
         let matrices = [given(a, transa, lda, 0), given(b, transb, ldb, 0), given(c, AS_STORED, ldc, 0)];
-        gemm(call, handle, [m, n, k], [alpha, beta], matrices, SINGLE, Types::all(element))
+        gemm(call, handle, [m, n, k], [alpha, beta], matrices, Batch::Single, Types::all(element))
     }
 
     fn cublasSgemmBatched: F32 | cublasDgemmBatched: F64 | cublasHgemmBatched: F16 (
@@ -158,6 +190,8 @@ routines! { call, element;
         beta: In<u8>, c: u64, c_type: u32, ldc: i32,
     ) {
         const IN_F32: u32 = 68;
+        BlasCall::of(call, handle)?;
+        Types::by_number([a_type, b_type, c_type], IN_F32, -1)?.check()?;
         cublasGemmEx(call, handle, transa, transb, m, n, k, alpha, a, a_type, lda, b, b_type, ldb, beta, c, c_type, ldc, IN_F32, -1)
     }
 
@@ -167,8 +201,8 @@ routines! { call, element;
         beta: In<u8>, c: u64, c_type: u32, ldc: i32, compute: u32, algorithm: i32,
     ) {
         let matrices = [given(a, transa, lda, 0), given(b, transb, ldb, 0), given(c, AS_STORED, ldc, 0)];
-        let types = Types::by_number([a_type, b_type, c_type], compute, algorithm)?;
-        gemm(call, handle, [m, n, k], [alpha, beta], matrices, SINGLE, types)
+        let types = Types::by_number([a_type, b_type, c_type], compute, algorithm);
+        gemm(call, handle, [m, n, k], [alpha, beta], matrices, Batch::Single, types)
     }
 
     fn cublasGemmBatchedEx(
@@ -177,7 +211,7 @@ routines! { call, element;
         beta: In<u8>, c: u64, c_type: u32, ldc: i32, count: i32, compute: u32, algorithm: i32,
     ) {
         let matrices = [given(a, transa, lda, 0), given(b, transb, ldb, 0), given(c, AS_STORED, ldc, 0)];
-        let types = Types::by_number([a_type, b_type, c_type], compute, algorithm)?;
+        let types = Types::by_number([a_type, b_type, c_type], compute, algorithm);
         gemm(call, handle, [m, n, k], [alpha, beta], matrices, Batch::Listed(count), types)
     }
 
@@ -187,7 +221,8 @@ routines! { call, element;
         beta: In<u8>, c: u64, c_type: u32, ldc: i32, stride_c: i64, count: i32, compute: u32, algorithm: i32,
     ) {
         let matrices = [given(a, transa, lda, stride_a), given(b, transb, ldb, stride_b), given(c, AS_STORED, ldc, stride_c)];
-        let types = Types::by_number([a_type, b_type, c_type], compute, algorithm)?;
+        let types = Types::by_number([a_type, b_type, c_type], compute, algorithm);
+        require!(CUDA_ERROR_UNKNOWN: algorithm != AUTOTUNE || stride_c >= 0 || count < 2, "`CUBLAS_GEMM_AUTOTUNE` fails if C has a negative stride");
         gemm(call, handle, [m, n, k], [alpha, beta], matrices, Batch::Strided(count), types)
     }
 
@@ -196,7 +231,7 @@ routines! { call, element;
         alpha: In<u8>, a: u64, lda: i32, x: u64, incx: i32, beta: In<u8>, y: u64, incy: i32,
     ) {
         let operands = [given(a, trans, lda, 0), row(x, incx, 0), row(y, incy, 0)];
-        gemv(call, handle, [m, n], [alpha, beta], operands, SINGLE, element)
+        gemv(call, handle, [m, n], [alpha, beta], operands, Batch::Single, element)
     }
 
     fn cublasSgemvBatched: F32 | cublasDgemvBatched: F64 (
@@ -221,7 +256,7 @@ routines! { call, element;
         handle: u64, m: i32, n: i32, alpha: In<u8>, x: u64, incx: i32, y: u64, incy: i32, a: u64, lda: i32,
     ) {
         let work = BlasCall::of(call, handle)?;
-        let matrices = [
+        let [x, y, a] = [
             GivenOperand { operation: TRANSPOSE, ..row(x, incx, 0) }.check('x', [m, 1], element)?,
             row(y, incy, 0).check('y', [1, n], element)?,
             given(a, AS_STORED, lda, 0).check('A', [m, n], element)?,
@@ -229,7 +264,8 @@ routines! { call, element;
         if m == 0 || n == 0 {
             return Ok(());
         }
-        let alpha = work.factor(alpha, element)?;
-        work.submit(Gemm { matrices, alpha, beta: Factor::Value(1.0), sums: element, batch: 1, is_listed: false })
+        let (alpha, beta) = (work.factor(alpha, element)?, Factor::Value(1.0));
+        let (precision, epilogue) = (Precision::Full, Epilogue::default());
+        work.submit(Gemm { matrices: [x, y, a, a], alpha, beta, precision, batch: 1, is_listed: false, epilogue })
     }
 }

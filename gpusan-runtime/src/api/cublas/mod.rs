@@ -1,4 +1,4 @@
-//! cuBLAS for real numbers: its handles and statuses here, and its routines in the modules.
+//! cuBLAS and cuBLASLt for real numbers: handles and statuses here, and its routines in the modules.
 
 /// Declares routines. In `fn a: F32 | b: F64`, the body of each name sees its type as `element`.
 macro_rules! routines {
@@ -18,6 +18,8 @@ macro_rules! routines {
 mod copy;
 mod elementwise;
 mod gemm;
+mod kernels;
+mod lt;
 mod operands;
 mod reduction;
 
@@ -35,6 +37,8 @@ pub const TABLES: &[EntryTable] = &[
     describe::ENTRIES,
     elementwise::ENTRIES,
     gemm::ENTRIES,
+    lt::ENTRIES,
+    lt::descriptors::ENTRIES,
     reduction::ENTRIES,
 ];
 
@@ -48,20 +52,22 @@ struct BlasHandle {
     /// Whether single numbers, such as `alpha`, lie in device memory.
     has_scalars_on_device: bool,
     /// The address and size of the memory that the program gave it to work in.
-    workspace: (u64, u64),
-    /// These three only let a card trade exactness for speed, or the reverse.
+    workspace: Option<(u64, u64)>,
     math_mode: u32,
+    /// These two change only how a card shares out its work.
     atomics_mode: u32,
     multiprocessors: i32,
 }
 
 static SESSIONS: Sessions<BlasHandle> = Sessions::new("cuBLAS handle");
 
-const STATUSES: [(u32, &str); 5] = [
+const STATUSES: [(u32, &str); 7] = [
     (0, "CUBLAS_STATUS_SUCCESS"),
     (1, "CUBLAS_STATUS_NOT_INITIALIZED"),
     (7, "CUBLAS_STATUS_INVALID_VALUE"),
+    (11, "CUBLAS_STATUS_MAPPING_ERROR"),
     (13, "CUBLAS_STATUS_EXECUTION_FAILED"),
+    (14, "CUBLAS_STATUS_INTERNAL_ERROR"),
     (15, "CUBLAS_STATUS_NOT_SUPPORTED"),
 ];
 
@@ -77,12 +83,15 @@ impl Library for Cublas {
     }
 
     fn finish(call: &Call, outcome: Result) -> u32 {
-        let [success, not_initialized, invalid, failed, unsupported] = STATUSES;
+        let [success, not_initialized, invalid, not_copied, failed, internal, unsupported] =
+            STATUSES;
         let Err(refusal) = outcome else { return success.0 };
         let (status, name) = match refusal.code {
             Code::CUDA_ERROR_NOT_INITIALIZED => not_initialized,
             Code::CUDA_ERROR_INVALID_VALUE => invalid,
+            Code::CUDA_ERROR_MAP_FAILED => not_copied,
             Code::CUDA_ERROR_NOT_SUPPORTED => unsupported,
+            Code::CUDA_ERROR_UNKNOWN => internal,
             _ => failed,
         };
         call.report_refusal(&refusal, || name.into());
@@ -95,9 +104,13 @@ mod describe {
     use crate::api::stand_in::Plain;
 
     entry_points! { Plain, call;
-        fn cublasGetStatusName | cublasGetStatusString(status: u32) {
+        fn cublasGetStatusName | cublasGetStatusString | cublasLtGetStatusName | cublasLtGetStatusString(status: u32) {
             let known = super::STATUSES.iter().find(|(number, _)| *number == status);
             lasting(known.map_or(format!("cuBLAS status {status}"), |(_, name)| (*name).into())).as_ptr() as usize
+        }
+
+        fn cublasLtGetVersion() {
+            super::VERSION as usize
         }
     }
 }
@@ -117,7 +130,7 @@ entry_points! { Cublas, call;
 
     /// The handle goes back to cuBLAS's own workspace.
     fn cublasSetStream_v2(handle: u64, stream: StreamId) {
-        SESSIONS.change(handle, |session| (session.stream, session.workspace) = (stream, (0, 0)))
+        SESSIONS.change(handle, |session| (session.stream, session.workspace) = (stream, None))
     }
 
     fn cublasGetStream_v2(handle: u64, out: Out<StreamId>) {
@@ -165,6 +178,6 @@ entry_points! { Cublas, call;
     }
 
     fn cublasSetWorkspace_v2(handle: u64, address: u64, bytes: u64) {
-        SESSIONS.change(handle, |session| session.workspace = (address, bytes))
+        SESSIONS.change(handle, |session| session.workspace = Some((address, bytes)))
     }
 }

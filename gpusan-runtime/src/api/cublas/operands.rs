@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::kernels::Strictness;
 use super::{BlasHandle, SESSIONS};
 use crate::abi::In;
 use crate::api::call::Call;
@@ -10,19 +11,28 @@ use crate::error::{Refusal, Result, require};
 use crate::model::command::Command;
 use crate::model::routine::{Routine, WithWorkspace};
 use crate::routines::element::Element;
+use crate::routines::gemm::Gemm;
 use crate::routines::operand::{BlasMatrix, Factor, Vector};
+use crate::routines::reduction::BlasReduction;
 
 /// The numbers of `cublasOperation_t`. For real numbers, the conjugate transpose is the transpose.
 pub const AS_STORED: u32 = 0;
 pub const TRANSPOSE: u32 = 1;
 const CONJUGATE_TRANSPOSE: u32 = 2;
+const CONJUGATE: u32 = 4;
 
-fn is_transpose(operation: u32) -> Result<bool> {
+/// The bytes with which a reduction is known to work.
+const LEAST_WORKSPACE: u64 = 4096;
+
+pub fn is_transpose(operation: u32) -> Result<bool> {
     require!(operation <= CONJUGATE_TRANSPOSE, "there is no operation {operation}");
     Ok(operation != AS_STORED)
 }
 
 pub fn opposite_of(operation: u32) -> Result<u32> {
+    if operation == CONJUGATE {
+        return Err(Refusal::unsupported("`CUBLAS_OP_CONJG`, whose result cuBLAS does not define"));
+    }
     Ok(if is_transpose(operation)? { AS_STORED } else { TRANSPOSE })
 }
 
@@ -35,6 +45,8 @@ pub fn numbered_element(number: u32) -> Result<Element> {
         3 => Ok(Element::I8),
         10 => Ok(Element::I32),
         14 => Ok(Element::Bf16),
+        28 => Ok(Element::E4m3),
+        29 => Ok(Element::E5m2),
         _ => Err(Refusal::unsupported(format!("the data type {number}"))),
     }
 }
@@ -46,7 +58,7 @@ pub fn check_vector_types(stored: &[u32], computed: &[u32]) -> Result {
     let are = |numbers: &[u32], wanted| {
         numbers.iter().all(|it| numbered_element(*it).is_ok_and(|it| it == wanted))
     };
-    let is_float = !matches!(element, Element::I8 | Element::I32);
+    let is_float = element.bytes() > 1 && element != Element::I32;
     require!(CUDA_ERROR_NOT_SUPPORTED: is_float && are(stored, element), "the vectors and the result need one floating-point type");
     require!(CUDA_ERROR_NOT_SUPPORTED: are(computed, wide), "{element:?} vectors need {wide:?} for `alpha` and as the execution type");
     Ok(())
@@ -70,10 +82,12 @@ pub struct GivenOperand {
     pub stride: i64,
     /// Set for a vector with a negative step.
     pub is_reversed: bool,
+    /// Set for a single row or column whose leading dimension cuBLAS takes as it comes.
+    pub is_vector: bool,
 }
 
 pub fn given(address: u64, operation: u32, leading: i32, stride: i64) -> GivenOperand {
-    GivenOperand { address, operation, leading, stride, is_reversed: false }
+    GivenOperand { address, operation, leading, stride, is_reversed: false, is_vector: false }
 }
 
 impl GivenOperand {
@@ -84,12 +98,17 @@ impl GivenOperand {
         [rows, columns]: [i32; 2],
         element: Element,
     ) -> Result<BlasMatrix> {
-        let GivenOperand { address, operation, leading, stride, is_reversed } = *self;
+        let GivenOperand { address, operation, leading, stride, is_reversed, is_vector } = *self;
         require!(rows.min(columns) >= 0, "a size is negative");
         let is_transposed = is_transpose(operation)?;
-        let stored_rows = if is_transposed { columns } else { rows };
+        let [stored_rows, stored_columns] =
+            if is_transposed { [columns, rows] } else { [rows, columns] };
+        let leading = if is_vector && stored_columns == 1 { stored_rows } else { leading };
+        if is_vector && leading < 0 {
+            return Err(Refusal::unsupported("a row with a negative leading dimension"));
+        }
         require!(
-            leading >= stored_rows.max(1),
+            is_vector || leading >= stored_rows.max(1),
             "{name} has {stored_rows} rows as it is stored, and its leading dimension is {leading}"
         );
         let (shape, leading) = ([rows as u64, columns as u64], leading as u64);
@@ -106,6 +125,21 @@ pub struct BlasCall<'a> {
 impl<'a> BlasCall<'a> {
     pub fn of(call: &'a Call, handle: u64) -> Result<Self> {
         Ok(Self { call, session: SESSIONS.get(handle)? })
+    }
+
+    /// For cuBLASLt, whose calls bring their own settings.
+    pub(super) fn with(call: &'a Call, session: BlasHandle) -> Self {
+        Self { call, session }
+    }
+
+    /// What the handle's math mode allows.
+    pub fn strictness(&self) -> Strictness {
+        const WITHOUT_FLAGS: u32 = 15;
+        match self.session.math_mode & WITHOUT_FLAGS {
+            1 | 3 => Strictness::Fast,
+            2 => Strictness::Pedantic,
+            _ => Strictness::Usual,
+        }
     }
 
     /// Whether the handle's pointer mode puts single numbers in device memory.
@@ -128,12 +162,24 @@ impl<'a> BlasCall<'a> {
         self.submit_shared(Arc::new(routine))
     }
 
-    /// For the routines that may keep partial sums in the handle's workspace.
-    pub fn submit_with_workspace(&self, routine: Arc<dyn Routine>) -> Result {
+    /// A product may keep partial sums in the handle's workspace, and does without if there is none.
+    pub fn submit_product(&self, gemm: Gemm) -> Result {
         match self.session.workspace {
-            (0, _) | (_, 0) => self.submit_shared(routine),
-            (address, bytes) => self.submit(WithWorkspace { routine, address, bytes }),
+            None | Some((0, _) | (_, 0)) => self.submit(gemm),
+            Some((address, bytes)) => {
+                self.submit(WithWorkspace { routine: Arc::new(gemm), address, bytes })
+            }
         }
+    }
+
+    /// A reduction cannot do without.
+    pub fn submit_reduction(&self, routine: Arc<BlasReduction>) -> Result {
+        let Some((address, bytes)) = self.session.workspace.filter(|_| routine.vector.is_some())
+        else {
+            return self.submit_shared(routine);
+        };
+        require!(CUDA_ERROR_NOT_SUPPORTED: bytes >= LEAST_WORKSPACE, "the workspace from `cublasSetWorkspace` has {bytes} bytes, too few for a reduction; NVIDIA advises 16 KiB or more");
+        self.submit(WithWorkspace { routine, address, bytes })
     }
 
     fn submit_shared(&self, routine: Arc<dyn Routine>) -> Result {

@@ -6,7 +6,7 @@ use super::operands::{BlasCall, check_vector_types, numbered_element, sole_vecto
 use crate::abi::Out;
 use crate::api::call::Call;
 use crate::api::sessions::is_hidden_from_host;
-use crate::error::Result;
+use crate::error::{Result, require};
 use crate::routines::element::Element;
 use crate::routines::operand::Vector;
 use crate::routines::reduction::{BlasReduction, Measure, ResultPlace};
@@ -20,14 +20,20 @@ fn reduce(
     (result, element): (Out<u8>, Element),
 ) -> Result {
     let work = BlasCall::of(call, handle)?;
-    // cuBLAS copies the result out, so device memory does in either pointer mode.
-    let target = match work.has_scalars_on_device() || is_hidden_from_host(call, result.address())?
-    {
+    // Only a dot product is copied out, so that device memory does for it in either pointer mode.
+    let is_copied = matches!(measure, Measure::DotProductWith(_));
+    require!(CUDA_ERROR_MAP_FAILED: !(is_copied && result.is_null()), "the result's address is null");
+    let is_hidden = is_hidden_from_host(call, result.address())?;
+    require!(
+        work.has_scalars_on_device() || is_copied || !is_hidden,
+        "the result is in device memory, but the pointer mode is the host's"
+    );
+    let target = match work.has_scalars_on_device() || is_hidden {
         true => ResultPlace::Device(Vector::scalar(result.address(), element)),
         false => ResultPlace::Host(OnceLock::new()),
     };
     let reduction = Arc::new(BlasReduction { measure, vector, target });
-    work.submit_with_workspace(reduction.clone())?;
+    work.submit_reduction(reduction.clone())?;
     if !work.has_scalars_on_device() {
         work.wait()?;
     }

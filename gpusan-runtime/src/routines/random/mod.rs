@@ -20,7 +20,7 @@ pub enum RandomAlgorithm {
     Xorwow,
     Mrg32k3a,
     Philox,
-    /// The two Mersenne Twisters need NVIDIA's tables, so Philox gives their numbers.
+    /// The two Mersenne Twisters need NVIDIA's tables, so they have settings but give no numbers.
     Mtgp32,
     Mt19937,
 }
@@ -41,6 +41,10 @@ pub enum Distribution {
 }
 
 impl RandomAlgorithm {
+    pub fn is_mersenne_twister(self) -> bool {
+        matches!(self, Self::Mtgp32 | Self::Mt19937)
+    }
+
     /// How many numbers one draw gives.
     pub fn draw_size(self, distribution: Distribution) -> u64 {
         match (self, distribution) {
@@ -66,10 +70,11 @@ pub struct RandomLanes {
 }
 
 impl RandomLanes {
-    pub fn new(algorithm: RandomAlgorithm, seed: u64, offset: u64) -> Self {
+    /// `is_legacy` asks for the order of cuRAND 10.1 and earlier.
+    pub fn new(algorithm: RandomAlgorithm, seed: u64, offset: u64, is_legacy: bool) -> Self {
         let (mut unused, count) = match algorithm {
             RandomAlgorithm::Xorwow => (Engine::xorwow(seed), 4096),
-            RandomAlgorithm::Mrg32k3a => (Engine::mrg(seed), 81920),
+            RandomAlgorithm::Mrg32k3a => (Engine::mrg(seed), if is_legacy { 4096 } else { 81920 }),
             _ => (Engine::philox(seed), 65536),
         };
         let words = algorithm.draw_size(Distribution::Bits);
@@ -161,7 +166,10 @@ impl Routine for Random {
     fn run(&self, operands: &mut BlasMemory) -> Result<(), RoutineFault> {
         let Self { address, count, element, distribution, .. } = *self;
         let extent = Extent::linear(count.saturating_mul(element.bytes()));
-        let output = operands.output(Side::device(address), extent, element.bytes())?;
+        // A pair of normal numbers is stored at once, but Philox's four are not.
+        let is_pair = self.lanes.lock().algorithm.draw_size(distribution) == 2;
+        let alignment = element.bytes() * if is_pair { 2 } else { 1 };
+        let output = operands.output(Side::device(address), extent, alignment)?;
         operands.write(output, &self.lanes.lock().generate(count as usize, element, distribution));
         Ok(())
     }
