@@ -115,7 +115,7 @@ fn overlap(inputs: &[Block], outputs: &[Block]) -> Option<Fault> {
 
 impl BlasMemory<'_> {
     /// Checks an operand's bounds, and that it starts at a multiple of `alignment`.
-    fn block(
+    pub fn block(
         &mut self,
         side: Side,
         extent: Extent,
@@ -191,7 +191,7 @@ impl BlasMemory<'_> {
     /// Fills an output's rows, one after the other.
     pub fn write(&mut self, OutputSlot(index): OutputSlot, bytes: &[u8]) {
         let block = &self.outputs[index];
-        self.notes.before_write(index, block, bytes);
+        self.notes.before_write(block, bytes);
         let rows = bytes.chunks(block.extent.width as usize);
         for (offset, row) in block.extent.rows(block.pitch).zip(rows) {
             // SAFETY: as in `read`, and no chunk is longer than a row.

@@ -10,6 +10,7 @@ use gpusan_core::nan::NonFinite::{Infinity, Nan};
 use gpusan_core::nan::{
     Actor, Float, FloatFormat, FloatMark, FloatOperator, FloatStep, Lineage, NonFinite,
 };
+use rustc_hash::FxHashMap;
 
 use super::nans::{Delivered, classes};
 use super::transfer::{Block, Extent, Side};
@@ -24,7 +25,8 @@ pub struct RoutineNotes {
     /// The last operand that was sought.
     pub operand: Option<OperandShape>,
     inputs: Vec<(Block, FloatFormat)>,
-    outputs: Vec<Option<FloatFormat>>,
+    /// By the address of the first byte.
+    outputs: FxHashMap<usize, FloatFormat>,
     /// The factors that the host gave and that are not finite.
     given: Vec<NonFinite>,
     pub delivered: Vec<Delivered>,
@@ -49,7 +51,8 @@ impl RoutineNotes {
         self.given.extend(FloatFormat::F64.classify(value.to_bits()));
     }
 
-    pub(super) fn seek(&mut self, side: Side, extent: Extent, element_bytes: u64) {
+    pub(super) fn seek(&mut self, side: Side, extent: Extent, alignment: u64) {
+        let element_bytes = self.format.map_or(alignment, FloatFormat::bytes);
         let count = |bytes: u64| bytes / element_bytes.max(1);
         self.operand = Some(OperandShape {
             name: self.name.take(),
@@ -65,7 +68,7 @@ impl RoutineNotes {
     pub(super) fn found(&mut self, block: &Block, mode: AccessMode) {
         match (mode, self.format.take()) {
             (AccessMode::Read, format) => self.inputs.extend(format.map(|it| (block.clone(), it))),
-            (_, format) => self.outputs.push(format),
+            (_, format) => self.outputs.extend(format.map(|it| (block.first_byte().addr(), it))),
         }
     }
 
@@ -107,11 +110,12 @@ impl RoutineNotes {
         Some(FloatMark { lineage, format: result.format })
     }
 
-    /// Marks the output with this index, which is about to get these bytes. It may be an input too.
-    pub(super) fn before_write(&mut self, index: usize, block: &Block, bytes: &[u8]) {
-        let (Some(&Some(format)), Some(storage)) =
-            (self.outputs.get(index).filter(|_| self.actor.is_some()), block.storage())
-        else {
+    /// Marks an output, which is about to get these bytes. It may be an input too.
+    pub(super) fn before_write(&mut self, block: &Block, bytes: &[u8]) {
+        let (Some(&format), Some(storage)) = (
+            self.outputs.get(&block.first_byte().addr()).filter(|_| self.actor.is_some()),
+            block.storage(),
+        ) else {
             return block.clear_float_marks();
         };
         let (size, mut by_class, mut marks) = (format.bytes(), [None, None], Vec::new());
