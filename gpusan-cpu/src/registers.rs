@@ -70,14 +70,40 @@ pub fn bits_in_any<T: Word + std::ops::BitOrAssign>(value: impl Fn(usize) -> T) 
     bits
 }
 
+/// Each lane's bit of a mask. Were the optimiser to see the values, it would give some lanes code of
+/// their own, and the loop would not become vector code.
+#[inline(always)]
+fn lane_bits() -> &'static Lanes<u32> {
+    static BITS: Row = {
+        let (mut bits, mut lane) = ([0; WARP], 0);
+        while lane < WARP {
+            bits[lane] = 1 << lane;
+            lane += 1;
+        }
+        Row(bits)
+    };
+    reloaded(&BITS.0)
+}
+
 /// The lanes for which `test` holds.
 #[inline(always)]
 pub fn lanes_where(test: impl Fn(usize) -> bool) -> LaneMask {
-    let mut mask = 0;
-    for lane in 0..WARP {
-        mask |= u32::from(test(lane)) << lane;
+    let bits = lane_bits();
+    bits_in_any(
+        #[inline(always)]
+        |lane| bits[lane] & u32::from(test(lane)).wrapping_neg(),
+    )
+}
+
+/// A value for each lane in `mask`, and `other` for the rest.
+#[inline(always)]
+pub fn in_lanes<T: Word>(mask: LaneMask, value: impl Fn(usize) -> T, other: T) -> Lanes<T> {
+    let mut values = per_lane(value);
+    if mask != ALL_LANES {
+        let bits = lane_bits();
+        values = per_lane(|lane| other.replaced_if(mask & bits[lane] != 0, values[lane]));
     }
-    mask
+    values
 }
 
 #[derive(Clone, Copy, Default)]
@@ -167,9 +193,9 @@ impl<'a> Registers<'a> {
         if mask == ALL_LANES {
             *target = values;
         } else {
-            for lane in 0..WARP {
-                target[lane] = target[lane].replaced_if(mask & (1 << lane) != 0, values[lane]);
-            }
+            let bits = lane_bits();
+            *target =
+                per_lane(|lane| target[lane].replaced_if(mask & bits[lane] != 0, values[lane]));
         }
     }
 

@@ -71,6 +71,14 @@ pub fn multiply_add_down(a: f32, b: f32, c: f32) -> f32 {
     -multiply_add_up(-a, b, -c)
 }
 
+/// The `f32` towards zero, made odd if that is inexact, so that rounding it further rounds only once.
+#[inline(always)]
+pub fn rounded_to_odd(x: f64) -> f32 {
+    let near = x as f32;
+    let rest = x.abs() - f64::from(near.abs());
+    f32::from_bits(near.to_bits().wrapping_sub((rest < 0.0).into()) | u32::from(rest.abs() > 0.0))
+}
+
 /// A 16-bit float, in the low half of a word.
 pub trait Narrow {
     fn widen(bits: u32) -> f32;

@@ -10,7 +10,9 @@ use crate::memory::access::{AccessBacking, AccessPurpose, ObjectAccess, WarpAcce
 use crate::memory::objects::LOWEST_POINTER;
 use crate::memory::runs::LaneRun;
 use crate::program::{FieldLoad, LoweredAccess, Transfer, Width};
-use crate::registers::{LaneMask, Slot, WARP, first_lane, lanes_in, lanes_where, per_lane};
+use crate::registers::{
+    LaneMask, Slot, WARP, bits_in_any, first_lane, lanes_in, lanes_where, per_lane,
+};
 
 impl Machine<'_> {
     #[inline(always)]
@@ -27,7 +29,12 @@ impl Machine<'_> {
                 self.note_observation(&request, lanes, true);
             }
         }
-        self.cx.worker.staging.unpack(transfer, &mut self.cx.registers, lanes);
+        self.cx.worker.staging.unpack(
+            self.cx.grid.program.vectors,
+            transfer,
+            &mut self.cx.registers,
+            lanes,
+        );
         let (element, registers) = (transfer.element, &transfer.parts[..]);
         self.note_move(Movement::Unstage { element, registers }, lanes);
     }
@@ -36,7 +43,7 @@ impl Machine<'_> {
     pub fn store(&mut self, transfer: &Transfer, lanes: LaneMask) {
         let (access, offsets) = (&transfer.access, &mut [0; WARP]);
         self.activity.last_store = self.cx.here();
-        self.cx.worker.staging.pack(transfer, &self.cx.registers);
+        self.cx.worker.staging.pack(self.cx.grid.program.vectors, transfer, &self.cx.registers);
         self.note_move(Movement::Stage(Some(transfer)), lanes);
         self.note_use(access.base.slot, Use::Address, lanes);
         match self.locate_quickly(access, lanes, offsets) {
@@ -73,12 +80,25 @@ impl Machine<'_> {
         }
         load.word.set_lanes(&mut self.cx.registers, &words, lanes);
         self.note_move(Movement::Fresh(load.word), lanes);
-        self.cx.worker.staging.unpack(transfer, &mut self.cx.registers, lanes);
+        self.cx.worker.staging.unpack(
+            self.cx.grid.program.vectors,
+            transfer,
+            &mut self.cx.registers,
+            lanes,
+        );
         let (element, registers) = (transfer.element, &transfer.parts[..]);
         self.note_move(Movement::Unstage { element, registers }, lanes);
     }
 
     pub fn check_alignment(&mut self, access: &LoweredAccess, lanes: LaneMask) {
+        if access.base.width == Width::Narrow && !access.in_frame {
+            let base = self.cx.registers.get::<u32>(access.base.slot);
+            if (bits_in_any(|lane| base[lane]) | access.offset as u32) & u32::from(access.size - 1)
+                == 0
+            {
+                return;
+            }
+        }
         let (request, low) = (self.request(access, AccessPurpose::Transfer), access.size - 1);
         let misaligned = lanes_where(|lane| request.addresses[lane] as u8 & low != 0);
         self.for_each_part(&request, lanes & misaligned, |_, _| {});
@@ -186,8 +206,19 @@ impl Machine<'_> {
             #[inline(always)]
             |cx, run| write_run(cx, backing, run),
         ) {
-            for run in part.runs() {
-                write_run(&mut self.cx, backing, run);
+            let runs = part.runs();
+            if runs.are_few() {
+                for run in runs {
+                    write_run(&mut self.cx, backing, run);
+                }
+            } else {
+                let staged = &self.cx.worker.staging.data;
+                self.cx.scratch.bytes(backing).scatter(
+                    part.offsets,
+                    part.lanes,
+                    part.access.size,
+                    staged,
+                );
             }
         }
     }

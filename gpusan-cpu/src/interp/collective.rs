@@ -11,23 +11,19 @@ use crate::alu::update::apply;
 use crate::checks::{Movement, Party, SyncEvent};
 use crate::launch::paths::LaneGroup;
 use crate::program::{Exchange, LoweredCollective, OpKind, Shuffle, Width};
-use crate::registers::{LaneMask, Lanes, WARP, first_lane, lanes_in, lanes_where, per_lane};
+use crate::registers::{
+    LaneMask, Lanes, WARP, bits_in_any, first_lane, in_lanes, lanes_in, lanes_where, narrowed,
+    per_lane, reloaded,
+};
 
-/// The lane that a shuffle reads, and whether it is in range.
-#[inline(always)]
-fn shuffle_source(mode: Shuffle, lane: u32, b: u32, c: u32) -> (u32, bool) {
-    let (b, segment) = (b & 31, c >> 8 & 31);
-    let (first, last) = (lane & segment, (lane & segment) | (c & 31 & !segment));
-    let source = match mode {
-        Shuffle::Up => lane.wrapping_sub(b),
-        Shuffle::Down => lane + b,
-        Shuffle::Butterfly => lane ^ b,
-        Shuffle::Index => first | (b & !segment),
-    };
-    let is_in_range =
-        if mode == Shuffle::Up { source as i32 >= last as i32 } else { source <= last };
-    (if is_in_range { source } else { lane }, is_in_range)
-}
+const LANE_NUMBERS: Lanes<u32> = {
+    let (mut numbers, mut lane) = ([0; WARP], 0);
+    while lane < WARP {
+        numbers[lane] = lane as u32;
+        lane += 1;
+    }
+    numbers
+};
 
 impl<'m> Machine<'m> {
     fn collective_at(&self, group: LaneGroup) -> &'m LoweredCollective {
@@ -41,19 +37,26 @@ impl<'m> Machine<'m> {
         collective.mask.map_or(0, |mask| mask.get(&self.cx.registers, lane) as LaneMask)
     }
 
-    #[inline(never)]
+    #[inline(always)]
     pub fn exchange(&mut self, collective: &LoweredCollective, lanes: LaneMask) -> Next {
         let here = self.cx.path.group_at(self.cx.pc, lanes);
-        let Some(masks) = collective.mask.map(|mask| *self.cx.registers.get::<u32>(mask.slot))
-        else {
-            self.perform(&[(here, collective)], lanes);
-            return Next::Continue;
-        };
-        let mask = masks[first_lane(lanes)];
-        if mask & self.warp.live == lanes && lanes & lanes_where(|lane| masks[lane] != mask) == 0 {
-            self.perform(&[(here, collective)], mask);
-            return Next::Continue;
+        let mut mask = lanes;
+        if let Some(masks) = collective.mask {
+            let masks = self.cx.registers.get::<u32>(masks.slot);
+            mask = masks[first_lane(lanes)];
+            let agree = bits_in_any(|lane| masks[lane] ^ mask) == 0
+                || lanes & lanes_where(|lane| masks[lane] != mask) == 0;
+            if mask & self.warp.live != lanes || !agree {
+                return self.wait_at_exchange(here, *masks);
+            }
         }
+        self.perform(&[(here, collective)], mask);
+        Next::Continue
+    }
+
+    #[inline(never)]
+    fn wait_at_exchange(&mut self, here: LaneGroup, masks: Lanes<LaneMask>) -> Next {
+        let lanes = here.lanes;
         let outsiders = lanes & lanes_where(|lane| masks[lane] >> lane & 1 == 0);
         if outsiders != 0 {
             let mask = masks[first_lane(outsiders)];
@@ -144,80 +147,140 @@ impl<'m> Machine<'m> {
     }
 
     /// One source of each party, in its own lanes.
-    #[inline(always)]
+    #[inline(never)]
     fn gathered(&self, parties: &[Party], source: usize) -> Lanes<u64> {
         let mut all = [0; WARP];
         for (group, collective) in parties {
-            match collective.sources.get(source) {
-                Some(value) if parties.len() == 1 && value.width != Width::Predicate => {
-                    return value.widened(&self.cx.registers);
-                }
-                Some(value) => lanes_in(group.lanes)
-                    .for_each(|lane| all[lane] = value.get(&self.cx.registers, lane)),
-                None => {}
-            }
+            let value = collective.sources[source];
+            lanes_in(group.lanes).for_each(|lane| all[lane] = value.get(&self.cx.registers, lane));
         }
         all
     }
 
-    fn perform(&mut self, parties: &[Party], mask: LaneMask) {
-        let lanes = parties.iter().fold(0, |all, (group, _)| all | group.lanes);
-        let kind = parties[0].1.kind;
-        if kind == Exchange::Sync {
-            let is_whole = self.warp.present & !mask == 0;
-            self.note_sync(SyncEvent::Warp { is_whole }, mask & self.warp.present);
-        }
-        if matches!(kind, Exchange::Sync | Exchange::Converge) {
-            return;
-        }
-        let values = self.gathered(parties, 0);
-        let holding = || lanes & lanes_where(|lane| values[lane] != 0);
-        let equal_to = |lane: usize| lanes & lanes_where(|other| values[other] == values[lane]);
-        let first = first_lane(lanes);
-        let everyone = |value: u32| [u64::from(value); WARP];
-        let (mut sources, mut absent) = (None, 0);
-        let (results, predicates): (Lanes<u64>, LaneMask) = match kind {
-            Exchange::Shuffle(mode) => {
-                let (b, c) = (self.gathered(parties, 1), self.gathered(parties, 2));
-                let read =
-                    |lane: usize| shuffle_source(mode, lane as u32, b[lane] as u32, c[lane] as u32);
-                let from: &Lanes<u32> = sources.insert(per_lane(|lane| read(lane).0));
-                absent = if lanes == LaneMask::MAX {
-                    0
-                } else {
-                    lanes & lanes_where(|lane| lanes >> from[lane] & 1 == 0)
-                };
-                let value = |lane: usize| {
-                    if absent >> lane & 1 == 0 { values[from[lane] as usize % WARP] } else { 0 }
-                };
-                (per_lane(value), lanes_where(|lane| read(lane).1))
-            }
-            Exchange::All => (everyone(u32::from(holding() == lanes)), 0),
-            Exchange::Any => (everyone(u32::from(holding() != 0)), 0),
-            Exchange::Uniform => (everyone(u32::from(holding() == lanes || holding() == 0)), 0),
-            Exchange::Ballot => (everyone(holding()), 0),
-            Exchange::MatchAny => (per_lane(|lane| u64::from(equal_to(lane))), 0),
-            Exchange::MatchAll if equal_to(first) == lanes => (everyone(lanes), lanes),
-            Exchange::Reduce(update, ty) => {
-                let all = lanes_in(lanes)
-                    .map(|lane| values[lane])
-                    .reduce(|a, b| apply(update, ty, a, [b, 0], false));
-                (everyone(all.unwrap_or(0) as u32), 0)
-            }
-            Exchange::Elect => (everyone(first as u32), 1 << first),
-            Exchange::MatchAll | Exchange::Sync | Exchange::Converge => (everyone(0), 0),
-        };
-        self.note_move(
-            Movement::Exchange { parties, shuffled_from: sources.as_ref(), absent },
-            lanes,
-        );
-        for (group, collective) in parties {
-            if let Some(result) = collective.result {
-                result.set_lanes(&mut self.cx.registers, &results, group.lanes);
-            }
-            if let Some(predicate) = collective.predicate {
-                self.cx.registers.set_predicate(predicate.slot, predicates, group.lanes);
-            }
+    /// The same for a source of 32 bits.
+    #[inline(always)]
+    fn gathered_words(&self, parties: &[Party], source: usize) -> Lanes<u32> {
+        match parties {
+            [(_, only)] => *self.cx.registers.get(only.sources[source].slot),
+            _ => narrowed(&self.gathered(parties, source)),
         }
     }
+
+    /// The lanes whose predicate holds.
+    #[inline(always)]
+    fn votes(&self, parties: &[Party]) -> LaneMask {
+        parties.iter().fold(0, |all, (group, collective)| {
+            all | group.lanes & self.cx.registers.predicate(collective.sources[0].slot)
+        })
+    }
+
+    /// The lane that each reads in a shuffle, and the lanes for which that is in range.
+    #[inline(always)]
+    fn shuffle_sources(&self, parties: &[Party], mode: Shuffle, from: &mut Lanes<u32>) -> LaneMask {
+        let (b, c) = (self.gathered_words(parties, 1), self.gathered_words(parties, 2));
+        let (b, c, own) = (reloaded(&b), reloaded(&c), reloaded(&LANE_NUMBERS));
+        let first = |lane: usize| own[lane] & c[lane] >> 8;
+        let last = |lane: usize| first(lane) | c[lane] & 31 & !(c[lane] >> 8);
+        let wanted = match mode {
+            Shuffle::Up => per_lane(|lane| own[lane].wrapping_sub(b[lane] & 31)),
+            Shuffle::Down => per_lane(|lane| own[lane].wrapping_add(b[lane] & 31)),
+            Shuffle::Butterfly => per_lane(|lane| own[lane] ^ b[lane] & 31),
+            Shuffle::Index => per_lane(|lane| first(lane) | b[lane] & 31 & !(c[lane] >> 8)),
+        };
+        // `last` is the lowest lane that a shuffle up may read, and the highest for the others.
+        let (wanted, flip) = (reloaded(&wanted), if mode == Shuffle::Up { -1 } else { 0 });
+        let in_range = per_lane(|lane| {
+            u32::from(wanted[lane] as i32 ^ flip <= last(lane) as i32 ^ flip).wrapping_neg()
+        });
+        let (in_range, own) = (reloaded(&in_range), reloaded(own));
+        *from = per_lane(|lane| own[lane] ^ (own[lane] ^ wanted[lane]) & in_range[lane]);
+        self.cx.grid.program.vectors.lanes_set(in_range)
+    }
+
+    #[inline(always)]
+    fn perform(&mut self, parties: &[Party], mask: LaneMask) {
+        match parties[0].1.kind {
+            Exchange::Converge => {}
+            Exchange::Sync => {
+                let is_whole = self.warp.present & !mask == 0;
+                self.note_sync(SyncEvent::Warp { is_whole }, mask & self.warp.present);
+            }
+            _ => self.exchange_values(parties),
+        }
+    }
+
+    #[inline(never)]
+    fn exchange_values(&mut self, parties: &[Party]) {
+        let vectors = self.cx.grid.program.vectors;
+        vectors.run(
+            #[inline(always)]
+            || {
+                let lanes = parties.iter().fold(0, |all, (group, _)| all | group.lanes);
+                let (mut from, mut shuffled_from, mut absent) = ([0; WARP], None, 0);
+                let everyone = |value: u32| ([value; WARP], 0);
+                let (results, predicates) = match parties[0].1.kind {
+                    Exchange::Shuffle(mode) => {
+                        let in_range = self.shuffle_sources(parties, mode, &mut from);
+                        let (from, mut values) = (reloaded(&from), self.gathered_words(parties, 0));
+                        if lanes != LaneMask::MAX {
+                            absent =
+                                lanes & lanes_where(|lane| lanes.wrapping_shr(from[lane]) & 1 == 0);
+                            values = in_lanes(lanes, |lane| values[lane], 0);
+                        }
+                        shuffled_from = Some(from);
+                        (vectors.permuted(reloaded(&values), from), in_range)
+                    }
+                    Exchange::All => everyone(u32::from(self.votes(parties) == lanes)),
+                    Exchange::Any => everyone(u32::from(self.votes(parties) != 0)),
+                    Exchange::Uniform => {
+                        everyone(u32::from([0, lanes].contains(&self.votes(parties))))
+                    }
+                    Exchange::Ballot => everyone(self.votes(parties)),
+                    Exchange::Elect => ([first_lane(lanes) as u32; WARP], 1 << first_lane(lanes)),
+                    kind => combine(kind, &self.gathered(parties, 0), lanes),
+                };
+                self.note_move(Movement::Exchange { parties, shuffled_from, absent }, lanes);
+                for (group, collective) in parties {
+                    let registers = &mut self.cx.registers;
+                    match collective.result {
+                        Some(result) if result.width == Width::Narrow => {
+                            vectors.set(registers, result.slot, results, group.lanes)
+                        }
+                        Some(result) => result.set_lanes(
+                            registers,
+                            &per_lane(|lane| results[lane].into()),
+                            group.lanes,
+                        ),
+                        None => {}
+                    }
+                    if let Some(predicate) = collective.predicate {
+                        registers.set_predicate(predicate.slot, predicates, group.lanes);
+                    }
+                }
+            },
+        )
+    }
+}
+
+/// The results and the predicates of a match or a reduction.
+#[inline(always)]
+fn combine(kind: Exchange, values: &Lanes<u64>, lanes: LaneMask) -> (Lanes<u32>, LaneMask) {
+    if let Exchange::Reduce(update, ty) = kind {
+        let all = lanes_in(lanes)
+            .map(|lane| values[lane])
+            .reduce(|a, b| apply(update, ty, a, [b, 0], false));
+        return ([all.unwrap_or(0) as u32; WARP], 0);
+    }
+    let (mut results, mut rest) = ([0; WARP], lanes);
+    while rest != 0 {
+        let value = values[first_lane(rest)];
+        let equal = lanes & lanes_where(|lane| values[lane] == value);
+        if kind == Exchange::MatchAll {
+            let all = if equal == lanes { lanes } else { 0 };
+            return ([all; WARP], all);
+        }
+        lanes_in(equal).for_each(|lane| results[lane] = equal);
+        rest &= !equal;
+    }
+    (results, 0)
 }

@@ -3,23 +3,27 @@
 //! That is all that it replaces. What it gives goes the same way as any other part of an access, so
 //! every check sees it. At the least doubt it gives nothing, and leaves the fault to the bounds check.
 
+use std::ops::Range;
+
+use gpusan_core::fault::AccessMode;
 use gpusan_ptx::instruction::Space;
 
 use super::machine::Machine;
-use crate::address::{self, Pointee, Tag};
+use crate::address::{self, Pointee, SHARED_WINDOW, Tag};
 use crate::checks::bounds;
 use crate::memory::access::{AccessBacking, AccessPurpose, ObjectAccess};
 use crate::memory::objects::MemoryObject;
-use crate::memory::runs::LaneRuns;
+use crate::memory::runs::{LaneRuns, runs};
 use crate::program::{LoweredAccess, Width};
 use crate::registers::{
-    ALL_LANES, LaneMask, Lanes, WARP, bits_in_any, lanes_in, per_lane, reloaded,
+    ALL_LANES, LaneMask, Lanes, WARP, bits_in_any, first_lane, in_lanes, lanes_in, lanes_where,
+    narrowed, per_lane, reloaded,
 };
 
 const HALF: usize = WARP / 2;
 
 impl<'m> Machine<'m> {
-    /// The whole access as one part, if it is sound and its object was known before the launch began.
+    /// The whole access as one part, if it is sound and all its lanes point into one object.
     #[inline(always)]
     pub fn locate_quickly<'a>(
         &mut self,
@@ -30,29 +34,40 @@ impl<'m> Machine<'m> {
     where
         'm: 'a,
     {
-        let is_plain = access.tag.is_constant() && !access.in_frame && !access.observes;
-        if !is_plain || self.cx.poison.lanes() != 0 {
+        if access.in_frame || access.observes || self.cx.poison.lanes() != 0 {
             return None;
         }
-        let tag = Tag(self.cx.registers.get::<u32>(access.tag)[0]);
+        let tags = self.cx.registers.get::<u32>(access.tag);
+        let tag = Tag(tags[first_lane(lanes)]);
+        if !access.tag.is_constant() && lanes & lanes_where(|lane| tags[lane] != tag.0) != 0 {
+            return None;
+        }
         let Pointee::Object(index) = tag.target() else { return None };
-        let bounds = self.cx.grid.objects.get(index);
-        let (tag, index, object) = match bounds.buffer {
-            Some(buffer) => (Tag::object(buffer), buffer, self.cx.grid.objects.get(buffer)),
-            None => (tag, index, bounds),
-        };
-        if !bounds::allows(object.description.kind, access) {
-            return None;
-        }
-        let (backing, known_runs) = if let Some(global) = &object.global {
-            let follows = self.sweep(access, object, bounds, lanes, offsets)?;
-            let backing = AccessBacking::Global { index, object, storage: global.storage()? };
-            (backing, Some(LaneRuns::spread(reloaded(offsets), follows, access.size)))
+        let grid = self.cx.grid;
+        let (tag, base, backing, known_runs) = if let Some(bytes) = grid.objects.shared.get(index) {
+            self.within_shared(access, bytes, lanes, offsets)?;
+            let is_store = access.class.mode == AccessMode::Write;
+            let known_runs =
+                if is_store { Some(runs(reloaded(offsets), lanes, access.size)) } else { None };
+            (tag, SHARED_WINDOW + bytes.start, AccessBacking::Shared { index }, known_runs)
         } else {
-            self.within_shared(access, object, offsets)?;
-            (AccessBacking::Shared { index }, None)
+            let bounds = grid.objects.get(index);
+            let (index, object) =
+                bounds.buffer.map_or((index, bounds), |buffer| (buffer, grid.objects.get(buffer)));
+            let storage = object.global.as_ref()?.storage()?;
+            if !bounds::allows(object.description.kind, access) {
+                return None;
+            }
+            let follows = self.sweep(access, object, bounds, lanes, offsets)?;
+            let runs = LaneRuns::spread(reloaded(offsets), follows, access.size);
+            (
+                Tag::object(index),
+                object.base,
+                AccessBacking::Global { index, object, storage },
+                Some(runs),
+            )
         };
-        let (offsets, purpose, base) = (reloaded(offsets), AccessPurpose::Transfer, object.base);
+        let (offsets, purpose) = (reloaded(offsets), AccessPurpose::Transfer);
         let part = ObjectAccess { access, purpose, backing, tag, base, lanes, offsets, known_runs };
         debug_assert!(self.bounds_check_agrees(part), "the fast path and the bounds check differ");
         Some(part)
@@ -102,21 +117,29 @@ impl<'m> Machine<'m> {
     fn within_shared(
         &self,
         access: &LoweredAccess,
-        object: &MemoryObject,
+        bytes: &Range<u64>,
+        lanes: LaneMask,
         offsets: &mut Lanes<u64>,
     ) -> Option<()> {
-        if access.space != Some(Space::Shared) || access.base.width != Width::Narrow {
+        if access.space != Some(Space::Shared) {
             return None;
         }
-        let (base, size) = (self.cx.registers.get::<u32>(access.base.slot), u32::from(access.size));
-        let narrow = per_lane(|lane| base[lane].wrapping_add(access.offset as u32));
-        let (start, last) = (object.base as u32, (object.size() as u32).checked_sub(size)?);
+        let (registers, slot, size) =
+            (&self.cx.registers, access.base.slot, u32::from(access.size));
+        let base = match access.base.width {
+            Width::Wide => &narrowed(registers.get(slot)),
+            _ => registers.get::<u32>(slot),
+        };
+        let (start, last) =
+            (bytes.start as u32, ((bytes.end - bytes.start) as u32).checked_sub(size)?);
+        let narrow = in_lanes(lanes, |lane| base[lane].wrapping_add(access.offset as u32), start);
+        let narrow = reloaded(&narrow);
         // The top bit is set for an offset that is before the start or past the last, or misaligned.
         let flaws = bits_in_any(|lane| {
             let within = narrow[lane].wrapping_sub(start);
             within | last.wrapping_sub(within) | (narrow[lane] & (size - 1)).wrapping_neg()
         });
-        let narrow = reloaded(&narrow);
+        let narrow = reloaded(narrow);
         *offsets = per_lane(|lane| u64::from(narrow[lane]));
         (flaws >> 31 == 0).then_some(())
     }

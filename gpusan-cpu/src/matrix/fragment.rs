@@ -6,7 +6,7 @@ use gpusan_ptx::instruction::Type;
 use gpusan_ptx::op::{Major, MatrixElement, MatrixRole, MatrixShape};
 
 use super::element::{decode, encode};
-use crate::registers::{ALL_LANES, Lanes, Registers, Slot};
+use crate::registers::{ALL_LANES, Lanes, Registers, Slot, WARP};
 
 /// Whether `wmma` or `mma` has this shape for factors of this type.
 pub fn has_shape(shape: MatrixShape, factor: MatrixElement, is_wmma: bool) -> bool {
@@ -119,10 +119,11 @@ impl Fragment {
         let element = self.element;
         for (parts, &slot) in self.places.chunks(element.per_register()).zip(slots) {
             for (places, shift) in parts.iter().zip((0..).step_by(element.bits() as usize)) {
-                let values = match element {
-                    MatrixElement::F64 => registers.get::<u64>(slot).map(f64::from_bits),
-                    _ => decode(element, registers.get(slot), shift),
-                };
+                let mut values = [0.0; WARP];
+                match element {
+                    MatrixElement::F64 => values = registers.get::<u64>(slot).map(f64::from_bits),
+                    _ => decode(element, registers.get(slot), shift, &mut values),
+                }
                 for (&place, &value) in places.iter().zip(&values) {
                     matrix[usize::from(place)] = value;
                 }
@@ -148,12 +149,9 @@ impl Fragment {
                     ALL_LANES,
                 );
             } else {
-                let word = |lane| {
-                    parts.iter().rfold(0, |word, places| {
-                        word << 16 | encode(element, value(places, lane), saturates)
-                    })
-                };
-                registers.set::<u32>(slot, array::from_fn(word), ALL_LANES);
+                let parts = [&parts[0], &parts[parts.len() - 1]]
+                    .map(|places| array::from_fn(|lane| value(places, lane)));
+                encode(element, &parts, saturates, registers.get_mut(slot));
             }
         }
     }

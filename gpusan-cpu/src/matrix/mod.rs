@@ -6,6 +6,7 @@
 mod element;
 mod fragment;
 mod product;
+mod tiles;
 mod transfer;
 
 use std::array;

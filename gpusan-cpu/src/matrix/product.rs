@@ -10,6 +10,7 @@ use gpusan_ptx::op::{
 };
 
 use super::fragment::{Fragment, QUAD_PAIR, has_shape};
+use super::tiles::TiledProduct;
 use crate::alu::real::Format;
 use crate::registers::{Registers, Slot};
 
@@ -20,6 +21,8 @@ pub struct WarpProduct {
     b: Fragment,
     c: Fragment,
     step: ProductStep,
+    /// A quicker way to the same bits.
+    tiled: Option<TiledProduct>,
 }
 
 thread_local! {
@@ -42,14 +45,18 @@ impl WarpProduct {
             true => Fragment::of_quad_pairs(role, element, major),
             false => Fragment::tiled(role, shape, element, is_wmma),
         };
-        is_valid.then(|| Self {
-            shape,
-            d: fragment(MatrixRole::Accumulator, d, Major::Row),
-            a: fragment(MatrixRole::A, a, a_major),
-            b: fragment(MatrixRole::B, b, b_major),
-            c: fragment(MatrixRole::Accumulator, c, Major::Row),
-            step,
-        })
+        if !is_valid {
+            return None;
+        }
+        let (d, c) = (
+            fragment(MatrixRole::Accumulator, d, Major::Row),
+            fragment(MatrixRole::Accumulator, c, Major::Row),
+        );
+        let (a, b) = (fragment(MatrixRole::A, a, a_major), fragment(MatrixRole::B, b, b_major));
+        let multiplies = matches!(step, ProductStep::Multiply | ProductStep::MultiplySaturating);
+        let tiled =
+            (multiplies && !is_quad_pair).then(|| TiledProduct::of(shape, [&a, &b, &c])).flatten();
+        Some(Self { shape, d, a, b, c, step, tiled })
     }
 
     /// In the order of the operands.
@@ -62,25 +69,49 @@ impl WarpProduct {
             matrices.resize(self.a.size() + self.b.size() + self.c.size(), 0.0);
             let (a, rest) = matrices.split_at_mut(self.a.size());
             let (b, sums) = rest.split_at_mut(self.b.size());
-            self.a.gather(registers, sources, a);
-            self.b.gather(registers, &sources[self.a.registers..], b);
-            self.c.gather(registers, &sources[self.a.registers + self.b.registers..], sums);
-            match self.step {
-                ProductStep::Multiply | ProductStep::MultiplySaturating => {
-                    self.accumulate(a, b, sums, |a, b, sum| a * b + sum)
-                }
-                ProductStep::CountDifferent => {
-                    self.accumulate(a, b, sums, |a, b, sum| (a - b).abs() + sum)
-                }
-                ProductStep::Fused(Rounding::Nearest) => self.accumulate(a, b, sums, f64::mul_add),
-                ProductStep::Fused(rounding) => self.accumulate(a, b, sums, |a, b, sum| {
-                    let [a, b, sum] = [a, b, sum].map(|x| Format::F64.decode(x.to_bits()));
-                    f64::from_bits(Format::F64.encode((a * b).plus(sum, rounding), rounding))
-                }),
-            }
             let saturates = self.step == ProductStep::MultiplySaturating;
-            self.d.scatter(sums, saturates, registers, results);
+            if self.tiled.is_none() || cfg!(debug_assertions) {
+                self.sum_by_rows(registers, sources, [a, b, sums]);
+            }
+            let Some(tiled) = &self.tiled else {
+                return self.d.scatter(sums, saturates, registers, results);
+            };
+            let plain = cfg!(debug_assertions).then(|| sums.to_vec());
+            tiled.run(self.fragments(), saturates, registers, (results, sources), [a, b, sums]);
+            let agrees = |plain: Vec<f64>| {
+                let mut pairs = self
+                    .c
+                    .places
+                    .as_flattened()
+                    .iter()
+                    .map(|&place| plain[usize::from(place)])
+                    .zip(&*sums);
+                pairs.all(|(plain, quick)| {
+                    plain.to_bits() == quick.to_bits() || plain.is_nan() && quick.is_nan()
+                })
+            };
+            debug_assert!(plain.is_none_or(agrees), "the tiled product and the plain one differ");
         });
+    }
+
+    /// The plain product, on matrices that are put in order by rows.
+    fn sum_by_rows(&self, registers: &Registers, sources: &[Slot], [a, b, sums]: [&mut [f64]; 3]) {
+        self.a.gather(registers, sources, a);
+        self.b.gather(registers, &sources[self.a.registers..], b);
+        self.c.gather(registers, &sources[self.a.registers + self.b.registers..], sums);
+        match self.step {
+            ProductStep::Multiply | ProductStep::MultiplySaturating => {
+                self.accumulate(a, b, sums, |a, b, sum| a * b + sum)
+            }
+            ProductStep::CountDifferent => {
+                self.accumulate(a, b, sums, |a, b, sum| (a - b).abs() + sum)
+            }
+            ProductStep::Fused(Rounding::Nearest) => self.accumulate(a, b, sums, f64::mul_add),
+            ProductStep::Fused(rounding) => self.accumulate(a, b, sums, |a, b, sum| {
+                let [a, b, sum] = [a, b, sum].map(|x| Format::F64.decode(x.to_bits()));
+                f64::from_bits(Format::F64.encode((a * b).plus(sum, rounding), rounding))
+            }),
+        }
     }
 
     fn accumulate(

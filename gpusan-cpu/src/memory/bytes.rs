@@ -60,7 +60,7 @@ impl<'a> Bytes<'a> {
     }
 
     /// Reads `size` bytes for each lane, and puts them into `into` lane after lane.
-    #[inline(always)]
+    #[inline(never)]
     pub fn gather(
         self,
         offsets: &Lanes<u64>,
@@ -68,32 +68,23 @@ impl<'a> Bytes<'a> {
         size: u8,
         into: &mut [u8; 32 * WARP],
     ) {
-        match size {
-            1 => self.gather_sized::<1>(offsets, lanes, into),
-            2 => self.gather_sized::<2>(offsets, lanes, into),
-            4 => self.gather_sized::<4>(offsets, lanes, into),
-            8 => self.gather_sized::<8>(offsets, lanes, into),
-            16 => self.gather_sized::<16>(offsets, lanes, into),
-            _ => self.gather_sized::<32>(offsets, lanes, into),
-        }
+        each_lane(
+            lanes,
+            size,
+            #[inline(always)]
+            |lane, size| self.read(offsets[lane], &mut into[lane * size..][..size]),
+        );
     }
 
+    /// The inverse of [`Self::gather`]. Where lanes have one offset, the highest wins.
     #[inline(never)]
-    fn gather_sized<const SIZE: usize>(
-        self,
-        offsets: &Lanes<u64>,
-        lanes: LaneMask,
-        into: &mut [u8; 32 * WARP],
-    ) {
-        if lanes == ALL_LANES {
-            for lane in 0..WARP {
-                self.read(offsets[lane], &mut into[lane * SIZE..][..SIZE]);
-            }
-        } else {
-            for lane in lanes_in(lanes) {
-                self.read(offsets[lane], &mut into[lane * SIZE..][..SIZE]);
-            }
-        }
+    pub fn scatter(self, offsets: &Lanes<u64>, lanes: LaneMask, size: u8, from: &[u8; 32 * WARP]) {
+        each_lane(
+            lanes,
+            size,
+            #[inline(always)]
+            |lane, size| self.write(offsets[lane], &from[lane * size..][..size]),
+        );
     }
 
     /// Replaces 2, 4 or 8 bytes of private memory by a function of them, and gives the old ones.
@@ -123,6 +114,32 @@ impl<'a> Bytes<'a> {
             4 => update!(AtomicU32, u32),
             _ => update!(AtomicU64, u64),
         }
+    }
+}
+
+/// Calls `visit` for each lane in turn, with the size of an access as a constant.
+#[inline(always)]
+pub fn each_lane(lanes: LaneMask, size: u8, mut visit: impl FnMut(usize, usize)) {
+    macro_rules! sized {
+        ($size:literal) => {
+            if lanes == ALL_LANES {
+                for lane in 0..WARP {
+                    visit(lane, $size);
+                }
+            } else {
+                for lane in lanes_in(lanes) {
+                    visit(lane, $size);
+                }
+            }
+        };
+    }
+    match size {
+        1 => sized!(1),
+        2 => sized!(2),
+        4 => sized!(4),
+        8 => sized!(8),
+        16 => sized!(16),
+        _ => sized!(32),
     }
 }
 

@@ -7,3 +7,4 @@ pub mod objects;
 pub mod runs;
 pub mod scratch;
 pub mod staging;
+mod transpose;

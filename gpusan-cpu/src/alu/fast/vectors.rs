@@ -3,7 +3,7 @@
 use std::mem::transmute;
 
 use crate::alu::{Compute, Operands};
-use crate::registers::{LaneMask, Lanes, Registers, Slot, Word, lanes_where};
+use crate::registers::{LaneMask, Lanes, Registers, Slot, WARP, Word, lanes_where, per_lane};
 
 /// A set of vector instructions that this processor has.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -35,6 +35,11 @@ impl Vectors {
         Self::available().last().unwrap_or(Self(Level::Baseline))
     }
 
+    #[cfg(target_arch = "x86_64")]
+    pub(crate) fn has_avx2(self) -> bool {
+        self.0 != Level::Baseline
+    }
+
     /// Calls `work`, which is compiled with these instructions if it is `#[inline(always)]`.
     #[inline(always)]
     pub(crate) fn run<T>(self, work: impl FnOnce() -> T) -> T {
@@ -51,7 +56,7 @@ impl Vectors {
 
     /// The lanes whose word is all ones, where the others' is zero.
     #[inline(always)]
-    pub(super) fn lanes_set(self, words: &Lanes<u32>) -> LaneMask {
+    pub(crate) fn lanes_set(self, words: &Lanes<u32>) -> LaneMask {
         match self.0 {
             Level::Baseline => lanes_where(|lane| words[lane] != 0),
             // SAFETY: a `Vectors` exists only for instructions that the processor has.
@@ -60,9 +65,20 @@ impl Vectors {
         }
     }
 
+    /// For each lane, the word of the lane that it names.
+    #[inline(always)]
+    pub(crate) fn permuted(self, words: &Lanes<u32>, from: &Lanes<u32>) -> Lanes<u32> {
+        match self.0 {
+            Level::Baseline => per_lane(|lane| words[from[lane] as usize % WARP]),
+            // SAFETY: as in `lanes_set`.
+            #[cfg(target_arch = "x86_64")]
+            Level::Avx2 | Level::Avx512 => unsafe { x86::permuted(words, from) },
+        }
+    }
+
     /// [`Registers::set`], whose blend the compiler does not always vectorise.
     #[inline(always)]
-    pub(super) fn set<T: Word>(
+    pub(crate) fn set<T: Word>(
         self,
         registers: &mut Registers,
         slot: Slot,
@@ -171,6 +187,27 @@ mod x86 {
                 *target.add(index) = transmute::<__m256i, [u32; 8]>(_mm256_xor_si256(old, change));
             }
         }
+    }
+
+    #[inline]
+    #[target_feature(enable = "avx2")]
+    pub fn permuted(words: &Lanes<u32>, from: &Lanes<u32>) -> Lanes<u32> {
+        // SAFETY: the sizes are equal, and any bits are vectors.
+        let ([a, b, c, d], from) = unsafe {
+            (
+                transmute::<Lanes<u32>, [__m256; 4]>(*words),
+                transmute::<Lanes<u32>, [__m256i; 4]>(*from),
+            )
+        };
+        let eight = |from: __m256i| {
+            let pick = |words| _mm256_permutevar8x32_ps(words, from);
+            let is_odd = _mm256_castsi256_ps(_mm256_slli_epi32::<28>(from));
+            let is_high = _mm256_castsi256_ps(_mm256_slli_epi32::<27>(from));
+            let low = _mm256_blendv_ps(pick(a), pick(b), is_odd);
+            _mm256_blendv_ps(low, _mm256_blendv_ps(pick(c), pick(d), is_odd), is_high)
+        };
+        // SAFETY: the sizes are equal, and any bits are words.
+        unsafe { transmute([eight(from[0]), eight(from[1]), eight(from[2]), eight(from[3])]) }
     }
 
     #[inline]

@@ -23,7 +23,7 @@
 //!
 //! Each shortcut drops only accesses that cannot race, or that another stands for. An allocation has no
 //! history if no two of the kernel's instructions could conflict in it ([`global`]). A shared variable
-//! has none while all its accesses since the last barrier are compatible ([`shared`]). The property test
+//! has none while no two of its accesses since the last barrier can race ([`shared`]). The property test
 //! in `tests/engine/race_model.rs` holds all of this to a plain model.
 
 mod clock;
@@ -31,6 +31,7 @@ mod copies;
 mod global;
 mod history;
 mod order;
+mod owners;
 mod report;
 mod shared;
 mod signals;
@@ -130,7 +131,12 @@ impl KernelCheck for RaceCheck {
         match *event {
             _ if !cx.grid.launch.checks.race => {}
             SyncEvent::Fence(scope) => order.fence(cx.warp, lanes, scope),
-            SyncEvent::Warp { is_whole } => order.sync_warp(cx.warp, lanes, is_whole),
+            SyncEvent::Warp { is_whole } => {
+                order.sync_warp(cx.warp, lanes, is_whole);
+                if is_whole {
+                    shared.sync_warp(cx.warp);
+                }
+            }
             SyncEvent::Arrive(barrier) => {
                 order.arrive(cx.warp, lanes, barrier);
                 if cx.grid.program.traits.has_bare_signals() {

@@ -1,30 +1,28 @@
 //! The history of a block's shared memory since its last barrier.
 //!
-//! Between two barriers most variables are only read, or only updated atomically, and that cannot
-//! race. So such accesses are merely logged, and enter the history if another kind follows.
+//! Most accesses plainly race with none, which [`owners`](super::owners) shows at little cost. So they
+//! are merely logged, and enter the history only if a later one to their variable is suspect.
 
 use gpusan_core::fault::AccessMode;
 
-use super::conflict;
 use super::history::{AccessRecord, Accessor, Collision, History};
 use super::order::{BlockOrder, Epoch, OrderView, WarpOrder};
+use super::owners::{Eras, Owners, Touch};
 use crate::launch::grid::Grid;
 use crate::memory::runs::{LINE, LaneRun, LaneRuns, runs};
-use crate::program::AccessClass;
-use crate::registers::{LaneMask, Lanes, narrowed};
+use crate::registers::{LaneMask, Lanes, first_lane, in_lanes};
 
 const LONGEST_LOG: usize = 16 * 1024;
 
-#[derive(Clone, Copy, PartialEq)]
-enum Phase {
-    Untouched,
-    Logging(AccessClass),
-    Recording,
+struct SharedVariable {
+    start: u32,
+    owners: Owners,
+    /// Whether its accesses since the last barrier are in the history.
+    is_recording: bool,
 }
 
+/// What the history needs of an access besides its [`Touch`].
 struct Logged {
-    offsets: Lanes<u32>,
-    lanes: LaneMask,
     variable: usize,
     by: Accessor,
     stamp: Epoch,
@@ -33,7 +31,9 @@ struct Logged {
 #[derive(Default)]
 pub struct SharedHistory {
     history: History,
-    phases: Vec<Phase>,
+    variables: Vec<SharedVariable>,
+    eras: Eras,
+    touches: Vec<Touch>,
     log: Vec<Logged>,
 }
 
@@ -41,13 +41,32 @@ impl SharedHistory {
     pub fn new(grid: &Grid) -> Self {
         let lines = grid.objects.shared_bytes().div_ceil(LINE as usize);
         let history = History::new(lines, grid.program.traits.orders_finely);
-        Self { history, phases: vec![Phase::Untouched; grid.objects.shared.len()], log: Vec::new() }
+        let variables = grid.objects.shared.iter().map(|bytes| SharedVariable {
+            start: bytes.start as u32,
+            owners: Owners::new((bytes.end - bytes.start) as u32),
+            is_recording: false,
+        });
+        Self { history, variables: variables.collect(), ..Self::default() }
     }
 
     pub fn clear(&mut self) {
         self.history.clear();
-        self.phases.fill(Phase::Untouched);
+        self.touches.clear();
         self.log.clear();
+        let starts_over = self.eras.are_half_spent();
+        if starts_over {
+            self.eras = Eras::default();
+        }
+        self.eras.pass_barrier();
+        for variable in &mut self.variables {
+            variable.is_recording = false;
+            variable.owners.pass_barrier(starts_over);
+        }
+    }
+
+    /// All of a warp's lanes have met at a `__syncwarp`.
+    pub fn sync_warp(&mut self, warp: usize) {
+        self.eras.sync_warp(warp);
     }
 
     /// Logs an access if it can. If not, the caller must visit the history with it.
@@ -60,15 +79,19 @@ impl SharedHistory {
         offsets: &Lanes<u64>,
         lanes: LaneMask,
     ) -> bool {
-        let is_harmless = match self.phases[variable] {
-            Phase::Untouched => !conflict(by.class, by.class, true),
-            Phase::Logging(class) => class == by.class && self.log.len() < LONGEST_LOG,
-            Phase::Recording => return false,
-        };
+        let SharedVariable { start, ref mut owners, is_recording } = self.variables[variable];
+        if is_recording {
+            return false;
+        }
+        let within = |lane: usize| (offsets[lane] as u32).wrapping_sub(start);
+        let offsets = in_lanes(lanes, within, within(first_lane(lanes)));
+        self.touches.push(Touch { offsets, lanes, warp: self.eras.owner(stamp.warp) });
+        let is_harmless = self.log.len() < LONGEST_LOG
+            && owners.admit(&self.touches, by.class, by.size, &self.eras);
         if is_harmless {
-            self.phases[variable] = Phase::Logging(by.class);
-            self.log.push(Logged { offsets: narrowed(offsets), lanes, variable, by, stamp });
+            self.log.push(Logged { variable, by, stamp });
         } else {
+            self.touches.pop();
             self.start_recording(variable);
         }
         is_harmless
@@ -94,23 +117,23 @@ impl SharedHistory {
         }
     }
 
+    #[inline(never)]
     fn start_recording(&mut self, variable: usize) {
-        if std::mem::replace(&mut self.phases[variable], Phase::Recording) == Phase::Untouched {
-            return;
-        }
+        self.variables[variable].is_recording = true;
         // The order of that time is gone. Assuming none only keeps more records than are needed.
         let (block, warp) = (BlockOrder::default(), WarpOrder::default());
-        let mut log = std::mem::take(&mut self.log);
-        for Logged { offsets, lanes, by, stamp, .. } in
-            log.extract_if(.., |it| it.variable == variable)
-        {
-            let offsets = offsets.map(u64::from);
+        for number in 0..self.log.len() {
+            let Logged { variable: own, by, stamp } = self.log[number];
+            if own != variable {
+                continue;
+            }
+            let Touch { offsets, lanes, .. } = self.touches[number];
+            let offsets = offsets.map(|within| u64::from(self.variables[own].start + within));
             let runs = match by.class.mode {
                 AccessMode::Atomic => LaneRuns::singly(&offsets, lanes, by.size),
                 _ => runs(&offsets, lanes, by.size),
             };
             self.record(by, runs, &OrderView { block: &block, warp: &warp, now: stamp });
         }
-        self.log = log;
     }
 }

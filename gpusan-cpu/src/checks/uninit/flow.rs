@@ -41,6 +41,9 @@ impl RegisterTaints {
         registers: &Registers,
         lanes: LaneMask,
     ) {
+        if flow.sources.iter().all(|(source, _)| self.lanes(source.slot) & lanes == 0) {
+            return flow.results.iter().for_each(|(result, _)| self.clear(result.slot, lanes));
+        }
         let (mut tainted, mut uniform) = (0, UniformTaint::NONE);
         for (value, _) in &flow.sources {
             let own = self.uniform(value.slot).within(lanes);

@@ -53,25 +53,26 @@ impl UninitCheck {
 
     /// A quick test that says no only if all the bytes of an access are defined.
     #[inline(always)]
-    fn may_be_undefined(&self, part: &ObjectAccess) -> bool {
+    fn may_be_undefined(&self, cx: &CheckContext, part: &ObjectAccess) -> bool {
+        let scan = |shadow: &ScratchShadow| {
+            shadow.meets_undefined(part.offsets, part.lanes, part.access.size)
+        };
         match part.backing {
             AccessBacking::Global { storage, .. } => {
                 storage.definedness.as_ref().is_some_and(|state| !state.is_known_written())
             }
             AccessBacking::Shared { index } => {
-                let answer = self.shared.may_be_undefined(Some(index));
-                let scan =
-                    || self.shared.undefined_lanes(part.offsets, part.lanes, part.access.size);
-                debug_assert!(answer || scan() == 0);
-                answer
+                let has_any = self.shared.may_be_undefined(Some(index));
+                debug_assert!(has_any || !scan(&self.shared));
+                has_any && scan(&self.shared)
             }
-            AccessBacking::Local => true,
+            AccessBacking::Local => scan(&self.warps[cx.warp].local),
         }
     }
 
     #[inline(always)]
     pub(super) fn read(&mut self, cx: &mut CheckContext, part: &ObjectAccess) {
-        if !self.may_be_undefined(part) {
+        if !self.may_be_undefined(cx, part) {
             return;
         }
         let AccessBacking::Global { storage, .. } = part.backing else {
@@ -100,9 +101,11 @@ impl UninitCheck {
 
     #[inline(never)]
     fn stage_scratch(&mut self, cx: &mut CheckContext, part: ObjectAccess, lanes: LaneMask) {
-        let (shadow, ..) = self.scratch(cx, &part);
-        for lane in lanes_in(shadow.undefined_lanes(part.offsets, lanes, part.access.size)) {
+        for lane in lanes_in(lanes) {
             let (shadow, _, staged) = self.scratch(cx, &part);
+            if !shadow.meets_undefined(part.offsets, 1 << lane, part.access.size) {
+                continue;
+            }
             let bytes = staged_bytes(part.purpose, part.access.size);
             for (byte, at) in bytes.zip(lane_bytes(&part, lane)) {
                 let (bits @ 1.., origin) = shadow.get(at) else { continue };
@@ -157,7 +160,10 @@ impl UninitCheck {
         if let AccessPurpose::Atomic(atomic) = part.purpose
             && !(part.access.is_blind && self.swaps_in_defined(cx, atomic, part.lanes))
         {
-            if self.has_taints(cx) || self.may_be_undefined(part) {
+            let taints = &self.warps[cx.warp].taints;
+            let is_tainted =
+                atomic.operands.iter().any(|own| taints.lanes(own.slot) & part.lanes != 0);
+            if is_tainted || self.may_be_undefined(cx, part) {
                 for lane in lanes_in(part.lanes) {
                     self.update(cx, atomic, *part, lane);
                 }
@@ -172,10 +178,15 @@ impl UninitCheck {
                     state.mark_written(run.bytes());
                 }
             }
-        } else if self.may_be_undefined(part) {
+        } else if self.may_be_undefined(cx, part) {
             let (shadow, variable, _) = self.scratch(cx, part);
-            for run in part.runs() {
-                shadow.define(variable, run.bytes());
+            let runs = part.runs();
+            if runs.are_few() {
+                for run in runs {
+                    shadow.define(variable, run.bytes());
+                }
+            } else {
+                shadow.define_lanes(variable, part.offsets, part.lanes, part.access.size);
             }
         }
         if self.staged.lanes() & part.lanes != 0 {

@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::ops::Range;
 
 use super::taint::{Taint, TaintOrigin};
+use crate::memory::bytes::each_lane;
 use crate::memory::scratch::local_offset;
 use crate::memory::staging::WIDEST_ACCESS;
 use crate::registers::{LaneMask, Lanes, lanes_in};
@@ -24,6 +25,13 @@ fn indices(bytes: Range<u64>) -> Range<usize> {
     bytes.start as usize..bytes.end as usize
 }
 
+#[inline(always)]
+fn count_undefined(bytes: &[u8]) -> usize {
+    // Sums of bytes take the fewest vector instructions.
+    let count = |piece: &[u8]| piece.iter().fold(0u8, |sum, &bits| sum + u8::from(bits != 0));
+    bytes.chunks(128).map(|piece| usize::from(count(piece))).sum()
+}
+
 impl ScratchShadow {
     pub fn grow(&mut self, len: usize) {
         self.undefined.resize(len.max(self.undefined.len()), 0);
@@ -34,25 +42,23 @@ impl ScratchShadow {
         variable.is_none_or(|index| self.undefined_counts[index] != 0)
     }
 
-    /// The lanes of an access whose bytes have any undefined bit.
-    #[inline]
-    pub fn undefined_lanes(&self, offsets: &Lanes<u64>, lanes: LaneMask, size: u8) -> LaneMask {
-        // With a constant size, each lane takes one comparison.
-        #[inline(always)]
-        fn scan(undefined: &[u8], offsets: &Lanes<u64>, lanes: LaneMask, size: usize) -> LaneMask {
-            let mut found = 0;
-            for lane in lanes_in(lanes) {
-                let bytes = &undefined[offsets[lane] as usize..][..size];
-                found |= u32::from(bytes != &[0; WIDEST_ACCESS][..size]) << lane;
-            }
-            found
-        }
-        match size {
-            4 => scan(&self.undefined, offsets, lanes, 4),
-            8 => scan(&self.undefined, offsets, lanes, 8),
-            16 => scan(&self.undefined, offsets, lanes, 16),
-            _ => scan(&self.undefined, offsets, lanes, size.into()),
-        }
+    /// Whether the bytes of an access have any undefined bit.
+    #[inline(never)]
+    pub fn meets_undefined(&self, offsets: &Lanes<u64>, lanes: LaneMask, size: u8) -> bool {
+        let mut found = 0;
+        each_lane(
+            lanes,
+            size,
+            #[inline(always)]
+            |lane, size| {
+                for piece in self.undefined[offsets[lane] as usize..][..size].chunks(8) {
+                    let mut word = [0; 8];
+                    word[..piece.len()].copy_from_slice(piece);
+                    found |= u64::from_le_bytes(word);
+                }
+            },
+        );
+        found != 0
     }
 
     /// Returns each shared variable to the state of never having been written.
@@ -81,13 +87,35 @@ impl ScratchShadow {
 
     #[inline(always)]
     pub fn define(&mut self, variable: SharedIndex, bytes: Range<u64>) {
-        fn clear(undefined: &mut [u8]) -> usize {
-            undefined.iter_mut().map(|bits| usize::from(std::mem::take(bits) != 0)).sum()
+        let bytes = &mut self.undefined[indices(bytes)];
+        let count = count_undefined(bytes);
+        bytes.fill(0);
+        if let Some(index) = variable {
+            self.undefined_counts[index] -= count;
         }
-        let count = match &mut self.undefined[indices(bytes)] {
-            word @ [_, _, _, _] => clear(word),
-            bytes => clear(bytes),
-        };
+    }
+
+    /// The same for the bytes of each lane of an access.
+    #[inline(never)]
+    pub fn define_lanes(
+        &mut self,
+        variable: SharedIndex,
+        offsets: &Lanes<u64>,
+        lanes: LaneMask,
+        size: u8,
+    ) {
+        let mut count = 0;
+        each_lane(
+            lanes,
+            size,
+            #[inline(always)]
+            |lane, size| {
+                let bytes = &mut self.undefined[offsets[lane] as usize..][..size];
+                let are_all = *bytes == [u8::MAX; WIDEST_ACCESS][..size];
+                count += if are_all { size } else { count_undefined(bytes) };
+                bytes.fill(0);
+            },
+        );
         if let Some(index) = variable {
             self.undefined_counts[index] -= count;
         }

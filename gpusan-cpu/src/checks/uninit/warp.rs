@@ -17,6 +17,17 @@ impl RegisterTaints {
         shuffled_from: Option<&Lanes<u32>>,
         absent: LaneMask,
     ) {
+        let is_defined = |(group, collective): &Party| {
+            collective.sources.iter().all(|source| self.lanes(source.slot) & group.lanes == 0)
+        };
+        if absent == 0 && parties.iter().all(is_defined) {
+            for (group, collective) in parties {
+                for result in collective.result.into_iter().chain(collective.predicate) {
+                    self.clear(result.slot, group.lanes);
+                }
+            }
+            return;
+        }
         // The taints of the value that each lane gives, and of its choice of a lane to read.
         let (mut given, mut choices) = ([None; WARP], [None; WARP]);
         for (group, collective) in parties {
