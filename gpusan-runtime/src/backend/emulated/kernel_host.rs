@@ -66,6 +66,7 @@ pub fn run(device: &'static Device, job: &Job, launch: &KernelLaunch) -> Ran {
     let request = Launch {
         grid: launch.configuration.grid,
         block: launch.configuration.block,
+        cluster: None,
         dynamic_shared_bytes: launch.configuration.dynamic_shared_bytes,
         parameters: launch.arguments.buffer(),
         views: &launch.views(),
@@ -94,6 +95,7 @@ pub fn run(device: &'static Device, job: &Job, launch: &KernelLaunch) -> Ran {
         End::Completed => None,
         End::Asserted => Some(Code::CUDA_ERROR_ASSERT),
         End::Trapped => Some(Code::CUDA_ERROR_LAUNCH_FAILED),
+        End::StackOverflowed => Some(Code::CUDA_ERROR_ILLEGAL_ADDRESS),
         End::Deadlocked => Some(Code::CUDA_ERROR_LAUNCH_TIMEOUT),
         End::Unsupported => Some(Code::CUDA_ERROR_NOT_SUPPORTED),
     };
