@@ -64,6 +64,7 @@ pub enum MemoryKind {
 
 impl MemoryKind {
     /// Whether the host can store to it without a call that the runtime would see.
+    #[inline]
     pub fn is_host_visible(self) -> bool {
         matches!(self, MemoryKind::Pinned | MemoryKind::Managed)
     }
@@ -118,10 +119,12 @@ impl Storage {
         }
     }
 
+    #[inline]
     pub fn as_ptr(&self) -> *mut u8 {
         self.bytes.as_ptr()
     }
 
+    #[inline]
     pub fn size(&self) -> u64 {
         self.len
     }

@@ -9,6 +9,7 @@
 //! | Folder | Holds |
 //! |---|---|
 //! | `interp` | The scheduler and the interpreter, which tells the checks what it does |
+//! | `compile` | Machine code for runs of arithmetic, which the interpreter calls |
 //! | `checks` | One module for each check, and the interface to them all |
 //! | `launch` | The state of a running launch that both of those see, and the faults found so far |
 //! | `memory` | Objects and their bytes |
@@ -17,6 +18,7 @@
 mod address;
 pub mod alu;
 mod checks;
+mod compile;
 mod interp;
 mod launch;
 mod lower;
@@ -42,6 +44,15 @@ impl Kernel {
     /// Lowers a kernel and all that it calls. What cannot be executed is refused when it is reached.
     pub fn lower(module: Arc<Module>, kernel: FunctionId) -> Self {
         Self(lower::lower(module, kernel))
+    }
+
+    /// Decides before the first launch whether arithmetic is compiled, which otherwise happens once it
+    /// pays. Says whether it now is. Tests use this to hold compiled code to the interpreter.
+    pub fn set_compiled(&self, is_wanted: bool) -> bool {
+        self.0
+            .compiled
+            .get_or_init(|| is_wanted.then(|| compile::compile(&self.0)).flatten())
+            .is_some()
     }
 
     /// The bytes of shared memory that the kernel declares.

@@ -17,6 +17,15 @@ pub type LaneMask = u32;
 
 pub const ALL_LANES: LaneMask = u32::MAX;
 
+pub const LANE_NUMBERS: Lanes<u32> = {
+    let (mut numbers, mut lane) = ([0; WARP], 0);
+    while lane < WARP {
+        numbers[lane] = lane as u32;
+        lane += 1;
+    }
+    numbers
+};
+
 /// The lanes in `mask`, lowest first.
 #[inline(always)]
 pub fn lanes_in(mut mask: LaneMask) -> impl Iterator<Item = usize> {
@@ -25,6 +34,20 @@ pub fn lanes_in(mut mask: LaneMask) -> impl Iterator<Item = usize> {
         mask &= mask.wrapping_sub(1);
         lane
     })
+}
+
+/// The same as a loop that is unrolled for a whole warp.
+#[inline(always)]
+pub fn for_lanes(mask: LaneMask, mut visit: impl FnMut(usize)) {
+    if mask == ALL_LANES {
+        for lane in 0..WARP {
+            visit(lane);
+        }
+    } else {
+        for lane in lanes_in(mask) {
+            visit(lane);
+        }
+    }
 }
 
 /// The lowest of some lanes.
@@ -167,6 +190,12 @@ impl<'a> Registers<'a> {
     #[inline(always)]
     pub fn new(own: &'a mut [Row], constants: &'a [Row]) -> Self {
         Self { own, constants }
+    }
+
+    /// The warp's own rows, and the constants.
+    #[inline(always)]
+    pub(crate) fn rows(&mut self) -> (&mut [Row], &[Row]) {
+        (self.own, self.constants)
     }
 
     #[inline(always)]

@@ -24,6 +24,7 @@ pub use self::events::{Computation, Movement, Party, SyncEvent};
 use crate::launch::grid::Grid;
 use crate::memory::access::ObjectAccess;
 use crate::memory::runs::LaneRun;
+use crate::program::Value;
 use crate::registers::{LaneMask, Slot};
 
 /// Every check, in the order in which they are called.
@@ -67,6 +68,24 @@ pub trait KernelCheck: Default + Send + Sync {
     ) {
         compute(cx);
     }
+
+    /// Whether the check must see each operation on these registers. If none does, the interpreter may
+    /// take a shortcut, and say only which registers that has overwritten.
+    #[inline(always)]
+    fn follows_registers(&self, cx: &CheckContext, registers: &[Value], lanes: LaneMask) -> bool {
+        false
+    }
+
+    /// The same for the values that a read would give.
+    #[inline(always)]
+    fn follows_memory(&self, cx: &CheckContext, part: &ObjectAccess) -> bool {
+        false
+    }
+
+    /// Compiled code is about to compute these registers, from others that no check follows. It leaves
+    /// an operation whose result is not finite to [`Self::around_compute`].
+    #[inline(always)]
+    fn on_compiled(&mut self, cx: &mut CheckContext, results: &[Value], lanes: LaneMask) {}
 
     /// Values move without arithmetic. A check that keeps a shadow of values does the same to that.
     #[inline(always)]
@@ -115,7 +134,19 @@ impl<A: KernelCheck, B: KernelCheck> KernelCheck for (A, B) {
         (self.0.for_block(grid), self.1.for_block(grid))
     }
 
+    #[inline(always)]
+    fn follows_registers(&self, cx: &CheckContext, registers: &[Value], lanes: LaneMask) -> bool {
+        self.0.follows_registers(cx, registers, lanes)
+            || self.1.follows_registers(cx, registers, lanes)
+    }
+
+    #[inline(always)]
+    fn follows_memory(&self, cx: &CheckContext, part: &ObjectAccess) -> bool {
+        self.0.follows_memory(cx, part) || self.1.follows_memory(cx, part)
+    }
+
     call_both! {
+        on_compiled(cx: &mut CheckContext, results: &[Value], lanes: LaneMask);
         start_block(grid: &Grid, block: u64);
         on_operation(cx: &mut CheckContext, reached: LaneMask, active: LaneMask);
         on_use(cx: &mut CheckContext, slot: Slot, used: Use, lanes: LaneMask);

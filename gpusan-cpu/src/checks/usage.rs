@@ -5,7 +5,8 @@ use gpusan_core::fault::AccessMode;
 use super::{CheckContext, KernelCheck};
 use crate::launch::grid::Grid;
 use crate::memory::access::{AccessBacking, ObjectAccess};
-use crate::registers::{LaneMask, first_lane, lanes_in};
+use crate::program::Value;
+use crate::registers::{LaneMask, first_lane};
 
 /// Counts the threads at each operation, if the launch asks for coverage.
 #[derive(Default)]
@@ -16,6 +17,11 @@ pub struct CoverageCounter {
 impl KernelCheck for CoverageCounter {
     fn for_block(&self, grid: &Grid) -> Self {
         Self { is_on: grid.launch.coverage }
+    }
+
+    #[inline(always)]
+    fn follows_registers(&self, _: &CheckContext, _: &[Value], _: LaneMask) -> bool {
+        self.is_on
     }
 
     #[inline(always)]
@@ -56,8 +62,6 @@ fn touch(cx: &mut CheckContext, part: &ObjectAccess) {
             footprint.add(run.bytes());
         }
     } else {
-        for lane in lanes_in(part.lanes) {
-            footprint.add_aligned(part.offsets[lane], size);
-        }
+        footprint.add_aligned(part.offsets, part.lanes, size);
     }
 }

@@ -6,25 +6,32 @@ use gpusan_core::fault::Use;
 use super::machine::Machine;
 use crate::address::{self, Tag};
 use crate::checks::{CheckContext, KernelCheck, Movement, bounds};
+use crate::matrix::transposed;
 use crate::memory::access::{AccessBacking, AccessPurpose, ObjectAccess, WarpAccess};
 use crate::memory::objects::LOWEST_POINTER;
 use crate::memory::runs::LaneRun;
-use crate::program::{FieldLoad, LoweredAccess, Transfer, Width};
+use crate::program::{FieldLoad, LoweredAccess, RowLoad, Transfer, Width};
 use crate::registers::{
-    LaneMask, Slot, WARP, bits_in_any, first_lane, lanes_in, lanes_where, per_lane,
+    ALL_LANES, LaneMask, Slot, WARP, bits_in_any, first_lane, lanes_in, lanes_where, per_lane,
 };
 
 impl Machine<'_> {
     #[inline(always)]
     pub fn load(&mut self, transfer: &Transfer, lanes: LaneMask) {
-        let (access, offsets) = (&transfer.access, &mut [0; WARP]);
+        let access = &transfer.access;
         self.note_move(Movement::Stage(None), lanes);
         self.note_use(access.base.slot, Use::Address, lanes);
-        if let Some(part) = self.locate_quickly(access, lanes, offsets) {
-            self.read_part(&part);
-        } else {
+        if self
+            .with_quick_part(
+                access,
+                lanes,
+                #[inline(always)]
+                |machine, part| machine.read_part(part),
+            )
+            .is_none()
+        {
             let request = self.request(access, AccessPurpose::Transfer);
-            self.read(&request, lanes);
+            self.read_slowly(&request, lanes);
             if access.observes {
                 self.note_observation(&request, lanes, true);
             }
@@ -41,15 +48,60 @@ impl Machine<'_> {
 
     #[inline(always)]
     pub fn store(&mut self, transfer: &Transfer, lanes: LaneMask) {
-        let (access, offsets) = (&transfer.access, &mut [0; WARP]);
+        let access = &transfer.access;
         self.activity.last_store = self.cx.here();
         self.cx.worker.staging.pack(self.cx.grid.program.vectors, transfer, &self.cx.registers);
         self.note_move(Movement::Stage(Some(transfer)), lanes);
         self.note_use(access.base.slot, Use::Address, lanes);
-        match self.locate_quickly(access, lanes, offsets) {
-            Some(part) => self.write_part(&part),
-            None => self.write(&self.request(access, AccessPurpose::Transfer), lanes),
+        if self
+            .with_quick_part(
+                access,
+                lanes,
+                #[inline(always)]
+                |machine, part| machine.write_part(part),
+            )
+            .is_none()
+        {
+            self.write(&self.request(access, AccessPurpose::Transfer), lanes);
         }
+    }
+
+    /// Carries out an `ldmatrix` as one read of each row, by the lane that has its address. Gives up
+    /// at any fault or undefined bit, and then the operations that follow read each element.
+    #[inline(never)]
+    pub fn load_rows(&mut self, load: &RowLoad, lanes: LaneMask) -> Option<()> {
+        let (access, vectors) = (&load.access, self.cx.grid.program.vectors);
+        let readers = ALL_LANES >> (WARP - 8 * load.results.len());
+        if lanes != ALL_LANES || self.checks.follows_registers(&self.cx, &[access.base], lanes) {
+            return None;
+        }
+        vectors.run(
+            #[inline(always)]
+            || {
+                let index = self.only_object(access, readers)?;
+                self.note_move(Movement::Stage(None), readers);
+                self.with_shared_part(
+                    access,
+                    readers,
+                    index,
+                    #[inline(always)]
+                    |machine, part| {
+                        (!machine.checks.follows_memory(&machine.cx, part)).then(
+                            #[inline(always)]
+                            || machine.read_part(part),
+                        )
+                    },
+                )??;
+                for (number, &result) in load.results.iter().enumerate() {
+                    let bytes = self.cx.worker.staging.data.as_chunks().0;
+                    let words = per_lane(|lane| u32::from_le_bytes(bytes[number * WARP + lane]));
+                    let words = if load.is_transposed { transposed(&words) } else { words };
+                    *self.cx.registers.get_mut(result.slot) = words;
+                    self.note_move(Movement::Fresh(result), lanes);
+                }
+                Some(())
+            },
+        )
     }
 
     pub fn load_field(&mut self, load: &FieldLoad, lanes: LaneMask) {
@@ -146,24 +198,23 @@ impl Machine<'_> {
     }
 
     /// Fills the staging buffer from memory.
-    #[inline(always)]
-    fn read(&mut self, request: &WarpAccess, lanes: LaneMask) {
-        let refused = self.for_each_part(
-            request,
-            lanes,
+    #[inline(never)]
+    pub fn read_slowly(&mut self, request: &WarpAccess, lanes: LaneMask) {
+        let refused = self.cx.grid.program.vectors.run(
             #[inline(always)]
-            |machine, part| machine.read_part(part),
+            || {
+                self.for_each_part(
+                    request,
+                    lanes,
+                    #[inline(always)]
+                    |machine, part| machine.read_part(part),
+                )
+            },
         );
         if refused != 0 {
             self.cx.worker.staging.zero(refused, request.access.size);
             self.note_move(Movement::Refused(request), refused);
         }
-    }
-
-    /// [`Self::read`] for rare callers, which need no copy of it of their own.
-    #[inline(never)]
-    pub fn read_slowly(&mut self, request: &WarpAccess, lanes: LaneMask) {
-        self.read(request, lanes);
     }
 
     #[inline(always)]
@@ -183,13 +234,18 @@ impl Machine<'_> {
     }
 
     /// Stores the staging buffer to memory.
-    #[inline(always)]
+    #[inline(never)]
     pub fn write(&mut self, request: &WarpAccess, lanes: LaneMask) {
-        self.for_each_part(
-            request,
-            lanes,
+        self.cx.grid.program.vectors.run(
             #[inline(always)]
-            |machine, part| machine.write_part(part),
+            || {
+                self.for_each_part(
+                    request,
+                    lanes,
+                    #[inline(always)]
+                    |machine, part| machine.write_part(part),
+                )
+            },
         );
     }
 

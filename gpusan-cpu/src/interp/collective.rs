@@ -12,17 +12,8 @@ use crate::checks::{Movement, Party, SyncEvent};
 use crate::launch::paths::LaneGroup;
 use crate::program::{Exchange, LoweredCollective, OpKind, Shuffle, Width};
 use crate::registers::{
-    LaneMask, Lanes, WARP, bits_in_any, first_lane, in_lanes, lanes_in, lanes_where, narrowed,
-    per_lane, reloaded,
-};
-
-const LANE_NUMBERS: Lanes<u32> = {
-    let (mut numbers, mut lane) = ([0; WARP], 0);
-    while lane < WARP {
-        numbers[lane] = lane as u32;
-        lane += 1;
-    }
-    numbers
+    LANE_NUMBERS, LaneMask, Lanes, WARP, bits_in_any, first_lane, in_lanes, lanes_in, lanes_where,
+    narrowed, per_lane, reloaded,
 };
 
 impl<'m> Machine<'m> {

@@ -6,12 +6,14 @@ use std::time::Instant;
 use gpusan_core::fault::{Gap, Use};
 use gpusan_core::launch::End;
 
+use super::compiled::warm_up;
 use super::machine::{Machine, Next, TurnEnd};
 use super::warp::merge_into;
+use crate::alu::{Compute, Operands};
 use crate::checks::{Computation, KernelCheck, Movement, SyncEvent};
 use crate::launch::paths::LaneGroup;
 use crate::memory::access::AccessPurpose;
-use crate::program::{LoweredOp, OpKind, Pc, Rare, Value};
+use crate::program::{DataFlow, LoweredOp, OpKind, Pc, Rare, Value};
 use crate::registers::{LaneMask, lanes_in, lanes_where};
 
 impl Machine<'_> {
@@ -37,14 +39,25 @@ impl Machine<'_> {
     /// Runs a group until it splits, meets another or waits.
     #[inline(always)]
     fn run_group(&mut self, LaneGroup { point, mut lanes, .. }: LaneGroup) -> Option<TurnEnd> {
-        let ops = &self.cx.grid.program.ops[..];
+        let program = self.cx.grid.program;
+        let (ops, compiled, mut interpreted) = (&program.ops[..], program.compiled.get(), 0);
+        let code = compiled.and_then(Option::as_ref);
         self.cx.path = self.cx.grid.paths.get(point.path);
         let (mut pc, meeting_point) = (point.pc, self.warp.groups.meeting_point(point.path));
         let (rest, end) = loop {
             if pc >= meeting_point {
                 break (lanes, None);
             }
+            if let Some(code) = code
+                && let Some(run) = code.starting_at(pc)
+                && run.ops.end <= meeting_point
+                && !self.checks.follows_registers(&self.cx, &run.inputs, lanes)
+            {
+                pc = self.run_compiled(code, run, lanes);
+                continue;
+            }
             let op = &ops[pc as usize];
+            interpreted += 1;
             (self.cx.pc, pc) = (pc, pc + 1);
             let active = self.active_lanes(op, lanes);
             if active != 0 {
@@ -57,6 +70,9 @@ impl Machine<'_> {
             }
         };
         self.resume_at(pc, rest);
+        if compiled.is_none() {
+            warm_up(program, interpreted);
+        }
         end
     }
 
@@ -76,13 +92,9 @@ impl Machine<'_> {
     #[inline(always)]
     fn execute(&mut self, action: &OpKind, lanes: LaneMask, group: LaneMask) -> Next {
         match *action {
-            OpKind::Compute { compute, ref operands, ref flow } => self.checks.around_compute(
-                &mut self.cx,
-                Computation::Lanewise { compute, operands, flow },
-                lanes,
-                #[inline(always)]
-                |cx| compute(&mut cx.registers, operands, lanes),
-            ),
+            OpKind::Compute { compute, ref operands, ref flow } => {
+                self.compute(compute, operands, flow, lanes)
+            }
             OpKind::Branch(target) => return self.branch(target, lanes, group & !lanes),
             OpKind::Load(ref transfer) => self.load(transfer, lanes),
             OpKind::Store(ref transfer) => self.store(transfer, lanes),
@@ -100,6 +112,23 @@ impl Machine<'_> {
             OpKind::Rare(ref rare) => return self.execute_rare(rare, lanes),
         }
         Next::Continue
+    }
+
+    #[inline(always)]
+    pub fn compute(
+        &mut self,
+        compute: Compute,
+        operands: &Operands,
+        flow: &DataFlow,
+        lanes: LaneMask,
+    ) {
+        self.checks.around_compute(
+            &mut self.cx,
+            Computation::Lanewise { compute, operands, flow },
+            lanes,
+            #[inline(always)]
+            |cx| compute(&mut cx.registers, operands, lanes),
+        )
     }
 
     /// Sends some of a group's lanes to `target`. The side that is further behind runs first, unless
@@ -153,6 +182,11 @@ impl Machine<'_> {
             }
             Rare::CheckAlignment(ref access) => self.check_alignment(access, lanes),
             Rare::LoadField(ref load) => self.load_field(load, lanes),
+            Rare::LoadRows(ref load) => {
+                if self.load_rows(load, lanes).is_some() {
+                    return Next::Jump(load.end);
+                }
+            }
             Rare::Fence(scope) => self.note_sync(SyncEvent::Fence(scope), lanes),
             Rare::Sleep => self.warp.fuel.is_polling = true,
             Rare::CopyAsync(ref copy) => self.copy_async(copy, lanes),

@@ -17,64 +17,109 @@ use crate::memory::runs::{LaneRuns, runs};
 use crate::program::{LoweredAccess, Width};
 use crate::registers::{
     ALL_LANES, LaneMask, Lanes, WARP, bits_in_any, first_lane, in_lanes, lanes_in, lanes_where,
-    narrowed, per_lane, reloaded,
+    per_lane, reloaded,
 };
 
 const HALF: usize = WARP / 2;
 
-impl<'m> Machine<'m> {
-    /// The whole access as one part, if it is sound and all its lanes point into one object.
+/// For each size of access, how far into its half of a sweep each lane is.
+static STEPS: [Lanes<u64>; 6] = {
+    let (mut steps, mut at) = ([[0; WARP]; 6], 0);
+    while at < 6 * WARP {
+        steps[at / WARP][at % WARP] = ((at % HALF) << (at / WARP)) as u64;
+        at += 1;
+    }
+    steps
+};
+
+impl Machine<'_> {
+    /// Calls `visit` with the whole access as one part, if it is sound and all its lanes point into one
+    /// object. Each sort of part has a call of its own, so that the checks are compiled for it.
     #[inline(always)]
-    pub fn locate_quickly<'a>(
+    pub fn with_quick_part<T>(
         &mut self,
-        access: &'a LoweredAccess,
+        access: &LoweredAccess,
         lanes: LaneMask,
-        offsets: &'a mut Lanes<u64>,
-    ) -> Option<ObjectAccess<'a>>
-    where
-        'm: 'a,
-    {
+        mut visit: impl FnMut(&mut Self, &ObjectAccess) -> T,
+    ) -> Option<T> {
+        let index = self.only_object(access, lanes)?;
+        if index < self.cx.grid.objects.shared.len() {
+            return self.with_shared_part(access, lanes, index, visit);
+        }
+        let (objects, offsets) = (&self.cx.grid.objects, &mut [0; WARP]);
+        let bounds = objects.get(index);
+        let (index, object) =
+            bounds.buffer.map_or((index, bounds), |buffer| (buffer, objects.get(buffer)));
+        let storage = object.global.as_ref()?.storage()?;
+        if !bounds::allows(object.description.kind, access) {
+            return None;
+        }
+        let is_one_run = self.sweep(access, object, bounds, lanes, offsets)?;
+        let (backing, offsets) =
+            (AccessBacking::Global { index, object, storage }, reloaded(offsets));
+        let part = |follows: LaneMask| {
+            let known_runs = Some(LaneRuns::spread(offsets, follows, access.size));
+            let (purpose, tag, base) = (AccessPurpose::Transfer, Tag::object(index), object.base);
+            ObjectAccess {
+                access,
+                purpose,
+                backing,
+                tag,
+                base,
+                lanes: ALL_LANES,
+                offsets,
+                known_runs,
+            }
+        };
+        debug_assert!(self.bounds_check_agrees(part(!1 & !(u32::from(!is_one_run) << HALF))));
+        Some(if is_one_run {
+            visit(self, &part(!1))
+        } else {
+            visit(self, &part(!1 & !(1 << HALF)))
+        })
+    }
+
+    /// The object that all lanes point into, unless the access needs more than its bytes moved.
+    #[inline(always)]
+    pub fn only_object(&self, access: &LoweredAccess, lanes: LaneMask) -> Option<usize> {
         if access.in_frame || access.observes || self.cx.poison.lanes() != 0 {
             return None;
         }
         let tags = self.cx.registers.get::<u32>(access.tag);
         let tag = Tag(tags[first_lane(lanes)]);
-        if !access.tag.is_constant() && lanes & lanes_where(|lane| tags[lane] != tag.0) != 0 {
-            return None;
-        }
         let Pointee::Object(index) = tag.target() else { return None };
-        let grid = self.cx.grid;
-        let (tag, base, backing, known_runs) = if let Some(bytes) = grid.objects.shared.get(index) {
-            self.within_shared(access, bytes, lanes, offsets)?;
-            let is_store = access.class.mode == AccessMode::Write;
-            let known_runs =
-                if is_store { Some(runs(reloaded(offsets), lanes, access.size)) } else { None };
-            (tag, SHARED_WINDOW + bytes.start, AccessBacking::Shared { index }, known_runs)
-        } else {
-            let bounds = grid.objects.get(index);
-            let (index, object) =
-                bounds.buffer.map_or((index, bounds), |buffer| (buffer, grid.objects.get(buffer)));
-            let storage = object.global.as_ref()?.storage()?;
-            if !bounds::allows(object.description.kind, access) {
-                return None;
-            }
-            let follows = self.sweep(access, object, bounds, lanes, offsets)?;
-            let runs = LaneRuns::spread(reloaded(offsets), follows, access.size);
-            (
-                Tag::object(index),
-                object.base,
-                AccessBacking::Global { index, object, storage },
-                Some(runs),
-            )
+        (access.tag.is_constant() || lanes & lanes_where(|lane| tags[lane] != tag.0) == 0)
+            .then_some(index)
+    }
+
+    /// [`Self::with_quick_part`], if the object with this index is a shared variable.
+    #[inline(always)]
+    pub fn with_shared_part<T>(
+        &mut self,
+        access: &LoweredAccess,
+        lanes: LaneMask,
+        index: usize,
+        visit: impl FnOnce(&mut Self, &ObjectAccess) -> T,
+    ) -> Option<T> {
+        let (bytes, offsets) = (self.cx.grid.objects.shared.get(index)?, &mut [0; WARP]);
+        self.within_shared(access, bytes, lanes, offsets)?;
+        let (offsets, is_store) = (reloaded(offsets), access.class.mode == AccessMode::Write);
+        let part = ObjectAccess {
+            access,
+            purpose: AccessPurpose::Transfer,
+            backing: AccessBacking::Shared { index },
+            tag: Tag::object(index),
+            base: SHARED_WINDOW + bytes.start,
+            lanes,
+            offsets,
+            known_runs: if is_store { Some(runs(offsets, lanes, access.size)) } else { None },
         };
-        let (offsets, purpose) = (reloaded(offsets), AccessPurpose::Transfer);
-        let part = ObjectAccess { access, purpose, backing, tag, base, lanes, offsets, known_runs };
-        debug_assert!(self.bounds_check_agrees(part), "the fast path and the bounds check differ");
-        Some(part)
+        debug_assert!(self.bounds_check_agrees(part));
+        Some(visit(self, &part))
     }
 
     /// A whole warp's access to global memory in one run, or in two where a block is 16 threads wide.
-    /// Gives the lanes whose bytes follow those of the lane before. `bounds` is the object or a view of it.
+    /// Says whether it is one. `bounds` is the object or a view of it.
     #[inline(always)]
     fn sweep(
         &self,
@@ -83,20 +128,16 @@ impl<'m> Machine<'m> {
         bounds: &MemoryObject,
         lanes: LaneMask,
         offsets: &mut Lanes<u64>,
-    ) -> Option<LaneMask> {
+    ) -> Option<bool> {
         let is_whole_address =
             access.base.width == Width::Wide && access.space.and_then(address::window).is_none();
         if lanes != ALL_LANES || !is_whole_address {
             return None;
         }
         let (base, size) = (self.cx.registers.get::<u64>(access.base.slot), u64::from(access.size));
-        let mut strays = 0;
-        for half in base.as_chunks::<HALF>().0 {
-            for (lane, &address) in half.iter().enumerate() {
-                strays |= address ^ half[0].wrapping_add((lane as u64) << size.trailing_zeros());
-            }
-        }
-        if strays != 0 {
+        let steps = reloaded(&STEPS[size.trailing_zeros() as usize]);
+        if bits_in_any(|lane| base[lane].wrapping_sub(steps[lane]) ^ base[lane / HALF * HALF]) != 0
+        {
             return None;
         }
         let shift = (access.offset as u64).wrapping_sub(object.base);
@@ -109,7 +150,7 @@ impl<'m> Machine<'m> {
             offset.wrapping_sub(first) <= last && (object.base + offset) & (size - 1) == 0
         };
         let is_one_run = offsets[HALF] == offsets[0].wrapping_add(HALF as u64 * size);
-        (fits(offsets[0]) && fits(offsets[HALF])).then_some(!1 & !(u32::from(!is_one_run) << HALF))
+        (fits(offsets[0]) && fits(offsets[HALF])).then_some(is_one_run)
     }
 
     /// Any elements of a shared variable.
@@ -126,22 +167,27 @@ impl<'m> Machine<'m> {
         }
         let (registers, slot, size) =
             (&self.cx.registers, access.base.slot, u32::from(access.size));
-        let base = match access.base.width {
-            Width::Wide => &narrowed(registers.get(slot)),
-            _ => registers.get::<u32>(slot),
+        let (start, last) = (bytes.start as u32, (bytes.end as u32).checked_sub(size)?);
+        let narrow = match access.base.width {
+            Width::Wide => {
+                let base = registers.get::<u64>(slot);
+                per_lane(|lane| (base[lane] as u32).wrapping_add(access.offset as u32))
+            }
+            _ => {
+                let base = registers.get::<u32>(slot);
+                per_lane(|lane| base[lane].wrapping_add(access.offset as u32))
+            }
         };
-        let (start, last) =
-            (bytes.start as u32, ((bytes.end - bytes.start) as u32).checked_sub(size)?);
-        let narrow = in_lanes(lanes, |lane| base[lane].wrapping_add(access.offset as u32), start);
+        let narrow = in_lanes(lanes, |lane| narrow[lane], start);
         let narrow = reloaded(&narrow);
-        // The top bit is set for an offset that is before the start or past the last, or misaligned.
+        // The top bit is set for an offset that is before the start or past the last. The start is
+        // aligned, so the low bits are set for an offset that is not.
         let flaws = bits_in_any(|lane| {
-            let within = narrow[lane].wrapping_sub(start);
-            within | last.wrapping_sub(within) | (narrow[lane] & (size - 1)).wrapping_neg()
+            narrow[lane].wrapping_sub(start) | last.wrapping_sub(narrow[lane]) & 1 << 31
         });
         let narrow = reloaded(narrow);
         *offsets = per_lane(|lane| u64::from(narrow[lane]));
-        (flaws >> 31 == 0).then_some(())
+        (flaws & (1 << 31 | (size - 1)) == 0).then_some(())
     }
 
     #[inline(never)]

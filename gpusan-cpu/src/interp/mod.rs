@@ -11,6 +11,7 @@ mod block;
 mod builtin;
 mod call;
 mod collective;
+mod compiled;
 mod deadlock;
 mod dispatch;
 mod fast_path;

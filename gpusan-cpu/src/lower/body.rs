@@ -225,7 +225,7 @@ impl Lowering<'_> {
             self.builder.sites.retain(|_, site| *site < start);
             self.emit_rare(Rare::Refuse(Gap::Instruction { text: instruction.mnemonic() }));
         }
-        self.slots.finish(index, instruction);
+        self.slots.finish(self.builder, index, instruction);
     }
 
     fn lower_instruction(&mut self, instruction: &Instruction) -> Option<()> {

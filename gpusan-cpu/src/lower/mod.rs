@@ -35,6 +35,9 @@ pub fn lower(module: Arc<Module>, kernel: FunctionId) -> Program {
         program: Program {
             module: module.clone(),
             vectors: Vectors::best(),
+            interpreted: Default::default(),
+            compiled: Default::default(),
+            deaths: Vec::new(),
             ops: Vec::new(),
             sources: Vec::new(),
             lines: Vec::new(),

@@ -148,13 +148,19 @@ impl Slots {
     }
 
     /// Frees what is dead after a statement.
-    pub fn finish(&mut self, index: usize, instruction: &Instruction) {
+    pub fn finish(
+        &mut self,
+        builder: &mut ProgramBuilder,
+        index: usize,
+        instruction: &Instruction,
+    ) {
         for id in sources(instruction).chain(instruction.written()) {
             if matches!(self.usage[id].life, Life::Brief { last, .. } if last == index) {
                 self.temporaries.extend(self.usage[id].value.take());
             }
         }
         for value in self.temporaries.drain(..) {
+            builder.program.deaths.push((builder.pc(), value.slot));
             self.free.entry(value.width).or_default().push(value);
         }
     }

@@ -8,7 +8,9 @@ use super::compute::{bits_type, unsigned};
 use super::memory::{PLAIN_READ, PLAIN_WRITE};
 use crate::address::Tag;
 use crate::matrix::{self, WarpOperation};
-use crate::program::{Exchange, LoweredAccess, Rare, Shuffle, Value, WarpCompute, Width};
+use crate::program::{
+    Exchange, LoweredAccess, OpKind, Rare, RowLoad, Shuffle, Value, WarpCompute, Width,
+};
 use crate::registers::{ALL_LANES, Lanes};
 
 /// `ldmatrix` and `stmatrix` move rows of this size, each of which must be aligned to it.
@@ -78,7 +80,15 @@ impl Lowering<'_> {
         if let MatrixOp::Access(access) = matrix {
             // The warp moves a tile as one, so code relies on it to order the lanes' own accesses.
             gather(self, Exchange::Sync);
+            let shortcut = self.load_rows(&access).map(|()| self.builder.pc() - 1);
             self.move_matrix(&access)?;
+            let end = self.builder.pc();
+            if let Some(pc) = shortcut
+                && let OpKind::Rare(rare) = &mut self.builder.program.ops[pc as usize].action
+                && let Rare::LoadRows(load) = &mut **rare
+            {
+                load.end = end;
+            }
             gather(self, Exchange::Sync);
             return Some(());
         }
@@ -94,6 +104,22 @@ impl Lowering<'_> {
             .collect::<Option<_>>()?;
         let sources = typed.map(|(from, ty)| self.source(from, ty)).collect::<Option<_>>()?;
         self.emit_rare(Rare::Matrix(Box::new(WarpCompute { operation, results, sources })));
+        Some(())
+    }
+
+    /// Emits the shortcut past the accesses of an `ldmatrix`, whose end is yet to be set.
+    fn load_rows(&mut self, load: &MatrixAccess) -> Option<()> {
+        let MatrixLayout::Rows { matrices: 1 | 2 | 4, is_transposed } = load.layout else {
+            return None;
+        };
+        if load.is_store {
+            return None;
+        }
+        let narrow = |to| self.destination(to)?.filter(|own| own.width == Width::Narrow);
+        let results = load.fragment.iter().map(narrow).collect::<Option<_>>()?;
+        let access =
+            self.access(load.address, Some(Space::Shared), ROW_BYTES.into(), PLAIN_READ)?;
+        self.emit_rare(Rare::LoadRows(RowLoad { access, results, is_transposed, end: 0 }));
         Some(())
     }
 

@@ -9,14 +9,12 @@ mod product;
 mod tiles;
 mod transfer;
 
-use std::array;
-
 use gpusan_ptx::instruction::Type;
 use gpusan_ptx::op::MatrixOp;
 
 use self::product::WarpProduct;
 pub use self::transfer::{FragmentPart, split};
-use crate::registers::{ALL_LANES, Registers, Slot};
+use crate::registers::{ALL_LANES, Lanes, Registers, Slot, per_lane};
 
 /// A computation on the registers of a whole warp.
 pub struct WarpOperation {
@@ -45,12 +43,13 @@ impl WarpOperation {
         if let Some(product) = &self.product {
             return product.run(registers, results, sources);
         }
-        let words = registers.get::<u32>(sources[0]);
-        let at =
-            |row: usize, column: usize| words[row * 4 + column / 2] >> (column % 2 * 16) & 0xffff;
-        let transposed = array::from_fn(|lane| {
-            at(lane % 4 * 2, lane / 4) | at(lane % 4 * 2 + 1, lane / 4) << 16
-        });
-        registers.set(results[0], transposed, ALL_LANES);
+        registers.set(results[0], transposed(registers.get(sources[0])), ALL_LANES);
     }
+}
+
+/// The transpose of an 8 x 8 matrix of 16-bit elements, of which each lane has two, by rows.
+#[inline(always)]
+pub fn transposed(words: &Lanes<u32>) -> Lanes<u32> {
+    let at = |row: usize, column: usize| words[row * 4 + column / 2] >> (column % 2 * 16) & 0xffff;
+    per_lane(|lane| at(lane % 4 * 2, lane / 4) | at(lane % 4 * 2 + 1, lane / 4) << 16)
 }

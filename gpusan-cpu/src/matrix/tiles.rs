@@ -82,7 +82,12 @@ impl TiledProduct {
                 }
                 let [a, b, sums] = room;
                 for (terms, tile) in self.terms.iter().zip(sums.as_chunks_mut().0) {
-                    accumulate(terms, a, b, tile);
+                    // Each product is exact, so fusing changes no bit.
+                    if self.vectors.has_avx2() {
+                        accumulate(terms, a, b, tile, f64::mul_add);
+                    } else {
+                        accumulate(terms, a, b, tile, |a, b, sum| a * b + sum);
+                    }
                 }
                 let parts = sums.as_chunks().0.chunks(d.element.per_register());
                 for (parts, &slot) in parts.zip(results) {
@@ -95,7 +100,13 @@ impl TiledProduct {
 
 /// Four rows at a time, whose sums stay in vector registers.
 #[inline(always)]
-fn accumulate(terms: &[[u16; 2]], a: &[f64], b: &[f64], tile: &mut [f64; 2 * WARP]) {
+fn accumulate(
+    terms: &[[u16; 2]],
+    a: &[f64],
+    b: &[f64],
+    tile: &mut [f64; 2 * WARP],
+    step: impl Fn(f64, f64, f64) -> f64,
+) {
     let quads = tile.as_chunks_mut::<4>().0;
     for first in [0, 4] {
         let mut sums = [[0.0; 4]; 8];
@@ -105,7 +116,7 @@ fn accumulate(terms: &[[u16; 2]], a: &[f64], b: &[f64], tile: &mut [f64; 2 * WAR
             let (a, b) = (&a[usize::from(in_a) + 4 * first..][..13], &b[usize::from(in_b)..][..8]);
             for (number, quad) in sums.iter_mut().enumerate() {
                 for (column, sum) in quad.iter_mut().enumerate() {
-                    *sum += a[number % 4 * 4] * b[number / 4 * 4 + column];
+                    *sum = step(a[number % 4 * 4], b[number / 4 * 4 + column], *sum);
                 }
             }
         }

@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicU16, AtomicU32, AtomicU64};
 
 use gpusan_core::memory::Storage;
 
-use crate::registers::{ALL_LANES, LaneMask, Lanes, WARP, lanes_in};
+use crate::registers::{LaneMask, Lanes, WARP, for_lanes};
 
 /// Bytes that other threads may touch at the same time. An offset out of range is a panic.
 ///
@@ -122,15 +122,11 @@ impl<'a> Bytes<'a> {
 pub fn each_lane(lanes: LaneMask, size: u8, mut visit: impl FnMut(usize, usize)) {
     macro_rules! sized {
         ($size:literal) => {
-            if lanes == ALL_LANES {
-                for lane in 0..WARP {
-                    visit(lane, $size);
-                }
-            } else {
-                for lane in lanes_in(lanes) {
-                    visit(lane, $size);
-                }
-            }
+            for_lanes(
+                lanes,
+                #[inline(always)]
+                |lane| visit(lane, $size),
+            )
         };
     }
     match size {

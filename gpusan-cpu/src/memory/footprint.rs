@@ -6,6 +6,8 @@ use gpusan_core::definedness::{insert_bits, word_masks};
 use gpusan_core::fault::AccessMode;
 use gpusan_core::ranges::RangeSet;
 
+use crate::registers::{LaneMask, Lanes, bits_in_any, first_lane, in_lanes, reloaded};
+
 const PAGE_WORDS: usize = 512;
 /// A sweep this long is kept as a range, as long as there are not too many.
 const LONG_SWEEP: u64 = 512;
@@ -41,10 +43,22 @@ impl Footprint {
         }
     }
 
-    /// Adds one lane's access, which is aligned and so lies within one word of bits.
+    /// Adds each lane's access, which is aligned and so lies within one word of bits.
     #[inline(always)]
-    pub fn add_aligned(&mut self, offset: u64, size: u8) {
-        *self.word((offset / 64) as usize) |= ((1 << size) - 1) << (offset % 64);
+    pub fn add_aligned(&mut self, offsets: &Lanes<u64>, lanes: LaneMask, size: u8) {
+        const PAGE: u64 = 64 * PAGE_WORDS as u64;
+        let (first, bits) = (offsets[first_lane(lanes)], (1u64 << size) - 1);
+        let offsets = &in_lanes(lanes, |lane| offsets[lane], first);
+        if bits_in_any(|lane| offsets[lane] ^ first) < PAGE {
+            let page = self.page((first / PAGE) as usize);
+            for &offset in reloaded(offsets) {
+                page[(offset % PAGE / 64) as usize] |= bits << (offset % 64);
+            }
+        } else {
+            for &offset in reloaded(offsets) {
+                *self.word((offset / 64) as usize) |= bits << (offset % 64);
+            }
+        }
     }
 
     #[inline(always)]

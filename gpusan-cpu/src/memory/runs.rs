@@ -1,6 +1,8 @@
 //! Groups a warp's addresses, so that a coalesced access is checked and moved in one piece.
 
-use crate::registers::{LaneMask, Lanes, WARP, bits_in_any, lanes_where, reloaded};
+use std::ops::RangeInclusive;
+
+use crate::registers::{LaneMask, Lanes, WARP, first_lane, in_lanes, lanes_where, per_lane};
 
 /// The bytes that a warp's coalesced words cover. The race check keeps its history by such lines.
 pub const LINE: u64 = 128;
@@ -76,19 +78,88 @@ pub struct LaneRuns<'a> {
 #[inline(always)]
 pub fn runs(offsets: &Lanes<u64>, lanes: LaneMask, size: u8) -> LaneRuns<'_> {
     let paired = lanes & (lanes << 1);
-    let in_line = |lane: usize| offsets[0].wrapping_add((lane as u64) << size.trailing_zeros());
-    if bits_in_any(|lane| offsets[lane] ^ in_line(lane)) == 0 {
-        return LaneRuns { offsets, rest: lanes, follows: paired, repeats: 0, size };
+    let (follows, repeats) = if paired == 0 { (0, 0) } else { neighbours(offsets, size) };
+    LaneRuns { offsets, rest: lanes, follows: paired & follows, repeats: paired & repeats, size }
+}
+
+/// The lanes whose offset is `size` more than that of the lane before, and those whose offset is the
+/// same. Lane 0 may be among either.
+#[inline(always)]
+fn neighbours(offsets: &Lanes<u64>, size: u8) -> (LaneMask, LaneMask) {
+    #[cfg(target_arch = "x86_64")]
+    if is_x86_feature_detected!("avx2") {
+        // SAFETY: the processor has AVX2.
+        return unsafe { x86::neighbours(offsets, size) };
     }
-    let (offsets, mut steps) = (reloaded(offsets), [0; WARP]);
-    for lane in 1..WARP {
-        steps[lane] = offsets[lane].wrapping_sub(offsets[lane - 1]);
+    plain_neighbours(offsets, size)
+}
+
+fn plain_neighbours(offsets: &Lanes<u64>, size: u8) -> (LaneMask, LaneMask) {
+    let steps = per_lane(|lane| offsets[lane].wrapping_sub(offsets[lane.saturating_sub(1)]));
+    (lanes_where(|lane| steps[lane] == u64::from(size)), lanes_where(|lane| steps[lane] == 0))
+}
+
+/// From the lowest to the highest offset of some lanes.
+#[inline(always)]
+pub fn extent(offsets: &Lanes<u32>, lanes: LaneMask) -> RangeInclusive<u32> {
+    let offsets = &in_lanes(lanes, |lane| offsets[lane], offsets[first_lane(lanes)]);
+    #[cfg(target_arch = "x86_64")]
+    if is_x86_feature_detected!("avx2") {
+        // SAFETY: the processor has AVX2.
+        return unsafe { x86::extent(offsets) };
     }
-    let steps = reloaded(&steps);
-    let follows = paired & lanes_where(|lane| steps[lane] == u64::from(size));
-    let steps = reloaded(steps);
-    let repeats = if follows == paired { 0 } else { paired & lanes_where(|lane| steps[lane] == 0) };
-    LaneRuns { offsets, rest: lanes, follows, repeats, size }
+    plain_extent(offsets)
+}
+
+fn plain_extent(offsets: &Lanes<u32>) -> RangeInclusive<u32> {
+    offsets.iter().copied().fold(u32::MAX, u32::min)..=offsets.iter().copied().fold(0, u32::max)
+}
+
+/// The compiler makes scalar code of the plain versions.
+#[cfg(target_arch = "x86_64")]
+mod x86 {
+    use std::arch::x86_64::*;
+    use std::mem::transmute;
+
+    use super::*;
+
+    #[inline]
+    #[target_feature(enable = "avx2")]
+    pub fn neighbours(offsets: &Lanes<u64>, size: u8) -> (LaneMask, LaneMask) {
+        // SAFETY: the sizes are equal, and any bits are vectors.
+        let fours = unsafe { transmute::<Lanes<u64>, [__m256i; 8]>(*offsets) };
+        let (mut earlier, size, mut follows, mut repeats) =
+            (fours[0], _mm256_set1_epi64x(size.into()), 0, 0);
+        for (number, four) in fours.into_iter().enumerate() {
+            let before =
+                _mm256_alignr_epi8::<8>(four, _mm256_permute2x128_si256::<0x21>(earlier, four));
+            let equal_to = |other| {
+                _mm256_movemask_pd(_mm256_castsi256_pd(_mm256_cmpeq_epi64(four, other))) as u32
+            };
+            follows |= equal_to(_mm256_add_epi64(before, size)) << (4 * number);
+            repeats |= equal_to(before) << (4 * number);
+            earlier = four;
+        }
+        (follows, repeats)
+    }
+
+    #[inline]
+    #[target_feature(enable = "avx2")]
+    pub fn extent(offsets: &Lanes<u32>) -> RangeInclusive<u32> {
+        // SAFETY: the sizes are equal, and any bits are vectors.
+        let [a, b, c, d] = unsafe { transmute::<Lanes<u32>, [__m256i; 4]>(*offsets) };
+        let low = _mm256_min_epu32(_mm256_min_epu32(a, b), _mm256_min_epu32(c, d));
+        let high = _mm256_max_epu32(_mm256_max_epu32(a, b), _mm256_max_epu32(c, d));
+        // The highest has the lowest complement, so each half of one vector can find one of the two.
+        let high = _mm256_xor_si256(high, _mm256_set1_epi32(-1));
+        let both = _mm256_min_epu32(
+            _mm256_permute2x128_si256::<0x20>(low, high),
+            _mm256_permute2x128_si256::<0x31>(low, high),
+        );
+        let both = _mm256_min_epu32(both, _mm256_shuffle_epi32::<0x4e>(both));
+        let both = _mm256_min_epu32(both, _mm256_shuffle_epi32::<0xb1>(both));
+        _mm256_extract_epi32::<0>(both) as u32..=!_mm256_extract_epi32::<4>(both) as u32
+    }
 }
 
 impl<'a> LaneRuns<'a> {
@@ -151,6 +222,13 @@ mod tests {
                 offset
             });
             let lanes = (random.below(1 << 32) | random.below(1 << 32)) as LaneMask;
+            let paired = |(follows, repeats): (LaneMask, LaneMask)| (follows >> 1, repeats >> 1);
+            assert_eq!(
+                paired(neighbours(&offsets, size as u8)),
+                paired(plain_neighbours(&offsets, size as u8))
+            );
+            let words = std::array::from_fn(|_| random.below(1 << 32) as u32);
+            assert_eq!(extent(&words, LaneMask::MAX), plain_extent(&words));
             let mut seen = Vec::new();
             for run in runs(&offsets, lanes, size as u8).flat_map(LaneRun::lines) {
                 assert_eq!(run.offset / LINE, (run.bytes().end - 1) / LINE);

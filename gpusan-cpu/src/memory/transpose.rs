@@ -5,6 +5,7 @@ use crate::registers::{Lanes, WARP, per_lane};
 
 /// Gives `rows[n]` the `n`th word of each lane's `size` bytes. Fewer than four are zero-extended.
 #[inline(always)]
+#[cfg_attr(not(target_arch = "x86_64"), allow(unused_variables))]
 pub fn into_rows(vectors: Vectors, data: &[u8; 32 * WARP], size: u8, rows: &mut [Lanes<u32>; 8]) {
     let (halves, words) = (data.as_chunks().0, data.as_chunks().0);
     match size {
@@ -21,11 +22,11 @@ pub fn into_rows(vectors: Vectors, data: &[u8; 32 * WARP], size: u8, rows: &mut 
             }
         }
     }
-    _ = vectors;
 }
 
 /// The inverse of [`into_rows`].
 #[inline(always)]
+#[cfg_attr(not(target_arch = "x86_64"), allow(unused_variables))]
 pub fn from_rows(vectors: Vectors, rows: &[Lanes<u32>; 8], size: u8, data: &mut [u8; 32 * WARP]) {
     let first = &rows[0];
     match size {
@@ -44,7 +45,6 @@ pub fn from_rows(vectors: Vectors, rows: &[Lanes<u32>; 8], size: u8, data: &mut 
             }
         }
     }
-    _ = vectors;
 }
 
 /// The compiler makes scalar code of these, however they are written.

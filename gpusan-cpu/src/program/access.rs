@@ -66,6 +66,16 @@ pub struct Transfer {
     pub parts: Vec<Option<Value>>,
 }
 
+/// An `ldmatrix`. If it can be done in one step, the warp goes on from `end`.
+pub struct RowLoad {
+    /// Of one row of 16 bytes.
+    pub access: LoweredAccess,
+    /// One for each matrix.
+    pub results: Vec<Value>,
+    pub is_transposed: bool,
+    pub end: Pc,
+}
+
 /// A load of a word, of which the checks see only one field.
 pub struct FieldLoad {
     pub transfer: Transfer,

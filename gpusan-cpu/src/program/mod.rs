@@ -1,11 +1,13 @@
 //! A kernel in the form that the engine runs: one array of operations on register slots.
 
 mod access;
+mod compiled;
 mod op;
 mod value;
 
 use std::collections::HashSet;
 use std::ops::Range;
+use std::sync::atomic::AtomicU64;
 use std::sync::{Arc, OnceLock};
 
 use gpusan_ptx::analysis::merged::merged_accesses;
@@ -14,6 +16,7 @@ use gpusan_ptx::instruction::Type;
 use gpusan_ptx::ir::{FunctionId, LocationId, Module, VariableId};
 
 pub use self::access::*;
+pub use self::compiled::*;
 pub use self::op::*;
 pub use self::value::*;
 use crate::address::Tag;
@@ -26,6 +29,11 @@ pub type Pc = u32;
 pub struct Program {
     pub module: Arc<Module>,
     pub vectors: Vectors,
+    /// How many operations have been interpreted, until `compiled` is set.
+    pub interpreted: AtomicU64,
+    pub compiled: OnceLock<Option<CompiledRuns>>,
+    /// In order, operations from which on nothing reads a slot before writing it again.
+    pub deaths: Vec<(Pc, Slot)>,
     pub ops: Vec<LoweredOp>,
     /// Where each operation came from.
     pub sources: Vec<OpSource>,
@@ -51,6 +59,12 @@ pub struct Program {
 }
 
 impl Program {
+    /// The slots whose values are no longer needed once the operation before this one is done.
+    pub fn dead_before(&self, pc: Pc) -> impl Iterator<Item = Slot> {
+        let deaths = self.deaths[self.deaths.partition_point(|&(own, _)| own < pc)..].iter();
+        deaths.take_while(move |&&(own, _)| own == pc).map(|&(_, slot)| slot)
+    }
+
     /// Whether the optimiser may have made this access of several, so that its line is a guess.
     pub fn may_be_merged(&self, pc: Pc) -> bool {
         let OpSource { function, statement, .. } = self.sources[pc as usize];

@@ -99,6 +99,7 @@ pub enum Rare {
     /// Reports the lanes at which this access would be misaligned. Narrower ones make it.
     CheckAlignment(LoweredAccess),
     LoadField(Box<super::FieldLoad>),
+    LoadRows(super::RowLoad),
     Fence(Scope),
     Sleep,
     Trap,
@@ -199,7 +200,13 @@ impl WarpCompute {
     /// Runs the operation on these registers, which are its own or copies of them.
     #[inline(never)]
     pub fn run(&self, registers: &mut Registers, results: &[Value], sources: &[Value]) {
-        let slots = |values: &[Value]| Vec::from_iter(values.iter().map(|value| value.slot));
-        self.operation.run(registers, &slots(results), &slots(sources));
+        // No instruction has more registers.
+        let mut slots = [Slot::default(); 64];
+        slots
+            .iter_mut()
+            .zip(results.iter().chain(sources))
+            .for_each(|(slot, value)| *slot = value.slot);
+        let (results, sources) = slots[..results.len() + sources.len()].split_at(results.len());
+        self.operation.run(registers, results, sources);
     }
 }

@@ -254,7 +254,9 @@ fn findings_and_footprints_do_not_depend_on_the_workers() {
 #[test]
 fn coverage_counts_threads_and_branches() {
     let body = ".loc 1 1 1\nsetp.lt.u32 %p0, %t, 5; @%p0 bra skip;\n.loc 1 2 1\nst.global.u32 [%rb], %t; skip:\n.loc 1 3 1\n";
-    let coverage = Bench::new(2, 40, 80).run(&kernel("", body)).coverage;
+    let mut bench = Bench::new(2, 40, 80);
+    bench.is_plain = true;
+    let coverage = bench.run(&kernel("", body)).coverage;
     let lines: Vec<_> =
         coverage.into_iter().map(|line| (line.frame.line, line.threads, line.branches)).collect();
     assert_eq!(lines, [(1, 80, vec![[10, 70]]), (2, 70, vec![]), (3, 80, vec![])]);

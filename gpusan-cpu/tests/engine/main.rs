@@ -5,3 +5,4 @@ mod execution;
 mod follow_on;
 mod mutants;
 mod race_model;
+mod shortcuts;

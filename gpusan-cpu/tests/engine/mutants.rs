@@ -149,7 +149,7 @@ fn launchable(text: &str) -> Option<Module> {
 /// Whether a launch that ended early said why.
 fn ends_with_a_reason(module: Module, seed: Option<u64>) -> bool {
     let mut bench = Bench::new(2, 64, 128);
-    (bench.is_impatient, bench.seed) = (true, seed);
+    (bench.is_impatient, bench.is_plain, bench.seed) = (true, seed.is_some(), seed);
     match catch_unwind(AssertUnwindSafe(|| bench.run_module(module))) {
         Ok(outcome) => outcome.end == End::Completed || !bench.faults().is_empty(),
         Err(payload) if payload.is::<TookTooLong>() => true,

@@ -63,6 +63,7 @@ impl AccessClass {
 
     /// What it counts as against work on another stream. No block or cluster holds threads of
     /// another launch, so an atomic of those scopes is a write.
+    #[inline]
     pub fn between_streams(self) -> AccessMode {
         match (self.strength, self.mode) {
             (Strength::Volatile | Strength::Scoped(Scope::Device), _) => AccessMode::Atomic,

@@ -123,6 +123,7 @@ impl MatrixElement {
         })
     }
 
+    #[inline]
     pub fn bits(self) -> u32 {
         match self {
             Self::Float(ty) => ty.bits(),
@@ -130,6 +131,7 @@ impl MatrixElement {
         }
     }
 
+    #[inline]
     pub fn per_register(self) -> usize {
         (32 / self.bits()).max(1) as usize
     }

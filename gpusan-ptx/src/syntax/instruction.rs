@@ -45,6 +45,7 @@ keywords! {
 }
 
 impl Type {
+    #[inline]
     pub fn bits(self) -> u32 {
         use Type::*;
         match self {
@@ -57,10 +58,12 @@ impl Type {
         }
     }
 
+    #[inline]
     pub fn bytes(self) -> u32 {
         self.bits().div_ceil(8)
     }
 
+    #[inline]
     pub fn is_signed(self) -> bool {
         matches!(self, Type::S8 | Type::S16 | Type::S32 | Type::S64 | Type::S16x2)
     }

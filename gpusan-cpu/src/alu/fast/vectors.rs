@@ -35,22 +35,20 @@ impl Vectors {
         Self::available().last().unwrap_or(Self(Level::Baseline))
     }
 
-    #[cfg(target_arch = "x86_64")]
+    #[inline(always)]
     pub(crate) fn has_avx2(self) -> bool {
         self.0 != Level::Baseline
     }
 
-    /// Calls `work`, which is compiled with these instructions if it is `#[inline(always)]`.
+    /// Calls `work`, which is compiled with these instructions if it is `#[inline(always)]`. Only
+    /// arithmetic is worth the time that it takes to compile a copy for AVX-512 too.
     #[inline(always)]
     pub(crate) fn run<T>(self, work: impl FnOnce() -> T) -> T {
         match self.0 {
             Level::Baseline => work(),
             // SAFETY: a `Vectors` exists only for instructions that the processor has.
             #[cfg(target_arch = "x86_64")]
-            Level::Avx2 => unsafe { x86::run_with_avx2(work) },
-            // SAFETY: as above.
-            #[cfg(target_arch = "x86_64")]
-            Level::Avx512 => unsafe { x86::run_with_avx512(work) },
+            Level::Avx2 | Level::Avx512 => unsafe { x86::run_with_avx2(work) },
         }
     }
 
@@ -140,15 +138,12 @@ mod x86 {
 
     /// Defines the test for a set of features, and the functions that are compiled with it.
     macro_rules! level {
-        ($level:ident, $has:ident, $run:ident, $compute:ident: $($feature:tt)*) => {
+        ($level:ident, $has:ident, $compute:ident: $($feature:tt)*) => {
             pub fn $has() -> bool {
                 $(is_x86_feature_detected!($feature))&&*
             }
 
-            $(#[target_feature(enable = $feature)])*
-            pub fn $run<T>(work: impl FnOnce() -> T) -> T {
-                work()
-            }
+
 
             $(#[target_feature(enable = $feature)])*
             pub fn $compute<O: SimdOperation>(registers: &mut Registers, of: &Operands, mask: LaneMask) {
@@ -157,9 +152,13 @@ mod x86 {
         };
     }
 
-    level!(Avx2, has_avx2, run_with_avx2, with_avx2: "avx2" "fma" "bmi1" "bmi2" "lzcnt" "popcnt");
-    level!(Avx512, has_avx512, run_with_avx512, with_avx512:
-        "avx512bw" "avx512dq" "avx512vl" "bmi1" "bmi2" "lzcnt" "popcnt");
+    level!(Avx2, has_avx2, with_avx2: "avx2" "fma" "bmi1" "bmi2" "lzcnt" "popcnt");
+    level!(Avx512, has_avx512, with_avx512: "avx2" "fma" "avx512bw" "avx512dq" "avx512vl" "bmi1" "bmi2" "lzcnt" "popcnt");
+
+    #[target_feature(enable = "avx2,fma,bmi1,bmi2,lzcnt,popcnt")]
+    pub fn run_with_avx2<T>(work: impl FnOnce() -> T) -> T {
+        work()
+    }
 
     #[inline]
     #[target_feature(enable = "avx2")]

@@ -2,20 +2,22 @@
 //! their thread has waited for them. Copies that are tied to an `mbarrier` end only for the threads that
 //! are ordered after that barrier's phase.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 use std::ops::Range;
 
 use gpusan_core::policy::race::Clash;
 
 use super::history::Accessor;
-use super::order::{BlockOrder, Epoch};
+use super::in_flight::InFlight;
+use super::order::BlockOrder;
 use super::report::{RacePair, RacingAccess};
 use super::shared::SharedHistory;
 use super::{BlockRaces, LaunchRaces};
 use crate::checks::CheckContext;
+use crate::launch::grid::Thread;
 use crate::memory::access::{AccessPurpose, ObjectAccess};
 use crate::memory::runs::runs;
-use crate::registers::{LaneMask, Lanes, WARP, lanes_in, lanes_where};
+use crate::registers::{LaneMask, Lanes, lanes_in, lanes_where};
 
 /// The words that an access touches. Copies are aligned to a word at least.
 fn words(offset: u64, size: u8) -> Range<u64> {
@@ -42,15 +44,14 @@ struct WarpCopies {
 
 #[derive(Default)]
 pub struct AsyncCopies {
-    /// The copy that is writing each word of the block's shared memory, and when it started.
-    in_flight: HashMap<u64, (RacingAccess, Epoch)>,
+    in_flight: InFlight,
     warps: BTreeMap<usize, WarpCopies>,
 }
 
 impl AsyncCopies {
     #[inline(always)]
     pub fn any(&self) -> bool {
-        !self.in_flight.is_empty()
+        self.in_flight.any()
     }
 
     pub fn clear(&mut self) {
@@ -95,9 +96,7 @@ impl AsyncCopies {
             if done != 0 && !shared.try_log(batch.variable, by, view.now, &batch.offsets, done) {
                 shared.record(by, runs(&batch.offsets, done, by.size), &view);
             }
-            for word in lanes_in(done).flat_map(|lane| words(batch.offsets[lane], by.size)) {
-                self.in_flight.remove(&word);
-            }
+            self.in_flight.end(&batch.offsets, done, by.size);
             batch.lanes &= !done;
             batch.lanes != 0
         });
@@ -118,19 +117,19 @@ impl BlockRaces {
     ) {
         let ObjectAccess { offsets, lanes, .. } = part;
         let is_copy = matches!(part.purpose, AccessPurpose::AsyncCopy { .. });
-        for lane in lanes_in(lanes) {
+        if is_copy {
+            self.copies.in_flight.start(by, self.order.now(cx.warp), offsets, lanes);
+        }
+        let may_meet = !is_copy && self.copies.in_flight.may_meet(offsets, lanes, by.size);
+        for lane in lanes_in(if may_meet { lanes } else { 0 }) {
             let own = RacingAccess { by, thread: cx.thread(1 << lane) };
-            let (mut words, in_flight) =
-                (words(offsets[lane], by.size), &mut self.copies.in_flight);
             let view = self.order.view(cx.warp);
-            let is_under_way = |(copy, started): &&(RacingAccess, Epoch)| {
-                !view.follows_copy(*started, copy.thread.index as usize % WARP, lane)
-            };
-            if is_copy {
-                in_flight.extend(words.map(|word| (word, (own, view.now))));
-            } else if let Some(&(copy, _)) =
-                words.find_map(|word| in_flight.get(&word).filter(is_under_way))
-            {
+            let under_way = words(offsets[lane], by.size)
+                .filter_map(|word| self.copies.in_flight.get(word))
+                .find(|&(_, started, copier)| !view.follows_copy(started, copier, lane));
+            if let Some((by, started, copier)) = under_way {
+                let copy =
+                    RacingAccess { by, thread: Thread::new(cx.block, started.warp.into(), copier) };
                 let (sides, offset) = ([own, copy], part.offset_in_object(lane));
                 self.report(
                     launch,

@@ -30,6 +30,7 @@ mod clock;
 mod copies;
 mod global;
 mod history;
+mod in_flight;
 mod order;
 mod owners;
 mod report;

@@ -8,12 +8,17 @@
 //! that says who touched it. Reads fill in their cells only when a write comes near them.
 
 use super::conflict;
+use crate::alu::Vectors;
+
+use crate::memory::runs::extent;
 use crate::program::AccessClass;
-use crate::registers::{ALL_LANES, LaneMask, Lanes, WARP, lanes_in, reloaded};
+use crate::registers::{
+    LANE_NUMBERS, LaneMask, Lanes, WARP, bits_in_any, for_lanes, lanes_where, per_lane, reloaded,
+};
 
 /// Who touched an element, and when: an era, then a warp, then a lane. Each barrier and each
 /// `__syncwarp` starts an era, so a barrier need not clear the cells.
-#[derive(Clone, Copy, Default, PartialEq, PartialOrd)]
+#[derive(Clone, Copy, Default)]
 pub struct Owner(u32);
 
 impl Owner {
@@ -29,10 +34,10 @@ impl Owner {
 
     /// Whether it is ordered before a lane of `warp`. The last barrier started the era `floor`.
     #[inline(always)]
-    fn precedes(self, warp: Owner, lane: usize, floor: Owner) -> bool {
-        (self < floor)
-            | (self.is_same_warp(warp) & (self < warp))
-            | (self.0 == warp.0 | lane as u32)
+    fn precedes(self, warp: Owner, lane: u32, floor: Owner) -> bool {
+        (self.0 < floor.0)
+            | (self.is_same_warp(warp) & (self.0 < warp.0))
+            | (self.0 == warp.0 | lane)
     }
 }
 
@@ -79,72 +84,141 @@ pub struct Touch {
 }
 
 impl Touch {
-    /// Whether `test` holds for each lane and its offset.
+    /// Calls `visit` with each lane and the index of its element.
     #[inline(always)]
-    fn all(&self, mut test: impl FnMut(usize, usize) -> bool) -> bool {
-        let mut holds = true;
-        if self.lanes == ALL_LANES {
-            for (lane, &offset) in self.offsets.iter().enumerate() {
-                holds &= test(lane, offset as usize);
-            }
-        } else {
-            lanes_in(self.lanes).for_each(|lane| holds &= test(lane, self.offsets[lane] as usize));
+    fn each(&self, shift: u32, mut visit: impl FnMut(usize, usize)) {
+        let elements = per_lane(|lane| self.offsets[lane] >> shift);
+        let elements = reloaded(&elements);
+        for_lanes(
+            self.lanes,
+            #[inline(always)]
+            |lane| visit(lane, elements[lane] as usize),
+        );
+    }
+
+    /// Whether each lane is ordered after the one that `cell` gives for it and its element.
+    #[inline(always)]
+    fn follows(
+        &self,
+        shift: u32,
+        floor: Owner,
+        mut cell: impl FnMut(usize, usize) -> Owner,
+    ) -> bool {
+        let mut earlier = [Owner::default(); WARP];
+        self.each(
+            shift,
+            #[inline(always)]
+            |lane, element| earlier[lane] = cell(lane, element),
+        );
+        let earlier = reloaded(&earlier);
+        // Mostly nobody has been there since the last barrier.
+        bits_in_any(|lane| u32::from(earlier[lane].0 >= floor.0).wrapping_neg()) == 0 || {
+            let (earlier, numbers) = (reloaded(earlier), reloaded(&LANE_NUMBERS));
+            lanes_where(|lane| !earlier[lane].precedes(self.warp, numbers[lane], floor)) == 0
         }
-        holds
     }
 }
 
-/// A variable is cut into 64 zones, and this is a set of them.
-type Zones = u64;
+/// Bytes of a variable that hold all those of some accesses: a range, and some of 64 zones.
+#[derive(Clone, Copy)]
+struct Reach {
+    first: u32,
+    last: u32,
+    zones: u64,
+}
+
+impl Reach {
+    const NONE: Self = Self { first: u32::MAX, last: 0, zones: 0 };
+
+    #[inline(always)]
+    fn meets(self, other: Reach) -> bool {
+        self.zones & other.zones != 0 && self.first <= other.last && other.first <= self.last
+    }
+
+    #[inline(always)]
+    fn add(&mut self, Reach { first, last, zones }: Reach) {
+        *self = Reach {
+            first: self.first.min(first),
+            last: self.last.max(last),
+            zones: self.zones | zones,
+        };
+    }
+}
 
 struct Layer {
     class: AccessClass,
     size: u8,
-    /// Where it has been touched since the last barrier.
-    zones: Zones,
-    /// The accesses that are not in the cells yet, by their place in the log, and their zones.
+    /// What has been touched since the last barrier.
+    reach: Reach,
+    /// The accesses that are not in the cells yet, by their place in the log.
     pending: Vec<u32>,
-    pending_zones: Zones,
+    pending_reach: Reach,
     cells: Vec<Owner>,
 }
 
 impl Layer {
+    #[inline(always)]
     fn cells(&mut self, variable_bytes: u32) -> (&mut [Owner], u32) {
         let shift = self.size.trailing_zeros();
-        self.cells.resize((variable_bytes >> shift) as usize + 1, Owner::default());
+        if self.cells.is_empty() {
+            self.cells = vec![Owner::default(); (variable_bytes >> shift) as usize + 1];
+        }
         (&mut self.cells, shift)
     }
 
-    /// Adds accesses that cannot race with each other.
-    fn share(&mut self, touch: &Touch, variable_bytes: u32, floor: Owner) {
-        let ((cells, shift), warp) = (self.cells(variable_bytes), touch.warp);
-        touch.all(|lane, offset| {
-            let cell = &mut cells[offset >> shift];
-            let crowd = Owner::LANE | if cell.is_same_warp(warp) { 0 } else { Owner::WARP };
-            cell.0 = warp.0 | if cell.precedes(warp, lane, floor) { lane as u32 } else { crowd };
-            true
-        });
+    /// Puts the pending accesses, which cannot race with each other, into the cells.
+    #[inline(never)]
+    fn settle(&mut self, log: &[Touch], variable_bytes: u32, floor: Owner) {
+        for number in 0..self.pending.len() {
+            let touch @ &Touch { warp, .. } = &log[self.pending[number] as usize];
+            let (cells, shift) = self.cells(variable_bytes);
+            touch.each(
+                shift,
+                #[inline(always)]
+                |lane, element| {
+                    let (cell, lane) = (&mut cells[element], lane as u32);
+                    cell.0 = warp.0
+                        | match cell.is_same_warp(warp) {
+                            _ if cell.0 < floor.0 || cell.precedes(warp, lane, floor) => lane,
+                            true => Owner::LANE,
+                            false => Owner::LANE | Owner::WARP,
+                        };
+                },
+            );
+        }
+        self.pending.clear();
+        self.pending_reach = Reach::NONE;
     }
 
     /// Adds accesses that must each follow the last one to their element, and says whether they do.
-    #[inline(never)]
+    #[inline(always)]
     fn claim(&mut self, touch: &Touch, variable_bytes: u32, floor: Owner) -> bool {
-        let ((cells, shift), warp) = (self.cells(variable_bytes), touch.warp);
-        touch.all(|lane, offset| {
-            std::mem::replace(&mut cells[offset >> shift], Owner(warp.0 | lane as u32))
-                .precedes(warp, lane, floor)
-        })
+        let (cells, shift) = self.cells(variable_bytes);
+        touch.follows(
+            shift,
+            floor,
+            #[inline(always)]
+            |lane, element| {
+                std::mem::replace(&mut cells[element], Owner(touch.warp.0 | lane as u32))
+            },
+        )
     }
 
-    /// Whether all that it holds of the bytes of an access is ordered before that.
+    /// Whether all that the cells hold of the bytes of an access is ordered before that.
+    #[inline(always)]
     fn precedes(&mut self, touch: &Touch, size: u8, variable_bytes: u32, floor: Owner) -> bool {
         let (cells, shift) = self.cells(variable_bytes);
-        let elements = 0..usize::from(size >> shift).max(1);
-        elements.into_iter().all(|element| {
-            touch.all(|lane, offset| {
-                cells[(offset >> shift) + element].precedes(touch.warp, lane, floor)
-            })
-        })
+        for part in 0..usize::from(size >> shift).max(1) {
+            if !touch.follows(
+                shift,
+                floor,
+                #[inline(always)]
+                |_, element| cells[element + part],
+            ) {
+                return false;
+            }
+        }
+        true
     }
 }
 
@@ -153,12 +227,13 @@ pub struct Owners {
     bytes: u32,
     zone_shift: u32,
     layers: Vec<Layer>,
+    vectors: Vectors,
 }
 
 impl Owners {
-    pub fn new(bytes: u32) -> Self {
-        let zone_shift = bytes.div_ceil(Zones::BITS).next_power_of_two().trailing_zeros();
-        Self { bytes, zone_shift, layers: Vec::new() }
+    pub fn new(bytes: u32, vectors: Vectors) -> Self {
+        let zone_shift = bytes.div_ceil(u64::BITS).next_power_of_two().trailing_zeros();
+        Self { bytes, zone_shift, layers: Vec::new(), vectors }
     }
 
     /// `starts_over` says that the eras count from zero again.
@@ -167,69 +242,58 @@ impl Owners {
             self.layers.clear();
         }
         for layer in &mut self.layers {
-            (layer.zones, layer.pending_zones) = (0, 0);
+            (layer.reach, layer.pending_reach) = (Reach::NONE, Reach::NONE);
             layer.pending.clear();
         }
     }
 
+    /// Stops relying on the log, which is about to change.
+    pub fn settle(&mut self, log: &[Touch], eras: &Eras) {
+        self.layers.iter_mut().for_each(|layer| layer.settle(log, self.bytes, eras.floor));
+    }
+
     /// Adds the last access of a log, unless it is suspect. After that the cells mean nothing until
-    /// the next barrier. Its lanes that take no part must have the offset of one that does.
-    #[inline(always)]
+    /// the next barrier.
+    #[inline(never)]
     pub fn admit(&mut self, log: &[Touch], class: AccessClass, size: u8, eras: &Eras) -> bool {
-        let touch = &log[log.len() - 1];
-        let (lowest, highest) = (reloaded(&touch.offsets).iter())
-            .fold((u32::MAX, 0), |(low, high), &offset| (low.min(offset), high.max(offset)));
-        let last = highest + u32::from(size) - 1;
-        let zones = Zones::MAX << (lowest >> self.zone_shift)
-            & Zones::MAX >> (Zones::BITS - 1 - (last >> self.zone_shift));
-        let mut own = None;
-        for index in 0..self.layers.len() {
-            let layer = &self.layers[index];
-            if (layer.class, layer.size) == (class, size) {
-                own = Some(index);
-            } else if layer.zones & zones != 0
-                && conflict(layer.class, class, true)
-                && !self.follows(index, log, size, zones, eras.floor)
-            {
-                return false;
-            }
-        }
-        let own = own.unwrap_or_else(|| self.add_layer(class, size));
-        let layer = &mut self.layers[own];
-        layer.zones |= zones;
-        if conflict(class, class, true) {
-            return layer.claim(touch, self.bytes, eras.floor);
-        }
-        layer.pending_zones |= zones;
-        layer.pending.push(log.len() as u32 - 1);
-        true
+        self.vectors.run(
+            #[inline(always)]
+            || {
+                let touch = &log[log.len() - 1];
+                let (first, highest) = extent(&touch.offsets, touch.lanes).into_inner();
+                let last = highest + u32::from(size) - 1;
+                let zones = u64::MAX << (first >> self.zone_shift)
+                    & u64::MAX >> (u64::BITS - 1 - (last >> self.zone_shift));
+                let (reach, mut own) = (Reach { first, last, zones }, None);
+                for (index, layer) in self.layers.iter_mut().enumerate() {
+                    if (layer.class, layer.size) == (class, size) {
+                        own = Some(index);
+                    } else if layer.reach.meets(reach) && conflict(layer.class, class, true) {
+                        if layer.pending_reach.meets(reach) {
+                            layer.settle(log, self.bytes, eras.floor);
+                        }
+                        if !layer.precedes(touch, size, self.bytes, eras.floor) {
+                            return false;
+                        }
+                    }
+                }
+                let own = own.unwrap_or_else(|| self.add_layer(class, size));
+                let layer = &mut self.layers[own];
+                layer.reach.add(reach);
+                if conflict(class, class, true) {
+                    return layer.claim(touch, self.bytes, eras.floor);
+                }
+                layer.pending_reach.add(reach);
+                layer.pending.push(log.len() as u32 - 1);
+                true
+            },
+        )
     }
 
     #[cold]
     fn add_layer(&mut self, class: AccessClass, size: u8) -> usize {
-        let (zones, pending, pending_zones, cells) = Default::default();
-        self.layers.push(Layer { class, size, zones, pending, pending_zones, cells });
+        let (reach, pending, cells) = (Reach::NONE, Vec::new(), Vec::new());
+        self.layers.push(Layer { class, size, reach, pending, pending_reach: reach, cells });
         self.layers.len() - 1
-    }
-
-    /// Whether the last access of the log is ordered after those of a layer to its bytes.
-    #[inline(never)]
-    fn follows(
-        &mut self,
-        layer: usize,
-        log: &[Touch],
-        size: u8,
-        zones: Zones,
-        floor: Owner,
-    ) -> bool {
-        let layer = &mut self.layers[layer];
-        if layer.pending_zones & zones != 0 {
-            for number in 0..layer.pending.len() {
-                layer.share(&log[layer.pending[number] as usize], self.bytes, floor);
-            }
-            layer.pending.clear();
-            layer.pending_zones = 0;
-        }
-        layer.precedes(&log[log.len() - 1], size, self.bytes, floor)
     }
 }

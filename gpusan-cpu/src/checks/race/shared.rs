@@ -3,25 +3,42 @@
 //! Most accesses plainly race with none, which [`owners`](super::owners) shows at little cost. So they
 //! are merely logged, and enter the history only if a later one to their variable is suspect.
 
+use std::collections::HashMap;
+use std::ops::Range;
+
 use gpusan_core::fault::AccessMode;
 
+use super::conflict;
 use super::history::{AccessRecord, Accessor, Collision, History};
 use super::order::{BlockOrder, Epoch, OrderView, WarpOrder};
 use super::owners::{Eras, Owners, Touch};
 use crate::launch::grid::Grid;
 use crate::memory::runs::{LINE, LaneRun, LaneRuns, runs};
-use crate::registers::{LaneMask, Lanes, first_lane, in_lanes};
+use crate::program::AccessClass;
+use crate::registers::{LaneMask, Lanes, lanes_in, per_lane};
 
 const LONGEST_LOG: usize = 16 * 1024;
 
+/// What has happened to a variable since the last barrier.
+#[derive(Clone, Copy, PartialEq)]
+enum Phase {
+    Untouched,
+    /// Only accesses of one class that cannot race with each other, which is commonest.
+    Alike(AccessClass),
+    /// Its owners have seen each access.
+    Mixed,
+    /// Its accesses are in the history.
+    Recording,
+}
+
 struct SharedVariable {
-    start: u32,
+    bytes: Range<u32>,
     owners: Owners,
-    /// Whether its accesses since the last barrier are in the history.
-    is_recording: bool,
+    phase: Phase,
 }
 
 /// What the history needs of an access besides its [`Touch`].
+#[derive(Clone, Copy)]
 struct Logged {
     variable: usize,
     by: Accessor,
@@ -35,6 +52,9 @@ pub struct SharedHistory {
     eras: Eras,
     touches: Vec<Touch>,
     log: Vec<Logged>,
+    /// How many entries were left when the log was last thinned.
+    thinned_to: usize,
+    orders_finely: bool,
 }
 
 impl SharedHistory {
@@ -42,24 +62,26 @@ impl SharedHistory {
         let lines = grid.objects.shared_bytes().div_ceil(LINE as usize);
         let history = History::new(lines, grid.program.traits.orders_finely);
         let variables = grid.objects.shared.iter().map(|bytes| SharedVariable {
-            start: bytes.start as u32,
-            owners: Owners::new((bytes.end - bytes.start) as u32),
-            is_recording: false,
+            bytes: bytes.start as u32..bytes.end as u32,
+            owners: Owners::new((bytes.end - bytes.start) as u32, grid.program.vectors),
+            phase: Phase::Untouched,
         });
-        Self { history, variables: variables.collect(), ..Self::default() }
+        let orders_finely = grid.program.traits.orders_finely;
+        Self { history, variables: variables.collect(), orders_finely, ..Self::default() }
     }
 
     pub fn clear(&mut self) {
         self.history.clear();
         self.touches.clear();
         self.log.clear();
+        self.thinned_to = 0;
         let starts_over = self.eras.are_half_spent();
         if starts_over {
             self.eras = Eras::default();
         }
         self.eras.pass_barrier();
         for variable in &mut self.variables {
-            variable.is_recording = false;
+            variable.phase = Phase::Untouched;
             variable.owners.pass_barrier(starts_over);
         }
     }
@@ -79,22 +101,90 @@ impl SharedHistory {
         offsets: &Lanes<u64>,
         lanes: LaneMask,
     ) -> bool {
-        let SharedVariable { start, ref mut owners, is_recording } = self.variables[variable];
-        if is_recording {
+        let SharedVariable { bytes: Range { start, .. }, phase, .. } = self.variables[variable];
+        if phase == Phase::Recording {
             return false;
         }
-        let within = |lane: usize| (offsets[lane] as u32).wrapping_sub(start);
-        let offsets = in_lanes(lanes, within, within(first_lane(lanes)));
+        let offsets = per_lane(|lane| (offsets[lane] as u32).wrapping_sub(start));
         self.touches.push(Touch { offsets, lanes, warp: self.eras.owner(stamp.warp) });
-        let is_harmless = self.log.len() < LONGEST_LOG
-            && owners.admit(&self.touches, by.class, by.size, &self.eras);
-        if is_harmless {
-            self.log.push(Logged { variable, by, stamp });
-        } else {
+        self.log.push(Logged { variable, by, stamp });
+        let is_long = self.log.len() > LONGEST_LOG + 2 * self.thinned_to;
+        (phase == Phase::Alike(by.class) && !is_long) || self.judge_last(is_long)
+    }
+
+    /// Whether the last access may stay in the log. If not, its variable's others enter the history.
+    #[inline(never)]
+    fn judge_last(&mut self, is_long: bool) -> bool {
+        let last = self.log.len() - 1;
+        let Logged { variable, by, .. } = self.log[last];
+        let SharedVariable { owners, phase, .. } = &mut self.variables[variable];
+        let mut admit = |number: usize| {
+            let Accessor { class, size, .. } = self.log[number].by;
+            owners.admit(&self.touches[..=number], class, size, &self.eras)
+        };
+        let (is_harmless, next) = match *phase {
+            Phase::Untouched if !conflict(by.class, by.class, true) => {
+                (true, Phase::Alike(by.class))
+            }
+            Phase::Alike(class) if class == by.class => (true, *phase),
+            Phase::Alike(_) => (
+                (0..=last).filter(|&own| self.log[own].variable == variable).all(admit),
+                Phase::Mixed,
+            ),
+            _ => (admit(last), Phase::Mixed),
+        };
+        *phase = next;
+        // Where threads order each other finely, no few accesses stand for the rest.
+        let is_too_long = is_long && (self.orders_finely || self.thinned_to > LONGEST_LOG);
+        if !is_harmless || is_too_long {
             self.touches.pop();
+            self.log.pop();
             self.start_recording(variable);
+            return false;
         }
-        is_harmless
+        if is_long {
+            self.thin();
+        }
+        true
+    }
+
+    /// Drops the accesses that later ones of their site stand for. A store that races with any races with
+    /// the last, with the last by another lane of that warp, or with the last by another warp.
+    #[cold]
+    fn thin(&mut self) {
+        for variable in self.variables.iter_mut().filter(|own| own.phase == Phase::Mixed) {
+            variable.owners.settle(&self.touches, &self.eras);
+        }
+        let mut sites: HashMap<_, Vec<usize>> = HashMap::new();
+        for (number, &Logged { variable, by, .. }) in self.log.iter().enumerate().rev() {
+            if self.variables[variable].phase == Phase::Recording {
+                self.touches[number].lanes = 0;
+            } else if !by.observes {
+                sites.entry((variable, by.site, by.size, by.cause)).or_default().push(number);
+            }
+        }
+        for ((variable, _, size, _), newest_first) in sites {
+            // The last thread at each element, and whether its warp and another have a second.
+            let mut seen = vec![None; self.variables[variable].bytes.len() / usize::from(size)];
+            for number in newest_first {
+                let (touch, warp) = (&mut self.touches[number], self.log[number].stamp.warp);
+                for lane in lanes_in(touch.lanes) {
+                    let element = &mut seen[touch.offsets[lane] as usize >> size.trailing_zeros()];
+                    let is_needless = match element {
+                        None => element.replace(((warp, lane as u8), [false; 2])).is_some(),
+                        Some((last, _)) if *last == (warp, lane as u8) => true,
+                        Some((last, seconds)) => {
+                            std::mem::replace(&mut seconds[usize::from(last.0 != warp)], true)
+                        }
+                    };
+                    touch.lanes &= !(u32::from(is_needless) << lane);
+                }
+            }
+        }
+        let mut touches = self.touches.iter();
+        self.log.retain(|_| touches.next().is_some_and(|touch| touch.lanes != 0));
+        self.touches.retain(|touch| touch.lanes != 0);
+        self.thinned_to = self.log.len();
     }
 
     /// Adds a run that lies within one line, and the accesses that it races with to `conflicts`.
@@ -119,7 +209,7 @@ impl SharedHistory {
 
     #[inline(never)]
     fn start_recording(&mut self, variable: usize) {
-        self.variables[variable].is_recording = true;
+        self.variables[variable].phase = Phase::Recording;
         // The order of that time is gone. Assuming none only keeps more records than are needed.
         let (block, warp) = (BlockOrder::default(), WarpOrder::default());
         for number in 0..self.log.len() {
@@ -128,7 +218,8 @@ impl SharedHistory {
                 continue;
             }
             let Touch { offsets, lanes, .. } = self.touches[number];
-            let offsets = offsets.map(|within| u64::from(self.variables[own].start + within));
+            let offsets = offsets
+                .map(|within| u64::from(self.variables[own].bytes.start.wrapping_add(within)));
             let runs = match by.class.mode {
                 AccessMode::Atomic => LaneRuns::singly(&offsets, lanes, by.size),
                 _ => runs(&offsets, lanes, by.size),

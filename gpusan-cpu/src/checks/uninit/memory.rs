@@ -53,7 +53,7 @@ impl UninitCheck {
 
     /// A quick test that says no only if all the bytes of an access are defined.
     #[inline(always)]
-    fn may_be_undefined(&self, cx: &CheckContext, part: &ObjectAccess) -> bool {
+    pub(super) fn may_be_undefined(&self, cx: &CheckContext, part: &ObjectAccess) -> bool {
         let scan = |shadow: &ScratchShadow| {
             shadow.meets_undefined(part.offsets, part.lanes, part.access.size)
         };

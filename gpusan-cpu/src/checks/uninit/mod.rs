@@ -33,6 +33,7 @@ use crate::launch::grid::Grid;
 use crate::launch::paths::CallPath;
 use crate::memory::access::ObjectAccess;
 use crate::memory::scratch::{local_pieces, local_size};
+use crate::program::Value;
 use crate::registers::{LaneMask, Lanes, Slot, first_lane, lanes_in};
 
 #[derive(Default)]
@@ -125,6 +126,24 @@ impl KernelCheck for UninitCheck {
     fn on_use(&mut self, cx: &mut CheckContext, slot: Slot, used: Use, lanes: LaneMask) {
         if self.has_taints(cx) && self.warps[cx.warp].taints.lanes(slot) & lanes != 0 {
             self.use_register(cx, slot, used, lanes);
+        }
+    }
+
+    #[inline(always)]
+    fn follows_registers(&self, cx: &CheckContext, registers: &[Value], lanes: LaneMask) -> bool {
+        self.has_taints(cx)
+            && registers.iter().any(|own| self.warps[cx.warp].taints.lanes(own.slot) & lanes != 0)
+    }
+
+    #[inline(always)]
+    fn follows_memory(&self, cx: &CheckContext, part: &ObjectAccess) -> bool {
+        self.may_be_undefined(cx, part)
+    }
+
+    #[inline(always)]
+    fn on_compiled(&mut self, cx: &mut CheckContext, results: &[Value], lanes: LaneMask) {
+        if self.has_taints(cx) {
+            results.iter().for_each(|own| self.warps[cx.warp].taints.clear(own.slot, lanes));
         }
     }
 
