@@ -188,6 +188,7 @@ impl Machine<'_> {
                 }
             }
             Rare::Fence(scope) => self.note_sync(SyncEvent::Fence(scope), lanes),
+            Rare::AwaitTurn => return self.await_turn(lanes),
             Rare::Sleep => self.warp.fuel.is_polling = true,
             Rare::CopyAsync(ref copy) => self.copy_async(copy, lanes),
             Rare::CommitCopies => self.note_sync(SyncEvent::CommitCopies, lanes),

@@ -131,12 +131,7 @@ impl BlockRaces {
                 let copy =
                     RacingAccess { by, thread: Thread::new(cx.block, started.warp.into(), copier) };
                 let (sides, offset) = ([own, copy], part.offset_in_object(lane));
-                self.report(
-                    launch,
-                    cx,
-                    &part,
-                    RacePair::new(sides, Clash::CopyInFlight, offset, 1),
-                );
+                self.report(launch, cx, &part, RacePair::new(sides, Clash::CopyInFlight, offset));
             }
         }
         if is_copy {
