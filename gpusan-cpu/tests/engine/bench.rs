@@ -39,8 +39,8 @@ pub struct Bench {
     pub seed: Option<u64>,
     /// Whether to unwind out of a launch that runs for long.
     pub is_impatient: bool,
-/// Whether to interpret each operation and count coverage. If not, arithmetic is compiled at once.
-pub is_plain: bool,
+    /// Whether to interpret each operation and count coverage. If not, arithmetic is compiled at once.
+    pub is_plain: bool,
 }
 
 /// The payload with which an impatient bench unwinds.
@@ -72,7 +72,7 @@ impl Bench {
             workers: 1,
             seed: None,
             is_impatient: false,
-is_plain: false,
+            is_plain: false,
         }
     }
 
@@ -108,8 +108,8 @@ is_plain: false,
             workers: self.workers,
         };
         let kernel = Kernel::lower(Arc::new(module), entry);
-kernel.set_compiled(!self.is_plain);
-kernel.run(&launch, self)
+        kernel.set_compiled(!self.is_plain);
+        kernel.run(&launch, self)
     }
 
     pub fn words(&self, buffer: usize) -> Vec<u32> {

@@ -52,9 +52,38 @@ const FORMS: &str = "
 ";
 
 const NUMBERS: &[u32] = &[
-    0, 1, 5, 15, 16, 31, 32, 33, 63, 64, 255, 256, 0x7fff, 0x8000, 0x007f_ffff, 0x0080_0000, 0x0080_0001,
-    0x3f00_0000, 0x3f7f_ffff, 0x3f80_0000, 0x3f80_8000, 0x477f_f000, 0x4f00_0000, 0x7f7f_ffff, 0x7f80_0000,
-    0x7fc0_0001, 0x7fff_ffff, 0x8000_0000, 0x8000_0001, 0xcf00_0000, 0xff80_0000, 0xffff_ffff,
+    0,
+    1,
+    5,
+    15,
+    16,
+    31,
+    32,
+    33,
+    63,
+    64,
+    255,
+    256,
+    0x7fff,
+    0x8000,
+    0x007f_ffff,
+    0x0080_0000,
+    0x0080_0001,
+    0x3f00_0000,
+    0x3f7f_ffff,
+    0x3f80_0000,
+    0x3f80_8000,
+    0x477f_f000,
+    0x4f00_0000,
+    0x7f7f_ffff,
+    0x7f80_0000,
+    0x7fc0_0001,
+    0x7fff_ffff,
+    0x8000_0000,
+    0x8000_0001,
+    0xcf00_0000,
+    0xff80_0000,
+    0xffff_ffff,
 ];
 
 /// Hands out the choices that were drawn for one statement.
@@ -114,11 +143,16 @@ fn statement() -> impl Strategy<Value = (Statement, Vec<Index>)> {
 fn first_value(register: &str, choices: &mut Choices) -> String {
     let (number, factor) = (choices.number(), choices.below(1 << 32) | 1);
     let noise = format!("mad.lo.u32 {register}, %t, {factor}, {factor};");
-    let middling = format!("{noise} and.b32 {register}, {register}, 0x83ffffff; or.b32 {register}, {register}, 0x3c000000;");
+    let middling = format!(
+        "{noise} and.b32 {register}, {register}, 0x83ffffff; or.b32 {register}, {register}, 0x3c000000;"
+    );
     match choices.below(8) {
         0 => noise,
         1 => format!("mov.b32 {register}, {number};"),
-        2 | 3 => format!("{middling} setp.eq.u32 %p0, %t, {}; selp.b32 {register}, {number}, {register}, %p0;", factor % 64),
+        2 | 3 => format!(
+            "{middling} setp.eq.u32 %p0, %t, {}; selp.b32 {register}, {number}, {register}, %p0;",
+            factor % 64
+        ),
         _ => middling,
     }
 }
@@ -148,14 +182,21 @@ fn to_ptx(start: &[Vec<Index>], statements: &[(Statement, Vec<Index>)]) -> Strin
     for (number, (statement, choices)) in statements.iter().enumerate() {
         let mut choices = Choices(choices.iter().cycle());
         let text = match *statement {
-            Statement::Form(form) if form.contains("%r7") => choices.fill(&format!("activemask.b32 %r7; {form}")),
+            Statement::Form(form) if form.contains("%r7") => {
+                choices.fill(&format!("activemask.b32 %r7; {form}"))
+            }
             Statement::Form(form) => choices.fill(form),
             Statement::Skip(count) => {
                 labels.push(((number + count).min(statements.len() - 1), number));
                 choices.fill(&format!("@P bra past{number}"))
             }
         };
-        writeln!(body, "\n.loc 1 {} 1\n{{ .reg .b32 %x; .reg .pred %y; .reg .b64 %z; {text}; }}", number + 1).unwrap();
+        writeln!(
+            body,
+            "\n.loc 1 {} 1\n{{ .reg .b32 %x; .reg .pred %y; .reg .b64 %z; {text}; }}",
+            number + 1
+        )
+        .unwrap();
         for (_, label) in labels.iter().filter(|(end, _)| *end == number) {
             write!(body, "past{label}: ").unwrap();
         }
@@ -164,7 +205,11 @@ fn to_ptx(start: &[Vec<Index>], statements: &[(Statement, Vec<Index>)]) -> Strin
     let mut offset = 0;
     for (letter, ty, count) in REGISTERS {
         for register in (0..count).map(|number| format!("%{}{number}", register_name(letter))) {
-            let guard = if letter == 'P' { format!("@{register} st.global.u32 [%d0+{offset}], 1;") } else { format!("st.global.{ty} [%d0+{offset}], {register};") };
+            let guard = if letter == 'P' {
+                format!("@{register} st.global.u32 [%d0+{offset}], 1;")
+            } else {
+                format!("st.global.{ty} [%d0+{offset}], {register};")
+            };
             (body, offset) = (body + &guard, offset + 8);
         }
     }
@@ -175,7 +220,11 @@ fn outcome(ptx: &str, is_plain: bool) -> (Vec<u32>, Vec<String>) {
     let mut bench = Bench::new(1, THREADS, 64 * u64::from(THREADS));
     bench.is_plain = is_plain;
     bench.run(ptx);
-    assert!(bench.findings().iter().all(|(kind, _)| *kind != Kind::Unchecked), "{:?}", bench.faults());
+    assert!(
+        bench.findings().iter().all(|(kind, _)| *kind != Kind::Unchecked),
+        "{:?}",
+        bench.faults()
+    );
     let mut faults = Vec::from_iter(bench.faults().iter().map(|fault| format!("{fault:?}")));
     faults.sort();
     (bench.words(0), faults)
@@ -219,7 +268,8 @@ fn races_after_many_reads(first_reader: u32) -> Vec<(Kind, u32)> {
 fn a_read_is_remembered_through_many_more() {
     assert_eq!(races_after_many_reads(0), []);
     for reader in [7, 40] {
-        let kinds = Vec::from_iter(races_after_many_reads(reader).into_iter().map(|(kind, _)| kind));
+        let kinds =
+            Vec::from_iter(races_after_many_reads(reader).into_iter().map(|(kind, _)| kind));
         assert_eq!(kinds, [Kind::DataRace], "thread {reader}");
     }
 }

@@ -56,8 +56,8 @@ pub fn run(case: &Case) -> Result<Vec<u64>, String> {
     let module = Arc::new(gpusan_ptx::parse(&text).map_err(|error| error.to_string())?);
     let kernel = Kernel::lower(module.clone(), module.functions.keys().next().unwrap());
     // A debug build holds compiled code to the interpreter, so this holds both to the card.
-kernel.set_compiled(true);
-let inputs = case.inputs();
+    kernel.set_compiled(true);
+    let inputs = case.inputs();
     let storage = |words: usize| Arc::new(Storage::on_heap(words as u64 * 8, None));
     let (input, output) = (storage(inputs.len()), storage(case.output_words()));
     // SAFETY: the storage is aligned, holds this many words, and is not yet shared.
