@@ -6,3 +6,4 @@ mod execution;
 mod follow_on;
 mod mutants;
 mod race_model;
+mod shortcuts;
