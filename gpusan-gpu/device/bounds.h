@@ -12,10 +12,14 @@ EXPORT void gpusan_report_deferred(Log *log, u32 launch, u32 sites, const Deferr
     }
 }
 
+INLINE const Descriptor *allocations(const Directory *directory) {
+    return (const Descriptor *)(directory->table + 1);
+}
+
 // The last allocation that starts at or before the address.
 INLINE const Descriptor *at_or_before(const Directory *directory, u64 address) {
-    const Descriptor *first = directory->table;
-    u32 length = directory->table_length;
+    const Descriptor *first = allocations(directory);
+    u32 length = directory->table->length;
     if (length == 0 || address < first->base) return nullptr;
     while (length > 1) {
         u32 half = length / 2;
@@ -31,7 +35,7 @@ INLINE bool holds(const Descriptor *object, u64 address) {
 
 // The marked piece that holds the address.
 INLINE const PieceWindows *piece_at(const Directory *directory, u64 address) {
-    const Descriptor *head = directory->table + directory->table_length;
+    const Descriptor *head = allocations(directory) + directory->table->length;
     const PieceWindows *first = (const PieceWindows *)(head + 1);
     u32 length = head->size;
     if (length == 0) return nullptr;
@@ -48,7 +52,8 @@ INLINE bool is_own(u64 address) {
 }
 
 INLINE bool is_open(const Directory *directory) {
-    return directory->is_open || (directory->heap && load_fresh(&directory->heap->has_spilled));
+    const TableHead *table = directory->table;
+    return table->is_open || (table->heap && load_fresh(&table->heap->has_spilled));
 }
 
 INLINE HeapBlock *block_of(const Heap *heap, u32 header) {
@@ -67,13 +72,14 @@ EXPORT u64 gpusan_tag(const Directory *directory, u64 value) {
     // Shared variables and frames have no gaps between them, so a pointer just outside its own
     // lies in the next.
     if (is_own(value)) return UNKNOWN_TAG;
-    if (const Descriptor *block = block_at(directory->heap, value))
+    if (const Descriptor *block = block_at(directory->table->heap, value))
         return value - block->base <= load_fresh(&block->size) ? (u64)block : INTEGER_TAG;
     const Descriptor *object = at_or_before(directory, value);
     if (!object || value - object->base > object->size) return INTEGER_TAG;
-    bool abuts = object != directory->table && object[-1].base + object[-1].size == value;
+    bool abuts = object != allocations(directory) && object[-1].base + object[-1].size == value;
     if (abuts) return UNKNOWN_TAG;
-    const PieceWindows *piece = object->role == POOL_ROLE ? piece_at(directory, value) : nullptr;
+    if (object->role != POOL_ROLE) return (u64)object + (object->is_freed ? 0 : PLAIN_TAG);
+    const PieceWindows *piece = piece_at(directory, value);
     // A page sets no bounds, and so has no window from its start.
     if (!piece || piece->from_start.bounds.role != WINDOW_ROLE) return (u64)object;
     return (u64)(value == piece->own.bounds.base ? &piece->from_start : &piece->own);
@@ -96,7 +102,7 @@ INLINE const Descriptor *nearest_own(const Directory *directory, ObjectSpace spa
 
 // The object in global memory that holds the address.
 INLINE const Descriptor *object_holding(const Directory *directory, u64 address) {
-    if (const Descriptor *block = block_at(directory->heap, address)) return block;
+    if (const Descriptor *block = block_at(directory->table->heap, address)) return block;
     const Descriptor *object = at_or_before(directory, address);
     if (holds(object, address)) return object;
     object = nearest_own(directory, GLOBAL, address);
@@ -107,11 +113,11 @@ INLINE const Descriptor *object_holding(const Directory *directory, u64 address)
 INLINE const Descriptor *object_for(const Directory *directory, u64 address) {
     if (!is_own(address)) {
         const Descriptor *object = object_holding(directory, address);
-        return object || !is_open(directory) ? object : &directory->unseen;
+        return object || !is_open(directory) ? object : &directory->table->unseen;
     }
     const Descriptor *own =
         nearest_own(directory, __isShared((void *)address) ? SHARED : LOCAL, address);
-    return holds(own, address) || !directory->is_open ? own : &directory->unseen;
+    return holds(own, address) || !directory->table->is_open ? own : &directory->table->unseen;
 }
 
 // The object that an access may touch, or null if it is a fault. Only `length` bytes from `first`
@@ -121,7 +127,7 @@ EXPORT const Descriptor *gpusan_resolve(const Directory *directory, u32 site, u6
                                         u32 size, u32 first, u32 length, u32 cause) {
     u64 start = address + first;
     const Descriptor *object =
-        tag > UNKNOWN_TAG ? (const Descriptor *)tag : object_for(directory, start);
+        tag > UNKNOWN_TAG ? (const Descriptor *)(tag & ~PLAIN_TAG) : object_for(directory, start);
     AccessFault fault = NOWHERE;
     u32 id = NO_OBJECT;
     const Descriptor *whole = object;
@@ -143,7 +149,7 @@ EXPORT const Descriptor *gpusan_resolve(const Directory *directory, u32 site, u6
         if (!fits && whole != object && holds(whole, start)) fault = OUTSIDE_WINDOW;
         id = is_block ? HEAP_BLOCK | is_freed * FREED_BLOCK | bytes : object->id;
     }
-    report(directory->log, directory->launch, BAD_ACCESS, site, fault, id,
+    report(directory->table->log, directory->launch, BAD_ACCESS, site, fault, id,
            address - (whole ? whole->base : 0), cause);
     return nullptr;
 }

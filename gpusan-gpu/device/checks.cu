@@ -2,6 +2,7 @@
 // checks.ptx.
 #include "barriers.h"
 #include "bounds.h"
+#include "global_races.h"
 #include "heap.h"
 #include "init.h"
 #include "races.h"

@@ -49,7 +49,7 @@ INLINE HeapBlock *used_block(Heap *heap, u32 order) {
 
 // `is_tracked` says whether this kernel's stores mark what they write.
 EXPORT void *gpusan_malloc(const Directory *directory, u32 site, u32 is_tracked, u64 size) {
-    Heap *heap = directory->heap;
+    Heap *heap = directory->table->heap;
     if (size > heap->limit) return nullptr;
     if (atomicAdd(&heap->live_bytes, size) + size > heap->limit) {
         atomicAdd(&heap->live_bytes, -size);
@@ -62,7 +62,7 @@ EXPORT void *gpusan_malloc(const Directory *directory, u32 site, u32 is_tracked,
     if (!block) {
         atomicAdd(&heap->live_bytes, -size);
         atomicExch(&heap->has_spilled, 1u);
-        report(directory->log, directory->launch, SPILLED, site);
+        report(directory->table->log, directory->launch, SPILLED, site);
         return malloc(size);
     }
     Descriptor *object = &block->object;
@@ -83,7 +83,7 @@ EXPORT void *gpusan_malloc(const Directory *directory, u32 site, u32 is_tracked,
 
 EXPORT void gpusan_free(const Directory *directory, u32 site, u64 address) {
     if (!address) return;
-    Heap *heap = directory->heap;
+    Heap *heap = directory->table->heap;
     const Descriptor *object = object_holding(directory, address);
     if (!object && !is_own(address) && is_open(directory)) return free((void *)address);
     HeapBlock *block = (HeapBlock *)object;
@@ -93,7 +93,7 @@ EXPORT void gpusan_free(const Directory *directory, u32 site, u64 address) {
                                                  : TWICE;
     if (why != TWICE || atomicExch(&block->object.is_freed, 1u)) {
         u32 id = object ? load_fresh(&object->id) : NO_OBJECT;
-        return report(directory->log, directory->launch, BAD_FREE, site, why, id,
+        return report(directory->table->log, directory->launch, BAD_FREE, site, why, id,
                       object ? address - object->base : 0);
     }
     atomicAdd(&heap->live_bytes, -load_fresh(&object->size));

@@ -102,11 +102,15 @@ INLINE bool is_stale(Context context, Cell old, Cell own) {
 
 // Whether a cell of global memory tells more than this access would. The first and the last block
 // are the likeliest to reset or to finish what all blocks use, so their own accesses give way.
+// Any other block's read stays, so that blocks which read the same word do not fight for its cell.
 INLINE bool outranks(Cell old, Cell own) {
     if ((old.when ^ own.when) >> LAUNCH_SHIFT || (own.access & ~old.access & BYTES)) return false;
     u64 block = block_in_grid(), last = (u64)gridDim.x * gridDim.y * gridDim.z - 1;
-    if ((old.when ^ own.when) >> BLOCK_SHIFT)
-        return class_of(old) == READ && class_of(own) == READ && (block == 0 || block == last);
+    if ((old.when ^ own.when) >> BLOCK_SHIFT) {
+        u32 holder = (old.when >> BLOCK_SHIFT) % BLOCKS;
+        return class_of(old) == READ && class_of(own) == READ &&
+               (block == 0 || block == last || (holder != 0 && holder != last % BLOCKS));
+    }
     return block == 0 && last > 0 && class_of(old) < READ && class_of(own) == DEVICE_ATOMIC;
 }
 

@@ -2,6 +2,7 @@
 
 use std::ptr::NonNull;
 use std::sync::Arc;
+use std::time::Duration;
 
 use gpusan_core::site::Dim3;
 
@@ -33,7 +34,7 @@ pub struct Dispatch {
 
 /// One context of one device.
 ///
-/// A method without a stream has taken effect when it returns. It must not wait for the program's
+/// A method that takes no stream has taken effect when it returns. It must not wait for the program's
 /// streams, nor disturb a capture.
 ///
 /// # Safety
@@ -66,6 +67,9 @@ pub unsafe trait Device: Send + Sync {
 
     /// Queues a launch.
     fn launch(&self, stream: Stream, dispatch: &Dispatch) -> Result<()>;
+
+    /// Waits at most this long for a stream's work, and says whether that has ended well.
+    fn finishes(&self, stream: Stream, patience: Duration) -> bool;
 
     /// The most shared memory that one block can opt in to.
     fn shared_bytes_per_block(&self) -> u32;

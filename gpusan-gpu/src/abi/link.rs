@@ -5,6 +5,8 @@ use std::sync::LazyLock;
 use gpusan_ptx::analysis::calls::reachable;
 use gpusan_ptx::ir::{Linkage, Module};
 
+pub const SURVEY: &str = "gpusan_survey";
+pub const SURVEY_PTX: &str = include_str!("../../device/survey.ptx");
 pub const TRANSFER: &str = "gpusan_transfer";
 pub const TRANSFER_PTX: &str = include_str!("../../device/transfer.ptx");
 

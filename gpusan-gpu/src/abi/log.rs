@@ -19,6 +19,8 @@ shared_with_device! {
     const RELEASE_SLOTS: usize = 1 << 14;
     /// About as many threads as the largest cards run at once.
     const POISON_SLOTS: usize = 1 << 18;
+    /// How many allocations are surveyed for one launch.
+    const MOST_SURVEYS: usize = 32;
 
     @enums
     RecordKind {
@@ -65,6 +67,8 @@ shared_with_device! {
         stop: AtomicU32,
         dirty: AtomicU32,
         overflowed: AtomicU32,
+        /// Whether each of the latest surveys has found an unwritten byte.
+        holes: Array<AtomicU32, MOST_SURVEYS>,
         entries: Array<MirrorEntry, LOG_ENTRIES>,
     }
     /// The latest releases by the blocks that share a slot, each with its launch in the high half.

@@ -13,6 +13,12 @@ shared_with_device! {
     /// The two tags that are not the address of a [`Descriptor`].
     const INTEGER_TAG: u64 = 0;
     const UNKNOWN_TAG: u64 = 1;
+    /// Set in the tag of a live allocation without pieces, for which `base` and `size` say all.
+    const PLAIN_TAG: u64 = 2;
+    /// The most bytes whose shadows are visited as one.
+    const WIDEST_SPAN: u32 = 16;
+    /// A pointer's [`BaseSlot`] is named by the high bits of this times its bits from the eighth up.
+    const SLOT_FACTOR: u32 = 0x9e37_79b1;
     /// A launch's footprint has this many words of bits for every 32 bytes: one for each of read,
     /// write and atomic.
     const FOOTPRINT_MODES: usize = 3;
@@ -67,21 +73,26 @@ shared_with_device! {
         /// For each granule of the arena, that of its block's header. It runs past the struct.
         headers: Array<u32, 1>,
     }
-    /// What a thread needs to find a pointer's object at run time. It is in local memory.
-    Directory {
+    /// Starts a launch's table. The allocations follow it, sorted by address. After them comes a
+    /// descriptor whose `size` counts the [`PieceWindows`] that follow that, which are sorted too.
+    TableHead {
         log: Pointer<Log>,
-        /// The allocations, sorted by address. After them comes a descriptor whose `size` counts
-        /// the [`PieceWindows`] that follow it, which are sorted too.
-        table: Pointer<Descriptor>,
         /// Null until some kernel has needed it.
         heap: Pointer<Heap>,
-        table_length: u32,
-        own_length: u32,
-        launch: u32,
+        length: u32,
         /// Whether the kernel may rightly reach memory that the host does not know of.
         is_open: u32,
         /// Stands for such memory.
         unseen: Descriptor,
+    }
+    /// Spares a pointer to an allocation's first byte the search. Its tag is the table's address
+    /// plus `tag`.
+    BaseSlot { pointer: u64, tag: u64, }
+    /// What a thread needs to find a pointer's object at run time. It is in local memory.
+    Directory {
+        table: Pointer<TableHead>,
+        launch: u32,
+        own_length: u32,
         /// The kernel's shared variables, frames and strings. It runs past the struct.
         own: Array<Descriptor, 1>,
     }
@@ -104,6 +115,13 @@ impl Descriptor {
 
     pub fn bytes(&self) -> &[u8; size_of::<Self>()] {
         // SAFETY: the fields are integers, and each starts where the one before it ends.
+        unsafe { &*std::ptr::from_ref(self).cast() }
+    }
+}
+
+impl TableHead {
+    pub fn bytes(&self) -> &[u8; size_of::<Self>()] {
+        // SAFETY: as for a `Descriptor`.
         unsafe { &*std::ptr::from_ref(self).cast() }
     }
 }

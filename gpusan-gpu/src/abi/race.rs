@@ -24,7 +24,7 @@ shared_with_device! {
     const BLOCK_SHIFT: u32 = 10;
     const BLOCKS: u32 = 1 << 16;
     const LAUNCH_SHIFT: u32 = 26;
-    /// Launches take this many tags in turn.
+    /// Launches take this many tags in turn. No launch has zero, which is that of a cleared cell.
     const LAUNCH_TAGS: u64 = 63;
     /// A kernel's traits: it has a release, and it uses the result of a strong read.
     const RELEASES: u32 = 1;

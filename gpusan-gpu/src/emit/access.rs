@@ -4,14 +4,14 @@ use std::collections::BTreeSet;
 use std::mem::offset_of;
 
 use gpusan_core::fault::AccessMode;
-use gpusan_ptx::instruction::{Instruction, Operand, Type};
+use gpusan_ptx::instruction::{Instruction, Operand, Space, Type};
 use gpusan_ptx::ir::RegisterId;
 
 use super::interface::origin_at;
 use super::objects::Located;
 use super::{Bounds, Emitter, ExtraField, SiteRole, call};
 use crate::abi::log::AccessFault;
-use crate::abi::memory::Descriptor;
+use crate::abi::memory::{Descriptor, ObjectSpace};
 use crate::builder::{at, compute, emit, pair, unless, when};
 use crate::normalize::{MemoryAccess, ObjectRef, PassMark};
 use crate::plan::{AccessChecks, WordPart};
@@ -47,7 +47,7 @@ impl Emitter<'_> {
         if bounds == Bounds::Passed {
             return proceed(self);
         }
-        let inside = self.is_inside(access, access.tested(), object);
+        let inside = self.is_inside(access, access.tested(), object, access.used.len() as u64);
         let tests = self.is_aligned(access, access.tested()).into_iter().chain([inside]).collect();
         let fits = self.all(tests);
         let refuse = |this: &mut Self| {
@@ -92,12 +92,16 @@ impl Emitter<'_> {
         }
         if PassMark::of(instruction) == Some(PassMark::Probe) {
             emit!(self.code, "mov.u32", self.tags.failed_probe, origin);
+            self.tags.may_probe_fail = true;
         }
         self.make_defined(instruction);
     }
 
     /// A matrix is moved whole or not at all.
     pub(super) fn move_tile(&mut self, instruction: &Instruction) {
+        if !std::mem::take(&mut self.tags.may_probe_fail) {
+            return self.run(instruction);
+        }
         let failed = self.tags.failed_probe;
         let own = compute!(self.code, "setp.ne.u32", failed, 0);
         let is_bad = compute!(self.code, "vote.sync.any.pred", own, -1);
@@ -120,15 +124,45 @@ impl Emitter<'_> {
             None => compute!(self.code, "add.s64", self.code.resized(&base.into(), 64), offset),
         };
         let site = self.site(SiteRole::Access(kind));
-        let descriptor = self.resolve(access, site, address);
-        let is_bad = compute!(self.code, "setp.eq.u64", descriptor, 0);
-        let proceed = |this: &mut Self| {
+        let may_be_global = access.space.is_none_or(|space| space == Space::Global);
+        let offset_in = |this: &mut Self, descriptor| {
             let start = at(descriptor, offset_of!(Descriptor, base) as i64);
-            let offset =
-                compute!(this.code, "sub.s64", address, compute!(this.code, "ld.u64", start));
-            this.shadowed(checks, instruction, Located::Descriptor(descriptor), offset);
+            compute!(this.code, "sub.s64", address, compute!(this.code, "ld.u64", start))
         };
-        self.either(when(is_bad), |this| this.skip(instruction, origin_at(site).into()), proceed);
+        if !self.plan.inlines_global_checks || !may_be_global {
+            let descriptor = self.resolve(access, site, address);
+            let is_bad = compute!(self.code, "setp.eq.u64", descriptor, 0);
+            let proceed = |this: &mut Self| {
+                let offset = offset_in(this, descriptor);
+                this.shadowed(checks, instruction, Located::Descriptor(descriptor), offset);
+            };
+            let refuse = |this: &mut Self| this.skip(instruction, origin_at(site).into());
+            return self.either(when(is_bad), refuse, proceed);
+        }
+        let ([descriptor, offset, fits], done) =
+            (self.try_plain_tag(access, address), self.code.label());
+        self.rarely(unless(fits), |this| {
+            emit!(this.code, "mov.u64", descriptor, this.resolve(access, site, address));
+            let is_bad = compute!(this.code, "setp.eq.u64", descriptor, 0);
+            let end = this.code.open(when(is_bad));
+            this.skip(instruction, origin_at(site).into());
+            this.code.branch(None, done);
+            this.code.close(end);
+            emit!(this.code, "mov.u64", offset, offset_in(this, descriptor));
+            if this.flat.has_scratch_memory()
+                && !(checks.races.is_empty() && checks.init.is_empty())
+            {
+                let object = Located::Descriptor(descriptor);
+                let space = this.object_space(object);
+                let is_own = compute!(this.code, "setp.ne.u32", space, ObjectSpace::Global as u32);
+                let end = this.code.open(when(is_own));
+                this.shadowed(checks, instruction, object, offset);
+                this.code.branch(None, done);
+                this.code.close(end);
+            }
+        });
+        self.shadowed(checks, instruction, Located::Global(descriptor), offset);
+        self.code.put(done);
     }
 
     /// A thread that sees a store's data must see its shadows too. So they change before a store,
@@ -160,8 +194,15 @@ impl Emitter<'_> {
             call!(self, "gpusan_touch", footprint, mode as u32, first, used.len() as u32);
         }
         let is_copy = PassMark::of(instruction) == Some(PassMark::InFlight);
-        for race in &checks.races {
-            self.check_race(checks, race, &located(&race.part), site, is_copy);
+        // Cells for single words that lie in order are found by the device code itself.
+        let is_in_order =
+            !self.plan.inlines_global_checks && self.global_shadows(object).coarseness == 0;
+        if !self.is_global(object) || is_in_order {
+            for race in &checks.races {
+                self.check_race(checks, race, &located(&race.part), site, is_copy);
+            }
+        } else if self.global_shadows(object).race {
+            self.check_global_races(checks, object, offset, site);
         }
         self.follow_init(
             site,

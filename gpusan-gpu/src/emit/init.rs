@@ -19,8 +19,16 @@ impl Emitter<'_> {
         instruction: &Instruction,
         parts: &[LocatedPart],
     ) {
-        let reads = parts.iter().filter(|_| op.effect != MemoryEffect::Store);
-        let loaded: Vec<_> = reads.map(|part| self.load_state(site, part)).collect();
+        let states = self.states_of(op, parts);
+        let loaded: Vec<_> = match &states {
+            Some(states) if op.effect == MemoryEffect::Store => {
+                self.store_states(site, op, states, parts);
+                return self.make_defined(instruction);
+            }
+            Some(states) => self.load_states(site, states, parts, self.batched.early_states),
+            None if op.effect == MemoryEffect::Store => Vec::new(),
+            None => parts.iter().map(|part| self.load_state(site, part)).collect(),
+        };
         for (index, part) in parts.iter().enumerate() {
             match op.effect {
                 MemoryEffect::Load => {}
@@ -60,7 +68,11 @@ impl Emitter<'_> {
 
     /// Whether only a call can tell if a part has a state.
     fn may_have_state(&self, part: &LocatedPart) -> bool {
-        matches!(part.object, Located::Descriptor(_)) && self.plan.variant.checks.init
+        match part.object {
+            Located::Known(_) => false,
+            Located::Descriptor(_) => self.plan.variant.possible_shadows(self.flat, None).init,
+            Located::Global(_) => self.plan.variant.looked_up.init,
+        }
     }
 
     /// A part's undefined bits and their origin; `None` if it is always written.
@@ -70,11 +82,7 @@ impl Emitter<'_> {
             return None;
         }
         let [origin, bits] = [(); 2].map(|()| compute!(self.code, "mov.u32", 0));
-        let ask = |this: &mut Self| {
-            let (head, id) = (this.state_arguments(site, part), this.object_id(part.object));
-            let both = call!(this, U64 = "gpusan_load_init", head, id, part.offset, part.size);
-            emit!(this.code, "mov.b64", pair(bits, origin), both);
-        };
+        let ask = |this: &mut Self| this.ask_state(site, part, origin, bits);
         match inline {
             Some((address, form)) => {
                 let state = compute!(self.code, "ld.{form}", address);
@@ -84,6 +92,19 @@ impl Emitter<'_> {
             None => ask(self),
         }
         Some(ShadowRegister { origin, bits: Some(bits) })
+    }
+
+    /// Has the device code set a part's undefined bits and their origin.
+    pub(super) fn ask_state(
+        &mut self,
+        site: u32,
+        part: &LocatedPart,
+        origin: RegisterId,
+        bits: RegisterId,
+    ) {
+        let (head, id) = (self.state_arguments(site, part), self.object_id(part.object));
+        let both = call!(self, U64 = "gpusan_load_init", head, id, part.offset, part.size);
+        emit!(self.code, "mov.b64", pair(bits, origin), both);
     }
 
     /// Gives a loaded element, `start` bytes into its access, the undefined bits of its words.
@@ -113,7 +134,7 @@ impl Emitter<'_> {
         self.set_bits(result, origin, own);
     }
 
-    fn store_state(&mut self, site: u32, op: &MemoryOp, part: &LocatedPart) {
+    pub(super) fn store_state(&mut self, site: u32, op: &MemoryOp, part: &LocatedPart) {
         let own = part.elements(op.values, op.element);
         let may_be_undefined = own.clone().any(|value| self.shadow_of(value).is_some());
         let origin = self.merged_origin(own);

@@ -47,21 +47,24 @@ pub enum ExtraField {
     /// The bytes of dynamic shared memory that the program asked for.
     DynamicBytes,
     Table,
-    TableLength,
-    Heap,
-    IsOpen,
+    /// The address of the table's [`crate::abi::memory::BaseSlot`]s, and the bits that a hash has
+    /// to spare in naming one.
+    Slots,
+    SlotShift,
+    /// The number of the grid's last block, as a race cell has it.
+    LastBlock,
     Value(usize),
     Base(usize),
     Size(usize),
     /// From the base to the first byte that the pointer may reach.
     Lead(usize),
     /// The least offset from that byte at which an access of this length does not fit.
-    Limit(usize, u32),
+    Limit(usize, u64),
     InitShadow(usize),
     RaceShadow(usize),
     Footprint(usize),
-    /// The address of its descriptor in the table.
-    Descriptor(usize),
+    /// The tag of a pointer that came from it.
+    Tag(usize),
 }
 
 /// A place in the kernel that may record something.
@@ -112,7 +115,7 @@ impl Emitter<'_> {
     /// Loads it where it is used: a parameter is as cheap as a register, and takes up none.
     pub(super) fn field(&mut self, field: ExtraField) -> RegisterId {
         use ExtraField::*;
-        let is_narrow = matches!(field, Launch | LaunchTag | DynamicBytes | TableLength | IsOpen);
+        let is_narrow = matches!(field, Launch | LaunchTag | DynamicBytes | SlotShift | LastBlock);
         let bits = if is_narrow { 32 } else { 64 };
         let offset = 8 * number_of(&mut self.interface.fields, field) as i64;
         let address = Address { base: self::Base::Variable(self.extra_parameter), offset };

@@ -7,15 +7,17 @@ use std::mem::offset_of;
 
 use cranelift_entity::SecondaryMap;
 use gpusan_ptx::analysis::provenance::{TagOrigin, TagRule};
-use gpusan_ptx::instruction::{Instruction, Operand, Space};
+use gpusan_ptx::instruction::{Instruction, Operand, Space, Type};
 use gpusan_ptx::ir::{RegisterId, VariableId};
 
 use super::interface::origin_at;
 use super::objects::Located;
 use super::{Emitter, ExtraField, SiteRole, call};
-use crate::abi::log::{NO_OBJECT, RecordKind};
-use crate::abi::memory::{Descriptor, Directory, INTEGER_TAG, UNKNOWN_TAG};
-use crate::builder::{Builder, at, compute, emit, pair, symbol};
+use crate::abi::log::RecordKind;
+use crate::abi::memory::{
+    BaseSlot, Descriptor, Directory, INTEGER_TAG, PLAIN_TAG, SLOT_FACTOR, UNKNOWN_TAG,
+};
+use crate::builder::{Builder, at, compute, emit, pair, symbol, when};
 use crate::normalize::{FrameShape, MemoryAccess, ObjectRef};
 use crate::plan::{StaticTag, StepAction};
 
@@ -27,12 +29,20 @@ pub struct Tags {
     pub skipped_load: RegisterId,
     /// The origin of a failed probe of the next matrix to be moved.
     pub failed_probe: RegisterId,
+    /// Whether any probe of that matrix has been given a test that could fail.
+    pub may_probe_fail: bool,
 }
 
 impl Tags {
     pub fn new(code: &mut Builder) -> Self {
         let [skipped_load, failed_probe] = [(); 2].map(|()| compute!(code, "mov.u32", 0));
-        Self { directory: None, carried: SecondaryMap::new(), skipped_load, failed_probe }
+        Self {
+            directory: None,
+            carried: SecondaryMap::new(),
+            skipped_load,
+            failed_probe,
+            may_probe_fail: false,
+        }
     }
 }
 
@@ -67,18 +77,12 @@ impl Emitter<'_> {
     fn fill_directory(&mut self) {
         let own = self.listed_objects();
         let mut fields: Vec<(usize, Operand)> = vec![
-            (offset_of!(Directory, table_length), self.field(ExtraField::TableLength).into()),
+            (offset_of!(Directory, table), self.field(ExtraField::Table).into()),
+            (offset_of!(Directory, launch), self.field(ExtraField::Launch).into()),
             (
                 offset_of!(Directory, own_length),
                 compute!(self.code, "mov.u32", own.len() as u32).into(),
             ),
-            (offset_of!(Directory, launch), self.field(ExtraField::Launch).into()),
-            (offset_of!(Directory, is_open), self.field(ExtraField::IsOpen).into()),
-            (offset_of!(Directory, log), self.field(ExtraField::Log).into()),
-            (offset_of!(Directory, table), self.field(ExtraField::Table).into()),
-            (offset_of!(Directory, heap), self.field(ExtraField::Heap).into()),
-            (offset_of!(Directory, unseen.size), u64::MAX.into()),
-            (offset_of!(Directory, unseen.id), NO_OBJECT.into()),
         ];
         for (number, &index) in own.iter().enumerate() {
             let described = self.describe(index).into_iter();
@@ -133,6 +137,51 @@ impl Emitter<'_> {
             self.tags.directory.expect("a kernel that looks objects up has a directory");
         let start = self.code.generic(symbol(directory), Space::Local);
         compute!(self.code, "add.u64", start, offset as u64)
+    }
+
+    /// The tag of a value that was loaded.
+    fn tag_of_value(&mut self, value: RegisterId) -> RegisterId {
+        let search = |this: &mut Self| call!(this, U64 = "gpusan_tag", this.directory(0), value);
+        if !self.plan.inlines_global_checks {
+            return search(self);
+        }
+        let [table, slots, shift] = [ExtraField::Table, ExtraField::Slots, ExtraField::SlotShift]
+            .map(|own| self.field(own));
+        let code = &mut self.code;
+        let key = compute!(code, "cvt.u32.u64", compute!(code, "shr.u64", value, 8));
+        let hash = compute!(code, "shr.u32", compute!(code, "mul.lo.u32", key, SLOT_FACTOR), shift);
+        let slot = compute!(code, "mad.wide.u32", hash, size_of::<BaseSlot>() as u32, slots);
+        let [pointer, place] = [(); 2].map(|()| code.register(Type::U64));
+        emit!(code, "ld.global.nc.v2.u64", pair(pointer, place), at(slot, 0));
+        let tag = compute!(code, "add.u64", table, place);
+        let is_other = compute!(code, "setp.ne.u64", pointer, value);
+        self.rarely(when(is_other), |this| emit!(this.code, "mov.u64", tag, search(this)));
+        tag
+    }
+
+    /// Gives an access's descriptor and its offset there, and then whether those hold: that is, whether
+    /// its tag is plain and it fits that allocation.
+    pub(super) fn try_plain_tag(
+        &mut self,
+        access: &MemoryAccess,
+        address: RegisterId,
+    ) -> [RegisterId; 3] {
+        let (tag, table, code) =
+            (self.tag(&access.origin), self.field(ExtraField::Table), &mut self.code);
+        let is_plain = compute!(code, "setp.ne.u64", compute!(code, "and.b64", tag, PLAIN_TAG), 0);
+        // Loads that always run can be moved out of a loop, and the table is sure to be readable.
+        let descriptor =
+            compute!(code, "selp.u64", compute!(code, "sub.u64", tag, PLAIN_TAG), table, is_plain);
+        let [base, size] = [offset_of!(Descriptor, base), offset_of!(Descriptor, size)]
+            .map(|field| compute!(code, "ld.global.nc.u64", at(descriptor, field as i64)));
+        let offset = compute!(code, "sub.s64", address, base);
+        let [first, last] = [access.used.start, access.used.end - 1]
+            .map(|byte| compute!(code, "add.s64", offset, byte));
+        let fits = compute!(code, "setp.lt.and.u64", first, size, is_plain);
+        let fits = compute!(code, "setp.lt.and.u64", last, size, fits);
+        let residue =
+            compute!(code, "and.b32", code.resized(&address.into(), 32), access.kind.size - 1);
+        [descriptor, offset, compute!(code, "setp.eq.and.u32", residue, 0, fits)]
     }
 
     /// The descriptor of the object that an access may touch, or zero if it is a fault.
@@ -196,7 +245,7 @@ impl Emitter<'_> {
                 return tag;
             }
             StaticTag::Object(ObjectRef::Outer(index)) => {
-                return self.field(ExtraField::Descriptor(index));
+                return self.field(ExtraField::Tag(index));
             }
             StaticTag::Object(ObjectRef::Own(index))
                 if let Ok(number) = self.listed_objects().binary_search(&index) =>
@@ -217,7 +266,7 @@ impl Emitter<'_> {
         for (&(register, _), early) in updates.iter().zip(early) {
             let tag = early.unwrap_or_else(|| {
                 let value = self.code.resized(&register.into(), 64);
-                call!(self, U64 = "gpusan_tag", self.directory(0), value)
+                self.tag_of_value(value)
             });
             if let Some(carried) = self.tags.carried[register] {
                 emit!(self.code, "mov.u64", carried, tag);

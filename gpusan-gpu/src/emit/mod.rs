@@ -9,6 +9,8 @@ mod barriers;
 mod bounds;
 mod ending;
 mod finish;
+mod global_init;
+mod global_races;
 mod init;
 mod interface;
 mod lookup;
@@ -29,6 +31,7 @@ use gpusan_ptx::instruction::{Guard, Instruction, Space};
 use gpusan_ptx::ir::{FunctionId, LocationId, Module, Parameter, Statement, VariableId};
 
 use self::async_copies::CopyGroups;
+use self::bounds::BatchState;
 use self::ending::Ending;
 use self::interface::call;
 pub use self::interface::{CheckSite, ExtraField, Interface, SiteRole, site_of_origin};
@@ -99,6 +102,7 @@ struct Emitter<'a> {
     clock: LogicalTime,
     groups: CopyGroups,
     ending: Ending,
+    batched: BatchState,
 }
 
 impl<'a> Emitter<'a> {
@@ -127,6 +131,7 @@ impl<'a> Emitter<'a> {
             device_functions: HashMap::new(),
             frame_shadows: HashMap::new(),
             shadows: ShadowRegisters::default(),
+            batched: BatchState::default(),
         }
     }
 
@@ -139,6 +144,7 @@ impl<'a> Emitter<'a> {
         };
         self.code.move_to(instruction);
         self.rank = self.flat.ranks[index];
+        self.batched.enter(index, instruction, bounds);
         let step = &self.plan.steps[index];
         step.unguarded.iter().for_each(|check| self.check(index, check));
         let start = self.code.statements.len();

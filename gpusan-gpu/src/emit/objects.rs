@@ -7,7 +7,7 @@ use gpusan_ptx::instruction::{Instruction, Operand, Space};
 use gpusan_ptx::ir::{RegisterId, Symbol, VariableId};
 
 use super::{Emitter, ExtraField, call};
-use crate::abi::memory::{Descriptor, WORD};
+use crate::abi::memory::{Descriptor, ObjectSpace, WORD};
 use crate::abi::race::CELL_BYTES;
 use crate::builder::{at, bytes_variable, compute, symbol};
 use crate::normalize::{ObjectRef, PassMark};
@@ -19,6 +19,8 @@ pub enum Located {
     Known(ObjectRef),
     /// The address of its [`Descriptor`].
     Descriptor(RegisterId),
+    /// The same, for one that is known to be in global memory.
+    Global(RegisterId),
 }
 
 impl Emitter<'_> {
@@ -40,6 +42,18 @@ impl Emitter<'_> {
 
     fn shadows_of(&self, object: ObjectRef) -> Shadows {
         self.plan.variant.shadows(self.flat, object)
+    }
+
+    pub(super) fn is_global(&self, object: Located) -> bool {
+        matches!(object, Located::Known(ObjectRef::Outer(_)) | Located::Global(_))
+    }
+
+    /// The shadows that an object in global memory has, or may have.
+    pub(super) fn global_shadows(&self, object: Located) -> Shadows {
+        match object {
+            Located::Known(object) => self.shadows_of(object),
+            _ => self.plan.variant.looked_up,
+        }
     }
 
     /// An object's address as an access in this space has it. Only global and generic ones are wide.
@@ -91,7 +105,7 @@ impl Emitter<'_> {
                 Some((address, space)) => self.code.generic(address, space).into(),
                 None => 0.into(),
             },
-            Located::Descriptor(own) => {
+            Located::Descriptor(own) | Located::Global(own) => {
                 self.read_descriptor(own, offset_of!(Descriptor, init_shadow), 64)
             }
         }
@@ -108,7 +122,7 @@ impl Emitter<'_> {
                 let address = compute!(self.code, "add.u32", self.shared.race, offset);
                 self.code.generic(address, Space::Shared).into()
             }
-            Located::Descriptor(own) => {
+            Located::Descriptor(own) | Located::Global(own) => {
                 self.read_descriptor(own, offset_of!(Descriptor, race_shadow), 64)
             }
         }
@@ -120,7 +134,7 @@ impl Emitter<'_> {
                 self.field(ExtraField::Footprint(index)).into()
             }
             Located::Known(ObjectRef::Own(_)) => 0.into(),
-            Located::Descriptor(own) => {
+            Located::Descriptor(own) | Located::Global(own) => {
                 self.read_descriptor(own, offset_of!(Descriptor, footprint), 64)
             }
         }
@@ -129,13 +143,16 @@ impl Emitter<'_> {
     pub(super) fn object_id(&mut self, object: Located) -> Operand {
         match object {
             Located::Known(object) => self.flat.object_id(object).into(),
-            Located::Descriptor(own) => self.read_descriptor(own, offset_of!(Descriptor, id), 32),
+            Located::Descriptor(own) | Located::Global(own) => {
+                self.read_descriptor(own, offset_of!(Descriptor, id), 32)
+            }
         }
     }
 
     pub(super) fn object_space(&mut self, object: Located) -> Operand {
         match object {
             Located::Known(object) => (self.flat.object_space(object) as u32).into(),
+            Located::Global(_) => (ObjectSpace::Global as u32).into(),
             Located::Descriptor(own) => {
                 self.read_descriptor(own, offset_of!(Descriptor, space), 32)
             }
@@ -154,6 +171,9 @@ impl Emitter<'_> {
     pub(super) fn push_original(&mut self, mut instruction: Instruction) {
         if PassMark::of(&instruction) == Some(PassMark::Probe) {
             return;
+        }
+        if let Some(copy) = self.restored_copy(&instruction) {
+            instruction = copy;
         }
         for operand in &mut instruction.operands {
             operand.for_each_leaf(&mut |leaf| match leaf {

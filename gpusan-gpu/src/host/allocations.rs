@@ -20,11 +20,22 @@ pub enum InitState {
     Mixed,
 }
 
+/// The streams whose work may have changed an init shadow since it was last known or surveyed.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Changers {
+    None,
+    One(Stream),
+    Several,
+}
+
 pub struct TrackedAllocation {
     pub base: u64,
     pub object: Arc<Object>,
     pub is_freed: bool,
     pub init: InitState,
+    pub changers: Changers,
+    /// How many surveys in a row have found holes in it.
+    pub failed_surveys: u8,
     /// The most bytes that a thread may have stored at once, here or where these were copied from.
     pub widest_store: u64,
     /// Whether its address may be in device memory, where any kernel could find it.
@@ -35,7 +46,8 @@ pub struct TrackedAllocation {
     pub pieces: Pieces,
 }
 
-/// A cell for each word. Made when a kernel first may write to the allocation.
+/// Made when a kernel first may write to the allocation. Cells mean nothing to a later launch, so
+/// each lays them out in its own way.
 pub struct RaceShadow {
     buffer: Arc<Buffer>,
     /// A cell names its launch by a short tag, so all are cleared before a tag comes round again.
@@ -52,6 +64,8 @@ impl TrackedAllocation {
             object: Arc::new(object),
             is_freed: false,
             init: InitState::Written,
+            changers: Changers::None,
+            failed_surveys: 0,
             widest_store: 0,
             init_shadow: None,
             race_shadow: None,
@@ -80,13 +94,29 @@ impl TrackedAllocation {
 
     /// For work that may change it.
     pub fn init_shadow(&mut self, device: &Arc<dyn Device>) -> Result<Arc<Buffer>> {
+        let init_shadow = self.present_init_shadow(device)?;
+        self.init = InitState::Mixed;
+        Ok(init_shadow)
+    }
+
+    /// For work that leaves it as it is.
+    pub fn present_init_shadow(&mut self, device: &Arc<dyn Device>) -> Result<Arc<Buffer>> {
         let fill = if self.init == InitState::Unwritten { ALL_BYTES } else { 0 };
         let init_shadow = match self.init_shadow.take() {
             Some(init_shadow) => init_shadow,
             None => Buffer::new(device, self.object.size.div_ceil(WORD.into()), fill)?,
         };
-        self.init = InitState::Mixed;
         Ok(self.init_shadow.insert(init_shadow).clone())
+    }
+
+    pub fn note_changer(&mut self, stream: Stream) {
+        let is_alone = [Changers::None, Changers::One(stream)].contains(&self.changers);
+        self.changers = if is_alone { Changers::One(stream) } else { Changers::Several };
+    }
+
+    /// Its init shadow must be zero by the time that later work runs.
+    pub fn note_all_written(&mut self) {
+        (self.init, self.changers, self.failed_surveys) = (InitState::Written, Changers::None, 0);
     }
 
     /// Clears it first if an older cell could be taken for one of this launch.
@@ -95,16 +125,18 @@ impl TrackedAllocation {
         device: &Arc<dyn Device>,
         stream: Stream,
         launch: u64,
+        cell_span: u32,
     ) -> Result<Arc<Buffer>> {
+        /// Cells change places within runs that stand for up to this many bytes.
+        const RUN: u64 = 64;
         let round = launch / LAUNCH_TAGS;
+        let bytes =
+            self.object.size.next_multiple_of(RUN) / u64::from(cell_span) * u64::from(CELL_BYTES);
+        self.race_shadow.take_if(|coarser| coarser.buffer.bytes < bytes);
         let race_shadow = match &mut self.race_shadow {
             Some(race_shadow) => race_shadow,
             none => {
-                let buffer = Buffer::new(
-                    device,
-                    self.object.size.div_ceil(WORD.into()) * u64::from(CELL_BYTES),
-                    0,
-                )?;
+                let buffer = Buffer::new(device, bytes, 0)?;
                 none.insert(RaceShadow { buffer, round, only_stream: Some(stream) })
             }
         };

@@ -201,6 +201,7 @@ impl Checker {
     }
 
     fn transfer_into(&mut self, stream: Stream, rows: Rows, from: ShadowRows) -> Result<()> {
+        self.tracked(rows).into_iter().for_each(|target| target.note_changer(stream));
         match self.shadow_rows(rows)? {
             Some(to) => self.transfer(stream, to, from, rows),
             None => Ok(()),
@@ -242,7 +243,7 @@ impl TrackedAllocation {
         {
             init_shadow.clear(stream)?;
         }
-        self.init = InitState::Written;
+        self.note_all_written();
         Ok(())
     }
 }

@@ -9,7 +9,7 @@ use gpusan_core::memory::MemoryKind;
 
 use super::Checker;
 use super::allocations::TrackedAllocation;
-use crate::abi::memory::{Descriptor, FREED_BLOCK, GRANULE, HEAP_BLOCK, Heap};
+use crate::abi::memory::{Descriptor, FREED_BLOCK, GRANULE, HEAP_BLOCK, Heap, WORD};
 use crate::device::{Buffer, Device, Result, Stream};
 
 /// Blocks have headers and few sizes, and freed ones lie unused for a while.
@@ -46,7 +46,8 @@ impl HeapArena {
             descriptor.init_shadow = arena.init_shadow(device)?.address.into();
         }
         if checks.race {
-            descriptor.race_shadow = arena.race_shadow(device, stream, launch)?.address.into();
+            descriptor.race_shadow =
+                arena.race_shadow(device, stream, launch, WORD)?.address.into();
         }
         let headers = size_of::<u32>() as u64 * size.div_ceil(granule);
         let control = Buffer::new(device, offset_of!(Heap, headers) as u64 + headers, 0)?;
@@ -65,7 +66,7 @@ impl HeapArena {
             self.arena.init_shadow(device)?;
         }
         if self.arena.race_shadow.is_some() {
-            self.arena.race_shadow(device, stream, launch)?;
+            self.arena.race_shadow(device, stream, launch, WORD)?;
         }
         Ok(())
     }

@@ -3,6 +3,7 @@
 use std::collections::{HashMap, HashSet};
 use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, OnceLock};
+use std::time::{Duration, Instant};
 
 use gpusan_core::launch::{Checks, DeviceStack};
 use gpusan_core::omission::{Obstacle, Omission};
@@ -15,7 +16,7 @@ use crate::device::{Device, DeviceError, LoadedCode};
 use crate::emit::{Interface, emit};
 use crate::normalize::FlatKernel;
 use crate::optimize::optimize;
-use crate::plan::{KernelVariant, plan};
+use crate::plan::{KernelVariant, RootKind, plan};
 
 /// What a kernel that is too large to compile falls back on, in turn.
 static FALLBACKS: [(Checks, Omission); 3] = [
@@ -35,10 +36,12 @@ pub struct CheckedKernel {
     /// How many of the [`FALLBACKS`] it has needed.
     fallbacks: usize,
     is_optimized: bool,
+    /// How many launches have found their variant compiled, and when the first did.
+    launches: Option<(u64, Instant)>,
 }
 
 /// Where a [`Compilation`] leaves its result.
-type Product<T> = Arc<OnceLock<Result<Arc<T>, Obstacle>>>;
+pub(super) type Product<T> = Arc<OnceLock<Result<Arc<T>, Obstacle>>>;
 
 pub struct Instrumented {
     source: (Arc<Module>, FunctionId),
@@ -91,7 +94,7 @@ impl From<DeviceError> for Unready {
 }
 
 /// The product if it is there, or else the work that makes it.
-fn obtain<T: Send + Sync + 'static>(
+pub(super) fn obtain<T: Send + Sync + 'static>(
     product: &Product<T>,
     make: impl FnOnce() -> Result<T, Obstacle> + Send + 'static,
 ) -> Result<Arc<T>, Unready> {
@@ -116,6 +119,7 @@ impl CheckedKernel {
             variants,
             fallbacks: 0,
             is_optimized: true,
+            launches: None,
         }
     }
 
@@ -152,6 +156,33 @@ impl CheckedKernel {
         has_more
     }
 
+    /// Whether it has run for long enough that a faster variant would repay its compiling.
+    pub(crate) fn is_hot(&self) -> bool {
+        const LAUNCHES: u64 = 200;
+        const TIME: Duration = Duration::from_secs(2);
+        self.launches.is_some_and(|(count, first)| count >= LAUNCHES && first.elapsed() >= TIME)
+    }
+
+    fn ready_variants(&self) -> impl Iterator<Item = &KernelVariant> {
+        self.variants.values().filter_map(|own| Some(&own.get()?.as_ref().ok()?.variant))
+    }
+
+    /// Whether some compiled variant follows the init shadow of this root, or some does not.
+    pub(crate) fn has_variant_with(&self, root: usize, init: bool) -> bool {
+        self.ready_variants()
+            .any(|own| matches!(own.roots[root], RootKind::Pointer(its) if its.init == init))
+    }
+
+    /// The leanest compiled variant that can serve for one that is not.
+    pub(crate) fn stand_in(&self, wanted: &KernelVariant) -> Option<KernelVariant> {
+        if self.variants.contains_key(wanted) || self.is_hot() {
+            return None;
+        }
+        let is_followed = |root: &&RootKind| matches!(root, RootKind::Pointer(own) if own.init);
+        let others = self.ready_variants().filter(|own| own.covers(wanted));
+        others.min_by_key(|own| own.roots.iter().filter(is_followed).count()).cloned()
+    }
+
     /// Whether its module calls `malloc`.
     pub(crate) fn may_allocate(&self) -> bool {
         self.module.functions.values().any(|function| function.name == "malloc")
@@ -179,7 +210,7 @@ impl CheckedKernel {
         variant: KernelVariant,
     ) -> Result<Arc<Instrumented>, Unready> {
         let (source, is_optimized) = ((self.module.clone(), self.id), self.is_optimized);
-        obtain(self.variants.entry(variant.clone()).or_default(), move || {
+        let compiled = obtain(self.variants.entry(variant.clone()).or_default(), move || {
             let load = |is_optimized| {
                 let mut plan = plan(&flat, &variant);
                 if is_optimized {
@@ -197,6 +228,8 @@ impl CheckedKernel {
             };
             let (merged_lines, has_warned) = Default::default();
             Ok(Instrumented { source, merged_lines, flat, variant, interface, code, has_warned })
-        })
+        })?;
+        self.launches.get_or_insert_with(|| (0, Instant::now())).0 += 1;
+        Ok(compiled)
     }
 }

@@ -13,9 +13,10 @@ use super::allocations::PointsInto;
 use super::heap::HeapArena;
 use super::kernel::{CheckedKernel, Compilation, Instrumented, Unready};
 use super::setup::{LaunchSetup, Reached};
+use super::table::Table;
 use super::windows::WindowReach;
 use crate::abi::memory::Descriptor;
-use crate::abi::race::{LAUNCH_SHIFT, LAUNCH_TAGS};
+use crate::abi::race::{BLOCKS, LAUNCH_SHIFT, LAUNCH_TAGS};
 use crate::device::{Buffer, DeviceError, Dispatch, Stream};
 use crate::emit::ExtraField;
 use crate::normalize::FlatKernel;
@@ -61,7 +62,7 @@ pub struct CheckedLaunch {
     pub(crate) footprint: Option<Arc<Buffer>>,
     /// The checks that it goes without because of its size.
     pub(crate) omissions: Vec<Omission>,
-    pub(super) table: Option<Arc<Buffer>>,
+    pub(super) table: Option<Arc<Table>>,
     /// For each root that has a window, the position of that in the table.
     pub(super) window_positions: BTreeMap<usize, usize>,
 }
@@ -113,16 +114,26 @@ impl Checker {
         }
         self.find_windows(&mut setup);
         self.find_reached(&mut setup);
+        self.survey(kernel, &setup)?;
         self.make_shadows(&mut setup)?;
-        let variant = KernelVariant {
+        let mut variant = KernelVariant {
             checks: setup.checks,
             roots: setup.roots(),
             shared: setup.shared_layout(self.device.shared_bytes_per_block()),
             has_windows: !setup.windows.is_empty(),
-            records_footprint: setup.footprint_bytes > 0,
+            looked_up: setup.looked_up(self.heap.is_some() || flat.replaces_heap()),
+            has_aligned_shadows: setup.has_aligned_shadows(),
             max_registers: setup.max_registers(kernel.registers),
         };
+        if let Some(other) = kernel.stand_in(&variant)
+            && self.add_idle_shadows(&mut setup, &other)?
+        {
+            variant = other;
+        }
         let compiled = kernel.compiled(self.device.clone(), flat.clone(), variant)?;
+        if setup.reached.values().any(|own| own.usage.writes && own.init_shadow.is_some()) {
+            self.load_surveyor()?;
+        }
         Ok(self.dispatch(compiled, setup)?)
     }
 
@@ -153,8 +164,10 @@ impl Checker {
             compiled: compiled.clone(),
         };
         if compiled.interface.fields.contains(&ExtraField::Table) {
-            self.make_table(&mut running)?;
             self.prepare_heap(flat, request.stream)?;
+            // A cooperative grid meets in memory of the driver's own.
+            let is_cooperative = request.cooperative_registers.is_some();
+            self.make_table(&mut running, flat.is_open || self.has_unseen_heap || is_cooperative)?;
         }
         let mut parameters = request.parameters.to_vec();
         parameters.resize(flat.parameter_bytes.next_multiple_of(8), 0);
@@ -190,23 +203,21 @@ impl Checker {
         values: &[u64],
     ) -> u64 {
         let descriptor = |root: usize| {
-            running.bases[root].map_or(Descriptor::global(0, 0), |base| running.descriptor(base))
+            let found = |base| running.descriptor(base, &running.reached[&base]);
+            running.bases[root].map_or(Descriptor::global(0, 0), found)
         };
         let window = |root: usize| running.windows.get(&root).map(WindowReach::addresses);
+        let table = |field: fn(&Table) -> u64| running.table.as_deref().map_or(0, field);
         match field {
             ExtraField::Log => self.log.address(),
             ExtraField::StopFlag => self.log.flag_address,
             ExtraField::Launch => running.number.into(),
-            ExtraField::LaunchTag => (self.launches % LAUNCH_TAGS) << LAUNCH_SHIFT,
+            ExtraField::LaunchTag => (self.launches % LAUNCH_TAGS + 1) << LAUNCH_SHIFT,
             ExtraField::DynamicBytes => request.dynamic_shared_bytes.into(),
-            ExtraField::Table => address(&running.table),
-            ExtraField::TableLength => running.reached.len() as u64,
-            ExtraField::Heap => self.heap.as_ref().map_or(0, HeapArena::address),
-            ExtraField::IsOpen => {
-                // A cooperative grid meets in memory of the driver's own.
-                let is_cooperative = request.cooperative_registers.is_some();
-                (running.compiled.flat.is_open || self.has_unseen_heap || is_cooperative).into()
-            }
+            ExtraField::LastBlock => request.grid.volume().wrapping_sub(1) % u64::from(BLOCKS),
+            ExtraField::Table => table(Table::address),
+            ExtraField::Slots => table(Table::slots),
+            ExtraField::SlotShift => table(Table::slot_shift),
             ExtraField::Value(root) => values[root],
             ExtraField::Base(root) => descriptor(root).base,
             ExtraField::Size(root) => descriptor(root).size,
@@ -216,17 +227,12 @@ impl Checker {
             ExtraField::Limit(root, _) if descriptor(root).is_freed != 0 => 0,
             ExtraField::Limit(root, length) => {
                 let size = window(root).map_or(descriptor(root).size, |own| own.end - own.start);
-                (size + 1).saturating_sub(length.into())
+                (size + 1).saturating_sub(length)
             }
             ExtraField::InitShadow(root) => descriptor(root).init_shadow.0,
             ExtraField::RaceShadow(root) => descriptor(root).race_shadow.0,
             ExtraField::Footprint(root) => descriptor(root).footprint.0,
-            ExtraField::Descriptor(root) => {
-                let of_allocation = || running.reached.range(..descriptor(root).base).count();
-                let position =
-                    running.window_positions.get(&root).copied().unwrap_or_else(of_allocation);
-                address(&running.table) + (position * size_of::<Descriptor>()) as u64
-            }
+            ExtraField::Tag(root) => table(Table::address) + self.tag_of_root(running, root),
         }
     }
 }
@@ -237,8 +243,7 @@ impl CheckedLaunch {
         self.compiled.flat.sync.loops.values().any(|own| own.waits_at.is_some())
     }
 
-    pub(super) fn descriptor(&self, base: u64) -> Descriptor {
-        let reached = &self.reached[&base];
+    pub(super) fn descriptor(&self, base: u64, reached: &Reached) -> Descriptor {
         Descriptor {
             init_shadow: address(&reached.init_shadow).into(),
             race_shadow: address(&reached.race_shadow).into(),

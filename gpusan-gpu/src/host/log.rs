@@ -80,6 +80,16 @@ impl LogReader {
         self.flag.clone()
     }
 
+    /// Clears the answer of the survey with this number, and gives its address on the device.
+    pub fn new_survey(&self, slot: usize) -> u64 {
+        self.flag.mirror().holes[slot].store(0, SeqCst);
+        self.flag_address + (offset_of!(Mirror, holes) + slot * size_of::<u32>()) as u64
+    }
+
+    pub fn has_found_holes(&self, slot: usize) -> bool {
+        self.flag.mirror().holes[slot].load(SeqCst) != 0
+    }
+
     /// Whether a fault has found no room since the last call.
     pub fn take_overflow(&self) -> bool {
         let overflowed = &self.flag.mirror().overflowed;

@@ -7,6 +7,7 @@ mod kernel;
 mod launch;
 mod log;
 mod setup;
+mod survey;
 mod table;
 mod windows;
 
@@ -23,9 +24,11 @@ pub use self::kernel::{CheckedKernel, Compilation};
 pub use self::launch::{CheckedLaunch, LaunchRequest, Prepared};
 use self::log::LogReader;
 pub use self::log::{RawFault, StopFlag};
+use self::survey::Surveyor;
+use self::table::Table;
 pub use self::windows::WindowReach;
 use crate::Limits;
-use crate::device::{Buffer, Device, LoadedCode, Result};
+use crate::device::{Device, LoadedCode, Result};
 
 /// The checks' state for one context.
 pub struct Checker {
@@ -37,7 +40,8 @@ pub struct Checker {
     launches: u64,
     transfer_kernel: Option<LoadedCode>,
     /// The latest table of objects that a kernel needed, which the next is likely to need too.
-    table: Option<(Vec<u8>, Arc<Buffer>)>,
+    table: Option<Arc<Table>>,
+    surveyor: Surveyor,
     heap: Option<HeapArena>,
     /// Whether some kernel may have called the driver's `malloc`, whose blocks we never see.
     has_unseen_heap: bool,
@@ -54,6 +58,7 @@ impl Checker {
             launches: 0,
             transfer_kernel: None,
             table: None,
+            surveyor: Surveyor::default(),
             heap: None,
             has_unseen_heap: false,
             limits: Limits::default(),

@@ -10,10 +10,11 @@ use gpusan_core::omission::Omission;
 use super::allocations::{InitState, PointsInto, TrackedAllocation};
 use super::windows::WindowReach;
 use super::{Checker, LaunchRequest};
-use crate::abi::memory::FOOTPRINT_MODES;
+use crate::abi::memory::{FOOTPRINT_MODES, WIDEST_SPAN, WORD};
+use crate::abi::sync::WARP;
 use crate::device::{Buffer, DeviceError};
 use crate::normalize::{FlatKernel, ObjectRef, ObjectUse, OuterRoot};
-use crate::plan::{RootKind, Shadows, SharedState, StaticTag};
+use crate::plan::{KernelVariant, RootKind, Shadows, SharedState, StaticTag};
 
 /// The most bytes of allocations that get a race shadow because a loaded pointer may lead to them.
 const INDIRECT_BYTES: u64 = 256 << 20;
@@ -24,23 +25,37 @@ const LARGEST_TOUCHED: u64 = 512 << 20;
 pub struct Reached {
     pub object: Arc<Object>,
     pub is_freed: bool,
+    pub has_pieces: bool,
     pub usage: ObjectUse,
     pub init_shadow: Option<Arc<Buffer>>,
     pub race_shadow: Option<Arc<Buffer>>,
     /// Where its bitmaps start among the launch's.
     pub footprint: Option<u64>,
+    /// As in [`Shadows`].
+    coarseness: u8,
 }
 
 impl Reached {
+    fn shadows(&self) -> Shadows {
+        Shadows {
+            init: self.init_shadow.is_some(),
+            race: self.race_shadow.is_some(),
+            footprint: self.footprint.is_some(),
+            coarseness: self.coarseness,
+        }
+    }
+
     fn new(allocation: &TrackedAllocation) -> Self {
         let (object, is_freed) = (allocation.object.clone(), allocation.is_freed);
         Self {
             object,
             is_freed,
+            has_pieces: !allocation.pieces.is_empty(),
             usage: ObjectUse::default(),
             init_shadow: None,
             race_shadow: None,
             footprint: None,
+            coarseness: 0,
         }
     }
 }
@@ -55,6 +70,8 @@ pub struct LaunchSetup<'a> {
     /// By root.
     pub windows: BTreeMap<usize, WindowReach>,
     pub reached: BTreeMap<u64, Reached>,
+    /// Whether it may reach allocations through pointers that are not known here.
+    pub is_indirect: bool,
     pub footprint_bytes: u64,
     pub omissions: Vec<Omission>,
 }
@@ -70,19 +87,34 @@ impl LaunchSetup<'_> {
 
     pub fn roots(&self) -> Vec<RootKind> {
         let kind = |(target, outer): (&PointsInto, &OuterRoot)| match (target, outer) {
-            (PointsInto::One(base), _) => {
-                RootKind::Pointer(self.reached.get(base).map_or_else(Shadows::default, |own| {
-                    Shadows {
-                        init: own.init_shadow.is_some(),
-                        race: own.race_shadow.is_some(),
-                        footprint: own.footprint.is_some(),
-                    }
-                }))
-            }
+            (PointsInto::One(base), _) => RootKind::Pointer(
+                self.reached.get(base).map_or_else(Shadows::default, Reached::shadows),
+            ),
             (PointsInto::Nothing, OuterRoot::Parameter(_)) => RootKind::Integer,
             _ => RootKind::Unknown,
         };
         self.targets.iter().zip(&self.flat.outer).map(kind).collect()
+    }
+
+    /// The shadows that a lookup may find in global memory. Blocks of the heap have all that are kept.
+    pub fn looked_up(&self, has_heap: bool) -> Shadows {
+        let mut all = Shadows::default();
+        if self.is_indirect {
+            (all.init, all.race) = (has_heap && self.checks.init, has_heap && self.checks.race);
+            for own in self.reached.values().map(Reached::shadows) {
+                (all.init, all.race) = (all.init || own.init, all.race || own.race);
+                all.footprint |= own.footprint;
+            }
+        }
+        all
+    }
+
+    pub fn has_aligned_shadows(&self) -> bool {
+        let is_aligned = |(base, own): (&u64, &Reached)| {
+            base.is_multiple_of(WIDEST_SPAN.into())
+                || (own.init_shadow.is_none() && own.race_shadow.is_none())
+        };
+        self.reached.iter().all(is_aligned)
     }
 
     /// The checks' shared memory, with as much as there is room for.
@@ -132,20 +164,23 @@ impl LaunchSetup<'_> {
     /// Left alone, the compiler gives the rare paths all that they ask for, and fewer blocks fit on a
     /// multiprocessor. The factors are the best measured.
     pub fn max_registers(&self, original: Option<u32>) -> u32 {
-        // Blocks fall into three sizes, so that a kernel needs few variants.
-        let launchable = match self.request.block.volume() {
-            ..=256 => 255,
-            257..=512 => 128,
-            _ => 64,
+        const REGISTERS_PER_MULTIPROCESSOR: u32 = 1 << 16;
+        /// A multiprocessor deals its registers out to this many groups of warps.
+        const PARTITIONS: u32 = 4;
+        let warps = (self.request.block.volume() as u32).div_ceil(WARP).max(1);
+        let most_for = |blocks: u32| {
+            let threads = (blocks * warps).next_multiple_of(PARTITIONS) * WARP;
+            (REGISTERS_PER_MULTIPROCESSOR / threads / 8 * 8).min(255)
         };
         let has_shadows = self.checks.init || self.checks.race;
         let wanted = match (self.request.cooperative_registers, original) {
-            (Some(own), _) => own,
+            (Some(own), _) => return own.next_multiple_of(8).max(32).min(most_for(1)),
             (None, Some(own)) if has_shadows => own.max(32) * 3 / 2,
-            (None, Some(own)) => own,
-            (None, None) => launchable,
+            (None, Some(own)) => own.max(32),
+            (None, None) => u32::MAX,
         };
-        wanted.next_multiple_of(8).clamp(32, launchable)
+        // It takes all that it can have without one block fewer.
+        (2..).map(most_for).take_while(|&most| most >= wanted).last().unwrap_or(most_for(1))
     }
 }
 
@@ -179,6 +214,7 @@ impl Checker {
             targets,
             windows: BTreeMap::new(),
             reached: BTreeMap::new(),
+            is_indirect: false,
             footprint_bytes: 0,
             omissions: Vec::new(),
         }
@@ -205,9 +241,11 @@ impl Checker {
         }
         let Some(indirect) = indirect else { return };
         setup.reached.values_mut().for_each(|reached| reached.usage.add(indirect));
-        let mut bytes = 0;
-        for (&base, allocation) in &self.allocations.0 {
-            setup.reached.entry(base).or_insert_with(|| {
+        setup.is_indirect = true;
+        // There may be thousands, so the map is built in one pass.
+        let (mut bytes, mut direct) = (0, std::mem::take(&mut setup.reached));
+        let reach = |(&base, allocation): (&u64, &TrackedAllocation)| {
+            let reached = direct.remove(&base).unwrap_or_else(|| {
                 let is_likely = allocation.has_escaped && !allocation.is_freed;
                 bytes += if is_likely { allocation.object.size } else { 0 };
                 let usage = if is_likely && bytes <= INDIRECT_BYTES {
@@ -217,10 +255,37 @@ impl Checker {
                 };
                 Reached { usage, ..Reached::new(allocation) }
             });
-        }
+            (base, reached)
+        };
+        setup.reached = self.allocations.0.iter().map(reach).collect();
         if bytes > INDIRECT_BYTES && setup.checks.race {
             setup.omissions.push(Omission::IndirectRaces);
         }
+    }
+
+    /// Gives the launch the init shadows that a variant expects beyond those which it needs. Those
+    /// are all zero, and stay so. Says whether it could.
+    pub(super) fn add_idle_shadows(
+        &mut self,
+        setup: &mut LaunchSetup,
+        variant: &KernelVariant,
+    ) -> Result<bool, DeviceError> {
+        for (target, kind) in setup.targets.iter().zip(&variant.roots) {
+            if let (PointsInto::One(base), RootKind::Pointer(Shadows { init: true, .. })) =
+                (target, kind)
+                && let Some(reached) =
+                    setup.reached.get_mut(base).filter(|own| own.init_shadow.is_none())
+            {
+                let is_fit = |own: &&mut TrackedAllocation| {
+                    own.can_be_unwritten() && base.is_multiple_of(WIDEST_SPAN.into())
+                };
+                let Some(allocation) = self.allocations.0.get_mut(base).filter(is_fit) else {
+                    return Ok(false);
+                };
+                reached.init_shadow = Some(allocation.present_init_shadow(&self.device)?);
+            }
+        }
+        Ok(true)
     }
 
     pub(crate) fn make_shadows(&mut self, setup: &mut LaunchSetup) -> Result<(), DeviceError> {
@@ -234,16 +299,25 @@ impl Checker {
             else {
                 continue;
             };
-            let ObjectUse { is_used, writes, is_weak, widest_store } = reached.usage;
+            let ObjectUse { is_used, writes, is_weak, widest_store, sizes, .. } = reached.usage;
             allocation.widest_store = allocation.widest_store.max(widest_store.into());
             let needs_init = is_unsure(allocation) || (writes && may_move_undefined);
             if setup.checks.init && allocation.can_be_unwritten() && needs_init {
                 reached.init_shadow = Some(allocation.init_shadow(&self.device)?);
+                if writes || setup.is_indirect {
+                    allocation.note_changer(stream);
+                }
             }
             // What the launch only reads, or only updates with atomics, cannot race within it.
             if setup.checks.race && writes && is_weak {
+                // Code that looks an object up cannot tell how its cells are laid out.
+                if !setup.is_indirect && base.is_multiple_of(WIDEST_SPAN.into()) {
+                    let narrowest = 1 << (sizes | WIDEST_SPAN).trailing_zeros();
+                    reached.coarseness = (narrowest / WORD).max(1).ilog2() as u8;
+                }
+                let span = reached.shadows().cell_span();
                 reached.race_shadow =
-                    Some(allocation.race_shadow(&self.device, stream, self.launches)?);
+                    Some(allocation.race_shadow(&self.device, stream, self.launches, span)?);
             }
             if setup.request.record_touched && setup.checks.race && is_used {
                 if reached.object.size > LARGEST_TOUCHED {

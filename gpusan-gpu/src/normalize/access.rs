@@ -40,6 +40,11 @@ pub struct MemoryAccess {
 }
 
 impl MemoryAccess {
+    /// Whether the source asked for all of its bytes.
+    pub fn is_whole(&self) -> bool {
+        self.used == (0..self.kind.size)
+    }
+
     /// The register that its bounds and alignment are tested on.
     pub fn tested(&self) -> RegisterId {
         self.offset_register.unwrap_or(self.base)

@@ -27,6 +27,10 @@ pub enum PassMark {
     Defined,
     /// A store that stands for an asynchronous copy.
     InFlight,
+    /// The load before such a store, where the two stand for the whole of the copy.
+    CopySource,
+    /// A `__syncwarp` that stands before or after the probes of a matrix.
+    TileSync,
 }
 
 impl PassMark {
@@ -43,6 +47,8 @@ impl PassMark {
             Probe,
             Defined,
             InFlight,
+            CopySource,
+            TileSync,
         ];
         all.into_iter().find(|&mark| mark as u8 == instruction.mark)
     }

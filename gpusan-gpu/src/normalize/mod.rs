@@ -48,19 +48,24 @@ use crate::Placement;
 #[derive(Clone, Copy, Default)]
 pub struct ObjectUse {
     pub is_used: bool,
+    pub reads: bool,
     pub writes: bool,
     /// Whether any of them is to volatile data or less than device-wide, and so could race.
     pub is_weak: bool,
     /// The most bytes that one of them writes.
     pub widest_store: u32,
+    /// The sizes of them all, which are powers of two, as a set of bits.
+    pub sizes: u32,
 }
 
 impl ObjectUse {
     pub fn add(&mut self, other: ObjectUse) {
         self.is_used |= other.is_used;
+        self.reads |= other.reads;
         self.writes |= other.writes;
         self.is_weak |= other.is_weak;
         self.widest_store = self.widest_store.max(other.widest_store);
+        self.sizes |= other.sizes;
     }
 }
 

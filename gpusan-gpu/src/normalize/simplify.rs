@@ -22,6 +22,7 @@ pub fn simplify(module: &mut Module, kernel: Function) -> Function {
         variable.space = Space::Global;
     }
     let exits = labels_of_returns(kernel.body.as_deref().unwrap_or_default());
+    let constants = async_copy::ConstantBits::of(&kernel);
     Builder::expand(kernel, |code, mut instruction| {
         replace_space(&mut instruction, Space::Const, Space::Global);
         base_on_registers(code, module, &mut instruction);
@@ -36,9 +37,7 @@ pub fn simplify(module: &mut Module, kernel: Function) -> Function {
                 code.push(instruction);
             }
             Op::AsyncCopy(AsyncCopy::Start { to, from, bytes, limit }) => {
-                let end = code.open(guard);
-                async_copy::spell_out(code, to, from, bytes, limit);
-                code.close(end);
+                async_copy::spell_out(code, guard, [to, from], bytes, limit, &constants);
             }
             op if let Some(tile) = Tile::of(&op) => {
                 let end = code.open(guard);

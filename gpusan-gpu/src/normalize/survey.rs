@@ -36,9 +36,11 @@ impl FlatKernel {
                     };
                     usages.entry(&access.origin).or_default().add(ObjectUse {
                         is_used: true,
+                        reads: class.mode != AccessMode::Write,
                         writes,
                         is_weak,
                         widest_store: if writes { access.kind.size } else { 0 },
+                        sizes: if access.is_whole() { access.kind.size } else { 1 },
                     });
                 }
                 if writes && decoded.element.bits() == 64 {

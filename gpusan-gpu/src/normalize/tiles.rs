@@ -2,13 +2,13 @@
 
 use std::ops::Range;
 
-use gpusan_ptx::instruction::{Base, Instruction, Operand, Type};
+use gpusan_ptx::instruction::{Base, Guard, Instruction, Operand, Type};
 use gpusan_ptx::ir::RegisterId;
 use gpusan_ptx::op::{Major, MatrixAccess, MatrixLayout, MatrixOp, Op};
 
 use super::marks::PassMark;
 use crate::abi::sync::WARP;
-use crate::builder::{Builder, at, compute, emit, special, vector, when};
+use crate::builder::{Builder, at, compute, special, vector, when};
 
 /// The most rows or columns that any matrix instruction has.
 const LONGEST_SIDE: usize = 128;
@@ -34,14 +34,13 @@ impl<'a> Tile<'a> {
 
     /// Code relies on the warp moving a tile as one, so the probes stand between two `__syncwarp`s.
     pub fn spell_out(&self, code: &mut Builder, instruction: &Instruction) {
-        emit!(code, "bar.warp.sync", -1);
+        code.push(PassMark::TileSync.on("bar.warp.sync", [(-1).into()]));
         let lane = compute!(code, "mov.u32", special("laneid"));
         match self.access.layout {
             MatrixLayout::Rows { matrices, .. } => {
-                let has_row = compute!(code, "setp.lt.u32", lane, 8 * matrices);
-                let end = code.open(when(has_row));
-                self.probe(code, self.base, 0..4, 32);
-                code.close(end);
+                let has_row = (8 * matrices < WARP)
+                    .then(|| when(compute!(code, "setp.lt.u32", lane, 8 * matrices)));
+                self.probe(code, has_row, self.base, 0..4, 32);
             }
             MatrixLayout::Strided { shape, role, major, element } => {
                 let (rows, columns) = shape.size_of(role);
@@ -49,7 +48,7 @@ impl<'a> Tile<'a> {
                 self.probe_lines(code, lane, lines.map(|own| own as u32), element.bits());
             }
         }
-        emit!(code, "bar.warp.sync", -1);
+        code.push(PassMark::TileSync.on("bar.warp.sync", [(-1).into()]));
         code.push(Instruction { guard: None, ..instruction.clone() });
     }
 
@@ -74,12 +73,19 @@ impl<'a> Tile<'a> {
             let offset = compute!(code, "mad.lo.u64", line, stride_bytes, within);
             let offset = code.resized(&offset.into(), width);
             let address = compute!(code, "add.u{width}", self.base, offset);
-            self.probe(code, address, round..round + 1, bits);
+            self.probe(code, None, address, round..round + 1, bits);
         }
     }
 
     /// A store takes these of the fragment's registers, so that equal tiles are equal stores.
-    fn probe(&self, code: &mut Builder, base: RegisterId, parts: Range<u32>, bits: u32) {
+    fn probe(
+        &self,
+        code: &mut Builder,
+        guard: Option<Guard>,
+        base: RegisterId,
+        parts: Range<u32>,
+        bits: u32,
+    ) {
         let MatrixAccess { is_store, space, address, fragment, .. } = self.access;
         let value = |part: u32| {
             let stored = fragment.get(part as usize % fragment.len().max(1)).filter(|_| is_store);
@@ -92,9 +98,10 @@ impl<'a> Tile<'a> {
         let (shape, values) = vector(parts.map(value).collect(), bits);
         let space = space.map_or(String::new(), |own| format!(".{}", own.word()));
         let address = at(base, address.offset);
-        code.push(match is_store {
+        let probe = match is_store {
             true => PassMark::Probe.on(&format!("st{space}.{shape}"), [address, values]),
             false => PassMark::Probe.on(&format!("ld{space}.{shape}"), [values, address]),
-        });
+        };
+        code.push(Instruction { guard, ..probe });
     }
 }

@@ -1,7 +1,7 @@
 //! Merges the bounds tests of straight code into one.
 //!
 //! A branch before every access would keep the compiler from issuing loads together. So a batch
-//! computes its addresses ahead, and tests only the lowest and the highest from each base. Nothing is
+//! computes its addresses ahead, and tests the whole span from each base at once. Nothing is
 //! lost, since a batch whose test fails runs with each access's own test.
 
 use std::collections::{HashMap, HashSet};
@@ -11,30 +11,61 @@ use gpusan_ptx::instruction::{Base, Instruction, Opcode, Operand, Space};
 use gpusan_ptx::ir::{RegisterId, Statement};
 use gpusan_ptx::op::{MemoryEffect, Op, Qualifier};
 
-use crate::normalize::{MemoryAccess, ObjectRef, SyncEffect};
-use crate::plan::{BoundsBatch, BoundsGroup, CheckPlan, StepAction, number_of};
+use crate::normalize::{MemoryAccess, ObjectRef, PassMark, SyncEffect};
+use crate::plan::{BoundsBatch, BoundsGroup, CheckPlan, PlanStep, StepAction, number_of};
 
-const LONGEST_BATCH: usize = 256;
+const LONGEST_BATCH: usize = 512;
 /// Each address that is computed ahead may hold two registers until it is used.
 const MOST_BASES: usize = 16;
-/// A batch is emitted twice. With shadows, a larger kernel takes much longer to compile and gains nothing.
+/// A batch is emitted twice. Past this many accesses with shadows that takes too long to compile, and
+/// so batches leave out all work on shadows.
 const MOST_SHADOWED_ACCESSES: usize = 100;
 
 pub fn batch(plan: &mut CheckPlan) {
-    let checks = plan.variant.checks;
-    if (checks.init || checks.race) && plan.flat.accesses.len() > MOST_SHADOWED_ACCESSES {
-        return;
-    }
+    let is_shadowed_access =
+        |step: &&PlanStep| matches!(step.action, StepAction::Access(_)) && has_shadows(step);
+    let copies_shadows =
+        plan.steps.iter().filter(is_shadowed_access).count() <= MOST_SHADOWED_ACCESSES;
     let mut start = 0;
     while start < plan.steps.len() {
-        let end = extent(plan, start);
+        let end = extent(plan, start, copies_shadows);
         if let Some(end) = end {
             let hoisted = hoisted(plan, start..end);
             let groups = groups(plan, start..end, &hoisted);
-            plan.batches.insert(start, BoundsBatch { end, hoisted, groups });
+            let is_uniform =
+                (start..end).filter_map(|at| plan.flat.instruction(at)).any(is_of_whole_warp);
+            let early_loads = early_loads(plan, start..end);
+            plan.batches
+                .insert(start, BoundsBatch { end, hoisted, groups, is_uniform, early_loads });
         }
         start = end.unwrap_or(start + 1);
     }
+}
+
+fn has_shadows(step: &PlanStep) -> bool {
+    match &step.action {
+        StepAction::Access(own) => !own.races.is_empty() || !own.init.is_empty(),
+        action => matches!(action, StepAction::Compute { .. }),
+    }
+}
+
+/// Whether it is a matrix instruction that all lanes of one warp run together.
+fn is_of_whole_warp(instruction: &Instruction) -> bool {
+    use Opcode::{Ldmatrix, Mma, Stmatrix, Wmma};
+    matches!(instruction.opcode, Ldmatrix | Stmatrix | Mma | Wmma) && instruction.guard.is_none()
+}
+
+/// The loads of global memory that come before any store there, which might change their states.
+fn early_loads(plan: &CheckPlan, batch: Range<usize>) -> Vec<usize> {
+    let global = batch.filter_map(|index| match &plan.steps[index].action {
+        StepAction::Access(own) if matches!(own.object, Some(ObjectRef::Outer(_))) => {
+            Some((index, own))
+        }
+        _ => None,
+    });
+    let loads = global.take_while(|(_, own)| own.op.effect == MemoryEffect::Load);
+    let tracked = loads.filter(|(_, own)| !own.init.is_empty() && own.access.is_whole());
+    tracked.map(|(index, _)| index).collect()
 }
 
 fn known_access<'a>(plan: &CheckPlan<'a>, index: usize) -> Option<(&'a MemoryAccess, ObjectRef)> {
@@ -42,13 +73,13 @@ fn known_access<'a>(plan: &CheckPlan<'a>, index: usize) -> Option<(&'a MemoryAcc
     Some((checks.access, checks.object?))
 }
 
-/// Whether threads of one warp may run different copies of an instruction.
+/// Whether an instruction may have a copy on each side of a batch's test.
 fn may_be_copied(instruction: &Instruction) -> bool {
     let op = instruction.op();
     let is_control =
         matches!(op, Op::Branch { .. } | Op::Return | Op::Exit | Op::Trap | Op::Call { .. });
     let needs_warp = matches!(op, Op::ActiveMask) || instruction.is_convergent();
-    !is_control && !needs_warp && SyncEffect::of(&op).is_none()
+    !is_control && (!needs_warp || is_of_whole_warp(instruction)) && SyncEffect::of(&op).is_none()
 }
 
 /// Whether an instruction is cheap, gives the same result whenever it runs, and does nothing else.
@@ -59,7 +90,9 @@ fn is_pure(instruction: &Instruction) -> bool {
         Prmt, Lop3, Cvt, Selp, Setp,
     ];
     let is_steady = |operand: &Operand| match operand {
-        Operand::Special(name) => name.contains("tid.") || name.contains("ctaid."),
+        Operand::Special(name) => {
+            name.contains("tid.") || name.contains("ctaid.") || name == "laneid"
+        }
         Operand::Address(address) => !matches!(address.base, Base::Register(_)),
         _ => true,
     };
@@ -77,12 +110,20 @@ fn deciders(instruction: &Instruction, access: &MemoryAccess) -> Vec<RegisterId>
 }
 
 /// The end of the batch that starts here: after the last access whose address is known by now.
-fn extent(plan: &CheckPlan, start: usize) -> Option<usize> {
+fn extent(plan: &CheckPlan, start: usize, copies_shadows: bool) -> Option<usize> {
     known_access(plan, start)?;
     let (mut unforeseeable, mut bases, mut end) = (HashSet::new(), HashSet::new(), None);
     for (index, statement) in plan.flat.body().iter().enumerate().skip(start).take(LONGEST_BATCH) {
+        let step = &plan.steps[index];
         let instruction = match statement {
-            _ if matches!(plan.steps[index].action, StepAction::Skip) => break,
+            Statement::Instruction(_) if matches!(step.action, StepAction::Skip) => {
+                match step.before[..] {
+                    [] => continue,
+                    _ => break,
+                }
+            }
+            _ if has_shadows(step) && !copies_shadows => break,
+            _ if matches!(&step.action, StepAction::Access(own) if own.object.is_none()) => break,
             Statement::Instruction(instruction) if may_be_copied(instruction) => instruction,
             Statement::Pragma(text) if text != "nounroll" => continue,
             _ => break,
@@ -94,6 +135,12 @@ fn extent(plan: &CheckPlan, start: usize) -> Option<usize> {
             if !is_known || bases.len() > MOST_BASES {
                 break;
             }
+            end = Some(index + 1);
+        }
+        // Within the batch a matrix needs no vote of its own, and a copy can be asynchronous.
+        if matches!(step.action, StepAction::MoveTile)
+            || PassMark::of(instruction) == Some(PassMark::InFlight)
+        {
             end = Some(index + 1);
         }
         if is_pure(instruction) && instruction.read().iter().all(|id| !unforeseeable.contains(id)) {
@@ -139,27 +186,29 @@ fn groups<'a>(
             (object, access.space, access.tested(), instruction.guard, Vec::from_iter(values));
         let number = number_of(&mut keys, key);
         if number == groups.len() {
-            let extremes = vec![access; 2];
-            groups.push(BoundsGroup { object, first: index, extremes, alignments: Vec::new() });
+            let alignments = Vec::new();
+            groups.push(BoundsGroup {
+                object,
+                first: index,
+                lowest: access,
+                length: 0,
+                alignments,
+            });
         }
         add(&mut groups[number], access);
-    }
-    for group in &mut groups {
-        group.extremes.dedup_by_key(|access| (access.offset, access.used.clone()));
     }
     groups
 }
 
 fn add<'a>(group: &mut BoundsGroup<'a>, access: &'a MemoryAccess) {
-    let start = |own: &MemoryAccess| own.offset.wrapping_add(own.used.start.into());
-    let end = |own: &MemoryAccess| own.offset.wrapping_add(own.used.end.into());
+    let start = |own: &MemoryAccess| i128::from(own.offset) + i128::from(own.used.start);
     let residue = |own: &MemoryAccess| (own.kind.size, own.offset.rem_euclid(own.kind.size.into()));
-    if start(access) < start(group.extremes[0]) {
-        group.extremes[0] = access;
+    let end = start(access) + access.used.len() as i128;
+    let end = end.max(start(group.lowest) + i128::from(group.length));
+    if start(access) < start(group.lowest) {
+        group.lowest = access;
     }
-    if end(access) >= end(group.extremes[1]) {
-        group.extremes[1] = access;
-    }
+    group.length = u64::try_from(end - start(group.lowest)).unwrap_or(u64::MAX);
     if group.alignments.iter().all(|known| residue(known) != residue(access)) {
         group.alignments.push(access);
     }

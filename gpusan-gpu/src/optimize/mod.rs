@@ -4,8 +4,10 @@
 //! run, and none writes PTX.
 
 mod bounds;
+mod global;
 mod races;
 mod shadows;
+mod tiles;
 
 use gpusan_ptx::op::Op;
 
@@ -15,6 +17,8 @@ pub fn optimize(plan: &mut CheckPlan) {
     shadows::keep_only_reachable(plan);
     races::drop_loads_of_updates(plan);
     races::skip_full_cells(plan);
+    global::inline(plan);
+    tiles::drop_repeated_syncs(plan);
     bounds::batch(plan);
     defer_reports(plan);
 }

@@ -48,7 +48,10 @@ fn is_shuffle(call: &WarpChecks) -> bool {
 
 fn has_init_shadow(plan: &CheckPlan, access: &AccessChecks) -> bool {
     let variant = plan.variant;
-    access.object.map_or(variant.checks.init, |object| variant.shadows(plan.flat, object).init)
+    match access.object {
+        Some(object) => variant.shadows(plan.flat, object).init,
+        None => variant.possible_shadows(plan.flat, access.access.space).init,
+    }
 }
 
 /// The registers that a load, a shuffle or an unset variable may pass undefined bits to, on any path.

@@ -5,7 +5,7 @@ use gpusan_ptx::analysis::strength::Strength;
 use gpusan_ptx::instruction::Space;
 use gpusan_ptx::op::{MemoryEffect, MemoryOp, Scope};
 
-use super::{AccessChecks, CellCheck, Planner, RaceCondition, Shadows, StaticTag, WordPart};
+use super::{AccessChecks, CellCheck, Planner, RaceCondition, StaticTag, WordPart};
 use crate::abi::memory::{ObjectSpace, WORD};
 use crate::abi::race::CellClass;
 use crate::normalize::MemoryAccess;
@@ -28,14 +28,13 @@ impl<'a> Planner<'a> {
         let (shadows, spaces) = match (object, access.space) {
             (Some(object), _) => (variant.shadows(flat, object), vec![flat.object_space(object)]),
             (None, named) => {
-                let (init, race) = (variant.checks.init, variant.checks.race);
                 let spaces = match named {
                     None => vec![ObjectSpace::Global, ObjectSpace::Shared],
                     Some(Space::Global) => vec![ObjectSpace::Global],
                     Some(Space::Shared) => vec![ObjectSpace::Shared],
                     Some(_) => Vec::new(),
                 };
-                (Shadows { init, race, footprint: variant.records_footprint }, spaces)
+                (variant.possible_shadows(flat, named), spaces)
             }
         };
         let size = access.kind.size.min(WORD);

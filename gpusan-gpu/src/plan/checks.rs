@@ -24,6 +24,10 @@ pub struct CheckPlan<'a> {
     pub batches: BTreeMap<usize, BoundsBatch<'a>>,
     /// Whether a thread keeps its bad accesses, and reports them when it exits.
     pub defers_reports: bool,
+    /// Whether lookups, and the shadows of global memory, have their common cases inline.
+    pub inlines_global_checks: bool,
+    /// The size of access for which the race cells of global memory are laid out.
+    pub widest_visit: u32,
 }
 
 /// What is added to one statement, in the order in which it runs.
@@ -164,6 +168,10 @@ pub struct BoundsBatch<'a> {
     /// The statements that compute their addresses, which are repeated ahead of the test.
     pub hoisted: Vec<usize>,
     pub groups: Vec<BoundsGroup<'a>>,
+    /// Whether it holds an instruction of the whole warp, whose lanes must then all go one way.
+    pub is_uniform: bool,
+    /// The loads whose init shadow is read as it starts, so that they wait for that together.
+    pub early_loads: Vec<usize>,
 }
 
 /// Accesses to one object from one base, under one guard.
@@ -171,8 +179,9 @@ pub struct BoundsGroup<'a> {
     pub object: ObjectRef,
     /// The statement of the first of them.
     pub first: usize,
-    /// If these lie within the object, all do.
-    pub extremes: Vec<&'a MemoryAccess>,
+    /// The one that starts lowest, and the bytes from there to the furthest end.
+    pub lowest: &'a MemoryAccess,
+    pub length: u64,
     /// If these are aligned, all are.
     pub alignments: Vec<&'a MemoryAccess>,
 }

@@ -18,6 +18,7 @@ use gpusan_ptx::op::{AsyncCopy, Barrier, Collective, Exchange, Op, Scope};
 
 pub use self::checks::*;
 pub use self::variant::{KernelVariant, RootKind, Shadows, SharedState, StaticTag};
+use crate::abi::memory::WORD;
 use crate::abi::sync::{ALL_LANES, BARRIER};
 use crate::normalize::{FlatKernel, PassMark, SyncEffect, Tile, arguments_of};
 
@@ -27,7 +28,16 @@ pub fn plan<'a>(flat: &'a FlatKernel, variant: &'a KernelVariant) -> CheckPlan<'
     let step = |index| flat.instruction(index).map(|own| planner.step(index, own));
     let steps = (0..flat.body().len()).map(step).map(Option::unwrap_or_default).collect();
     let shadowed = flat.kernel.registers.keys().collect();
-    CheckPlan { flat, variant, steps, shadowed, batches: BTreeMap::new(), defers_reports: false }
+    CheckPlan {
+        flat,
+        variant,
+        steps,
+        shadowed,
+        batches: BTreeMap::new(),
+        defers_reports: false,
+        inlines_global_checks: false,
+        widest_visit: WORD,
+    }
 }
 
 struct Planner<'a> {

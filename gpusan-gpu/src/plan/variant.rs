@@ -19,7 +19,10 @@ pub struct KernelVariant {
     /// One for each of [`FlatKernel::outer`].
     pub roots: Vec<RootKind>,
     pub shared: SharedState,
-    pub records_footprint: bool,
+    /// The shadows that any allocation has which the launch may look up.
+    pub looked_up: Shadows,
+    /// Whether every allocation with shadows starts at a multiple of the widest span.
+    pub has_aligned_shadows: bool,
     /// Whether some pointer may reach only a part of its allocation.
     pub has_windows: bool,
     pub max_registers: u32,
@@ -39,9 +42,41 @@ pub struct Shadows {
     pub init: bool,
     pub race: bool,
     pub footprint: bool,
+    /// A race cell stands for a word, doubled this many times.
+    pub coarseness: u8,
+}
+
+impl Shadows {
+    /// The bytes that a race cell stands for.
+    pub fn cell_span(self) -> u32 {
+        WORD << self.coarseness
+    }
 }
 
 impl KernelVariant {
+    /// Whether it differs from another at most in following more init shadows of global memory.
+    pub fn covers(&self, other: &Self) -> bool {
+        let mut lean = self.clone();
+        lean.looked_up.init &= other.looked_up.init;
+        for pair in lean.roots.iter_mut().zip(&other.roots) {
+            if let (RootKind::Pointer(own), RootKind::Pointer(its)) = pair {
+                own.init &= its.init;
+            }
+        }
+        lean == *other
+    }
+
+    /// The shadows that the object of an access may have, if that is looked up at run time.
+    pub fn possible_shadows(&self, flat: &FlatKernel, space: Option<Space>) -> Shadows {
+        let may_be = |own: Space| space.is_none_or(|named| named == own);
+        let mut all = if may_be(Space::Global) { self.looked_up } else { Shadows::default() };
+        for index in (0..flat.objects.len()).filter(|&index| may_be(flat.objects[index].space)) {
+            let own = self.shadows(flat, ObjectRef::Own(index));
+            (all.init, all.race) = (all.init || own.init, all.race || own.race);
+        }
+        all
+    }
+
     pub fn shadows(&self, flat: &FlatKernel, object: ObjectRef) -> Shadows {
         let own = match object {
             ObjectRef::Outer(index) if let RootKind::Pointer(own) = self.roots[index] => {
@@ -54,7 +89,7 @@ impl KernelVariant {
         let is_frame = own.description.kind == MemoryKind::Local && own.description.name.is_some();
         let is_shared = own.space == Space::Shared;
         let init = (is_shared && self.shared.init) || (is_frame && self.checks.init);
-        Shadows { init, race: is_shared && self.shared.race, footprint: false }
+        Shadows { init, race: is_shared && self.shared.race, ..Shadows::default() }
     }
 }
 

@@ -5,6 +5,7 @@ use std::ptr::NonNull;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use gpusan_core::definedness::Definedness;
 use gpusan_core::fault::{BadFree, KernelFault};
@@ -35,6 +36,8 @@ pub struct Emulator {
     /// The length of all the PTX that has been loaded.
     pub ptx_bytes: AtomicU64,
     pub refuses_next_load: AtomicBool,
+    /// Makes its streams seem never to finish.
+    pub is_busy: AtomicBool,
     /// Raised when a launch hangs, as the runtime does at the timeout.
     pub stop_flag: Mutex<Option<StopFlag>>,
 }
@@ -170,6 +173,10 @@ unsafe impl Device for Emulator {
     fn launch(&self, _: Stream, dispatch: &Dispatch) -> Result<()> {
         self.run(dispatch, Checks::NONE);
         Ok(())
+    }
+
+    fn finishes(&self, _: Stream, _: Duration) -> bool {
+        !self.is_busy.load(Relaxed)
     }
 
     fn shared_bytes_per_block(&self) -> u32 {

@@ -189,6 +189,7 @@ runs! {
     calls_in_a_debug_build: "calls.cu" "-G" Checks::ALL,
     definedness: "definedness.cu" "-lineinfo" Checks::ALL,
     definedness_in_a_debug_build: "definedness.cu" "-G" Checks::ALL,
+    global_memory: "global.cu" "-lineinfo" Checks::ALL,
     narrow_atomics: "narrow.cu" "-lineinfo" Checks::ALL,
     races: "races.cu" "-lineinfo" Checks::ALL,
     races_in_a_debug_build: "races.cu" "-G" Checks::ALL,

@@ -4,4 +4,5 @@ mod bench;
 mod emulator;
 mod host;
 mod kernels;
+mod surveys;
 mod toolkit;

@@ -3,6 +3,7 @@
 
 use std::ffi::{CStr, CString};
 use std::ptr::NonNull;
+use std::time::{Duration, Instant};
 
 use cudarc::driver::sys::{CUdevice_attribute as DeviceAttribute, CUlaunchConfig};
 use gpusan_gpu::{Code, DeviceError, Dispatch};
@@ -10,11 +11,13 @@ use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 
 use super::real::{self, DriverCode, DriverResult, get};
+use crate::error;
 use crate::model::kernel::attribute;
 use crate::model::launch::LaunchAttribute;
 use crate::model::{ContextId, FunctionHandle, ModuleId, PoolId, StreamId};
 use crate::os::mapping;
 
+const NOT_READY: error::Code = error::Code::CUDA_ERROR_NOT_READY;
 const NON_BLOCKING: u32 = 1;
 const RELAXED_CAPTURE: u32 = 2;
 
@@ -231,6 +234,18 @@ unsafe impl gpusan_gpu::Device for Private {
     fn launch(&self, stream: gpusan_gpu::Stream, dispatch: &Dispatch) -> gpusan_gpu::Result<()> {
         let _entered = enter(self.context)?;
         Ok(launch(StreamId(stream.0), dispatch, &[])?)
+    }
+
+    fn finishes(&self, stream: gpusan_gpu::Stream, patience: Duration) -> bool {
+        let (Ok(_entered), start) = (enter(self.context), Instant::now()) else { return false };
+        loop {
+            match real::cuStreamQuery(StreamId(stream.0)) {
+                Err(status) if status.is(NOT_READY) && start.elapsed() < patience => {
+                    std::thread::yield_now()
+                }
+                answer => return answer.is_ok(),
+            }
+        }
     }
 
     fn shared_bytes_per_block(&self) -> u32 {
