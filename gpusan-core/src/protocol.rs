@@ -152,6 +152,8 @@ pub enum Event {
     UnmarkedPool(UnmarkedPool),
     /// A launch that takes long is at this place. `None` says that it has ended.
     Running(Option<Progress>),
+    /// A launch has waited a while for the checks of the kernel with this mangled name to compile.
+    Compiling(String),
     /// Counts to add. A module's lines are all sent, with no threads, when it loads.
     Coverage(Vec<LineCoverage>),
     /// Sent by the `gpusan` crate, perhaps before the runtime has started.

@@ -44,6 +44,7 @@ pub struct Transcript {
     sources: HashMap<String, BTreeMap<u32, Arc<str>>>,
     pub(crate) coverage: HashMap<(u32, SourceFrame), LineCounts>,
     pub(crate) running: BTreeMap<u32, Progress>,
+    compiling: Vec<String>,
     pub(crate) unmarked_pools: Vec<UnmarkedPool>,
     /// The processes that have called the runtime.
     pub started: Vec<u32>,
@@ -117,6 +118,7 @@ impl Transcript {
             Event::UnmarkedPool(pool) => self.unmarked_pools.push(pool),
             Event::Running(Some(progress)) => drop(self.running.insert(pid, progress)),
             Event::Running(None) => drop(self.running.remove(&pid)),
+            Event::Compiling(kernel) => self.compiling.push(kernel),
             Event::Coverage(lines) => {
                 for line in lines {
                     let function = line.frame.function.as_deref().map(names::function);
@@ -150,6 +152,11 @@ impl Transcript {
             }
         }
         None
+    }
+
+    /// The kernels that launches have begun to wait for since the last call.
+    pub fn take_compiling(&mut self) -> Vec<String> {
+        self.compiling.drain(..).map(|kernel| crate::names::function(&kernel)).collect()
     }
 
     pub fn add_problem(&mut self, problem: String) {

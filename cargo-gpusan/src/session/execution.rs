@@ -15,6 +15,7 @@ use super::{Session, Subject, tuned};
 use crate::error::{Doing, Result};
 use crate::files;
 use crate::process::{Environment, Invocation, Streams, Supervised, signals};
+use crate::shell;
 
 /// How often events are read. A `gpusan::check` waits that long for its findings.
 const TICK: Duration = Duration::from_millis(5);
@@ -210,6 +211,9 @@ impl Session {
         };
         if let Err(error) = listen() {
             transcript.add_problem(error.to_string());
+        }
+        for kernel in transcript.take_compiling() {
+            shell::status("Compiling", &format!("the checks of kernel `{kernel}`"));
         }
         // A test that calls an annotated one is checked as well, but is forgiven nothing.
         if let Some(annotation) = &mut transcript.annotation

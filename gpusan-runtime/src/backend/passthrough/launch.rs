@@ -1,10 +1,11 @@
 //! Launches a kernel's instrumented form in its place, or else the kernel itself.
 
-use std::sync::Arc;
+use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
 use gpusan_core::fault::{Fault, Gap};
 use gpusan_core::omission::Obstacle;
+use gpusan_core::protocol::Event;
 use gpusan_gpu::{LaunchRequest, Prepared};
 
 use super::function::{CardFunction, Checkability};
@@ -21,7 +22,9 @@ use crate::model::kernel::Signalling;
 use crate::model::kernel::attribute;
 use crate::model::launch::{KernelLaunch, LaunchConfiguration};
 use crate::model::order::{Position, StreamRef};
+use crate::model::reporter::Reporter;
 use crate::model::submit::{Timing, Work};
+use crate::os::threads;
 
 /// Why the kernel itself is launched.
 enum Uninstrumented {
@@ -39,6 +42,19 @@ impl From<Refusal> for Uninstrumented {
 
 fn not_launched(name: &str, why: &str) -> Option<Gap> {
     Some(Gap::NotInstrumented(Obstacle::NotLaunched { kernel: name.into(), why: why.into() }))
+}
+
+/// Tells the user what is being compiled, unless the result is dropped within a second.
+fn announce_wait(reporter: &'static Reporter, kernel: &str) -> mpsc::Sender<()> {
+    const PATIENCE: Duration = Duration::from_secs(1);
+    let ((sender, receiver), kernel) = (mpsc::channel(), kernel.to_owned());
+    // Without a thread the launch only waits in silence.
+    _ = threads::spawn("notice", move || {
+        if receiver.recv_timeout(PATIENCE) == Err(mpsc::RecvTimeoutError::Timeout) {
+            reporter.send(Event::Compiling(kernel));
+        }
+    });
+    sender
 }
 
 impl CardFunction {
@@ -190,7 +206,7 @@ impl Forwarder<'_> {
         let (stream, configuration, checks) =
             (position.stream, &launch.configuration, self.settings.checks);
         let LaunchConfiguration { grid, block, dynamic_shared_bytes, .. } = *configuration;
-        let views = launch.views();
+        let (views, mut notice) = (launch.views(), None);
         loop {
             let has_siblings = position.after.is_some() || self.host.order.has_several_streams();
             let record_touched =
@@ -246,6 +262,7 @@ impl Forwarder<'_> {
                     if !self.outlast_waiters(position) {
                         return Err(unchecked("a kernel in another stream may be waiting for it"));
                     }
+                    notice.get_or_insert_with(|| announce_wait(self.reporter, &launch.name));
                     let _under_way = self.compilations.clone();
                     self.unlocked(|| compilation.run());
                 }
