@@ -23,6 +23,21 @@ pub fn data_race(
             ),
             format!("read-only load of bytes that this launch wrote to {within}"),
         ),
+        Missing::ProxyFence => Wording::summarised(
+            format!(
+                "no proxy fence between a store and an asynchronous access, at offset {offset} of {within}"
+            ),
+            format!("no proxy fence between a store and an asynchronous access to {within}"),
+        ),
+        Missing::BulkWait | Missing::ProductWait => {
+            let work = if missing == Missing::BulkWait { "a bulk copy" } else { "a `wgmma`" };
+            Wording::summarised(
+                format!(
+                    "{first} and {second} while {work} is in flight, at offset {offset} of {within}"
+                ),
+                format!("access to {within} while {work} is in flight"),
+            )
+        }
         _ => Wording::summarised(
             format!(
                 "unordered {first} and {second} by two threads, at offset {offset} of {within}"
@@ -74,6 +89,20 @@ pub fn advise_on_race(mut wording: Wording, missing: Missing, leeway: Option<Lee
             "wait for the asynchronous copy: at the `mbarrier` that it is tied to, \
              or by `cp.async.wait_group` and then for the other threads"
         }
+        Missing::BulkWait => {
+            "wait for the copy: at its `mbarrier`, whose phase must expect all its bytes, \
+             or by `cp.async.bulk.commit_group` and `wait_group` and then for the other threads"
+        }
+        Missing::ProductWait => {
+            "commit the product and wait with a `wgmma.wait_group` that covers it, \
+             before its operands are given back"
+        }
+        Missing::ProxyFence => {
+            "put `fence.proxy.async` after the stores, in each thread that stores, before the barrier"
+        }
+        Missing::ClusterBarrier => {
+            "put `cluster.sync()` between the accesses; `__syncthreads()` orders only one block"
+        }
         Missing::OrdinaryLoad => {
             "the read-only cache may hold the old value: load without `__ldg`, \
              and through a pointer that is not `const __restrict__`"
@@ -90,6 +119,17 @@ pub fn stream_race(modes: [AccessMode; 2], target: &Object, bytes: BytePattern) 
             "record an event after the first and make the second's stream wait for it, \
              or put both on one stream",
         )
+}
+
+pub fn batch_race(copies: [usize; 2], other_mode: AccessMode, within: Option<&Object>) -> Wording {
+    let ([writer, other], verb) = (copies, mode(other_mode));
+    let within = within.map_or_else(|| "host memory".to_owned(), object);
+    Wording::summarised(
+        format!("copy {writer} of a batch writes bytes of {within} that copy {other} {verb}s"),
+        format!("a copy of a batch writes bytes of {within} that another {verb}s"),
+    )
+    .note("the copies of a batch run in no set order")
+    .help("put copies that depend on each other into separate batches")
 }
 
 pub fn use_before_allocation(access: AccessMode, target: &Object) -> Wording {
