@@ -140,13 +140,25 @@ impl Emitter<'_> {
                 value = compute!(self.code, "mad.lo.u32", value, 0x0100_0193, bits).into();
             }
             if is_hashed {
-                let hash = compute!(self.code, "rem.u32", value.clone(), CellClass::Update as u32);
+                let hash = self.hash_of(&value);
                 record = compute!(self.code, "mad.lo.u32", hash, 1 << race::CLASS_SHIFT, record);
             }
             let cell = compute!(self.code, "add.u64", first, sectors);
             Visit { cell, offset, own, value, record }
         };
         cells.map(visit).collect()
+    }
+
+    /// The value modulo 53. The compiler would divide for that, so this multiplies.
+    fn hash_of(&mut self, value: &Operand) -> RegisterId {
+        const HASHES: u32 = CellClass::Update as u32;
+        /// The low word of 2^38 / 53, rounded up.
+        const RECIPROCAL: u32 = (1u64 << 38).div_ceil(HASHES as u64) as u32;
+        let code = &mut self.code;
+        let high = compute!(code, "mul.hi.u32", value.clone(), RECIPROCAL);
+        let half = compute!(code, "shr.u32", compute!(code, "sub.u32", value.clone(), high), 1);
+        let quotient = compute!(code, "shr.u32", compute!(code, "add.u32", half, high), 5);
+        compute!(code, "mad.lo.s32", quotient, -(HASHES as i32), value.clone())
     }
 
     /// Consecutive cells are dealt out in turn to `ways` neighbouring sectors.

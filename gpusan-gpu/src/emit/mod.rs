@@ -5,6 +5,7 @@
 
 mod access;
 mod async_copies;
+mod ballots;
 mod barriers;
 mod bounds;
 mod ending;
@@ -103,6 +104,8 @@ struct Emitter<'a> {
     groups: CopyGroups,
     ending: Ending,
     batched: BatchState,
+    /// How many ballots on a test against zero there have been.
+    bit_tests: u32,
 }
 
 impl<'a> Emitter<'a> {
@@ -132,6 +135,7 @@ impl<'a> Emitter<'a> {
             frame_shadows: HashMap::new(),
             shadows: ShadowRegisters::default(),
             batched: BatchState::default(),
+            bit_tests: 0,
         }
     }
 
@@ -150,7 +154,9 @@ impl<'a> Emitter<'a> {
         let start = self.code.statements.len();
         self.update_tags(index, |this| {
             step.before.iter().for_each(|check| this.check(index, check));
-            this.action(&step.action, &Instruction { guard: None, ..instruction.clone() }, bounds);
+            let mut own = Instruction { guard: None, ..instruction.clone() };
+            this.break_up_bit_tests(index, &mut own);
+            this.action(&step.action, &own, bounds);
         });
         self.guard_from(start, instruction.guard);
     }

@@ -215,6 +215,7 @@ impl Checker {
             ExtraField::LaunchTag => (self.launches % LAUNCH_TAGS + 1) << LAUNCH_SHIFT,
             ExtraField::DynamicBytes => request.dynamic_shared_bytes.into(),
             ExtraField::LastBlock => request.grid.volume().wrapping_sub(1) % u64::from(BLOCKS),
+            ExtraField::Zero => 0,
             ExtraField::Table => table(Table::address),
             ExtraField::Slots => table(Table::slots),
             ExtraField::SlotShift => table(Table::slot_shift),

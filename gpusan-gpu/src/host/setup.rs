@@ -179,6 +179,8 @@ impl LaunchSetup<'_> {
             (None, Some(own)) => own.max(32),
             (None, None) => u32::MAX,
         };
+        // Each pointer that is looked up has a tag beside it, and a call behind each of its accesses.
+        let wanted = wanted.saturating_add(if self.is_indirect { 16 } else { 0 });
         // It takes all that it can have without one block fewer.
         (2..).map(most_for).take_while(|&most| most >= wanted).last().unwrap_or(most_for(1))
     }

@@ -97,7 +97,7 @@ pub struct FlatKernel {
     pub may_replace_heap: bool,
     /// If it is recursive, the limit of the program's stack that it was made for.
     pub stack_bytes: Option<u64>,
-    /// Whether it may store a pointer that it was given.
+    /// Whether it may store a pointer that it was given, or load one from a table in its parameters.
     pub stores_pointers: bool,
     /// The text of each assertion, by the statement of its call.
     pub assertions: HashMap<usize, Option<String>>,

@@ -79,7 +79,9 @@ impl FlatKernel {
             }
         }
         self.usages = usages.into_iter().map(|(origin, usage)| (origin.clone(), usage)).collect();
-        self.stores_pointers =
-            stored.iter().any(|&id| self.provenance.origin(id) != TagOrigin::INTEGER);
+        let indexes_parameters =
+            self.accesses.values().any(|own| own.space == Some(Space::Param) && own.kind.size >= 8);
+        self.stores_pointers = indexes_parameters
+            || stored.iter().any(|&id| self.provenance.origin(id) != TagOrigin::INTEGER);
     }
 }

@@ -67,3 +67,15 @@ fn a_compiled_variant_serves_for_a_leaner_one_and_leaves_the_buffer_written() {
     assert_eq!(bench.emulator.kernels_loaded(), loaded);
     assert!(is_known_written(&mut bench));
 }
+
+#[test]
+fn a_race_through_a_table_that_is_passed_by_value_is_found() {
+    let mut bench = Bench::new(&SOURCE);
+    let mut kernel = bench.kernel("store_through_a_table_of_parameters");
+    let parameters: &[u8] = [0, 0, bench.fresh.base].map(u64::to_le_bytes).concat().leak();
+    let (_, findings) = bench.launch(&mut kernel, [1, 2], |own| own.parameters = parameters);
+    assert_eq!(
+        Vec::from_iter(findings.faults.iter().map(|own| own.fault.kind())),
+        [Kind::DataRace]
+    );
+}
