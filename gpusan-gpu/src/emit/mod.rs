@@ -5,10 +5,13 @@
 
 mod access;
 mod async_copies;
+mod ballots;
 mod barriers;
 mod bounds;
 mod ending;
 mod finish;
+mod global_init;
+mod global_races;
 mod init;
 mod interface;
 mod lookup;
@@ -29,6 +32,7 @@ use gpusan_ptx::instruction::{Guard, Instruction, Space};
 use gpusan_ptx::ir::{FunctionId, LocationId, Module, Parameter, Statement, VariableId};
 
 use self::async_copies::CopyGroups;
+use self::bounds::BatchState;
 use self::ending::Ending;
 use self::interface::call;
 pub use self::interface::{CheckSite, ExtraField, Interface, SiteRole, site_of_origin};
@@ -99,6 +103,9 @@ struct Emitter<'a> {
     clock: LogicalTime,
     groups: CopyGroups,
     ending: Ending,
+    batched: BatchState,
+    /// How many ballots on a test against zero there have been.
+    bit_tests: u32,
 }
 
 impl<'a> Emitter<'a> {
@@ -127,6 +134,8 @@ impl<'a> Emitter<'a> {
             device_functions: HashMap::new(),
             frame_shadows: HashMap::new(),
             shadows: ShadowRegisters::default(),
+            batched: BatchState::default(),
+            bit_tests: 0,
         }
     }
 
@@ -139,12 +148,15 @@ impl<'a> Emitter<'a> {
         };
         self.code.move_to(instruction);
         self.rank = self.flat.ranks[index];
+        self.batched.enter(index, instruction, bounds);
         let step = &self.plan.steps[index];
         step.unguarded.iter().for_each(|check| self.check(index, check));
         let start = self.code.statements.len();
         self.update_tags(index, |this| {
             step.before.iter().for_each(|check| this.check(index, check));
-            this.action(&step.action, &Instruction { guard: None, ..instruction.clone() }, bounds);
+            let mut own = Instruction { guard: None, ..instruction.clone() };
+            this.break_up_bit_tests(index, &mut own);
+            this.action(&step.action, &own, bounds);
         });
         self.guard_from(start, instruction.guard);
     }
