@@ -112,3 +112,10 @@ impl FloatRisk {
         Some(Self { operator, result, floats: PackedFloats::of(ty)?, is_in_place })
     }
 }
+
+impl DataFlow {
+    /// Whether it may move the NaN that `pow` gives, which only the interpreter takes note of.
+    pub fn gives_powers_nan(&self) -> bool {
+        self.float_risk.is_some_and(|risk| risk.operator == FloatOperator::Power)
+    }
+}

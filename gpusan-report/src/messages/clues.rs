@@ -93,7 +93,12 @@ fn root_cause(wording: Wording, clue: &Clue, observation: &Observation) -> Wordi
             )
         }
         (&Clue::Rows { width, pitch }, fault) => padding(wording, fault, width, pitch),
-        (Clue::Operand(operand), Fault::OutOfBounds { .. }) => library_operand(wording, operand),
+        (Clue::Operand(operand), Fault::OutOfBounds { .. }) => {
+            // cuBLASLt exchanges the factors of a product that is stored by rows.
+            let is_lt = observation.operation.call.function.starts_with("cublasLt");
+            let name = operand.name.filter(|_| !is_lt);
+            library_operand(wording, &OperandShape { name, ..operand.clone() })
+        }
         (Clue::GraphMemory, _) => wording
             .note("this memory was allocated in a graph or a capture, and exists only once that is launched")
             .only_help("launch the graph first, or allocate before the capture begins"),

@@ -86,7 +86,10 @@ impl Tracer<'_> {
             OpKind::Load(transfer) => self.load(transfer, value, pc),
             _ => None,
         });
-        let again = again.filter(|again| held.is_none_or(|bits| bits == again.bits));
+        // Compiled code does not store what nothing reads later.
+        let has_died = |pc| cx.grid.program.dead_before(pc).any(|slot| slot == value.slot);
+        let certain = held.filter(|_| !(user + 1..=cx.pc).any(has_died));
+        let again = again.filter(|again| certain.is_none_or(|bits| bits == again.bits));
         again.or(held.map(|bits| Traced::given(bits, value.width)))
     }
 

@@ -27,7 +27,7 @@ use self::memory::StagedMark;
 use super::{CheckContext, Computation, KernelCheck, Movement};
 use crate::launch::grid::Grid;
 use crate::memory::access::{AccessBacking, AccessPurpose, ObjectAccess};
-use crate::program::{DataFlow, PackedFloats, Update};
+use crate::program::{DataFlow, PackedFloats, Update, Value};
 use crate::registers::{LaneMask, Lanes};
 
 #[derive(Default)]
@@ -50,7 +50,7 @@ struct WarpMarks {
 impl NanCheck {
     /// Whether the running warp has a marked register, and so must see each operation.
     #[inline(always)]
-    pub fn has_marks(&self, cx: &CheckContext) -> bool {
+    fn has_marks(&self, cx: &CheckContext) -> bool {
         self.is_awake && self.warps[cx.warp].registers.any()
     }
 
@@ -75,6 +75,24 @@ impl KernelCheck for NanCheck {
     fn start_block(&mut self, _grid: &Grid, _block: u64) {
         if self.is_awake {
             *self = Self { is_on: self.is_on, ..Self::default() };
+        }
+    }
+
+    #[inline(always)]
+    fn follows_registers(&self, cx: &CheckContext, registers: &[Value], lanes: LaneMask) -> bool {
+        let marks = |value: &Value| self.warps[cx.warp].registers.of(value.slot);
+        self.has_marks(cx) && registers.iter().flat_map(marks).any(|(own, _)| own & lanes != 0)
+    }
+
+    #[inline(always)]
+    fn follows_memory(&self, _cx: &CheckContext, part: &ObjectAccess) -> bool {
+        self.concerns(part)
+    }
+
+    #[inline(always)]
+    fn on_compiled(&mut self, cx: &mut CheckContext, results: &[Value], lanes: LaneMask) {
+        if self.has_marks(cx) {
+            results.iter().for_each(|it| self.warps[cx.warp].registers.set(it.slot, lanes, &[]));
         }
     }
 
