@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::Kind;
 use crate::hopper::HopperFault;
+use crate::image::ImageFault;
 use crate::memory::{AllocationId, MemoryKind};
 use crate::mismatch::Mismatch;
 use crate::omission::{Obstacle, Omission};
@@ -66,6 +67,8 @@ pub enum BadAddress {
         owner: u32,
         user: u32,
     },
+    /// The handle of a CUDA array, used as a pointer.
+    ArrayHandle,
     /// Reserved addresses with no memory behind them.
     OnlyReserved,
     /// A mapping to which `cuMemSetAccess` has not given such access.
@@ -254,6 +257,7 @@ pub enum Fault {
         limit: u64,
         frame: u64,
     },
+    Image(ImageFault),
     ArgumentMismatch(Box<Mismatch>),
     InvalidFree {
         object: Option<Object>,
@@ -361,6 +365,7 @@ impl Fault {
             Fault::UseAfterFree { .. } | Fault::FreedInUse { .. } => Kind::UseAfterFree,
             Fault::Misaligned { .. } => Kind::Misaligned,
             Fault::InvalidAddress { .. } => Kind::InvalidAddress,
+            Fault::Image(fault) => fault.kind(),
             Fault::StackOverflow { .. } => Kind::StackOverflow,
             Fault::ArgumentMismatch(_) => Kind::ArgumentMismatch,
             Fault::InvalidFree { .. } => Kind::InvalidFree,
@@ -405,6 +410,7 @@ impl Fault {
             | Fault::BatchRace { object, .. }
             | Fault::OverlappingOperands { object, .. }
             | Fault::UninitializedUse { object, .. } => object.as_ref(),
+            Fault::Image(fault) => fault.object(),
             _ => None,
         }
     }

@@ -3,6 +3,7 @@
 mod arguments;
 mod passed;
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -10,6 +11,7 @@ use serde::{Deserialize, Serialize};
 pub use self::arguments::{Arguments, KernelParameter, ParameterType, PointerArgument};
 pub use self::passed::{PassedArgument, PassedKind, RustType};
 use crate::fault::{AccessMode, BadFree, KernelFault};
+use crate::image::{Image, ImageFault, ImageKind};
 use crate::memory::{AllocationId, Lookup};
 use crate::ranges::RangeSet;
 use crate::site::{DeviceSite, Dim3, SourceFrame};
@@ -94,6 +96,11 @@ pub struct Stall {
 /// What a running launch needs from the runtime. Any worker thread may call it.
 pub trait LaunchHost: Sync {
     fn lookup(&self, address: u64) -> Lookup;
+
+    /// The texture or surface that a handle names. Asking counts as a use of it.
+    fn image(&self, kind: ImageKind, handle: u64) -> Result<Arc<Image>, ImageFault> {
+        Err(ImageFault::Unknown { kind, handle })
+    }
 
     fn report(&self, fault: KernelFault);
 

@@ -11,6 +11,7 @@ pub mod definedness;
 pub mod fault;
 pub mod harness;
 pub mod hopper;
+pub mod image;
 pub mod kind;
 pub mod launch;
 pub mod marks;

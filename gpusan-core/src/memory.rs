@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::definedness::Definedness;
 use crate::fault::{BadAddress, Object};
+use crate::image::ImageKind;
 
 /// Names one allocation, marked piece or module variable for the life of the process.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -54,6 +55,10 @@ pub enum MemoryKind {
     Reserved,
     /// A mapping that the device may only read.
     ReadOnlyMapping,
+    /// A CUDA array, with all its levels.
+    Array,
+    /// A texture or surface object. It has no bytes, only a lifetime.
+    Image(ImageKind),
     /// The value that decides what a conditional node of a graph runs.
     Condition,
     /// A `__device__` variable.

@@ -26,6 +26,7 @@ mod memory;
 mod program;
 mod random;
 pub mod registers;
+mod texture;
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 

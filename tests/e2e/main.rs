@@ -7,6 +7,7 @@ mod bindings;
 mod builds;
 mod cases;
 mod configuration;
+mod driver;
 mod edges;
 mod endings;
 mod escapes;

@@ -38,6 +38,7 @@ pub fn allows(kind: MemoryKind, access: &LoweredAccess) -> bool {
         MemoryKind::Local => (Space::Local, false),
         MemoryKind::Parameter => (Space::Param, true),
         MemoryKind::Constant | MemoryKind::ReadOnlyMapping => (Space::Global, true),
+        MemoryKind::Array if !access.is_image => return false,
         _ => (Space::Global, false),
     };
     address::window(access.space.unwrap_or(space)) == address::window(space)
@@ -280,6 +281,7 @@ fn refuse_object(
         let why = match grid.describe(tag) {
             Some(object) if is_freed => return Fault::UseAfterFree { access, object, offset },
             Some(object) if object.kind == MemoryKind::ReadOnlyMapping => BadAddress::NoAccess,
+            Some(object) if object.kind == MemoryKind::Array => BadAddress::ArrayHandle,
             _ => BadAddress::WrongSpace,
         };
         Fault::InvalidAddress { access, address, why }

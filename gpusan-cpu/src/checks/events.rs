@@ -32,6 +32,8 @@ pub enum Movement<'a> {
     Unstage { element: Type, registers: &'a [Option<Value>] },
     /// A register gets a value that stems from no other, such as the time.
     Fresh(Value),
+    /// A texture has computed a register from what was just unstaged into it, so all its bits depend on that.
+    Filtered(Value),
     /// A variable comes into being with no value. `allows_branch` excuses a branch on it.
     Unset { register: Value, allows_branch: bool },
     /// An exchange is about to set its results. For a shuffle, each lane reads the lane in

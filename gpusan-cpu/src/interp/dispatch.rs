@@ -153,6 +153,7 @@ impl Machine<'_> {
             }
             Rare::CheckAlignment(ref access) => self.check_alignment(access, lanes),
             Rare::LoadField(ref load) => self.load_field(load, lanes),
+            Rare::Image(ref image) => return self.access_image(image, lanes),
             Rare::Fence(scope) => self.note_sync(SyncEvent::Fence(scope), lanes),
             Rare::Sleep => self.warp.fuel.is_polling = true,
             Rare::CopyAsync(ref copy) => self.copy_async(copy, lanes),

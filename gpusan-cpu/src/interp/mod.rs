@@ -15,6 +15,7 @@ mod deadlock;
 mod dispatch;
 mod fast_path;
 mod fuel;
+mod image;
 mod machine;
 mod printf;
 mod schedule;

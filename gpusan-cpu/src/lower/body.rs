@@ -240,6 +240,7 @@ impl Lowering<'_> {
             Op::TestSpace(space) => self.test_space(operands, space)?,
             Op::Access(access) => self.memory_access(&access)?,
             Op::AsyncCopy(copy) => self.copy_async(copy)?,
+            Op::Image(image) => self.image(image)?,
             Op::Matrix(matrix) => self.matrix(matrix, operands)?,
             Op::Barrier(barrier) => self.barrier(barrier)?,
             Op::Collective(collective) => self.collective(collective)?,

@@ -6,6 +6,7 @@
 mod body;
 mod compute;
 mod control;
+mod image;
 mod layout;
 mod loop_state;
 mod memory;

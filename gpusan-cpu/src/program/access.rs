@@ -2,7 +2,7 @@
 
 pub use gpusan_ptx::analysis::strength::{AccessClass, Strength};
 use gpusan_ptx::instruction::{Space, Type};
-pub use gpusan_ptx::op::{Scope, Update};
+pub use gpusan_ptx::op::{Geometry, ImageAction, Scope, Update};
 
 use super::{Pc, Value};
 use crate::registers::Slot;
@@ -30,6 +30,8 @@ pub struct LoweredAccess {
     pub in_place: bool,
     /// A load through the read-only cache, which need not see what this launch has stored.
     pub is_read_only: bool,
+    /// It goes through a texture or a surface, and so may touch a CUDA array.
+    pub is_image: bool,
     /// It is to a field of a word, and what the field held does not matter to it.
     pub is_blind: bool,
     /// The first operation that makes this access for the same source line.
@@ -53,6 +55,7 @@ impl LoweredAccess {
             releases,
             in_place,
             is_read_only,
+            is_image: false,
             is_blind: false,
             site,
         }
@@ -64,6 +67,18 @@ pub struct Transfer {
     pub element: Type,
     /// One per element; `None` for a load's sink.
     pub parts: Vec<Option<Value>>,
+}
+
+/// An instruction of a texture or a surface.
+pub struct ImageAccess {
+    pub action: ImageAction,
+    pub geometry: Geometry,
+    /// Its base is the handle, and its tag is set as it runs. For a fetch, so is its size.
+    pub transfer: Transfer,
+    pub layer: Option<Value>,
+    pub coordinates: Vec<Value>,
+    pub level: Option<Value>,
+    pub gradients: Option<[Vec<Value>; 2]>,
 }
 
 /// A load of a word, of which the checks see only one field.

@@ -99,6 +99,7 @@ pub enum Rare {
     /// Reports the lanes at which this access would be misaligned. Narrower ones make it.
     CheckAlignment(LoweredAccess),
     LoadField(Box<super::FieldLoad>),
+    Image(Box<super::ImageAccess>),
     Fence(Scope),
     Sleep,
     Trap,

@@ -4,6 +4,7 @@ pub mod calls;
 pub mod flow;
 pub mod frame;
 pub mod idioms;
+pub mod images;
 pub mod merged;
 pub mod narrow;
 pub mod provenance;

@@ -7,6 +7,7 @@
 mod alu;
 mod bulk;
 mod cluster;
+mod image;
 mod matrix;
 mod memory;
 mod sync;
@@ -15,6 +16,7 @@ mod warpgroup;
 pub use self::alu::*;
 pub use self::bulk::*;
 pub use self::cluster::*;
+pub use self::image::*;
 pub use self::matrix::*;
 pub use self::memory::*;
 pub use self::sync::*;
@@ -36,6 +38,7 @@ pub enum Op<'a> {
     AsyncCopy(AsyncCopy<'a>),
     Bulk(BulkOp<'a>),
     Matrix(MatrixOp<'a>),
+    Image(ImageOp<'a>),
     Warpgroup(WarpgroupOp<'a>),
     Barrier(Barrier<'a>),
     ClusterBarrier(ClusterBarrier),
@@ -124,6 +127,7 @@ impl Instruction {
                 };
                 Op::Call { results, target: rest.first()?, arguments }
             }
+            Tex | Tld4 | Suld | Sust => Op::Image(ImageOp::decode(self)?),
             Ret => Op::Return,
             Exit => Op::Exit,
             Trap | Brkpt => Op::Trap,

@@ -92,7 +92,7 @@ fn operands_keep_their_meaning() {
         assert_eq!(shuffle.written().len(), 2);
         assert_eq!(shuffle.operands[3..], [31, 0xffff_ffff].map(Operand::Integer));
         let texture = instruction(&module, "tex");
-        assert_eq!((texture.opcode, texture.read().len()), (Opcode::Other, 3));
+        assert_eq!((texture.opcode, texture.read().len()), (Opcode::Tex, 3));
         let Operand::Symbol(Symbol::Function(callee), 0) = instruction(&module, "call").operands[1]
         else {
             panic!("the call names no function")

@@ -113,6 +113,10 @@ pub fn invalid_address(touch: Access, address: u64, why: BadAddress) -> Wording 
             "copy the data to this device, or allow access: by `cudaDeviceEnablePeerAccess`, \
              or for a pool's memory by `cudaMemPoolSetAccess`",
         ),
+        BadAddress::ArrayHandle => (
+            format!("{what} through the handle of a CUDA array, which is no pointer"),
+            "reach an array through a texture, a surface or a copy for arrays",
+        ),
         BadAddress::OnlyReserved => (
             format!("{what} at an address that is reserved, but not mapped"),
             "map memory there with `cuMemMap` before it is used, or check the index",

@@ -3,6 +3,7 @@
 mod arguments;
 mod hopper;
 mod host;
+mod image;
 mod memory;
 mod omission;
 mod sync;
@@ -109,6 +110,7 @@ fn word_fault(observation: &Observation) -> Wording {
         Fault::OverlappingOperands { object, with_input } => {
             host::overlapping_operands(object.as_ref(), *with_input, call)
         }
+        Fault::Image(fault) => image::word(fault, in_kernel),
         Fault::StackOverflow { limit, frame } => host::stack_overflow(*limit, *frame),
         Fault::OverlappingCopy { object, copied, shared } => {
             host::overlapping_copy(object.as_ref(), *copied, *shared)
@@ -205,6 +207,8 @@ fn object(object: &Object) -> String {
         MemoryKind::DeviceHeap => anonymous("allocation on the device's heap"),
         MemoryKind::Reserved => anonymous("range of virtual memory"),
         MemoryKind::ReadOnlyMapping => anonymous("read-only mapping"),
+        MemoryKind::Array => anonymous("CUDA array"),
+        MemoryKind::Image(kind) => format!("a {} object", image::noun(kind)),
         MemoryKind::Condition => "the value of a graph's conditional handle".to_owned(),
         MemoryKind::GlobalVariable => variable("device"),
         MemoryKind::Constant => variable("constant"),

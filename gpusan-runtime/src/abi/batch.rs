@@ -2,7 +2,9 @@
 
 use super::In;
 use super::pool::MemoryLocation;
-use crate::error::{Refusal, Result, require};
+use crate::error::{Result, require};
+use crate::model::HostChecks;
+use crate::model::arrays::{ArrayCopy, CopyEnd};
 use crate::model::transfer::{Copy, Extent, Pitch, Side};
 
 pub struct BatchedCopy {
@@ -75,29 +77,45 @@ impl BoxSide {
     const POINTER: u32 = 1;
     const ARRAY: u32 = 2;
 
-    fn read(&self, Extent { width, height, .. }: Extent) -> Result<Side> {
+    /// `element` is the size of what widths count.
+    fn read(&self, Extent { width, height, .. }: Extent, element: u64) -> Result<CopyEnd> {
+        let [first, along, rows, slices] = self.fields;
+        let along = along.saturating_mul(element);
         if self.kind == Self::ARRAY {
-            return Err(Refusal::unsupported("CUDA arrays"));
+            return Ok(CopyEnd::Array { handle: first, at: [along, rows, slices] });
         }
         require!(self.kind == Self::POINTER, "there is no type of operand {}", self.kind);
-        let [address, row, rows, _] = self.fields;
         // A length or height of 0 stands for no padding.
         let (row, rows) =
-            (if row == 0 { width } else { row }, if rows == 0 { height } else { rows });
+            (if along == 0 { width } else { along }, if rows == 0 { height } else { rows });
         require!(
             width <= row && height <= rows,
             "a copy is wider or higher than its rows and slices"
         );
-        Ok(Side { pitch: Pitch { row, slice: row.saturating_mul(rows) }, ..Side::any(address) })
+        Ok(CopyEnd::Memory(Side {
+            pitch: Pitch { row, slice: row.saturating_mul(rows) },
+            ..Side::any(first)
+        }))
     }
 }
 
 impl BoxCopy {
-    pub fn read(&self) -> Result<BatchedCopy> {
-        let [width, height, depth] = self.extent;
-        let extent = Extent { width, height, depth };
+    /// The handle of an array that it names.
+    pub fn array(&self) -> Option<u64> {
+        [&self.from, &self.to]
+            .into_iter()
+            .find(|side| side.kind == BoxSide::ARRAY)
+            .map(|side| side.fields[0])
+    }
+
+    pub fn read(&self, host: &HostChecks) -> Result<BatchedCopy> {
+        let array = self.array().map(|handle| host.arrays.get(handle)).transpose()?;
+        let ([width, height, depth], element) =
+            (self.extent, array.map_or(1, |it| it.shape.format.bytes().into()));
+        let extent = Extent { width: width.saturating_mul(element), height, depth };
+        let (to, from) = (self.to.read(extent, element)?, self.from.read(extent, element)?);
         BatchedCopy::new(
-            Copy { to: self.to.read(extent)?, from: self.from.read(extent)?, extent },
+            host.resolve_copy(&ArrayCopy { to, from, extent, wraps: false })?,
             self.order,
         )
     }

@@ -2,6 +2,7 @@
 
 use super::{Describe, Description, In};
 use crate::error::{Refusal, Result, require};
+use crate::model::arrays::{ArrayCopy, CopyEnd};
 use crate::model::command::Command;
 use crate::model::transfer::{Copy, Extent, Fill, Pitch, Side};
 
@@ -19,7 +20,7 @@ struct Side2d {
     memory_type: u32,
     host: u64,
     device: u64,
-    _array: u64,
+    array: u64,
     pitch: u64,
 }
 
@@ -42,7 +43,7 @@ struct Side3d {
     memory_type: u32,
     host: u64,
     device: u64,
-    _array: u64,
+    array: u64,
     _context: u64,
     pitch: u64,
     height: u64,
@@ -58,8 +59,8 @@ pub struct Copy3d {
 }
 
 impl From<Side2d> for Side3d {
-    fn from(Side2d { x, y, memory_type, host, device, pitch, .. }: Side2d) -> Self {
-        Self { x, y, memory_type, host, device, pitch, ..Self::default() }
+    fn from(Side2d { x, y, memory_type, host, device, array, pitch }: Side2d) -> Self {
+        Self { x, y, memory_type, host, device, array, pitch, ..Self::default() }
     }
 }
 
@@ -90,12 +91,14 @@ impl From<Copy> for Copy3d {
 }
 
 impl Side3d {
-    fn read(&self, extent: Extent) -> Result<Side> {
+    fn read(&self, extent: Extent) -> Result<CopyEnd> {
         let side = match self.memory_type {
             HOST => Side::any(self.host),
             DEVICE => Side::device(self.device),
             UNIFIED => Side::any(self.device),
-            ARRAY => return Err(Refusal::unsupported("CUDA arrays")),
+            ARRAY => {
+                return Ok(CopyEnd::Array { handle: self.array, at: [self.x, self.y, self.z] });
+            }
             other => return Err(Refusal::invalid(format!("there is no memory type {other}"))),
         };
         let (row_end, rows) =
@@ -107,25 +110,33 @@ impl Side3d {
         require!(rows <= height, "a slice ends at row {rows}, and its height is {height}");
         let pitch = Pitch { row, slice: row.saturating_mul(height) };
         let offset = [self.x, self.y.wrapping_mul(pitch.row), self.z.wrapping_mul(pitch.slice)];
-        Ok(Side {
+        Ok(CopyEnd::Memory(Side {
             address: offset.into_iter().fold(side.address, u64::wrapping_add),
             pitch,
             ..side
-        })
+        }))
     }
 }
 
-impl Copy3d {
-    pub fn is_to_array(&self) -> bool {
-        self.to.memory_type == ARRAY
-    }
-
-    pub fn read(&self) -> Result<Copy> {
+impl Describe for Copy3d {
+    fn describe(self) -> Result<Description> {
         let extent = Extent { width: self.width, height: self.height, depth: self.depth };
         if extent.bytes() == 0 {
-            return Ok(Copy::linear(Side::any(0), Side::any(0), 0));
+            return Copy::linear(Side::any(0), Side::any(0), 0).describe();
         }
-        Ok(Copy { to: self.to.read(extent)?, from: self.from.read(extent)?, extent })
+        ArrayCopy { to: self.to.read(extent)?, from: self.from.read(extent)?, extent, wraps: false }
+            .describe()
+    }
+}
+
+impl Describe for ArrayCopy {
+    fn describe(self) -> Result<Description> {
+        match (self.to, self.from) {
+            (CopyEnd::Memory(to), CopyEnd::Memory(from)) => {
+                Copy { to, from, extent: self.extent }.describe()
+            }
+            _ => Ok(Description::ArrayCopy(self)),
+        }
     }
 }
 
@@ -143,7 +154,7 @@ impl Describe for Fill {
 
 impl Describe for In<Copy3d> {
     fn describe(self) -> Result<Description> {
-        self.get()?.read().describe()
+        self.get().describe()
     }
 }
 

@@ -3,6 +3,7 @@
 pub mod batch;
 pub mod copy;
 pub mod described;
+pub mod image;
 pub mod launch;
 pub mod node;
 mod pointers;
@@ -14,6 +15,7 @@ use self::node::{AllocateNode, ConditionalNode};
 pub use self::pointers::{AnyOut, In, Out, Text};
 use crate::error::Result;
 use crate::model::GraphId;
+use crate::model::arrays::ArrayCopy;
 use crate::model::command::Command;
 
 /// What a call asks a stream or a node to do. Most are a command at once; the rest need something
@@ -22,6 +24,8 @@ pub enum Description {
     Command(Command),
     /// Needs the kernel's parameters.
     Kernel(KernelCall),
+    /// Needs the shapes and addresses of its arrays.
+    ArrayCopy(ArrayCopy),
     /// Needs the graph's nodes.
     Child(GraphId),
     /// Needs an address, which is also the call's result.

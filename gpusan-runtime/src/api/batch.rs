@@ -90,7 +90,10 @@ entry_points! { Cuda, call;
         let read = || {
             require!(flags == 0, "the flags must be 0");
             require!(count > 0, "the batch is empty");
-            copies.all(count)?.iter().map(BoxCopy::read).collect()
+            let (copies, host) = (copies.all(count)?, call.runtime.backend().host());
+            let is_replayable = call.card().is_none() || copies.iter().all(|copy| copy.array().is_none());
+            require!(is_replayable, "a card gets a batch with an array as it came");
+            copies.iter().map(|copy| copy.read(&host)).collect()
         };
         call.submit_batch(stream, read())
     }

@@ -4,7 +4,7 @@ use super::call::{Call, Cuda};
 use crate::abi::In;
 use crate::abi::copy::{Copy2d, Copy3d};
 use crate::error::Result;
-use crate::model::submit::Timing;
+use crate::model::arrays::{ArrayCopy, CopyEnd};
 use crate::model::transfer::{Copy, Fill, Side};
 use crate::model::{ContextId, StreamId};
 
@@ -22,17 +22,10 @@ impl Call {
         }
         self.transfer(stream, Copy::linear(Side::device(to), Side::device(from), size))
     }
+}
 
-    fn described_copy(&self, stream: Option<StreamId>, copy: Result<Copy3d>) -> Result {
-        // No check looks into a CUDA array, so a card can fill one without a warning.
-        if let Some(card) = self.card().filter(|_| copy.as_ref().is_ok_and(Copy3d::is_to_array)) {
-            return card.give_work(self.explicit(stream.unwrap_or_default()), self, |on, _| {
-                self.forward()?;
-                card.wait_if_synchronous(on, Timing::of(stream))
-            });
-        }
-        self.transfer(stream, copy.and_then(|copy| copy.read()))
-    }
+fn in_array(handle: u64, offset: u64) -> CopyEnd {
+    CopyEnd::Array { handle, at: [offset, 0, 0] }
 }
 
 entry_points! { Cuda, call;
@@ -77,19 +70,47 @@ entry_points! { Cuda, call;
     }
 
     fn cuMemcpy2D_v2 | cuMemcpy2DUnaligned_v2 [_ptds] (copy: In<Copy2d>) as Work {
-        call.described_copy(None, copy.get().map(Copy3d::from))
+        call.transfer(None, copy.get().map(Copy3d::from))
     }
 
     fn cuMemcpy2DAsync_v2 [_ptsz] (copy: In<Copy2d>, stream: StreamId) as Work {
-        call.described_copy(Some(stream), copy.get().map(Copy3d::from))
+        call.transfer(Some(stream), copy.get().map(Copy3d::from))
     }
 
     fn cuMemcpy3D_v2 | cuMemcpy3DPeer [_ptds] (copy: In<Copy3d>) as Work {
-        call.described_copy(None, copy.get())
+        call.transfer(None, copy.get())
     }
 
     fn cuMemcpy3DAsync_v2 | cuMemcpy3DPeerAsync [_ptsz] (copy: In<Copy3d>, stream: StreamId) as Work {
-        call.described_copy(Some(stream), copy.get())
+        call.transfer(Some(stream), copy.get())
+    }
+
+    fn cuMemcpyHtoA_v2 [_ptds] (to: u64, offset: u64, from: u64, size: u64) as Work {
+        call.transfer(None, ArrayCopy::linear(in_array(to, offset), CopyEnd::Memory(Side::any(from)), size))
+    }
+
+    fn cuMemcpyHtoAAsync_v2 [_ptsz] (to: u64, offset: u64, from: u64, size: u64, stream: StreamId) as Work {
+        call.transfer(Some(stream), ArrayCopy::linear(in_array(to, offset), CopyEnd::Memory(Side::any(from)), size))
+    }
+
+    fn cuMemcpyDtoA_v2 [_ptds] (to: u64, offset: u64, from: u64, size: u64) as Work {
+        call.transfer(None, ArrayCopy::linear(in_array(to, offset), CopyEnd::Memory(Side::device(from)), size))
+    }
+
+    fn cuMemcpyAtoH_v2 [_ptds] (to: u64, from: u64, offset: u64, size: u64) as Work {
+        call.transfer(None, ArrayCopy::linear(CopyEnd::Memory(Side::any(to)), in_array(from, offset), size))
+    }
+
+    fn cuMemcpyAtoHAsync_v2 [_ptsz] (to: u64, from: u64, offset: u64, size: u64, stream: StreamId) as Work {
+        call.transfer(Some(stream), ArrayCopy::linear(CopyEnd::Memory(Side::any(to)), in_array(from, offset), size))
+    }
+
+    fn cuMemcpyAtoD_v2 [_ptds] (to: u64, from: u64, offset: u64, size: u64) as Work {
+        call.transfer(None, ArrayCopy::linear(CopyEnd::Memory(Side::device(to)), in_array(from, offset), size))
+    }
+
+    fn cuMemcpyAtoA_v2 [_ptds] (to: u64, to_offset: u64, from: u64, from_offset: u64, size: u64) as Work {
+        call.transfer(None, ArrayCopy::linear(in_array(to, to_offset), in_array(from, from_offset), size))
     }
 
     fn cuMemsetD8_v2 [_ptds] (to: u64, value: u8, count: u64) as Work {

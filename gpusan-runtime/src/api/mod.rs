@@ -20,6 +20,7 @@ mod error_names;
 mod function;
 mod graph;
 mod graph_node;
+mod image;
 mod launch;
 mod lookup;
 mod marks;
@@ -50,6 +51,7 @@ fn all_entries() -> impl Iterator<Item = &'static EntryPoint> {
         function::ENTRIES,
         graph::ENTRIES,
         graph_node::ENTRIES,
+        image::ENTRIES,
         launch::ENTRIES,
         lookup::ENTRIES,
         marks::ENTRIES,

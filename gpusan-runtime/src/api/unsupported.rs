@@ -16,8 +16,7 @@ fn refuse_old_form() -> Result {
 }
 
 entry_points! { Cuda, call;
-    fn cuArray3DCreate_v2 | cuArray3DGetDescriptor_v2 | cuArrayCreate_v2 | cuArrayDestroy
-        | cuArrayGetDescriptor_v2 | cuArrayGetMemoryRequirements | cuArrayGetPlane
+    fn cuArrayGetMemoryRequirements
         | cuArrayGetSparseProperties | cuCoredumpDeregisterCompleteCallback
         | cuCoredumpDeregisterStartCallback | cuCoredumpGetAttribute | cuCoredumpGetAttributeGlobal
         | cuCoredumpRegisterCompleteCallback | cuCoredumpRegisterStartCallback
@@ -26,10 +25,8 @@ entry_points! { Cuda, call;
         | cuDestroyExternalSemaphore | cuDevResourceGenerateDesc | cuDevSmResourceSplit
         | cuDevSmResourceSplitByCount | cuDeviceGetCliqueCount | cuDeviceGetCliqueInfo
         | cuDeviceGetDevResource | cuDeviceGetFabricClusterUuid | cuDeviceGetGraphMemAttribute
-        | cuDeviceGetHostAtomicCapabilities | cuDeviceGetLuid | cuDeviceGetP2PAtomicCapabilities
-        | cuDeviceGetTexture1DLinearMaxWidth | cuDeviceRegisterAsyncNotification
-        | cuDeviceSetGraphMemAttribute | cuDeviceUnregisterAsyncNotification
-        | cuExternalMemoryGetMappedMipmappedArray | cuFlushGPUDirectRDMAWrites | cuFuncSetBlockShape
+        | cuDeviceGetHostAtomicCapabilities | cuDeviceGetLuid | cuDeviceGetP2PAtomicCapabilities | cuDeviceRegisterAsyncNotification
+        | cuDeviceSetGraphMemAttribute | cuDeviceUnregisterAsyncNotification | cuFlushGPUDirectRDMAWrites | cuFuncSetBlockShape
         | cuFuncSetSharedSize | cuGraphAddBatchMemOpNode | cuGraphAddExternalSemaphoresSignalNode
         | cuGraphAddExternalSemaphoresWaitNode | cuGraphAddNode_v3 | cuGraphBatchMemOpNodeGetParams
         | cuGraphBatchMemOpNodeSetParams | cuGraphChildGraphNodeGetGraph | cuGraphDebugDotPrint | cuGraphExecBatchMemOpNodeSetParams
@@ -42,8 +39,8 @@ entry_points! { Cuda, call;
         | cuGraphKernelNodeSetAttribute | cuGraphMemAllocNodeGetParams
         | cuGraphNodeGetContainingGraph | cuGraphNodeGetLocalId | cuGraphNodeGetParams
         | cuGraphNodeGetToolsId | cuGraphNodeSetParams_v2 | cuGraphReleaseUserObject
-        | cuGraphRetainUserObject | cuGraphicsResourceGetMappedMipmappedArray
-        | cuGraphicsResourceSetMapFlags_v2 | cuGraphicsSubResourceGetMappedArray
+        | cuGraphRetainUserObject
+        | cuGraphicsResourceSetMapFlags_v2
         | cuGraphicsUnregisterResource | cuGreenCtxCreate | cuGreenCtxDestroy
         | cuGreenCtxGetDevResource | cuGreenCtxGetId | cuGreenCtxRecordEvent
         | cuGreenCtxStreamCreate | cuGreenCtxWaitEvent | cuImportExternalMemory
@@ -57,7 +54,6 @@ entry_points! { Cuda, call;
         | cuMemGetDefaultMemPool | cuMemGetHandleForAddressRange | cuMemGetLocationInfo
         | cuMemGetMemPool | cuMemImportFromShareableHandle | cuMemPoolExportToShareableHandle
         | cuMemPoolImportFromShareableHandle | cuMemRangeGetAttribute | cuMemRangeGetAttributes | cuMemSetMemPool
-        | cuMipmappedArrayCreate | cuMipmappedArrayDestroy | cuMipmappedArrayGetLevel
         | cuMipmappedArrayGetMemoryRequirements | cuMipmappedArrayGetSparseProperties
         | cuModuleGetSurfRef | cuModuleGetTexRef | cuMulticastAddDevice | cuMulticastBindAddr
         | cuMulticastBindAddr_v2 | cuMulticastBindMem | cuMulticastBindMem_v2 | cuMulticastCreate
@@ -65,11 +61,9 @@ entry_points! { Cuda, call;
         | cuOccupancyMaxPotentialClusterSize | cuParamSetSize | cuParamSetTexRef | cuParamSetf
         | cuParamSeti | cuParamSetv | cuProfilerInitialize
         | cuStreamBeginCaptureToCig | cuStreamBeginRecaptureToGraph | cuStreamEndCaptureToCig
-        | cuStreamGetDevResource | cuStreamGetGreenCtx | cuSurfObjectCreate | cuSurfObjectDestroy
-        | cuSurfObjectGetResourceDesc | cuSurfRefGetArray | cuSurfRefSetArray
+        | cuStreamGetDevResource | cuStreamGetGreenCtx | cuSurfRefGetArray | cuSurfRefSetArray
         | cuTensorMapEncodeIm2col | cuTensorMapEncodeIm2colWide | cuTensorMapEncodeTiled
-        | cuTensorMapReplaceAddress | cuTexObjectCreate | cuTexObjectDestroy
-        | cuTexObjectGetResourceDesc | cuTexObjectGetResourceViewDesc | cuTexObjectGetTextureDesc
+        | cuTensorMapReplaceAddress | cuTexObjectGetResourceViewDesc
         | cuTexRefCreate | cuTexRefDestroy | cuTexRefGetAddressMode | cuTexRefGetAddress_v2
         | cuTexRefGetArray | cuTexRefGetBorderColor | cuTexRefGetFilterMode | cuTexRefGetFlags
         | cuTexRefGetFormat | cuTexRefGetMaxAnisotropy | cuTexRefGetMipmapFilterMode
@@ -84,8 +78,7 @@ entry_points! { Cuda, call;
     }
 
     fn cuGraphicsMapResources | cuGraphicsUnmapResources | cuMemDiscardAndPrefetchBatchAsync
-        | cuMemDiscardBatchAsync | cuMemMapArrayAsync | cuMemPrefetchBatchAsync
-        | cuMemcpyHtoAAsync_v2 | cuSignalExternalSemaphoresAsync | cuStreamCopyAttributes
+        | cuMemDiscardBatchAsync | cuMemMapArrayAsync | cuMemPrefetchBatchAsync | cuSignalExternalSemaphoresAsync | cuStreamCopyAttributes
         | cuStreamGetAttribute | cuStreamSetAttribute [_ptsz] ()
     {
         refuse()
@@ -112,11 +105,6 @@ entry_points! { Cuda, call;
         refuse()
     }
 
-    fn cuMemcpyAtoA_v2 | cuMemcpyDtoA_v2 | cuMemcpyHtoA_v2 [_ptds] ()
-    {
-        refuse()
-    }
-
     /// The forms from before CUDA 3.2, which hand-written bindings name by mistake.
     fn cuArray3DCreate | cuArray3DGetDescriptor | cuArrayCreate | cuArrayGetDescriptor | cuCtxCreate
         | cuDeviceTotalMem | cuGraphicsResourceGetMappedPointer | cuGraphicsResourceSetMapFlags
@@ -137,14 +125,7 @@ entry_points! { Cuda, call;
         card.forward_unfollowed(None, call)
     }
 
-    fn cuMemBatchDecompressAsync | cuMemcpyAtoHAsync_v2 [_ptsz] () as Work
-    {
-        refuse()
-    } passthrough(card) {
-        card.forward_unfollowed(None, call)
-    }
-
-    fn cuMemcpyAtoD_v2 | cuMemcpyAtoH_v2 [_ptds] () as Work
+    fn cuMemBatchDecompressAsync [_ptsz] () as Work
     {
         refuse()
     } passthrough(card) {
@@ -178,6 +159,15 @@ entry_points! { Cuda, call;
     } passthrough(card) {
         call.forward()?;
         out.get().map(|address| card.lock().recognise(address, Some(&call.site())))
+    }
+
+    fn cuArrayGetPlane | cuExternalMemoryGetMappedMipmappedArray | cuGraphicsResourceGetMappedMipmappedArray
+        | cuGraphicsSubResourceGetMappedArray(out: Out<u64>)
+    {
+        refuse()
+    } passthrough(card) {
+        call.forward()?;
+        out.get().map(|handle| card.lock().host.arrays.forget(handle))
     }
 
     fn cuIpcGetMemHandle | cuMemPoolExportPointer(handle: usize, address: u64) {

@@ -20,6 +20,8 @@ use crate::os::mapping;
 /// How many freed allocations are remembered. A pointer to an older one is an invalid address.
 const QUARANTINE: usize = 1 << 16;
 const NULL_PAGE: u64 = 1 << 16;
+/// Above every address of the host and of a card.
+const PLACELESS: u64 = 0x5a << 56;
 
 /// What made an allocation, which decides what must free it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -38,6 +40,10 @@ pub enum Family {
     Reserved,
     /// Memory from `cuMemCreate`. Its address serves only as its handle.
     Physical,
+    Array,
+    MipmappedArray,
+    /// A texture or surface object.
+    Image,
     DeviceHeap,
     Variable,
 }
@@ -51,6 +57,9 @@ pub enum Release {
     Unmap,
     FreeAddresses,
     ReleaseHandle,
+    DestroyArray,
+    DestroyMipmappedArray,
+    DestroyImage,
     DeviceFree,
     Unload,
 }
@@ -64,6 +73,9 @@ impl Family {
             Family::Mapped => Release::Unmap,
             Family::Reserved => Release::FreeAddresses,
             Family::Physical => Release::ReleaseHandle,
+            Family::Array => Release::DestroyArray,
+            Family::MipmappedArray => Release::DestroyMipmappedArray,
+            Family::Image => Release::DestroyImage,
             Family::DeviceHeap => Release::DeviceFree,
             Family::Variable => Release::Unload,
         }
@@ -84,6 +96,9 @@ impl Release {
             Release::Unmap => "cuMemUnmap",
             Release::FreeAddresses => "cuMemAddressFree",
             Release::ReleaseHandle => "cuMemRelease",
+            Release::DestroyArray => "cuArrayDestroy",
+            Release::DestroyMipmappedArray => "cuMipmappedArrayDestroy",
+            Release::DestroyImage => "cuTexObjectDestroy",
             Release::DeviceFree => "free in a kernel",
             Release::Unload => "cuModuleUnload",
         }
@@ -128,6 +143,10 @@ pub struct Allocation {
 }
 
 impl Allocation {
+    pub fn is_placeless(&self) -> bool {
+        self.region.base >= PLACELESS
+    }
+
     pub fn end(&self) -> u64 {
         self.region.base + self.region.size
     }
@@ -157,6 +176,7 @@ pub struct Allocations {
     /// Freed, but perhaps still in use by earlier work.
     retiring: VecDeque<(Seq, AllocationId)>,
     quarantine: VecDeque<AllocationId>,
+    placeless_bytes: u64,
     device_bytes: u64,
     context_bytes: FxHashMap<ContextId, u64>,
     pool_bytes: FxHashMap<PoolId, u64>,
@@ -196,6 +216,13 @@ impl Allocations {
         self.by_address.insert((base, id));
         self.by_id.insert(id, allocation);
         region
+    }
+
+    /// Records something whose bytes no address leads to, at addresses that stand for it.
+    pub fn insert_placeless(&mut self, request: NewAllocation, seq: Seq) -> Region {
+        let base = PLACELESS + self.placeless_bytes;
+        self.placeless_bytes += request.size.next_multiple_of(NULL_PAGE) + NULL_PAGE;
+        self.insert(request, seq, (base, 0), Storage::on_heap(0, None), false)
     }
 
     pub fn get(&self, id: AllocationId) -> Option<&Allocation> {
@@ -460,7 +487,7 @@ impl Allocations {
 }
 
 fn device_bytes(region: &Region) -> u64 {
-    if region.kind == MemoryKind::Device { region.size } else { 0 }
+    if matches!(region.kind, MemoryKind::Device | MemoryKind::Array) { region.size } else { 0 }
 }
 
 fn is_pageable(address: u64, len: u64) -> bool {

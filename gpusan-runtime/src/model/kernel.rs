@@ -3,6 +3,7 @@
 use std::cell::LazyCell;
 use std::sync::{Arc, OnceLock};
 
+use gpusan_core::image::ImageKind;
 use gpusan_core::launch::{KernelParameter, ParameterType};
 use gpusan_core::memory::MemoryKind;
 use gpusan_core::site::DEPENDENCY_FOLDERS;
@@ -10,6 +11,7 @@ use gpusan_core::site::Dim3;
 use gpusan_ptx::analysis::calls::reachable;
 use gpusan_ptx::analysis::flow::Flow;
 use gpusan_ptx::analysis::idioms::reads_clock;
+use gpusan_ptx::analysis::images::{ImageParameter, image_parameters};
 use gpusan_ptx::instruction::{Instruction, Opcode, Space};
 use gpusan_ptx::ir::{self, FunctionId};
 use gpusan_ptx::op::{MemoryEffect, MemoryOrder, Op, Update};
@@ -69,6 +71,7 @@ pub struct KernelSource {
     pub heeds_views: bool,
     blocking: OnceLock<Blocking>,
     signalling: OnceLock<Signalling>,
+    images: OnceLock<Vec<ImageParameter>>,
 }
 
 impl KernelSource {
@@ -97,6 +100,7 @@ impl KernelSource {
             is_checked,
             blocking: OnceLock::new(),
             signalling: OnceLock::new(),
+            images: OnceLock::new(),
         }
     }
 
@@ -137,6 +141,19 @@ impl KernelSource {
             let all = self.reachable_functions().into_iter().flat_map(ir::Function::instructions);
             all.map(|(_, found)| signalling(found)).max().unwrap_or_default()
         })
+    }
+
+    /// The textures and surfaces among a launch's arguments, with their handles.
+    pub fn images_in(&self, arguments: &[u8]) -> Vec<(ImageKind, u64)> {
+        let read = |own: &ImageParameter| {
+            let kind = if own.is_surface { ImageKind::Surface } else { ImageKind::Texture };
+            Some((kind, u64::from_le_bytes(*arguments.get(own.offset as usize..)?.first_chunk()?)))
+        };
+        self.images
+            .get_or_init(|| image_parameters(&self.code, self.id))
+            .iter()
+            .filter_map(read)
+            .collect()
     }
 
     fn reachable_functions(&self) -> Vec<&ir::Function> {

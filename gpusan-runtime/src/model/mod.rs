@@ -4,6 +4,7 @@
 
 pub mod allocations;
 pub mod arguments;
+pub mod arrays;
 pub mod batch;
 mod call_site;
 pub mod clock;
@@ -16,6 +17,7 @@ pub mod graph;
 mod handles;
 pub mod host_buffers;
 pub mod host_races;
+pub mod images;
 pub mod kernel;
 pub mod launch;
 pub mod leaks;
@@ -87,6 +89,8 @@ impl CallOrigin {
 pub struct HostChecks {
     pub allocations: Allocations,
     pub order: Order,
+    pub arrays: arrays::Arrays,
+    images: images::ImageObjects,
     /// `None` when races are not checked.
     races: Option<Races>,
     queries: queries::Queries,
@@ -107,6 +111,8 @@ impl HostChecks {
         let (queries, signals) = Default::default();
         Self {
             allocations,
+            arrays: Default::default(),
+            images: Default::default(),
             elements,
             order,
             races,

@@ -164,6 +164,13 @@ impl KernelCheck for UninitCheck {
                 }
             }
             Movement::Fresh(register) => self.warps[cx.warp].taints.clear(register.slot, lanes),
+            Movement::Filtered(register) => {
+                let taints = &mut self.warps[cx.warp].taints;
+                for lane in lanes_in(taints.lanes(register.slot) & lanes) {
+                    let taint = taints.get(register.slot, lane);
+                    taints.set(register.slot, lane, taint.map(|it| it.computed(u32::MAX.into())));
+                }
+            }
             Movement::Unset { register, allows_branch } => {
                 let origin = TaintOrigin::new(cx.here(), TaintCause::Unset { allows_branch });
                 if cx.grid.launch.checks.init {

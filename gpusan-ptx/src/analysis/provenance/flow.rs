@@ -142,7 +142,7 @@ fn flow(function: &Function, instruction: &Instruction, written: RegisterId) -> 
             return TagFlow::copy(input(address));
         }
         Op::PeerAddress(own) if own.rank.is_some() => return TagFlow::copy(input(own.address)),
-        Op::Unknown { .. } => return TagFlow::copy(TagInput::Unknown),
+        Op::Image(_) | Op::Unknown { .. } => return TagFlow::copy(TagInput::Unknown),
         _ => return INTEGER,
     };
     match (alu.opcode, sources) {

@@ -2,10 +2,11 @@
 
 use super::error::{Error, INVALID_DIRECTION, INVALID_PITCH, Outcome};
 use super::{Cudart, registry};
-use crate::abi::{In, Out};
+use crate::abi::{Describe, In, Out};
 use crate::api::call::Call;
 use crate::error::Refusal;
 use crate::model::StreamId;
+use crate::model::arrays::{ArrayCopy, CopyEnd};
 use crate::model::transfer::{Copy, Extent, Fill, Pitch, Side};
 use crate::model::{GraphExecId, GraphId, NodeId};
 
@@ -100,21 +101,72 @@ impl PitchedPointer {
     }
 }
 
+/// Whether the target and the source of such a copy may be ordinary host memory.
+fn host_sides(kind: u32) -> Outcome<[bool; 2]> {
+    match kind {
+        HOST_TO_HOST | BY_ADDRESS => Ok([true, true]),
+        HOST_TO_DEVICE => Ok([false, true]),
+        DEVICE_TO_HOST => Ok([true, false]),
+        DEVICE_TO_DEVICE => Ok([false, false]),
+        _ => Err(Error::misuse(INVALID_DIRECTION, format!("there is no kind of copy {kind}"))),
+    }
+}
+
 fn directed(to: PitchedAddress, from: PitchedAddress, extent: Extent, kind: u32) -> Outcome<Copy> {
-    let [to_host, from_host] = match kind {
-        HOST_TO_HOST | BY_ADDRESS => [true, true],
-        HOST_TO_DEVICE => [false, true],
-        DEVICE_TO_HOST => [true, false],
-        DEVICE_TO_DEVICE => [false, false],
-        _ => {
-            return Err(Error::misuse(
-                INVALID_DIRECTION,
-                format!("there is no kind of copy {kind}"),
-            ));
-        }
-    };
+    let [to_host, from_host] = host_sides(kind)?;
     let side = |(address, pitch), may_be_pageable| Side { address, pitch, may_be_pageable };
     Ok(Copy { to: side(to, to_host), from: side(from, from_host), extent })
+}
+
+fn in_memory((address, pitch): PitchedAddress) -> CopyEnd {
+    CopyEnd::Memory(Side { pitch, ..Side::device(address) })
+}
+
+fn in_array(handle: u64, x: u64, y: u64) -> CopyEnd {
+    CopyEnd::Array { handle, at: [x, y, 0] }
+}
+
+/// The same as [`directed`] where a side may be an array.
+fn with_arrays(mut copy: ArrayCopy, kind: u32) -> Outcome<ArrayCopy> {
+    for (end, is_host) in [&mut copy.to, &mut copy.from].into_iter().zip(host_sides(kind)?) {
+        match end {
+            CopyEnd::Memory(side) => side.may_be_pageable = is_host,
+            CopyEnd::Array { .. } if is_host && kind != BY_ADDRESS => {
+                return Err(Error::misuse(
+                    INVALID_DIRECTION,
+                    "the kind of copy has the array on the host",
+                ));
+            }
+            CopyEnd::Array { .. } => {}
+        }
+    }
+    Ok(copy)
+}
+
+fn to_array(
+    to: CopyEnd,
+    [from, pitch]: [u64; 2],
+    [width, height]: [u64; 2],
+    kind: u32,
+) -> Outcome<ArrayCopy> {
+    let extent = Extent { width, height, depth: 1 };
+    with_arrays(
+        ArrayCopy { to, from: in_memory(pitched(from, pitch, extent)?), extent, wraps: false },
+        kind,
+    )
+}
+
+fn from_array(
+    [to, pitch]: [u64; 2],
+    from: CopyEnd,
+    [width, height]: [u64; 2],
+    kind: u32,
+) -> Outcome<ArrayCopy> {
+    let extent = Extent { width, height, depth: 1 };
+    with_arrays(
+        ArrayCopy { to: in_memory(pitched(to, pitch, extent)?), from, extent, wraps: false },
+        kind,
+    )
 }
 
 fn linear(to: u64, from: u64, size: u64, kind: u32) -> Outcome<Copy> {
@@ -131,22 +183,35 @@ fn planar(
     directed(pitched(to, to_pitch, extent)?, pitched(from, from_pitch, extent)?, extent, kind)
 }
 
-pub fn spatial(copy: In<CopyParameters>) -> Outcome<Copy> {
-    described(copy.get()?)
+pub fn spatial(call: &Call, copy: In<CopyParameters>) -> Outcome<ArrayCopy> {
+    described(call, copy.get()?)
 }
 
-fn between_devices(call: &Call, copy: In<PeerParameters>) -> Outcome<Copy> {
+fn between_devices(call: &Call, copy: In<PeerParameters>) -> Outcome<ArrayCopy> {
     let PeerParameters { from, from_device, to, to_device, extent } = copy.get()?;
     call.device(from_device)?.device.ordinal(to_device)?;
-    described(CopyParameters { from, to, extent, kind: DEVICE_TO_DEVICE })
+    described(call, CopyParameters { from, to, extent, kind: DEVICE_TO_DEVICE })
 }
 
-fn described(CopyParameters { from, to, extent, kind }: CopyParameters) -> Outcome<Copy> {
-    if from.array != 0 || to.array != 0 {
-        return Err(Refusal::unsupported("CUDA arrays").into());
-    }
-    let rows = |side: SideParameters| side.pointer.rows(side.position, extent.into());
-    directed(rows(to)?, rows(from)?, extent.into(), kind)
+/// If it has an array, its width and that array's x count the array's elements.
+fn described(
+    call: &Call,
+    CopyParameters { from, to, extent, kind }: CopyParameters,
+) -> Outcome<ArrayCopy> {
+    let element = match if from.array != 0 { from.array } else { to.array } {
+        0 => 1,
+        handle => call.driver()?.host.arrays.get(handle)?.shape.format.bytes().into(),
+    };
+    let extent = Extent { width: extent.width.saturating_mul(element), ..extent.into() };
+    let end = |SideParameters { array, position: position @ [x, y, z], pointer }| match (
+        array,
+        pointer.address,
+    ) {
+        (0, _) => pointer.rows(position, extent).map(in_memory),
+        (handle, 0) => Ok(CopyEnd::Array { handle, at: [x.saturating_mul(element), y, z] }),
+        _ => Err(Refusal::invalid("a side of the copy has both an array and a pointer").into()),
+    };
+    with_arrays(ArrayCopy { to: end(to)?, from: end(from)?, extent, wraps: false }, kind)
 }
 
 /// The address in a variable. `inward` is the kind of copy between it and the host.
@@ -183,7 +248,7 @@ fn from_symbol(
 }
 
 /// The synchronous calls have no stream.
-fn copy(call: &Call, stream: Option<StreamId>, copy: Outcome<Copy>) -> Outcome {
+fn copy(call: &Call, stream: Option<StreamId>, copy: Outcome<impl Describe>) -> Outcome {
     Ok(call.transfer(stream, copy?)?)
 }
 
@@ -234,11 +299,52 @@ entry_points! { Cudart, call;
     }
 
     fn cudaMemcpy3D [_ptds] (parameters: In<CopyParameters>) as Work {
-        copy(call, None, spatial(parameters))
+        copy(call, None, spatial(call, parameters))
     }
 
     fn cudaMemcpy3DAsync [_ptsz] (parameters: In<CopyParameters>, stream: StreamId) as Work {
-        copy(call, Some(stream), spatial(parameters))
+        copy(call, Some(stream), spatial(call, parameters))
+    }
+
+    fn cudaMemcpy2DToArray [_ptds] (to: u64, x: u64, y: u64, from: u64, pitch: u64, width: u64, height: u64, kind: u32) as Work {
+        copy(call, None, to_array(in_array(to, x, y), [from, pitch], [width, height], kind))
+    }
+
+    fn cudaMemcpy2DToArrayAsync [_ptsz] (to: u64, x: u64, y: u64, from: u64, pitch: u64, width: u64, height: u64, kind: u32, stream: StreamId) as Work {
+        copy(call, Some(stream), to_array(in_array(to, x, y), [from, pitch], [width, height], kind))
+    }
+
+    fn cudaMemcpy2DFromArray [_ptds] (to: u64, pitch: u64, from: u64, x: u64, y: u64, width: u64, height: u64, kind: u32) as Work {
+        copy(call, None, from_array([to, pitch], in_array(from, x, y), [width, height], kind))
+    }
+
+    fn cudaMemcpy2DFromArrayAsync [_ptsz] (to: u64, pitch: u64, from: u64, x: u64, y: u64, width: u64, height: u64, kind: u32, stream: StreamId) as Work {
+        copy(call, Some(stream), from_array([to, pitch], in_array(from, x, y), [width, height], kind))
+    }
+
+    fn cudaMemcpyToArray [_ptds] (to: u64, x: u64, y: u64, from: u64, size: u64, kind: u32) as Work {
+        copy(call, None, with_arrays(ArrayCopy::linear(in_array(to, x, y), in_memory(flat(from)), size), kind))
+    }
+
+    fn cudaMemcpyToArrayAsync [_ptsz] (to: u64, x: u64, y: u64, from: u64, size: u64, kind: u32, stream: StreamId) as Work {
+        copy(call, Some(stream), with_arrays(ArrayCopy::linear(in_array(to, x, y), in_memory(flat(from)), size), kind))
+    }
+
+    fn cudaMemcpyFromArray [_ptds] (to: u64, from: u64, x: u64, y: u64, size: u64, kind: u32) as Work {
+        copy(call, None, with_arrays(ArrayCopy::linear(in_memory(flat(to)), in_array(from, x, y), size), kind))
+    }
+
+    fn cudaMemcpyFromArrayAsync [_ptsz] (to: u64, from: u64, x: u64, y: u64, size: u64, kind: u32, stream: StreamId) as Work {
+        copy(call, Some(stream), with_arrays(ArrayCopy::linear(in_memory(flat(to)), in_array(from, x, y), size), kind))
+    }
+
+    fn cudaMemcpyArrayToArray [_ptds] (to: u64, to_x: u64, to_y: u64, from: u64, x: u64, y: u64, size: u64, kind: u32) as Work {
+        copy(call, None, with_arrays(ArrayCopy::linear(in_array(to, to_x, to_y), in_array(from, x, y), size), kind))
+    }
+
+    fn cudaMemcpy2DArrayToArray [_ptds] (to: u64, to_x: u64, to_y: u64, from: u64, x: u64, y: u64, width: u64, height: u64, kind: u32) as Work {
+        let (to, from, extent) = (in_array(to, to_x, to_y), in_array(from, x, y), Extent { width, height, depth: 1 });
+        copy(call, None, with_arrays(ArrayCopy { to, from, extent, wraps: false }, kind))
     }
 
     fn cudaMemcpyToSymbol [_ptds] (symbol: u64, from: u64, size: u64, offset: u64, kind: u32) as Work {
@@ -284,7 +390,7 @@ entry_points! { Cudart, call;
     }
 
     fn cudaGraphAddMemcpyNode(out: Out<NodeId>, graph: GraphId, after: In<NodeId>, count: usize, parameters: In<CopyParameters>) {
-        Ok(call.add(out, graph, after, count, spatial(parameters)?)?)
+        Ok(call.add(out, graph, after, count, spatial(call, parameters)?)?)
     }
 
     fn cudaGraphAddMemcpyNode1D(out: Out<NodeId>, graph: GraphId, after: In<NodeId>, count: usize, to: u64, from: u64, size: u64, kind: u32) {
@@ -304,7 +410,7 @@ entry_points! { Cudart, call;
     }
 
     fn cudaGraphMemcpyNodeSetParams(id: NodeId, parameters: In<CopyParameters>) {
-        Ok(call.set(None, id, spatial(parameters)?)?)
+        Ok(call.set(None, id, spatial(call, parameters)?)?)
     }
 
     fn cudaGraphMemcpyNodeSetParams1D(id: NodeId, to: u64, from: u64, size: u64, kind: u32) {
@@ -312,7 +418,7 @@ entry_points! { Cudart, call;
     }
 
     fn cudaGraphExecMemcpyNodeSetParams(within: GraphExecId, id: NodeId, parameters: In<CopyParameters>) {
-        Ok(call.set(Some(within), id, spatial(parameters)?)?)
+        Ok(call.set(Some(within), id, spatial(call, parameters)?)?)
     }
 
     fn cudaGraphExecMemcpyNodeSetParams1D(within: GraphExecId, id: NodeId, to: u64, from: u64, size: u64, kind: u32) {

@@ -10,7 +10,10 @@ use crate::error::{Code, Refusal};
 pub const INVALID_CONFIGURATION: u32 = 9;
 pub const INVALID_PITCH: u32 = 12;
 pub const INVALID_SYMBOL: u32 = 13;
+pub const INVALID_CHANNELS: u32 = 20;
 pub const INVALID_DIRECTION: u32 = 21;
+pub const INVALID_FILTER: u32 = 26;
+pub const INVALID_NORMALIZATION: u32 = 27;
 pub const MISSING_CONFIGURATION: u32 = 52;
 pub const INVALID_FUNCTION: u32 = 98;
 
@@ -23,7 +26,10 @@ const OWN: &[(u32, &str, &str)] = &[
     (INVALID_PITCH, "InvalidPitchValue", "invalid pitch argument"),
     (INVALID_SYMBOL, "InvalidSymbol", "invalid device symbol"),
     (17, "InvalidDevicePointer", "invalid device pointer"),
+    (INVALID_CHANNELS, "InvalidChannelDescriptor", "invalid channel descriptor"),
     (INVALID_DIRECTION, "InvalidMemcpyDirection", "invalid copy direction"),
+    (INVALID_FILTER, "InvalidFilterSetting", "integers cannot be filtered"),
+    (INVALID_NORMALIZATION, "InvalidNormSetting", "the type cannot be read as a normalized float"),
     (35, "InsufficientDriver", "the driver is too old"),
     (MISSING_CONFIGURATION, "MissingConfiguration", "the launch has no configuration"),
     (INVALID_FUNCTION, "InvalidDeviceFunction", "invalid device function"),

@@ -23,7 +23,7 @@ fn add(
     let rest = node.cast::<u8>().at(AnyNode::parameters_offset(kind));
     Ok(match kind {
         kind::KERNEL => call.add(out, graph, after, count, node_command(call, rest.cast())?),
-        kind::COPY => call.add(out, graph, after, count, spatial(rest.cast())?),
+        kind::COPY => call.add(out, graph, after, count, spatial(call, rest.cast())?),
         _ => call.add(out, graph, after, count, node),
     }?)
 }

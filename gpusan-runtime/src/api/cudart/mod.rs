@@ -8,6 +8,7 @@ mod copy;
 mod device;
 pub mod error;
 mod graph;
+mod image;
 mod kernel;
 mod memory;
 mod properties;
@@ -32,6 +33,8 @@ pub const TABLES: &[EntryTable] = &[
     device::ENTRIES,
     error::ENTRIES,
     graph::ENTRIES,
+    image::ENTRIES,
+    image::format::ENTRIES,
     kernel::ENTRIES,
     kernel::configuration::ENTRIES,
     memory::ENTRIES,

@@ -9,12 +9,14 @@ enum Property {
     Size(Attribute),
     /// An `int` that CUDA 13 dropped.
     Until13(Attribute),
+    /// An `int` for the attribute with each of these numbers.
+    Numbered(&'static [u32]),
     /// So many `int`s of features that the device lacks.
     Zeros(usize),
     Memory,
 }
 
-use Property::{Int, Memory, Size, Until13, Zeros};
+use Property::{Int, Memory, Numbered, Size, Until13, Zeros};
 
 /// The fields after the name and the identifiers. The rest of the structure is zero.
 const FIELDS: &[Property] = &[
@@ -42,9 +44,14 @@ const FIELDS: &[Property] = &[
     Int(CU_DEVICE_ATTRIBUTE_INTEGRATED),
     Int(CU_DEVICE_ATTRIBUTE_CAN_MAP_HOST_MEMORY),
     Until13(CU_DEVICE_ATTRIBUTE_COMPUTE_MODE),
-    // The limits of textures and surfaces.
+    Int(CU_DEVICE_ATTRIBUTE_MAXIMUM_TEXTURE1D_WIDTH),
+    Int(CU_DEVICE_ATTRIBUTE_MAXIMUM_TEXTURE1D_MIPMAPPED_WIDTH),
     Until13(CU_DEVICE_ATTRIBUTE_MAXIMUM_TEXTURE1D_LINEAR_WIDTH),
-    Zeros(39),
+    // The other limits of textures, and those of surfaces.
+    Numbered(&[
+        22, 23, 73, 74, 70, 71, 72, 45, 46, 24, 25, 26, 47, 48, 49, 52, 42, 43, 27, 28, 29, 53, 54,
+    ]),
+    Numbered(&[55, 56, 57, 58, 59, 60, 61, 62, 63, 64, 65, 66, 67, 68]),
     Size(CU_DEVICE_ATTRIBUTE_SURFACE_ALIGNMENT),
     Int(CU_DEVICE_ATTRIBUTE_CONCURRENT_KERNELS),
     Zeros(1),
@@ -99,6 +106,9 @@ pub fn properties(profile: &Profile, device: u32, cuda_major: u32) -> Vec<u8> {
             Until13(_) if cuda_major >= 13 => {}
             Int(attribute) | Until13(attribute) => push(&value(attribute).to_le_bytes(), 4),
             Size(attribute) => push(&i64::from(value(attribute)).to_le_bytes(), 8),
+            Numbered(all) => all.iter().for_each(|&number| {
+                push(&profile.attribute(number, device).unwrap_or(0).to_le_bytes(), 4)
+            }),
             Zeros(count) => push(&vec![0; 4 * count], 4),
             Memory => push(&MEMORY_BYTES.to_le_bytes(), 8),
         }

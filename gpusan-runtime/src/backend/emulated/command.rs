@@ -52,6 +52,7 @@ impl Driver {
                 let context = context.map_or_else(|| self.current(), Ok)?;
                 self.prepare_launch(given, context)
             }
+            Description::ArrayCopy(copy) => self.host.resolve_copy(&copy).map(Command::Copy),
             Description::Child(graph) => {
                 self.check_unconditional(graph)?;
                 Ok(Command::Graph(Arc::new(self.plan(graph)?)))
@@ -125,6 +126,12 @@ impl Driver {
         }
     }
 
+    /// Counts as waited for the work whose flags the host has read.
+    pub(super) fn notice_polls(&mut self) {
+        let State { host, queue, .. } = &mut **self;
+        host.notice_polls(|stamp| queue.is_done(&stamp.after));
+    }
+
     /// Keeps the pageable source of a copy that may run after its call, whose caller may reuse it.
     fn stage(&self, work: &mut Work) -> Vec<u8> {
         // On an idle device the call itself does the copy.
@@ -147,8 +154,7 @@ impl Executor for Driver {
     }
 
     fn admit(&mut self, command: &Command, _: &CallSite) -> Result {
-        let State { host, queue, .. } = &mut **self;
-        host.notice_polls(|stamp| queue.is_done(&stamp.after));
+        self.notice_polls();
         if let Command::Free(address) = command { self.check_launched(*address) } else { Ok(()) }
     }
 

@@ -1,17 +1,19 @@
 //! Runs a launch on the CPU engine, and serves it while it runs.
 
-use std::sync::OnceLock;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, OnceLock};
 
 use gpusan_core::fault::{BadFree, KernelFault};
+use gpusan_core::image::{Image, ImageFault, ImageKind};
 use gpusan_core::launch::{
     Checks, DeviceStack, End, GRID_WORKSPACE_BYTES, Launch, LaunchHost, Stall,
 };
 use gpusan_core::memory::{Lookup, MemoryKind, Region};
 use gpusan_core::protocol::{Event, Progress};
 use gpusan_core::site::DeviceSite;
-use parking_lot::Mutex;
+use parking_lot::{Mutex, RwLock};
+use rustc_hash::FxHashMap;
 
 use super::Device;
 use super::context::{HEAP_LIMIT, STACK_LIMIT};
@@ -22,6 +24,7 @@ use super::stall::StallWatch;
 use crate::error::Code;
 use crate::model::allocations::{Family, NewAllocation, Release};
 use crate::model::clock::Seq;
+use crate::model::images::ImageHandle;
 use crate::model::launch::KernelLaunch;
 
 struct Host<'a> {
@@ -30,6 +33,8 @@ struct Host<'a> {
     launch: &'a KernelLaunch,
     watch: Mutex<Option<StallWatch>>,
     has_shown_progress: AtomicBool,
+    /// Those that the launch has used, so that a fetch need not lock the driver.
+    images: RwLock<FxHashMap<ImageHandle, Arc<Image>>>,
 }
 
 pub fn run(device: &'static Device, job: &Job, launch: &KernelLaunch) -> Ran {
@@ -40,6 +45,7 @@ pub fn run(device: &'static Device, job: &Job, launch: &KernelLaunch) -> Ran {
         launch,
         watch: Mutex::new(None),
         has_shown_progress: AtomicBool::new(false),
+        images: RwLock::default(),
     };
     let workspace = launch.configuration.is_cooperative().then(|| {
         let (kind, call) = (MemoryKind::GlobalVariable, job.work.origin.call.clone());
@@ -106,6 +112,17 @@ pub fn run(device: &'static Device, job: &Job, launch: &KernelLaunch) -> Ran {
 impl LaunchHost for Host<'_> {
     fn lookup(&self, address: u64) -> Lookup {
         self.device.lock().look_up(address, self.job.stamp.seq, self.job.context)
+    }
+
+    fn image(&self, kind: ImageKind, number: u64) -> Result<Arc<Image>, ImageFault> {
+        let handle = ImageHandle { context: self.job.context, kind, number };
+        if let Some(known) = self.images.read().get(&handle) {
+            return Ok(known.clone());
+        }
+        let image =
+            self.device.lock().host.use_image(handle, &self.job.stamp, &self.job.work.origin)?;
+        self.images.write().insert(handle, image.clone());
+        Ok(image)
     }
 
     fn report(&self, fault: KernelFault) {

@@ -64,7 +64,7 @@ impl Driver {
     }
 
     pub fn allocate(&mut self, request: NewAllocation) -> Result<Region> {
-        let room = if request.kind == MemoryKind::Device {
+        let room = if matches!(request.kind, MemoryKind::Device | MemoryKind::Array) {
             self.free_bytes(self.device_of(request.context))
         } else {
             MEMORY_BYTES

@@ -4,6 +4,7 @@
 //! so what a call has looked up before either may be gone afterwards.
 
 mod addresses;
+pub mod arrays;
 pub mod capture;
 mod command;
 mod conditional;
@@ -47,6 +48,7 @@ pub use self::stall::Deadlocks;
 pub use self::startup::Startup;
 use super::{ApiCall, Backend};
 use crate::abi::Description;
+use crate::abi::image::{ResourceDescription, TextureDescription};
 use crate::error::Result;
 use crate::model::clock::Seq;
 use crate::model::graph::Graph;
@@ -94,6 +96,9 @@ pub struct State {
     /// Each device's default pool and its current one, once they are needed.
     device_pools: FxHashMap<u32, (PoolId, PoolId)>,
     physical: FxHashMap<u64, virtual_memory::PhysicalMemory>,
+    /// What each texture and surface was created from, by its handle. Those count up from 1, as a card's do.
+    image_descriptions: FxHashMap<u64, (ResourceDescription, Option<TextureDescription>)>,
+    last_image: u64,
     conditions: FxHashMap<u64, conditional::Condition>,
     pub graphs: Table<GraphId, Graph>,
     pub executables: Table<GraphExecId, graph::Executable>,
@@ -135,6 +140,8 @@ impl Device {
             pools: Table::new("memory pool"),
             device_pools: Default::default(),
             physical: Default::default(),
+            image_descriptions: Default::default(),
+            last_image: 0,
             conditions: Default::default(),
             graphs: Table::new("graph"),
             executables: Table::new("executable graph"),
@@ -172,6 +179,9 @@ impl Backend for Device {
     ) -> Result {
         let (site, mut driver) = (call.site(), self.enter()?);
         let stream = driver.stream(stream)?;
+        if let Ok(Description::Command(command)) = &what {
+            driver.check_not_array(command)?;
+        }
         // Only a launch can be refused here, and a capture that lacks it is of no use.
         let command = driver.command(what?, Some(stream.context));
         let command = command.inspect_err(|_| _ = driver.forbid_if_captured(stream))?;

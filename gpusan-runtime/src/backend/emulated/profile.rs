@@ -2,6 +2,7 @@
 
 use cudarc::driver::sys::CUdevice_attribute as Attribute;
 
+use super::arrays;
 use crate::error::{Result, require};
 use crate::model::launch::{BLOCK_SIZE, BLOCK_THREADS, GRID_SIZE, REGISTERS};
 
@@ -123,7 +124,7 @@ impl Profile {
             CU_DEVICE_ATTRIBUTE_TEXTURE_ALIGNMENT | CU_DEVICE_ATTRIBUTE_SURFACE_ALIGNMENT => {
                 TEXTURE_ALIGNMENT as u32
             }
-            CU_DEVICE_ATTRIBUTE_TEXTURE_PITCH_ALIGNMENT => 32,
+            CU_DEVICE_ATTRIBUTE_TEXTURE_PITCH_ALIGNMENT => arrays::PITCH_ALIGNMENT as u32,
             CU_DEVICE_ATTRIBUTE_HOST_NUMA_ID | CU_DEVICE_ATTRIBUTE_NUMA_ID => return Some(-1),
             CU_DEVICE_ATTRIBUTE_PCI_BUS_ID => device,
             CU_DEVICE_ATTRIBUTE_GPU_OVERLAP
@@ -144,7 +145,7 @@ impl Profile {
             | CU_DEVICE_ATTRIBUTE_CAN_USE_64_BIT_STREAM_MEM_OPS
             | CU_DEVICE_ATTRIBUTE_CAN_USE_STREAM_WAIT_VALUE_NOR
             | CU_DEVICE_ATTRIBUTE_MEM_SYNC_DOMAIN_COUNT => 1,
-            _ => 0,
+            _ => arrays::limit(number).unwrap_or(0),
         };
         Some(value as i32)
     }

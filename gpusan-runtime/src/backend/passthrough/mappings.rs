@@ -23,6 +23,9 @@ const PATIENCE: Duration = Duration::from_secs(3);
 /// Tells a checker what its kernels may reach of an allocation that it has not seen written.
 pub(super) fn introduce(found: &Allocation, memory: &Allocations, checker: &mut Checker) {
     let (base, object) = (found.region.base, found.region.object());
+    if found.is_placeless() {
+        return;
+    }
     if found.family != Family::Reserved {
         return checker.add(base, object, true);
     }

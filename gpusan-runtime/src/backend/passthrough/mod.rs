@@ -7,6 +7,7 @@
 //! kernel compiles. An operation takes its place in the order only once the driver has it, so
 //! whatever a finished wait covers has really run.
 
+mod arrays;
 mod context;
 mod foreign;
 mod function;

@@ -102,9 +102,6 @@ impl Card {
             .map_err(unreadable)?;
         // SAFETY: the room holds a node's head and parameters, which are read before this returns.
         let what = unsafe { In::of(&room) }.cast::<AnyNode>().describe();
-        if what.is_err() && kind == kind::COPY {
-            return Err("it copies a CUDA array");
-        }
         self.node_command(id, what, by)
     }
 
@@ -130,6 +127,7 @@ impl Card {
                 function.launch(given).map_err(unreadable)
             }
             Description::Child(graph) => Ok(Command::Graph(Arc::new(self.read_plan(graph, by)?))),
+            Description::ArrayCopy(_) => Err("it copies a CUDA array"),
             Description::Conditional(_) => Err("it has a conditional node"),
             Description::Allocate(node) => {
                 let node = node.get().map_err(unreadable)?;

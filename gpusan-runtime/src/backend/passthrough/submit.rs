@@ -10,10 +10,11 @@ use parking_lot::MutexGuard;
 
 use super::pending::Deferred;
 use super::{Card, CardState, private, real};
-use crate::abi::Description;
+use crate::abi::{Describe, Description};
 use crate::backend::ApiCall;
-use crate::error::{self, Result};
+use crate::error::{self, Cause, Refusal, Result};
 use crate::model::allocations::Release;
+use crate::model::arrays::CopyEnd;
 use crate::model::clock::Clock;
 use crate::model::command::{Command, HostFunction};
 use crate::model::host_races;
@@ -46,6 +47,22 @@ impl Card {
     ) -> Result {
         match what {
             Ok(Description::Kernel(given)) => self.launch(given, stream, call, by),
+            Ok(Description::ArrayCopy(copy)) => {
+                let resolved = self.lock().host.resolve_copy(&copy);
+                match resolved {
+                    Ok(copy) => self.submit_call(stream, timing, copy.describe(), call, by),
+                    Err(refusal @ Refusal { cause: Cause::Fault(_), .. })
+                        if !self.reporter.is_dormant() =>
+                    {
+                        Err(refusal)
+                    }
+                    // No check looks into an array that we do not know, so it is filled without a warning.
+                    Err(_) if matches!(copy.to, CopyEnd::Array { .. }) => {
+                        call.forward().and_then(|()| self.wait_if_synchronous(stream, timing))
+                    }
+                    Err(refusal) => self.submit_call(stream, timing, Err(refusal), call, by),
+                }
+            }
             Ok(Description::Command(command)) if command.is_empty() => call.forward(),
             Ok(Description::Command(Command::Free(address))) => {
                 self.free(address, Release::Free, Some(stream), call)
@@ -74,7 +91,7 @@ impl Card {
             .map(drop)
     }
 
-    pub fn wait_if_synchronous(&self, stream: StreamRef, timing: Timing) -> Result {
+    fn wait_if_synchronous(&self, stream: StreamRef, timing: Timing) -> Result {
         if timing != Timing::Synchronous {
             return Ok(());
         }
@@ -215,7 +232,9 @@ impl Executor for Forwarder<'_> {
         match &work.command {
             Command::Kernel(launch) => {
                 deferred = self.start_kernel(launch, &work, position)?;
-                return Ok(self.enqueue(position, work.origin, deferred).clock());
+                let stamp = self.enqueue(position, work.origin.clone(), deferred);
+                self.pass_images(launch, stream.context, &stamp, &work.origin);
+                return Ok(stamp.clock());
             }
             Command::Free(_) => return Ok(self.start_free(work, position, deferred)),
             &Command::Allocate { address, size } => {

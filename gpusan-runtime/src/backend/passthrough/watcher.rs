@@ -107,7 +107,9 @@ impl CardState {
         const MOST: usize = 1024;
         let live = self.host.allocations.iter().filter(|found| found.freed.is_none());
         let small = live.filter(|found| {
-            found.region.kind != MemoryKind::Pinned && found.region.size <= LARGEST
+            found.region.kind != MemoryKind::Pinned
+                && !found.is_placeless()
+                && found.region.size <= LARGEST
         });
         small.take(MOST).filter_map(|found| {
             let (region, context) = (&found.region, self.contexts.get(&found.context)?);

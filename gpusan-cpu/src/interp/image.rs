@@ -1,0 +1,261 @@
+//! Fetches from textures, and loads and stores of surfaces.
+//!
+//! Each texel is read or written as by any other access, so all the checks of memory see it.
+
+use gpusan_core::fault::{Fault, Gap, Use};
+use gpusan_core::image::{Image, ImageFault, ImageKind, Sampling};
+use gpusan_ptx::instruction::Type;
+use gpusan_ptx::op::{Boundary, FetchKind};
+
+use super::machine::{Machine, Next};
+use crate::address::Tag;
+use crate::checks::Movement;
+use crate::memory::access::{AccessPurpose, WarpAccess};
+use crate::memory::staging::lane_bytes;
+use crate::program::{ImageAccess, ImageAction, LoweredAccess, Value};
+use crate::registers::{LaneMask, Lanes, WARP, first_lane, lanes_in, lanes_where, per_lane};
+use crate::texture::{Detail, Fetch, Tap, Texture};
+
+fn request(access: &LoweredAccess, addresses: Lanes<u64>) -> WarpAccess<'_> {
+    WarpAccess { access, purpose: AccessPurpose::Transfer, addresses }
+}
+
+impl Machine<'_> {
+    pub fn access_image(&mut self, op: &ImageAccess, lanes: LaneMask) -> Next {
+        let LoweredAccess { base: handle, tag, .. } = op.transfer.access;
+        let gradients = op.gradients.iter().flatten().flatten();
+        for source in op
+            .coordinates
+            .iter()
+            .chain(&op.layer)
+            .chain(&op.level)
+            .chain(gradients)
+            .chain([&handle])
+        {
+            self.note_use(source.slot, Use::Address, lanes);
+        }
+        let kind = if let ImageAction::Fetch(_) = op.action {
+            ImageKind::Texture
+        } else {
+            ImageKind::Surface
+        };
+        let (grid, handles, mut rest) = (self.cx.grid, handle.widened(&self.cx.registers), lanes);
+        while rest != 0 {
+            let handle = handles[first_lane(rest)];
+            let lanes = rest & lanes_where(|lane| handles[lane] == handle);
+            rest &= !lanes;
+            let image = match grid.host.image(kind, handle) {
+                Ok(image) => image,
+                Err(fault) => {
+                    self.refuse_image(op, lanes, |_| fault.clone());
+                    continue;
+                }
+            };
+            let memory = grid.tag_of_pointer(
+                image.levels[0].address,
+                self.cx.path.id,
+                &mut self.cx.worker.known,
+            );
+            self.cx.registers.set(tag, [memory.0; WARP], lanes);
+            match (op.action, &image.sampling) {
+                (ImageAction::Fetch(_), Some(Sampling { is_anisotropic: true, .. }))
+                    if op.gradients.is_some() =>
+                {
+                    return self.refuse(
+                        Gap::Instruction { text: "tex.grad of an anisotropic texture".into() },
+                        lanes,
+                    );
+                }
+                (ImageAction::Fetch(kind), Some(sampling)) => {
+                    self.fetch(op, kind, Texture { image: &image, sampling }, lanes)
+                }
+                (ImageAction::Load(boundary) | ImageAction::Store(boundary), _) => {
+                    self.access_surface(op, boundary, &image, lanes)
+                }
+                (ImageAction::Fetch(_), None) => unreachable!("a texture says how it is sampled"),
+            }
+        }
+        Next::Continue
+    }
+
+    /// Reports lanes whose access is not made. Their results are zeros that no check blames again.
+    fn refuse_image(
+        &mut self,
+        op: &ImageAccess,
+        lanes: LaneMask,
+        fault: impl Fn(usize) -> ImageFault,
+    ) {
+        let (transfer, point) = (&op.transfer, self.cx.point_of(op.transfer.access.site));
+        self.cx.report(point, fault(first_lane(lanes)).kind(), lanes, |lane| {
+            Fault::Image(fault(lane))
+        });
+        self.cx.poison.count_bad_step(point);
+        if !matches!(op.action, ImageAction::Store(_)) {
+            self.note_move(Movement::Stage(None), lanes);
+            self.note_move(Movement::Refused(&request(&transfer.access, [0; WARP])), lanes);
+            transfer
+                .parts
+                .iter()
+                .flatten()
+                .for_each(|part| part.fill(&mut self.cx.registers, lanes, 0));
+            self.note_move(
+                Movement::Unstage { element: transfer.element, registers: &transfer.parts },
+                lanes,
+            );
+        }
+    }
+
+    /// What one lane asks of a texture.
+    fn read_fetch(&self, op: &ImageAccess, kind: FetchKind, lane: usize) -> Fetch {
+        let bits = |value: &Value| value.get(&self.cx.registers, lane) as u32;
+        let all = |values: &[Value]| std::array::from_fn(|axis| values.get(axis).map_or(0, bits));
+        let detail = match (&op.level, &op.gradients) {
+            (Some(level), _) => Detail::Level(f32::from_bits(bits(level))),
+            (_, Some(both)) => {
+                Detail::Gradients(both.each_ref().map(|one| all(one).map(f32::from_bits)))
+            }
+            _ => Detail::Base,
+        };
+        Fetch {
+            kind,
+            geometry: op.geometry,
+            coordinates: all(&op.coordinates),
+            layer: op.layer.as_ref().map_or(0, bits),
+            detail,
+        }
+    }
+
+    fn fetch(&mut self, op: &ImageAccess, kind: FetchKind, texture: Texture, lanes: LaneMask) {
+        if let Some(fault) = texture.misuse(kind, op.geometry) {
+            return self.refuse_image(op, lanes, |_| fault.clone());
+        }
+        let format = texture.image.format;
+        let access = LoweredAccess { size: format.bytes(), ..op.transfer.access };
+        let mut taps: [Vec<Tap>; WARP] = Default::default();
+        lanes_in(lanes)
+            .for_each(|lane| taps[lane] = texture.taps(&self.read_fetch(op, kind, lane)));
+        let (results, element) = (
+            &op.transfer.parts,
+            [Type::B8, Type::B16, Type::B32][format.channel_bytes.ilog2() as usize],
+        );
+        // The staging buffer gathers what is undefined in all the texels of a result.
+        self.note_move(Movement::Stage(None), lanes);
+        for index in 0..taps.iter().map(Vec::len).max().unwrap_or(0) {
+            let address = |lane: usize| taps[lane].get(index).and_then(|tap| tap.address);
+            let reading = lanes_where(|lane| address(lane).is_some());
+            self.read_slowly(
+                &request(&access, per_lane(|lane| address(lane).unwrap_or(0))),
+                reading,
+            );
+            for lane in lanes_in(reading) {
+                taps[lane][index]
+                    .take(format, &self.cx.worker.staging.data[lane_bytes(lane, access.size)]);
+            }
+            if let (FetchKind::Gather(channel), Some(result)) = (kind, results[index]) {
+                let mut registers = [None; 4];
+                registers[channel] = Some(result);
+                self.note_move(Movement::Fresh(result), lanes);
+                self.note_move(
+                    Movement::Unstage { element, registers: &registers[..format.channels.into()] },
+                    lanes,
+                );
+                self.note_move(Movement::Stage(None), lanes);
+            }
+        }
+        if !matches!(kind, FetchKind::Gather(_)) {
+            let (registers, absent) = results.split_at(format.channels.into());
+            absent
+                .iter()
+                .flatten()
+                .for_each(|&result| self.note_move(Movement::Fresh(result), lanes));
+            self.note_move(Movement::Unstage { element, registers }, lanes);
+        }
+        for lane in lanes_in(lanes) {
+            for (result, bits) in results.iter().zip(texture.combine(kind, &taps[lane])) {
+                result.inspect(|result| result.set(&mut self.cx.registers, lane, bits.into()));
+            }
+        }
+        if texture.computes(kind) {
+            results
+                .iter()
+                .flatten()
+                .for_each(|&result| self.note_move(Movement::Filtered(result), lanes));
+        }
+    }
+
+    fn access_surface(
+        &mut self,
+        op: &ImageAccess,
+        boundary: Boundary,
+        image: &Image,
+        lanes: LaneMask,
+    ) {
+        let (transfer, level) = (&op.transfer, &image.levels[0]);
+        let (sizes, widths) = (
+            [level.row_bytes, level.size[1].into(), level.size[2].into()],
+            [transfer.access.size.into(), 1, 1],
+        );
+        let sources = [
+            op.coordinates.first(),
+            op.coordinates.get(1),
+            op.coordinates.get(2).or(op.layer.as_ref()),
+        ];
+        let read = |value: Option<&Value>, lane| {
+            value.map_or(0, |it| i64::from(it.get(&self.cx.registers, lane) as i32))
+        };
+        let places: [[i64; 3]; WARP] =
+            std::array::from_fn(|lane| sources.map(|value| read(value, lane)));
+        let last = [0, 1, 2].map(|axis| (sizes[axis] as i64 / widths[axis] - 1) * widths[axis]);
+        let strays = |lane: usize| {
+            (0..3).find(|&axis| {
+                places[lane][axis] < 0 || places[lane][axis] + widths[axis] > sizes[axis] as i64
+            })
+        };
+        let outside = lanes & lanes_where(|lane| strays(lane).is_some());
+        let inside =
+            if boundary == Boundary::Clamp && last[0] >= 0 { lanes } else { lanes & !outside };
+        let place = |lane: usize| match outside >> lane & 1 {
+            0 => places[lane],
+            _ => [0, 1, 2].map(|axis| places[lane][axis].min(last[axis]).max(0)),
+        };
+        let address = |lane: usize| {
+            if inside >> lane & 1 == 1 {
+                level.address_of(place(lane).map(|it| it as u64))
+            } else {
+                0
+            }
+        };
+        let request = request(&transfer.access, per_lane(address));
+        if let ImageAction::Store(_) = op.action {
+            self.cx.worker.staging.pack(transfer, &self.cx.registers);
+            self.note_move(Movement::Stage(Some(transfer)), inside);
+            self.write(&request, inside);
+        } else {
+            self.note_move(Movement::Stage(None), lanes);
+            self.read_slowly(&request, inside);
+            self.cx.worker.staging.zero(lanes & !inside, transfer.access.size);
+            self.cx.worker.staging.unpack(transfer, &mut self.cx.registers, lanes);
+            self.note_move(
+                Movement::Unstage { element: transfer.element, registers: &transfer.parts },
+                lanes,
+            );
+        }
+        let tag = Tag(self.cx.registers.get::<u32>(transfer.access.tag)[first_lane(lanes)]);
+        if boundary == Boundary::Trap && outside != 0 {
+            let object = self.cx.grid.describe(tag);
+            self.refuse_image(op, outside, |lane| {
+                let Some((object, axis)) = object.clone().zip(strays(lane)) else {
+                    return ImageFault::Unknown { kind: ImageKind::Surface, handle: level.address };
+                };
+                let (mode, start) = (transfer.access.class.mode, places[lane][axis]);
+                ImageFault::Outside {
+                    mode,
+                    object,
+                    axis,
+                    reached: start..start + widths[axis],
+                    size: sizes[axis],
+                }
+            });
+        }
+    }
+}

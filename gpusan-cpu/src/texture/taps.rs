@@ -1,0 +1,161 @@
+//! Which texels a fetch takes, and with what weights.
+
+use gpusan_core::image::{AddressMode, ImageLayout, ImageLevel};
+use gpusan_ptx::op::FetchKind;
+
+use super::{Detail, Fetch, ONE, Tap, Texture, cubemap};
+
+/// A part of a weight, to the nearest step.
+fn share(weight: i64, fraction: i64) -> i64 {
+    (weight * fraction + ONE / 2) / ONE
+}
+
+/// The texel that an index stands for; `None` for the border.
+fn resolve(index: i64, size: i64, mode: AddressMode) -> Option<i64> {
+    match mode {
+        AddressMode::Wrap => Some(index.rem_euclid(size)),
+        AddressMode::Clamp => Some(index.clamp(0, size - 1)),
+        AddressMode::Mirror => Some(index.rem_euclid(2 * size)).map(|at| at.min(2 * size - 1 - at)),
+        AddressMode::Border => (0..size).contains(&index).then_some(index),
+    }
+}
+
+impl Texture<'_> {
+    pub fn taps(&self, fetch: &Fetch) -> Vec<Tap> {
+        let mut taps = Vec::new();
+        if fetch.kind == FetchKind::ByIndex {
+            return vec![self.indexed(fetch)];
+        }
+        for (level, weight) in self.levels(fetch).into_iter().filter(|&(_, weight)| weight > 0) {
+            self.add_taps(fetch, &self.image.levels[level], weight, &mut taps);
+        }
+        taps
+    }
+
+    fn address(&self, level: &ImageLevel, [x, y, z]: [i64; 3]) -> u64 {
+        level.address_of([x as u64 * u64::from(self.image.format.bytes()), y as u64, z as u64])
+    }
+
+    fn indexed(&self, fetch: &Fetch) -> Tap {
+        let (level, mut texel) =
+            (&self.image.levels[0], fetch.coordinates.map(|it| i64::from(it as i32)));
+        if fetch.geometry.is_layered {
+            texel[2] = fetch.layer.min(level.size[2] - 1).into();
+        }
+        let is_inside = (0..3).all(|axis| (0..level.size[axis].into()).contains(&texel[axis]));
+        Tap::new(is_inside.then(|| self.address(level, texel)), ONE)
+    }
+
+    /// The two levels to blend, with their weights.
+    fn levels(&self, fetch: &Fetch) -> [(usize, i64); 2] {
+        let (sampling, last) = (self.sampling, self.image.levels.len() as i64 - 1);
+        let wanted = match fetch.detail {
+            Detail::Base => 0.0,
+            Detail::Level(level) => level,
+            Detail::Gradients(both) => {
+                both.map(|one| self.texels_along(fetch, one)).into_iter().fold(0.0, f32::max).log2()
+            }
+        };
+        let [least, most] = sampling.level_limits;
+        let level = (((wanted + sampling.level_bias).min(most).max(least) * ONE as f32) as i64)
+            .clamp(0, last * ONE);
+        let fraction = match level % ONE {
+            fraction if !sampling.blends_levels => ONE * i64::from(fraction >= ONE / 2),
+            fraction => fraction,
+        };
+        [((level / ONE) as usize, ONE - fraction), ((level / ONE + 1) as usize, fraction)]
+    }
+
+    /// The length of a gradient, in texels of the first level.
+    fn texels_along(&self, fetch: &Fetch, mut gradient: [f32; 3]) -> f32 {
+        if fetch.geometry.is_cubemap {
+            let from = fetch.coordinates.map(f32::from_bits);
+            let (face, to) =
+                (cubemap::face_of(from), [0, 1, 2].map(|axis| from[axis] + gradient[axis]));
+            let [from, to] = [from, to].map(|direction| cubemap::project(direction, face));
+            gradient = [to[0] - from[0], to[1] - from[1], 0.0];
+        }
+        let sizes = self.image.levels[0].size;
+        gradient
+            .iter()
+            .zip(sizes)
+            .map(|(step, size)| (step * size as f32).powi(2))
+            .sum::<f32>()
+            .sqrt()
+    }
+
+    fn address_mode(&self, axis: usize) -> AddressMode {
+        match self.sampling.address_modes[axis] {
+            AddressMode::Wrap | AddressMode::Mirror if !self.is_normalized() => AddressMode::Clamp,
+            mode => mode,
+        }
+    }
+
+    fn is_normalized(&self) -> bool {
+        self.sampling.has_normalized_coordinates
+            || self.image.levels.len() > 1
+            || matches!(self.image.layout, ImageLayout::Cubemap | ImageLayout::LayeredCubemap)
+    }
+
+    /// Along one axis, the first texel and the weight of the next.
+    fn locate(&self, coordinate: f32, size: u32, blends: bool) -> (i64, i64) {
+        const FAR: f64 = (1u64 << 40) as f64;
+        let scale = if self.is_normalized() { size.into() } else { 1.0 };
+        let position = (f64::from(coordinate) * scale).clamp(-FAR, FAR);
+        if !blends {
+            return (position.floor() as i64, 0);
+        }
+        let steps = (position * ONE as f64 + 0.5).floor() as i64 - ONE / 2;
+        (steps.div_euclid(ONE), steps.rem_euclid(ONE))
+    }
+
+    fn add_taps(&self, fetch: &Fetch, level: &ImageLevel, weight: i64, taps: &mut Vec<Tap>) {
+        let (geometry, is_gather) = (fetch.geometry, matches!(fetch.kind, FetchKind::Gather(_)));
+        let (mut at, mut dimensions) = (fetch.coordinates.map(f32::from_bits), geometry.dimensions);
+        let faces = if geometry.is_cubemap { 6 } else { 1 };
+        let (first_face, mut face) =
+            (i64::from(fetch.layer.min(level.size[2] / faces - 1) * faces), 0);
+        if geometry.is_cubemap {
+            face = cubemap::face_of(at);
+            let [x, y] = cubemap::project(at, face);
+            (at, dimensions) = ([x, y, 0.0], 2);
+        }
+        let blends = self.sampling.is_filtered || is_gather;
+        let axes = [0, 1, 2].map(|axis| {
+            if axis < dimensions { self.locate(at[axis], level.size[axis], blends) } else { (0, 0) }
+        });
+        let (size, is_seamless) =
+            (level.size.map(i64::from), geometry.is_cubemap && self.sampling.is_seamless);
+        let mut add = |step: [i64; 3], weight: i64| {
+            let [x, y, z] = [0, 1, 2].map(|axis| axes[axis].0 + step[axis]);
+            let texel = match (is_seamless, [x, y].map(|it| (0..size[0]).contains(&it))) {
+                (true, [true, true]) => Some([x, y, face as i64]),
+                (true, _) => Some(cubemap::over_edge(face, [x, y], size[0])),
+                (false, _) => {
+                    let [x, y, z] = [(x, 0), (y, 1), (z, 2)]
+                        .map(|(it, axis)| resolve(it, size[axis], self.address_mode(axis)));
+                    x.zip(y).zip(z).map(|((x, y), z)| [x, y, z + face as i64])
+                }
+            };
+            taps.push(Tap::new(
+                texel.map(|[x, y, z]| self.address(level, [x, y, z + first_face])),
+                weight,
+            ));
+        };
+        if is_gather {
+            return [[0, 1, 0], [1, 1, 0], [1, 0, 0], [0, 0, 0]]
+                .into_iter()
+                .for_each(|step| add(step, ONE));
+        }
+        let [a, b, c] = axes.map(|(_, fraction)| fraction);
+        let far = share(weight, c);
+        for (z, weight) in [(0, weight - far), (1, far)] {
+            let (right, lower) = (share(weight, a), share(weight, b));
+            let both = share(right, b);
+            let weights = [weight - right - lower + both, right - both, lower - both, both];
+            for (corner, weight) in (0..).zip(weights).filter(|&(_, weight)| weight != 0) {
+                add([corner & 1, corner >> 1, z], weight);
+            }
+        }
+    }
+}
