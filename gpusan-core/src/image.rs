@@ -57,8 +57,6 @@ pub struct Sampling {
     pub is_seamless: bool,
     pub is_anisotropic: bool,
     pub blends_levels: bool,
-    /// Whether levels are blended only near the midpoint between them.
-    pub blends_briefly: bool,
     pub level_bias: f32,
     pub level_limits: [f32; 2],
 }

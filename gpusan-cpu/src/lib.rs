@@ -11,6 +11,7 @@
 //! | `interp` | The scheduler and the interpreter, which tells the checks what it does |
 //! | `checks` | One module for each check, and the interface to them all |
 //! | `launch` | The state of a running launch that both of those see, and the faults found so far |
+//! | `texture` | Which texels a fetch takes, and how it blends them |
 //! | `memory` | Objects and their bytes |
 //! | `program` | A kernel as `lower` leaves it |
 

@@ -138,6 +138,7 @@ impl Machine<'_> {
             &op.transfer.parts,
             [Type::B8, Type::B16, Type::B32][format.channel_bytes.ilog2() as usize],
         );
+        results.iter().flatten().for_each(|&result| self.note_move(Movement::Fresh(result), lanes));
         // The staging buffer gathers what is undefined in all the texels of a result.
         self.note_move(Movement::Stage(None), lanes);
         for index in 0..taps.iter().map(Vec::len).max().unwrap_or(0) {
@@ -151,10 +152,9 @@ impl Machine<'_> {
                 taps[lane][index]
                     .take(format, &self.cx.worker.staging.data[lane_bytes(lane, access.size)]);
             }
-            if let (FetchKind::Gather(channel), Some(result)) = (kind, results[index]) {
+            if let FetchKind::Gather(channel) = kind {
                 let mut registers = [None; 4];
-                registers[channel] = Some(result);
-                self.note_move(Movement::Fresh(result), lanes);
+                registers[channel] = results[index];
                 self.note_move(
                     Movement::Unstage { element, registers: &registers[..format.channels.into()] },
                     lanes,
@@ -163,11 +163,7 @@ impl Machine<'_> {
             }
         }
         if !matches!(kind, FetchKind::Gather(_)) {
-            let (registers, absent) = results.split_at(format.channels.into());
-            absent
-                .iter()
-                .flatten()
-                .for_each(|&result| self.note_move(Movement::Fresh(result), lanes));
+            let registers = &results[..format.channels.into()];
             self.note_move(Movement::Unstage { element, registers }, lanes);
         }
         for lane in lanes_in(lanes) {

@@ -22,10 +22,10 @@ fn resolve(index: i64, size: i64, mode: AddressMode) -> Option<i64> {
 
 impl Texture<'_> {
     pub fn taps(&self, fetch: &Fetch) -> Vec<Tap> {
-        let mut taps = Vec::new();
         if fetch.kind == FetchKind::ByIndex {
             return vec![self.indexed(fetch)];
         }
+        let mut taps = Vec::new();
         for (level, weight) in self.levels(fetch).into_iter().filter(|&(_, weight)| weight > 0) {
             self.add_taps(fetch, &self.image.levels[level], weight, &mut taps);
         }

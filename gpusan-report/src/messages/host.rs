@@ -129,6 +129,8 @@ pub fn api_error(call: &str, error: &str, reason: &str, work_refused: bool) -> W
 pub fn unchecked(gap: &Gap) -> Wording {
     const NOT_YOURS: &str = "this is a limit of gpusan, and need not be a fault in your code";
     const ON_A_CARD: &str = "on a machine with a GPU, `--backend gpu` may run it";
+    const LEAVE_OUT: &str =
+        "with `needs-gpu = true` in an `[[override]]`, the CPU leaves the test out";
     let partial = |what: &str| Wording::new(format!("not fully checked: {what}"));
     let past = |what: &str, limit| {
         Wording::new(format!("{what} is past gpusan's limit of {limit}"))
@@ -152,18 +154,20 @@ pub fn unchecked(gap: &Gap) -> Wording {
             })
             .note(format!("{NOT_YOURS}; the launch ended here"))
             .help(
-                "do this from the host, or decide on the device with a conditional node of a graph; \
-                 with `needs-gpu = true` in an `[[override]]`, the CPU leaves the test out",
-            )
+"do this from the host, or decide on the device with a conditional node of a graph").help(LEAVE_OUT)
         }
         Gap::Limit { what, limit } => past(what, limit),
         Gap::LogFull { limit } => past("faults that wait to be read from the device", limit),
         Gap::RecursionTooDeep { limit } => past("the size in bytes of a recursion's stack", limit),
         Gap::Call { function, detail } => {
             let detail = detail.as_ref().map(|detail| format!(": {detail}")).unwrap_or_default();
-            Wording::new(format!("gpusan does not support `{}`{detail}", names::call(function)))
+            let wording = Wording::new(format!("gpusan does not support `{}`{detail}", names::call(function)))
                 .note(format!("{NOT_YOURS}; the call did nothing"))
-                .help(ON_A_CARD)
+                .help(ON_A_CARD);
+            let optional = ["cudnn", "nccl"].into_iter().filter(|name| function.starts_with(name));
+            optional.fold(wording, |wording, name| {
+                wording.help(format!("or build without it, which in most crates means without the feature `{name}`")).help(LEAVE_OUT)
+            })
         }
         Gap::NoPtx { name, ran } => {
             let outcome = if *ran { "ran without checks" } else { "cannot run on the CPU" };

@@ -78,7 +78,7 @@ pub fn use_after_free(touch: Access, target: &Object, offset: i64) -> Wording {
 
 pub fn freed_in_use(target: &Object, call: &str) -> Wording {
     Wording::new(format!("`{call}` takes away {} that earlier work may still use", object(target)))
-        .note("unlike `cudaFree`, this call does not wait for the device")
+        .note("unlike `cudaFree`, this call need not wait for the device")
         .help("synchronize the stream first, or an event that is recorded after that work")
 }
 

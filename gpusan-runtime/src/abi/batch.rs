@@ -18,7 +18,6 @@ impl BatchedCopy {
     fn new(copy: Copy, order: u32) -> Result<Self> {
         const DURING_CALL: u32 = 2;
         require!((1..=3).contains(&order), "the `srcAccessOrder` of a copy is not set");
-        require!(copy.extent.bytes() > 0, "a copy of the batch is empty");
         Ok(Self { copy, reads_during_call: order == DURING_CALL })
     }
 }
@@ -113,6 +112,7 @@ impl BoxCopy {
         let ([width, height, depth], element) =
             (self.extent, array.map_or(1, |it| it.shape.format.bytes().into()));
         let extent = Extent { width: width.saturating_mul(element), height, depth };
+        require!(extent.bytes() > 0, "a copy of the batch is empty");
         let (to, from) = (self.to.read(extent, element)?, self.from.read(extent, element)?);
         BatchedCopy::new(
             host.resolve_copy(&ArrayCopy { to, from, extent, wraps: false })?,

@@ -163,7 +163,6 @@ impl TextureDescription {
             is_seamless: has(sampling::SEAMLESS_CUBEMAP),
             is_anisotropic: self.anisotropy > 1,
             blends_levels: self.level_filter == 1,
-            blends_briefly: !has(sampling::PLAIN_TRILINEAR),
             level_bias: self.level_bias,
             level_limits: self.level_limits,
         })

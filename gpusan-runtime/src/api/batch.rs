@@ -34,9 +34,10 @@ impl Call {
     /// A copy that is refused does not stop the others. The call gives the first refusal.
     fn submit_each(
         &self,
-        copies: Vec<BatchedCopy>,
+        mut copies: Vec<BatchedCopy>,
         submit: impl Fn(Copy, Timing) -> Result,
     ) -> Result {
+        copies.retain(|own| own.copy.extent.bytes() > 0);
         let host = || self.runtime.backend().host();
         let race =
             batch::race(&Vec::from_iter(copies.iter().map(|own| own.copy)), &host().allocations);

@@ -1,4 +1,4 @@
-//! The lifetimes of texture and surface objects. To destroy one does not wait for its kernels.
+//! The lifetimes of texture and surface objects. Destroying one need not wait for its kernels.
 
 use std::sync::Arc;
 

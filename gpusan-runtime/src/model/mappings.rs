@@ -157,7 +157,7 @@ impl HostChecks {
         self.allocations.mappings.0.insert(start, mapping);
     }
 
-    /// Ends the mappings that start at these addresses, and reports work on them that nothing has
+    /// Ends the mappings within these addresses, and reports work on them that nothing has
     /// waited for. That work must have run by now.
     pub fn unmap(&mut self, addresses: Range<u64>, call: &CallSite) {
         self.notice_signals();

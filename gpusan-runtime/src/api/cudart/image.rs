@@ -116,7 +116,7 @@ impl TextureParameters {
                 "integers can be filtered only if they are read as normalized floats",
             ));
         }
-        if reads_fractions && (format.channel_bytes == 4 || format.kind == ChannelKind::Float) {
+        if is_integer && reads_fractions && format.channel_bytes == 4 {
             return Err(Error::misuse(
                 INVALID_NORMALIZATION,
                 "only integers of 8 and 16 bits can be read as normalized floats",

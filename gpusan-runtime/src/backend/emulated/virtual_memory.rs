@@ -78,9 +78,12 @@ impl Driver {
 
     /// The address that the program would like is only a hint, and is never granted.
     pub fn reserve(&mut self, size: u64, alignment: u64, hint: u64, call: CallSite) -> Result<u64> {
-        check_size(size)?;
+        let is_in_pages = size > 0 && (size | hint).is_multiple_of(mapping::page_size());
+        require!(
+            is_in_pages,
+            "the size is 0, or it or the address is no multiple of the host's page size"
+        );
         require!(alignment.count_ones() <= 1, "the alignment, {alignment}, is no power of two");
-        require!(hint.is_multiple_of(GRANULARITY), "the address is no multiple of the granularity");
         let (kind, family) = (MemoryKind::Reserved, Family::Reserved);
         let request = NewAllocation::new(size, kind, family, ContextId::default(), call);
         Ok(self.allocate_pages(Pages::private(size), alignment.max(GRANULARITY), request)?.base)
