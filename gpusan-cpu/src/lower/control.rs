@@ -131,6 +131,9 @@ impl Lowering<'_> {
                     self.emit_rare(Rare::Refuse(Gap::UndefinedFunction { name: name.clone() }));
                     return Some(());
                 };
+                if matches!(callee, Callee::Builtin(_)) {
+                    self.emit_rare(Rare::AwaitTurn);
+                }
                 callee
             }
             ref pointer => Callee::Indirect(self.source(pointer, Type::U64)?),

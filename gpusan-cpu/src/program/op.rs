@@ -101,6 +101,8 @@ pub enum Rare {
     LoadField(Box<super::FieldLoad>),
     Image(Box<super::ImageAccess>),
     Fence(Scope),
+    /// What follows may signal to other blocks or to the host, so a head start ends here.
+    AwaitTurn,
     Sleep,
     Trap,
     CopyAsync(Box<CopyAsync>),
