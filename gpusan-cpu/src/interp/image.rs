@@ -223,14 +223,19 @@ impl Machine<'_> {
         };
         let request = request(&transfer.access, per_lane(address));
         if let ImageAction::Store(_) = op.action {
-            self.cx.worker.staging.pack(transfer, &self.cx.registers);
+            self.cx.worker.staging.pack(self.cx.grid.program.vectors, transfer, &self.cx.registers);
             self.note_move(Movement::Stage(Some(transfer)), inside);
             self.write(&request, inside);
         } else {
             self.note_move(Movement::Stage(None), lanes);
             self.read_slowly(&request, inside);
             self.cx.worker.staging.zero(lanes & !inside, transfer.access.size);
-            self.cx.worker.staging.unpack(transfer, &mut self.cx.registers, lanes);
+            self.cx.worker.staging.unpack(
+                self.cx.grid.program.vectors,
+                transfer,
+                &mut self.cx.registers,
+                lanes,
+            );
             self.note_move(
                 Movement::Unstage { element: transfer.element, registers: &transfer.parts },
                 lanes,
