@@ -78,7 +78,7 @@ pub fn use_after_free(touch: Access, target: &Object, offset: i64) -> Wording {
 
 pub fn freed_in_use(target: &Object, call: &str) -> Wording {
     Wording::new(format!("`{call}` takes away {} that earlier work may still use", object(target)))
-        .note("unlike `cudaFree`, this call does not wait for the device")
+        .note("unlike `cudaFree`, this call need not wait for the device")
         .help("synchronize the stream first, or an event that is recorded after that work")
 }
 
@@ -112,6 +112,10 @@ pub fn invalid_address(touch: Access, address: u64, why: BadAddress) -> Wording 
             format!("{what} by device {user} in the memory of device {owner}, with no peer access"),
             "copy the data to this device, or allow access: by `cudaDeviceEnablePeerAccess`, \
              or for a pool's memory by `cudaMemPoolSetAccess`",
+        ),
+        BadAddress::ArrayHandle => (
+            format!("{what} through the handle of a CUDA array, which is no pointer"),
+            "reach an array through a texture, a surface or a copy for arrays",
         ),
         BadAddress::OnlyReserved => (
             format!("{what} at an address that is reserved, but not mapped"),
