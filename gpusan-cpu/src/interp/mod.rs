@@ -18,6 +18,7 @@ mod fast_path;
 mod fuel;
 mod head_start;
 mod helpers;
+mod image;
 mod machine;
 mod printf;
 mod schedule;
