@@ -315,6 +315,8 @@ pub enum Fault {
         other_mode: AccessMode,
         object: Object,
         bytes: BytePattern,
+        /// The later one is a dependent launch, which follows the earlier in its stream.
+        is_dependent_launch: bool,
     },
     /// One copy of a batch writes bytes that another, by its index, reads or writes.
     BatchRace {

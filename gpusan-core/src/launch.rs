@@ -169,6 +169,19 @@ pub struct Effects {
     pub passed_on: Vec<AllocationId>,
     /// The refused loads whose values decided a branch or an address.
     pub steered_by: Vec<DeviceSite>,
+    /// Set if the kernel has a wait or a trigger of dependent launch, and the back end follows those.
+    pub overlap: Option<Overlap>,
+}
+
+/// What a launch did while its neighbours in a stream may have been running.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Overlap {
+    /// Before it waited for the previous grid.
+    pub early: Vec<Touched>,
+    /// After it let the next grid start.
+    pub late: Vec<Touched>,
+    /// Whether it let the next grid start before it waited for the previous one.
+    pub triggers_early: bool,
 }
 
 #[derive(Clone, Debug)]

@@ -7,6 +7,7 @@ mod bindings;
 mod builds;
 mod cases;
 mod configuration;
+mod dependents;
 mod driver;
 mod edges;
 mod endings;

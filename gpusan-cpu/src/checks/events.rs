@@ -49,6 +49,8 @@ pub enum Movement<'a> {
 
 pub enum SyncEvent<'a> {
     Fence(Scope),
+    WaitForPreviousGrid,
+    TriggerNextGrid,
     /// `__syncwarp`. `is_whole` says that the warp has no other lanes.
     Warp {
         is_whole: bool,

@@ -14,6 +14,7 @@ mod causes;
 mod context;
 mod events;
 mod nan;
+mod overlap;
 mod race;
 mod sync;
 mod uninit;
@@ -31,7 +32,7 @@ use crate::registers::{LaneMask, Lanes, Slot};
 
 /// Every check, in the order in which they are called.
 pub type AllChecks = (
-    usage::CoverageCounter,
+    (usage::CoverageCounter, overlap::OverlapRecorder),
     (usage::Touches, (uninit::UninitCheck, (nan::NanCheck, (race::RaceCheck, sync::SyncCheck)))),
 );
 

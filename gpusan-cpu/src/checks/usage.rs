@@ -5,6 +5,7 @@ use gpusan_core::fault::AccessMode;
 use super::{CheckContext, KernelCheck};
 use crate::launch::grid::Grid;
 use crate::memory::access::{AccessBacking, ObjectAccess};
+use crate::memory::footprint::Footprints;
 use crate::program::Value;
 use crate::registers::{LaneMask, first_lane};
 
@@ -55,7 +56,14 @@ fn touch(cx: &mut CheckContext, part: &ObjectAccess) {
     if mode == AccessMode::Atomic && class.mode != AccessMode::Read {
         cx.worker.stored.insert(index);
     }
-    let (footprint, size) = (cx.worker.footprints.of(index, mode), part.access.size);
+    add_to(&mut cx.worker.footprints, part);
+}
+
+#[inline(always)]
+pub fn add_to(footprints: &mut Footprints, part: &ObjectAccess) {
+    let AccessBacking::Global { index, .. } = part.backing else { return };
+    let mode = part.access.class.between_streams();
+    let (footprint, size) = (footprints.of(index, mode), part.access.size);
     let runs = part.runs();
     if runs.are_few() || part.offsets[first_lane(part.lanes)] & (u64::from(size) - 1) != 0 {
         for run in runs {

@@ -190,6 +190,8 @@ impl Machine<'_> {
             }
             Rare::Fence(scope) => self.note_sync(SyncEvent::Fence(scope), lanes),
             Rare::AwaitTurn => return self.await_turn(lanes),
+            Rare::WaitForPreviousGrid => self.note_sync(SyncEvent::WaitForPreviousGrid, lanes),
+            Rare::TriggerNextGrid => self.note_sync(SyncEvent::TriggerNextGrid, lanes),
             Rare::Sleep => self.warp.fuel.is_polling = true,
             Rare::CopyAsync(ref copy) => self.copy_async(copy, lanes),
             Rare::CommitCopies => self.note_sync(SyncEvent::CommitCopies, lanes),

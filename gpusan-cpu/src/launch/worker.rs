@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use gpusan_core::fault::AccessMode;
-use gpusan_core::launch::{Effects, Outcome, Touched};
+use gpusan_core::launch::{Effects, Outcome, Overlap, Touched};
 
 use super::coverage::Hits;
 use super::faults::FaultTable;
@@ -31,6 +31,15 @@ pub struct Worker {
     pub steered_by: BTreeSet<ProgramPoint>,
     /// Whether a thread used what a strong read gave.
     pub has_observed: bool,
+    pub overlap: OverlapFootprints,
+}
+
+/// The makings of an [`Overlap`].
+#[derive(Default)]
+pub struct OverlapFootprints {
+    pub early: Footprints,
+    pub late: Footprints,
+    pub triggers_early: bool,
 }
 
 impl Worker {
@@ -43,20 +52,29 @@ impl Worker {
         self.passed_on.extend(other.passed_on);
         self.steered_by.extend(other.steered_by);
         self.has_observed |= other.has_observed;
+        self.overlap.early.absorb(other.overlap.early);
+        self.overlap.late.absorb(other.overlap.late);
+        self.overlap.triggers_early |= other.overlap.triggers_early;
     }
 
     /// Reports the last faults of a launch that has ended, and says what else it did.
     pub fn finish(mut self, grid: &Grid) -> Outcome {
         self.faults.report(grid, u64::MAX);
         let allocation = |object: usize| grid.objects.get(object).description.allocation;
-        let touched =
-            Vec::from_iter(self.footprints.into_ranges().filter_map(|(object, mode, bytes)| {
+        let touched_in = |footprints: Footprints| {
+            Vec::from_iter(footprints.into_ranges().filter_map(|(object, mode, bytes)| {
                 Some(Touched { allocation: allocation(object)?, mode, bytes })
-            }));
+            }))
+        };
+        let touched = touched_in(self.footprints);
+        let OverlapFootprints { early, late, triggers_early } = self.overlap;
+        let overlap =
+            || Overlap { early: touched_in(early), late: touched_in(late), triggers_early };
         let written = touched.iter().filter(|touched| touched.mode == AccessMode::Write);
         let mut stored = BTreeSet::from_iter(written.map(|touched| touched.allocation));
         stored.extend(self.stored.into_iter().filter_map(allocation));
         let effects = Effects {
+            overlap: grid.program.traits.has_grid_dependency.then(overlap),
             stored: stored.into_iter().collect(),
             passed_on: self.passed_on.into_iter().filter_map(allocation).collect(),
             steered_by: self.steered_by.into_iter().map(|load| grid.site(load)).collect(),

@@ -251,6 +251,8 @@ impl Lowering<'_> {
             Op::Return => self.leave(),
             Op::Exit => self.emit(OpKind::Exit),
             Op::Trap => self.emit_rare(Rare::Trap),
+            Op::WaitForPreviousGrid => self.grid_dependency(Rare::WaitForPreviousGrid),
+            Op::TriggerNextGrid => self.grid_dependency(Rare::TriggerNextGrid),
             Op::Sleep => self.emit_rare(Rare::Sleep),
             Op::ActiveMask => {
                 let result = self.destination(operands.first()?)??;

@@ -77,6 +77,11 @@ impl Lowering<'_> {
         }
     }
 
+    pub fn grid_dependency(&mut self, operation: Rare) {
+        self.builder.program.traits.has_grid_dependency = true;
+        self.emit_rare(operation);
+    }
+
     /// An `mbarrier` is an atomic word in shared memory; see [`mbarrier`].
     pub fn mbarrier(&mut self, mbarrier: op::Mbarrier) -> Option<()> {
         let op::Mbarrier { space, order, action, .. } = mbarrier;

@@ -160,6 +160,8 @@ pub struct Traits {
     pub may_skip_fences: bool,
     /// It uses the value of a poll, of a relaxed load or of an atomic.
     pub listens: bool,
+    /// It waits for the previous grid, or lets the next one start.
+    pub has_grid_dependency: bool,
 }
 
 impl Traits {

@@ -102,6 +102,8 @@ pub enum Rare {
     Image(Box<super::ImageAccess>),
     LoadRows(super::RowLoad),
     Fence(Scope),
+    WaitForPreviousGrid,
+    TriggerNextGrid,
     /// What follows may signal to other blocks or to the host, so a head start ends here.
     AwaitTurn,
     Sleep,

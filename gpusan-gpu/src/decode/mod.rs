@@ -170,6 +170,7 @@ impl Decoder<'_> {
         let causes = self.of(RecordKind::BadAccess).filter_map(|own| own.cause);
         let skipped = causes.filter(|&site| self.has(RecordKind::BadAccess, site));
         Effects {
+            overlap: None,
             stored,
             passed_on,
             steered_by: skipped.filter_map(|site| self.device_site(site)).collect(),

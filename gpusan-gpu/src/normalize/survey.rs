@@ -14,8 +14,15 @@ use super::{FlatKernel, ObjectUse};
 
 /// Whether an operation that is no plain access reaches memory in a way that is not checked.
 fn is_unmodelled(instruction: &Instruction, op: &Op) -> bool {
-    let is_harmless =
-        matches!(op, Op::Hint | Op::Mbarrier(_) | Op::ProxyFence(_) | Op::AsyncCopy(_));
+    let is_harmless = matches!(
+        op,
+        Op::Hint
+            | Op::WaitForPreviousGrid
+            | Op::TriggerNextGrid
+            | Op::Mbarrier(_)
+            | Op::ProxyFence(_)
+            | Op::AsyncCopy(_)
+    );
     let has_pointer = |operand: &Operand| matches!(operand, Operand::Address(own) if matches!(own.base, Base::Register(_)));
     let is_async = matches!(op, Op::Bulk(BulkOp::Copy(_)) | Op::Warpgroup(WarpgroupOp::Product(_)));
     is_async

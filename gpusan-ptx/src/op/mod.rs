@@ -66,8 +66,12 @@ pub enum Op<'a> {
     /// `trap` and `brkpt`.
     Trap,
     Sleep,
+    /// `griddepcontrol.wait`
+    WaitForPreviousGrid,
+    /// `griddepcontrol.launch_dependents`
+    TriggerNextGrid,
     ActiveMask,
-    /// Advice to a cache, a profiler or the launch scheduler, which changes no value.
+    /// Advice to a cache or a profiler, which changes no value.
     Hint,
     /// Anything else, with the order and the scope that it names.
     Unknown {
@@ -133,8 +137,9 @@ impl Instruction {
             Trap | Brkpt => Op::Trap,
             Nanosleep => Op::Sleep,
             Activemask => Op::ActiveMask,
-            Prefetch | Prefetchu | Applypriority | Createpolicy | Discard | Pmevent
-            | Griddepcontrol => Op::Hint,
+            Prefetch | Prefetchu | Applypriority | Createpolicy | Discard | Pmevent => Op::Hint,
+            Griddepcontrol if self.has("wait") => Op::WaitForPreviousGrid,
+            Griddepcontrol => Op::TriggerNextGrid,
             Alloca | Stacksave | Stackrestore | Other => return None,
             _ => Op::Alu(Alu::decode(self)?),
         })

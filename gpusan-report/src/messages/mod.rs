@@ -155,8 +155,8 @@ fn word_fault(observation: &Observation) -> Wording {
             let race = sync::data_race([*access, *other_access], object, *offset, other, *missing);
             sync::advise_on_race(race, *missing, *leeway)
         }
-        Fault::StreamRace { mode, other_mode, object, bytes } => {
-            sync::stream_race([*mode, *other_mode], object, *bytes)
+        Fault::StreamRace { mode, other_mode, object, bytes, is_dependent_launch } => {
+            sync::stream_race([*mode, *other_mode], object, *bytes, *is_dependent_launch)
         }
         Fault::BatchRace { writer, other, other_mode, object } => {
             sync::batch_race([*writer, *other], *other_mode, object.as_ref())

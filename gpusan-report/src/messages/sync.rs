@@ -110,15 +110,25 @@ pub fn advise_on_race(mut wording: Wording, missing: Missing, leeway: Option<Lee
     })
 }
 
-pub fn stream_race(modes: [AccessMode; 2], target: &Object, bytes: BytePattern) -> Wording {
+pub fn stream_race(
+    modes: [AccessMode; 2],
+    target: &Object,
+    bytes: BytePattern,
+    is_dependent_launch: bool,
+) -> Wording {
     let [own, other] = modes.map(mode);
     let message = format!("{own} of {} is not ordered after an earlier {other}", object(target));
-    Wording { action: format!("{own} by "), ..Wording::new(message) }
-        .note(format!("both touch {}", pattern(bytes)))
-        .help(
-            "record an event after the first and make the second's stream wait for it, \
+    let wording = Wording { action: format!("{own} by "), ..Wording::new(message) }
+        .note(format!("both touch {}", pattern(bytes)));
+    if is_dependent_launch {
+        return wording
+            .note("this is a programmatic dependent launch, so it may start before the kernels ahead of it have ended")
+            .help("call `cudaGridDependencySynchronize()` (`griddepcontrol.wait`) before this access");
+    }
+    wording.help(
+        "record an event after the first and make the second's stream wait for it, \
              or put both on one stream",
-        )
+    )
 }
 
 pub fn batch_race(copies: [usize; 2], other_mode: AccessMode, within: Option<&Object>) -> Wording {

@@ -213,7 +213,7 @@ impl HostChecks {
 
     pub(super) fn report_hazard(&mut self, hazard: Hazard) {
         match hazard {
-            Hazard::Race(race) => self.report_race(race),
+            Hazard::Race(race) => self.report_race(race, false),
             Hazard::EarlyUse(allocation, user) => self.report_early_use(allocation, user),
         }
     }
@@ -226,10 +226,12 @@ impl HostChecks {
         }
     }
 
-    fn report_race(&mut self, Race { allocation, earlier, later, bytes }: Race) {
+    pub(super) fn report_race(&mut self, race: Race, is_dependent_launch: bool) {
+        let Race { allocation, earlier, later, bytes } = race;
         let Some(found) = self.allocations.get(allocation) else { return };
         let object = found.region.object();
-        let fault = Fault::StreamRace { mode: later.mode, other_mode: earlier.mode, object, bytes };
+        let (mode, other_mode) = (later.mode, earlier.mode);
+        let fault = Fault::StreamRace { mode, other_mode, object, bytes, is_dependent_launch };
         let calls = Calls { other: Some(earlier.origin), ..self.calls(&fault, later.origin) };
         let Some(id) = self.observe(&fault, &calls) else { return };
         for (seq, mode) in [(earlier.seq, earlier.mode), (later.seq, later.mode)] {

@@ -18,6 +18,7 @@ use gpusan_types::signature::{KernelCode, KernelOutline, Signature};
 use gpusan_types::{Form, LaunchType};
 
 use super::HostChecks;
+use super::dependents::{GridHabits, StreamPlace};
 use super::launch::KernelLaunch;
 
 /// Where nothing says which 64-bit values are pointers, those in this range are taken for them.
@@ -33,6 +34,7 @@ pub struct IssuedLaunch {
     /// Among the launches of its kernel, from 1.
     number: u64,
     launch: Arc<KernelLaunch>,
+    place: StreamPlace,
 }
 
 impl fmt::Debug for IssuedLaunch {
@@ -42,17 +44,21 @@ impl fmt::Debug for IssuedLaunch {
 }
 
 impl HostChecks {
-    pub(super) fn issue(&mut self, launch: &Arc<KernelLaunch>) -> IssuedLaunch {
+    pub(super) fn issue(&mut self, launch: &Arc<KernelLaunch>, place: StreamPlace) -> IssuedLaunch {
         let count = self.launch_counts.entry(launch.name.clone()).or_default();
         *count += 1;
         if *count == 1 && !self.reporter.is_dormant() {
             self.reporter.send(Event::FirstLaunch(launch.name.to_string()));
         }
-        IssuedLaunch { number: *count, launch: launch.clone() }
+        IssuedLaunch { number: *count, launch: launch.clone(), place }
     }
 }
 
 impl IssuedLaunch {
+    pub(super) fn neighbourhood(&self) -> (StreamPlace, GridHabits) {
+        (self.place, self.launch.habits)
+    }
+
     /// Each pointer is given as a bare address.
     pub fn details(&self) -> LaunchDetails {
         let KernelLaunch { configuration, arguments, .. } = &*self.launch;

@@ -17,6 +17,7 @@ use gpusan_ptx::ir::{self, FunctionId};
 use gpusan_ptx::op::{MemoryEffect, MemoryOrder, Op, Update};
 use rustc_hash::FxHashSet;
 
+use super::dependents::GridHabits;
 use super::launch::BLOCK_THREADS;
 
 /// The numbers of `CUfunction_attribute`.
@@ -71,6 +72,7 @@ pub struct KernelSource {
     pub heeds_views: bool,
     blocking: OnceLock<Blocking>,
     signalling: OnceLock<Signalling>,
+    habits: OnceLock<GridHabits>,
     images: OnceLock<Vec<ImageParameter>>,
 }
 
@@ -100,6 +102,7 @@ impl KernelSource {
             is_checked,
             blocking: OnceLock::new(),
             signalling: OnceLock::new(),
+            habits: OnceLock::new(),
             images: OnceLock::new(),
         }
     }
@@ -154,6 +157,18 @@ impl KernelSource {
             .iter()
             .filter_map(read)
             .collect()
+    }
+
+    pub(super) fn habits(&self) -> GridHabits {
+        *self.habits.get_or_init(|| {
+            let all = self.reachable_functions().into_iter().flat_map(ir::Function::instructions);
+            all.fold(GridHabits::default(), |habits, (_, found)| match found.op() {
+                Op::WaitForPreviousGrid => GridHabits { may_wait: true, ..habits },
+                Op::TriggerNextGrid => GridHabits { may_trigger: true, ..habits },
+                Op::Fence { .. } => GridHabits { may_fence: true, ..habits },
+                _ => habits,
+            })
+        })
     }
 
     fn reachable_functions(&self) -> Vec<&ir::Function> {

@@ -8,6 +8,7 @@ use gpusan_core::site::Dim3;
 use gpusan_ptx::ir::{FunctionId, Module};
 use gpusan_types::signature::Signature;
 
+use super::dependents::GridHabits;
 use super::kernel::{KernelSource, Signalling};
 use super::{FunctionHandle, Shape};
 use crate::error::{Result, require};
@@ -37,6 +38,8 @@ pub struct LaunchAttribute {
 impl LaunchAttribute {
     pub const COOPERATIVE: u32 = 2;
     pub const CLUSTER_DIMENSION: u32 = 4;
+    /// `CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION`
+    pub const DEPENDENT: u32 = 6;
 
     pub fn new(id: u32, value: [u32; 16]) -> Self {
         Self { id, _padding: 0, value }
@@ -56,10 +59,17 @@ pub struct LaunchConfiguration {
 }
 
 impl LaunchConfiguration {
+    fn is_set(&self, attribute: u32) -> bool {
+        self.attributes.iter().any(|own| own.id == attribute && own.value[0] != 0)
+    }
+
     pub fn is_cooperative(&self) -> bool {
-        self.attributes
-            .iter()
-            .any(|own| own.id == LaunchAttribute::COOPERATIVE && own.value[0] != 0)
+        self.is_set(LaunchAttribute::COOPERATIVE)
+    }
+
+    /// Whether it may start before the kernel that it follows has ended.
+    pub fn is_dependent(&self) -> bool {
+        self.is_set(LaunchAttribute::DEPENDENT)
     }
 
     /// The limits that hold for every kernel.
@@ -121,8 +131,9 @@ pub struct KernelLaunch {
     /// The back end's form of the kernel, if that must outlive its module.
     pub code: Option<Arc<dyn Any + Send + Sync>>,
     pub signalling: Signalling,
+    pub(super) habits: GridHabits,
     /// See [`KernelSource::heeds_views`](super::kernel::KernelSource::heeds_views).
-    pub heeds_views: bool,
+    heeds_views: bool,
     /// What a finding names the arguments by: the signature, if it was looked up, or else the PTX.
     pub signature: Option<Arc<Signature>>,
     pub ptx: Option<(Arc<Module>, FunctionId)>,
@@ -136,8 +147,10 @@ impl KernelLaunch {
         configuration: LaunchConfiguration,
         arguments: Arguments,
     ) -> Self {
-        let (code, signalling, signature, ptx, argument_addresses) = Default::default();
-        let heeds_views = true;
+        let (code, signature, ptx, argument_addresses) = Default::default();
+        // Until its code is known, it may do anything.
+        let (signalling, heeds_views) = (Signalling::ByFlags, true);
+        let habits = GridHabits { may_wait: true, may_trigger: false, may_fence: true };
         Self {
             function,
             name,
@@ -145,11 +158,23 @@ impl KernelLaunch {
             arguments,
             code,
             signalling,
+            habits,
             heeds_views,
             signature,
             ptx,
             argument_addresses,
         }
+    }
+
+    /// Takes over what the kernel's code says of it.
+    pub fn describe(&mut self, source: &KernelSource) {
+        (self.signalling, self.habits) = (source.signalling(), source.habits());
+        (self.heeds_views, self.ptx) = (source.heeds_views, Some((source.code.clone(), source.id)));
+    }
+
+    /// Whether it is meant to run beside a neighbour in its stream.
+    pub fn may_overlap(&self) -> bool {
+        self.habits.may_trigger || self.configuration.is_dependent()
     }
 
     /// The arguments that have the bounds of a view.

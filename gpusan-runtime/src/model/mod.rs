@@ -12,6 +12,7 @@ mod clues;
 pub mod command;
 pub mod conditional;
 pub mod delegation;
+mod dependents;
 mod dormancy;
 mod faults;
 pub mod graph;
@@ -109,6 +110,7 @@ pub struct HostChecks {
     images: images::ImageObjects,
     /// `None` when races are not checked.
     races: Option<Races>,
+    dependents: dependents::Dependents,
     queries: queries::Queries,
     signals: signals::Signals,
     /// Operations from before a viewer came take part in no race.
@@ -128,7 +130,7 @@ impl HostChecks {
         let (allocations, order, checked_from, faults, suspects) = Default::default();
         let (elements, launch_counts, notes, exposed) = Default::default();
         let races = check_races.then(Races::default);
-        let (queries, signals) = Default::default();
+        let (dependents, queries, signals) = Default::default();
         Self {
             allocations,
             arrays: Default::default(),
@@ -136,6 +138,7 @@ impl HostChecks {
             elements,
             order,
             races,
+            dependents,
             queries,
             signals,
             checked_from,
@@ -169,6 +172,7 @@ impl HostChecks {
             allocation(touched).is_some_and(|found| found.region.storage.is_some())
         });
         self.claim_finished(finished, &touched);
+        self.check_dependent(finished, &touched);
         let is_flag_of_host = |touched: &Touched| {
             touched.mode == AccessMode::Atomic
                 && allocation(touched).is_some_and(|found| found.region.kind.is_host_visible())

@@ -32,11 +32,13 @@ pub struct Position {
     pub stream: StreamRef,
     /// Set if it follows just this work, and not all of its stream's, as a graph's branches do.
     pub after: Option<Clock>,
+    /// Set for a graph's node that does not follow exactly one other, and so overlaps none.
+    pub is_join: bool,
 }
 
 impl Position {
     pub fn end_of(stream: StreamRef) -> Self {
-        Self { stream, after: None }
+        Self { stream, after: None, is_join: false }
     }
 
     /// In no stream, and after nothing but what the host has waited for.

@@ -309,12 +309,12 @@ impl Races {
     }
 }
 
-fn conflict(a: AccessMode, b: AccessMode) -> bool {
+pub(super) fn conflict(a: AccessMode, b: AccessMode) -> bool {
     a != b || a == AccessMode::Write
 }
 
 /// The bytes in both sets as a pattern; where they form none, the first run of them.
-fn common_bytes(a: &RangeSet, b: &RangeSet) -> Option<BytePattern> {
+pub(super) fn common_bytes(a: &RangeSet, b: &RangeSet) -> Option<BytePattern> {
     if a.ranges().last()?.end <= b.ranges().first()?.start
         || b.ranges().last()?.end <= a.ranges().first()?.start
     {

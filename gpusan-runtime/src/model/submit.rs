@@ -126,7 +126,12 @@ fn submit_one(
     awaited.iter().for_each(|before| host.expect(before));
     let mut allocated = None;
     match work.command {
-        Command::Kernel(ref launch) => work.origin.issued = Some(host.issue(launch)),
+        Command::Kernel(ref launch) => {
+            let may_overlap = launch.configuration.is_dependent() && !position.is_join;
+            let early_after = may_overlap.then(|| host.order.before(position));
+            let place = host.place_in(position.stream.id, early_after);
+            work.origin.issued = Some(host.issue(launch, place));
+        }
         Command::Host(_) => work.gate = host.gate(host.order.before(position), call),
         Command::Allocate { address, size } => allocated = Some((address, size)),
         // `cuMemFree` may follow the allocation at once.
@@ -160,8 +165,9 @@ fn submit_nodes(executor: &mut impl Executor, plan: &Plan, start: &Position) -> 
     for node in plan.nodes() {
         let mut before = first.clone();
         plan.dependencies(node).for_each(|index| before.join(&ends[index]));
-        let position =
-            Position { stream: start.stream, after: has_branches.then(|| before.clone()) };
+        let (after, is_join) =
+            (has_branches.then(|| before.clone()), plan.dependencies(node).count() != 1);
+        let position = Position { stream: start.stream, after, is_join };
         let command = if node.is_enabled { node.command.clone() } else { Command::Nothing };
         let end = match submit_one(executor, command, &node.call, &position, Timing::InGraph) {
             Ok(end) => end,

@@ -33,10 +33,8 @@ impl Driver {
         };
         let KernelCall { function: handle, configuration, signature, .. } = given;
         let mut launch = KernelLaunch::new(handle, name.clone(), configuration, arguments?);
-        launch.heeds_views = function.kernel.source.heeds_views;
-        launch.signalling = function.kernel.source.signalling();
+        launch.describe(&function.kernel.source);
         launch.signature = signature;
-        launch.ptx = Some((function.kernel.source.code.clone(), function.kernel.source.id));
         launch.code = Some(function.kernel.clone());
         // A driver raises the limit to what a kernel is known to need, and leaves it there.
         let limit = &mut self.contexts.get_mut(context)?.limits[STACK_LIMIT];

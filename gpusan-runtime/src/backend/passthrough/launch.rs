@@ -18,9 +18,8 @@ use crate::backend::ApiCall;
 use crate::error::{Cause, Refusal, Result};
 use crate::model::CallSite;
 use crate::model::command::Command;
-use crate::model::kernel::Signalling;
 use crate::model::kernel::attribute;
-use crate::model::launch::{KernelLaunch, LaunchConfiguration};
+use crate::model::launch::{KernelLaunch, LaunchAttribute, LaunchConfiguration};
 use crate::model::order::{Position, StreamRef};
 use crate::model::reporter::Reporter;
 use crate::model::submit::{Timing, Work};
@@ -65,13 +64,8 @@ impl CardFunction {
         let mut launch = KernelLaunch::new(given.function, name, given.configuration, arguments);
         launch.signature = given.signature;
         if let Checkability::Checked(checked) = &self.code {
-            launch.ptx = Some((checked.source.code.clone(), checked.source.id));
-            launch.heeds_views = checked.source.heeds_views;
+            launch.describe(&checked.source);
         }
-        launch.signalling = match &self.code {
-            Checkability::Checked(checked) => checked.source.signalling(),
-            _ => Signalling::ByFlags,
-        };
         Ok(Command::Kernel(Arc::new(launch)))
     }
 }
@@ -213,7 +207,10 @@ impl Forwarder<'_> {
             let has_siblings = position.after.is_some() || self.host.order.has_several_streams();
             let may_be_unmapped = !self.host.allocations.mappings.is_empty();
             let record_touched = checks.race
-                && (has_siblings || may_be_unmapped || self.host.is_given_watched_memory(launch));
+                && (has_siblings
+                    || may_be_unmapped
+                    || launch.may_overlap()
+                    || self.host.is_given_watched_memory(launch));
             let is_any_compiling = Arc::strong_count(&self.compilations) > 1;
             let context =
                 self.context(stream.context).map_err(|_| Uninstrumented::Unchecked(None))?;
@@ -252,7 +249,10 @@ impl Forwarder<'_> {
             match context.checker.prepare(&mut checked.instrumented, &request) {
                 Ok(Prepared::Unchecked(gap)) => return Err(Uninstrumented::Unchecked(Some(gap))),
                 Ok(Prepared::Checked { dispatch, running }) => {
-                    private::launch(stream.handle, &dispatch, &configuration.attributes)
+                    // Its checks must not start while the last kernel's still update the shadows.
+                    let mut attributes = configuration.attributes.clone();
+                    attributes.retain(|own| own.id != LaunchAttribute::DEPENDENT);
+                    private::launch(stream.handle, &dispatch, &attributes)
                         .map_err(|status| unchecked(&status.description()))?;
                     let may_wait = record_touched && checked.source.may_stall();
                     return Ok(Deferred {
