@@ -118,6 +118,8 @@ pub enum Missing {
     BulkWait,
     /// The `wgmma` was not waited for.
     ProductWait,
+    /// A bulk copy or a `wgmma` starts without waiting for a thread's access.
+    StageBarrier,
     /// The accesses are ordered, but the later one is asynchronous and no proxy fence lies between.
     ProxyFence,
     /// Different blocks of a cluster, in shared memory.

@@ -33,6 +33,31 @@ pub fn split(address: u64) -> Option<(Space, u32)> {
     Some((space, address as u32))
 }
 
+/// `mapa` puts a block's rank into the top byte of a shared address, with this bit beside it. An
+/// address without it is in the thread's own block.
+pub const RANK_SHIFT: u32 = 24;
+pub const IS_MAPPED: u32 = 0x40;
+pub const LAST_RANK: u32 = IS_MAPPED - 1;
+
+/// The rank that `mapa` has put into a generic address.
+#[inline(always)]
+pub fn mapped_rank(address: u64) -> Option<u32> {
+    let first = SHARED_WINDOW >> RANK_SHIFT | u64::from(IS_MAPPED);
+    let rank = (address >> RANK_SHIFT).wrapping_sub(first);
+    (rank <= u64::from(LAST_RANK)).then_some(rank as u32)
+}
+
+/// The same place in the thread's own block.
+#[inline(always)]
+pub fn unmapped(address: u64) -> u64 {
+    if mapped_rank(address).is_some() { address & !(0xff << RANK_SHIFT) } else { address }
+}
+
+/// The same place in the block of this rank.
+pub fn mapped(address: u64, rank: u32) -> u64 {
+    unmapped(address) | u64::from(IS_MAPPED | rank) << RANK_SHIFT
+}
+
 /// The address that stands for a device function in tables and indirect calls.
 pub fn function_address(function: FunctionId) -> u64 {
     FUNCTION_WINDOW + u64::from(function.as_u32()) * FUNCTION_STRIDE

@@ -14,6 +14,7 @@ mod example;
 mod excuses;
 mod explain;
 mod gpu;
+mod hopper;
 mod host_memory;
 mod linking;
 mod mishaps;

@@ -56,6 +56,8 @@ pub enum Clash {
     /// The same for a bulk copy, and for a `wgmma`.
     BulkInFlight,
     ProductInFlight,
+    /// The later one is a bulk copy or a `wgmma`, and the earlier a thread's own.
+    BeforeAsyncWork,
     /// The later one is ordered, but is a bulk copy or a `wgmma` with no proxy fence before it.
     OtherProxy,
     /// The later one is ordered, but reads through the read-only cache.
@@ -69,6 +71,7 @@ pub fn advice(race: Circumstances) -> Missing {
         Clash::CopyInFlight => Missing::AsyncWait,
         Clash::BulkInFlight => Missing::BulkWait,
         Clash::ProductInFlight => Missing::ProductWait,
+        Clash::BeforeAsyncWork => Missing::StageBarrier,
         Clash::OtherProxy => Missing::ProxyFence,
         Clash::StaleRead => Missing::OrdinaryLoad,
         Clash::NarrowScope => Missing::WiderScope,

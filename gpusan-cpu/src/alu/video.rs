@@ -1,4 +1,5 @@
-//! The video instructions, which treat a word as one, two or four integers, without selectors.
+//! The video instructions, which treat a word as one, two or four integers. Lowering applies
+//! their selectors.
 //!
 //! The forms for whole words are refused with `.sat`, `.min` or `.max`, because the card does not
 //! give what the ISA says for them.
@@ -6,7 +7,7 @@
 use gpusan_ptx::instruction::Opcode::*;
 use gpusan_ptx::instruction::Type::*;
 use gpusan_ptx::op::Qualifier::*;
-use gpusan_ptx::op::Update;
+use gpusan_ptx::op::{Qualifier, Update};
 
 use super::Semantics;
 use super::compare::ordering_bit;
@@ -23,6 +24,7 @@ const PARTS_SHIFT: u8 = 4;
 
 pub fn select(form: &mut AluForm) -> Option<Semantics> {
     let compute = match form.opcode {
+        Vmad => return select_product(form),
         Vadd | Vadd2 | Vadd4 => scalar!(|m, s| each_part(m, s, |_, a, b| a + b)),
         Vsub | Vsub2 | Vsub4 => scalar!(|m, s| each_part(m, s, |_, a, b| a - b)),
         Vavrg2 | Vavrg4 => scalar!(|m, s| each_part(m, s, average)),
@@ -57,6 +59,27 @@ pub fn select(form: &mut AluForm) -> Option<Semantics> {
     let sources = &[a, b, U32][..if parts > 1 || accumulates { 3 } else { 2 }];
     let is_typed = form.types.iter().all(|ty| matches!(ty, U32 | S32));
     is_typed.then(|| form.semantics(compute, &[result], sources))
+}
+
+/// Each has a bit of `AluMode::choice`, in this order.
+const PRODUCT_OPTIONS: [Qualifier; 5] =
+    [PlusOne, NegateProduct, NegateAddend, ScaleDown(7), ScaleDown(15)];
+
+fn select_product(form: &mut AluForm) -> Option<Semantics> {
+    let &[result, a @ (U32 | S32), b @ (U32 | S32)] = form.types else { return None };
+    let choice = PRODUCT_OPTIONS.iter().rfold(0, |all, &it| all << 1 | u8::from(form.take(it)));
+    form.mode = AluMode { ty: a, saturates: form.take(Sat), choice, ..form.mode };
+    Some(form.semantics(scalar!(product), &[result], &[a, b, U32]))
+}
+
+fn product(mode: &AluMode, [a, b, c, _]: Sources) -> u64 {
+    let [plus_one, negates, subtracts, by_7, by_15] =
+        std::array::from_fn(|bit| i128::from(mode.choice >> bit & 1));
+    let is_signed = mode.ty.is_signed() || mode.from.is_signed() || negates + subtracts != 0;
+    let product = mode.integer(a) * extend(b, 32, mode.from.is_signed()) * (1 - 2 * negates);
+    let sum = product + extend(c, 32, is_signed) * (1 - 2 * subtracts) + plus_one;
+    let sum = sum >> (7 * by_7 + 15 * by_15);
+    (if mode.saturates { clamp_to_width(sum, 32, is_signed) } else { sum }) as u64
 }
 
 fn average(_: &AluMode, a: i128, b: i128) -> i128 {

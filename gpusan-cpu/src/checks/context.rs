@@ -40,7 +40,7 @@ impl CheckContext<'_> {
 
     /// The lowest of the lanes, as a thread of the launch.
     pub fn thread(&self, lanes: LaneMask) -> Thread {
-        Thread::new(self.block, self.warp, first_lane(lanes))
+        Thread::new(self.block, self.warp, self.worker.acting_lane.unwrap_or(first_lane(lanes)))
     }
 
     /// Reports a fault of some lanes, tagged with what poisoned them. `fault` describes it as the
@@ -66,7 +66,9 @@ impl CheckContext<'_> {
     ) {
         while lanes != 0 {
             let (cause, alike) = self.poison.of_first(lanes);
-            let (lowest, count) = (self.thread(alike), u64::from(alike.count_ones()));
+            let lowest = self.thread(alike);
+            let count =
+                if self.worker.acting_lane.is_some() { 0 } else { alike.count_ones().into() };
             let threads = FaultyThreads { point, lowest, count, cause };
             self.worker
                 .faults

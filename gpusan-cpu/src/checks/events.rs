@@ -1,13 +1,13 @@
 //! What the interpreter tells the checks. Each event of a warp comes with the lanes that take part.
 
 use gpusan_core::fault::BadWarpSync;
-use gpusan_ptx::instruction::Type;
+use gpusan_ptx::instruction::{Space, Type};
 
 use crate::alu::{Compute, Operands};
 use crate::launch::faults::FaultyThreads;
 use crate::launch::paths::{CallPath, LaneGroup};
 use crate::memory::access::WarpAccess;
-use crate::program::{DataFlow, LoweredCollective, Scope, Transfer, Value, WarpCompute};
+use crate::program::{DataFlow, LoweredCollective, Scope, SumFlow, Transfer, Value, WarpCompute};
 use crate::registers::{LaneMask, Lanes};
 
 #[derive(Clone, Copy)]
@@ -75,4 +75,44 @@ pub enum SyncEvent<'a> {
     CommitCopies,
     /// Waits until at most this many committed groups are pending; `None` waits for every copy.
     WaitForCopies(Option<u32>),
+    Hopper(HopperEvent<'a>),
+}
+
+#[derive(Clone, Copy)]
+pub enum HopperEvent<'a> {
+    ArriveAtCluster {
+        releases: bool,
+    },
+    /// Of the whole cluster: all its threads have arrived.
+    CompleteCluster,
+    PassCluster,
+    /// Of the whole block: its last thread has exited.
+    Exit,
+    /// `None` is for both shared and global memory.
+    ProxyFence(Option<Space>),
+    /// The accesses from here to [`Self::Started`] are those of asynchronous work.
+    Start(AsyncWork),
+    Started,
+    CommitCopies,
+    WaitForCopies {
+        pending: u32,
+        only_reads: bool,
+    },
+    CommitProducts,
+    /// The first so many groups of the warpgroup's products are over.
+    AwaitProducts {
+        groups: u32,
+    },
+    Sums(&'a SumFlow),
+}
+
+/// Asynchronous work, by how its end is learnt.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub enum AsyncWork {
+    /// From the phase of an `mbarrier`, at which its thread arrives next. `st.async` is not `bulk`.
+    Counted { barrier: u64, is_bulk: bool },
+    /// From `cp.async.bulk.wait_group`.
+    Grouped,
+    /// From `wgmma.wait_group`.
+    Product,
 }

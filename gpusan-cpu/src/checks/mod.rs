@@ -13,6 +13,7 @@ pub mod bounds;
 mod context;
 mod events;
 mod race;
+mod sums;
 mod sync;
 mod uninit;
 mod usage;
@@ -20,7 +21,7 @@ mod usage;
 use gpusan_core::fault::Use;
 
 pub use self::context::CheckContext;
-pub use self::events::{Computation, Movement, Party, SyncEvent};
+pub use self::events::{AsyncWork, Computation, HopperEvent, Movement, Party, SyncEvent};
 use crate::launch::grid::Grid;
 use crate::memory::access::ObjectAccess;
 use crate::memory::runs::LaneRun;
@@ -30,7 +31,7 @@ use crate::registers::{LaneMask, Slot};
 /// Every check, in the order in which they are called.
 pub type AllChecks = (
     usage::CoverageCounter,
-    (usage::Touches, (uninit::UninitCheck, (race::RaceCheck, sync::SyncCheck))),
+    (usage::Touches, (uninit::UninitCheck, (race::RaceCheck, (sync::SyncCheck, sums::SumCheck)))),
 );
 
 /// A check, with its state for one block. A worker uses it for one block after another.
@@ -48,6 +49,10 @@ pub trait KernelCheck: Default + Send + Sync {
 
     /// The block with this linear index is about to start.
     fn start_block(&mut self, grid: &Grid, block: u64) {}
+
+    /// Swaps what it knows of shared memory with another block of the cluster, before and after an
+    /// access to that block's.
+    fn trade_shared(&mut self, peer: &mut Self) {}
 
     /// Lanes have `reached` an operation, and its guard lets the `active` ones execute it.
     #[inline(always)]
@@ -132,6 +137,11 @@ macro_rules! call_both {
 impl<A: KernelCheck, B: KernelCheck> KernelCheck for (A, B) {
     fn for_block(&self, grid: &Grid) -> Self {
         (self.0.for_block(grid), self.1.for_block(grid))
+    }
+
+    fn trade_shared(&mut self, peer: &mut Self) {
+        self.0.trade_shared(&mut peer.0);
+        self.1.trade_shared(&mut peer.1);
     }
 
     #[inline(always)]

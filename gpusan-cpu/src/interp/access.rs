@@ -187,6 +187,9 @@ impl Machine<'_> {
         lanes: LaneMask,
         mut visit: impl FnMut(&mut Self, &ObjectAccess),
     ) -> LaneMask {
+        if self.cx.grid.program.traits.uses_hopper {
+            return self.for_each_mapped_part(request, lanes, &mut visit);
+        }
         let (mut rest, mut refused, offsets) = (lanes, lanes, &mut [0; WARP]);
         while rest != 0 {
             if let Some(part) = bounds::locate(&mut self.cx, request, &mut rest, offsets) {

@@ -54,6 +54,16 @@ impl AtomicLanes<'_> {
 impl Machine<'_> {
     #[inline(always)]
     pub fn atomic(&mut self, atomic: &Atomic, lanes: LaneMask) -> Next {
+        self.update(atomic, lanes);
+        // A seed lets others come between this and the warp's next atomic.
+        if self.toss() {
+            return self.give_way(self.cx.path.group_at(self.cx.pc + 1, lanes), false);
+        }
+        Next::Continue
+    }
+
+    #[inline(always)]
+    pub fn update(&mut self, atomic: &Atomic, lanes: LaneMask) {
         self.note_move(Movement::Stage(None), lanes);
         self.note_use(atomic.access.base.slot, Use::Address, lanes);
         let request = self.request(&atomic.access, AccessPurpose::Atomic(atomic));
@@ -87,11 +97,6 @@ impl Machine<'_> {
         if atomic.access.observes {
             self.note_observation(&request, lanes, !values.has_changed);
         }
-        // A seed lets others come between this and the warp's next atomic.
-        if self.toss() {
-            return self.give_way(self.cx.path.group_at(self.cx.pc + 1, lanes), false);
-        }
-        Next::Continue
     }
 
     /// Takes the lanes one at a time, in the order that a seed gives.

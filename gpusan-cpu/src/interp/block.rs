@@ -27,11 +27,13 @@ pub struct WorkerEnv<'l> {
     pub grid: &'l Grid<'l>,
     pub worker: Worker,
     pub activity: WorkerActivity,
+    /// The other blocks of the running block's cluster.
+    pub peers: Vec<ThreadBlock>,
 }
 
 impl<'l> WorkerEnv<'l> {
     pub fn new(grid: &'l Grid<'l>, worker: Worker) -> Self {
-        Self { grid, worker, activity: WorkerActivity::default() }
+        Self { grid, worker, activity: WorkerActivity::default(), peers: Vec::new() }
     }
 }
 
@@ -50,6 +52,8 @@ pub struct ThreadBlock {
     turns: Vec<usize>,
     /// The states that it has been in since global memory last changed.
     states: HashSet<u64>,
+    /// For a cluster's first block, the others.
+    pub followers: Vec<ThreadBlock>,
 }
 
 pub enum BlockProgress {
@@ -81,6 +85,7 @@ impl ThreadBlock {
             waiting: WaitSigns::default(),
             turns: (0..count).collect(),
             states: HashSet::new(),
+            followers: Vec::new(),
         };
         block.place_threads(grid);
         block
@@ -103,7 +108,18 @@ impl ThreadBlock {
             pc: 0,
         };
         let (checks, waiting, activity) = (&mut self.checks, &mut self.waiting, &mut env.activity);
-        Machine { cx, checks, warp: &mut self.warps[warp], waiting, activity }
+        Machine {
+            cx,
+            checks,
+            warp: &mut self.warps[warp],
+            waiting,
+            activity,
+            peers: &mut env.peers,
+        }
+    }
+
+    pub fn shared_state(&mut self) -> (&mut Vec<u8>, &mut AllChecks) {
+        (&mut self.shared, &mut self.checks)
     }
 
     /// A group's threads, with a cause if they are all poisoned.
@@ -155,6 +171,7 @@ impl ThreadBlock {
                     Coordinate::Multiprocessor => {
                         (index % u64::from(grid.launch.multiprocessors.max(1))) as u32
                     }
+                    Coordinate::Cluster(own) => grid.clusters.coordinate(index, own),
                     Coordinate::Thread(_) | Coordinate::Warp => continue,
                 };
                 *registers.get_mut(slot) = [value; WARP];
@@ -162,7 +179,7 @@ impl ThreadBlock {
             let (warp, (local, poison)) = (&mut self.warps[number], &mut self.private[number]);
             (warp.live, warp.saved, warp.fuel) = (warp.present, None, Fuel::default());
             warp.groups.ready.push(grid.paths.get(0).group_at(0, warp.present));
-            *poison = Poison::default();
+            (*poison, warp.waits) = Default::default();
             if let Some(size) = grid.kernel_frame_size() {
                 local.clear();
                 local.resize(size, 0);
@@ -201,6 +218,7 @@ impl ThreadBlock {
     }
 
     pub fn forget_states(&mut self) {
+        self.followers.iter_mut().for_each(ThreadBlock::forget_states);
         if !self.states.is_empty() {
             self.states = HashSet::new();
         }

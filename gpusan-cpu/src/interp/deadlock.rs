@@ -13,13 +13,14 @@ use crate::program::Program;
 pub fn report_deadlock(env: &mut WorkerEnv, blocks: &[ThreadBlock]) {
     let program = env.grid.program;
     // A poisoned thread may be what the others wait for, even if it has exited.
-    let mut poisons = blocks.iter().flat_map(|block| &block.private);
+    let mut poisons = blocks.iter().flat_map(ThreadBlock::members).flat_map(|block| &block.private);
     let cause = poisons.find_map(|(_, poison)| poison.of_first(poison.lanes()).0);
     let mut stuck = Vec::new();
-    for block in blocks {
+    for block in blocks.iter().flat_map(ThreadBlock::members) {
         for (number, warp) in block.warps.iter().enumerate() {
             for mut group in warp.groups.all().copied() {
-                if warp.groups.spins_at(group.point) {
+                let waits = program.ops[group.point.pc as usize].action.waits();
+                if warp.groups.spins_at(group.point) && !waits {
                     group.point = spin_point(program, group.point, warp.fuel.last_observation);
                 }
                 stuck.push(FaultyThreads { cause, ..block.threads(number, group) });

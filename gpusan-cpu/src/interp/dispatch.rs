@@ -5,10 +5,12 @@ use std::time::Instant;
 
 use gpusan_core::fault::{Gap, Use};
 use gpusan_core::launch::End;
+use gpusan_core::memory::MemoryKind;
 
 use super::compiled::warm_up;
 use super::machine::{Machine, Next, TurnEnd};
 use super::warp::merge_into;
+use crate::address::unmapped;
 use crate::alu::{Compute, Operands};
 use crate::checks::{Computation, KernelCheck, Movement, SyncEvent};
 use crate::launch::paths::LaneGroup;
@@ -164,6 +166,7 @@ impl Machine<'_> {
             Rare::Switch { index, ref targets } => return self.switch(index, targets, lanes),
             Rare::Call(ref call) => return self.call(call, lanes),
             Rare::Return => return self.leave(lanes),
+            Rare::Hopper(ref op) => return self.execute_hopper(op, lanes),
             Rare::Trap => return self.fail(None, lanes, End::Trapped),
             Rare::Refuse(ref gap) => return self.refuse(gap.clone(), lanes),
             Rare::FrameAddress { result, offset } => {
@@ -182,6 +185,8 @@ impl Machine<'_> {
             }
             Rare::CheckAlignment(ref access) => self.check_alignment(access, lanes),
             Rare::LoadField(ref load) => self.load_field(load, lanes),
+            Rare::WideSwap(ref swap) => self.swap_wide(swap, lanes),
+            Rare::TestConstant { result, address } => self.test_constant(result, address, lanes),
             Rare::LoadRows(ref load) => {
                 if self.load_rows(load, lanes).is_some() {
                     return Next::Jump(load.end);
@@ -203,7 +208,7 @@ impl Machine<'_> {
                     outcome.widened(&self.cx.registers),
                 );
                 let passed = lanes & lanes_where(|lane| (outcomes[lane] as i64) < 0);
-                self.note_sync(SyncEvent::PassMbarrier(&request.addresses), passed);
+                self.note_sync(SyncEvent::PassMbarrier(&request.addresses.map(unmapped)), passed);
             }
             Rare::Matrix(ref matrix) => {
                 self.checks.around_compute(&mut self.cx, Computation::Matrix(matrix), lanes, |cx| {
@@ -212,6 +217,15 @@ impl Machine<'_> {
             }
         }
         Next::Continue
+    }
+
+    fn test_constant(&mut self, result: Value, address: Value, lanes: LaneMask) {
+        for lane in lanes_in(lanes) {
+            let (grid, address) = (self.cx.grid, address.get(&self.cx.registers, lane));
+            let object = grid.describe(grid.tag_of_pointer(address, 0, &mut self.cx.worker.known));
+            let is_constant = object.is_some_and(|object| object.kind == MemoryKind::Constant);
+            self.fill(result, 1 << lane, is_constant.into());
+        }
     }
 
     fn switch(&mut self, index: Value, targets: &[Pc], lanes: LaneMask) -> Next {

@@ -4,6 +4,7 @@ use gpusan_core::Kind;
 use gpusan_core::fault::{Fault, Gap, Use};
 use gpusan_core::launch::End;
 
+use super::block::ThreadBlock;
 use super::fuel::{WaitSigns, WorkerActivity};
 use super::warp::{Warp, merge_into};
 use crate::checks::{AllChecks, CheckContext, KernelCheck, Movement, SyncEvent};
@@ -37,6 +38,7 @@ pub struct Machine<'m> {
     pub warp: &'m mut Warp,
     pub waiting: &'m mut WaitSigns,
     pub activity: &'m mut WorkerActivity,
+    pub peers: &'m mut [ThreadBlock],
 }
 
 impl Machine<'_> {

@@ -81,10 +81,11 @@ struct BlockScheduler<'l> {
     last_pulse: Instant,
 }
 
-/// How many blocks a card would run at once.
+/// How many blocks a card would run at once, counting each cluster as one.
 fn capacity(launch: &Launch) -> usize {
     let per_multiprocessor = (2048 / launch.block.volume().next_multiple_of(32)).clamp(1, 32);
-    launch.multiprocessors.max(1) as usize * per_multiprocessor as usize
+    let blocks = u64::from(launch.multiprocessors.max(1)) * per_multiprocessor;
+    blocks.div_ceil(launch.cluster.map_or(1, |size| size.volume())) as usize
 }
 
 impl<'l> BlockScheduler<'l> {
@@ -136,6 +137,9 @@ impl<'l> BlockScheduler<'l> {
         while self.residents.len() < capacity(grid.launch).min(before + count)
             && let Some(index) = self.next_block()
         {
+            if grid.launch.cluster.is_some() && grid.clusters.rank(index) != 0 {
+                continue;
+            }
             if grid.has_head_start(index) {
                 let new = || Box::new(WorkerEnv::new(grid, Worker::default()));
                 let workers = (&mut self.env, &mut **self.ahead.get_or_insert_with(new));
@@ -145,7 +149,7 @@ impl<'l> BlockScheduler<'l> {
             }
             let mut block =
                 self.spare.pop().unwrap_or_else(|| ThreadBlock::new(grid, &self.crew.checks));
-            block.start(grid, index);
+            block.start_cluster(grid, &self.crew.checks, index);
             self.residents.push(block);
         }
         self.residents.len() > before
@@ -163,14 +167,14 @@ impl<'l> BlockScheduler<'l> {
         let (mut all_poll, mut position) = (true, 0);
         while let Some(block) = self.residents.get_mut(position) {
             let index = block.index;
-            match (!is_cancelled(grid, index)).then(|| block.run(&mut self.env)) {
+            match (!is_cancelled(grid, index)).then(|| block.run_cluster(&mut self.env)) {
                 Some(BlockProgress::Paused { is_polling }) => {
                     all_poll &= is_polling;
                     position += 1;
                     continue;
                 }
                 Some(BlockProgress::Finished) => {
-                    self.newly_done += 1;
+                    self.newly_done += u64::from(grid.clusters.blocks());
                     self.listening_rounds = 0;
                     self.spare.push(self.residents.remove(position));
                 }
@@ -217,7 +221,7 @@ impl<'l> BlockScheduler<'l> {
         }
         let mut all_repeat = true;
         for block in &mut self.residents {
-            all_repeat &= block.repeats(self.env.grid);
+            all_repeat &= block.cluster_repeats(self.env.grid);
         }
         let could_be_released = self.env.activity.reads_global_memory;
         if !all_repeat || (could_be_released && self.admit(self.residents.len())) {

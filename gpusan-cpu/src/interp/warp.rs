@@ -6,6 +6,7 @@
 
 use std::cmp::Reverse;
 
+use super::cluster::WarpWaits;
 use super::fuel::Fuel;
 use crate::launch::paths::{LaneGroup, ProgramPoint};
 use crate::program::Pc;
@@ -72,6 +73,7 @@ pub struct Warp {
     pub live: LaneMask,
     pub groups: LaneGroups,
     pub fuel: Fuel,
+    pub waits: WarpWaits,
     /// For each lane, the registers of the outer activations of recursive functions.
     pub saved: Option<Box<Lanes<Vec<u64>>>>,
 }

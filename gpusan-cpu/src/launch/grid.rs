@@ -11,6 +11,7 @@ use gpusan_core::site::{DeviceSite, ThreadId};
 use gpusan_ptx::analysis::provenance::Root;
 use gpusan_ptx::instruction::Space;
 
+use super::cluster::Clusters;
 use super::paths::{CallPaths, ProgramPoint};
 use crate::address::{self, Pointee, Tag};
 use crate::lock;
@@ -44,6 +45,7 @@ pub struct Grid<'l> {
     pub constants: Vec<Row>,
     pub objects: Objects,
     pub paths: CallPaths,
+    pub clusters: Clusters,
     pub random: Option<SplitMix>,
     /// The lowest block that ended the launch. Lower ones go on, as they would have on one core.
     last_block: AtomicU64,
@@ -65,6 +67,7 @@ impl<'l> Grid<'l> {
             constants: Vec::new(),
             objects: Objects::new(program, launch),
             paths: CallPaths::new(program, launch.stack),
+            clusters: Clusters::of(launch),
             random: launch.seed.map(SplitMix::new),
             last_block: AtomicU64::new(u64::MAX),
             end: Mutex::new(End::Completed),
@@ -221,7 +224,10 @@ impl<'l> Grid<'l> {
     /// Whether one worker makes all the blocks' signals, so that their order is repeatable.
     pub fn is_serial(&self) -> bool {
         let traits = self.program.traits;
-        traits.communicates || traits.draws_tickets || self.random.is_some()
+        traits.communicates
+            || traits.draws_tickets
+            || self.random.is_some()
+            || self.clusters.blocks() > 1
     }
 
     /// The turn of a block that has had a head start has come.
@@ -236,7 +242,16 @@ impl<'l> Grid<'l> {
 
     /// Whether this block, and so each higher one, may run up to its first signal before its turn.
     pub fn has_head_start(&self, block: u64) -> bool {
-        block >= FIRST_WITH_HEAD_START && self.is_serial() && self.random.is_none()
+        block >= FIRST_WITH_HEAD_START
+            && self.is_serial()
+            && self.random.is_none()
+            && !self.runs_clusters()
+    }
+
+    /// Whether blocks run and are checked as members of clusters, if only of clusters of one.
+    #[inline(always)]
+    pub fn runs_clusters(&self) -> bool {
+        self.program.traits.uses_hopper || self.launch.cluster.is_some()
     }
 
     pub fn warps_per_block(&self) -> usize {

@@ -1,5 +1,6 @@
 //! The state of a running launch that both the interpreter and the checks see.
 
+pub mod cluster;
 pub mod coverage;
 pub mod faults;
 pub mod grid;

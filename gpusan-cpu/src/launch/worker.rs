@@ -29,6 +29,8 @@ pub struct Worker {
     pub steered_by: BTreeSet<ProgramPoint>,
     /// Whether a thread used what a strong read gave.
     pub has_observed: bool,
+    /// Set while lanes stand for the pieces of asynchronous work: the lane that started it.
+    pub acting_lane: Option<usize>,
 }
 
 impl Worker {

@@ -14,9 +14,10 @@ use gpusan_ptx::instruction::{Instruction, Opcode};
 use gpusan_ptx::ir::{self, FunctionId, Module, RegisterId, Statement, VariableId};
 use gpusan_ptx::op::Op;
 
+use super::composed::is_composed;
 use super::loop_state::{InertFunctions, LoopState};
 use super::slots::Slots;
-use super::{ProgramBuilder, layout};
+use super::{ProgramBuilder, layout, warpgroup};
 use crate::program::{
     self, FrameLayout, LoweredFunction, LoweredGuard, OpKind, OpSource, Pc, Rare, SourceLine,
     Value, Width,
@@ -40,6 +41,7 @@ pub struct Lowering<'a> {
     pub carried_tags: HashMap<RegisterId, Value>,
     pub carry_flag: Option<Value>,
     pub shadow_rules: ShadowRules,
+    pub sum_registers: HashMap<RegisterId, usize>,
     /// The statement being lowered, and what its operations inherit from it.
     pub statement: usize,
     pub guard: Option<LoweredGuard>,
@@ -65,6 +67,7 @@ pub fn lower(
     fields.values().filter_map(|field| field.position).for_each(|it| slots.keep(it.register));
     let entry = builder.pc();
     let mut body = Lowering {
+        sum_registers: warpgroup::sum_registers(function, &mut builder.program.sum_registers),
         builder,
         module,
         function,
@@ -231,8 +234,10 @@ impl Lowering<'_> {
     fn lower_instruction(&mut self, instruction: &Instruction) -> Option<()> {
         let operands = &instruction.operands[..];
         self.remember_rounding(instruction);
+        self.follow_sums(instruction);
         match instruction.op() {
             Op::Alu(alu) if alu.opcode == Opcode::Mov => self.mov(operands, *alu.types.first()?)?,
+            Op::Alu(alu) if is_composed(instruction, &alu) => self.composed(operands, alu)?,
             Op::Alu(alu) => self.compute(instruction, alu)?,
             Op::ConvertAddress { space, to_generic } => {
                 self.convert_address(operands, instruction.types().next()?, space, to_generic)?
@@ -255,11 +260,13 @@ impl Lowering<'_> {
                 let result = self.destination(operands.first()?)??;
                 self.emit_rare(Rare::ActiveMask(result));
             }
-            // The engine has one view of memory and no caches, and its launches never overlap.
-            Op::ProxyFence(_) | Op::Hint => {}
-            Op::Bulk(_) | Op::Warpgroup(_) | Op::ClusterBarrier(_) | Op::PeerAddress(_) => {
-                return None;
-            }
+            Op::Bulk(bulk) => self.bulk(bulk)?,
+            Op::Warpgroup(op) => self.warpgroup(op)?,
+            Op::ClusterBarrier(barrier) => self.cluster_barrier(barrier),
+            Op::PeerAddress(peer) => self.peer_address(peer)?,
+            Op::ProxyFence(fence) => self.proxy_fence(fence),
+            // The engine has no caches, and its launches never overlap.
+            Op::Hint => {}
             Op::Unknown { .. } => return None,
         }
         Some(())

@@ -7,7 +7,7 @@ use gpusan_ptx::op::{Alu, Qualifier};
 use super::body::Lowering;
 use crate::address::{LOCAL_WINDOW, PARAMETER_WINDOW, SHARED_WINDOW, window};
 use crate::alu::{self, Operands, Semantics};
-use crate::program::{DataFlow, FlowRule, OpKind, Refinement, Value, Width};
+use crate::program::{DataFlow, FlowRule, OpKind, Rare, Refinement, Value, Width};
 
 pub fn bits_type(width: Width) -> Type {
     match width {
@@ -86,7 +86,7 @@ impl Lowering<'_> {
         Some(())
     }
 
-    fn synthesize_alu(&mut self, alu: Alu, result: Value, sources: &[Value]) -> Option<()> {
+    pub fn synthesize_alu(&mut self, alu: Alu, result: Value, sources: &[Value]) -> Option<()> {
         let semantics = alu::select(&alu, self.builder.program.vectors)?;
         let rule = FlowRule::of_alu(&alu);
         self.emit_compute(alu, (rule, None), &semantics, &[result], sources)
@@ -270,12 +270,20 @@ impl Lowering<'_> {
             Space::Shared | Space::SharedCluster => (EQUAL, SHARED_WINDOW),
             Space::Local => (EQUAL, LOCAL_WINDOW),
             Space::Param => (EQUAL, PARAMETER_WINDOW),
-            // Constant variables lie among the global ones, so an address does not tell them apart.
-            Space::Const => return None,
+            Space::Const => {
+                self.emit_rare(Rare::TestConstant { result, address });
+                return Some(());
+            }
         };
         let high_half = self.wide(!u64::from(u32::MAX));
         let sources =
             [self.derive(Opcode::And, Type::B64, &[address, high_half])?, self.wide(bound)];
-        self.compare(test, Type::U64, result, sources)
+        self.compare(test, Type::U64, result, sources)?;
+        let has_clusters = self.module.architecture().number >= 90;
+        if space == Space::Shared && has_clusters {
+            self.keep_if_own(result, address)
+        } else {
+            Some(())
+        }
     }
 }

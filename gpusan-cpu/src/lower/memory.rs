@@ -12,7 +12,7 @@ use super::narrow::LoweredField;
 use crate::address::Tag;
 use crate::program::{
     AccessClass, Atomic, CopyAsync, LaunchConstant, LoweredAccess, OpKind, Rare, Scope, Strength,
-    Transfer, Update, Value, Width,
+    Transfer, Update, Value, WideSwap, Width,
 };
 
 /// The most bytes that one thread moves at once.
@@ -23,11 +23,6 @@ pub const PLAIN_READ: AccessClass =
 pub const PLAIN_WRITE: AccessClass =
     AccessClass { mode: AccessMode::Write, strength: Strength::Plain };
 
-/// The engine makes each block a cluster of its own.
-pub fn emulated(scope: Scope) -> Scope {
-    if scope == Scope::Cluster { Scope::Block } else { scope }
-}
-
 impl Lowering<'_> {
     /// Describes an access through an address operand. The next operation emitted must make it.
     pub fn access(
@@ -35,8 +30,12 @@ impl Lowering<'_> {
         address: Address,
         mut space: Option<Space>,
         size: u32,
-        class: AccessClass,
+        mut class: AccessClass,
     ) -> Option<LoweredAccess> {
+        let is_cluster_wide = class.strength == Strength::Scoped(Scope::Cluster);
+        if is_cluster_wide {
+            class.strength = Strength::Scoped(Scope::Block);
+        }
         if !size.is_power_of_two() || size > LARGEST_ACCESS {
             return None;
         }
@@ -79,6 +78,7 @@ impl Lowering<'_> {
             (size as u8, self.idioms.in_place.contains(&self.statement), self.builder.pc());
         let key = self.source_line().map(|line| SiteKey { line, class, size, in_place });
         let site = key.map_or(here, |key| *self.builder.sites.entry(key).or_insert(here));
+        self.builder.program.cluster_wide.extend(is_cluster_wide.then_some(site));
         Some(LoweredAccess {
             offset,
             in_frame,
@@ -102,10 +102,7 @@ impl Lowering<'_> {
     }
 
     pub fn memory_access(&mut self, access: &op::MemoryOp) -> Option<()> {
-        let mut class = AccessClass::of(access, self.statement, &self.idioms);
-        if let Strength::Scoped(scope) = &mut class.strength {
-            *scope = emulated(*scope);
-        }
+        let class = AccessClass::of(access, self.statement, &self.idioms);
         // Whether threads may signal to each other through it. A load that seeds a compare-and-swap
         // loop counts as relaxed for the race check, but carries no signal.
         let signals = match access.effect {
@@ -133,6 +130,9 @@ impl Lowering<'_> {
         self.with_field(access, |body, field| match access.effect {
             MemoryEffect::Load => body.load(access, class, signals, field),
             MemoryEffect::Store => body.store(access, class),
+            MemoryEffect::Atomic(_) if access.element == Type::B128 => {
+                body.wide_swap(access, class)
+            }
             MemoryEffect::Atomic(update) => body.atomic(access, class, update, field),
         })
     }
@@ -253,6 +253,25 @@ impl Lowering<'_> {
             self.emit(OpKind::Atomic(Box::new(Atomic { access, update, ty, operands, result })));
         }
         Some(())
+    }
+
+    fn wide_swap(&mut self, swap: &op::MemoryOp, class: AccessClass) -> Option<()> {
+        let (first, old) = (swap.values.first()?, [(); 2].map(|()| self.temporary(Width::Wide)));
+        let new = self.halves(swap.replacement.unwrap_or(first))?;
+        let expected = swap.replacement.and(self.halves(first));
+        let access = self.access(swap.address, swap.space, 16, class)?;
+        let transfer = |access, halves: [Value; 2]| Transfer {
+            access,
+            element: Type::B64,
+            parts: halves.map(Some).into(),
+        };
+        let read = AccessClass { mode: AccessMode::Read, ..class };
+        let load = transfer(LoweredAccess { class: read, observes: true, ..access }, old);
+        let store = transfer(LoweredAccess { releases: swap.order.releases(), ..access }, new);
+        self.emit_rare(Rare::WideSwap(Box::new(WideSwap { load, store, expected })));
+        let results = swap.results.first().and_then(|result| self.halves(result));
+        (results.into_iter().flatten().zip(old))
+            .try_for_each(|(to, half)| self.synthesize(Opcode::Mov, &[Type::B64], to, &[half]))
     }
 
     pub fn copy_async(&mut self, copy: AsyncCopy) -> Option<()> {

@@ -4,6 +4,9 @@
 //! refuses, by name, when a thread reaches it.
 
 mod body;
+mod bulk;
+mod cluster;
+mod composed;
 mod compute;
 mod control;
 mod layout;
@@ -14,6 +17,7 @@ mod operands;
 mod slots;
 mod split_access;
 mod sync;
+mod warpgroup;
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
@@ -25,7 +29,8 @@ use gpusan_ptx::ir::{FunctionId, Module};
 use self::loop_state::InertFunctions;
 use crate::alu::Vectors;
 use crate::program::{
-    AccessClass, Coordinate, LaunchConstant, Pc, Program, SourceLine, Traits, Value, Width, ZERO,
+    AccessClass, Conveyor, Coordinate, LaunchConstant, Pc, Program, SourceLine, Traits, Value,
+    Width, ZERO,
 };
 use crate::registers::{Lanes, Registers, Row, Slot, WARP};
 
@@ -51,6 +56,8 @@ pub fn lower(module: Arc<Module>, kernel: FunctionId) -> Program {
             traits: Traits::default(),
             loop_state: Vec::new(),
             global_accesses: Vec::new(),
+            cluster_wide: HashSet::new(),
+            sum_registers: 0,
         },
         function_indices: functions.iter().copied().zip(0..).collect(),
         literals: HashMap::from([((0, Width::Narrow), ZERO)]),
@@ -58,6 +65,7 @@ pub fn lower(module: Arc<Module>, kernel: FunctionId) -> Program {
         sites: HashMap::new(),
         global_accesses: HashSet::new(),
         last_rounded: None,
+        conveyor: None,
     };
     let rounds = |&id: &FunctionId| {
         let function = &module.functions[id];
@@ -94,6 +102,7 @@ struct ProgramBuilder {
     global_accesses: HashSet<(Slot, AccessClass)>,
     /// In a debug build that rounds addresses, the one that each thread rounded last. See [`narrow`].
     last_rounded: Option<Value>,
+    conveyor: Option<Conveyor>,
 }
 
 impl ProgramBuilder {

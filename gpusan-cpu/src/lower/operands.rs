@@ -5,6 +5,7 @@ use gpusan_ptx::instruction::{Opcode, Operand, Space, Type};
 use gpusan_ptx::ir::{RegisterId, Symbol, VariableId};
 
 use super::body::Lowering;
+use super::cluster::cluster_coordinate;
 use crate::address::{Tag, function_address};
 use crate::alu::{Compute, Operands};
 use crate::program::{Axis, Coordinate, LaunchConstant, OpKind, Rare, Value, Width};
@@ -65,6 +66,11 @@ impl Lowering<'_> {
             _ => self.builder.literal(literal_bits(operand, ty)?, width),
         };
         self.resized(value, width)
+    }
+
+    /// Operands of up to 32 bits.
+    pub fn words(&mut self, operands: &[Operand]) -> Option<Vec<Value>> {
+        operands.iter().map(|operand| self.source(operand, Type::B32)).collect()
     }
 
     /// A register that is written, or `Some(None)` for a sink.
@@ -138,15 +144,17 @@ impl Lowering<'_> {
             "lanemask_gt" => return per_lane(|lane| 0xffff_ffff & !((2 << lane) - 1)),
             "lanemask_ge" => return per_lane(|lane| 0xffff_ffff & !((1 << lane) - 1)),
             "nwarpid" => return per_lane(|_| 64),
-            // Every block is a cluster of its own.
-            "gridid" | "cluster_nctaid" | "cluster_nctarank" => return per_lane(|_| 1),
-            "cluster_ctaid" | "cluster_ctarank" | "is_explicit_cluster" => return per_lane(|_| 0),
+            "gridid" => return per_lane(|_| 1),
+            "is_explicit_cluster" => return self.is_explicit_cluster(),
+            _ if let Some(own) = cluster_coordinate(name, axis) => {
+                return Some(builder.coordinate(own));
+            }
             "tid" => return Some(builder.coordinate(Coordinate::Thread(axis))),
-            "ctaid" | "clusterid" => return Some(builder.coordinate(Coordinate::Block(axis))),
+            "ctaid" => return Some(builder.coordinate(Coordinate::Block(axis))),
             "warpid" => return Some(builder.coordinate(Coordinate::Warp)),
             "smid" => return Some(builder.coordinate(Coordinate::Multiprocessor)),
             "ntid" => BlockSize(axis),
-            "nctaid" | "nclusterid" => GridSize(axis),
+            "nctaid" => GridSize(axis),
             "nsmid" => Multiprocessors,
             "reserved_smem_offset_begin" | "reserved_smem_offset_0" | "reserved_smem_offset_1" => {
                 builder.program.traits.uses_reserved_shared = true;

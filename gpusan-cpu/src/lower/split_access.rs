@@ -93,6 +93,9 @@ impl Lowering<'_> {
             return Some(());
         }
         gather(self, Exchange::Converge);
+        if let MatrixOp::SparseProduct(product) = matrix {
+            return self.sparse_product(product, operands);
+        }
         let operation = WarpOperation::of(matrix)?;
         let (written, expected) = (operands.iter().map(Operand::elements), &operation.operands);
         if !written.clone().map(<[_]>::len).eq(expected.iter().map(Vec::len)) {

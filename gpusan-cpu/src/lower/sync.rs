@@ -5,7 +5,7 @@ use gpusan_ptx::instruction::{Address, Opcode, Operand, Space, Type};
 use gpusan_ptx::op::{self, MbarrierAction, MemoryOrder, orderings};
 
 use super::body::Lowering;
-use super::memory::{PLAIN_WRITE, emulated};
+use super::memory::PLAIN_WRITE;
 use crate::mbarrier;
 use crate::program::{
     AccessClass, Atomic, BarrierReduction, Exchange, LoweredAccess, LoweredBarrier,
@@ -13,12 +13,13 @@ use crate::program::{
 };
 use crate::registers::ALL_LANES;
 
-const IN_BLOCK: Strength = Strength::Scoped(Scope::Block);
-const ARRIVAL: AccessClass = AccessClass { mode: AccessMode::Atomic, strength: IN_BLOCK };
+/// Whatever scope it names. CUTLASS arrives at another block's `mbarrier` with the block's.
+const IN_CLUSTER: Strength = Strength::Scoped(Scope::Cluster);
+pub const ARRIVAL: AccessClass = AccessClass { mode: AccessMode::Atomic, strength: IN_CLUSTER };
 
 impl Lowering<'_> {
     /// An operand that may be absent. The outer `None` is for one that cannot be read.
-    fn optional(&mut self, operand: Option<&Operand>) -> Option<Option<Value>> {
+    pub fn optional(&mut self, operand: Option<&Operand>) -> Option<Option<Value>> {
         operand.map_or(Some(None), |operand| self.source(operand, Type::U32).map(Some))
     }
 
@@ -73,7 +74,7 @@ impl Lowering<'_> {
         traits.communicates |= scope == Scope::Device;
         // The race check treats every relaxed or volatile read as acquiring, so this fence adds nothing.
         if order != MemoryOrder::Acquire {
-            self.emit_rare(Rare::Fence(emulated(scope)));
+            self.emit_rare(Rare::Fence(scope));
         }
     }
 
@@ -165,7 +166,7 @@ impl Lowering<'_> {
         by_parity: bool,
     ) -> Option<()> {
         let state = self.temporary(Width::Wide);
-        let class = AccessClass { mode: AccessMode::Read, strength: IN_BLOCK };
+        let class = AccessClass { mode: AccessMode::Read, strength: IN_CLUSTER };
         let access = LoweredAccess { observes: true, ..self.access(barrier, space, 8, class)? };
         self.emit_transfer(access, Type::B64, vec![Some(state)])?;
         let mut awaited = self.source(phase, Type::B64)?;

@@ -3,6 +3,8 @@
 //! A matrix is spread over the lanes as a *fragment*. The ISA gives the layouts for `mma` and
 //! leaves those for `wmma` to the card; here they are the H100's, since kernels do index them.
 
+mod band;
+mod descriptor;
 mod element;
 mod fragment;
 mod product;
@@ -12,6 +14,8 @@ mod transfer;
 use gpusan_ptx::instruction::Type;
 use gpusan_ptx::op::MatrixOp;
 
+pub use self::band::BandProduct;
+pub use self::descriptor::SharedOperand;
 use self::product::WarpProduct;
 pub use self::transfer::{FragmentPart, split};
 use crate::registers::{ALL_LANES, Lanes, Registers, Slot, per_lane};
@@ -20,28 +24,41 @@ use crate::registers::{ALL_LANES, Lanes, Registers, Slot, per_lane};
 pub struct WarpOperation {
     /// The types of the registers of each operand, the destination first.
     pub operands: Vec<Vec<Type>>,
-    /// `None` for a transposition.
-    product: Option<WarpProduct>,
+    work: WarpWork,
+}
+
+enum WarpWork {
+    Transpose,
+    Product(WarpProduct),
+    Band(BandProduct),
 }
 
 impl WarpOperation {
     /// The meaning of an `mma`, `wmma.mma` or `movmatrix`, if it is implemented.
     pub fn of(matrix: MatrixOp) -> Option<Self> {
         match matrix {
-            MatrixOp::Access(_) => None,
-            MatrixOp::Transpose => Some(Self { operands: vec![vec![Type::B32]; 2], product: None }),
+            MatrixOp::Access(_) | MatrixOp::SparseProduct(_) => None,
+            MatrixOp::Transpose => {
+                Some(Self { operands: vec![vec![Type::B32]; 2], work: WarpWork::Transpose })
+            }
             MatrixOp::Product(product) => {
                 let product = WarpProduct::of(product)?;
                 let operands = product.fragments().map(fragment::Fragment::register_types).into();
-                Some(Self { operands, product: Some(product) })
+                Some(Self { operands, work: WarpWork::Product(product) })
             }
         }
     }
 
+    pub fn of_band(band: BandProduct) -> Self {
+        Self { operands: band.operands(), work: WarpWork::Band(band) }
+    }
+
     /// Computes all lanes, given a slot for each register. A result may share a source's.
     pub fn run(&self, registers: &mut Registers, results: &[Slot], sources: &[Slot]) {
-        if let Some(product) = &self.product {
-            return product.run(registers, results, sources);
+        match &self.work {
+            WarpWork::Product(product) => return product.run(registers, results, sources),
+            WarpWork::Band(band) => return band.run(registers, results, sources),
+            WarpWork::Transpose => {}
         }
         registers.set(results[0], transposed(registers.get(sources[0])), ALL_LANES);
     }

@@ -7,4 +7,5 @@ pub mod objects;
 pub mod runs;
 pub mod scratch;
 pub mod staging;
+pub mod tensor_box;
 mod transpose;

@@ -12,7 +12,7 @@ const LOCAL_ROW: u64 = LOCAL_PIECE * WARP as u64;
 
 /// What one warp can reach of it.
 pub struct Scratch<'a> {
-    pub shared: &'a mut [u8],
+    pub shared: &'a mut Vec<u8>,
     pub local: &'a mut Vec<u8>,
 }
 
@@ -33,7 +33,7 @@ impl Scratch<'_> {
             AccessBacking::Global { storage, .. } => {
                 return Bytes::word_of_storage(storage, offset, size);
             }
-            AccessBacking::Shared { .. } => &mut *self.shared,
+            AccessBacking::Shared { .. } => &mut self.shared[..],
             AccessBacking::Local => &mut self.local[..],
         };
         Bytes::of_slice(&mut memory[start..][..size.into()])

@@ -91,3 +91,10 @@ pub struct Atomic {
     pub operands: [Value; 2],
     pub result: Option<Value>,
 }
+
+/// An exchange of 16 bytes, made only if they are the `expected` ones where those are given.
+pub struct WideSwap {
+    pub load: Transfer,
+    pub store: Transfer,
+    pub expected: Option<[Value; 2]>,
+}

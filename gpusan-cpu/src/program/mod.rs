@@ -2,6 +2,7 @@
 
 mod access;
 mod compiled;
+mod hopper;
 mod op;
 mod value;
 
@@ -17,6 +18,7 @@ use gpusan_ptx::ir::{FunctionId, LocationId, Module, VariableId};
 
 pub use self::access::*;
 pub use self::compiled::*;
+pub use self::hopper::*;
 pub use self::op::*;
 pub use self::value::*;
 use crate::address::Tag;
@@ -56,6 +58,10 @@ pub struct Program {
     pub loop_state: Vec<Value>,
     /// Each way in which the program may touch global memory, with the slot of the pointer's tag.
     pub global_accesses: Vec<(Slot, AccessClass)>,
+    /// The sites of the accesses whose scope is the cluster. Their class has the block's.
+    pub cluster_wide: HashSet<Pc>,
+    /// How many registers a [`SumFlow`] may name.
+    pub sum_registers: usize,
 }
 
 impl Program {
@@ -158,6 +164,8 @@ pub struct Traits {
     pub may_skip_fences: bool,
     /// It uses the value of a poll, of a relaxed load or of an atomic.
     pub listens: bool,
+    /// It reaches or waits for its cluster's other blocks, or has a bulk copy or a `wgmma`.
+    pub uses_hopper: bool,
 }
 
 impl Traits {
@@ -216,4 +224,5 @@ pub enum Coordinate {
     Block(Axis),
     Warp,
     Multiprocessor,
+    Cluster(ClusterCoordinate),
 }

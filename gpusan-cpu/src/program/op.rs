@@ -49,6 +49,7 @@ impl OpKind {
     /// Whether lanes may wait at it for others.
     pub fn waits(&self) -> bool {
         matches!(self, OpKind::Barrier(_) | OpKind::Collective(_))
+            || matches!(self, OpKind::Rare(rare) if matches!(&**rare, Rare::Hopper(op) if op.waits()))
     }
 
     /// Whether it is a strong read whose value is used.
@@ -100,6 +101,12 @@ pub enum Rare {
     CheckAlignment(LoweredAccess),
     LoadField(Box<super::FieldLoad>),
     LoadRows(super::RowLoad),
+    WideSwap(Box<super::WideSwap>),
+    /// `isspacep.const`. Constant variables lie among the global ones, so it asks for the object.
+    TestConstant {
+        result: Value,
+        address: Value,
+    },
     Fence(Scope),
     /// What follows may signal to other blocks or to the host, so a head start ends here.
     AwaitTurn,
@@ -118,6 +125,7 @@ pub enum Rare {
     },
     /// A computation across the whole warp, which has converged.
     Matrix(Box<WarpCompute>),
+    Hopper(super::HopperOp),
     Refuse(Gap),
 }
 

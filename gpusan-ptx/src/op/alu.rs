@@ -58,6 +58,13 @@ pub enum Qualifier {
     /// `cvt.pack`, and the width and signedness of fields that are narrower than any [`Type`].
     Pack,
     Field(u8, bool),
+    /// `fma.oob`
+    ZeroOutside,
+    /// What `vmad` does to its sum. The signs stand on its operands, so no modifier gives those two.
+    PlusOne,
+    ScaleDown(u8),
+    NegateProduct,
+    NegateAddend,
     /// A modifier that means nothing here. The data flow is still the opcode's.
     Unknown,
 }
@@ -141,6 +148,10 @@ fn qualifier(instruction: &Instruction, word: &str) -> Qualifier {
         "xorsign" => XorSign,
         "abs" => Magnitude,
         "pack" => Pack,
+        "oob" => ZeroOutside,
+        "po" => PlusOne,
+        "shr7" => ScaleDown(7),
+        "shr15" => ScaleDown(15),
         "u2" | "s2" => Field(2, word == "s2"),
         "u4" | "s4" => Field(4, word == "s4"),
         _ => (Rounding::from_word(word).map(Round))

@@ -11,6 +11,8 @@ use crate::syntax::instruction::{
 pub enum MatrixOp<'a> {
     Access(MatrixAccess<'a>),
     Product(MatrixProduct),
+    /// `mma.sp`, whose last two operands say where the elements of `A` lie, and which lanes say so.
+    SparseProduct(MatrixProduct),
     /// `movmatrix`
     Transpose,
 }
@@ -183,19 +185,17 @@ impl<'a> MatrixOp<'a> {
                 if is_wmma {
                     options.remove(options.iter().position(|&word| word == "mma")?);
                 }
+                let sparse =
+                    options.iter().position(|&it| matches!(it, "sp" | "sp::ordered_metadata"));
+                let kind = if sparse.is_some() { Self::SparseProduct } else { Self::Product };
+                sparse.into_iter().for_each(|position| _ = options.remove(position));
                 let elements = match elements[..] {
                     [d, c] if is_wmma => [d, MatrixElement::F16, MatrixElement::F16, c],
                     _ => elements.into_inner().ok()?,
                 };
                 let (shape, majors) = (shape?, majors.into_inner().ok()?);
                 let step = product_step(elements[1], &options)?;
-                return Some(Self::Product(MatrixProduct {
-                    is_wmma,
-                    shape,
-                    elements,
-                    majors,
-                    step,
-                }));
+                return Some(kind(MatrixProduct { is_wmma, shape, elements, majors, step }));
             }
             _ => return None,
         };

@@ -10,6 +10,7 @@ mod cluster;
 mod matrix;
 mod memory;
 mod sync;
+mod video;
 mod warpgroup;
 
 pub use self::alu::*;
@@ -18,6 +19,7 @@ pub use self::cluster::*;
 pub use self::matrix::*;
 pub use self::memory::*;
 pub use self::sync::*;
+pub use self::video::*;
 pub use self::warpgroup::*;
 use crate::syntax::instruction::{Instruction, Modifier, Opcode, Operand, Space, Spelling};
 use crate::syntax::ir::{LabelId, RegisterId};

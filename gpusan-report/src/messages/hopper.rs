@@ -92,3 +92,20 @@ fn bad_copy(why: BadCopy) -> Wording {
         }
     }
 }
+
+/// What to do about an instruction that needs more than one H100, if this is one.
+pub fn other_way(mnemonic: &str) -> Option<&'static str> {
+    const LATER: &str = "tcgen05 clusterlaunchcontrol f32x2 e2m1x2 e2m3x2 e3m2x2 ue8m0x2 block_scale \
+        kind::f8f6f4 tile::gather4 tile::scatter4 im2col::w im2col::w::128 cta_group::1 cta_group::2 \
+        cp_mask m16n16 m16n8 m8n16 rs";
+    if mnemonic.starts_with("multimem.") {
+        return Some(
+            "it needs several cards that share memory; run this test on those, with `--backend gpu`",
+        );
+    }
+    let is_later = |word| LATER.split(' ').any(|later| later == word);
+    (mnemonic.split('.').any(is_later) || mnemonic.starts_with("st.bulk")).then_some(
+        "it is later than `sm_90`: check the kernel's Hopper path with `--arch sm_90`, \
+         or run this test on such a card with `--backend gpu`",
+    )
+}

@@ -137,7 +137,7 @@ pub fn unchecked(gap: &Gap) -> Wording {
     match gap {
         Gap::Instruction { text } => Wording::new(format!("gpusan cannot execute `{text}`"))
             .note(format!("{NOT_YOURS}; the launch ended here"))
-            .help(ON_A_CARD),
+            .help(super::hopper::other_way(text).unwrap_or(ON_A_CARD)),
         Gap::UndefinedFunction { name } => Wording::new(format!(
             "call to `{}`, which the module does not define",
             names::function(name)

@@ -97,6 +97,10 @@ pub fn advise_on_race(mut wording: Wording, missing: Missing, leeway: Option<Lee
             "commit the product and wait with a `wgmma.wait_group` that covers it, \
              before its operands are given back"
         }
+        Missing::StageBarrier => {
+            "start the copy or product only after a barrier that follows the other access, \
+             or make that access wait for its end"
+        }
         Missing::ProxyFence => {
             "put `fence.proxy.async` after the stores, in each thread that stores, before the barrier"
         }

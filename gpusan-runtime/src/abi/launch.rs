@@ -24,10 +24,7 @@ impl KernelCall {
         attributes: Vec<LaunchAttribute>,
         arguments: PassedArguments,
     ) -> Self {
-        let [grid, block] = [sizes.grid, sizes.block].map(|[x, y, z]| Dim3::new(x, y, z));
-        let configuration =
-            LaunchConfiguration { grid, block, dynamic_shared_bytes: sizes.shared, attributes };
-        Self { function, configuration, arguments }
+        Self { function, configuration: sizes.with(attributes), arguments }
     }
 }
 
@@ -94,6 +91,13 @@ pub struct Sizes {
     pub shared: u32,
 }
 
+impl Sizes {
+    pub fn with(self, attributes: Vec<LaunchAttribute>) -> LaunchConfiguration {
+        let [grid, block] = [self.grid, self.block].map(|[x, y, z]| Dim3::new(x, y, z));
+        LaunchConfiguration { grid, block, dynamic_shared_bytes: self.shared, attributes }
+    }
+}
+
 /// `CUlaunchConfig`
 #[repr(C)]
 pub struct LaunchConfig {
@@ -101,4 +105,10 @@ pub struct LaunchConfig {
     pub stream: StreamId,
     pub attributes: In<LaunchAttribute>,
     pub attribute_count: u32,
+}
+
+impl LaunchConfig {
+    pub fn configuration(&self) -> Result<LaunchConfiguration> {
+        Ok(self.sizes.with(self.attributes.all(self.attribute_count as usize)?))
+    }
 }

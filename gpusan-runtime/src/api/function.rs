@@ -4,7 +4,8 @@ use std::ffi::c_char;
 
 use super::call::{Call, Cuda};
 use super::context::{check_cache_config, check_shared_config};
-use crate::abi::Out;
+use crate::abi::launch::LaunchConfig;
+use crate::abi::{In, Out};
 use crate::backend::emulated::function::LoadedFunction;
 use crate::backend::emulated::profile::{Profile, WARP_SIZE};
 use crate::error::{Code, Refusal, Result, require};
@@ -116,6 +117,16 @@ entry_points! { Cuda, call;
         }
         grid.set(best_blocks * call.emulated()?.profile.multiprocessors)?;
         block.set(best_threads)
+    }
+
+    fn cuOccupancyMaxActiveClusters(out: Out<u32>, handle: FunctionHandle, config: In<LaunchConfig>) {
+        let configuration = config.get()?.configuration()?;
+        call.with_function(handle, |function, profile| out.set(function.active_clusters(&configuration, profile)?))
+    }
+
+    fn cuOccupancyMaxPotentialClusterSize(out: Out<u32>, handle: FunctionHandle, config: In<LaunchConfig>) {
+        let configuration = config.get()?.configuration()?;
+        call.with_function(handle, |function, profile| out.set(function.largest_cluster(&configuration, profile)?))
     }
 
     fn cuOccupancyAvailableDynamicSMemPerBlock(out: Out<u64>, handle: FunctionHandle, blocks: i32, threads: i32) {

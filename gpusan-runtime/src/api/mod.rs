@@ -31,6 +31,7 @@ mod pool;
 mod sessions;
 mod stand_in;
 mod stream;
+mod tensor_map;
 mod unsupported;
 mod virtual_memory;
 
@@ -62,6 +63,7 @@ fn all_entries() -> impl Iterator<Item = &'static EntryPoint> {
         stand_in::ENTRIES,
         stand_in::LOOKUP,
         stream::ENTRIES,
+        tensor_map::ENTRIES,
         unsupported::ENTRIES,
         virtual_memory::ENTRIES,
     ];

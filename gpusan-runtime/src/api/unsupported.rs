@@ -61,14 +61,14 @@ entry_points! { Cuda, call;
         | cuMipmappedArrayGetMemoryRequirements | cuMipmappedArrayGetSparseProperties
         | cuModuleGetSurfRef | cuModuleGetTexRef | cuMulticastAddDevice | cuMulticastBindAddr
         | cuMulticastBindAddr_v2 | cuMulticastBindMem | cuMulticastBindMem_v2 | cuMulticastCreate
-        | cuMulticastGetGranularity | cuMulticastUnbind | cuOccupancyMaxActiveClusters
-        | cuOccupancyMaxPotentialClusterSize | cuParamSetSize | cuParamSetTexRef | cuParamSetf
+        | cuMulticastGetGranularity | cuMulticastUnbind
+        | cuParamSetSize | cuParamSetTexRef | cuParamSetf
         | cuParamSeti | cuParamSetv | cuProfilerInitialize
         | cuStreamBeginCaptureToCig | cuStreamBeginRecaptureToGraph | cuStreamEndCaptureToCig
         | cuStreamGetDevResource | cuStreamGetGreenCtx | cuSurfObjectCreate | cuSurfObjectDestroy
         | cuSurfObjectGetResourceDesc | cuSurfRefGetArray | cuSurfRefSetArray
-        | cuTensorMapEncodeIm2col | cuTensorMapEncodeIm2colWide | cuTensorMapEncodeTiled
-        | cuTensorMapReplaceAddress | cuTexObjectCreate | cuTexObjectDestroy
+        | cuTensorMapEncodeIm2colWide
+        | cuTexObjectCreate | cuTexObjectDestroy
         | cuTexObjectGetResourceDesc | cuTexObjectGetResourceViewDesc | cuTexObjectGetTextureDesc
         | cuTexRefCreate | cuTexRefDestroy | cuTexRefGetAddressMode | cuTexRefGetAddress_v2
         | cuTexRefGetArray | cuTexRefGetBorderColor | cuTexRefGetFilterMode | cuTexRefGetFlags

@@ -119,6 +119,8 @@ pub struct KernelLaunch {
     /// The back end's form of the kernel, if that must outlive its module.
     pub code: Option<Arc<dyn Any + Send + Sync>>,
     pub signalling: Signalling,
+    /// On the CPU, the size of its clusters, whether that is the kernel's or the configuration's.
+    pub cluster: Option<Dim3>,
     /// See [`KernelSource::heeds_views`](super::kernel::KernelSource::heeds_views).
     pub heeds_views: bool,
     argument_addresses: OnceLock<Vec<usize>>,
@@ -140,6 +142,7 @@ impl KernelLaunch {
             arguments,
             code,
             signalling,
+            cluster: None,
             heeds_views,
             argument_addresses,
         }

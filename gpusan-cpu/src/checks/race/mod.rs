@@ -27,13 +27,16 @@
 //! has none while no two of its accesses since the last barrier can race ([`shared`]). The property test
 //! in `tests/engine/race_model.rs` holds all of this to a plain model.
 
+mod agents;
 mod clock;
+mod cluster;
 mod copies;
 mod global;
 mod history;
 mod in_flight;
 mod order;
 mod owners;
+mod proxies;
 mod report;
 mod shared;
 mod signals;
@@ -45,6 +48,8 @@ use std::sync::{Arc, Mutex};
 use gpusan_core::fault::AccessMode;
 use gpusan_ptx::ir::FunctionId;
 
+use self::agents::{AgentNames, BlockAgents};
+use self::cluster::{ClusterMember, LastCluster};
 use self::copies::AsyncCopies;
 use self::global::{GlobalHistories, GlobalHistory};
 use self::history::{AccessRecord, Accessor, Collision};
@@ -79,6 +84,8 @@ struct LaunchRaces {
     order: GridOrder,
     signals: GridSignals,
     histories: GlobalHistories,
+    agents: AgentNames,
+    last_cluster: LastCluster,
     racers: Mutex<Racers>,
     /// The faults that have poisoned threads. A record holds an index here, to stay small.
     causes: Mutex<Vec<ProgramPoint>>,
@@ -92,6 +99,9 @@ struct BlockRaces {
     signals: BlockSignals,
     shared: SharedHistory,
     copies: AsyncCopies,
+    /// These two are used only if the launch [runs clusters](Grid::runs_clusters).
+    agents: BlockAgents,
+    cluster: ClusterMember,
     /// What the run under way races with.
     conflicts: Vec<Collision>,
     /// Whether any thread has used a strong read, which hints at what a race lacks.
@@ -107,12 +117,23 @@ impl KernelCheck for RaceCheck {
         }
     }
 
-    fn start_block(&mut self, _grid: &Grid, block: u64) {
+    fn start_block(&mut self, grid: &Grid, block: u64) {
+        if grid.runs_clusters() {
+            self.block.agents = BlockAgents::default();
+            self.block.cluster = ClusterMember::new(grid, block, &self.launch.last_cluster);
+        }
         self.block.order.restart(block);
         self.block.signals = BlockSignals::default();
         self.block.shared.clear();
         self.block.copies.clear();
         self.block.has_observed = false;
+    }
+
+    fn trade_shared(&mut self, Self { block: peer, .. }: &mut Self) {
+        self.block.order.trade_mbarriers(&mut peer.order);
+        std::mem::swap(&mut self.block.shared, &mut peer.shared);
+        std::mem::swap(&mut self.block.copies, &mut peer.copies);
+        std::mem::swap(&mut self.block.cluster.memory, &mut peer.cluster.memory);
     }
 
     #[inline(always)]
@@ -131,10 +152,16 @@ impl KernelCheck for RaceCheck {
     }
 
     fn on_sync(&mut self, cx: &mut CheckContext, event: &SyncEvent, lanes: LaneMask) {
-        let BlockRaces { order, signals, shared, copies, .. } = &mut self.block;
+        let BlockRaces { order, signals, shared, copies, cluster, .. } = &mut self.block;
         match *event {
             _ if !cx.grid.launch.checks.race => {}
-            SyncEvent::Fence(scope) => order.fence(cx.warp, lanes, scope),
+            SyncEvent::Fence(scope) => {
+                order.fence(cx.warp, lanes, scope);
+                if scope != Scope::Block && cx.grid.runs_clusters() {
+                    self.block.fence_for_cluster(cx.warp, lanes);
+                }
+            }
+            SyncEvent::Hopper(event) => self.block.on_hopper(&self.launch, cx, event, lanes),
             SyncEvent::Warp { is_whole } => {
                 order.sync_warp(cx.warp, lanes, is_whole);
                 if is_whole {
@@ -151,7 +178,10 @@ impl KernelCheck for RaceCheck {
             SyncEvent::Complete { barrier, is_whole } => {
                 order.complete(barrier, is_whole);
                 signals.pass_barrier();
-                if is_whole {
+                // Neither other blocks nor asynchronous work take part in it.
+                if is_whole && cx.grid.runs_clusters() {
+                    cluster.pass_block_barrier();
+                } else if is_whole {
                     shared.clear();
                 }
             }
@@ -222,6 +252,13 @@ impl BlockRaces {
         let (grid, access) = (cx.grid, part.access);
         if !grid.launch.checks.race {
             return false;
+        }
+        if grid.runs_clusters() {
+            if self.agents.is_at_work() {
+                self.check_work(launch, cx, part);
+                return false;
+            }
+            self.note_in_cluster(launch, cx, part);
         }
         let recorder = match part.backing {
             AccessBacking::Global { index, object, .. } => {
@@ -338,6 +375,12 @@ impl BlockRaces {
         written: LaneMask,
     ) {
         let (warp, access, traits) = (cx.warp, part.access, cx.grid.program.traits);
+        if cx.grid.clusters.blocks() > 1 {
+            self.signal_cluster(launch, cx, part, rest, written);
+            if self.cluster.is_visit(cx, part) {
+                return;
+            }
+        }
         // Each block has its own shared memory, at the same addresses.
         let is_global = matches!(part.backing, AccessBacking::Global { .. });
         let is_for_device = is_global && access.class.strength != Strength::Scoped(Scope::Block);

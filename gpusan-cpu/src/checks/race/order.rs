@@ -40,11 +40,18 @@ impl Epoch {
     }
 
     /// The warp's lanes whose accesses of this time a clock holds.
-    fn lanes_in(self, known: &VectorClock) -> LaneMask {
+    pub fn lanes_in(self, known: &VectorClock) -> LaneMask {
         match known.lanes_past(self.block_key(), self.clock) {
             0 => known.lanes_past(self.warp_key(), self.clock),
             all => all,
         }
+    }
+
+    /// A clock that holds all that the block did before this time.
+    pub fn block_so_far(self) -> VectorClock {
+        let mut past = VectorClock::default();
+        past.raise(self.block_key(), ALL_LANES, self.clock);
+        past
     }
 
     /// Whether a clock holds all that the warp did at this time.
@@ -248,6 +255,15 @@ impl BlockOrder {
         Self { warps: (0..warps).map(|_| WarpOrder::default()).collect(), ..Self::default() }
     }
 
+    /// The order for work that is no thread's, and follows this past.
+    pub fn knowing(past: VectorClock) -> Self {
+        Self { common: Horizon { known: past, ..Horizon::default() }, ..Self::new(1) }
+    }
+
+    pub fn view_at(&self, now: Epoch) -> OrderView<'_> {
+        OrderView { now, ..self.view(0) }
+    }
+
     /// Makes it the order of a block that is about to start.
     pub fn restart(&mut self, block: u64) {
         let mut warps = std::mem::take(&mut self.warps);
@@ -281,6 +297,14 @@ impl BlockOrder {
         past.join_lanes(&self.warps[warp], now.warp_key(), lanes);
         past.known.raise(now.warp_key(), lanes, now.clock);
         past
+    }
+
+    pub fn known_to(&mut self, warp: usize, lanes: LaneMask) -> VectorClock {
+        self.past_of(warp, lanes).known
+    }
+
+    pub fn learn(&mut self, warp: usize, lanes: LaneMask, past: VectorClock) {
+        self.warps[warp].learn(lanes, past);
     }
 
     /// What a warp has done, and its block before the last barrier. It leaves out what they know.
@@ -447,6 +471,14 @@ impl BlockOrder {
         if ends_phase {
             phases.completed = phases.arrived.clone();
         }
+    }
+
+    pub fn bring_to_phase(&mut self, address: u64, past: &VectorClock) {
+        self.mbarriers.entry(address).or_default().arrived.join(past);
+    }
+
+    pub fn trade_mbarriers(&mut self, peer: &mut Self) {
+        std::mem::swap(&mut self.mbarriers, &mut peer.mbarriers);
     }
 
     pub fn pass_mbarrier(&mut self, warp: usize, lanes: LaneMask, addresses: &Lanes<u64>) {

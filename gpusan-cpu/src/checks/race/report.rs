@@ -8,6 +8,7 @@ use gpusan_core::policy::race::{self, Circumstances, Clash, Reach};
 use gpusan_ptx::analysis::steering::barrier_steering_loads;
 use rustc_hash::FxHashMap;
 
+use super::cluster::reaches_cluster;
 use super::history::{Accessor, Collision};
 use super::{BlockRaces, LaunchRaces};
 use crate::address::Tag;
@@ -36,7 +37,7 @@ pub struct RacePair {
     offset: i64,
     /// The lanes of each side's warp that it stands for.
     lanes: [LaneMask; 2],
-    is_same_value: bool,
+    pub is_same_value: bool,
     is_signalled: bool,
 }
 
@@ -150,6 +151,15 @@ impl BlockRaces {
         part: &ObjectAccess,
         mut race: RacePair,
     ) {
+        if cx.grid.runs_clusters() {
+            race.clash = launch.agents.identify(&mut race.sides, race.clash);
+            let [own, other] = race.sides.map(|it| cx.grid.clusters.leader(it.thread.block));
+            let is_in_scope =
+                own == other && race.sides.iter().all(|it| reaches_cluster(cx.grid, it.by));
+            if race.clash == Clash::NarrowScope && is_in_scope {
+                return;
+            }
+        }
         let is_read_first = race.sides[1].by.class.mode == AccessMode::Read;
         let [later, earlier] =
             race.sides.map(|it| race::side_order(it.by.class.mode, it.by.site, it.thread));

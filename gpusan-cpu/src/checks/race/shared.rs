@@ -55,6 +55,8 @@ pub struct SharedHistory {
     /// How many entries were left when the log was last thinned.
     thinned_to: usize,
     orders_finely: bool,
+    /// Set where other blocks or asynchronous work may come, whose accesses no log can stand for.
+    records_all: bool,
 }
 
 impl SharedHistory {
@@ -67,7 +69,13 @@ impl SharedHistory {
             phase: Phase::Untouched,
         });
         let orders_finely = grid.program.traits.orders_finely;
-        Self { history, variables: variables.collect(), orders_finely, ..Self::default() }
+        Self {
+            history,
+            variables: variables.collect(),
+            orders_finely,
+            records_all: grid.runs_clusters(),
+            ..Self::default()
+        }
     }
 
     pub fn clear(&mut self) {
@@ -102,7 +110,7 @@ impl SharedHistory {
         lanes: LaneMask,
     ) -> bool {
         let SharedVariable { bytes: Range { start, .. }, phase, .. } = self.variables[variable];
-        if phase == Phase::Recording {
+        if phase == Phase::Recording || self.records_all {
             return false;
         }
         let offsets = per_lane(|lane| (offsets[lane] as u32).wrapping_sub(start));

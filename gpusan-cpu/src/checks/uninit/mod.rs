@@ -122,6 +122,10 @@ impl KernelCheck for UninitCheck {
         }
     }
 
+    fn trade_shared(&mut self, peer: &mut Self) {
+        std::mem::swap(&mut self.shared, &mut peer.shared);
+    }
+
     #[inline(always)]
     fn on_use(&mut self, cx: &mut CheckContext, slot: Slot, used: Use, lanes: LaneMask) {
         if self.has_taints(cx) && self.warps[cx.warp].taints.lanes(slot) & lanes != 0 {

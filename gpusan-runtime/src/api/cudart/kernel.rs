@@ -11,7 +11,7 @@ use crate::api::call::Call;
 use crate::api::function;
 use crate::error::Code;
 use crate::model::StreamId;
-use crate::model::launch::LaunchAttribute;
+use crate::model::launch::{LaunchAttribute, LaunchConfiguration};
 use crate::model::{FunctionHandle, GraphExecId, GraphId, NodeId};
 
 /// `dim3`, which is passed by value.
@@ -35,6 +35,19 @@ pub struct LaunchParameters {
     shape: Chevrons,
     attributes: In<LaunchAttribute>,
     attribute_count: u32,
+}
+
+impl Chevrons {
+    fn sizes(self) -> Sizes {
+        let shared = self.shared.try_into().unwrap_or(u32::MAX);
+        Sizes { grid: self.grid.0, block: self.block.0, shared }
+    }
+}
+
+impl LaunchParameters {
+    fn configuration(&self) -> Outcome<LaunchConfiguration> {
+        Ok(self.shape.sizes().with(self.attributes.all(self.attribute_count as usize)?))
+    }
 }
 
 /// `cudaKernelNodeParams`
@@ -61,8 +74,7 @@ fn launch(
     attributes: Vec<LaunchAttribute>,
 ) -> Outcome {
     let handle = registry::kernel(call, kernel)?;
-    let shared = shape.shared.try_into().unwrap_or(u32::MAX);
-    let sizes = Sizes { grid: shape.grid.0, block: shape.block.0, shared };
+    let sizes = shape.sizes();
     let launch =
         KernelCall::new(handle, sizes, attributes, PassedArguments { each, extra: In::NULL });
     let name = call.driver()?.functions.get(handle)?.kernel.source.name.clone();
@@ -175,6 +187,16 @@ entry_points! { Cudart, call;
     ) {
         let handle = registry::kernel(call, kernel)?;
         Ok(function::cuOccupancyMaxActiveBlocksPerMultiprocessor(call, out, handle, threads, shared)?)
+    }
+
+    fn cudaOccupancyMaxActiveClusters(out: Out<u32>, kernel: u64, config: In<LaunchParameters>) {
+        let (handle, configuration) = (registry::kernel(call, kernel)?, config.get()?.configuration()?);
+        Ok(call.with_function(handle, |function, profile| out.set(function.active_clusters(&configuration, profile)?))?)
+    }
+
+    fn cudaOccupancyMaxPotentialClusterSize(out: Out<u32>, kernel: u64, config: In<LaunchParameters>) {
+        let (handle, configuration) = (registry::kernel(call, kernel)?, config.get()?.configuration()?);
+        Ok(call.with_function(handle, |function, profile| out.set(function.largest_cluster(&configuration, profile)?))?)
     }
 
     fn cudaOccupancyAvailableDynamicSMemPerBlock(out: Out<u64>, kernel: u64, blocks: i32, threads: i32) {

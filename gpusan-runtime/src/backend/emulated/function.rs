@@ -3,6 +3,7 @@
 use std::ffi::CString;
 use std::sync::{Arc, OnceLock};
 
+use super::cluster::ClusterSettings;
 use super::image::{constant_bytes, refused_by_ptxas};
 use super::profile::{DEFAULT_SHARED_BYTES, Profile};
 use crate::error::{Refusal, Result, require};
@@ -79,13 +80,22 @@ pub struct LoadedFunction {
     pub c_name: CString,
     dynamic_shared_limit: Option<u32>,
     pub(super) carveout: i32,
+    pub(super) clusters: ClusterSettings,
 }
 
 impl LoadedFunction {
     pub fn new(module: ModuleId, context: Option<ContextId>, kernel: LoadedKernel) -> Self {
         let (c_name, kernel) =
             (CString::new(&*kernel.source.name).unwrap_or_default(), kernel.into());
-        Self { module, context, kernel, c_name, dynamic_shared_limit: None, carveout: -1 }
+        Self {
+            module,
+            context,
+            kernel,
+            c_name,
+            dynamic_shared_limit: None,
+            carveout: -1,
+            clusters: ClusterSettings::default(),
+        }
     }
 
     /// A kernel that declares more than the default has all of a block's shared memory unasked.
@@ -109,7 +119,8 @@ impl LoadedFunction {
             BINARY_VERSION => profile.arch as i32,
             DYNAMIC_SHARED_LIMIT => self.dynamic_shared_limit(profile)? as i32,
             CARVEOUT => self.carveout,
-            CACHE_MODE | FIRST_OF_CLUSTERS..=LAST_OF_CLUSTERS => 0,
+            CACHE_MODE => 0,
+            FIRST_OF_CLUSTERS..=LAST_OF_CLUSTERS => self.cluster_attribute(number),
             _ => return Err(Refusal::invalid(format!("there is no function attribute {number}"))),
         })
     }
@@ -131,9 +142,7 @@ impl LoadedFunction {
                 require!((-1..=100).contains(&value), "the carve-out is a percentage, not {value}");
                 self.carveout = value;
             }
-            FIRST_OF_CLUSTERS..=LAST_OF_CLUSTERS => {
-                return Err(Refusal::unsupported("thread block clusters"));
-            }
+            FIRST_OF_CLUSTERS..=LAST_OF_CLUSTERS => self.set_cluster_attribute(number, value)?,
             _ => {
                 return Err(Refusal::invalid(format!("function attribute {number} cannot be set")));
             }

@@ -66,7 +66,7 @@ pub fn run(device: &'static Device, job: &Job, launch: &KernelLaunch) -> Ran {
     let request = Launch {
         grid: launch.configuration.grid,
         block: launch.configuration.block,
-        cluster: None,
+        cluster: launch.cluster,
         dynamic_shared_bytes: launch.configuration.dynamic_shared_bytes,
         parameters: launch.arguments.buffer(),
         views: &launch.views(),

@@ -24,8 +24,11 @@ impl Driver {
         require!(CUDA_ERROR_INVALID_HANDLE: is_own, "the kernel and the stream are of different contexts");
         let KernelSource { name, parameters, .. } = &function.kernel.source;
         let arguments = given.arguments.read(name, parameters);
-        let stack = match check(function, &given.configuration, &self.device.profile) {
-            Ok(stack) => stack,
+        let (configuration, profile) = (&given.configuration, &self.device.profile);
+        let checked = check(function, configuration, profile)
+            .and_then(|stack| Ok((stack, function.cluster(configuration, profile)?)));
+        let (stack, cluster) = match checked {
+            Ok(found) => found,
             Err(refusal) => {
                 let pointers = self.host.resolve(&arguments.unwrap_or_default());
                 return Err(self.host.refuse_launch(refusal, &pointers));
@@ -35,6 +38,7 @@ impl Driver {
         let mut launch = KernelLaunch::new(handle, name.clone(), configuration, arguments?);
         launch.heeds_views = function.kernel.source.heeds_views;
         launch.signalling = function.kernel.source.signalling();
+        launch.cluster = cluster;
         launch.code = Some(function.kernel.clone());
         // A driver raises the limit to what a kernel is known to need, and leaves it there.
         let limit = &mut self.contexts.get_mut(context)?.limits[STACK_LIMIT];
@@ -49,9 +53,6 @@ fn check_attribute(attribute: &LaunchAttribute) -> Result {
     const COMPLETION_EVENT: u32 = 12;
     const LAST: u32 = 16;
     match attribute.id {
-        LaunchAttribute::CLUSTER_DIMENSION if attribute.value[..3].iter().any(|&size| size > 1) => {
-            Err(Refusal::unsupported("thread block clusters"))
-        }
         PROGRAMMATIC_EVENT | COMPLETION_EVENT => {
             Err(Refusal::unsupported("events that a launch records"))
         }
@@ -71,9 +72,6 @@ fn check(
     configuration.attributes.iter().try_for_each(check_attribute)?;
     let needs = function.kernel.resources()?;
     configuration.check_block(kernel, needs.registers)?;
-    if kernel.directive("reqnctapercluster").is_some_and(|cluster| cluster.volume() > 1) {
-        return Err(Refusal::unsupported("thread block clusters"));
-    }
     let most = if profile.arch >= 90 { profile.shared_per_block } else { DEFAULT_SHARED_BYTES };
     require!(
         needs.shared_bytes <= most.into(),

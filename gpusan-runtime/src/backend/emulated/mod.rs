@@ -5,6 +5,7 @@
 
 mod addresses;
 pub mod capture;
+mod cluster;
 mod command;
 mod conditional;
 pub mod context;

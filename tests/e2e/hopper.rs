@@ -1,0 +1,35 @@
+//! Clusters, bulk copies, tensor maps and `wgmma` on the CPU. See `docs/hopper.md`.
+
+use std::path::{Path, PathBuf};
+
+use gpusan_tests::labels::assert_program_labels_hold;
+use gpusan_tests::{fixture, gpusan};
+use tempfile::TempDir;
+
+fn build(folder: &Path, arguments: &str) -> PathBuf {
+    let program = folder.join("program");
+    let nvcc = gpusan(fixture("hopper")).words("nvcc -std=c++17 -lcuda").words(arguments);
+    nvcc.args(["-o".as_ref(), program.as_os_str()]).run().assert_code(0);
+    program
+}
+
+#[test]
+fn each_form_runs_with_no_finding() {
+    let folder = TempDir::new().unwrap();
+    let program = build(folder.path(), "forms.cpp");
+    let output = gpusan(folder.path()).words("exec --arch sm_90").args([&program]).run();
+    output.assert_code(0).assert_says("0 errors, 0 warnings").assert_omits("\tno map");
+}
+
+#[test]
+fn each_fault_is_found_and_its_neighbour_is_clean() {
+    let folder = TempDir::new().unwrap();
+    let program = build(
+        folder.path(),
+        "checks.cu --extended-lambda -gencode=arch=compute_90a,code=compute_90a",
+    );
+    assert_program_labels_hold("hopper/checks.cu", |case| {
+        let command = format!("-- {} {case}", program.display());
+        gpusan(fixture("hopper")).words("exec --arch sm_90").run_with_report_then(&command).1
+    });
+}
