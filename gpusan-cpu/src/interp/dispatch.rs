@@ -187,6 +187,7 @@ impl Machine<'_> {
             Rare::LoadField(ref load) => self.load_field(load, lanes),
             Rare::WideSwap(ref swap) => self.swap_wide(swap, lanes),
             Rare::TestConstant { result, address } => self.test_constant(result, address, lanes),
+            Rare::Image(ref image) => return self.access_image(image, lanes),
             Rare::LoadRows(ref load) => {
                 if self.load_rows(load, lanes).is_some() {
                     return Next::Jump(load.end);

@@ -21,6 +21,7 @@ mod fuel;
 mod head_start;
 mod helpers;
 mod hopper;
+mod image;
 mod machine;
 mod printf;
 mod schedule;

@@ -9,6 +9,7 @@ mod cluster;
 mod composed;
 mod compute;
 mod control;
+mod image;
 mod layout;
 mod loop_state;
 mod memory;

@@ -100,6 +100,7 @@ pub enum Rare {
     /// Reports the lanes at which this access would be misaligned. Narrower ones make it.
     CheckAlignment(LoweredAccess),
     LoadField(Box<super::FieldLoad>),
+    Image(Box<super::ImageAccess>),
     LoadRows(super::RowLoad),
     WideSwap(Box<super::WideSwap>),
     /// `isspacep.const`. Constant variables lie among the global ones, so it asks for the object.
@@ -210,13 +211,18 @@ impl WarpCompute {
     /// Runs the operation on these registers, which are its own or copies of them.
     #[inline(never)]
     pub fn run(&self, registers: &mut Registers, results: &[Value], sources: &[Value]) {
-        // No instruction has more registers.
-        let mut slots = [Slot::default(); 64];
+        // Only `wgmma` has more registers than fit the stack's array.
+        let (count, mut few, mut many) =
+            (results.len() + sources.len(), [Slot::default(); 64], Vec::new());
+        let slots = few.get_mut(..count).unwrap_or_else(|| {
+            many.resize(count, Slot::default());
+            &mut many
+        });
         slots
             .iter_mut()
             .zip(results.iter().chain(sources))
             .for_each(|(slot, value)| *slot = value.slot);
-        let (results, sources) = slots[..results.len() + sources.len()].split_at(results.len());
+        let (results, sources) = slots.split_at(results.len());
         self.operation.run(registers, results, sources);
     }
 }
