@@ -214,10 +214,12 @@ impl WarpCompute {
         // Only `wgmma` has more registers than fit the stack's array.
         let (count, mut few, mut many) =
             (results.len() + sources.len(), [Slot::default(); 64], Vec::new());
-        let slots = few.get_mut(..count).unwrap_or_else(|| {
+        let slots = if count <= few.len() {
+            &mut few[..count]
+        } else {
             many.resize(count, Slot::default());
-            &mut many
-        });
+            &mut many[..]
+        };
         slots
             .iter_mut()
             .zip(results.iter().chain(sources))

@@ -39,6 +39,14 @@ impl Placed {
         }
     }
 
+    fn at_assembly(mut self) -> Self {
+        if let Origin::File(file) = &self.origin {
+            self.position =
+                source::statement_start(file.lines(), self.position).unwrap_or(self.position);
+        }
+        self
+    }
+
     /// The file and line, for a frame in a file.
     pub fn in_file(&self) -> Option<(&str, u32)> {
         match &self.origin {
@@ -135,7 +143,7 @@ impl Placer {
             Some(text) if frame.line != 0 => self.in_string(frame, text, launch),
             _ => in_file(&mut self.workspace, frame),
         };
-        Stack(site.frames.iter().map(place).collect())
+        Stack(site.frames.iter().map(place).map(Placed::at_assembly).collect())
     }
 
     fn in_string(&mut self, frame: &SourceFrame, text: &Arc<str>, launch: &Stack) -> Placed {

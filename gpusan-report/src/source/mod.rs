@@ -1,10 +1,12 @@
 //! From the file names in line tables to the user's sources.
 
+mod assembly;
 mod excerpt;
 mod literals;
 mod trace;
 mod workspace;
 
+pub use assembly::statement_start;
 pub use excerpt::locate;
 pub use literals::LiteralPosition;
 pub use trace::Tracer;
