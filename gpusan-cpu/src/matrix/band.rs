@@ -104,6 +104,10 @@ impl BandProduct {
         self.fragments.iter().map(Fragment::register_types).collect()
     }
 
+    pub fn elements(&self) -> Vec<MatrixElement> {
+        self.fragments.iter().map(|fragment| fragment.element).collect()
+    }
+
     /// The column in the whole `A` of the element at a position of a sparse row.
     fn column(&self, places: &Lanes<u32>, selector: u32, row: usize, position: usize) -> usize {
         // Each pair of bits places one unit among four. A unit is half a `tf32`, or two 4-bit elements.

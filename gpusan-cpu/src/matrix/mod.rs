@@ -12,7 +12,7 @@ mod tiles;
 mod transfer;
 
 use gpusan_ptx::instruction::Type;
-use gpusan_ptx::op::MatrixOp;
+use gpusan_ptx::op::{MatrixElement, MatrixOp};
 
 pub use self::band::BandProduct;
 pub use self::descriptor::SharedOperand;
@@ -24,6 +24,8 @@ use crate::registers::{ALL_LANES, Lanes, Registers, Slot, per_lane};
 pub struct WarpOperation {
     /// The types of the registers of each operand, the destination first.
     pub operands: Vec<Vec<Type>>,
+    /// The elements of those operands. Empty for a transposition.
+    pub elements: Vec<MatrixElement>,
     work: WarpWork,
 }
 
@@ -38,19 +40,21 @@ impl WarpOperation {
     pub fn of(matrix: MatrixOp) -> Option<Self> {
         match matrix {
             MatrixOp::Access(_) | MatrixOp::SparseProduct(_) => None,
-            MatrixOp::Transpose => {
-                Some(Self { operands: vec![vec![Type::B32]; 2], work: WarpWork::Transpose })
-            }
+            MatrixOp::Transpose => Some(Self {
+                operands: vec![vec![Type::B32]; 2],
+                elements: Vec::new(),
+                work: WarpWork::Transpose,
+            }),
             MatrixOp::Product(product) => {
-                let product = WarpProduct::of(product)?;
+                let (elements, product) = (product.elements.into(), WarpProduct::of(product)?);
                 let operands = product.fragments().map(fragment::Fragment::register_types).into();
-                Some(Self { operands, work: WarpWork::Product(product) })
+                Some(Self { operands, elements, work: WarpWork::Product(product) })
             }
         }
     }
 
     pub fn of_band(band: BandProduct) -> Self {
-        Self { operands: band.operands(), work: WarpWork::Band(band) }
+        Self { operands: band.operands(), elements: band.elements(), work: WarpWork::Band(band) }
     }
 
     /// Computes all lanes, given a slot for each register. A result may share a source's.

@@ -2,6 +2,7 @@
 
 mod access;
 mod compiled;
+mod float;
 mod hopper;
 mod op;
 mod value;
@@ -18,6 +19,7 @@ use gpusan_ptx::ir::{FunctionId, LocationId, Module, VariableId};
 
 pub use self::access::*;
 pub use self::compiled::*;
+pub use self::float::*;
 pub use self::hopper::*;
 pub use self::op::*;
 pub use self::value::*;

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use gpusan_core::launch::{Arguments, KernelParameter};
 use gpusan_core::site::Dim3;
+use gpusan_types::signature::Signature;
 
 use super::{Describe, Description, In, described};
 use crate::error::{Refusal, Result, require};
@@ -15,6 +16,8 @@ pub struct KernelCall {
     pub function: FunctionHandle,
     pub configuration: LaunchConfiguration,
     pub arguments: PassedArguments,
+    /// Set once the arguments have been checked against it.
+    pub signature: Option<Arc<Signature>>,
 }
 
 impl KernelCall {
@@ -24,7 +27,7 @@ impl KernelCall {
         attributes: Vec<LaunchAttribute>,
         arguments: PassedArguments,
     ) -> Self {
-        Self { function, configuration: sizes.with(attributes), arguments }
+        Self { function, configuration: sizes.with(attributes), arguments, signature: None }
     }
 }
 

@@ -193,7 +193,7 @@ impl BlockRaces {
                 if self.cluster.memory.has_exited { Absence::Exited } else { Absence::NotStarted };
             if self.cluster.memory.has_exited || !is_settled {
                 let fault = self.absence(grid, by, part.tag, why);
-                cx.report_in(part.tag, by.site, fault.kind(), part.lanes, |_| fault.clone());
+                cx.report_in(part.tag, by.site, fault.kind(), part.lanes, &(), |_| fault.clone());
             }
         }
         // The owner may wait for a signal that releases nothing, and then knows that it has come.
