@@ -181,9 +181,13 @@ impl Module {
 
     /// Where each of a kernel's parameters lies in its parameter buffer.
     pub fn parameter_layout(&self, kernel: FunctionId) -> Vec<(VariableId, std::ops::Range<u64>)> {
+        self.layout_of(&self.functions[kernel].parameters)
+    }
+
+    pub(crate) fn layout_of(&self, parameters: &[Parameter]) -> Vec<(VariableId, std::ops::Range<u64>)> {
         let mut end = 0u64;
         let variables =
-            self.functions[kernel].parameters.iter().filter_map(|parameter| match parameter {
+            parameters.iter().filter_map(|parameter| match parameter {
                 Parameter::Variable(id) => Some(*id),
                 Parameter::Register(_) => None,
             });
