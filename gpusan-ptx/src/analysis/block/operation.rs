@@ -35,7 +35,6 @@ pub enum Formula {
     Insert,
     LeadingZeros,
     Select,
-    Join,
     /// These two have a set of orderings.
     Compare(u8),
     Restrict(u8),
@@ -201,7 +200,6 @@ impl Operation {
                 Some(condition) => source(usize::from(condition == 0)),
                 None => source(0).join(source(1), bits),
             },
-            Join => source(0).join(source(1), bits),
             Compare(wanted) => {
                 let (a, b) = (source(0), source(1));
                 let can_order = matches!(wanted, EQUAL | UNEQUAL) || [a, b].into_iter().all(is_safe);
@@ -307,7 +305,7 @@ mod tests {
             LeadingZeros => (values[0].leading_zeros() + bits - 64).into(),
             Compare(wanted) => (wanted & [LESS, EQUAL, GREATER][(a.cmp(&b) as i8 + 1) as usize] != 0).into(),
             Restrict(wanted) if evaluate(Compare(wanted), Format { bits, is_signed }, values)? == 1 => a,
-            Join => b,
+            Select => [a, b][usize::from(values[2] == 0)],
             Widen | Convert(_) => a,
             _ => return None,
         })
@@ -327,7 +325,7 @@ mod tests {
             for formula in [
                 Add, Subtract, Negate, Absolute, LowProduct, HighProduct, Divide, Remainder, Least,
                 Greatest, And, Or, Xor, Not, ShiftLeft, ShiftRight, Extract, Insert, LeadingZeros,
-                Compare(wanted), Restrict(wanted), Join, Widen, Convert(format),
+                Compare(wanted), Restrict(wanted), Select, Widen, Convert(format),
             ] {
                 let Some(expected) = evaluate(formula, format, sources.map(|own| own.1)) else { continue };
                 let (format, width) = match formula {
