@@ -5,7 +5,8 @@ use gpusan_ptx::ir::RegisterId;
 
 use super::{Emitter, ExtraField, call};
 use crate::abi::race::{BLOCK_SHIFT, BLOCKS, GLOBAL_TIME, SHARED_TIME, TICKS};
-use crate::builder::{Builder, compute, emit, special};
+use crate::builder::{Builder, compute, emit, special, when};
+use crate::plan::WarpTick;
 
 pub struct LogicalTime {
     /// The thread's place in its block.
@@ -63,8 +64,21 @@ impl Emitter<'_> {
         emit!(self.code, "min.u32", time, next, SHARED_TIME);
     }
 
-    pub(super) fn pass_warp_sync(&mut self, mask: Operand) {
-        let time = call!(self, U32 = "gpusan_sync_warp", mask, self.clock.time);
-        emit!(self.code, "mov.u32", self.clock.time, time);
+    pub(super) fn pass_warp_sync(&mut self, tick: WarpTick, mask: Operand) {
+        let time = self.clock.time;
+        let advance = |this: &mut Self| {
+            let latest = compute!(this.code, "or.b32", time, TICKS);
+            emit!(this.code, "min.u32", time, compute!(this.code, "add.u32", time, 1), latest);
+        };
+        if let WarpTick::InStep = tick {
+            return advance(self);
+        }
+        let agreeing = compute!(self.code, "match.all.sync.b32", time, mask.clone());
+        let differ = compute!(self.code, "setp.eq.b32", agreeing, 0);
+        let compare = |this: &mut Self| {
+            let later = call!(this, U32 = "gpusan_sync_warp", mask, time);
+            emit!(this.code, "mov.u32", time, later);
+        };
+        self.either(when(differ), compare, advance);
     }
 }

@@ -23,7 +23,7 @@ impl Emitter<'_> {
         }
         instruction.operands.push(mask.clone());
         match (checks.op.exchange, checks.op.sources) {
-            _ if checks.advances_time => self.pass_warp_sync(mask),
+            _ if let Some(tick) = checks.tick => self.pass_warp_sync(tick, mask),
             (Exchange::Shuffle(mode), [value, lane, bounds]) if checks.exchanges_shadows => {
                 self.shuffle_shadow(&instruction, mode, [value, lane, bounds, &mask]);
             }

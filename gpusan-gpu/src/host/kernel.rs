@@ -11,6 +11,7 @@ use gpusan_ptx::analysis::calls::reachable;
 use gpusan_ptx::analysis::merged::merged_accesses;
 use gpusan_ptx::ir::{FunctionId, Module};
 
+use super::proofs::KernelProofs;
 use crate::Placement;
 use crate::device::{Device, DeviceError, LoadedCode};
 use crate::emit::{Interface, emit};
@@ -33,6 +34,8 @@ pub struct CheckedKernel {
     frames: Arc<[u32]>,
     flat: Product<FlatKernel>,
     variants: HashMap<KernelVariant, Product<Instrumented>>,
+    /// Made at its first launch.
+    proofs: Option<KernelProofs>,
     /// How many of the [`FALLBACKS`] it has needed.
     fallbacks: usize,
     is_optimized: bool,
@@ -117,6 +120,7 @@ impl CheckedKernel {
             frames: Arc::default(),
             flat,
             variants,
+            proofs: None,
             fallbacks: 0,
             is_optimized: true,
             launches: None,
@@ -183,6 +187,11 @@ impl CheckedKernel {
         others.min_by_key(|own| own.roots.iter().filter(is_followed).count()).cloned()
     }
 
+    /// `None` if its plan is to stay as it is first made.
+    pub(super) fn proofs(&mut self, flat: &FlatKernel) -> Option<&mut KernelProofs> {
+        self.is_optimized.then(|| self.proofs.get_or_insert_with(|| KernelProofs::new(flat)))
+    }
+
     /// Whether its module calls `malloc`.
     pub(crate) fn may_allocate(&self) -> bool {
         self.module.functions.values().any(|function| function.name == "malloc")
@@ -193,7 +202,7 @@ impl CheckedKernel {
         if let Some(Ok(flat)) = self.flat.get()
             && flat.stack_bytes.is_some_and(|own| own != stack_bytes)
         {
-            (self.flat, self.variants) = Default::default();
+            (self.flat, self.variants, self.proofs) = Default::default();
         }
         let (module, id, placement) = (self.module.clone(), self.id, self.placement.clone());
         let frames = self.frames.clone();

@@ -112,6 +112,7 @@ impl Checker {
         if self.checks.init && !setup.checks.init {
             self.assume_written(request.stream, request.parameters)?;
         }
+        setup.proof = kernel.proofs(&flat).and_then(|proofs| proofs.prove(request));
         self.find_windows(&mut setup);
         self.find_reached(&mut setup);
         self.survey(kernel, &setup)?;
@@ -119,13 +120,18 @@ impl Checker {
         let mut variant = KernelVariant {
             checks: setup.checks,
             roots: setup.roots(),
-            shared: setup.shared_layout(self.device.shared_bytes_per_block()),
+            shared: setup.shared_state(),
+            proof: setup.proof.clone(),
             has_windows: !setup.windows.is_empty(),
             looked_up: setup.looked_up(self.heap.is_some() || flat.replaces_heap()),
             has_aligned_shadows: setup.has_aligned_shadows(),
             max_registers: setup.max_registers(kernel.registers),
         };
+        let room = self.device.shared_bytes_per_block();
+        let needed = kernel.proofs(&flat).map(|proofs| proofs.needed_layout(&flat, &variant));
+        variant.shared = setup.shared_layout(needed.unwrap_or(variant.shared), room);
         if let Some(other) = kernel.stand_in(&variant)
+            && (other.shared == variant.shared || setup.has_room_for(other.shared, room))
             && self.add_idle_shadows(&mut setup, &other)?
         {
             variant = other;

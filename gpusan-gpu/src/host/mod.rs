@@ -7,6 +7,7 @@ mod heap;
 mod kernel;
 mod launch;
 mod log;
+mod proofs;
 mod setup;
 mod survey;
 mod table;

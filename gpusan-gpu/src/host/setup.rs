@@ -6,6 +6,8 @@ use std::sync::Arc;
 use gpusan_core::fault::Object;
 use gpusan_core::launch::Checks;
 use gpusan_core::omission::Omission;
+use gpusan_ptx::analysis::block::BlockProof;
+use gpusan_ptx::instruction::Space;
 
 use super::allocations::{InitState, PointsInto, TrackedAllocation};
 use super::windows::WindowReach;
@@ -65,6 +67,7 @@ pub struct LaunchSetup<'a> {
     pub flat: &'a FlatKernel,
     pub request: &'a LaunchRequest<'a>,
     pub checks: Checks,
+    pub proof: Option<Arc<BlockProof>>,
     pub values: Vec<u64>,
     pub targets: Vec<PointsInto>,
     /// By root.
@@ -117,27 +120,48 @@ impl LaunchSetup<'_> {
         self.reached.iter().all(is_aligned)
     }
 
-    /// The checks' shared memory, with as much as there is room for.
-    pub fn shared_layout(&mut self, limit: u32) -> SharedState {
-        /// For the padding between variables, and what the driver keeps.
-        const SLACK: u64 = 1024;
-        let (flat, request, checks) = (self.flat, self.request, self.checks);
+    /// Whether it may store unwritten bytes to global memory, given which allocations may have any.
+    fn may_move_undefined(&self, is_unsure: impl Fn(u64) -> bool) -> bool {
+        let (flat, proof) = (self.flat, self.proof.as_deref());
+        let has = |space| flat.objects.iter().any(|own| own.space == space);
+        let may_miss_lanes =
+            flat.sync.has_warp_calls && proof.is_none_or(|own| !own.doubtful_calls.is_empty());
+        let is_written =
+            proof.is_some_and(|own| own.accesses.values().all(|facts| facts.reads_written));
+        let may_make_undefined = flat.has_unset_registers || may_miss_lanes;
+        let may_read = |own: &Reached| own.usage.reads || self.is_indirect || may_make_undefined;
+        has(Space::Local)
+            || (has(Space::Shared) && (may_make_undefined || !is_written))
+            || self.reached.iter().any(|(&base, own)| may_read(own) && is_unsure(base))
+    }
+
+    /// The shared memory that its checks need if nothing is proved.
+    pub fn shared_state(&self) -> SharedState {
+        let (flat, checks) = (self.flat, self.checks);
         let has_shared = flat.static_shared_bytes() > 0 || flat.dynamic_shared().is_some();
-        let wanted = SharedState {
+        SharedState {
             barrier_slots: checks.sync && flat.sync.may_diverge,
             gates: flat.sync.has_named_barriers || (checks.sync && flat.sync.has_warp_calls),
             awaited: checks.race && has_shared && flat.sync.has_async_copies,
             init: checks.init && has_shared,
             race: checks.race && has_shared,
-        };
+        }
+    }
+
+    pub fn has_room_for(&self, layout: SharedState, limit: u32) -> bool {
+        /// For the padding between variables, and what the driver keeps.
+        const SLACK: u64 = 1024;
+        let (flat, request) = (self.flat, self.request);
         // With more, fewer blocks may fit on a multiprocessor than a cooperative launch counts on.
         let cooperative_limit = 4096 + 8 * request.block.volume();
         let limit = request.cooperative_registers.map_or(limit.into(), |_| cooperative_limit);
-        let fits = |layout: &SharedState| {
-            let dynamic =
-                layout.dynamic_bytes(flat, request.dynamic_shared_bytes, request.block.volume());
-            flat.static_shared_bytes() + dynamic + SLACK <= limit
-        };
+        let dynamic =
+            layout.dynamic_bytes(flat, request.dynamic_shared_bytes, request.block.volume());
+        flat.static_shared_bytes() + dynamic + SLACK <= limit
+    }
+
+    /// As much of the checks' shared memory as there is room for.
+    pub fn shared_layout(&mut self, wanted: SharedState, limit: u32) -> SharedState {
         let without_race = SharedState { race: false, awaited: false, ..wanted };
         let without_shadows = SharedState { init: false, ..without_race };
         let choices = [
@@ -147,13 +171,14 @@ impl LaunchSetup<'_> {
             without_shadows,
             SharedState { gates: false, ..without_shadows },
         ];
-        let layout = choices.into_iter().find(fits).unwrap_or_default();
+        let layout =
+            choices.into_iter().find(|&own| self.has_room_for(own, limit)).unwrap_or_default();
         let is_sync_cut =
             (layout.barrier_slots, layout.gates) != (wanted.barrier_slots, wanted.gates);
         let losses = [
             (layout.init != wanted.init).then_some(Omission::NoRoomForSharedInit),
             (layout.race != wanted.race).then_some(Omission::NoRoomForSharedRace),
-            (checks.sync && is_sync_cut).then_some(Omission::NoRoomForSync),
+            (self.checks.sync && is_sync_cut).then_some(Omission::NoRoomForSync),
         ];
         self.omissions.extend(losses.into_iter().flatten());
         layout
@@ -210,6 +235,7 @@ impl Checker {
             flat,
             request,
             checks,
+            proof: None,
             values,
             targets,
             windows: BTreeMap::new(),
@@ -291,8 +317,8 @@ impl Checker {
     pub(crate) fn make_shadows(&mut self, setup: &mut LaunchSetup) -> Result<(), DeviceError> {
         let stream = setup.request.stream;
         let is_unsure = |allocation: &TrackedAllocation| allocation.init != InitState::Written;
-        let may_move_undefined = setup.flat.has_scratch_memory()
-            || setup.reached.keys().any(|base| is_unsure(&self.allocations.0[base]));
+        let may_move_undefined =
+            setup.may_move_undefined(|base| is_unsure(&self.allocations.0[&base]));
         for (base, reached) in &mut setup.reached {
             let Some(allocation) =
                 self.allocations.0.get_mut(base).filter(|own| own.can_have_shadows())

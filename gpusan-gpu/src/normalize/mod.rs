@@ -97,6 +97,8 @@ pub struct FlatKernel {
     pub may_replace_heap: bool,
     /// If it is recursive, the limit of the program's stack that it was made for.
     pub stack_bytes: Option<u64>,
+    /// Whether it may read a variable that it has not set.
+    pub has_unset_registers: bool,
     /// Whether it may store a pointer that it was given.
     pub stores_pointers: bool,
     /// The text of each assertion, by the statement of its call.
@@ -151,6 +153,7 @@ impl FlatKernel {
             may_replace_heap: !placement.runs_partly_unchecked,
             stack_bytes: (stacks.registers.is_some() || !stack.frames.is_empty())
                 .then_some(stack.limit),
+            has_unset_registers: false,
             stores_pointers: false,
             assertions: HashMap::new(),
         };

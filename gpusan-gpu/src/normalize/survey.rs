@@ -8,6 +8,7 @@ use gpusan_ptx::analysis::strength::Strength;
 use gpusan_ptx::instruction::{Base, Instruction, Opcode, Operand, Space};
 use gpusan_ptx::op::{BulkOp, Op, Scope, WarpgroupOp};
 
+use super::marks::PassMark;
 use super::printf::{self, InitialBytes};
 use super::tiles::Tile;
 use super::{FlatKernel, ObjectUse};
@@ -56,6 +57,7 @@ impl FlatKernel {
                         && !instruction.written().is_empty();
                 self.writes_unseen |= !is_load;
             }
+            self.has_unset_registers |= PassMark::of(instruction) == Some(PassMark::Unset);
             let called = |name| printf::arguments_of(&self.module, instruction, name);
             if let Some([message, ..]) = called("__assertfail") {
                 let text = printf::literal(message, &self.provenance, initial_bytes);

@@ -1,6 +1,7 @@
 //! The checks that a load, store or atomic needs.
 
 use gpusan_core::fault::AccessMode;
+use gpusan_ptx::analysis::block::AccessFacts;
 use gpusan_ptx::analysis::strength::Strength;
 use gpusan_ptx::instruction::Space;
 use gpusan_ptx::op::{MemoryEffect, MemoryOp, Scope};
@@ -46,7 +47,9 @@ impl<'a> Planner<'a> {
             |&part| CellCheck { part, classes: classes.clone(), condition: RaceCondition::Always };
         let races = parts.iter().filter(|_| shadows.race && !spaces.is_empty()).map(race).collect();
         let footprint = shadows.footprint.then(|| access.kind.class.between_streams());
-        let mut checks = AccessChecks { access, op, object, footprint, races, init: Vec::new() };
+        let in_shared = spaces.contains(&ObjectSpace::Shared).then(AccessFacts::default);
+        let mut checks =
+            AccessChecks { access, op, object, in_shared, footprint, races, init: Vec::new() };
         match op.effect {
             MemoryEffect::Load if access.is_blind => {
                 return Some(AccessChecks { footprint: None, races: Vec::new(), ..checks });

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use gpusan_core::fault::{AccessMode, Use};
+use gpusan_ptx::analysis::block::AccessFacts;
 use gpusan_ptx::analysis::shadow::{FlowRule, Refinement};
 use gpusan_ptx::instruction::Operand;
 use gpusan_ptx::ir::RegisterId;
@@ -108,6 +109,8 @@ pub struct AccessChecks<'a> {
     pub op: MemoryOp<'a>,
     /// `None` if the object is looked up at run time.
     pub object: Option<ObjectRef>,
+    /// If it may be to shared memory, what is proved of it there.
+    pub in_shared: Option<AccessFacts>,
     /// How it counts against other streams, if the bytes that it touches are recorded.
     pub footprint: Option<AccessMode>,
     pub races: Vec<CellCheck>,
@@ -157,7 +160,18 @@ pub struct WarpChecks<'a> {
     pub meeting: Option<u32>,
     /// Whether the lanes exchange undefined bits along with their values.
     pub exchanges_shadows: bool,
-    pub advances_time: bool,
+    /// Whether all the lanes that it needs are proved to come to this one instruction.
+    pub is_proved: bool,
+    /// Set if it advances its lanes' time.
+    pub tick: Option<WarpTick>,
+}
+
+/// How the lanes of a `__syncwarp` come to a time that is later than each one's.
+#[derive(Clone, Copy)]
+pub enum WarpTick {
+    Compared,
+    /// They have one time already, so each advances its own.
+    InStep,
 }
 
 /// One test for the bounds of all accesses in a run of straight code whose objects are known.

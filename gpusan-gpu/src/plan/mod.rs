@@ -182,8 +182,8 @@ impl<'a> Planner<'a> {
             Exchange::Shuffle(_) => checks.init || checks.sync,
             _ => !op.sources.is_empty(),
         };
-        let advances_time = checks.race && op.exchange == Exchange::Sync;
-        WarpChecks { op, meeting, exchanges_shadows, advances_time }
+        let tick = (checks.race && op.exchange == Exchange::Sync).then_some(WarpTick::Compared);
+        WarpChecks { op, meeting, exchanges_shadows, is_proved: false, tick }
     }
 }
 

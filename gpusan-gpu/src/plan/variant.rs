@@ -1,9 +1,11 @@
 //! What an instrumented kernel is specialised on. Launches that agree on all of it share the code.
 
 use std::mem::offset_of;
+use std::sync::Arc;
 
 use gpusan_core::launch::Checks;
 use gpusan_core::memory::MemoryKind;
+use gpusan_ptx::analysis::block::BlockProof;
 use gpusan_ptx::analysis::provenance::{Root, TagOrigin};
 use gpusan_ptx::instruction::Space;
 use gpusan_ptx::ir::RegisterId;
@@ -19,6 +21,8 @@ pub struct KernelVariant {
     /// One for each of [`FlatKernel::outer`].
     pub roots: Vec<RootKind>,
     pub shared: SharedState,
+    /// What holds in every block. Only the optimiser reads it.
+    pub proof: Option<Arc<BlockProof>>,
     /// The shadows that any allocation has which the launch may look up.
     pub looked_up: Shadows,
     /// Whether every allocation with shadows starts at a multiple of the widest span.
@@ -54,10 +58,11 @@ impl Shadows {
 }
 
 impl KernelVariant {
-    /// Whether it differs from another at most in following more init shadows of global memory.
+    /// Whether it differs from another at most in following more init shadows.
     pub fn covers(&self, other: &Self) -> bool {
         let mut lean = self.clone();
         lean.looked_up.init &= other.looked_up.init;
+        lean.shared.init &= other.shared.init;
         for pair in lean.roots.iter_mut().zip(&other.roots) {
             if let (RootKind::Pointer(own), RootKind::Pointer(its)) = pair {
                 own.init &= its.init;

@@ -41,7 +41,7 @@ pub struct Bench {
     pub fresh: Region,
     pub variables: Vec<u64>,
     module: Arc<Module>,
-    parameters: Vec<u8>,
+    pub parameters: Vec<u8>,
 }
 
 impl Bench {

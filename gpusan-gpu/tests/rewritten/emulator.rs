@@ -36,6 +36,7 @@ pub struct Emulator {
     /// The length of all the PTX that has been loaded.
     pub ptx_bytes: AtomicU64,
     pub refuses_next_load: AtomicBool,
+    pub skips_assembling: AtomicBool,
     /// Makes its streams seem never to finish.
     pub is_busy: AtomicBool,
     /// Raised when a launch hangs, as the runtime does at the timeout.
@@ -162,7 +163,9 @@ unsafe impl Device for Emulator {
             return Err(DeviceError("refused".to_owned()));
         }
         // An error would only make the checker fall back on the unoptimised plan.
-        toolkit::assemble(ptx).unwrap_or_else(|text| panic!("{text}"));
+        if !self.skips_assembling.load(Relaxed) {
+            toolkit::assemble(ptx).unwrap_or_else(|text| panic!("{text}"));
+        }
         self.ptx_bytes.fetch_add(ptx.len() as u64, Relaxed);
         let module = Arc::new(gpusan_ptx::parse(ptx).unwrap());
         let variables = addresses(&self.add_variables(&module));

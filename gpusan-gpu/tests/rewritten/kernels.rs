@@ -17,14 +17,14 @@ use gpusan_gpu::Findings;
 
 use crate::bench::{Bench, Source};
 
-struct Case<'a> {
-    name: &'a str,
-    shape: [u32; 2],
+pub struct Case<'a> {
+    pub name: &'a str,
+    pub shape: [u32; 2],
     /// Each kind that a comment names, with its line.
-    marks: BTreeSet<(Kind, u32)>,
+    pub marks: BTreeSet<(Kind, u32)>,
 }
 
-fn cases(source: &Source) -> Vec<Case<'_>> {
+pub fn cases(source: &Source) -> Vec<Case<'_>> {
     let (mut cases, mut marks) = (Vec::new(), BTreeSet::new());
     // A mark belongs to the next case that ends, so it may be in a function before it.
     let mut open = None;
@@ -191,6 +191,7 @@ runs! {
     definedness_in_a_debug_build: "definedness.cu" "-G" Checks::ALL,
     global_memory: "global.cu" "-lineinfo" Checks::ALL,
     narrow_atomics: "narrow.cu" "-lineinfo" Checks::ALL,
+    proofs: "proofs.cu" "-lineinfo" Checks::ALL,
     races: "races.cu" "-lineinfo" Checks::ALL,
     races_in_a_debug_build: "races.cu" "-G" Checks::ALL,
     sync: "sync.cu" "-lineinfo" Checks::ALL,

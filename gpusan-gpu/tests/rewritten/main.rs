@@ -4,5 +4,7 @@ mod bench;
 mod emulator;
 mod host;
 mod kernels;
+mod proofs;
+mod random_kernels;
 mod surveys;
 mod toolkit;

@@ -184,13 +184,15 @@ impl Module {
         self.layout_of(&self.functions[kernel].parameters)
     }
 
-    pub(crate) fn layout_of(&self, parameters: &[Parameter]) -> Vec<(VariableId, std::ops::Range<u64>)> {
+    pub(crate) fn layout_of(
+        &self,
+        parameters: &[Parameter],
+    ) -> Vec<(VariableId, std::ops::Range<u64>)> {
         let mut end = 0u64;
-        let variables =
-            parameters.iter().filter_map(|parameter| match parameter {
-                Parameter::Variable(id) => Some(*id),
-                Parameter::Register(_) => None,
-            });
+        let variables = parameters.iter().filter_map(|parameter| match parameter {
+            Parameter::Variable(id) => Some(*id),
+            Parameter::Register(_) => None,
+        });
         variables
             .map(|id| {
                 let variable = &self.variables[id];

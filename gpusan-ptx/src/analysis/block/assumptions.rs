@@ -29,7 +29,8 @@ fn axes(size: Dim3) -> [u32; 3] {
 
 impl<'a> Assumptions<'a> {
     pub fn new(launch: BlockLaunch<'a>, knows_launch: bool) -> Self {
-        let (grid, patience) = if knows_launch { (axes(launch.grid), 40) } else { (LARGEST_GRID, 8) };
+        let (grid, patience) =
+            if knows_launch { (axes(launch.grid), 40) } else { (LARGEST_GRID, 8) };
         let blocks = grid.map(|size| [0, size.saturating_sub(1)]);
         Self { launch, knows_launch, blocks, patience, racy: Vec::new() }
     }
@@ -42,7 +43,8 @@ impl<'a> Assumptions<'a> {
     /// Halves its blocks along the longest of these axes, unless each has only one.
     pub fn halves(&self, axes: u8) -> Option<[Self; 2]> {
         let length = |&axis: &usize| self.blocks[axis][1] - self.blocks[axis][0];
-        let axis = (0..3).filter(|own| axes >> own & 1 == 1 && length(own) > 0).max_by_key(length)?;
+        let axis =
+            (0..3).filter(|own| axes >> own & 1 == 1 && length(own) > 0).max_by_key(length)?;
         let [first, last] = self.blocks[axis];
         let middle = first.midpoint(last);
         Some([[first, middle], [middle + 1, last]].map(|half| {
@@ -66,10 +68,13 @@ impl<'a> Assumptions<'a> {
             }
             Given::Parameter { offset, bytes } => {
                 let known = parameters.get(offset..offset + bytes).filter(|_| self.knows_launch);
-                let value = |own: &[u8]| own.iter().rfold(0, |high, &byte| high << 8 | u64::from(byte));
+                let value =
+                    |own: &[u8]| own.iter().rfold(0, |high, &byte| high << 8 | u64::from(byte));
                 vec![known.map_or(Number::any(64), |own| Number::exact(value(own)))]
             }
-            Given::ThreadIndex(axis) => threads.map(|own| exact(axes(block.index(own))[axis])).collect(),
+            Given::ThreadIndex(axis) => {
+                threads.map(|own| exact(axes(block.index(own))[axis])).collect()
+            }
             Given::Lane => threads.map(|own| Number::exact(own % WARP as u64)).collect(),
             Given::BlockSize(axis) => vec![exact(axes(block)[axis])],
             Given::BlockIndex(axis) => {

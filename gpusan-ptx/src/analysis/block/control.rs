@@ -47,7 +47,8 @@ impl ControlGraph {
                 Some((Op::Return | Op::Exit, guard)) => (vec![exit], guard),
                 _ => (vec![numbers[block + 1]], None),
             };
-            let successors = guard.map(|_| numbers[block + 1]).into_iter().chain(successors).collect();
+            let successors =
+                guard.map(|_| numbers[block + 1]).into_iter().chain(successors).collect();
             let (rejoins_at, deciders) = (exit, Vec::new());
             Some(ControlNode { statements, successors, guard, traps, rejoins_at, deciders })
         };

@@ -28,7 +28,8 @@ impl AbstractRun<'_> {
         match *kind {
             StepKind::Access(access) => {
                 let address = self.address(access, inputs[0]);
-                let touch = self.memory.touch(Touch { access, address, threads: taking }, &self.values);
+                let touch =
+                    self.memory.touch(Touch { access, address, threads: taking }, &self.values);
                 self.access(state, cohort, touch, taking.without(&skipping));
             }
             StepKind::Barrier => {
@@ -38,7 +39,9 @@ impl AbstractRun<'_> {
             }
             StepKind::CommitCopies => {
                 let aged = self.take_copies(state, &sure, 0).into_iter();
-                state.copies.extend(aged.map(|(copy, commits)| (copy, MOST_COMMITS.min(commits + 1))));
+                state
+                    .copies
+                    .extend(aged.map(|(copy, commits)| (copy, MOST_COMMITS.min(commits + 1))));
                 state.copies.sort_unstable();
                 state.copies.dedup();
             }
@@ -48,11 +51,16 @@ impl AbstractRun<'_> {
                     self.record(state, cohort, copy);
                 }
             }
-            StepKind::WarpCall(exchange) => {
+            StepKind::WarpCall { exchange, statement } => {
                 // If a lane of a warp that has kept together is here, so are the others.
                 let together = cohort.threads.without(&state.strays).without(&skipping);
-                let present = if cohort.path < Uniformity::Thread { sure.or(&together) } else { sure };
+                let present =
+                    if cohort.path < Uniformity::Thread { sure.or(&together) } else { sure };
                 self.warp_call(state, cohort, exchange, inputs, [taking, present]);
+                // Lanes may wait for each other at a counted barrier, which is not followed.
+                if state.is_out_of_step || self.slice.has_counted_barriers {
+                    self.warps.doubtful.insert(statement);
+                }
             }
             _ => {}
         }
@@ -63,12 +71,25 @@ impl AbstractRun<'_> {
         let access = &self.accesses[access];
         let format = Format::unsigned(self.slice.widths[access.base]);
         let offset = self.values.constant(Number::exact(access.offset as u64));
-        self.values.apply(Operation { formula: Formula::Add, format, width: 64 }, &[base, offset], Uniformity::Block)
+        self.values.apply(
+            Operation { formula: Formula::Add, format, width: 64 },
+            &[base, offset],
+            Uniformity::Block,
+        )
     }
 
     /// The `committed` threads make the access if they have come this way.
-    fn access(&mut self, state: &mut BlockState, cohort: &mut Cohort, touch: TouchId, committed: ThreadSet) {
-        state.copies.iter().for_each(|&(copy, _)| self.memory.compare(copy, touch, Rivals::Everyone));
+    fn access(
+        &mut self,
+        state: &mut BlockState,
+        cohort: &mut Cohort,
+        touch: TouchId,
+        committed: ThreadSet,
+    ) {
+        state
+            .copies
+            .iter()
+            .for_each(|&(copy, _)| self.memory.compare(copy, touch, Rivals::Everyone));
         self.record(state, cohort, touch);
         let effect = self.accesses[self.memory.touches[touch].access].effect;
         if effect.reads() {
@@ -91,7 +112,10 @@ impl AbstractRun<'_> {
         cohort.recent = self.memory.with(cohort.recent, touch);
         self.memory.check(state.interval, touch, Rivals::OtherWarps);
         // Only cohorts that have parted within a warp can hold other lanes of these warps.
-        let parted = state.waiting.values().filter(|other| other.path.min(cohort.path) == Uniformity::Thread);
+        let parted = state
+            .waiting
+            .values()
+            .filter(|other| other.path.min(cohort.path) == Uniformity::Thread);
         for recent in parted.map(|other| other.recent).chain([cohort.recent, state.stray_touches]) {
             self.memory.check(recent, touch, Rivals::OtherThreads);
         }
@@ -108,11 +132,18 @@ impl AbstractRun<'_> {
     }
 
     /// Takes out these threads' copies that at least so many commits have followed.
-    fn take_copies(&mut self, state: &mut BlockState, threads: &ThreadSet, least: u32) -> Vec<(TouchId, u32)> {
+    fn take_copies(
+        &mut self,
+        state: &mut BlockState,
+        threads: &ThreadSet,
+        least: u32,
+    ) -> Vec<(TouchId, u32)> {
         let mut taken = Vec::new();
         self.memory.work += state.copies.len() as u64;
         state.copies.retain_mut(|(copy, commits)| {
-            let Some(own) = self.memory.part(*copy, threads, &self.values).filter(|_| *commits >= least) else {
+            let Some(own) =
+                self.memory.part(*copy, threads, &self.values).filter(|_| *commits >= least)
+            else {
                 return true;
             };
             taken.push((own, *commits));

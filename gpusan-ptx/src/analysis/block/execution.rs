@@ -64,7 +64,10 @@ impl AbstractRun<'_> {
                 let is_alone = course.state.waiting.len() == 1;
                 let is_known = course.may_repeat
                     && (is_latch || (is_alone && count + courses.len() > 1))
-                    && !seen.insert((self.copy_of(&course.state), (!is_alone).then_some(course.number)));
+                    && !seen.insert((
+                        self.copy_of(&course.state),
+                        (!is_alone).then_some(course.number),
+                    ));
                 let (_, cohort) = course.state.waiting.pop_first()?;
                 if !is_known {
                     courses.extend(self.run_node(&mut course, position, cohort)?);
@@ -83,9 +86,11 @@ impl AbstractRun<'_> {
 
     /// Forgets the counters of a loop that may go on for long, so that its states come again.
     fn widen(&mut self, course: &mut Course, latch: usize) -> Option<()> {
-        let (rounds, cohort) = (course.loops.entry(latch).or_default(), course.state.waiting.get_mut(&latch)?);
+        let (rounds, cohort) =
+            (course.loops.entry(latch).or_default(), course.state.waiting.get_mut(&latch)?);
         rounds.count += 1;
-        if rounds.count > if rounds.is_unbounded { self.assumptions.patience } else { MOST_ROUNDS } {
+        if rounds.count > if rounds.is_unbounded { self.assumptions.patience } else { MOST_ROUNDS }
+        {
             course.may_repeat = true;
             for (index, &register) in self.slice.nodes[latch].live.iter().enumerate() {
                 let value = &mut cohort.registers[index];
@@ -102,7 +107,12 @@ impl AbstractRun<'_> {
     }
 
     /// Gives the other course, if the node's branch makes two.
-    fn run_node(&mut self, course: &mut Course, position: usize, mut cohort: Cohort) -> Option<Option<Course>> {
+    fn run_node(
+        &mut self,
+        course: &mut Course,
+        position: usize,
+        mut cohort: Cohort,
+    ) -> Option<Option<Course>> {
         let node = &self.slice.nodes[position];
         self.values.work += STEP_WORK * (8 + node.steps.len() + node.live.len() / 8) as u64;
         for (&register, value) in node.live.iter().zip(std::mem::take(&mut cohort.registers)) {
@@ -116,14 +126,24 @@ impl AbstractRun<'_> {
             self.step(&mut course.state, &mut cohort, step)?;
         }
         match node.transfer {
-            Transfer::Jump(target) | Transfer::Repeat(target) => self.go(course, position, cohort, target),
+            Transfer::Jump(target) | Transfer::Repeat(target) => {
+                self.go(course, position, cohort, target)
+            }
             Transfer::Trap => {}
-            Transfer::Branch(ref branch) => return Some(self.branch(course, position, cohort, branch)),
+            Transfer::Branch(ref branch) => {
+                return Some(self.branch(course, position, cohort, branch));
+            }
         }
         Some(None)
     }
 
-    fn branch(&mut self, course: &mut Course, position: usize, cohort: Cohort, branch: &SliceBranch) -> Option<Course> {
+    fn branch(
+        &mut self,
+        course: &mut Course,
+        position: usize,
+        cohort: Cohort,
+        branch: &SliceBranch,
+    ) -> Option<Course> {
         let sides = self.sides(branch.guard, &cohort.threads);
         if let Some(untaken) = sides.iter().position(ThreadSet::is_empty) {
             self.go(course, position, cohort, branch.targets[1 - untaken]);
@@ -142,17 +162,25 @@ impl AbstractRun<'_> {
             }
         }
         let forks = branch.forks && parting == Uniformity::Block && course.state.waiting.is_empty();
-        let mut other = forks.then(|| Course { state: self.copy_of(&course.state), loops: course.loops.clone(), ..*course });
+        let mut other = forks.then(|| Course {
+            state: self.copy_of(&course.state),
+            loops: course.loops.clone(),
+            ..*course
+        });
         for (side, threads) in sides.into_iter().enumerate() {
-            let [recent, tentative] =
-                [cohort.recent, cohort.tentative].map(|own| self.memory.restrict(own, threads, &self.values));
+            let [recent, tentative] = [cohort.recent, cohort.tentative]
+                .map(|own| self.memory.restrict(own, threads, &self.values));
             let path = cohort.path.max(parting);
             let part = Cohort { threads, path, registers: Vec::new(), recent, tentative };
             let node = &self.slice.nodes[position];
-            let before = if is_doubtful { self.assume(node, branch, side == 1, forks) } else { Vec::new() };
+            let before =
+                if is_doubtful { self.assume(node, branch, side == 1, forks) } else { Vec::new() };
             let course = other.as_mut().filter(|_| side == 1).unwrap_or(course);
             self.go(course, position, part, branch.targets[side]);
-            before.into_iter().rev().for_each(|(register, value)| self.registers[register] = Some(value));
+            before
+                .into_iter()
+                .rev()
+                .for_each(|(register, value)| self.registers[register] = Some(value));
         }
         other
     }
@@ -161,11 +189,20 @@ impl AbstractRun<'_> {
     ///
     /// Where the sides meet again, a register that was narrowed seems to differ between them. So a
     /// uniform one is left alone, unless the sides are courses of their own.
-    fn assume(&mut self, node: &SliceNode, branch: &SliceBranch, holds: bool, forks: bool) -> Vec<(RegisterId, ValueId)> {
+    fn assume(
+        &mut self,
+        node: &SliceNode,
+        branch: &SliceBranch,
+        holds: bool,
+        forks: bool,
+    ) -> Vec<(RegisterId, ValueId)> {
         let is_true = holds != branch.guard.negated;
-        let mut narrowed = vec![(branch.guard.predicate, self.values.constant(Number::exact(is_true.into())))];
+        let mut narrowed =
+            vec![(branch.guard.predicate, self.values.constant(Number::exact(is_true.into())))];
         if let Some(step) = branch.comparison.map(|index| &node.steps[index])
-            && let StepKind::Compute(Operation { formula: Formula::Compare(wanted), format, .. }) = step.kind
+            && let StepKind::Compute(Operation {
+                formula: Formula::Compare(wanted), format, ..
+            }) = step.kind
         {
             let orderings = if is_true { wanted } else { !wanted & (LESS | AT_LEAST) };
             let mirrored = orderings & EQUAL | (orderings & LESS) << 2 | (orderings & GREATER) >> 2;
@@ -173,7 +210,11 @@ impl AbstractRun<'_> {
                 let StepInput::Register(register) = step.inputs[own] else { continue };
                 let (formula, width) = (Formula::Restrict(orderings), self.slice.widths[register]);
                 let sources = [own, other].map(|index| self.input(step.inputs[index]));
-                let value = self.values.apply(Operation { formula, format, width }, &sources, Uniformity::Block);
+                let value = self.values.apply(
+                    Operation { formula, format, width },
+                    &sources,
+                    Uniformity::Block,
+                );
                 narrowed.extend((width == format.bits).then_some((register, value)));
             }
         }
@@ -192,7 +233,8 @@ impl AbstractRun<'_> {
             state.gone = state.gone.or(&cohort.threads);
             if cohort.path == Uniformity::Thread {
                 state.strays = state.strays.or(&cohort.threads);
-                state.stray_touches = self.memory.union([state.stray_touches, cohort.recent], &self.values);
+                state.stray_touches =
+                    self.memory.union([state.stray_touches, cohort.recent], &self.values);
             }
             return;
         }
@@ -203,7 +245,9 @@ impl AbstractRun<'_> {
         cohort.registers = node.live.iter().map(|&id| self.register(id)).collect();
         if let Some(other) = state.waiting.remove(&target) {
             cohort.path = cohort.path.max(other.path);
-            for ((own, others), &id) in cohort.registers.iter_mut().zip(other.registers).zip(&node.live) {
+            for ((own, others), &id) in
+                cohort.registers.iter_mut().zip(other.registers).zip(&node.live)
+            {
                 if *own != others {
                     let sides = [(*own, cohort.threads), (others, other.threads)];
                     *own = self.values.merge(sides, self.slice.widths[id], cohort.path);
@@ -224,7 +268,12 @@ impl AbstractRun<'_> {
         if guard.negated { [on, off] } else { [off, on] }
     }
 
-    fn step(&mut self, state: &mut BlockState, cohort: &mut Cohort, step: &SliceStep) -> Option<()> {
+    fn step(
+        &mut self,
+        state: &mut BlockState,
+        cohort: &mut Cohort,
+        step: &SliceStep,
+    ) -> Option<()> {
         let [skipping, taking] = match step.guard {
             Some(guard) => self.sides(guard, &cohort.threads),
             None => [ThreadSet::default(), cohort.threads],
@@ -253,15 +302,27 @@ impl AbstractRun<'_> {
         Some(())
     }
 
-    fn result(&mut self, state: &BlockState, cohort: &Cohort, step: &SliceStep, inputs: &[ValueId], index: usize) -> ValueId {
+    fn result(
+        &mut self,
+        state: &BlockState,
+        cohort: &Cohort,
+        step: &SliceStep,
+        inputs: &[ValueId],
+        index: usize,
+    ) -> ValueId {
         let (register, path) = (step.results[index], Heritage::of(cohort.path));
         let varying = Heritage::of(Uniformity::Thread);
-        let inherited = |this: &Self| inputs.iter().map(|&own| this.values[own].heritage).fold(path, Heritage::join);
+        let inherited = |this: &Self| {
+            inputs.iter().map(|&own| this.values[own].heritage).fold(path, Heritage::join)
+        };
         let heritage = match step.kind {
-            StepKind::Compute(operation) => return self.values.apply(operation, inputs, cohort.path),
+            StepKind::Compute(operation) => {
+                return self.values.apply(operation, inputs, cohort.path);
+            }
             StepKind::Load(format, access) => {
                 let is_racy = access.is_some_and(|own| self.assumptions.racy.contains(&own));
-                let heritage = if is_racy { varying } else { Heritage::of(inherited(self).uniformity) };
+                let heritage =
+                    if is_racy { varying } else { Heritage::of(inherited(self).uniformity) };
                 if let Some(own) = access {
                     self.is_relied_on[own] |= heritage != varying;
                 }
@@ -277,7 +338,9 @@ impl AbstractRun<'_> {
             StepKind::Shuffle(mode) if index == 0 && self.slice.widths[register] == 32 => {
                 return self.shuffled(mode, inputs, cohort.path);
             }
-            StepKind::Vote if self.is_full_mask(inputs[0]) => Heritage::of(Uniformity::Warp).join(path),
+            StepKind::Vote if self.is_full_mask(inputs[0]) => {
+                Heritage::of(Uniformity::Warp).join(path)
+            }
             StepKind::Opaque => inherited(self),
             _ => varying,
         };
@@ -289,15 +352,17 @@ impl AbstractRun<'_> {
     }
 
     fn register(&mut self, register: RegisterId) -> ValueId {
-        self.registers[register].unwrap_or_else(|| self.unknown(register, Heritage::of(Uniformity::Thread)))
+        self.registers[register]
+            .unwrap_or_else(|| self.unknown(register, Heritage::of(Uniformity::Thread)))
     }
 
     fn input(&mut self, input: StepInput) -> ValueId {
         match input {
             StepInput::Register(register) => self.register(register),
-            StepInput::Given(given) => {
-                *self.givens.entry(given).or_insert_with(|| self.assumptions.value(given, &mut self.values))
-            }
+            StepInput::Given(given) => *self
+                .givens
+                .entry(given)
+                .or_insert_with(|| self.assumptions.value(given, &mut self.values)),
         }
     }
 }

@@ -88,7 +88,11 @@ fn words(bytes: &Range<u32>) -> impl Iterator<Item = (usize, u64)> {
 }
 
 impl<'a> BlockMemory<'a> {
-    pub fn new(accesses: &'a [SharedAccess], variables: &'a SharedVariables, starts: Vec<u32>) -> Self {
+    pub fn new(
+        accesses: &'a [SharedAccess],
+        variables: &'a SharedVariables,
+        starts: Vec<u32>,
+    ) -> Self {
         let (mut sets, mut bytes) = (Interner::default(), Interner::default());
         sets.intern(Vec::new());
         bytes.intern(vec![0; starts[starts.len() - 1].div_ceil(64) as usize]);
@@ -127,7 +131,9 @@ impl<'a> BlockMemory<'a> {
         let whole = *self.touches[id];
         match whole.threads.and(threads) {
             threads if threads == whole.threads => Some(id),
-            threads => (!threads.is_empty()).then(|| self.touch(Touch { threads, ..whole }, values)),
+            threads => {
+                (!threads.is_empty()).then(|| self.touch(Touch { threads, ..whole }, values))
+            }
         }
     }
 
@@ -244,11 +250,13 @@ impl<'a> BlockMemory<'a> {
             return known;
         }
         let mut joined = BTreeMap::<_, ThreadSet>::new();
-        for touch in sets.iter().flat_map(|&set| self.sets[set].iter()).map(|&id| &self.touches[id]) {
+        for touch in sets.iter().flat_map(|&set| self.sets[set].iter()).map(|&id| &self.touches[id])
+        {
             let threads = joined.entry((touch.access, touch.address)).or_default();
             *threads = threads.or(&touch.threads);
         }
-        let touch = |((access, address), threads)| self.touch(Touch { access, address, threads }, values);
+        let touch =
+            |((access, address), threads)| self.touch(Touch { access, address, threads }, values);
         let touches = joined.into_iter().map(touch).collect();
         let result = self.set(touches);
         *self.unions.entry(sets).or_insert(result)
@@ -256,7 +264,8 @@ impl<'a> BlockMemory<'a> {
 
     /// The threads of a touch whose own stores among these have covered it.
     fn covered(&mut self, stores: TouchSetId, id: TouchId) -> ThreadSet {
-        let (touch, used) = (&self.touches[id], |own: &Touch| self.accesses[own.access].used.clone());
+        let (touch, used) =
+            (&self.touches[id], |own: &Touch| self.accesses[own.access].used.clone());
         let covers = |store: &&Touch| {
             store.address == touch.address
                 && used(store).start <= used(touch).start
@@ -268,12 +277,20 @@ impl<'a> BlockMemory<'a> {
     }
 
     /// The stores that a thread has made whichever of two paths it came by.
-    pub fn common_stores(&mut self, sides: [(TouchSetId, ThreadSet); 2], values: &Values) -> TouchSetId {
+    pub fn common_stores(
+        &mut self,
+        sides: [(TouchSetId, ThreadSet); 2],
+        values: &Values,
+    ) -> TouchSetId {
         let mut kept = Vec::new();
         for [(own, _), (others, threads)] in [sides, [sides[1], sides[0]]] {
             for &store in self.sets[own].clone().iter() {
                 let doubtful = threads.without(&self.covered(others, store));
-                kept.extend(self.part(store, &self.touches[store].threads.without(&doubtful), values));
+                kept.extend(self.part(
+                    store,
+                    &self.touches[store].threads.without(&doubtful),
+                    values,
+                ));
             }
         }
         self.set(kept)
@@ -282,9 +299,13 @@ impl<'a> BlockMemory<'a> {
     /// Adds the bytes of a store, all of whose threads are exact.
     pub fn write(&mut self, written: ByteSetId, store: TouchId) -> ByteSetId {
         *self.writes.entry((written, store)).or_insert_with(|| {
-            let (mut bits, stretches) = (self.bytes[written].to_vec(), &self.reaches[store].stretches);
+            let (mut bits, stretches) =
+                (self.bytes[written].to_vec(), &self.reaches[store].stretches);
             self.work += (bits.len() / 4 + stretches.len()) as u64;
-            stretches.iter().flat_map(|own| words(&own.bytes)).for_each(|(word, own)| bits[word] |= own);
+            stretches
+                .iter()
+                .flat_map(|own| words(&own.bytes))
+                .for_each(|(word, own)| bits[word] |= own);
             self.bytes.intern(bits)
         })
     }
@@ -317,7 +338,8 @@ impl Reach {
     }
 
     fn meets(&self, other: &Self, rivals: Rivals, work: &mut u64) -> bool {
-        let group = |thread: usize| if rivals == Rivals::OtherWarps { thread / WARP } else { thread };
+        let group =
+            |thread: usize| if rivals == Rivals::OtherWarps { thread / WARP } else { thread };
         let mut rest = &other.stretches[..];
         self.stretches.iter().any(|own| {
             while rest.first().is_some_and(|it| it.bytes.start + other.longest <= own.bytes.start) {

@@ -31,7 +31,7 @@ mod values;
 mod variables;
 mod warps;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
 use gpusan_core::site::Dim3;
@@ -94,8 +94,9 @@ pub struct BlockLaunch<'a> {
 pub struct BlockProof {
     /// By statement.
     pub accesses: BTreeMap<usize, AccessFacts>,
-    /// Each warp-level call is made by all the lanes of its mask together, and no shuffle takes from another.
-    pub warps_meet: bool,
+    /// The statements of the warp-level calls of which nothing is proved. Any other is made by all the
+    /// lanes of its mask together, and takes no value from a lane outside it.
+    pub doubtful_calls: BTreeSet<usize>,
 }
 
 /// What holds each time that an access runs.

@@ -12,7 +12,9 @@ const FARTHEST_OFFSET: i128 = 1 << 24;
 pub enum Formula {
     /// Reads the source in this format.
     Convert(Format),
-    ConvertAddress { to_generic: bool },
+    ConvertAddress {
+        to_generic: bool,
+    },
     Add,
     Subtract,
     Negate,
@@ -202,8 +204,10 @@ impl Operation {
             },
             Compare(wanted) => {
                 let (a, b) = (source(0), source(1));
-                let can_order = matches!(wanted, EQUAL | UNEQUAL) || [a, b].into_iter().all(is_safe);
-                let possible = (a.pointee == b.pointee && can_order).then(|| a.orderings(b, format))?;
+                let can_order =
+                    matches!(wanted, EQUAL | UNEQUAL) || [a, b].into_iter().all(is_safe);
+                let possible =
+                    (a.pointee == b.pointee && can_order).then(|| a.orderings(b, format))?;
                 let (holds, fails) = (possible & wanted != 0, possible & !wanted != 0);
                 (holds != fails).then(|| Number::exact(holds.into()))?
             }
@@ -233,7 +237,12 @@ fn sum(a: Number, b: Number, bits: u32) -> Option<Number> {
 
 fn shifted_right(number: Number, count: u32, format: Format) -> Number {
     let (least, most) = number.bounds(format);
-    Number::between(least >> count, most >> count, number.known().saturating_sub(count), format.bits)
+    Number::between(
+        least >> count,
+        most >> count,
+        number.known().saturating_sub(count),
+        format.bits,
+    )
 }
 
 /// A pointer stays one if only bits that are zero in its variable's address can change.
@@ -268,7 +277,8 @@ mod tests {
 
     /// A number of this width, and one of its values.
     fn number(bits: u32) -> impl Strategy<Value = (Number, u64)> {
-        let edge = (0..=bits, -3i64..4).prop_map(|(top, near)| 1u64.unbounded_shl(top) as i64 ^ near);
+        let edge =
+            (0..=bits, -3i64..4).prop_map(|(top, near)| 1u64.unbounded_shl(top) as i64 ^ near);
         let start = prop_oneof![-40i64..40, edge, any::<i64>()];
         let steps = prop_oneof![Just(0), 0..40u64, any::<u64>()];
         (start, 0..6u32, steps, any::<u64>()).prop_map(move |(start, known, steps, pick)| {
@@ -279,10 +289,19 @@ mod tests {
     }
 
     /// What the ISA says, where it defines the result.
-    fn evaluate(formula: Formula, Format { bits, is_signed }: Format, values: [u64; 4]) -> Option<i128> {
-        let extend = |own: u64| if is_signed { i128::from(own) << (128 - bits) >> (128 - bits) } else { own.into() };
-        let ([a, b, c, _], [_, count, start, length]) = (values.map(extend), values.map(|own| own as u32));
-        let field = |start: u32, length: u32| (start < bits && length <= bits - start).then(|| i128::from(ones(length)));
+    fn evaluate(
+        formula: Formula,
+        Format { bits, is_signed }: Format,
+        values: [u64; 4],
+    ) -> Option<i128> {
+        let extend = |own: u64| {
+            if is_signed { i128::from(own) << (128 - bits) >> (128 - bits) } else { own.into() }
+        };
+        let ([a, b, c, _], [_, count, start, length]) =
+            (values.map(extend), values.map(|own| own as u32));
+        let field = |start: u32, length: u32| {
+            (start < bits && length <= bits - start).then(|| i128::from(ones(length)))
+        };
         Some(match formula {
             Add => a + b,
             Subtract => a - b,
@@ -301,10 +320,18 @@ mod tests {
             ShiftLeft => a.unbounded_shl(count),
             ShiftRight => a.unbounded_shr(count),
             Extract if !is_signed => field(count, start)? & a >> count,
-            Insert => field(start, length).map(|mask| b & !(mask << start) | (a & mask) << start)?,
+            Insert => {
+                field(start, length).map(|mask| b & !(mask << start) | (a & mask) << start)?
+            }
             LeadingZeros => (values[0].leading_zeros() + bits - 64).into(),
-            Compare(wanted) => (wanted & [LESS, EQUAL, GREATER][(a.cmp(&b) as i8 + 1) as usize] != 0).into(),
-            Restrict(wanted) if evaluate(Compare(wanted), Format { bits, is_signed }, values)? == 1 => a,
+            Compare(wanted) => {
+                (wanted & [LESS, EQUAL, GREATER][(a.cmp(&b) as i8 + 1) as usize] != 0).into()
+            }
+            Restrict(wanted)
+                if evaluate(Compare(wanted), Format { bits, is_signed }, values)? == 1 =>
+            {
+                a
+            }
             Select => [a, b][usize::from(values[2] == 0)],
             Widen | Convert(_) => a,
             _ => return None,

@@ -100,7 +100,12 @@ impl BlockProver {
     }
 
     /// Halves the blocks until each part reaches the goal, or cannot and so lowers it.
-    fn divide(&self, blocks: Assumptions, goal: &mut BlockProof, work: &mut u64) -> Option<BlockProof> {
+    fn divide(
+        &self,
+        blocks: Assumptions,
+        goal: &mut BlockProof,
+        work: &mut u64,
+    ) -> Option<BlockProof> {
         let (whole, axes) = self.attempt(blocks.clone(), work);
         let is_enough = whole.clone().is_some_and(|own| own.and(goal) == *goal);
         let Some([low, high]) = blocks.halves(axes).filter(|_| !is_enough && *work > 0) else {
@@ -114,8 +119,11 @@ impl BlockProver {
     /// Also gives the axes along which fewer blocks might give a better proof.
     fn attempt(&self, mut assumptions: Assumptions, work: &mut u64) -> (Option<BlockProof>, u8) {
         let launch = assumptions.launch;
-        let threads = Some(launch.block.volume() as usize).filter(|own| (1..=MOST_THREADS).contains(own));
-        let Some((threads, starts)) = threads.zip(self.variables.starts(launch.dynamic_shared_bytes)) else {
+        let threads =
+            Some(launch.block.volume() as usize).filter(|own| (1..=MOST_THREADS).contains(own));
+        let Some((threads, starts)) =
+            threads.zip(self.variables.starts(launch.dynamic_shared_bytes))
+        else {
             return (None, 0);
         };
         loop {
@@ -134,16 +142,23 @@ impl BlockProver {
             let end = run.run(*work);
             *work = work.saturating_sub(run.work());
             let facts = &run.memory.facts;
-            let misjudged = (0..facts.len()).filter(|&own| run.is_relied_on[own] && !facts[own].is_race_free);
+            let misjudged =
+                (0..facts.len()).filter(|&own| run.is_relied_on[own] && !facts[own].is_race_free);
             let misjudged: Vec<_> = misjudged.collect();
             if end.is_none() || misjudged.is_empty() {
                 // Only the lack of a race says that a store came before the read.
                 let facts = facts.iter().zip(&self.accesses).map(|(&own, access)| {
                     let is_ordered = own.is_race_free || !access.effect.reads();
-                    (access.statement, AccessFacts { reads_written: own.reads_written && is_ordered, ..own })
+                    (
+                        access.statement,
+                        AccessFacts { reads_written: own.reads_written && is_ordered, ..own },
+                    )
                 });
-                let warps_meet = !run.warps.has_doubts && !self.slice.has_counted_barriers;
-                return (end.map(|()| BlockProof { accesses: facts.collect(), warps_meet }), run.axes);
+                let doubtful_calls = run.warps.doubtful;
+                return (
+                    end.map(|()| BlockProof { accesses: facts.collect(), doubtful_calls }),
+                    run.axes,
+                );
             }
             assumptions.racy.extend(misjudged);
         }
@@ -157,7 +172,7 @@ fn either(a: Option<BlockProof>, b: Option<BlockProof>) -> Option<BlockProof> {
 
 impl BlockProof {
     pub fn is_complete(&self) -> bool {
-        self.warps_meet && self.accesses.values().all(|own| *own == AccessFacts::ALL)
+        self.doubtful_calls.is_empty() && self.accesses.values().all(|own| *own == AccessFacts::ALL)
     }
 
     fn and(self, other: &Self) -> Self {
@@ -170,6 +185,11 @@ impl BlockProof {
             own.is_race_free = combine(own.is_race_free, others.is_race_free);
             own.reads_written = combine(own.reads_written, others.reads_written);
         }
-        Self { warps_meet: combine(self.warps_meet, other.warps_meet), ..self }
+        let both = [&self.doubtful_calls, &other.doubtful_calls];
+        let is_doubtful = |call: &usize| !combine(!both[0].contains(call), !both[1].contains(call));
+        Self {
+            doubtful_calls: both[0].union(both[1]).copied().filter(is_doubtful).collect(),
+            ..self
+        }
     }
 }

@@ -180,9 +180,12 @@ fn keep_relevant(
     let traps = |node: usize| graph.nodes.get(node).is_some_and(|own| own.traps);
     let target = |node: usize| if has_future[node] || traps(node) { node } else { EXIT };
     let node = |(number, mut steps): (usize, Vec<SliceStep>)| {
-        steps.retain(|step| step.has_effect() || step.results.iter().any(|&id| needed.contains(id)));
+        steps
+            .retain(|step| step.has_effect() || step.results.iter().any(|&id| needed.contains(id)));
         // A pointer that is only loaded through would make each launch need a proof of its own.
-        for step in steps.iter_mut().filter(|own| !own.results.iter().any(|&id| valued.contains(id))) {
+        for step in
+            steps.iter_mut().filter(|own| !own.results.iter().any(|&id| valued.contains(id)))
+        {
             if let [input @ StepInput::Given(Given::Parameter { .. })] = &mut step.inputs[..] {
                 *input = UNIFORM;
             }
@@ -205,9 +208,7 @@ fn keep_relevant(
     };
     // A table's index is not among the dependencies.
     let body = kernel.function.body.as_ref()?;
-    let is_table = |index: usize| {
-        matches!(&body[index], Statement::Instruction(own) if matches!(own.op(), Op::Branch { index: Some(_), .. }))
-    };
+    let is_table = |index: usize| matches!(&body[index], Statement::Instruction(own) if matches!(own.op(), Op::Branch { index: Some(_), .. }));
     let mut deciding = graph.nodes.iter().zip(&decides).filter(|(_, decides)| **decides);
     if deciding.any(|(own, _)| is_table(own.statements.end - 1)) {
         return None;
@@ -219,7 +220,8 @@ fn comparison(steps: &[SliceStep], predicate: RegisterId) -> Option<usize> {
     let index = steps.iter().rposition(|step| step.results.contains(&predicate))?;
     let step = &steps[index];
     let is_overwritten = |id| steps[index..].iter().any(|later| later.results.contains(&id));
-    let compares = matches!(step.kind, StepKind::Compute(Operation { formula: Formula::Compare(_), .. }));
+    let compares =
+        matches!(step.kind, StepKind::Compute(Operation { formula: Formula::Compare(_), .. }));
     (compares && step.guard.is_none() && !step.registers().any(is_overwritten)).then_some(index)
 }
 
@@ -227,7 +229,11 @@ fn comparison(steps: &[SliceStep], predicate: RegisterId) -> Option<usize> {
 fn add_latches(nodes: &mut Vec<SliceNode>) {
     let mut ends = vec![None; nodes.len()];
     for (from, node) in nodes.iter_mut().enumerate() {
-        node.transfer.targets().iter().filter(|&&to| to <= from).for_each(|&to| ends[to] = Some(from));
+        node.transfer
+            .targets()
+            .iter()
+            .filter(|&&to| to <= from)
+            .for_each(|&to| ends[to] = Some(from));
     }
     let headers: Vec<_> = (0..nodes.len()).rev().filter(|&own| ends[own].is_some()).collect();
     let mut closed = vec![Vec::new(); nodes.len()];
@@ -275,7 +281,8 @@ fn find_live(nodes: &mut [SliceNode]) -> Option<()> {
         };
         for step in &node.steps {
             // Where its guard fails, a step keeps the old values of its results.
-            let kept = step.guard.iter().flat_map(|own| step.results.iter().chain([&own.predicate]));
+            let kept =
+                step.guard.iter().flat_map(|own| step.results.iter().chain([&own.predicate]));
             step.registers().chain(kept.copied()).for_each(|id| read(id, &written));
             written.extend(step.results.iter().map(|&id| (id, position)));
         }

@@ -3,13 +3,15 @@
 use std::collections::HashMap;
 use std::ops::Range;
 
+use super::BlockKernel;
 use super::number::{Format, Number, Pointee};
 use super::operation::{Formula, Operation, format_of};
 use super::values::Uniformity;
-use super::BlockKernel;
 use super::variables::SharedVariables;
 use crate::analysis::idioms::{Definitions, Holder};
-use crate::op::{AsyncCopy, Exchange, MatrixOp, MemoryEffect, MemoryOp, MemoryOrder, Op, Proxy, Shuffle};
+use crate::op::{
+    AsyncCopy, Exchange, MatrixOp, MemoryEffect, MemoryOp, MemoryOrder, Op, Proxy, Shuffle,
+};
 use crate::syntax::instruction::{Base, Guard, Instruction, Opcode, Operand, Space};
 use crate::syntax::ir::{RegisterId, Symbol, VariableId};
 
@@ -19,7 +21,10 @@ pub enum Given {
     Constant(Number),
     Unknown(Uniformity),
     /// The bytes at this offset among the kernel's parameters.
-    Parameter { offset: usize, bytes: usize },
+    Parameter {
+        offset: usize,
+        bytes: usize,
+    },
     /// These four have an axis.
     ThreadIndex(usize),
     BlockSize(usize),
@@ -52,7 +57,10 @@ pub enum StepKind {
     /// Copies that this many commits have followed are complete.
     AwaitCopies(u32),
     /// The first input is the mask. A shuffle has its lane and its bounds next.
-    WarpCall(Exchange),
+    WarpCall {
+        exchange: Exchange,
+        statement: usize,
+    },
 }
 
 pub struct SliceStep {
@@ -66,7 +74,7 @@ impl SliceStep {
     /// Whether it matters even if nothing uses its results.
     pub fn has_effect(&self) -> bool {
         use StepKind::*;
-        matches!(self.kind, Access(_) | Barrier | CommitCopies | AwaitCopies(_) | WarpCall(_))
+        matches!(self.kind, Access(_) | Barrier | CommitCopies | AwaitCopies(_) | WarpCall { .. })
     }
 
     pub fn registers(&self) -> impl Iterator<Item = RegisterId> {
@@ -106,29 +114,29 @@ impl<'a> Translator<'a> {
 
     /// `None` for an instruction that may do to shared memory what the proof knows nothing of.
     pub fn steps(&self, statement: usize, instruction: &Instruction) -> Option<Vec<SliceStep>> {
-        let number = self.accesses.get(&statement).copied();
-        let access = number.map(|own| SliceStep {
+        let access = self.accesses.get(&statement).map(|&own| SliceStep {
             kind: StepKind::Access(own),
             guard: instruction.guard,
             inputs: vec![StepInput::Register(self.kernel.accesses[own].base)],
             results: Vec::new(),
         });
-        Some(access.into_iter().chain(self.other_steps(instruction, number)?).collect())
+        Some(access.into_iter().chain(self.other_steps(statement, instruction)?).collect())
     }
 
-    /// `number` is that of the instruction's access to shared memory.
-    fn other_steps(&self, instruction: &Instruction, number: Option<usize>) -> Option<Vec<SliceStep>> {
+    fn other_steps(&self, statement: usize, instruction: &Instruction) -> Option<Vec<SliceStep>> {
         let (guard, results) = (instruction.guard, instruction.written());
         let step = |kind, inputs| SliceStep { kind, guard, inputs, results: results.clone() };
         let effect = |kind, inputs| SliceStep { kind, guard, inputs, results: Vec::new() };
         let unknown = || step(StepKind::Opaque, vec![VARYING]);
         let sources = instruction.operands.get(1..).unwrap_or_default();
-        let inputs = || sources.iter().flat_map(Operand::elements).map(|own| self.input(own)).collect();
+        let inputs =
+            || sources.iter().flat_map(Operand::elements).map(|own| self.input(own)).collect();
         let width = match instruction.operands.first() {
             Some(&Operand::Register(id)) => Some(self.kernel.function.registers[id].ty.bits()),
             _ => None,
         };
-        let is_scalar = sources.iter().all(|own| !matches!(own, Operand::Vector(_) | Operand::Not(_)));
+        let is_scalar =
+            sources.iter().all(|own| !matches!(own, Operand::Vector(_) | Operand::Not(_)));
         Some(vec![match instruction.op() {
             // These have the carry flag as a hidden source.
             Op::Alu(alu) if matches!(alu.opcode, Opcode::Addc | Opcode::Subc | Opcode::Madc) => {
@@ -152,6 +160,7 @@ impl<'a> Translator<'a> {
                 return Some(self.parameter_steps(&access, offset, guard));
             }
             Op::Access(access) => {
+                let number = self.accesses.get(&statement).copied();
                 // Threads that load from one place get one value, unless it is written meanwhile.
                 // In shared memory the proof sees to that. In global memory it would be a race.
                 let is_steady = match access.space {
@@ -159,7 +168,8 @@ impl<'a> Translator<'a> {
                     Some(Space::Global) => access.proxy == Proxy::ReadOnly || !self.may_signal,
                     _ => false,
                 };
-                let is_plain = (access.effect, access.order) == (MemoryEffect::Load, MemoryOrder::Weak);
+                let is_plain =
+                    (access.effect, access.order) == (MemoryEffect::Load, MemoryOrder::Weak);
                 let address = match access.address.base {
                     Base::Register(id) if is_steady && is_plain => StepInput::Register(id),
                     _ => VARYING,
@@ -180,7 +190,10 @@ impl<'a> Translator<'a> {
                     (Exchange::MatchAny | Exchange::Elect, _) => unknown(),
                     _ => step(StepKind::Vote, inputs.clone()),
                 };
-                return Some(vec![effect(StepKind::WarpCall(call.exchange), inputs), result]);
+                return Some(vec![
+                    effect(StepKind::WarpCall { exchange: call.exchange, statement }, inputs),
+                    result,
+                ]);
             }
             Op::AsyncCopy(AsyncCopy::Commit) => effect(StepKind::CommitCopies, Vec::new()),
             Op::AsyncCopy(AsyncCopy::Wait(left)) => {
@@ -247,14 +260,23 @@ impl<'a> Translator<'a> {
             .then(|| (bytes.start + within) as usize)
     }
 
-    fn parameter_steps(&self, load: &MemoryOp, start: usize, guard: Option<Guard>) -> Vec<SliceStep> {
+    fn parameter_steps(
+        &self,
+        load: &MemoryOp,
+        start: usize,
+        guard: Option<Guard>,
+    ) -> Vec<SliceStep> {
         let bytes = load.element.bytes() as usize;
         let step = |(index, result): (usize, &Operand)| {
             let Operand::Register(result) = *result else { return None };
             let width = self.kernel.function.registers[result].ty.bits();
             let (kind, input) = match format_of(load.element).filter(|_| width <= 64) {
                 Some(format) => (
-                    StepKind::Compute(Operation { formula: Formula::Convert(format), format, width }),
+                    StepKind::Compute(Operation {
+                        formula: Formula::Convert(format),
+                        format,
+                        width,
+                    }),
                     StepInput::Given(Given::Parameter { offset: start + index * bytes, bytes }),
                 ),
                 None => (StepKind::Opaque, UNIFORM),

@@ -200,13 +200,19 @@ impl Values {
     }
 
     /// The result is no more uniform than `path`, the path of the threads that compute it.
-    pub fn apply(&mut self, operation: Operation, sources: &[ValueId], path: Uniformity) -> ValueId {
+    pub fn apply(
+        &mut self,
+        operation: Operation,
+        sources: &[ValueId],
+        path: Uniformity,
+    ) -> ValueId {
         let key = (operation, sources.iter().copied().collect(), path);
         if let Some(&known) = self.results.get(&key) {
             return known;
         }
         let decided = |&condition| self[condition].integer();
-        let chosen = sources.get(2).filter(|_| operation.formula == Formula::Select).and_then(decided);
+        let chosen =
+            sources.get(2).filter(|_| operation.formula == Formula::Select).and_then(decided);
         let values: Vec<&BlockValue> = sources.iter().map(|&id| &*self[id]).collect();
         let mut heritage = match chosen {
             Some(condition) => values[usize::from(condition == 0)].heritage,
@@ -226,7 +232,12 @@ impl Values {
     }
 
     /// A register where two paths meet, given its value on each and the threads that may take each.
-    pub fn merge(&mut self, sides: [(ValueId, ThreadSet); 2], bits: u32, path: Uniformity) -> ValueId {
+    pub fn merge(
+        &mut self,
+        sides: [(ValueId, ThreadSet); 2],
+        bits: u32,
+        path: Uniformity,
+    ) -> ValueId {
         let key = (sides, bits, path);
         if let Some(&known) = self.merges.get(&key) {
             return known;
