@@ -8,7 +8,6 @@ use gpusan_ptx::analysis::strength::Strength;
 use gpusan_ptx::instruction::{Base, Instruction, Opcode, Operand, Space};
 use gpusan_ptx::op::{BulkOp, Op, Scope, WarpgroupOp};
 
-use super::marks::PassMark;
 use super::printf::{self, InitialBytes};
 use super::tiles::Tile;
 use super::{FlatKernel, ObjectUse};
@@ -57,7 +56,6 @@ impl FlatKernel {
                         && !instruction.written().is_empty();
                 self.writes_unseen |= !is_load;
             }
-            self.has_unset_registers |= PassMark::of(instruction) == Some(PassMark::Unset);
             let called = |name| printf::arguments_of(&self.module, instruction, name);
             if let Some([message, ..]) = called("__assertfail") {
                 let text = printf::literal(message, &self.provenance, initial_bytes);
@@ -81,7 +79,9 @@ impl FlatKernel {
             }
         }
         self.usages = usages.into_iter().map(|(origin, usage)| (origin.clone(), usage)).collect();
-        self.stores_pointers =
-            stored.iter().any(|&id| self.provenance.origin(id) != TagOrigin::INTEGER);
+        let indexes_parameters =
+            self.accesses.values().any(|own| own.space == Some(Space::Param) && own.kind.size >= 8);
+        self.stores_pointers = indexes_parameters
+            || stored.iter().any(|&id| self.provenance.origin(id) != TagOrigin::INTEGER);
     }
 }
