@@ -20,6 +20,7 @@ use crate::abi::race::{BLOCKS, LAUNCH_SHIFT, LAUNCH_TAGS};
 use crate::device::{Buffer, DeviceError, Dispatch, Stream};
 use crate::emit::ExtraField;
 use crate::normalize::FlatKernel;
+use crate::optimize::ShadowNeeds;
 use crate::plan::KernelVariant;
 
 /// A launch that the program has asked for, and that the driver would accept.
@@ -112,24 +113,13 @@ impl Checker {
         if self.checks.init && !setup.checks.init {
             self.assume_written(request.stream, request.parameters)?;
         }
-        setup.proof = kernel.proofs(&flat).and_then(|proofs| proofs.prove(request));
         self.find_windows(&mut setup);
         self.find_reached(&mut setup);
         self.survey(kernel, &setup)?;
         self.make_shadows(&mut setup)?;
-        let mut variant = KernelVariant {
-            checks: setup.checks,
-            roots: setup.roots(),
-            shared: setup.shared_state(),
-            proof: setup.proof.clone(),
-            has_windows: !setup.windows.is_empty(),
-            looked_up: setup.looked_up(self.heap.is_some() || flat.replaces_heap()),
-            has_aligned_shadows: setup.has_aligned_shadows(),
-            max_registers: setup.max_registers(kernel.registers),
-        };
+        let mut variant = self.choose_variant(kernel, &mut setup)?;
         let room = self.device.shared_bytes_per_block();
-        let needed = kernel.proofs(&flat).map(|proofs| proofs.needed_layout(&flat, &variant));
-        variant.shared = setup.shared_layout(needed.unwrap_or(variant.shared), room);
+        variant.shared = setup.shared_layout(variant.shared, room);
         if let Some(other) = kernel.stand_in(&variant)
             && (other.shared == variant.shared || setup.has_room_for(other.shared, room))
             && self.add_idle_shadows(&mut setup, &other)?
@@ -141,6 +131,36 @@ impl Checker {
             self.load_surveyor()?;
         }
         Ok(self.dispatch(compiled, setup)?)
+    }
+
+    /// The variant with the fewest shadows that loses no finding, if shared memory has room for them.
+    fn choose_variant(
+        &mut self,
+        kernel: &mut CheckedKernel,
+        setup: &mut LaunchSetup,
+    ) -> Result<KernelVariant, DeviceError> {
+        let flat = setup.flat;
+        let proof = kernel.proofs(flat).and_then(|proofs| proofs.prove(setup.request));
+        // A new init shadow may be read too, and so lead unwritten bytes to further allocations.
+        loop {
+            let variant = KernelVariant {
+                checks: setup.checks,
+                roots: setup.roots(),
+                shared: setup.shared_state(),
+                proof: proof.clone(),
+                has_windows: !setup.windows.is_empty(),
+                looked_up: setup.looked_up(self.heap.is_some() || flat.replaces_heap()),
+                has_aligned_shadows: setup.has_aligned_shadows(),
+                max_registers: setup.max_registers(kernel.registers),
+            };
+            let ShadowNeeds { shared, spoilt } = match kernel.proofs(flat) {
+                Some(proofs) => proofs.needs(flat, &variant),
+                None => ShadowNeeds { shared: variant.shared, spoilt: vec![None] },
+            };
+            if !self.follow_stores(setup, &spoilt)? {
+                return Ok(KernelVariant { shared, ..variant });
+            }
+        }
     }
 
     fn dispatch(

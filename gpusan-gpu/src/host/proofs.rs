@@ -1,4 +1,4 @@
-//! What is proved of a kernel's launches, and the shared memory that their checks then need.
+//! What is proved of a kernel's launches, and the shadows that they then need.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -7,18 +7,17 @@ use gpusan_ptx::analysis::block::{BlockLaunch, BlockProof, BlockProver};
 
 use super::LaunchRequest;
 use crate::normalize::FlatKernel;
-use crate::optimize::{needed_shared_state, prover};
-use crate::plan::{KernelVariant, SharedState};
+use crate::optimize::{ShadowNeeds, prover};
+use crate::plan::KernelVariant;
 
 pub struct KernelProofs {
     prover: Option<BlockProver>,
-    /// For each variant that has all of the checks' shared memory, the part that it uses.
-    layouts: HashMap<KernelVariant, SharedState>,
+    needs: HashMap<KernelVariant, ShadowNeeds>,
 }
 
 impl KernelProofs {
     pub fn new(flat: &FlatKernel) -> Self {
-        Self { prover: prover(flat), layouts: HashMap::new() }
+        Self { prover: prover(flat), needs: HashMap::new() }
     }
 
     pub fn prove(&mut self, request: &LaunchRequest) -> Option<Arc<BlockProof>> {
@@ -26,13 +25,9 @@ impl KernelProofs {
         self.prover.as_mut()?.prove(BlockLaunch { grid, block, dynamic_shared_bytes, parameters })
     }
 
-    pub fn needed_layout(&mut self, flat: &FlatKernel, variant: &KernelVariant) -> SharedState {
-        if variant.shared == SharedState::default() {
-            return variant.shared;
-        }
-        let known = self.layouts.get(variant).copied();
-        known.unwrap_or_else(|| {
-            *self.layouts.entry(variant.clone()).or_insert(needed_shared_state(flat, variant))
+    pub fn needs(&mut self, flat: &FlatKernel, variant: &KernelVariant) -> ShadowNeeds {
+        self.needs.get(variant).cloned().unwrap_or_else(|| {
+            self.needs.entry(variant.clone()).or_insert(ShadowNeeds::of(flat, variant)).clone()
         })
     }
 }

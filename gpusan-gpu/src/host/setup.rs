@@ -6,15 +6,13 @@ use std::sync::Arc;
 use gpusan_core::fault::Object;
 use gpusan_core::launch::Checks;
 use gpusan_core::omission::Omission;
-use gpusan_ptx::analysis::block::BlockProof;
-use gpusan_ptx::instruction::Space;
 
 use super::allocations::{InitState, PointsInto, TrackedAllocation};
 use super::windows::WindowReach;
 use super::{Checker, LaunchRequest};
 use crate::abi::memory::{FOOTPRINT_MODES, WIDEST_SPAN, WORD};
 use crate::abi::sync::WARP;
-use crate::device::{Buffer, DeviceError};
+use crate::device::{Buffer, Device, DeviceError, Stream};
 use crate::normalize::{FlatKernel, ObjectRef, ObjectUse, OuterRoot};
 use crate::plan::{KernelVariant, RootKind, Shadows, SharedState, StaticTag};
 
@@ -38,6 +36,24 @@ pub struct Reached {
 }
 
 impl Reached {
+    /// Gives it its allocation's init shadow, and says whether there can be one.
+    fn follow_init(
+        &mut self,
+        allocation: &mut TrackedAllocation,
+        device: &Arc<dyn Device>,
+        stream: Stream,
+        may_change: bool,
+    ) -> Result<bool, DeviceError> {
+        let is_possible = allocation.can_have_shadows() && allocation.can_be_unwritten();
+        if is_possible {
+            self.init_shadow = Some(allocation.init_shadow(device)?);
+            if may_change {
+                allocation.note_changer(stream);
+            }
+        }
+        Ok(is_possible)
+    }
+
     fn shadows(&self) -> Shadows {
         Shadows {
             init: self.init_shadow.is_some(),
@@ -67,7 +83,6 @@ pub struct LaunchSetup<'a> {
     pub flat: &'a FlatKernel,
     pub request: &'a LaunchRequest<'a>,
     pub checks: Checks,
-    pub proof: Option<Arc<BlockProof>>,
     pub values: Vec<u64>,
     pub targets: Vec<PointsInto>,
     /// By root.
@@ -118,21 +133,6 @@ impl LaunchSetup<'_> {
                 || (own.init_shadow.is_none() && own.race_shadow.is_none())
         };
         self.reached.iter().all(is_aligned)
-    }
-
-    /// Whether it may store unwritten bytes to global memory, given which allocations may have any.
-    fn may_move_undefined(&self, is_unsure: impl Fn(u64) -> bool) -> bool {
-        let (flat, proof) = (self.flat, self.proof.as_deref());
-        let has = |space| flat.objects.iter().any(|own| own.space == space);
-        let may_miss_lanes =
-            flat.sync.has_warp_calls && proof.is_none_or(|own| !own.doubtful_calls.is_empty());
-        let is_written =
-            proof.is_some_and(|own| own.accesses.values().all(|facts| facts.reads_written));
-        let may_make_undefined = flat.has_unset_registers || may_miss_lanes;
-        let may_read = |own: &Reached| own.usage.reads || self.is_indirect || may_make_undefined;
-        has(Space::Local)
-            || (has(Space::Shared) && (may_make_undefined || !is_written))
-            || self.reached.iter().any(|(&base, own)| may_read(own) && is_unsure(base))
     }
 
     /// The shared memory that its checks need if nothing is proved.
@@ -237,7 +237,6 @@ impl Checker {
             flat,
             request,
             checks,
-            proof: None,
             values,
             targets,
             windows: BTreeMap::new(),
@@ -316,11 +315,36 @@ impl Checker {
         Ok(true)
     }
 
+    /// Gives an init shadow to each wholly written allocation that the launch may store unwritten
+    /// bytes to, and says whether there were any. `spoilt` has their roots, and `None` for any.
+    pub(super) fn follow_stores(
+        &mut self,
+        setup: &mut LaunchSetup,
+        spoilt: &[Option<usize>],
+    ) -> Result<bool, DeviceError> {
+        let mut has_added = false;
+        for (&base, reached) in
+            setup.reached.iter_mut().filter(|_| setup.checks.init && !spoilt.is_empty())
+        {
+            let leads_here = |root: &Option<usize>| {
+                root.is_none_or(
+                    |own| matches!(setup.targets[own], PointsInto::One(its) if its == base),
+                )
+            };
+            if reached.usage.writes
+                && reached.init_shadow.is_none()
+                && spoilt.iter().any(leads_here)
+                && let Some(allocation) = self.allocations.0.get_mut(&base)
+            {
+                has_added |=
+                    reached.follow_init(allocation, &self.device, setup.request.stream, true)?;
+            }
+        }
+        Ok(has_added)
+    }
+
     pub(crate) fn make_shadows(&mut self, setup: &mut LaunchSetup) -> Result<(), DeviceError> {
         let stream = setup.request.stream;
-        let is_unsure = |allocation: &TrackedAllocation| allocation.init != InitState::Written;
-        let may_move_undefined =
-            setup.may_move_undefined(|base| is_unsure(&self.allocations.0[&base]));
         for (base, reached) in &mut setup.reached {
             let Some(allocation) =
                 self.allocations.0.get_mut(base).filter(|own| own.can_have_shadows())
@@ -329,12 +353,13 @@ impl Checker {
             };
             let ObjectUse { is_used, writes, is_weak, widest_store, sizes, .. } = reached.usage;
             allocation.widest_store = allocation.widest_store.max(widest_store.into());
-            let needs_init = is_unsure(allocation) || (writes && may_move_undefined);
-            if setup.checks.init && allocation.can_be_unwritten() && needs_init {
-                reached.init_shadow = Some(allocation.init_shadow(&self.device)?);
-                if writes || setup.is_indirect {
-                    allocation.note_changer(stream);
-                }
+            if setup.checks.init && allocation.init != InitState::Written {
+                reached.follow_init(
+                    allocation,
+                    &self.device,
+                    stream,
+                    writes || setup.is_indirect,
+                )?;
             }
             // What the launch only reads, or only updates with atomics, cannot race within it.
             if setup.checks.race && writes && is_weak {

@@ -22,8 +22,7 @@ use crate::plan::{CheckPlan, PlanStep, StepAction, WarpTick};
 pub fn prover(flat: &FlatKernel) -> Option<BlockProver> {
     let accesses = shared_accesses(flat);
     let is_needed = !accesses.is_empty() || flat.sync.may_diverge || flat.sync.has_warp_calls;
-    // The driver's part of shared memory is no variable, and so has no place in a proof.
-    if !is_needed || flat.is_open || !flat.unmodelled.is_empty() {
+    if !is_needed || !flat.unmodelled.is_empty() {
         return None;
     }
     let is_pseudo =

@@ -4,7 +4,7 @@
 use std::collections::{HashMap, HashSet};
 
 use cranelift_entity::EntitySet;
-use gpusan_ptx::instruction::{Instruction, Space};
+use gpusan_ptx::instruction::{Instruction, Operand, Space};
 use gpusan_ptx::ir::RegisterId;
 use gpusan_ptx::op::{Exchange, MemoryEffect};
 
@@ -21,7 +21,7 @@ enum Carrier {
     Shared(Option<ObjectRef>),
 }
 
-struct Taint<'a> {
+struct UndefinedFlow<'a> {
     plan: &'a CheckPlan<'a>,
     /// The plan's variant, but for the shadows of shared memory.
     outside: KernelVariant,
@@ -31,12 +31,12 @@ struct Taint<'a> {
 
 /// Gives whether some load still needs the init shadow of shared memory.
 pub fn keep_only_reachable(plan: &mut CheckPlan) -> bool {
-    let (flat, taint) = (plan.flat, Taint::new(plan));
-    let reached = taint.reachable();
+    let (flat, flow) = (plan.flat, UndefinedFlow::new(plan));
+    let reached = flow.reachable();
     let needs_state = |index: usize, own: &AccessChecks| {
-        let is_tainted = |variable: &Carrier| reached.contains(variable);
-        let variable = taint.variable(own).filter(|_| taint.is_followed_read(index, own))?;
-        (is_tainted(&variable) || !is_written(own)).then_some(variable)
+        let is_reached = |variable: &Carrier| reached.contains(variable);
+        let variable = flow.variable(own).filter(|_| flow.is_followed_read(index, own))?;
+        (is_reached(&variable) || !is_written(own)).then_some(variable)
     };
     let followed: HashSet<_> =
         accesses(plan).filter_map(|(index, own)| needs_state(index, own)).collect();
@@ -47,19 +47,19 @@ pub fn keep_only_reachable(plan: &mut CheckPlan) -> bool {
         |own: &Instruction| own.read().into_iter().any(|id| is_shadowed.contains(id));
     let keeps_init = |&(index, own): &(usize, &AccessChecks)| {
         let keeps_shared = match own.op.effect {
-            MemoryEffect::Load if !taint.is_followed_read(index, own) => return false,
+            MemoryEffect::Load if !flow.is_followed_read(index, own) => return false,
             MemoryEffect::Load => needs_state(index, own).is_some(),
-            _ => taint.variable(own).is_some_and(|variable| followed.contains(&variable)),
+            _ => flow.variable(own).is_some_and(|variable| followed.contains(&variable)),
         };
         let is_watched =
-            taint.has_other_shadow(own) || flat.instruction(index).is_some_and(reads_shadow);
-        keeps_shared || (is_watched && !taint.is_only_shared(own))
+            flow.has_other_shadow(own) || flat.instruction(index).is_some_and(reads_shadow);
+        keeps_shared || (is_watched && !flow.is_only_shared(own))
     };
     let with_init: HashSet<_> = accesses(plan).filter(keeps_init).map(|(index, _)| index).collect();
-    // A vote may meet its partner at another instruction, so all that may exchange shadows or none does.
+    // A vote may meet its partner at another instruction, so all such votes exchange shadows or none.
     let votes_need_shadows = flat.kernel.instructions().any(|(index, instruction)| {
-        matches!(&plan.steps[index].action, StepAction::WarpCall(own) if !is_shuffle(own) && !own.is_proved)
-            && reads_shadow(instruction)
+        let StepAction::WarpCall(own) = &plan.steps[index].action else { return false };
+        !is_shuffle(own) && !own.is_proved && reads_shadow(instruction)
     });
     plan.shadowed.retain(|&id| is_shadowed.contains(id));
     for (index, instruction) in flat.kernel.instructions() {
@@ -86,6 +86,14 @@ pub fn keep_only_reachable(plan: &mut CheckPlan) -> bool {
     !followed.is_empty()
 }
 
+/// The registers whose bits an access may leave in memory.
+pub fn stored(AccessChecks { op, .. }: &AccessChecks) -> impl Iterator<Item = RegisterId> {
+    op.values.iter().chain(op.replacement).filter_map(|value| match *value {
+        Operand::Register(id) => Some(id),
+        _ => None,
+    })
+}
+
 fn is_shuffle(call: &WarpChecks) -> bool {
     matches!(call.op.exchange, Exchange::Shuffle(_))
 }
@@ -101,7 +109,7 @@ fn accesses<'a>(plan: &'a CheckPlan) -> impl Iterator<Item = (usize, &'a AccessC
     })
 }
 
-impl<'a> Taint<'a> {
+impl<'a> UndefinedFlow<'a> {
     fn new(plan: &'a CheckPlan) -> Self {
         let outside = KernelVariant { shared: SharedState::default(), ..plan.variant.clone() };
         let looks_up =
@@ -141,17 +149,15 @@ impl<'a> Taint<'a> {
         for (index, instruction) in self.plan.flat.kernel.instructions() {
             let [read, written] = [instruction.read(), instruction.written()]
                 .map(|own| Vec::from_iter(own.into_iter().map(Carrier::Register)));
-            let mut flow = |from: &[Carrier], to: &[Carrier]| {
+            let mut pass = |from: &[Carrier], to: &[Carrier]| {
                 from.iter().for_each(|&own| takers.entry(own).or_default().extend_from_slice(to))
             };
             let step = &self.plan.steps[index];
             match (&step.action, &step.before[..]) {
                 (StepAction::Access(own), _) => {
                     let variable = Vec::from_iter(self.variable(own));
-                    flow(&variable, &written);
-                    if own.op.effect != MemoryEffect::Load {
-                        flow(&read, &variable);
-                    }
+                    pass(&variable, &written);
+                    pass(&Vec::from_iter(stored(own).map(Carrier::Register)), &variable);
                     let may_be_unwritten = !variable.is_empty() && !is_written(own);
                     if may_be_unwritten || self.has_other_shadow(own) {
                         pending.extend(written);
@@ -162,12 +168,12 @@ impl<'a> Taint<'a> {
                     }
                 }
                 (StepAction::WarpCall(own), _) => {
-                    flow(&read, &written);
+                    pass(&read, &written);
                     if is_shuffle(own) && own.exchanges_shadows && !own.is_proved {
                         pending.extend(written);
                     }
                 }
-                (StepAction::Compute { .. }, _) => flow(&read, &written),
+                (StepAction::Compute { .. }, _) => pass(&read, &written),
                 (_, &[Check::Unset(register)]) => pending.push(Carrier::Register(register)),
                 _ => {}
             }

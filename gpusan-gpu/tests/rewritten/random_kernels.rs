@@ -21,7 +21,7 @@ pub struct RandomKernel {
     pub accesses: Vec<(u32, SharedEffect, u32)>,
 }
 
-struct Writer {
+struct KernelWriter {
     rng: Rng,
     kernel: RandomKernel,
     lines: u32,
@@ -40,7 +40,7 @@ impl RandomKernel {
         let shape = [rng.u32(1..4), [64, 64, 64, 32, 48][rng.usize(..5)]];
         let (kernel, rarity) =
             (Self { ptx: String::new(), shape, accesses: Vec::new() }, rng.u32(4..40));
-        let mut writer = Writer {
+        let mut writer = KernelWriter {
             rng,
             kernel,
             lines: 0,
@@ -54,7 +54,7 @@ impl RandomKernel {
     }
 }
 
-impl Writer {
+impl KernelWriter {
     fn line(&mut self, text: &str) {
         self.lines += text.split('\n').count() as u32;
         writeln!(self.kernel.ptx, "{text}").unwrap();

@@ -75,7 +75,7 @@ CASE(very_long, 1, 1) {
 
 CASE(large_tile, 1, 64) {
     __shared__ int tile[8192];
-    tile[T * 128] = T;
+    tile[counting[T] * 128] = T;
     __syncthreads();
     zeros[T] = tile[counting[T] * 128];
 }

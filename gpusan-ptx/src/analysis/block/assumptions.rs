@@ -3,8 +3,8 @@
 use gpusan_core::site::Dim3;
 
 use super::BlockLaunch;
-use super::number::Number;
-use super::steps::Given;
+use super::number::StridedRange;
+use super::steps::LaunchValue;
 use super::values::{Heritage, ValueId, Values, WARP};
 
 /// The most blocks that a grid may have along each axis.
@@ -54,36 +54,39 @@ impl<'a> Assumptions<'a> {
         }))
     }
 
-    pub fn value(&self, given: Given, values: &mut Values) -> ValueId {
+    pub fn value(&self, given: LaunchValue, values: &mut Values) -> ValueId {
         let BlockLaunch { grid, block, dynamic_shared_bytes, parameters } = self.launch;
-        let exact = |value: u32| Number::exact(value.into());
-        let between = |least: u32, most: u32| Number::between(least.into(), most.into(), 0, 32);
+        let exact = |value: u32| StridedRange::exact(value.into());
+        let between =
+            |least: u32, most: u32| StridedRange::between(least.into(), most.into(), 0, 32);
         let threads = 0..block.volume();
         let mut heritage = Heritage::default();
         let numbers = match given {
-            Given::Constant(number) => vec![number],
-            Given::Unknown(uniformity) => {
+            LaunchValue::Constant(number) => vec![number],
+            LaunchValue::Unknown(uniformity) => {
                 heritage.uniformity = uniformity;
-                vec![Number::any(64)]
+                vec![StridedRange::any(64)]
             }
-            Given::Parameter { offset, bytes } => {
+            LaunchValue::Parameter { offset, bytes } => {
                 let known = parameters.get(offset..offset + bytes).filter(|_| self.knows_launch);
                 let value =
                     |own: &[u8]| own.iter().rfold(0, |high, &byte| high << 8 | u64::from(byte));
-                vec![known.map_or(Number::any(64), |own| Number::exact(value(own)))]
+                vec![known.map_or(StridedRange::any(64), |own| StridedRange::exact(value(own)))]
             }
-            Given::ThreadIndex(axis) => {
+            LaunchValue::ThreadIndex(axis) => {
                 threads.map(|own| exact(axes(block.index(own))[axis])).collect()
             }
-            Given::Lane => threads.map(|own| Number::exact(own % WARP as u64)).collect(),
-            Given::BlockSize(axis) => vec![exact(axes(block)[axis])],
-            Given::BlockIndex(axis) => {
+            LaunchValue::Lane => {
+                threads.map(|own| StridedRange::exact(own % WARP as u64)).collect()
+            }
+            LaunchValue::BlockSize(axis) => vec![exact(axes(block)[axis])],
+            LaunchValue::BlockIndex(axis) => {
                 heritage.axes = 1 << axis;
                 vec![between(self.blocks[axis][0], self.blocks[axis][1])]
             }
-            Given::GridSize(axis) if self.knows_launch => vec![exact(axes(grid)[axis])],
-            Given::GridSize(axis) => vec![between(1, LARGEST_GRID[axis])],
-            Given::DynamicBytes => vec![exact(dynamic_shared_bytes)],
+            LaunchValue::GridSize(axis) if self.knows_launch => vec![exact(axes(grid)[axis])],
+            LaunchValue::GridSize(axis) => vec![between(1, LARGEST_GRID[axis])],
+            LaunchValue::DynamicBytes => vec![exact(dynamic_shared_bytes)],
         };
         values.add(numbers, heritage)
     }

@@ -2,9 +2,9 @@
 
 use super::SharedEffect;
 use super::execution::AbstractRun;
-use super::memory::{Rivals, Touch, TouchId, TouchSetId};
-use super::number::{Format, Number};
-use super::operation::{Formula, Operation};
+use super::memory::{BlockTouch, TouchId, TouchSetId, Unordered};
+use super::number::{IntegerFormat, StridedRange};
+use super::operation::{Formula, IntegerOp};
 use super::state::{BlockState, Cohort};
 use super::steps::StepKind;
 use super::values::{ThreadSet, Uniformity, ValueId};
@@ -28,14 +28,20 @@ impl AbstractRun<'_> {
         match *kind {
             StepKind::Access(access) => {
                 let address = self.address(access, inputs[0]);
-                let touch =
-                    self.memory.touch(Touch { access, address, threads: taking }, &self.values);
+                let touch = self
+                    .memory
+                    .touch(BlockTouch { access, address, threads: taking }, &self.values);
                 self.access(state, cohort, touch, taking.without(&skipping));
             }
             StepKind::Barrier => {
                 (state.waiting.is_empty() && skipping.is_empty()).then_some(())?;
                 [state.interval, state.stray_touches, cohort.recent] = [TouchSetId::default(); 3];
                 state.is_out_of_step = false;
+                state.stores = TouchSetId::default();
+                // A copy's bytes count as written from its start, which only a race can tell.
+                if state.copies.is_empty() {
+                    state.settled = state.written;
+                }
             }
             StepKind::CommitCopies => {
                 let aged = self.take_copies(state, &sure, 0).into_iter();
@@ -69,10 +75,10 @@ impl AbstractRun<'_> {
 
     fn address(&mut self, access: usize, base: ValueId) -> ValueId {
         let access = &self.accesses[access];
-        let format = Format::unsigned(self.slice.widths[access.base]);
-        let offset = self.values.constant(Number::exact(access.offset as u64));
+        let format = IntegerFormat::unsigned(self.slice.widths[access.base]);
+        let offset = self.values.constant(StridedRange::exact(access.offset as u64));
         self.values.apply(
-            Operation { formula: Formula::Add, format, width: 64 },
+            IntegerOp { formula: Formula::Add, format, width: 64 },
             &[base, offset],
             Uniformity::Block,
         )
@@ -89,16 +95,16 @@ impl AbstractRun<'_> {
         state
             .copies
             .iter()
-            .for_each(|&(copy, _)| self.memory.compare(copy, touch, Rivals::Everyone));
+            .for_each(|&(copy, _)| self.memory.compare(copy, touch, Unordered::Everyone));
         self.record(state, cohort, touch);
         let effect = self.accesses[self.memory.touches[touch].access].effect;
-        if effect.reads() {
+        if let SharedEffect::Read | SharedEffect::Atomic = effect {
+            self.memory.read_settled(state.settled, state.stores, touch, &self.values);
             return self.memory.read(state.written, cohort.tentative, touch, &self.values);
         }
         if effect == SharedEffect::Copy && !state.copies.contains(&(touch, 0)) {
             state.copies.push((touch, 0));
         }
-        // A read that this does not precede is in a race with it, and so is not proved to be of written bytes.
         let exact = committed.and(&self.memory.exact_threads(touch));
         if let Some(store) = self.memory.part(touch, &exact, &self.values) {
             cohort.tentative = self.memory.with(cohort.tentative, store);
@@ -110,14 +116,14 @@ impl AbstractRun<'_> {
     fn record(&mut self, state: &mut BlockState, cohort: &mut Cohort, touch: TouchId) {
         state.interval = self.memory.with(state.interval, touch);
         cohort.recent = self.memory.with(cohort.recent, touch);
-        self.memory.check(state.interval, touch, Rivals::OtherWarps);
+        self.memory.check(state.interval, touch, Unordered::OtherWarps);
         // Only cohorts that have parted within a warp can hold other lanes of these warps.
         let parted = state
             .waiting
             .values()
             .filter(|other| other.path.min(cohort.path) == Uniformity::Thread);
         for recent in parted.map(|other| other.recent).chain([cohort.recent, state.stray_touches]) {
-            self.memory.check(recent, touch, Rivals::OtherThreads);
+            self.memory.check(recent, touch, Unordered::OtherThreads);
         }
     }
 
@@ -127,6 +133,9 @@ impl AbstractRun<'_> {
             let sure = state.surely_in(cohort);
             let [made, left] = [sure, cohort.threads.without(&sure)]
                 .map(|threads| self.memory.restrict(cohort.tentative, threads, &self.values));
+            if state.copies.is_empty() {
+                state.stores = self.memory.union([state.stores, made], &self.values);
+            }
             (state.written, cohort.tentative) = (self.memory.write_all(state.written, made), left);
         }
     }

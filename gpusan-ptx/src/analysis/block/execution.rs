@@ -4,11 +4,11 @@ use cranelift_entity::SecondaryMap;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::memory::BlockMemory;
-use super::number::Number;
-use super::operation::{Formula, Operation};
-use super::slice::{BlockSlice, EXIT, SliceBranch, SliceNode, Transfer};
+use super::number::StridedRange;
+use super::operation::{Formula, IntegerOp};
+use super::slice::{BlockSlice, EXIT, NodeEnd, SliceBranch, SliceNode};
 use super::state::{BlockState, Cohort, Course};
-use super::steps::{Given, SliceStep, StepInput, StepKind};
+use super::steps::{LaunchValue, SliceStep, StepInput, StepKind};
 use super::values::{Heritage, ThreadSet, Uniformity, ValueId, Values};
 use super::warps::WarpMemory;
 use super::{Assumptions, SharedAccess};
@@ -32,7 +32,7 @@ pub struct AbstractRun<'a> {
     pub warps: WarpMemory,
     /// The running cohort's.
     pub registers: SecondaryMap<RegisterId, Option<ValueId>>,
-    pub givens: FxHashMap<Given, ValueId>,
+    pub givens: FxHashMap<LaunchValue, ValueId>,
     /// For each access, whether its threads were taken to load one value.
     pub is_relied_on: Vec<bool>,
     /// The axes of the block's index that left some branch or address in doubt.
@@ -57,7 +57,7 @@ impl AbstractRun<'_> {
             course.number = count;
             while let Some(&position) = course.state.waiting.keys().next() {
                 let node = &self.slice.nodes[position];
-                let is_latch = matches!(node.transfer, Transfer::Repeat(_));
+                let is_latch = matches!(node.transfer, NodeEnd::Repeat(_));
                 if is_latch {
                     self.widen(&mut course, position)?;
                 }
@@ -95,7 +95,7 @@ impl AbstractRun<'_> {
             for (index, &register) in self.slice.nodes[latch].live.iter().enumerate() {
                 let value = &mut cohort.registers[index];
                 if rounds.history.iter().all(|earlier| earlier[index] != *value) {
-                    let widen = Operation::plain(Formula::Widen, self.slice.widths[register]);
+                    let widen = IntegerOp::plain(Formula::Widen, self.slice.widths[register]);
                     let sources = [*value, rounds.history.last()?[index]];
                     *value = self.values.apply(widen, &sources, Uniformity::Block);
                 }
@@ -126,11 +126,11 @@ impl AbstractRun<'_> {
             self.step(&mut course.state, &mut cohort, step)?;
         }
         match node.transfer {
-            Transfer::Jump(target) | Transfer::Repeat(target) => {
+            NodeEnd::Jump(target) | NodeEnd::Repeat(target) => {
                 self.go(course, position, cohort, target)
             }
-            Transfer::Trap => {}
-            Transfer::Branch(ref branch) => {
+            NodeEnd::Trap => {}
+            NodeEnd::Branch(ref branch) => {
                 return Some(self.branch(course, position, cohort, branch));
             }
         }
@@ -197,10 +197,12 @@ impl AbstractRun<'_> {
         forks: bool,
     ) -> Vec<(RegisterId, ValueId)> {
         let is_true = holds != branch.guard.negated;
-        let mut narrowed =
-            vec![(branch.guard.predicate, self.values.constant(Number::exact(is_true.into())))];
+        let mut narrowed = vec![(
+            branch.guard.predicate,
+            self.values.constant(StridedRange::exact(is_true.into())),
+        )];
         if let Some(step) = branch.comparison.map(|index| &node.steps[index])
-            && let StepKind::Compute(Operation {
+            && let StepKind::Compute(IntegerOp {
                 formula: Formula::Compare(wanted), format, ..
             }) = step.kind
         {
@@ -211,7 +213,7 @@ impl AbstractRun<'_> {
                 let (formula, width) = (Formula::Restrict(orderings), self.slice.widths[register]);
                 let sources = [own, other].map(|index| self.input(step.inputs[index]));
                 let value = self.values.apply(
-                    Operation { formula, format, width },
+                    IntegerOp { formula, format, width },
                     &sources,
                     Uniformity::Block,
                 );
@@ -294,7 +296,7 @@ impl AbstractRun<'_> {
             if let Some((guard, condition)) = guard.zip(condition) {
                 let old = self.register(register);
                 let [a, b] = if guard.negated { [old, value] } else { [value, old] };
-                let select = Operation::plain(Formula::Select, self.slice.widths[register]);
+                let select = IntegerOp::plain(Formula::Select, self.slice.widths[register]);
                 value = self.values.apply(select, &[a, b, condition], cohort.path);
             }
             self.registers[register] = Some(value);
@@ -330,8 +332,8 @@ impl AbstractRun<'_> {
                 let Some(format) = format.filter(|own| own.bits < width) else {
                     return self.unknown(register, heritage);
                 };
-                let loaded = self.values.add(vec![Number::any(format.bits)], heritage);
-                let extend = Operation { formula: Formula::Convert(format), format, width };
+                let loaded = self.values.add(vec![StridedRange::any(format.bits)], heritage);
+                let extend = IntegerOp { formula: Formula::Convert(format), format, width };
                 return self.values.apply(extend, &[loaded], cohort.path);
             }
             StepKind::Shuffle(_) | StepKind::Vote if state.is_out_of_step => varying,
@@ -348,7 +350,7 @@ impl AbstractRun<'_> {
     }
 
     fn unknown(&mut self, register: RegisterId, heritage: Heritage) -> ValueId {
-        self.values.add(vec![Number::any(self.slice.widths[register])], heritage)
+        self.values.add(vec![StridedRange::any(self.slice.widths[register])], heritage)
     }
 
     fn register(&mut self, register: RegisterId) -> ValueId {

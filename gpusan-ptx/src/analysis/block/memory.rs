@@ -6,7 +6,7 @@ use std::ops::Range;
 use cranelift_entity::{PrimaryMap, entity_impl};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::number::{Format, Number};
+use super::number::{IntegerFormat, StridedRange};
 use super::values::{Interner, ThreadSet, ValueId, Values, WARP};
 use super::variables::SharedVariables;
 use super::{AccessFacts, SharedAccess, SharedEffect};
@@ -16,7 +16,7 @@ const MOST_LISTED: u64 = 64;
 
 /// One execution of an access by some threads.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub struct Touch {
+pub struct BlockTouch {
     pub access: usize,
     pub address: ValueId,
     pub threads: ThreadSet,
@@ -38,7 +38,7 @@ entity_impl!(ByteSetId);
 
 /// Whose accesses are not ordered with a thread's.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub enum Rivals {
+pub enum Unordered {
     OtherWarps,
     OtherThreads,
     Everyone,
@@ -51,7 +51,7 @@ struct Stretch {
 }
 
 /// A touch's stretches, in the order of their starts.
-struct Reach {
+struct TouchedBytes {
     stretches: Vec<Stretch>,
     longest: u32,
     /// The threads that touch exactly their stretch.
@@ -62,21 +62,22 @@ pub struct BlockMemory<'a> {
     accesses: &'a [SharedAccess],
     variables: &'a SharedVariables,
     starts: Vec<u32>,
-    /// For each access, what has held of it so far.
-    pub facts: Vec<AccessFacts>,
+    /// These two are by access.
+    facts: Vec<AccessFacts>,
+    reads_settled: Vec<bool>,
     /// As in [`Values`].
     pub work: u64,
-    pub touches: Interner<TouchId, Touch>,
-    reaches: PrimaryMap<TouchId, Reach>,
+    pub touches: Interner<TouchId, BlockTouch>,
+    reaches: PrimaryMap<TouchId, TouchedBytes>,
     sets: Interner<TouchSetId, Vec<TouchId>>,
     bytes: Interner<ByteSetId, Vec<u64>>,
-    compared: FxHashSet<(TouchId, TouchId, Rivals)>,
-    checked: FxHashSet<(TouchSetId, TouchId, Rivals)>,
+    compared: FxHashSet<(TouchId, TouchId, Unordered)>,
+    checked: FxHashSet<(TouchSetId, TouchId, Unordered)>,
     additions: FxHashMap<(TouchSetId, TouchId), TouchSetId>,
     restrictions: FxHashMap<(TouchSetId, ThreadSet), TouchSetId>,
     unions: FxHashMap<[TouchSetId; 2], TouchSetId>,
     writes: FxHashMap<(ByteSetId, TouchId), ByteSetId>,
-    reads: FxHashSet<(ByteSetId, TouchSetId, TouchId)>,
+    reads: FxHashMap<(ByteSetId, TouchSetId, TouchId), bool>,
 }
 
 /// The words of a bit set that hold these bytes, each with their bits.
@@ -101,6 +102,7 @@ impl<'a> BlockMemory<'a> {
             variables,
             starts,
             facts: vec![AccessFacts::ALL; accesses.len()],
+            reads_settled: vec![true; accesses.len()],
             work: 0,
             touches: Interner::default(),
             reaches: PrimaryMap::new(),
@@ -112,12 +114,12 @@ impl<'a> BlockMemory<'a> {
             restrictions: FxHashMap::default(),
             unions: FxHashMap::default(),
             writes: FxHashMap::default(),
-            reads: FxHashSet::default(),
+            reads: FxHashMap::default(),
         }
     }
 
     /// Tests the bounds and the alignment of a touch that is new.
-    pub fn touch(&mut self, touch: Touch, values: &Values) -> TouchId {
+    pub fn touch(&mut self, touch: BlockTouch, values: &Values) -> TouchId {
         let id = self.touches.intern(touch);
         if id == self.reaches.next_key() {
             let reach = self.reach(&touch, values);
@@ -132,7 +134,7 @@ impl<'a> BlockMemory<'a> {
         match whole.threads.and(threads) {
             threads if threads == whole.threads => Some(id),
             threads => {
-                (!threads.is_empty()).then(|| self.touch(Touch { threads, ..whole }, values))
+                (!threads.is_empty()).then(|| self.touch(BlockTouch { threads, ..whole }, values))
             }
         }
     }
@@ -143,15 +145,15 @@ impl<'a> BlockMemory<'a> {
     }
 
     /// The variable that an address surely lies in, with the offsets there.
-    fn locate(&self, access: &SharedAccess, address: Number) -> Option<(usize, i128, i128)> {
+    fn locate(&self, access: &SharedAccess, address: StridedRange) -> Option<(usize, i128, i128)> {
         let pointee = address.pointee.filter(|own| own.is_generic == access.is_generic)?;
         let (variable, used) = (usize::from(pointee.variable), &access.used);
-        let (least, most) = address.bounds(Format::unsigned(64));
+        let (least, most) = address.bounds(IntegerFormat::unsigned(64));
         let size = self.starts[variable + 1] - self.starts[variable];
         (most + i128::from(used.end) <= size.into()).then_some((variable, least, most))
     }
 
-    fn reach(&mut self, touch: &Touch, values: &Values) -> Reach {
+    fn reach(&mut self, touch: &BlockTouch, values: &Values) -> TouchedBytes {
         let (access, addresses) = (&self.accesses[touch.access], &values[touch.address]);
         // The test of its bounds, which then stays, keeps it within its own variable.
         let anywhere = match access.variable.and_then(|id| self.variables.number(id)) {
@@ -188,18 +190,18 @@ impl<'a> BlockMemory<'a> {
             is_same
         });
         let longest = stretches.iter().map(|own| own.bytes.len() as u32).max().unwrap_or(0);
-        Reach { stretches, longest, exact: exact.into_iter().collect() }
+        TouchedBytes { stretches, longest, exact: exact.into_iter().collect() }
     }
 
     /// Notes a race between a touch and each of a set's that it conflicts with.
-    pub fn check(&mut self, set: TouchSetId, touch: TouchId, rivals: Rivals) {
+    pub fn check(&mut self, set: TouchSetId, touch: TouchId, rivals: Unordered) {
         if self.checked.insert((set, touch, rivals)) {
             self.work += self.sets[set].len() as u64;
             self.sets[set].clone().iter().for_each(|&other| self.compare(other, touch, rivals));
         }
     }
 
-    pub fn compare(&mut self, a: TouchId, b: TouchId, rivals: Rivals) {
+    pub fn compare(&mut self, a: TouchId, b: TouchId, rivals: Unordered) {
         use SharedEffect::{Atomic, Read};
         let both = [a, b].map(|own| self.touches[own].access);
         if matches!(both.map(|own| self.accesses[own].effect), [Read, Read] | [Atomic, Atomic])
@@ -255,8 +257,9 @@ impl<'a> BlockMemory<'a> {
             let threads = joined.entry((touch.access, touch.address)).or_default();
             *threads = threads.or(&touch.threads);
         }
-        let touch =
-            |((access, address), threads)| self.touch(Touch { access, address, threads }, values);
+        let touch = |((access, address), threads)| {
+            self.touch(BlockTouch { access, address, threads }, values)
+        };
         let touches = joined.into_iter().map(touch).collect();
         let result = self.set(touches);
         *self.unions.entry(sets).or_insert(result)
@@ -265,8 +268,8 @@ impl<'a> BlockMemory<'a> {
     /// The threads of a touch whose own stores among these have covered it.
     fn covered(&mut self, stores: TouchSetId, id: TouchId) -> ThreadSet {
         let (touch, used) =
-            (&self.touches[id], |own: &Touch| self.accesses[own.access].used.clone());
-        let covers = |store: &&Touch| {
+            (&self.touches[id], |own: &BlockTouch| self.accesses[own.access].used.clone());
+        let covers = |store: &&BlockTouch| {
             store.address == touch.address
                 && used(store).start <= used(touch).start
                 && used(store).end >= used(touch).end
@@ -316,30 +319,64 @@ impl<'a> BlockMemory<'a> {
 
     /// Notes if a read may be of bytes that are neither `written` nor in its own thread's `stores`.
     pub fn read(&mut self, written: ByteSetId, stores: TouchSetId, read: TouchId, values: &Values) {
-        if !self.reads.insert((written, stores, read)) {
-            return;
+        let access = self.touches[read].access;
+        self.facts[access].reads_written =
+            self.facts[access].reads_written && self.holds(written, stores, read, values);
+    }
+
+    /// The same for bytes and stores that come before the read even if it is in a race.
+    pub fn read_settled(
+        &mut self,
+        settled: ByteSetId,
+        stores: TouchSetId,
+        read: TouchId,
+        values: &Values,
+    ) {
+        let access = self.touches[read].access;
+        self.reads_settled[access] =
+            self.reads_settled[access] && self.holds(settled, stores, read, values);
+    }
+
+    fn holds(
+        &mut self,
+        bytes: ByteSetId,
+        stores: TouchSetId,
+        read: TouchId,
+        values: &Values,
+    ) -> bool {
+        if let Some(&known) = self.reads.get(&(bytes, stores, read)) {
+            return known;
         }
-        let Touch { access, threads, .. } = *self.touches[read];
-        let uncovered = threads.without(&self.covered(stores, read));
-        if let Some(rest) = self.part(read, &uncovered, values) {
-            let (bits, work) = (&self.bytes[written], &mut self.work);
-            let wanted = self.reaches[rest].stretches.iter().flat_map(|own| words(&own.bytes));
-            self.facts[access].reads_written &=
-                wanted.inspect(|_| *work += 1).all(|(word, own)| bits[word] & own == own);
-        }
+        let covered = self.covered(stores, read);
+        let holds = self
+            .part(read, &self.touches[read].threads.without(&covered), values)
+            .is_none_or(|rest| {
+                let (bits, work) = (&self.bytes[bytes], &mut self.work);
+                let wanted = self.reaches[rest].stretches.iter().flat_map(|own| words(&own.bytes));
+                wanted.inspect(|_| *work += 1).all(|(word, own)| bits[word] & own == own)
+            });
+        *self.reads.entry((bytes, stores, read)).or_insert(holds)
+    }
+
+    /// What has held of an access so far.
+    pub fn facts(&self, access: usize) -> AccessFacts {
+        let facts = self.facts[access];
+        // Within an interval, only the lack of a race says that a store came before the read.
+        let is_ordered = facts.is_race_free || self.reads_settled[access];
+        AccessFacts { reads_written: facts.reads_written && is_ordered, ..facts }
     }
 }
 
-impl Reach {
+impl TouchedBytes {
     /// A range that holds all of its bytes.
     fn hull(&self) -> Range<u32> {
         let start = |own: Option<&Stretch>| own.map_or(0, |own| own.bytes.start);
         start(self.stretches.first())..start(self.stretches.last()) + self.longest
     }
 
-    fn meets(&self, other: &Self, rivals: Rivals, work: &mut u64) -> bool {
+    fn meets(&self, other: &Self, rivals: Unordered, work: &mut u64) -> bool {
         let group =
-            |thread: usize| if rivals == Rivals::OtherWarps { thread / WARP } else { thread };
+            |thread: usize| if rivals == Unordered::OtherWarps { thread / WARP } else { thread };
         let mut rest = &other.stretches[..];
         self.stretches.iter().any(|own| {
             while rest.first().is_some_and(|it| it.bytes.start + other.longest <= own.bytes.start) {
@@ -350,7 +387,7 @@ impl Reach {
                 *work += u64::from(it.bytes != own.bytes);
                 let mut threads = own.threads.iter().chain(&it.threads);
                 let is_apart = threads.any(|&thread| group(thread) != group(own.threads[0]));
-                it.bytes.end > own.bytes.start && (is_apart || rivals == Rivals::Everyone)
+                it.bytes.end > own.bytes.start && (is_apart || rivals == Unordered::Everyone)
             })
         })
     }

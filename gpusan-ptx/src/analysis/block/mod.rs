@@ -75,12 +75,6 @@ pub enum SharedEffect {
     Copy,
 }
 
-impl SharedEffect {
-    fn reads(self) -> bool {
-        matches!(self, Self::Read | Self::Atomic)
-    }
-}
-
 #[derive(Clone, Copy, Debug)]
 pub struct BlockLaunch<'a> {
     pub grid: Dim3,

@@ -4,7 +4,7 @@ use crate::op::orderings::{EQUAL, GREATER, LESS};
 
 /// The shared variable that a number is an offset into. Its address is never known.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Pointee {
+pub struct SharedBase {
     pub variable: u16,
     /// How many low bits of the variable's address are zero.
     pub zero_bits: u8,
@@ -13,21 +13,21 @@ pub struct Pointee {
 
 /// The values `start + k * 2^known` up to `start + span`, modulo the width of their register.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Number {
+pub struct StridedRange {
     start: u64,
     span: u64,
     known: u8,
-    pub pointee: Option<Pointee>,
+    pub pointee: Option<SharedBase>,
 }
 
 /// How an instruction reads a number.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Format {
+pub struct IntegerFormat {
     pub bits: u32,
     pub is_signed: bool,
 }
 
-impl Format {
+impl IntegerFormat {
     pub fn unsigned(bits: u32) -> Self {
         Self { bits, is_signed: false }
     }
@@ -42,7 +42,7 @@ pub fn ones(bits: u32) -> u64 {
     u64::MAX.unbounded_shr(64 - bits)
 }
 
-impl Number {
+impl StridedRange {
     pub fn exact(value: u64) -> Self {
         Self { start: value, span: 0, known: 64, pointee: None }
     }
@@ -65,7 +65,7 @@ impl Number {
         }
     }
 
-    pub fn within(self, pointee: Option<Pointee>) -> Self {
+    pub fn within(self, pointee: Option<SharedBase>) -> Self {
         Self { pointee, ..self }
     }
 
@@ -112,7 +112,7 @@ impl Number {
     }
 
     /// Its least and greatest value. Both have its known bits.
-    pub fn bounds(self, Format { bits, is_signed }: Format) -> (i128, i128) {
+    pub fn bounds(self, IntegerFormat { bits, is_signed }: IntegerFormat) -> (i128, i128) {
         let floor = if is_signed { -1i128 << (bits - 1) } else { 0 };
         let least = if is_signed { self.unwrapped(bits).0 } else { self.start.into() };
         let most = least + i128::from(self.span);
@@ -141,7 +141,7 @@ impl Number {
         } else if self.pointee != other.pointee {
             return Self::any(bits);
         }
-        let [a, b] = [Format::unsigned(bits), Format::signed(bits)].map(|format| {
+        let [a, b] = [IntegerFormat::unsigned(bits), IntegerFormat::signed(bits)].map(|format| {
             let (own, others) = (self.bounds(format), other.bounds(format));
             Self::between(own.0.min(others.0), own.1.max(others.1), self.common_bits(other), bits)
         });
@@ -170,7 +170,7 @@ impl Number {
 
     /// The bits that are surely one, and those that may be.
     pub fn bit_bounds(self, bits: u32) -> (u64, u64) {
-        let (least, most) = self.bounds(Format::unsigned(bits));
+        let (least, most) = self.bounds(IntegerFormat::unsigned(bits));
         let varying = ones(64 - ((least ^ most) as u64).leading_zeros()) & !ones(self.known());
         (least as u64 & !varying, least as u64 | varying)
     }
@@ -180,7 +180,7 @@ impl Number {
     }
 
     /// The [`orderings`](crate::op::orderings) in which it may stand to another.
-    pub fn orderings(self, other: Self, format: Format) -> u8 {
+    pub fn orderings(self, other: Self, format: IntegerFormat) -> u8 {
         let (a, b) = (self.bounds(format), other.bounds(format));
         let agrees = self.common_bits(other) == self.known().min(other.known());
         u8::from(a.0 < b.1) * LESS
@@ -189,7 +189,7 @@ impl Number {
     }
 
     /// Its values that stand in one of these orderings to some value of another.
-    pub fn restricted(self, orderings: u8, other: Self, format: Format) -> Self {
+    pub fn restricted(self, orderings: u8, other: Self, format: IntegerFormat) -> Self {
         let ((mut least, mut most), limits) = (self.bounds(format), other.bounds(format));
         let (step, gap) = (1i128 << self.known(), i128::from(orderings & EQUAL == 0));
         if orderings & LESS == 0 || (least == limits.1 && limits.0 == limits.1) {

@@ -1,6 +1,6 @@
-//! The integer instructions, on [`Number`]s. Each result holds all that the instruction can give.
+//! The integer instructions, on [`StridedRange`]s. Each result holds all that the instruction can give.
 
-use super::number::{Format, Number, Pointee, ones, product};
+use super::number::{IntegerFormat, SharedBase, StridedRange, ones, product};
 use crate::op::orderings::{EQUAL, UNEQUAL};
 use crate::op::{Alu, Qualifier};
 use crate::syntax::instruction::{Opcode, Type};
@@ -11,7 +11,7 @@ const FARTHEST_OFFSET: i128 = 1 << 24;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Formula {
     /// Reads the source in this format.
-    Convert(Format),
+    Convert(IntegerFormat),
     ConvertAddress {
         to_generic: bool,
     },
@@ -45,23 +45,23 @@ pub enum Formula {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Operation {
+pub struct IntegerOp {
     pub formula: Formula,
-    pub format: Format,
+    pub format: IntegerFormat,
     /// The width of the result's register.
     pub width: u32,
 }
 
 /// `None` unless the type is a predicate or a plain integer.
-pub fn format_of(ty: Type) -> Option<Format> {
+pub fn format_of(ty: Type) -> Option<IntegerFormat> {
     let is_plain = !ty.is_float() && !ty.is_packed() && ty.bits() <= 64;
-    is_plain.then_some(Format { bits: ty.bits(), is_signed: ty.is_signed() })
+    is_plain.then_some(IntegerFormat { bits: ty.bits(), is_signed: ty.is_signed() })
 }
 
-impl Operation {
+impl IntegerOp {
     /// One whose sources and result all have this width.
     pub fn plain(formula: Formula, width: u32) -> Self {
-        Self { formula, format: Format::unsigned(width), width }
+        Self { formula, format: IntegerFormat::unsigned(width), width }
     }
 
     /// `None` for an instruction whose result is taken as unknown.
@@ -101,21 +101,21 @@ impl Operation {
         (width <= 64).then_some(Self { formula, format, width })
     }
 
-    pub fn apply(self, sources: &[Number]) -> Number {
+    pub fn apply(self, sources: &[StridedRange]) -> StridedRange {
         let own = match self.formula {
-            Formula::Compare(_) => Format::unsigned(1),
-            Formula::LeadingZeros => Format::unsigned(32),
-            Formula::WideProduct => Format { bits: 2 * self.format.bits, ..self.format },
+            Formula::Compare(_) => IntegerFormat::unsigned(1),
+            Formula::LeadingZeros => IntegerFormat::unsigned(32),
+            Formula::WideProduct => IntegerFormat { bits: 2 * self.format.bits, ..self.format },
             _ => self.format,
         };
-        let result = self.result(sources).unwrap_or(Number::any(own.bits));
+        let result = self.result(sources).unwrap_or(StridedRange::any(own.bits));
         if own.bits == self.width { result } else { converted(result, own, self.width) }
     }
 
     /// `None` if nothing is known of it.
-    fn result(self, sources: &[Number]) -> Option<Number> {
+    fn result(self, sources: &[StridedRange]) -> Option<StridedRange> {
         use Formula::*;
-        let (format @ Format { bits, .. }, a) = (self.format, sources[0]);
+        let (format @ IntegerFormat { bits, .. }, a) = (self.format, sources[0]);
         let source = |index: usize| sources[index].truncated(bits);
         let integer = |index| Some(source(index)).filter(|own| own.pointee.is_none());
         let bounds = |index| Some(integer(index)?.bounds(format));
@@ -124,7 +124,7 @@ impl Operation {
             let (start, length) = (count(index)?, count(index + 1)?);
             (start < bits && length <= bits - start).then_some((start, length))
         };
-        let range = |least, most| Number::between(least, most, 0, bits);
+        let range = |least, most| StridedRange::between(least, most, 0, bits);
         let plus_third = |product, bits| match sources.get(2) {
             Some(third) => sum(product, third.truncated(bits), bits),
             None => Some(product),
@@ -133,7 +133,7 @@ impl Operation {
             Convert(from) => converted(a.truncated(from.bits), from, bits),
             ConvertAddress { to_generic } => {
                 let own = a.pointee.filter(|own| own.is_generic != to_generic && bits == 64)?;
-                a.within(Some(Pointee { is_generic: to_generic, ..own }))
+                a.within(Some(SharedBase { is_generic: to_generic, ..own }))
             }
             Add => sum(source(0), source(1), bits)?,
             Subtract => {
@@ -170,13 +170,12 @@ impl Operation {
                 let (a, b) = (bounds(0)?, bounds(1)?);
                 let pick = if self.formula == Least { i128::min } else { i128::max };
                 let known = source(0).common_bits(source(1));
-                Number::between(pick(a.0, b.0), pick(a.1, b.1), known, bits)
+                StridedRange::between(pick(a.0, b.0), pick(a.1, b.1), known, bits)
             }
             And | Or | Xor => bitwise(self.formula, source(0), source(1), bits)?,
-            Not => integer(0)?.negated(bits).plus(Number::exact(ones(bits)), bits),
-            ShiftLeft => {
-                integer(0)?.times(Number::exact(1u64.unbounded_shl(count(1)?) & ones(bits)), bits)
-            }
+            Not => integer(0)?.negated(bits).plus(StridedRange::exact(ones(bits)), bits),
+            ShiftLeft => integer(0)?
+                .times(StridedRange::exact(1u64.unbounded_shl(count(1)?) & ones(bits)), bits),
             ShiftRight => match (integer(0)?, count(1)) {
                 (own, Some(count)) => shifted_right(own, count.min(bits), format),
                 (own, None) => range(own.bounds(format).0.min(0), own.bounds(format).1.max(0)),
@@ -184,19 +183,19 @@ impl Operation {
             Extract => {
                 let (start, length) = field(1)?;
                 let shifted = shifted_right(integer(0)?, start, format);
-                bitwise(And, shifted, Number::exact(ones(length)), bits)?
+                bitwise(And, shifted, StridedRange::exact(ones(length)), bits)?
             }
             Insert => {
                 let (start, length) = field(2)?;
                 let (mask, a, b) = (ones(length) << start, integer(0)?, integer(1)?);
                 let (a, b) = (a.bit_bounds(bits), b.bit_bounds(bits));
                 let insert = |a: u64, b: u64| a << start & mask | b & !mask;
-                Number::from_bit_bounds(insert(a.0, b.0), insert(a.1, b.1), bits)
+                StridedRange::from_bit_bounds(insert(a.0, b.0), insert(a.1, b.1), bits)
             }
             LeadingZeros => {
                 let zeros = |value: i128| (value.leading_zeros() + bits - 128).into();
-                let (least, most) = integer(0)?.bounds(Format::unsigned(bits));
-                Number::between(zeros(most), zeros(least), 0, 32)
+                let (least, most) = integer(0)?.bounds(IntegerFormat::unsigned(bits));
+                StridedRange::between(zeros(most), zeros(least), 0, 32)
             }
             Select => match sources[2].integer() {
                 Some(condition) => source(usize::from(condition == 0)),
@@ -209,7 +208,7 @@ impl Operation {
                 let possible =
                     (a.pointee == b.pointee && can_order).then(|| a.orderings(b, format))?;
                 let (holds, fails) = (possible & wanted != 0, possible & !wanted != 0);
-                (holds != fails).then(|| Number::exact(holds.into()))?
+                (holds != fails).then(|| StridedRange::exact(holds.into()))?
             }
             Restrict(orderings) => source(0).restricted(orderings, source(1), format),
             Widen => a.widened(sources.get(1).map_or(0, |&b| a.common_bits(b) + 2), bits),
@@ -218,26 +217,26 @@ impl Operation {
 }
 
 /// Whether it is an integer, or an address that has not wrapped round.
-fn is_safe(number: Number) -> bool {
-    number.pointee.is_none() || number.bounds(Format::unsigned(64)).1 < FARTHEST_OFFSET
+fn is_safe(number: StridedRange) -> bool {
+    number.pointee.is_none() || number.bounds(IntegerFormat::unsigned(64)).1 < FARTHEST_OFFSET
 }
 
-fn converted(number: Number, from: Format, bits: u32) -> Number {
+fn converted(number: StridedRange, from: IntegerFormat, bits: u32) -> StridedRange {
     if bits <= from.bits {
         return number.truncated(bits);
     }
-    let number = if is_safe(number) { number } else { Number::any(from.bits) };
+    let number = if is_safe(number) { number } else { StridedRange::any(from.bits) };
     let (least, most) = number.bounds(from);
-    Number::between(least, most, number.known(), bits).within(number.pointee)
+    StridedRange::between(least, most, number.known(), bits).within(number.pointee)
 }
 
-fn sum(a: Number, b: Number, bits: u32) -> Option<Number> {
+fn sum(a: StridedRange, b: StridedRange, bits: u32) -> Option<StridedRange> {
     a.pointee.and(b.pointee).is_none().then(|| a.plus(b, bits).within(a.pointee.or(b.pointee)))
 }
 
-fn shifted_right(number: Number, count: u32, format: Format) -> Number {
+fn shifted_right(number: StridedRange, count: u32, format: IntegerFormat) -> StridedRange {
     let (least, most) = number.bounds(format);
-    Number::between(
+    StridedRange::between(
         least >> count,
         most >> count,
         number.known().saturating_sub(count),
@@ -246,7 +245,7 @@ fn shifted_right(number: Number, count: u32, format: Format) -> Number {
 }
 
 /// A pointer stays one if only bits that are zero in its variable's address can change.
-fn bitwise(formula: Formula, a: Number, b: Number, bits: u32) -> Option<Number> {
+fn bitwise(formula: Formula, a: StridedRange, b: StridedRange, bits: u32) -> Option<StridedRange> {
     let (a, b) = if b.pointee.is_some() { (b, a) } else { (a, b) };
     let (x, y) = (a.bit_bounds(bits), b.bit_bounds(bits));
     if let Some(pointee) = a.pointee {
@@ -263,7 +262,7 @@ fn bitwise(formula: Formula, a: Number, b: Number, bits: u32) -> Option<Number> 
             ((x.0 ^ y.0) & !unsure, (x.0 ^ y.0) | unsure)
         }
     };
-    Some(Number::from_bit_bounds(sure, possible, bits).within(a.pointee))
+    Some(StridedRange::from_bit_bounds(sure, possible, bits).within(a.pointee))
 }
 
 #[cfg(test)]
@@ -276,7 +275,7 @@ mod tests {
     use crate::op::orderings::{AT_LEAST, GREATER, LESS};
 
     /// A number of this width, and one of its values.
-    fn number(bits: u32) -> impl Strategy<Value = (Number, u64)> {
+    fn number(bits: u32) -> impl Strategy<Value = (StridedRange, u64)> {
         let edge =
             (0..=bits, -3i64..4).prop_map(|(top, near)| 1u64.unbounded_shl(top) as i64 ^ near);
         let start = prop_oneof![-40i64..40, edge, any::<i64>()];
@@ -284,14 +283,14 @@ mod tests {
         (start, 0..6u32, steps, any::<u64>()).prop_map(move |(start, known, steps, pick)| {
             let at = |steps: u64| i128::from(start) + (i128::from(steps) << known);
             let value = at(pick % steps.saturating_add(1)) as u64 & ones(bits);
-            (Number::between(at(0), at(steps), known, bits), value)
+            (StridedRange::between(at(0), at(steps), known, bits), value)
         })
     }
 
     /// What the ISA says, where it defines the result.
     fn evaluate(
         formula: Formula,
-        Format { bits, is_signed }: Format,
+        IntegerFormat { bits, is_signed }: IntegerFormat,
         values: [u64; 4],
     ) -> Option<i128> {
         let extend = |own: u64| {
@@ -328,7 +327,7 @@ mod tests {
                 (wanted & [LESS, EQUAL, GREATER][(a.cmp(&b) as i8 + 1) as usize] != 0).into()
             }
             Restrict(wanted)
-                if evaluate(Compare(wanted), Format { bits, is_signed }, values)? == 1 =>
+                if evaluate(Compare(wanted), IntegerFormat { bits, is_signed }, values)? == 1 =>
             {
                 a
             }
@@ -348,7 +347,7 @@ mod tests {
             is_signed: bool,
             wanted in 1..=AT_LEAST,
         ) {
-            let format = Format { bits, is_signed };
+            let format = IntegerFormat { bits, is_signed };
             for formula in [
                 Add, Subtract, Negate, Absolute, LowProduct, HighProduct, Divide, Remainder, Least,
                 Greatest, And, Or, Xor, Not, ShiftLeft, ShiftRight, Extract, Insert, LeadingZeros,
@@ -356,12 +355,12 @@ mod tests {
             ] {
                 let Some(expected) = evaluate(formula, format, sources.map(|own| own.1)) else { continue };
                 let (format, width) = match formula {
-                    Convert(_) => (Format::unsigned(64), 64),
+                    Convert(_) => (IntegerFormat::unsigned(64), 64),
                     _ => (format, bits),
                 };
-                let result = Operation { formula, format, width }.apply(&sources.map(|own| own.0));
-                let expected = Number::exact(expected as u64 & ones(width));
-                let orderings = result.orderings(expected, Format::unsigned(width));
+                let result = IntegerOp { formula, format, width }.apply(&sources.map(|own| own.0));
+                let expected = StridedRange::exact(expected as u64 & ones(width));
+                let orderings = result.orderings(expected, IntegerFormat::unsigned(width));
                 prop_assert!(orderings & EQUAL != 0, "{formula:?} gives {result:?}, without {expected:?}");
             }
         }

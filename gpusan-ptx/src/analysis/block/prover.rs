@@ -8,7 +8,7 @@ use gpusan_core::site::Dim3;
 use super::execution::AbstractRun;
 use super::memory::BlockMemory;
 use super::slice::BlockSlice;
-use super::steps::Given;
+use super::steps::LaunchValue;
 use super::values::{MOST_THREADS, Values};
 use super::variables::SharedVariables;
 use super::{AccessFacts, Assumptions, BlockKernel, BlockLaunch, BlockProof, SharedAccess};
@@ -49,8 +49,10 @@ impl BlockProver {
         let (mut parameters, mut reads_grid) = (BTreeSet::new(), false);
         for given in slice.givens() {
             match given {
-                Given::Parameter { offset, bytes } => parameters.extend(offset..offset + bytes),
-                Given::BlockIndex(_) | Given::GridSize(_) => reads_grid = true,
+                LaunchValue::Parameter { offset, bytes } => {
+                    parameters.extend(offset..offset + bytes)
+                }
+                LaunchValue::BlockIndex(_) | LaunchValue::GridSize(_) => reads_grid = true,
                 _ => {}
             }
         }
@@ -141,19 +143,12 @@ impl BlockProver {
             };
             let end = run.run(*work);
             *work = work.saturating_sub(run.work());
-            let facts = &run.memory.facts;
+            let facts = Vec::from_iter((0..self.accesses.len()).map(|own| run.memory.facts(own)));
             let misjudged =
                 (0..facts.len()).filter(|&own| run.is_relied_on[own] && !facts[own].is_race_free);
             let misjudged: Vec<_> = misjudged.collect();
             if end.is_none() || misjudged.is_empty() {
-                // Only the lack of a race says that a store came before the read.
-                let facts = facts.iter().zip(&self.accesses).map(|(&own, access)| {
-                    let is_ordered = own.is_race_free || !access.effect.reads();
-                    (
-                        access.statement,
-                        AccessFacts { reads_written: own.reads_written && is_ordered, ..own },
-                    )
-                });
+                let facts = self.accesses.iter().map(|own| own.statement).zip(facts);
                 let doubtful_calls = run.warps.doubtful;
                 return (
                     end.map(|()| BlockProof { accesses: facts.collect(), doubtful_calls }),

@@ -5,8 +5,8 @@ use std::collections::{BTreeSet, HashSet};
 use cranelift_entity::{EntitySet, SecondaryMap};
 
 use super::control::ControlGraph;
-use super::operation::{Formula, Operation};
-use super::steps::{Given, SliceStep, StepInput, StepKind, Translator, UNIFORM};
+use super::operation::{Formula, IntegerOp};
+use super::steps::{LaunchValue, SliceStep, StepInput, StepKind, Translator, UNIFORM};
 use super::variables::SharedVariables;
 use super::{BlockKernel, SharedEffect};
 use crate::op::Op;
@@ -18,7 +18,7 @@ pub const EXIT: usize = usize::MAX;
 /// Bounds the memory for the registers that are live in each node.
 const MOST_LIVE_REGISTERS: usize = 1 << 22;
 
-pub enum Transfer {
+pub enum NodeEnd {
     Jump(usize),
     /// The launch ends.
     Trap,
@@ -41,7 +41,7 @@ pub struct SliceBranch {
 
 pub struct SliceNode {
     pub steps: Vec<SliceStep>,
-    pub transfer: Transfer,
+    pub transfer: NodeEnd,
     /// The registers whose values matter at its start.
     pub live: Vec<RegisterId>,
     /// If it starts a loop, the loop's latch.
@@ -55,7 +55,7 @@ pub struct BlockSlice {
     pub has_counted_barriers: bool,
 }
 
-impl Transfer {
+impl NodeEnd {
     fn targets(&mut self) -> &mut [usize] {
         match self {
             Self::Jump(target) | Self::Repeat(target) => std::slice::from_mut(target),
@@ -90,7 +90,7 @@ impl BlockSlice {
         Some(Self { nodes, widths, has_counted_barriers: has_counted_barriers(kernel)? })
     }
 
-    pub fn givens(&self) -> impl Iterator<Item = Given> {
+    pub fn givens(&self) -> impl Iterator<Item = LaunchValue> {
         let inputs = self.nodes.iter().flat_map(|node| &node.steps).flat_map(|step| &step.inputs);
         inputs.filter_map(|input| if let StepInput::Given(own) = *input { Some(own) } else { None })
     }
@@ -186,16 +186,17 @@ fn keep_relevant(
         for step in
             steps.iter_mut().filter(|own| !own.results.iter().any(|&id| valued.contains(id)))
         {
-            if let [input @ StepInput::Given(Given::Parameter { .. })] = &mut step.inputs[..] {
+            if let [input @ StepInput::Given(LaunchValue::Parameter { .. })] = &mut step.inputs[..]
+            {
                 *input = UNIFORM;
             }
         }
         let own = &graph.nodes[number];
         let transfer = match (own.guard, &own.successors[..]) {
-            _ if own.traps => Transfer::Trap,
-            (_, &[only]) => Transfer::Jump(target(only)),
-            _ if !decides[number] => Transfer::Jump(target(own.rejoins_at)),
-            (Some(guard), &[fails, holds]) => Transfer::Branch(SliceBranch {
+            _ if own.traps => NodeEnd::Trap,
+            (_, &[only]) => NodeEnd::Jump(target(only)),
+            _ if !decides[number] => NodeEnd::Jump(target(own.rejoins_at)),
+            (Some(guard), &[fails, holds]) => NodeEnd::Branch(SliceBranch {
                 guard,
                 targets: [fails, holds].map(target),
                 forks: forks[number],
@@ -221,7 +222,7 @@ fn comparison(steps: &[SliceStep], predicate: RegisterId) -> Option<usize> {
     let step = &steps[index];
     let is_overwritten = |id| steps[index..].iter().any(|later| later.results.contains(&id));
     let compares =
-        matches!(step.kind, StepKind::Compute(Operation { formula: Formula::Compare(_), .. }));
+        matches!(step.kind, StepKind::Compute(IntegerOp { formula: Formula::Compare(_), .. }));
     (compares && step.guard.is_none() && !step.registers().any(is_overwritten)).then_some(index)
 }
 
@@ -256,13 +257,13 @@ fn add_latches(nodes: &mut Vec<SliceNode>) {
         for to in node.transfer.targets().iter_mut().filter(|to| **to != EXIT) {
             *to = latches[*to].filter(|_| *to <= from).unwrap_or(positions[*to]);
         }
-        if let Transfer::Branch(SliceBranch { targets: [a, b], leaves, .. }) = &mut node.transfer {
+        if let NodeEnd::Branch(SliceBranch { targets: [a, b], leaves, .. }) = &mut node.transfer {
             leaves.extend(open.iter().filter(|&&latch| latch < (*a).max(*b)));
         }
         nodes.push(node);
         nodes.extend(closed[from].iter().map(|&header| SliceNode {
             steps: Vec::new(),
-            transfer: Transfer::Repeat(positions[header]),
+            transfer: NodeEnd::Repeat(positions[header]),
             live: Vec::new(),
             latch: None,
         }));
@@ -286,7 +287,7 @@ fn find_live(nodes: &mut [SliceNode]) -> Option<()> {
             step.registers().chain(kept.copied()).for_each(|id| read(id, &written));
             written.extend(step.results.iter().map(|&id| (id, position)));
         }
-        if let Transfer::Branch(branch) = &node.transfer {
+        if let NodeEnd::Branch(branch) = &node.transfer {
             read(branch.guard.predicate, &written);
         }
     }

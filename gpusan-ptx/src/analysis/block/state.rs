@@ -35,6 +35,10 @@ pub struct BlockState {
     pub copies: Vec<(TouchId, u32)>,
     /// The bytes that have surely been written.
     pub written: ByteSetId,
+    /// Those that had been by the latest barrier, and the stores that have surely been made since.
+    /// No race can undo the first for anyone, or the second for their own threads.
+    pub settled: ByteSetId,
+    pub stores: TouchSetId,
     /// Whether some warp-level call since the latest barrier may have met another than itself.
     pub is_out_of_step: bool,
 }

@@ -4,8 +4,8 @@ use std::collections::HashMap;
 use std::ops::Range;
 
 use super::BlockKernel;
-use super::number::{Format, Number, Pointee};
-use super::operation::{Formula, Operation, format_of};
+use super::number::{IntegerFormat, SharedBase, StridedRange};
+use super::operation::{Formula, IntegerOp, format_of};
 use super::values::Uniformity;
 use super::variables::SharedVariables;
 use crate::analysis::idioms::{Definitions, Holder};
@@ -17,8 +17,8 @@ use crate::syntax::ir::{RegisterId, Symbol, VariableId};
 
 /// A value that is settled when a block starts.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub enum Given {
-    Constant(Number),
+pub enum LaunchValue {
+    Constant(StridedRange),
     Unknown(Uniformity),
     /// The bytes at this offset among the kernel's parameters.
     Parameter {
@@ -37,15 +37,15 @@ pub enum Given {
 #[derive(Clone, Copy)]
 pub enum StepInput {
     Register(RegisterId),
-    Given(Given),
+    Given(LaunchValue),
 }
 
 pub enum StepKind {
-    Compute(Operation),
+    Compute(IntegerOp),
     /// The results are unknown, and as uniform as the inputs.
     Opaque,
     /// The same for a load, whose input is its address. It has an index if it may read shared memory.
-    Load(Option<Format>, Option<usize>),
+    Load(Option<IntegerFormat>, Option<usize>),
     /// The inputs are those of its [`StepKind::WarpCall`], and then the value.
     Shuffle(Shuffle),
     /// Any other exchange, whose input is its mask.
@@ -85,8 +85,8 @@ impl SliceStep {
     }
 }
 
-const VARYING: StepInput = StepInput::Given(Given::Unknown(Uniformity::Thread));
-pub const UNIFORM: StepInput = StepInput::Given(Given::Unknown(Uniformity::Block));
+const VARYING: StepInput = StepInput::Given(LaunchValue::Unknown(Uniformity::Thread));
+pub const UNIFORM: StepInput = StepInput::Given(LaunchValue::Unknown(Uniformity::Block));
 
 pub struct Translator<'a> {
     kernel: &'a BlockKernel<'a>,
@@ -144,13 +144,13 @@ impl<'a> Translator<'a> {
             }
             Op::Alu(alu) => {
                 let known = width.filter(|_| is_scalar);
-                let operation = known.and_then(|width| Operation::of(&alu, sources.len(), width));
+                let operation = known.and_then(|width| IntegerOp::of(&alu, sources.len(), width));
                 step(operation.map_or(StepKind::Opaque, StepKind::Compute), inputs())
             }
             Op::ConvertAddress { space: Space::Shared, to_generic }
                 if width == Some(64) && sources.len() == 1 =>
             {
-                let operation = Operation::plain(Formula::ConvertAddress { to_generic }, 64);
+                let operation = IntegerOp::plain(Formula::ConvertAddress { to_generic }, 64);
                 step(StepKind::Compute(operation), inputs())
             }
             Op::ConvertAddress { space: Space::SharedCluster, .. } => return None,
@@ -210,6 +210,7 @@ impl<'a> Translator<'a> {
             | Op::Mbarrier(_)
             | Op::AsyncCopy(AsyncCopy::Start { .. } | AsyncCopy::Arrive { .. })
             | Op::Fence { .. }
+            | Op::ProxyFence(_)
             | Op::Matrix(MatrixOp::Access(_) | MatrixOp::Product(_) | MatrixOp::Transpose)
             | Op::Branch { .. }
             | Op::Return
@@ -225,13 +226,13 @@ impl<'a> Translator<'a> {
     fn input(&self, operand: &Operand) -> StepInput {
         StepInput::Given(match *operand {
             Operand::Register(id) | Operand::Not(id) => return StepInput::Register(id),
-            Operand::Integer(value) => Given::Constant(Number::exact(value as u64)),
+            Operand::Integer(value) => LaunchValue::Constant(StridedRange::exact(value as u64)),
             Operand::Symbol(Symbol::Variable(id), offset)
                 if let Some(number) = self.variables.number(id) =>
             {
                 let zero_bits = self.variables.list[number].alignment.trailing_zeros() as u8;
-                let pointee = Pointee { variable: number as u16, zero_bits, is_generic: false };
-                Given::Constant(Number::exact(offset as u64).within(Some(pointee)))
+                let pointee = SharedBase { variable: number as u16, zero_bits, is_generic: false };
+                LaunchValue::Constant(StridedRange::exact(offset as u64).within(Some(pointee)))
             }
             Operand::Symbol(..) | Operand::F32(_) | Operand::F64(_) => return UNIFORM,
             Operand::Special(ref name) => return special(name).map_or(VARYING, StepInput::Given),
@@ -272,12 +273,15 @@ impl<'a> Translator<'a> {
             let width = self.kernel.function.registers[result].ty.bits();
             let (kind, input) = match format_of(load.element).filter(|_| width <= 64) {
                 Some(format) => (
-                    StepKind::Compute(Operation {
+                    StepKind::Compute(IntegerOp {
                         formula: Formula::Convert(format),
                         format,
                         width,
                     }),
-                    StepInput::Given(Given::Parameter { offset: start + index * bytes, bytes }),
+                    StepInput::Given(LaunchValue::Parameter {
+                        offset: start + index * bytes,
+                        bytes,
+                    }),
                 ),
                 None => (StepKind::Opaque, UNIFORM),
             };
@@ -287,16 +291,16 @@ impl<'a> Translator<'a> {
     }
 }
 
-fn special(name: &str) -> Option<Given> {
+fn special(name: &str) -> Option<LaunchValue> {
     let (name, axis) = name.split_once('.').unwrap_or((name, ""));
     let axis = ["x", "y", "z"].iter().position(|&own| own == axis);
     Some(match name {
-        "tid" => Given::ThreadIndex(axis?),
-        "ntid" => Given::BlockSize(axis?),
-        "ctaid" => Given::BlockIndex(axis?),
-        "nctaid" => Given::GridSize(axis?),
-        "laneid" => Given::Lane,
-        "dynamic_smem_size" => Given::DynamicBytes,
+        "tid" => LaunchValue::ThreadIndex(axis?),
+        "ntid" => LaunchValue::BlockSize(axis?),
+        "ctaid" => LaunchValue::BlockIndex(axis?),
+        "nctaid" => LaunchValue::GridSize(axis?),
+        "laneid" => LaunchValue::Lane,
+        "dynamic_smem_size" => LaunchValue::DynamicBytes,
         _ => return None,
     })
 }

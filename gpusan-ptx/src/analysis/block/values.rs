@@ -11,8 +11,8 @@ use arrayvec::ArrayVec;
 use cranelift_entity::{EntityRef, PrimaryMap, entity_impl};
 use rustc_hash::FxHashMap;
 
-use super::number::Number;
-use super::operation::{Formula, Operation};
+use super::number::StridedRange;
+use super::operation::{Formula, IntegerOp};
 
 pub const WARP: usize = 32;
 pub const MOST_THREADS: usize = 1024;
@@ -140,12 +140,12 @@ impl Heritage {
 #[derive(PartialEq, Eq, Hash)]
 pub struct BlockValue {
     /// One for each thread, or one for all.
-    numbers: Vec<Number>,
+    numbers: Vec<StridedRange>,
     pub heritage: Heritage,
 }
 
 impl BlockValue {
-    pub fn of(&self, thread: usize) -> Number {
+    pub fn of(&self, thread: usize) -> StridedRange {
         *self.numbers.get(thread).unwrap_or(&self.numbers[0])
     }
 
@@ -161,7 +161,7 @@ pub struct Values {
     /// Counts what has been done, in units of one operation for one thread.
     pub work: u64,
     table: Interner<ValueId, BlockValue>,
-    results: FxHashMap<(Operation, ArrayVec<ValueId, 4>, Uniformity), ValueId>,
+    results: FxHashMap<(IntegerOp, ArrayVec<ValueId, 4>, Uniformity), ValueId>,
     merges: FxHashMap<([(ValueId, ThreadSet); 2], u32, Uniformity), ValueId>,
     outcomes: FxHashMap<ValueId, [ThreadSet; 2]>,
 }
@@ -179,9 +179,9 @@ impl Values {
         Self { threads, ..Self::default() }
     }
 
-    pub fn add(&mut self, mut numbers: Vec<Number>, mut heritage: Heritage) -> ValueId {
+    pub fn add(&mut self, mut numbers: Vec<StridedRange>, mut heritage: Heritage) -> ValueId {
         self.work += numbers.len() as u64;
-        let is_even = |numbers: &[Number]| numbers.iter().all(|own| *own == numbers[0]);
+        let is_even = |numbers: &[StridedRange]| numbers.iter().all(|own| *own == numbers[0]);
         if is_even(&numbers) {
             numbers = vec![numbers[0]];
         }
@@ -195,14 +195,14 @@ impl Values {
         self.table.intern(BlockValue { numbers, heritage })
     }
 
-    pub fn constant(&mut self, number: Number) -> ValueId {
+    pub fn constant(&mut self, number: StridedRange) -> ValueId {
         self.add(vec![number], Heritage::default())
     }
 
     /// The result is no more uniform than `path`, the path of the threads that compute it.
     pub fn apply(
         &mut self,
-        operation: Operation,
+        operation: IntegerOp,
         sources: &[ValueId],
         path: Uniformity,
     ) -> ValueId {

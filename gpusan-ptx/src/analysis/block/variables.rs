@@ -8,7 +8,7 @@ use crate::syntax::ir::{Function, Module, Symbol, VariableId};
 /// More than any card has.
 const MOST_BYTES: u64 = 1 << 20;
 
-pub struct SharedVariable {
+pub struct VariableShape {
     /// `None` for dynamic shared memory, all of whose names are one variable.
     pub size: Option<u64>,
     pub alignment: u32,
@@ -16,7 +16,7 @@ pub struct SharedVariable {
 
 #[derive(Default)]
 pub struct SharedVariables {
-    pub list: Vec<SharedVariable>,
+    pub list: Vec<VariableShape>,
     numbers: HashMap<VariableId, usize>,
 }
 
@@ -35,7 +35,7 @@ impl SharedVariables {
             all.numbers.insert(id, alias.unwrap_or(all.list.len()));
             match alias {
                 Some(own) => all.list[own].alignment = all.list[own].alignment.max(alignment),
-                None => all.list.push(SharedVariable { size, alignment }),
+                None => all.list.push(VariableShape { size, alignment }),
             }
         }
         all

@@ -6,7 +6,7 @@ use arrayvec::ArrayVec;
 use rustc_hash::FxHashMap;
 
 use super::execution::AbstractRun;
-use super::number::Number;
+use super::number::StridedRange;
 use super::state::{BlockState, Cohort};
 use super::values::{Heritage, ThreadSet, Uniformity, ValueId, WARP};
 use crate::op::{Exchange, Shuffle};
@@ -120,7 +120,7 @@ impl AbstractRun<'_> {
         };
         let numbers = sources
             .iter()
-            .map(|own| own.map_or(Number::any(32), |own| value.of(own).truncated(32)));
+            .map(|own| own.map_or(StridedRange::any(32), |own| value.of(own).truncated(32)));
         let result = self.values.add(numbers.collect(), heritage);
         *self.warps.shuffles.entry(key).or_insert(result)
     }
