@@ -210,6 +210,7 @@ impl<'a> Translator<'a> {
             | Op::Mbarrier(_)
             | Op::AsyncCopy(AsyncCopy::Start { .. } | AsyncCopy::Arrive { .. })
             | Op::Fence { .. }
+            | Op::Image(_)
             | Op::ProxyFence(_)
             | Op::Matrix(MatrixOp::Access(_) | MatrixOp::Product(_) | MatrixOp::Transpose)
             | Op::Branch { .. }
