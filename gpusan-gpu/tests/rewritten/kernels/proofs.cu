@@ -126,9 +126,9 @@ CASE(written_but_with_an_unwritten_value, 1, 64) {
 
 // The second buffer has no holes as the launch starts, and gets them only by way of the first.
 CASE(unwritten_value_through_two_written_buffers, 1, 64) {
-    zeros[T] = fresh[T]; // uninitialized-read
+    zeros[T] = fresh[T];
     __syncthreads();
     counting[T] = zeros[63 - T];
     __syncthreads();
-    zeros[64 + T] = 3 * counting[63 - T];
+    zeros[64 + T] = 3 * counting[63 - T]; // uninitialized-read
 }
