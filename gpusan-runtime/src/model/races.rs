@@ -293,6 +293,16 @@ impl Races {
             .map(|(&id, _)| id)
     }
 
+    /// The remembered operations that may have changed an allocation, with their bytes.
+    pub fn writers_of(
+        &self,
+        id: AllocationId,
+    ) -> impl Iterator<Item = (Seq, &CallOrigin, &RangeSet)> {
+        let trails = self.trails.get(&id).into_iter().flat_map(|trails| &trails.all);
+        let records = trails.filter(|it| it.mode != AccessMode::Read).flat_map(|it| &it.records);
+        records.map(|record| (record.seq, &record.origin, &record.bytes))
+    }
+
     pub fn forget(&mut self, allocation: AllocationId) {
         self.trails.remove(&allocation);
         self.births.remove(&allocation);
