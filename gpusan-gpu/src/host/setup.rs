@@ -162,7 +162,7 @@ impl LaunchSetup<'_> {
     /// The most registers to use, given how many the original does.
     ///
     /// Left alone, the compiler gives the rare paths all that they ask for, and fewer blocks fit on a
-    /// multiprocessor. The factors are the best measured.
+    /// multiprocessor. With too few it spills on the common paths.
     pub fn max_registers(&self, original: Option<u32>) -> u32 {
         const REGISTERS_PER_MULTIPROCESSOR: u32 = 1 << 16;
         /// A multiprocessor deals its registers out to this many groups of warps.
@@ -180,7 +180,14 @@ impl LaunchSetup<'_> {
             (None, None) => u32::MAX,
         };
         // Each pointer that is looked up has a tag beside it, and a call behind each of its accesses.
-        let wanted = wanted.saturating_add(if self.is_indirect { 16 } else { 0 });
+        let tags = if self.is_indirect { 16 } else { 0 };
+        // A vector that is loaded with its shadows is costly to spill, and needs few threads to keep
+        // the memory busy.
+        let is_heavy = |own: &&Reached| {
+            self.is_indirect || (has_shadows && own.usage.reads && own.usage.writes)
+        };
+        let widest = self.reached.values().filter(is_heavy).map(|own| own.usage.widest_store);
+        let wanted = wanted.saturating_add(tags + 2 * (widest.fold(WORD, u32::max) - WORD));
         // It takes all that it can have without one block fewer.
         (2..).map(most_for).take_while(|&most| most >= wanted).last().unwrap_or(most_for(1))
     }
