@@ -103,7 +103,7 @@ pub fn locate<'a, 'm: 'a>(
     // The top bit is set for an offset that is negative or past the last, or that is misaligned.
     let flaws = |address: u64| {
         let offset = address.wrapping_sub(start);
-        offset | last.wrapping_sub(offset) | (address & (width - 1)).wrapping_neg()
+        offset | last | last.wrapping_sub(offset) | (address & (width - 1)).wrapping_neg()
     };
     let (addresses, mut flawed) = (reloaded(addresses), 0);
     if bits_in_any(|lane| flaws(addresses[lane])) >> 63 != 0 {

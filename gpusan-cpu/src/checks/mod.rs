@@ -4,7 +4,8 @@
 //! object is known. Each other check is a [`KernelCheck`]. To add one, write a module with a type
 //! that implements the methods it needs, and name that type in [`AllChecks`]. The calls are static,
 //! so a method that no check implements costs nothing. The interpreter's fast paths only find an
-//! access's object sooner; they make the same calls.
+//! access's object sooner, and make the same calls. Its shortcuts leave calls out, and so are taken only
+//! while no check [follows](KernelCheck::follows_registers) the values concerned.
 //!
 //! A check hides nothing. It reports each fault through its [`CheckContext`], and
 //! `gpusan_core::policy` decides which of them merely follow from others.

@@ -22,6 +22,9 @@ use crate::registers::{
 
 const HALF: usize = WARP / 2;
 
+/// Each lane but the first follows the one before.
+const ONE_RUN: LaneMask = !1;
+
 /// For each size of access, how far into its half of a sweep each lane is.
 static STEPS: [Lanes<u64>; 6] = {
     let (mut steps, mut at) = ([[0; WARP]; 6], 0);
@@ -54,11 +57,10 @@ impl Machine<'_> {
         if !bounds::allows(object.description.kind, access) {
             return None;
         }
-        let is_one_run = self.sweep(access, object, bounds, lanes, offsets)?;
+        let follows = self.within_global(access, object, bounds, lanes, offsets)?;
         let (backing, offsets) =
             (AccessBacking::Global { index, object, storage }, reloaded(offsets));
-        let part = |follows: LaneMask| {
-            let known_runs = Some(LaneRuns::spread(offsets, follows, access.size));
+        let part = |lanes: LaneMask, runs| {
             let (purpose, tag, base) = (AccessPurpose::Transfer, Tag::object(index), object.base);
             ObjectAccess {
                 access,
@@ -66,16 +68,21 @@ impl Machine<'_> {
                 backing,
                 tag,
                 base,
-                lanes: ALL_LANES,
+                lanes,
                 offsets,
-                known_runs,
+                known_runs: Some(runs),
             }
         };
-        debug_assert!(self.bounds_check_agrees(part(!1 & !(u32::from(!is_one_run) << HALF))));
-        Some(if is_one_run {
-            visit(self, &part(!1))
-        } else {
-            visit(self, &part(!1 & !(1 << HALF)))
+        let runs = match follows {
+            Some(follows) => LaneRuns::spread(offsets, follows, access.size),
+            None => runs(offsets, lanes, access.size),
+        };
+        debug_assert!(self.bounds_check_agrees(part(lanes, runs)));
+        Some(match follows {
+            Some(ONE_RUN) => {
+                visit(self, &part(ALL_LANES, LaneRuns::spread(offsets, ONE_RUN, access.size)))
+            }
+            _ => visit(self, &part(lanes, runs)),
         })
     }
 
@@ -99,7 +106,7 @@ impl Machine<'_> {
         access: &LoweredAccess,
         lanes: LaneMask,
         index: usize,
-        visit: impl FnOnce(&mut Self, &ObjectAccess) -> T,
+        mut visit: impl FnMut(&mut Self, &ObjectAccess) -> T,
     ) -> Option<T> {
         let (bytes, offsets) = (self.cx.grid.objects.shared.get(index)?, &mut [0; WARP]);
         self.within_shared(access, bytes, lanes, offsets)?;
@@ -118,39 +125,48 @@ impl Machine<'_> {
         Some(visit(self, &part))
     }
 
-    /// A whole warp's access to global memory in one run, or in two where a block is 16 threads wide.
-    /// Says whether it is one. `bounds` is the object or a view of it.
+    /// Any elements of `bounds`, which is a global object or a view of it. Where a whole warp's are one
+    /// run, or two as in a block that is 16 threads wide, gives the lanes that follow the one before.
     #[inline(always)]
-    fn sweep(
+    fn within_global(
         &self,
         access: &LoweredAccess,
         object: &MemoryObject,
         bounds: &MemoryObject,
         lanes: LaneMask,
         offsets: &mut Lanes<u64>,
-    ) -> Option<bool> {
-        let is_whole_address =
-            access.base.width == Width::Wide && access.space.and_then(address::window).is_none();
-        if lanes != ALL_LANES || !is_whole_address {
+    ) -> Option<Option<LaneMask>> {
+        if access.base.width != Width::Wide || access.space.and_then(address::window).is_some() {
             return None;
         }
         let (base, size) = (self.cx.registers.get::<u64>(access.base.slot), u64::from(access.size));
-        let steps = reloaded(&STEPS[size.trailing_zeros() as usize]);
-        if bits_in_any(|lane| base[lane].wrapping_sub(steps[lane]) ^ base[lane / HALF * HALF]) != 0
-        {
-            return None;
-        }
         let shift = (access.offset as u64).wrapping_sub(object.base);
-        let base = reloaded(base);
         *offsets = per_lane(|lane| base[lane].wrapping_add(shift));
-        let offsets = reloaded(offsets);
-        let (first, last) =
-            (bounds.base - object.base, bounds.size().checked_sub(HALF as u64 * size)?);
-        let fits = |offset: u64| {
-            offset.wrapping_sub(first) <= last && (object.base + offset) & (size - 1) == 0
+        let (offsets, first) = (reloaded(offsets), bounds.base - object.base);
+        // Not zero if `len` bytes at the offset leave the bounds, or the offset is misaligned.
+        let flaws = |offset: u64, len: u64| {
+            let within = offset.wrapping_sub(first);
+            let last = bounds.size().wrapping_sub(len);
+            let outside = (within | last | last.wrapping_sub(within)) & 1 << 63;
+            outside | object.base.wrapping_add(offset) & (size - 1)
         };
-        let is_one_run = offsets[HALF] == offsets[0].wrapping_add(HALF as u64 * size);
-        (fits(offsets[0]) && fits(offsets[HALF])).then_some(is_one_run)
+        let steps = reloaded(&STEPS[size.trailing_zeros() as usize]);
+        let stray =
+            |lane: usize| offsets[lane].wrapping_sub(steps[lane]) ^ offsets[lane / HALF * HALF];
+        if lanes == ALL_LANES && bits_in_any(stray) == 0 {
+            let half = HALF as u64 * size;
+            let is_one_run = offsets[HALF] == offsets[0].wrapping_add(half);
+            let follows = if is_one_run { ONE_RUN } else { ONE_RUN & !(1 << HALF) };
+            return (flaws(offsets[0], half) | flaws(offsets[HALF], half) == 0)
+                .then_some(Some(follows));
+        }
+        let offsets = reloaded(offsets);
+        if lanes.is_power_of_two() {
+            return (flaws(offsets[first_lane(lanes)], size) == 0).then_some(None);
+        }
+        let active = in_lanes(lanes, |lane| offsets[lane], offsets[first_lane(lanes)]);
+        let active = reloaded(&active);
+        (bits_in_any(|lane| flaws(active[lane], size)) == 0).then_some(None)
     }
 
     /// Any elements of a shared variable.

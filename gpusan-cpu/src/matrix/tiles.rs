@@ -9,7 +9,7 @@ use gpusan_ptx::op::{MatrixElement, MatrixShape};
 use super::element::{decode, encode};
 use super::fragment::Fragment;
 use crate::alu::Vectors;
-use crate::registers::{Lanes, Registers, Slot, WARP, per_lane, reloaded};
+use crate::registers::{Lanes, Registers, Slot, WARP, reloaded};
 
 /// For each tile of sums, and for each of its terms, where the factors of its first sum are among
 /// the decoded elements of `A` and of `B`.
@@ -19,10 +19,14 @@ pub struct TiledProduct {
 }
 
 /// The lane whose word of `B` goes to each place: by position in the quad, then even columns first.
-#[inline(always)]
-fn lane_of_b(place: usize) -> usize {
-    4 * (place % 4 * 2 + place / 4 % 2) + place / 8
-}
+const LANES_OF_B: Lanes<u32> = {
+    let (mut lanes, mut place) = ([0; WARP], 0);
+    while place < WARP as u32 {
+        lanes[place as usize] = 4 * (place % 4 * 2 + place / 4 % 2) + place / 8;
+        place += 1;
+    }
+    lanes
+};
 
 /// Where each element of a matrix, by rows, is among the parts of the registers.
 fn positions(fragment: &Fragment) -> Vec<usize> {
@@ -66,18 +70,24 @@ impl TiledProduct {
             || {
                 let slots = [0, a.registers, a.registers + b.registers].map(|at| &sources[at..]);
                 for (number, fragment) in [a, b, c].into_iter().enumerate() {
-                    let (element, parts) = (fragment.element, room[number].as_chunks_mut().0);
-                    for (parts, &slot) in
-                        parts.chunks_mut(element.per_register()).zip(slots[number])
-                    {
-                        let (mut words, rearranged) = (registers.get::<u32>(slot), &mut [0; WARP]);
-                        if number == 1 {
-                            *rearranged = per_lane(|place| words[lane_of_b(place)]);
-                            words = reloaded(rearranged);
+                    let (element, mut slots) = (fragment.element, slots[number].iter());
+                    let (mut words, mut shift) = ([0; WARP], u32::BITS);
+                    for values in room[number].as_chunks_mut().0 {
+                        if shift == u32::BITS
+                            && let Some(&slot) = slots.next()
+                        {
+                            let own = registers.get::<u32>(slot);
+                            (words, shift) = (
+                                if number == 1 {
+                                    self.vectors.permuted(own, &LANES_OF_B)
+                                } else {
+                                    *own
+                                },
+                                0,
+                            );
                         }
-                        for (part, values) in parts.iter_mut().enumerate() {
-                            decode(element, words, part as u32 * element.bits(), values);
-                        }
+                        decode(element, reloaded(&words), shift, values);
+                        shift += element.bits();
                     }
                 }
                 let [a, b, sums] = room;
@@ -89,9 +99,14 @@ impl TiledProduct {
                         accumulate(terms, a, b, tile, |a, b, sum| a * b + sum);
                     }
                 }
-                let parts = sums.as_chunks().0.chunks(d.element.per_register());
-                for (parts, &slot) in parts.zip(results) {
-                    encode(d.element, parts, saturates, registers.get_mut(slot));
+                let (parts, count) = (sums.as_chunks().0, d.element.per_register());
+                for (number, &slot) in results.iter().enumerate() {
+                    encode(
+                        d.element,
+                        &parts[number * count..][..count],
+                        saturates,
+                        registers.get_mut(slot),
+                    );
                 }
             },
         )

@@ -68,12 +68,50 @@ impl<'a> Bytes<'a> {
         size: u8,
         into: &mut [u8; 32 * WARP],
     ) {
+        #[cfg(target_arch = "x86_64")]
+        // SAFETY: the processor has AVX2.
+        if (size, lanes) == (4, LaneMask::MAX)
+            && is_x86_feature_detected!("avx2")
+            && unsafe { self.gather_near(offsets, into) }
+        {
+            return;
+        }
         each_lane(
             lanes,
             size,
             #[inline(always)]
             |lane, size| self.read(offsets[lane], &mut into[lane * size..][..size]),
         );
+    }
+
+    /// Gathers words with one load for each eight lanes, if theirs all lie within the 32 bytes from the
+    /// first one's. That is so for a row of a tile, and where they read one word.
+    #[cfg(target_arch = "x86_64")]
+    #[target_feature(enable = "avx2")]
+    fn gather_near(self, offsets: &Lanes<u64>, into: &mut [u8; 32 * WARP]) -> bool {
+        use std::arch::x86_64::*;
+        use std::mem::transmute;
+
+        for (offsets, into) in offsets.as_chunks::<8>().0.iter().zip(into.as_chunks_mut::<32>().0) {
+            // SAFETY: the sizes are equal, and any bits are vectors.
+            let [low, high] = unsafe { transmute::<[u64; 8], [__m256i; 2]>(*offsets) };
+            let first = _mm256_set1_epi64x(offsets[0] as i64);
+            let (low, high) = (_mm256_sub_epi64(low, first), _mm256_sub_epi64(high, first));
+            let are_near =
+                _mm256_testz_si256(_mm256_or_si256(low, high), _mm256_set1_epi64x(!28)) == 1;
+            if !are_near || self.len.saturating_sub(offsets[0]) < 32 {
+                return false;
+            }
+            let mixed = _mm256_or_si256(_mm256_srli_epi64::<2>(low), _mm256_slli_epi64::<30>(high));
+            let order =
+                _mm256_permutevar8x32_epi32(mixed, _mm256_setr_epi32(0, 2, 4, 6, 1, 3, 5, 7));
+            // SAFETY: `at` checked the range, the sizes are equal, and any bits are bytes.
+            *into = unsafe {
+                let words = _mm256_loadu_si256(self.at(offsets[0], 32).cast());
+                transmute::<__m256i, [u8; 32]>(_mm256_permutevar8x32_epi32(words, order))
+            };
+        }
+        true
     }
 
     /// The inverse of [`Self::gather`]. Where lanes have one offset, the highest wins.
@@ -152,6 +190,30 @@ unsafe fn copy(from: *const u8, to: *mut u8, len: usize) {
             4 => to.copy_from_nonoverlapping(from, 4),
             128 => to.copy_from_nonoverlapping(from, 128),
             _ => to.copy_from_nonoverlapping(from, len),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::random::SplitMix;
+
+    #[test]
+    fn each_lane_gathers_its_own_word() {
+        let mut random = SplitMix::new(5);
+        let mut memory: [u8; 256] = std::array::from_fn(|at| at as u8);
+        for _ in 0..2000 {
+            let (spread, start) = ([1, 8, 9][random.below(3) as usize], random.below(53));
+            let within = |lane: usize| {
+                lane as u64 / 8 + if lane.is_multiple_of(8) { 0 } else { random.below(spread) }
+            };
+            let (offsets, mut staged) =
+                (std::array::from_fn(within).map(|word| 4 * (start + word)), [0; 32 * WARP]);
+            Bytes::of_slice(&mut memory).gather(&offsets, LaneMask::MAX, 4, &mut staged);
+            for (lane, offset) in offsets.into_iter().enumerate() {
+                assert_eq!(staged[4 * lane..][..4], memory[offset as usize..][..4]);
+            }
         }
     }
 }

@@ -6,7 +6,7 @@ use gpusan_core::definedness::{insert_bits, word_masks};
 use gpusan_core::fault::AccessMode;
 use gpusan_core::ranges::RangeSet;
 
-use crate::registers::{LaneMask, Lanes, bits_in_any, first_lane, in_lanes, reloaded};
+use crate::registers::{LaneMask, Lanes, bits_in_any, first_lane, in_lanes, lanes_in, reloaded};
 
 const PAGE_WORDS: usize = 512;
 /// A sweep this long is kept as a range, as long as there are not too many.
@@ -48,15 +48,15 @@ impl Footprint {
     pub fn add_aligned(&mut self, offsets: &Lanes<u64>, lanes: LaneMask, size: u8) {
         const PAGE: u64 = 64 * PAGE_WORDS as u64;
         let (first, bits) = (offsets[first_lane(lanes)], (1u64 << size) - 1);
-        let offsets = &in_lanes(lanes, |lane| offsets[lane], first);
-        if bits_in_any(|lane| offsets[lane] ^ first) < PAGE {
-            let page = self.page((first / PAGE) as usize);
-            for &offset in reloaded(offsets) {
-                page[(offset % PAGE / 64) as usize] |= bits << (offset % 64);
+        let active = in_lanes(lanes, |lane| offsets[lane], first);
+        if bits_in_any(|lane| active[lane] ^ first) < PAGE {
+            let (page, offsets) = (self.page((first / PAGE) as usize), reloaded(offsets));
+            for lane in lanes_in(lanes) {
+                page[(offsets[lane] % PAGE / 64) as usize] |= bits << (offsets[lane] % 64);
             }
         } else {
-            for &offset in reloaded(offsets) {
-                *self.word((offset / 64) as usize) |= bits << (offset % 64);
+            for lane in lanes_in(lanes) {
+                *self.word((offsets[lane] / 64) as usize) |= bits << (offsets[lane] % 64);
             }
         }
     }

@@ -202,13 +202,8 @@ impl WarpCompute {
     /// Runs the operation on these registers, which are its own or copies of them.
     #[inline(never)]
     pub fn run(&self, registers: &mut Registers, results: &[Value], sources: &[Value]) {
-        // No instruction has more registers.
-        let mut slots = [Slot::default(); 64];
-        slots
-            .iter_mut()
-            .zip(results.iter().chain(sources))
-            .for_each(|(slot, value)| *slot = value.slot);
-        let (results, sources) = slots[..results.len() + sources.len()].split_at(results.len());
+        let slots = Vec::from_iter(results.iter().chain(sources).map(|value| value.slot));
+        let (results, sources) = slots.split_at(results.len());
         self.operation.run(registers, results, sources);
     }
 }

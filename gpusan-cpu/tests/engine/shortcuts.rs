@@ -45,7 +45,8 @@ const FORMS: &str = "
     mul.f32 %x, W, W; (add,min,div.rn).f32 W, W, %x | add.f32 %x, W, W; xor.b32 W, %x, W
     setp.lt.u32 %y, W, W; selp.b32 W, W, W, %y | mul.wide.s32 %z, W, W; add.s64 L, L, %z | @P add.s32 W, W, W
     shfl.sync.(up,down,bfly,idx).b32 W, W, N, (0,31,0x181f), %r7 | vote.sync.ballot.b32 W, P, %r7
-    ld.global.u32 W, [%rb]
+    ld.global.u32 W, [%rb] | ld.shared.(u8,s8,u16,s16,u32) W, [%r(4,5,6)+(0,0,0,2,1020,1024)] | ld.shared.v2.u32 {%w6, %w7}, [%r5]
+    and.b32 %x, W, (0,28,252,255,65532); cvt.u64.u32 %z, %x; add.u64 %z, %z, %b; ld.global.u32 %x, [%z+(0,-4,18400)]
     ldmatrix.sync.aligned.m8n8.x1(,.trans).shared.b16 {W}, [%r(5,5,5,6)]
     ldmatrix.sync.aligned.m8n8.x2(,.trans).shared.b16 {%w0, %w1}, [%r5+(0,0,8,768,1024)]
     ldmatrix.sync.aligned.m8n8.x4(,.trans).shared.b16 {%w2, %w3, %w4, %w5}, [%r(5,5,5,6)]

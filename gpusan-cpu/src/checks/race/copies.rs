@@ -87,14 +87,14 @@ impl AsyncCopies {
         for lane in lanes_in(lanes & lanes_where(|lane| own.tied_at[lane] != 0)) {
             order.await_copies(warp, lane, own.tied_at[lane]);
         }
-        let view = order.view(warp);
+        let now = order.now(warp);
         own.batches.retain_mut(|batch| {
             let age = |lane: usize| own.committed[lane].wrapping_sub(batch.committed[lane]);
             let is_awaited = |lane| groups.is_none_or(|groups| age(lane) > groups);
             let (done, by) = (batch.lanes & lanes & lanes_where(is_awaited), batch.by);
             // The write lasted until now, so only what follows the wait is ordered after it.
-            if done != 0 && !shared.try_log(batch.variable, by, view.now, &batch.offsets, done) {
-                shared.record(by, runs(&batch.offsets, done, by.size), &view);
+            if done != 0 && !shared.try_log(batch.variable, by, now, &batch.offsets, done) {
+                shared.record(by, runs(&batch.offsets, done, by.size), now);
             }
             self.in_flight.end(&batch.offsets, done, by.size);
             batch.lanes &= !done;

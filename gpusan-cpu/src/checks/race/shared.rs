@@ -10,7 +10,7 @@ use gpusan_core::fault::AccessMode;
 
 use super::conflict;
 use super::history::{AccessRecord, Accessor, Collision, History};
-use super::order::{BlockOrder, Epoch, OrderView, WarpOrder};
+use super::order::{Epoch, OrderView};
 use super::owners::{Eras, Owners, Touch};
 use crate::launch::grid::Grid;
 use crate::memory::runs::{LINE, LaneRun, LaneRuns, runs};
@@ -20,10 +20,12 @@ use crate::registers::{LaneMask, Lanes, lanes_in, per_lane};
 const LONGEST_LOG: usize = 16 * 1024;
 
 /// What has happened to a variable since the last barrier.
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy)]
 enum Phase {
     Untouched,
-    /// Only accesses of one class that cannot race with each other, which is commonest.
+    /// Only reads, which is commonest.
+    Reads,
+    /// Only other accesses of one class that cannot race with each other.
     Alike(AccessClass),
     /// Its owners have seen each access.
     Mixed,
@@ -102,14 +104,15 @@ impl SharedHistory {
         lanes: LaneMask,
     ) -> bool {
         let SharedVariable { bytes: Range { start, .. }, phase, .. } = self.variables[variable];
-        if phase == Phase::Recording {
+        if matches!(phase, Phase::Recording) {
             return false;
         }
         let offsets = per_lane(|lane| (offsets[lane] as u32).wrapping_sub(start));
         self.touches.push(Touch { offsets, lanes, warp: self.eras.owner(stamp.warp) });
         self.log.push(Logged { variable, by, stamp });
         let is_long = self.log.len() > LONGEST_LOG + 2 * self.thinned_to;
-        (phase == Phase::Alike(by.class) && !is_long) || self.judge_last(is_long)
+        let only_reads = matches!((phase, by.class.mode), (Phase::Reads, AccessMode::Read));
+        (only_reads && !is_long) || self.judge_last(is_long)
     }
 
     /// Whether the last access may stay in the log. If not, its variable's others enter the history.
@@ -123,11 +126,14 @@ impl SharedHistory {
             owners.admit(&self.touches[..=number], class, size, &self.eras)
         };
         let (is_harmless, next) = match *phase {
+            Phase::Untouched | Phase::Reads if by.class.mode == AccessMode::Read => {
+                (true, Phase::Reads)
+            }
             Phase::Untouched if !conflict(by.class, by.class, true) => {
                 (true, Phase::Alike(by.class))
             }
             Phase::Alike(class) if class == by.class => (true, *phase),
-            Phase::Alike(_) => (
+            Phase::Reads | Phase::Alike(_) => (
                 (0..=last).filter(|&own| self.log[own].variable == variable).all(admit),
                 Phase::Mixed,
             ),
@@ -152,12 +158,12 @@ impl SharedHistory {
     /// the last, with the last by another lane of that warp, or with the last by another warp.
     #[cold]
     fn thin(&mut self) {
-        for variable in self.variables.iter_mut().filter(|own| own.phase == Phase::Mixed) {
+        for variable in self.variables.iter_mut().filter(|own| matches!(own.phase, Phase::Mixed)) {
             variable.owners.settle(&self.touches, &self.eras);
         }
         let mut sites: HashMap<_, Vec<usize>> = HashMap::new();
         for (number, &Logged { variable, by, .. }) in self.log.iter().enumerate().rev() {
-            if self.variables[variable].phase == Phase::Recording {
+            if matches!(self.variables[variable].phase, Phase::Recording) {
                 self.touches[number].lanes = 0;
             } else if !by.observes {
                 sites.entry((variable, by.site, by.size, by.cause)).or_default().push(number);
@@ -201,17 +207,16 @@ impl SharedHistory {
     }
 
     /// Adds an access whose races have been reported already, or which has none.
-    pub fn record(&mut self, by: Accessor, runs: LaneRuns, view: &OrderView) {
+    pub fn record(&mut self, by: Accessor, runs: LaneRuns, stamp: Epoch) {
         for run in runs.flat_map(LaneRun::lines) {
-            self.visit(by, run, view, &mut Vec::new());
+            self.history.insert((run.offset / LINE) as usize, AccessRecord::new(by, stamp, run));
         }
     }
 
     #[inline(never)]
     fn start_recording(&mut self, variable: usize) {
         self.variables[variable].phase = Phase::Recording;
-        // The order of that time is gone. Assuming none only keeps more records than are needed.
-        let (block, warp) = (BlockOrder::default(), WarpOrder::default());
+
         for number in 0..self.log.len() {
             let Logged { variable: own, by, stamp } = self.log[number];
             if own != variable {
@@ -224,7 +229,7 @@ impl SharedHistory {
                 AccessMode::Atomic => LaneRuns::singly(&offsets, lanes, by.size),
                 _ => runs(&offsets, lanes, by.size),
             };
-            self.record(by, runs, &OrderView { block: &block, warp: &warp, now: stamp });
+            self.record(by, runs, stamp);
         }
     }
 }
