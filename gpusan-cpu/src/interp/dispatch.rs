@@ -182,6 +182,7 @@ impl Machine<'_> {
             }
             Rare::CheckAlignment(ref access) => self.check_alignment(access, lanes),
             Rare::LoadField(ref load) => self.load_field(load, lanes),
+            Rare::Image(ref image) => return self.access_image(image, lanes),
             Rare::LoadRows(ref load) => {
                 if self.load_rows(load, lanes).is_some() {
                     return Next::Jump(load.end);

@@ -99,6 +99,7 @@ pub enum Rare {
     /// Reports the lanes at which this access would be misaligned. Narrower ones make it.
     CheckAlignment(LoweredAccess),
     LoadField(Box<super::FieldLoad>),
+    Image(Box<super::ImageAccess>),
     LoadRows(super::RowLoad),
     Fence(Scope),
     /// What follows may signal to other blocks or to the host, so a head start ends here.

@@ -39,9 +39,11 @@ impl FlatKernel {
                     };
                     usages.entry(&access.origin).or_default().add(ObjectUse {
                         is_used: true,
+                        reads: class.mode != AccessMode::Write,
                         writes,
                         is_weak,
                         widest_store: if writes { access.kind.size } else { 0 },
+                        sizes: if access.is_whole() { access.kind.size } else { 1 },
                     });
                 }
                 if writes && decoded.element.bits() == 64 {
@@ -77,7 +79,9 @@ impl FlatKernel {
             }
         }
         self.usages = usages.into_iter().map(|(origin, usage)| (origin.clone(), usage)).collect();
-        self.stores_pointers =
-            stored.iter().any(|&id| self.provenance.origin(id) != TagOrigin::INTEGER);
+        let indexes_parameters =
+            self.accesses.values().any(|own| own.space == Some(Space::Param) && own.kind.size >= 8);
+        self.stores_pointers = indexes_parameters
+            || stored.iter().any(|&id| self.provenance.origin(id) != TagOrigin::INTEGER);
     }
 }
