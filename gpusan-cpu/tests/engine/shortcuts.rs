@@ -274,3 +274,21 @@ fn a_read_is_remembered_through_many_more() {
         assert_eq!(kinds, [Kind::DataRace], "thread {reader}");
     }
 }
+
+#[test]
+fn logged_atomics_still_order_the_last_to_take_a_ticket() {
+    let findings = |ticket: u32| {
+        let body = format!(
+            "setp.eq.u32 %p0, %t, 0; @%p0 st.shared.u32 [count], 0; bar.sync 0;
+            .loc 1 1 1
+            atom.shared.add.u32 %r1, [count], 1; setp.eq.u32 %p0, %r1, {ticket};
+            .loc 1 2 1
+            @%p0 st.shared.u32 [count], 0;"
+        );
+        let bench = Bench::new(1, 96, 96);
+        bench.run(&kernel(".shared .align 4 .b8 count[4];", &body));
+        Vec::from_iter(bench.findings().into_iter().map(|(kind, _)| kind))
+    };
+    assert_eq!(findings(95), []);
+    assert!(findings(40).contains(&Kind::DataRace));
+}
