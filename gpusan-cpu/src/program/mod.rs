@@ -2,6 +2,7 @@
 
 mod access;
 mod compiled;
+mod float;
 mod op;
 mod value;
 
@@ -17,6 +18,7 @@ use gpusan_ptx::ir::{FunctionId, LocationId, Module, VariableId};
 
 pub use self::access::*;
 pub use self::compiled::*;
+pub use self::float::*;
 pub use self::op::*;
 pub use self::value::*;
 use crate::address::Tag;

@@ -26,7 +26,11 @@ pub fn add_products<T: Summand>(
 ) -> Result<(), RoutineFault> {
     let sizes @ [m, n, k] = [a.shape[0], b.shape[1], a.shape[1]].map(|size| size as usize);
     let narrow = |it| T::narrow(if precision == Precision::Tf32 { to_tf32(it) } else { it });
-    let factors = [&a.read(batch, narrow, operands)?, &b.read(batch, narrow, operands)?];
+    let mut read = |name, matrix: BlasMatrix| {
+        operands.notes.name(name);
+        matrix.read(batch, narrow, operands)
+    };
+    let factors = [&read('A', a)?, &read('B', b)?];
     for (index, sums) in sums.chunks_exact_mut(m * n).enumerate() {
         let Precision::Half { terms } = precision else {
             add_terms(sizes, 0..k, alpha, factors, index, sums);
