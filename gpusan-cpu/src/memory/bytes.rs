@@ -69,12 +69,12 @@ impl<'a> Bytes<'a> {
         into: &mut [u8; 32 * WARP],
     ) {
         #[cfg(target_arch = "x86_64")]
-        // SAFETY: the processor has AVX2.
-        if (size, lanes) == (4, LaneMask::MAX)
-            && is_x86_feature_detected!("avx2")
-            && unsafe { self.gather_near(offsets, into) }
-        {
-            return;
+        if (size, lanes) == (4, LaneMask::MAX) && is_x86_feature_detected!("avx2") {
+            // SAFETY: the processor has AVX2.
+            let is_done = unsafe { self.gather_near(offsets, into) };
+            if is_done {
+                return;
+            }
         }
         each_lane(
             lanes,

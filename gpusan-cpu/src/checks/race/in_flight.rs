@@ -72,8 +72,8 @@ impl InFlight {
         let number = known.unwrap_or(self.accessors.len()) as u64 + 1;
         self.accessors.extend(known.is_none().then_some(by));
         self.block = now.block;
-        let warp = (number << u32::BITS | u64::from(now.clock)) << THREAD_BITS
-            | u64::from(now.warp) * WARP as u64;
+        let copy = number << u32::BITS | u64::from(now.clock);
+        let warp = (copy << THREAD_BITS) + u64::from(now.warp) * WARP as u64;
         self.set(offsets, lanes, by.size, |lane| warp | lane as u64);
     }
 
