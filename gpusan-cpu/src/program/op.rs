@@ -212,19 +212,7 @@ impl WarpCompute {
     /// Runs the operation on these registers, which are its own or copies of them.
     #[inline(never)]
     pub fn run(&self, registers: &mut Registers, results: &[Value], sources: &[Value]) {
-        // Only `wgmma` has more registers than fit the stack's array.
-        let (count, mut few, mut many) =
-            (results.len() + sources.len(), [Slot::default(); 64], Vec::new());
-        let slots = if count <= few.len() {
-            &mut few[..count]
-        } else {
-            many.resize(count, Slot::default());
-            &mut many[..]
-        };
-        slots
-            .iter_mut()
-            .zip(results.iter().chain(sources))
-            .for_each(|(slot, value)| *slot = value.slot);
+        let slots = Vec::from_iter(results.iter().chain(sources).map(|value| value.slot));
         let (results, sources) = slots.split_at(results.len());
         self.operation.run(registers, results, sources);
     }

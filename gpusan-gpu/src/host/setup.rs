@@ -12,7 +12,7 @@ use super::windows::WindowReach;
 use super::{Checker, LaunchRequest};
 use crate::abi::memory::{FOOTPRINT_MODES, WIDEST_SPAN, WORD};
 use crate::abi::sync::WARP;
-use crate::device::{Buffer, DeviceError};
+use crate::device::{Buffer, Device, DeviceError, Stream};
 use crate::normalize::{FlatKernel, ObjectRef, ObjectUse, OuterRoot};
 use crate::plan::{KernelVariant, RootKind, Shadows, SharedState, StaticTag};
 
@@ -36,6 +36,24 @@ pub struct Reached {
 }
 
 impl Reached {
+    /// Gives it its allocation's init shadow, and says whether there can be one.
+    fn follow_init(
+        &mut self,
+        allocation: &mut TrackedAllocation,
+        device: &Arc<dyn Device>,
+        stream: Stream,
+        may_change: bool,
+    ) -> Result<bool, DeviceError> {
+        let is_possible = allocation.can_have_shadows() && allocation.can_be_unwritten();
+        if is_possible {
+            self.init_shadow = Some(allocation.init_shadow(device)?);
+            if may_change {
+                allocation.note_changer(stream);
+            }
+        }
+        Ok(is_possible)
+    }
+
     fn shadows(&self) -> Shadows {
         Shadows {
             init: self.init_shadow.is_some(),
@@ -117,27 +135,33 @@ impl LaunchSetup<'_> {
         self.reached.iter().all(is_aligned)
     }
 
-    /// The checks' shared memory, with as much as there is room for.
-    pub fn shared_layout(&mut self, limit: u32) -> SharedState {
-        /// For the padding between variables, and what the driver keeps.
-        const SLACK: u64 = 1024;
-        let (flat, request, checks) = (self.flat, self.request, self.checks);
+    /// The shared memory that its checks need if nothing is proved.
+    pub fn shared_state(&self) -> SharedState {
+        let (flat, checks) = (self.flat, self.checks);
         let has_shared = flat.static_shared_bytes() > 0 || flat.dynamic_shared().is_some();
-        let wanted = SharedState {
+        SharedState {
             barrier_slots: checks.sync && flat.sync.may_diverge,
             gates: flat.sync.has_named_barriers || (checks.sync && flat.sync.has_warp_calls),
             awaited: checks.race && has_shared && flat.sync.has_async_copies,
             init: checks.init && has_shared,
             race: checks.race && has_shared,
-        };
+        }
+    }
+
+    pub fn has_room_for(&self, layout: SharedState, limit: u32) -> bool {
+        /// For the padding between variables, and what the driver keeps.
+        const SLACK: u64 = 1024;
+        let (flat, request) = (self.flat, self.request);
         // With more, fewer blocks may fit on a multiprocessor than a cooperative launch counts on.
         let cooperative_limit = 4096 + 8 * request.block.volume();
         let limit = request.cooperative_registers.map_or(limit.into(), |_| cooperative_limit);
-        let fits = |layout: &SharedState| {
-            let dynamic =
-                layout.dynamic_bytes(flat, request.dynamic_shared_bytes, request.block.volume());
-            flat.static_shared_bytes() + dynamic + SLACK <= limit
-        };
+        let dynamic =
+            layout.dynamic_bytes(flat, request.dynamic_shared_bytes, request.block.volume());
+        flat.static_shared_bytes() + dynamic + SLACK <= limit
+    }
+
+    /// As much of the checks' shared memory as there is room for.
+    pub fn shared_layout(&mut self, wanted: SharedState, limit: u32) -> SharedState {
         let without_race = SharedState { race: false, awaited: false, ..wanted };
         let without_shadows = SharedState { init: false, ..without_race };
         let choices = [
@@ -147,13 +171,14 @@ impl LaunchSetup<'_> {
             without_shadows,
             SharedState { gates: false, ..without_shadows },
         ];
-        let layout = choices.into_iter().find(fits).unwrap_or_default();
+        let layout =
+            choices.into_iter().find(|&own| self.has_room_for(own, limit)).unwrap_or_default();
         let is_sync_cut =
             (layout.barrier_slots, layout.gates) != (wanted.barrier_slots, wanted.gates);
         let losses = [
             (layout.init != wanted.init).then_some(Omission::NoRoomForSharedInit),
             (layout.race != wanted.race).then_some(Omission::NoRoomForSharedRace),
-            (checks.sync && is_sync_cut).then_some(Omission::NoRoomForSync),
+            (self.checks.sync && is_sync_cut).then_some(Omission::NoRoomForSync),
         ];
         self.omissions.extend(losses.into_iter().flatten());
         layout
@@ -162,7 +187,7 @@ impl LaunchSetup<'_> {
     /// The most registers to use, given how many the original does.
     ///
     /// Left alone, the compiler gives the rare paths all that they ask for, and fewer blocks fit on a
-    /// multiprocessor. The factors are the best measured.
+    /// multiprocessor. With too few it spills on the common paths.
     pub fn max_registers(&self, original: Option<u32>) -> u32 {
         const REGISTERS_PER_MULTIPROCESSOR: u32 = 1 << 16;
         /// A multiprocessor deals its registers out to this many groups of warps.
@@ -180,7 +205,14 @@ impl LaunchSetup<'_> {
             (None, None) => u32::MAX,
         };
         // Each pointer that is looked up has a tag beside it, and a call behind each of its accesses.
-        let wanted = wanted.saturating_add(if self.is_indirect { 16 } else { 0 });
+        let tags = if self.is_indirect { 16 } else { 0 };
+        // A vector that is loaded with its shadows is costly to spill, and needs few threads to keep
+        // the memory busy.
+        let is_heavy = |own: &&Reached| {
+            self.is_indirect || (has_shadows && own.usage.reads && own.usage.writes)
+        };
+        let widest = self.reached.values().filter(is_heavy).map(|own| own.usage.widest_store);
+        let wanted = wanted.saturating_add(tags + 2 * (widest.fold(WORD, u32::max) - WORD));
         // It takes all that it can have without one block fewer.
         (2..).map(most_for).take_while(|&most| most >= wanted).last().unwrap_or(most_for(1))
     }
@@ -290,11 +322,36 @@ impl Checker {
         Ok(true)
     }
 
+    /// Gives an init shadow to each wholly written allocation that the launch may store unwritten
+    /// bytes to, and says whether there were any. `spoilt` has their roots, and `None` for any.
+    pub(super) fn follow_stores(
+        &mut self,
+        setup: &mut LaunchSetup,
+        spoilt: &[Option<usize>],
+    ) -> Result<bool, DeviceError> {
+        let mut has_added = false;
+        for (&base, reached) in
+            setup.reached.iter_mut().filter(|_| setup.checks.init && !spoilt.is_empty())
+        {
+            let leads_here = |root: &Option<usize>| {
+                root.is_none_or(
+                    |own| matches!(setup.targets[own], PointsInto::One(its) if its == base),
+                )
+            };
+            if reached.usage.writes
+                && reached.init_shadow.is_none()
+                && spoilt.iter().any(leads_here)
+                && let Some(allocation) = self.allocations.0.get_mut(&base)
+            {
+                has_added |=
+                    reached.follow_init(allocation, &self.device, setup.request.stream, true)?;
+            }
+        }
+        Ok(has_added)
+    }
+
     pub(crate) fn make_shadows(&mut self, setup: &mut LaunchSetup) -> Result<(), DeviceError> {
         let stream = setup.request.stream;
-        let is_unsure = |allocation: &TrackedAllocation| allocation.init != InitState::Written;
-        let may_move_undefined = setup.flat.has_scratch_memory()
-            || setup.reached.keys().any(|base| is_unsure(&self.allocations.0[base]));
         for (base, reached) in &mut setup.reached {
             let Some(allocation) =
                 self.allocations.0.get_mut(base).filter(|own| own.can_have_shadows())
@@ -303,12 +360,13 @@ impl Checker {
             };
             let ObjectUse { is_used, writes, is_weak, widest_store, sizes, .. } = reached.usage;
             allocation.widest_store = allocation.widest_store.max(widest_store.into());
-            let needs_init = is_unsure(allocation) || (writes && may_move_undefined);
-            if setup.checks.init && allocation.can_be_unwritten() && needs_init {
-                reached.init_shadow = Some(allocation.init_shadow(&self.device)?);
-                if writes || setup.is_indirect {
-                    allocation.note_changer(stream);
-                }
+            if setup.checks.init && allocation.init != InitState::Written {
+                reached.follow_init(
+                    allocation,
+                    &self.device,
+                    stream,
+                    writes || setup.is_indirect,
+                )?;
             }
             // What the launch only reads, or only updates with atomics, cannot race within it.
             if setup.checks.race && writes && is_weak {

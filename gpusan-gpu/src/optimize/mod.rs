@@ -5,16 +5,22 @@
 
 mod bounds;
 mod global;
+mod needs;
+mod proof;
 mod races;
 mod shadows;
 mod tiles;
 
 use gpusan_ptx::op::Op;
 
+pub use self::needs::ShadowNeeds;
+pub use self::proof::prover;
 use crate::plan::CheckPlan;
 
 pub fn optimize(plan: &mut CheckPlan) {
+    proof::apply(plan);
     shadows::keep_only_reachable(plan);
+    proof::drop_bounds(plan);
     races::drop_loads_of_updates(plan);
     races::skip_full_cells(plan);
     global::inline(plan);
