@@ -65,9 +65,7 @@ impl Emitter<'_> {
         let end = self.code.open(has_shadow);
         let visits = self.visits(checks, object, &shadow, offset, number, class);
         let (now, is_cached) = (self.global_time(), checks.op.proxy == Proxy::ReadOnly);
-        let traits = u32::from(self.flat.sync.releases) * race::RELEASES
-            + u32::from(self.flat.sync.observes) * race::OBSERVES
-            + u32::from(is_cached) * race::READ_ONLY;
+        let traits = self.race_traits(checks);
         let visit_all = |this: &mut Self| {
             let (log, id) = (this.log(), this.object_id(object));
             for own in &visits {

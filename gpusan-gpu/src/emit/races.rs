@@ -28,10 +28,7 @@ impl Emitter<'_> {
         }
         let used = (0..part.size).filter(|byte| checks.access.used.contains(&(part.start + byte)));
         let bytes = used.fold(0, |bytes, byte| bytes | 1 << byte);
-        let sync = &self.flat.sync;
-        let traits = u32::from(sync.releases) * race::RELEASES
-            + u32::from(sync.observes) * race::OBSERVES
-            + u32::from(checks.op.proxy == Proxy::ReadOnly) * race::READ_ONLY;
+        let traits = self.race_traits(checks);
         let shadow = self.race_shadow(part.object);
         // An object that was looked up may have no shadow, and may be in either space.
         let found = matches!(part.object, Located::Descriptor(_)).then(|| {
@@ -69,6 +66,14 @@ impl Emitter<'_> {
             self.code.close(spared);
             self.code.close(elsewhere);
         }
+    }
+
+    /// What the device code must know of the kernel, and of how this access reaches memory.
+    pub(super) fn race_traits(&self, checks: &AccessChecks) -> u32 {
+        let sync = &self.flat.sync;
+        u32::from(sync.releases) * race::RELEASES
+            + u32::from(sync.observes) * race::OBSERVES
+            + u32::from(checks.op.proxy == Proxy::ReadOnly) * race::READ_ONLY
     }
 
     /// Starts code that runs unless the cell has this time and a second reader.

@@ -58,9 +58,11 @@ impl Shadows {
 }
 
 impl KernelVariant {
-    /// Whether it differs from another at most in following more init shadows.
+    /// Whether it differs from another at most in following more init shadows, or in having fewer
+    /// registers.
     pub fn covers(&self, other: &Self) -> bool {
         let mut lean = self.clone();
+        lean.max_registers = lean.max_registers.max(other.max_registers);
         lean.looked_up.init &= other.looked_up.init;
         lean.shared.init &= other.shared.init;
         for pair in lean.roots.iter_mut().zip(&other.roots) {
