@@ -23,6 +23,8 @@ pub enum Clue {
     DivisionByZero { site: DeviceSite },
     /// The address is an offset into this shared object, and was used as a generic address.
     SharedOffset(Object),
+    /// The access is part of a bulk copy, which the thread only started.
+    BulkCopy,
     /// So many threads had exited before the block's last barrier, at this branch if only one can be meant.
     Exited { count: u32, branch: Option<DeviceSite> },
     /// The object has rows of `width` bytes, and padding up to the pitch.

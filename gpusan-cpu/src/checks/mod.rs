@@ -4,7 +4,8 @@
 //! object is known. Each other check is a [`KernelCheck`]. To add one, write a module with a type
 //! that implements the methods it needs, and name that type in [`AllChecks`]. The calls are static,
 //! so a method that no check implements costs nothing. The interpreter's fast paths only find an
-//! access's object sooner; they make the same calls.
+//! access's object sooner, and make the same calls. Its shortcuts leave calls out, and so are taken only
+//! while no check [follows](KernelCheck::follows_registers) the values concerned.
 //!
 //! A check hides nothing. It reports each fault through its [`CheckContext`], and
 //! `gpusan_core::policy` decides which of them merely follow from others.
@@ -16,6 +17,7 @@ mod events;
 mod nan;
 mod overlap;
 mod race;
+mod sums;
 mod sync;
 mod uninit;
 mod usage;
@@ -23,7 +25,7 @@ mod usage;
 use gpusan_core::fault::Use;
 
 pub use self::context::CheckContext;
-pub use self::events::{Computation, Movement, Party, SyncEvent};
+pub use self::events::{AsyncWork, Computation, HopperEvent, Movement, Party, SyncEvent};
 use crate::launch::grid::Grid;
 use crate::memory::access::ObjectAccess;
 use crate::memory::runs::LaneRun;
@@ -33,7 +35,13 @@ use crate::registers::{LaneMask, Lanes, Slot};
 /// Every check, in the order in which they are called.
 pub type AllChecks = (
     (usage::CoverageCounter, overlap::OverlapRecorder),
-    (usage::Touches, (uninit::UninitCheck, (nan::NanCheck, (race::RaceCheck, sync::SyncCheck)))),
+    (
+        usage::Touches,
+        (
+            uninit::UninitCheck,
+            (nan::NanCheck, (race::RaceCheck, (sync::SyncCheck, sums::SumCheck))),
+        ),
+    ),
 );
 
 /// A check, with its state for one block. A worker uses it for one block after another.
@@ -51,6 +59,10 @@ pub trait KernelCheck: Default + Send + Sync {
 
     /// The block with this linear index is about to start.
     fn start_block(&mut self, grid: &Grid, block: u64) {}
+
+    /// Swaps what it knows of shared memory with another block of the cluster, before and after an
+    /// access to that block's.
+    fn trade_shared(&mut self, peer: &mut Self) {}
 
     /// Lanes have `reached` an operation, and its guard lets the `active` ones execute it.
     #[inline(always)]
@@ -139,6 +151,11 @@ macro_rules! call_both {
 impl<A: KernelCheck, B: KernelCheck> KernelCheck for (A, B) {
     fn for_block(&self, grid: &Grid) -> Self {
         (self.0.for_block(grid), self.1.for_block(grid))
+    }
+
+    fn trade_shared(&mut self, peer: &mut Self) {
+        self.0.trade_shared(&mut peer.0);
+        self.1.trade_shared(&mut peer.1);
     }
 
     #[inline(always)]

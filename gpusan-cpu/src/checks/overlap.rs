@@ -26,8 +26,11 @@ impl OverlapRecorder {
     #[inline(never)]
     fn record(&self, cx: &mut CheckContext, part: &ObjectAccess) {
         let WarpProgress { waited, triggered } = self.warps[cx.warp];
+        let acting = cx.worker.acting_lane;
         let noted = &mut cx.worker.overlap;
         for (footprints, lanes) in [(&mut noted.early, !waited), (&mut noted.late, triggered)] {
+            // The pieces of a bulk copy are all one thread's.
+            let lanes = acting.map_or(lanes, |lane| (lanes >> lane & 1) * LaneMask::MAX);
             if part.lanes & lanes != 0 {
                 add_to(
                     footprints,

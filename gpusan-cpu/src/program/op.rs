@@ -49,6 +49,7 @@ impl OpKind {
     /// Whether lanes may wait at it for others.
     pub fn waits(&self) -> bool {
         matches!(self, OpKind::Barrier(_) | OpKind::Collective(_))
+            || matches!(self, OpKind::Rare(rare) if matches!(&**rare, Rare::Hopper(op) if op.waits()))
     }
 
     /// Whether it is a strong read whose value is used.
@@ -101,6 +102,12 @@ pub enum Rare {
     LoadField(Box<super::FieldLoad>),
     Image(Box<super::ImageAccess>),
     LoadRows(super::RowLoad),
+    WideSwap(Box<super::WideSwap>),
+    /// `isspacep.const`. Constant variables lie among the global ones, so it asks for the object.
+    TestConstant {
+        result: Value,
+        address: Value,
+    },
     Fence(Scope),
     WaitForPreviousGrid,
     TriggerNextGrid,
@@ -121,6 +128,7 @@ pub enum Rare {
     },
     /// A computation across the whole warp, which has converged.
     Matrix(Box<WarpCompute>),
+    Hopper(super::HopperOp),
     Refuse(Gap),
 }
 
@@ -206,13 +214,8 @@ impl WarpCompute {
     /// Runs the operation on these registers, which are its own or copies of them.
     #[inline(never)]
     pub fn run(&self, registers: &mut Registers, results: &[Value], sources: &[Value]) {
-        // No instruction has more registers.
-        let mut slots = [Slot::default(); 64];
-        slots
-            .iter_mut()
-            .zip(results.iter().chain(sources))
-            .for_each(|(slot, value)| *slot = value.slot);
-        let (results, sources) = slots[..results.len() + sources.len()].split_at(results.len());
+        let slots = Vec::from_iter(results.iter().chain(sources).map(|value| value.slot));
+        let (results, sources) = slots.split_at(results.len());
         self.operation.run(registers, results, sources);
     }
 }

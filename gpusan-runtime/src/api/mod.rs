@@ -32,6 +32,7 @@ mod pool;
 mod sessions;
 mod stand_in;
 mod stream;
+mod tensor_map;
 mod unsupported;
 mod virtual_memory;
 
@@ -64,6 +65,7 @@ fn all_entries() -> impl Iterator<Item = &'static EntryPoint> {
         stand_in::ENTRIES,
         stand_in::LOOKUP,
         stream::ENTRIES,
+        tensor_map::ENTRIES,
         unsupported::ENTRIES,
         virtual_memory::ENTRIES,
     ];

@@ -57,13 +57,12 @@ entry_points! { Cuda, call;
         | cuMipmappedArrayGetMemoryRequirements | cuMipmappedArrayGetSparseProperties
         | cuModuleGetSurfRef | cuModuleGetTexRef | cuMulticastAddDevice | cuMulticastBindAddr
         | cuMulticastBindAddr_v2 | cuMulticastBindMem | cuMulticastBindMem_v2 | cuMulticastCreate
-        | cuMulticastGetGranularity | cuMulticastUnbind | cuOccupancyMaxActiveClusters
-        | cuOccupancyMaxPotentialClusterSize | cuParamSetSize | cuParamSetTexRef | cuParamSetf
+        | cuMulticastGetGranularity | cuMulticastUnbind
+        | cuParamSetSize | cuParamSetTexRef | cuParamSetf
         | cuParamSeti | cuParamSetv | cuProfilerInitialize
         | cuStreamBeginCaptureToCig | cuStreamBeginRecaptureToGraph | cuStreamEndCaptureToCig
         | cuStreamGetDevResource | cuStreamGetGreenCtx | cuSurfRefGetArray | cuSurfRefSetArray
-        | cuTensorMapEncodeIm2col | cuTensorMapEncodeIm2colWide | cuTensorMapEncodeTiled
-        | cuTensorMapReplaceAddress | cuTexObjectGetResourceViewDesc
+        | cuTensorMapEncodeIm2colWide | cuTexObjectGetResourceViewDesc
         | cuTexRefCreate | cuTexRefDestroy | cuTexRefGetAddressMode | cuTexRefGetAddress_v2
         | cuTexRefGetArray | cuTexRefGetBorderColor | cuTexRefGetFilterMode | cuTexRefGetFlags
         | cuTexRefGetFormat | cuTexRefGetMaxAnisotropy | cuTexRefGetMipmapFilterMode

@@ -132,6 +132,8 @@ pub struct KernelLaunch {
     pub code: Option<Arc<dyn Any + Send + Sync>>,
     pub signalling: Signalling,
     pub(super) habits: GridHabits,
+    /// On the CPU, the size of its clusters, whether that is the kernel's or the configuration's.
+    pub cluster: Option<Dim3>,
     /// See [`KernelSource::heeds_views`](super::kernel::KernelSource::heeds_views).
     heeds_views: bool,
     /// What a finding names the arguments by: the signature, if it was looked up, or else the PTX.
@@ -159,6 +161,7 @@ impl KernelLaunch {
             code,
             signalling,
             habits,
+            cluster: None,
             heeds_views,
             signature,
             ptx,

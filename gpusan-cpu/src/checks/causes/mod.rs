@@ -55,6 +55,9 @@ impl Evidence for BadAccess<'_> {
         if !matches!(self.kind, Kind::OutOfBounds | Kind::InvalidAddress) {
             return None;
         }
+        if cx.worker.acting_lane.is_some() {
+            return Some(Clue::BulkCopy);
+        }
         let access = self.request.access;
         let traced = address::trace(cx, access.base, lane);
         let may_be_shared = matches!(access.space, None | Some(Space::Global)) && !traced.has_null;

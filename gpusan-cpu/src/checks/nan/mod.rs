@@ -13,6 +13,7 @@
 //! - A NaN that a branch or a constant replaces with another.
 //! - A NaN that integer arithmetic takes apart, or that is moved a byte at a time.
 //! - A NaN that a matrix product makes while one of its factors holds a NaN that was given.
+//! - A NaN in the shared memory of a block while another block of its cluster reaches into that.
 
 mod arithmetic;
 mod lineages;
@@ -38,6 +39,8 @@ pub struct NanCheck {
     lineages: Lineages,
     warps: Vec<WarpMarks>,
     shared: Stretches<Mark>,
+    /// What `shared` was, during an access to another block's shared memory.
+    set_aside: Option<Stretches<Mark>>,
     staged: Vec<StagedMark>,
 }
 
@@ -75,6 +78,15 @@ impl KernelCheck for NanCheck {
     fn start_block(&mut self, _grid: &Grid, _block: u64) {
         if self.is_awake {
             *self = Self { is_on: self.is_on, ..Self::default() };
+        }
+    }
+
+    /// A mark means something only among its own block's lineages, so none passes between the two.
+    fn trade_shared(&mut self, peer: &mut Self) {
+        peer.shared = Stretches::default();
+        match self.set_aside.take() {
+            Some(own) => self.shared = own,
+            None => self.set_aside = Some(std::mem::take(&mut self.shared)),
         }
     }
 

@@ -6,6 +6,7 @@
 mod addresses;
 pub mod arrays;
 pub mod capture;
+mod cluster;
 mod command;
 mod conditional;
 pub mod context;
