@@ -85,7 +85,7 @@ fn dispatch(cli: Cli) -> Result<Exit> {
             shell::print(&Cli::completions(shell));
             Ok(Exit::CLEAN)
         }
-        Command::Setup { cuda } => doctor::setup(cuda),
+        Command::Setup { cuda, headers } => doctor::setup(cuda, &headers),
         Command::Nvcc { arch, arguments } => toolkit::build::compile(arch, arguments),
         Command::Doctor => doctor::examine(),
         Command::Explain { kind } => {

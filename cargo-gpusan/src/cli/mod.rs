@@ -27,6 +27,7 @@ use self::cargo_flags::Accepted;
 use crate::backend;
 use crate::library::Major;
 use crate::process::reaper;
+use crate::toolkit::fetch::CudaLibrary;
 use crate::toolkit::shim;
 
 /// What `doctor` checks when it tries NVRTC.
@@ -153,6 +154,9 @@ Example:
         /// Fetch this version, whatever is installed; 12 still compiles for sm_50 to sm_72
         #[arg(long, value_name = "VERSION")]
         cuda: Option<Major>,
+        /// Add these libraries' headers to the fetched compilers
+        #[arg(long, value_name = "LIBRARY", value_delimiter = ',')]
+        headers: Vec<CudaLibrary>,
     },
     /// Build a CUDA C++ program for `exec`: nvcc, with line info and gpusan's CUDA runtime
     #[command(after_help = "\

@@ -37,9 +37,11 @@ const LAST_REMEDY: &str = "if NVCC_APPEND_FLAGS and NVCC_PREPEND_FLAGS are not t
 const LINES_SHOWN: usize = 12;
 
 /// With a version, fetches that one whatever is installed.
-pub fn setup(major: Option<Major>) -> Result<Exit> {
-    if let Some(major) = major {
+pub fn setup(major: Option<Major>, headers: &[fetch::CudaLibrary]) -> Result<Exit> {
+    // A toolkit that the user installed is never changed.
+    if let Some(major) = major.or((!headers.is_empty()).then(Major::default)) {
         let root = fetch::fetch(major)?;
+        headers.iter().try_for_each(|library| library.add_headers(major, &root))?;
         if !root.join("bin/nvcc").exists() {
             shell::note("NVIDIA's wheels of CUDA 12 hold NVRTC but no nvcc");
             shell::help("for nvcc too, put micromamba, mamba or conda on PATH and run this again");

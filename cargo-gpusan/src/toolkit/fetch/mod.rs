@@ -1,6 +1,9 @@
 //! Installs NVIDIA's own compiler packages into the user's cache.
 
 mod headers;
+mod libraries;
+
+pub use libraries::CudaLibrary;
 
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
@@ -97,17 +100,23 @@ fn conda_client() -> Option<PathBuf> {
     CONDA_CLIENTS.into_iter().find_map(|client| which::which(client).ok())
 }
 
-fn install(major: Major, folder: &Path) -> Result<()> {
-    let root = major.root_in(folder);
+/// `wheels` is a requirements file.
+fn install_wheels(wheels: &str, folder: &Path) -> Result<()> {
     let requirements = folder.join("requirements.txt");
-    files::ensure(&requirements, major.wheels().as_bytes())?;
+    files::ensure(&requirements, wheels.as_bytes())?;
     let mut pip = Command::new("python3");
     pip.args(["-m", "pip", "install", "--quiet", "--only-binary=:all:", "--require-hashes"])
-        .args(["--target".as_ref(), folder, "--requirement".as_ref(), &requirements])
+        .args(["--no-deps", "--target"])
+        .args([folder, "--requirement".as_ref(), &requirements])
         // As variables, since an older pip would refuse flags that it does not know.
         .envs([("PIP_DISABLE_PIP_VERSION_CHECK", "1"), ("PIP_ROOT_USER_ACTION", "ignore")])
         .envs([("PIP_REQUIRE_VIRTUALENV", "0"), ("PIP_USER", "0")]);
-    run(&mut pip)?;
+    run(&mut pip)
+}
+
+fn install(major: Major, folder: &Path) -> Result<()> {
+    let root = major.root_in(folder);
+    install_wheels(major.wheels(), folder)?;
     if major == Major::Twelve {
         // These wheels each have a root of their own.
         for wheel in files::entries(&folder.join("nvidia")) {
