@@ -7,6 +7,7 @@
 //! - `backend`: the emulated driver and the passthrough to NVIDIA's; beside it `routines`, which
 //!   compute for cuBLAS and cuRAND, and `nvrtc`, which stands in front of the compiler;
 //! - `ptxas`: asks NVIDIA's assembler what loads, and what kernels need;
+//! - `cubin`: finds the PTX, lines and figures in machine code;
 //! - `abi`: the driver API's C types;
 //! - `model`: commands, graphs, and the host checks that both back ends submit them through;
 //! - `error`, and `os`, which knows nothing of CUDA.
@@ -14,6 +15,7 @@
 mod abi;
 mod api;
 mod backend;
+mod cubin;
 mod error;
 mod model;
 mod nvrtc;

@@ -48,3 +48,9 @@ fn a_candle_operation_is_checked() {
     let expected = ("out-of-bounds".into(), "kernels/differences.cu:5".into());
     assert_eq!(finding_of("candle-op"), expected);
 }
+
+#[test]
+#[ignore = "needs libclang, and CUDA_HOME set to a toolkit with tileiras"]
+fn a_cutile_kernel_is_checked_at_its_rust_line() {
+    assert_eq!(finding_of("cutile"), ("out-of-bounds".into(), "src/lib.rs:16".into()));
+}

@@ -7,6 +7,7 @@ mod bindings;
 mod builds;
 mod cases;
 mod configuration;
+mod cubins;
 mod edges;
 mod endings;
 mod escapes;

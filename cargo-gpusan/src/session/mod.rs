@@ -170,6 +170,9 @@ impl Session {
         }
         // CuPy's cache on disk holds machine code from runs without gpusan.
         environment.set_default("CUPY_CACHE_IN_MEMORY", "1");
+        // Only with line info do the cubins of cuTile and cuda-oxide hold their PTX.
+        environment.set_default("CUTILE_JIT_DEBUG", "line");
+        environment.set_default("CUDA_OXIDE_DEBUG", "line-tables");
         self.run.enlist(environment);
         environment.set_json(SETTINGS_VARIABLE, settings)
     }

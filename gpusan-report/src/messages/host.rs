@@ -168,7 +168,7 @@ pub fn unchecked(gap: &Gap) -> Wording {
         Gap::NoPtx { name, ran } => {
             let outcome = if *ran { "ran without checks" } else { "cannot run on the CPU" };
             Wording::new(format!("`{}` has no PTX, so it {outcome}", names::function(name))).help(
-                "if the code is yours, embed its PTX: `-gencode arch=compute_80,code=compute_80`",
+                "if the code is yours, build it with `-lineinfo`, or embed its PTX: `-gencode arch=compute_80,code=compute_80`",
             )
         }
         Gap::NewerPtx { needed, emulated } => Wording::new(format!(

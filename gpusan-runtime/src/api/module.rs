@@ -330,7 +330,7 @@ entry_points! { Cuda, call;
         // The cubins that our NVRTC gives out are PTX.
         let kind = if kind == CUBIN && matches!(fatbin::CodeImage::read(bytes), Ok(fatbin::CodeImage::Ptx(_))) { PTX } else { kind };
         call.forward_with(&[(1, kind.into())])?;
-        if matches!(kind, PTX | FATBIN) {
+        if matches!(kind, CUBIN | PTX | FATBIN) {
             card.lock().note_link_input(link, bytes);
         }
         Ok(())
@@ -341,7 +341,7 @@ entry_points! { Cuda, call;
         call.add_to_link(link, CodeSource::File(path), JitOptions::read(count, keys, values)?)
     } passthrough(card) {
         call.forward()?;
-        if matches!(kind, PTX | FATBIN) {
+        if matches!(kind, CUBIN | PTX | FATBIN) {
             card.lock().note_link_input(link, &contents(path)?);
         }
         Ok(())

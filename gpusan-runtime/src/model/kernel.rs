@@ -108,6 +108,12 @@ impl KernelSource {
         Some(Dim3::new(x, y, z))
     }
 
+    /// For a kernel from cuTile's compiler, the threads of a block. Its launches ask for just one.
+    pub fn tile_block(&self) -> Option<Dim3> {
+        const MARK: &str = "___NV_TILE_LAUNCH_META_DATA___";
+        self.directive("reqntid").filter(|_| self.code.variables.values().any(|it| it.name == MARK))
+    }
+
     /// As its launch bounds have it.
     pub fn most_threads(&self) -> u32 {
         let stated = self.directive("maxntid");

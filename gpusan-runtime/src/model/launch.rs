@@ -60,6 +60,13 @@ impl LaunchConfiguration {
             .any(|own| own.id == LaunchAttribute::COOPERATIVE && own.value[0] != 0)
     }
 
+    /// Fills in the block of a tile kernel, as the driver does.
+    pub fn complete_for(&mut self, kernel: &KernelSource) {
+        if self.block.volume() == 1 {
+            self.block = kernel.tile_block().unwrap_or(self.block);
+        }
+    }
+
     /// The limits that hold for every kernel.
     pub fn check_sizes(&self, name: &str) -> Result {
         let Self { grid, block, .. } = *self;

@@ -17,6 +17,7 @@ use twox_hash::XxHash3_128;
 pub use self::flags::AssemblyFlags;
 use self::run::Assembly;
 pub use self::run::NoAssembly;
+use crate::cubin::RecoveredPtx;
 use crate::os::cache::CacheFile;
 
 /// Up to this size, one run for all kernels costs about as much as one for the load and one for a kernel.
@@ -63,6 +64,14 @@ impl Assembler {
     ) -> Self {
         let hash = XxHash3_128::oneshot(text.as_bytes());
         Self { settings, text, hash, target, flags, at_load: OnceLock::new() }
+    }
+
+    /// A cubin is assembled already, so `ptxas` is not asked. Like relocatable code, it lists each
+    /// function once and leaves the shared memory to be added up.
+    pub fn of_cubin(settings: &'static Settings, cubin: RecoveredPtx) -> Self {
+        let flags = AssemblyFlags { is_relocatable: true, ..AssemblyFlags::default() };
+        let unasked = Self::new(settings, cubin.text, target_of(cubin.arch), flags);
+        Self { at_load: OnceLock::from(Ok(cubin.figures.into())), ..unasked }
     }
 
     pub fn text(&self) -> &str {

@@ -7,8 +7,9 @@ use std::os::fd::FromRawFd;
 use std::path::Path;
 use std::process::{Command, Stdio};
 
-use object::{Object, ObjectSection, ObjectSymbol, SymbolIndex};
 use serde::{Deserialize, Serialize};
+
+use crate::cubin::MachineFigures;
 
 const INPUT: &str = "/proc/self/fd/0";
 const OUTPUT: &str = "/proc/self/fd/1";
@@ -52,6 +53,16 @@ pub struct AssembledKernel {
     pub frames: BTreeMap<String, u32>,
 }
 
+impl From<MachineFigures> for Assembly {
+    fn from(MachineFigures { registers, frames, stacks }: MachineFigures) -> Self {
+        let kernel = |(name, &registers): (&String, &u32)| {
+            let stack_bytes = stacks.get(name).copied().unwrap_or_default();
+            (name.clone(), AssembledKernel { registers, stack_bytes, ..Default::default() })
+        };
+        Self { kernels: registers.iter().map(kernel).collect(), frames, registers }
+    }
+}
+
 pub fn run(ptxas: &Path, text: &str, arguments: &[String]) -> Result<Assembly, NoAssembly> {
     let unjudged = |why: &str| NoAssembly::Unjudged(Some(format!("{}: {why}", ptxas.display())));
     let (has_failed, log, cubin) =
@@ -64,7 +75,11 @@ pub fn run(ptxas: &Path, text: &str, arguments: &[String]) -> Result<Assembly, N
         Some(line) => Err(unjudged(line.split_once(" : ").map_or(line, |(_, what)| what))),
         None if !errors.is_empty() => Err(NoAssembly::Refused(errors)),
         None if has_failed || !log.contains("ptxas info") => Err(unjudged("it gave no result")),
-        None => Ok(Assembly { registers: registers(&cubin).unwrap_or_default(), ..read_log(&log) }),
+        // The log leaves out the registers of a function that is no kernel.
+        None => Ok(Assembly {
+            registers: MachineFigures::read(&cubin).unwrap_or_default().registers,
+            ..read_log(&log)
+        }),
     }
 }
 
@@ -119,24 +134,4 @@ fn read_log(log: &str) -> Assembly {
         }
     }
     assembly
-}
-
-/// The log leaves out the registers of a function that is no kernel, but the cubin has them.
-///
-/// A record of `.nv.info` is a format, an attribute and two bytes, which in one format are a length.
-fn registers(cubin: &[u8]) -> Option<BTreeMap<String, u32>> {
-    const WITH_LENGTH: u8 = 4;
-    const REGISTER_COUNT: u8 = 0x2f;
-    let file = object::File::parse(cubin).ok()?;
-    let (mut rest, mut found) = (file.section_by_name(".nv.info")?.data().ok()?, BTreeMap::new());
-    while let [format, attribute, low, high, ref after @ ..] = *rest {
-        let length = if format == WITH_LENGTH { u16::from_le_bytes([low, high]) } else { 0 };
-        let (value, next) = after.split_at_checked(length.into())?;
-        if let (REGISTER_COUNT, &[symbol, count]) = (attribute, value.as_chunks().0) {
-            let symbol = file.symbol_by_index(SymbolIndex(u32::from_le_bytes(symbol) as usize));
-            found.insert(symbol.ok()?.name().ok()?.to_owned(), u32::from_le_bytes(count));
-        }
-        rest = next;
-    }
-    Some(found)
 }

@@ -10,6 +10,7 @@ use gpusan_ptx::instruction::Space;
 use gpusan_ptx::{Architecture, Outline, ParseError, ir};
 
 use super::profile::CONSTANT_BYTES;
+use crate::cubin::RecoveredPtx;
 use crate::error::{Cause, Code, Refusal, Result};
 use crate::ptxas::{Assembler, AssemblyFlags, NoAssembly, target_of};
 
@@ -84,17 +85,29 @@ impl ImageReader<'_> {
         Arc::new(Assembler::new(self.settings, text, target_of(self.settings.arch), flags))
     }
 
-    pub fn read(self, bytes: &[u8]) -> Result<ModuleCode> {
-        let device = self.settings.arch;
-        let Some(ptx) = CodeImage::read(bytes)?.ptx_for(device)? else {
-            let gap = Gap::NoPtx { name: self.name.to_owned(), ran: false };
-            return Err(Refusal::fault(Code::CUDA_ERROR_NO_BINARY_FOR_GPU, Fault::Unchecked(gap)));
-        };
-        if let Some(needed) = ptx.architecture.filter(|own| !own.runs_on(device)) {
-            return Err(for_another_device(Code::CUDA_ERROR_NO_BINARY_FOR_GPU, needed, device));
+    /// Takes the image's PTX, or else what its machine code was made from.
+    fn choose(self, image: &CodeImage) -> Result<Arc<Assembler>> {
+        let (device, unfit) = (self.settings.arch, Code::CUDA_ERROR_NO_BINARY_FOR_GPU);
+        if let Some(ptx) = image.ptx_for(device)? {
+            if let Some(needed) = ptx.architecture.filter(|own| !own.runs_on(device)) {
+                return Err(for_another_device(unfit, "PTX", needed, device));
+            }
+            let own = AssemblyFlags::read(ptx.options).or(AssemblyFlags::carried_by(&ptx.text));
+            return Ok(self.assembler(ptx.text.into_owned(), self.flags.or(own)));
         }
-        let own = AssemblyFlags::read(ptx.options).or(AssemblyFlags::carried_by(&ptx.text));
-        let assembler = self.assembler(ptx.text.into_owned(), self.flags.or(own));
+        let Some(cubin) = RecoveredPtx::of(image, device) else {
+            let gap = Gap::NoPtx { name: self.name.to_owned(), ran: false };
+            return Err(Refusal::fault(unfit, Fault::Unchecked(gap)));
+        };
+        if !cubin.runs_on(device) {
+            let needed = Architecture { number: cubin.arch, ..Architecture::default() };
+            return Err(for_another_device(unfit, "machine code", needed, device));
+        }
+        Ok(Arc::new(Assembler::of_cubin(self.settings, cubin)))
+    }
+
+    pub fn read(self, bytes: &[u8]) -> Result<ModuleCode> {
+        let (device, assembler) = (self.settings.arch, self.choose(&CodeImage::read(bytes)?)?);
         let outline = match Outline::read(assembler.text()) {
             Ok(outline) => outline,
             Err(error) if !assembler.text().contains(".version") => {
@@ -114,7 +127,7 @@ impl ImageReader<'_> {
             let log = code.check().err().and_then(|refusal| refusal.log);
             return Err(Refusal {
                 log,
-                ..for_another_device(Code::CUDA_ERROR_INVALID_PTX, needed, device)
+                ..for_another_device(Code::CUDA_ERROR_INVALID_PTX, "PTX", needed, device)
             });
         }
         Ok(code)
@@ -146,13 +159,13 @@ pub fn constant_bytes(code: &ir::Module) -> u64 {
 }
 
 /// Newer code needs only another `--arch`. Code that later devices cannot run is the program's fault.
-fn for_another_device(code: Code, needed: Architecture, device: u32) -> Refusal {
+fn for_another_device(code: Code, form: &str, needed: Architecture, device: u32) -> Refusal {
     if needed.number > device {
         let gap = Gap::NewerPtx { needed: needed.number, emulated: device };
         return Refusal::fault(code, Fault::Unchecked(gap));
     }
     let reason = format!(
-        "the PTX is for {needed}, which does not run on sm_{device}; compile for that too, or pass \
+        "the {form} is for {needed}, which does not run on sm_{device}; compile for that too, or pass \
          `--arch sm_{}`",
         needed.number
     );

@@ -16,12 +16,13 @@ use crate::model::launch::{KernelLaunch, LaunchAttribute, LaunchConfiguration};
 impl Driver {
     pub(super) fn prepare_launch(
         &mut self,
-        given: KernelCall,
+        mut given: KernelCall,
         context: ContextId,
     ) -> Result<Command> {
         let function = self.functions.get(given.function)?;
         let is_own = function.context.is_none_or(|own| own == context);
         require!(CUDA_ERROR_INVALID_HANDLE: is_own, "the kernel and the stream are of different contexts");
+        given.configuration.complete_for(&function.kernel.source);
         let KernelSource { name, parameters, .. } = &function.kernel.source;
         let arguments = given.arguments.read(name, parameters);
         let stack = match check(function, &given.configuration, &self.device.profile) {
@@ -74,7 +75,8 @@ fn check(
     if kernel.directive("reqnctapercluster").is_some_and(|cluster| cluster.volume() > 1) {
         return Err(Refusal::unsupported("thread block clusters"));
     }
-    let most = if profile.arch >= 90 { profile.shared_per_block } else { DEFAULT_SHARED_BYTES };
+    let may_declare_all = profile.arch >= 90 || kernel.tile_block().is_some();
+    let most = if may_declare_all { profile.shared_per_block } else { DEFAULT_SHARED_BYTES };
     require!(
         needs.shared_bytes <= most.into(),
         "`{name}` declares {} bytes of shared memory, and the limit is {most}",

@@ -3,14 +3,15 @@
 use std::sync::{Arc, OnceLock};
 
 use gpusan_core::protocol::Settings;
-use gpusan_ptx::fatbin::{ChosenPtx, CodeImage as Contents};
+use gpusan_ptx::fatbin::{ChosenPtx, CodeImage as Contents, ImageError};
 use gpusan_ptx::ir::{self, FunctionId};
 use rustc_hash::FxHashMap;
 
+use crate::cubin::{self, RecoveredPtx};
 use crate::model::CallSite;
 use crate::ptxas::{Assembler, AssemblyFlags, target_of};
 
-/// PTX or a fatbin. The driver's linker makes one module of several.
+/// PTX, a fatbin or a cubin with line info. The driver's linker makes one module of several.
 pub type Input = Arc<[u8]>;
 
 pub struct ParsedImage {
@@ -32,14 +33,23 @@ pub fn is_cubin(bytes: &[u8]) -> bool {
 
 /// What is worth keeping of an image: nothing, if it has no PTX.
 pub fn input(bytes: &[u8]) -> Option<Input> {
-    let has_ptx = match Contents::read(bytes).ok()? {
+    let contents = Contents::read(bytes).ok()?;
+    let has_ptx = match &contents {
         Contents::Ptx(_) => true,
         Contents::Cubin(_) => false,
         Contents::Fatbin(entries) => {
             entries.iter().any(|entry| entry.kind == gpusan_ptx::fatbin::EntryKind::Ptx)
         }
     };
-    has_ptx.then(|| bytes.into())
+    (has_ptx || cubin::has_ptx(&contents)).then(|| bytes.into())
+}
+
+/// The image's PTX, or else what its machine code was made from.
+fn choose<'a>(contents: Contents<'a>, arch: u32) -> Result<Option<ChosenPtx<'a>>, ImageError> {
+    Ok(contents.ptx_for(arch)?.or_else(|| {
+        let cubin = RecoveredPtx::of(&contents, arch).filter(|cubin| cubin.runs_on(arch))?;
+        Some(ChosenPtx { text: cubin.text.into(), architecture: None, options: "" })
+    }))
 }
 
 impl KeptImage {
@@ -71,7 +81,7 @@ impl KeptImage {
     fn texts(&self, arch: u32) -> Result<Vec<ChosenPtx<'_>>, String> {
         let mut texts = Vec::new();
         for input in &self.inputs {
-            let chosen = Contents::read(input).and_then(|contents| contents.ptx_for(arch));
+            let chosen = Contents::read(input).and_then(|contents| choose(contents, arch));
             texts.extend(chosen.map_err(|error| error.to_string())?);
         }
         texts.retain(|ptx| ptx.architecture.is_none_or(|own| own.runs_on(arch)));

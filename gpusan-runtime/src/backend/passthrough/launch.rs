@@ -48,6 +48,7 @@ impl CardFunction {
         let (name, arguments) = (self.name.clone(), arguments.transpose()?.unwrap_or_default());
         let mut launch = KernelLaunch::new(given.function, name, given.configuration, arguments);
         if let Checkability::Checked(checked) = &self.code {
+            launch.configuration.complete_for(&checked.source);
             launch.heeds_views = checked.source.heeds_views;
         }
         launch.signalling = match &self.code {

@@ -112,7 +112,7 @@ impl CardState {
         let linked = linked.or_else(|| (bytes.is_some() && !parts.is_empty()).then(from_parts));
         let is_linked = linked.is_some();
         let inputs = linked.unwrap_or_else(|| bytes.and_then(image::input).into_iter().collect());
-        let cubin = cubin.filter(|_| inputs.is_empty());
+        let cubin = cubin.filter(|_| !is_linked || inputs.is_empty());
         let image = Arc::new(KeptImage::new(inputs, is_linked, by.clone()));
         let (context, placed) = (current().ok().filter(|_| !is_library), PlacedSymbols::default());
         self.modules.libraries.remove(&id);
