@@ -3,6 +3,7 @@
 mod arguments;
 mod passed;
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -10,7 +11,9 @@ use serde::{Deserialize, Serialize};
 pub use self::arguments::{Arguments, KernelParameter, ParameterType, PointerArgument};
 pub use self::passed::{PassedArgument, PassedKind, RustType};
 use crate::fault::{AccessMode, BadFree, KernelFault};
+use crate::image::{Image, ImageFault, ImageKind};
 use crate::memory::{AllocationId, Lookup};
+use crate::nan::Actor;
 use crate::ranges::RangeSet;
 use crate::site::{DeviceSite, Dim3, SourceFrame};
 
@@ -95,7 +98,17 @@ pub struct Stall {
 pub trait LaunchHost: Sync {
     fn lookup(&self, address: u64) -> Lookup;
 
+    /// The texture or surface that a handle names. Asking counts as a use of it.
+    fn image(&self, kind: ImageKind, handle: u64) -> Result<Arc<Image>, ImageFault> {
+        Err(ImageFault::Unknown { kind, handle })
+    }
+
     fn report(&self, fault: KernelFault);
+
+    /// What stands for the launch in the lineages of NaNs. Without it, none are followed.
+    fn actor(&self) -> Option<&Actor> {
+        None
+    }
 
     /// The formatted text of a kernel's `printf`.
     fn print(&self, text: &[u8]);

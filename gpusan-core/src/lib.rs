@@ -7,10 +7,12 @@
 
 pub mod attach;
 pub mod binding;
+pub mod clue;
 pub mod definedness;
 pub mod fault;
 pub mod harness;
 pub mod hopper;
+pub mod image;
 pub mod kind;
 pub mod launch;
 pub mod marks;
@@ -18,6 +20,7 @@ pub mod memory;
 pub mod mismatch;
 #[cfg(feature = "names")]
 pub mod names;
+pub mod nan;
 pub mod omission;
 #[cfg(feature = "names")]
 pub mod pattern;

@@ -8,6 +8,7 @@ mod builds;
 mod cases;
 mod configuration;
 mod cubins;
+mod driver;
 mod edges;
 mod endings;
 mod escapes;

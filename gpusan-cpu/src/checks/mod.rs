@@ -10,8 +10,10 @@
 //! `gpusan_core::policy` decides which of them merely follow from others.
 
 pub mod bounds;
+mod causes;
 mod context;
 mod events;
+mod nan;
 mod race;
 mod sync;
 mod uninit;
@@ -24,12 +26,13 @@ pub use self::events::{Computation, Movement, Party, SyncEvent};
 use crate::launch::grid::Grid;
 use crate::memory::access::ObjectAccess;
 use crate::memory::runs::LaneRun;
-use crate::registers::{LaneMask, Slot};
+use crate::program::Value;
+use crate::registers::{LaneMask, Lanes, Slot};
 
 /// Every check, in the order in which they are called.
 pub type AllChecks = (
     usage::CoverageCounter,
-    (usage::Touches, (uninit::UninitCheck, (race::RaceCheck, sync::SyncCheck))),
+    (usage::Touches, (uninit::UninitCheck, (nan::NanCheck, (race::RaceCheck, sync::SyncCheck)))),
 );
 
 /// A check, with its state for one block. A worker uses it for one block after another.
@@ -68,6 +71,24 @@ pub trait KernelCheck: Default + Send + Sync {
         compute(cx);
     }
 
+    /// Whether the check must see each operation on these registers. If none does, the interpreter may
+    /// take a shortcut, and say only which registers that has overwritten.
+    #[inline(always)]
+    fn follows_registers(&self, cx: &CheckContext, registers: &[Value], lanes: LaneMask) -> bool {
+        false
+    }
+
+    /// The same for the values that a read would give.
+    #[inline(always)]
+    fn follows_memory(&self, cx: &CheckContext, part: &ObjectAccess) -> bool {
+        false
+    }
+
+    /// Compiled code is about to compute these registers, from others that no check follows. It leaves
+    /// an operation whose result is not finite to [`Self::around_compute`].
+    #[inline(always)]
+    fn on_compiled(&mut self, cx: &mut CheckContext, results: &[Value], lanes: LaneMask) {}
+
     /// Values move without arithmetic. A check that keeps a shadow of values does the same to that.
     #[inline(always)]
     fn on_move(&mut self, cx: &mut CheckContext, movement: Movement, lanes: LaneMask) {}
@@ -93,6 +114,10 @@ pub trait KernelCheck: Default + Send + Sync {
         false
     }
 
+    /// An atomic has been carried out, and each lane found this `old` value.
+    #[inline(always)]
+    fn after_update(&mut self, cx: &mut CheckContext, part: &ObjectAccess, old: &Lanes<u64>) {}
+
     /// Threads synchronise, or have failed to.
     fn on_sync(&mut self, cx: &mut CheckContext, event: &SyncEvent, lanes: LaneMask) {}
 }
@@ -115,13 +140,26 @@ impl<A: KernelCheck, B: KernelCheck> KernelCheck for (A, B) {
         (self.0.for_block(grid), self.1.for_block(grid))
     }
 
+    #[inline(always)]
+    fn follows_registers(&self, cx: &CheckContext, registers: &[Value], lanes: LaneMask) -> bool {
+        self.0.follows_registers(cx, registers, lanes)
+            || self.1.follows_registers(cx, registers, lanes)
+    }
+
+    #[inline(always)]
+    fn follows_memory(&self, cx: &CheckContext, part: &ObjectAccess) -> bool {
+        self.0.follows_memory(cx, part) || self.1.follows_memory(cx, part)
+    }
+
     call_both! {
+        on_compiled(cx: &mut CheckContext, results: &[Value], lanes: LaneMask);
         start_block(grid: &Grid, block: u64);
         on_operation(cx: &mut CheckContext, reached: LaneMask, active: LaneMask);
         on_use(cx: &mut CheckContext, slot: Slot, used: Use, lanes: LaneMask);
         on_move(cx: &mut CheckContext, movement: Movement, lanes: LaneMask);
         after_read(cx: &mut CheckContext, part: &ObjectAccess);
         before_write(cx: &mut CheckContext, part: &ObjectAccess);
+        after_update(cx: &mut CheckContext, part: &ObjectAccess, old: &Lanes<u64>);
         on_sync(cx: &mut CheckContext, event: &SyncEvent, lanes: LaneMask);
     }
 

@@ -45,6 +45,7 @@ keywords! {
 }
 
 impl Type {
+    #[inline]
     pub fn bits(self) -> u32 {
         use Type::*;
         match self {
@@ -57,10 +58,12 @@ impl Type {
         }
     }
 
+    #[inline]
     pub fn bytes(self) -> u32 {
         self.bits().div_ceil(8)
     }
 
+    #[inline]
     pub fn is_signed(self) -> bool {
         matches!(self, Type::S8 | Type::S16 | Type::S32 | Type::S64 | Type::S16x2)
     }
@@ -111,6 +114,7 @@ keywords! {
         Vadd2 = "vadd2", Vadd4 = "vadd4", Vavrg2 = "vavrg2", Vavrg4 = "vavrg4", Vmax = "vmax", Vmax2 = "vmax2",
         Vmax4 = "vmax4", Vmin = "vmin", Vmin2 = "vmin2", Vmin4 = "vmin4", Vset = "vset", Vset2 = "vset2",
         Vset4 = "vset4", Vshl = "vshl", Vshr = "vshr", Vsub = "vsub", Vsub2 = "vsub2", Vsub4 = "vsub4",
+        Suld = "suld", Sust = "sust", Tex = "tex", Tld4 = "tld4",
         Other = "",
     }
 }

@@ -2,6 +2,7 @@
 
 use gpusan_core::Severity;
 use gpusan_core::fault::{AccessMode, BadFree, BytePattern, Gap, Object};
+use gpusan_core::protocol::Observation;
 
 use super::{Wording, mode, object, omission, pattern};
 use crate::names;
@@ -98,12 +99,23 @@ pub fn leak(leaked: &Object) -> Wording {
         .help("free it, or keep it in a static if it is meant to last as long as the process")
 }
 
-pub fn device_assert(message: Option<&str>) -> Wording {
-    Wording::new(match message {
+pub fn device_assert(message: Option<&str>, observation: &Observation) -> Wording {
+    let wording = Wording::new(match message {
         Some(message) => format!("assertion failed in a kernel: {message}"),
         None => "a kernel reached a trap".to_owned(),
     })
-    .note("this ends the launch, and later calls in its context fail")
+    .note("this ends the launch, and later calls in its context fail");
+    // Cooperative groups trap where a grid has no workspace to synchronise through.
+    let frames = observation.threads.iter().flat_map(|threads| &threads.site.frames);
+    let mut functions = frames.filter_map(|frame| frame.function.as_deref().map(names::function));
+    let is_plain = observation.operation.launch.as_ref().is_some_and(|it| !it.is_cooperative);
+    if is_plain && functions.any(|it| it.starts_with("cooperative_groups::") && it.contains("grid"))
+    {
+        return wording.note("it synchronises its whole grid, but its launch is not cooperative").help(
+            "launch it cooperatively: `launch_cooperative` in cudarc, or `cuLaunchCooperativeKernel`",
+        );
+    }
+    wording
 }
 
 pub fn stack_overflow(limit: u64, frame: u64) -> Wording {
@@ -122,13 +134,25 @@ pub fn api_error(call: &str, error: &str, reason: &str, work_refused: bool) -> W
         |part: &str| if part.starts_with("_Z") { names::function(part) } else { part.into() };
     let reason = Vec::from_iter(reason.split('`').map(demangled)).join("`");
     let message = if reason.is_empty() { summary.clone() } else { format!("{summary}: {reason}") };
-    let wording = Wording::summarised(message, summary);
+    let mut wording = Wording::summarised(message, summary);
+    let code = error.replace('_', "").to_lowercase();
+    if code.ends_with("captureunsupported") || code.ends_with("captureimplicit") {
+        wording = wording
+            .help("a capture only records work: make this call before it begins or after it ends");
+    } else if code.ends_with("captureisolation") {
+        wording = wording.help(
+            "a capture can wait only for events that it has recorded itself; cudarc waits for each \
+             buffer's own, unless `disable_event_tracking` is called before the buffer is allocated",
+        );
+    }
     if work_refused { wording.note("the work that it asked for was not done") } else { wording }
 }
 
 pub fn unchecked(gap: &Gap) -> Wording {
     const NOT_YOURS: &str = "this is a limit of gpusan, and need not be a fault in your code";
     const ON_A_CARD: &str = "on a machine with a GPU, `--backend gpu` may run it";
+    const LEAVE_OUT: &str =
+        "with `needs-gpu = true` in an `[[override]]`, the CPU leaves the test out";
     let partial = |what: &str| Wording::new(format!("not fully checked: {what}"));
     let past = |what: &str, limit| {
         Wording::new(format!("{what} is past gpusan's limit of {limit}"))
@@ -152,18 +176,20 @@ pub fn unchecked(gap: &Gap) -> Wording {
             })
             .note(format!("{NOT_YOURS}; the launch ended here"))
             .help(
-                "do this from the host, or decide on the device with a conditional node of a graph; \
-                 with `needs-gpu = true` in an `[[override]]`, the CPU leaves the test out",
-            )
+"do this from the host, or decide on the device with a conditional node of a graph").help(LEAVE_OUT)
         }
         Gap::Limit { what, limit } => past(what, limit),
         Gap::LogFull { limit } => past("faults that wait to be read from the device", limit),
         Gap::RecursionTooDeep { limit } => past("the size in bytes of a recursion's stack", limit),
         Gap::Call { function, detail } => {
             let detail = detail.as_ref().map(|detail| format!(": {detail}")).unwrap_or_default();
-            Wording::new(format!("gpusan does not support `{}`{detail}", names::call(function)))
+            let wording = Wording::new(format!("gpusan does not support `{}`{detail}", names::call(function)))
                 .note(format!("{NOT_YOURS}; the call did nothing"))
-                .help(ON_A_CARD)
+                .help(ON_A_CARD);
+            let optional = ["cudnn", "nccl"].into_iter().filter(|name| function.starts_with(name));
+            optional.fold(wording, |wording, name| {
+                wording.help(format!("or build without it, which in most crates means without the feature `{name}`")).help(LEAVE_OUT)
+            })
         }
         Gap::NoPtx { name, ran } => {
             let outcome = if *ran { "ran without checks" } else { "cannot run on the CPU" };

@@ -34,9 +34,10 @@ impl Call {
     /// A copy that is refused does not stop the others. The call gives the first refusal.
     fn submit_each(
         &self,
-        copies: Vec<BatchedCopy>,
+        mut copies: Vec<BatchedCopy>,
         submit: impl Fn(Copy, Timing) -> Result,
     ) -> Result {
+        copies.retain(|own| own.copy.extent.bytes() > 0);
         let host = || self.runtime.backend().host();
         let race =
             batch::race(&Vec::from_iter(copies.iter().map(|own| own.copy)), &host().allocations);
@@ -90,7 +91,10 @@ entry_points! { Cuda, call;
         let read = || {
             require!(flags == 0, "the flags must be 0");
             require!(count > 0, "the batch is empty");
-            copies.all(count)?.iter().map(BoxCopy::read).collect()
+            let (copies, host) = (copies.all(count)?, call.runtime.backend().host());
+            let is_replayable = call.card().is_none() || copies.iter().all(|copy| copy.array().is_none());
+            require!(is_replayable, "a card gets a batch with an array as it came");
+            copies.iter().map(|copy| copy.read(&host)).collect()
         };
         call.submit_batch(stream, read())
     }

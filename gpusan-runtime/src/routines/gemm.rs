@@ -87,6 +87,7 @@ impl Gemm {
         operands: &mut BlasMemory,
     ) -> Result<(), RoutineFault> {
         let ([a, b, c, d], batch) = (self.matrices, self.batch);
+        operands.notes.name('C');
         let output = d.output(batch, operands)?;
         let [of_a, of_b, of_c] = self.epilogue.input_scales(operands)?;
         // With a `beta` of zero, `C` is not read, and may hold anything.

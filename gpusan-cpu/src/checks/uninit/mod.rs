@@ -27,12 +27,14 @@ use gpusan_core::fault::{BadWarpSync, Fault, Use};
 use self::scratch::ScratchShadow;
 use self::staged::StagedTaints;
 use self::taint::{RegisterTaints, Taint, TaintCause, TaintOrigin, UniformTaint};
+use super::causes::UnwrittenLoad;
 use super::{CheckContext, Computation, KernelCheck, Movement, SyncEvent};
 use crate::address::Tag;
 use crate::launch::grid::Grid;
 use crate::launch::paths::CallPath;
 use crate::memory::access::ObjectAccess;
 use crate::memory::scratch::{local_pieces, local_size};
+use crate::program::Value;
 use crate::registers::{LaneMask, Lanes, Slot, first_lane, lanes_in};
 
 #[derive(Default)]
@@ -129,6 +131,24 @@ impl KernelCheck for UninitCheck {
     }
 
     #[inline(always)]
+    fn follows_registers(&self, cx: &CheckContext, registers: &[Value], lanes: LaneMask) -> bool {
+        self.has_taints(cx)
+            && registers.iter().any(|own| self.warps[cx.warp].taints.lanes(own.slot) & lanes != 0)
+    }
+
+    #[inline(always)]
+    fn follows_memory(&self, cx: &CheckContext, part: &ObjectAccess) -> bool {
+        self.may_be_undefined(cx, part)
+    }
+
+    #[inline(always)]
+    fn on_compiled(&mut self, cx: &mut CheckContext, results: &[Value], lanes: LaneMask) {
+        if self.has_taints(cx) {
+            results.iter().for_each(|own| self.warps[cx.warp].taints.clear(own.slot, lanes));
+        }
+    }
+
+    #[inline(always)]
     fn around_compute(
         &mut self,
         cx: &mut CheckContext,
@@ -164,6 +184,13 @@ impl KernelCheck for UninitCheck {
                 }
             }
             Movement::Fresh(register) => self.warps[cx.warp].taints.clear(register.slot, lanes),
+            Movement::Filtered(register) => {
+                let taints = &mut self.warps[cx.warp].taints;
+                for lane in lanes_in(taints.lanes(register.slot) & lanes) {
+                    let taint = taints.get(register.slot, lane);
+                    taints.set(register.slot, lane, taint.map(|it| it.computed(u32::MAX.into())));
+                }
+            }
             Movement::Unset { register, allows_branch } => {
                 let origin = TaintOrigin::new(cx.here(), TaintCause::Unset { allows_branch });
                 if cx.grid.launch.checks.init {
@@ -222,7 +249,8 @@ fn report_use(cx: &mut CheckContext, value: UniformTaint, used: Use) {
                 _ => (Tag::UNKNOWN, 0),
             };
             let (object, _) = source(first_lane(value.lanes));
-            cx.report_in(object, point, Kind::UninitializedRead, value.lanes, |lane| {
+            let evidence = UnwrittenLoad { object, load: point.pc, offset: &|lane| source(lane).1 };
+            cx.report_in(object, point, Kind::UninitializedRead, value.lanes, &evidence, |lane| {
                 let (object, offset) = (grid.describe(object), source(lane).1);
                 Fault::UninitializedUse { object, offset, used, used_at: grid.site(here) }
             });
