@@ -3,13 +3,18 @@
 pub mod descriptors;
 mod problem;
 
+use std::ffi::OsStr;
+use std::fs::File;
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+
 use self::descriptors::{PREFERENCES, preference};
 use self::problem::Problem;
 use super::operands::BlasCall;
 use super::{BlasHandle, Cublas, SESSIONS};
-use crate::abi::{In, Out};
+use crate::abi::{In, Out, Text};
 use crate::api::sessions::Sessions;
-use crate::error::{Result, require};
+use crate::error::{Refusal, Result, require};
 use crate::model::StreamId;
 use crate::routines::gemm::Gemm;
 
@@ -72,6 +77,18 @@ entry_points! { Cublas, call;
 
     fn cublasLtDestroy(handle: u64) {
         HANDLES.close(call, handle)
+    }
+
+    /// The log stays empty at every level, since a refused call is a finding.
+    fn cublasLtLoggerSetLevel(level: i32) {
+        require!((0..=5).contains(&level), "there is no level {level}");
+        Ok(())
+    }
+
+    fn cublasLtLoggerOpenFile(path: Text) {
+        let path = Path::new(OsStr::from_bytes(path.c_str()?.to_bytes()));
+        let refuse = |error| Refusal::invalid(format!("cannot create {}: {error}", path.display()));
+        File::create(path).map(drop).map_err(refuse)
     }
 
     /// There is one algorithm, which needs no workspace.
