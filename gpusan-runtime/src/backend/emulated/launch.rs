@@ -16,12 +16,13 @@ use crate::model::launch::{KernelLaunch, LaunchAttribute, LaunchConfiguration};
 impl Driver {
     pub(super) fn prepare_launch(
         &mut self,
-        given: KernelCall,
+        mut given: KernelCall,
         context: ContextId,
     ) -> Result<Command> {
         let function = self.functions.get(given.function)?;
         let is_own = function.context.is_none_or(|own| own == context);
         require!(CUDA_ERROR_INVALID_HANDLE: is_own, "the kernel and the stream are of different contexts");
+        given.configuration.complete_for(&function.kernel.source);
         let KernelSource { name, parameters, .. } = &function.kernel.source;
         let arguments = given.arguments.read(name, parameters);
         let (configuration, profile) = (&given.configuration, &self.device.profile);
@@ -72,7 +73,8 @@ fn check(
     configuration.attributes.iter().try_for_each(check_attribute)?;
     let needs = function.kernel.resources()?;
     configuration.check_block(kernel, needs.registers)?;
-    let most = if profile.arch >= 90 { profile.shared_per_block } else { DEFAULT_SHARED_BYTES };
+    let may_declare_all = profile.arch >= 90 || kernel.tile_block().is_some();
+    let most = if may_declare_all { profile.shared_per_block } else { DEFAULT_SHARED_BYTES };
     require!(
         needs.shared_bytes <= most.into(),
         "`{name}` declares {} bytes of shared memory, and the limit is {most}",

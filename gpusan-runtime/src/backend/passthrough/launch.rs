@@ -64,6 +64,7 @@ impl CardFunction {
         let mut launch = KernelLaunch::new(given.function, name, given.configuration, arguments);
         launch.signature = given.signature;
         if let Checkability::Checked(checked) = &self.code {
+            launch.configuration.complete_for(&checked.source);
             launch.describe(&checked.source);
         }
         Ok(Command::Kernel(Arc::new(launch)))
