@@ -34,7 +34,6 @@ pub mod virtual_memory;
 mod watchdog;
 
 use std::ops::{Deref, DerefMut};
-use std::sync::Arc;
 use std::time::Duration;
 
 use gpusan_core::protocol::Settings;
@@ -76,7 +75,7 @@ pub struct Device {
 pub struct State {
     pub host: HostChecks,
     queue: queue::Queue,
-    waiters: Vec<Arc<scheduler::Waiter>>,
+    waiters: scheduler::Waiters,
     threads: thread::Threads,
     addresses: addresses::Addresses,
     managed: managed::ManagedMemory,
@@ -120,7 +119,7 @@ impl Device {
         let state = State {
             host: HostChecks::new(reporter, settings.checks.race),
             queue: Default::default(),
-            waiters: Vec::new(),
+            waiters: scheduler::Waiters::default(),
             threads: Default::default(),
             addresses: Default::default(),
             managed: Default::default(),

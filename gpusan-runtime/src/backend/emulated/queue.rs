@@ -91,9 +91,9 @@ impl Queue {
         self.done.includes(work)
     }
 
-    /// A quick test that [`Self::is_done`] implies, given the work's latest operation.
-    pub fn has_passed(&self, (chain, seq): (Chain, Seq)) -> bool {
-        seq <= self.done.get(chain)
+    /// Of the operations that are done, the one that was issued last.
+    pub fn latest_done(&self) -> Seq {
+        self.done.latest().1
     }
 
     fn first_ready(&self) -> Option<&Job> {

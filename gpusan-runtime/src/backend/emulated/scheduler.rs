@@ -3,6 +3,7 @@
 //! A call stays until its work is done or cannot go on, so a fault is on record before the program
 //! can abort. This orders nothing: only [`Driver::wait_on_host`] tells the checks of a wait.
 
+use std::collections::BTreeMap;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -14,9 +15,9 @@ use parking_lot::{Condvar, MutexGuard};
 use super::queue::{Job, PATIENCE, Queue};
 use super::stall::StallWatch;
 use super::transfer::{fill_bytes, move_bytes};
-use super::{Device, Driver, kernel_host};
+use super::{Device, Driver, State, kernel_host};
 use crate::error::{Code, panic_message};
-use crate::model::clock::{Chain, Clock, Seq};
+use crate::model::clock::{Clock, Seq};
 use crate::model::command::Command;
 use crate::model::kernel::Blocking;
 use crate::model::races::Finished;
@@ -45,11 +46,14 @@ pub struct Ran {
 }
 
 /// A host thread that is blocked until some work is done.
-pub struct Waiter {
+struct Waiter {
     work: Clock,
-    latest: (Chain, Seq),
     woken: Condvar,
 }
+
+/// By the latest operation that each waits for, and its address.
+#[derive(Default)]
+pub struct Waiters(BTreeMap<(Seq, usize), Arc<Waiter>>);
 
 impl Driver {
     /// Gets newly issued work going.
@@ -146,23 +150,24 @@ impl Driver {
 
     /// Lets go of the lock until the work is done or the device stands still, or for a while.
     fn block_on(&mut self, work: &Clock) {
-        let (work, latest, woken) = (work.clone(), work.latest(), Condvar::new());
-        let waiter = Arc::new(Waiter { work, latest, woken });
-        self.waiters.push(waiter.clone());
+        let waiter = Arc::new(Waiter { work: work.clone(), woken: Condvar::new() });
+        let key = (work.latest().1, Arc::as_ptr(&waiter).addr());
+        self.waiters.0.insert(key, waiter.clone());
         // Hundreds of threads that each looked at every tick would keep the lock from the work.
-        let tick = TICK * self.waiters.len() as u32;
+        let tick = TICK * self.waiters.0.len() as u32;
         waiter.woken.wait_for(&mut self.state, tick);
-        self.waiters.retain(|other| !Arc::ptr_eq(other, &waiter));
+        self.waiters.0.remove(&key);
     }
 
-    /// Called when work stalls or ends. Waking every thread each time would cost as much as their
-    /// number squared.
-    pub(super) fn wake_waiters(&self) {
-        let stands_still = !self.waiters.is_empty() && !self.queue.is_moving();
-        for Waiter { work, latest, woken } in self.waiters.iter().map(Arc::as_ref) {
-            if stands_still || self.queue.has_passed(*latest) && self.queue.is_done(work) {
-                woken.notify_one();
-            }
+    /// Called when work stalls or ends. To wake every thread each time, or even to look at each, would
+    /// cost as much as their number squared.
+    pub(super) fn wake_waiters(&mut self) {
+        let State { waiters: Waiters(waiters), queue, .. } = &mut **self;
+        let stands_still = !waiters.is_empty() && !queue.is_moving();
+        let last = if stands_still { Seq(u64::MAX) } else { queue.latest_done() };
+        let is_due = |_: &_, it: &mut Arc<Waiter>| stands_still || queue.is_done(&it.work);
+        for (_, waiter) in waiters.extract_if(..=(last, usize::MAX), is_due) {
+            waiter.woken.notify_one();
         }
     }
 

@@ -3,7 +3,7 @@
 //! Most of that knowledge comes free, from the program's own waits. An event of ours now and then
 //! supplies the rest, so that a program that never waits has its findings reported too.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::time::{Duration, Instant};
 
 use gpusan_core::fault::{Fault, Gap};
@@ -16,7 +16,7 @@ use super::private::enter;
 use super::real::{self, DriverCode, get};
 use super::transfer::Download;
 use crate::error::Code;
-use crate::model::clock::{Clock, Seq, Stamp};
+use crate::model::clock::{Chain, Clock, Seq, Stamp};
 use crate::model::host_races;
 use crate::model::order::{Position, StreamRef};
 use crate::model::races::Finished;
@@ -63,6 +63,8 @@ struct Marker {
 pub struct Pending {
     /// By chain, oldest first.
     chains: Vec<VecDeque<InFlight>>,
+    /// The first operation of each chain that has one.
+    heads: BTreeMap<Seq, Chain>,
     markers: Vec<Marker>,
     signals: usize,
     last_marked: Option<Instant>,
@@ -72,12 +74,11 @@ pub struct Pending {
 
 impl Pending {
     fn oldest_unfinished(&self) -> Seq {
-        let fronts = self.chains.iter().filter_map(VecDeque::front);
-        fronts.map(|operation| operation.stamp.seq).min().unwrap_or(Seq(u64::MAX))
+        self.heads.keys().next().copied().unwrap_or(Seq(u64::MAX))
     }
 
     pub fn is_idle(&self) -> bool {
-        self.chains.iter().all(VecDeque::is_empty)
+        self.heads.is_empty()
     }
 
     /// Whether a kernel that may wait for memory to change is unfinished, and not among this work.
@@ -89,9 +90,15 @@ impl Pending {
 
     /// The oldest operation that the clock holds.
     fn take_next(&mut self, done: &Clock) -> Option<InFlight> {
-        let fronts = self.chains.iter().filter_map(|chain| Some(&chain.front()?.stamp));
-        let next = fronts.filter(|at| at.seq <= done.get(at.chain)).min_by_key(|at| at.seq)?.chain;
-        self.chains[next.0].pop_front()
+        let (&seq, &chain) = self.heads.iter().find(|&(&seq, &chain)| seq <= done.get(chain))?;
+        self.heads.remove(&seq);
+        let next = self.chains[chain.0].pop_front();
+        self.note_head(chain);
+        next
+    }
+
+    fn note_head(&mut self, chain: Chain) {
+        self.heads.extend(self.chains[chain.0].front().map(|first| (first.stamp.seq, chain)));
     }
 
     /// Gives the context's operations, oldest first.
@@ -105,6 +112,8 @@ impl Pending {
             taken.extend(own);
             *chain = others;
         }
+        self.heads.clear();
+        (0..self.chains.len()).for_each(|chain| self.note_head(Chain(chain)));
         taken.sort_by_key(|operation| operation.stamp.seq);
         taken
     }
@@ -133,6 +142,7 @@ impl CardState {
         let chains = &mut self.pending.chains;
         chains.resize_with(chains.len().max(stamp.chain.0 + 1), VecDeque::new);
         chains[stamp.chain.0].push_back(InFlight { stamp: stamp.clone(), origin, context, work });
+        self.pending.note_head(stamp.chain);
         if wants_marker {
             self.mark(position.stream, stamp.clock(), false);
         }
