@@ -5,7 +5,7 @@
 
 use std::sync::Arc;
 
-use crate::registers::{LaneMask, Lanes, WARP, lanes_where, per_lane};
+use crate::registers::{LaneMask, Lanes, WARP, bits_in_any, lanes_where, per_lane};
 
 #[derive(Clone, Default)]
 pub struct VectorClock(Option<Arc<TrieNode>>);
@@ -36,6 +36,12 @@ fn above(key: u64, bit: u64) -> u64 {
     key & !(bit | (bit - 1))
 }
 
+/// Whether any lane's clock is later in `own`.
+#[inline(always)]
+fn is_ahead(own: &Lanes<u32>, other: &Lanes<u32>) -> bool {
+    bits_in_any(|lane| u32::from(own[lane] > other[lane])) != 0
+}
+
 /// The join of two nodes. Where one holds the other, nothing is made and no count of references changes.
 enum Joined {
     Either,
@@ -55,11 +61,13 @@ impl Joined {
     }
 }
 
+#[inline(always)]
 fn join(a: &Arc<TrieNode>, b: &Arc<TrieNode>) -> Joined {
+    if Arc::ptr_eq(a, b) { Joined::Either } else { join_distinct(a, b) }
+}
+
+fn join_distinct(a: &Arc<TrieNode>, b: &Arc<TrieNode>) -> Joined {
     use Joined::{Either, First, New, Second};
-    if Arc::ptr_eq(a, b) {
-        return Either;
-    }
     let ((a_key, a_bit), (b_key, b_bit)) = (a.span(), b.span());
     let fork = |bit, sides| New(Arc::new(TrieNode::Fork { prefix: above(a_key, bit), bit, sides }));
     match (&**a, &**b) {
@@ -70,12 +78,15 @@ fn join(a: &Arc<TrieNode>, b: &Arc<TrieNode>) -> Joined {
         (TrieNode::Leaf { clocks: own, .. }, TrieNode::Leaf { clocks: other, .. })
             if a_key == b_key =>
         {
-            let clocks = per_lane(|lane| own[lane].max(other[lane]));
-            match (clocks == **own, clocks == **other) {
-                (true, true) => Either,
+            match (is_ahead(own, other), is_ahead(other, own)) {
+                (false, false) => Either,
                 (true, false) => First,
                 (false, true) => Second,
-                _ => New(Arc::new(TrieNode::Leaf { key: a_key, clocks: Box::new(clocks) })),
+                (true, true) => {
+                    let later =
+                        |lane: usize| if own[lane] > other[lane] { own[lane] } else { other[lane] };
+                    New(Arc::new(TrieNode::Leaf { key: a_key, clocks: Box::new(per_lane(later)) }))
+                }
             }
         }
         (TrieNode::Fork { sides, .. }, TrieNode::Fork { sides: others, .. })
@@ -140,8 +151,9 @@ impl VectorClock {
             return;
         }
         let old = self.get(key).unwrap_or(&[0; WARP]);
-        let new = per_lane(|lane| old[lane].max(if lanes & 1 << lane != 0 { time } else { 0 }));
-        if new != *old {
+        let rises = |lane: usize| (lanes & 1 << lane != 0) & (old[lane] < time);
+        let new = per_lane(|lane| if rises(lane) { time } else { old[lane] });
+        if is_ahead(&new, old) {
             let leaf = TrieNode::Leaf { key, clocks: Box::new(new) };
             self.join(&VectorClock(Some(Arc::new(leaf))));
         }

@@ -20,7 +20,7 @@
 //! - A race that this run's lock order hides. Seeds vary that order.
 //! - In kernels that order threads by fences, named barriers or partial warps: a race with only
 //!   some of more than 128 unordered accesses that one line makes to one byte.
-//! - Further pairs of sites, where one access races with more than 32 others.
+//! - Further pairs of sites, where one access races with more than 16 others.
 //!
 //! Each shortcut drops only accesses that cannot race, or that another stands for. An allocation has no
 //! history if no two of the kernel's instructions could conflict in it ([`global`]). A shared variable

@@ -18,7 +18,7 @@ use crate::program::{LoweredAccess, Scope};
 use crate::registers::{ALL_LANES, LaneMask, Lanes, WARP, first_lane, lanes_in, lanes_where};
 
 /// When and by which warp an access was made.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub struct Epoch {
     pub block: u32,
     pub clock: u32,

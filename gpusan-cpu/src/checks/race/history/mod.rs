@@ -180,7 +180,8 @@ impl History {
     fn split(&mut self, index: usize, size: u8) {
         let RecordedLine { first, part, .. } = self.recorded[index];
         let old = &mut self.heads[first as usize..][..LINE as usize / usize::from(part)];
-        let all = Vec::from_iter(old.iter_mut().flat_map(|trail| self.trails.take(trail)));
+        let mut all = Vec::new();
+        old.iter_mut().for_each(|trail| self.trails.take(trail, &mut all));
         let part = all.iter().map(|entry| entry.record.by.size).fold(size, u8::min);
         let first = self.new_trails(part);
         self.recorded[index] = RecordedLine { first, part, ..self.recorded[index] };

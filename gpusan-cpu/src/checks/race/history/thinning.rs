@@ -19,7 +19,9 @@ use super::trail::TrailEntry;
 pub const EXACT_RECORDS: usize = 128;
 
 /// Sorts like records together, then by their threads, then with the latest first.
-fn sort_key(record: &AccessRecord, position: usize) -> (u128, u128, Reverse<u64>) {
+type SortKey = (u128, u128, Reverse<u64>);
+
+fn sort_key(record: &AccessRecord, position: usize) -> SortKey {
     let AccessRecord { by, stamp, lanes, start, len, .. } = *record;
     let [low, high] = by.cause.map_or(0, u16::from).to_le_bytes();
     let marks = [by.observes, by.is_read_only].map(u8::from);
@@ -31,20 +33,33 @@ fn sort_key(record: &AccessRecord, position: usize) -> (u128, u128, Reverse<u64>
     (like, threads, Reverse(join(stamp.clock, position as u32)))
 }
 
-/// Drops the needless entries of a trail, which has the oldest first.
-pub fn thin(trail: &mut Vec<TrailEntry>, orders_finely: bool) {
-    let mut keys = Vec::from_iter(trail.iter().zip(0..).map(|(it, at)| sort_key(&it.record, at)));
-    keys.sort_unstable();
-    keys.dedup_by_key(|&mut (like, threads, _)| (like, threads));
-    let (mut is_kept, mut alike) = (vec![false; trail.len()], Vec::with_capacity(keys.len()));
-    for keys in keys.chunk_by(|a, b| a.0 == b.0) {
-        alike.clear();
-        alike.extend(keys.iter().map(|&(_, _, Reverse(time))| time as u32 as usize));
-        let crowd = choose(trail, &mut alike, orders_finely, |at| is_kept[at] = true);
-        crowd.into_iter().for_each(|at| trail[at].is_crowd = true);
+/// A trail with the oldest entry first, and room to work in that is kept for the next one.
+#[derive(Default)]
+pub struct Thinner {
+    pub trail: Vec<TrailEntry>,
+    keys: Vec<SortKey>,
+    alike: Vec<usize>,
+    is_kept: Vec<bool>,
+}
+
+impl Thinner {
+    /// Drops the trail's needless entries.
+    pub fn thin(&mut self, orders_finely: bool) {
+        let Self { trail, keys, alike, is_kept } = self;
+        keys.clear();
+        keys.extend(trail.iter().enumerate().map(|(at, entry)| sort_key(&entry.record, at)));
+        keys.sort_unstable();
+        keys.dedup_by_key(|&mut (like, threads, _)| (like, threads));
+        is_kept.resize(trail.len(), false);
+        for keys in keys.chunk_by(|a, b| a.0 == b.0) {
+            alike.clear();
+            alike.extend(keys.iter().map(|&(_, _, Reverse(time))| time as u32 as usize));
+            let crowd = choose(trail, alike, orders_finely, |at| is_kept[at] = true);
+            crowd.into_iter().for_each(|at| trail[at].is_crowd = true);
+        }
+        let mut is_kept = is_kept.drain(..);
+        trail.retain(|_| is_kept.next() == Some(true));
     }
-    let mut is_kept = is_kept.into_iter();
-    trail.retain(|_| is_kept.next() == Some(true));
 }
 
 /// Calls `keep` for some of the positions of like records, which come sorted by thread. Gives the one

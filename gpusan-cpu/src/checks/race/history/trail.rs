@@ -9,16 +9,17 @@ use gpusan_core::policy::race::Clash;
 
 use super::super::order::OrderView;
 use super::record::{AccessRecord, Collision, LineBytes};
-use super::thinning::thin;
+use super::thinning::Thinner;
 use crate::launch::paths::ProgramPoint;
 use crate::program::{AccessClass, Strength};
 
 /// With how many other sites one access is found to race. Pairs would else grow as sites squared.
-pub const MOST_RIVALS: usize = 32;
+pub const MOST_RIVALS: usize = 16;
 /// Past this many conflicts with one site, records that have been in a race already are passed over.
 const MOST_REPEATS: u8 = 4;
 /// How many of the newest records a new one is compared with, to see if either is needless.
 const WINDOW: usize = 4;
+const MERGE_WINDOW: usize = 8;
 /// A trail is thinned when it has doubled, and grown by this many more.
 const SLACK: i32 = 6;
 
@@ -85,6 +86,7 @@ pub struct Trails {
     /// The list of entries that are no longer in use.
     spare: Link,
     orders_finely: bool,
+    thinner: Option<Box<Thinner>>,
 }
 
 impl Trails {
@@ -182,6 +184,9 @@ impl Trails {
     /// Adds a record, unless those that are there stand for it.
     #[inline(always)]
     pub fn add(&mut self, trail: &mut Trail, record: AccessRecord, standing: Standing) {
+        if self.try_merge(*trail, &record).is_some() {
+            return;
+        }
         let (mut passed, mut link, mut is_crowd) = ([0; WINDOW], trail.newest, false);
         // Where threads can be ordered in other ways, a write may have left a crowd out of date.
         let mut trusts_crowds = !record.by.observes;
@@ -220,6 +225,32 @@ impl Trails {
         }
     }
 
+    /// Adds the lanes of a read, or of an atomic with no result, to a like record that their warp made
+    /// at the same time. The records that are newer than that must be their kin, so that order is no matter.
+    #[inline(always)]
+    fn try_merge(&mut self, trail: Trail, record: &AccessRecord) -> Option<()> {
+        let (class, stamp) = (record.by.class, record.stamp);
+        if record.is_spread || record.by.observes || class.mode == AccessMode::Write {
+            return None;
+        }
+        let mut link = trail.newest;
+        for _ in 0..MERGE_WINDOW {
+            let entry = self.entries.get_mut((link as usize).wrapping_sub(1))?;
+            let earlier = &mut entry.record;
+            if earlier.by.class != class || earlier.by.observes || earlier.stamp != stamp {
+                break;
+            }
+            // It need not follow the lanes that may now go in at it or under it.
+            entry.standing.follows_all &= earlier.lanes == record.lanes && !earlier.is_spread;
+            if earlier.is_like(record) {
+                earlier.lanes |= record.lanes;
+                return Some(());
+            }
+            link = entry.older;
+        }
+        None
+    }
+
     /// Takes out the entry that comes after all those in `newer`.
     #[inline(always)]
     fn remove(&mut self, trail: &mut Trail, newer: &[Link], link: Link) {
@@ -256,22 +287,23 @@ impl Trails {
         }
     }
 
-    /// Empties a trail, and gives its entries with the oldest first.
-    pub fn take(&mut self, trail: &mut Trail) -> Vec<TrailEntry> {
-        let mut all = Vec::with_capacity(2 * SLACK as usize);
+    /// Empties a trail, and adds its entries to `all` with the oldest first.
+    pub fn take(&mut self, trail: &mut Trail, all: &mut Vec<TrailEntry>) {
+        let first = all.len();
         while let Some(&entry) = self.at(trail.newest) {
             all.push(entry);
             self.remove(trail, &[], trail.newest);
         }
-        all.reverse();
-        all
+        all[first..].reverse();
     }
 
     #[inline(never)]
     fn thin(&mut self, trail: &mut Trail) {
-        let mut all = self.take(trail);
-        thin(&mut all, self.orders_finely);
-        trail.growth = -2 * all.len() as i32;
-        all.into_iter().for_each(|entry| self.push(trail, entry));
+        let mut thinner = self.thinner.take().unwrap_or_default();
+        self.take(trail, &mut thinner.trail);
+        thinner.thin(self.orders_finely);
+        trail.growth = -2 * thinner.trail.len() as i32;
+        thinner.trail.drain(..).for_each(|entry| self.push(trail, entry));
+        self.thinner = Some(thinner);
     }
 }
