@@ -3,7 +3,7 @@
 use std::mem::transmute;
 
 use crate::alu::{Compute, Operands};
-use crate::registers::{LaneMask, Lanes, Registers, Slot, Word, lanes_where};
+use crate::registers::{LaneMask, Lanes, Registers, Slot, WARP, Word, lanes_where, per_lane};
 
 /// A set of vector instructions that this processor has.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -35,23 +35,26 @@ impl Vectors {
         Self::available().last().unwrap_or(Self(Level::Baseline))
     }
 
-    /// Calls `work`, which is compiled with these instructions if it is `#[inline(always)]`.
+    #[inline(always)]
+    pub(crate) fn has_avx2(self) -> bool {
+        self.0 != Level::Baseline
+    }
+
+    /// Calls `work`, which is compiled with these instructions if it is `#[inline(always)]`. Only
+    /// arithmetic is worth the time that it takes to compile a copy for AVX-512 too.
     #[inline(always)]
     pub(crate) fn run<T>(self, work: impl FnOnce() -> T) -> T {
         match self.0 {
             Level::Baseline => work(),
             // SAFETY: a `Vectors` exists only for instructions that the processor has.
             #[cfg(target_arch = "x86_64")]
-            Level::Avx2 => unsafe { x86::run_with_avx2(work) },
-            // SAFETY: as above.
-            #[cfg(target_arch = "x86_64")]
-            Level::Avx512 => unsafe { x86::run_with_avx512(work) },
+            Level::Avx2 | Level::Avx512 => unsafe { x86::run_with_avx2(work) },
         }
     }
 
     /// The lanes whose word is all ones, where the others' is zero.
     #[inline(always)]
-    pub(super) fn lanes_set(self, words: &Lanes<u32>) -> LaneMask {
+    pub(crate) fn lanes_set(self, words: &Lanes<u32>) -> LaneMask {
         match self.0 {
             Level::Baseline => lanes_where(|lane| words[lane] != 0),
             // SAFETY: a `Vectors` exists only for instructions that the processor has.
@@ -60,9 +63,20 @@ impl Vectors {
         }
     }
 
+    /// For each lane, the word of the lane that it names.
+    #[inline(always)]
+    pub(crate) fn permuted(self, words: &Lanes<u32>, from: &Lanes<u32>) -> Lanes<u32> {
+        match self.0 {
+            Level::Baseline => per_lane(|lane| words[from[lane] as usize % WARP]),
+            // SAFETY: as in `lanes_set`.
+            #[cfg(target_arch = "x86_64")]
+            Level::Avx2 | Level::Avx512 => unsafe { x86::permuted(words, from) },
+        }
+    }
+
     /// [`Registers::set`], whose blend the compiler does not always vectorise.
     #[inline(always)]
-    pub(super) fn set<T: Word>(
+    pub(crate) fn set<T: Word>(
         self,
         registers: &mut Registers,
         slot: Slot,
@@ -124,15 +138,12 @@ mod x86 {
 
     /// Defines the test for a set of features, and the functions that are compiled with it.
     macro_rules! level {
-        ($level:ident, $has:ident, $run:ident, $compute:ident: $($feature:tt)*) => {
+        ($level:ident, $has:ident, $compute:ident: $($feature:tt)*) => {
             pub fn $has() -> bool {
                 $(is_x86_feature_detected!($feature))&&*
             }
 
-            $(#[target_feature(enable = $feature)])*
-            pub fn $run<T>(work: impl FnOnce() -> T) -> T {
-                work()
-            }
+
 
             $(#[target_feature(enable = $feature)])*
             pub fn $compute<O: SimdOperation>(registers: &mut Registers, of: &Operands, mask: LaneMask) {
@@ -141,9 +152,13 @@ mod x86 {
         };
     }
 
-    level!(Avx2, has_avx2, run_with_avx2, with_avx2: "avx2" "fma" "bmi1" "bmi2" "lzcnt" "popcnt");
-    level!(Avx512, has_avx512, run_with_avx512, with_avx512:
-        "avx512bw" "avx512dq" "avx512vl" "bmi1" "bmi2" "lzcnt" "popcnt");
+    level!(Avx2, has_avx2, with_avx2: "avx2" "fma" "bmi1" "bmi2" "lzcnt" "popcnt");
+    level!(Avx512, has_avx512, with_avx512: "avx2" "fma" "avx512bw" "avx512dq" "avx512vl" "bmi1" "bmi2" "lzcnt" "popcnt");
+
+    #[target_feature(enable = "avx2,fma,bmi1,bmi2,lzcnt,popcnt")]
+    pub fn run_with_avx2<T>(work: impl FnOnce() -> T) -> T {
+        work()
+    }
 
     #[inline]
     #[target_feature(enable = "avx2")]
@@ -171,6 +186,27 @@ mod x86 {
                 *target.add(index) = transmute::<__m256i, [u32; 8]>(_mm256_xor_si256(old, change));
             }
         }
+    }
+
+    #[inline]
+    #[target_feature(enable = "avx2")]
+    pub fn permuted(words: &Lanes<u32>, from: &Lanes<u32>) -> Lanes<u32> {
+        // SAFETY: the sizes are equal, and any bits are vectors.
+        let ([a, b, c, d], from) = unsafe {
+            (
+                transmute::<Lanes<u32>, [__m256; 4]>(*words),
+                transmute::<Lanes<u32>, [__m256i; 4]>(*from),
+            )
+        };
+        let eight = |from: __m256i| {
+            let pick = |words| _mm256_permutevar8x32_ps(words, from);
+            let is_odd = _mm256_castsi256_ps(_mm256_slli_epi32::<28>(from));
+            let is_high = _mm256_castsi256_ps(_mm256_slli_epi32::<27>(from));
+            let low = _mm256_blendv_ps(pick(a), pick(b), is_odd);
+            _mm256_blendv_ps(low, _mm256_blendv_ps(pick(c), pick(d), is_odd), is_high)
+        };
+        // SAFETY: the sizes are equal, and any bits are words.
+        unsafe { transmute([eight(from[0]), eight(from[1]), eight(from[2]), eight(from[3])]) }
     }
 
     #[inline]

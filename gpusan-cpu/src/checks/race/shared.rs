@@ -1,30 +1,45 @@
 //! The history of a block's shared memory since its last barrier.
 //!
-//! Between two barriers most variables are only read, or only updated atomically, and that cannot
-//! race. So such accesses are merely logged, and enter the history if another kind follows.
+//! Most accesses plainly race with none, which [`owners`](super::owners) shows at little cost. So they
+//! are merely logged, and enter the history only if a later one to their variable is suspect.
+
+use std::collections::HashMap;
+use std::ops::Range;
 
 use gpusan_core::fault::AccessMode;
 
 use super::conflict;
 use super::history::{AccessRecord, Accessor, Collision, History};
 use super::order::{BlockOrder, Epoch, OrderView, WarpOrder};
+use super::owners::{Eras, Owners, Touch};
 use crate::launch::grid::Grid;
 use crate::memory::runs::{LINE, LaneRun, LaneRuns, runs};
 use crate::program::AccessClass;
-use crate::registers::{LaneMask, Lanes, narrowed};
+use crate::registers::{LaneMask, Lanes, lanes_in, per_lane};
 
 const LONGEST_LOG: usize = 16 * 1024;
 
+/// What has happened to a variable since the last barrier.
 #[derive(Clone, Copy, PartialEq)]
 enum Phase {
     Untouched,
-    Logging(AccessClass),
+    /// Only accesses of one class that cannot race with each other, which is commonest.
+    Alike(AccessClass),
+    /// Its owners have seen each access.
+    Mixed,
+    /// Its accesses are in the history.
     Recording,
 }
 
+struct SharedVariable {
+    bytes: Range<u32>,
+    owners: Owners,
+    phase: Phase,
+}
+
+/// What the history needs of an access besides its [`Touch`].
+#[derive(Clone, Copy)]
 struct Logged {
-    offsets: Lanes<u32>,
-    lanes: LaneMask,
     variable: usize,
     by: Accessor,
     stamp: Epoch,
@@ -33,21 +48,47 @@ struct Logged {
 #[derive(Default)]
 pub struct SharedHistory {
     history: History,
-    phases: Vec<Phase>,
+    variables: Vec<SharedVariable>,
+    eras: Eras,
+    touches: Vec<Touch>,
     log: Vec<Logged>,
+    /// How many entries were left when the log was last thinned.
+    thinned_to: usize,
+    orders_finely: bool,
 }
 
 impl SharedHistory {
     pub fn new(grid: &Grid) -> Self {
         let lines = grid.objects.shared_bytes().div_ceil(LINE as usize);
         let history = History::new(lines, grid.program.traits.orders_finely);
-        Self { history, phases: vec![Phase::Untouched; grid.objects.shared.len()], log: Vec::new() }
+        let variables = grid.objects.shared.iter().map(|bytes| SharedVariable {
+            bytes: bytes.start as u32..bytes.end as u32,
+            owners: Owners::new((bytes.end - bytes.start) as u32, grid.program.vectors),
+            phase: Phase::Untouched,
+        });
+        let orders_finely = grid.program.traits.orders_finely;
+        Self { history, variables: variables.collect(), orders_finely, ..Self::default() }
     }
 
     pub fn clear(&mut self) {
         self.history.clear();
-        self.phases.fill(Phase::Untouched);
+        self.touches.clear();
         self.log.clear();
+        self.thinned_to = 0;
+        let starts_over = self.eras.are_half_spent();
+        if starts_over {
+            self.eras = Eras::default();
+        }
+        self.eras.pass_barrier();
+        for variable in &mut self.variables {
+            variable.phase = Phase::Untouched;
+            variable.owners.pass_barrier(starts_over);
+        }
+    }
+
+    /// All of a warp's lanes have met at a `__syncwarp`.
+    pub fn sync_warp(&mut self, warp: usize) {
+        self.eras.sync_warp(warp);
     }
 
     /// Logs an access if it can. If not, the caller must visit the history with it.
@@ -60,18 +101,90 @@ impl SharedHistory {
         offsets: &Lanes<u64>,
         lanes: LaneMask,
     ) -> bool {
-        let is_harmless = match self.phases[variable] {
-            Phase::Untouched => !conflict(by.class, by.class, true),
-            Phase::Logging(class) => class == by.class && self.log.len() < LONGEST_LOG,
-            Phase::Recording => return false,
-        };
-        if is_harmless {
-            self.phases[variable] = Phase::Logging(by.class);
-            self.log.push(Logged { offsets: narrowed(offsets), lanes, variable, by, stamp });
-        } else {
-            self.start_recording(variable);
+        let SharedVariable { bytes: Range { start, .. }, phase, .. } = self.variables[variable];
+        if phase == Phase::Recording {
+            return false;
         }
-        is_harmless
+        let offsets = per_lane(|lane| (offsets[lane] as u32).wrapping_sub(start));
+        self.touches.push(Touch { offsets, lanes, warp: self.eras.owner(stamp.warp) });
+        self.log.push(Logged { variable, by, stamp });
+        let is_long = self.log.len() > LONGEST_LOG + 2 * self.thinned_to;
+        (phase == Phase::Alike(by.class) && !is_long) || self.judge_last(is_long)
+    }
+
+    /// Whether the last access may stay in the log. If not, its variable's others enter the history.
+    #[inline(never)]
+    fn judge_last(&mut self, is_long: bool) -> bool {
+        let last = self.log.len() - 1;
+        let Logged { variable, by, .. } = self.log[last];
+        let SharedVariable { owners, phase, .. } = &mut self.variables[variable];
+        let mut admit = |number: usize| {
+            let Accessor { class, size, .. } = self.log[number].by;
+            owners.admit(&self.touches[..=number], class, size, &self.eras)
+        };
+        let (is_harmless, next) = match *phase {
+            Phase::Untouched if !conflict(by.class, by.class, true) => {
+                (true, Phase::Alike(by.class))
+            }
+            Phase::Alike(class) if class == by.class => (true, *phase),
+            Phase::Alike(_) => (
+                (0..=last).filter(|&own| self.log[own].variable == variable).all(admit),
+                Phase::Mixed,
+            ),
+            _ => (admit(last), Phase::Mixed),
+        };
+        *phase = next;
+        // Where threads order each other finely, no few accesses stand for the rest.
+        let is_too_long = is_long && (self.orders_finely || self.thinned_to > LONGEST_LOG);
+        if !is_harmless || is_too_long {
+            self.touches.pop();
+            self.log.pop();
+            self.start_recording(variable);
+            return false;
+        }
+        if is_long {
+            self.thin();
+        }
+        true
+    }
+
+    /// Drops the accesses that later ones of their site stand for. A store that races with any races with
+    /// the last, with the last by another lane of that warp, or with the last by another warp.
+    #[cold]
+    fn thin(&mut self) {
+        for variable in self.variables.iter_mut().filter(|own| own.phase == Phase::Mixed) {
+            variable.owners.settle(&self.touches, &self.eras);
+        }
+        let mut sites: HashMap<_, Vec<usize>> = HashMap::new();
+        for (number, &Logged { variable, by, .. }) in self.log.iter().enumerate().rev() {
+            if self.variables[variable].phase == Phase::Recording {
+                self.touches[number].lanes = 0;
+            } else if !by.observes {
+                sites.entry((variable, by.site, by.size, by.cause)).or_default().push(number);
+            }
+        }
+        for ((variable, _, size, _), newest_first) in sites {
+            // The last thread at each element, and whether its warp and another have a second.
+            let mut seen = vec![None; self.variables[variable].bytes.len() / usize::from(size)];
+            for number in newest_first {
+                let (touch, warp) = (&mut self.touches[number], self.log[number].stamp.warp);
+                for lane in lanes_in(touch.lanes) {
+                    let element = &mut seen[touch.offsets[lane] as usize >> size.trailing_zeros()];
+                    let is_needless = match element {
+                        None => element.replace(((warp, lane as u8), [false; 2])).is_some(),
+                        Some((last, _)) if *last == (warp, lane as u8) => true,
+                        Some((last, seconds)) => {
+                            std::mem::replace(&mut seconds[usize::from(last.0 != warp)], true)
+                        }
+                    };
+                    touch.lanes &= !(u32::from(is_needless) << lane);
+                }
+            }
+        }
+        let mut touches = self.touches.iter();
+        self.log.retain(|_| touches.next().is_some_and(|touch| touch.lanes != 0));
+        self.touches.retain(|touch| touch.lanes != 0);
+        self.thinned_to = self.log.len();
     }
 
     /// Adds a run that lies within one line, and the accesses that it races with to `conflicts`.
@@ -94,23 +207,24 @@ impl SharedHistory {
         }
     }
 
+    #[inline(never)]
     fn start_recording(&mut self, variable: usize) {
-        if std::mem::replace(&mut self.phases[variable], Phase::Recording) == Phase::Untouched {
-            return;
-        }
+        self.variables[variable].phase = Phase::Recording;
         // The order of that time is gone. Assuming none only keeps more records than are needed.
         let (block, warp) = (BlockOrder::default(), WarpOrder::default());
-        let mut log = std::mem::take(&mut self.log);
-        for Logged { offsets, lanes, by, stamp, .. } in
-            log.extract_if(.., |it| it.variable == variable)
-        {
-            let offsets = offsets.map(u64::from);
+        for number in 0..self.log.len() {
+            let Logged { variable: own, by, stamp } = self.log[number];
+            if own != variable {
+                continue;
+            }
+            let Touch { offsets, lanes, .. } = self.touches[number];
+            let offsets = offsets
+                .map(|within| u64::from(self.variables[own].bytes.start.wrapping_add(within)));
             let runs = match by.class.mode {
                 AccessMode::Atomic => LaneRuns::singly(&offsets, lanes, by.size),
                 _ => runs(&offsets, lanes, by.size),
             };
             self.record(by, runs, &OrderView { block: &block, warp: &warp, now: stamp });
         }
-        self.log = log;
     }
 }
