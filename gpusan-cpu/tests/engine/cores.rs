@@ -1,6 +1,7 @@
 //! What a launch finds and computes is the same on any number of cores.
 
 use gpusan_core::Kind;
+use gpusan_core::fault::KernelFault;
 
 use crate::bench::{Bench, kernel};
 
@@ -9,6 +10,18 @@ const THREADS: u32 = 64;
 /// Work that makes blocks take different times, and a launch long enough for other workers to start.
 const DAWDLE: &str = "rem.u32 %r7, %c, 7; mad.lo.u32 %r7, %r7, 100, 1;
     dawdle: sub.u32 %r7, %r7, 1; setp.ne.u32 %p3, %r7, 0; @%p3 bra dawdle;";
+
+/// Each line's fault with its lowest thread. A long launch reports one in several parts.
+fn merged(bench: &Bench) -> Vec<KernelFault> {
+    let (mut faults, line) = (bench.faults(), |it: &KernelFault| it.at.site.frames[0].line);
+    faults.sort_by_key(|it| (line(it), it.at.lowest.block.x, it.at.lowest.thread.x));
+    faults.dedup_by(|later, first| {
+        let is_same = line(later) == line(first);
+        first.at.count += if is_same { later.at.count } else { 0 };
+        is_same
+    });
+    faults
+}
 
 /// Runs a kernel on one worker and then on several. Gives the first bench, once all have agreed.
 fn agreed(body: &str, has_one_result: bool) -> Bench {
@@ -19,14 +32,14 @@ fn agreed(body: &str, has_one_result: bool) -> Bench {
         bench
     });
     for other in others {
-        assert_eq!(format!("{:#?}", other.faults()), format!("{:#?}", alone.faults()));
+        assert_eq!(format!("{:#?}", merged(&other)), format!("{:#?}", merged(&alone)));
         assert!(!has_one_result || other.words(1) == alone.words(1));
     }
     alone
 }
 
 fn counts(bench: &Bench) -> Vec<u64> {
-    bench.faults().iter().map(|fault| fault.at.count).collect()
+    merged(bench).iter().map(|fault| fault.at.count).collect()
 }
 
 #[test]
