@@ -106,6 +106,27 @@ fn seeds_change_who_wins_and_repeat_themselves() {
     }
 }
 
+/// Each thread stores a word, draws a ticket, and reads the word of the thread whose ticket is next to its own.
+#[test]
+fn a_ticket_orders_a_thread_after_the_earlier_ones_only() {
+    let findings = |fence: &str, step: i32| {
+        let body = format!(
+            ".loc 1 1 1
+             st.global.u32 [%ra+4], %g; {fence}
+             .loc 1 2 1
+             atom.global.add.u32 %r1, [%a], 1; and.b32 %r2, %r1, 31; setp.eq.u32 %p0, %r2, 7;
+             mad.wide.u32 %d1, %r1, 4, %a; @%p0 ld.global.u32 %r3, [%d1+{}]; @%p0 st.global.u32 [%rb], %r3;",
+            4 + 4 * step
+        );
+        let bench = Bench::new(3, 64, 256);
+        bench.run(&kernel("", &body));
+        bench.findings()
+    };
+    assert_eq!(findings("fence.acq_rel.gpu;", -1), []);
+    assert_eq!(findings("fence.acq_rel.gpu;", 1), [(DataRace, 1)]);
+    assert_eq!(findings("", -1), [(DataRace, 1)]);
+}
+
 #[test]
 fn the_last_to_take_a_ticket_may_reset_the_counter() {
     let body =

@@ -147,7 +147,7 @@ impl VectorClock {
     }
 
     pub fn raise(&mut self, key: u64, lanes: LaneMask, time: u32) {
-        if time == 0 {
+        if time == 0 || lanes == 0 {
             return;
         }
         let old = self.get(key).unwrap_or(&[0; WARP]);

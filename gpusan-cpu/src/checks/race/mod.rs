@@ -354,7 +354,10 @@ impl BlockRaces {
             let address = part.address(first_lane(rest));
             let together = if is_one_address { rest } else { 1 << first_lane(rest) };
             rest &= !together;
-            let mut waiting = together;
+            let draws = acquires && !together.is_power_of_two() && together & !releasing == 0;
+            let has_drawn =
+                draws && self.order.try_draw_tickets(warp, together, address, grid, access);
+            let mut waiting = if has_drawn { 0 } else { together };
             while waiting != 0 {
                 // Up to the next lane that releases, all find the same there.
                 let next = waiting & releasing;

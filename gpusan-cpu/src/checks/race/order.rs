@@ -73,6 +73,7 @@ impl Horizon {
     fn join_lanes(&mut self, warp: &WarpOrder, key: u64, lanes: LaneMask) {
         for peers in warp.among(lanes) {
             self.known.join(&peers.horizon.known);
+            peers.heard.add_to(&mut self.known, key, peers.lanes & lanes);
             let [for_block, for_device] = peers.fenced(key, lanes);
             self.fenced_for_block.join(&for_block);
             self.fenced_for_device.join(&for_device);
@@ -85,25 +86,47 @@ impl Horizon {
 struct Peers {
     lanes: LaneMask,
     horizon: Horizon,
-    /// When they last fenced, for the block and for the device. Each releases what it did until then.
+    heard: LowerLanes,
+    /// When they last fenced, for the block and for the device. Each releases what it had done and
+    /// heard of until then.
     fenced_at: [u32; 2],
+    heard_at_fence: [LowerLanes; 2],
+}
+
+/// Lanes that drew tickets from one word in turn. Each knows what the lower ones did until a time.
+#[derive(Clone, Copy, Default, PartialEq)]
+struct LowerLanes {
+    lanes: LaneMask,
+    until: u32,
+}
+
+impl LowerLanes {
+    fn below(self, lane: usize) -> LaneMask {
+        self.lanes & ((1 << lane) - 1)
+    }
+
+    /// Adds what any of `lanes` knows of them. `key` is their warp's.
+    fn add_to(self, clock: &mut VectorClock, key: u64, lanes: LaneMask) {
+        clock.raise(key, self.below(lanes.ilog2() as usize), self.until);
+    }
 }
 
 impl Peers {
     /// What some of them release, to the block and to the device. `key` is their warp's.
     fn fenced(&self, key: u64, lanes: LaneMask) -> [VectorClock; 2] {
         let Horizon { fenced_for_block, fenced_for_device, .. } = &self.horizon;
-        let with_own = |past: &VectorClock, time| {
+        let (lanes, own) = (self.lanes & lanes, |at| (self.fenced_at[at], self.heard_at_fence[at]));
+        let with_own = |past: &VectorClock, (time, heard): (u32, LowerLanes)| {
             let mut past = past.clone();
-            past.raise(key, self.lanes & lanes, time);
+            past.raise(key, lanes, time);
+            heard.add_to(&mut past, key, lanes);
             past
         };
-        let [block_time, device_time] = self.fenced_at;
-        let for_block = with_own(fenced_for_block, block_time);
-        if block_time == device_time && fenced_for_block.is_same(fenced_for_device) {
+        let for_block = with_own(fenced_for_block, own(0));
+        if own(0) == own(1) && fenced_for_block.is_same(fenced_for_device) {
             return [for_block.clone(), for_block];
         }
-        [for_block, with_own(fenced_for_device, device_time)]
+        [for_block, with_own(fenced_for_device, own(1))]
     }
 }
 
@@ -238,6 +261,9 @@ impl OrderView<'_> {
         }
         if self.is_same_warp(earlier) {
             lanes_in(unordered).for_each(|lane| each[lane] &= !(1 << lane));
+            for peers in self.warp.among(unordered).filter(|it| earlier.clock < it.heard.until) {
+                lanes_in(peers.lanes).for_each(|lane| each[lane] &= !peers.heard.below(lane));
+            }
         }
         (unordered != 0).then_some(each)
     }
@@ -333,21 +359,26 @@ impl BlockOrder {
                 peers.lanes &= !lanes;
                 peers.lanes != 0
             });
-            all.push(Peers { lanes, horizon, fenced_at: [0; 2] });
+            all.push(Peers { lanes, horizon, ..Peers::default() });
         }
     }
 
     pub fn fence(&mut self, warp: usize, lanes: LaneMask, scope: Scope) {
         let (now, common) = self.common_past(warp);
         let mut common = Joiner::new(common);
-        self.warps[warp].change(lanes, |Peers { horizon, fenced_at, .. }| {
-            // What they know takes it in, so that the next fence finds it there.
-            common.join_into(&mut horizon.known);
-            (horizon.fenced_for_block, fenced_at[0]) = (horizon.known.clone(), now.clock);
-            if scope == Scope::Device {
-                (horizon.fenced_for_device, fenced_at[1]) = (horizon.known.clone(), now.clock);
-            }
-        });
+        self.warps[warp].change(
+            lanes,
+            |Peers { horizon, heard, fenced_at, heard_at_fence, .. }| {
+                // What they know takes it in, so that the next fence finds it there.
+                common.join_into(&mut horizon.known);
+                horizon.fenced_for_block = horizon.known.clone();
+                (fenced_at[0], heard_at_fence[0]) = (now.clock, *heard);
+                if scope == Scope::Device {
+                    horizon.fenced_for_device = horizon.known.clone();
+                    (fenced_at[1], heard_at_fence[1]) = (now.clock, *heard);
+                }
+            },
+        );
     }
 
     /// A strong read. `grid` is given if its scope is the device.
@@ -363,6 +394,30 @@ impl BlockOrder {
             lock(&grid.0).get(&address).inspect(|released| past.join(released));
         }
         self.warps[warp].learn(lanes, past);
+    }
+
+    /// Relaxed atomics on one word whose results are used, all in one step. That can be done if the
+    /// lanes are peers: each then learns from those before it only what they did themselves.
+    pub fn try_draw_tickets(
+        &mut self,
+        warp: usize,
+        lanes: LaneMask,
+        address: u64,
+        grid: Option<&GridOrder>,
+        access: &LoweredAccess,
+    ) -> bool {
+        let are_peers = |it: &Peers| lanes & !it.lanes == 0 && it.heard.lanes & !lanes == 0;
+        if access.releases
+            || !self.release_heads.is_empty()
+            || !self.warps[warp].among(lanes).any(are_peers)
+        {
+            return false;
+        }
+        self.acquire(warp, lanes, address, grid);
+        self.release(warp, lanes, address, grid, access);
+        self.warps[warp]
+            .change(lanes, |it| it.heard = LowerLanes { lanes, until: it.fenced_at[0] });
+        true
     }
 
     /// The lanes whose strong write may change what has been released.
