@@ -44,6 +44,7 @@ fn is_ahead(own: &Lanes<u32>, other: &Lanes<u32>) -> bool {
 
 /// The join of two nodes. Where one holds the other, nothing is made and no count of references changes.
 enum Joined {
+    /// They are one node.
     Either,
     First,
     Second,
@@ -51,7 +52,6 @@ enum Joined {
 }
 
 impl Joined {
-    /// Of equal nodes it takes the second, so that clocks which meet come to share their nodes.
     fn node(self, first: &Arc<TrieNode>, second: &Arc<TrieNode>) -> Arc<TrieNode> {
         match self {
             Joined::First => first.clone(),
@@ -79,9 +79,10 @@ fn join_distinct(a: &Arc<TrieNode>, b: &Arc<TrieNode>) -> Joined {
             if a_key == b_key =>
         {
             match (is_ahead(own, other), is_ahead(other, own)) {
-                (false, false) => Either,
                 (true, false) => First,
-                (false, true) => Second,
+                // Of equal leaves it takes the second, so that clocks which meet come to share their
+                // nodes. Else each later join would compare them all again.
+                (false, _) => Second,
                 (true, true) => {
                     let later =
                         |lane: usize| if own[lane] > other[lane] { own[lane] } else { other[lane] };
@@ -173,6 +174,7 @@ impl VectorClock {
 }
 
 /// Joins one clock into many, of which those that come in a row are often the same.
+#[derive(Default)]
 pub struct Joiner {
     source: VectorClock,
     /// The last clock that it joined into, before and after.

@@ -45,10 +45,11 @@ use std::sync::{Arc, Mutex};
 use gpusan_core::fault::AccessMode;
 use gpusan_ptx::ir::FunctionId;
 
+use self::clock::VectorClock;
 use self::copies::AsyncCopies;
 use self::global::{GlobalHistories, GlobalHistory};
 use self::history::{AccessRecord, Accessor, Collision};
-use self::order::{BlockOrder, GridOrder};
+use self::order::{BlockOrder, GridOrder, OrderView};
 use self::report::Racers;
 use self::shared::SharedHistory;
 use self::signals::{BlockSignals, GridSignals};
@@ -94,6 +95,8 @@ struct BlockRaces {
     copies: AsyncCopies,
     /// What the run under way races with.
     conflicts: Vec<Collision>,
+    /// What the warp has done, up to and with the access under way, if that has sent a signal.
+    deeds: Option<VectorClock>,
     /// Whether any thread has used a strong read, which hints at what a race lacks.
     has_observed: bool,
 }
@@ -267,9 +270,12 @@ impl BlockRaces {
         let may_collide =
             conflict(by.class, by.class, true) && !matches!(recorder, Recorder::Nobody);
         let is_atomic = matches!(part.purpose, AccessPurpose::Atomic(_));
+        // All runs have one time, so that the warp's deeds need working out only once.
+        let now = self.order.now(cx.warp);
+        self.deeds = None;
         for whole in runs {
             for piece in (LaneRun { offset: whole.offset + skew, ..whole }).lines() {
-                let view = self.order.view(cx.warp);
+                let view = OrderView { now, ..self.order.view(cx.warp) };
                 match recorder {
                     Recorder::Global(history) => {
                         let record = AccessRecord::of_piece(by, view.now, piece, whole);
@@ -349,7 +355,6 @@ impl BlockRaces {
         let is_one_by_one = acquires || access.releases || access.class.mode == AccessMode::Write;
         let is_one_address = part.offsets[first_lane(rest)] == part.offsets[rest.ilog2() as usize];
         let has_bare_signals = traits.has_bare_signals();
-        let deeds = (has_bare_signals && written != 0).then(|| self.order.deeds_of(warp));
         while rest != 0 {
             let address = part.address(first_lane(rest));
             let together = if is_one_address { rest } else { 1 << first_lane(rest) };
@@ -373,7 +378,8 @@ impl BlockRaces {
             if has_bare_signals && access.observes && access.class.strength != Strength::Volatile {
                 self.signals.receive(warp, address, grid_signals);
             }
-            if let Some(deeds) = deeds.as_ref().filter(|_| together & written != 0) {
+            if has_bare_signals && together & written != 0 {
+                let deeds = self.deeds.get_or_insert_with(|| self.order.deeds_of(warp));
                 self.signals.send(warp, address, deeds, grid_signals);
             }
         }

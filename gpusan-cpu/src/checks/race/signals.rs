@@ -6,7 +6,7 @@
 
 use std::sync::Mutex;
 
-use super::clock::VectorClock;
+use super::clock::{Joiner, VectorClock};
 use super::order::{Epoch, Released};
 use crate::lock;
 
@@ -21,6 +21,10 @@ pub struct BlockSignals {
     heard: Vec<VectorClock>,
     /// What any of them had heard of at a barrier.
     common: VectorClock,
+    /// A warp's lanes mostly send the same to their words, and receive the same from them. So these are
+    /// the parts of what was sent last with their join, and what a warp received last.
+    last_sent: ([VectorClock; 3], Joiner),
+    last_received: (usize, VectorClock),
 }
 
 impl BlockSignals {
@@ -32,16 +36,25 @@ impl BlockSignals {
         deeds: &VectorClock,
         grid: Option<&GridSignals>,
     ) {
+        let nothing = VectorClock::default();
+        let parts = [self.heard.get(warp).unwrap_or(&nothing), &self.common, deeds];
+        if !parts.iter().zip(&self.last_sent.0).all(|(part, last)| part.is_same(last)) {
+            let mut past = VectorClock::default();
+            parts.iter().for_each(|part| past.join(part));
+            self.last_sent = (parts.map(VectorClock::clone), Joiner::new(past));
+        }
         let mut in_grid = grid.map(|grid| lock(&grid.0));
         let sent = in_grid.as_deref_mut().unwrap_or(&mut self.sent).entry(address).or_default();
-        let heard = self.heard.get(warp).into_iter().chain([&self.common]);
-        heard.chain([deeds]).for_each(|past| sent.join(past));
+        self.last_sent.1.join_into(sent);
     }
 
     /// A poll, a relaxed load or an atomic whose value is used.
     pub fn receive(&mut self, warp: usize, address: u64, grid: Option<&GridSignals>) {
         let in_grid = grid.map(|grid| lock(&grid.0));
-        if let Some(past) = in_grid.as_deref().unwrap_or(&self.sent).get(&address) {
+        if let Some(past) = in_grid.as_deref().unwrap_or(&self.sent).get(&address)
+            && !(warp == self.last_received.0 && past.is_same(&self.last_received.1))
+        {
+            self.last_received = (warp, past.clone());
             self.heard.resize_with(self.heard.len().max(warp + 1), VectorClock::default);
             self.heard[warp].join(past);
         }
