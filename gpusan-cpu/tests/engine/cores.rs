@@ -1,7 +1,7 @@
 //! What a launch finds and computes is the same on any number of cores.
 
 use gpusan_core::Kind;
-use gpusan_core::fault::KernelFault;
+use gpusan_core::fault::{Fault, KernelFault, ThreadsAt};
 
 use crate::bench::{Bench, kernel};
 
@@ -14,7 +14,11 @@ const DAWDLE: &str = "rem.u32 %r7, %c, 7; mad.lo.u32 %r7, %r7, 100, 1;
 /// Each line's fault with its lowest thread. A long launch reports one in several parts.
 fn merged(bench: &Bench) -> Vec<KernelFault> {
     let (mut faults, line) = (bench.faults(), |it: &KernelFault| it.at.site.frames[0].line);
-    faults.sort_by_key(|it| (line(it), it.at.lowest.block.x, it.at.lowest.thread.x));
+    let lowest = |at: &ThreadsAt| (at.lowest.block.x, at.lowest.thread.x);
+    faults.sort_by_key(|it| match &it.fault {
+        Fault::DataRace { other, .. } => (line(it), lowest(&it.at), lowest(other)),
+        _ => (line(it), lowest(&it.at), (0, 0)),
+    });
     faults.dedup_by(|later, first| {
         let is_same = line(later) == line(first);
         first.at.count += if is_same { later.at.count } else { 0 };

@@ -15,7 +15,8 @@ use crate::program::{AccessClass, Strength};
 
 /// With how many other sites one access is found to race. Pairs would else grow as sites squared.
 pub const MOST_RIVALS: usize = 16;
-/// Past this many conflicts with one site, records that have been in a race already are passed over.
+/// Finer synchronisation makes long trails. There, past this many conflicts with one site, records that
+/// have been in a race already are passed over.
 const MOST_REPEATS: u8 = 4;
 /// How many of the newest records a new one is compared with, to see if either is needless.
 const WINDOW: usize = 4;
@@ -149,7 +150,8 @@ impl Trails {
                 && earlier.by.in_place
                 && new.by.in_place;
             let exposed = match clash {
-                _ if entry.standing.has_raced
+                _ if self.orders_finely
+                    && entry.standing.has_raced
                     && rivals.repeats(earlier.by.site) >= MOST_REPEATS =>
                 {
                     0
