@@ -5,9 +5,12 @@ use std::ops::Range;
 use serde::{Deserialize, Serialize};
 
 use crate::Kind;
+use crate::clue::Clue;
 use crate::hopper::HopperFault;
+use crate::image::ImageFault;
 use crate::memory::{AllocationId, MemoryKind};
 use crate::mismatch::Mismatch;
+use crate::nan::NanArrival;
 use crate::omission::{Obstacle, Omission};
 use crate::site::{DeviceSite, ThreadId};
 
@@ -66,6 +69,8 @@ pub enum BadAddress {
         owner: u32,
         user: u32,
     },
+    /// The handle of a CUDA array, used as a pointer.
+    ArrayHandle,
     /// Reserved addresses with no memory behind them.
     OnlyReserved,
     /// A mapping to which `cuMemSetAccess` has not given such access.
@@ -254,6 +259,7 @@ pub enum Fault {
         limit: u64,
         frame: u64,
     },
+    Image(ImageFault),
     ArgumentMismatch(Box<Mismatch>),
     InvalidFree {
         object: Option<Object>,
@@ -279,6 +285,8 @@ pub enum Fault {
         is_padding: bool,
         pattern: Option<BytePattern>,
     },
+    /// Sited where the NaN was made.
+    Nan(Box<NanArrival>),
     /// A library's routine whose output shares bytes with an input, or else with itself. Libraries accept it.
     OverlappingOperands {
         object: Option<Object>,
@@ -361,6 +369,7 @@ impl Fault {
             Fault::UseAfterFree { .. } | Fault::FreedInUse { .. } => Kind::UseAfterFree,
             Fault::Misaligned { .. } => Kind::Misaligned,
             Fault::InvalidAddress { .. } => Kind::InvalidAddress,
+            Fault::Image(fault) => fault.kind(),
             Fault::StackOverflow { .. } => Kind::StackOverflow,
             Fault::ArgumentMismatch(_) => Kind::ArgumentMismatch,
             Fault::InvalidFree { .. } => Kind::InvalidFree,
@@ -368,6 +377,7 @@ impl Fault {
             Fault::UninitializedUse { .. } | Fault::UninitializedCopy { .. } => {
                 Kind::UninitializedRead
             }
+            Fault::Nan(_) => Kind::Nan,
             Fault::DataRace { .. } => Kind::DataRace,
             Fault::StreamRace { .. } | Fault::UseBeforeAllocation { .. } => Kind::StreamRace,
             Fault::BatchRace { .. } => Kind::StreamRace,
@@ -405,6 +415,7 @@ impl Fault {
             | Fault::BatchRace { object, .. }
             | Fault::OverlappingOperands { object, .. }
             | Fault::UninitializedUse { object, .. } => object.as_ref(),
+            Fault::Image(fault) => fault.object(),
             _ => None,
         }
     }
@@ -420,11 +431,12 @@ pub struct KernelFault {
     /// Set if its threads were poisoned: a bad value steered them, or gave them the address. This is
     /// the site of the fault that made the value, a refused load or a load of unwritten bytes.
     pub cause: Option<DeviceSite>,
+    pub clues: Vec<Clue>,
 }
 
 impl KernelFault {
     /// A fault of threads that nothing has poisoned.
     pub fn new(fault: Fault, at: ThreadsAt) -> Self {
-        Self { fault, at, cause: None }
+        Self { fault, at, cause: None, clues: Vec::new() }
     }
 }

@@ -12,6 +12,7 @@
 //! | `compile` | Machine code for runs of arithmetic, which the interpreter calls |
 //! | `checks` | One module for each check, and the interface to them all |
 //! | `launch` | The state of a running launch that both of those see, and the faults found so far |
+//! | `texture` | Which texels a fetch takes, and how it blends them |
 //! | `memory` | Objects and their bytes |
 //! | `program` | A kernel as `lower` leaves it |
 
@@ -28,6 +29,7 @@ mod memory;
 mod program;
 mod random;
 pub mod registers;
+mod texture;
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 

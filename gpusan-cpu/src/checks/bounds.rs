@@ -22,6 +22,7 @@ use gpusan_core::memory::MemoryKind;
 use gpusan_ptx::instruction::Space;
 
 use super::CheckContext;
+use super::causes::BadAccess;
 use crate::address::{self, LOCAL_WINDOW, Pointee, SHARED_WINDOW, Tag};
 use crate::memory::access::{AccessBacking, ObjectAccess, WarpAccess};
 use crate::memory::objects::{MemoryObject, Proximity};
@@ -38,6 +39,7 @@ pub fn allows(kind: MemoryKind, access: &LoweredAccess) -> bool {
         MemoryKind::Local => (Space::Local, false),
         MemoryKind::Parameter => (Space::Param, true),
         MemoryKind::Constant | MemoryKind::ReadOnlyMapping => (Space::Global, true),
+        MemoryKind::Array if !access.is_image => return false,
         _ => (Space::Global, false),
     };
     address::window(access.space.unwrap_or(space)) == address::window(space)
@@ -103,7 +105,7 @@ pub fn locate<'a, 'm: 'a>(
     // The top bit is set for an offset that is negative or past the last, or that is misaligned.
     let flaws = |address: u64| {
         let offset = address.wrapping_sub(start);
-        offset | last.wrapping_sub(offset) | (address & (width - 1)).wrapping_neg()
+        offset | last | last.wrapping_sub(offset) | (address & (width - 1)).wrapping_neg()
     };
     let (addresses, mut flawed) = (reloaded(addresses), 0);
     if bits_in_any(|lane| flaws(addresses[lane])) >> 63 != 0 {
@@ -257,7 +259,8 @@ fn refuse(
     }
     let (point, mode) = (cx.point_of(request.access.site), request.access.class.mode);
     let access = fault::Access { mode, bytes: u64::from(request.access.size) };
-    cx.report_in(tag, point, kind, lanes, |lane| fault(access, request.addresses[lane]));
+    let evidence = BadAccess::new(cx.grid, request, tag, kind);
+    cx.report_in(tag, point, kind, lanes, &evidence, |lane| fault(access, request.addresses[lane]));
     cx.poison.count_bad_step(point);
     if let (Pointee::Object(index), AccessMode::Write | AccessMode::Atomic) = (tag.target(), mode) {
         cx.worker.stored.insert(index);
@@ -280,6 +283,7 @@ fn refuse_object(
         let why = match grid.describe(tag) {
             Some(object) if is_freed => return Fault::UseAfterFree { access, object, offset },
             Some(object) if object.kind == MemoryKind::ReadOnlyMapping => BadAddress::NoAccess,
+            Some(object) if object.kind == MemoryKind::Array => BadAddress::ArrayHandle,
             _ => BadAddress::WrongSpace,
         };
         Fault::InvalidAddress { access, address, why }

@@ -4,14 +4,17 @@
 //! object is known. Each other check is a [`KernelCheck`]. To add one, write a module with a type
 //! that implements the methods it needs, and name that type in [`AllChecks`]. The calls are static,
 //! so a method that no check implements costs nothing. The interpreter's fast paths only find an
-//! access's object sooner; they make the same calls.
+//! access's object sooner, and make the same calls. Its shortcuts leave calls out, and so are taken only
+//! while no check [follows](KernelCheck::follows_registers) the values concerned.
 //!
 //! A check hides nothing. It reports each fault through its [`CheckContext`], and
 //! `gpusan_core::policy` decides which of them merely follow from others.
 
 pub mod bounds;
+mod causes;
 mod context;
 mod events;
+mod nan;
 mod race;
 mod sync;
 mod uninit;
@@ -25,12 +28,12 @@ use crate::launch::grid::Grid;
 use crate::memory::access::ObjectAccess;
 use crate::memory::runs::LaneRun;
 use crate::program::Value;
-use crate::registers::{LaneMask, Slot};
+use crate::registers::{LaneMask, Lanes, Slot};
 
 /// Every check, in the order in which they are called.
 pub type AllChecks = (
     usage::CoverageCounter,
-    (usage::Touches, (uninit::UninitCheck, (race::RaceCheck, sync::SyncCheck))),
+    (usage::Touches, (uninit::UninitCheck, (nan::NanCheck, (race::RaceCheck, sync::SyncCheck)))),
 );
 
 /// A check, with its state for one block. A worker uses it for one block after another.
@@ -112,6 +115,10 @@ pub trait KernelCheck: Default + Send + Sync {
         false
     }
 
+    /// An atomic has been carried out, and each lane found this `old` value.
+    #[inline(always)]
+    fn after_update(&mut self, cx: &mut CheckContext, part: &ObjectAccess, old: &Lanes<u64>) {}
+
     /// Threads synchronise, or have failed to.
     fn on_sync(&mut self, cx: &mut CheckContext, event: &SyncEvent, lanes: LaneMask) {}
 }
@@ -153,6 +160,7 @@ impl<A: KernelCheck, B: KernelCheck> KernelCheck for (A, B) {
         on_move(cx: &mut CheckContext, movement: Movement, lanes: LaneMask);
         after_read(cx: &mut CheckContext, part: &ObjectAccess);
         before_write(cx: &mut CheckContext, part: &ObjectAccess);
+        after_update(cx: &mut CheckContext, part: &ObjectAccess, old: &Lanes<u64>);
         on_sync(cx: &mut CheckContext, event: &SyncEvent, lanes: LaneMask);
     }
 

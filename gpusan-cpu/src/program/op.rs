@@ -8,7 +8,7 @@ use gpusan_ptx::instruction::Type;
 use gpusan_ptx::op::Alu;
 pub use gpusan_ptx::op::{Exchange, Shuffle, Tally};
 
-use super::{Atomic, LoweredAccess, Pc, Scope, Transfer, Value};
+use super::{Atomic, FloatRisk, LoweredAccess, Pc, Scope, Transfer, Value};
 use crate::alu::{Compute, Operands};
 use crate::registers::{LaneMask, Registers, Slot};
 
@@ -99,6 +99,7 @@ pub enum Rare {
     /// Reports the lanes at which this access would be misaligned. Narrower ones make it.
     CheckAlignment(LoweredAccess),
     LoadField(Box<super::FieldLoad>),
+    Image(Box<super::ImageAccess>),
     LoadRows(super::RowLoad),
     Fence(Scope),
     /// What follows may signal to other blocks or to the host, so a head start ends here.
@@ -125,8 +126,9 @@ pub enum Rare {
 #[derive(Default)]
 pub struct DataFlow {
     /// `None` for the engine's own arithmetic on tags.
-    #[allow(dead_code, reason = "a function pointer cannot be inspected, so its meaning is kept")]
     pub alu: Option<Alu>,
+    /// Set if it may make a NaN or an infinity of other values.
+    pub float_risk: Option<FloatRisk>,
     pub rule: FlowRule,
     pub refinement: Option<Refinement>,
     pub results: Vec<(Value, Type)>,
@@ -202,13 +204,8 @@ impl WarpCompute {
     /// Runs the operation on these registers, which are its own or copies of them.
     #[inline(never)]
     pub fn run(&self, registers: &mut Registers, results: &[Value], sources: &[Value]) {
-        // No instruction has more registers.
-        let mut slots = [Slot::default(); 64];
-        slots
-            .iter_mut()
-            .zip(results.iter().chain(sources))
-            .for_each(|(slot, value)| *slot = value.slot);
-        let (results, sources) = slots[..results.len() + sources.len()].split_at(results.len());
+        let slots = Vec::from_iter(results.iter().chain(sources).map(|value| value.slot));
+        let (results, sources) = slots.split_at(results.len());
         self.operation.run(registers, results, sources);
     }
 }

@@ -1,11 +1,12 @@
 //! The checks that a load, store or atomic needs.
 
 use gpusan_core::fault::AccessMode;
+use gpusan_ptx::analysis::block::AccessFacts;
 use gpusan_ptx::analysis::strength::Strength;
 use gpusan_ptx::instruction::Space;
 use gpusan_ptx::op::{MemoryEffect, MemoryOp, Scope};
 
-use super::{AccessChecks, CellCheck, Planner, RaceCondition, Shadows, StaticTag, WordPart};
+use super::{AccessChecks, CellCheck, Planner, RaceCondition, StaticTag, WordPart};
 use crate::abi::memory::{ObjectSpace, WORD};
 use crate::abi::race::CellClass;
 use crate::normalize::MemoryAccess;
@@ -28,14 +29,13 @@ impl<'a> Planner<'a> {
         let (shadows, spaces) = match (object, access.space) {
             (Some(object), _) => (variant.shadows(flat, object), vec![flat.object_space(object)]),
             (None, named) => {
-                let (init, race) = (variant.checks.init, variant.checks.race);
                 let spaces = match named {
                     None => vec![ObjectSpace::Global, ObjectSpace::Shared],
                     Some(Space::Global) => vec![ObjectSpace::Global],
                     Some(Space::Shared) => vec![ObjectSpace::Shared],
                     Some(_) => Vec::new(),
                 };
-                (Shadows { init, race, footprint: variant.records_footprint }, spaces)
+                (variant.possible_shadows(flat, named), spaces)
             }
         };
         let size = access.kind.size.min(WORD);
@@ -47,7 +47,9 @@ impl<'a> Planner<'a> {
             |&part| CellCheck { part, classes: classes.clone(), condition: RaceCondition::Always };
         let races = parts.iter().filter(|_| shadows.race && !spaces.is_empty()).map(race).collect();
         let footprint = shadows.footprint.then(|| access.kind.class.between_streams());
-        let mut checks = AccessChecks { access, op, object, footprint, races, init: Vec::new() };
+        let in_shared = spaces.contains(&ObjectSpace::Shared).then(AccessFacts::default);
+        let mut checks =
+            AccessChecks { access, op, object, in_shared, footprint, races, init: Vec::new() };
         match op.effect {
             MemoryEffect::Load if access.is_blind => {
                 return Some(AccessChecks { footprint: None, races: Vec::new(), ..checks });

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use gpusan_core::fault::{AccessMode, Use};
+use gpusan_ptx::analysis::block::AccessFacts;
 use gpusan_ptx::analysis::shadow::{FlowRule, Refinement};
 use gpusan_ptx::instruction::Operand;
 use gpusan_ptx::ir::RegisterId;
@@ -24,6 +25,10 @@ pub struct CheckPlan<'a> {
     pub batches: BTreeMap<usize, BoundsBatch<'a>>,
     /// Whether a thread keeps its bad accesses, and reports them when it exits.
     pub defers_reports: bool,
+    /// Whether lookups, and the shadows of global memory, have their common cases inline.
+    pub inlines_global_checks: bool,
+    /// The size of access for which the race cells of global memory are laid out.
+    pub widest_visit: u32,
 }
 
 /// What is added to one statement, in the order in which it runs.
@@ -104,6 +109,8 @@ pub struct AccessChecks<'a> {
     pub op: MemoryOp<'a>,
     /// `None` if the object is looked up at run time.
     pub object: Option<ObjectRef>,
+    /// If it may be to shared memory, what is proved of it there.
+    pub in_shared: Option<AccessFacts>,
     /// How it counts against other streams, if the bytes that it touches are recorded.
     pub footprint: Option<AccessMode>,
     pub races: Vec<CellCheck>,
@@ -153,7 +160,18 @@ pub struct WarpChecks<'a> {
     pub meeting: Option<u32>,
     /// Whether the lanes exchange undefined bits along with their values.
     pub exchanges_shadows: bool,
-    pub advances_time: bool,
+    /// Whether all the lanes that it needs are proved to come to this one instruction.
+    pub is_proved: bool,
+    /// Set if it advances its lanes' time.
+    pub tick: Option<WarpTick>,
+}
+
+/// How the lanes of a `__syncwarp` come to a time that is later than each one's.
+#[derive(Clone, Copy)]
+pub enum WarpTick {
+    Compared,
+    /// They have one time already, so each advances its own.
+    InStep,
 }
 
 /// One test for the bounds of all accesses in a run of straight code whose objects are known.
@@ -164,6 +182,10 @@ pub struct BoundsBatch<'a> {
     /// The statements that compute their addresses, which are repeated ahead of the test.
     pub hoisted: Vec<usize>,
     pub groups: Vec<BoundsGroup<'a>>,
+    /// Whether it holds an instruction of the whole warp, whose lanes must then all go one way.
+    pub is_uniform: bool,
+    /// The loads whose init shadow is read as it starts, so that they wait for that together.
+    pub early_loads: Vec<usize>,
 }
 
 /// Accesses to one object from one base, under one guard.
@@ -171,8 +193,9 @@ pub struct BoundsGroup<'a> {
     pub object: ObjectRef,
     /// The statement of the first of them.
     pub first: usize,
-    /// If these lie within the object, all do.
-    pub extremes: Vec<&'a MemoryAccess>,
+    /// The one that starts lowest, and the bytes from there to the furthest end.
+    pub lowest: &'a MemoryAccess,
+    pub length: u64,
     /// If these are aligned, all are.
     pub alignments: Vec<&'a MemoryAccess>,
 }

@@ -5,6 +5,7 @@ use std::ptr::NonNull;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use gpusan_core::definedness::Definedness;
 use gpusan_core::fault::{BadFree, KernelFault};
@@ -35,6 +36,9 @@ pub struct Emulator {
     /// The length of all the PTX that has been loaded.
     pub ptx_bytes: AtomicU64,
     pub refuses_next_load: AtomicBool,
+    pub skips_assembling: AtomicBool,
+    /// Makes its streams seem never to finish.
+    pub is_busy: AtomicBool,
     /// Raised when a launch hangs, as the runtime does at the timeout.
     pub stop_flag: Mutex<Option<StopFlag>>,
 }
@@ -159,7 +163,9 @@ unsafe impl Device for Emulator {
             return Err(DeviceError("refused".to_owned()));
         }
         // An error would only make the checker fall back on the unoptimised plan.
-        toolkit::assemble(ptx).unwrap_or_else(|text| panic!("{text}"));
+        if !self.skips_assembling.load(Relaxed) {
+            toolkit::assemble(ptx).unwrap_or_else(|text| panic!("{text}"));
+        }
         self.ptx_bytes.fetch_add(ptx.len() as u64, Relaxed);
         let module = Arc::new(gpusan_ptx::parse(ptx).unwrap());
         let variables = addresses(&self.add_variables(&module));
@@ -171,6 +177,10 @@ unsafe impl Device for Emulator {
     fn launch(&self, _: Stream, dispatch: &Dispatch) -> Result<()> {
         self.run(dispatch, Checks::NONE);
         Ok(())
+    }
+
+    fn finishes(&self, _: Stream, _: Duration) -> bool {
+        !self.is_busy.load(Relaxed)
     }
 
     fn shared_bytes_per_block(&self) -> u32 {

@@ -17,14 +17,14 @@ use gpusan_gpu::Findings;
 
 use crate::bench::{Bench, Source};
 
-struct Case<'a> {
-    name: &'a str,
-    shape: [u32; 2],
+pub struct Case<'a> {
+    pub name: &'a str,
+    pub shape: [u32; 2],
     /// Each kind that a comment names, with its line.
-    marks: BTreeSet<(Kind, u32)>,
+    pub marks: BTreeSet<(Kind, u32)>,
 }
 
-fn cases(source: &Source) -> Vec<Case<'_>> {
+pub fn cases(source: &Source) -> Vec<Case<'_>> {
     let (mut cases, mut marks) = (Vec::new(), BTreeSet::new());
     // A mark belongs to the next case that ends, so it may be in a function before it.
     let mut open = None;
@@ -57,7 +57,7 @@ fn shown(Findings { faults, effects, .. }: &Findings) -> Vec<KernelFault> {
     let span = |&allocation: &AllocationId| Span { allocation, bytes: 0..u64::MAX };
     let numbered = || (0..).map(ObservationId).zip(errors(faults));
     let mut cascade = Cascade::default();
-    for (id, KernelFault { fault, at, cause }) in numbered() {
+    for (id, KernelFault { fault, at, cause, .. }) in numbered() {
         let object = fault.object().and_then(|object| object.allocation.as_ref()).map(span);
         let (fault, threads, poisoned_by) = (fault.clone(), Some(at.clone()), cause.clone());
         cascade.met(Turn(0), Occurrence { id, count: 1, fault, threads, poisoned_by, object });
@@ -189,7 +189,9 @@ runs! {
     calls_in_a_debug_build: "calls.cu" "-G" Checks::ALL,
     definedness: "definedness.cu" "-lineinfo" Checks::ALL,
     definedness_in_a_debug_build: "definedness.cu" "-G" Checks::ALL,
+    global_memory: "global.cu" "-lineinfo" Checks::ALL,
     narrow_atomics: "narrow.cu" "-lineinfo" Checks::ALL,
+    proofs: "proofs.cu" "-lineinfo" Checks::ALL,
     races: "races.cu" "-lineinfo" Checks::ALL,
     races_in_a_debug_build: "races.cu" "-G" Checks::ALL,
     sync: "sync.cu" "-lineinfo" Checks::ALL,

@@ -1,9 +1,11 @@
 //! Facts about whole functions that both back ends must agree on.
 
+pub mod block;
 pub mod calls;
 pub mod flow;
 pub mod frame;
 pub mod idioms;
+pub mod images;
 pub mod merged;
 pub mod narrow;
 pub mod provenance;

@@ -1,6 +1,7 @@
 //! The types of the numbers in a library's buffers.
 
 use float8::{F8E4M3, F8E5M2};
+use gpusan_core::nan::FloatFormat;
 use half::{bf16, f16};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -27,6 +28,18 @@ impl Element {
 
     pub fn is_fp8(self) -> bool {
         matches!(self, Element::E4m3 | Element::E5m2)
+    }
+
+    pub fn float_format(self) -> Option<FloatFormat> {
+        match self {
+            Element::I8 | Element::I32 => None,
+            Element::E4m3 => Some(FloatFormat::E4m3),
+            Element::E5m2 => Some(FloatFormat::E5m2),
+            Element::F16 => Some(FloatFormat::F16),
+            Element::Bf16 => Some(FloatFormat::Bf16),
+            Element::F32 => Some(FloatFormat::F32),
+            Element::F64 => Some(FloatFormat::F64),
+        }
     }
 
     /// Exact, since an `f64` holds every value of these types.

@@ -1,17 +1,20 @@
 //! Runs a launch on the CPU engine, and serves it while it runs.
 
-use std::sync::OnceLock;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, OnceLock};
 
 use gpusan_core::fault::{BadFree, KernelFault};
+use gpusan_core::image::{Image, ImageFault, ImageKind};
 use gpusan_core::launch::{
     Checks, DeviceStack, End, GRID_WORKSPACE_BYTES, Launch, LaunchHost, Stall,
 };
 use gpusan_core::memory::{Lookup, MemoryKind, Region};
+use gpusan_core::nan::Actor;
 use gpusan_core::protocol::{Event, Progress};
 use gpusan_core::site::DeviceSite;
-use parking_lot::Mutex;
+use parking_lot::{Mutex, RwLock};
+use rustc_hash::FxHashMap;
 
 use super::Device;
 use super::context::{HEAP_LIMIT, STACK_LIMIT};
@@ -22,14 +25,25 @@ use super::stall::StallWatch;
 use crate::error::Code;
 use crate::model::allocations::{Family, NewAllocation, Release};
 use crate::model::clock::Seq;
+use crate::model::images::ImageHandle;
 use crate::model::launch::KernelLaunch;
+use crate::model::nans;
 
 struct Host<'a> {
     device: &'static Device,
     job: &'a Job,
     launch: &'a KernelLaunch,
+    actor: Option<Actor>,
     watch: Mutex<Option<StallWatch>>,
     has_shown_progress: AtomicBool,
+    /// Those that the launch has used, so that a fetch need not lock the driver.
+    images: RwLock<FxHashMap<ImageHandle, Arc<Image>>>,
+}
+
+/// What stands for the job in the lineages of NaNs, if those are followed.
+pub fn nan_actor(device: &Device, job: &Job) -> Option<Actor> {
+    let is_on = device.settings.follows_nans && !device.reporter.is_dormant();
+    is_on.then(|| nans::actor(&job.work.origin, job.stamp.seq))
 }
 
 pub fn run(device: &'static Device, job: &Job, launch: &KernelLaunch) -> Ran {
@@ -38,8 +52,10 @@ pub fn run(device: &'static Device, job: &Job, launch: &KernelLaunch) -> Ran {
         device,
         job,
         launch,
+        actor: nan_actor(device, job).filter(|_| LoadedKernel::of(launch).source.is_checked),
         watch: Mutex::new(None),
         has_shown_progress: AtomicBool::new(false),
+        images: RwLock::default(),
     };
     let workspace = launch.configuration.is_cooperative().then(|| {
         let (kind, call) = (MemoryKind::GlobalVariable, job.work.origin.call.clone());
@@ -100,12 +116,23 @@ pub fn run(device: &'static Device, job: &Job, launch: &KernelLaunch) -> Ran {
         End::Unsupported => Some(Code::CUDA_ERROR_NOT_SUPPORTED),
     };
     let (touched, effects) = (outcome.touched, outcome.effects);
-    Ran { touched, effects, has_observed: outcome.has_observed, fault: None, failure }
+    Ran { touched, effects, has_observed: outcome.has_observed, failure, ..Ran::default() }
 }
 
 impl LaunchHost for Host<'_> {
     fn lookup(&self, address: u64) -> Lookup {
         self.device.lock().look_up(address, self.job.stamp.seq, self.job.context)
+    }
+
+    fn image(&self, kind: ImageKind, number: u64) -> Result<Arc<Image>, ImageFault> {
+        let handle = ImageHandle { context: self.job.context, kind, number };
+        if let Some(known) = self.images.read().get(&handle) {
+            return Ok(known.clone());
+        }
+        let image =
+            self.device.lock().host.use_image(handle, &self.job.stamp, &self.job.work.origin)?;
+        self.images.write().insert(handle, image.clone());
+        Ok(image)
     }
 
     fn report(&self, fault: KernelFault) {
@@ -114,6 +141,10 @@ impl LaunchHost for Host<'_> {
             self.job.work.origin.clone(),
             &self.job.stamp,
         );
+    }
+
+    fn actor(&self) -> Option<&Actor> {
+        self.actor.as_ref()
     }
 
     /// Through C's `stdout`, as the driver prints, so that it keeps its place among a C program's.

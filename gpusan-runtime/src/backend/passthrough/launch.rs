@@ -1,10 +1,11 @@
 //! Launches a kernel's instrumented form in its place, or else the kernel itself.
 
-use std::sync::Arc;
+use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
 use gpusan_core::fault::{Fault, Gap};
 use gpusan_core::omission::Obstacle;
+use gpusan_core::protocol::Event;
 use gpusan_gpu::{LaunchRequest, Prepared};
 
 use super::function::{CardFunction, Checkability};
@@ -21,7 +22,9 @@ use crate::model::kernel::Signalling;
 use crate::model::kernel::attribute;
 use crate::model::launch::{KernelLaunch, LaunchConfiguration};
 use crate::model::order::{Position, StreamRef};
+use crate::model::reporter::Reporter;
 use crate::model::submit::{Timing, Work};
+use crate::os::threads;
 
 /// Why the kernel itself is launched.
 enum Uninstrumented {
@@ -41,13 +44,28 @@ fn not_launched(name: &str, why: &str) -> Option<Gap> {
     Some(Gap::NotInstrumented(Obstacle::NotLaunched { kernel: name.into(), why: why.into() }))
 }
 
+/// Tells the user what is being compiled, unless the result is dropped within a second.
+fn announce_wait(reporter: &'static Reporter, kernel: &str) -> mpsc::Sender<()> {
+    const PATIENCE: Duration = Duration::from_secs(1);
+    let ((sender, receiver), kernel) = (mpsc::channel(), kernel.to_owned());
+    // Without a thread the launch only waits in silence.
+    _ = threads::spawn("notice", move || {
+        if receiver.recv_timeout(PATIENCE) == Err(mpsc::RecvTimeoutError::Timeout) {
+            reporter.send(Event::Compiling(kernel));
+        }
+    });
+    sender
+}
+
 impl CardFunction {
     /// Reads a launch's arguments, if its parameters are known.
     pub fn launch(&self, given: KernelCall) -> Result<Command> {
         let arguments = self.layout.as_ref().map(|layout| given.arguments.read(&self.name, layout));
         let (name, arguments) = (self.name.clone(), arguments.transpose()?.unwrap_or_default());
         let mut launch = KernelLaunch::new(given.function, name, given.configuration, arguments);
+        launch.signature = given.signature;
         if let Checkability::Checked(checked) = &self.code {
+            launch.ptx = Some((checked.source.code.clone(), checked.source.id));
             launch.heeds_views = checked.source.heeds_views;
         }
         launch.signalling = match &self.code {
@@ -190,7 +208,7 @@ impl Forwarder<'_> {
         let (stream, configuration, checks) =
             (position.stream, &launch.configuration, self.settings.checks);
         let LaunchConfiguration { grid, block, dynamic_shared_bytes, .. } = *configuration;
-        let views = launch.views();
+        let (views, mut notice) = (launch.views(), None);
         loop {
             let has_siblings = position.after.is_some() || self.host.order.has_several_streams();
             let may_be_unmapped = !self.host.allocations.mappings.is_empty();
@@ -247,6 +265,7 @@ impl Forwarder<'_> {
                     if !self.outlast_waiters(position) {
                         return Err(unchecked("a kernel in another stream may be waiting for it"));
                     }
+                    notice.get_or_insert_with(|| announce_wait(self.reporter, &launch.name));
                     let _under_way = self.compilations.clone();
                     self.unlocked(|| compilation.run());
                 }
