@@ -45,7 +45,6 @@ use std::sync::{Arc, Mutex};
 use gpusan_core::fault::AccessMode;
 use gpusan_ptx::ir::FunctionId;
 
-use self::clock::VectorClock;
 use self::copies::AsyncCopies;
 use self::global::{GlobalHistories, GlobalHistory};
 use self::history::{AccessRecord, Accessor, Collision};
@@ -96,7 +95,7 @@ struct BlockRaces {
     /// What the run under way races with.
     conflicts: Vec<Collision>,
     /// What the warp has done, up to and with the access under way, if that has sent a signal.
-    deeds: Option<VectorClock>,
+    deeds: Option<clock::VectorClock>,
     /// Whether any thread has used a strong read, which hints at what a race lacks.
     has_observed: bool,
 }
