@@ -58,7 +58,7 @@ impl CheckContext<'_> {
 
     /// The lowest of the lanes, as a thread of the launch.
     pub fn thread(&self, lanes: LaneMask) -> Thread {
-        Thread::new(self.block, self.warp, first_lane(lanes))
+        Thread::new(self.block, self.warp, self.worker.acting_lane.unwrap_or(first_lane(lanes)))
     }
 
     /// Reports a fault of some lanes, tagged with what poisoned them. `fault` describes it as the
@@ -85,7 +85,9 @@ impl CheckContext<'_> {
     ) {
         while lanes != 0 {
             let (cause, alike) = self.poison.of_first(lanes);
-            let (lowest, count) = (self.thread(alike), u64::from(alike.count_ones()));
+            let lowest = self.thread(alike);
+            let count =
+                if self.worker.acting_lane.is_some() { 0 } else { alike.count_ones().into() };
             let threads = FaultyThreads { point, lowest, count, cause };
             let (first, faults) = (first_lane(alike), &mut self.worker.faults);
             let (key, is_shown) =
@@ -94,7 +96,7 @@ impl CheckContext<'_> {
             let bytes = lanes_in(alike).map_while(|lane| evidence.bytes(lane));
             let bytes = bytes.reduce(|a, b| a.start.min(b.start)..a.end.max(b.end));
             let mut warps = vec![0; self.grid.warps_per_block()];
-            warps[self.warp] = alike;
+            warps[self.warp] = self.worker.acting_lane.map_or(alike, |lane| 1 << lane);
             let spread = Spread { blocks: [self.block; 2], warps, bytes };
             self.worker.faults.explain(key, spread, Vec::from_iter(clue));
             lanes &= !alike;

@@ -11,6 +11,7 @@ mod image;
 mod matrix;
 mod memory;
 mod sync;
+mod video;
 mod warpgroup;
 
 pub use self::alu::*;
@@ -20,6 +21,7 @@ pub use self::image::*;
 pub use self::matrix::*;
 pub use self::memory::*;
 pub use self::sync::*;
+pub use self::video::*;
 pub use self::warpgroup::*;
 use crate::syntax::instruction::{Instruction, Modifier, Opcode, Operand, Space, Spelling};
 use crate::syntax::ir::{LabelId, RegisterId};

@@ -84,6 +84,12 @@ fn root_cause(wording: Wording, clue: &Clue, observation: &Observation) -> Wordi
                 "keep the pointer itself, or convert back with `__cvta_shared_to_generic`; only \
                  `.shared` instructions take what `__cvta_generic_to_shared` gives",
             ),
+        (Clue::BulkCopy, _) => wording
+            .note("the access is part of an asynchronous copy that this thread started")
+            .only_help(
+                "compare the copy's size, or its tensor map's box, extents and strides, with the \
+                 memory at each end; a box is clipped to its map, not to the allocation",
+            ),
         (Clue::Exited { count, branch }, _) => {
             let wording = branch.iter().fold(wording, |it, site| it.aside(site, "threads leave here"));
             let threads = counted((*count).into(), "thread");

@@ -217,8 +217,9 @@ impl NanCheck {
                 .iter()
                 .for_each(|&it| self.mark_result(cx, it, ALL_LANES, &marks));
         };
-        let (factors, sums) =
-            matrix.sources.split_at(matrix.sources.len() - matrix.operation.operands[3].len());
+        let count = |role: usize| matrix.operation.operands[role].len();
+        let (factors, rest) = matrix.sources.split_at(count(1) + count(2));
+        let sums = &rest[..count(3)];
         let has_any = |floats: PackedFloats, all: &[Value], cx: &CheckContext| {
             all.iter().any(|&value| floats.any_non_finite(value, &cx.registers))
         };
@@ -229,8 +230,7 @@ impl NanCheck {
             return matrix.results.iter().for_each(|&it| self.mark_result(cx, it, ALL_LANES, &[]));
         }
 
-        let formats =
-            std::iter::repeat_n(a, matrix.operation.operands[1].len()).chain(std::iter::repeat(b));
+        let formats = std::iter::repeat_n(a, count(1)).chain(std::iter::repeat(b));
         let factors =
             Vec::from_iter(factors.iter().zip(formats).map(|(&it, of)| self.state_of(cx, it, of)));
         let factors = Vec::from_iter(factors.iter().flat_map(SourceState::inputs));
