@@ -20,7 +20,7 @@
 //! - A race that this run's lock order hides. Seeds vary that order.
 //! - In kernels that order threads by fences, named barriers or partial warps: a race with only
 //!   some of more than 128 unordered accesses that one line makes to one byte.
-//! - Further pairs of sites, where one access races with more than 32 others.
+//! - Further pairs of sites, where one access races with more than 16 others.
 //!
 //! Each shortcut drops only accesses that cannot race, or that another stands for. An allocation has no
 //! history if no two of the kernel's instructions could conflict in it ([`global`]). A shared variable
@@ -53,7 +53,7 @@ use self::cluster::{ClusterMember, LastCluster};
 use self::copies::AsyncCopies;
 use self::global::{GlobalHistories, GlobalHistory};
 use self::history::{AccessRecord, Accessor, Collision};
-use self::order::{BlockOrder, GridOrder};
+use self::order::{BlockOrder, GridOrder, OrderView};
 use self::report::Racers;
 use self::shared::SharedHistory;
 use self::signals::{BlockSignals, GridSignals};
@@ -104,6 +104,8 @@ struct BlockRaces {
     cluster: ClusterMember,
     /// What the run under way races with.
     conflicts: Vec<Collision>,
+    /// What the warp has done, up to and with the access under way, if that has sent a signal.
+    deeds: Option<clock::VectorClock>,
     /// Whether any thread has used a strong read, which hints at what a race lacks.
     has_observed: bool,
 }
@@ -304,9 +306,12 @@ impl BlockRaces {
         let may_collide =
             conflict(by.class, by.class, true) && !matches!(recorder, Recorder::Nobody);
         let is_atomic = matches!(part.purpose, AccessPurpose::Atomic(_));
+        // All runs have one time, so that the warp's deeds need working out only once.
+        let now = self.order.now(cx.warp);
+        self.deeds = None;
         for whole in runs {
             for piece in (LaneRun { offset: whole.offset + skew, ..whole }).lines() {
-                let view = self.order.view(cx.warp);
+                let view = OrderView { now, ..self.order.view(cx.warp) };
                 match recorder {
                     Recorder::Global(history) => {
                         let record = AccessRecord::of_piece(by, view.now, piece, whole);
@@ -392,12 +397,14 @@ impl BlockRaces {
         let is_one_by_one = acquires || access.releases || access.class.mode == AccessMode::Write;
         let is_one_address = part.offsets[first_lane(rest)] == part.offsets[rest.ilog2() as usize];
         let has_bare_signals = traits.has_bare_signals();
-        let deeds = (has_bare_signals && written != 0).then(|| self.order.deeds_of(warp));
         while rest != 0 {
             let address = part.address(first_lane(rest));
             let together = if is_one_address { rest } else { 1 << first_lane(rest) };
             rest &= !together;
-            let mut waiting = together;
+            let draws = acquires && !together.is_power_of_two() && together & !releasing == 0;
+            let has_drawn =
+                draws && self.order.try_draw_tickets(warp, together, address, grid, access);
+            let mut waiting = if has_drawn { 0 } else { together };
             while waiting != 0 {
                 // Up to the next lane that releases, all find the same there.
                 let next = waiting & releasing;
@@ -413,7 +420,8 @@ impl BlockRaces {
             if has_bare_signals && access.observes && access.class.strength != Strength::Volatile {
                 self.signals.receive(warp, address, grid_signals);
             }
-            if let Some(deeds) = deeds.as_ref().filter(|_| together & written != 0) {
+            if has_bare_signals && together & written != 0 {
+                let deeds = self.deeds.get_or_insert_with(|| self.order.deeds_of(warp));
                 self.signals.send(warp, address, deeds, grid_signals);
             }
         }
