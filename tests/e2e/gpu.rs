@@ -66,8 +66,6 @@ const EXCEPTIONS: &[Exception] = &[
     ("sync::barrier_copied_into_arms_that_split_a_warp", &["missed barrier-divergence"]),
     // The race shadow cannot count so many barriers.
     ("races::after_seventy_thousand_barriers", MISSES_A_RACE),
-    // The shadows do not fit beside its shared memory.
-    ("calls::static_and_dynamic_shared_memory_add_up", &["unexpected Warning unchecked"]),
     // The second kernel runs unchecked, since loading its instrumented copy would wait for the first.
     ("sync::later_launch_on_another_stream_releases_the_kernel", &["unexpected Error unchecked"]),
     // A card does not follow NaNs.
