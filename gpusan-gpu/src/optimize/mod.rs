@@ -1,7 +1,7 @@
 //! The third stage: passes that make a plan cheaper, and leave its findings as they are.
 //!
-//! Each pass drops, merges or hoists checks, and says why that is sound. None needs another to have
-//! run, and none writes PTX.
+//! Each pass drops, merges or hoists checks, and says why that is sound. The first passes leave
+//! less for the later ones to do, and none writes PTX.
 
 mod bounds;
 mod global;

@@ -118,9 +118,9 @@ fn the_cpu_back_end_finds_no_fault_that_a_proof_rules_out() {
         let kernel = RandomKernel::new(seed, false);
         let source = source(&kernel);
         let bench = Bench::new(&source);
-        let (proof, (_, faults)) = (prove(&kernel, &source, &bench.parameters), bench.launch_on_cpu("random", kernel.shape));
+        let (_, faults) = bench.launch_on_cpu("random", kernel.shape);
         clean.update(|count| count + u32::from(faults.is_empty()));
-        if let Some(proof) = proof {
+        if let Some(proof) = prove(&kernel, &source, &bench.parameters) {
             proved.update(|count| count + u32::from(proof.is_complete()));
             let denied = faults.iter().find(|found| !admits(&proof, found));
             prop_assert!(denied.is_none(), "{denied:?} in {:?}\n{}", kernel.shape, kernel.ptx);
@@ -143,7 +143,9 @@ proptest! {
         let [mut optimized, mut plain] = [true, false].map(|own| findings(&kernel, &source, own));
         // What a load in a race finds depends on the schedule too.
         if plain.contains(&(Kind::DataRace, 0)) {
-            [&mut optimized, &mut plain].into_iter().for_each(|all| all.retain(|own| own.0 != Kind::UninitializedRead));
+            for all in [&mut optimized, &mut plain] {
+                all.retain(|own| own.0 != Kind::UninitializedRead);
+            }
         }
         prop_assert_eq!(optimized, plain, "{:?}\n{}", kernel.shape, kernel.ptx);
     }

@@ -150,6 +150,11 @@ impl KernelWriter {
         line
     }
 
+    fn branch_on_value(&mut self) -> String {
+        let next = self.name("next");
+        format!("setp.eq.u32 %q, %value, 999; @%q bra {next}; nanosleep.u32 0; {next}:")
+    }
+
     fn access(&mut self, effect: SharedEffect, variable: &str, index: &str) {
         let shift = if self.errs() && self.rng.bool() {
             self.pick(&[4, -4, 2, 4 * STAGE as i32])
@@ -162,8 +167,7 @@ impl KernelWriter {
         let (ty, size) =
             if self.errs() && effect != SharedEffect::Copy { ("u16", 2) } else { ("u32", 4) };
         let value = if self.stores_undefined && self.errs() { "%undefined" } else { "%t" };
-        let next = self.name("next");
-        let used = format!("setp.eq.u32 %q, %value, 999; @%q bra {next}; nanosleep.u32 0; {next}:");
+        let used = self.branch_on_value();
         let (text, size) = match effect {
             SharedEffect::Read => (format!("ld.shared.{ty} %value, {address}; {used}"), size),
             SharedEffect::Write => (format!("st.shared.{ty} {address}, {value};"), size),
@@ -232,10 +236,8 @@ impl KernelWriter {
     fn shuffle(&mut self) {
         let (mode, mask) =
             (self.pick(&["down", "bfly", "idx"]), if self.errs() { 0xffff } else { -1 });
-        let (distance, next) = (self.pick(&[1, 16]), self.name("next"));
-        self.located(&format!(
-            "shfl.sync.{mode}.b32 %value, %t, {distance}, 31, {mask}; setp.eq.u32 %q, %value, 999; @%q bra {next}; nanosleep.u32 0; {next}:"
-        ));
+        let (distance, used) = (self.pick(&[1, 16]), self.branch_on_value());
+        self.located(&format!("shfl.sync.{mode}.b32 %value, %t, {distance}, 31, {mask}; {used}"));
     }
 
     /// A predicate, and whether all of a block's threads agree on it.

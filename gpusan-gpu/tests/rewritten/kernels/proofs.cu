@@ -21,7 +21,9 @@ CASE(three_stages_of_copies, 1, 64) {
     __shared__ int stages[3][64];
     auto fetch = [&](int step) {
         unsigned to = __cvta_generic_to_shared(&stages[step % 3][T]);
-        if (step < four + 3) asm volatile("cp.async.ca.shared.global [%0], [%1], 4;" ::"r"(to), "l"(counting + T + step) : "memory");
+        if (step < four + 3)
+            asm volatile("cp.async.ca.shared.global [%0], [%1], 4;" ::"r"(to), "l"(counting + T + step)
+                         : "memory");
         asm volatile("cp.async.commit_group;");
     };
     fetch(0), fetch(1);

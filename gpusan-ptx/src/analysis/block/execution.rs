@@ -37,6 +37,8 @@ pub struct AbstractRun<'a> {
     pub is_relied_on: Vec<bool>,
     /// The axes of the block's index that left some branch or address in doubt.
     pub axes: u8,
+    /// The most work that it may do.
+    pub limit: u64,
 }
 
 impl AbstractRun<'_> {
@@ -44,8 +46,12 @@ impl AbstractRun<'_> {
         self.values.work + self.memory.work
     }
 
+    fn keep_to_limit(&self) -> Option<()> {
+        (self.work() <= self.limit).then_some(())
+    }
+
     /// `None` if threads may wait at different barriers, or if the work passes the limit.
-    pub fn run(&mut self, limit: u64) -> Option<()> {
+    pub fn run(&mut self) -> Option<()> {
         let (mut first, entry) = (Course::default(), self.slice.nodes.first()?);
         let unset = |&id: &RegisterId| self.unknown(id, Heritage::of(Uniformity::Thread));
         let registers = entry.live.iter().map(unset).collect();
@@ -72,7 +78,7 @@ impl AbstractRun<'_> {
                 if !is_known {
                     courses.extend(self.run_node(&mut course, position, cohort)?);
                 }
-                (self.work() <= limit).then_some(())?;
+                self.keep_to_limit()?;
             }
         }
         Some(())
@@ -124,6 +130,7 @@ impl AbstractRun<'_> {
         self.confirm_stores(&mut course.state, &mut cohort);
         for step in &node.steps {
             self.step(&mut course.state, &mut cohort, step)?;
+            self.keep_to_limit()?;
         }
         match node.transfer {
             NodeEnd::Jump(target) | NodeEnd::Repeat(target) => {

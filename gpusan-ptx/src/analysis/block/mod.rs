@@ -83,7 +83,9 @@ pub struct BlockLaunch<'a> {
     pub parameters: &'a [u8],
 }
 
-/// What holds in every block of a launch. That there is one means that no barrier for the whole block diverges.
+/// What holds in every block of a launch.
+///
+/// There is one only if no barrier for the whole block can diverge.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct BlockProof {
     /// By statement.

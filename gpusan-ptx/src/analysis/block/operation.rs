@@ -1,4 +1,4 @@
-//! The integer instructions, on [`StridedRange`]s. Each result holds all that the instruction can give.
+//! The integer instructions, on [`StridedRange`]s. A result holds all that its instruction can give.
 
 use super::number::{IntegerFormat, SharedBase, StridedRange, ones, product};
 use crate::op::orderings::{EQUAL, UNEQUAL};
@@ -338,7 +338,12 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(ProptestConfig { cases: 1000, rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
+        #![proptest_config(ProptestConfig {
+            cases: 1000,
+            rng_seed: RngSeed::Fixed(1),
+            failure_persistence: None,
+            ..ProptestConfig::default()
+        })]
 
         #[test]
         fn a_result_holds_what_the_instruction_gives_for_any_of_its_sources_values(

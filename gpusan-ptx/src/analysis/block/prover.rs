@@ -13,7 +13,7 @@ use super::values::{MOST_THREADS, Values};
 use super::variables::SharedVariables;
 use super::{AccessFacts, Assumptions, BlockKernel, BlockLaunch, BlockProof, SharedAccess};
 
-/// The work that a shape of block may take, and then each launch. Each is under a tenth of a second.
+/// The work that a shape of block may take, and then each launch, in operations for one thread.
 const WORK_FOR_SHAPE: u64 = 2_000_000;
 const WORK_FOR_LAUNCH: u64 = 6_000_000;
 /// After this many launches in a row whose arguments proved nothing more, the arguments are ignored.
@@ -140,8 +140,9 @@ impl BlockProver {
                 givens: Default::default(),
                 is_relied_on: vec![false; self.accesses.len()],
                 axes: 0,
+                limit: *work,
             };
-            let end = run.run(*work);
+            let end = run.run();
             *work = work.saturating_sub(run.work());
             let facts = Vec::from_iter((0..self.accesses.len()).map(|own| run.memory.facts(own)));
             let misjudged =

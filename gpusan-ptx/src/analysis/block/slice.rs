@@ -209,7 +209,10 @@ fn keep_relevant(
     };
     // A table's index is not among the dependencies.
     let body = kernel.function.body.as_ref()?;
-    let is_table = |index: usize| matches!(&body[index], Statement::Instruction(own) if matches!(own.op(), Op::Branch { index: Some(_), .. }));
+    let is_table = |index: usize| {
+        let Statement::Instruction(last) = &body[index] else { return false };
+        matches!(last.op(), Op::Branch { index: Some(_), .. })
+    };
     let mut deciding = graph.nodes.iter().zip(&decides).filter(|(_, decides)| **decides);
     if deciding.any(|(own, _)| is_table(own.statements.end - 1)) {
         return None;
