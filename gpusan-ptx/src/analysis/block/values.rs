@@ -155,6 +155,9 @@ impl BlockValue {
     }
 }
 
+/// A register's value on each of two paths, and the threads that may take each.
+type MergedSides = [(ValueId, ThreadSet); 2];
+
 #[derive(Default)]
 pub struct Values {
     pub threads: usize,
@@ -162,7 +165,7 @@ pub struct Values {
     pub work: u64,
     table: Interner<ValueId, BlockValue>,
     results: FxHashMap<(IntegerOp, ArrayVec<ValueId, 4>, Uniformity), ValueId>,
-    merges: FxHashMap<([(ValueId, ThreadSet); 2], u32, Uniformity), ValueId>,
+    merges: FxHashMap<(MergedSides, u32, Uniformity), ValueId>,
     outcomes: FxHashMap<ValueId, [ThreadSet; 2]>,
 }
 
@@ -231,13 +234,8 @@ impl Values {
         result
     }
 
-    /// A register where two paths meet, given its value on each and the threads that may take each.
-    pub fn merge(
-        &mut self,
-        sides: [(ValueId, ThreadSet); 2],
-        bits: u32,
-        path: Uniformity,
-    ) -> ValueId {
+    /// A register where two paths meet.
+    pub fn merge(&mut self, sides: MergedSides, bits: u32, path: Uniformity) -> ValueId {
         let key = (sides, bits, path);
         if let Some(&known) = self.merges.get(&key) {
             return known;
