@@ -13,6 +13,8 @@ use crate::registers::Registers;
 
 /// More operations than the function has.
 const NEIGHBOURHOOD: usize = 256;
+/// Fewer multiply-adds than its polynomials have.
+const LEAST_TERMS: usize = 12;
 
 pub fn mark(program: &mut Program) {
     for pc in 0..program.ops.len() {
@@ -35,7 +37,7 @@ fn nan_constant(program: &Program, pc: usize) -> Option<FloatRisk> {
 }
 
 /// In single precision, `pow` is the one function that takes a reciprocal, rounds to a whole float and
-/// raises 2 to a power. In double precision it calls a function of its own.
+/// sums long polynomials. In double precision it calls a function of its own.
 fn is_in_power(program: &Program, pc: usize) -> bool {
     let (own, module) = (program.sources[pc], &program.module);
     let near = pc.saturating_sub(NEIGHBOURHOOD)..(pc + NEIGHBOURHOOD).min(program.ops.len());
@@ -48,12 +50,15 @@ fn is_in_power(program: &Program, pc: usize) -> bool {
             Statement::Instruction(instruction) => Some(instruction),
             _ => None,
         }));
-    let has = |opcode| instructions.iter().any(|it| it.opcode == opcode);
+    let count = |opcode| instructions.iter().filter(|it| it.opcode == opcode).count();
     let rounds = instructions.iter().any(|it| {
         matches!(it.op(), Op::Alu(alu)
             if alu.has(Qualifier::RoundToInteger(Rounding::Nearest)) && alu.types[..] == [Type::F32; 2])
     });
     let mut callees = instructions.iter().filter_map(|it| it.callee());
     callees.any(|id| module.functions[id].name.starts_with("__internal_accurate_pow"))
-        || own.location.is_some() && rounds && has(Opcode::Rcp) && has(Opcode::Ex2)
+        || own.location.is_some()
+            && rounds
+            && count(Opcode::Rcp) > 0
+            && count(Opcode::Fma) >= LEAST_TERMS
 }

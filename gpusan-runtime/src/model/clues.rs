@@ -146,7 +146,7 @@ impl HostChecks {
         };
         // What was written to a pool before this piece was marked is not the piece's.
         let since = object.allocation.filter(|id| id.sets_bounds()).map_or(0, |id| id.0);
-        let whole = RangeSet::from_iter([0..object.size.min(LONGEST_SEARCH)]);
+        let whole = RangeSet::from_iter(std::iter::once(0..object.size.min(LONGEST_SEARCH)));
         let records = self.races.iter().flat_map(|races| races.writers_of(span.allocation));
         let mut writers: Vec<(Seq, &CallOrigin, RangeSet)> = records
             .filter(|&(by, ..)| by.0 >= since && by < seq)

@@ -22,13 +22,18 @@ pub struct NewValue {
     pub infinity: Option<Mark>,
 }
 
+/// A step's operands and the lineage of its infinite one, with the lineage that those have begun.
+type Begun = (Vec<Float>, Option<usize>, usize);
+/// A lineage as it was in memory, with the one that stands for it in this block.
+type Adopted = (Arc<Lineage>, usize);
+
 #[derive(Default)]
 pub struct Lineages {
     all: Vec<Arc<Lineage>>,
-    begun: HashMap<(ProgramPoint, NonFinite), Vec<(Vec<Float>, Option<usize>, usize)>>,
+    begun: HashMap<(ProgramPoint, NonFinite), Vec<Begun>>,
     /// Those from memory, by the launch and the instruction that began them. Each is held, so that
     /// no other can take its address.
-    adopted: HashMap<(usize, u32, NonFinite), Vec<(Arc<Lineage>, usize)>>,
+    adopted: HashMap<(usize, u32, NonFinite), Vec<Adopted>>,
 }
 
 impl Lineages {
