@@ -249,6 +249,18 @@ pub struct Observation {
     pub clues: Vec<Clue>,
 }
 
+impl Observation {
+    /// All the work that it speaks of, in its clues too.
+    pub fn operations_mut(&mut self) -> impl Iterator<Item = &mut Operation> {
+        let in_clues = self.clues.iter_mut().flat_map(|clue| match clue {
+            Clue::Writer { by, .. } | Clue::InfinityBy(by) => std::slice::from_mut(by),
+            Clue::Carriers { each, .. } => each,
+            _ => &mut [],
+        });
+        in_clues.chain(&mut self.other_operation).chain([&mut self.operation])
+    }
+}
+
 /// The Rust type of a buffer's elements.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Element {

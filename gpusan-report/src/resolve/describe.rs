@@ -13,7 +13,7 @@ use super::fingerprint;
 use super::stack::{Placed, Placer, Stack};
 use crate::messages::{self, Wording};
 use crate::picture::Picture;
-use crate::source::Ownership;
+use crate::source::{Ownership, parameter_names};
 use crate::transcript::Entry;
 use crate::{Finding, Frame, Location, Related, Transcript, names};
 
@@ -23,7 +23,9 @@ const MOST_FRAMES: usize = 48;
 
 /// The label does not count repeats yet, and the fingerprint is not yet told from its equals.
 pub fn describe(placer: &mut Placer, transcript: &Transcript, seen: &Entry) -> Finding {
-    let observation = &*with_sides_in_order(&seen.observation);
+    let mut observation = with_sides_in_order(&seen.observation).into_owned();
+    name_arguments(&mut observation, placer, (transcript, seen.pid));
+    let observation = &observation;
     let Observation { fault, threads, operation, .. } = observation;
     let Wording { message, summary, action, places, asides, call_asides, notes, help } =
         messages::word(observation);
@@ -162,6 +164,26 @@ pub fn describe(placer: &mut Placer, transcript: &Transcript, seen: &Entry) -> F
     finding.fingerprint = fingerprint::of(&finding, &function);
     finding.call_paths.extend([fingerprint::call_path(placer, transcript, seen)]);
     finding
+}
+
+/// Looks for the names that launches lack in the faulty kernel's file, and in that of each launch.
+fn name_arguments(seen: &mut Observation, placer: &mut Placer, process: (&Transcript, u32)) {
+    let site = seen.threads.as_ref().map(|threads| threads.site.clone()).unwrap_or_default();
+    for Operation { call, kernel, launch } in seen.operations_mut() {
+        let (Some(kernel), Some(launch)) = (kernel, launch) else { continue };
+        if launch.arguments.iter().all(|argument| argument.name.is_some()) {
+            continue;
+        }
+        let host = placer.host(call, process.0);
+        let device = placer.device(&site, process, &host);
+        let (kernel, count) = (names::variable(&kernel.name), launch.arguments.len());
+        let sources = device.0.last().into_iter().chain(host.chosen_frame());
+        let found =
+            sources.filter_map(Placed::source).find_map(|it| parameter_names(&it, &kernel, count));
+        for (argument, name) in launch.arguments.iter_mut().zip(found.into_iter().flatten()) {
+            argument.name = Some(name);
+        }
+    }
 }
 
 /// Which side of a data race was noticed second depends on the schedule; the report must not.

@@ -47,6 +47,15 @@ impl Placed {
         }
     }
 
+    /// All of the source that it is in.
+    pub fn source(&self) -> Option<String> {
+        match &self.origin {
+            Origin::File(file) => Some(file.lines().join("\n")),
+            Origin::Memory { text, .. } => Some(text.to_string()),
+            Origin::Unknown => None,
+        }
+    }
+
     pub fn location(&self) -> Option<Location> {
         match &self.origin {
             Origin::File(file) => {

@@ -2,10 +2,12 @@
 
 mod excerpt;
 mod literals;
+mod parameters;
 mod trace;
 mod workspace;
 
 pub use excerpt::locate;
 pub use literals::LiteralPosition;
+pub use parameters::parameter_names;
 pub use trace::Tracer;
 pub use workspace::{Ownership, SourceFile, Workspace, read};

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use gpusan_core::clue::{ArgumentValue, Clue, NamedValue};
 use gpusan_core::fault::{BytePattern, Fault, Object};
 use gpusan_core::memory::{AllocationId, Lookup};
-use gpusan_core::protocol::{Observation, Operation};
+use gpusan_core::protocol::Observation;
 use gpusan_core::ranges::RangeSet;
 use rustc_hash::FxHashMap;
 
@@ -97,13 +97,7 @@ impl HostChecks {
         };
         seen.clues.extend(clues);
 
-        let in_clues = seen.clues.iter_mut().flat_map(|clue| match clue {
-            Clue::Writer { by, .. } | Clue::InfinityBy(by) => std::slice::from_mut(by),
-            Clue::Carriers { each, .. } => each,
-            _ => &mut [],
-        });
-        let operations = in_clues.chain(&mut seen.other_operation).chain([&mut seen.operation]);
-        for launch in operations.filter_map(|Operation { launch, .. }| launch.as_mut()) {
+        for launch in seen.operations_mut().filter_map(|it| it.launch.as_mut()) {
             self.find_buffers(&mut launch.arguments, id, seq);
         }
     }
