@@ -61,7 +61,12 @@ pub fn out_of_bounds(touch: Access, target: &Object, offset: i64, in_kernel: boo
     if offset <= i32::MIN.into() && [1, touch.bytes].into_iter().any(fits_unwrapped) {
         return wording.help("this looks like an overflow in 32 bits: widen before you multiply");
     }
+    let is_astride = u64::try_from(offset).is_ok_and(|start| start < target.size);
     wording.help(match target.kind {
+        MemoryKind::Device if is_astride => {
+            "the length is no multiple of this access: handle the last elements one by one, or pad \
+             the buffer to a whole number of vectors"
+        }
         MemoryKind::DynamicShared => "the launch sets the size of dynamic shared memory, in bytes",
         _ => "check the index against the length, also in the threads past the last element",
     })

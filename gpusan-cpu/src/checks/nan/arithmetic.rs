@@ -10,7 +10,7 @@ use super::lineages::NewValue;
 use super::marks::{Mark, MarkedLanes};
 use crate::checks::CheckContext;
 use crate::program::{DataFlow, FloatRisk, PackedFloats, Value, WarpCompute};
-use crate::registers::{ALL_LANES, LaneMask, Lanes, extend, first_lane, lanes_in};
+use crate::registers::{ALL_LANES, LaneMask, Lanes, extend, first_lane, lanes_in, lanes_where};
 
 /// One element of a source, in every lane.
 pub struct Input<'a> {
@@ -48,6 +48,28 @@ impl SourceState {
     fn inputs(&self) -> impl Iterator<Item = Input<'_>> {
         (0..self.floats.map_or(0, |floats| floats.count)).filter_map(|index| self.input(index))
     }
+}
+
+/// Whether each non-finite result has a source like it. This keeps the infinities of masks cheap.
+fn only_passes_on(
+    cx: &CheckContext,
+    flow: &DataFlow,
+    FloatRisk { operator, result, floats, .. }: FloatRisk,
+    overwritten: Option<&Lanes<u64>>,
+    lanes: LaneMask,
+) -> bool {
+    if floats.count != 1 || operator == FloatOperator::Power {
+        return false;
+    }
+    let (values, exponent) = (result.widened(&cx.registers), floats.format.non_finite_bits());
+    let magnitude = u64::MAX >> (65 - floats.format.bits());
+    let mut new = lanes & lanes_where(|lane| values[lane] & exponent == exponent);
+    for &(source, _) in flow.sources.iter().filter(|(_, ty)| *ty == flow.results[0].1) {
+        let old = overwritten.filter(|_| source == result);
+        let old = old.map_or_else(|| source.widened(&cx.registers), |old| *old);
+        new &= lanes_where(|lane| (old[lane] ^ values[lane]) & magnitude != 0);
+    }
+    new == 0
 }
 
 impl NanCheck {
@@ -90,7 +112,8 @@ impl NanCheck {
         let risk = flow
             .float_risk
             .filter(|it| self.is_on && it.floats.any_non_finite(result, &cx.registers));
-        let is_due = risk.is_some() || flow.sources.iter().any(is_marked);
+        let is_due = flow.sources.iter().any(is_marked)
+            || risk.is_some_and(|risk| !only_passes_on(cx, flow, risk, overwritten, lanes));
         let Some(alu) = flow.alu.as_ref().filter(|_| is_due && ty != Type::Pred) else {
             return self.mark_result(cx, result, lanes, &[]);
         };
