@@ -182,7 +182,14 @@ impl HostChecks {
         if policy::ends_launch(&fault) {
             self.faults.fatal = Some(id);
         }
-        let object = allocation(&fault).and_then(|id| self.allocations.span(id, stamp.seq));
+        let meant = match fault {
+            // Memory that the device may not touch is left as it was.
+            Fault::InvalidAddress { address, .. } => {
+                self.allocations.live_at(address).map(|found| found.region.id)
+            }
+            _ => allocation(&fault),
+        };
+        let object = meant.and_then(|id| self.allocations.span(id, stamp.seq));
         let count = at.map_or(1, |threads| threads.count);
         let occurrence = Occurrence { id, count, fault, threads, poisoned_by, object };
         self.faults.cascade.met(Turn(stamp.seq.0), occurrence);

@@ -5,6 +5,7 @@ use std::collections::HashMap;
 use super::{Causes, Occurrence, Span, Traffic, add_causes};
 use crate::fault::{AccessMode, Fault, Missing, Object, ThreadsAt, Use};
 use crate::hopper::{Absence, HopperFault};
+use crate::image::ImageFault;
 use crate::memory::MemoryKind;
 use crate::site::{DeviceSite, SourceFrame};
 use crate::{Kind, Severity, policy};
@@ -143,8 +144,15 @@ pub fn holes_left_by<'a>(cause: &'a Occurrence, traffic: &'a Traffic) -> Vec<&'a
         Fault::DataRace { .. } => &traffic.passed_on,
         _ => &[],
     };
-    let missed = cause.object.iter().filter(|_| missed_object(&cause.fault).is_some());
+    let missed = cause
+        .object
+        .iter()
+        .filter(|_| missed_object(&cause.fault).is_some() || is_barred_store(&cause.fault));
     left.iter().chain(missed).collect()
+}
+
+fn is_barred_store(fault: &Fault) -> bool {
+    matches!(fault, Fault::InvalidAddress { access, .. } if access.mode != AccessMode::Read)
 }
 
 /// The object that a refused store was meant for.
@@ -157,6 +165,7 @@ fn missed_object(fault: &Fault) -> Option<&Object> {
         {
             fault.object()
         }
+        Fault::Image(ImageFault::Outside { mode: AccessMode::Write, object, .. }) => Some(object),
         _ => None,
     }
 }
