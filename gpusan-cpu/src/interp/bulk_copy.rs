@@ -182,7 +182,7 @@ impl Machine<'_> {
         if let Some((Space::Local | Space::Shared, _)) = address::split(side.address) {
             return Err(BadCopy::NotATensorMap);
         }
-        if side.address % 64 != 0 {
+        if !side.address.is_multiple_of(64) {
             return Err(BadCopy::Alignment { is_map: true });
         }
         let (mut bytes, load) = ([0; TENSOR_MAP_BYTES], conveyor.transfer(&side, PIECE));

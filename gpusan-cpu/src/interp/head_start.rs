@@ -137,7 +137,7 @@ impl HeadStarts {
         };
         drop(lineup);
         // Waking the others for each block would cost more than some blocks do.
-        if grid.launch.workers > 1 && index % (lead(grid) / 2) == 0 {
+        if grid.launch.workers > 1 && index.is_multiple_of(lead(grid) / 2) {
             self.has_room.notify_all();
         }
         grid.give_turn(index);

@@ -115,12 +115,12 @@ fn pixels(
     }
     let next = |_| {
         let row = row_at(map, |axis| at[axis] + offsets.get(axis - 1).unwrap_or(&0));
-        for axis in 1..=batch {
-            at[axis] += i64::from(map.steps[axis]);
-            if axis == batch || at[axis] < range(axis).end {
+        for (axis, index) in at.iter_mut().enumerate().take(batch + 1).skip(1) {
+            *index += i64::from(map.steps[axis]);
+            if axis == batch || *index < range(axis).end {
                 break;
             }
-            at[axis] = range(axis).start;
+            *index = range(axis).start;
         }
         row
     };

@@ -61,7 +61,7 @@ impl HostChecks {
 
     /// Checks a launch against the kernels that it may have overlapped, and remembers it for the next.
     pub(super) fn check_dependent(&mut self, finished: &Finished, touched: &[Touched]) {
-        let (Finished { stamp, origin, effects, .. }, seq) = (*finished, finished.stamp.seq);
+        let (Finished { stamp, origin, effects, .. }, seq) = (finished, finished.stamp.seq);
         let Some((place, habits)) = origin.issued.as_ref().map(|it| it.neighbourhood()) else {
             return;
         };
@@ -96,7 +96,7 @@ impl HostChecks {
         let passes_on = effects.overlap.as_ref().map_or(!habits.may_wait, |it| it.triggers_early);
         let mut kernels = running.take().filter(|_| passes_on).unwrap_or_default();
         kernels.drain(..kernels.len().saturating_sub(LONGEST_OVERLAP - 1));
-        kernels.push(Unfinished { seq, origin: origin.clone(), touched: late });
+        kernels.push(Unfinished { seq, origin: (*origin).clone(), touched: late });
         self.dependents.0.insert(stamp.chain, Tail { stream: place.stream, kernels });
     }
 }

@@ -172,12 +172,12 @@ impl HostChecks {
             allocation(touched).is_some_and(|found| found.region.storage.is_some())
         });
         self.claim_finished(finished, &touched);
-        self.check_dependent(finished, &touched);
         let is_flag_of_host = |touched: &Touched| {
             touched.mode == AccessMode::Atomic
                 && allocation(touched).is_some_and(|found| found.region.kind.is_host_visible())
         };
         let heeds_host = finished.heeds_flags() && touched.iter().any(is_flag_of_host);
+        self.check_dependent(finished, &touched);
         if heeds_host {
             self.notice_signals();
         }

@@ -196,7 +196,7 @@ fn submit_conditional(
     call: &CallSite,
     start: &Position,
 ) -> Result<Clock> {
-    let mut position = Position { stream: start.stream, after: start.after.clone() };
+    let mut position = Position { stream: start.stream, after: start.after.clone(), is_join: true };
     loop {
         // A context that has failed copies nothing, which ends a loop.
         let value = AtomicU32::new(0);

@@ -40,13 +40,16 @@ pub struct ClusterOrder {
 /// The cluster that started last. The blocks of one start in a row, the first before the others.
 pub type LastCluster = Mutex<Arc<Mutex<ClusterOrder>>>;
 
+/// A site, and a block, a warp and its lanes.
+type Visitors = (ProgramPoint, u32, u8, LaneMask);
+
 /// What goes with a block's shared memory when it is lent to another.
 #[derive(Default)]
 pub struct SharedLifetime {
     owner: u64,
     has_exited: bool,
     /// The last access of each site and set of threads that the owner's exit must follow.
-    visits: FxHashMap<(ProgramPoint, u32, u8, LaneMask), (Accessor, Epoch, Tag)>,
+    visits: FxHashMap<Visitors, (Accessor, Epoch, Tag)>,
     pub stores: LastStores,
 }
 

@@ -193,7 +193,10 @@ impl KernelCheck for RaceCheck {
                 copies.tie(cx.warp, lanes, order.tie_copies(cx.warp, lanes, barriers))
             }
             SyncEvent::PassMbarrier(barriers) => order.pass_mbarrier(cx.warp, lanes, barriers),
-            SyncEvent::BrokenExchange(..) | SyncEvent::Scattered { .. } => {}
+            SyncEvent::BrokenExchange(..)
+            | SyncEvent::Scattered { .. }
+            | SyncEvent::WaitForPreviousGrid
+            | SyncEvent::TriggerNextGrid => {}
         }
     }
 }

@@ -35,10 +35,13 @@ pub struct LastStores(FxHashMap<(usize, u64), (Accessor, Epoch, LaneMask)>);
 #[derive(Default)]
 pub struct ProxyFences([Fences; 2]);
 
+/// When which lanes fenced, and what they knew then.
+type PassedFence = (Epoch, LaneMask, VectorClock);
+
 #[derive(Default)]
 struct Fences {
-    /// For each block and warp, when which lanes fenced and what they knew then. The newest is first.
-    recent: FxHashMap<(u32, u8), VecDeque<(Epoch, LaneMask, VectorClock)>>,
+    /// For each block and warp, the newest first.
+    recent: FxHashMap<(u32, u8), VecDeque<PassedFence>>,
     old: VectorClock,
 }
 

@@ -51,12 +51,15 @@ impl RacePair {
 /// Races that are one fault: their sites, their object, their excuse and their cause.
 type RaceRepeats = ([ProgramPoint; 2], Tag, Option<Leeway>, Option<ProgramPoint>);
 
+/// The least of these is the repeat to show: the widest, and then that of the lowest threads.
+type RepeatRank = (Reverse<Reach>, [Thread; 2]);
+
 /// The threads of each race. Each counts once, whether it came before or after the other side, so that
 /// the count does not depend on the order in which blocks ran.
 #[derive(Default)]
 pub struct Racers {
     /// A number for each race, and the best of its repeats to show.
-    races: FxHashMap<RaceRepeats, (usize, (Reverse<Reach>, [Thread; 2]))>,
+    races: FxHashMap<RaceRepeats, (usize, RepeatRank)>,
     /// By a race's number, a block and a warp.
     lanes: FxHashMap<(usize, u64, u32), LaneMask>,
 }
