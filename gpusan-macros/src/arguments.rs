@@ -19,6 +19,7 @@ const KINDS: &[&str] = &[
     "invalid_free",
     "leak",
     "uninitialized_read",
+    "nan",
     "data_race",
     "stream_race",
     "host_race",

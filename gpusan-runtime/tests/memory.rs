@@ -145,7 +145,7 @@ fn sixteen_zeroed_gibibytes_cost_only_what_is_touched() {
 fn an_unimplemented_call_is_refused_by_name_and_a_probe_is_not_reported() {
     assert_finds(&["unchecked"], |script| {
         assert_eq!(script.call("cuGetExportTable &table host"), [801]);
-        assert_eq!(script.call("cuArrayCreate_v2 &array host"), [801]);
+        assert_eq!(script.call("cuImportExternalMemory &memory host"), [801]);
     });
 }
 

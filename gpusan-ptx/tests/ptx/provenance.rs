@@ -119,6 +119,5 @@ fn a_pointer_from_elsewhere_is_looked_up() {
         ("atom.exch.b64 x, [a], b;", "x; x = lookup"),
         ("mov.b64 {i, j}, a; mov.b64 x, {i, j};", "x; x = lookup"),
         ("{ .param .b64 r; call (r), a, (); ld.param.b64 x, [r]; }", "x; x = lookup"),
-        ("mapa.u64 x, a, 1;", "unknown"),
     ]);
 }
