@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use gpusan_tests::labels::assert_program_labels_hold;
+use gpusan_tests::recordings::assert_replays;
 use gpusan_tests::{fixture, gpusan};
 use tempfile::TempDir;
 
@@ -14,11 +15,13 @@ fn build(folder: &Path, arguments: &str) -> PathBuf {
 }
 
 #[test]
-fn each_form_runs_with_no_finding() {
+fn each_form_gives_the_cards_answer_with_no_finding() {
     let folder = TempDir::new().unwrap();
-    let program = build(folder.path(), "forms.cpp");
-    let output = gpusan(folder.path()).words("exec --arch sm_90").args([&program]).run();
-    output.assert_code(0).assert_says("0 errors, 0 warnings").assert_omits("\tno map");
+    build(folder.path(), "forms.cpp");
+    let run = |cases| gpusan(folder.path()).words("exec --arch sm_90 ./program").words(cases).run();
+    let (forms, calls) = (run(""), run("refused"));
+    forms.assert_code(0).assert_says("0 errors, 0 warnings");
+    assert_replays("hopper/h200.txt", &(forms.stdout + &calls.stdout), &[], |_, _| false);
 }
 
 #[test]

@@ -10,6 +10,7 @@
 
 mod invocation;
 pub mod labels;
+pub mod recordings;
 pub mod report;
 
 use std::env;

@@ -72,13 +72,17 @@ fn select_product(form: &mut AluForm) -> Option<Semantics> {
     Some(form.semantics(scalar!(product), &[result], &[a, b, U32]))
 }
 
+/// Unlike the ISA, a card takes all three words as signed. The types decide only the shift and the clamp.
 fn product(mode: &AluMode, [a, b, c, _]: Sources) -> u64 {
     let [plus_one, negates, subtracts, by_7, by_15] =
         std::array::from_fn(|bit| i128::from(mode.choice >> bit & 1));
     let is_signed = mode.ty.is_signed() || mode.from.is_signed() || negates + subtracts != 0;
-    let product = mode.integer(a) * extend(b, 32, mode.from.is_signed()) * (1 - 2 * negates);
-    let sum = product + extend(c, 32, is_signed) * (1 - 2 * subtracts) + plus_one;
-    let sum = sum >> (7 * by_7 + 15 * by_15);
+    let [a, b, c] = [a, b, c].map(|word| extend(word, 32, true));
+    let sum = a * b * (1 - 2 * negates) + c * (1 - 2 * subtracts) + plus_one;
+    let sum = match 7 * by_7 + 15 * by_15 {
+        0 => sum,
+        shift => extend(sum as u64, 64, is_signed) >> shift,
+    };
     (if mode.saturates { clamp_to_width(sum, 32, is_signed) } else { sum }) as u64
 }
 

@@ -37,7 +37,8 @@ impl AtomicLanes<'_> {
             (cx.scratch.bytes(backing), offset)
         };
         let operands = [self.operands[0][lane], self.operands[1][lane]];
-        let new = |old| apply(update, ty, old, operands, is_global);
+        let flushes = is_global && !self.atomic.keeps_subnormals;
+        let new = |old| apply(update, ty, old, operands, flushes);
         let old = if is_global {
             bytes.update_atomically(offset, size, new)
         } else {

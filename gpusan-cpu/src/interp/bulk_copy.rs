@@ -7,7 +7,7 @@ use gpusan_core::tensor_map::{TENSOR_MAP_BYTES, TensorElement, TensorMap};
 use gpusan_ptx::instruction::{Space, Type};
 
 use super::machine::Machine;
-use crate::address::{self, Tag, mapped};
+use crate::address::{self, Pointee, Tag, mapped};
 use crate::checks::AsyncWork;
 use crate::memory::access::AccessPurpose;
 use crate::memory::tensor_box::{NAN_FILL, PIECE, TensorBox};
@@ -221,7 +221,7 @@ impl Machine<'_> {
         self.fill(conveyor.data[0], 1 << lane, shipment.bytes.wrapping_neg());
         let access = LoweredAccess { releases: true, ..conveyor.access(barrier, 8) };
         let (update, operands) = (Update::Arrive { drops: false }, [ZERO, conveyor.data[0]]);
-        self.update(&Atomic { access, update, ty: Type::B64, operands, result: None }, 1 << lane);
+        self.update(&Atomic::reduction(access, update, Type::B64, operands), 1 << lane);
         self.activity.has_changed = true;
     }
 
@@ -230,8 +230,7 @@ impl Machine<'_> {
         let (access, ty) = (copy.to, copy.element.unwrap_or(Type::B32));
         match copy.update {
             Some(update) => {
-                let operands = [values[0]; 2];
-                self.update(&Atomic { access, update, ty, operands, result: None }, lanes)
+                self.update(&Atomic::reduction(access, update, ty, [values[0]; 2]), lanes)
             }
             None => {
                 let parts = values.iter().copied().map(Some).collect();
@@ -253,10 +252,25 @@ impl Machine<'_> {
             (map.element.bytes().into(), to.access.space != Some(Space::Global));
         let [mut pieces, mut elements, mut filled_pieces, mut filled_elements] =
             [const { Vec::new() }; 4];
+        let end = match to.tag.target() {
+            Pointee::Object(index) => {
+                let object = self.cx.grid.objects.get(index);
+                object.base + object.size()
+            }
+            _ => 0,
+        };
         for piece in tensor_box.pieces(if is_load { to.address } else { from.address }) {
             let ends =
                 if is_load { [piece.global, piece.shared] } else { [piece.shared, piece.global] };
-            match piece.inside {
+            let inside = match piece.inside {
+                // A card stores the whole piece in which a row ends. Where that leaves the allocation
+                // it meets only the allocator's padding.
+                inside @ 1..PIECE if !is_load => {
+                    end.saturating_sub(piece.global).clamp(inside, PIECE) / element * element
+                }
+                inside => inside,
+            };
+            match inside {
                 0 => filled_pieces.push(ends),
                 PIECE if shipment.update.is_none() => pieces.push(ends),
                 inside => (0..PIECE).step_by(element as usize).for_each(|at| {
@@ -278,10 +292,11 @@ impl Machine<'_> {
     fn convey(&mut self, shipment: &Shipment, moves: &[[u64; 2]], size: u64, fill: Option<u64>) {
         let Shipment { conveyor, from, to, update, tensor, .. } = shipment;
         let (load, store) = (conveyor.transfer(from, size), conveyor.transfer(to, size));
+        let element = tensor.as_ref().map(|(map, _)| map.element);
         let rounds = to.access.space != Some(Space::Global)
-            && tensor.as_ref().is_some_and(|(map, _)| {
-                matches!(map.element, TensorElement::Tf32 | TensorElement::Tf32Ftz)
-            });
+            && matches!(element, Some(TensorElement::Tf32 | TensorElement::Tf32Ftz));
+        let keeps_subnormals =
+            !matches!(element, Some(TensorElement::F32Ftz | TensorElement::Tf32Ftz));
         for batch in moves.chunks(WARP) {
             let lanes = ALL_LANES >> (WARP - batch.len());
             if let Some(bits) = fill {
@@ -297,8 +312,8 @@ impl Machine<'_> {
             self.aim(*conveyor, to, batch.iter().map(|&[_, target]| target));
             match *update {
                 Some((update, ty)) => {
-                    let (access, operands) = (store.access, [conveyor.data[0]; 2]);
-                    self.update(&Atomic { access, update, ty, operands, result: None }, lanes)
+                    let plain = Atomic::reduction(store.access, update, ty, [conveyor.data[0]; 2]);
+                    self.update(&Atomic { keeps_subnormals, ..plain }, lanes)
                 }
                 None => self.store(&store, lanes),
             }

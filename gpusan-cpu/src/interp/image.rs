@@ -199,8 +199,19 @@ impl Machine<'_> {
         let read = |value: Option<&Value>, lane| {
             value.map_or(0, |it| i64::from(it.get(&self.cx.registers, lane) as i32))
         };
-        let places: [[i64; 3]; WARP] =
-            std::array::from_fn(|lane| sources.map(|value| read(value, lane)));
+        let places: [[i64; 3]; WARP] = std::array::from_fn(|lane| {
+            let [x, y, z] = sources.map(|value| read(value, lane));
+            // A layer's number has no sign, so a negative one is clamped to the last.
+            [
+                x,
+                y,
+                if op.layer.is_some() && boundary == Boundary::Clamp {
+                    i64::from(z as u32)
+                } else {
+                    z
+                },
+            ]
+        });
         let last = [0, 1, 2].map(|axis| (sizes[axis] as i64 / widths[axis] - 1) * widths[axis]);
         let strays = |lane: usize| {
             (0..3).find(|&axis| {

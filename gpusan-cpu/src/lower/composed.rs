@@ -104,6 +104,11 @@ impl Lowering<'_> {
         }
         let Some([start, bits]) = self.field(result) else { return self.word_from(alu, &values) };
         let (rest, part) = (values.pop()?, self.word_from(alu, &values)?);
+        // For `.h1` a card keeps the result's upper half, where the ISA moves its lower half up.
+        if (result.part_bytes, result.parts[0]) == (2, 1) {
+            let upper = self.narrow(0xffff_0000);
+            return self.merge(rest, part, upper);
+        }
         self.derive(Opcode::Bfi, Type::B32, &[part, rest, start, bits])
     }
 

@@ -249,8 +249,8 @@ impl Lowering<'_> {
             if let Some(field) = field {
                 access = self.field_of(access, field)?;
             }
-            let operands = [first, second];
-            self.emit(OpKind::Atomic(Box::new(Atomic { access, update, ty, operands, result })));
+            let reduction = Atomic::reduction(access, update, ty, [first, second]);
+            self.emit(OpKind::Atomic(Box::new(Atomic { result, ..reduction })));
         }
         Some(())
     }

@@ -121,8 +121,10 @@ impl Lowering<'_> {
         };
         let (result, access) = (self.destination(state)?, self.access(barrier, space, 8, ARRIVAL)?);
         let access = LoweredAccess { releases: order != MemoryOrder::Relaxed, ..access };
-        let atomic =
-            Atomic { access, update: Update::Arrive { drops }, ty: Type::B64, operands, result };
+        let atomic = Atomic {
+            result,
+            ..Atomic::reduction(access, Update::Arrive { drops }, Type::B64, operands)
+        };
         self.emit(OpKind::Atomic(Box::new(atomic)));
         Some(())
     }

@@ -105,6 +105,19 @@ pub struct Atomic {
     pub ty: Type,
     pub operands: [Value; 2],
     pub result: Option<Value>,
+    /// Set for a bulk reduction. Other sums of `f32` in global memory flush subnormals.
+    pub keeps_subnormals: bool,
+}
+
+impl Atomic {
+    pub fn reduction(
+        access: LoweredAccess,
+        update: Update,
+        ty: Type,
+        operands: [Value; 2],
+    ) -> Self {
+        Self { access, update, ty, operands, result: None, keeps_subnormals: false }
+    }
 }
 
 /// An exchange of 16 bytes, made only if they are the `expected` ones where those are given.

@@ -19,7 +19,12 @@ pub fn face_of(direction: [f32; 3]) -> usize {
 
 /// Where a direction meets the plane of a face. The face itself runs from 0 to 1.
 pub fn project(direction: [f32; 3], face: usize) -> [f32; 2] {
-    FACES[face].map(|(axis, sign)| (sign * direction[axis] / direction[face / 2].abs() + 1.0) / 2.0)
+    // Rounded down, so that a direction which meets an edge between texels takes the lower one.
+    const STEPS: f64 = (1 << 23) as f64;
+    FACES[face].map(|(axis, sign)| {
+        let slope = f64::from(sign * direction[axis]) / f64::from(direction[face / 2].abs());
+        if slope.is_nan() { 0.5 } else { (((slope + 1.0) / 2.0 * STEPS).floor() / STEPS) as f32 }
+    })
 }
 
 /// The texel of the next face, with that face, for one that lies just over an edge.

@@ -4,6 +4,7 @@ use gpusan_core::image::{AddressMode, ImageLayout, ImageLevel};
 use gpusan_ptx::op::FetchKind;
 
 use super::{Detail, Fetch, ONE, Tap, Texture, cubemap};
+use crate::alu::numerics::flush;
 
 /// A part of a weight, to the nearest step.
 fn share(weight: i64, fraction: i64) -> i64 {
@@ -13,6 +14,7 @@ fn share(weight: i64, fraction: i64) -> i64 {
 /// The texel that an index stands for; `None` for the border.
 fn resolve(index: i64, size: i64, mode: AddressMode) -> Option<i64> {
     match mode {
+        _ if size == 0 => None,
         AddressMode::Wrap => Some(index.rem_euclid(size)),
         AddressMode::Clamp => Some(index.clamp(0, size - 1)),
         AddressMode::Mirror => Some(index.rem_euclid(2 * size)).map(|at| at.min(2 * size - 1 - at)),
@@ -53,12 +55,14 @@ impl Texture<'_> {
             Detail::Base => 0.0,
             Detail::Level(level) => level,
             Detail::Gradients(both) => {
-                both.map(|one| self.texels_along(fetch, one)).into_iter().fold(0.0, f32::max).log2()
+                let [x, y] = both.map(|one| self.texels_along(fetch, one));
+                (x.max(y).log2() * ONE as f32).round() / ONE as f32
             }
         };
-        let [least, most] = sampling.level_limits;
-        let level = (((wanted + sampling.level_bias).min(most).max(least) * ONE as f32) as i64)
-            .clamp(0, last * ONE);
+        let steps = |level: f32| i64::from((level * ONE as f32) as i32);
+        let [least, most] = sampling.level_limits.map(steps);
+        let level =
+            (steps(wanted) + steps(sampling.level_bias)).min(most).max(least).clamp(0, last * ONE);
         let fraction = match level % ONE {
             fraction if !sampling.blends_levels => ONE * i64::from(fraction >= ONE / 2),
             fraction => fraction,
@@ -85,22 +89,29 @@ impl Texture<'_> {
     }
 
     fn address_mode(&self, axis: usize) -> AddressMode {
+        let can_repeat = self.sampling.has_normalized_coordinates || self.is_cubemap();
         match self.sampling.address_modes[axis] {
-            AddressMode::Wrap | AddressMode::Mirror if !self.is_normalized() => AddressMode::Clamp,
+            AddressMode::Wrap | AddressMode::Mirror if !can_repeat => AddressMode::Clamp,
             mode => mode,
         }
     }
 
+    fn is_cubemap(&self) -> bool {
+        matches!(self.image.layout, ImageLayout::Cubemap | ImageLayout::LayeredCubemap)
+    }
+
     fn is_normalized(&self) -> bool {
-        self.sampling.has_normalized_coordinates
-            || self.image.levels.len() > 1
-            || matches!(self.image.layout, ImageLayout::Cubemap | ImageLayout::LayeredCubemap)
+        self.sampling.has_normalized_coordinates || self.image.levels.len() > 1 || self.is_cubemap()
     }
 
     /// Along one axis, the first texel and the weight of the next.
-    fn locate(&self, coordinate: f32, size: u32, blends: bool) -> (i64, i64) {
+    fn locate(&self, coordinate: f32, axis: usize, size: u32, blends: bool) -> (i64, i64) {
         const FAR: f64 = (1u64 << 40) as f64;
         let scale = if self.is_normalized() { size.into() } else { 1.0 };
+        let coordinate = match self.address_mode(axis) {
+            AddressMode::Wrap | AddressMode::Mirror => flush(coordinate) % 2.0,
+            AddressMode::Clamp | AddressMode::Border => flush(coordinate),
+        };
         let position = (f64::from(coordinate) * scale).clamp(-FAR, FAR);
         if !blends {
             return (position.floor() as i64, 0);
@@ -120,9 +131,17 @@ impl Texture<'_> {
             let [x, y] = cubemap::project(at, face);
             (at, dimensions) = ([x, y, 0.0], 2);
         }
+        // A card takes a line for the edge of a plane, so its filter also blends the row before it.
+        if !geometry.is_layered {
+            dimensions = dimensions.max(2);
+        }
         let blends = self.sampling.is_filtered || is_gather;
         let axes = [0, 1, 2].map(|axis| {
-            if axis < dimensions { self.locate(at[axis], level.size[axis], blends) } else { (0, 0) }
+            if axis < dimensions {
+                self.locate(at[axis], axis, level.size[axis], blends)
+            } else {
+                (0, 0)
+            }
         });
         let (size, is_seamless) =
             (level.size.map(i64::from), geometry.is_cubemap && self.sampling.is_seamless);
@@ -147,15 +166,35 @@ impl Texture<'_> {
                 .into_iter()
                 .for_each(|step| add(step, ONE));
         }
-        let [a, b, c] = axes.map(|(_, fraction)| fraction);
-        let far = share(weight, c);
-        for (z, weight) in [(0, weight - far), (1, far)] {
-            let (right, lower) = (share(weight, a), share(weight, b));
-            let both = share(right, b);
-            let weights = [weight - right - lower + both, right - both, lower - both, both];
-            for (corner, weight) in (0..).zip(weights).filter(|&(_, weight)| weight != 0) {
-                add([corner & 1, corner >> 1, z], weight);
-            }
+        let mut weights = corner_weights(weight, axes.map(|(_, fraction)| fraction));
+        // No texel lies over the corner of a cube, so the other three share its weight.
+        let is_over = |corner: usize, axis: usize| {
+            !(0..size[0]).contains(&(axes[axis].0 + (corner >> axis & 1) as i64))
+        };
+        if is_seamless && let Some(corner) = (0..4).find(|&it| is_over(it, 0) && is_over(it, 1)) {
+            let whole = std::mem::take(&mut weights[corner]);
+            let third = (whole + 1) / 3;
+            weights[corner ^ 1] += third;
+            weights[corner ^ 2] += third;
+            weights[corner ^ 3] += whole - 2 * third;
+        }
+        for (corner, weight) in (0..).zip(weights).filter(|&(_, weight)| weight != 0) {
+            add([corner & 1, corner >> 1 & 1, corner >> 2], weight);
         }
     }
+}
+
+/// Splits a weight among the corners of a cube, whose numbers have a bit for each axis. The order of
+/// the splits and the way that each rounds are a card's.
+fn corner_weights(weight: i64, [x, y, z]: [i64; 3]) -> [i64; 8] {
+    let (mut weights, far) = ([0; 8], share(weight, z));
+    for (slice, weight) in [(0, weight - far), (4, far)] {
+        let right = share(weight, x);
+        for (corner, weight) in [(slice, weight - right), (slice + 1, right)] {
+            let lower =
+                if corner == 0 { weight - share(weight, ONE - y) } else { share(weight, y) };
+            (weights[corner], weights[corner + 2]) = (weight - lower, lower);
+        }
+    }
+    weights
 }

@@ -48,8 +48,10 @@ pub fn linear_copies(
     );
     let read = |index| {
         let [to, from, size] = [to, from, sizes].map(|all| all.at(index).get());
+        let size = size?;
+        require!(size > 0, "copy {index} of the batch is empty");
         let own = attributes.at(firsts.partition_point(|&first| first <= index) - 1).get()?;
-        BatchedCopy::new(Copy::linear(Side::any(to?), Side::any(from?), size?), own.order)
+        BatchedCopy::new(Copy::linear(Side::any(to?), Side::any(from?), size), own.order)
     };
     (0..count).map(read).collect()
 }

@@ -148,6 +148,7 @@ impl TextureDescription {
         use AddressMode::{Border, Clamp, Mirror, Wrap};
         require!(self.address_modes.iter().all(|&mode| mode < 4), "there is no such address mode");
         require!(self.filter | self.level_filter <= 1, "there is no such filter mode");
+        require!(self.flags < 0x100, "{:#x} is no valid set of flags", self.flags);
         let has = |flag| self.flags & flag != 0;
         let can_be_fraction = format.kind != ChannelKind::Float && format.channel_bytes < 4;
         Ok(Sampling {

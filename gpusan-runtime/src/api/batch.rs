@@ -16,8 +16,9 @@ impl Call {
                 handle != StreamId::LEGACY,
                 "a batch cannot go into the legacy default stream"
             );
-            let (mut driver, stream) = self.stream(stream)?;
-            driver.forbid_if_captured(stream)?;
+            let (driver, stream) = self.stream(stream)?;
+            // Unlike other calls that cannot be captured, it leaves the capture valid.
+            require!(CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED: !driver.is_captured(stream.id), "the stream is being captured");
             drop(driver);
             return self.submit_each(copies?, |copy, timing| {
                 self.runtime.backend().submit(handle, timing, copy.describe(), self)

@@ -86,31 +86,31 @@ entry_points! { Cuda, call;
     }
 
     fn cuMemcpyHtoA_v2 [_ptds] (to: u64, offset: u64, from: u64, size: u64) as Work {
-        call.transfer(None, ArrayCopy::linear(in_array(to, offset), CopyEnd::Memory(Side::any(from)), size))
+        call.transfer(None, ArrayCopy::in_row(in_array(to, offset), CopyEnd::Memory(Side::any(from)), size))
     }
 
     fn cuMemcpyHtoAAsync_v2 [_ptsz] (to: u64, offset: u64, from: u64, size: u64, stream: StreamId) as Work {
-        call.transfer(Some(stream), ArrayCopy::linear(in_array(to, offset), CopyEnd::Memory(Side::any(from)), size))
+        call.transfer(Some(stream), ArrayCopy::in_row(in_array(to, offset), CopyEnd::Memory(Side::any(from)), size))
     }
 
     fn cuMemcpyDtoA_v2 [_ptds] (to: u64, offset: u64, from: u64, size: u64) as Work {
-        call.transfer(None, ArrayCopy::linear(in_array(to, offset), CopyEnd::Memory(Side::device(from)), size))
+        call.transfer(None, ArrayCopy::in_row(in_array(to, offset), CopyEnd::Memory(Side::device(from)), size))
     }
 
     fn cuMemcpyAtoH_v2 [_ptds] (to: u64, from: u64, offset: u64, size: u64) as Work {
-        call.transfer(None, ArrayCopy::linear(CopyEnd::Memory(Side::any(to)), in_array(from, offset), size))
+        call.transfer(None, ArrayCopy::in_row(CopyEnd::Memory(Side::any(to)), in_array(from, offset), size))
     }
 
     fn cuMemcpyAtoHAsync_v2 [_ptsz] (to: u64, from: u64, offset: u64, size: u64, stream: StreamId) as Work {
-        call.transfer(Some(stream), ArrayCopy::linear(CopyEnd::Memory(Side::any(to)), in_array(from, offset), size))
+        call.transfer(Some(stream), ArrayCopy::in_row(CopyEnd::Memory(Side::any(to)), in_array(from, offset), size))
     }
 
     fn cuMemcpyAtoD_v2 [_ptds] (to: u64, from: u64, offset: u64, size: u64) as Work {
-        call.transfer(None, ArrayCopy::linear(CopyEnd::Memory(Side::device(to)), in_array(from, offset), size))
+        call.transfer(None, ArrayCopy::in_row(CopyEnd::Memory(Side::device(to)), in_array(from, offset), size))
     }
 
     fn cuMemcpyAtoA_v2 [_ptds] (to: u64, to_offset: u64, from: u64, from_offset: u64, size: u64) as Work {
-        call.transfer(None, ArrayCopy::linear(in_array(to, to_offset), in_array(from, from_offset), size))
+        call.transfer(None, ArrayCopy::in_row(in_array(to, to_offset), in_array(from, from_offset), size))
     }
 
     fn cuMemsetD8_v2 [_ptds] (to: u64, value: u8, count: u64) as Work {

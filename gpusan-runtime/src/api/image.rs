@@ -7,8 +7,8 @@ use crate::abi::image::{
     ArrayDescription, FlatArrayDescription, FormatNumbers, ResourceDescription, TextureDescription,
 };
 use crate::abi::{In, Out};
-use crate::backend::emulated::arrays::LONGEST_LINEAR_TEXTURE;
-use crate::error::{Refusal, Result, require};
+use crate::backend::emulated::arrays::longest_linear_texture;
+use crate::error::{Refusal, Result};
 
 impl Call {
     /// `levels` is set for a mipmapped array.
@@ -87,8 +87,7 @@ entry_points! { Cuda, call;
     }
 
     fn cuArrayGetDescriptor_v2(out: Out<FlatArrayDescription>, handle: u64) {
-        let ArrayDescription { size: [width, height, depth], format, .. } = call.driver()?.describe_array(handle)?;
-        require!(depth == 0, "the array has three dimensions; use `cuArray3DGetDescriptor`");
+        let ArrayDescription { size: [width, height, _], format, .. } = call.driver()?.describe_array(handle)?;
         out.set(FlatArrayDescription { size: [width, height], format })
     }
 
@@ -98,8 +97,7 @@ entry_points! { Cuda, call;
 
     fn cuDeviceGetTexture1DLinearMaxWidth(out: Out<u64>, format: u32, channels: u32, device: i32) {
         call.device(device)?;
-        FormatNumbers { format, channels }.read()?;
-        out.set(LONGEST_LINEAR_TEXTURE.into())
+        out.set(longest_linear_texture(FormatNumbers { format, channels }.read()?))
     }
 
     fn cuTexObjectCreate(out: Out<u64>, resource: In<ResourceDescription>, texture: In<TextureDescription>, view: In<u8>) as Shared {

@@ -8,6 +8,8 @@ use crate::error::{Refusal, Result, require};
 
 type MapOut = Out<[u8; TENSOR_MAP_BYTES]>;
 
+const LARGEST_BOX: u64 = 228 << 10;
+
 /// By the driver's numbers. The packed types that follow them need a later card.
 const ELEMENTS: [TensorElement; 13] = {
     use TensorElement::*;
@@ -26,17 +28,19 @@ struct TensorArguments {
     modes: [u32; 4],
 }
 
-fn check_target(call: &Call, out: MapOut) -> Result {
+fn check_device(call: &Call) -> Result {
     drop(call.driver()?);
     let arch = call.emulated()?.profile.arch;
     require!(CUDA_ERROR_NOT_SUPPORTED: arch >= 90, "tensor maps need `--arch sm_90`, and the device is sm_{arch}");
-    require!(out.address().is_multiple_of(64), "the address of the map itself is not a multiple of 64");
     Ok(())
 }
 
 fn check_address(address: u64, alignment: u64) -> Result {
-    require!(address != 0, "the tensor's address is null");
-    require!(address.is_multiple_of(alignment), "the tensor's address is not a multiple of {alignment}");
+    require!(address < 1 << 57, "the tensor's address is past the device's address space");
+    require!(
+        address.is_multiple_of(alignment),
+        "the tensor's address is not a multiple of {alignment}"
+    );
     Ok(())
 }
 
@@ -103,6 +107,13 @@ fn write(out: MapOut, map: &TensorMap) -> Result {
         map.interleave != 0 || map.swizzle == 0 || row <= span,
         "a row of the box has {row} bytes, and the swizzle allows {span}"
     );
+    let steps = if map.corners.is_some() { [1; MOST_AXES] } else { map.steps };
+    let rows = (1..map.rank).map(|axis| u64::from(map.box_sizes[axis].div_ceil(steps[axis])));
+    let bytes = u64::from(row) * rows.product::<u64>();
+    require!(
+        bytes <= LARGEST_BOX,
+        "the box has {bytes} bytes, and shared memory at most {LARGEST_BOX}"
+    );
     out.set(map.to_bytes())
 }
 
@@ -111,7 +122,7 @@ entry_points! { Cuda, call;
         out: MapOut, element: u32, rank: u32, address: u64, extents: In<u64>, strides: In<u64>, box_sizes: In<u32>,
         steps: In<u32>, interleave: u32, swizzle: u32, promotion: u32, fill: u32,
     ) {
-        check_target(call, out)?;
+        check_device(call)?;
         let modes = [interleave, swizzle, promotion, fill];
         let mut map = TensorArguments { element, rank, address, extents, strides, steps, modes }.read(1)?;
         for (axis, size) in box_sizes.all(map.rank)?.into_iter().enumerate() {
@@ -125,7 +136,7 @@ entry_points! { Cuda, call;
         out: MapOut, element: u32, rank: u32, address: u64, extents: In<u64>, strides: In<u64>, lower: In<i32>,
         upper: In<i32>, channels: u32, pixels: u32, steps: In<u32>, interleave: u32, swizzle: u32, promotion: u32, fill: u32,
     ) {
-        check_target(call, out)?;
+        check_device(call)?;
         let modes = [interleave, swizzle, promotion, fill];
         let mut map = TensorArguments { element, rank, address, extents, strides, steps, modes }.read(3)?;
         require!((1..=256).contains(&channels), "a pixel has {channels} channels, and must have from 1 to 256");
@@ -144,7 +155,8 @@ entry_points! { Cuda, call;
     }
 
     fn cuTensorMapReplaceAddress(out: MapOut, address: u64) {
-        check_target(call, out)?;
+        check_device(call)?;
+        require!(address != 0, "the tensor's address is null");
         check_address(address, 16)?;
         let mut map = out.get()?;
         TensorField::Address.set(&mut map, address);

@@ -108,6 +108,7 @@ fn unknown() -> Refusal {
 
 impl Arrays {
     pub fn get(&self, handle: u64) -> Result<CudaArray> {
+        require!(handle != 0, "the array is null");
         self.plain.get(&handle).copied().ok_or_else(unknown)
     }
 
@@ -148,6 +149,10 @@ pub struct ArrayCopy {
 }
 
 impl ArrayCopy {
+    pub fn in_row(to: CopyEnd, from: CopyEnd, size: u64) -> Self {
+        Self { wraps: false, ..Self::linear(to, from, size) }
+    }
+
     pub fn linear(to: CopyEnd, from: CopyEnd, size: u64) -> Self {
         Self { to, from, extent: Extent::linear(size), wraps: true }
     }
@@ -163,7 +168,7 @@ impl ArrayCopy {
             CopyEnd::Memory(side) => return Ok(side),
             CopyEnd::Array { handle, at } => (arrays.get(handle)?, at),
         };
-        let (level, texel) = (array.level(), u64::from(array.shape.format.bytes()));
+        let level = array.level();
         let Extent { width, height, depth } = self.extent;
         let (mut starts, mut lengths) = (at, [width, height, depth]);
         if self.wraps && at[0] < level.row_bytes {
@@ -186,10 +191,6 @@ impl ArrayCopy {
                 return Err(Refusal::fault(Code::CUDA_ERROR_INVALID_VALUE, Fault::Image(fault)));
             }
         }
-        require!(
-            (at[0] | width).is_multiple_of(texel),
-            "the copy splits one of the array's {texel}-byte elements"
-        );
         let pitch = Pitch { row: level.row_bytes, slice: level.slice_bytes() };
         Ok(Side { pitch, ..Side::device(level.address_of(at)) })
     }

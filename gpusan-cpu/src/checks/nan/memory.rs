@@ -218,7 +218,7 @@ impl NanCheck {
                 atomic.ty,
                 old[lane],
                 [0, 1].map(|it| operands[it][lane]),
-                is_global,
+                is_global && !atomic.keeps_subnormals,
             );
             let brought = self.warps[cx.warp].registers.get(atomic.operands[stored].slot, lane);
             let marks = match floats.filter(|_| atomic.update == Update::Add) {

@@ -11,7 +11,7 @@ use crate::abi::{In, Out, Text};
 use crate::api::call::Call;
 use crate::api::{context, lookup, stream};
 use crate::backend::emulated::DRIVER_VERSION;
-use crate::error::{Result, require};
+use crate::error::Result;
 use crate::model::StreamId;
 use crate::model::{ContextId, EventId};
 
@@ -29,11 +29,9 @@ fn choose(call: &Call, device: i32) -> Outcome {
     Ok(driver.set_current(primary)?)
 }
 
-/// The primary context of another device than the thread's.
+/// The primary context of a device.
 fn peer_context(call: &Call, peer: i32) -> Result<ContextId> {
-    let mut driver = call.device(peer)?;
-    require!(CUDA_ERROR_INVALID_DEVICE: driver.current_device() != peer as u32, "a device is not its own peer");
-    Ok(driver.retain_primary(peer as u32))
+    Ok(call.device(peer)?.retain_primary(peer as u32))
 }
 
 fn find(

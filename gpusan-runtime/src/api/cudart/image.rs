@@ -116,7 +116,7 @@ impl TextureParameters {
                 "integers can be filtered only if they are read as normalized floats",
             ));
         }
-        if is_integer && reads_fractions && format.channel_bytes == 4 {
+        if reads_fractions && (format.kind == ChannelKind::Float || format.channel_bytes == 4) {
             return Err(Error::misuse(
                 INVALID_NORMALIZATION,
                 "only integers of 8 and 16 bits can be read as normalized floats",
@@ -182,7 +182,7 @@ impl TextureParameters {
     }
 }
 
-/// To ask for an array of no width gives null.
+/// To ask for an array with no size at all gives null.
 fn allocate(
     call: &Call,
     out: Out<u64>,
@@ -197,7 +197,11 @@ fn allocate(
         format: format.get()?.read()?,
         flags,
     };
-    Ok(if size.width == 0 { Ok(()) } else { call.create_array(out, Ok(description), levels) }?)
+    Ok(if description.size == [0; 3] {
+        Ok(())
+    } else {
+        call.create_array(out, Ok(description), levels)
+    }?)
 }
 
 /// The one function that returns a structure.

@@ -3,7 +3,7 @@
 //! The handle of an array is its address, which only images and copies for arrays may use.
 
 use gpusan_core::fault::{Access, AccessMode, BadAddress, Fault};
-use gpusan_core::image::{Image, ImageKind, ImageLayout};
+use gpusan_core::image::{Image, ImageKind, ImageLayout, TexelFormat};
 use gpusan_core::memory::MemoryKind;
 
 use super::Driver;
@@ -17,8 +17,8 @@ use crate::model::command::Command;
 use crate::model::images::ImageHandle;
 use crate::model::transfer::{Copy, Fill};
 
-/// In elements.
-pub const LONGEST_LINEAR_TEXTURE: u32 = 1 << 28;
+/// In elements, for every format.
+const LONGEST_LINEAR_TEXTURE: u32 = 1 << 28;
 pub const PITCH_ALIGNMENT: u64 = 32;
 const LARGEST_1D: u32 = 1 << 17;
 const LARGEST_2D: [u32; 2] = [1 << 17, 1 << 16];
@@ -27,6 +27,11 @@ const LARGEST_3D: [[u32; 3]; 2] = [[1 << 14; 3], [1 << 13, 1 << 13, 1 << 15]];
 const LONGEST_SIDE: u32 = 1 << 15;
 const MOST_LAYERS: u32 = 2048;
 const LARGEST_PITCHED: [u32; 3] = [1 << 17, 65000, (2 << 20) - 32];
+
+/// In elements.
+pub fn longest_linear_texture(format: TexelFormat) -> u64 {
+    (1 << 32) / u64::from(format.bytes().max(4))
+}
 
 /// The device attributes that are limits of textures and surfaces.
 pub fn limit(attribute: u32) -> Option<u32> {
@@ -99,25 +104,22 @@ fn check_memory(image: &Image) -> Result {
         "the address is null, or no multiple of {TEXTURE_ALIGNMENT}"
     );
     if image.layout == ImageLayout::Indexed {
+        let most = longest_linear_texture(image.format);
         require!(
-            width <= LONGEST_LINEAR_TEXTURE,
-            "the texture has {width} elements, and the limit is {LONGEST_LINEAR_TEXTURE}"
+            u64::from(width) <= most,
+            "the texture has {width} elements, and the limit is {most}"
         );
         return Ok(());
     }
     let (pitch, [most_width, most_height, most_pitch]) = (level.row_bytes, LARGEST_PITCHED);
     require!(
-        (1..=most_width).contains(&width)
-            && (1..=most_height).contains(&height)
-            && pitch <= most_pitch.into(),
-        "the size {width} x {height} or the pitch {pitch} is 0, or past the device's limit"
+        width <= most_width && height <= most_height && pitch <= most_pitch.into(),
+        "the size {width} x {height} or the pitch {pitch} is past the device's limit"
     );
     require!(
         pitch.is_multiple_of(PITCH_ALIGNMENT),
         "the pitch, {pitch}, is no multiple of {PITCH_ALIGNMENT}"
     );
-    let row = u64::from(width) * u64::from(image.format.bytes());
-    require!(row <= pitch, "a row has {row} bytes, and the pitch is {pitch}");
     Ok(())
 }
 

@@ -51,6 +51,10 @@ fn invalidated() -> Refusal {
 }
 
 impl Driver {
+    pub fn is_captured(&self, stream: StreamId) -> bool {
+        self.member(stream).is_some()
+    }
+
     fn member(&self, stream: StreamId) -> Option<&CaptureMember> {
         self.streams.find(stream)?.capture.as_ref()
     }

@@ -32,12 +32,11 @@ impl LoadedFunction {
     }
 
     fn most_cluster_blocks(&self, profile: &Profile) -> u64 {
-        let most = match self.clusters.allows_large {
+        match self.clusters.allows_large {
             _ if profile.arch < 90 => 1,
             true => GROUP.into(),
             false => PORTABLE_BLOCKS,
-        };
-        self.kernel.source.directive("maxclusterrank").map_or(most, |it| most.min(it.volume()))
+        }
     }
 
     pub(super) fn cluster_attribute(&self, number: u32) -> i32 {
@@ -58,7 +57,10 @@ impl LoadedFunction {
         match number - FIRST_OF_CLUSTERS {
             axis @ 1..=3 => {
                 let is_fixed = self.kernel.source.directive("reqnctapercluster").is_some();
-                require!(CUDA_ERROR_NOT_PERMITTED: !is_fixed, "the kernel's `__cluster_dims__` fix its cluster's size");
+                require!(
+                    !is_fixed || value == self.cluster_attribute(number),
+                    "the kernel's `__cluster_dims__` fix its cluster's size"
+                );
                 require!(value >= 0, "a cluster's size is negative");
                 self.clusters.size[axis as usize - 1] = value as u32;
             }
@@ -80,6 +82,29 @@ impl LoadedFunction {
         configuration: &LaunchConfiguration,
         profile: &Profile,
     ) -> Result<Option<Dim3>> {
+        self.cluster_of_up_to(self.most_cluster_blocks(profile), configuration, profile)
+    }
+
+    /// The same for a question about occupancy, which may name a cluster that fits no card.
+    fn supposed_cluster(
+        &self,
+        configuration: &LaunchConfiguration,
+        profile: &Profile,
+    ) -> Result<Option<Dim3>> {
+        let most = self.most_cluster_blocks(profile);
+        self.cluster_of_up_to(
+            if most > PORTABLE_BLOCKS { u64::MAX } else { most },
+            configuration,
+            profile,
+        )
+    }
+
+    fn cluster_of_up_to(
+        &self,
+        most: u64,
+        configuration: &LaunchConfiguration,
+        profile: &Profile,
+    ) -> Result<Option<Dim3>> {
         let (name, grid) = (&self.kernel.source.name, configuration.grid);
         let given =
             configuration.attributes.iter().rfind(|it| it.id == LaunchAttribute::CLUSTER_DIMENSION);
@@ -89,7 +114,9 @@ impl LoadedFunction {
             require!(CUDA_ERROR_INVALID_CLUSTER_SIZE: !self.needs_cluster(), "`{name}` needs a cluster's size, and is given none");
             return Ok(None);
         };
-        let (given, most) = (given.unwrap_or(size), self.most_cluster_blocks(profile));
+        let most =
+            self.kernel.source.directive("maxclusterrank").map_or(most, |it| most.min(it.volume()));
+        let given = given.unwrap_or(size);
         require!(CUDA_ERROR_INVALID_CLUSTER_SIZE: given == size, "the cluster of `{name}` is {given}, but it must be {size}");
         require!(CUDA_ERROR_INVALID_CLUSTER_SIZE: size.volume() > 0, "the cluster of `{name}` is {size}, which is empty");
         let remedy = match most {
@@ -122,10 +149,9 @@ impl LoadedFunction {
         configuration: &LaunchConfiguration,
         profile: &Profile,
     ) -> Result<u32> {
-        let size = self.cluster(configuration, profile)?;
-        require!(CUDA_ERROR_INVALID_CLUSTER_SIZE: size.is_some(), "neither the launch nor the kernel gives a cluster's size");
-        let (blocks, each) =
-            (size.map_or(1, Dim3::volume) as u32, self.resident_blocks(configuration, profile)?);
+        let size = self.supposed_cluster(configuration, profile)?.map(Dim3::volume);
+        let Some(blocks) = size.filter(|&blocks| blocks <= GROUP.into()) else { return Ok(0) };
+        let (blocks, each) = (blocks as u32, self.resident_blocks(configuration, profile)?);
         let (groups, rest) = (profile.multiprocessors / GROUP, profile.multiprocessors % GROUP);
         Ok(groups * (GROUP * each / blocks) + if rest >= blocks { rest * each / blocks } else { 0 })
     }
@@ -135,7 +161,8 @@ impl LoadedFunction {
         configuration: &LaunchConfiguration,
         profile: &Profile,
     ) -> Result<u32> {
-        let most = self.required_cluster().map_or(self.most_cluster_blocks(profile), Dim3::volume);
+        self.supposed_cluster(configuration, profile)?;
+        let most = self.most_cluster_blocks(profile);
         Ok(if self.resident_blocks(configuration, profile)? == 0 { 0 } else { most as u32 })
     }
 }

@@ -90,6 +90,23 @@ impl Driver {
         out.set(ConditionalNode { graphs: node.graphs.as_ptr(), ..given }).map(|()| node)
     }
 
+    /// The graph that has this one as the body of a node.
+    pub(super) fn parent_of(&self, id: GraphId) -> Option<GraphId> {
+        let mut graphs = self.graphs.iter().filter(|_| !self.conditions.is_empty());
+        graphs.find(|(_, graph)| bodies(graph).any(|body| body == id)).map(|(parent, _)| parent)
+    }
+
+    /// Takes back a new node whose handle was made for an unrelated graph.
+    pub(super) fn check_place(&mut self, node: &Conditional, graph: GraphId) -> Result {
+        let root = |id| std::iter::successors(Some(id), |&id| self.parent_of(id)).last();
+        if root(self.conditions[&node.handle].graph) == root(graph) {
+            return Ok(());
+        }
+        self.conditions.entry(node.handle).and_modify(|own| own.has_node = false);
+        node.graphs.iter().for_each(|&body| self.remove_graph(body));
+        Err(Refusal::invalid("the conditional handle belongs to another graph"))
+    }
+
     /// For a graph that is to be cloned, or to be the child of another.
     pub fn check_unconditional(&mut self, id: GraphId) -> Result {
         let has_none = bodies(self.graph(id)?).next().is_none();

@@ -41,6 +41,10 @@ impl Driver {
     pub fn destroy_graph(&mut self, id: GraphId) -> Result {
         self.graph(id)?;
         require!(CUDA_ERROR_ILLEGAL_STATE: self.capture_of(id).is_none(), "the graph is being captured into");
+        require!(
+            self.parent_of(id).is_none(),
+            "the graph is a conditional node's body, and ends with that"
+        );
         self.remove_graph(id);
         Ok(())
     }
@@ -69,6 +73,9 @@ impl Driver {
         call: CallSite,
     ) -> Result<NodeId> {
         let command = self.command(what, None)?;
+        if let Command::Conditional(node) = &command {
+            self.check_place(node, graph)?;
+        }
         self.graph(graph)?.check_nodes(dependencies)?;
         let distinct: FxHashSet<_> = dependencies.iter().collect();
         require!(distinct.len() == dependencies.len(), "a dependency is given twice");
@@ -97,6 +104,7 @@ impl Driver {
 
     pub fn instantiate(&mut self, graph: GraphId, flags: u64) -> Result<GraphExecId> {
         self.current()?;
+        require!(CUDA_ERROR_NOT_SUPPORTED: self.parent_of(graph).is_none(), "the graph is a conditional node's body");
         let plan = Arc::new(self.plan(graph)?);
         if let Some(first) = plan.conditionals().first() {
             let has_it = |other: &Executable| {

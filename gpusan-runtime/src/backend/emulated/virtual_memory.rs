@@ -78,10 +78,10 @@ impl Driver {
 
     /// The address that the program would like is only a hint, and is never granted.
     pub fn reserve(&mut self, size: u64, alignment: u64, hint: u64, call: CallSite) -> Result<u64> {
-        let is_in_pages = size > 0 && (size | hint).is_multiple_of(mapping::page_size());
+        check_size(size)?;
         require!(
-            is_in_pages,
-            "the size is 0, or it or the address is no multiple of the host's page size"
+            hint.is_multiple_of(mapping::page_size()),
+            "the address is no multiple of the host's page size"
         );
         require!(alignment.count_ones() <= 1, "the alignment, {alignment}, is no power of two");
         let (kind, family) = (MemoryKind::Reserved, Family::Reserved);
@@ -158,8 +158,7 @@ impl Driver {
     }
 
     pub fn release_physical(&mut self, handle: u64, call: CallSite) -> Result {
-        let id =
-            self.host.allocations.check_call_to_free(handle, Release::DropHandle)?.region.id;
+        let id = self.host.allocations.check_call_to_free(handle, Release::DropHandle)?.region.id;
         let physical = self.physical(handle)?;
         require!(physical.retained > 0, "the handle was already released");
         physical.retained -= 1;
@@ -216,14 +215,15 @@ impl Driver {
         handle: u64,
         call: CallSite,
     ) -> Result {
+        let whole = self.physical(handle)?.region.size;
+        require!(
+            CUDA_ERROR_NOT_SUPPORTED: (offset, size) == (0, whole),
+            "a mapping takes all {whole} bytes of its handle, from offset 0"
+        );
         let (reservation, addresses) = self.reservation(address, size)?;
         let is_free = self.host.allocations.mappings.live_in(addresses.clone()).next().is_none();
         require!(is_free, "some of the addresses are already mapped");
         let PhysicalMemory { region, mapped_at, .. } = self.physical(handle)?;
-        require!(
-            CUDA_ERROR_NOT_SUPPORTED: (offset, size) == (0, region.size),
-            "a mapping takes all {} bytes of its handle, from offset 0", region.size
-        );
         let (source, target, others) =
             (storage(region).clone(), part(&reservation, &addresses), mapped_at.clone());
         // SAFETY: the pages are the reservation's, and nothing is mapped there.
@@ -262,8 +262,14 @@ impl Driver {
         require!(mapped == size, "some of the addresses are not mapped");
         require!(!granted.is_empty(), "no access is described");
         for description in granted {
-            let (device, permission) =
-                (self.device_at(description.location)?, description.permission()?);
+            let device =
+                self.device_at(description.location).map_err(|refusal| match refusal.code {
+                    Code::CUDA_ERROR_INVALID_DEVICE => {
+                        refusal.with_code(Code::CUDA_ERROR_INVALID_VALUE)
+                    }
+                    _ => refusal,
+                })?;
+            let permission = description.permission()?;
             self.host.allocations.mappings.permit(addresses.clone(), device, permission);
         }
         Ok(())
