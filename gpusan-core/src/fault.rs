@@ -261,6 +261,12 @@ pub enum Fault {
         limit: u64,
         frame: u64,
     },
+    /// An `alloca` of `bytes`, when `used` of the stack's `limit` are taken.
+    AllocaOverflow {
+        limit: u64,
+        used: u64,
+        bytes: u64,
+    },
     Image(ImageFault),
     ArgumentMismatch(Box<Mismatch>),
     InvalidFree {
@@ -374,7 +380,7 @@ impl Fault {
             Fault::Misaligned { .. } => Kind::Misaligned,
             Fault::InvalidAddress { .. } => Kind::InvalidAddress,
             Fault::Image(fault) => fault.kind(),
-            Fault::StackOverflow { .. } => Kind::StackOverflow,
+            Fault::StackOverflow { .. } | Fault::AllocaOverflow { .. } => Kind::StackOverflow,
             Fault::ArgumentMismatch(_) => Kind::ArgumentMismatch,
             Fault::InvalidFree { .. } => Kind::InvalidFree,
             Fault::Leak { .. } => Kind::Leak,

@@ -72,6 +72,8 @@ pub enum MemoryKind {
     Local,
     /// A kernel's parameters.
     Parameter,
+    /// What one `alloca` has given a thread.
+    Alloca,
 }
 
 impl MemoryKind {

@@ -79,6 +79,8 @@ pub enum Pointee {
     OwnArray(usize),
     /// What a pointer to this local address may reach, in a frame of several arrays.
     Local(u32),
+    /// Local addresses that `alloca` has given, by their number among the launch's.
+    Alloca(usize),
     /// The running function's frame with its arguments, which lowering has checked already.
     Arguments,
     None,
@@ -93,6 +95,7 @@ impl Tag {
     const FRAME: u32 = 1 << 31;
     const OWN_ARRAY: u32 = Self::FRAME | 1 << 30;
     const LOCAL: u32 = Self::OWN_ARRAY | 1 << 29;
+    const ALLOCA: u32 = Self::LOCAL | 1 << 28;
 
     pub fn object(index: usize) -> Tag {
         Tag(index as u32 + Self::FIRST_OBJECT)
@@ -110,6 +113,10 @@ impl Tag {
         Tag(address | Self::LOCAL)
     }
 
+    pub fn alloca(number: usize) -> Tag {
+        Tag(number as u32 | Self::ALLOCA)
+    }
+
     #[inline(always)]
     pub fn target(self) -> Pointee {
         match self {
@@ -119,7 +126,8 @@ impl Tag {
             Tag(bits @ ..Self::FRAME) => Pointee::Object((bits - Self::FIRST_OBJECT) as usize),
             Tag(bits @ ..Self::OWN_ARRAY) => Pointee::Frame(bits - Self::FRAME),
             Tag(bits @ ..Self::LOCAL) => Pointee::OwnArray((bits - Self::OWN_ARRAY) as usize),
-            Tag(bits) => Pointee::Local(bits - Self::LOCAL),
+            Tag(bits @ ..Self::ALLOCA) => Pointee::Local(bits - Self::LOCAL),
+            Tag(bits) => Pointee::Alloca((bits - Self::ALLOCA) as usize),
         }
     }
 

@@ -40,6 +40,11 @@ fn the_shared_runtime_serves_relocatable_code() {
 }
 
 #[test]
+fn each_block_from_alloca_has_its_own_bounds() {
+    check("stack.cu", "-arch=native --extended-lambda");
+}
+
+#[test]
 fn the_libraries_compute_and_check_their_buffers() {
     check("libraries.cu", "-arch=native -lcublas -lcurand -lcudnn");
 }

@@ -27,7 +27,7 @@ use crate::address::{self, LOCAL_WINDOW, Pointee, SHARED_WINDOW, Tag};
 use crate::memory::access::{AccessBacking, ObjectAccess, WarpAccess};
 use crate::memory::objects::{MemoryObject, Proximity};
 use crate::memory::runs::runs;
-use crate::memory::scratch::local_offset;
+use crate::memory::scratch::{local_address, local_offset};
 use crate::program::LoweredAccess;
 use crate::registers::{LaneMask, Lanes, bits_in_any, first_lane, lanes_where, per_lane, reloaded};
 
@@ -71,6 +71,10 @@ pub fn locate<'a, 'm: 'a>(
             (backing, object.description.kind, object.base, object.size())
         }
         Pointee::None => return None,
+        Pointee::Alloca(number) => {
+            let Range { start, end } = grid.paths.alloca(number);
+            (Some(AccessBacking::Local), MemoryKind::Local, LOCAL_WINDOW + start, end - start)
+        }
         target => {
             let path = match target {
                 Pointee::Frame(id) => grid.paths.get(id),
@@ -219,6 +223,14 @@ fn object_by_address(
     let found = match address::split(address) {
         Some((Space::Local, offset)) => {
             let path = grid.paths.frame_at(cx.path.id, offset);
+            // Only what `alloca` has given so far has memory behind it.
+            let (area, held) =
+                (path.alloca_area(grid.program), local_address(cx.scratch.local.len() as u64));
+            let area = area.start..area.end.min(held);
+            if area.contains(&offset.into()) {
+                let lanes = within(LOCAL_WINDOW + area.start, area.end - area.start);
+                return (grid.paths.tag_of_alloca(area), lanes);
+            }
             let size = path.variables(grid.program).end - path.frame;
             return (Tag::frame(path.id), within(LOCAL_WINDOW + path.frame, size));
         }

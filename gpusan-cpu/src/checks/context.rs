@@ -6,7 +6,7 @@ use gpusan_core::Kind;
 use gpusan_core::clue::Clue;
 use gpusan_core::fault::Fault;
 
-use crate::address::Tag;
+use crate::address::{Pointee, Tag};
 use crate::launch::faults::{FaultyThreads, Spread};
 use crate::launch::grid::{Grid, Thread};
 use crate::launch::paths::{CallPath, ProgramPoint};
@@ -83,6 +83,8 @@ impl CheckContext<'_> {
         evidence: &dyn Evidence,
         fault: impl Fn(usize) -> Fault,
     ) {
+        // Each thread's block from `alloca` may have another size, and they are all one object.
+        let object = if let Pointee::Alloca(_) = object.target() { Tag::OWN_FRAME } else { object };
         while lanes != 0 {
             let (cause, alike) = self.poison.of_first(lanes);
             let lowest = self.thread(alike);

@@ -43,6 +43,8 @@ pub enum Movement<'a> {
     Enter(&'a CallPath),
     /// The running function returns. If it is recursive, its registers are restored.
     Leave,
+    /// These local addresses lose their values, as `alloca` gives them or they are given back.
+    Forget { start: u64, end: u64 },
     /// An argument or a result is copied to this local address. A builtin's result has no source.
     Argument { from: Option<u64>, to: u64, len: u64 },
 }

@@ -178,6 +178,7 @@ impl ThreadBlock {
             }
             let (warp, (local, poison)) = (&mut self.warps[number], &mut self.private[number]);
             (warp.live, warp.saved, warp.fuel) = (warp.present, None, Fuel::default());
+            warp.allocas = Default::default();
             warp.groups.ready.push(grid.paths.get(0).group_at(0, warp.present));
             (*poison, warp.waits) = Default::default();
             if let Some(size) = grid.kernel_frame_size() {

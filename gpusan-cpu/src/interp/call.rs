@@ -85,7 +85,7 @@ impl Machine<'_> {
         let (grid, caller) = (self.cx.grid, self.cx.path);
         let path = grid.paths.call(grid.program, self.cx.here(), function);
         if let Some(DeviceStack { limit, .. }) = grid.launch.stack
-            && path.stack_bytes > limit
+            && path.stack_bytes + self.warp.allocas.most_used(lanes) > limit
         {
             let frame = path.stack_bytes - caller.stack_bytes;
             return self.end_at(Fault::StackOverflow { limit, frame }, lanes, End::StackOverflowed);
@@ -134,6 +134,7 @@ impl Machine<'_> {
             );
         }
         self.note_move(Movement::Leave, lanes);
+        self.warp.allocas.leave(path.id, lanes);
         if let Some(saved) = self.warp.saved.as_mut().filter(|_| path.is_recursive) {
             for lane in lanes_in(lanes) {
                 let start = saved[lane].len() - function.registers.len();

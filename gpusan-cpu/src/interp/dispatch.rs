@@ -167,6 +167,8 @@ impl Machine<'_> {
             Rare::Call(ref call) => return self.call(call, lanes),
             Rare::Return => return self.leave(lanes),
             Rare::Hopper(ref op) => return self.execute_hopper(op, lanes),
+            Rare::Stack(ref step) => return self.change_stack(step, lanes),
+            Rare::ImageQuery(ref query) => self.query_image(query, lanes),
             Rare::Trap => return self.fail(None, lanes, End::Trapped),
             Rare::Refuse(ref gap) => return self.refuse(gap.clone(), lanes),
             Rare::FrameAddress { result, offset } => {

@@ -3,7 +3,7 @@
 //! Each texel is read or written as by any other access, so all the checks of memory see it.
 
 use gpusan_core::fault::{Fault, Gap, Use};
-use gpusan_core::image::{Image, ImageFault, ImageKind, Sampling};
+use gpusan_core::image::{Image, ImageFault, ImageKind, ImageLayout, Sampling};
 use gpusan_ptx::instruction::Type;
 use gpusan_ptx::op::{Boundary, FetchKind};
 
@@ -12,12 +12,27 @@ use crate::address::Tag;
 use crate::checks::Movement;
 use crate::memory::access::{AccessPurpose, WarpAccess};
 use crate::memory::staging::lane_bytes;
-use crate::program::{ImageAccess, ImageAction, LoweredAccess, Value};
+use crate::program::{
+    Atomic, ImageAccess, ImageAction, ImageProperty, LoweredAccess, LoweredQuery, Value,
+};
 use crate::registers::{LaneMask, Lanes, WARP, first_lane, lanes_in, lanes_where, per_lane};
 use crate::texture::{Detail, Fetch, Tap, Texture};
 
 fn request(access: &LoweredAccess, addresses: Lanes<u64>) -> WarpAccess<'_> {
     WarpAccess { access, purpose: AccessPurpose::Transfer, addresses }
+}
+
+fn property_of(image: &Image, property: ImageProperty, level: usize) -> u32 {
+    let size = image.levels.get(level).map_or([0; 3], |level| level.size);
+    match (property, image.layout) {
+        (ImageProperty::Levels, _) => image.levels.len() as u32,
+        (
+            ImageProperty::Size(2) | ImageProperty::Layers,
+            ImageLayout::Cubemap | ImageLayout::LayeredCubemap,
+        ) => size[2] / 6,
+        (ImageProperty::Size(axis), _) => size[axis],
+        (ImageProperty::Layers, _) => size[2],
+    }
 }
 
 impl Machine<'_> {
@@ -30,6 +45,7 @@ impl Machine<'_> {
             .chain(&op.layer)
             .chain(&op.level)
             .chain(gradients)
+            .chain(&op.offsets)
             .chain([&handle])
         {
             self.note_use(source.slot, Use::Address, lanes);
@@ -69,13 +85,37 @@ impl Machine<'_> {
                 (ImageAction::Fetch(kind), Some(sampling)) => {
                     self.fetch(op, kind, Texture { image: &image, sampling }, lanes)
                 }
-                (ImageAction::Load(boundary) | ImageAction::Store(boundary), _) => {
-                    self.access_surface(op, boundary, &image, lanes)
-                }
+                (
+                    ImageAction::Load(boundary)
+                    | ImageAction::Store(boundary)
+                    | ImageAction::Reduce(boundary, _),
+                    _,
+                ) => self.access_surface(op, boundary, &image, lanes),
                 (ImageAction::Fetch(_), None) => unreachable!("a texture says how it is sampled"),
             }
         }
         Next::Continue
+    }
+
+    pub fn query_image(&mut self, query: &LoweredQuery, lanes: LaneMask) {
+        [query.handle, query.level]
+            .iter()
+            .for_each(|it| self.note_use(it.slot, Use::Address, lanes));
+        for lane in lanes_in(lanes) {
+            let [handle, level] =
+                [query.handle, query.level].map(|it| it.get(&self.cx.registers, lane));
+            let answer = match self.cx.grid.host.image(query.kind, handle) {
+                Ok(image) => property_of(&image, query.property, level as usize),
+                Err(fault) => {
+                    self.cx.report(self.cx.here(), fault.kind(), 1 << lane, |_| {
+                        Fault::Image(fault.clone())
+                    });
+                    self.cx.poison(1 << lane, self.cx.here());
+                    0
+                }
+            };
+            self.fill(query.result, 1 << lane, answer.into());
+        }
     }
 
     /// Reports lanes whose access is not made. Their results are zeros that no check blames again.
@@ -90,7 +130,7 @@ impl Machine<'_> {
             Fault::Image(fault(lane))
         });
         self.cx.poison.count_bad_step(point);
-        if !matches!(op.action, ImageAction::Store(_)) {
+        if matches!(op.action, ImageAction::Fetch(_) | ImageAction::Load(_)) {
             self.note_move(Movement::Stage(None), lanes);
             self.note_move(Movement::Refused(&request(&transfer.access, [0; WARP])), lanes);
             transfer
@@ -122,6 +162,7 @@ impl Machine<'_> {
             coordinates: all(&op.coordinates),
             layer: op.layer.as_ref().map_or(0, bits),
             detail,
+            offsets: all(&op.offsets),
         }
     }
 
@@ -237,6 +278,13 @@ impl Machine<'_> {
             self.cx.worker.staging.pack(self.cx.grid.program.vectors, transfer, &self.cx.registers);
             self.note_move(Movement::Stage(Some(transfer)), inside);
             self.write(&request, inside);
+        } else if let (ImageAction::Reduce(_, update), &[Some(value)]) =
+            (op.action, &transfer.parts[..])
+        {
+            op.addresses.set_lanes(&mut self.cx.registers, &request.addresses, inside);
+            self.note_move(Movement::Fresh(op.addresses), inside);
+            let access = LoweredAccess { base: op.addresses, ..transfer.access };
+            self.update(&Atomic::reduction(access, update, transfer.element, [value; 2]), inside);
         } else {
             self.note_move(Movement::Stage(None), lanes);
             self.read_slowly(&request, inside);

@@ -25,6 +25,7 @@ mod image;
 mod machine;
 mod printf;
 mod schedule;
+mod stack;
 mod warp;
 mod wide_swap;
 

@@ -8,6 +8,7 @@ use std::cmp::Reverse;
 
 use super::cluster::WarpWaits;
 use super::fuel::Fuel;
+use super::stack::Allocas;
 use crate::launch::paths::{LaneGroup, ProgramPoint};
 use crate::program::Pc;
 use crate::registers::{LaneMask, Lanes};
@@ -76,4 +77,5 @@ pub struct Warp {
     pub waits: WarpWaits,
     /// For each lane, the registers of the outer activations of recursive functions.
     pub saved: Option<Box<Lanes<Vec<u64>>>>,
+    pub allocas: Allocas,
 }

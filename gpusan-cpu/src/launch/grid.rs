@@ -205,6 +205,11 @@ impl<'l> Grid<'l> {
                     allocation: None,
                 })
             }
+            Pointee::Alloca(number) => {
+                let addresses = self.paths.alloca(number);
+                let (kind, size) = (MemoryKind::Alloca, addresses.end - addresses.start);
+                Some(fault::Object { kind, size, name: None, allocation: None })
+            }
             _ => None,
         }
     }

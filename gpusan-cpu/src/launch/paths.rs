@@ -13,11 +13,17 @@ use gpusan_ptx::ir::{FunctionId, LocationId, Module};
 
 use crate::address::Tag;
 use crate::lock;
+use crate::memory::scratch::LOCAL_PIECE;
 use crate::program::{OpSource, Pc, Program};
 use crate::registers::LaneMask;
 
 /// The least room below a frame.
 const FRAME_GAP: u64 = 64;
+
+/// `alloca` leaves a gap after each block, so it needs up to this many bytes more than on a card.
+const MOST_ALLOCA_GAPS: u64 = 16 << 10;
+/// What counts as the size of a stack where that is not known.
+const ASSUMED_STACK: u64 = 48 << 10;
 
 /// An operation, as reached through one chain of calls.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -58,14 +64,28 @@ pub struct CallPath {
     pub is_recursive: bool,
     /// The bytes that this frame and its callers' take on a card, if that is known.
     pub stack_bytes: u64,
+    /// The bytes after the frame that are kept for `alloca`.
+    alloca_room: u64,
 }
 
 pub struct CallPaths {
     kernel: CallPath,
     /// What the frame of each of the program's functions takes on a card.
     card_frames: Vec<u64>,
+    stack_limit: u64,
     calls: boxcar::Vec<CallPath>,
     ids: Mutex<HashMap<(ProgramPoint, usize), u32>>,
+    /// The local addresses that [`Tag::alloca`] stands for, and the tag of each.
+    allocas: boxcar::Vec<Range<u64>>,
+    alloca_tags: Mutex<HashMap<Range<u64>, Tag>>,
+}
+
+/// Enough for all that fits in the `free` bytes of a card's stack.
+fn alloca_room(program: &Program, function: usize, free: u64) -> u64 {
+    match program.functions[function].frame.has_alloca {
+        true => free + (3 * free).min(MOST_ALLOCA_GAPS) + FRAME_GAP,
+        false => 0,
+    }
 }
 
 fn frame_after(end: u64, program: &Program, function: usize) -> u64 {
@@ -101,6 +121,17 @@ impl CallPath {
     pub fn frame_end(&self, program: &Program) -> u64 {
         self.frame + u64::from(program.functions[self.function].frame.bytes)
     }
+
+    /// The local addresses that the function's `alloca` can give.
+    pub fn alloca_area(&self, program: &Program) -> Range<u64> {
+        let end = self.frame_end(program);
+        let start = if self.alloca_room == 0 {
+            end
+        } else {
+            (end + FRAME_GAP).next_multiple_of(LOCAL_PIECE)
+        };
+        start..start + self.alloca_room
+    }
 }
 
 impl CallPaths {
@@ -108,6 +139,7 @@ impl CallPaths {
         let on_card = |id: FunctionId| stack.map_or(0, |own| own.frames[id.as_u32() as usize]);
         let card_frames: Vec<u64> =
             program.functions.iter().map(|function| on_card(function.id).into()).collect();
+        let stack_limit = stack.map_or(ASSUMED_STACK, |own| own.limit);
         let kernel = CallPath {
             id: 0,
             caller: None,
@@ -116,8 +148,19 @@ impl CallPaths {
             frame: frame_after(0, program, 0),
             is_recursive: false,
             stack_bytes: card_frames[0],
+            alloca_room: alloca_room(program, 0, stack_limit.saturating_sub(card_frames[0])),
         };
-        Self { kernel, card_frames, calls: boxcar::Vec::new(), ids: Mutex::default() }
+        let (calls, ids, allocas, alloca_tags) = Default::default();
+        Self { kernel, card_frames, stack_limit, calls, ids, allocas, alloca_tags }
+    }
+
+    pub fn tag_of_alloca(&self, addresses: Range<u64>) -> Tag {
+        let mut tags = lock(&self.alloca_tags);
+        *tags.entry(addresses.clone()).or_insert_with(|| Tag::alloca(self.allocas.push(addresses)))
+    }
+
+    pub fn alloca(&self, number: usize) -> Range<u64> {
+        self.allocas[number].clone()
     }
 
     #[inline(always)]
@@ -140,7 +183,8 @@ impl CallPaths {
     pub fn call(&self, program: &Program, call: ProgramPoint, function: usize) -> &CallPath {
         let id = *lock(&self.ids).entry((call, function)).or_insert_with(|| {
             let caller = self.get(call.path);
-            let frame = frame_after(caller.frame_end(program), program, function);
+            let frame = frame_after(caller.alloca_area(program).end, program, function);
+            let stack_bytes = caller.stack_bytes + self.card_frames[function];
             let is_recursive = self.chain(call.path).any(|path| path.function == function);
             let path = |index| CallPath {
                 id: index as u32 + 1,
@@ -149,7 +193,12 @@ impl CallPaths {
                 depth: caller.depth + 1,
                 frame,
                 is_recursive,
-                stack_bytes: caller.stack_bytes + self.card_frames[function],
+                stack_bytes,
+                alloca_room: alloca_room(
+                    program,
+                    function,
+                    self.stack_limit.saturating_sub(stack_bytes),
+                ),
             };
             self.calls.push_with(path) as u32 + 1
         });

@@ -222,7 +222,8 @@ impl Lowering<'_> {
             inverted: if guard.negated { ALL_LANES } else { 0 },
         });
         let start = self.builder.pc();
-        if self.with_tag_updates(|body| body.lower_instruction(instruction)).is_none() {
+        if self.with_tag_updates(instruction, |body| body.lower_instruction(instruction)).is_none()
+        {
             self.builder.program.ops.truncate(start as usize);
             self.builder.program.sources.truncate(start as usize);
             self.builder.sites.retain(|_, site| *site < start);
@@ -246,6 +247,8 @@ impl Lowering<'_> {
             Op::Access(access) => self.memory_access(&access)?,
             Op::AsyncCopy(copy) => self.copy_async(copy)?,
             Op::Image(image) => self.image(image)?,
+            Op::ImageQuery(query) => self.image_query(query)?,
+            Op::Stack(op) => self.stack(op)?,
             Op::Matrix(matrix) => self.matrix(matrix, operands)?,
             Op::Barrier(barrier) => self.barrier(barrier)?,
             Op::Collective(collective) => self.collective(collective)?,

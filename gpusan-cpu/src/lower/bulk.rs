@@ -14,7 +14,7 @@ use crate::program::{
 };
 use crate::registers::ALL_LANES;
 
-const REDUCTION: AccessClass =
+pub const REDUCTION: AccessClass =
     AccessClass { mode: AccessMode::Atomic, strength: Strength::Scoped(Scope::Device) };
 
 impl Lowering<'_> {

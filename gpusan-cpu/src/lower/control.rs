@@ -1,18 +1,21 @@
-//! Lowers branches, calls and returns.
+//! Lowers branches, calls, returns and the stack.
 
 use std::ops::Range;
 
-use gpusan_core::fault::Gap;
+use gpusan_core::fault::{AccessMode, Gap};
 use gpusan_ptx::analysis::calls::device_runtime_name;
 use gpusan_ptx::analysis::flow::branch_targets;
-use gpusan_ptx::instruction::{Address, Base, Instruction, Operand, Space, Type};
+use gpusan_ptx::instruction::{Address, Base, Instruction, Opcode, Operand, Space, Type};
 use gpusan_ptx::ir::{FunctionId, Parameter, Symbol};
+use gpusan_ptx::op::StackOp;
+use gpusan_ptx::op::orderings::UNEQUAL;
 
 use super::body::Lowering;
 use super::layout::place;
 use super::memory::{PLAIN_READ, PLAIN_WRITE};
 use crate::program::{
-    AccessClass, Builtin, Callee, LoweredAccess, LoweredCall, OpKind, Pc, Rare, Value, Width,
+    AccessClass, Builtin, Callee, LoweredAccess, LoweredCall, OpKind, Pc, Rare, StackStep, Value,
+    Width, ZERO,
 };
 
 fn builtin(id: FunctionId, name: &str) -> Option<Builtin> {
@@ -43,8 +46,36 @@ impl Lowering<'_> {
         Some(())
     }
 
+    pub fn stack(&mut self, op: StackOp) -> Option<()> {
+        let step = match op {
+            StackOp::Allocate { result, bytes, alignment } => {
+                let result = self.destination(result)??;
+                let ty = if result.width == Width::Wide { Type::U64 } else { Type::U32 };
+                StackStep::Allocate { result, bytes: self.source(bytes, ty)?, alignment }
+            }
+            StackOp::Save(result) => StackStep::Save(self.destination(result)??),
+            StackOp::Restore(saved) => StackStep::Restore(self.source(saved, Type::U32)?),
+        };
+        self.emit_rare(Rare::Stack(step));
+        Some(())
+    }
+
     /// Moves a register to or from the frame, through which all arguments travel.
     fn pass(&mut self, value: Value, bytes: &Range<u32>, class: AccessClass) -> Option<()> {
+        if value.width == Width::Predicate {
+            let word = match class.mode {
+                AccessMode::Read => self.temporary(Width::Narrow),
+                _ => {
+                    let choices = [self.narrow(1), ZERO, value];
+                    self.derive(Opcode::Selp, Type::B32, &choices)?
+                }
+            };
+            self.pass(word, bytes, class)?;
+            if class.mode == AccessMode::Read {
+                self.compare(UNEQUAL, Type::U32, value, [word, ZERO])?;
+            }
+            return Some(());
+        }
         let element = if value.width == Width::Wide { Type::B64 } else { Type::B32 };
         let access = self.argument_access(bytes.start..bytes.start + element.bytes(), class);
         self.emit_transfer(access, element, vec![Some(value)])
@@ -61,7 +92,7 @@ impl Lowering<'_> {
             let register = self.register(id);
             if self.pass(register, &bytes, class).is_none() {
                 self.emit_rare(Rare::Refuse(Gap::Instruction {
-                    text: "a predicate as a parameter".into(),
+                    text: "a register of this type as a parameter".into(),
                 }));
             }
         }

@@ -1,11 +1,15 @@
 //! Lowers the instructions of textures and surfaces.
 
-use gpusan_ptx::instruction::{Address, Base, Operand, Type};
-use gpusan_ptx::op::{FetchKind, ImageAction, ImageOp};
+use gpusan_core::image::ImageKind;
+use gpusan_ptx::instruction::{Address, Base, Opcode, Operand, Type};
+use gpusan_ptx::op::{Alu, FetchKind, ImageAction, ImageOp, ImageQuery, Qualifier, Rounding};
 
 use super::body::Lowering;
+use super::bulk::REDUCTION;
 use super::memory::{PLAIN_READ, PLAIN_WRITE};
-use crate::program::{ImageAccess, LoweredAccess, Rare, Transfer, Value, Width};
+use crate::program::{
+    ImageAccess, LoweredAccess, LoweredQuery, Rare, Transfer, Value, Width, ZERO,
+};
 
 impl Lowering<'_> {
     fn sources(&mut self, operands: &[Operand], ty: Type) -> Option<Vec<Value>> {
@@ -14,8 +18,12 @@ impl Lowering<'_> {
 
     pub fn image(&mut self, image: ImageOp) -> Option<()> {
         let ImageOp { action, geometry, element, .. } = image;
-        let (is_fetch, is_store) =
-            (matches!(action, ImageAction::Fetch(_)), matches!(action, ImageAction::Store(_)));
+        let class = match action {
+            ImageAction::Fetch(_) | ImageAction::Load(_) => PLAIN_READ,
+            ImageAction::Store(_) => PLAIN_WRITE,
+            ImageAction::Reduce(..) => REDUCTION,
+        };
+        let (is_fetch, is_store) = (matches!(action, ImageAction::Fetch(_)), class != PLAIN_READ);
         let is_float = is_fetch && action != ImageAction::Fetch(FetchKind::ByIndex);
         let coordinates =
             self.sources(image.coordinates, if is_float { Type::F32 } else { Type::S32 })?;
@@ -31,19 +39,72 @@ impl Lowering<'_> {
         let part = |value| {
             if is_store { self.source(value, element).map(Some) } else { self.destination(value) }
         };
-        let parts: Vec<_> = image.values.iter().map(part).collect::<Option<_>>()?;
+        let mut parts: Vec<_> = image.values.iter().map(part).collect::<Option<_>>()?;
+        let halves = matches!(element, Type::F16 | Type::F16x2).then(|| {
+            std::mem::replace(
+                &mut parts,
+                [(); 4].map(|()| Some(self.temporary(Width::Narrow))).into(),
+            )
+        });
+        let element = if halves.is_some() { Type::F32 } else { element };
         let is_sound = parts.iter().flatten().all(|part| part.width == Width::of(element));
         let size = Some(element.bytes() * parts.len() as u32)
             .filter(|&size| is_sound && (size == 16 || !is_fetch))?;
         let anywhere = Address { base: Base::Absolute, offset: 0 };
-        let access =
-            self.access(anywhere, None, size, if is_store { PLAIN_WRITE } else { PLAIN_READ })?;
+        let access = self.access(anywhere, None, size, class)?;
         let tag = self.temporary(Width::Narrow).slot;
         let access = LoweredAccess { base, tag, is_image: true, is_read_only: is_fetch, ..access };
+        let floats = Vec::from_iter(parts.iter().flatten().copied());
         let transfer = Transfer { access, element, parts };
-        let lowered =
-            ImageAccess { action, geometry, transfer, layer, coordinates, level, gradients };
+        let (offsets, addresses) =
+            (self.sources(image.offsets, Type::S32)?, self.temporary(Width::Wide));
+        let lowered = ImageAccess {
+            action,
+            geometry,
+            transfer,
+            layer,
+            coordinates,
+            level,
+            gradients,
+            offsets,
+            addresses,
+        };
         self.emit_rare(Rare::Image(Box::new(lowered)));
+        if let Some(halves) = halves {
+            self.round_to_halves(image.element, &halves, &floats)?;
+        }
+        // Sparse arrays are refused when they are made, so every texel is mapped.
+        image.residency.map_or(Some(()), |predicate| {
+            let always = self.source(&Operand::Integer(1), Type::Pred)?;
+            self.assign(predicate, always)
+        })
+    }
+
+    fn round_to_halves(
+        &mut self,
+        ty: Type,
+        results: &[Option<Value>],
+        floats: &[Value],
+    ) -> Option<()> {
+        for (result, floats) in results.iter().zip(floats.chunks(ty.bytes() as usize / 2)) {
+            let convert =
+                Alu::new(Opcode::Cvt, &[ty, Type::F32], &[Qualifier::Round(Rounding::Nearest)]);
+            let highest_first = Vec::from_iter(floats.iter().rev().copied());
+            result
+                .map_or(Some(()), |result| self.synthesize_alu(convert, result, &highest_first))?;
+        }
+        Some(())
+    }
+
+    pub fn image_query(&mut self, query: ImageQuery) -> Option<()> {
+        let lowered = LoweredQuery {
+            kind: if query.is_surface { ImageKind::Surface } else { ImageKind::Texture },
+            property: query.property,
+            result: self.destination(query.result)??,
+            handle: self.register(query.handle),
+            level: self.optional(query.level)?.unwrap_or(ZERO),
+        };
+        self.emit_rare(Rare::ImageQuery(lowered));
         Some(())
     }
 }

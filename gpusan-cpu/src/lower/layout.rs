@@ -4,13 +4,14 @@ use std::collections::{BTreeSet, HashMap};
 use std::ops::Range;
 
 use gpusan_ptx::analysis::frame::local_arrays;
-use gpusan_ptx::instruction::{Address, Base, Operand, Space};
+use gpusan_ptx::instruction::{Address, Base, Opcode, Operand, Space};
 use gpusan_ptx::ir::{Function, FunctionId, Module, Parameter, Symbol, Variable, VariableId};
+use gpusan_ptx::op::Op;
 
 use crate::memory::scratch::LOCAL_PIECE;
 use crate::program::{FrameLayout, SharedPlacement};
 
-/// The least room between two shared variables. Swizzled tiles want this alignment too.
+/// The least room between two shared variables, and the most alignment that any instruction needs.
 const SHARED_GAP: u32 = 1024;
 
 /// Sizes and alignments are capped far above what can launch, so that no sum of them overflows.
@@ -31,6 +32,8 @@ fn operands(function: &Function) -> impl Iterator<Item = &Operand> {
     function.instructions().flat_map(|(_, instruction)| &instruction.operands)
 }
 
+/// In a kernel with bulk copies or `wgmma`, each variable is only as well aligned as on a card, where
+/// `ptxas` packs those of the module, then those of the functions, then the dynamic memory.
 pub fn shared(module: &Module, functions: &[FunctionId]) -> SharedPlacement {
     let named =
         functions.iter().flat_map(|&id| operands(&module.functions[id])).filter_map(|operand| {
@@ -42,6 +45,17 @@ pub fn shared(module: &Module, functions: &[FunctionId]) -> SharedPlacement {
         });
     let used: BTreeSet<VariableId> =
         named.filter(|&id| module.variables[id].space == Space::Shared).collect();
+    let functions = || functions.iter().map(|&id| &module.functions[id]);
+    let mut used = Vec::from_iter(used);
+    used.sort_by_key(|id| functions().any(|function| function.variables.contains(id)));
+    let has_tiles = functions().flat_map(Function::instructions).any(|(_, own)| {
+        matches!(own.opcode, Opcode::Cp | Opcode::Wgmma)
+            && matches!(own.op(), Op::Bulk(_) | Op::Warpgroup(_))
+    });
+    let start_after = |end: u32, on_card: u32, alignment: u32| {
+        let line = place(&mut (end + SHARED_GAP), 0, alignment.max(SHARED_GAP)).start;
+        line + if has_tiles { on_card % SHARED_GAP } else { 0 }
+    };
     let mut layout = SharedPlacement::default();
     let (mut end, mut packed) = (0, 0);
     for id in used {
@@ -50,11 +64,13 @@ pub fn shared(module: &Module, functions: &[FunctionId]) -> SharedPlacement {
             layout.dynamic.push(id);
             continue;
         };
-        end += SHARED_GAP;
-        layout.variables.push((id, place(&mut end, size, variable.alignment.max(SHARED_GAP))));
-        place_variable(&mut packed, variable);
+        end = start_after(end, place_variable(&mut packed, variable).start, variable.alignment);
+        layout.variables.push((id, place(&mut end, size, 1)));
     }
-    layout.dynamic_start = (end + SHARED_GAP).next_multiple_of(SHARED_GAP);
+    let dynamic =
+        module.variables.values().filter(|it| it.space == Space::Shared && it.size.is_none());
+    let alignment = dynamic.map(|it| it.alignment).fold(16, u32::max);
+    layout.dynamic_start = start_after(end, place(&mut { packed }, 0, alignment).start, 1);
     layout.packed_bytes = u64::from(packed);
     layout
 }
@@ -65,6 +81,7 @@ pub fn frame(
     function: &Function,
 ) -> (FrameLayout, HashMap<VariableId, Range<u32>>) {
     let mut layout = FrameLayout { alignment: 32, ..FrameLayout::default() };
+    layout.has_alloca = function.instructions().any(|(_, own)| own.opcode == Opcode::Alloca);
     let mut places = HashMap::new();
     let mut end = 0;
     let declared = |space| {

@@ -24,7 +24,7 @@ mod warpgroup;
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
-use gpusan_ptx::analysis::calls::reachable;
+use gpusan_ptx::analysis::calls::{has_alloca, reachable};
 use gpusan_ptx::analysis::idioms::SwapWrappers;
 use gpusan_ptx::ir::{FunctionId, Module};
 
@@ -68,6 +68,7 @@ pub fn lower(module: Arc<Module>, kernel: FunctionId) -> Program {
         global_accesses: HashSet::new(),
         last_rounded: None,
         conveyor: None,
+        has_alloca: has_alloca(&module, kernel),
     };
     let rounds = |&id: &FunctionId| {
         let function = &module.functions[id];
@@ -106,6 +107,7 @@ struct ProgramBuilder {
     /// In a debug build that rounds addresses, the one that each thread rounded last. See [`narrow`].
     last_rounded: Option<Value>,
     conveyor: Option<Conveyor>,
+    has_alloca: bool,
 }
 
 impl ProgramBuilder {

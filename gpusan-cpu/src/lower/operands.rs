@@ -1,14 +1,15 @@
 //! Finds the slot for each operand, and for each pointer's tag.
 
 use gpusan_ptx::analysis::provenance::{Root, TagOrigin, TagRule};
-use gpusan_ptx::instruction::{Opcode, Operand, Space, Type};
+use gpusan_ptx::instruction::{Instruction, Opcode, Operand, Space, Type};
 use gpusan_ptx::ir::{RegisterId, Symbol, VariableId};
 
 use super::body::Lowering;
 use super::cluster::cluster_coordinate;
-use crate::address::{Tag, function_address};
+use super::compute::unsigned;
+use crate::address::{LOCAL_WINDOW, Tag, function_address};
 use crate::alu::{Compute, Operands};
-use crate::program::{Axis, Coordinate, LaunchConstant, OpKind, Rare, Value, Width};
+use crate::program::{Axis, Coordinate, LaunchConstant, OpKind, Rare, StackStep, Value, Width};
 use crate::registers::{LaneMask, Registers, Slot};
 
 fn literal_bits(operand: &Operand, ty: Type) -> Option<u64> {
@@ -62,6 +63,11 @@ impl Lowering<'_> {
             }
             Operand::Symbol(Symbol::Variable(id), offset) => {
                 self.address_of(*id, *offset, width)?
+            }
+            _ if let Some((register, addend)) = operand.as_sum().filter(|_| !ty.is_float()) => {
+                let terms =
+                    [self.source(register, ty)?, self.builder.literal(addend as u64, width)];
+                self.derive(Opcode::Add, unsigned(ty.bits().max(16))?, &terms)?
             }
             _ => self.builder.literal(literal_bits(operand, ty)?, width),
         };
@@ -217,7 +223,11 @@ impl Lowering<'_> {
     }
 
     /// Calls `lower`, and surrounds what it emits with the statement's updates of pointer tags.
-    pub fn with_tag_updates(&mut self, lower: impl FnOnce(&mut Self) -> Option<()>) -> Option<()> {
+    pub fn with_tag_updates(
+        &mut self,
+        instruction: &Instruction,
+        lower: impl FnOnce(&mut Self) -> Option<()>,
+    ) -> Option<()> {
         let updates = self.provenance.updates(self.statement);
         for (id, rule) in updates {
             let tag = self.tag_of(&TagOrigin::Carried(*id));
@@ -240,8 +250,15 @@ impl Lowering<'_> {
         lower(self)?;
         for (id, _) in updates.iter().filter(|(_, rule)| *rule == TagRule::Lookup) {
             let (tag, pointer) = (self.tag_of(&TagOrigin::Carried(*id)), self.register(*id));
-            let pointer = self.resized(pointer, Width::Wide)?;
+            let mut pointer = self.resized(pointer, Width::Wide)?;
+            if instruction.opcode == Opcode::Alloca {
+                let window = self.wide(LOCAL_WINDOW);
+                pointer = self.derive(Opcode::Or, Type::B64, &[pointer, window])?;
+            }
             self.emit(OpKind::Lookup { tag: tag.slot, pointer: pointer.slot });
+            if self.builder.has_alloca {
+                self.emit_rare(Rare::Stack(StackStep::LookUp { tag, pointer }));
+            }
         }
         Some(())
     }

@@ -1,8 +1,9 @@
 //! What is fixed about a load, a store or an atomic.
 
+use gpusan_core::image::ImageKind;
 pub use gpusan_ptx::analysis::strength::{AccessClass, Strength};
 use gpusan_ptx::instruction::{Space, Type};
-pub use gpusan_ptx::op::{Geometry, ImageAction, Scope, Update};
+pub use gpusan_ptx::op::{Geometry, ImageAction, ImageProperty, Scope, Update};
 
 use super::{Pc, Value};
 use crate::registers::Slot;
@@ -79,6 +80,18 @@ pub struct ImageAccess {
     pub coordinates: Vec<Value>,
     pub level: Option<Value>,
     pub gradients: Option<[Vec<Value>; 2]>,
+    pub offsets: Vec<Value>,
+    /// Where a reduction puts its addresses.
+    pub addresses: Value,
+}
+
+/// `txq` or `suq`.
+pub struct LoweredQuery {
+    pub kind: ImageKind,
+    pub property: ImageProperty,
+    pub result: Value,
+    pub handle: Value,
+    pub level: Value,
 }
 
 /// An `ldmatrix`. If it can be done in one step, the warp goes on from `end`.

@@ -124,6 +124,8 @@ pub struct FrameLayout {
     pub arrays: Vec<Range<u32>>,
     pub bytes: u32,
     pub alignment: u32,
+    /// Whether room for `alloca` follows it.
+    pub has_alloca: bool,
     pub parameters: Vec<Range<u32>>,
     pub results: Vec<Range<u32>>,
 }

@@ -85,6 +85,7 @@ pub enum Rare {
         result: Value,
         offset: i64,
     },
+    Stack(StackStep),
     ActiveMask(Value),
     /// Marks a register as undefined. `allows_branch` excuses a branch on it.
     Unset {
@@ -101,6 +102,7 @@ pub enum Rare {
     CheckAlignment(LoweredAccess),
     LoadField(Box<super::FieldLoad>),
     Image(Box<super::ImageAccess>),
+    ImageQuery(super::LoweredQuery),
     LoadRows(super::RowLoad),
     WideSwap(Box<super::WideSwap>),
     /// `isspacep.const`. Constant variables lie among the global ones, so it asks for the object.
@@ -130,6 +132,21 @@ pub enum Rare {
     Matrix(Box<WarpCompute>),
     Hopper(super::HopperOp),
     Refuse(Gap),
+}
+
+pub enum StackStep {
+    Allocate {
+        result: Value,
+        bytes: Value,
+        alignment: u32,
+    },
+    Save(Value),
+    Restore(Value),
+    /// Follows an [`OpKind::Lookup`], which does not know each thread's own allocations.
+    LookUp {
+        tag: Value,
+        pointer: Value,
+    },
 }
 
 /// What a [`Compute`] function does, for the checks that follow values through it.

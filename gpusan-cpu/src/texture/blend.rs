@@ -14,7 +14,7 @@ fn half_to_float(bits: u32) -> f32 {
     if bits & 0x8000 == 0 { magnitude } else { -magnitude }
 }
 
-pub fn float_to_half(bits: u32) -> u32 {
+fn float_to_half(bits: u32) -> u32 {
     Format::F16.encode(Format::F32.decode(bits.into()), Rounding::Nearest) as u32
 }
 
@@ -116,9 +116,12 @@ impl Texture<'_> {
     }
 
     pub fn combine(&self, kind: FetchKind, taps: &[Tap]) -> [u32; 4] {
+        let is_rounded = self.sampling.reads_fractions
+            && self.sampling.is_filtered
+            && kind == FetchKind::Filtered;
         std::array::from_fn(|index| match (kind, taps) {
             (FetchKind::Gather(channel), _) => self.value(&taps[index], channel),
-            (_, [first, rest @ ..]) if rest.is_empty() || !self.gives_floats() => {
+            (_, [first, rest @ ..]) if rest.is_empty() && !is_rounded || !self.gives_floats() => {
                 self.value(first, index)
             }
             _ => {

@@ -35,6 +35,14 @@ pub struct Fetch {
     pub coordinates: [u32; 3],
     pub layer: u32,
     pub detail: Detail,
+    pub offsets: [u32; 3],
+}
+
+impl Fetch {
+    /// In texels. It has four bits.
+    fn offset(&self, axis: usize) -> i64 {
+        ((self.offsets[axis] << 28) as i32 >> 28).into()
+    }
 }
 
 /// A texel that goes into a result.

@@ -39,8 +39,10 @@ impl Texture<'_> {
     }
 
     fn indexed(&self, fetch: &Fetch) -> Tap {
-        let (level, mut texel) =
-            (&self.image.levels[0], fetch.coordinates.map(|it| i64::from(it as i32)));
+        let (level, mut texel) = (
+            &self.image.levels[0],
+            [0, 1, 2].map(|axis| i64::from(fetch.coordinates[axis] as i32) + fetch.offset(axis)),
+        );
         if fetch.geometry.is_layered {
             texel[2] = fetch.layer.min(level.size[2] - 1).into();
         }
@@ -105,18 +107,32 @@ impl Texture<'_> {
     }
 
     /// Along one axis, the first texel and the weight of the next.
-    fn locate(&self, coordinate: f32, axis: usize, size: u32, blends: bool) -> (i64, i64) {
+    fn locate(
+        &self,
+        fetch: &Fetch,
+        coordinate: f32,
+        axis: usize,
+        size: u32,
+        blends: bool,
+    ) -> (i64, i64) {
         const FAR: f64 = (1u64 << 40) as f64;
         let scale = if self.is_normalized() { size.into() } else { 1.0 };
         let coordinate = match self.address_mode(axis) {
             AddressMode::Wrap | AddressMode::Mirror => flush(coordinate) % 2.0,
             AddressMode::Clamp | AddressMode::Border => flush(coordinate),
         };
-        let position = (f64::from(coordinate) * scale).clamp(-FAR, FAR);
+        let position = (f64::from(coordinate) * scale).clamp(-FAR, FAR) + fetch.offset(axis) as f64;
         if !blends {
             return (position.floor() as i64, 0);
         }
-        let steps = (position * ONE as f64 + 0.5).floor() as i64 - ONE / 2;
+        let mut steps = (position * ONE as f64 + 0.5).floor() as i64 - ONE / 2;
+        // Past the last centre, a filter gives that texel all the weight.
+        if self.address_mode(axis) == AddressMode::Clamp
+            && fetch.kind == FetchKind::Filtered
+            && !(self.is_cubemap() && self.sampling.is_seamless)
+        {
+            steps = steps.min((i64::from(size) - 1) * ONE).max(0);
+        }
         (steps.div_euclid(ONE), steps.rem_euclid(ONE))
     }
 
@@ -138,7 +154,7 @@ impl Texture<'_> {
         let blends = self.sampling.is_filtered || is_gather;
         let axes = [0, 1, 2].map(|axis| {
             if axis < dimensions {
-                self.locate(at[axis], axis, level.size[axis], blends)
+                self.locate(fetch, at[axis], axis, level.size[axis], blends)
             } else {
                 (0, 0)
             }
@@ -187,7 +203,7 @@ impl Texture<'_> {
 /// Splits a weight among the corners of a cube, whose numbers have a bit for each axis. The order of
 /// the splits and the way that each rounds are a card's.
 fn corner_weights(weight: i64, [x, y, z]: [i64; 3]) -> [i64; 8] {
-    let (mut weights, far) = ([0; 8], share(weight, z));
+    let (mut weights, far) = ([0; 8], weight - share(weight, ONE - z));
     for (slice, weight) in [(0, weight - far), (4, far)] {
         let right = share(weight, x);
         for (corner, weight) in [(slice, weight - right), (slice + 1, right)] {

@@ -87,3 +87,11 @@ pub fn address_taken(module: &Module) -> Vec<FunctionId> {
     });
     functions.collect()
 }
+
+/// Whether a kernel, or any function that it may call, has an `alloca`.
+pub fn has_alloca(module: &Module, kernel: FunctionId) -> bool {
+    let functions = reachable(module, kernel).into_iter().map(|id| &module.functions[id]);
+    functions
+        .flat_map(|function| function.instructions())
+        .any(|(_, own)| own.opcode == Opcode::Alloca)
+}

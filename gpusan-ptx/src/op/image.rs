@@ -1,6 +1,8 @@
 //! Fetches from textures, and loads and stores of surfaces.
 
-use crate::syntax::instruction::{Instruction, Opcode, Operand, Type};
+use super::Update;
+use crate::syntax::instruction::{Address, Base, Instruction, Opcode, Operand, Type};
+use crate::syntax::ir::RegisterId;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Geometry {
@@ -32,6 +34,7 @@ pub enum ImageAction {
     Fetch(FetchKind),
     Load(Boundary),
     Store(Boundary),
+    Reduce(Boundary, Update),
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -46,18 +49,23 @@ pub struct ImageOp<'a> {
     pub level: Option<&'a Operand>,
     /// Or else perhaps the two gradients from which it follows.
     pub gradients: Option<[&'a [Operand]; 2]>,
+    /// The texels by which a fetch is moved along each axis. It may have none.
+    pub offsets: &'a [Operand],
     /// The results, or what a store writes.
     pub values: &'a [Operand],
+    /// The predicate that learns whether a sparse texture's texels are mapped.
+    pub residency: Option<&'a Operand>,
 }
 
 impl<'a> ImageOp<'a> {
-    /// Offsets, depth comparisons, separate samplers and formatted stores are not known.
+    /// Depth comparisons, separate samplers and formatted stores are not known.
     pub(super) fn decode(instruction: &'a Instruction) -> Option<Self> {
-        let (mut geometry, mut boundary, mut channel) = (None, None, None);
+        let (mut geometry, mut boundary, mut channel, mut update) = (None, None, None, None);
         let shaped = |dimensions, is_layered, is_cubemap| {
             Some(Geometry { dimensions, is_layered, is_cubemap })
         };
-        let is_surface = matches!(instruction.opcode, Opcode::Suld | Opcode::Sust);
+        let writes = matches!(instruction.opcode, Opcode::Sust | Opcode::Sured);
+        let is_surface = writes || instruction.opcode == Opcode::Suld;
         for word in instruction.words() {
             match word {
                 "1d" | "a1d" => geometry = shaped(1, word == "a1d", false),
@@ -69,24 +77,27 @@ impl<'a> ImageOp<'a> {
                 "zero" => boundary = Some(Boundary::Zero),
                 "r" | "g" | "b" | "a" => channel = "rgba".find(word),
                 "base" | "level" | "grad" | "ca" | "cg" | "cs" | "cv" | "wb" | "wt" => {}
-                _ => return None,
+                _ => {
+                    update = Some(
+                        Update::from_word(word).filter(|_| instruction.opcode == Opcode::Sured)?,
+                    )
+                }
             }
         }
         let (geometry, mut types) = (geometry?, instruction.types());
-        let element = types
-            .next()
-            .filter(|ty| is_surface || matches!(ty, Type::F32 | Type::S32 | Type::U32))?;
+        let element = types.next().filter(|ty| {
+            is_surface || matches!(ty, Type::F32 | Type::S32 | Type::U32 | Type::F16 | Type::F16x2)
+        })?;
         let action = match instruction.opcode {
             Opcode::Suld => ImageAction::Load(boundary?),
             Opcode::Sust => ImageAction::Store(boundary?),
+            Opcode::Sured => ImageAction::Reduce(boundary?, update?),
             Opcode::Tld4 => ImageAction::Fetch(FetchKind::Gather(channel?)),
             _ if types.next()? == Type::S32 => ImageAction::Fetch(FetchKind::ByIndex),
             _ => ImageAction::Fetch(FetchKind::Filtered),
         };
         let (values, place, rest) = match &instruction.operands[..] {
-            [place, values, rest @ ..] if instruction.opcode == Opcode::Sust => {
-                (values, place, rest)
-            }
+            [place, values, rest @ ..] if writes => (values, place, rest),
             [values, place, rest @ ..] => (values, place, rest),
             _ => return None,
         };
@@ -94,20 +105,28 @@ impl<'a> ImageOp<'a> {
         let [handle @ Operand::Register(_), coordinates] = &place[..] else { return None };
         let (layer, coordinates) =
             coordinates.elements().split_at_checked(geometry.is_layered.into())?;
-        let (level, gradients) = match (rest, instruction.has("level"), instruction.has("grad")) {
-            ([], false, false) => (None, None),
-            ([level], true, false) => (Some(level), None),
-            ([x, y], false, true) => (
-                None,
-                Some([
-                    x.elements().get(..geometry.dimensions)?,
-                    y.elements().get(..geometry.dimensions)?,
-                ]),
-            ),
+        let along_axes = |vector: &'a Operand| vector.elements().get(..geometry.dimensions);
+        let (level, gradients, rest) =
+            match (rest, instruction.has("level"), instruction.has("grad")) {
+                (rest, false, false) => (None, None, rest),
+                ([level, rest @ ..], true, false) => (Some(level), None, rest),
+                ([x, y, rest @ ..], false, true) => {
+                    (None, Some([along_axes(x)?, along_axes(y)?]), rest)
+                }
+                _ => return None,
+            };
+        let offsets = match rest {
+            [] => &[],
+            [offsets @ Operand::Vector(_)] if !is_surface && !geometry.is_cubemap => {
+                along_axes(offsets)?
+            }
             _ => return None,
         };
-        let coordinates = coordinates.get(..geometry.dimensions)?;
-        let (layer, values) = (layer.first(), values.elements());
+        let (values, residency) = match values {
+            Operand::Pair(pair) if !is_surface => (pair[0].elements(), Some(&pair[1])),
+            _ => (values.elements(), None),
+        };
+        let (layer, coordinates) = (layer.first(), coordinates.get(..geometry.dimensions)?);
         Some(Self {
             action,
             geometry,
@@ -117,7 +136,51 @@ impl<'a> ImageOp<'a> {
             coordinates,
             level,
             gradients,
+            offsets,
             values,
+            residency,
         })
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ImageProperty {
+    /// The width, height or depth.
+    Size(usize),
+    Layers,
+    Levels,
+}
+
+/// `txq` and `suq`
+#[derive(Clone, Copy, Debug)]
+pub struct ImageQuery<'a> {
+    pub is_surface: bool,
+    pub property: ImageProperty,
+    pub result: &'a Operand,
+    pub handle: RegisterId,
+    pub level: Option<&'a Operand>,
+}
+
+impl<'a> ImageQuery<'a> {
+    /// The questions about formats and samplers, which are OpenCL's, are not known.
+    pub(super) fn decode(instruction: &'a Instruction) -> Option<Self> {
+        let property = match instruction.words().find(|&word| word != "level")? {
+            "width" => ImageProperty::Size(0),
+            "height" => ImageProperty::Size(1),
+            "depth" => ImageProperty::Size(2),
+            "array_size" => ImageProperty::Layers,
+            "num_mipmap_levels" => ImageProperty::Levels,
+            _ => return None,
+        };
+        let [
+            result,
+            Operand::Address(Address { base: Base::Register(handle), offset: 0 }),
+            level @ ..,
+        ] = &instruction.operands[..]
+        else {
+            return None;
+        };
+        let is_surface = instruction.opcode == Opcode::Suq;
+        Some(Self { is_surface, property, result, handle: *handle, level: level.first() })
     }
 }

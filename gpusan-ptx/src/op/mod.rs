@@ -10,6 +10,7 @@ mod cluster;
 mod image;
 mod matrix;
 mod memory;
+mod stack;
 mod sync;
 mod video;
 mod warpgroup;
@@ -20,6 +21,7 @@ pub use self::cluster::*;
 pub use self::image::*;
 pub use self::matrix::*;
 pub use self::memory::*;
+pub use self::stack::*;
 pub use self::sync::*;
 pub use self::video::*;
 pub use self::warpgroup::*;
@@ -41,6 +43,8 @@ pub enum Op<'a> {
     Bulk(BulkOp<'a>),
     Matrix(MatrixOp<'a>),
     Image(ImageOp<'a>),
+    ImageQuery(ImageQuery<'a>),
+    Stack(StackOp<'a>),
     Warpgroup(WarpgroupOp<'a>),
     Barrier(Barrier<'a>),
     ClusterBarrier(ClusterBarrier),
@@ -133,7 +137,8 @@ impl Instruction {
                 };
                 Op::Call { results, target: rest.first()?, arguments }
             }
-            Tex | Tld4 | Suld | Sust => Op::Image(ImageOp::decode(self)?),
+            Tex | Tld4 | Suld | Sust | Sured => Op::Image(ImageOp::decode(self)?),
+            Txq | Suq => Op::ImageQuery(ImageQuery::decode(self)?),
             Ret => Op::Return,
             Exit => Op::Exit,
             Trap | Brkpt => Op::Trap,
@@ -142,7 +147,8 @@ impl Instruction {
             Prefetch | Prefetchu | Applypriority | Createpolicy | Discard | Pmevent => Op::Hint,
             Griddepcontrol if self.has("wait") => Op::WaitForPreviousGrid,
             Griddepcontrol => Op::TriggerNextGrid,
-            Alloca | Stacksave | Stackrestore | Other => return None,
+            Alloca | Stacksave | Stackrestore => Op::Stack(StackOp::decode(self)?),
+            Other => return None,
             _ => Op::Alu(Alu::decode(self)?),
         })
     }
@@ -186,6 +192,17 @@ impl Instruction {
 
     fn has(&self, word: &str) -> bool {
         self.words().any(|own| own == word)
+    }
+}
+
+impl Operand {
+    /// The two terms of `register + 1`.
+    pub fn as_sum(&self) -> Option<(&Operand, i64)> {
+        let Operand::Opaque { text, operands } = self else { return None };
+        let ([_, after], [inner @ Operand::Register(_)]) = (&text[..], &operands[..]) else {
+            return None;
+        };
+        Some((inner, after.strip_prefix('+')?.parse().ok()?))
     }
 }
 

@@ -128,6 +128,16 @@ pub fn stack_overflow(limit: u64, frame: u64) -> Wording {
         )
 }
 
+pub fn alloca_overflow(limit: u64, used: u64, bytes: u64) -> Wording {
+    Wording::new(format!("an `alloca` overflows the thread's stack of {}", counted(limit, "byte")))
+        .note(format!("it asks for {}, and {used} are in use", counted(bytes, "byte")))
+        .note("this ends the launch, and later calls in its context fail")
+        .help(
+            "raise the limit before the launch, with `cudaDeviceSetLimit(cudaLimitStackSize, ..)` \
+             or `cuCtxSetLimit`; in a loop, what `alloca` gives adds up until the function returns",
+        )
+}
+
 pub fn api_error(call: &str, error: &str, reason: &str, work_refused: bool) -> Wording {
     let summary = format!("`{call}` failed with {error}");
     let demangled =

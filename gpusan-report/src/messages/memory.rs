@@ -95,6 +95,14 @@ pub fn misaligned(touch: Access, target: Option<&Object>, offset: i64, alignment
         }
         None => Wording::new(message),
     };
+    if offset % i64::from(alignment.max(1)) == 0
+        && target
+            .is_some_and(|it| matches!(it.kind, MemoryKind::Shared | MemoryKind::DynamicShared))
+    {
+        return wording.help(format!(
+            "the memory itself starts at such an address: declare it with `alignas({alignment})`"
+        ));
+    }
     wording.help("align the offset before casting to a wider type, or use narrower accesses")
 }
 
@@ -174,7 +182,9 @@ pub fn uninitialized_use(
         Some(MemoryKind::Shared | MemoryKind::DynamicShared) => {
             "shared memory starts undefined in every block: write all that is read, before a barrier"
         }
-        Some(MemoryKind::Local) | None => "give the variable a value on every path",
+        Some(MemoryKind::Local | MemoryKind::Alloca) | None => {
+            "give the variable a value on every path"
+        }
         Some(_) => "write or zero the memory first; a new allocation is not zeroed",
     };
     let wording = Wording { action: "read here, and used by ".into(), ..wording }.help(help);

@@ -137,6 +137,9 @@ fn word_fault(observation: &Observation) -> Wording {
         }
         Fault::Image(fault) => image::word(fault, in_kernel),
         Fault::StackOverflow { limit, frame } => host::stack_overflow(*limit, *frame),
+        Fault::AllocaOverflow { limit, used, bytes } => {
+            host::alloca_overflow(*limit, *used, *bytes)
+        }
         Fault::OverlappingCopy { object, copied, shared } => {
             host::overlapping_copy(object.as_ref(), *copied, *shared)
         }
@@ -240,6 +243,7 @@ fn object(object: &Object) -> String {
         MemoryKind::Shared => variable("shared"),
         MemoryKind::DynamicShared => format!("the {size} bytes of dynamic shared memory"),
         MemoryKind::Parameter => format!("the {size} bytes of kernel parameters"),
+        MemoryKind::Alloca => anonymous("block from `alloca`"),
         MemoryKind::Local => match &object.name {
             Some(name) => format!("the {size}-byte local frame of `{}`", names::function(name)),
             None => anonymous("local frame"),

@@ -9,7 +9,7 @@ mod run;
 use std::sync::{Arc, OnceLock};
 
 use gpusan_core::protocol::Settings;
-use gpusan_ptx::analysis::calls::{is_recursive, reachable};
+use gpusan_ptx::analysis::calls::{has_alloca, is_recursive, reachable};
 use gpusan_ptx::ir::{self, FunctionId};
 use gpusan_ptx::{Architecture, KernelSpan, Portability, kernel_spans};
 use twox_hash::XxHash3_128;
@@ -140,7 +140,7 @@ impl Assembler {
             barriers: own.barriers,
             shared_bytes: own.shared_bytes.into(),
             stack_bytes: own.stack_bytes.max(frame(&code.functions[kernel])).into(),
-            frames: is_recursive(code, kernel)
+            frames: (is_recursive(code, kernel) || has_alloca(code, kernel))
                 .then(|| code.functions.values().map(frame).collect()),
         })
     }

@@ -107,11 +107,14 @@ impl NanCheck {
         bytes: Range<u64>,
     ) -> Vec<(Range<u64>, Mark)> {
         let AccessBacking::Global { storage, .. } = backing else {
-            return self
-                .scratch(cx, backing)
-                .within(bytes)
-                .map(|(part, &mark)| (part, mark))
-                .collect();
+            let found = self.scratch(cx, backing).within(bytes);
+            let mut found = Vec::from_iter(found.map(|(part, &mark)| (part, mark)));
+            if let Some(peers) = &self.peer_lineages {
+                found.iter_mut().for_each(|(_, mark)| {
+                    *mark = self.lineages.adopt(cx, peers.for_global_memory(*mark))
+                });
+            }
+            return found;
         };
         let found =
             if storage.non_finite.has_any() { storage.non_finite.read(bytes) } else { Vec::new() };
@@ -123,7 +126,7 @@ impl NanCheck {
         cx: &CheckContext,
         backing: AccessBacking,
         bytes: Range<u64>,
-        marks: Vec<(Range<u64>, Mark)>,
+        mut marks: Vec<(Range<u64>, Mark)>,
     ) {
         match backing {
             AccessBacking::Global { storage, .. }
@@ -135,6 +138,11 @@ impl NanCheck {
                 storage.non_finite.write(bytes, marks);
             }
             _ => {
+                if let Some(peers) = &mut self.peer_lineages {
+                    marks.iter_mut().for_each(|(_, mark)| {
+                        *mark = peers.adopt(cx, self.lineages.for_global_memory(*mark))
+                    });
+                }
                 let stretches = self.scratch(cx, backing);
                 stretches.clear(bytes);
                 marks.into_iter().for_each(|(part, mark)| stretches.set(part, mark));

@@ -13,7 +13,6 @@
 //! - A NaN that a branch or a constant replaces with another.
 //! - A NaN that integer arithmetic takes apart, or that is moved a byte at a time.
 //! - A NaN that a matrix product makes while one of its factors holds a NaN that was given.
-//! - A NaN in the shared memory of a block while another block of its cluster reaches into that.
 
 mod arithmetic;
 mod lineages;
@@ -39,8 +38,8 @@ pub struct NanCheck {
     lineages: Lineages,
     warps: Vec<WarpMarks>,
     shared: Stretches<Mark>,
-    /// What `shared` was, during an access to another block's shared memory.
-    set_aside: Option<Stretches<Mark>>,
+    /// During an access to another block's shared memory, the lineages that the marks in that name.
+    peer_lineages: Option<Lineages>,
     staged: Vec<StagedMark>,
 }
 
@@ -81,12 +80,17 @@ impl KernelCheck for NanCheck {
         }
     }
 
-    /// A mark means something only among its own block's lineages, so none passes between the two.
     fn trade_shared(&mut self, peer: &mut Self) {
-        peer.shared = Stretches::default();
-        match self.set_aside.take() {
-            Some(own) => self.shared = own,
-            None => self.set_aside = Some(std::mem::take(&mut self.shared)),
+        std::mem::swap(&mut self.shared, &mut peer.shared);
+        match self.peer_lineages.take() {
+            Some(lineages) => peer.lineages = lineages,
+            None => self.peer_lineages = Some(std::mem::take(&mut peer.lineages)),
+        }
+        // Whichever has marks in that memory is awake, so it knows the number of warps.
+        let warps = self.warps.len().max(peer.warps.len());
+        for check in [self, peer].into_iter().filter(|check| !check.shared.is_empty()) {
+            check.is_awake = true;
+            check.warps.resize_with(warps, WarpMarks::default);
         }
     }
 

@@ -209,6 +209,12 @@ impl KernelCheck for UninitCheck {
             }
             Movement::Enter(path) => self.warps[cx.warp].enter(cx.grid, path, lanes),
             Movement::Leave => self.warps[cx.warp].leave(cx.grid, cx.path, lanes),
+            Movement::Forget { start, end } => {
+                let local = &mut self.warps[cx.warp].local;
+                local.grow(cx.scratch.local.len());
+                local_pieces(start..end, lanes)
+                    .for_each(|piece| local.forget(piece, cx.grid.launch.checks.init));
+            }
             Movement::Argument { from, to, len } => {
                 self.warps[cx.warp].local.copy_local(from, to, len, lanes)
             }

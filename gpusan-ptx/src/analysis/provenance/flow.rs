@@ -5,7 +5,7 @@
 
 use super::{Origins, Root, TagOrigin, TagRule, roots};
 use crate::analysis::frame::local_arrays;
-use crate::op::{Exchange, MemoryEffect, MemoryOp, Op, Qualifier};
+use crate::op::{Exchange, MemoryEffect, MemoryOp, Op, Qualifier, StackOp};
 use crate::syntax::instruction::{Base, Instruction, Opcode, Operand, Space, Type};
 use crate::syntax::ir::{Function, Parameter, RegisterId, Symbol};
 
@@ -142,7 +142,10 @@ fn flow(function: &Function, instruction: &Instruction, written: RegisterId) -> 
             return TagFlow::copy(input(address));
         }
         Op::PeerAddress(own) if own.rank.is_some() => return TagFlow::copy(input(own.address)),
-        Op::Image(_) | Op::Unknown { .. } => return TagFlow::copy(TagInput::Unknown),
+        Op::Stack(StackOp::Allocate { .. }) if bits == 64 => return root,
+        Op::Image(_) | Op::Stack(_) | Op::Unknown { .. } => {
+            return TagFlow::copy(TagInput::Unknown);
+        }
         _ => return INTEGER,
     };
     match (alu.opcode, sources) {
