@@ -1,7 +1,7 @@
 //! A library that plays NVIDIA's driver, so that the GPU back end can be tested without a card.
 //!
 //! It is the emulated driver with its checks off. Like a card, it reports nothing and waits for a
-//! stuck kernel for ever.
+//! stuck kernel for ever. `PLAYED_ARCH=90` makes it an H100.
 
 use std::ffi::c_void;
 
@@ -25,7 +25,10 @@ extern "C" fn at_load() {
 }
 
 extern "C" fn start() {
-    let settings =
+    let mut settings =
         Settings { events: Some("/dev/null".into()), checks: Checks::NONE, ..Settings::default() };
+    if let Ok(arch) = std::env::var("PLAYED_ARCH") {
+        settings.arch = arch.parse().expect("`PLAYED_ARCH` is a number such as 90");
+    }
     gpusan_runtime::start(settings, Deadlocks::Wait);
 }

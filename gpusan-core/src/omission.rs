@@ -69,4 +69,8 @@ pub enum Omission {
     Heap,
     /// The blocks for which gpusan's own heap had no room.
     SpilledBlocks,
+    /// A copy by a tensor map whose shape is not known.
+    UnknownTensorMap,
+    /// Races in shared memory with bulk copies, `wgmma` and other blocks, for want of that memory.
+    NoRoomForAsyncRaces,
 }

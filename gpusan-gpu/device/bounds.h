@@ -121,8 +121,8 @@ INLINE const Descriptor *object_for(const Directory *directory, u64 address) {
 }
 
 // The object that an access may touch, or null if it is a fault. Only `length` bytes from `first`
-// within the access count, where the compiler has widened it. `cause` is the origin of a bad value
-// in the address, or zero.
+// within the access count, where the compiler has widened it. A bulk copy is longer than its `size`,
+// and its record says by how much. `cause` is the origin of a bad value in the address, or zero.
 EXPORT const Descriptor *gpusan_resolve(const Directory *directory, u32 site, u64 tag, u64 address,
                                         u32 size, u32 first, u32 length, u32 cause) {
     u64 start = address + first;
@@ -150,6 +150,6 @@ EXPORT const Descriptor *gpusan_resolve(const Directory *directory, u32 site, u6
         id = is_block ? HEAP_BLOCK | is_freed * FREED_BLOCK | bytes : object->id;
     }
     report(directory->table->log, directory->launch, BAD_ACCESS, site, fault, id,
-           address - (whole ? whole->base : 0), cause);
+           address - (whole ? whole->base : 0), (length > size ? (u64)length << 32 : 0) | cause);
     return nullptr;
 }

@@ -2,8 +2,10 @@
 // checks.ptx.
 #include "barriers.h"
 #include "bounds.h"
+#include "bulk.h"
 #include "global_races.h"
 #include "heap.h"
 #include "init.h"
+#include "products.h"
 #include "races.h"
 #include "warps.h"

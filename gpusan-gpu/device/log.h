@@ -100,11 +100,9 @@ INLINE void report(Log *log, u32 launch, RecordKind kind, u32 site, u32 other = 
     gpusan_report(log, launch, kind << SITE_BITS | site, other, object, offset, detail);
 }
 
-// Reports, and waits until the host has the record, since the thread is about to end the context.
-EXPORT void gpusan_report_fatal(Log *log, u32 launch, u32 what) {
-    gpusan_report(log, launch, what, 0, NO_OBJECT, 0, 0);
-    u32 cause = cause_of(log, launch, RecordKind(what >> SITE_BITS), 0);
-    u32 index = claim(log, key_of(launch, what, 0, cause));
+// Waits until the host has a record, since the thread is about to end the context.
+INLINE void await_publication(Log *log, u64 key) {
+    u32 index = claim(log, key);
     if (index == LOG_ENTRIES) return;
     LogEntry *entry = &log->entries[index];
     // The least of these waits lets lower threads and other faults through first.
@@ -115,6 +113,12 @@ EXPORT void gpusan_report_fatal(Log *log, u32 launch, u32 what) {
             break;
         __nanosleep(NAP_NANOSECONDS);
     }
+}
+
+EXPORT void gpusan_report_fatal(Log *log, u32 launch, u32 what) {
+    gpusan_report(log, launch, what, 0, NO_OBJECT, 0, 0);
+    u32 cause = cause_of(log, launch, RecordKind(what >> SITE_BITS), 0);
+    await_publication(log, key_of(launch, what, 0, cause));
 }
 
 // Says where a thread was when it saw the stop flag.

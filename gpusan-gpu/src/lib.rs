@@ -33,6 +33,6 @@ pub use self::decode::Findings;
 pub use self::device::{Code, Device, DeviceError, Dispatch, Result, Stream};
 pub use self::host::{
     ByteSource, CheckedKernel, CheckedLaunch, Checker, Compilation, LaunchRequest, Prepared, Rows,
-    Snapshot, StopFlag,
+    Snapshot, StopFlag, TensorShapes,
 };
 pub use self::placement::{Limits, Placement};

@@ -43,9 +43,9 @@ impl Header {
 
 #[test]
 fn the_header_is_up_to_date() {
-    use super::{log, memory, race, sync};
+    use super::{hopper, log, memory, race, sync};
     let mut header = Header(Vec::new());
-    for declare in [log::declare, memory::declare, race::declare, sync::declare] {
+    for declare in [log::declare, memory::declare, race::declare, sync::declare, hopper::declare] {
         declare(&mut header);
     }
     let text = format!("{PRELUDE}{}\n", header.0.join("\n"));

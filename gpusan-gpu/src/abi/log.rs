@@ -34,6 +34,7 @@ shared_with_device! {
         Stopped,
         BadFree,
         Spilled,
+        Hopper,
     }
     /// The `other` of a bad access.
     AccessFault { Outside, Misaligned, Nowhere, OutsideWindow, }
@@ -72,7 +73,14 @@ shared_with_device! {
         entries: Array<MirrorEntry, LOG_ENTRIES>,
     }
     /// The latest releases by the blocks that share a slot, each with its launch in the high half.
-    Releases { time: u64, device_wide: u64, }
+    Releases {
+        time: u64,
+        device_wide: u64,
+        /// How many releases other blocks of the cluster may have acquired, but for its barrier.
+        to_cluster: u64,
+        /// A bit for each phase of that barrier, modulo 32, at which some thread has released.
+        releasing_phases: u64,
+    }
     Log {
         mirror: Pointer<Mirror>,
         has_stopped: u32,
@@ -80,6 +88,9 @@ shared_with_device! {
         releases: Array<Releases, RELEASE_SLOTS>,
         /// The threads in which an undefined value has decided a branch or an address.
         poisoned: Array<u64, POISON_SLOTS>,
+        /// The latest allocations that a store by an unknown tensor map has made wholly written, each
+        /// with its launch in the high half.
+        assumed_written: Array<u64, 32>,
     }
     /// A bad access that a thread keeps in local memory, and reports when it exits.
     DeferredFault { offset: u64, object: u32, fault: AccessFault, }

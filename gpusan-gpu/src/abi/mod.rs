@@ -54,6 +54,7 @@ macro_rules! shared_with_device {
 
 #[cfg(test)]
 mod header;
+pub mod hopper;
 pub mod link;
 pub mod log;
 pub mod memory;

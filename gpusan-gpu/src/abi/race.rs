@@ -49,8 +49,8 @@ shared_with_device! {
         DeviceStore = 64,
     }
     /// How far apart the threads of a race are, unless it is with a copy that nobody waited for, or is
-    /// a read-only load that is ordered after a store.
-    RaceDistance { Stale, SameWarp, SameBlock, SameGrid, InFlight, }
+    /// ordered after a store but by another path: the read-only cache, or one with no proxy fence.
+    RaceDistance { Stale, SameWarp, SameBlock, SameGrid, InFlight, OtherProxy, }
 
     @structs
     /// How many groups of asynchronous copies a thread has waited for.

@@ -20,7 +20,9 @@ impl Decoder<'_> {
             return Some(Fault::InvalidAddress { access, address, why: BadAddress::NotAFunction });
         }
         let kind = self.access_kind(record.site)?;
-        let access = described(kind);
+        // The record of a bulk copy has its length.
+        let length = Some(record.detail >> 32).filter(|&bytes| bytes > 0);
+        let access = Access { bytes: length.unwrap_or(kind.size.into()), ..described(kind) };
         let array =
             self.running.compiled.flat.array_bounds(kind, ObjectRef::Own(record.object as usize));
         let window = self.window(record);
@@ -45,10 +47,10 @@ impl Decoder<'_> {
                     return Some(Fault::InvalidAddress { access, address, why });
                 }
             };
-        let alignment = access.bytes as u32;
+        let alignment = kind.size;
         let last = object.size.checked_sub(access.bytes);
         let is_in_object = last.is_some_and(|last| offset as u64 <= last);
-        let is_misaligned = window.is_some_and(|(_, at)| !at.is_multiple_of(access.bytes));
+        let is_misaligned = window.is_some_and(|(_, at)| !at.is_multiple_of(alignment.into()));
         let view = window.filter(|_| is_in_object).and_then(|(reach, _)| reach.view());
         Some(match AccessFault::from_u32(record.other)? {
             _ if is_freed => Fault::UseAfterFree { access, object, offset },

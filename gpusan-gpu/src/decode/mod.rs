@@ -1,6 +1,7 @@
 //! Turns a launch's records into faults, sited and described as the CPU back end would.
 
 mod footprint;
+mod hopper;
 mod memory;
 mod races;
 mod sync;
@@ -30,6 +31,8 @@ pub struct Findings {
     pub effects: Effects,
     /// Where its lowest thread was, if the stop flag ended it.
     pub stopped_at: Option<DeviceSite>,
+    /// Whether the checks ended the context at a copy with a bad map.
+    pub has_refused_copy: bool,
 }
 
 impl Checker {
@@ -59,6 +62,7 @@ impl Checker {
             touched: footprint::touched(running),
             effects: decoder.effects(),
             stopped_at,
+            has_refused_copy: decoder.of(RecordKind::Hopper).any(hopper::is_fatal),
         }
     }
 }
@@ -122,6 +126,7 @@ impl Decoder<'_> {
         let mut faults = Vec::new();
         faults.extend(each(RecordKind::BadAccess, Self::bad_access).filter(|_| checks.memory));
         faults.extend(each(RecordKind::BadFree, Self::bad_free).filter(|_| checks.memory));
+        faults.extend(each(RecordKind::Hopper, Self::hopper));
         faults.extend(each(RecordKind::Spilled, |_, _| {
             Some(Fault::Unchecked(Gap::Omitted(Omission::SpilledBlocks)))
         }));

@@ -16,7 +16,7 @@ use crate::abi::log::{RecordKind, THREAD_BITS};
 use crate::abi::race::{DISTANCE_SHIFT, OTHER_SITE_SHIFT, RaceDistance, THREAD};
 use crate::emit::SiteRole;
 use crate::host::RawFault;
-use crate::normalize::AccessKind;
+use crate::normalize::{AccessKind, Unit};
 
 /// One of the two accesses of a race.
 #[derive(Clone, Copy)]
@@ -106,19 +106,31 @@ impl Decoder<'_> {
         memory: MemoryKind,
     ) -> Option<Circumstances> {
         let (sync, [first, second]) = (&self.running.compiled.flat.sync, sides);
+        let earlier =
+            self.running.compiled.interface.race_sites[(race.other >> OTHER_SITE_SHIFT) as usize];
+        let earlier = self.access_kind(earlier)?;
         let reach = match distance {
             RaceDistance::SameWarp | RaceDistance::Stale => Reach::Warp,
-            RaceDistance::SameBlock | RaceDistance::InFlight => Reach::Block,
+            RaceDistance::SameBlock | RaceDistance::InFlight | RaceDistance::OtherProxy => {
+                Reach::Block
+            }
             RaceDistance::SameGrid => Reach::Grid,
         };
         let clash = match distance {
-            RaceDistance::InFlight => Clash::CopyInFlight,
+            RaceDistance::InFlight => match earlier.unit {
+                Unit::Thread => Clash::CopyInFlight,
+                Unit::Copy => Clash::BulkInFlight,
+                Unit::Product => Clash::ProductInFlight,
+            },
+            RaceDistance::OtherProxy => Clash::OtherProxy,
             RaceDistance::Stale => Clash::StaleRead,
             _ => first.kind.class.clash(second.kind.class, reach != Reach::Grid)?,
         };
-        let earlier =
-            self.running.compiled.interface.race_sites[(race.other >> OTHER_SITE_SHIFT) as usize];
         let is_in_shared_memory = matches!(memory, MemoryKind::Shared | MemoryKind::DynamicShared);
+        let starts_work =
+            earlier.unit == Unit::Thread && sides.iter().any(|own| own.kind.unit != Unit::Thread);
+        let is_early = starts_work && is_in_shared_memory && clash != Clash::OtherProxy;
+        let clash = if is_early { Clash::BeforeAsyncWork } else { clash };
         Some(Circumstances {
             reach,
             clash,
@@ -129,7 +141,7 @@ impl Decoder<'_> {
             has_signals: sync.signals,
             // A card does not follow signals, so any that the kernel waits for may have come between.
             is_signalled: if is_in_shared_memory { sync.listens_in_block } else { sync.listens },
-            is_read_first: self.access_kind(earlier)?.class.mode == AccessMode::Read,
+            is_read_first: earlier.class.mode == AccessMode::Read,
         })
     }
 }

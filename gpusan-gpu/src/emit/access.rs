@@ -112,9 +112,14 @@ impl Emitter<'_> {
         self.either(when(is_bad), refuse, |this| this.run(instruction));
     }
 
-    fn look_up_and_access(&mut self, checks: &AccessChecks, instruction: &Instruction) {
-        let access @ &MemoryAccess { base, offset, kind, .. } = checks.access;
-        let address = match access.space {
+    /// The generic address of `[base + offset]` in a space.
+    pub(super) fn generic_sum(
+        &mut self,
+        base: RegisterId,
+        offset: i64,
+        space: Option<Space>,
+    ) -> RegisterId {
+        match space {
             // A narrow address wraps round before it is widened.
             Some(space) if self.code.bits(base) == 32 => {
                 let narrow = compute!(self.code, "add.s32", base, offset);
@@ -122,7 +127,12 @@ impl Emitter<'_> {
             }
             Some(space) => compute!(self.code, "add.s64", self.code.generic(base, space), offset),
             None => compute!(self.code, "add.s64", self.code.resized(&base.into(), 64), offset),
-        };
+        }
+    }
+
+    fn look_up_and_access(&mut self, checks: &AccessChecks, instruction: &Instruction) {
+        let access @ &MemoryAccess { base, offset, kind, .. } = checks.access;
+        let address = self.generic_sum(base, offset, checks.op.space);
         let site = self.site(SiteRole::Access(kind));
         let may_be_global = access.space.is_none_or(|space| space == Space::Global);
         let offset_in = |this: &mut Self, descriptor| {

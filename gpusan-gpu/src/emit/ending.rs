@@ -7,6 +7,7 @@ use gpusan_ptx::ir::{LabelId, RegisterId, VariableId};
 
 use super::interface::kind_and_site;
 use super::{Emitter, ExtraField, SiteRole, call};
+use crate::abi::hopper::HopperEvent;
 use crate::abi::log::{DeferredFault, RecordKind};
 use crate::builder::{Builder, at, compute, emit, symbol, when};
 use crate::normalize::WatchedLoop;
@@ -85,6 +86,9 @@ impl Emitter<'_> {
 
     /// Comes before each of the kernel's exits.
     pub(super) fn before_exit(&mut self) {
+        if self.plan.variant.checks.race {
+            self.note(HopperEvent::Leave, 0, 0.into());
+        }
         self.leave_gate();
         if let Some(KeptFaults { sites, report_and_exit, .. }) = self.ending.deferred {
             let has_faults = compute!(self.code, "setp.ne.u32", sites, 0);

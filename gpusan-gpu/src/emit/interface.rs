@@ -53,6 +53,9 @@ pub enum ExtraField {
     SlotShift,
     /// The number of the grid's last block, as a race cell has it.
     LastBlock,
+    /// The address of the [`crate::abi::hopper::TensorShape`]s, and their number.
+    Shapes,
+    ShapeCount,
     /// One that the compiler cannot see through.
     Zero,
     Value(usize),
@@ -117,8 +120,10 @@ impl Emitter<'_> {
     /// Loads it where it is used: a parameter is as cheap as a register, and takes up none.
     pub(super) fn field(&mut self, field: ExtraField) -> RegisterId {
         use ExtraField::*;
-        let is_narrow =
-            matches!(field, Launch | LaunchTag | DynamicBytes | SlotShift | LastBlock | Zero);
+        let is_narrow = matches!(
+            field,
+            Launch | LaunchTag | DynamicBytes | SlotShift | LastBlock | ShapeCount | Zero
+        );
         let bits = if is_narrow { 32 } else { 64 };
         let offset = 8 * number_of(&mut self.interface.fields, field) as i64;
         let address = Address { base: self::Base::Variable(self.extra_parameter), offset };

@@ -56,7 +56,7 @@ impl Emitter<'_> {
         let mut actions = self.plan.steps.iter().map(|step| &step.action);
         let looks_up =
             actions.any(|own| matches!(own, StepAction::Access(own) if own.object.is_none()));
-        if !looks_up && !self.flat.replaces_heap() {
+        if !looks_up && !self.flat.replaces_heap() && !self.flat.hopper.is_any() {
             return;
         }
         self.fill_directory();
@@ -132,7 +132,7 @@ impl Emitter<'_> {
     }
 
     /// The generic address of the directory, plus an offset.
-    fn directory(&mut self, offset: usize) -> RegisterId {
+    pub(super) fn directory(&mut self, offset: usize) -> RegisterId {
         let directory =
             self.tags.directory.expect("a kernel that looks objects up has a directory");
         let start = self.code.generic(symbol(directory), Space::Local);
@@ -193,21 +193,14 @@ impl Emitter<'_> {
     ) -> RegisterId {
         let tag = self.tag(&access.origin);
         let is_integer = compute!(self.code, "setp.eq.u64", tag, INTEGER_TAG);
-        let (cause, directory) =
-            (self.cause_of_address(access.base, is_integer), self.directory(0));
+        let cause = self.cause_of_address(access.base, is_integer);
+        let (function, directory) =
+            match access.may_be_remote.then(|| self.hopper_thread()).flatten() {
+                Some(thread) => ("gpusan_resolve_peer", thread),
+                None => ("gpusan_resolve", self.directory(0)),
+            };
         let (size, first, length) = (access.kind.size, access.used.start, access.used.len() as u32);
-        call!(
-            self,
-            U64 = "gpusan_resolve",
-            directory,
-            site,
-            tag,
-            address,
-            size,
-            first,
-            length,
-            cause
-        )
+        call!(self, U64 = function, directory, site, tag, address, size, first, length, cause)
     }
 
     /// The origin of a pointer's undefined bits. If it has none and `may_be_skipped`, that of the
@@ -238,7 +231,7 @@ impl Emitter<'_> {
         self.call(call.written().first().copied(), name, &[&first, arguments].concat());
     }
 
-    fn tag(&mut self, origin: &TagOrigin) -> RegisterId {
+    pub(super) fn tag(&mut self, origin: &TagOrigin) -> RegisterId {
         let constant = match StaticTag::of(origin, self.flat, &self.plan.variant.roots) {
             StaticTag::Integer => INTEGER_TAG,
             StaticTag::Carried(register) if let Some(tag) = self.tags.carried[register] => {

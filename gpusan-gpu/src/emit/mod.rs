@@ -12,6 +12,7 @@ mod ending;
 mod finish;
 mod global_init;
 mod global_races;
+mod hopper;
 mod init;
 mod interface;
 mod lookup;
@@ -34,6 +35,7 @@ use gpusan_ptx::ir::{FunctionId, LocationId, Module, Parameter, Statement, Varia
 use self::async_copies::CopyGroups;
 use self::bounds::BatchState;
 use self::ending::Ending;
+use self::hopper::HopperLocals;
 use self::interface::call;
 pub use self::interface::{CheckSite, ExtraField, Interface, SiteRole, site_of_origin};
 use self::lookup::Tags;
@@ -56,6 +58,7 @@ pub fn emit(plan: &CheckPlan) -> Result<(String, Interface), Obstacle> {
     emitter.prepare_tags();
     emitter.prepare_shadow_registers();
     emitter.prepare_time();
+    emitter.prepare_hopper();
     emitter.prepare_ending();
     let mut index = 0;
     while let Some(step) = plan.steps.get(index) {
@@ -102,6 +105,7 @@ struct Emitter<'a> {
     shadows: ShadowRegisters,
     clock: LogicalTime,
     groups: CopyGroups,
+    hopper: HopperLocals,
     ending: Ending,
     batched: BatchState,
     /// How many ballots on a test against zero there have been.
@@ -135,6 +139,7 @@ impl<'a> Emitter<'a> {
             frame_shadows: HashMap::new(),
             shadows: ShadowRegisters::default(),
             batched: BatchState::default(),
+            hopper: HopperLocals::default(),
             bit_tests: 0,
         }
     }
@@ -182,7 +187,9 @@ impl<'a> Emitter<'a> {
             Check::CommitCopies => self.commit_copies(),
             Check::AwaitCopies(left) => self.await_copies(left),
             Check::PublishCopies { is_immediate } => self.publish_copies(is_immediate),
-            Check::Release { is_device_wide } => self.release(is_device_wide),
+            Check::Release { is_device_wide, is_for_peers } => {
+                self.release(is_device_wide, is_for_peers)
+            }
             Check::Exit => self.before_exit(),
         }
     }
@@ -199,6 +206,7 @@ impl<'a> Emitter<'a> {
             StepAction::MoveTile => self.move_tile(instruction),
             StepAction::Barrier(ref checks) => self.barrier(checks, instruction.clone()),
             StepAction::WarpCall(ref checks) => self.warp_call(checks, instruction.clone()),
+            StepAction::Hopper(ref op) => self.hopper_step(op, instruction),
             StepAction::Malloc(size) => {
                 let is_tracked = u32::from(self.plan.variant.checks.init);
                 self.call_heap(instruction, "gpusan_malloc", &[is_tracked.into(), size.clone()]);

@@ -49,6 +49,7 @@ impl Emitter<'_> {
                 }
                 _ => Operand::from(0),
             };
+            let remote = self.if_in_own_block(space, part, &shadow, [own.into(), value.clone()]);
             let spared = match check.condition {
                 RaceCondition::Always => None,
                 RaceCondition::CellHasRoom => self.if_cell_has_room(&shadow, part.offset),
@@ -64,16 +65,46 @@ impl Emitter<'_> {
             let (log, id) = (self.log(), self.object_id(part.object));
             call!(self, function, log, traits, shadow.clone(), id, part.offset, own, time, value);
             self.code.close(spared);
+            self.code.close(remote);
             self.code.close(elsewhere);
         }
     }
 
     /// What the device code must know of the kernel, and of how this access reaches memory.
     pub(super) fn race_traits(&self, checks: &AccessChecks) -> u32 {
+        self.kernel_traits() + u32::from(checks.op.proxy == Proxy::ReadOnly) * race::READ_ONLY
+    }
+
+    pub(super) fn kernel_traits(&self) -> u32 {
         let sync = &self.flat.sync;
-        u32::from(sync.releases) * race::RELEASES
-            + u32::from(sync.observes) * race::OBSERVES
-            + u32::from(checks.op.proxy == Proxy::ReadOnly) * race::READ_ONLY
+        u32::from(sync.releases) * race::RELEASES + u32::from(sync.observes) * race::OBSERVES
+    }
+
+    /// Tests an access against asynchronous work and the cluster's other blocks, and starts code that
+    /// runs only if it is to the block's own memory. `access` is its cell's low half and its value.
+    fn if_in_own_block(
+        &mut self,
+        space: ObjectSpace,
+        part: &LocatedPart,
+        shadow: &Operand,
+        access: [Operand; 2],
+    ) -> Option<LabelId> {
+        let is_needed =
+            self.plan.variant.shared.has_hopper_cells() || self.flat.hopper.reaches_peers;
+        let thread =
+            (is_needed && space == ObjectSpace::Shared).then(|| self.hopper_thread())??;
+        let (id, access) = (self.object_id(part.object), Operand::List(access.into()));
+        let is_own = call!(
+            self,
+            U32 = "gpusan_visit_shared",
+            thread,
+            shadow.clone(),
+            id,
+            part.offset,
+            access
+        );
+        let is_own = compute!(self.code, "setp.ne.u32", is_own, 0);
+        self.code.open(when(is_own))
     }
 
     /// Starts code that runs unless the cell has this time and a second reader.

@@ -4,6 +4,7 @@ use gpusan_ptx::instruction::{Operand, Space, Type};
 use gpusan_ptx::ir::{RegisterId, Variable, VariableId};
 
 use super::{Emitter, ExtraField, call};
+use crate::abi::hopper::PIECE;
 use crate::abi::sync::{SHARED_ALIGNMENT, WARP};
 use crate::builder::{Builder, bytes_variable, compute, emit, special, symbol};
 use crate::plan::SharedState;
@@ -17,12 +18,24 @@ pub struct SharedParts {
     pub awaited: RegisterId,
     pub init: RegisterId,
     pub race: RegisterId,
+    pub hopper: RegisterId,
+    /// No address, but the bytes that each shadow covers.
+    pub shadowed: RegisterId,
 }
 
 impl SharedParts {
     pub fn new(code: &mut Builder) -> Self {
-        let [barrier_slots, awaited, init, race] = [(); 4].map(|()| code.register(Type::U32));
-        Self { barrier_slots, slot: compute!(code, "mov.u32", 0), awaited, init, race }
+        let [barrier_slots, awaited, init, race, hopper, shadowed] =
+            [(); 6].map(|()| code.register(Type::U32));
+        Self {
+            barrier_slots,
+            slot: compute!(code, "mov.u32", 0),
+            awaited,
+            init,
+            race,
+            hopper,
+            shadowed,
+        }
     }
 }
 
@@ -56,7 +69,8 @@ impl Emitter<'_> {
         let Some(dynamic) = dynamic.filter(|_| is_needed) else { return };
 
         let asked = self.field(ExtraField::DynamicBytes);
-        let SharedParts { barrier_slots: start, awaited, init, race, .. } = self.shared;
+        let SharedParts { barrier_slots: start, awaited, init, race, hopper, shadowed, .. } =
+            self.shared;
         let (code, rounding) = (&mut self.code, SHARED_ALIGNMENT - 1);
         let asked =
             compute!(code, "and.b32", compute!(code, "add.u32", asked, rounding), !rounding);
@@ -65,10 +79,22 @@ impl Emitter<'_> {
         emit!(code, "mad.lo.u32", awaited, warps, each, compute!(code, "add.u32", start, fixed));
         emit!(code, "mad.lo.u32", init, warps, layout.awaited_bytes(), awaited);
         let declared = self.flat.static_shared_bytes();
-        let shadowed = compute!(code, "mad.lo.u32", asked, u32::from(is_dynamic), declared);
+        emit!(code, "mad.lo.u32", shadowed, asked, u32::from(is_dynamic), declared);
         emit!(code, "mad.lo.u32", race, shadowed, u32::from(layout.init), init);
         if layout.gates || layout.factor() > 0 {
-            let end = compute!(code, "mad.lo.u32", shadowed, layout.factor(), init);
+            emit!(code, "mad.lo.u32", hopper, shadowed, layout.factor(), init);
+            let mut end = hopper;
+            if layout.has_hopper_cells() {
+                let (fixed, each) = layout.hopper_bytes();
+                let pieces = compute!(code, "shr.u32", shadowed, PIECE.ilog2());
+                end = compute!(
+                    code,
+                    "mad.lo.u32",
+                    pieces,
+                    each,
+                    compute!(code, "add.u32", end, fixed)
+                );
+            }
             let [from, to, end] = [init, race, end].map(|at| compute!(code, "sub.u32", at, start));
             call!(
                 self,

@@ -4,6 +4,7 @@ use gpusan_ptx::instruction::{Operand, Type};
 use gpusan_ptx::ir::RegisterId;
 
 use super::{Emitter, ExtraField, call};
+use crate::abi::hopper::HopperEvent;
 use crate::abi::race::{BLOCK_SHIFT, BLOCKS, GLOBAL_TIME, SHARED_TIME, TICKS};
 use crate::builder::{Builder, compute, emit, special, when};
 use crate::plan::WarpTick;
@@ -52,10 +53,13 @@ impl Emitter<'_> {
         compute!(self.code, "or.b32", time, self.clock.block_and_launch)
     }
 
-    pub(super) fn release(&mut self, is_device_wide: bool) {
+    pub(super) fn release(&mut self, is_device_wide: bool, is_for_peers: bool) {
         let is_device_wide = u32::from(is_device_wide);
         let time = call!(self, U32 = "gpusan_release", self.log(), self.clock.time, is_device_wide);
         emit!(self.code, "mov.u32", self.clock.time, time);
+        if self.plan.variant.shared.has_hopper_cells() {
+            self.note(HopperEvent::Release, time, u32::from(is_for_peers).into());
+        }
     }
 
     pub(super) fn pass_barrier(&mut self) {

@@ -14,6 +14,7 @@ use super::heap::HeapArena;
 use super::kernel::{CheckedKernel, Compilation, Instrumented, Unready};
 use super::setup::{LaunchSetup, Reached};
 use super::table::Table;
+use super::tensor_maps::ShapeTable;
 use super::windows::WindowReach;
 use crate::abi::memory::Descriptor;
 use crate::abi::race::{BLOCKS, LAUNCH_SHIFT, LAUNCH_TAGS};
@@ -64,6 +65,7 @@ pub struct CheckedLaunch {
     /// The checks that it goes without because of its size.
     pub(crate) omissions: Vec<Omission>,
     pub(super) table: Option<Arc<Table>>,
+    shapes: Option<ShapeTable>,
     /// For each root that has a window, the position of that in the table.
     pub(super) window_positions: BTreeMap<usize, usize>,
 }
@@ -186,6 +188,7 @@ impl Checker {
                 .transpose()?,
             omissions: setup.omissions,
             table: None,
+            shapes: flat.hopper.has_tensor_copies.then(|| self.shape_table()).transpose()?,
             window_positions: BTreeMap::new(),
             compiled: compiled.clone(),
         };
@@ -242,6 +245,8 @@ impl Checker {
             ExtraField::DynamicBytes => request.dynamic_shared_bytes.into(),
             ExtraField::LastBlock => request.grid.volume().wrapping_sub(1) % u64::from(BLOCKS),
             ExtraField::Zero => 0,
+            ExtraField::Shapes => running.shapes.as_ref().map_or(0, |own| own.buffer.address),
+            ExtraField::ShapeCount => running.shapes.as_ref().map_or(0, |own| own.count as u64),
             ExtraField::Table => table(Table::address),
             ExtraField::Slots => table(Table::slots),
             ExtraField::SlotShift => table(Table::slot_shift),
@@ -268,6 +273,11 @@ impl CheckedLaunch {
     /// Whether the kernel may wait for memory to change.
     pub fn may_wait(&self) -> bool {
         self.compiled.flat.sync.loops.values().any(|own| own.waits_at.is_some())
+    }
+
+    /// Whether the size of its clusters may matter to the kernel.
+    pub fn knows_of_clusters(&self) -> bool {
+        self.compiled.flat.hopper.knows_of_clusters
     }
 
     pub(super) fn descriptor(&self, base: u64, reached: &Reached) -> Descriptor {

@@ -11,6 +11,7 @@ mod proofs;
 mod setup;
 mod survey;
 mod table;
+mod tensor_maps;
 mod windows;
 
 use std::sync::Arc;
@@ -29,6 +30,8 @@ use self::log::LogReader;
 pub use self::log::{RawFault, StopFlag};
 use self::survey::Surveyor;
 use self::table::Table;
+use self::tensor_maps::ShapeTable;
+pub use self::tensor_maps::TensorShapes;
 pub use self::windows::WindowReach;
 use crate::Limits;
 use crate::device::{Device, LoadedCode, Result};
@@ -45,11 +48,13 @@ pub struct Checker {
     bytes_kernel: Option<LoadedCode>,
     /// The latest table of objects that a kernel needed, which the next is likely to need too.
     table: Option<Arc<Table>>,
+    shape_table: Option<ShapeTable>,
     surveyor: Surveyor,
     heap: Option<HeapArena>,
     /// Whether some kernel may have called the driver's `malloc`, whose blocks we never see.
     has_unseen_heap: bool,
     pub limits: Limits,
+    pub tensor_shapes: TensorShapes,
 }
 
 impl Checker {
@@ -63,6 +68,8 @@ impl Checker {
             transfer_kernel: None,
             bytes_kernel: None,
             table: None,
+            shape_table: None,
+            tensor_shapes: TensorShapes::default(),
             surveyor: Surveyor::default(),
             heap: None,
             has_unseen_heap: false,

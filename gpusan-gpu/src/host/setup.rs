@@ -145,6 +145,8 @@ impl LaunchSetup<'_> {
             awaited: checks.race && has_shared && flat.sync.has_async_copies,
             init: checks.init && has_shared,
             race: checks.race && has_shared,
+            peers: checks.race && has_shared && flat.hopper.reaches_peers,
+            pieces: checks.race && has_shared && flat.hopper.has_async_work(),
         }
     }
 
@@ -162,11 +164,14 @@ impl LaunchSetup<'_> {
 
     /// As much of the checks' shared memory as there is room for.
     pub fn shared_layout(&mut self, wanted: SharedState, limit: u32) -> SharedState {
-        let without_race = SharedState { race: false, awaited: false, ..wanted };
+        let without_hopper = SharedState { peers: false, pieces: false, ..wanted };
+        let without_race = SharedState { race: false, awaited: false, ..without_hopper };
         let without_shadows = SharedState { init: false, ..without_race };
         let choices = [
             wanted,
             SharedState { init: false, ..wanted },
+            without_hopper,
+            SharedState { init: false, ..without_hopper },
             without_race,
             without_shadows,
             SharedState { gates: false, ..without_shadows },
@@ -178,6 +183,8 @@ impl LaunchSetup<'_> {
         let losses = [
             (layout.init != wanted.init).then_some(Omission::NoRoomForSharedInit),
             (layout.race != wanted.race).then_some(Omission::NoRoomForSharedRace),
+            (layout.race && layout.has_hopper_cells() != wanted.has_hopper_cells())
+                .then_some(Omission::NoRoomForAsyncRaces),
             (self.checks.sync && is_sync_cut).then_some(Omission::NoRoomForSync),
         ];
         self.omissions.extend(losses.into_iter().flatten());
@@ -200,6 +207,8 @@ impl LaunchSetup<'_> {
         let has_shadows = self.checks.init || self.checks.race;
         let wanted = match (self.request.cooperative_registers, original) {
             (Some(own), _) => return own.next_multiple_of(8).max(32).min(most_for(1)),
+            // The original may have had more for some warps, and all sums of a product need room.
+            _ if self.flat.hopper.has_products => u32::MAX,
             (None, Some(own)) if has_shadows => own.max(32) * 3 / 2,
             (None, Some(own)) => own.max(32),
             (None, None) => u32::MAX,

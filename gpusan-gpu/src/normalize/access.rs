@@ -12,6 +12,17 @@ use gpusan_ptx::ir::{Function, Module, RegisterId, Statement};
 use gpusan_ptx::op::Op;
 
 use super::fields::FieldAddresses;
+use super::hopper::HopperUse;
+
+/// What makes an access.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Unit {
+    Thread,
+    /// A bulk copy.
+    Copy,
+    /// A `wgmma`.
+    Product,
+}
 
 /// All that a finding says of an access, apart from where it is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -22,6 +33,7 @@ pub struct AccessKind {
     pub in_place: bool,
     /// The array that its pointer came from, in a frame of several.
     pub array: Option<LocalArray>,
+    pub unit: Unit,
 }
 
 pub struct MemoryAccess {
@@ -33,6 +45,8 @@ pub struct MemoryAccess {
     pub origin: TagOrigin,
     /// `None` for a generic address.
     pub space: Option<Space>,
+    /// Whether it may be to the shared memory of another block.
+    pub may_be_remote: bool,
     /// The bytes that the source asked for, where the compiler has widened a load.
     pub used: Range<u32>,
     /// It is to a field of a word, and what the field held does not matter to it.
@@ -59,12 +73,14 @@ pub fn find(
     idioms: &Idioms,
     offset_registers: &HashMap<RegisterId, RegisterId>,
     fields: &FieldAddresses,
+    hopper: &HopperUse,
 ) -> HashMap<usize, MemoryAccess> {
     let body = kernel.body.as_deref().unwrap_or_default();
     let accesses = kernel.instructions().filter_map(|(index, instruction)| {
         let Op::Access(access) = instruction.op() else { return None };
         let Base::Register(base) = access.address.base else { return None };
         let (space, origin, field) = (access.space, provenance.origin(base), fields.get(&index));
+        let may_be_remote = hopper.may_be_remote(space, base, &origin);
         let (size, base) = field.map_or((access.size, base), |(own, base)| (own.width, *base));
         let is_blind = field.is_some_and(|(own, _)| own.is_blind);
         let suits = |root: &Root| matches!(*root, Root::Variable(id) if module.variables[id].alignment >= size);
@@ -72,10 +88,10 @@ pub fn find(
         let may_use_offset = is_aligned && space == Some(Space::Shared);
         let offset_register = offset_registers.get(&base).copied().filter(|_| may_use_offset);
         let class = AccessClass::of(&access, index, idioms);
-        let kind = AccessKind { class, size, in_place: idioms.in_place.contains(&index), array: array_of(&origin) };
+        let kind = AccessKind { class, size, in_place: idioms.in_place.contains(&index), array: array_of(&origin), unit: Unit::Thread };
         let (offset, used) = (access.address.offset, used_bytes(body, index, size).unwrap_or(0..size));
-        let access = MemoryAccess { kind, base, offset_register, offset, origin, space, used, is_blind };
-        (space != Some(Space::SharedCluster)).then_some((index, access))
+        let space = space.map(|own| if own == Space::SharedCluster { Space::Shared } else { own });
+        Some((index, MemoryAccess { kind, base, offset_register, offset, origin, space, may_be_remote, used, is_blind }))
     });
     accesses.collect()
 }

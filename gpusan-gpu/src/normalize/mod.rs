@@ -8,6 +8,7 @@ mod arguments;
 mod async_copy;
 mod chunks;
 mod fields;
+mod hopper;
 mod inline;
 mod liveness;
 mod loops;
@@ -33,7 +34,8 @@ use gpusan_ptx::analysis::provenance::{Provenance, Root, TagOrigin};
 use gpusan_ptx::instruction::Instruction;
 use gpusan_ptx::ir::{Function, FunctionId, LocationId, Module, Statement, Symbol};
 
-pub use self::access::{AccessKind, MemoryAccess};
+pub use self::access::{AccessKind, MemoryAccess, Unit};
+pub use self::hopper::{CopySide, HopperUse};
 pub use self::loops::WatchedLoop;
 pub use self::marks::PassMark;
 pub use self::objects::{ObjectRef, OuterRoot, OwnObject};
@@ -77,6 +79,7 @@ pub struct FlatKernel {
     /// By statement.
     pub accesses: HashMap<usize, MemoryAccess>,
     pub sync: Synchronisation,
+    pub hopper: HopperUse,
     /// Each statement's place in the order of [`Flow`], by which the earlier of two sites is chosen.
     pub ranks: Vec<usize>,
     pub objects: Vec<OwnObject>,
@@ -129,11 +132,20 @@ impl FlatKernel {
         let definitions = Definitions::of(&kernel);
         // No calls are left, and so none of a function that wraps a compare-and-swap.
         let idioms = Idioms::of(&kernel, &flow, &definitions, &Default::default());
-        let accesses =
-            access::find(&module, &kernel, &provenance, &idioms, &offset_registers, &fields);
+        let hopper = HopperUse::of(&kernel);
+        let accesses = access::find(
+            &module,
+            &kernel,
+            &provenance,
+            &idioms,
+            &offset_registers,
+            &fields,
+            &hopper,
+        );
         let layout = source.parameter_layout(id);
         let mut flat = FlatKernel {
             sync: Synchronisation::of(&kernel, &flow, &definitions, &idioms, &accesses, &chunked),
+            hopper,
             ranks: ranks(&flow),
             parameter_bytes: layout.last().map_or(0, |(_, bytes)| bytes.end as usize),
             module,

@@ -9,9 +9,10 @@ use gpusan_core::omission::Obstacle;
 use gpusan_ptx::analysis::provenance::{Root, TagOrigin};
 use gpusan_ptx::instruction::Space;
 use gpusan_ptx::ir::{Linkage, Module, Parameter, Variable, VariableId};
+use gpusan_ptx::op::{BulkOp, Op};
 
 use super::recursion::FrameShape;
-use super::{AccessKind, FlatKernel};
+use super::{AccessKind, CopySide, FlatKernel};
 use crate::abi::memory::ObjectSpace;
 use crate::abi::sync::SHARED_ALIGNMENT;
 
@@ -166,7 +167,12 @@ impl FlatKernel {
         let updates = (0..self.body().len()).flat_map(|index| self.provenance.updates(index));
         let origins = updates.flat_map(|(_, rule)| rule.inputs());
         let origins = origins.chain(self.accesses.values().map(|access| &access.origin));
-        let roots = origins.flat_map(|origin| match origin {
+        let copies = self.kernel.instructions().filter_map(|(_, own)| match own.op() {
+            Op::Bulk(BulkOp::Copy(copy)) => Some(CopySide::both_of(&copy)),
+            _ => None,
+        });
+        let copied = Vec::from_iter(copies.flatten().map(|side| side.origin(&self.provenance)));
+        let roots = origins.chain(&copied).flat_map(|origin| match origin {
             TagOrigin::Fixed(roots) => &roots[..],
             _ => &[],
         });

@@ -3,6 +3,7 @@
 //! - Constant memory is read as global memory, since the variables stay in the original module.
 //! - Every address but a parameter's has a register as its base.
 //! - An asynchronous copy is a load and a store, and a matrix is moved only after probes of it.
+//! - No warp gives up or takes registers, since the compiler allows that only without calls.
 //! - Warp-level calls have a mask.
 //! - A branch to a `ret` is a `ret`, so that what the checks add there makes no thread wait to exit.
 
@@ -10,7 +11,7 @@ use std::collections::HashSet;
 
 use gpusan_ptx::instruction::{Base, Instruction, Opcode, Operand, Space};
 use gpusan_ptx::ir::{Function, LabelId, Module, Statement};
-use gpusan_ptx::op::{AsyncCopy, Collective, Op};
+use gpusan_ptx::op::{AsyncCopy, Collective, Op, WarpgroupOp};
 
 use super::async_copy;
 use super::inline::replace_space;
@@ -36,6 +37,7 @@ pub fn simplify(module: &mut Module, kernel: Function) -> Function {
                 instruction.operands.push(compute!(code, "activemask.b32").into());
                 code.push(instruction);
             }
+            Op::Warpgroup(WarpgroupOp::SetRegisters { .. }) => {}
             Op::AsyncCopy(AsyncCopy::Start { to, from, bytes, limit }) => {
                 async_copy::spell_out(code, guard, [to, from], bytes, limit, &constants);
             }

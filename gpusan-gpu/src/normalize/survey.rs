@@ -6,11 +6,11 @@ use gpusan_core::fault::AccessMode;
 use gpusan_ptx::analysis::provenance::TagOrigin;
 use gpusan_ptx::analysis::strength::Strength;
 use gpusan_ptx::instruction::{Base, Instruction, Opcode, Operand, Space};
-use gpusan_ptx::op::{BulkOp, Op, Scope, WarpgroupOp};
+use gpusan_ptx::op::{BulkOp, Op, Scope};
 
 use super::printf::{self, InitialBytes};
 use super::tiles::Tile;
-use super::{FlatKernel, ObjectUse};
+use super::{CopySide, FlatKernel, ObjectUse};
 
 /// Whether an operation that is no plain access reaches memory in a way that is not checked.
 fn is_unmodelled(instruction: &Instruction, op: &Op) -> bool {
@@ -22,16 +22,17 @@ fn is_unmodelled(instruction: &Instruction, op: &Op) -> bool {
             | Op::Mbarrier(_)
             | Op::ProxyFence(_)
             | Op::AsyncCopy(_)
+            | Op::Bulk(BulkOp::Copy(_))
     );
     let has_pointer = |operand: &Operand| matches!(operand, Operand::Address(own) if matches!(own.base, Base::Register(_)));
-    let is_async = matches!(op, Op::Bulk(BulkOp::Copy(_)) | Op::Warpgroup(WarpgroupOp::Product(_)));
-    is_async
+    // A product of a later card may read any shared memory.
+    (matches!(op, Op::Unknown { .. }) && instruction.opcode == Opcode::Wgmma)
         || (!is_harmless && Tile::of(op).is_none() && instruction.operands.iter().any(has_pointer))
 }
 
 impl FlatKernel {
     pub(super) fn survey(&mut self, initial_bytes: InitialBytes) {
-        let mut usages: HashMap<&TagOrigin, ObjectUse> = HashMap::new();
+        let mut usages: HashMap<TagOrigin, ObjectUse> = HashMap::new();
         let mut stored = HashSet::new();
         for (index, instruction) in self.kernel.instructions() {
             let op = instruction.op();
@@ -44,7 +45,7 @@ impl FlatKernel {
                         Strength::Volatile => !self.sync.may_reach_flag(access, Space::Global),
                         Strength::Scoped(_) => false,
                     };
-                    usages.entry(&access.origin).or_default().add(ObjectUse {
+                    usages.entry(access.origin.clone()).or_default().add(ObjectUse {
                         is_used: true,
                         reads: class.mode != AccessMode::Write,
                         writes,
@@ -55,6 +56,12 @@ impl FlatKernel {
                 }
                 if writes && decoded.element.bits() == 64 {
                     stored.extend(instruction.read().into_iter().filter(|&id| id != access.base));
+                }
+            } else if let Op::Bulk(BulkOp::Copy(copy)) = &op {
+                for side in CopySide::both_of(copy) {
+                    if let Some(usage) = side.usage() {
+                        usages.entry(side.origin(&self.provenance)).or_default().add(usage);
+                    }
                 }
             } else if is_unmodelled(instruction, &op) {
                 self.unmodelled.insert(instruction.mnemonic());
@@ -72,23 +79,19 @@ impl FlatKernel {
             if called("malloc").or(called("free")).is_some() {
                 self.uses_heap = true;
                 // A bad `free` may be of anything.
-                usages.entry(&TagOrigin::Unknown).or_default();
+                usages.entry(TagOrigin::Unknown).or_default();
             }
             // Cooperative groups keep the state of large tiles in the driver's part of shared memory.
             let is_reserved = |operand: &Operand| matches!(operand, Operand::Special(name) if name.starts_with("reserved_smem"));
             self.is_open |= instruction.opcode == Opcode::Alloca
                 || instruction.operands.iter().any(is_reserved)
                 || matches!(op, Op::ConvertAddress { space: Space::Param, .. });
-            // Other blocks of a cluster may write to this one's shared memory.
-            if instruction.opcode == Opcode::Mapa {
-                self.unmodelled.insert(instruction.mnemonic());
-                (self.is_open, self.writes_unseen) = (true, true);
-            }
         }
-        self.usages = usages.into_iter().map(|(origin, usage)| (origin.clone(), usage)).collect();
+        self.usages = usages.into_iter().collect();
         let indexes_parameters =
             self.accesses.values().any(|own| own.space == Some(Space::Param) && own.kind.size >= 8);
         self.stores_pointers = indexes_parameters
+            || self.hopper.has_tensor_copies
             || stored.iter().any(|&id| self.provenance.origin(id) != TagOrigin::INTEGER);
     }
 }

@@ -10,8 +10,8 @@ use gpusan_ptx::analysis::strength::Strength;
 use gpusan_ptx::instruction::{Instruction, Opcode, Operand, Space};
 use gpusan_ptx::ir::{Function, LabelId};
 use gpusan_ptx::op::{
-    AsyncCopy, BulkOp, Exchange, MbarrierAction, MemoryEffect, MemoryOp, MemoryOrder, Op, Scope,
-    Update, WarpgroupOp,
+    AsyncCopy, BulkOp, Exchange, MbarrierAction, MemoryEffect, MemoryOp, MemoryOrder, Op,
+    ProxyFence, Scope, Update, WarpgroupOp,
 };
 
 use super::access::MemoryAccess;
@@ -39,6 +39,10 @@ impl SyncEffect {
             // Whoever waits for this work is ordered after what its threads did before it.
             Op::Bulk(BulkOp::Copy(copy)) if copy.barrier.is_some() => Self::Release(Scope::Cluster),
             Op::Bulk(BulkOp::Publish { scope, .. }) => Self::Release(scope),
+            Op::ProxyFence(ProxyFence::MbarrierInit) => Self::Release(Scope::Cluster),
+            Op::ProxyFence(ProxyFence::TensorMap { order, scope }) if order.releases() => {
+                Self::Release(scope)
+            }
             Op::Warpgroup(WarpgroupOp::Commit) => Self::Release(Scope::Block),
             Op::Mbarrier(own) if matches!(own.action, Arrive { .. } | ArriveExpecting { .. }) => {
                 Self::Release(own.scope)

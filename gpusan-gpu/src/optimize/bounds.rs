@@ -122,6 +122,7 @@ fn extent(plan: &CheckPlan, start: usize, copies_shadows: bool) -> Option<usize>
                     _ => break,
                 }
             }
+            _ if matches!(step.action, StepAction::Hopper(_)) => break,
             _ if has_shadows(step) && !copies_shadows => break,
             _ if matches!(&step.action, StepAction::Access(own) if own.object.is_none()) => break,
             Statement::Instruction(instruction) if may_be_copied(instruction) => instruction,

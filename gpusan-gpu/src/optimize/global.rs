@@ -16,7 +16,11 @@ pub fn inline(plan: &mut CheckPlan) {
     let costly = accesses.clone().filter(|own| own.object.is_none() || !own.races.is_empty());
     // A debug build keeps its pointers in local memory, and so looks nearly all of them up.
     plan.inlines_global_checks = !plan.flat.module.is_debug() && costly.count() <= MOST_ACCESSES;
-    if plan.inlines_global_checks && plan.variant.has_aligned_shadows {
+    // Bulk copies expect the cells to lie in order.
+    if plan.inlines_global_checks
+        && plan.variant.has_aligned_shadows
+        && !plan.flat.hopper.has_copies
+    {
         let sizes = accesses.filter(|own| !own.races.is_empty()).map(|own| own.access.kind.size);
         plan.widest_visit = sizes.fold(WORD, u32::max).min(WIDEST_SPAN);
     }

@@ -35,6 +35,7 @@ impl ShadowNeeds {
                 }
             }
         }
+        spoilt.extend((init && flat.hopper.has_copies).then_some(None));
         spoilt.sort_unstable();
         spoilt.dedup();
         let warps_meet = variant.proof.as_ref().is_some_and(|own| own.doubtful_calls.is_empty());
@@ -43,7 +44,8 @@ impl ShadowNeeds {
             gates: all.gates && (flat.sync.has_named_barriers || !warps_meet),
             awaited: all.awaited && awaited,
             init,
-            race: all.race && race,
+            race: all.race && (race || all.has_hopper_cells()),
+            ..all
         };
         Self { shared, spoilt }
     }

@@ -22,7 +22,7 @@ use crate::plan::{CheckPlan, PlanStep, StepAction, WarpTick};
 pub fn prover(flat: &FlatKernel) -> Option<BlockProver> {
     let accesses = shared_accesses(flat);
     let is_needed = !accesses.is_empty() || flat.sync.may_diverge || flat.sync.has_warp_calls;
-    if !is_needed || !flat.unmodelled.is_empty() {
+    if !is_needed || !flat.unmodelled.is_empty() || flat.hopper.is_any() {
         return None;
     }
     let is_pseudo =

@@ -38,8 +38,11 @@ pub fn keep_only_reachable(plan: &mut CheckPlan) -> bool {
         let variable = flow.variable(own).filter(|_| flow.is_followed_read(index, own))?;
         (is_reached(&variable) || !is_written(own)).then_some(variable)
     };
-    let followed: HashSet<_> =
+    let mut followed: HashSet<_> =
         accesses(plan).filter_map(|(index, own)| needs_state(index, own)).collect();
+    if flat.hopper.has_copies && plan.variant.shared.init {
+        followed.insert(Carrier::Shared(None));
+    }
     let mut is_shadowed = EntitySet::new();
     let registers = flat.kernel.registers.keys();
     is_shadowed.extend(registers.filter(|&id| reached.contains(&Carrier::Register(id))));
@@ -112,8 +115,8 @@ fn accesses<'a>(plan: &'a CheckPlan) -> impl Iterator<Item = (usize, &'a AccessC
 impl<'a> UndefinedFlow<'a> {
     fn new(plan: &'a CheckPlan) -> Self {
         let outside = KernelVariant { shared: SharedState::default(), ..plan.variant.clone() };
-        let looks_up =
-            accesses(plan).any(|(_, own)| own.in_shared.is_some() && own.object.is_none());
+        let looks_up = plan.flat.hopper.has_copies
+            || accesses(plan).any(|(_, own)| own.in_shared.is_some() && own.object.is_none());
         Self { plan, outside, looks_up }
     }
 

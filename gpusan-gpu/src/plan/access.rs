@@ -20,6 +20,11 @@ impl<'a> Planner<'a> {
     ) -> Option<AccessChecks<'a>> {
         let (flat, variant) = (self.flat, self.variant);
         let object = match (StaticTag::of(&access.origin, flat, &variant.roots), access.space) {
+            (StaticTag::Object(object), _)
+                if access.may_be_remote && flat.space(object) == Space::Shared =>
+            {
+                None
+            }
             (StaticTag::Object(object), named) if named == Some(flat.space(object)) => Some(object),
             (StaticTag::Object(object), _) if flat.space(object) == Space::Param => return None,
             (_, Some(Space::Param)) => return None,

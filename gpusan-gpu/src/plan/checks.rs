@@ -7,7 +7,7 @@ use gpusan_ptx::analysis::block::AccessFacts;
 use gpusan_ptx::analysis::shadow::{FlowRule, Refinement};
 use gpusan_ptx::instruction::Operand;
 use gpusan_ptx::ir::RegisterId;
-use gpusan_ptx::op::{Barrier, Collective, MemoryOp};
+use gpusan_ptx::op::{Barrier, Collective, MemoryOp, Op};
 
 use super::KernelVariant;
 use crate::abi::memory::ObjectSpace;
@@ -73,6 +73,8 @@ pub enum Check {
     },
     Release {
         is_device_wide: bool,
+        /// Whether the cluster's other blocks may acquire it, otherwise than at their barrier.
+        is_for_peers: bool,
     },
     /// The thread is about to exit.
     Exit,
@@ -97,6 +99,8 @@ pub enum StepAction<'a> {
     MoveTile,
     Barrier(BarrierChecks<'a>),
     WarpCall(WarpChecks<'a>),
+    /// A bulk copy, a `wgmma`, or what orders those or the blocks of a cluster.
+    Hopper(Op<'a>),
     /// These two go to gpusan's own heap.
     Malloc(&'a Operand),
     Free(&'a Operand),

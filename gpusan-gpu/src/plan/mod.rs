@@ -12,9 +12,12 @@ use std::collections::BTreeMap;
 use gpusan_core::fault::Use;
 use gpusan_ptx::analysis::provenance::Root;
 use gpusan_ptx::analysis::shadow::ShadowRules;
-use gpusan_ptx::instruction::{Instruction, Operand};
+use gpusan_ptx::instruction::{Instruction, Operand, Space};
 use gpusan_ptx::ir::Symbol;
-use gpusan_ptx::op::{AsyncCopy, Barrier, Collective, Exchange, Op, Scope};
+use gpusan_ptx::op::{
+    AsyncCopy, Barrier, BulkOp, BulkRoute, Collective, Exchange, MbarrierAction, Op, ProxyFence,
+    Scope,
+};
 
 pub use self::checks::*;
 pub use self::variant::{KernelVariant, RootKind, Shadows, SharedState, StaticTag};
@@ -82,7 +85,15 @@ impl<'a> Planner<'a> {
         );
         checks.retain(|_| self.variant.shared.awaited);
         if let Some(SyncEffect::Release(scope)) = effect.filter(|_| self.variant.checks.race) {
-            checks.push(Check::Release { is_device_wide: scope != Scope::Block });
+            let reaches_peers = self.flat.hopper.reaches_peers;
+            let is_device_wide = match op {
+                Op::Bulk(BulkOp::Copy(_)) => reaches_peers,
+                // CUTLASS arrives at a peer's barrier with the scope of a block.
+                Op::Mbarrier(own) if reaches_peers && own.space != Some(Space::Shared) => true,
+                _ => scope != Scope::Block,
+            };
+            let is_for_peers = is_device_wide && !matches!(op, Op::ClusterBarrier(_));
+            checks.push(Check::Release { is_device_wide, is_for_peers });
         }
         checks
     }
@@ -111,6 +122,17 @@ impl<'a> Planner<'a> {
                 return StepAction::Barrier(self.barrier(op));
             }
             Op::Collective(op) => return StepAction::WarpCall(self.warp_call(op)),
+            Op::Bulk(BulkOp::Copy(copy)) => {
+                let sent = match copy.route {
+                    BulkRoute::Registers { values, .. } => values,
+                    _ => &[],
+                };
+                let steering =
+                    instruction.read().into_iter().filter(|&id| !sent.contains(&id.into()));
+                before.extend(steering.map(|id| Check::Defined(id, Use::Address)));
+                return StepAction::Hopper(op);
+            }
+            _ if self.follows(&op) => return StepAction::Hopper(op),
             Op::Matrix(_) if Tile::of(&op).is_some() => return StepAction::MoveTile,
             Op::Call { .. } if let Some([size]) = heap_call("malloc") => {
                 return StepAction::Malloc(size);
@@ -132,6 +154,22 @@ impl<'a> Planner<'a> {
                 StepAction::Compute { rule, refinement, is_stored: self.rules.is_stored(result) }
             }
             _ => StepAction::Run,
+        }
+    }
+
+    /// Whether the checks of bulk copies, `wgmma` and clusters must know of an operation.
+    fn follows(&self, op: &Op) -> bool {
+        let (hopper, variant) = (&self.flat.hopper, self.variant);
+        match *op {
+            Op::Warpgroup(_) | Op::ClusterBarrier(_) => true,
+            Op::Bulk(BulkOp::Commit | BulkOp::Wait { .. }) => variant.checks.race,
+            Op::ProxyFence(ProxyFence::Async(space)) => {
+                variant.shared.pieces && space != Some(Space::Global)
+            }
+            Op::Mbarrier(own) if matches!(own.action, MbarrierAction::Test { .. }) => {
+                variant.shared.pieces && hopper.has_copies
+            }
+            _ => false,
         }
     }
 

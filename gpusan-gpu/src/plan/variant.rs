@@ -10,6 +10,7 @@ use gpusan_ptx::analysis::provenance::{Root, TagOrigin};
 use gpusan_ptx::instruction::Space;
 use gpusan_ptx::ir::RegisterId;
 
+use crate::abi::hopper::{HopperBlock, PIECE};
 use crate::abi::memory::WORD;
 use crate::abi::race::{AwaitedCopies, CELL_BYTES};
 use crate::abi::sync::{Gates, SHARED_ALIGNMENT, WARP, WarpGate};
@@ -111,9 +112,25 @@ pub struct SharedState {
     /// Each shadow covers the shared variables, and then the dynamic shared memory.
     pub init: bool,
     pub race: bool,
+    /// These two need the race shadow. A [`HopperBlock`] goes before them, if there is either.
+    /// Each word has a cell for the accesses of the cluster's blocks.
+    pub peers: bool,
+    /// Each piece has a cell for bulk copies and `wgmma`.
+    pub pieces: bool,
 }
 
 impl SharedState {
+    pub fn has_hopper_cells(self) -> bool {
+        self.peers || self.pieces
+    }
+
+    /// What follows the race shadow: some fixed bytes, and more for each piece of shared memory.
+    pub fn hopper_bytes(self) -> (u32, u32) {
+        let fixed = size_of::<HopperBlock>() as u32;
+        let cells = PIECE / WORD * u32::from(self.peers) + u32::from(self.pieces);
+        (fixed * u32::from(self.has_hopper_cells()), cells * CELL_BYTES)
+    }
+
     /// The bytes of shadow for each byte of shared memory.
     pub fn factor(self) -> u32 {
         u32::from(self.init) + CELL_BYTES / WORD * u32::from(self.race)
@@ -139,7 +156,10 @@ impl SharedState {
         let own = u64::from(own).next_multiple_of(SHARED_ALIGNMENT.into());
         let shadowed = flat.static_shared_bytes() + flat.dynamic_shared().map_or(0, |_| own);
         let ((fixed, each), warps) = (self.gate_bytes(), threads.div_ceil(WARP.into()));
-        own + u64::from(fixed)
+        let (hopper, per_piece) = self.hopper_bytes();
+        own + u64::from(fixed + hopper)
+            + (shadowed / u64::from(PIECE) * u64::from(per_piece))
+                .next_multiple_of(SHARED_ALIGNMENT.into())
             + warps * u64::from(each + self.awaited_bytes())
             + shadowed * u64::from(self.factor())
     }

@@ -272,7 +272,13 @@ impl Instruction {
 
     /// The opcode with its modifiers, such as `ld.global.v4.f32`.
     pub fn mnemonic(&self) -> String {
+        // Hopper's own instructions know the block's shared memory only by its long name.
+        let is_long = match self.opcode {
+            Opcode::Cp => self.modifiers.contains(&Modifier::from_word("bulk")),
+            opcode => matches!(opcode, Opcode::Fence | Opcode::Tensormap),
+        };
         let modifiers = self.modifiers.iter().map(|modifier| match modifier {
+            Modifier::Space(Space::Shared) if is_long => "shared::cta".into(),
             Modifier::Type(ty) => Cow::from(ty.word()),
             Modifier::Space(space) => space.word().into(),
             Modifier::Vector(length) => format!("v{length}").into(),

@@ -43,9 +43,16 @@ pub fn omission(omission: &Omission) -> String {
         TooLargeForAllButMemory => too_large("only the addresses of accesses were checked"),
         NoRoomForSharedInit => no_room("reads of unwritten shared memory were not checked"),
         NoRoomForSharedRace => no_room("races in shared memory were not checked"),
+        NoRoomForAsyncRaces => no_room(
+            "races with bulk copies, `wgmma` and other blocks in shared memory were not checked",
+        ),
         NoRoomForSync => no_room("barriers and warp-level calls were not fully checked"),
         SpilledBlocks => no_room("some blocks from `malloc` were not checked"),
         Heap => "the memory that it gets from `malloc` was not checked".to_owned(),
+        UnknownTensorMap => {
+            "a tensor copy was not checked, since its map is interleaved or not the driver's own"
+                .to_owned()
+        }
         IndirectRaces => {
             "races through loaded pointers were checked in only some allocations".to_owned()
         }

@@ -30,13 +30,19 @@ fn check_target(call: &Call, out: MapOut) -> Result {
     drop(call.driver()?);
     let arch = call.emulated()?.profile.arch;
     require!(CUDA_ERROR_NOT_SUPPORTED: arch >= 90, "tensor maps need `--arch sm_90`, and the device is sm_{arch}");
-    require!(out.address().is_multiple_of(64), "the address of the map itself is not a multiple of 64");
+    require!(
+        out.address().is_multiple_of(64),
+        "the address of the map itself is not a multiple of 64"
+    );
     Ok(())
 }
 
 fn check_address(address: u64, alignment: u64) -> Result {
     require!(address != 0, "the tensor's address is null");
-    require!(address.is_multiple_of(alignment), "the tensor's address is not a multiple of {alignment}");
+    require!(
+        address.is_multiple_of(alignment),
+        "the tensor's address is not a multiple of {alignment}"
+    );
     Ok(())
 }
 
@@ -119,6 +125,14 @@ entry_points! { Cuda, call;
             map.box_sizes[axis] = size;
         }
         write(out, &map)
+    } passthrough(card) {
+        call.forward()?;
+        let modes = [interleave, swizzle, promotion, fill];
+        // A copy by a map that only a later card has will say that the map is unknown.
+        let Ok(mut map) = TensorArguments { element, rank, address, extents, strides, steps, modes }.read(1) else { return Ok(()) };
+        map.box_sizes[..map.rank].copy_from_slice(&box_sizes.all(map.rank)?);
+        card.lock().note_tensor_map(&out.get()?, &map);
+        Ok(())
     }
 
     fn cuTensorMapEncodeIm2col(
@@ -141,6 +155,15 @@ entry_points! { Cuda, call;
         }
         (map.box_sizes[0], map.box_sizes[1], map.corners) = (channels, pixels, Some(corners));
         write(out, &map)
+    } passthrough(card) {
+        call.forward()?;
+        let modes = [interleave, swizzle, promotion, fill];
+        let Ok(mut map) = TensorArguments { element, rank, address, extents, strides, steps, modes }.read(3) else { return Ok(()) };
+        let corners = [lower.all(map.rank - 2)?, upper.all(map.rank - 2)?];
+        let corners = corners.map(|own| std::array::from_fn(|axis| own.get(axis).map_or(0, |&it| it as i16)));
+        (map.box_sizes[0], map.box_sizes[1], map.corners) = (channels, pixels, Some(corners));
+        card.lock().note_tensor_map(&out.get()?, &map);
+        Ok(())
     }
 
     fn cuTensorMapReplaceAddress(out: MapOut, address: u64) {

@@ -56,6 +56,7 @@ impl CardState {
                     let fault = Fault::Unchecked(Gap::Internal { message });
                     Refusal::fault(Code::CUDA_ERROR_UNKNOWN, fault)
                 })?;
+                checker.tensor_shapes = self.tensor_shapes.clone();
                 // With one address space, a kernel can reach the memory of other contexts.
                 for found in self.host.allocations.iter().filter(|found| found.freed.is_none()) {
                     introduce(found, &self.host.allocations, &mut checker);

@@ -16,13 +16,13 @@ use super::{Card, private};
 use crate::abi::launch::KernelCall;
 use crate::backend::ApiCall;
 use crate::error::{Cause, Refusal, Result};
-use crate::model::CallSite;
 use crate::model::command::Command;
 use crate::model::kernel::attribute;
 use crate::model::launch::{KernelLaunch, LaunchAttribute, LaunchConfiguration};
 use crate::model::order::{Position, StreamRef};
 use crate::model::reporter::Reporter;
 use crate::model::submit::{Timing, Work};
+use crate::model::{CallSite, FunctionHandle};
 use crate::os::threads;
 
 /// Why the kernel itself is launched.
@@ -41,6 +41,17 @@ impl From<Refusal> for Uninstrumented {
 
 fn not_launched(name: &str, why: &str) -> Option<Gap> {
     Some(Gap::NotInstrumented(Obstacle::NotLaunched { kernel: name.into(), why: why.into() }))
+}
+
+/// Gives an instrumented kernel what the program has set for the original's clusters.
+fn copy_cluster_attributes(original: FunctionHandle, instrumented: FunctionHandle) {
+    // The first can only be read. One that cannot be copied shows when the launch is refused.
+    for which in attribute::FIRST_OF_CLUSTERS + 1..=attribute::LAST_OF_CLUSTERS {
+        let ask = |function| get(|out| real::cuFuncGetAttribute(out, which, function)).ok();
+        if let Some(value) = ask(original).filter(|&value| Some(value) != ask(instrumented)) {
+            _ = real::cuFuncSetAttribute(instrumented, which, value);
+        }
+    }
 }
 
 /// Tells the user what is being compiled, unless the result is dropped within a second.
@@ -253,7 +264,15 @@ impl Forwarder<'_> {
                     // Its checks must not start while the last kernel's still update the shadows.
                     let mut attributes = configuration.attributes.clone();
                     attributes.retain(|own| own.id != LaunchAttribute::DEPENDENT);
-                    private::launch(stream.handle, &dispatch, &attributes)
+                    let has_size =
+                        attributes.iter().any(|own| own.id == LaunchAttribute::CLUSTER_DIMENSION);
+                    if has_size || running.knows_of_clusters() {
+                        copy_cluster_attributes(*handle, FunctionHandle(dispatch.code.0));
+                    }
+                    let own = &checked.source.parameters;
+                    let extra = own.last().map_or(0, |last| last.bytes().end).next_multiple_of(8);
+                    let starts = Vec::from_iter(own.iter().map(|it| it.offset).chain([extra]));
+                    private::launch(stream.handle, &dispatch, &starts, &attributes)
                         .map_err(|status| unchecked(&status.description()))?;
                     let may_wait = record_touched && checked.source.may_stall();
                     return Ok(Deferred {

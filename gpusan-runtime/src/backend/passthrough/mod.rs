@@ -38,7 +38,8 @@ use std::time::Duration;
 
 use gpusan_core::fault::{Fault, Gap};
 use gpusan_core::protocol::Settings;
-use gpusan_gpu::StopFlag;
+use gpusan_core::tensor_map::{TENSOR_MAP_BYTES, TensorMap};
+use gpusan_gpu::{StopFlag, TensorShapes};
 use gpusan_types::signature::KernelOutline;
 use parking_lot::{MappedMutexGuard, Mutex, MutexGuard};
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -80,6 +81,7 @@ pub struct CardState {
     quarantine: quarantine::Quarantine,
     modules: module::Modules,
     graphs: graph::Graphs,
+    tensor_shapes: TensorShapes,
     /// The code that has been listed as unchecked.
     warned: FxHashSet<Gap>,
     /// Each compilation that is under way holds a clone.
@@ -111,6 +113,7 @@ impl Card {
             quarantine,
             modules,
             graphs,
+            tensor_shapes: TensorShapes::default(),
             warned: FxHashSet::default(),
             compilations: Arc::default(),
             at_exit,
@@ -236,6 +239,13 @@ impl Backend for Card {
 }
 
 impl CardState {
+    /// Notes the bytes that the driver has made of a tensor map.
+    pub fn note_tensor_map(&mut self, bytes: &[u8; TENSOR_MAP_BYTES], map: &TensorMap) {
+        self.tensor_shapes.add(bytes, map);
+        // The map may come to a kernel through memory that the host writes directly.
+        self.contexts.values_mut().for_each(|context| context.checker.note_upload(bytes));
+    }
+
     /// Warns of something that ran without some of the checks.
     pub fn report_gap(&mut self, what: String, by: &CallSite) {
         self.host.report(Fault::Unchecked(Gap::Partial { what }), CallOrigin::call(by.clone()));

@@ -263,7 +263,9 @@ impl CardState {
         let operations = self.pending.take_all(context);
         let mut is_explained = false;
         for operation in &operations {
-            let mut faults = self.collect(operation).into_iter().flat_map(|found| found.faults);
+            let Some(findings) = self.collect(operation) else { continue };
+            is_explained |= findings.has_refused_copy;
+            let mut faults = findings.faults.into_iter();
             is_explained |= faults.any(|found| {
                 matches!(
                     found.fault,

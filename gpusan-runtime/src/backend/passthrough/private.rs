@@ -119,9 +119,13 @@ impl From<DriverCode> for DeviceError {
 }
 
 /// Queues a launch whose parameters are laid out in one buffer.
+///
+/// The driver puts a parameter that is aligned to more than 16 bytes elsewhere than C would. So a
+/// kernel that may have one needs `starts`, which says where each lies in the buffer.
 pub fn launch(
     stream: StreamId,
     dispatch: &Dispatch,
+    starts: &[usize],
     attributes: &[LaunchAttribute],
 ) -> DriverResult {
     const BUFFER: usize = 1;
@@ -129,10 +133,14 @@ pub fn launch(
     let Dispatch { code, grid, block, dynamic_shared_bytes: shared, parameters } = dispatch;
     let (function, size) = (FunctionHandle(code.0), parameters.len());
     let extra = [BUFFER, parameters.as_ptr() as usize, BUFFER_SIZE, &raw const size as usize, 0];
-    let (each, extra) =
-        (std::ptr::null(), if size == 0 { std::ptr::null() } else { extra.as_ptr() });
+    let each = Vec::from_iter(starts.iter().map(|&start| parameters[start..].as_ptr() as usize));
+    let (each, extra) = match (size, starts) {
+        (0, _) => (std::ptr::null(), std::ptr::null()),
+        (_, []) => (std::ptr::null(), extra.as_ptr()),
+        _ => (each.as_ptr(), std::ptr::null()),
+    };
     if attributes.is_empty() {
-        // SAFETY: `extra` describes the buffer, which outlives the call.
+        // SAFETY: `each` or `extra` describes the buffer, which outlives the call.
         return unsafe {
             real::cuLaunchKernel(
                 function, grid.x, grid.y, grid.z, block.x, block.y, block.z, *shared, stream, each,
@@ -233,7 +241,7 @@ unsafe impl gpusan_gpu::Device for Private {
 
     fn launch(&self, stream: gpusan_gpu::Stream, dispatch: &Dispatch) -> gpusan_gpu::Result<()> {
         let _entered = enter(self.context)?;
-        Ok(launch(StreamId(stream.0), dispatch, &[])?)
+        Ok(launch(StreamId(stream.0), dispatch, &[], &[])?)
     }
 
     fn finishes(&self, stream: gpusan_gpu::Stream, patience: Duration) -> bool {

@@ -329,6 +329,7 @@ fn replay(work: &Work, on: StreamId) -> real::DriverResult {
             private::launch(
                 on,
                 &Dispatch { code, grid, block, dynamic_shared_bytes, parameters },
+                &Vec::from_iter(launch.arguments.parameters().iter().map(|own| own.offset)),
                 attributes,
             )
         }
