@@ -1,7 +1,8 @@
 //! A library that plays NVIDIA's driver, so that the GPU back end can be tested without a card.
 //!
 //! It is the emulated driver with its checks off. Like a card, it reports nothing and waits for a
-//! stuck kernel for ever. `PLAYED_ARCH=90` makes it an H100.
+//! stuck kernel for ever. `PLAYED_ARCH=90` makes it an H100, and `PLAYED_PTXAS` names an
+//! assembler that must accept each module.
 
 use std::ffi::c_void;
 
@@ -30,5 +31,6 @@ extern "C" fn start() {
     if let Ok(arch) = std::env::var("PLAYED_ARCH") {
         settings.arch = arch.parse().expect("`PLAYED_ARCH` is a number such as 90");
     }
+    settings.ptxas = std::env::var_os("PLAYED_PTXAS").map(Into::into);
     gpusan_runtime::start(settings, Deadlocks::Wait);
 }

@@ -6,9 +6,11 @@ use std::process::Command;
 use std::sync::OnceLock;
 use std::{env, fs, iter};
 
-use gpusan_tests::labels::{Exception, assert_labels_hold_but_for};
+use gpusan_tests::labels::{
+    Exception, assert_labels_hold_but_for, assert_program_labels_hold_but_for,
+};
 use gpusan_tests::report::{Ended, Report, Status, Test};
-use gpusan_tests::{Invocation, Output, fixture, gpusan, projects_target};
+use gpusan_tests::{Invocation, Output, fixture, gpusan, projects_target, real_nvcc};
 use tempfile::TempDir;
 
 fn with_played_driver(words: &str) -> Invocation {
@@ -186,6 +188,47 @@ fn an_endless_kernel_stops_at_the_timeout_with_its_line_and_its_findings() {
     assert_eq!(test.ended, Some(Ended::TimedOut));
     assert!(test.errors().contains(&"out-of-bounds"), "{output}");
     output.assert_says("`count`").assert_says("endless.rs:12");
+}
+
+/// The cases of `hopper/checks.cu` whose labels do not hold on a card.
+const HOPPER_EXCEPTIONS: &[Exception] = &[
+    // A block's state ends with it.
+    ("later_peer_exits", &["missed use-after-free"]),
+    ("earlier_peer_exits", &["missed use-after-free"]),
+    // A cell of global memory knows of no clusters, and of no work in flight.
+    ("cluster_scope_across_clusters", MISSES_A_RACE),
+    ("target_is_read_after_only_the_source_was", MISSES_A_RACE),
+    ("fence_for_shared_memory_leaves_out_global", MISSES_A_RACE),
+    // Any proxy fence since the last barrier before a store counts.
+    ("issuer_fences_before_the_barrier", MISSES_A_RACE),
+    // The registers of `wgmma` are not followed.
+    ("sum_is_read_one_group_early", MISSES_A_RACE),
+    ("factor_is_half_written", &["missed uninitialized-read"]),
+    // These last until the timeout.
+    ("waits_without_arriving", NOT_RUN),
+    ("phase_expects_too_much", NOT_RUN),
+];
+
+#[test]
+fn hoppers_labels_hold() {
+    /// Between them these call all of the device code for Hopper.
+    const ASSEMBLED: [&str; 3] =
+        ["sent_words_are_awaited", "stores_take_turns_with_two_stages", "factor_is_not_fenced"];
+    let folder = TempDir::new().unwrap();
+    let program = folder.path().join("program");
+    let nvcc = gpusan(fixture("hopper")).words(
+        "nvcc -std=c++17 checks.cu small_runtime.cpp -lcuda --cudart none --extended-lambda \
+         -gencode=arch=compute_90a,code=compute_90a",
+    );
+    nvcc.args(["-o".as_ref(), program.as_os_str()]).run().assert_code(0);
+    let run = |case: &str| {
+        let mut exec = played_in("hopper", "exec --backend gpu").env("PLAYED_ARCH", "90");
+        if ASSEMBLED.contains(&case) {
+            exec = exec.env("PLAYED_PTXAS", real_nvcc().with_file_name("ptxas"));
+        }
+        exec.run_with_report_then(&format!("-- {} {case}", program.display())).1
+    };
+    assert_program_labels_hold_but_for("hopper/checks.cu", run, HOPPER_EXCEPTIONS);
 }
 
 fn on_card(program: &[&Path], fault: &str) -> (Output, Test) {

@@ -59,7 +59,24 @@ fn unlisted_or_gone(found: &[String], listed: &[&str]) -> Vec<String> {
 /// The same for a C++ program, in which `CASE(name)` starts a case that `run` runs.
 #[track_caller]
 pub fn assert_program_labels_hold(file: &str, run: impl Fn(&str) -> Report) {
-    assert_cases_hold(file, |case| differences(&case.labels, &run(&case.name).tests[0]));
+    assert_program_labels_hold_but_for(file, run, &[]);
+}
+
+/// A case that is listed as `not run` is left out.
+#[track_caller]
+pub fn assert_program_labels_hold_but_for(
+    file: &str,
+    run: impl Fn(&str) -> Report,
+    exceptions: &[Exception],
+) {
+    assert_cases_hold(file, |case| {
+        match exceptions.iter().find(|(name, _)| *name == case.name).map_or(&[][..], |own| own.1) {
+            ["not run"] => Vec::new(),
+            listed => {
+                unlisted_or_gone(&differences(&case.labels, &run(&case.name).tests[0]), listed)
+            }
+        }
+    });
 }
 
 #[track_caller]
