@@ -65,7 +65,7 @@ pub struct CheckedLaunch {
     /// The checks that it goes without because of its size.
     pub(crate) omissions: Vec<Omission>,
     pub(super) table: Option<Arc<Table>>,
-    shapes: Option<ShapeTable>,
+    shapes: Option<Arc<ShapeTable>>,
     /// For each root that has a window, the position of that in the table.
     pub(super) window_positions: BTreeMap<usize, usize>,
 }

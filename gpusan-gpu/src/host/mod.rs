@@ -48,7 +48,7 @@ pub struct Checker {
     bytes_kernel: Option<LoadedCode>,
     /// The latest table of objects that a kernel needed, which the next is likely to need too.
     table: Option<Arc<Table>>,
-    shape_table: Option<ShapeTable>,
+    shape_table: Option<Arc<ShapeTable>>,
     surveyor: Surveyor,
     heap: Option<HeapArena>,
     /// Whether some kernel may have called the driver's `malloc`, whose blocks we never see.

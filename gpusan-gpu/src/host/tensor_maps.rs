@@ -14,7 +14,6 @@ use crate::device::{Buffer, Result};
 pub struct TensorShapes(Arc<Mutex<BTreeMap<u64, TensorShape>>>);
 
 /// The shapes on the device.
-#[derive(Clone)]
 pub struct ShapeTable {
     pub buffer: Arc<Buffer>,
     pub count: usize,
@@ -55,7 +54,7 @@ impl TensorShapes {
 }
 
 impl Checker {
-    pub(super) fn shape_table(&mut self) -> Result<ShapeTable> {
+    pub(super) fn shape_table(&mut self) -> Result<Arc<ShapeTable>> {
         let shapes = self.tensor_shapes.lock();
         if let Some(table) = self.shape_table.as_ref().filter(|own| own.count == shapes.len()) {
             return Ok(table.clone());
@@ -65,6 +64,6 @@ impl Checker {
         if !bytes.is_empty() {
             self.device.write(buffer.address, &bytes)?;
         }
-        Ok(self.shape_table.insert(ShapeTable { buffer, count: shapes.len() }).clone())
+        Ok(self.shape_table.insert(Arc::new(ShapeTable { buffer, count: shapes.len() })).clone())
     }
 }
