@@ -130,6 +130,14 @@ entry_points! { Cuda, call;
             map.box_sizes[axis] = size;
         }
         write(out, &map)
+    } passthrough(card) {
+        call.forward()?;
+        let modes = [interleave, swizzle, promotion, fill];
+        // A copy by a map that only a later card has will say that the map is unknown.
+        let Ok(mut map) = TensorArguments { element, rank, address, extents, strides, steps, modes }.read(1) else { return Ok(()) };
+        map.box_sizes[..map.rank].copy_from_slice(&box_sizes.all(map.rank)?);
+        card.lock().note_tensor_map(&out.get()?, &map);
+        Ok(())
     }
 
     fn cuTensorMapEncodeIm2col(
@@ -152,6 +160,15 @@ entry_points! { Cuda, call;
         }
         (map.box_sizes[0], map.box_sizes[1], map.corners) = (channels, pixels, Some(corners));
         write(out, &map)
+    } passthrough(card) {
+        call.forward()?;
+        let modes = [interleave, swizzle, promotion, fill];
+        let Ok(mut map) = TensorArguments { element, rank, address, extents, strides, steps, modes }.read(3) else { return Ok(()) };
+        let corners = [lower.all(map.rank - 2)?, upper.all(map.rank - 2)?];
+        let corners = corners.map(|own| std::array::from_fn(|axis| own.get(axis).map_or(0, |&it| it as i16)));
+        (map.box_sizes[0], map.box_sizes[1], map.corners) = (channels, pixels, Some(corners));
+        card.lock().note_tensor_map(&out.get()?, &map);
+        Ok(())
     }
 
     fn cuTensorMapReplaceAddress(out: MapOut, address: u64) {
