@@ -178,10 +178,15 @@ impl FaultTable {
     /// Blocks above one that ended the launch ran only because there were several workers. Their
     /// faults are left out, so that findings do not depend on the number of cores.
     pub fn report(&mut self, grid: &Grid, last_block: u64) {
-        let is_due = |_: &FaultKey, (rank, ..): &mut (Rank, _, _)| rank.1.block <= last_block;
+        // A race's threads are counted once for the launch, so a repeat may only name lower ones.
+        let is_race = |fault: &KernelFault| matches!(fault.fault, Fault::DataRace { .. });
+        let is_due = |_: &FaultKey, (rank, fault, _): &mut (Rank, KernelFault, _)| {
+            let may_wait = is_race(fault) && fault.at.count == 0 && last_block != u64::MAX;
+            rank.1.block <= last_block && !may_wait
+        };
         for (_, ((_, lowest, _), mut fault, spread)) in self.0.extract_if(.., is_due) {
             if !grid.is_after_end(lowest.block) {
-                fault.at.count = fault.at.count.max(1);
+                fault.at.count = fault.at.count.max(u64::from(!is_race(&fault)));
                 fault.clues.extend(spread.into_clues(grid));
                 grid.host.report(fault);
             }

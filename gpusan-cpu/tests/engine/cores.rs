@@ -1,6 +1,7 @@
 //! What a launch finds and computes is the same on any number of cores.
 
 use gpusan_core::Kind;
+use gpusan_core::clue::Clue;
 use gpusan_core::fault::{Fault, KernelFault, ThreadsAt};
 
 use crate::bench::{Bench, kernel};
@@ -21,10 +22,35 @@ fn merged(bench: &Bench) -> Vec<KernelFault> {
     });
     faults.dedup_by(|later, first| {
         let is_same = line(later) == line(first);
-        first.at.count += if is_same { later.at.count } else { 0 };
+        if is_same {
+            add_part(first, later);
+        }
         is_same
     });
     faults
+}
+
+fn add_part(first: &mut KernelFault, later: &KernelFault) {
+    first.at.count += later.at.count;
+    for clue in &mut first.clues {
+        for other in &later.clues {
+            match (&mut *clue, other) {
+                (Clue::Extent(own), Clue::Extent(other)) => {
+                    *own = own.start.min(other.start)..own.end.max(other.end)
+                }
+                (
+                    Clue::Threads { warps, last_block },
+                    Clue::Threads { warps: more, last_block: last },
+                ) => {
+                    *last_block = (*last_block).max(*last);
+                    if first.at.lowest.block == later.at.lowest.block {
+                        warps.iter_mut().zip(more).for_each(|(own, lanes)| *own |= lanes);
+                    }
+                }
+                _ => {}
+            }
+        }
+    }
 }
 
 /// Runs a kernel on one worker and then on several. Gives the first bench, once all have agreed.

@@ -81,15 +81,13 @@ impl<'a> Occurrences<'a> {
     fn rank(&self, id: ObservationId) -> impl Ord + use<> {
         let Finding { severity, summary, message, is_within_warp, .. } = &self.findings[&id];
         let fault = &self.transcript.entry(id).observation.fault;
+        let other =
+            if let Fault::DataRace { other, .. } = fault { Some(other.lowest) } else { None };
         // What cures a race between blocks or warps also cures a narrower one, but not the reverse.
-        let narrowness = |own: ThreadId| {
-            (
-                *is_within_warp,
-                matches!(fault, Fault::DataRace { other, .. } if other.lowest.block == own.block),
-            )
-        };
-        let in_kernel =
-            self.lowest_thread(id).map(|it| (summary.clone(), narrowness(it), it, message.clone()));
+        let narrowness =
+            |own: ThreadId| (*is_within_warp, other.is_some_and(|other| other.block == own.block));
+        let in_kernel = (self.lowest_thread(id))
+            .map(|it| (summary.clone(), narrowness(it), it, other, message.clone()));
         // An access that leaves its allocation is worse than one that only leaves a view.
         (Reverse(*severity), matches!(fault, Fault::OutsideView { .. }), in_kernel)
     }

@@ -60,7 +60,16 @@ fn repeat(fault: &Fault, threads: Option<&ThreadsAt>, calls: &Calls) -> Repeat {
 
 struct Sent {
     id: ObservationId,
-    lowest: Option<ThreadId>,
+    rank: Option<Rank>,
+}
+
+/// The least of a fault's repeats is sent in full: a race between blocks before one within a block, and
+/// then that of the lowest threads. So it makes no difference in which parts a long launch reports.
+type Rank = (bool, ThreadId, Option<ThreadId>);
+
+fn rank(fault: &Fault, own: ThreadId) -> Rank {
+    let other = if let Fault::DataRace { other, .. } = fault { Some(other.lowest) } else { None };
+    (other.is_some_and(|other| other.block == own.block), own, other)
 }
 
 struct Unsent {
@@ -189,16 +198,17 @@ impl Reporter {
             return None;
         }
         let pending = &mut *self.pending.lock();
-        let (lowest, count) = (threads.map(|it| it.lowest), threads.map_or(1, |it| it.count));
+        let rank = threads.map(|it| rank(fault, it.lowest));
+        let count = threads.map_or(1, |it| it.count);
         let id = ObservationId(pending.next_id);
         match pending.sent.entry(repeat(fault, threads, calls)) {
-            Entry::Occupied(known) if known.get().lowest <= lowest => {
+            Entry::Occupied(known) if known.get().rank <= rank => {
                 let id = known.get().id;
                 *pending.repeats.entry(id).or_default() += count;
                 self.flush_when_due(pending);
                 return Some(id);
             }
-            entry => entry.insert_entry(Sent { id, lowest }),
+            entry => entry.insert_entry(Sent { id, rank }),
         };
         pending.next_id += 1;
         pending.unsettled.extend(may_be_symptom.then_some(id));
