@@ -334,9 +334,10 @@ impl Trails {
     /// The numbers of the trails of some modes that may hold unsettled accesses to these bytes, in order.
     fn near(&self, bytes: &RangeSet, is_wanted: impl Fn(AccessMode) -> bool) -> Vec<usize> {
         let Some(span) = span_of(bytes) else { return Vec::new() };
-        let modes = MODES.into_iter().filter(|&mode| is_wanted(mode));
-        let mut all =
-            Vec::from_iter(modes.flat_map(|it| self.spans[it as usize].find(span.clone())));
+        let mut all = Vec::new();
+        for mode in MODES.into_iter().filter(|&mode| is_wanted(mode)) {
+            self.spans[mode as usize].find(span.clone()).for_each(|number| all.push(number));
+        }
         all.sort_unstable();
         all
     }

@@ -33,29 +33,31 @@ struct Tagged;
 #[global_allocator]
 static ALLOCATOR: Tagged = Tagged;
 
-fn header_size(layout: Layout) -> usize {
-    layout.align().max(16)
-}
+/// What `malloc` is asked to align to. A header is at least this long: the tag, and last its own length.
+const MALLOC_ALIGNMENT: usize = 16;
 
+/// With room for the longest header. To ask for more alignment instead is several times slower.
 fn total_size(layout: Layout) -> usize {
-    (header_size(layout) + layout.size()).max(size_of::<Postponed>())
+    (layout.align().max(MALLOC_ALIGNMENT) + layout.size()).max(size_of::<Postponed>())
 }
 
 fn allocate(layout: Layout, mapped: bool) -> *mut u8 {
-    let header = header_size(layout);
     let (start, tag) = if mapped {
         let start = mapping::map(total_size(layout), libc::PROT_READ | libc::PROT_WRITE);
         (start.map_or(std::ptr::null_mut(), |start| start.as_ptr()), MAPPED_TAG)
     } else {
         // SAFETY: the alignment is a power of two.
-        (unsafe { libc::memalign(header, total_size(layout)) }.cast(), OWN_BLOCK_TAG)
+        (unsafe { libc::memalign(MALLOC_ALIGNMENT, total_size(layout)) }.cast(), OWN_BLOCK_TAG)
     };
     if start.is_null() {
         return start;
     }
-    // SAFETY: the block is aligned, and longer than its header.
+    let header = MALLOC_ALIGNMENT
+        + ((start.addr() + MALLOC_ALIGNMENT).wrapping_neg() & (layout.align() - 1));
+    // SAFETY: the start is aligned for two words, so the header is no longer than `total_size` allows.
     unsafe {
         start.cast::<usize>().write(tag);
+        start.add(header).cast::<usize>().sub(1).write(header);
         start.add(header)
     }
 }
@@ -85,7 +87,7 @@ unsafe impl GlobalAlloc for Tagged {
         let size = total_size(layout);
         // SAFETY: `allocate` made the block with this layout, so `size` bytes lie at `start`.
         unsafe {
-            let start = block.sub(header_size(layout));
+            let start = block.sub(block.cast::<usize>().sub(1).read());
             if IS_FROZEN.load(Relaxed) {
                 let deferred = start.cast::<Postponed>();
                 (*deferred).size = size;
