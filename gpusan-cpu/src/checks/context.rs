@@ -12,6 +12,8 @@ use crate::launch::grid::{Grid, Thread};
 use crate::launch::paths::{CallPath, ProgramPoint};
 use crate::launch::poison::Poison;
 use crate::launch::worker::Worker;
+use crate::memory::access::AccessBacking;
+use crate::memory::runs::LaneRun;
 use crate::memory::scratch::Scratch;
 use crate::program::Pc;
 use crate::registers::{LaneMask, Registers, first_lane, lanes_in};
@@ -54,6 +56,12 @@ impl CheckContext<'_> {
     #[inline(always)]
     pub fn here(&self) -> ProgramPoint {
         self.point_of(self.pc)
+    }
+
+    /// Moves a run of a store from the staging buffer to memory.
+    #[inline(always)]
+    pub fn store(&mut self, backing: AccessBacking, run: LaneRun) {
+        self.scratch.bytes(backing).write(run.offset, &self.worker.staging.data[run.staged()]);
     }
 
     /// The lowest of the lanes, as a thread of the launch.

@@ -115,7 +115,8 @@ pub trait KernelCheck: Default + Send + Sync {
     fn before_write(&mut self, cx: &mut CheckContext, part: &ObjectAccess) {}
 
     /// Lets one check keep its state in step with memory, as under a lock. It calls `write` for each
-    /// run of a store or each lane of an atomic, and returns true; otherwise the interpreter does.
+    /// run of a store or each lane of an atomic, and returns true; otherwise the interpreter does. For a
+    /// store, `write` is [`CheckContext::store`].
     /// `write` returns false for a compare-and-swap that failed.
     #[inline(always)]
     fn interleave_write(

@@ -5,15 +5,16 @@ use gpusan_core::fault::Use;
 
 use super::machine::Machine;
 use crate::address::{self, Tag};
-use crate::checks::{CheckContext, KernelCheck, Movement, bounds};
+use crate::checks::{KernelCheck, Movement, bounds};
 use crate::matrix::transposed;
 use crate::memory::access::{AccessBacking, AccessPurpose, ObjectAccess, WarpAccess};
 use crate::memory::objects::LOWEST_POINTER;
-use crate::memory::runs::LaneRun;
 use crate::program::{FieldLoad, LoweredAccess, RowLoad, Transfer, Width};
 use crate::registers::{
     ALL_LANES, LaneMask, Slot, WARP, bits_in_any, first_lane, lanes_in, lanes_where, per_lane,
 };
+
+const FEW_LANES: u32 = 8;
 
 impl Machine<'_> {
     #[inline(always)]
@@ -26,7 +27,11 @@ impl Machine<'_> {
                 access,
                 lanes,
                 #[inline(always)]
-                |machine, part| machine.read_part(part),
+                |machine, part| {
+                    // The idle lanes' offsets are sound too, and a loop over all has no branch to foresee.
+                    let are_many = part.lanes.count_ones() > FEW_LANES;
+                    machine.read_lanes(part, if are_many { ALL_LANES } else { part.lanes })
+                },
             )
             .is_none()
         {
@@ -222,6 +227,12 @@ impl Machine<'_> {
 
     #[inline(always)]
     fn read_part(&mut self, part: &ObjectAccess) {
+        self.read_lanes(part, part.lanes);
+    }
+
+    /// The same, and it may fill the staging buffer for all of `lanes`.
+    #[inline(always)]
+    fn read_lanes(&mut self, part: &ObjectAccess, lanes: LaneMask) {
         let (bytes, staged) =
             (self.cx.scratch.bytes(part.backing), &mut self.cx.worker.staging.data);
         match part.known_runs {
@@ -230,7 +241,7 @@ impl Machine<'_> {
                     bytes.read(run.offset, &mut staged[run.staged()]);
                 }
             }
-            _ => bytes.gather(part.offsets, part.lanes, part.access.size, staged),
+            _ => bytes.gather(part.offsets, lanes, part.access.size, staged),
         }
         self.activity.note_read(part);
         self.checks.after_read(&mut self.cx, part);
@@ -263,12 +274,15 @@ impl Machine<'_> {
             &mut self.cx,
             part,
             #[inline(always)]
-            |cx, run| write_run(cx, backing, run),
+            |cx, run| {
+                cx.store(backing, run);
+                true
+            },
         ) {
             let runs = part.runs();
             if runs.are_few() {
                 for run in runs {
-                    write_run(&mut self.cx, backing, run);
+                    self.cx.store(backing, run);
                 }
             } else {
                 let staged = &self.cx.worker.staging.data;
@@ -297,10 +311,4 @@ impl Machine<'_> {
             rest &= !same;
         }
     }
-}
-
-#[inline(always)]
-fn write_run(cx: &mut CheckContext, backing: AccessBacking, run: LaneRun) -> bool {
-    cx.scratch.bytes(backing).write(run.offset, &cx.worker.staging.data[run.staged()]);
-    true
 }

@@ -31,9 +31,17 @@ struct Arrivals {
 
 #[derive(Default)]
 pub struct Barriers {
-    named: [Arrivals; NAMED_BARRIERS],
+    /// Up to the highest that has been used.
+    named: Vec<Arrivals>,
     /// One bit for each that a warp has arrived at.
     open: u32,
+}
+
+impl Barriers {
+    pub fn clear(&mut self) {
+        self.named.clear();
+        self.open = 0;
+    }
 }
 
 fn barrier_at<'a>(grid: &Grid<'a>, point: ProgramPoint) -> &'a LoweredBarrier {
@@ -63,6 +71,9 @@ impl ThreadBlock {
             self.note_scattered(env, 1 << number);
         }
         self.barriers.open |= 1 << id;
+        if self.barriers.named.len() <= id {
+            self.barriers.named.resize_with(id + 1, Arrivals::default);
+        }
 
         let arrivals = &mut self.barriers.named[id];
         arrivals.count += 1;
@@ -83,6 +94,14 @@ impl ThreadBlock {
 
     fn complete(&mut self, env: &mut WorkerEnv, id: usize) {
         let arrivals = &self.barriers.named[id];
+        // Warps mostly come in order, so the last one tells at once that some are still to come.
+        let last = self.warps.len() - 1;
+        if arrivals.expected.is_none()
+            && self.warps[last].live != 0
+            && arrivals.waiting >> last == 0
+        {
+            return;
+        }
         let live = self.warps.iter().filter(|warp| warp.live != 0).count() as u32;
         let all_wait = arrivals.waiting.count_ones() == live;
         let exited = self.warps.len() as u32 - live;

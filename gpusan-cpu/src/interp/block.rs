@@ -4,6 +4,7 @@ use std::collections::HashSet;
 use std::hash::{DefaultHasher, Hash, Hasher};
 
 use gpusan_core::launch::End;
+use gpusan_core::site::Dim3;
 
 use super::barrier::Barriers;
 use super::fuel::{Fuel, WaitSigns, WorkerActivity};
@@ -15,9 +16,10 @@ use crate::launch::grid::{Grid, Thread};
 use crate::launch::paths::LaneGroup;
 use crate::launch::poison::Poison;
 use crate::launch::worker::Worker;
+use crate::memory::objects::MemoryObject;
 use crate::memory::scratch::{Scratch, local_size};
 use crate::program::Coordinate;
-use crate::registers::{ALL_LANES, Registers, Row, WARP, first_lane};
+use crate::registers::{ALL_LANES, Registers, Row, WARP, first_lane, per_lane};
 
 /// A loop whose states repeat only after more turns than this is not seen to spin.
 const REMEMBERED_STATES: usize = 64 * 1024;
@@ -29,11 +31,14 @@ pub struct WorkerEnv<'l> {
     pub activity: WorkerActivity,
     /// The other blocks of the running block's cluster.
     pub peers: Vec<ThreadBlock>,
+    /// The launch's first objects, which are quicker to reach here than in its growing list.
+    objects: Vec<&'l MemoryObject>,
 }
 
 impl<'l> WorkerEnv<'l> {
     pub fn new(grid: &'l Grid<'l>, worker: Worker) -> Self {
-        Self { grid, worker, activity: WorkerActivity::default(), peers: Vec::new() }
+        let (activity, peers, objects) = Default::default();
+        Self { grid, worker, activity, peers, objects }
     }
 }
 
@@ -45,7 +50,7 @@ pub struct ThreadBlock {
     pub private: Vec<(Vec<u8>, Poison)>,
     rows: Vec<Row>,
     shared: Vec<u8>,
-    checks: AllChecks,
+    checks: Box<AllChecks>,
     pub barriers: Barriers,
     pub waiting: WaitSigns,
     /// The order in which the warps take turns.
@@ -80,7 +85,7 @@ impl ThreadBlock {
             private: (0..count).map(|_| Default::default()).collect(),
             rows: vec![Row::default(); count * grid.program.rows as usize],
             shared: vec![0; grid.objects.shared_bytes()],
-            checks: checks.for_block(grid),
+            checks: Box::new(checks.for_block(grid)),
             barriers: Barriers::default(),
             waiting: WaitSigns::default(),
             turns: (0..count).collect(),
@@ -115,6 +120,7 @@ impl ThreadBlock {
             waiting,
             activity,
             peers: &mut env.peers,
+            objects: &env.objects,
         }
     }
 
@@ -137,13 +143,23 @@ impl ThreadBlock {
 
     /// Fills in the coordinates that are the same in every block.
     fn place_threads(&mut self, grid: &Grid) {
+        let (size, mut next) = (grid.launch.block, Dim3 { x: 0, y: 0, z: 0 });
         for warp in 0..self.warps.len() {
+            let mut places = [next; WARP];
+            for place in &mut places {
+                *place = next;
+                next.x += 1;
+                if next.x == size.x {
+                    (next.x, next.y) = (0, next.y + 1);
+                }
+                if next.y == size.y {
+                    (next.y, next.z) = (0, next.z + 1);
+                }
+            }
             let mut registers = self.registers(grid, warp);
             for &(slot, coordinate) in &grid.program.coordinates {
                 *registers.get_mut(slot) = match coordinate {
-                    Coordinate::Thread(axis) => std::array::from_fn(|lane| {
-                        axis.of(grid.launch.block.index((warp * WARP + lane) as u64))
-                    }),
+                    Coordinate::Thread(axis) => per_lane(|lane| axis.of(places[lane])),
                     _ => [warp as u32; WARP],
                 };
             }
@@ -157,12 +173,13 @@ impl ThreadBlock {
         for bytes in &grid.objects.shared {
             self.shared[bytes.start as usize..bytes.end as usize].fill(0);
         }
-        self.barriers = Barriers::default();
+        self.barriers.clear();
         self.forget_states();
         if let Some(random) = &grid.random {
             random.fork(index).shuffle(&mut self.turns);
         }
-        let position = grid.launch.grid.index(index);
+        let (position, frame_size) = (grid.launch.grid.index(index), grid.kernel_frame_size());
+        let start = grid.paths.get(0).group_at(0, ALL_LANES);
         for number in 0..self.warps.len() {
             let mut registers = self.registers(grid, number);
             for &(slot, coordinate) in &grid.program.coordinates {
@@ -178,10 +195,10 @@ impl ThreadBlock {
             }
             let (warp, (local, poison)) = (&mut self.warps[number], &mut self.private[number]);
             (warp.live, warp.saved, warp.fuel) = (warp.present, None, Fuel::default());
+            warp.groups.ready.push(LaneGroup { lanes: warp.present, ..start });
             warp.allocas = Default::default();
-            warp.groups.ready.push(grid.paths.get(0).group_at(0, warp.present));
             (*poison, warp.waits) = Default::default();
-            if let Some(size) = grid.kernel_frame_size() {
+            if let Some(size) = frame_size {
                 local.clear();
                 local.resize(size, 0);
             }
@@ -189,6 +206,7 @@ impl ThreadBlock {
     }
 
     pub fn run(&mut self, env: &mut WorkerEnv) -> BlockProgress {
+        env.objects.extend(env.grid.objects.from(env.objects.len()));
         loop {
             let (mut has_run, mut paused) = (false, None);
             for turn in 0..self.turns.len() {

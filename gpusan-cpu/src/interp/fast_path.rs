@@ -12,6 +12,7 @@ use super::machine::Machine;
 use crate::address::{self, Pointee, SHARED_WINDOW, Tag};
 use crate::checks::bounds;
 use crate::memory::access::{AccessBacking, AccessPurpose, ObjectAccess};
+use crate::memory::bytes::Bytes;
 use crate::memory::objects::MemoryObject;
 use crate::memory::runs::{LaneRuns, runs};
 use crate::program::{LoweredAccess, Width};
@@ -35,9 +36,15 @@ static STEPS: [Lanes<u64>; 6] = {
     steps
 };
 
-impl Machine<'_> {
+impl<'m> Machine<'m> {
+    #[inline(always)]
+    fn object(&self, index: usize) -> &'m MemoryObject {
+        self.objects.get(index).copied().unwrap_or_else(|| self.cx.grid.objects.get(index))
+    }
+
     /// Calls `visit` with the whole access as one part, if it is sound and all its lanes point into one
-    /// object. Each sort of part has a call of its own, so that the checks are compiled for it.
+    /// object. Each sort of part has a call of its own, so that the checks are compiled for it. The
+    /// offsets of the other lanes lie within the object too.
     #[inline(always)]
     pub fn with_quick_part<T>(
         &mut self,
@@ -49,10 +56,9 @@ impl Machine<'_> {
         if index < self.cx.grid.objects.shared.len() {
             return self.with_shared_part(access, lanes, index, visit);
         }
-        let (objects, offsets) = (&self.cx.grid.objects, &mut [0; WARP]);
-        let bounds = objects.get(index);
+        let (bounds, offsets) = (self.object(index), &mut [0; WARP]);
         let (index, object) =
-            bounds.buffer.map_or((index, bounds), |buffer| (buffer, objects.get(buffer)));
+            bounds.buffer.map_or((index, bounds), |buffer| (buffer, self.object(buffer)));
         let storage = object.global.as_ref()?.storage()?;
         if !bounds::allows(object.description.kind, access) {
             return None;
@@ -78,6 +84,9 @@ impl Machine<'_> {
             None => runs(offsets, lanes, access.size),
         };
         debug_assert!(self.bounds_check_agrees(part(lanes, runs)));
+        if follows.is_some() {
+            Bytes::of_storage(storage).expect_sweep(offsets[0], offsets[HALF], access.size);
+        }
         Some(match follows {
             Some(ONE_RUN) => {
                 visit(self, &part(ALL_LANES, LaneRuns::spread(offsets, ONE_RUN, access.size)))
@@ -142,7 +151,7 @@ impl Machine<'_> {
         let (base, size) = (self.cx.registers.get::<u64>(access.base.slot), u64::from(access.size));
         let shift = (access.offset as u64).wrapping_sub(object.base);
         *offsets = per_lane(|lane| base[lane].wrapping_add(shift));
-        let (offsets, first) = (reloaded(offsets), bounds.base - object.base);
+        let (computed, first) = (reloaded(offsets), bounds.base - object.base);
         // Not zero if `len` bytes at the offset leave the bounds, or the offset is misaligned.
         let flaws = |offset: u64, len: u64| {
             let within = offset.wrapping_sub(first);
@@ -152,21 +161,23 @@ impl Machine<'_> {
         };
         let steps = reloaded(&STEPS[size.trailing_zeros() as usize]);
         let stray =
-            |lane: usize| offsets[lane].wrapping_sub(steps[lane]) ^ offsets[lane / HALF * HALF];
+            |lane: usize| computed[lane].wrapping_sub(steps[lane]) ^ computed[lane / HALF * HALF];
         if lanes == ALL_LANES && bits_in_any(stray) == 0 {
             let half = HALF as u64 * size;
-            let is_one_run = offsets[HALF] == offsets[0].wrapping_add(half);
+            let is_one_run = computed[HALF] == computed[0].wrapping_add(half);
             let follows = if is_one_run { ONE_RUN } else { ONE_RUN & !(1 << HALF) };
-            return (flaws(offsets[0], half) | flaws(offsets[HALF], half) == 0)
+            return (flaws(computed[0], half) | flaws(computed[HALF], half) == 0)
                 .then_some(Some(follows));
+        }
+        if lanes != ALL_LANES {
+            let own = reloaded(computed);
+            *offsets = in_lanes(lanes, |lane| own[lane], own[first_lane(lanes)]);
         }
         let offsets = reloaded(offsets);
         if lanes.is_power_of_two() {
-            return (flaws(offsets[first_lane(lanes)], size) == 0).then_some(None);
+            return (flaws(offsets[0], size) == 0).then_some(None);
         }
-        let active = in_lanes(lanes, |lane| offsets[lane], offsets[first_lane(lanes)]);
-        let active = reloaded(&active);
-        (bits_in_any(|lane| flaws(active[lane], size)) == 0).then_some(None)
+        (bits_in_any(|lane| flaws(offsets[lane], size)) == 0).then_some(None)
     }
 
     /// Any elements of a shared variable.

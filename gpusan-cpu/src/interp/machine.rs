@@ -8,6 +8,7 @@ use super::block::ThreadBlock;
 use super::fuel::{WaitSigns, WorkerActivity};
 use super::warp::{Warp, merge_into};
 use crate::checks::{AllChecks, CheckContext, KernelCheck, Movement, SyncEvent};
+use crate::memory::objects::MemoryObject;
 use crate::program::{Pc, Value};
 use crate::registers::{LaneMask, Slot};
 
@@ -39,6 +40,7 @@ pub struct Machine<'m> {
     pub waiting: &'m mut WaitSigns,
     pub activity: &'m mut WorkerActivity,
     pub peers: &'m mut [ThreadBlock],
+    pub objects: &'m [&'m MemoryObject],
 }
 
 impl Machine<'_> {

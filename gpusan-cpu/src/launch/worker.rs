@@ -15,7 +15,7 @@ use crate::memory::staging::Staging;
 
 #[derive(Default)]
 pub struct Worker {
-    pub staging: Staging,
+    pub staging: Box<Staging>,
     pub known: KnownObjects,
     /// The loads that have found unwritten bytes, whether or not those were used.
     pub unwritten_loads: BTreeSet<ProgramPoint>,

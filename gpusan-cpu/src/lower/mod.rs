@@ -133,6 +133,8 @@ impl ProgramBuilder {
     }
 
     fn literal(&mut self, bits: u64, width: Width) -> Value {
+        // So that `-1` and `0xffffffff` are one value, by which a full `__syncwarp` is known.
+        let bits = if width == Width::Narrow { u64::from(bits as u32) } else { bits };
         if let Some(&known) = self.literals.get(&(bits, width)) {
             return known;
         }

@@ -8,6 +8,10 @@ use gpusan_core::memory::Storage;
 
 use crate::registers::{LaneMask, Lanes, WARP, for_lanes};
 
+const CACHE_LINE: usize = 64;
+/// How many accesses of a whole warp ahead memory is fetched.
+const SWEEPS_AHEAD: u64 = 3;
+
 /// Bytes that other threads may touch at the same time. An offset out of range is a panic.
 ///
 /// No reference to them is ever formed. Plain copies overlap in time only where the kernel itself
@@ -57,6 +61,20 @@ impl<'a> Bytes<'a> {
     pub fn write(self, offset: u64, from: &[u8]) {
         // SAFETY: `at` checked the range, and no reference such as `from` points into it.
         unsafe { copy(from.as_ptr(), self.at(offset, from.len()), from.len()) }
+    }
+
+    /// Has the processor fetch what follows an access whose halves start at these offsets. The next warps
+    /// or blocks mostly go on there, and come too slowly for it to notice by itself.
+    #[inline(always)]
+    pub fn expect_sweep(self, low: u64, high: u64, size: u8) {
+        let half = WARP as u64 / 2 * u64::from(size);
+        for within in (0..half).step_by(CACHE_LINE) {
+            for start in [low, high] {
+                prefetch(
+                    self.start.wrapping_add((start + within + SWEEPS_AHEAD * 2 * half) as usize),
+                );
+            }
+        }
     }
 
     /// Reads `size` bytes for each lane, and puts them into `into` lane after lane.
@@ -128,6 +146,14 @@ impl<'a> Bytes<'a> {
     /// Replaces 2, 4 or 8 bytes of private memory by a function of them, and gives the old ones.
     #[inline(always)]
     pub fn update(self, offset: u64, size: u8, new: impl Fn(u64) -> u64) -> u64 {
+        // The commonest size has its own way, since to load a word that was stored in part stalls.
+        if size == 4 {
+            let mut word = [0; 4];
+            self.read(offset, &mut word);
+            let old = u32::from_le_bytes(word).into();
+            self.write(offset, &(new(old) as u32).to_le_bytes());
+            return old;
+        }
         let mut word = [0; 8];
         self.read(offset, &mut word[..usize::from(size)]);
         let old = u64::from_le_bytes(word);
@@ -177,6 +203,24 @@ pub fn each_lane(lanes: LaneMask, size: u8, mut visit: impl FnMut(usize, usize))
     }
 }
 
+#[inline(always)]
+fn prefetch(address: *const u8) {
+    // SAFETY: the instruction is only a hint, and faults at no address.
+    #[cfg(target_arch = "x86_64")]
+    unsafe {
+        use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
+        _mm_prefetch::<_MM_HINT_T0>(address.cast());
+    }
+    #[cfg(not(target_arch = "x86_64"))]
+    let _ = address;
+}
+
+/// Copies of this type stay vector moves. Those of plain bytes the optimiser merges into one call.
+#[cfg(target_arch = "x86_64")]
+type Piece = std::arch::x86_64::__m256i;
+#[cfg(not(target_arch = "x86_64"))]
+type Piece = [u8; 32];
+
 /// `memcpy`, without the call for the sizes that a lane or a warp mostly moves.
 ///
 /// # Safety
@@ -184,11 +228,17 @@ pub fn each_lane(lanes: LaneMask, size: u8, mut visit: impl FnMut(usize, usize))
 /// As for [`std::ptr::copy_nonoverlapping`].
 #[inline(always)]
 unsafe fn copy(from: *const u8, to: *mut u8, len: usize) {
+    let (pieces, into) = (from.cast::<Piece>(), to.cast::<Piece>());
     // SAFETY: each arm copies `len` bytes, which the caller vouches for.
     unsafe {
         match len {
-            4 => to.copy_from_nonoverlapping(from, 4),
-            128 => to.copy_from_nonoverlapping(from, 128),
+            4 => to.cast::<u32>().write_unaligned(from.cast::<u32>().read_unaligned()),
+            64 => {
+                (0..2).for_each(|at| into.add(at).write_unaligned(pieces.add(at).read_unaligned()))
+            }
+            128 => {
+                (0..4).for_each(|at| into.add(at).write_unaligned(pieces.add(at).read_unaligned()))
+            }
             _ => to.copy_from_nonoverlapping(from, len),
         }
     }

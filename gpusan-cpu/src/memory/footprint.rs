@@ -68,10 +68,16 @@ impl Footprint {
 
     #[inline(always)]
     fn page(&mut self, page: usize) -> &mut [u64; PAGE_WORDS] {
-        if self.pages.len() <= page {
-            self.pages.resize_with(page + 1, || None);
+        if !matches!(self.pages.get(page), Some(Some(_))) {
+            self.add_page(page);
         }
-        self.pages[page].get_or_insert_with(|| Box::new([0; PAGE_WORDS]))
+        self.pages[page].as_mut().expect("the page has been made")
+    }
+
+    #[cold]
+    fn add_page(&mut self, page: usize) {
+        self.pages.resize_with(self.pages.len().max(page + 1), || None);
+        self.pages[page] = Some(Box::new([0; PAGE_WORDS]));
     }
 
     fn absorb(&mut self, other: Footprint) {
@@ -97,6 +103,10 @@ impl Footprint {
                 }
                 first = end;
             }
+        }
+        if self.earlier_sweeps.is_empty() {
+            ranges.insert(self.sweep);
+            return ranges;
         }
         let swept = self.earlier_sweeps.into_iter().chain([self.sweep]);
         swept.chain(ranges.ranges().iter().cloned()).collect()

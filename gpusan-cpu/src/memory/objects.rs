@@ -1,6 +1,6 @@
 //! The objects that a launch has met, each with its bounds.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
@@ -9,6 +9,7 @@ use std::sync::{Arc, Mutex, OnceLock};
 use gpusan_core::fault::{self, BadAddress};
 use gpusan_core::launch::{Launch, LaunchHost};
 use gpusan_core::memory::{AllocationId, Lookup, MemoryKind, Region, Storage};
+use rustc_hash::FxHashMap;
 
 use super::bytes::Bytes;
 use crate::address::{PARAMETER_WINDOW, SHARED_WINDOW};
@@ -69,12 +70,13 @@ impl MemoryObject {
 
 /// The shared variables come first, then the dynamic and the reserved shared memory.
 pub struct Objects {
-    all: boxcar::Vec<MemoryObject>,
+    /// Boxed, since the list makes room for 32 at once, which would weigh on a short launch.
+    all: boxcar::Vec<Box<MemoryObject>>,
     /// The bytes of each of those within shared memory.
     pub shared: Vec<Range<u64>>,
     /// Cooperative groups keep their own state there, with unwritten bits and lanes that race.
     pub reserved: Option<usize>,
-    indices: Mutex<HashMap<AllocationId, usize>>,
+    indices: Mutex<FxHashMap<AllocationId, usize>>,
     parameters: OnceLock<usize>,
 }
 
@@ -113,7 +115,7 @@ impl Objects {
             let (start, size) = (u64::from(start), u64::from(size));
             let name = variable.map(|id| program.module.variables[id].name.clone());
             let description = fault::Object { kind, size, name, allocation: None };
-            all.push(MemoryObject::new(SHARED_WINDOW + start, description, None));
+            all.push(Box::new(MemoryObject::new(SHARED_WINDOW + start, description, None)));
             shared.push(start..start + size);
         }
         Self {
@@ -128,6 +130,15 @@ impl Objects {
     #[inline(always)]
     pub fn get(&self, index: usize) -> &MemoryObject {
         &self.all[index]
+    }
+
+    /// The objects from this index on.
+    pub fn from(&self, first: usize) -> impl Iterator<Item = &MemoryObject> {
+        (first..).map_while(|index| self.all.get(index).map(|object| &**object))
+    }
+
+    fn push(&self, object: MemoryObject) -> usize {
+        self.all.push(Box::new(object))
     }
 
     /// The size of a block's shared memory, in whole words, with the gaps between its objects.
@@ -152,7 +163,7 @@ impl Objects {
             let description =
                 fault::Object { kind: MemoryKind::Parameter, size, name: None, allocation: None };
             let global = Some(GlobalBytes::new(Some(Arc::new(storage))));
-            self.all.push(MemoryObject::new(PARAMETER_WINDOW, description, global))
+            self.push(MemoryObject::new(PARAMETER_WINDOW, description, global))
         })
     }
 
@@ -206,7 +217,7 @@ impl Objects {
             sides,
             ..MemoryObject::new(pointer, object.description.clone(), None)
         };
-        Some(*seam.get_or_init(|| self.all.push(new())))
+        Some(*seam.get_or_init(|| self.push(new())))
     }
 
     /// Adds a view of the object with this index, if it covers a part of one that is live.
@@ -220,7 +231,7 @@ impl Objects {
         let description = fault::Object { size, ..whole.description.clone() };
         let view =
             MemoryObject { buffer: Some(buffer), ..MemoryObject::new(pointer, description, None) };
-        is_part.then(|| self.all.push(view))
+        is_part.then(|| self.push(view))
     }
 
     fn add(&self, region: Region, host: &dyn LaunchHost) -> usize {
@@ -231,6 +242,6 @@ impl Objects {
         let description = region.object();
         let global = Some(GlobalBytes::new(region.storage));
         let abuts = abuts.then(OnceLock::new);
-        self.all.push(MemoryObject { abuts, ..MemoryObject::new(region.base, description, global) })
+        self.push(MemoryObject { abuts, ..MemoryObject::new(region.base, description, global) })
     }
 }

@@ -249,9 +249,9 @@ proptest! {
 
 /// A long run of reads with no barrier is thinned out. `first_reader` reads word 0 once, before that;
 /// thread 0 reads it all along from the same line, and then stores to it.
-fn races_after_many_reads(first_reader: u32) -> Vec<(Kind, u32)> {
+fn races_after_many_reads(first_reader: u32, fence: &str) -> Vec<(Kind, u32)> {
     let body = format!(
-        "mov.u32 %r4, tile; mad.lo.u32 %r5, %t, 4, %r4; st.shared.u32 [%r5], %t; bar.sync 0;
+        "mov.u32 %r4, tile; mad.lo.u32 %r5, %t, 4, %r4; st.shared.u32 [%r5], %t; bar.sync 0; {fence}
         setp.eq.u32 %p0, %t, {first_reader}; selp.b32 %r6, %r4, %r5, %p0; mov.u32 %r1, 0;
         setp.ge.u32 %p2, %t, 32; selp.b32 %r3, 15000, 40000, %p2;
         again:
@@ -267,11 +267,51 @@ fn races_after_many_reads(first_reader: u32) -> Vec<(Kind, u32)> {
 
 #[test]
 fn a_read_is_remembered_through_many_more() {
-    assert_eq!(races_after_many_reads(0), []);
-    for reader in [7, 40] {
-        let kinds =
-            Vec::from_iter(races_after_many_reads(reader).into_iter().map(|(kind, _)| kind));
-        assert_eq!(kinds, [Kind::DataRace], "thread {reader}");
+    for fence in ["", "membar.cta;"] {
+        assert_eq!(races_after_many_reads(0, fence), []);
+        for reader in [7, 40] {
+            let findings = races_after_many_reads(reader, fence);
+            assert_eq!(findings, [(Kind::DataRace, 2)], "thread {reader}, {fence}");
+        }
+    }
+}
+
+#[test]
+fn a_thinned_log_keeps_the_last_ticket() {
+    let findings = |ticket: u32| {
+        let body = format!(
+            "setp.eq.u32 %p0, %t, 0; @%p0 st.shared.u32 [count], 0; bar.sync 0; mov.u32 %r2, 0;
+            again:
+            .loc 1 1 1
+            atom.shared.add.u32 %r1, [count], 1; add.u32 %r2, %r2, 1; setp.lt.u32 %p1, %r2, 16385; @%p1 bra again;
+            .loc 1 2 1
+            setp.eq.u32 %p0, %r1, {ticket}; @%p0 st.shared.u32 [count], 0;"
+        );
+        let bench = Bench::new(1, 4, 4);
+        bench.run(&kernel(".shared .align 4 .b8 count[4];", &body));
+        bench.findings()
+    };
+    assert_eq!(findings(4 * 16385 - 1), []);
+    assert_eq!(findings(4 * 16385 - 2), [(Kind::DataRace, 1)]);
+}
+
+/// Each thread stores to its own word from 40 lines, with a barrier after every `period`. Then it reads
+/// its neighbour's, which races with the stores since the last barrier and with no others.
+#[test]
+fn a_threads_own_word_keeps_the_time_of_each_store() {
+    for (period, stride) in [(3, 4), (7, 4), (7, 12), (19, 4), (19, 12), (41, 12)] {
+        let mut body = format!("mad.wide.u32 %d1, %t, {stride}, %a;\n");
+        for line in 1..=40 {
+            let barrier = if line % period == 0 { "bar.sync 0;" } else { "" };
+            writeln!(body, ".loc 1 {line} 1\nst.global.u32 [%d1], %t; {barrier}").unwrap();
+        }
+        writeln!(body, ".loc 1 99 1\nld.global.u32 %r1, [%d1+{stride}];").unwrap();
+        let bench = Bench::new(1, 32, 128);
+        bench.run(&kernel("", &body));
+        let lines = Vec::from_iter(bench.findings().into_iter().map(|(_, line)| line));
+        // One access is found to race with at most 16 other lines.
+        let first = (40 / period * period + 1).max(25);
+        assert_eq!(lines, Vec::from_iter(first..=40), "period {period}, stride {stride}");
     }
 }
 

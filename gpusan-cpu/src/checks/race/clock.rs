@@ -1,20 +1,19 @@
-//! A vector clock over any number of threads, as a persistent binary trie with a leaf for each warp.
+//! A vector clock over any number of threads, as a persistent binary trie with a leaf for each eight warps.
 //!
 //! Clocks that descend from one another share nearly all their nodes, so a copy is free and a join
 //! costs only what differs. A lock that passes through a million threads stays cheap.
 
 use std::sync::Arc;
 
-use crate::registers::{LaneMask, Lanes, WARP, bits_in_any, lanes_where, per_lane};
+use crate::registers::{
+    LaneMask, Lanes, WARP, bits_in_any, in_lanes, lanes_in, lanes_where, per_lane,
+};
 
 #[derive(Clone, Default)]
 pub struct VectorClock(Option<Arc<TrieNode>>);
 
 enum TrieNode {
-    Leaf {
-        key: u64,
-        clocks: Box<Lanes<u32>>,
-    },
+    Leaf(Leaf),
     /// The keys that agree with `prefix` above `bit`, split by that bit.
     Fork {
         prefix: u64,
@@ -23,10 +22,51 @@ enum TrieNode {
     },
 }
 
+/// Threads that meet are mostly of one block, and a join is quicker over one array than over many nodes.
+const KEYS_IN_LEAF: u64 = u8::BITS as u64;
+
+/// The clocks of neighbouring keys.
+struct Leaf {
+    /// Their keys, over [`KEYS_IN_LEAF`].
+    key: u64,
+    /// A bit for each that has a row of clocks.
+    present: u8,
+    rows: Box<[Lanes<u32>]>,
+}
+
+impl Leaf {
+    #[inline(always)]
+    fn row(&self, number: usize) -> Option<&Lanes<u32>> {
+        let index = || (u32::from(self.present) & ((1 << number) - 1)).count_ones() as usize;
+        (self.present >> number & 1 == 1).then(|| &self.rows[index()])
+    }
+
+    /// Whether any of its clocks is later than the other's.
+    fn is_ahead(&self, other: &Leaf) -> bool {
+        if self.present == other.present {
+            return self.rows.iter().zip(&other.rows).any(|(own, other)| is_ahead(own, other));
+        }
+        let mut rows = lanes_in(self.present.into()).zip(&self.rows);
+        rows.any(|(number, own)| other.row(number).is_none_or(|other| is_ahead(own, other)))
+    }
+
+    fn joined(&self, other: &Leaf) -> Leaf {
+        let present = self.present | other.present;
+        let mut rows = Vec::with_capacity(present.count_ones() as usize);
+        for number in lanes_in(present.into()) {
+            match (self.row(number), other.row(number)) {
+                (Some(own), Some(other)) => rows.push(later(own, other)),
+                (own, other) => rows.extend(own.or(other)),
+            }
+        }
+        Leaf { key: self.key, present, rows: rows.into() }
+    }
+}
+
 impl TrieNode {
     fn span(&self) -> (u64, u64) {
         match *self {
-            TrieNode::Leaf { key, .. } => (key, 0),
+            TrieNode::Leaf(Leaf { key, .. }) => (key, 0),
             TrieNode::Fork { prefix, bit, .. } => (prefix, bit),
         }
     }
@@ -40,6 +80,11 @@ fn above(key: u64, bit: u64) -> u64 {
 #[inline(always)]
 fn is_ahead(own: &Lanes<u32>, other: &Lanes<u32>) -> bool {
     bits_in_any(|lane| u32::from(own[lane] > other[lane])) != 0
+}
+
+#[inline(always)]
+fn later(own: &Lanes<u32>, other: &Lanes<u32>) -> Lanes<u32> {
+    per_lane(|lane| if own[lane] > other[lane] { own[lane] } else { other[lane] })
 }
 
 /// The join of two nodes. Where one holds the other, nothing is made and no count of references changes.
@@ -75,19 +120,13 @@ fn join_distinct(a: &Arc<TrieNode>, b: &Arc<TrieNode>) -> Joined {
             First => Second,
             new => new,
         },
-        (TrieNode::Leaf { clocks: own, .. }, TrieNode::Leaf { clocks: other, .. })
-            if a_key == b_key =>
-        {
-            match (is_ahead(own, other), is_ahead(other, own)) {
+        (TrieNode::Leaf(own), TrieNode::Leaf(other)) if a_key == b_key => {
+            match (own.is_ahead(other), other.is_ahead(own)) {
                 (true, false) => First,
                 // Of equal leaves it takes the second, so that clocks which meet come to share their
                 // nodes. Else each later join would compare them all again.
                 (false, _) => Second,
-                (true, true) => {
-                    let later =
-                        |lane: usize| if own[lane] > other[lane] { own[lane] } else { other[lane] };
-                    New(Arc::new(TrieNode::Leaf { key: a_key, clocks: Box::new(per_lane(later)) }))
-                }
+                (true, true) => New(Arc::new(TrieNode::Leaf(own.joined(other)))),
             }
         }
         (TrieNode::Fork { sides, .. }, TrieNode::Fork { sides: others, .. })
@@ -133,11 +172,12 @@ impl VectorClock {
     }
 
     fn get(&self, wanted: u64) -> Option<&Lanes<u32>> {
+        let (key, number) = (wanted / KEYS_IN_LEAF, (wanted % KEYS_IN_LEAF) as usize);
         let mut node = self.0.as_deref()?;
         loop {
             match node {
-                TrieNode::Leaf { key, clocks } => return (*key == wanted).then_some(clocks),
-                TrieNode::Fork { bit, sides, .. } => node = &sides[usize::from(wanted & bit != 0)],
+                TrieNode::Leaf(leaf) => return leaf.row(number).filter(|_| leaf.key == key),
+                TrieNode::Fork { bit, sides, .. } => node = &sides[usize::from(key & bit != 0)],
             }
         }
     }
@@ -148,14 +188,16 @@ impl VectorClock {
     }
 
     pub fn raise(&mut self, key: u64, lanes: LaneMask, time: u32) {
-        if time == 0 || lanes == 0 {
-            return;
+        if time != 0 && lanes != 0 {
+            self.raise_each(key, &in_lanes(lanes, |_| time, 0));
         }
+    }
+
+    pub fn raise_each(&mut self, key: u64, times: &Lanes<u32>) {
         let old = self.get(key).unwrap_or(&[0; WARP]);
-        let rises = |lane: usize| (lanes & 1 << lane != 0) & (old[lane] < time);
-        let new = per_lane(|lane| if rises(lane) { time } else { old[lane] });
-        if is_ahead(&new, old) {
-            let leaf = TrieNode::Leaf { key, clocks: Box::new(new) };
+        if is_ahead(times, old) {
+            let (present, rows) = (1 << (key % KEYS_IN_LEAF), Box::new([*times]));
+            let leaf = TrieNode::Leaf(Leaf { key: key / KEYS_IN_LEAF, present, rows });
             self.join(&VectorClock(Some(Arc::new(leaf))));
         }
     }
@@ -186,6 +228,10 @@ impl Joiner {
         Self { last: (VectorClock::default(), source.clone()), source }
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.source.is_empty()
+    }
+
     pub fn join_into(&mut self, clock: &mut VectorClock) {
         if clock.is_same(&self.last.0) {
             clock.clone_from(&self.last.1);
@@ -204,7 +250,7 @@ mod tests {
 
     #[test]
     fn agrees_with_an_array_of_clocks() {
-        let key = |index: usize| index as u64 / 2 * 0x1_0203_0405;
+        let key = |index: usize| index as u64 / 8 * 0x1_0203_0405 + index as u64 / 2 % 4;
         let get = |trie: &VectorClock, index| trie.get(key(index)).map_or(0, |it| it[index % 2]);
         let mut clocks = vec![(VectorClock::default(), [0u32; 40]); 6];
         let mut random = SplitMix::new(1);

@@ -56,7 +56,7 @@ use self::history::{AccessRecord, Accessor, Collision};
 use self::order::{BlockOrder, GridOrder, OrderView};
 use self::report::Racers;
 use self::shared::SharedHistory;
-use self::signals::{BlockSignals, GridSignals};
+use self::signals::{BlockSignals, GridSignals, Signal};
 use super::{CheckContext, KernelCheck, SyncEvent};
 use crate::launch::grid::Grid;
 use crate::launch::paths::ProgramPoint;
@@ -104,8 +104,10 @@ struct BlockRaces {
     cluster: ClusterMember,
     /// What the run under way races with.
     conflicts: Vec<Collision>,
-    /// What the warp has done, up to and with the access under way, if that has sent a signal.
-    deeds: Option<clock::VectorClock>,
+    /// Whether the access under way has sent a signal with no fence.
+    has_sent: bool,
+    /// A bit for each of the first objects that is known to need no history.
+    raceless: u64,
     /// Whether any thread has used a strong read, which hints at what a race lacks.
     has_observed: bool,
 }
@@ -125,7 +127,7 @@ impl KernelCheck for RaceCheck {
             self.block.cluster = ClusterMember::new(grid, block, &self.launch.last_cluster);
         }
         self.block.order.restart(block);
-        self.block.signals = BlockSignals::default();
+        self.block.signals.restart(block, &self.launch.signals);
         self.block.shared.clear();
         self.block.copies.clear();
         self.block.has_observed = false;
@@ -173,13 +175,14 @@ impl KernelCheck for RaceCheck {
             SyncEvent::Arrive(barrier) => {
                 order.arrive(cx.warp, lanes, barrier);
                 if cx.grid.program.traits.has_bare_signals() {
-                    signals.arrive(&order.deeds_of(cx.warp));
+                    signals.set_time(order.tick());
+                    signals.arrive(cx.warp, &self.launch.signals);
                 }
             }
             SyncEvent::PassPartial(barrier) => order.pass_partial(cx.warp, lanes, barrier),
             SyncEvent::Complete { barrier, is_whole } => {
                 order.complete(barrier, is_whole);
-                signals.pass_barrier();
+                signals.pass_barrier(is_whole);
                 // Neither other blocks nor asynchronous work take part in it.
                 if is_whole && cx.grid.runs_clusters() {
                     cluster.pass_block_barrier();
@@ -267,7 +270,12 @@ impl BlockRaces {
         }
         let recorder = match part.backing {
             AccessBacking::Global { index, object, .. } => {
-                launch.histories.of(grid, index, object).map_or(Recorder::Nobody, Recorder::Global)
+                let bit = 1u64.unbounded_shl(index as u32);
+                let is_raceless = self.raceless & bit != 0;
+                let history =
+                    if is_raceless { None } else { launch.histories.of(grid, index, object) };
+                self.raceless |= if history.is_none() { bit } else { 0 };
+                history.map_or(Recorder::Nobody, Recorder::Global)
             }
             AccessBacking::Shared { index } if Some(index) != grid.objects.reserved => {
                 let by = launch.accessor(cx, part);
@@ -285,12 +293,84 @@ impl BlockRaces {
         let is_strong = access.observes || access.class.strength != Strength::Plain;
         let signals = is_strong
             && (grid.program.traits.orders_finely || grid.program.traits.has_bare_signals());
-        if matches!(recorder, Recorder::Nobody) && !signals {
-            return false;
+        match recorder {
+            Recorder::Nobody if !signals => return false,
+            Recorder::Nobody => self.signal_only(launch, cx, part, &mut write),
+            Recorder::Global(history)
+                if !is_strong && !matches!(part.purpose, AccessPurpose::Atomic(_)) =>
+            {
+                self.check_plain(launch, cx, part, history)
+            }
+            _ => self.check_runs(launch, cx, (part, part.runs()), recorder, signals, &mut write),
         }
-
-        self.check_runs(launch, cx, (part, part.runs()), recorder, signals, &mut write);
         true
+    }
+
+    /// [`Self::check_runs`] for a plain load or store in global memory, which is by far the commonest. It
+    /// moves a store's bytes itself.
+    #[inline(never)]
+    fn check_plain(
+        &mut self,
+        launch: &LaunchRaces,
+        cx: &mut CheckContext,
+        part: &ObjectAccess,
+        history: &GlobalHistory,
+    ) {
+        cx.grid.program.vectors.run(
+            #[inline(always)]
+            || {
+                let (by, now, mut held) =
+                    (launch.accessor(cx, part), self.order.now(cx.warp), None);
+                let (is_store, skew) = (by.class.mode == AccessMode::Write, history.skew);
+                let runs = part.runs();
+                let is_scattered = !runs.are_few();
+                for whole in runs {
+                    for piece in (LaneRun { offset: whole.offset + skew, ..whole }).lines() {
+                        let record = AccessRecord::of_piece(by, now, piece, whole);
+                        let (page, line) = history.line(piece.offset, &mut held);
+                        let run = LaneRun { offset: piece.offset - skew, ..piece };
+                        let view = self.order.view(cx.warp);
+                        let is_kept = page.try_cells(line, &record, Some(&view)).is_some()
+                            || is_scattered && page.try_finer_cells(line, &record, &view).is_some();
+                        if !is_kept {
+                            page.record(line, record, Some((&view, &mut self.conflicts)));
+                            let collide =
+                                is_store && !run.is_spread && !run.lanes.is_power_of_two();
+                            if collide || !self.conflicts.is_empty() {
+                                self.report_run(
+                                    launch,
+                                    cx,
+                                    *part,
+                                    run,
+                                    piece.offset % LINE,
+                                    collide,
+                                );
+                            }
+                        }
+                        if is_store {
+                            cx.store(part.backing, run);
+                        }
+                    }
+                }
+            },
+        )
+    }
+
+    /// A strong access that races with none, but may change the order.
+    #[inline(never)]
+    fn signal_only(
+        &mut self,
+        launch: &LaunchRaces,
+        cx: &mut CheckContext,
+        part: &ObjectAccess,
+        write: &mut dyn FnMut(&mut CheckContext, LaneRun) -> bool,
+    ) {
+        self.has_sent = false;
+        if let AccessPurpose::Atomic(_) = part.purpose {
+            return self.update(launch, cx, part, part.lanes, true, write);
+        }
+        let written = part.runs().filter(|&run| write(cx, run)).fold(0, |all, run| all | run.lanes);
+        self.signal(launch, cx, part, part.lanes, written);
     }
 
     /// `signals` says that the access may change the order.
@@ -306,12 +386,11 @@ impl BlockRaces {
     ) {
         let (by, mut page) = (launch.accessor(cx, part), None);
         let skew = if let Recorder::Global(history) = recorder { history.skew } else { 0 };
-        let may_collide =
-            conflict(by.class, by.class, true) && !matches!(recorder, Recorder::Nobody);
+        let may_collide = conflict(by.class, by.class, true);
         let is_atomic = matches!(part.purpose, AccessPurpose::Atomic(_));
         // All runs have one time, so that the warp's deeds need working out only once.
         let now = self.order.now(cx.warp);
-        self.deeds = None;
+        self.has_sent = false;
         for whole in runs {
             for piece in (LaneRun { offset: whole.offset + skew, ..whole }).lines() {
                 let view = OrderView { now, ..self.order.view(cx.warp) };
@@ -341,7 +420,7 @@ impl BlockRaces {
         }
     }
 
-    /// Carries out the atomics of one run, lane by lane.
+    /// Carries out atomics, lane by lane.
     #[inline(always)]
     fn update(
         &mut self,
@@ -372,38 +451,62 @@ impl BlockRaces {
         }
     }
 
-    /// What the strong accesses of one run do to the order: a read acquires, and a write releases.
+    /// What the strong accesses of some lanes do to the order: a read acquires, and a write releases.
     #[inline(never)]
     fn signal(
         &mut self,
         launch: &LaunchRaces,
         cx: &CheckContext,
         part: &ObjectAccess,
-        mut rest: LaneMask,
+        lanes: LaneMask,
         written: LaneMask,
     ) {
         let (warp, access, traits) = (cx.warp, part.access, cx.grid.program.traits);
         if cx.grid.clusters.blocks() > 1 {
-            self.signal_cluster(launch, cx, part, rest, written);
+            self.signal_cluster(launch, cx, part, lanes, written);
             if self.cluster.is_visit(cx, part) {
                 return;
             }
         }
         // Each block has its own shared memory, at the same addresses.
         let is_global = matches!(part.backing, AccessBacking::Global { .. });
-        let is_for_device = is_global && access.class.strength != Strength::Scoped(Scope::Block);
-        let grid = is_for_device.then_some(&launch.order);
-        let grid_signals = is_global.then_some(&launch.signals);
-        let orders = traits.orders_finely && !is_arrival(part);
-        let acquires = orders && access.observes && !access.is_ignored;
-        let releasing = if orders { written & self.order.releasing_lanes(warp, access) } else { 0 };
-        let is_one_by_one = acquires || access.releases || access.class.mode == AccessMode::Write;
-        let is_one_address = part.offsets[first_lane(rest)] == part.offsets[rest.ilog2() as usize];
-        let has_bare_signals = traits.has_bare_signals();
-        while rest != 0 {
-            let address = part.address(first_lane(rest));
-            let together = if is_one_address { rest } else { 1 << first_lane(rest) };
-            rest &= !together;
+        if traits.orders_finely && !is_arrival(part) {
+            let is_for_device =
+                is_global && access.class.strength != Strength::Scoped(Scope::Block);
+            self.order_by(warp, part, lanes, written, is_for_device.then_some(&launch.order));
+        }
+        if traits.has_bare_signals() {
+            if written != 0 && !std::mem::replace(&mut self.has_sent, true) {
+                self.signals.set_time(self.order.tick());
+            }
+            let receives = access.observes && access.class.strength != Strength::Volatile;
+            for (address, together) in neighbours(part, if receives { lanes } else { written }) {
+                let (warp, sends) = (warp as u8, together & written != 0);
+                self.signals.add(Signal { address, warp, is_global, receives, sends });
+            }
+            self.signals.end_access(is_global, &launch.signals);
+        }
+    }
+
+    /// `grid` is given if the access's scope is the device.
+    fn order_by(
+        &mut self,
+        warp: usize,
+        part: &ObjectAccess,
+        lanes: LaneMask,
+        written: LaneMask,
+        grid: Option<&GridOrder>,
+    ) {
+        let (access, is_store) = (part.access, part.access.class.mode == AccessMode::Write);
+        let acquires = access.observes && !access.is_ignored;
+        let releasing = written & self.order.releasing_lanes(warp, access);
+        if releasing == 0 && !((acquires || is_store) && self.order.has_released(grid)) {
+            return;
+        }
+        // A store that releases nothing still ends what earlier writes released.
+        let releasing = if is_store { written } else { releasing };
+        let is_one_by_one = acquires || access.releases || is_store;
+        for (address, together) in neighbours(part, lanes) {
             let draws = acquires && !together.is_power_of_two() && together & !releasing == 0;
             let has_drawn =
                 draws && self.order.try_draw_tickets(warp, together, address, grid, access);
@@ -420,15 +523,22 @@ impl BlockRaces {
                     self.order.release(warp, lanes & next, address, grid, access);
                 }
             }
-            if has_bare_signals && access.observes && access.class.strength != Strength::Volatile {
-                self.signals.receive(warp, address, grid_signals);
-            }
-            if has_bare_signals && together & written != 0 {
-                let deeds = self.deeds.get_or_insert_with(|| self.order.deeds_of(warp));
-                self.signals.send(warp, address, deeds, grid_signals);
-            }
         }
     }
+}
+
+/// Each address in turn, with the lanes that come to it one after another.
+#[inline(always)]
+fn neighbours(part: &ObjectAccess, lanes: LaneMask) -> impl Iterator<Item = (u64, LaneMask)> {
+    let mut rest = lanes_in(lanes).peekable();
+    std::iter::from_fn(move || {
+        let first = rest.next()?;
+        let mut together = 1 << first;
+        while let Some(lane) = rest.next_if(|&lane| part.offsets[lane] == part.offsets[first]) {
+            together |= 1 << lane;
+        }
+        Some((part.address(first), together))
+    })
 }
 
 #[inline(always)]

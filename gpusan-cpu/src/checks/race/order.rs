@@ -53,11 +53,6 @@ impl Epoch {
         past.raise(self.block_key(), ALL_LANES, self.clock);
         past
     }
-
-    /// Whether a clock holds all that the warp did at this time.
-    pub fn is_in(self, known: &VectorClock) -> bool {
-        self.lanes_in(known) == ALL_LANES
-    }
 }
 
 /// The accesses that a thread *knows*, that is, is ordered after; or that any of several threads does.
@@ -333,13 +328,10 @@ impl BlockOrder {
         self.warps[warp].learn(lanes, past);
     }
 
-    /// What a warp has done, and its block before the last barrier. It leaves out what they know.
-    pub fn deeds_of(&mut self, warp: usize) -> VectorClock {
+    /// Advances the clock, and gives it with the time of the block's last barrier.
+    pub fn tick(&mut self) -> (u32, u32) {
         self.clock += 1;
-        let (now, mut deeds) = (self.now(warp), VectorClock::default());
-        deeds.raise(now.block_key(), ALL_LANES, self.floor);
-        deeds.raise(now.warp_key(), ALL_LANES, now.clock);
-        deeds
+        (self.clock, self.floor)
     }
 
     pub fn arrive(&mut self, warp: usize, lanes: LaneMask, barrier: usize) {
@@ -444,10 +436,14 @@ impl BlockOrder {
         true
     }
 
-    /// The lanes whose strong write may change what has been released.
+    /// Whether a strong read could learn anything. `grid` is given if its scope is the device.
+    pub fn has_released(&self, grid: Option<&GridOrder>) -> bool {
+        !self.released.is_empty() || grid.is_some_and(|grid| !lock(&grid.0).is_empty())
+    }
+
+    /// The lanes whose strong write releases anything.
     pub fn releasing_lanes(&self, warp: usize, access: &LoweredAccess) -> LaneMask {
         if access.releases
-            || access.class.mode == AccessMode::Write
             || !self.common.fenced_for_device.is_empty()
             || !self.release_heads.is_empty()
         {
@@ -484,17 +480,21 @@ impl BlockOrder {
                 fenced_for_device.join(&head[1]);
             }
         }
-        let publish = |released: &mut Released, past: VectorClock| {
+        // A word mostly holds the same for its block as for the device, and then needs only one join.
+        let is_same = fenced_for_block.is_same(&fenced_for_device);
+        let publish = |released: &mut Released, past: &mut Joiner| {
             if access.class.mode == AccessMode::Write {
                 released.remove(&address);
             }
             if !past.is_empty() {
-                released.entry(address).or_default().join(&past);
+                past.join_into(released.entry(address).or_default());
             }
         };
-        publish(&mut self.released, fenced_for_block);
+        let mut past = Joiner::new(fenced_for_block);
+        publish(&mut self.released, &mut past);
         if let Some(grid) = grid {
-            publish(&mut lock(&grid.0), fenced_for_device);
+            let mut past = if is_same { past } else { Joiner::new(fenced_for_device) };
+            publish(&mut lock(&grid.0), &mut past);
         }
     }
 

@@ -126,7 +126,7 @@ impl BlockRaces {
         }
         while let Some(Collision { conflict, clash, is_on_flag }) = self.conflicts.pop() {
             let (earlier, bytes) = (conflict.earlier, conflict.bytes >> in_line);
-            let is_signalled = self.signals.has_heard(cx.warp, earlier.stamp);
+            let is_signalled = self.signals.has_heard(cx.warp, earlier.stamp, &launch.signals);
             if is_on_flag && is_signalled {
                 continue;
             }

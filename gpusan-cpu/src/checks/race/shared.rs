@@ -3,10 +3,10 @@
 //! Most accesses plainly race with none, which [`owners`](super::owners) shows at little cost. So they
 //! are merely logged, and enter the history only if a later one to their variable is suspect.
 
-use std::collections::HashMap;
 use std::ops::Range;
 
 use gpusan_core::fault::AccessMode;
+use rustc_hash::FxHashMap;
 
 use super::conflict;
 use super::history::{AccessRecord, Accessor, Collision, History};
@@ -15,9 +15,11 @@ use super::owners::{Eras, Owners, Touch};
 use crate::launch::grid::Grid;
 use crate::memory::runs::{LINE, LaneRun, LaneRuns, runs};
 use crate::program::AccessClass;
-use crate::registers::{LaneMask, Lanes, lanes_in, per_lane};
+use crate::registers::{LaneMask, Lanes, WARP, lanes_in, per_lane};
 
+/// The log is thinned when it has grown by this many, and given up if more than the other are left.
 const LONGEST_LOG: usize = 16 * 1024;
+const MOST_KEPT: usize = 128 * 1024;
 
 /// What has happened to a variable since the last barrier.
 #[derive(Clone, Copy)]
@@ -59,6 +61,17 @@ pub struct SharedHistory {
     orders_finely: bool,
     /// Set where other blocks or asynchronous work may come, whose accesses no log can stand for.
     records_all: bool,
+}
+
+/// Adds an older access to those that an element has `seen`, unless they stand for it. A store that races
+/// with any races with the last, with the last by another lane of that warp, or with the last by another
+/// warp. The bits say whether each of the three is known, and then which thread made the first.
+#[inline(always)]
+fn with_witness(seen: u32, warp: u8, lane: usize) -> u32 {
+    let thread = (u32::from(warp) * WARP as u32 + lane as u32) << 3;
+    let seen = if seen == 0 { thread | 1 } else { seen };
+    let difference = (seen ^ thread) >> 3;
+    seen | u32::from(difference != 0) << (1 + u32::from(difference >= WARP as u32))
 }
 
 impl SharedHistory {
@@ -148,9 +161,7 @@ impl SharedHistory {
             _ => (admit(last), Phase::Mixed),
         };
         *phase = next;
-        // Where threads order each other finely, no few accesses stand for the rest.
-        let is_too_long = is_long && (self.orders_finely || self.thinned_to > LONGEST_LOG);
-        if !is_harmless || is_too_long {
+        if !is_harmless || is_long && self.thinned_to > MOST_KEPT {
             self.touches.pop();
             self.log.pop();
             self.start_recording(variable);
@@ -162,37 +173,49 @@ impl SharedHistory {
         true
     }
 
-    /// Drops the accesses that later ones of their site stand for. A store that races with any races with
-    /// the last, with the last by another lane of that warp, or with the last by another warp.
+    /// Drops the accesses that later ones of their site stand for, by the rules of the history.
     #[cold]
     fn thin(&mut self) {
         for variable in self.variables.iter_mut().filter(|own| matches!(own.phase, Phase::Mixed)) {
             variable.owners.settle(&self.touches, &self.eras);
         }
-        let mut sites: HashMap<_, Vec<usize>> = HashMap::new();
-        for (number, &Logged { variable, by, .. }) in self.log.iter().enumerate().rev() {
+        // Where threads order each other finely, only a thread's own accesses stand for each other.
+        let is_exact = |by: Accessor| !by.takes_over() && (self.orders_finely || by.observes);
+        let mut groups = FxHashMap::<_, Vec<usize>>::default();
+        for (number, &Logged { variable, by, stamp }) in self.log.iter().enumerate().rev() {
             if matches!(self.variables[variable].phase, Phase::Recording) {
                 self.touches[number].lanes = 0;
-            } else if !by.observes {
-                sites.entry((variable, by.site, by.size, by.cause)).or_default().push(number);
+            } else {
+                let key = (variable, by.site, by.size, by.observes, by.cause);
+                groups.entry((key, is_exact(by).then_some(stamp.warp))).or_default().push(number);
             }
         }
-        for ((variable, _, size, _), newest_first) in sites {
-            // The last thread at each element, and whether its warp and another have a second.
-            let mut seen = vec![None; self.variables[variable].bytes.len() / usize::from(size)];
+        // For each element, the last group that came to it and what that has seen there.
+        let mut elements = Vec::new();
+        for ((((variable, _, size, ..), _), newest_first), group) in groups.into_iter().zip(1..) {
+            let count = self.variables[variable].bytes.len() / usize::from(size);
+            elements.resize(elements.len().max(count), (0u32, 0u32));
             for number in newest_first {
-                let (touch, warp) = (&mut self.touches[number], self.log[number].stamp.warp);
+                let (touch, Logged { by, stamp, .. }) =
+                    (&mut self.touches[number], self.log[number]);
+                let (is_exact, takes_over, mut kept) = (is_exact(by), by.takes_over(), 0);
                 for lane in lanes_in(touch.lanes) {
-                    let element = &mut seen[touch.offsets[lane] as usize >> size.trailing_zeros()];
-                    let is_needless = match element {
-                        None => element.replace(((warp, lane as u8), [false; 2])).is_some(),
-                        Some((last, _)) if *last == (warp, lane as u8) => true,
-                        Some((last, seconds)) => {
-                            std::mem::replace(&mut seconds[usize::from(last.0 != warp)], true)
-                        }
+                    let element =
+                        &mut elements[touch.offsets[lane] as usize >> size.trailing_zeros()];
+                    let seen = if element.0 == group { element.1 } else { 0 };
+                    let now = if is_exact {
+                        seen | 1 << lane
+                    } else if takes_over {
+                        seen.max(number as u32 + 1)
+                    } else {
+                        with_witness(seen, stamp.warp, lane)
                     };
-                    touch.lanes &= !(u32::from(is_needless) << lane);
+                    *element = (group, now);
+                    // The lanes of the last atomic stay together, for the history to choose among.
+                    let is_kept = if takes_over { now == number as u32 + 1 } else { now != seen };
+                    kept |= u32::from(is_kept) << lane;
                 }
+                touch.lanes = kept;
             }
         }
         let mut touches = self.touches.iter();

@@ -4,7 +4,7 @@
 //!
 //! | Form | While | An access costs |
 //! |---|---|---|
-//! | Cells ([`singles`]) | No two threads have touched the same byte | A comparison for each cell |
+//! | Cells ([`singles`]) | Each byte is one thread's, or passes between few at barriers | A comparison for each cell |
 //! | One [`trail`] of records | Accesses are coalesced. One record stands for neighbouring lanes | A search |
 //! | A trail for each element | Lanes are scattered, so that other elements' records were in the way | A search for each lane |
 //!
@@ -83,7 +83,7 @@ impl History {
         view: &OrderView,
         conflicts: &mut Vec<Collision>,
     ) {
-        if self.try_cells(line, &new).is_none() {
+        if self.try_cells(line, &new, Some(view)).is_none() {
             self.record(line, new, Some((view, conflicts)));
         }
     }
@@ -91,28 +91,44 @@ impl History {
     /// Adds an access that is known to race with none before it.
     #[inline(always)]
     pub fn insert(&mut self, line: usize, new: AccessRecord) {
-        if self.try_cells(line, &new).is_none() {
+        if self.try_cells(line, &new, None).is_none() {
             self.record(line, new, None);
         }
     }
 
+    /// Adds an access if it plainly races with none. If not, it must be recorded.
     #[inline(always)]
-    fn try_cells(&mut self, line: usize, new: &AccessRecord) -> Option<()> {
-        let cells = match self.lines[line] {
-            Line::Untouched => {
-                self.is_touched = true;
-                let cells = self.singles.start_line(new)?;
-                self.lines[line] = Line::Cells(cells);
-                cells
-            }
-            Line::Cells(cells) => cells,
-            Line::Recorded(_) => return None,
-        };
-        self.singles.try_keep(cells, new)
+    pub fn try_cells(
+        &mut self,
+        line: usize,
+        new: &AccessRecord,
+        view: Option<&OrderView>,
+    ) -> Option<()> {
+        let line = &mut self.lines[line];
+        if let Line::Untouched = line {
+            self.is_touched = true;
+            *line = Line::Cells(self.singles.start_line(new)?);
+        }
+        let Line::Cells(cells) = line else { return None };
+        self.singles.try_keep(cells, new, view)
     }
 
+    /// Tries again with a cell for each element, where scattered lanes come to a line that was swept.
     #[inline(never)]
-    fn record(
+    pub fn try_finer_cells(
+        &mut self,
+        line: usize,
+        new: &AccessRecord,
+        view: &OrderView,
+    ) -> Option<()> {
+        let Line::Cells(cells) = &mut self.lines[line] else { return None };
+        self.singles.refine(cells, new)?;
+        self.singles.try_keep(cells, new, Some(view))
+    }
+
+    /// Adds an access that the cells have not kept, and looks for its races if `check` is given.
+    #[inline(never)]
+    pub fn record(
         &mut self,
         line: usize,
         new: AccessRecord,
