@@ -119,6 +119,10 @@ pub enum FloatOperator {
     Power,
     MatrixProduct,
     Routine,
+    Exponential,
+    Logarithm,
+    /// Or its cosine.
+    ArcSine,
 }
 
 /// The step that made a NaN of numbers, or an infinity of finite ones.

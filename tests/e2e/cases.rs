@@ -40,6 +40,24 @@ fn a_spin_is_found_whatever_it_counts() {
 }
 
 #[test]
+fn a_nan_is_explained_in_the_terms_of_its_source() {
+    let (output, report) = gpusan(fixture("cases")).words("test nan_origins::").run_with_report();
+    assert_labels_hold("cases/src/nan_origins.rs", &report);
+    for words in [
+        "`exp` overflows `f32`, as it does above 88.7",
+        "`exp` overflows `f64`, as it does above 709.8",
+        "`pow` overflows `f32`",
+        "`pow` overflows `f64`",
+        "the logarithm of zero is infinite",
+        "`asin` or `acos` of a number outside -1..1 makes a NaN",
+        "`-inf - -inf` makes a NaN",
+        "1 NaN in a 2-byte allocation of `bf16`",
+    ] {
+        output.assert_says(words);
+    }
+}
+
+#[test]
 fn deep_finds_what_the_optimiser_removes() {
     assert!(run("deep", "").with_status(Status::Failed).is_empty());
     check("deep", "--deep");

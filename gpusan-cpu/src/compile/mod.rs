@@ -29,9 +29,7 @@ const LONGEST_SEGMENT: Pc = 32;
 fn flow_at(program: &Program, pc: Pc) -> Option<&DataFlow> {
     let op = &program.ops[pc as usize];
     match &op.action {
-        OpKind::Compute { flow, .. } if op.guard.is_none() && !flow.gives_powers_nan() => {
-            Some(flow)
-        }
+        OpKind::Compute { flow, .. } if op.guard.is_none() => Some(flow),
         _ => None,
     }
 }

@@ -66,6 +66,12 @@ impl Graph<'_> {
             }
             _ => return None,
         };
+        // A maths function may choose a constant that is not finite, and the interpreter must see that.
+        match (opcode, eight) {
+            (Mov | Selp, Narrow(word)) if flow.float_risk.is_some() => _ = self.finite(word, &[]),
+            (Mov | Selp, Double(pair)) if flow.float_risk.is_some() => self.finite_doubles(pair),
+            _ => {}
+        }
         let eight = self.extended(eight, result_type);
         self.write(result, eight)
     }
@@ -366,11 +372,15 @@ impl Graph<'_> {
             }),
             _ => return None,
         };
+        self.finite_doubles(result);
+        Some(result)
+    }
+
+    fn finite_doubles(&mut self, values: Pair) {
         // A number less itself is zero or a NaN, and so is the high word of that as an `f32`.
-        let differences = self.pairwise(VSUBPD, result, result);
+        let differences = self.pairwise(VSUBPD, values, values);
         let words = self.narrow(differences, true);
         self.finite(words, &[]);
-        Some(result)
     }
 
     /// The nearest `f16` or `bf16`, in the low half of each word.

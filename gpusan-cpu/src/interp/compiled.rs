@@ -43,14 +43,20 @@ impl Machine<'_> {
 
     #[inline(never)]
     fn finish_segment(&mut self, Remainder { ops, lanes }: Remainder) -> Pc {
-        for pc in ops.clone() {
-            self.cx.pc = pc;
-            if let OpKind::Compute { compute, operands, flow } =
-                &self.cx.grid.program.ops[pc as usize].action
-            {
-                self.compute(*compute, operands, flow, lanes);
-            }
-        }
+        let program = self.cx.grid.program;
+        program.vectors.run(
+            #[inline(always)]
+            || {
+                for pc in ops.clone() {
+                    self.cx.pc = pc;
+                    if let OpKind::Compute { compute, operands, flow } =
+                        &program.ops[pc as usize].action
+                    {
+                        self.compute(*compute, operands, flow, lanes);
+                    }
+                }
+            },
+        );
         ops.end
     }
 }

@@ -12,10 +12,10 @@ mod control;
 mod image;
 mod layout;
 mod loop_state;
+mod maths;
 mod memory;
 mod narrow;
 mod operands;
-mod powers;
 mod slots;
 mod split_access;
 mod sync;
@@ -82,7 +82,7 @@ pub fn lower(module: Arc<Module>, kernel: FunctionId) -> Program {
         body::lower(&mut builder, &module, function, &wrappers, &inert);
     }
     builder.program.global_accesses.extend(builder.global_accesses);
-    powers::mark(&mut builder.program);
+    maths::mark(&mut builder.program);
     builder.program
 }
 

@@ -104,6 +104,11 @@ impl BandProduct {
         self.fragments.iter().map(Fragment::register_types).collect()
     }
 
+    /// In the order of the operands.
+    pub fn fragments(&self) -> [&Fragment; 4] {
+        self.fragments.each_ref()
+    }
+
     pub fn elements(&self) -> Vec<MatrixElement> {
         self.fragments.iter().map(|fragment| fragment.element).collect()
     }

@@ -20,6 +20,9 @@ use self::product::WarpProduct;
 pub use self::transfer::{FragmentPart, split};
 use crate::registers::{ALL_LANES, Lanes, Registers, Slot, per_lane};
 
+/// How many products one instruction can make.
+const MOST_PRODUCTS: usize = 4;
+
 /// A computation on the registers of a whole warp.
 pub struct WarpOperation {
     /// The types of the registers of each operand, the destination first.
@@ -55,6 +58,33 @@ impl WarpOperation {
 
     pub fn of_band(band: BandProduct) -> Self {
         Self { operands: band.operands(), elements: band.elements(), work: WarpWork::Band(band) }
+    }
+
+    /// The row and the column of a lane's element of an operand, and which of the warp's products it is in.
+    fn place(&self, operand: usize, element: usize, lane: usize) -> Option<[usize; 3]> {
+        let (fragment, height) = match &self.work {
+            WarpWork::Product(it) => {
+                (it.fragments()[operand], it.heights()[usize::from(operand == 2)])
+            }
+            WarpWork::Band(band) => (band.fragments()[operand], usize::MAX),
+            WarpWork::Transpose => return None,
+        };
+        let place = usize::from(fragment.places.get(element)?[lane]);
+        let row = place / fragment.columns;
+        Some([row, place % fragment.columns, row / height])
+    }
+
+    /// Numbers the row of `A` (factor 0) or the column of `B` (factor 1) that has a lane's element. `None`
+    /// where the registers only repeat one.
+    pub fn line_of_factor(&self, factor: usize, element: usize, lane: usize) -> Option<usize> {
+        let [row, column, product] = self.place(1 + factor, element, lane)?;
+        Some(if factor == 0 { row } else { column * MOST_PRODUCTS + product })
+    }
+
+    /// The lines of the two factors from which a lane's element of the result is computed.
+    pub fn lines_of_result(&self, element: usize, lane: usize) -> [usize; 2] {
+        let [row, column, product] = self.place(0, element, lane).unwrap_or_default();
+        [row, column * MOST_PRODUCTS + product]
     }
 
     /// Computes all lanes, given a slot for each register. A result may share a source's.

@@ -64,6 +64,11 @@ impl WarpProduct {
         [&self.d, &self.a, &self.b, &self.c]
     }
 
+    /// The rows of one product's `A` and `B`. Those of a quad pair's four are one below the other.
+    pub fn heights(&self) -> [usize; 2] {
+        [self.shape.m, self.shape.k]
+    }
+
     pub fn run(&self, registers: &mut Registers, results: &[Slot], sources: &[Slot]) {
         MATRICES.with_borrow_mut(|matrices| {
             matrices.resize(self.a.size() + self.b.size() + self.c.size(), 0.0);

@@ -4,38 +4,45 @@ use gpusan_core::nan::{Float, FloatFormat, FloatOperator, NonFinite};
 use gpusan_ptx::instruction::{Opcode, Type};
 
 use super::{DataFlow, Value, Width};
-use crate::registers::{LaneMask, Lanes, Registers, bits_in_any, lanes_where};
+use crate::registers::{Lanes, Registers, bits_in_any};
 
 /// The floats that a register of some type holds: `count` of them, from its low end.
 #[derive(Clone, Copy)]
 pub struct PackedFloats {
     pub format: FloatFormat,
     pub count: u8,
+    /// The width of one.
+    pub bits: u8,
     /// In each element, the bits that a non-finite value has set, and the lowest of them. Their sum
     /// carries into the sign.
-    exponents: u64,
+    pub exponents: u64,
     steps: u64,
 }
 
 impl PackedFloats {
-    pub fn new(format: FloatFormat, count: u8) -> Self {
-        let each = |bits: u64| (0..u32::from(count)).map(|n| bits << (n * format.bits())).sum();
-        let exponent = format.non_finite_bits();
-        let (exponents, steps) = (each(exponent), each(1 << exponent.trailing_zeros()));
-        Self { format, count, exponents, steps }
+    pub const fn new(format: FloatFormat, count: u8) -> Self {
+        let (bits, exponent) = (format.bits(), format.non_finite_bits());
+        // The lowest bit of each element.
+        let each = (u64::MAX >> (64 - bits * count as u32)) / (u64::MAX >> (64 - bits));
+        let (exponents, steps) = (each * exponent, each << exponent.trailing_zeros());
+        Self { format, count, bits: bits as u8, exponents, steps }
     }
 
+    #[inline(always)]
     pub fn of(ty: Type) -> Option<Self> {
-        let format = match ty {
-            Type::E4m3 | Type::E4m3x2 => FloatFormat::E4m3,
-            Type::E5m2 | Type::E5m2x2 => FloatFormat::E5m2,
-            Type::F16 | Type::F16x2 => FloatFormat::F16,
-            Type::Bf16 | Type::Bf16x2 => FloatFormat::Bf16,
-            Type::F32 | Type::Tf32 => FloatFormat::F32,
-            Type::F64 => FloatFormat::F64,
+        Some(match ty {
+            Type::F32 | Type::Tf32 => const { Self::new(FloatFormat::F32, 1) },
+            Type::F64 => const { Self::new(FloatFormat::F64, 1) },
+            Type::F16 => const { Self::new(FloatFormat::F16, 1) },
+            Type::F16x2 => const { Self::new(FloatFormat::F16, 2) },
+            Type::Bf16 => const { Self::new(FloatFormat::Bf16, 1) },
+            Type::Bf16x2 => const { Self::new(FloatFormat::Bf16, 2) },
+            Type::E4m3 => const { Self::new(FloatFormat::E4m3, 1) },
+            Type::E4m3x2 => const { Self::new(FloatFormat::E4m3, 2) },
+            Type::E5m2 => const { Self::new(FloatFormat::E5m2, 1) },
+            Type::E5m2x2 => const { Self::new(FloatFormat::E5m2, 2) },
             _ => return None,
-        };
-        Some(Self::new(format, (ty.bits() / format.bits()) as u8))
+        })
     }
 
     /// Whether any lane, active or not, holds one that is not finite.
@@ -61,15 +68,34 @@ impl PackedFloats {
         carries & self.exponents.wrapping_add(self.steps) != 0
     }
 
+    #[inline(always)]
     pub fn element(&self, bits: u64, index: u8) -> Float {
-        Float::new(self.format, bits >> (u32::from(index) * self.format.bits()))
+        let bits = bits >> (index * self.bits) & u64::MAX >> (64 - self.bits);
+        Float { format: self.format, bits }
     }
+}
 
-    /// The lanes whose element with this index is of that class.
-    pub fn lanes_with(&self, class: NonFinite, values: &Lanes<u64>, index: u8) -> LaneMask {
-        let shift = u32::from(index) * self.format.bits();
-        lanes_where(|lane| self.format.classify(values[lane] >> shift) == Some(class))
-    }
+/// The format of a constant that can only be meant as a NaN, and the byte that has its sign. An integer
+/// must be the usual quiet one, since others, such as -1, have other uses.
+pub fn spelt_nan(bits: u64, ty: Type) -> Option<(FloatFormat, u8)> {
+    let format = match (PackedFloats::of(ty), bits & u64::MAX >> (64 - ty.bits().min(64))) {
+        (Some(floats), _) => floats.format,
+        (None, 0x7fc0) => FloatFormat::Bf16,
+        (None, 0x7e00) => FloatFormat::F16,
+        (None, 0x7fc0_0000) => FloatFormat::F32,
+        (None, 0x7ff8_0000_0000_0000) => FloatFormat::F64,
+        _ => return None,
+    };
+    (format.classify(bits) == Some(NonFinite::Nan)).then(|| (format, format.bytes() as u8 - 1))
+}
+
+/// A step at which one of the toolkit's maths functions makes its result of this class.
+#[derive(Clone, Copy)]
+pub struct MathsStep {
+    pub function: FloatOperator,
+    pub class: NonFinite,
+    /// The sources whose values are the function's own, and so were not given to it, as bits.
+    pub own_sources: u8,
 }
 
 /// An operation that may make a NaN of numbers, or an infinity of finite ones.
@@ -78,8 +104,9 @@ pub struct FloatRisk {
     pub operator: FloatOperator,
     pub result: Value,
     pub floats: PackedFloats,
-    /// Whether the result takes the place of a source.
-    pub is_in_place: bool,
+    /// Its sources, if they and the result are `f32`. The last is repeated to make three.
+    pub singles: Option<[Value; 3]>,
+    pub maths: Option<MathsStep>,
 }
 
 impl FloatRisk {
@@ -108,14 +135,22 @@ impl FloatRisk {
             _ => return None,
         };
         let &(result, ty) = flow.results.first()?;
-        let is_in_place = flow.sources.iter().any(|(source, _)| *source == result);
-        Some(Self { operator, result, floats: PackedFloats::of(ty)?, is_in_place })
+        let are_singles = ty == Type::F32 && flow.sources.iter().all(|it| it.1 == Type::F32);
+        let last = flow.sources.len().checked_sub(1)?;
+        let singles = are_singles.then(|| [0, 1, 2].map(|it| flow.sources[last.min(it)].0));
+        Some(Self { operator, result, floats: PackedFloats::of(ty)?, singles, maths: None })
     }
-}
 
-impl DataFlow {
-    /// Whether it may move the NaN that `pow` gives, which only the interpreter takes note of.
-    pub fn gives_powers_nan(&self) -> bool {
-        self.float_risk.is_some_and(|risk| risk.operator == FloatOperator::Power)
+    /// That of a step of a maths function, which may be one that only moves a constant.
+    pub fn in_function(flow: &DataFlow, step: MathsStep) -> Option<Self> {
+        let (operator, result, maths) = (step.function, flow.results.first()?.0, Some(step));
+        let floats =
+            PackedFloats::of(if result.width == Width::Wide { Type::F64 } else { Type::F32 })?;
+        Some(match flow.float_risk {
+            Some(own) => {
+                Self { singles: own.singles.filter(|_| step.own_sources == 0), maths, ..own }
+            }
+            None => Self { operator, result, floats, singles: None, maths },
+        })
     }
 }

@@ -139,6 +139,10 @@ pub struct DataFlow {
     pub alu: Option<Alu>,
     /// Set if it may make a NaN or an infinity of other values.
     pub float_risk: Option<FloatRisk>,
+    /// Whether it is a select that may choose a constant NaN, or the comparison that decides that.
+    pub tests_for_nan: bool,
+    /// Whether its first result takes the place of a source.
+    pub is_in_place: bool,
     pub rule: FlowRule,
     pub refinement: Option<Refinement>,
     pub results: Vec<(Value, Type)>,

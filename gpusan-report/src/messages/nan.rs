@@ -26,17 +26,22 @@ fn values(step: &FloatStep) -> Vec<f64> {
     step.operands.iter().map(|operand| operand.value()).collect()
 }
 
-/// CUDA's logarithms make their NaN as `x * inf + inf`.
-fn is_logarithm(step: &FloatStep) -> bool {
-    matches!((step.operator, &values(step)[..]), (MultiplyAdd, &[x, f64::INFINITY, f64::INFINITY]) if x <= 0.0)
+/// The step as the source has it. Before Hopper, `bf16` adds, subtracts and multiplies by a multiply-add.
+fn as_written(step: &FloatStep) -> FloatStep {
+    let (operator, places) = match (step.operator, &values(step)[..]) {
+        (MultiplyAdd, &[_, _, c]) if c == 0.0 && c.is_sign_negative() => (Multiply, [0, 1]),
+        (MultiplyAdd, &[_, 1.0, _]) => (Add, [0, 2]),
+        (MultiplyAdd, &[_, -1.0, _]) => (Subtract, [2, 0]),
+        _ => return step.clone(),
+    };
+    FloatStep { operator, operands: places.map(|it| step.operands[it]).into(), ..step.clone() }
 }
 
 /// "`0.0 / 0.0`". `by` is the work that took the step.
 fn spelt(step: &FloatStep, by: Option<&Operation>) -> String {
     let at = |index: usize| step.operands.get(index).map(|&it| number(it)).unwrap_or_default();
-    let [a, b, c] = [0, 1, 2].map(at);
+    let ([a, b, c], is_nan) = ([0, 1, 2].map(at), step.result.value().is_nan());
     match step.operator {
-        _ if is_logarithm(step) => "the logarithm of a negative number".into(),
         Add => format!("`{a} + {b}`"),
         Subtract => format!("`{a} - {b}`"),
         Multiply => format!("`{a} * {b}`"),
@@ -51,7 +56,12 @@ fn spelt(step: &FloatStep, by: Option<&Operation>) -> String {
         Exp2 => format!("`exp2({a})`"),
         Convert => format!("the conversion of {a} to {}", type_name(step.result.format)),
         AtomicAdd => format!("the atomic sum `{a} + {b}`"),
-        Power => "a negative number to a fractional power".into(),
+        Power if is_nan => "a negative number to a fractional power".into(),
+        Power => "`pow`".into(),
+        Exponential => "`exp`".into(),
+        Logarithm if is_nan => "the logarithm of a negative number".into(),
+        Logarithm => "the logarithm of zero".into(),
+        ArcSine => "`asin` or `acos` of a number outside -1..1".into(),
         MatrixProduct => "a matrix product".into(),
         Routine => format!("`{}`", by.map_or("a routine", |it| names::call(&it.call.function))),
     }
@@ -59,11 +69,20 @@ fn spelt(step: &FloatStep, by: Option<&Operation>) -> String {
 
 /// Whether the step is infinite at these operands in any precision.
 fn is_at_pole(step: &FloatStep) -> bool {
-    matches!(step.operator, Divide | Reciprocal | ReciprocalSquareRoot | Log2)
-        && values(step).last() == Some(&0.0)
+    step.operator == Logarithm
+        || matches!(step.operator, Divide | Reciprocal | ReciprocalSquareRoot | Log2)
+            && values(step).last() == Some(&0.0)
+}
+
+/// The logarithm of the greatest number of the result's type.
+fn largest_exponent(step: &FloatStep) -> String {
+    let format = step.result.format;
+    format!("{:.1}", Float::new(format, format.non_finite_bits() - 1).value().ln())
 }
 
 pub fn arrival(nan: &NanArrival, observation: &Observation) -> Wording {
+    let (made, infinity) = (as_written(&nan.made), nan.infinity.as_ref().map(as_written));
+    let nan = &NanArrival { made, infinity, ..nan.clone() };
     let made = spelt(&nan.made, Some(&observation.operation));
     let mut wording = Wording::summarised(
         format!("{made} makes a NaN that reaches the host"),
@@ -79,6 +98,9 @@ pub fn arrival(nan: &NanArrival, observation: &Observation) -> Wording {
         let what = match step.operator {
             _ if is_at_pole(step) => format!("{sum} is infinite"),
             Convert => format!("{sum} overflows"),
+            Exponential => {
+                format!("{sum} overflows {of}, as it does above {}", largest_exponent(step))
+            }
             _ => format!("{sum} overflows {of}"),
         };
         let label = "the infinity is made here";
@@ -123,7 +145,8 @@ fn advice(NanArrival { made, infinity, .. }: &NanArrival) -> &'static str {
             "keep that value finite: compute in a wider type, scale the inputs down, or subtract \
              the maximum before an exponential"
         }
-        _ if is_logarithm(made) => "keep the argument positive, as with `fmaxf(x, epsilon)`",
+        (Logarithm, _) => "keep the argument positive, as with `fmaxf(x, epsilon)`",
+        (ArcSine, _) => "clamp the argument to -1..1; rounding alone can push it too far",
         (ReciprocalSquareRoot, _) => {
             "clamp the argument, which rounding alone can push too far: to 0 or more for a root, \
              and to -1..1 for `acos` and `asin`, which take one"
@@ -135,13 +158,17 @@ fn advice(NanArrival { made, infinity, .. }: &NanArrival) -> &'static str {
         (Divide, _) if operands.iter().all(|&it| it == 0.0) => {
             "treat a divisor of zero apart, or keep it from zero with an epsilon or a `max`"
         }
-        (Add | Subtract | AtomicAdd, _) => {
+        (Multiply | MultiplyAdd, _) if operands.iter().take(2).any(|&it| it == 0.0) => {
+            "zero times infinity is no zero: select instead of multiplying, or mask with a large \
+             finite number"
+        }
+        (Add | Subtract | MultiplyAdd | AtomicAdd, _) => {
             "treat infinite operands apart; a row that is wholly masked has `-inf` for its maximum, \
              so put zero in its place"
         }
-        (Multiply | MultiplyAdd | MatrixProduct, _) => {
-            "zero times infinity is no zero: select instead of multiplying, or mask with a large \
-             finite number"
+        (MatrixProduct, _) => {
+            "an infinity makes a NaN when it is multiplied by zero or added to its opposite: mask \
+             with a large finite number"
         }
         (Convert, _) => "this type has no infinity: scale or clamp the value first",
         _ => "look for an infinity or a zero among its inputs, and treat that case apart",

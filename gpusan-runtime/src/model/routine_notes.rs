@@ -1,7 +1,10 @@
 //! What is noted of a library's routine, so that its faults can be explained and its NaNs followed.
 //!
-//! A routine counts as one step: each NaN in its results is put down to a NaN anywhere in its inputs.
+//! A routine counts as one step. A NaN in its results is put down to one in the elements of its inputs
+//! that it was computed from, such as its row of `A` and its column of `B`.
 
+use std::cell::OnceCell;
+use std::ops::Range;
 use std::sync::Arc;
 
 use gpusan_core::clue::OperandShape;
@@ -15,6 +18,122 @@ use rustc_hash::FxHashMap;
 use super::nans::{Delivered, classes};
 use super::transfer::{Block, Extent, Side};
 
+/// The results that an element of an input goes into. In a batch they are those of its own matrix.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub enum Reach {
+    #[default]
+    All,
+    Row,
+    Column,
+    /// The column that has the number of its row.
+    ColumnOfRow,
+    Element,
+    Nothing,
+}
+
+/// How the stored elements of an operand are the routine's rows and columns.
+#[derive(Clone, Copy, Default)]
+pub struct Arrangement {
+    pub shape: [u64; 2],
+    pub matrices: u64,
+    pub is_transposed: bool,
+    /// Whether the elements of each matrix are stored last to first, and whether the matrices are.
+    pub is_reversed: [bool; 2],
+}
+
+/// A matrix of a batch, and a row and a column in that.
+type Position = [u64; 3];
+
+impl Arrangement {
+    fn position(self, stored: u64) -> Position {
+        let [rows, columns] = self.shape.map(|it| it.max(1));
+        let ordered = |index: u64, count: u64, is_reversed| match is_reversed {
+            true => count - 1 - index % count,
+            false => index % count,
+        };
+        let index = ordered(stored, rows * columns, self.is_reversed[0]);
+        let matrix = ordered(stored / (rows * columns), self.matrices.max(1), self.is_reversed[1]);
+        match self.is_transposed {
+            true => [matrix, index / columns, index % columns],
+            false => [matrix, index % rows, index / rows],
+        }
+    }
+}
+
+/// What some elements hold of one class.
+#[derive(Clone)]
+enum Held {
+    Nothing,
+    Given,
+    Marked(Arc<Lineage>),
+}
+
+struct Input {
+    block: Block,
+    format: FloatFormat,
+    arrangement: Arrangement,
+    reach: Reach,
+    /// By class and then by [`Self::group`]. It is filled only once a result is not finite.
+    held: [OnceCell<Vec<Held>>; 2],
+}
+
+impl Input {
+    /// Numbers the elements that go into the result at this position.
+    fn group(&self, [matrix, row, column]: Position) -> usize {
+        let Arrangement { shape: [rows, columns], matrices, .. } = self.arrangement;
+        let matrix = if matrices > 1 { matrix } else { 0 };
+        (match self.reach {
+            Reach::All | Reach::Nothing => 0,
+            Reach::Row => matrix * rows + row,
+            Reach::Column => matrix * columns + column,
+            Reach::ColumnOfRow => column,
+            Reach::Element => (matrix * columns + column) * rows + row,
+        }) as usize
+    }
+
+    fn held(&self, class: NonFinite) -> &[Held] {
+        self.held[class as usize].get_or_init(|| {
+            let (mut held, size) = (Vec::new(), self.format.bytes());
+            let Some(storage) = self.block.storage() else { return held };
+            let firsts = (0..).step_by((self.block.extent.width / size).max(1) as usize);
+            for (bytes, first) in self.block.rows().zip(firsts) {
+                let marks = OnceCell::new();
+                for (at, _) in
+                    classes(storage, bytes.clone(), self.format).filter(|it| it.1 == class)
+                {
+                    let [matrix, row, column] =
+                        self.arrangement.position(first + (at + size - 1 - bytes.start) / size);
+                    let column = if self.reach == Reach::ColumnOfRow { row } else { column };
+                    let group = self.group([matrix, row, column]);
+                    held.resize(held.len().max(group + 1), Held::Nothing);
+                    if matches!(held[group], Held::Marked(_)) {
+                        continue;
+                    }
+                    let marks = marks.get_or_init(|| storage.non_finite.read(bytes.clone()));
+                    let last = at + size - 1;
+                    let own = marks.get(marks.partition_point(|(own, _)| own.end <= last));
+                    let own = own.filter(|(own, it)| own.start <= last && it.lineage.is(class));
+                    held[group] =
+                        own.map_or(Held::Given, |(_, it)| Held::Marked(it.lineage.clone()));
+                }
+            }
+            held
+        })
+    }
+}
+
+#[derive(Clone, Copy)]
+struct Output {
+    format: FloatFormat,
+    arrangement: Arrangement,
+    /// How many inputs had been read before it was located. Only scalars among those go into it.
+    earlier_inputs: usize,
+}
+
+/// The lineages that a result has given out: by class, whether it began them, and the one that they
+/// come from.
+type Lineages = FxHashMap<(NonFinite, bool, usize), Arc<Lineage>>;
+
 #[derive(Default)]
 pub struct RoutineNotes {
     /// `None` if NaNs are not followed.
@@ -22,11 +141,13 @@ pub struct RoutineNotes {
     /// Of the operand that is located next.
     name: Option<char>,
     format: Option<FloatFormat>,
+    arrangement: Arrangement,
+    reach: Reach,
     /// The last operand that was sought.
     pub operand: Option<OperandShape>,
-    inputs: Vec<(Block, FloatFormat)>,
+    inputs: Vec<Input>,
     /// By the address of the first byte.
-    outputs: FxHashMap<usize, FloatFormat>,
+    outputs: FxHashMap<usize, Output>,
     /// The factors that the host gave and that are not finite.
     given: Vec<NonFinite>,
     pub delivered: Vec<Delivered>,
@@ -43,8 +164,13 @@ impl RoutineNotes {
     }
 
     /// Says what floats the next operand holds.
-    pub fn expect(&mut self, format: Option<FloatFormat>) {
-        self.format = format;
+    pub fn expect(&mut self, format: Option<FloatFormat>, arrangement: Arrangement) {
+        (self.format, self.arrangement) = (format, arrangement);
+    }
+
+    /// Says which results the next operand's elements go into, unless that is all of them.
+    pub fn relate(&mut self, reach: Reach) {
+        self.reach = reach;
     }
 
     pub fn note_factor(&mut self, value: f64) {
@@ -66,66 +192,86 @@ impl RoutineNotes {
     }
 
     pub(super) fn found(&mut self, block: &Block, mode: AccessMode) {
-        match (mode, self.format.take()) {
-            (AccessMode::Read, format) => self.inputs.extend(format.map(|it| (block.clone(), it))),
-            (_, format) => self.outputs.extend(format.map(|it| (block.first_byte().addr(), it))),
+        let (arrangement, reach) = (self.arrangement, std::mem::take(&mut self.reach));
+        let Some(format) = self.format.take().filter(|_| reach != Reach::Nothing) else { return };
+        if mode == AccessMode::Read {
+            let (block, held) = (block.clone(), Default::default());
+            self.inputs.push(Input { block, format, arrangement, reach, held });
+        } else {
+            let output = Output { format, arrangement, earlier_inputs: self.inputs.len() };
+            self.outputs.insert(block.first_byte().addr(), output);
         }
     }
 
-    /// The lineage of a marked value of this class in the inputs, and whether they hold one at all.
-    fn in_inputs(&self, class: NonFinite) -> (Option<Arc<Lineage>>, bool) {
-        let mut has_any = self.given.contains(&class);
-        for (block, format) in &self.inputs {
-            let Some(storage) = block.storage() else { continue };
-            let holds = |bytes| classes(storage, bytes, *format).any(|(_, own)| own == class);
-            for row in block.rows() {
-                let mut marks = storage.non_finite.read(row.clone()).into_iter();
-                if let Some((_, mark)) =
-                    marks.find(|(bytes, it)| it.lineage.is(class) && holds(bytes.clone()))
-                {
-                    return (Some(mark.lineage), true);
-                }
-                has_any = has_any || holds(row);
+    /// What the inputs of the result at a position hold of a class.
+    fn in_inputs(&self, class: NonFinite, earlier_inputs: usize, position: Position) -> &Held {
+        let mut found = if self.given.contains(&class) { &Held::Given } else { &Held::Nothing };
+        let (earlier, own) = self.inputs.split_at(earlier_inputs.min(self.inputs.len()));
+        for input in earlier.iter().filter(|it| it.reach == Reach::All).chain(own) {
+            match input.held(class).get(input.group(position)) {
+                Some(marked @ Held::Marked(_)) => return marked,
+                Some(Held::Given) => found = &Held::Given,
+                _ => {}
             }
         }
-        (None, has_any)
+        found
     }
 
-    fn mark_of(&self, result: Float) -> Option<FloatMark> {
+    fn mark_of(
+        &self,
+        result: Float,
+        (earlier_inputs, position): (usize, Position),
+        known: &mut Lineages,
+    ) -> Option<FloatMark> {
         let (actor, class) = (self.actor.as_ref()?, result.format.classify(result.bits)?);
-        let lineage = match self.in_inputs(class) {
-            (Some(lineage), _) => lineage.carried_by(actor),
-            (None, true) => return None,
-            (None, false) => {
-                let step = FloatStep {
-                    operator: FloatOperator::Routine,
-                    operands: Vec::new(),
-                    result,
-                    at: None,
-                };
-                let infinity = self.in_inputs(Infinity).0.filter(|_| class == Nan);
-                Lineage::begin(step, actor, infinity.as_deref())
-            }
+        let (is_new, parent) = match self.in_inputs(class, earlier_inputs, position) {
+            Held::Marked(lineage) => (false, Some(lineage)),
+            Held::Given => return None,
+            Held::Nothing => match self.in_inputs(Infinity, earlier_inputs, position) {
+                Held::Marked(infinity) => (true, Some(infinity)),
+                _ => (true, None),
+            },
         };
-        Some(FloatMark { lineage, format: result.format })
+        let key = (class, is_new, parent.map_or(0, |it| Arc::as_ptr(it).addr()));
+        let lineage = known.entry(key).or_insert_with(|| match parent {
+            Some(lineage) if !is_new => lineage.carried_by(actor),
+            _ => {
+                let (operator, operands) = (FloatOperator::Routine, Vec::new());
+                let step = FloatStep { operator, operands, result, at: None };
+                Lineage::begin(step, actor, parent.map(|it| &**it))
+            }
+        });
+        Some(FloatMark { lineage: lineage.clone(), format: result.format })
     }
 
     /// Marks an output, which is about to get these bytes. It may be an input too.
     pub(super) fn before_write(&mut self, block: &Block, bytes: &[u8]) {
-        let (Some(&format), Some(storage)) = (
+        let (Some(&Output { format, arrangement, earlier_inputs }), Some(storage)) = (
             self.outputs.get(&block.first_byte().addr()).filter(|_| self.actor.is_some()),
             block.storage(),
         ) else {
             return block.clear_float_marks();
         };
-        let (size, mut by_class, mut marks) = (format.bytes(), [None, None], Vec::new());
+        let (size, mut known, mut stored) = (format.bytes(), Lineages::default(), 0);
+        let mut marks = Vec::<(Range<u64>, FloatMark)>::new();
         for (row, bytes) in block.rows().zip(bytes.chunks(block.extent.width as usize)) {
             for (number, at) in bytes.chunks_exact(size as usize).zip(row.step_by(size as usize)) {
-                let number = number_in(number, format);
-                let Some(class) = format.classify(number.bits) else { continue };
-                let mark = by_class[class as usize].get_or_insert_with(|| self.mark_of(number));
-                marks.extend(mark.clone().map(|mark| (at..at + size, mark)));
+                let (number, index) = (number_in(number, format), stored);
+                stored += 1;
+                let Some(_) = format.classify(number.bits) else { continue };
+                let place = (earlier_inputs, arrangement.position(index));
+                match (self.mark_of(number, place, &mut known), marks.last_mut()) {
+                    (Some(mark), Some((last, own))) if last.end == at && *own == mark => {
+                        last.end += size
+                    }
+                    (mark, _) => marks.extend(mark.map(|mark| (at..at + size, mark))),
+                }
             }
+        }
+        self.inputs.truncate(earlier_inputs);
+        // A swap still needs what is about to be overwritten.
+        for input in self.inputs.iter().filter(|it| it.block.first_byte() == block.first_byte()) {
+            _ = [Nan, Infinity].map(|class| input.held(class));
         }
         block.clear_float_marks();
         if !marks.is_empty() {
@@ -135,8 +281,9 @@ impl RoutineNotes {
 
     /// The routine hands this result straight to the host.
     pub fn give_to_host(&mut self, value: f64) {
+        let result = Float::new(FloatFormat::F64, value.to_bits());
         let mark =
-            value.is_nan().then(|| self.mark_of(Float::new(FloatFormat::F64, value.to_bits())));
+            value.is_nan().then(|| self.mark_of(result, (0, [0; 3]), &mut Lineages::default()));
         self.delivered.extend(mark.flatten().map(Delivered::by_value));
     }
 }

@@ -7,6 +7,7 @@ use super::epilogue::Epilogue;
 use super::operand::{BlasMatrix, Factor};
 use super::product::{Precision, Summand, add_products};
 use crate::model::routine::{BlasMemory, Routine, RoutineFault};
+use crate::model::routine_notes::Reach;
 use crate::model::transfer::{Extent, Side};
 
 #[derive(Clone, Copy)]
@@ -95,7 +96,7 @@ impl Gemm {
             true => vec![T::narrow(0.0)],
             false => {
                 let scaled = |value| T::narrow(value * beta * of_c);
-                operands.in_place(c.is(d), |it| c.read(batch, scaled, it))?.values
+                operands.in_place(c.is(d), |it| c.read((batch, Reach::Element), scaled, it))?.values
             }
         };
         let count = d.size() * d.distinct(batch) as usize;

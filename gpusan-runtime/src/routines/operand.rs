@@ -4,6 +4,7 @@ use gpusan_core::fault::AccessMode;
 
 use super::element::Element;
 use crate::model::routine::{BlasMemory, OutputSlot, RoutineFault};
+use crate::model::routine_notes::{Arrangement, Reach};
 use crate::model::transfer::{Extent, Pitch, Side};
 
 #[derive(Clone, Copy)]
@@ -57,9 +58,15 @@ impl Vector {
         }
     }
 
+    fn announce(self, operands: &mut BlasMemory) {
+        let (shape, is_reversed) = ([self.count, 1], [self.step < 0, false]);
+        let arrangement = Arrangement { shape, matrices: 1, is_transposed: false, is_reversed };
+        operands.notes.expect(self.element.float_format(), arrangement);
+    }
+
     pub fn read(self, operands: &mut BlasMemory) -> Result<Vec<f64>, RoutineFault> {
         let (side, extent) = self.stored();
-        operands.notes.expect(self.element.float_format());
+        self.announce(operands);
         let bytes = operands.read(side, extent, self.element.bytes())?;
         let mut values = self.element.decode(&bytes, |value| value);
         values.resize(self.count as usize, values[0]);
@@ -74,12 +81,18 @@ impl Vector {
         self.address == other.address && (self.step == other.step || self.count == 1)
     }
 
+    /// Says which results its elements go into. Without a step, its one element goes into all.
+    pub fn relate(self, reach: Reach, operands: &mut BlasMemory) {
+        operands.notes.relate(if self.step == 0 { Reach::All } else { reach });
+    }
+
     /// Reads an input of a routine that gives each element of `output` from those at its own place.
     pub fn read_for(
         self,
         output: Self,
         operands: &mut BlasMemory,
     ) -> Result<Vec<f64>, RoutineFault> {
+        self.relate(Reach::Element, operands);
         operands.in_place(self.is(output), |operands| self.read(operands))
     }
 
@@ -92,7 +105,7 @@ impl Vector {
         let (side, extent) = self.stored();
         // Without a step, every element is written to the first.
         let extent = Extent { depth: if self.step == 0 { self.count } else { 1 }, ..extent };
-        operands.notes.expect(self.element.float_format());
+        self.announce(operands);
         let output = operands.output(side, extent, self.element.bytes())?;
         let mut values = compute(operands)?;
         if self.step < 0 {
@@ -185,6 +198,13 @@ impl BlasMatrix {
         )
     }
 
+    fn announce(self, matrices: u64, operands: &mut BlasMemory) {
+        let (Self { shape, is_transposed, .. }, is_reversed) =
+            (self, [self.is_reversed, self.stride < 0]);
+        let arrangement = Arrangement { shape, matrices, is_transposed, is_reversed };
+        operands.notes.expect(self.element.float_format(), arrangement);
+    }
+
     /// Checks that a single matrix starts at a multiple of `alignment`.
     pub fn require_aligned(
         self,
@@ -193,18 +213,20 @@ impl BlasMatrix {
         operands: &mut BlasMemory,
     ) -> Result<(), RoutineFault> {
         let (side, extent) = self.stored(1);
-        operands.notes.expect(self.element.float_format());
+        self.announce(1, operands);
+        operands.notes.relate(Reach::Nothing);
         operands.block(side, extent, alignment, mode).map(drop)
     }
 
     pub fn read<T>(
         self,
-        batch: u64,
+        (batch, reach): (u64, Reach),
         narrow: impl Fn(f64) -> T,
         operands: &mut BlasMemory,
     ) -> Result<Packed<T>, RoutineFault> {
         let (side, extent) = self.stored(self.distinct(batch));
-        operands.notes.expect(self.element.float_format());
+        self.announce(self.distinct(batch), operands);
+        operands.notes.relate(reach);
         let bytes = operands.read(side, extent, self.element.bytes())?;
         let mut values = self.element.decode(&bytes, narrow);
         self.reorder(&mut values);
@@ -224,7 +246,7 @@ impl BlasMatrix {
 
     pub fn output(self, batch: u64, operands: &mut BlasMemory) -> Result<OutputSlot, RoutineFault> {
         let (side, extent) = self.stored(batch);
-        operands.notes.expect(self.element.float_format());
+        self.announce(batch, operands);
         operands.output(side, extent, self.element.bytes())
     }
 }

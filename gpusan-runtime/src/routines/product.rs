@@ -5,6 +5,7 @@ use std::ops::Range;
 use super::element::Element;
 use super::operand::{BlasMatrix, Packed};
 use crate::model::routine::{BlasMemory, RoutineFault};
+use crate::model::routine_notes::Reach;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Precision {
@@ -26,11 +27,11 @@ pub fn add_products<T: Summand>(
 ) -> Result<(), RoutineFault> {
     let sizes @ [m, n, k] = [a.shape[0], b.shape[1], a.shape[1]].map(|size| size as usize);
     let narrow = |it| T::narrow(if precision == Precision::Tf32 { to_tf32(it) } else { it });
-    let mut read = |name, matrix: BlasMatrix| {
+    let mut read = |name, matrix: BlasMatrix, reach| {
         operands.notes.name(name);
-        matrix.read(batch, narrow, operands)
+        matrix.read((batch, reach), narrow, operands)
     };
-    let factors = [&read('A', a)?, &read('B', b)?];
+    let factors = [&read('A', a, Reach::Row)?, &read('B', b, Reach::Column)?];
     for (index, sums) in sums.chunks_exact_mut(m * n).enumerate() {
         let Precision::Half { terms } = precision else {
             add_terms(sizes, 0..k, alpha, factors, index, sums);

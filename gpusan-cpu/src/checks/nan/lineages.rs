@@ -1,60 +1,91 @@
 //! The lineages that one block has begun or come across.
 
-use std::collections::HashMap;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use gpusan_core::nan::{Float, FloatMark, FloatOperator, FloatStep, Lineage, NonFinite};
+use rustc_hash::FxHashMap;
 
 use super::marks::Mark;
 use crate::checks::CheckContext;
+use crate::launch::grid::Thread;
 use crate::launch::paths::ProgramPoint;
 
 /// A block tells apart this many values from one instruction. Later ones pass for the last of those,
 /// so their line is right and their thread and operands are a neighbour's.
-const MOST_FROM_ONE_STEP: usize = 32;
+const MOST_FROM_ONE_STEP: u32 = 32;
 
 /// A step that has made a non-finite value in one lane.
+#[derive(Clone, Copy)]
 pub struct NewValue {
     pub operator: FloatOperator,
-    pub operands: Vec<Float>,
+    pub operands: [Option<Float>; 3],
     pub result: Float,
-    /// The mark of an infinite operand.
-    pub infinity: Option<Mark>,
+    /// The lineage of an infinite operand.
+    pub infinity: Option<u32>,
 }
 
-/// A step's operands and the lineage of its infinite one, with the lineage that those have begun.
-type Begun = (Vec<Float>, Option<usize>, usize);
+/// Most marked values are dropped, so a lineage is only noted until its value gets to global memory.
+struct Begun {
+    value: NewValue,
+    point: ProgramPoint,
+    thread: Thread,
+    /// The one before it from the same instruction.
+    previous: Option<u32>,
+    lineage: OnceLock<Arc<Lineage>>,
+}
+
+enum Entry {
+    Begun(Begun),
+    Adopted(Arc<Lineage>),
+}
+
 /// A lineage as it was in memory, with the one that stands for it in this block.
-type Adopted = (Arc<Lineage>, usize);
+type Adopted = (Arc<Lineage>, u32);
 
 #[derive(Default)]
 pub struct Lineages {
-    all: Vec<Arc<Lineage>>,
-    begun: HashMap<(ProgramPoint, NonFinite), Vec<Begun>>,
+    all: Vec<Entry>,
+    /// The last that each instruction has begun, and how many.
+    begun: FxHashMap<(ProgramPoint, NonFinite), (Option<u32>, u32)>,
     /// Those from memory, by the launch and the instruction that began them. Each is held, so that
     /// no other can take its address.
-    adopted: HashMap<(usize, u32, NonFinite), Vec<Adopted>>,
+    adopted: FxHashMap<(usize, u32, NonFinite), Vec<Adopted>>,
 }
 
 impl Lineages {
-    /// The mark of what the running operation has made in a lane.
-    pub fn begin(&mut self, cx: &CheckContext, lane: usize, new: NewValue) -> Option<Mark> {
-        let NewValue { operator, operands, result, infinity } = new;
-        let (class, parent) = (result.format.classify(result.bits)?, infinity.map(|it| it.lineage));
-        let begun = self.begun.entry((cx.here(), class)).or_default();
-        let same = begun.iter().find(|(known, from, _)| *known == operands && *from == parent);
-        let lineage = match same.or(begun.get(MOST_FROM_ONE_STEP - 1)) {
-            Some(&(.., lineage)) => lineage,
-            None => {
-                let (actor, index) = (cx.grid.host.actor()?, self.all.len());
-                begun.push((operands.clone(), parent, index));
-                let at = Some(cx.grid.threads_at(cx.here(), cx.thread(1 << lane), 1));
-                let step = FloatStep { operator, operands, result, at };
-                self.all.push(Lineage::begin(step, actor, parent.map(|index| &*self.all[index])));
-                index
+    pub fn clear(&mut self) {
+        self.all.clear();
+        self.begun.clear();
+        self.adopted.clear();
+    }
+
+    /// The lineage of what the running operation has made in a lane, and whether that now stands for
+    /// all that it makes of this class.
+    #[inline(always)]
+    pub fn begin(
+        &mut self,
+        cx: &CheckContext,
+        (lane, class): (usize, NonFinite),
+        value: impl FnOnce() -> NewValue,
+    ) -> (u32, bool) {
+        let (last, count) = self.begun.entry((cx.here(), class)).or_default();
+        if let (Some(last), MOST_FROM_ONE_STEP) = (*last, *count) {
+            return (last, true);
+        }
+        let (value, mut known) = (value(), *last);
+        while let Some(index) = known
+            && let Entry::Begun(begun) = &self.all[index as usize]
+        {
+            if (begun.value.operands, begun.value.infinity) == (value.operands, value.infinity) {
+                return (index, false);
             }
-        };
-        Some(Mark { lineage, class, format: result.format })
+            known = begun.previous;
+        }
+        let (index, point, thread) = (self.all.len() as u32, cx.here(), cx.thread(1 << lane));
+        let (previous, lineage) = (last.replace(index), OnceLock::new());
+        self.all.push(Entry::Begun(Begun { value, point, thread, previous, lineage }));
+        *count += 1;
+        (index, false)
     }
 
     /// The mark of a value that was read from global memory.
@@ -68,16 +99,32 @@ impl Lineages {
         let adopted =
             self.adopted.entry((Arc::as_ptr(&found.birth.by).addr(), line, class)).or_default();
         let same = adopted.iter().find(|(known, _)| Arc::ptr_eq(known, &found));
-        let lineage = same.or(adopted.get(MOST_FROM_ONE_STEP - 1)).map(|&(_, index)| index);
+        let lineage = same.or(adopted.get(MOST_FROM_ONE_STEP as usize - 1)).map(|&(_, it)| it);
         let lineage = lineage.unwrap_or_else(|| {
-            self.all.push(cx.grid.host.actor().map_or(found.clone(), |it| found.carried_by(it)));
-            adopted.push((found, self.all.len() - 1));
-            self.all.len() - 1
+            let index = self.all.len() as u32;
+            let carried = cx.grid.host.actor().map_or(found.clone(), |it| found.carried_by(it));
+            self.all.push(Entry::Adopted(carried));
+            adopted.push((found, index));
+            index
         });
         Mark { lineage, class, format }
     }
 
-    pub fn for_global_memory(&self, mark: Mark) -> FloatMark {
-        FloatMark { lineage: self.all[mark.lineage].clone(), format: mark.format }
+    fn get(&self, cx: &CheckContext, index: u32) -> &Arc<Lineage> {
+        match &self.all[index as usize] {
+            Entry::Adopted(lineage) => lineage,
+            Entry::Begun(begun) => begun.lineage.get_or_init(|| {
+                let NewValue { operator, operands, result, infinity } = begun.value;
+                let operands = operands.into_iter().flatten().collect();
+                let at = Some(cx.grid.threads_at(begun.point, begun.thread, 1));
+                let actor = cx.grid.host.actor().expect("only a check that is on begins one");
+                let infinity = infinity.map(|index| &**self.get(cx, index));
+                Lineage::begin(FloatStep { operator, operands, result, at }, actor, infinity)
+            }),
+        }
+    }
+
+    pub fn for_global_memory(&self, cx: &CheckContext, mark: Mark) -> FloatMark {
+        FloatMark { lineage: self.get(cx, mark.lineage).clone(), format: mark.format }
     }
 }

@@ -1,17 +1,19 @@
 //! How marks move: between registers, lanes and memory.
 
+use std::cmp::Reverse;
 use std::ops::Range;
 
 use gpusan_core::nan::{FloatOperator, NonFinite, Stretches};
 
 use super::NanCheck;
-use super::arithmetic::Input;
-use super::marks::Mark;
+use super::arithmetic::{Making, Marker};
+use super::input::{Bits, Input};
+use super::marks::{Mark, MarkedLanes};
 use crate::alu::update::apply;
-use crate::checks::{CheckContext, Movement};
+use crate::checks::{CheckContext, Movement, Party};
 use crate::memory::access::{AccessBacking, AccessPurpose, ObjectAccess};
 use crate::memory::scratch::local_offset;
-use crate::program::{Atomic, PackedFloats, Update};
+use crate::program::{Atomic, Exchange, PackedFloats, Update};
 use crate::registers::{LaneMask, Lanes, WARP, lanes_in, lanes_where};
 
 /// The mark of some of the bytes that each of these lanes moves.
@@ -21,56 +23,74 @@ pub struct StagedMark {
     mark: Mark,
 }
 
+/// The lanes whose own value is the result of a reduction, as the greatest one's is.
+fn winners(cx: &CheckContext, parties: &[Party]) -> LaneMask {
+    let Exchange::Reduce(update, ty) = parties[0].1.kind else { return 0 };
+    let values = parties.iter().flat_map(|(group, collective)| {
+        lanes_in(group.lanes).map(|lane| (lane, collective.sources[0].get(&cx.registers, lane)))
+    });
+    let values = Vec::from_iter(values);
+    let result = values.iter().map(|it| it.1).reduce(|a, b| apply(update, ty, a, [b, 0], false));
+    let same = values.iter().filter(|it| result.is_some_and(|result| result as u32 == it.1 as u32));
+    same.fold(0, |all, (lane, _)| all | 1 << lane)
+}
+
 impl NanCheck {
     #[inline(never)]
-    pub(super) fn move_marks(&mut self, warp: usize, movement: Movement, lanes: LaneMask) {
-        let (own, staged) = (&mut self.warps[warp], &mut self.staged);
+    pub(super) fn move_marks(&mut self, cx: &CheckContext, movement: Movement, lanes: LaneMask) {
+        let (own, staged, marks) = (&mut self.warps[cx.warp], &mut self.staged, &mut self.gathered);
+        marks.clear();
         match movement {
             Movement::Stage(transfer) => {
                 staged.clear();
-                let Some(transfer) = transfer else { return };
+                let Some(transfer) = transfer.filter(|_| own.registers.any()) else { return };
                 let size = u64::from(transfer.element.bytes());
-                for (part, start) in
-                    transfer.parts.iter().flatten().zip((0..).step_by(size as usize))
-                {
-                    let marks = own.registers.of(part.slot).iter();
-                    staged.extend(marks.map(|&(lanes, mark)| StagedMark {
-                        lanes,
-                        bytes: start..start + size,
-                        mark,
-                    }));
+                for (part, start) in transfer.parts.iter().zip((0..).step_by(size as usize)) {
+                    let marks = part.map_or(&[][..], |it| own.registers.of(it.slot));
+                    for &MarkedLanes { lanes, top, mark } in marks {
+                        let end = u64::from(top) + 1;
+                        let bytes = start + end.saturating_sub(mark.format.bytes())..start + end;
+                        staged.extend((end <= size).then_some(StagedMark { lanes, bytes, mark }));
+                    }
                 }
+                // The lower half of a `float` may have been replaced, and then the later mark counts.
+                staged.sort_by_key(|it| Reverse(it.bytes.end));
             }
             Movement::Unstage { element, registers } => {
-                let size = u64::from(element.bytes());
+                let size = u64::from(element.bytes()).min(8);
                 for (register, start) in registers.iter().zip((0..).step_by(size as usize)) {
-                    let found = staged
-                        .iter()
-                        .filter(|it| it.bytes.start < start + size && start < it.bytes.end);
-                    let marks = Vec::from_iter(found.map(|it| (it.lanes, it.mark)));
-                    register.iter().for_each(|it| own.registers.set(it.slot, lanes, &marks));
+                    marks.clear();
+                    for &StagedMark { lanes, ref bytes, mark } in staged.iter() {
+                        let width = mark.format.bytes().min(size);
+                        let tops = (width - 1..size).step_by(width as usize);
+                        let tops = tops.filter(|top| bytes.contains(&(start + top)));
+                        marks.extend(tops.map(|top| MarkedLanes { lanes, top: top as u8, mark }));
+                    }
+                    register.iter().for_each(|it| own.registers.set(it.slot, lanes, marks));
                 }
             }
-            Movement::Fresh(register) => own.registers.set(register.slot, lanes, &[]),
+            Movement::Fresh(register) => own.registers.clear(register.slot, lanes),
             Movement::Exchange { parties, shuffled_from, .. } => {
-                let mut marks = Vec::new();
-                for ((group, collective), from) in parties.iter().zip(shuffled_from.iter().cycle())
-                {
+                for (group, collective) in parties {
                     let given =
                         collective.sources.first().map_or(&[][..], |it| own.registers.of(it.slot));
-                    for &(holding, mark) in given {
-                        let holding = holding & group.lanes;
-                        marks.push((
-                            lanes_where(|lane| holding >> (from[lane] % WARP as u32) & 1 == 1),
-                            mark,
-                        ));
-                    }
+                    marks.extend(given.iter().map(|it| {
+                        let holding = it.lanes & group.lanes;
+                        let lanes = match shuffled_from {
+                            Some(from) => {
+                                lanes_where(|lane| holding.wrapping_shr(from[lane]) & 1 == 1)
+                            }
+                            None if holding & winners(cx, parties) != 0 => lanes,
+                            None => 0,
+                        };
+                        MarkedLanes { lanes, ..*it }
+                    }));
                 }
                 for (group, collective) in parties {
                     collective
                         .result
                         .iter()
-                        .for_each(|it| own.registers.set(it.slot, group.lanes, &marks));
+                        .for_each(|it| own.registers.set(it.slot, group.lanes, marks));
                 }
             }
             Movement::Argument { from, to, len } if !own.local.is_empty() => {
@@ -131,7 +151,7 @@ impl NanCheck {
             AccessBacking::Global { storage, .. } => {
                 let marks = marks
                     .into_iter()
-                    .map(|(part, mark)| (part, self.lineages.for_global_memory(mark)));
+                    .map(|(part, mark)| (part, self.lineages.for_global_memory(cx, mark)));
                 storage.non_finite.write(bytes, marks);
             }
             _ => {
@@ -212,7 +232,10 @@ impl NanCheck {
         for lane in lanes_in(part.lanes) {
             let bytes = part.offsets[lane]..part.offsets[lane] + size;
             let found = self.marks_in(cx, part.backing, bytes.clone());
-            found.iter().for_each(|&(_, mark)| self.stage(cx, lane, 0..size, mark));
+            let within = |at: u64| at - bytes.start;
+            for (own, mark) in &found {
+                self.stage(cx, lane, within(own.start)..within(own.end), *mark);
+            }
             let new = apply(
                 atomic.update,
                 atomic.ty,
@@ -220,7 +243,13 @@ impl NanCheck {
                 [0, 1].map(|it| operands[it][lane]),
                 is_global,
             );
-            let brought = self.warps[cx.warp].registers.get(atomic.operands[stored].slot, lane);
+            let brought = self.warps[cx.warp].registers.of(atomic.operands[stored].slot);
+            let placed = |it: &MarkedLanes| {
+                let end = u64::from(it.top) + 1;
+                let own =
+                    bytes.start + end.saturating_sub(it.mark.format.bytes())..bytes.start + end;
+                (it.lanes >> lane & 1 == 1 && end <= size).then_some((own, it.mark))
+            };
             let marks = match floats.filter(|_| atomic.update == Update::Add) {
                 // Another core may have been ahead in memory, and is not yet so in its marks.
                 Some(floats)
@@ -230,27 +259,31 @@ impl NanCheck {
                     continue;
                 }
                 Some(floats) => {
-                    let found = Vec::from_iter(found.iter().map(|&(_, mark)| (1 << lane, mark)));
-                    let (brought, sums) = (brought.map(|mark| (1 << lane, mark)), [new; WARP]);
-                    let mut marks = Vec::new();
+                    let (sums, marks) = ([new; WARP], &mut self.gathered);
+                    marks.clear();
+                    let mut marker = Marker { cx, lineages: &mut self.lineages, marks };
                     for index in 0..floats.count {
-                        let input = |values, marks| Input { values, floats, index, marks };
-                        let inputs =
-                            [input(old, &found[..]), input(&operands[0], brought.as_slice())];
-                        let operator = self.is_on.then_some(FloatOperator::AtomicAdd);
-                        let derived =
-                            self.derive(cx, operator, &inputs, &input(&sums, &[]), 1 << lane);
-                        let start = bytes.start + u64::from(index) * floats.format.bytes();
-                        marks.extend(
-                            derived
-                                .first()
-                                .map(|&(_, mark)| (start..start + floats.format.bytes(), mark)),
+                        let input =
+                            |bits, marks| Input { bits: Bits::Wide(bits), floats, index, marks };
+                        let (output, lanes) = (input(&sums, &[]), 1 << lane);
+                        let top = output.top();
+                        let own = found
+                            .iter()
+                            .find(|(own, _)| own.contains(&(bytes.start + u64::from(top))));
+                        let own = own.map(|&(_, mark)| MarkedLanes { lanes, top, mark });
+                        let inputs = [input(old, own.as_slice()), input(&operands[0], brought)];
+                        let making = Making { operator: FloatOperator::AtomicAdd, maths: None };
+                        marker.derive(
+                            self.is_on.then_some(making),
+                            &inputs.map(Some),
+                            &output,
+                            lanes,
                         );
                     }
-                    marks
+                    marks.iter().filter_map(placed).collect()
                 }
                 None if (new ^ old[lane]) << (64 - atomic.ty.bits()) == 0 => continue,
-                None => Vec::from_iter(brought.map(|mark| (bytes.clone(), mark))),
+                None => Vec::from_iter(brought.iter().filter_map(placed)),
             };
             let is_nan = |(_, mark): &(Range<u64>, Mark)| mark.class == NonFinite::Nan;
             // A sum that is a NaN stays one, whatever a slower core saw.

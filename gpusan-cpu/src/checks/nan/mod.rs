@@ -10,20 +10,24 @@
 //! of each allocation.
 //!
 //! What it can miss:
-//! - A NaN that a branch or a constant replaces with another.
+//! - A NaN that a branch replaces with a constant one.
 //! - A NaN that integer arithmetic takes apart, or that is moved a byte at a time.
-//! - A NaN that a matrix product makes while one of its factors holds a NaN that was given.
 //! - A NaN in the shared memory of a block while another block of its cluster reaches into that.
 
 mod arithmetic;
+mod input;
 mod lineages;
 mod marks;
+mod matrix;
 mod memory;
+mod moves;
 
 use gpusan_core::nan::Stretches;
 
+use self::arithmetic::Computed;
+use self::input::Bits;
 use self::lineages::Lineages;
-use self::marks::{Mark, RegisterMarks};
+use self::marks::{Mark, MarkedLanes, RegisterMarks};
 use self::memory::StagedMark;
 use super::{CheckContext, Computation, KernelCheck, Movement};
 use crate::launch::grid::Grid;
@@ -42,6 +46,8 @@ pub struct NanCheck {
     /// What `shared` was, during an access to another block's shared memory.
     set_aside: Option<Stretches<Mark>>,
     staged: Vec<StagedMark>,
+    /// Room for the marks of one result.
+    gathered: Vec<MarkedLanes>,
 }
 
 #[derive(Default)]
@@ -57,9 +63,57 @@ impl NanCheck {
         self.is_awake && self.warps[cx.warp].registers.any()
     }
 
+    #[inline(always)]
+    fn make_room(&mut self, grid: &Grid) {
+        if self.warps.is_empty() {
+            self.warps.resize_with(grid.warps_per_block(), WarpMarks::default);
+        }
+    }
+
     fn wake(&mut self, grid: &Grid) {
         self.is_awake = true;
-        self.warps.resize_with(grid.warps_per_block(), WarpMarks::default);
+        self.make_room(grid);
+    }
+
+    #[inline(always)]
+    fn clear(&mut self, cx: &CheckContext, registers: &[Value], lanes: LaneMask) {
+        if self.has_marks(cx) {
+            let known = &mut self.warps[cx.warp].registers;
+            registers.iter().for_each(|it| known.clear(it.slot, lanes));
+        }
+    }
+
+    /// Runs an operation that has a marked source if it `carries`, and else may make a marked value.
+    #[inline(always)]
+    fn watch(
+        &mut self,
+        cx: &mut CheckContext,
+        (flow, lanes): (&DataFlow, LaneMask),
+        carries: bool,
+        compute: impl FnOnce(&mut CheckContext),
+    ) {
+        let result = flow.results[0].0;
+        let (narrow, wide);
+        let overwritten = match flow.is_in_place.then(|| Bits::of(result, &cx.registers)) {
+            Some(Bits::Narrow(words)) => {
+                narrow = *words;
+                Some(Bits::Narrow(&narrow))
+            }
+            Some(Bits::Wide(words)) => {
+                wide = *words;
+                Some(Bits::Wide(&wide))
+            }
+            None => None,
+        };
+        compute(cx);
+        let step = Computed { flow, lanes, registers: &cx.registers, overwritten };
+        let is_new = match &flow.float_risk {
+            Some(risk) if self.is_on => step.may_have_made(risk),
+            _ => false,
+        };
+        if carries || is_new {
+            self.propagate(cx, &step, is_new);
+        }
     }
 
     /// Whether the memory of an access may have marks, or is about to get some.
@@ -77,7 +131,13 @@ impl KernelCheck for NanCheck {
 
     fn start_block(&mut self, _grid: &Grid, _block: u64) {
         if self.is_awake {
-            *self = Self { is_on: self.is_on, ..Self::default() };
+            (self.is_awake, self.shared, self.set_aside) = Default::default();
+            self.lineages.clear();
+            self.staged.clear();
+            for warp in &mut self.warps {
+                warp.registers.clear_all();
+                warp.local = Stretches::default();
+            }
         }
     }
 
@@ -92,8 +152,8 @@ impl KernelCheck for NanCheck {
 
     #[inline(always)]
     fn follows_registers(&self, cx: &CheckContext, registers: &[Value], lanes: LaneMask) -> bool {
-        let marks = |value: &Value| self.warps[cx.warp].registers.of(value.slot);
-        self.has_marks(cx) && registers.iter().flat_map(marks).any(|(own, _)| own & lanes != 0)
+        self.has_marks(cx)
+            && registers.iter().any(|it| self.warps[cx.warp].registers.lanes(it.slot) & lanes != 0)
     }
 
     #[inline(always)]
@@ -103,9 +163,7 @@ impl KernelCheck for NanCheck {
 
     #[inline(always)]
     fn on_compiled(&mut self, cx: &mut CheckContext, results: &[Value], lanes: LaneMask) {
-        if self.has_marks(cx) {
-            results.iter().for_each(|it| self.warps[cx.warp].registers.set(it.slot, lanes, &[]));
-        }
+        self.clear(cx, results, lanes);
     }
 
     #[inline(always)]
@@ -117,29 +175,30 @@ impl KernelCheck for NanCheck {
         compute: impl FnOnce(&mut CheckContext),
     ) {
         match computation {
-            Computation::Lanewise { flow, .. } if self.has_marks(cx) && flow.alu.is_some() => {
-                let overwritten = flow.results[0].0.widened(&cx.registers);
-                compute(cx);
-                self.propagate(cx, flow, Some(&overwritten), lanes);
-            }
-            Computation::Lanewise {
-                flow: flow @ DataFlow { float_risk: Some(risk), .. }, ..
-            } if self.is_on => {
-                let overwritten = risk.is_in_place.then(|| risk.result.widened(&cx.registers));
-                compute(cx);
-                if risk.floats.any_non_finite(risk.result, &cx.registers) {
-                    self.propagate(cx, flow, overwritten.as_ref(), lanes);
+            Computation::Lanewise { flow, .. } => {
+                let mut carries = false;
+                if self.has_marks(cx) && flow.alu.is_some() {
+                    let known = &mut self.warps[cx.warp].registers;
+                    carries = flow.sources.iter().any(|(it, _)| known.lanes(it.slot) & lanes != 0);
+                    if !carries {
+                        known.clear(flow.results[0].0.slot, lanes);
+                    }
+                }
+                if carries || self.is_on && flow.float_risk.is_some() {
+                    self.watch(cx, (flow, lanes), carries, compute);
+                } else {
+                    compute(cx);
                 }
             }
             Computation::Matrix(matrix) if self.is_on => self.multiply(cx, matrix, compute),
-            _ => compute(cx),
+            Computation::Matrix(_) => compute(cx),
         }
     }
 
     #[inline(always)]
     fn on_move(&mut self, cx: &mut CheckContext, movement: Movement, lanes: LaneMask) {
         if self.is_awake {
-            self.move_marks(cx.warp, movement, lanes);
+            self.move_marks(cx, movement, lanes);
         }
     }
 
