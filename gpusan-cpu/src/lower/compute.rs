@@ -77,6 +77,7 @@ impl Lowering<'_> {
             }
         }
         flow.float_risk = FloatRisk::of(&flow);
+        flow.singles = flow.single_sources();
         flow.is_in_place = results.first().is_some_and(|result| sources.contains(result));
         let mut operands = Operands { mode: semantics.mode, ..Operands::default() };
         for (slots, typed) in

@@ -32,6 +32,7 @@ pub fn mark(program: &mut Program) {
         let (made, test) = (step.maths(), step.test_for_nan().map(|test| test.pc));
         if let (Some(made), OpKind::Compute { flow, .. }) = (made, &mut program.ops[pc].action) {
             flow.float_risk = FloatRisk::in_function(flow, made);
+            flow.singles.take_if(|_| made.own_sources != 0);
         }
         for pc in test.into_iter().flat_map(|test| [test, pc]) {
             if let OpKind::Compute { flow, .. } = &mut program.ops[pc].action {

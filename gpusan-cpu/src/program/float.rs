@@ -104,8 +104,6 @@ pub struct FloatRisk {
     pub operator: FloatOperator,
     pub result: Value,
     pub floats: PackedFloats,
-    /// Its sources, if they and the result are `f32`. The last is repeated to make three.
-    pub singles: Option<[Value; 3]>,
     pub maths: Option<MathsStep>,
 }
 
@@ -135,10 +133,7 @@ impl FloatRisk {
             _ => return None,
         };
         let &(result, ty) = flow.results.first()?;
-        let are_singles = ty == Type::F32 && flow.sources.iter().all(|it| it.1 == Type::F32);
-        let last = flow.sources.len().checked_sub(1)?;
-        let singles = are_singles.then(|| [0, 1, 2].map(|it| flow.sources[last.min(it)].0));
-        Some(Self { operator, result, floats: PackedFloats::of(ty)?, singles, maths: None })
+        Some(Self { operator, result, floats: PackedFloats::of(ty)?, maths: None })
     }
 
     /// That of a step of a maths function, which may be one that only moves a constant.
@@ -146,11 +141,23 @@ impl FloatRisk {
         let (operator, result, maths) = (step.function, flow.results.first()?.0, Some(step));
         let floats =
             PackedFloats::of(if result.width == Width::Wide { Type::F64 } else { Type::F32 })?;
-        Some(match flow.float_risk {
-            Some(own) => {
-                Self { singles: own.singles.filter(|_| step.own_sources == 0), maths, ..own }
-            }
-            None => Self { operator, result, floats, singles: None, maths },
-        })
+        let own = flow.float_risk.unwrap_or(Self { operator, result, floats, maths });
+        Some(Self { maths, ..own })
+    }
+}
+
+impl DataFlow {
+    /// The floats of its result, if it computes them from numbers and does not only move bits.
+    #[inline(always)]
+    pub fn computed_floats(&self) -> Option<PackedFloats> {
+        let moves = matches!(self.alu.as_ref()?.opcode, Opcode::Mov | Opcode::Selp | Opcode::Slct);
+        PackedFloats::of(self.results.first()?.1).filter(|_| !moves)
+    }
+
+    /// See [`Self::singles`].
+    pub fn single_sources(&self) -> Option<[Value; 3]> {
+        let are_singles = self.results.iter().chain(&self.sources).all(|it| it.1 == Type::F32);
+        let last = self.sources.len().checked_sub(1).filter(|&last| last < 3 && are_singles)?;
+        self.computed_floats().map(|_| [0, 1, 2].map(|it| self.sources[last.min(it)].0))
     }
 }

@@ -141,6 +141,8 @@ pub struct DataFlow {
     pub float_risk: Option<FloatRisk>,
     /// Whether it is a select that may choose a constant NaN, or the comparison that decides that.
     pub tests_for_nan: bool,
+    /// Its sources, if it is arithmetic on `f32` alone. The last is repeated to make three.
+    pub singles: Option<[Value; 3]>,
     /// Whether its first result takes the place of a source.
     pub is_in_place: bool,
     pub rule: FlowRule,

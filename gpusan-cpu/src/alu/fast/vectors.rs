@@ -63,6 +63,18 @@ impl Vectors {
         }
     }
 
+    /// The lanes whose word, as an `f32`, is infinite, and those where it is a NaN.
+    #[inline(always)]
+    pub(crate) fn non_finite_lanes(self, words: &Lanes<u32>) -> [LaneMask; 2] {
+        match self.0 {
+            Level::Baseline => [f32::is_infinite, f32::is_nan]
+                .map(|test| lanes_where(|lane| test(f32::from_bits(words[lane])))),
+            // SAFETY: as in `lanes_set`.
+            #[cfg(target_arch = "x86_64")]
+            Level::Avx2 | Level::Avx512 => unsafe { x86::non_finite_lanes(words) },
+        }
+    }
+
     /// For each lane, the word of the lane that it names.
     #[inline(always)]
     pub(crate) fn permuted(self, words: &Lanes<u32>, from: &Lanes<u32>) -> Lanes<u32> {
@@ -207,6 +219,22 @@ mod x86 {
         };
         // SAFETY: the sizes are equal, and any bits are words.
         unsafe { transmute([eight(from[0]), eight(from[1]), eight(from[2]), eight(from[3])]) }
+    }
+
+    #[inline]
+    #[target_feature(enable = "avx")]
+    pub fn non_finite_lanes(words: &Lanes<u32>) -> [LaneMask; 2] {
+        // SAFETY: the sizes are equal, and any bits are a vector.
+        let quarters = unsafe { transmute::<Lanes<u32>, [__m256; 4]>(*words) };
+        let (sign, infinity) = (_mm256_set1_ps(-0.0), _mm256_set1_ps(f32::INFINITY));
+        let (mut infinite, mut nan) = (0, 0);
+        for (quarter, &values) in quarters.iter().enumerate() {
+            let is_infinite = _mm256_cmp_ps::<_CMP_EQ_OQ>(_mm256_andnot_ps(sign, values), infinity);
+            infinite |= _mm256_movemask_ps(is_infinite) << (8 * quarter);
+            nan |=
+                _mm256_movemask_ps(_mm256_cmp_ps::<_CMP_UNORD_Q>(values, values)) << (8 * quarter);
+        }
+        [infinite as LaneMask, nan as LaneMask]
     }
 
     #[inline]

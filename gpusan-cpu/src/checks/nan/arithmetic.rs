@@ -9,8 +9,8 @@ use super::lineages::{Lineages, NewValue};
 use super::marks::{Mark, MarkedLanes, RegisterMarks};
 use super::{NanCheck, moves};
 use crate::checks::CheckContext;
-use crate::program::{DataFlow, FloatRisk, MathsStep, PackedFloats, Value};
-use crate::registers::{LaneMask, Lanes, Registers, bits_in_any, extend, first_lane, reloaded};
+use crate::program::{DataFlow, MathsStep, PackedFloats, Value};
+use crate::registers::{LaneMask, Lanes, Registers, extend, first_lane};
 
 /// An operation that has just run for some lanes, with its sources as they were before.
 #[derive(Clone, Copy)]
@@ -36,30 +36,9 @@ impl<'a> Computed<'a> {
         }
     }
 
-    /// Whether it may have made a value that is not finite. The infinities of masks only pass through,
-    /// and for `f32` this test is all that they cost.
     #[inline(always)]
-    pub fn may_have_made(&self, risk: &FloatRisk) -> bool {
-        const INFINITY: i32 = f32::INFINITY.to_bits() as i32;
-        if !risk.floats.any_non_finite(risk.result, self.registers) {
-            return false;
-        }
-        let Some([a, b, c]) = risk.singles else { return true };
-        let (Bits::Narrow(a), Bits::Narrow(b), Bits::Narrow(c), Bits::Narrow(result)) =
-            (self.source(a), self.source(b), self.source(c), self.result())
-        else {
-            return true;
-        };
-        // By its bits, a NaN is greater than an infinity, and that than a number.
-        let (size, result) = (|word: u32| (word & i32::MAX as u32) as i32, reloaded(result));
-        let gains = bits_in_any(
-            #[inline(always)]
-            |lane| {
-                let given = size(a[lane]).max(size(b[lane])).max(size(c[lane])).max(INFINITY - 1);
-                given.wrapping_sub(size(result[lane]).min(INFINITY + 1)) as u32
-            },
-        );
-        gains >> 31 != 0
+    fn is_conversion(&self) -> bool {
+        self.flow.alu.as_ref().is_some_and(|alu| alu.opcode == Opcode::Cvt)
     }
 }
 
@@ -194,39 +173,24 @@ impl Marker<'_, '_> {
     }
 }
 
-impl Computed<'_> {
-    #[inline(always)]
-    fn is_conversion(&self) -> bool {
-        self.flow.alu.as_ref().is_some_and(|alu| alu.opcode == Opcode::Cvt)
-    }
-
-    /// Whether it computes a float from numbers, and does not only move bits.
-    #[inline(always)]
-    fn computes_floats(&self) -> Option<PackedFloats> {
-        let opcode = self.flow.alu.as_ref()?.opcode;
-        let moves = matches!(opcode, Opcode::Mov | Opcode::Selp | Opcode::Slct);
-        PackedFloats::of(self.flow.results[0].1).filter(|_| !moves)
-    }
-}
-
 #[inline(never)]
 fn as_doubles(integers: Bits, ty: Type) -> Lanes<u64> {
     std::array::from_fn(|lane| (extend(integers.get(lane), ty) as i64 as f64).to_bits())
 }
 
 impl NanCheck {
-    /// Marks the result of an operation that has a marked source, or `is_new` and may have made a value.
+    /// Marks the result of an operation that has a marked source, or a result that is not finite.
     #[inline(never)]
-    pub(super) fn propagate(&mut self, cx: &CheckContext, step: &Computed, is_new: bool) {
+    pub(super) fn propagate(&mut self, cx: &CheckContext, step: &Computed) {
         self.make_room(cx.grid);
         let (known, marks) = (&mut self.warps[cx.warp].registers, &mut self.gathered);
         marks.clear();
         let mut marker = Marker { cx, lineages: &mut self.lineages, marks };
-        let making = step.flow.float_risk.as_ref().filter(|_| is_new);
+        let making = step.flow.float_risk.as_ref().filter(|_| self.is_on);
         let making = making.map(|risk| Making { operator: risk.operator, maths: risk.maths });
         cx.grid.program.vectors.run(
             #[inline(always)]
-            || match step.computes_floats() {
+            || match step.flow.computed_floats() {
                 Some(floats) => marker.compute(step, known, floats, making),
                 None => moves::follow(&mut marker, step, known, making),
             },

@@ -23,63 +23,61 @@ pub struct MarkedLanes {
     pub mark: Mark,
 }
 
-#[derive(Default)]
-struct MarkedRow {
-    /// Those of all its marks.
-    lanes: LaneMask,
-    marks: Vec<MarkedLanes>,
+/// Each byte of a lane is the top of one mark at most.
+pub struct RegisterMarks {
+    /// Both by [`place_of`]: the lanes of all of a register's marks, and those marks.
+    lanes: Vec<LaneMask>,
+    marks: Vec<Vec<MarkedLanes>>,
+    marked_registers: usize,
 }
 
-/// By the first row of each register. Each byte of a lane is the top of one mark at most.
-#[derive(Default)]
-pub struct RegisterMarks {
-    rows: Vec<MarkedRow>,
-    marked_rows: usize,
+/// All constants share the first place, which stays empty.
+#[inline(always)]
+fn place_of(slot: Slot) -> usize {
+    (slot.row() + 1) * usize::from(!slot.is_constant())
 }
 
 impl RegisterMarks {
+    pub fn new(rows: u32) -> Self {
+        Self { lanes: vec![0; rows as usize + 2], marks: Vec::new(), marked_registers: 0 }
+    }
+
     #[inline(always)]
     pub fn any(&self) -> bool {
-        self.marked_rows != 0
+        self.marked_registers != 0
     }
 
     #[inline(always)]
-    fn row(&self, slot: Slot) -> Option<&MarkedRow> {
-        self.rows.get(slot.row()).filter(|_| !slot.is_constant())
-    }
-
-    #[inline(always)]
-    pub fn lanes(&self, slot: Slot) -> LaneMask {
-        self.row(slot).map_or(0, |row| row.lanes)
+    pub fn lanes_of_any(&self, slots: impl IntoIterator<Item = Slot>) -> LaneMask {
+        slots.into_iter().fold(0, |all, slot| all | self.lanes[place_of(slot)])
     }
 
     #[inline(always)]
     pub fn of(&self, slot: Slot) -> &[MarkedLanes] {
-        self.row(slot).map_or(&[], |row| &row.marks)
+        self.marks.get(place_of(slot)).map_or(&[], Vec::as_slice)
     }
 
     /// Keeps the room for the next block.
     pub fn clear_all(&mut self) {
-        if std::mem::take(&mut self.marked_rows) != 0 {
-            for row in &mut self.rows {
-                row.lanes = 0;
-                row.marks.clear();
-            }
+        if std::mem::take(&mut self.marked_registers) != 0 {
+            self.lanes.fill(0);
+            self.marks.iter_mut().for_each(Vec::clear);
         }
     }
 
     #[inline(always)]
     pub fn clear(&mut self, slot: Slot, lanes: LaneMask) {
-        if self.lanes(slot) & lanes == 0 {
+        let place = place_of(slot);
+        let own = &mut self.lanes[place];
+        if *own & lanes == 0 {
             return;
         }
-        let row = &mut self.rows[slot.row()];
-        row.lanes &= !lanes;
-        if row.lanes == 0 {
-            row.marks.clear();
-            self.marked_rows -= 1;
+        *own &= !lanes;
+        if *own == 0 {
+            self.marks[place].clear();
+            self.marked_registers -= 1;
         } else {
-            row.drop_others();
+            keep_only(&mut self.marks[place], *own);
         }
     }
 
@@ -87,48 +85,43 @@ impl RegisterMarks {
     #[inline(always)]
     pub fn set(&mut self, slot: Slot, lanes: LaneMask, marks: &[MarkedLanes]) {
         self.clear(slot, lanes);
-        if marks.is_empty() {
-            return;
-        }
-        if self.rows.len() <= slot.row() {
-            self.rows.resize_with(slot.row() + 1, MarkedRow::default);
-        }
-        let row = &mut self.rows[slot.row()];
-        let had_any = row.lanes != 0;
-        match *marks {
-            [only] if !had_any && only.lanes & lanes != 0 => {
-                row.lanes = only.lanes & lanes;
-                row.marks.push(MarkedLanes { lanes: row.lanes, ..only });
+        let place = place_of(slot);
+        match (marks, self.marks.get_mut(place)) {
+            ([], _) => {}
+            (&[only], Some(own)) if own.is_empty() && only.lanes & lanes != 0 => {
+                own.push(MarkedLanes { lanes: only.lanes & lanes, ..only });
+                self.lanes[place] = only.lanes & lanes;
+                self.marked_registers += 1;
             }
-            _ => row.add(lanes, marks),
+            _ => self.add(place, lanes, marks),
         }
-        self.marked_rows += usize::from(!had_any && row.lanes != 0);
-    }
-}
-
-impl MarkedRow {
-    #[inline(never)]
-    fn drop_others(&mut self) {
-        self.marks.retain_mut(|own| {
-            own.lanes &= self.lanes;
-            own.lanes != 0
-        });
     }
 
     #[inline(never)]
-    fn add(&mut self, lanes: LaneMask, marks: &[MarkedLanes]) {
-        let mut free = [lanes; size_of::<u64>()];
+    fn add(&mut self, place: usize, lanes: LaneMask, marks: &[MarkedLanes]) {
+        self.marks.resize_with(self.marks.len().max(place + 1), Vec::new);
+        let (known, mut free) = (&mut self.marks[place], [lanes; size_of::<u64>()]);
+        self.marked_registers -= usize::from(!known.is_empty());
         for class in [NonFinite::Nan, NonFinite::Infinity] {
             for new in marks.iter().filter(|it| it.mark.class == class) {
                 let lanes = new.lanes & free[usize::from(new.top)];
                 free[usize::from(new.top)] &= !lanes;
-                self.lanes |= lanes;
-                match self.marks.iter_mut().find(|it| (it.mark, it.top) == (new.mark, new.top)) {
+                self.lanes[place] |= lanes;
+                match known.iter_mut().find(|it| (it.mark, it.top) == (new.mark, new.top)) {
                     Some(own) => own.lanes |= lanes,
                     None if lanes == 0 => {}
-                    None => self.marks.push(MarkedLanes { lanes, ..*new }),
+                    None => known.push(MarkedLanes { lanes, ..*new }),
                 }
             }
         }
+        self.marked_registers += usize::from(!known.is_empty());
     }
+}
+
+#[inline(never)]
+fn keep_only(marks: &mut Vec<MarkedLanes>, lanes: LaneMask) {
+    marks.retain_mut(|own| {
+        own.lanes &= lanes;
+        own.lanes != 0
+    });
 }

@@ -3,7 +3,8 @@
 use std::cmp::Reverse;
 use std::ops::Range;
 
-use gpusan_core::nan::{FloatOperator, NonFinite, Stretches};
+use gpusan_core::nan::{FloatFormat, FloatOperator, NonFinite, Stretches};
+use gpusan_ptx::instruction::Type;
 
 use super::NanCheck;
 use super::arithmetic::{Making, Marker};
@@ -47,7 +48,12 @@ impl NanCheck {
                 let size = u64::from(transfer.element.bytes());
                 for (part, start) in transfer.parts.iter().zip((0..).step_by(size as usize)) {
                     let marks = part.map_or(&[][..], |it| own.registers.of(it.slot));
-                    for &MarkedLanes { lanes, top, mark } in marks {
+                    for &MarkedLanes { lanes, top, mut mark } in marks {
+                        // A `bfloat16` becomes a `float` by a shift alone.
+                        if (transfer.element, mark.format, top) == (Type::F32, FloatFormat::Bf16, 3)
+                        {
+                            mark.format = FloatFormat::F32;
+                        }
                         let end = u64::from(top) + 1;
                         let bytes = start + end.saturating_sub(mark.format.bytes())..start + end;
                         staged.extend((end <= size).then_some(StagedMark { lanes, bytes, mark }));
@@ -172,11 +178,6 @@ impl NanCheck {
 
     #[inline(never)]
     pub(super) fn read(&mut self, cx: &CheckContext, part: ObjectAccess) {
-        if !matches!(part.backing, AccessBacking::Global { .. })
-            && self.scratch(cx, part.backing).is_empty()
-        {
-            return;
-        }
         let first =
             if let AccessPurpose::AsyncCopy { first_byte } = part.purpose { first_byte } else { 0 };
         for run in part.runs() {

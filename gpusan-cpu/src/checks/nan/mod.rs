@@ -21,6 +21,7 @@ mod marks;
 mod matrix;
 mod memory;
 mod moves;
+mod singles;
 
 use gpusan_core::nan::Stretches;
 
@@ -29,10 +30,11 @@ use self::input::Bits;
 use self::lineages::Lineages;
 use self::marks::{Mark, MarkedLanes, RegisterMarks};
 use self::memory::StagedMark;
+use self::singles::Singles;
 use super::{CheckContext, Computation, KernelCheck, Movement};
 use crate::launch::grid::Grid;
 use crate::memory::access::{AccessBacking, AccessPurpose, ObjectAccess};
-use crate::program::{DataFlow, PackedFloats, Update, Value};
+use crate::program::{DataFlow, FloatRisk, PackedFloats, Update, Value};
 use crate::registers::{LaneMask, Lanes};
 
 #[derive(Default)]
@@ -50,7 +52,6 @@ pub struct NanCheck {
     gathered: Vec<MarkedLanes>,
 }
 
-#[derive(Default)]
 struct WarpMarks {
     registers: RegisterMarks,
     local: Stretches<Mark>,
@@ -66,7 +67,9 @@ impl NanCheck {
     #[inline(always)]
     fn make_room(&mut self, grid: &Grid) {
         if self.warps.is_empty() {
-            self.warps.resize_with(grid.warps_per_block(), WarpMarks::default);
+            let registers = || RegisterMarks::new(grid.program.rows);
+            let new = || WarpMarks { registers: registers(), local: Stretches::default() };
+            self.warps.resize_with(grid.warps_per_block(), new);
         }
     }
 
@@ -106,21 +109,28 @@ impl NanCheck {
             None => None,
         };
         compute(cx);
-        let step = Computed { flow, lanes, registers: &cx.registers, overwritten };
-        let is_new = match &flow.float_risk {
-            Some(risk) if self.is_on => step.may_have_made(risk),
-            _ => false,
+        let is_finite = |risk: &FloatRisk| !risk.floats.any_non_finite(result, &cx.registers);
+        if !carries && flow.float_risk.as_ref().is_none_or(is_finite) {
+            return;
+        }
+        let Some(sources) = flow.singles else {
+            return self
+                .propagate(cx, &Computed { flow, lanes, registers: &cx.registers, overwritten });
         };
-        if carries || is_new {
-            self.propagate(cx, &step, is_new);
+        let singles = Singles::of(cx, sources, result, overwritten);
+        if carries || singles.has_made_any() {
+            self.propagate_singles(cx, (flow, lanes), &singles);
         }
     }
 
-    /// Whether the memory of an access may have marks, or is about to get some.
+    /// Whether the memory of an access may have marks.
     #[inline(always)]
-    fn concerns(&self, part: &ObjectAccess) -> bool {
-        self.is_awake
-            || matches!(part.backing, AccessBacking::Global { storage, .. } if storage.non_finite.has_any())
+    fn has_marks_in(&self, cx: &CheckContext, part: &ObjectAccess) -> bool {
+        match part.backing {
+            AccessBacking::Global { storage, .. } => storage.non_finite.has_any(),
+            AccessBacking::Local => self.is_awake && !self.warps[cx.warp].local.is_empty(),
+            _ => self.is_awake && !self.shared.is_empty(),
+        }
     }
 }
 
@@ -152,13 +162,13 @@ impl KernelCheck for NanCheck {
 
     #[inline(always)]
     fn follows_registers(&self, cx: &CheckContext, registers: &[Value], lanes: LaneMask) -> bool {
-        self.has_marks(cx)
-            && registers.iter().any(|it| self.warps[cx.warp].registers.lanes(it.slot) & lanes != 0)
+        let slots = registers.iter().map(|it| it.slot);
+        self.has_marks(cx) && self.warps[cx.warp].registers.lanes_of_any(slots) & lanes != 0
     }
 
     #[inline(always)]
-    fn follows_memory(&self, _cx: &CheckContext, part: &ObjectAccess) -> bool {
-        self.concerns(part)
+    fn follows_memory(&self, cx: &CheckContext, part: &ObjectAccess) -> bool {
+        self.has_marks_in(cx, part)
     }
 
     #[inline(always)]
@@ -175,13 +185,14 @@ impl KernelCheck for NanCheck {
         compute: impl FnOnce(&mut CheckContext),
     ) {
         match computation {
-            Computation::Lanewise { flow, .. } => {
+            Computation::Lanewise { flow, operands, .. } => {
                 let mut carries = false;
                 if self.has_marks(cx) && flow.alu.is_some() {
                     let known = &mut self.warps[cx.warp].registers;
-                    carries = flow.sources.iter().any(|(it, _)| known.lanes(it.slot) & lanes != 0);
+                    // Unused slots count too, which at worst wastes a look, and saves a branch.
+                    carries = known.lanes_of_any(operands.sources) & lanes != 0;
                     if !carries {
-                        known.clear(flow.results[0].0.slot, lanes);
+                        known.clear(operands.results[0], lanes);
                     }
                 }
                 if carries || self.is_on && flow.float_risk.is_some() {
@@ -197,21 +208,28 @@ impl KernelCheck for NanCheck {
 
     #[inline(always)]
     fn on_move(&mut self, cx: &mut CheckContext, movement: Movement, lanes: LaneMask) {
-        if self.is_awake {
-            self.move_marks(cx, movement, lanes);
+        match movement {
+            _ if !self.is_awake => {}
+            Movement::Stage(None) => self.staged.clear(),
+            Movement::Unstage { registers, .. } if self.staged.is_empty() => {
+                let known = &mut self.warps[cx.warp].registers;
+                registers.iter().flatten().for_each(|it| known.clear(it.slot, lanes));
+            }
+            _ => self.move_marks(cx, movement, lanes),
         }
     }
 
     #[inline(always)]
     fn after_read(&mut self, cx: &mut CheckContext, part: &ObjectAccess) {
-        if self.concerns(part) {
+        if self.has_marks_in(cx, part) {
             self.read(cx, *part);
         }
     }
 
     #[inline(always)]
     fn before_write(&mut self, cx: &mut CheckContext, part: &ObjectAccess) {
-        if self.concerns(part) && !matches!(part.purpose, AccessPurpose::Atomic(_)) {
+        let concerns = !self.staged.is_empty() || self.has_marks_in(cx, part);
+        if concerns && !matches!(part.purpose, AccessPurpose::Atomic(_)) {
             self.write(cx, *part);
         }
     }
@@ -224,7 +242,7 @@ impl KernelCheck for NanCheck {
             let addends = atomic.operands[0].widened(&cx.registers);
             PackedFloats::of(atomic.ty).is_some_and(|floats| floats.any_huge(&addends))
         };
-        if self.concerns(part) || is_sum && may_go_wrong() {
+        if self.has_marks(cx) || self.has_marks_in(cx, part) || is_sum && may_go_wrong() {
             self.update(cx, *part, atomic, old);
         }
     }
