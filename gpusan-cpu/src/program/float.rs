@@ -102,7 +102,6 @@ pub struct MathsStep {
 #[derive(Clone, Copy)]
 pub struct FloatRisk {
     pub operator: FloatOperator,
-    pub result: Value,
     pub floats: PackedFloats,
     pub maths: Option<MathsStep>,
 }
@@ -132,8 +131,8 @@ impl FloatRisk {
             }
             _ => return None,
         };
-        let &(result, ty) = flow.results.first()?;
-        Some(Self { operator, result, floats: PackedFloats::of(ty)?, maths: None })
+        let &(_, ty) = flow.results.first()?;
+        Some(Self { operator, floats: PackedFloats::of(ty)?, maths: None })
     }
 
     /// That of a step of a maths function, which may be one that only moves a constant.
@@ -141,7 +140,7 @@ impl FloatRisk {
         let (operator, result, maths) = (step.function, flow.results.first()?.0, Some(step));
         let floats =
             PackedFloats::of(if result.width == Width::Wide { Type::F64 } else { Type::F32 })?;
-        let own = flow.float_risk.unwrap_or(Self { operator, result, floats, maths });
+        let own = flow.float_risk.unwrap_or(Self { operator, floats, maths });
         Some(Self { maths, ..own })
     }
 }
