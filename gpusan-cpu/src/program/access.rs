@@ -1,8 +1,9 @@
 //! What is fixed about a load, a store or an atomic.
 
+use gpusan_core::image::ImageKind;
 pub use gpusan_ptx::analysis::strength::{AccessClass, Strength};
 use gpusan_ptx::instruction::{Space, Type};
-pub use gpusan_ptx::op::{Geometry, ImageAction, Scope, Update};
+pub use gpusan_ptx::op::{Geometry, ImageAction, ImageProperty, Scope, Update};
 
 use super::{Pc, Value};
 use crate::registers::Slot;
@@ -79,6 +80,18 @@ pub struct ImageAccess {
     pub coordinates: Vec<Value>,
     pub level: Option<Value>,
     pub gradients: Option<[Vec<Value>; 2]>,
+    pub offsets: Vec<Value>,
+    /// Where a reduction puts its addresses.
+    pub addresses: Value,
+}
+
+/// `txq` or `suq`.
+pub struct LoweredQuery {
+    pub kind: ImageKind,
+    pub property: ImageProperty,
+    pub result: Value,
+    pub handle: Value,
+    pub level: Value,
 }
 
 /// An `ldmatrix`. If it can be done in one step, the warp goes on from `end`.
@@ -105,6 +118,19 @@ pub struct Atomic {
     pub ty: Type,
     pub operands: [Value; 2],
     pub result: Option<Value>,
+    /// Set for a bulk reduction. Other sums of `f32` in global memory flush subnormals.
+    pub keeps_subnormals: bool,
+}
+
+impl Atomic {
+    pub fn reduction(
+        access: LoweredAccess,
+        update: Update,
+        ty: Type,
+        operands: [Value; 2],
+    ) -> Self {
+        Self { access, update, ty, operands, result: None, keeps_subnormals: false }
+    }
 }
 
 /// An exchange of 16 bytes, made only if they are the `expected` ones where those are given.

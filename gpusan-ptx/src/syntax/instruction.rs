@@ -114,7 +114,7 @@ keywords! {
         Vadd2 = "vadd2", Vadd4 = "vadd4", Vavrg2 = "vavrg2", Vavrg4 = "vavrg4", Vmax = "vmax", Vmax2 = "vmax2",
         Vmax4 = "vmax4", Vmin = "vmin", Vmin2 = "vmin2", Vmin4 = "vmin4", Vset = "vset", Vset2 = "vset2",
         Vmad = "vmad", Vset4 = "vset4", Vshl = "vshl", Vshr = "vshr", Vsub = "vsub", Vsub2 = "vsub2", Vsub4 = "vsub4",
-        Suld = "suld", Sust = "sust", Tex = "tex", Tld4 = "tld4",
+        Suld = "suld", Suq = "suq", Sured = "sured", Sust = "sust", Tex = "tex", Tld4 = "tld4", Txq = "txq",
         Other = "",
     }
 }
@@ -272,7 +272,13 @@ impl Instruction {
 
     /// The opcode with its modifiers, such as `ld.global.v4.f32`.
     pub fn mnemonic(&self) -> String {
+        // Hopper's own instructions know the block's shared memory only by its long name.
+        let is_long = match self.opcode {
+            Opcode::Cp => self.modifiers.contains(&Modifier::from_word("bulk")),
+            opcode => matches!(opcode, Opcode::Fence | Opcode::Tensormap),
+        };
         let modifiers = self.modifiers.iter().map(|modifier| match modifier {
+            Modifier::Space(Space::Shared) if is_long => "shared::cta".into(),
             Modifier::Type(ty) => Cow::from(ty.word()),
             Modifier::Space(space) => space.word().into(),
             Modifier::Vector(length) => format!("v{length}").into(),

@@ -182,7 +182,7 @@ impl NanCheck {
     /// Marks the result of an operation that has a marked source, or a result that is not finite.
     #[inline(never)]
     pub(super) fn propagate(&mut self, cx: &CheckContext, step: &Computed) {
-        self.make_room(cx.grid);
+        self.make_room();
         let (known, marks) = (&mut self.warps[cx.warp].registers, &mut self.gathered);
         marks.clear();
         let mut marker = Marker { cx, lineages: &mut self.lineages, marks };

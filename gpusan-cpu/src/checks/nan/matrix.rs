@@ -105,7 +105,7 @@ impl NanCheck {
         [d, c]: [PackedFloats; 2],
         sums: &[(Value, Lanes<u64>)],
     ) {
-        self.make_room(cx.grid);
+        self.make_room();
         let (known, marks) = (&mut self.warps[cx.warp].registers, &mut self.gathered);
         marks.clear();
         let mut marker = Marker { cx, lineages: &mut self.lineages, marks };

@@ -119,7 +119,7 @@ impl NanCheck {
     }
 
     fn scratch(&mut self, cx: &CheckContext, backing: AccessBacking) -> &mut Stretches<Mark> {
-        self.wake(cx.grid);
+        self.wake();
         match backing {
             AccessBacking::Local => &mut self.warps[cx.warp].local,
             _ => &mut self.shared,
@@ -133,11 +133,14 @@ impl NanCheck {
         bytes: Range<u64>,
     ) -> Vec<(Range<u64>, Mark)> {
         let AccessBacking::Global { storage, .. } = backing else {
-            return self
-                .scratch(cx, backing)
-                .within(bytes)
-                .map(|(part, &mark)| (part, mark))
-                .collect();
+            let found = self.scratch(cx, backing).within(bytes);
+            let mut found = Vec::from_iter(found.map(|(part, &mark)| (part, mark)));
+            if let Some(peers) = &self.peer_lineages {
+                found.iter_mut().for_each(|(_, mark)| {
+                    *mark = self.lineages.adopt(cx, peers.for_global_memory(cx, *mark))
+                });
+            }
+            return found;
         };
         let found =
             if storage.non_finite.has_any() { storage.non_finite.read(bytes) } else { Vec::new() };
@@ -149,7 +152,7 @@ impl NanCheck {
         cx: &CheckContext,
         backing: AccessBacking,
         bytes: Range<u64>,
-        marks: Vec<(Range<u64>, Mark)>,
+        mut marks: Vec<(Range<u64>, Mark)>,
     ) {
         match backing {
             AccessBacking::Global { storage, .. }
@@ -161,6 +164,11 @@ impl NanCheck {
                 storage.non_finite.write(bytes, marks);
             }
             _ => {
+                if let Some(peers) = &mut self.peer_lineages {
+                    marks.iter_mut().for_each(|(_, mark)| {
+                        *mark = peers.adopt(cx, self.lineages.for_global_memory(cx, *mark))
+                    });
+                }
                 let stretches = self.scratch(cx, backing);
                 stretches.clear(bytes);
                 marks.into_iter().for_each(|(part, mark)| stretches.set(part, mark));
@@ -168,8 +176,8 @@ impl NanCheck {
         }
     }
 
-    fn stage(&mut self, cx: &CheckContext, lane: usize, bytes: Range<u64>, mark: Mark) {
-        self.wake(cx.grid);
+    fn stage(&mut self, lane: usize, bytes: Range<u64>, mark: Mark) {
+        self.wake();
         match self.staged.last_mut().filter(|last| last.mark == mark && last.bytes == bytes) {
             Some(last) => last.lanes |= 1 << lane,
             None => self.staged.push(StagedMark { lanes: 1 << lane, bytes, mark }),
@@ -187,7 +195,7 @@ impl NanCheck {
                     let own =
                         |at: u64| u64::from(first) + at.saturating_sub(start).min(run.size.into());
                     if own(bytes.start) < own(bytes.end) {
-                        self.stage(cx, lane, own(bytes.start)..own(bytes.end), mark);
+                        self.stage(lane, own(bytes.start)..own(bytes.end), mark);
                     }
                 }
             }
@@ -225,7 +233,7 @@ impl NanCheck {
         atomic: &Atomic,
         old: &Lanes<u64>,
     ) {
-        self.wake(cx.grid);
+        self.wake();
         let (size, floats) = (u64::from(part.access.size), PackedFloats::of(atomic.ty));
         let operands = atomic.operands.map(|operand| operand.widened(&cx.registers));
         let stored = usize::from(atomic.update == Update::CompareAndSwap);
@@ -235,14 +243,14 @@ impl NanCheck {
             let found = self.marks_in(cx, part.backing, bytes.clone());
             let within = |at: u64| at - bytes.start;
             for (own, mark) in &found {
-                self.stage(cx, lane, within(own.start)..within(own.end), *mark);
+                self.stage(lane, within(own.start)..within(own.end), *mark);
             }
             let new = apply(
                 atomic.update,
                 atomic.ty,
                 old[lane],
                 [0, 1].map(|it| operands[it][lane]),
-                is_global,
+                is_global && !atomic.keeps_subnormals,
             );
             let brought = self.warps[cx.warp].registers.of(atomic.operands[stored].slot);
             let placed = |it: &MarkedLanes| {

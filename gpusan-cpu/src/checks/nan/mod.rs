@@ -12,7 +12,6 @@
 //! What it can miss:
 //! - A NaN that a branch replaces with a constant one.
 //! - A NaN that integer arithmetic takes apart, or that is moved a byte at a time.
-//! - A NaN in the shared memory of a block while another block of its cluster reaches into that.
 
 mod arithmetic;
 mod input;
@@ -34,7 +33,7 @@ use self::singles::Singles;
 use super::{CheckContext, Computation, KernelCheck, Movement};
 use crate::launch::grid::Grid;
 use crate::memory::access::{AccessBacking, AccessPurpose, ObjectAccess};
-use crate::program::{DataFlow, FloatRisk, PackedFloats, Update, Value};
+use crate::program::{DataFlow, PackedFloats, Update, Value};
 use crate::registers::{LaneMask, Lanes};
 
 #[derive(Default)]
@@ -43,10 +42,12 @@ pub struct NanCheck {
     /// Whether the block has had a mark.
     is_awake: bool,
     lineages: Lineages,
+    /// How many warps a block has, and how many rows each of those.
+    size: (usize, u32),
     warps: Vec<WarpMarks>,
     shared: Stretches<Mark>,
-    /// What `shared` was, during an access to another block's shared memory.
-    set_aside: Option<Stretches<Mark>>,
+    /// During an access to another block's shared memory, the lineages that the marks in that name.
+    peer_lineages: Option<Lineages>,
     staged: Vec<StagedMark>,
     /// Room for the marks of one result.
     gathered: Vec<MarkedLanes>,
@@ -65,17 +66,18 @@ impl NanCheck {
     }
 
     #[inline(always)]
-    fn make_room(&mut self, grid: &Grid) {
+    fn make_room(&mut self) {
         if self.warps.is_empty() {
-            let registers = || RegisterMarks::new(grid.program.rows);
-            let new = || WarpMarks { registers: registers(), local: Stretches::default() };
-            self.warps.resize_with(grid.warps_per_block(), new);
+            let (warps, rows) = self.size;
+            let new =
+                || WarpMarks { registers: RegisterMarks::new(rows), local: Stretches::default() };
+            self.warps.resize_with(warps, new);
         }
     }
 
-    fn wake(&mut self, grid: &Grid) {
+    fn wake(&mut self) {
         self.is_awake = true;
-        self.make_room(grid);
+        self.make_room();
     }
 
     #[inline(always)]
@@ -109,9 +111,10 @@ impl NanCheck {
             None => None,
         };
         compute(cx);
-        let is_finite = |risk: &FloatRisk| !risk.floats.any_non_finite(result, &cx.registers);
-        if !carries && flow.float_risk.as_ref().is_none_or(is_finite) {
-            return;
+        match &flow.float_risk {
+            _ if carries => {}
+            Some(risk) if risk.floats.any_non_finite(result, &cx.registers) => {}
+            _ => return,
         }
         let Some(sources) = flow.singles else {
             return self
@@ -136,12 +139,13 @@ impl NanCheck {
 
 impl KernelCheck for NanCheck {
     fn for_block(&self, grid: &Grid) -> Self {
-        Self { is_on: grid.host.actor().is_some(), ..Self::default() }
+        let size = (grid.warps_per_block(), grid.program.rows);
+        Self { is_on: grid.host.actor().is_some(), size, ..Self::default() }
     }
 
     fn start_block(&mut self, _grid: &Grid, _block: u64) {
         if self.is_awake {
-            (self.is_awake, self.shared, self.set_aside) = Default::default();
+            (self.is_awake, self.shared, self.peer_lineages) = Default::default();
             self.lineages.clear();
             self.staged.clear();
             for warp in &mut self.warps {
@@ -151,13 +155,13 @@ impl KernelCheck for NanCheck {
         }
     }
 
-    /// A mark means something only among its own block's lineages, so none passes between the two.
     fn trade_shared(&mut self, peer: &mut Self) {
-        peer.shared = Stretches::default();
-        match self.set_aside.take() {
-            Some(own) => self.shared = own,
-            None => self.set_aside = Some(std::mem::take(&mut self.shared)),
+        std::mem::swap(&mut self.shared, &mut peer.shared);
+        match self.peer_lineages.take() {
+            Some(lineages) => peer.lineages = lineages,
+            None => self.peer_lineages = Some(std::mem::take(&mut peer.lineages)),
         }
+        [self, peer].into_iter().filter(|check| !check.shared.is_empty()).for_each(Self::wake);
     }
 
     #[inline(always)]

@@ -62,7 +62,7 @@ impl NanCheck {
         (flow, lanes): (&DataFlow, LaneMask),
         singles: &Singles,
     ) {
-        self.make_room(cx.grid);
+        self.make_room();
         let (known, marks) = (&mut self.warps[cx.warp].registers, &mut self.gathered);
         let (vectors, slot) = (cx.grid.program.vectors, flow.results[0].0.slot);
         // These are by class.
