@@ -305,7 +305,8 @@ mod tests {
                         *clock += 1;
                         *floor = if choice == 2 { *clock } else { *floor };
                         signals.pass_barrier(choice == 2);
-                        heard.fill(heard.iter().flatten().copied().collect());
+                        let all = heard.iter().flatten().copied().collect();
+                        heard.fill(all);
                     }
                     _ => {
                         let [is_global, receives, sends] = [3, 2, 2].map(|n| random.below(n) == 0);
