@@ -66,7 +66,11 @@ pub fn print(text: &str) {
 
 /// Writes styled text, and a line break, to standard error.
 pub fn eprint(text: &str) {
-    let _ = anstream::stderr().write_all(format!("{text}\n").as_bytes());
+    // In one write, so that a program's own output does not land inside it.
+    let choice = anstream::AutoStream::choice(&io::stderr());
+    let mut whole = anstream::AutoStream::new(Vec::new(), choice);
+    let _ = writeln!(whole, "{text}");
+    let _ = io::stderr().write_all(&whole.into_inner());
 }
 
 /// Asks for a yes or a no; `None` if nobody is at a terminal.

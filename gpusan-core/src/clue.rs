@@ -27,6 +27,8 @@ pub enum Clue {
     BulkCopy,
     /// So many threads had exited before the block's last barrier, at this branch if only one can be meant.
     Exited { count: u32, branch: Option<DeviceSite> },
+    /// A barrier stands between the two lines of a race, which therefore meet on the way round a loop.
+    BarrierInLoop { site: DeviceSite, later_line: u32 },
     /// The object has rows of `width` bytes, and padding up to the pitch.
     Rows { width: u64, pitch: u64 },
     /// The object's unwritten bytes, as far as `known_up_to`.
@@ -36,8 +38,8 @@ pub enum Clue {
     Writer { by: Operation, span: Range<u64>, total: u64, holds_fault: bool },
     /// No launch, copy or memset has written to the object.
     NoWriter,
-    /// A line of a racing launch that touches the object in that way.
-    RacingLine { site: DeviceSite, mode: AccessMode, is_earlier: bool },
+    /// A line of a racing launch that touches the object in that way, or one of several that may have.
+    RacingLine { site: DeviceSite, is_certain: bool, mode: AccessMode, is_earlier: bool },
     /// The operand of a library's routine that the fault is in.
     Operand(OperandShape),
     /// The address lies in memory that a graph allocates, and that graph has not been launched.

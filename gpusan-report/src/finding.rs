@@ -67,6 +67,9 @@ pub struct Finding {
     /// Tells apart faults of one kind that share their locations and yet are different.
     #[serde(skip)]
     pub distinction: String,
+    /// Tells apart the causes of one symptom in different tests. It is no part of the fingerprint.
+    #[serde(skip)]
+    pub origin: String,
     /// Whether its line is a guess that compiling the kernel again, without optimisation, would settle.
     #[serde(skip)]
     pub has_guessed_line: bool,
@@ -113,6 +116,7 @@ impl Finding {
             is_within_warp: false,
             follows_failed_call: false,
             distinction: String::new(),
+            origin: String::new(),
             has_guessed_line: false,
         }
     }
@@ -135,7 +139,11 @@ impl Finding {
     pub fn identity(&self) -> Identity {
         // The number that tells twins apart depends on which of them a test has.
         let fingerprint = self.fingerprint.split('-').next().unwrap_or_default().to_owned();
-        Identity(fingerprint, self.severity, self.sites().map(|site| site.line).collect())
+        Identity(
+            fingerprint + &self.origin,
+            self.severity,
+            self.sites().map(|site| site.line).collect(),
+        )
     }
 
     /// The primary location or, if that is in generated source, the nearest one that is in a file.

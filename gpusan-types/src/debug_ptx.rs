@@ -87,6 +87,7 @@ fn signature<'a>(
             name,
             of: unit.type_of(entry)?,
             line: place(entry).map(|at| at.line),
+            handling: Default::default(),
         })
     };
     let parameters = unit.children(kernel, dw::DW_TAG_formal_parameter);

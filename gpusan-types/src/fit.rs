@@ -3,6 +3,7 @@
 use gpusan_core::mismatch::Misfit;
 use gpusan_core::policy::padding::ElementLayout;
 use gpusan_core::ranges::RangeSet;
+use gpusan_ptx::analysis::handling::Handling;
 
 use super::layout::FlatField;
 use super::{Form, LaunchType, POINTER_BYTES};
@@ -18,9 +19,9 @@ pub enum Given<'a> {
     Buffer(Option<&'a LaunchType>),
 }
 
-pub fn misfit(given: Given, declared: &LaunchType) -> Option<Misfit> {
+pub fn misfit(given: Given, declared: &LaunchType, handling: Handling) -> Option<Misfit> {
     match given {
-        Given::Buffer(element) => buffer_misfit(element, declared),
+        Given::Buffer(element) => buffer_misfit(element, declared, handling),
         Given::Value(passed, bits) => value_misfit(passed, bits, declared),
     }
 }
@@ -86,28 +87,45 @@ fn are_alike(one: &LaunchType, other: &LaunchType) -> bool {
         }
 }
 
-fn buffer_misfit(element: Option<&LaunchType>, declared: &LaunchType) -> Option<Misfit> {
+fn buffer_misfit(
+    element: Option<&LaunchType>,
+    declared: &LaunchType,
+    handling: Handling,
+) -> Option<Misfit> {
     let may_be_address = match declared.form {
-        Form::Pointer(_) => return element_misfit(element?, declared.pointee()?),
+        Form::Pointer(_) => return element_misfit(element?, declared.pointee()?, handling),
+        _ if handling == Handling::Number => false,
         Form::Integer { is_signed } => !is_signed && !declared.name.ends_with("size_t"),
-        _ => !declared.is_number(),
+        _ => !declared.is_number() && declared.flat_fields().len() == 1,
     };
     (!may_be_address || declared.size != POINTER_BYTES).then_some(Misfit::BufferForScalar)
 }
 
-fn element_misfit(element: &LaunchType, pointee: &LaunchType) -> Option<Misfit> {
+fn element_misfit(
+    element: &LaunchType,
+    pointee: &LaunchType,
+    handling: Handling,
+) -> Option<Misfit> {
+    let misfit = Misfit::Element { passed: element.size, declared: pointee.size };
+    let (element, pointee) = (unwrapped(element), unwrapped(pointee));
     if [element, pointee].iter().any(|side| side.size == 0 || side.is_bytes()) {
         return None;
     }
     let (passed, declared) = (element.innermost(), pointee.innermost());
     let (small, large) = (element.size.min(pointee.size), element.size.max(pointee.size));
+    let is_vector = declared.is_number() && !pointee.is_number();
     let fits = match (element.is_number(), pointee.is_number()) {
+        _ if is_misread(element, pointee, handling) => false,
         (true, true) => {
             // Atomics and sorts take floats by their bits.
-            let is_bits = small == large && pointee.form == Form::Integer { is_signed: false };
+            let takes_bits = pointee.form == Form::Integer { is_signed: false }
+                || handling == Handling::AtomicBits && !is_float(pointee);
+            let is_bits = small == large && takes_bits;
             are_alike(element, pointee) || is_bits || is_half(element) && !is_float(pointee)
         }
-        (true, false) => may_be_made_of(pointee, element),
+        (true, false) => {
+            may_be_made_of(pointee, element) || is_vector && handling == Handling::Moved
+        }
         (false, true) => may_be_made_of(element, pointee),
         _ if !large.is_multiple_of(small) => false,
         // Kernels move whole structs as vectors such as `float4`, whatever they hold.
@@ -117,7 +135,39 @@ fn element_misfit(element: &LaunchType, pointee: &LaunchType) -> Option<Misfit> 
         _ if element.size == small => may_hold_several(pointee, element),
         _ => may_hold_several(element, pointee),
     };
-    (!fits).then_some(Misfit::Element { passed: element.size, declared: pointee.size })
+    (!fits).then_some(misfit)
+}
+
+/// A struct of one number stands for that number.
+fn unwrapped(outer: &LaunchType) -> &LaunchType {
+    match &outer.flat_fields()[..] {
+        [only] if only.of.is_number() && only.of.size == outer.size => only.of,
+        _ => outer,
+    }
+}
+
+/// Whether the kernel computes with the elements as one sort of number, and they hold none of that sort.
+/// Narrow numbers are packed into wider ones of any sort, so they prove nothing.
+fn is_misread(element: &LaunchType, pointee: &LaunchType, handling: Handling) -> bool {
+    fn wide_numbers(of: &LaunchType) -> Option<Vec<&LaunchType>> {
+        let parts = Vec::from_iter(of.flat_fields().iter().map(|field| field.of.innermost()));
+        parts.iter().all(|it| it.is_number() && it.size > 2).then_some(parts)
+    }
+    let Some((held, taken)) = wide_numbers(element).zip(wide_numbers(pointee)) else {
+        return false;
+    };
+    let is_used = |number: &&LaunchType| match handling {
+        Handling::Integers => !is_float(number),
+        Handling::Floats => is_float(number),
+        _ => false,
+    };
+    let used = Vec::from_iter(taken.into_iter().filter(is_used));
+    // Big numbers are cut into unsigned limbs of any size.
+    let is_limb = |number: &LaunchType| number.form == Form::Integer { is_signed: false };
+    let serves = |own: &LaunchType, wanted: &LaunchType| {
+        are_alike(own, wanted) || is_limb(wanted) && !is_float(own)
+    };
+    !used.is_empty() && !used.iter().any(|wanted| held.iter().any(|own| serves(own, wanted)))
 }
 
 fn is_half(number: &LaunchType) -> bool {
@@ -230,11 +280,17 @@ mod tests {
         LaunchType::number(text).unwrap_or_else(opaque)
     }
 
+    /// After `declared`, `+` says that the kernel counts with the elements, `~` that it computes floats
+    /// from them, and `=` that it only moves them.
     fn judge(passed: &str, bits: u128, declared: &str) -> String {
+        let uses = [("+", Handling::Integers), ("~", Handling::Floats), ("=", Handling::Moved)];
+        let used = uses.iter().find_map(|&(sign, how)| Some((declared.strip_suffix(sign)?, how)));
+        let (declared, handling) = used.unwrap_or((declared, Handling::Unknown));
         let passed = parse(passed);
         let given =
             passed.pointee().map_or(Given::Value(&passed, bits), |it| Given::Buffer(Some(it)));
-        misfit(given, &parse(declared)).map_or("fits".into(), |misfit| format!("{misfit:?}"))
+        misfit(given, &parse(declared), handling)
+            .map_or("fits".into(), |misfit| format!("{misfit:?}"))
     }
 
     fn assert_all(expected: &str, pairs: &str) {
@@ -282,6 +338,21 @@ mod tests {
         assert_all("Field {", "a:f32 n:i32 for n:i32 a:f32, a:u32 b:u8 for b:u8 a:u32");
         assert_all("Field {", "a:f64 n:u32* for a:f64 n:u64*, a:f64 n:u32 for a:f64 n:u32 m:u32");
         assert_all("FieldOrder", "rows:u32 columns:u32 for columns:u32 rows:u32");
+    }
+
+    #[test]
+    fn what_the_kernel_does_with_the_elements_decides_the_doubtful_cases() {
+        assert_all(
+            "fits",
+            "i32* for f32[4]*=, f32* for u32*=, u64[4]* for u32*+, f16* for f32[4]*~",
+        );
+        assert_all("Element", "f32* for u32*+, f32* for i32[2]*+, i64[2]* for int*+");
+        assert_all(
+            "Element",
+            "re:f64 im:f64* for f32[2]*~, i32[3]* for float*~, id:i32* for float*",
+        );
+        assert_all("Element", "f32* for bits:u16*, f64* for x:f32 y:f32 z:f32 n:i32*~");
+        assert_all("BufferForScalar", "f32* for n:i32 a:f32");
     }
 
     #[test]

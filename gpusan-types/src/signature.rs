@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use gpusan_core::names;
 use gpusan_core::site::SourceFrame;
+use gpusan_ptx::analysis::handling::{self, Handling};
 use gpusan_ptx::instruction::Type;
 use gpusan_ptx::ir::{FunctionId, Module};
 use serde::{Deserialize, Serialize};
@@ -22,6 +23,8 @@ pub struct DeclaredParameter {
     pub of: LaunchType,
     /// In the kernel's file.
     pub line: Option<u32>,
+    #[serde(skip)]
+    pub handling: Handling,
 }
 
 /// What a back end knows of a loaded kernel.
@@ -50,12 +53,21 @@ impl Signature {
         let head = Self::note_head(&kernel.name);
         let noted = notes.find_map(|note| serde_json::from_str(note.strip_prefix(&head)?).ok());
         let noted = noted.filter(|noted| sizes(noted) == sizes(&plain));
-        noted.or_else(|| plain.with_mangled(&kernel.name)).unwrap_or(plain)
+        let mut best = noted.or_else(|| plain.with_mangled(&kernel.name)).unwrap_or(plain);
+        if let KernelCode::Ptx(module, id) = &kernel.code {
+            let each = best.parameters.iter_mut().zip(handling::of_parameters(module, *id));
+            each.for_each(|(parameter, handling)| parameter.handling = handling);
+        }
+        best
     }
 
     fn unnamed(types: impl IntoIterator<Item = LaunchType>) -> Self {
-        let parameters =
-            types.into_iter().map(|of| DeclaredParameter { name: None, of, line: None });
+        let parameters = types.into_iter().map(|of| DeclaredParameter {
+            name: None,
+            of,
+            line: None,
+            handling: Handling::Unknown,
+        });
         Self { parameters: parameters.collect(), place: None }
     }
 

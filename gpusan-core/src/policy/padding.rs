@@ -20,8 +20,15 @@ pub struct CopyHoles<'a> {
     /// Counted from the copy's first byte, as if its rows had no gaps between them.
     pub holes: &'a RangeSet,
     pub copied: u64,
-    /// The most bytes that a thread has stored to the source at once, or zero.
+    /// The largest [`stored_member`] of the source, or zero.
     pub widest_store: u64,
+}
+
+/// How wide a member a store of `size` bytes may have written, if its parts have `part` bytes each.
+///
+/// A compiler merges neighbouring members into a short vector. One of 16 bytes may move a whole struct.
+pub fn stored_member(size: u32, part: u32) -> u32 {
+    if size < 16 { part.min(size) } else { size }
 }
 
 /// Whether every hole is padding. With a `layout`, the copy must start at an element.

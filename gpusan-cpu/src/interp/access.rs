@@ -292,7 +292,7 @@ impl Machine<'_> {
         while rest != 0 {
             let first = pointers[first_lane(rest)];
             let same = rest & lanes_where(|lane| pointers[lane] == first);
-            let found = cx.grid.tag_of_pointer(first, cx.path.id, &mut cx.worker.known);
+            let found = cx.grid.tag_of_lookup(first, cx.path.id, &mut cx.worker.known);
             cx.registers.set(tag, [found.0; WARP], same);
             rest &= !same;
         }

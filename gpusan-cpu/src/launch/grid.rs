@@ -1,5 +1,6 @@
 //! What all workers of one launch share.
 
+use std::ops::Range;
 use std::sync::Mutex;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
@@ -44,6 +45,8 @@ pub struct Grid<'l> {
     pub host: &'l dyn LaunchHost,
     pub constants: Vec<Row>,
     pub objects: Objects,
+    /// The views that a pointer is taken to come from if it lies in one, with their buffers' tags.
+    lone_views: Vec<(Tag, Range<u64>, Tag)>,
     pub paths: CallPaths,
     pub clusters: Clusters,
     pub random: Option<SplitMix>,
@@ -66,6 +69,7 @@ impl<'l> Grid<'l> {
             host,
             constants: Vec::new(),
             objects: Objects::new(program, launch),
+            lone_views: Vec::new(),
             paths: CallPaths::new(program, launch.stack),
             clusters: Clusters::of(launch),
             random: launch.seed.map(SplitMix::new),
@@ -83,7 +87,40 @@ impl<'l> Grid<'l> {
             );
         }
         grid.constants = constants;
+        if !launch.views.is_empty() && !program.traits.loads_global_pointers {
+            grid.lone_views = grid.find_lone_views(known);
+        }
         grid
+    }
+
+    /// The views that no other argument can lead into, for a kernel whose pointers all come from its arguments.
+    fn find_lone_views(&self, known: &mut KnownObjects) -> Vec<(Tag, Range<u64>, Tag)> {
+        let words = (0..self.launch.parameters.len() as u64).step_by(8).filter_map(|offset| {
+            let pointer = self.parameter(offset, 8);
+            let whole = self.tag_of_pointer(pointer, 0, known);
+            let own = self.tag_of_argument(offset, known);
+            let Pointee::Object(index) = own.target() else { return None };
+            let object = self.objects.get(index);
+            Some((whole, object.base..object.base + object.size(), own))
+        });
+        let all = Vec::from_iter(words);
+        let rivals = |bytes: &Range<u64>| {
+            all.iter().filter(|(_, it, _)| it.start < bytes.end && bytes.start < it.end).count()
+        };
+        // An end pointer of one view is the start of the next, and is left to their buffer.
+        let is_end = |address: u64| all.iter().any(|(_, it, _)| it.end == address);
+        let lone = all.iter().filter(|(whole, bytes, own)| whole != own && rivals(bytes) == 1);
+        lone.map(|&(whole, Range { start, end }, own)| {
+            (whole, start + u64::from(is_end(start))..end, own)
+        })
+        .collect()
+    }
+
+    /// The tag of a pointer that was passed to a function, returned from one, or loaded.
+    pub fn tag_of_lookup(&self, pointer: u64, path: u32, known: &mut KnownObjects) -> Tag {
+        let tag = self.tag_of_pointer(pointer, path, known);
+        let view = self.lone_views.iter().find(|it| it.0 == tag && it.1.contains(&pointer));
+        view.map_or(tag, |&(.., own)| own)
     }
 
     fn parameter(&self, offset: u64, bytes: u32) -> u64 {

@@ -195,7 +195,11 @@ impl Lowering<'_> {
         let access = self.access(store.address, store.space, size, class)?;
         let parts = parts.into_iter().map(Some).collect();
         self.emit_transfer(
-            LoweredAccess { releases: store.order.releases(), ..access },
+            LoweredAccess {
+                releases: store.order.releases(),
+                part_size: element.bytes() as u8,
+                ..access
+            },
             element,
             parts,
         )

@@ -2,7 +2,8 @@
 
 use gpusan_ptx::analysis::provenance::{Root, TagOrigin, TagRule};
 use gpusan_ptx::instruction::{Opcode, Operand, Space, Type};
-use gpusan_ptx::ir::{RegisterId, Symbol, VariableId};
+use gpusan_ptx::ir::{RegisterId, Statement, Symbol, VariableId};
+use gpusan_ptx::op::Op;
 
 use super::body::Lowering;
 use super::cluster::cluster_coordinate;
@@ -241,9 +242,17 @@ impl Lowering<'_> {
         for (id, _) in updates.iter().filter(|(_, rule)| *rule == TagRule::Lookup) {
             let (tag, pointer) = (self.tag_of(&TagOrigin::Carried(*id)), self.register(*id));
             let pointer = self.resized(pointer, Width::Wide)?;
+            self.builder.program.traits.loads_global_pointers |= self.may_load_global();
             self.emit(OpKind::Lookup { tag: tag.slot, pointer: pointer.slot });
         }
         Some(())
+    }
+
+    /// Whether the statement reads memory that may be global.
+    fn may_load_global(&self) -> bool {
+        let statement = self.function.body.as_deref().and_then(|body| body.get(self.statement));
+        matches!(statement, Some(Statement::Instruction(own))
+            if matches!(own.op(), Op::Access(access) if access.may_be_global() || access.space == Some(Space::Const)))
     }
 
     fn emit_tag_arithmetic(&mut self, compute: Compute, tag: Value, from: [&TagOrigin; 2]) {

@@ -20,6 +20,8 @@ pub struct LoweredAccess {
     pub tag: Slot,
     /// A power of two, up to 32.
     pub size: u8,
+    /// The bytes of each part of a vector that is stored; else the most that there can be.
+    pub part_size: u8,
     pub class: AccessClass,
     /// A non-plain read whose value is used. It synchronises with the release that wrote the value.
     pub observes: bool,
@@ -49,6 +51,7 @@ impl LoweredAccess {
             space: None,
             tag,
             size,
+            part_size: u8::MAX,
             class,
             observes,
             is_ignored,

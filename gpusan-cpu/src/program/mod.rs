@@ -166,6 +166,8 @@ pub struct Traits {
     pub may_skip_fences: bool,
     /// It uses the value of a poll, of a relaxed load or of an atomic.
     pub listens: bool,
+    /// It may load a pointer from global memory, which no argument need have led to.
+    pub loads_global_pointers: bool,
     /// It waits for the previous grid, or lets the next one start.
     pub has_grid_dependency: bool,
     /// It reaches or waits for its cluster's other blocks, or has a bulk copy or a `wgmma`.

@@ -3,6 +3,7 @@
 use std::collections::{HashMap, HashSet};
 
 use gpusan_core::fault::AccessMode;
+use gpusan_core::policy::padding::stored_member;
 use gpusan_ptx::analysis::provenance::TagOrigin;
 use gpusan_ptx::analysis::strength::Strength;
 use gpusan_ptx::instruction::{Base, Instruction, Opcode, Operand, Space};
@@ -49,7 +50,11 @@ impl FlatKernel {
                         reads: class.mode != AccessMode::Write,
                         writes,
                         is_weak,
-                        widest_store: if writes { access.kind.size } else { 0 },
+                        widest_store: if writes {
+                            stored_member(access.kind.size, decoded.element.bytes())
+                        } else {
+                            0
+                        },
                         sizes: if access.is_whole() { access.kind.size } else { 1 },
                     });
                 }

@@ -4,6 +4,7 @@ pub mod block;
 pub mod calls;
 pub mod flow;
 pub mod frame;
+pub mod handling;
 pub mod idioms;
 pub mod images;
 pub mod merged;

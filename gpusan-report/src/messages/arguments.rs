@@ -38,6 +38,7 @@ pub fn mismatch(mismatch: &Mismatch, kernel: &str) -> Wording {
 
 fn explain(wording: Wording, misfit: &Misfit) -> Wording {
     const CONVERT: &str = "convert the argument to the parameter's type; a launch converts nothing";
+    const WIDEN: &str = "pass a value that fits, through `try_from`, or widen the parameter";
     const ORDER: &str = "check the order of the arguments";
     const FIELDS: &str =
         "give the Rust struct `#[repr(C)]`, and the kernel's fields in their order and types";
@@ -52,7 +53,7 @@ fn explain(wording: Wording, misfit: &Misfit) -> Wording {
         Misfit::Narrowed { value, is_kept } => {
             let outcome = if *is_kept { "fits this time" } else { "does not fit" };
             let note = format!("the kernel gets only its low bytes, in which {value} {outcome}");
-            wording.note(note).help(CONVERT)
+            wording.note(note).help(if *is_kept { CONVERT } else { WIDEN })
         }
         Misfit::Representation => {
             wording.note("the kernel takes its bits for another sort of number").help(CONVERT)

@@ -13,6 +13,9 @@ use super::{Wording, mode, object, shape};
 use crate::names;
 use crate::text::counted;
 
+/// No subtraction by mistake gives an index below this.
+const FAR_BEFORE: i64 = -(1 << 28);
+
 pub fn explain(mut wording: Wording, observation: &Observation) -> Wording {
     let Observation { fault, operation, clues, .. } = observation;
     for clue in clues {
@@ -39,9 +42,10 @@ pub fn explain(mut wording: Wording, observation: &Observation) -> Wording {
                     "check that the work which is to fill it comes first and is given this buffer, \
                      or else zero it; a new allocation is not zeroed",
                 ),
-            (Clue::RacingLine { site, mode: how, is_earlier }, _) => {
+            (Clue::RacingLine { site, is_certain, mode: how, is_earlier }, _) => {
                 let which = if *is_earlier { "the earlier" } else { "the later" };
-                wording.aside(site, format!("{which} launch's {}", mode(*how)))
+                let doubt = if *is_certain { "" } else { "may be " };
+                wording.aside(site, format!("{doubt}{which} launch's {}", mode(*how)))
             }
             _ => wording,
         };
@@ -98,6 +102,11 @@ fn root_cause(wording: Wording, clue: &Clue, observation: &Observation) -> Wordi
                  the barrier, and guard only its accesses to global memory",
             )
         }
+        (Clue::BarrierInLoop { site, later_line }, _) => {
+            wording.aside(site, "this orders them only within one round of the loop").only_help(format!(
+                "put another `__syncthreads()` after the access in line {later_line}, before the loop's next round"
+            ))
+        }
         (&Clue::Rows { width, pitch }, fault) => padding(wording, fault, width, pitch),
         (Clue::Operand(operand), Fault::OutOfBounds { .. }) => {
             // cuBLASLt exchanges the factors of a product that is stored by rows.
@@ -151,6 +160,10 @@ fn overrun(
         _ if first == length && last == length => wording.only_help(
             "this is just one element too far: look for a `<=` that should be `<`, or a neighbour \
              that the last element does not have",
+        ),
+        (_, ..FAR_BEFORE) => wording.only_help(
+            "the index is so far below zero that it has probably lost its upper bits: \
+             look for an `int` that should have 64",
         ),
         (_, ..0) => wording.only_help(
             "the index is negative: check what is subtracted, and guard the first elements",
@@ -218,7 +231,9 @@ fn padding(wording: Wording, fault: &Fault, width: u64, pitch: u64) -> Wording {
         true => wording
             .note(format!("offset {offset} is in the padding after row {}: {rows}", offset / pitch))
             .only_help(help),
-        false => wording.note(rows),
+        false => wording
+            .note(rows)
+            .help("check that the writer steps from row to row by the pitch, not by the width"),
     }
 }
 

@@ -129,7 +129,7 @@ pub fn kernel_not_found(name: &str, present: &BTreeSet<String>) -> String {
         _ if present.is_empty() => "no kernel is known to be in that module".to_owned(),
         named if is_mangled => {
             format!(
-                "the module has {named}: ask for that symbol, or declare the kernel `extern \"C\"`"
+                "the module has {named}: ask for that symbol, or declare the kernel `extern \"C\"` if it is no template"
             )
         }
         named if present.len() <= MOST_SUGGESTED => format!("the module has {named}"),

@@ -43,7 +43,7 @@ pub fn out_of_bounds(touch: Access, target: &Object, offset: i64, in_kernel: boo
     let within = object(target);
     let mut wording = overrun(touch, &within, target.size, offset, &within);
     if !in_kernel {
-        return wording.help("sizes, offsets and pitches are in bytes, not in elements");
+        return wording.help("compare the lengths of both sides; the driver counts sizes, offsets and pitches in bytes");
     }
     if let Ok(element @ 1..) = i64::try_from(touch.bytes)
         && offset % element == 0
@@ -83,7 +83,7 @@ pub fn use_after_free(touch: Access, target: &Object, offset: i64) -> Wording {
 
 pub fn freed_in_use(target: &Object, call: &str) -> Wording {
     Wording::new(format!("`{call}` takes away {} that earlier work may still use", object(target)))
-        .note("unlike `cudaFree`, this call need not wait for the device")
+        .note("unlike `cudaFree`, this call may return while the device is still at work")
         .help("synchronize the stream first, or an event that is recorded after that work")
 }
 

@@ -83,19 +83,20 @@ pub fn advise_on_race(mut wording: Wording, missing: Missing, leeway: Option<Lee
             "put `__threadfence()` between writing the data and setting the flag or freeing the lock"
         }
         Missing::GridOrder => {
-            "nothing orders different blocks: use atomics, a second launch or a grid-wide sync"
+            "nothing orders different blocks: write to a second buffer, split the kernel in two, \
+             or use atomics or a grid-wide sync"
         }
         Missing::AsyncWait => {
-            "wait for the asynchronous copy: at the `mbarrier` that it is tied to, \
-             or by `cp.async.wait_group` and then for the other threads"
+            "wait for the asynchronous copy: at the `cuda::barrier` or `mbarrier` that it is tied to, \
+             or by `cp.async.wait_group` and then a barrier"
         }
         Missing::BulkWait => {
             "wait for the copy: at its `mbarrier`, whose phase must expect all its bytes, \
-             or by `cp.async.bulk.commit_group` and `wait_group` and then for the other threads"
+             or by `cp.async.bulk.commit_group` and `wait_group` and then a barrier"
         }
         Missing::ProductWait => {
             "commit the product and wait with a `wgmma.wait_group` that covers it, \
-             before its operands are given back"
+             before its operands are overwritten or its result is read"
         }
         Missing::StageBarrier => {
             "start the copy or product only after a barrier that follows the other access, \
@@ -197,6 +198,7 @@ pub fn invalid_warp_sync(why: &BadWarpSync) -> Wording {
             "use of a value from a lane that did not take part".to_owned(),
         )
         .place(used_at, "used here", String::new())
+        .note("that lane is not in the mask, has exited, or lies past the end of the block")
         .help("let the whole warp make the call, or drop the result where the lane is absent"),
     }
 }

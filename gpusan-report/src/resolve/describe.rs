@@ -70,6 +70,7 @@ pub fn describe(placer: &mut Placer, transcript: &Transcript, seen: &Entry) -> F
         is_within_warp: matches!(fault, Fault::DataRace { missing: Missing::WarpSync, .. }),
         follows_failed_call: observation.clues.iter().any(|it| matches!(it, Clue::FreeRefused(_))),
         distinction: String::new(),
+        origin: String::new(),
         has_guessed_line: false,
     };
     if let Some(site) = threads.as_ref().map(|threads| &threads.site).filter(|site| site.is_merged)
@@ -161,14 +162,34 @@ pub fn describe(placer: &mut Placer, transcript: &Transcript, seen: &Entry) -> F
     let function = primary.chosen_frame().and_then(|frame| frame.function.as_deref());
     let function = function.map(names::function).or(finding.kernel.clone()).unwrap_or_default();
     finding.distinction = distinction;
+    finding.origin = origin(observation, &finding);
     finding.fingerprint = fingerprint::of(&finding, &function);
     finding.call_paths.extend([fingerprint::call_path(placer, transcript, seen)]);
     finding
 }
 
+/// What tells apart different mistakes that show at one call, as in a helper that every test downloads with.
+fn origin(seen: &Observation, finding: &Finding) -> String {
+    let writers = seen.clues.iter().filter_map(|clue| match clue {
+        Clue::Writer { by, .. } => {
+            Some(by.kernel.as_ref().map_or(&*by.call.function, |it| &it.name))
+        }
+        _ => None,
+    });
+    match seen.fault {
+        Fault::UninitializedCopy { .. } => Vec::from_iter(writers).join(" "),
+        Fault::ApiError { .. } => {
+            let words = finding.message.split(' ');
+            words.filter(|word| !word.starts_with(|it: char| it.is_ascii_digit())).collect()
+        }
+        _ => String::new(),
+    }
+}
+
 /// Looks for the names that launches lack in the faulty kernel's file, and in that of each launch.
 fn name_arguments(seen: &mut Observation, placer: &mut Placer, process: (&Transcript, u32)) {
     let site = seen.threads.as_ref().map(|threads| threads.site.clone()).unwrap_or_default();
+    let faulty = seen.operation.kernel.as_ref().map(|kernel| kernel.name.clone());
     for Operation { call, kernel, launch } in seen.operations_mut() {
         let (Some(kernel), Some(launch)) = (kernel, launch) else { continue };
         if launch.arguments.iter().all(|argument| argument.name.is_some()) {
@@ -176,10 +197,13 @@ fn name_arguments(seen: &mut Observation, placer: &mut Placer, process: (&Transc
         }
         let host = placer.host(call, process.0);
         let device = placer.device(&site, process, &host);
+        let line = device.0.last().and_then(Placed::location).map(|it| it.line);
+        let line = line.filter(|_| faulty.as_ref() == Some(&kernel.name));
         let (kernel, count) = (names::variable(&kernel.name), launch.arguments.len());
-        let sources = device.0.last().into_iter().chain(host.chosen_frame());
-        let found =
-            sources.filter_map(Placed::source).find_map(|it| parameter_names(&it, &kernel, count));
+        let sources = [(device.0.last(), line), (host.chosen_frame(), None)];
+        let found = sources
+            .into_iter()
+            .find_map(|(frame, line)| parameter_names(&frame?.source()?, (&kernel, count), line));
         for (argument, name) in launch.arguments.iter_mut().zip(found.into_iter().flatten()) {
             argument.name = Some(name);
         }

@@ -127,8 +127,8 @@ fn mismatches(typed: &[TypedArgument], given: usize, signature: &Signature) -> V
     let declared = &signature.parameters;
     let pairs = || typed.iter().zip(declared);
     let misfits = pairs().enumerate();
-    let misfits =
-        misfits.filter_map(|(at, (own, it))| Some((at, fit::misfit(own.given(), &it.of)?)));
+    let misfits = misfits
+        .filter_map(|(at, (own, it))| Some((at, fit::misfit(own.given(), &it.of, it.handling)?)));
     let misfits = match given.cmp(&declared.len()) {
         std::cmp::Ordering::Less => vec![(given, Misfit::TooFew { given })],
         std::cmp::Ordering::Equal => misfits.collect(),

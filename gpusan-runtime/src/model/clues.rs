@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use gpusan_core::clue::{ArgumentValue, Clue, NamedValue};
-use gpusan_core::fault::{BytePattern, Fault, Object};
+use gpusan_core::fault::{BytePattern, Fault, Missing, Object};
 use gpusan_core::memory::{AllocationId, Lookup};
 use gpusan_core::protocol::Observation;
 use gpusan_core::ranges::RangeSet;
@@ -73,13 +73,22 @@ impl HostChecks {
                     let launch = origin.and_then(|origin| origin.issued.as_ref());
                     let sites =
                         launch.map(|it| it.lines_touching(mode, object.name.as_deref(), holds));
+                    let is_certain = sites.as_ref().is_some_and(|all| all.len() == 1);
                     sites.into_iter().flatten().map(move |site| Clue::RacingLine {
                         site,
+                        is_certain,
                         mode,
                         is_earlier,
                     })
                 });
                 lines.collect()
+            }
+            Fault::DataRace { missing: Missing::Barrier, ref other, .. } => {
+                let sides = calls.origin.issued.as_ref().zip(seen.threads.as_ref());
+                Vec::from_iter(
+                    sides
+                        .and_then(|(launch, own)| launch.barrier_in_loop([&own.site, &other.site])),
+                )
             }
             Fault::InvalidAddress { address, .. } => {
                 let before = self.notes.promised.range(..=address).next_back();

@@ -5,10 +5,10 @@ use std::ops::Range;
 use std::time::Duration;
 
 use gpusan_core::fault::{Access, AccessMode, Fault, Object};
-use gpusan_core::memory::MemoryKind;
+use gpusan_core::memory::{MemoryKind, Region};
 use parking_lot::Mutex;
 
-use super::allocations::NOW;
+use super::allocations::{Family, NOW};
 use super::command::Command;
 use super::reporter::Calls;
 use super::submit::Timing;
@@ -18,36 +18,57 @@ use crate::error::{Code, Refusal, Result};
 use crate::os::malloc::{self, HeapBlock};
 use crate::os::mapping;
 
-/// A block whose address a graph keeps. Its free is caught, since the address may be in use again
-/// by the time of the launch.
+/// A block whose address a graph or a registration keeps. Its free is caught, since the address may be in use again
+/// by the time of the copy.
 struct Kept {
     bytes: Range<usize>,
     freed: Option<CallSite>,
 }
 
+type KeptBlocks = Mutex<BTreeMap<usize, Kept>>;
+
 /// By the address that the graph has.
-static KEPT: Mutex<BTreeMap<usize, Kept>> = Mutex::new(BTreeMap::new());
+static KEPT: KeptBlocks = Mutex::new(BTreeMap::new());
+/// By the address that was registered.
+static REGISTERED: KeptBlocks = Mutex::new(BTreeMap::new());
 
 /// Notes the host buffers of a command that is put into a graph.
 pub fn keep_buffers_of(command: &Command) {
     let Command::Copy(Copy { to, from, .. }) = command else { return };
     for address in [to, from].iter().filter(|side| side.may_be_pageable).map(|side| side.address) {
-        let address = address as usize;
-        let Some(block) = malloc::block_holding(address).filter(|block| !block.is_freed) else {
-            KEPT.lock().remove(&address);
-            continue;
-        };
-        malloc::follow(&block, note_free);
-        KEPT.lock().insert(address, Kept { bytes: block.bytes, freed: None });
+        keep(&KEPT, address as usize);
     }
 }
 
+fn keep(among: &KeptBlocks, address: usize) {
+    let Some(block) = malloc::block_holding(address).filter(|block| !block.is_freed) else {
+        among.lock().remove(&address);
+        return;
+    };
+    malloc::follow(&block, note_free);
+    among.lock().insert(address, Kept { bytes: block.bytes, freed: None });
+}
+
 fn note_free(block: Range<usize>, function: &'static str, frame: usize) {
-    // In the child of a `fork`, the lock may be held for good.
-    let Some(mut kept) = KEPT.try_lock_for(Duration::from_secs(1)) else { return };
-    for (_, buffer) in kept.range_mut(block) {
-        buffer.freed.get_or_insert_with(|| CallSites::new(false).capture(function, frame));
+    let site = || CallSites::new(false).capture(function, frame);
+    for among in [&KEPT, &REGISTERED] {
+        // In the child of a `fork`, the lock may be held for good.
+        let Some(mut kept) = among.try_lock_for(Duration::from_secs(1)) else { return };
+        kept.range_mut(block.clone()).for_each(|(_, it)| _ = it.freed.get_or_insert_with(site));
     }
+    super::host_races::note_free(&(block.start as u64..block.end as u64), site);
+}
+
+fn heap_object(block: &HeapBlock) -> Object {
+    let size = block.bytes.len() as u64;
+    Object { kind: MemoryKind::HostHeap, size, name: None, allocation: None }
+}
+
+/// The block of registered memory, if the program has freed it since.
+fn freed_while_registered(region: &Region) -> Option<(HeapBlock, Option<CallSite>)> {
+    let all = REGISTERED.lock();
+    let Kept { bytes, freed } = all.get(&(region.base as usize)).filter(|it| it.freed.is_some())?;
+    Some((HeapBlock { bytes: bytes.clone(), is_freed: true }, freed.clone()))
 }
 
 /// The block, with its free if that is known.
@@ -61,6 +82,23 @@ fn misused(address: usize, len: u64, timing: Timing) -> Option<(HeapBlock, Optio
 }
 
 impl HostChecks {
+    /// Reports a registration that leaves its block of the heap, and follows the block from here on.
+    /// Programs round a range out to whole pages on purpose.
+    pub(super) fn check_registration(&self, region: &Region, call: &CallSite) {
+        let (address, bytes) = (region.base as usize, region.size);
+        keep(&REGISTERED, address);
+        let is_rounded =
+            [region.base, bytes].iter().all(|it| it.is_multiple_of(mapping::page_size()));
+        let block = malloc::misused_block(address, bytes as usize).filter(|_| !is_rounded);
+        let Some(block) = block.filter(|it| !it.is_freed && !call.is_closed()) else { return };
+        let (access, object) = (Access { mode: AccessMode::Write, bytes }, heap_object(&block));
+        let fault =
+            Fault::OutOfBounds { access, object, offset: (address - block.bytes.start) as i64 };
+        let origin = CallOrigin::call(call.clone());
+        let calls = Calls { origin, other: None, allocated: None, freed: None, element: None };
+        self.reporter.report(&fault, None, &calls, false);
+    }
+
     /// Reports each side of a copy that leaves its block of the heap, or whose block is freed.
     ///
     /// A real driver would carry such a copy out, so it is refused only if it would damage the heap
@@ -75,13 +113,18 @@ impl HostChecks {
             return Ok(());
         }
         for (side, mode) in [(copy.to, AccessMode::Write), (copy.from, AccessMode::Read)] {
-            if !side.may_be_pageable || self.allocations.nearest(side.address, NOW).is_some() {
-                continue;
-            }
             let (address, bytes) = (side.address as usize, copy.extent.span(side.pitch));
-            let Some((block, freed)) = misused(address, bytes, timing) else { continue };
-            let size = block.bytes.len() as u64;
-            let object = Object { kind: MemoryKind::HostHeap, size, name: None, allocation: None };
+            let found = match self.allocations.nearest(side.address, NOW) {
+                _ if !side.may_be_pageable => None,
+                Some(own) if matches!(own.family, Family::Registered { .. }) => {
+                    freed_while_registered(&own.region)
+                        .filter(|(it, _)| it.bytes.contains(&address))
+                }
+                Some(_) => None,
+                None => misused(address, bytes, timing),
+            };
+            let Some((block, freed)) = found else { continue };
+            let object = heap_object(&block);
             let (access, offset) = (Access { mode, bytes }, (address - block.bytes.start) as i64);
             let fault = match block.is_freed {
                 true => Fault::UseAfterFree { access, object, offset },

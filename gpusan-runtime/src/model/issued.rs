@@ -5,17 +5,18 @@
 use std::fmt;
 use std::sync::Arc;
 
-use gpusan_core::clue::{ArgumentValue, LaunchDetails, NamedValue};
+use gpusan_core::clue::{ArgumentValue, Clue, LaunchDetails, NamedValue};
 use gpusan_core::fault::AccessMode;
 use gpusan_core::nan::{Float, FloatFormat};
 use gpusan_core::protocol::Event;
 use gpusan_core::site::{DeviceSite, SourceFrame};
 use gpusan_ptx::analysis::provenance::{Provenance, Root, TagOrigin};
 use gpusan_ptx::instruction::{Address, Base, Instruction, Operand};
-use gpusan_ptx::ir::Module;
+use gpusan_ptx::ir::{Module, Statement};
 use gpusan_ptx::op::{MemoryEffect, MemoryOrder, Op};
 use gpusan_types::signature::{KernelCode, KernelOutline, Signature};
 use gpusan_types::{Form, LaunchType};
+use rustc_hash::FxHashMap;
 
 use super::HostChecks;
 use super::dependents::{GridHabits, StreamPlace};
@@ -129,6 +130,37 @@ impl IssuedLaunch {
         }
         // A pointer that was loaded may lead anywhere, so its line is known only if there is no other.
         if certain.is_empty() && possible.len() == 1 { possible } else { certain }
+    }
+
+    /// The block's barrier between two racing lines of one function, if a loop holds it.
+    pub fn barrier_in_loop(&self, sides: [&DeviceSite; 2]) -> Option<Clue> {
+        let (module, id) = self.launch.ptx.as_ref()?;
+        let (one, other) = (sides[0].frames.first()?, sides[1].frames.first()?);
+        let lines = one.line.min(other.line) + 1..one.line.max(other.line);
+        let is_near =
+            |frame: &SourceFrame| frame.file == one.file && frame.function == one.function;
+        let is_between = |frame: &SourceFrame| is_near(frame) && lines.contains(&frame.line);
+        let (mut labels, mut barriers, mut loops) = (FxHashMap::default(), Vec::new(), false);
+        for statement in module.functions[*id].body.as_deref().filter(|_| is_near(other))? {
+            match statement {
+                Statement::Label(label) => drop(labels.insert(*label, barriers.len())),
+                Statement::Instruction(instruction) => match instruction.op() {
+                    Op::Barrier(barrier) if barrier.threads.is_none() => barriers.extend(
+                        Some(site_of(module, instruction))
+                            .filter(|site| site.frames.iter().any(is_between)),
+                    ),
+                    Op::Branch { label, .. } => {
+                        loops |= labels.get(&label).is_some_and(|&before| before < barriers.len());
+                    }
+                    _ => {}
+                },
+                _ => {}
+            }
+        }
+        // An unrolled loop leaves copies of its barrier.
+        let site = barriers.pop()?;
+        let is_copied = barriers.iter().any(|earlier| earlier.frames == site.frames);
+        (loops || is_copied).then_some(Clue::BarrierInLoop { site, later_line: lines.end })
     }
 }
 

@@ -114,7 +114,7 @@ impl LaunchConfiguration {
         require!(
             CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES: threads <= room.into(),
             "a block of `{name}` has {threads} threads, and with {registers} registers each only \
-             {room} fit; use smaller blocks, or give the kernel `__launch_bounds__({threads})`"
+             {room} threads fit; use smaller blocks, or give the kernel `__launch_bounds__({threads})`"
         );
         Ok(())
     }

@@ -1,8 +1,8 @@
 //! The bounds of views in copies, memsets and library calls, which are given only bare addresses.
 //!
 //! A binding *lends* a buffer or a view when it gives out its address. The loan holds for the
-//! thread's next such call, unless the binding ends it first. An address alone does not say which
-//! loan it came from, so the longest of those that start there sets the bounds.
+//! thread's calls until the binding ends it. An address alone does not say which loan it came from,
+//! so of those that hold it, the one that reaches furthest sets the bounds.
 
 use std::cell::RefCell;
 use std::collections::VecDeque;
@@ -57,23 +57,28 @@ impl Loans {
     /// The thread's loans, if this is a command that they hold for and any has not ended.
     pub fn take_for(command: &Command) -> Option<Self> {
         let takes = matches!(command, Command::Copy(_) | Command::Fill(_) | Command::Routine(_));
-        let loans = takes.then(|| with_own(std::mem::take))?;
+        let take = |own: &mut Self| {
+            let all = own.clone();
+            own.0.retain(|loan| !loan.has_ended);
+            all
+        };
+        let loans = takes.then(|| with_own(take))?;
         loans.0.iter().any(|loan| !loan.has_ended).then_some(loans)
     }
 
-    /// Checks a block, which lies within its allocation, against the view that starts where it does.
+    /// Checks a block, which lies within its allocation, against the view in which it starts.
     pub fn check(&self, block: &Block, mode: AccessMode) -> Option<Fault> {
         let Backing::Allocated { region, offset } = &block.place else { return None };
-        let own = || self.0.iter().filter(|loan| loan.address == region.base + offset);
-        let size = own().map(|loan| loan.bytes).max()?;
+        let start = region.base + offset;
+        let holds =
+            |loan: &&Loan| start.checked_sub(loan.address).is_some_and(|at| at < loan.bytes.max(1));
+        let own = || self.0.iter().filter(holds).filter(|loan| loan.address >= region.base);
+        let &Loan { address, bytes: size, .. } =
+            own().max_by_key(|loan| loan.address + loan.bytes)?;
         let access = Access { mode, bytes: block.extent.span(block.pitch) };
-        let (view, offset) = (View { offset: *offset, size }, *offset as i64);
-        (access.bytes > size && own().any(|loan| !loan.has_ended)).then(|| Fault::OutsideView {
-            access,
-            object: region.object(),
-            offset,
-            view,
-        })
+        let (view, offset) = (View { offset: address - region.base, size }, *offset as i64);
+        (access.bytes > address + size - start && own().any(|loan| !loan.has_ended))
+            .then(|| Fault::OutsideView { access, object: region.object(), offset, view })
     }
 
     /// Gives the faults of a copy or memset, which a driver carries out all the same. A routine

@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use gpusan_core::definedness::Definedness;
 use gpusan_core::fault::Use;
+use gpusan_core::policy::padding::stored_member;
 
 use super::scratch::{ScratchShadow, SharedIndex};
 use super::staged::StagedTaints;
@@ -173,7 +174,9 @@ impl UninitCheck {
         if let AccessBacking::Global { storage, .. } = part.backing {
             // Marked before the bytes change, so that whoever sees the value sees it as written.
             if let Some(state) = &storage.definedness {
-                state.note_store(part.access.size.into());
+                state.note_store(
+                    stored_member(part.access.size.into(), part.access.part_size.into()).into(),
+                );
                 for run in part.runs() {
                     state.mark_written(run.bytes());
                 }

@@ -255,7 +255,7 @@ fn perform(device: &'static Device, job: &Job, failure: Option<Code>) -> Ran {
     match (&job.work.command, &job.work.target, &job.work.source) {
         (Command::Host(function), ..) => {
             job.work.gate.iter().for_each(|gate| gate.pass(Duration::MAX));
-            function.run(failure);
+            crate::model::host_races::during_host_function(|| function.run(failure));
         }
         (Command::RecordEvent(_), ..) => _ = job.time.as_ref().map(|time| time.set(Instant::now())),
         _ if failure.is_some() => return ran,

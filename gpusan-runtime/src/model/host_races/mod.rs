@@ -18,7 +18,7 @@ use gpusan_core::launch::Touched;
 use gpusan_core::memory::{AllocationId, MemoryKind};
 
 use self::buffer::{Claim, WatchedBuffer, pages_of};
-pub use self::traffic::during_call;
+pub use self::traffic::{during_call, during_host_function};
 use self::traffic::{is_active, is_in_call, with_watch};
 use self::watch::{Signal, Watch};
 use super::allocations::Family;
@@ -29,8 +29,9 @@ use super::launch::KernelLaunch;
 use super::order::Position;
 use super::races::Finished;
 use super::submit::Work;
-use super::{CallOrigin, HostChecks};
+use super::{CallOrigin, CallSite, HostChecks};
 use crate::os::threads::{ThreadActivity, Tid, program_threads};
+use crate::os::traps::Manner;
 use crate::os::{malloc, mapping};
 
 /// What is known of a signalling operation before it has its place in the order.
@@ -76,6 +77,13 @@ pub fn forget(id: AllocationId) {
     with_watch(|watch| watch.remove(id));
 }
 
+/// The program frees a block of the heap, which counts as a write to all of it.
+pub fn note_free(block: &Range<u64>, site: impl Fn() -> CallSite) {
+    if !is_in_call() {
+        with_watch(|watch| watch.judge(block, true, &Manner::Plain, site));
+    }
+}
+
 /// The host has waited for this work.
 pub fn waited(work: &Clock) {
     with_watch(|watch| {
@@ -114,6 +122,9 @@ pub fn is_gated() -> bool {
 impl HostChecks {
     /// Starts to watch an allocation that the host reaches at its own address.
     pub fn watch(&self, id: AllocationId) {
+        let registered =
+            self.allocations.get(id).filter(|it| matches!(it.family, Family::Registered { .. }));
+        registered.inspect(|it| self.check_registration(&it.region, &it.allocated));
         let Some(found) = self.allocations.get(id).filter(|_| self.checks_order()) else { return };
         let bytes = found.region.base..found.region.base + found.region.size;
         let pages = match found.family {

@@ -27,6 +27,7 @@ static REDIRECTED_AT: AtomicU64 = AtomicU64::new(0);
 
 thread_local! {
     static CALL_DEPTH: Cell<u32> = const { Cell::new(0) };
+    static IS_IN_HOST_FUNCTION: Cell<bool> = const { Cell::new(false) };
     static HOLDS_LOCK: Cell<bool> = const { Cell::new(false) };
     /// The address and the generation of this thread's last fault on a page that was open by then.
     static LAST_LATE_FAULT: Cell<(u64, u64)> = const { Cell::new((0, 0)) };
@@ -66,9 +67,16 @@ pub fn is_in_call() -> bool {
     CALL_DEPTH.get() > 0
 }
 
-/// Whether an access by this thread is the device's, the driver's or a host function's.
+/// Whether an access by this thread is the device's or the driver's.
 fn is_own() -> bool {
-    is_in_call() || threads::is_own_thread()
+    is_in_call() || threads::is_own_thread() && !IS_IN_HOST_FUNCTION.get()
+}
+
+/// Runs the program's own code on a thread of ours. The work before it must have been excused.
+pub fn during_host_function(run: impl FnOnce()) {
+    IS_IN_HOST_FUNCTION.set(true);
+    run();
+    IS_IN_HOST_FUNCTION.set(false);
 }
 
 /// Runs an entry point's body. Its pages are closed only as it returns, so a call that waits closes none.
