@@ -83,20 +83,21 @@ fn misused(address: usize, len: u64, timing: Timing) -> Option<(HeapBlock, Optio
 
 impl HostChecks {
     /// Reports a registration that leaves its block of the heap, and follows the block from here on.
-    /// Programs round a range out to whole pages on purpose.
-    pub(super) fn check_registration(&self, region: &Region, call: &CallSite) {
+    /// Programs round a range out to whole pages on purpose. Returns whether it is sound.
+    pub(super) fn check_registration(&self, region: &Region, call: &CallSite) -> bool {
         let (address, bytes) = (region.base as usize, region.size);
         keep(&REGISTERED, address);
         let is_rounded =
             [region.base, bytes].iter().all(|it| it.is_multiple_of(mapping::page_size()));
         let block = malloc::misused_block(address, bytes as usize).filter(|_| !is_rounded);
-        let Some(block) = block.filter(|it| !it.is_freed && !call.is_closed()) else { return };
+        let Some(block) = block.filter(|it| !it.is_freed && !call.is_closed()) else { return true };
         let (access, object) = (Access { mode: AccessMode::Write, bytes }, heap_object(&block));
         let fault =
             Fault::OutOfBounds { access, object, offset: (address - block.bytes.start) as i64 };
         let origin = CallOrigin::call(call.clone());
         let calls = Calls { origin, other: None, allocated: None, freed: None, element: None };
         self.reporter.report(&fault, None, &calls, false);
+        false
     }
 
     /// Reports each side of a copy that leaves its block of the heap, or whose block is freed.

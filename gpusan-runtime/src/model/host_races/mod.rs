@@ -77,10 +77,13 @@ pub fn forget(id: AllocationId) {
     with_watch(|watch| watch.remove(id));
 }
 
-/// The program frees a block of the heap, which counts as a write to all of it.
+/// The program frees a block of the heap, which counts as a last write to all of it.
 pub fn note_free(block: &Range<u64>, site: impl Fn() -> CallSite) {
     if !is_in_call() {
-        with_watch(|watch| watch.judge(block, true, &Manner::Plain, site));
+        with_watch(|watch| {
+            watch.judge(block, true, &Manner::Plain, site);
+            watch.remove_within(block);
+        });
     }
 }
 
@@ -124,7 +127,10 @@ impl HostChecks {
     pub fn watch(&self, id: AllocationId) {
         let registered =
             self.allocations.get(id).filter(|it| matches!(it.family, Family::Registered { .. }));
-        registered.inspect(|it| self.check_registration(&it.region, &it.allocated));
+        // Bytes past the block are the heap's, which writes to them at any time.
+        if registered.is_some_and(|it| !self.check_registration(&it.region, &it.allocated)) {
+            return;
+        }
         let Some(found) = self.allocations.get(id).filter(|_| self.checks_order()) else { return };
         let bytes = found.region.base..found.region.base + found.region.size;
         let pages = match found.family {

@@ -79,6 +79,11 @@ impl Watch {
         }
     }
 
+    pub fn remove_within(&mut self, bytes: &Range<u64>) {
+        let ids = self.addresses.iter().filter(|(_, start)| bytes.contains(start));
+        Vec::from_iter(ids.map(|(&id, _)| id)).into_iter().for_each(|id| self.remove(id));
+    }
+
     pub fn buffer(&mut self, id: AllocationId) -> Option<&mut WatchedBuffer> {
         self.buffers.get_mut(self.addresses.get(&id)?)
     }
