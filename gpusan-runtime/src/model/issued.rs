@@ -137,11 +137,11 @@ impl IssuedLaunch {
         let (module, id) = self.launch.ptx.as_ref()?;
         let (one, other) = (sides[0].frames.first()?, sides[1].frames.first()?);
         let lines = one.line.min(other.line) + 1..one.line.max(other.line);
-        let is_near =
-            |frame: &SourceFrame| frame.file == one.file && frame.function == one.function;
-        let is_between = |frame: &SourceFrame| is_near(frame) && lines.contains(&frame.line);
+        (one.file == other.file && one.function == other.function).then_some(())?;
+        let is_between =
+            |frame: &SourceFrame| frame.file == one.file && lines.contains(&frame.line);
         let (mut labels, mut barriers, mut loops) = (FxHashMap::default(), Vec::new(), false);
-        for statement in module.functions[*id].body.as_deref().filter(|_| is_near(other))? {
+        for statement in module.functions[*id].body.as_deref()? {
             match statement {
                 Statement::Label(label) => drop(labels.insert(*label, barriers.len())),
                 Statement::Instruction(instruction) => match instruction.op() {
