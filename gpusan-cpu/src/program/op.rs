@@ -85,6 +85,7 @@ pub enum Rare {
         result: Value,
         offset: i64,
     },
+    Stack(StackStep),
     ActiveMask(Value),
     /// Marks a register as undefined. `allows_branch` excuses a branch on it.
     Unset {
@@ -101,6 +102,7 @@ pub enum Rare {
     CheckAlignment(LoweredAccess),
     LoadField(Box<super::FieldLoad>),
     Image(Box<super::ImageAccess>),
+    ImageQuery(super::LoweredQuery),
     LoadRows(super::RowLoad),
     WideSwap(Box<super::WideSwap>),
     /// `isspacep.const`. Constant variables lie among the global ones, so it asks for the object.
@@ -132,6 +134,21 @@ pub enum Rare {
     Refuse(Gap),
 }
 
+pub enum StackStep {
+    Allocate {
+        result: Value,
+        bytes: Value,
+        alignment: u32,
+    },
+    Save(Value),
+    Restore(Value),
+    /// Follows an [`OpKind::Lookup`], which does not know each thread's own allocations.
+    LookUp {
+        tag: Value,
+        pointer: Value,
+    },
+}
+
 /// What a [`Compute`] function does, for the checks that follow values through it.
 #[derive(Default)]
 pub struct DataFlow {
@@ -139,6 +156,12 @@ pub struct DataFlow {
     pub alu: Option<Alu>,
     /// Set if it may make a NaN or an infinity of other values.
     pub float_risk: Option<FloatRisk>,
+    /// Whether it is a select that may choose a constant NaN, or the comparison that decides that.
+    pub tests_for_nan: bool,
+    /// Its sources, if it is arithmetic on `f32` alone. The last is repeated to make three.
+    pub singles: Option<[Value; 3]>,
+    /// Whether its first result takes the place of a source.
+    pub is_in_place: bool,
     pub rule: FlowRule,
     pub refinement: Option<Refinement>,
     pub results: Vec<(Value, Type)>,

@@ -10,21 +10,26 @@
 //! of each allocation.
 //!
 //! What it can miss:
-//! - A NaN that a branch or a constant replaces with another.
+//! - A NaN that a branch replaces with a constant one.
 //! - A NaN that integer arithmetic takes apart, or that is moved a byte at a time.
-//! - A NaN that a matrix product makes while one of its factors holds a NaN that was given.
-//! - A NaN in the shared memory of a block while another block of its cluster reaches into that.
 
 mod arithmetic;
+mod input;
 mod lineages;
 mod marks;
+mod matrix;
 mod memory;
+mod moves;
+mod singles;
 
 use gpusan_core::nan::Stretches;
 
+use self::arithmetic::Computed;
+use self::input::Bits;
 use self::lineages::Lineages;
-use self::marks::{Mark, RegisterMarks};
+use self::marks::{Mark, MarkedLanes, RegisterMarks};
 use self::memory::StagedMark;
+use self::singles::Singles;
 use super::{CheckContext, Computation, KernelCheck, Movement};
 use crate::launch::grid::Grid;
 use crate::memory::access::{AccessBacking, AccessPurpose, ObjectAccess};
@@ -37,14 +42,17 @@ pub struct NanCheck {
     /// Whether the block has had a mark.
     is_awake: bool,
     lineages: Lineages,
+    /// How many warps a block has, and how many rows each of those.
+    size: (usize, u32),
     warps: Vec<WarpMarks>,
     shared: Stretches<Mark>,
-    /// What `shared` was, during an access to another block's shared memory.
-    set_aside: Option<Stretches<Mark>>,
+    /// During an access to another block's shared memory, the lineages that the marks in that name.
+    peer_lineages: Option<Lineages>,
     staged: Vec<StagedMark>,
+    /// Room for the marks of one result.
+    gathered: Vec<MarkedLanes>,
 }
 
-#[derive(Default)]
 struct WarpMarks {
     registers: RegisterMarks,
     local: Stretches<Mark>,
@@ -57,55 +65,119 @@ impl NanCheck {
         self.is_awake && self.warps[cx.warp].registers.any()
     }
 
-    fn wake(&mut self, grid: &Grid) {
-        self.is_awake = true;
-        self.warps.resize_with(grid.warps_per_block(), WarpMarks::default);
+    #[inline(always)]
+    fn make_room(&mut self) {
+        if self.warps.is_empty() {
+            let (warps, rows) = self.size;
+            let new =
+                || WarpMarks { registers: RegisterMarks::new(rows), local: Stretches::default() };
+            self.warps.resize_with(warps, new);
+        }
     }
 
-    /// Whether the memory of an access may have marks, or is about to get some.
+    fn wake(&mut self) {
+        self.is_awake = true;
+        self.make_room();
+    }
+
     #[inline(always)]
-    fn concerns(&self, part: &ObjectAccess) -> bool {
-        self.is_awake
-            || matches!(part.backing, AccessBacking::Global { storage, .. } if storage.non_finite.has_any())
+    fn clear(&mut self, cx: &CheckContext, registers: &[Value], lanes: LaneMask) {
+        if self.has_marks(cx) {
+            let known = &mut self.warps[cx.warp].registers;
+            registers.iter().for_each(|it| known.clear(it.slot, lanes));
+        }
+    }
+
+    /// Runs an operation that has a marked source if it `carries`, and else may make a marked value.
+    #[inline(always)]
+    fn watch(
+        &mut self,
+        cx: &mut CheckContext,
+        (flow, lanes): (&DataFlow, LaneMask),
+        carries: bool,
+        compute: impl FnOnce(&mut CheckContext),
+    ) {
+        let result = flow.results[0].0;
+        let (narrow, wide);
+        let overwritten = match flow.is_in_place.then(|| Bits::of(result, &cx.registers)) {
+            Some(Bits::Narrow(words)) => {
+                narrow = *words;
+                Some(Bits::Narrow(&narrow))
+            }
+            Some(Bits::Wide(words)) => {
+                wide = *words;
+                Some(Bits::Wide(&wide))
+            }
+            None => None,
+        };
+        compute(cx);
+        match &flow.float_risk {
+            _ if carries => {}
+            Some(risk) if risk.floats.any_non_finite(result, &cx.registers) => {}
+            _ => return,
+        }
+        let Some(sources) = flow.singles else {
+            return self
+                .propagate(cx, &Computed { flow, lanes, registers: &cx.registers, overwritten });
+        };
+        let singles = Singles::of(cx, sources, result, overwritten);
+        if carries || singles.has_made_any() {
+            self.propagate_singles(cx, (flow, lanes), &singles);
+        }
+    }
+
+    /// Whether the memory of an access may have marks.
+    #[inline(always)]
+    fn has_marks_in(&self, cx: &CheckContext, part: &ObjectAccess) -> bool {
+        match part.backing {
+            AccessBacking::Global { storage, .. } => storage.non_finite.has_any(),
+            AccessBacking::Local => self.is_awake && !self.warps[cx.warp].local.is_empty(),
+            _ => self.is_awake && !self.shared.is_empty(),
+        }
     }
 }
 
 impl KernelCheck for NanCheck {
     fn for_block(&self, grid: &Grid) -> Self {
-        Self { is_on: grid.host.actor().is_some(), ..Self::default() }
+        let size = (grid.warps_per_block(), grid.program.rows);
+        Self { is_on: grid.host.actor().is_some(), size, ..Self::default() }
     }
 
     fn start_block(&mut self, _grid: &Grid, _block: u64) {
         if self.is_awake {
-            *self = Self { is_on: self.is_on, ..Self::default() };
+            (self.is_awake, self.shared, self.peer_lineages) = Default::default();
+            self.lineages.clear();
+            self.staged.clear();
+            for warp in &mut self.warps {
+                warp.registers.clear_all();
+                warp.local = Stretches::default();
+            }
         }
     }
 
-    /// A mark means something only among its own block's lineages, so none passes between the two.
     fn trade_shared(&mut self, peer: &mut Self) {
-        peer.shared = Stretches::default();
-        match self.set_aside.take() {
-            Some(own) => self.shared = own,
-            None => self.set_aside = Some(std::mem::take(&mut self.shared)),
+        std::mem::swap(&mut self.shared, &mut peer.shared);
+        match self.peer_lineages.take() {
+            Some(lineages) => peer.lineages = lineages,
+            None => self.peer_lineages = Some(std::mem::take(&mut peer.lineages)),
         }
+        [self, peer].into_iter().filter(|check| !check.shared.is_empty()).for_each(Self::wake);
     }
 
     #[inline(always)]
     fn follows_registers(&self, cx: &CheckContext, registers: &[Value], lanes: LaneMask) -> bool {
-        let marks = |value: &Value| self.warps[cx.warp].registers.of(value.slot);
-        self.has_marks(cx) && registers.iter().flat_map(marks).any(|(own, _)| own & lanes != 0)
+        let slots = registers.iter().map(|it| it.slot);
+        self.has_marks(cx) && self.warps[cx.warp].registers.lanes_of_any(slots) & lanes != 0
     }
 
     #[inline(always)]
-    fn follows_memory(&self, _cx: &CheckContext, part: &ObjectAccess) -> bool {
-        self.concerns(part)
+    fn follows_memory(&self, cx: &CheckContext, part: &ObjectAccess) -> bool {
+        self.has_marks_in(cx, part)
     }
 
     #[inline(always)]
     fn on_compiled(&mut self, cx: &mut CheckContext, results: &[Value], lanes: LaneMask) {
-        if self.has_marks(cx) {
-            results.iter().for_each(|it| self.warps[cx.warp].registers.set(it.slot, lanes, &[]));
-        }
+        self.clear(cx, results, lanes);
     }
 
     #[inline(always)]
@@ -117,42 +189,51 @@ impl KernelCheck for NanCheck {
         compute: impl FnOnce(&mut CheckContext),
     ) {
         match computation {
-            Computation::Lanewise { flow, .. } if self.has_marks(cx) && flow.alu.is_some() => {
-                let overwritten = flow.results[0].0.widened(&cx.registers);
-                compute(cx);
-                self.propagate(cx, flow, Some(&overwritten), lanes);
-            }
-            Computation::Lanewise {
-                flow: flow @ DataFlow { float_risk: Some(risk), .. }, ..
-            } if self.is_on => {
-                let overwritten = risk.is_in_place.then(|| risk.result.widened(&cx.registers));
-                compute(cx);
-                if risk.floats.any_non_finite(risk.result, &cx.registers) {
-                    self.propagate(cx, flow, overwritten.as_ref(), lanes);
+            Computation::Lanewise { flow, operands, .. } => {
+                let mut carries = false;
+                if self.has_marks(cx) && flow.alu.is_some() {
+                    let known = &mut self.warps[cx.warp].registers;
+                    // Unused slots count too, which at worst wastes a look, and saves a branch.
+                    carries = known.lanes_of_any(operands.sources) & lanes != 0;
+                    if !carries {
+                        known.clear(operands.results[0], lanes);
+                    }
+                }
+                if carries || self.is_on && flow.float_risk.is_some() {
+                    self.watch(cx, (flow, lanes), carries, compute);
+                } else {
+                    compute(cx);
                 }
             }
             Computation::Matrix(matrix) if self.is_on => self.multiply(cx, matrix, compute),
-            _ => compute(cx),
+            Computation::Matrix(_) => compute(cx),
         }
     }
 
     #[inline(always)]
     fn on_move(&mut self, cx: &mut CheckContext, movement: Movement, lanes: LaneMask) {
-        if self.is_awake {
-            self.move_marks(cx.warp, movement, lanes);
+        match movement {
+            _ if !self.is_awake => {}
+            Movement::Stage(None) => self.staged.clear(),
+            Movement::Unstage { registers, .. } if self.staged.is_empty() => {
+                let known = &mut self.warps[cx.warp].registers;
+                registers.iter().flatten().for_each(|it| known.clear(it.slot, lanes));
+            }
+            _ => self.move_marks(cx, movement, lanes),
         }
     }
 
     #[inline(always)]
     fn after_read(&mut self, cx: &mut CheckContext, part: &ObjectAccess) {
-        if self.concerns(part) {
+        if self.has_marks_in(cx, part) {
             self.read(cx, *part);
         }
     }
 
     #[inline(always)]
     fn before_write(&mut self, cx: &mut CheckContext, part: &ObjectAccess) {
-        if self.concerns(part) && !matches!(part.purpose, AccessPurpose::Atomic(_)) {
+        let concerns = !self.staged.is_empty() || self.has_marks_in(cx, part);
+        if concerns && !matches!(part.purpose, AccessPurpose::Atomic(_)) {
             self.write(cx, *part);
         }
     }
@@ -165,7 +246,7 @@ impl KernelCheck for NanCheck {
             let addends = atomic.operands[0].widened(&cx.registers);
             PackedFloats::of(atomic.ty).is_some_and(|floats| floats.any_huge(&addends))
         };
-        if self.concerns(part) || is_sum && may_go_wrong() {
+        if self.has_marks(cx) || self.has_marks_in(cx, part) || is_sum && may_go_wrong() {
             self.update(cx, *part, atomic, old);
         }
     }
