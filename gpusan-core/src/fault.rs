@@ -176,6 +176,31 @@ pub enum BadWarpSync {
     },
 }
 
+/// What keeps the threads of a deadlock from going on.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum Standstill {
+    /// A flag, a lock, a block's barrier, or something that the back end cannot tell.
+    #[default]
+    Unspecified,
+    /// They loop, and look at nothing that another thread could change.
+    EndlessLoop,
+    Mbarrier(MbarrierState),
+    ClusterBarrier,
+    /// `wgmma.wait_group`
+    Warpgroup,
+}
+
+/// The present phase of an `mbarrier`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct MbarrierState {
+    pub parity: u8,
+    /// The arrivals that are yet to come, and those of a whole phase.
+    pub pending: u32,
+    pub expected: u32,
+    /// The bytes that it expects, less those that copies have brought.
+    pub bytes: i64,
+}
+
 /// What gpusan left unchecked.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Gap {
@@ -350,6 +375,8 @@ pub enum Fault {
     /// `others` are the other places where threads spin or wait.
     Deadlock {
         others: Vec<ThreadsAt>,
+        #[serde(default)]
+        why: Standstill,
     },
     /// `message` is the asserted expression or the panic; a bare `trap` has none.
     DeviceAssert {

@@ -31,6 +31,10 @@ pub enum HopperFault {
         product: DeviceSite,
     },
     BadCopy(BadCopy),
+    /// A second arrival at the cluster's barrier, before the first one's phase is over.
+    ArrivedTwice,
+    /// The warps of a warpgroup have started different numbers of products.
+    PartOfWarpgroup,
 }
 
 /// Why a block's shared memory may be missing.
@@ -80,6 +84,7 @@ impl HopperFault {
                 Kind::DataRace
             }
             Self::OutsideLifetime { .. } => Kind::UseAfterFree,
+            Self::ArrivedTwice | Self::PartOfWarpgroup => Kind::BarrierDivergence,
             Self::BadCopy(Size { .. } | BoxStart { .. } | Alignment { .. }) => Kind::Misaligned,
             Self::BadCopy(NegativeStore | OutsideCorners) => Kind::OutOfBounds,
             Self::NoSuchBlock { .. } | Self::PeerInOwnSpace { .. } | Self::BadCopy(_) => {

@@ -1,6 +1,7 @@
 //! How a data race is shown, what would cure it, and why it may do no harm.
 
 use crate::fault::{AccessMode, Leeway, Missing};
+use crate::site::DeviceSite;
 
 /// How far apart a race's two threads are.
 ///
@@ -108,6 +109,15 @@ pub fn is_harmless(race: Circumstances) -> bool {
         && race.is_same_value
         && !race.is_in_shared_memory
         && !race.is_update
+}
+
+/// Whether a bulk copy is one that `cuda::memcpy_async` has chosen, and so needs no proxy fence.
+///
+/// That function is the same for every card, and promises to be ordered by ordinary barriers. A fence
+/// would be the library's to add. A bulk copy that a program asks for by name still needs one.
+pub fn is_portable_copy(site: &DeviceSite) -> bool {
+    let mut functions = site.frames.iter().filter_map(|frame| frame.function.as_deref());
+    functions.any(|symbol| symbol.starts_with("_ZN4cuda") && symbol.contains("12memcpy_asyncI"))
 }
 
 /// Corrects advice once the race's read is known to have found its bytes unwritten. Such a read came

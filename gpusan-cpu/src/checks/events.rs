@@ -87,6 +87,8 @@ pub enum HopperEvent<'a> {
     ArriveAtCluster {
         releases: bool,
     },
+    /// The lanes have already arrived in the present phase of the cluster's barrier.
+    ArriveAgain,
     /// Of the whole cluster: all its threads have arrived.
     CompleteCluster,
     PassCluster,
@@ -97,6 +99,12 @@ pub enum HopperEvent<'a> {
     /// The accesses from here to [`Self::Started`] are those of asynchronous work.
     Start(AsyncWork),
     Started,
+    /// Of the whole block: an `mbarrier` counts bytes of the oldest copy that is in flight to it.
+    Land {
+        barrier: u64,
+        ends_copy: bool,
+        ends_phase: bool,
+    },
     CommitCopies,
     WaitForCopies {
         pending: u32,

@@ -2,11 +2,15 @@
 //!
 //! The runtime finds the races of a dependent launch from that.
 
+use gpusan_core::fault::AccessMode;
+use rustc_hash::FxHashSet;
+
 use super::usage::add_to;
-use super::{CheckContext, KernelCheck, SyncEvent};
+use super::{CheckContext, HopperEvent, KernelCheck, SyncEvent};
 use crate::launch::grid::Grid;
-use crate::memory::access::ObjectAccess;
-use crate::registers::LaneMask;
+use crate::memory::access::{AccessBacking, ObjectAccess};
+use crate::program::Strength;
+use crate::registers::{LaneMask, lanes_in};
 
 #[derive(Clone, Copy, Default)]
 struct WarpProgress {
@@ -20,11 +24,37 @@ struct WarpProgress {
 pub struct OverlapRecorder {
     warps: Vec<WarpProgress>,
     has_waiter: bool,
+    /// The named barriers, and the flags and `mbarrier`s in shared memory, to which a thread has come
+    /// after its wait.
+    told_barriers: u32,
+    told_words: FxHashSet<u64>,
 }
 
 impl OverlapRecorder {
+    fn learn(&mut self, warp: usize, lanes: LaneMask) {
+        self.warps[warp].waited |= lanes;
+        self.has_waiter = true;
+    }
+
+    fn follow_signal(&mut self, warp: usize, part: &ObjectAccess) {
+        for lane in lanes_in(part.lanes) {
+            let (knows, word) = (self.warps[warp].waited >> lane & 1 == 1, part.offsets[lane]);
+            if knows && part.access.class.mode != AccessMode::Read {
+                self.told_words.insert(word);
+            } else if !knows && part.access.observes && self.told_words.contains(&word) {
+                self.learn(warp, 1 << lane);
+            }
+        }
+    }
+
     #[inline(never)]
-    fn record(&self, cx: &mut CheckContext, part: &ObjectAccess) {
+    fn record(&mut self, cx: &mut CheckContext, part: &ObjectAccess) {
+        if matches!(part.backing, AccessBacking::Shared { .. })
+            && part.access.class.strength != Strength::Plain
+            && cx.worker.acting_lane.is_none()
+        {
+            self.follow_signal(cx.warp, part);
+        }
         let WarpProgress { waited, triggered } = self.warps[cx.warp];
         let acting = cx.worker.acting_lane;
         let noted = &mut cx.worker.overlap;
@@ -45,7 +75,7 @@ impl KernelCheck for OverlapRecorder {
     fn start_block(&mut self, grid: &Grid, _: u64) {
         if grid.program.traits.has_grid_dependency && grid.launch.checks.race {
             let warps = grid.launch.block.volume().div_ceil(32) as usize;
-            *self = Self { warps: vec![WarpProgress::default(); warps], has_waiter: false };
+            *self = Self { warps: vec![WarpProgress::default(); warps], ..Self::default() };
         }
     }
 
@@ -61,26 +91,41 @@ impl KernelCheck for OverlapRecorder {
         self.after_read(cx, part);
     }
 
-    /// One thread may wait for all. Any later synchronisation is taken to pass its news on.
+    fn trade_shared(&mut self, peer: &mut Self) {
+        std::mem::swap(&mut self.told_words, &mut peer.told_words);
+    }
+
+    /// One thread may wait for all, and pass its news on by a barrier that it comes to afterwards.
     fn on_sync(&mut self, cx: &mut CheckContext, event: &SyncEvent, lanes: LaneMask) {
-        match event {
-            _ if self.warps.is_empty() => {}
-            SyncEvent::WaitForPreviousGrid => {
-                self.warps[cx.warp].waited |= lanes;
-                self.has_waiter = true;
-            }
+        let Some(own) = self.warps.get(cx.warp) else { return };
+        let (knows, noted) = (own.waited & lanes != 0, &mut cx.worker.overlap);
+        let cluster = || cx.grid.clusters.leader(cx.block);
+        let mut learns = false;
+        match *event {
+            SyncEvent::WaitForPreviousGrid => learns = true,
             SyncEvent::TriggerNextGrid => {
                 self.warps[cx.warp].triggered |= lanes;
-                cx.worker.overlap.triggers_early |= !self.has_waiter;
+                noted.triggers_early |= !self.has_waiter;
             }
-            SyncEvent::Fence(_) | SyncEvent::CommitCopies | SyncEvent::WaitForCopies(_) => {}
-            SyncEvent::Complete { .. } if self.has_waiter => {
+            SyncEvent::Warp { .. } => learns = knows,
+            SyncEvent::Arrive(barrier) => self.told_barriers |= u32::from(knows) << barrier,
+            SyncEvent::PassPartial(barrier) => learns = self.told_barriers >> barrier & 1 == 1,
+            SyncEvent::Complete { is_whole: true, .. } if self.has_waiter => {
                 self.warps.iter_mut().for_each(|warp| warp.waited = LaneMask::MAX);
             }
-            SyncEvent::Warp { .. } if self.warps[cx.warp].waited & lanes == 0 => {}
-            SyncEvent::Scattered { .. } => {}
-            _ if self.has_waiter => self.warps[cx.warp].waited |= lanes,
+            SyncEvent::Hopper(HopperEvent::ArriveAtCluster { .. }) if knows => {
+                noted.told_clusters.insert(cluster());
+            }
+            SyncEvent::Hopper(HopperEvent::PassCluster) => {
+                learns = noted.told_clusters.contains(&cluster())
+            }
+            SyncEvent::Hopper(HopperEvent::AwaitProducts { .. }) => {
+                learns = self.warps[cx.warp & !3..].iter().take(4).any(|warp| warp.waited != 0)
+            }
             _ => {}
+        }
+        if learns {
+            self.learn(cx.warp, lanes);
         }
     }
 }

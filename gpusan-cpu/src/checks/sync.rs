@@ -5,6 +5,8 @@
 //! - The lanes of a warp meet it in two arms of a branch, even if both copies have one place in the source.
 //! - Lanes make a warp-level call whose mask leaves out the caller, differs between them, or names
 //!   a live lane that waits somewhere else.
+//! - A thread arrives twice in one phase of its cluster's barrier.
+//! - The warps of a warpgroup have run different numbers of `wgmma` when their block exits.
 //!
 //! Otherwise places are compared by line, column and calls, and not by instruction, because the compiler
 //! copies barriers when it unrolls a loop or splits a branch between warps. So the check misses threads
@@ -15,22 +17,55 @@
 //! exchange is carried out only when each live lane of its mask has come with that mask. A shuffle from
 //! an absent lane is a fault only if its result is used, so the uninit check follows that.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use gpusan_core::Kind;
 use gpusan_core::fault::{BadWarpSync, Fault};
+use gpusan_core::hopper::HopperFault;
 
-use super::{CheckContext, KernelCheck, SyncEvent};
+use super::{AsyncWork, CheckContext, HopperEvent, KernelCheck, SyncEvent};
+use crate::address::Tag;
 use crate::launch::faults::{FaultyThreads, by_point};
-use crate::launch::grid::Grid;
+use crate::launch::grid::{Grid, Thread};
 use crate::launch::paths::ProgramPoint;
 use crate::program::{Exchange, OpKind, Rare};
 use crate::registers::{LaneMask, WARP};
 
 #[derive(Default)]
-pub struct SyncCheck;
+pub struct SyncCheck {
+    /// For each warp, how often it has run each `wgmma`.
+    products: BTreeMap<ProgramPoint, [u32; WARP]>,
+}
+
+impl SyncCheck {
+    /// Counts are summed over instructions, since the compiler may give warps copies of their own.
+    fn check_warpgroups(&mut self, cx: &mut CheckContext) {
+        let products = std::mem::take(&mut self.products);
+        for first in (0..cx.grid.warps_per_block()).step_by(4) {
+            let total = |warp: usize| products.values().map(|counts| counts[warp]).sum::<u32>();
+            let warps = first..first + 4;
+            let (Some(most), Some(least)) =
+                (warps.clone().rev().max_by_key(|&it| total(it)), warps.min_by_key(|&it| total(it)))
+            else {
+                continue;
+            };
+            let uneven = products.iter().find(|(_, counts)| counts[most] > counts[least]);
+            if let Some((&point, _)) = uneven.filter(|_| total(most) > total(least)) {
+                let (lowest, cause) =
+                    (Thread::new(cx.block, most, 0), cx.worker.steered_by.first().copied());
+                let threads = FaultyThreads { point, lowest, count: WARP as u64, cause };
+                let (key, fault) = ((Kind::BarrierDivergence, Tag::UNKNOWN), HopperFault::PartOfWarpgroup);
+                cx.worker.faults.add(cx.grid, key, threads, None, || Fault::Hopper(fault));
+            }
+        }
+    }
+}
 
 impl KernelCheck for SyncCheck {
+    fn start_block(&mut self, _: &Grid, _: u64) {
+        self.products.clear();
+    }
+
     fn on_sync(&mut self, cx: &mut CheckContext, event: &SyncEvent, lanes: LaneMask) {
         match *event {
             _ if !cx.grid.launch.checks.sync => {}
@@ -55,6 +90,14 @@ impl KernelCheck for SyncCheck {
                 };
                 cx.poison(lanes | awaited, group.point);
             }
+            SyncEvent::Hopper(HopperEvent::ArriveAgain) => {
+                let fault = |_| Fault::Hopper(HopperFault::ArrivedTwice);
+                cx.report(cx.here(), Kind::BarrierDivergence, lanes, fault);
+            }
+            SyncEvent::Hopper(HopperEvent::Start(AsyncWork::Product)) => {
+                self.products.entry(cx.here()).or_default()[cx.warp] += 1;
+            }
+            SyncEvent::Hopper(HopperEvent::Exit) => self.check_warpgroups(cx),
             _ => {}
         }
     }

@@ -54,6 +54,11 @@ impl AtomicLanes<'_> {
 impl Machine<'_> {
     #[inline(always)]
     pub fn atomic(&mut self, atomic: &Atomic, lanes: LaneMask) -> Next {
+        if let Update::Arrive { .. } = atomic.update
+            && let Some(later) = self.before_arrival(atomic, lanes)
+        {
+            return later;
+        }
         self.update(atomic, lanes);
         // A seed lets others come between this and the warp's next atomic.
         if self.toss() {

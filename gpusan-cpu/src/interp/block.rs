@@ -7,6 +7,7 @@ use gpusan_core::launch::End;
 
 use super::barrier::Barriers;
 use super::fuel::{Fuel, WaitSigns, WorkerActivity};
+use super::landing::Landings;
 use super::machine::{Machine, TurnEnd};
 use super::warp::Warp;
 use crate::checks::{AllChecks, CheckContext, KernelCheck};
@@ -44,9 +45,10 @@ pub struct ThreadBlock {
     /// Each warp's local memory, and its poisoned lanes.
     pub private: Vec<(Vec<u8>, Poison)>,
     rows: Vec<Row>,
-    shared: Vec<u8>,
+    pub shared: Vec<u8>,
     checks: AllChecks,
     pub barriers: Barriers,
+    pub landings: Landings,
     pub waiting: WaitSigns,
     /// The order in which the warps take turns.
     turns: Vec<usize>,
@@ -82,6 +84,7 @@ impl ThreadBlock {
             shared: vec![0; grid.objects.shared_bytes()],
             checks: checks.for_block(grid),
             barriers: Barriers::default(),
+            landings: Landings::default(),
             waiting: WaitSigns::default(),
             turns: (0..count).collect(),
             states: HashSet::new(),
@@ -114,6 +117,7 @@ impl ThreadBlock {
             warp: &mut self.warps[warp],
             waiting,
             activity,
+            landings: &mut self.landings,
             peers: &mut env.peers,
         }
     }
@@ -157,7 +161,7 @@ impl ThreadBlock {
         for bytes in &grid.objects.shared {
             self.shared[bytes.start as usize..bytes.end as usize].fill(0);
         }
-        self.barriers = Barriers::default();
+        (self.barriers, self.landings) = Default::default();
         self.forget_states();
         if let Some(random) = &grid.random {
             random.fork(index).shuffle(&mut self.turns);

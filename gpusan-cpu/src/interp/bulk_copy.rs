@@ -214,13 +214,13 @@ impl Machine<'_> {
         lanes.iter_mut().zip(addresses).for_each(|(lane, address)| *lane = address);
     }
 
-    /// `complete_tx`
+    /// `complete_tx`. The access is checked now, and its bytes [land](super::landing) later.
     fn count_bytes(&mut self, shipment: &Shipment, barrier: &CopySide, lane: usize) {
         let conveyor = shipment.conveyor;
         self.aim_lane(conveyor, *barrier, lane);
-        self.fill(conveyor.data[0], 1 << lane, shipment.bytes.wrapping_neg());
+        self.dispatch_bytes(barrier.address, shipment.bytes);
         let access = LoweredAccess { releases: true, ..conveyor.access(barrier, 8) };
-        let (update, operands) = (Update::Arrive { drops: false }, [ZERO, conveyor.data[0]]);
+        let (update, operands) = (Update::Arrive { drops: false }, [ZERO; 2]);
         self.update(&Atomic { access, update, ty: Type::B64, operands, result: None }, 1 << lane);
         self.activity.has_changed = true;
     }

@@ -15,6 +15,7 @@ use super::machine::Machine;
 use crate::address::{mapped_rank, unmapped};
 use crate::checks::{AllChecks, HopperEvent, KernelCheck, SyncEvent, bounds};
 use crate::launch::grid::Grid;
+use crate::launch::paths::ProgramPoint;
 use crate::memory::access::{ObjectAccess, WarpAccess};
 use crate::registers::{LaneMask, WARP, first_lane, lanes_where};
 
@@ -32,6 +33,10 @@ pub struct WarpWaits {
     /// How many groups of products it has committed, and how many each warp of its warpgroup has.
     pub commits: u32,
     pub common_commits: u32,
+    /// For each parity, a bit for each `mbarrier` that it last passed with that. Barriers may share a bit.
+    pub passed: [u64; 2],
+    /// Its last test of an `mbarrier` that failed, and the barrier's offset.
+    pub failed_test: Option<(ProgramPoint, u64)>,
 }
 
 impl ThreadBlock {

@@ -10,7 +10,6 @@ use gpusan_core::memory::MemoryKind;
 use super::compiled::warm_up;
 use super::machine::{Machine, Next, TurnEnd};
 use super::warp::merge_into;
-use crate::address::unmapped;
 use crate::alu::{Compute, Operands};
 use crate::checks::{Computation, KernelCheck, Movement, SyncEvent};
 use crate::launch::paths::LaneGroup;
@@ -206,12 +205,7 @@ impl Machine<'_> {
                 self.note_sync(SyncEvent::TieCopies(&request.addresses), lanes);
             }
             Rare::TestedMbarrier { ref barrier, outcome } => {
-                let (request, outcomes) = (
-                    self.request(barrier, AccessPurpose::Transfer),
-                    outcome.widened(&self.cx.registers),
-                );
-                let passed = lanes & lanes_where(|lane| (outcomes[lane] as i64) < 0);
-                self.note_sync(SyncEvent::PassMbarrier(&request.addresses.map(unmapped)), passed);
+                return self.after_test(barrier, outcome, lanes);
             }
             Rare::Matrix(ref matrix) => {
                 self.checks.around_compute(&mut self.cx, Computation::Matrix(matrix), lanes, |cx| {

@@ -36,6 +36,15 @@ pub struct Fuel {
     /// What it has done in this turn.
     has_observed: bool,
     pub has_read_clock: bool,
+    /// The same for its last turn.
+    had_observed: bool,
+}
+
+impl Fuel {
+    /// Whether the warp has lately looked at memory that others may change.
+    pub fn is_listening(&self) -> bool {
+        self.has_observed || self.had_observed
+    }
 }
 
 /// The signs that a block may be waiting for another.
@@ -191,6 +200,7 @@ impl Machine<'_> {
         let varies = self.activity.is_moving() && has_observed && self.cx.grid.is_serial();
         let scatter = (turns.wrapping_mul(0x9e37_79b9) >> 16) as i32 % FUEL;
         let spent = if varies { scatter - POLL_COST / 2 } else { 0 };
+        self.warp.fuel.had_observed = has_observed;
         let (has_observed, has_read_clock, turns) = (false, false, turns.wrapping_add(1));
         self.warp.fuel = Fuel { spent, turns, has_observed, has_read_clock, ..self.warp.fuel };
     }

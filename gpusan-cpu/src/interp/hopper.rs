@@ -14,8 +14,12 @@ impl Machine<'_> {
         let waits = &mut self.warp.waits;
         match *op {
             HopperOp::ClusterBarrier(ClusterBarrier::Arrive { releases }) => {
+                let again = waits.arrived & lanes;
                 waits.arrived |= lanes;
                 waits.may_pass &= !lanes;
+                if again != 0 {
+                    self.note_hopper(HopperEvent::ArriveAgain, again);
+                }
                 self.note_hopper(HopperEvent::ArriveAtCluster { releases }, lanes);
             }
             HopperOp::ClusterBarrier(ClusterBarrier::Wait) => {

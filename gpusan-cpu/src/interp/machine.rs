@@ -6,6 +6,7 @@ use gpusan_core::launch::End;
 
 use super::block::ThreadBlock;
 use super::fuel::{WaitSigns, WorkerActivity};
+use super::landing::Landings;
 use super::warp::{Warp, merge_into};
 use crate::checks::{AllChecks, CheckContext, KernelCheck, Movement, SyncEvent};
 use crate::program::{Pc, Value};
@@ -38,6 +39,7 @@ pub struct Machine<'m> {
     pub warp: &'m mut Warp,
     pub waiting: &'m mut WaitSigns,
     pub activity: &'m mut WorkerActivity,
+    pub landings: &'m mut Landings,
     pub peers: &'m mut [ThreadBlock],
 }
 

@@ -22,6 +22,7 @@ mod head_start;
 mod helpers;
 mod hopper;
 mod image;
+mod landing;
 mod machine;
 mod printf;
 mod schedule;

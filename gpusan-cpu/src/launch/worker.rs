@@ -42,6 +42,8 @@ pub struct OverlapFootprints {
     pub early: Footprints,
     pub late: Footprints,
     pub triggers_early: bool,
+    /// The clusters, by their first blocks, whose barrier has had an arrival that follows the wait.
+    pub told_clusters: BTreeSet<u64>,
 }
 
 impl Worker {
@@ -69,7 +71,7 @@ impl Worker {
             }))
         };
         let touched = touched_in(self.footprints);
-        let OverlapFootprints { early, late, triggers_early } = self.overlap;
+        let OverlapFootprints { early, late, triggers_early, .. } = self.overlap;
         let overlap =
             || Overlap { early: touched_in(early), late: touched_in(late), triggers_early };
         let written = touched.iter().filter(|touched| touched.mode == AccessMode::Write);

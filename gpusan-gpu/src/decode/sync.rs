@@ -63,6 +63,7 @@ impl Decoder<'_> {
             stopped().filter_map(|own| self.threads_at(own.site, own.thread, own.count));
         let mut at = places.next().filter(|_| stopped().all(waits))?;
         at.site.is_merged = self.running.compiled.is_merged(at.site.ptx_line);
-        Some(KernelFault::new(Fault::Deadlock { others: places.collect() }, at))
+        let fault = Fault::Deadlock { others: places.collect(), why: Default::default() };
+        Some(KernelFault::new(fault, at))
     }
 }

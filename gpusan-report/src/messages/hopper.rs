@@ -48,6 +48,14 @@ pub fn word(fault: &HopperFault) -> Wording {
                 .place(product, "the product starts here", String::new())
                 .help("put `wgmma.commit_group` and a `wgmma.wait_group` that covers it in between")
         }
+        HopperFault::ArrivedTwice => {
+            Wording::new("a thread arrives twice in one phase of its cluster's barrier")
+                .help("wait for the barrier, as by `cluster.barrier_wait()`, before arriving again")
+        }
+        HopperFault::PartOfWarpgroup => {
+            Wording::new("only a part of a warpgroup runs this `wgmma`")
+                .help("all 128 threads of a warpgroup must run each product; move it out of the condition")
+        }
         HopperFault::BadCopy(why) => bad_copy(*why),
     }
 }

@@ -170,7 +170,7 @@ fn word_fault(observation: &Observation) -> Wording {
         }
         Fault::InvalidWarpSync(why) => sync::invalid_warp_sync(why),
         Fault::Hopper(fault) => hopper::word(fault),
-        Fault::Deadlock { others } => sync::deadlock(others),
+        Fault::Deadlock { others, why } => sync::deadlock(others, *why),
         Fault::DeviceAssert { message } => host::device_assert(message.as_deref(), observation),
         Fault::ApiError { error, reason, work_refused } => {
             host::api_error(call, error, reason, *work_refused)

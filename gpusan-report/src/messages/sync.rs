@@ -1,11 +1,12 @@
 //! Words for races, barriers and hangs.
 
 use gpusan_core::fault::{
-    Access, AccessMode, BadWarpSync, BytePattern, Leeway, Missing, Object, ThreadsAt,
+    Access, AccessMode, BadWarpSync, BytePattern, Leeway, MbarrierState, Missing, Object, Standstill, ThreadsAt,
 };
 
 use super::memory::consequence;
 use super::{Wording, access, mode, object, pattern, threads};
+use crate::text::counted;
 
 pub fn data_race(
     sides: [Access; 2],
@@ -129,6 +130,11 @@ pub fn stream_race(
             .note("this is a programmatic dependent launch, so it may start before the kernels ahead of it have ended")
             .help("call `cudaGridDependencySynchronize()` (`griddepcontrol.wait`) before this access");
     }
+    if modes == [AccessMode::Atomic; 2] {
+        return wording
+            .note("the kernels run on different devices, and an atomic's scope is only its own device")
+            .help("use `atomicAdd_system` and its kin in both, or order the kernels by an event");
+    }
     wording.help(
         "record an event after the first and make the second's stream wait for it, \
              or put both on one stream",
@@ -201,12 +207,55 @@ pub fn invalid_warp_sync(why: &BadWarpSync) -> Wording {
     }
 }
 
-pub fn deadlock(others: &[ThreadsAt]) -> Wording {
-    Wording { action: "stuck: ".into(), ..Wording::new("no thread of the kernel can ever go on") }
-        .groups(others, "also stuck here")
-        .note("no host thread or other stream is left that could release them")
-        .help(
-            "check who should set what they wait for; only a cooperative launch \
-             runs all its blocks at once",
-        )
+pub fn deadlock(others: &[ThreadsAt], why: Standstill) -> Wording {
+    let wording =
+        Wording { action: "stuck: ".into(), ..Wording::new("no thread of the kernel can ever go on") }
+            .groups(others, "also stuck here");
+    match why {
+        Standstill::Unspecified => {
+            wording.note("no host thread or other stream is left that could release them").help(
+                "check who should set what they wait for; only a cooperative launch \
+                 runs all its blocks at once",
+            )
+        }
+        Standstill::EndlessLoop => wording
+            .note("the loop never ends: it comes back to the same state, and waits for no other thread")
+            .help(
+                "check its condition and its step; if it is meant to wait for a flag, \
+                 read that by an atomic or `volatile` load",
+            ),
+        Standstill::Mbarrier(state) => stuck_at_mbarrier(wording, state),
+        Standstill::ClusterBarrier => wording.help(
+            "every live thread of the cluster must arrive at its barrier, \
+             and each must arrive before it waits",
+        ),
+        Standstill::Warpgroup => wording.help(
+            "all four warps of a warpgroup must commit each group of products; \
+             the block needs a multiple of 128 threads",
+        ),
+    }
+}
+
+fn stuck_at_mbarrier(wording: Wording, state: MbarrierState) -> Wording {
+    let MbarrierState { parity, pending, expected, bytes } = state;
+    let balance = match bytes {
+        0 => "no bytes outstanding".to_owned(),
+        1.. => format!("{} outstanding", counted(bytes.unsigned_abs(), "byte")),
+        _ => format!("{} more than it expects", counted(bytes.unsigned_abs(), "byte")),
+    };
+    let arrivals = match pending <= expected {
+        true => format!("{pending} of {} pending", counted(expected.into(), "arrival")),
+        false => format!("more arrivals than its count of {expected}"),
+    };
+    let help = match bytes {
+        _ if pending == 0 => "give `expect_tx` just the bytes that the phase's copies bring",
+        0 if pending == expected => {
+            "nothing has arrived in this phase: check that someone is to, and that the wait's \
+             parity starts right and flips with each use of the barrier"
+        }
+        _ => "give `mbarrier.init` the number of arrivals that each phase gets",
+    };
+    wording
+        .note(format!("the `mbarrier` is in a phase of parity {parity}, with {arrivals} and {balance}"))
+        .help(help)
 }

@@ -14,6 +14,7 @@ use crate::backend::ApiCall;
 use crate::backend::emulated::{Device, Driver};
 use crate::backend::passthrough::{Card, real};
 use crate::error::{Code, Refusal, Result, panic_message};
+use crate::model::allocations::NOW;
 use crate::model::loans::Loans;
 use crate::model::order::StreamRef;
 use crate::model::submit::Timing;
@@ -36,6 +37,11 @@ pub trait Library {
     /// What comes before each body.
     fn begin(_: &Call) {}
 
+    /// Given by a library whose refused work might have written whatever its arguments point into.
+    fn refusal(_: &mut Self::Outcome) -> Option<&mut Refusal> {
+        None
+    }
+
     fn finish(call: &Call, outcome: Self::Outcome) -> Self::Returned;
 }
 
@@ -50,10 +56,12 @@ pub fn is_forwarded<L: Library>() -> bool {
 }
 
 /// `frame` is a local of the entry point. `original` holds the real driver's function once it is known.
+/// `words` are the arguments of a call that gives work.
 pub fn enter<L: Library>(
     symbol: &'static Export,
     frame: &u8,
     original: Option<(&OnceLock<Option<usize>>, RawArguments)>,
+    words: &[u64],
     body: &mut dyn FnMut(&Call) -> L::Outcome,
 ) -> L::Returned {
     let _mode = DefaultFloatMode::enter();
@@ -72,7 +80,13 @@ pub fn enter<L: Library>(
     };
     let run = || {
         L::begin(&call);
-        L::finish(&call, forward.map_or_else(|| body(&call), |forward| forward(&call)))
+        let mut outcome = forward.map_or_else(|| body(&call), |forward| forward(&call));
+        if let Some(refusal) = L::refusal(&mut outcome).filter(|it| it.targets.is_empty()) {
+            let memory = &runtime.backend().host().allocations;
+            let span = |&word: &u64| memory.span(memory.live_at(word)?.region.id, NOW);
+            refusal.targets = words.iter().filter_map(span).collect();
+        }
+        L::finish(&call, outcome)
     };
     host_races::during_call(|| call.guarded(run)).unwrap_or(L::AFTER_PANIC)
 }

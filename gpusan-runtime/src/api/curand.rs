@@ -52,6 +52,10 @@ impl Library for Curand {
         cudart::activate(call);
     }
 
+    fn refusal(outcome: &mut Result) -> Option<&mut Refusal> {
+        outcome.as_mut().err()
+    }
+
     fn finish(call: &Call, outcome: Result) -> u32 {
         let Err(refusal) = outcome else { return 0 };
         let (status, name) = match refusal.code {

@@ -118,7 +118,8 @@ macro_rules! entry_points {
             let original = $crate::api::call::is_forwarded::<$library>().then(|| {
                 (&REAL, raw::RawArguments::new(&[$(raw::to_word(&$argument),)* $($surplus),*], [x, y]))
             });
-            $crate::api::call::enter::<$library>(SYMBOL, &frame, original, &mut |call| $convert($body(call, $($argument),*)))
+            let words: &[u64] = if const { SYMBOL.purpose.gives_work() } { &[$(raw::to_word(&$argument)),*] } else { &[] };
+            $crate::api::call::enter::<$library>(SYMBOL, &frame, original, words, &mut |call| $convert($body(call, $($argument),*)))
         }
         $crate::api::declare::EntryPoint { symbol: SYMBOL, address: entry as *const std::ffi::c_void }
     }};

@@ -1,6 +1,4 @@
 //! Graphs' structure, and executable graphs.
-//!
-//! Edge data can only loosen a dependency for a card's scheduler, so every edge is a full one here.
 
 use super::call::{Call, Cuda};
 use crate::abi::{In, Out};
@@ -8,7 +6,7 @@ use crate::backend::passthrough::Card;
 use crate::error::{Code, Refusal, Result, require};
 use crate::model::StreamId;
 use crate::model::command::Command;
-use crate::model::graph::Graph;
+use crate::model::graph::{EdgeData, Graph};
 use crate::model::{ContextId, GraphExecId, GraphId, NodeId};
 
 /// `CUDA_GRAPH_INSTANTIATE_PARAMS`
@@ -35,12 +33,23 @@ fn list<T: Default>(out: Out<T>, count: Out<usize>, items: Vec<T>) -> Result {
     out.set_all(items.into_iter().chain(std::iter::repeat_with(T::default)).take(room))
 }
 
-/// Says that each listed edge is a full dependency.
-fn plain_edges(out: Out<u64>, count: Out<usize>) -> Result {
-    if out.is_null() { Ok(()) } else { out.set_all(std::iter::repeat_n(0, count.get()?)) }
+/// The data of `count` edges, which are full if none is given.
+pub fn edge_data(edges: In<EdgeData>, count: usize) -> Result<impl Iterator<Item = EdgeData>> {
+    let given = if edges.is_null() { Vec::new() } else { edges.all(count)? };
+    Ok(given.into_iter().chain(std::iter::repeat(EdgeData::default())))
 }
 
-type EditEdge = fn(&mut Graph, NodeId, NodeId) -> Result;
+/// Fills in the data of the chosen edges, as far as `count` has room.
+fn list_data(
+    graph: &Graph,
+    is_chosen: impl Fn(&(NodeId, NodeId)) -> bool,
+    out: Out<EdgeData>,
+    count: Out<usize>,
+) -> Result {
+    let all = graph.edges().filter(is_chosen).map(|(from, to)| graph.nodes[&to].edge_from(from));
+    let padded = all.chain(std::iter::repeat(EdgeData::default()));
+    if out.is_null() { Ok(()) } else { out.set_all(padded.take(count.get()?)) }
+}
 
 impl Call {
     fn edit_edges(
@@ -49,7 +58,7 @@ impl Call {
         from: In<NodeId>,
         to: In<NodeId>,
         count: usize,
-        edit: EditEdge,
+        mut edit: impl FnMut(&mut Graph, NodeId, NodeId) -> Result,
     ) -> Result {
         let mut driver = self.driver()?;
         let graph = driver.graph(graph)?;
@@ -170,8 +179,8 @@ entry_points! { Cuda, call;
         call.edges(graph, from, to, count)
     }
 
-    fn cuGraphGetEdges_v2, cudaGraphGetEdges_v2(graph: GraphId, from: Out<NodeId>, to: Out<NodeId>, edges: Out<u64>, count: Out<usize>) {
-        plain_edges(edges, count)?;
+    fn cuGraphGetEdges_v2, cudaGraphGetEdges_v2(graph: GraphId, from: Out<NodeId>, to: Out<NodeId>, edges: Out<EdgeData>, count: Out<usize>) {
+        list_data(call.driver()?.graph(graph)?, |_| true, edges, count)?;
         call.edges(graph, from, to, count)
     }
 
@@ -179,8 +188,8 @@ entry_points! { Cuda, call;
         call.dependencies(node, out, count)
     }
 
-    fn cuGraphNodeGetDependencies_v2, cudaGraphNodeGetDependencies_v2(node: NodeId, out: Out<NodeId>, edges: Out<u64>, count: Out<usize>) {
-        plain_edges(edges, count)?;
+    fn cuGraphNodeGetDependencies_v2, cudaGraphNodeGetDependencies_v2(node: NodeId, out: Out<NodeId>, edges: Out<EdgeData>, count: Out<usize>) {
+        list_data(call.driver()?.graph_of(node)?, |edge| edge.1 == node, edges, count)?;
         call.dependencies(node, out, count)
     }
 
@@ -188,8 +197,8 @@ entry_points! { Cuda, call;
         call.dependents(node, out, count)
     }
 
-    fn cuGraphNodeGetDependentNodes_v2, cudaGraphNodeGetDependentNodes_v2(node: NodeId, out: Out<NodeId>, edges: Out<u64>, count: Out<usize>) {
-        plain_edges(edges, count)?;
+    fn cuGraphNodeGetDependentNodes_v2, cudaGraphNodeGetDependentNodes_v2(node: NodeId, out: Out<NodeId>, edges: Out<EdgeData>, count: Out<usize>) {
+        list_data(call.driver()?.graph_of(node)?, |edge| edge.0 == node, edges, count)?;
         call.dependents(node, out, count)
     }
 
@@ -197,8 +206,12 @@ entry_points! { Cuda, call;
         call.edit_edges(graph, from, to, count, Graph::add_edge)
     }
 
-    fn cuGraphAddDependencies_v2, cudaGraphAddDependencies_v2(graph: GraphId, from: In<NodeId>, to: In<NodeId>, edges: usize, count: usize) {
-        call.edit_edges(graph, from, to, count, Graph::add_edge)
+    fn cuGraphAddDependencies_v2, cudaGraphAddDependencies_v2(graph: GraphId, from: In<NodeId>, to: In<NodeId>, edges: In<EdgeData>, count: usize) {
+        let mut data = edge_data(edges, count)?;
+        call.edit_edges(graph, from, to, count, |graph, from, to| {
+            graph.add_edge(from, to)?;
+            graph.describe_edge(from, to, data.next().unwrap_or_default())
+        })
     }
 
     fn cuGraphRemoveDependencies, cudaGraphRemoveDependencies(graph: GraphId, from: In<NodeId>, to: In<NodeId>, count: usize) {

@@ -8,6 +8,7 @@ use crate::abi::node::{
 use crate::abi::{Describe, In, Out};
 use crate::error::{Refusal, Result};
 use crate::model::command::{Command, HostFunction};
+use crate::model::graph::EdgeData;
 use crate::model::{EventId, GraphExecId, GraphId, NodeId};
 
 impl Call {
@@ -26,6 +27,19 @@ impl Call {
         }
         let mut driver = self.driver()?;
         out.make(|| driver.add_node(graph, &after.all(count)?, node.describe()?, self.site()))
+    }
+
+    /// Gives the edges of a node that was just added their data, or else takes the node out again.
+    pub fn describe_edges(&self, node: Out<NodeId>, edges: In<EdgeData>) -> Result {
+        if edges.is_null() || self.card().is_some() {
+            return Ok(());
+        }
+        let (mut driver, to) = (self.driver()?, node.get()?);
+        let graph = driver.graph_of(to)?;
+        let sources = graph.nodes[&to].dependencies.clone();
+        let mut all = edges.all(sources.len())?.into_iter().zip(sources);
+        all.try_for_each(|(data, from)| graph.describe_edge(from, to, data))
+            .inspect_err(|_| graph.remove_node(to))
     }
 
     pub fn set(&self, within: Option<GraphExecId>, id: NodeId, node: impl Describe) -> Result {
@@ -53,8 +67,9 @@ entry_points! { Cuda, call;
         call.add(out, graph, after, count, node)
     }
 
-    fn cuGraphAddNode_v2(out: Out<NodeId>, graph: GraphId, after: In<NodeId>, edges: usize, count: usize, node: In<AnyNode>) as Shared {
-        call.add(out, graph, after, count, node)
+    fn cuGraphAddNode_v2(out: Out<NodeId>, graph: GraphId, after: In<NodeId>, edges: In<EdgeData>, count: usize, node: In<AnyNode>) as Shared {
+        call.add(out, graph, after, count, node)?;
+        call.describe_edges(out, edges)
     }
 
     fn cuGraphAddKernelNode | cuGraphAddKernelNode_v2(out: Out<NodeId>, graph: GraphId, after: In<NodeId>, count: usize, node: In<KernelNode>) as Shared {

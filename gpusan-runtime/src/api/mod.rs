@@ -7,6 +7,7 @@
 mod declare;
 
 mod arguments;
+mod attributes;
 mod batch;
 mod call;
 mod context;
@@ -42,6 +43,7 @@ use self::declare::EntryPoint;
 
 fn all_entries() -> impl Iterator<Item = &'static EntryPoint> {
     const TABLES: &[declare::EntryTable] = &[
+        attributes::ENTRIES,
         batch::ENTRIES,
         context::ENTRIES,
         control::ENTRIES,

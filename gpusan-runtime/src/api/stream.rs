@@ -1,10 +1,12 @@
 //! Streams, events and the start and end of captures.
 
 use super::call::{Call, Cuda};
+use super::graph::edge_data;
 use crate::abi::{In, Out};
 use crate::backend::emulated::capture::CaptureMember;
 use crate::error::{Refusal, Result, require};
 use crate::model::command::{Command, HostFunction, StreamCallback};
+use crate::model::graph::EdgeData;
 use crate::model::transfer::{Comparison, StreamWord};
 use crate::model::{ContextId, StreamId};
 use crate::model::{EventId, GraphId, NodeId};
@@ -49,14 +51,18 @@ impl Call {
     fn update_tails(
         &self,
         stream: StreamId,
-        nodes: In<NodeId>,
+        (nodes, edges): (In<NodeId>, In<EdgeData>),
         count: usize,
         flags: u32,
     ) -> Result {
         let (mut driver, stream) = self.stream(stream)?;
         require!(flags <= 1, "{flags:#x} is no valid set of flags");
-        driver.update_capture_tails(stream, &nodes.all(count)?, flags == 1)
+        driver.update_capture_tails(stream, &tails(nodes, edges, count)?, flags == 1)
     }
+}
+
+fn tails(nodes: In<NodeId>, edges: In<EdgeData>, count: usize) -> Result<Vec<(NodeId, EdgeData)>> {
+    Ok(nodes.all(count)?.into_iter().zip(edge_data(edges, count)?).collect())
 }
 
 fn wait(word: StreamWord, flags: u32) -> Result<Command> {
@@ -218,9 +224,9 @@ entry_points! { Cuda, call;
         call.forward().map(|()| card.lock().note_capture(call.explicit(stream), true))
     }
 
-    fn cuStreamBeginCaptureToGraph, cudaStreamBeginCaptureToGraph [_ptsz] (stream: StreamId, graph: GraphId, nodes: In<NodeId>, edges: usize, count: usize, mode: u32) {
+    fn cuStreamBeginCaptureToGraph, cudaStreamBeginCaptureToGraph [_ptsz] (stream: StreamId, graph: GraphId, nodes: In<NodeId>, edges: In<EdgeData>, count: usize, mode: u32) {
         let (mut driver, stream) = call.stream(stream)?;
-        driver.begin_capture(stream, mode, Some(CaptureMember { graph, tails: nodes.all(count)? }))
+        driver.begin_capture(stream, mode, Some(CaptureMember::new(graph, &tails(nodes, edges, count)?)))
     } passthrough(card) {
         call.forward().map(|()| card.lock().note_capture(call.explicit(stream), true))
     }
@@ -259,11 +265,11 @@ entry_points! { Cuda, call;
     }
 
     fn cuStreamUpdateCaptureDependencies, cudaStreamUpdateCaptureDependencies [_ptsz] (stream: StreamId, nodes: In<NodeId>, count: usize, flags: u32) {
-        call.update_tails(stream, nodes, count, flags)
+        call.update_tails(stream, (nodes, In::NULL), count, flags)
     }
 
-    fn cuStreamUpdateCaptureDependencies_v2, cudaStreamUpdateCaptureDependencies_v2 [_ptsz] (stream: StreamId, nodes: In<NodeId>, edges: usize, count: usize, flags: u32) {
-        call.update_tails(stream, nodes, count, flags)
+    fn cuStreamUpdateCaptureDependencies_v2, cudaStreamUpdateCaptureDependencies_v2 [_ptsz] (stream: StreamId, nodes: In<NodeId>, edges: In<EdgeData>, count: usize, flags: u32) {
+        call.update_tails(stream, (nodes, edges), count, flags)
     }
 
     fn cuThreadExchangeStreamCaptureMode, cudaThreadExchangeStreamCaptureMode(mode: Out<u32>) {

@@ -35,8 +35,7 @@ entry_points! { Cuda, call;
         | cuGraphExternalSemaphoresSignalNodeGetParams
         | cuGraphExternalSemaphoresSignalNodeSetParams | cuGraphExternalSemaphoresWaitNodeGetParams
         | cuGraphExternalSemaphoresWaitNodeSetParams | cuGraphGetId
-        | cuGraphKernelNodeCopyAttributes | cuGraphKernelNodeGetAttribute
-        | cuGraphKernelNodeSetAttribute | cuGraphMemAllocNodeGetParams
+        | cuGraphMemAllocNodeGetParams
         | cuGraphNodeGetContainingGraph | cuGraphNodeGetLocalId | cuGraphNodeGetParams
         | cuGraphNodeGetToolsId | cuGraphNodeSetParams_v2 | cuGraphReleaseUserObject
         | cuGraphRetainUserObject
@@ -77,8 +76,7 @@ entry_points! { Cuda, call;
     }
 
     fn cuGraphicsMapResources | cuGraphicsUnmapResources | cuMemDiscardAndPrefetchBatchAsync
-        | cuMemDiscardBatchAsync | cuMemMapArrayAsync | cuMemPrefetchBatchAsync | cuSignalExternalSemaphoresAsync | cuStreamCopyAttributes
-        | cuStreamGetAttribute | cuStreamSetAttribute [_ptsz] ()
+        | cuMemDiscardBatchAsync | cuMemMapArrayAsync | cuMemPrefetchBatchAsync | cuSignalExternalSemaphoresAsync [_ptsz] ()
     {
         refuse()
     }

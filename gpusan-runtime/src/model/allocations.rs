@@ -183,7 +183,7 @@ pub struct Allocations {
 }
 
 /// Later than every call.
-pub(super) const NOW: Seq = Seq(u64::MAX);
+pub const NOW: Seq = Seq(u64::MAX);
 
 impl Allocations {
     /// Records what the call `seq` has allocated at `base`. Only what `is_owed` can leak.

@@ -1,38 +1,45 @@
-//! Races of a programmatic dependent launch with the kernel before it in its stream.
+//! Races of a programmatic dependent launch with the kernel before it: in its stream, or by a
+//! programmatic event or edge of a graph.
 //!
 //! Such a launch may start before that kernel has ended, or before its stores can be seen. Only
 //! `griddepcontrol.wait` orders it. So what it does before that wait is compared with all that the
-//! earlier kernel may still be doing: what it does after its trigger, and its stores that no fence follows.
+//! earlier kernel may still be doing: what it does after its trigger, and all its stores. NVIDIA's guide
+//! asks for the wait even where a fence comes before the trigger.
 //!
 //! The CPU back end says which accesses those are. A card does not, so there only a kernel with no
 //! wait at all is judged.
+
+use std::collections::VecDeque;
 
 use gpusan_core::fault::AccessMode;
 use gpusan_core::launch::Touched;
 use rustc_hash::FxHashMap;
 
 use super::clock::{Chain, Clock, Seq};
+use super::order::Position;
 use super::races::{Finished, Race, Racer, common_bytes, conflict};
 use super::{CallOrigin, HostChecks, StreamId};
 
 /// How many kernels in a row may be running beside one dependent launch.
 const LONGEST_OVERLAP: usize = 4;
+/// How many of a chain's latest kernels a launch in another stream or branch can be checked against.
+const KEPT_TAILS: usize = 8;
 
 /// What a kernel's code says of its place among its neighbours.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct GridHabits {
     pub may_wait: bool,
     pub may_trigger: bool,
-    /// Whether it has a fence, which may publish its stores in time.
-    pub may_fence: bool,
 }
 
 /// Where a launch stands in its stream.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 pub(super) struct StreamPlace {
     stream: StreamId,
-    /// The operation that it may overlap, if it is a dependent launch.
+    /// The operation that it may overlap if that is of its stream, as a dependent launch.
     overlaps: Option<(Chain, Seq)>,
+    /// Those that it follows only by a programmatic event or edge.
+    loosely_follows: Vec<(Chain, Seq)>,
 }
 
 /// What a kernel may still be doing when a dependent launch starts.
@@ -43,20 +50,70 @@ struct Unfinished {
     touched: Vec<Touched>,
 }
 
-/// The latest kernel of a chain, last, and those that may in turn be running beside it.
+/// A kernel, last, and those that may in turn be running beside it.
 struct Tail {
     stream: StreamId,
     kernels: Vec<Unfinished>,
 }
 
+/// A stream's waits for programmatic events, which hold for as long as it stays at `frontier`.
+struct LooseWaits {
+    frontier: Clock,
+    kernels: Vec<Clock>,
+}
+
 #[derive(Default)]
-pub(super) struct Dependents(FxHashMap<Chain, Tail>);
+pub(super) struct Dependents {
+    /// The newest first.
+    tails: FxHashMap<Chain, VecDeque<Tail>>,
+    waits: FxHashMap<StreamId, LooseWaits>,
+}
+
+impl Dependents {
+    fn tail(&self, (chain, seq): (Chain, Seq)) -> Option<&Tail> {
+        let is_it = |tail: &&Tail| tail.kernels.last().is_some_and(|last| last.seq == seq);
+        self.tails.get(&chain)?.iter().find(is_it)
+    }
+
+    /// The kernels that a stream, which is at `frontier`, follows only loosely.
+    fn take_waits(&mut self, stream: StreamId, frontier: &Clock) -> Vec<Clock> {
+        let waits = self.waits.remove(&stream).filter(|it| it.frontier.includes(frontier));
+        waits.map_or_else(Vec::new, |it| it.kernels)
+    }
+}
 
 impl HostChecks {
-    /// `early_after` is the work that a dependent launch follows.
-    pub(super) fn place_in(&self, stream: StreamId, early_after: Option<Clock>) -> StreamPlace {
-        let running = early_after.filter(|work| !self.order.seen_by_host().includes(work));
-        StreamPlace { stream, overlaps: running.map(|work| work.latest()) }
+    /// Notes that a stream which has come to `before` waits for an event that stands for `work`.
+    pub fn note_event_wait(
+        &mut self,
+        stream: StreamId,
+        before: &Clock,
+        work: &Clock,
+        is_programmatic: bool,
+    ) {
+        let mut kernels = self.dependents.take_waits(stream, before);
+        if !is_programmatic {
+            kernels.retain(|kernel| !work.includes(kernel));
+        } else if !before.includes(work) {
+            kernels.push(work.clone());
+        }
+        if !kernels.is_empty() {
+            let mut frontier = before.clone();
+            frontier.join(work);
+            self.dependents.waits.insert(stream, LooseWaits { frontier, kernels });
+        }
+    }
+
+    pub(super) fn place_at(&mut self, position: &Position, is_dependent: bool) -> StreamPlace {
+        let (stream, mut loose) = (position.stream.id, position.loosely_after.clone());
+        if !self.dependents.waits.is_empty() {
+            loose.extend(self.dependents.take_waits(stream, &self.order.before(position)));
+        }
+        let running =
+            |work: Clock| (!self.order.seen_by_host().includes(&work)).then(|| work.latest());
+        let early_after = (is_dependent && !position.is_join).then(|| self.order.before(position));
+        let loosely_follows = loose.into_iter().filter_map(running).collect();
+        StreamPlace { stream, overlaps: early_after.and_then(running), loosely_follows }
     }
 
     /// Checks a launch against the kernels that it may have overlapped, and remembers it for the next.
@@ -70,34 +127,33 @@ impl HostChecks {
             own.iter_mut().for_each(|touched| self.allocations.widen_touched(touched, seq));
             own
         };
-        let mut running = place.overlaps.and_then(|(chain, last)| {
-            let tail = self.dependents.0.get(&chain).filter(|tail| tail.stream == place.stream)?;
-            (tail.kernels.last()?.seq == last).then(|| tail.kernels.clone())
-        });
+        let tail = |last| self.dependents.tail(last);
+        let in_stream = place.overlaps.and_then(tail).filter(|tail| tail.stream == place.stream);
+        let tails = place.loosely_follows.iter().copied().filter_map(tail).chain(in_stream);
+        let mut running = Vec::from_iter(tails.flat_map(|tail| &tail.kernels).cloned());
+        running.sort_by_key(|kernel| kernel.seq);
+        running.dedup_by_key(|kernel| kernel.seq);
         let early = match &effects.overlap {
-            _ if running.is_none() => Vec::new(),
+            _ if running.is_empty() => Vec::new(),
             Some(overlap) => widened(&overlap.early),
             None if habits.may_wait => Vec::new(),
             None => touched.to_vec(),
         };
         let mut late = effects.overlap.as_ref().map_or_else(Vec::new, |it| widened(&it.late));
-        let is_unpublished = |own: &&Touched| match own.mode {
-            AccessMode::Read => false,
-            AccessMode::Write => !habits.may_fence,
-            AccessMode::Atomic => true,
-        };
-        late.extend(touched.iter().filter(is_unpublished).cloned());
+        late.extend(touched.iter().filter(|own| own.mode != AccessMode::Read).cloned());
 
-        for earlier in running.iter().flatten().filter(|it| !it.signals_to(finished, &early)) {
+        for earlier in running.iter().filter(|it| !it.signals_to(finished, &early)) {
             for race in earlier.races_with(seq, origin, &early) {
                 self.report_race(race, true);
             }
         }
         let passes_on = effects.overlap.as_ref().map_or(!habits.may_wait, |it| it.triggers_early);
-        let mut kernels = running.take().filter(|_| passes_on).unwrap_or_default();
+        let mut kernels = if passes_on { running } else { Vec::new() };
         kernels.drain(..kernels.len().saturating_sub(LONGEST_OVERLAP - 1));
         kernels.push(Unfinished { seq, origin: (*origin).clone(), touched: late });
-        self.dependents.0.insert(stamp.chain, Tail { stream: place.stream, kernels });
+        let tails = self.dependents.tails.entry(stamp.chain).or_default();
+        tails.truncate(KEPT_TAILS - 1);
+        tails.push_front(Tail { stream: place.stream, kernels });
     }
 }
 

@@ -11,12 +11,32 @@ use super::command::Command;
 use super::{CallSite, NodeId, new_handle};
 use crate::error::{Refusal, Result, require};
 
+/// `CUgraphEdgeData`. All zeros is a full dependency; any other lets the later kernel start early.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+#[repr(C)]
+pub struct EdgeData {
+    from_port: u8,
+    to_port: u8,
+    kind: u8,
+    reserved: [u8; 5],
+}
+
+impl EdgeData {
+    pub const PROGRAMMATIC: Self = Self { from_port: 1, to_port: 0, kind: 1, reserved: [0; 5] };
+
+    pub fn is_full(self) -> bool {
+        self == Self::default()
+    }
+}
+
 #[derive(Clone)]
 pub struct Node {
     pub command: Command,
     /// The call that added or last changed it, where its faults are reported.
     pub call: CallSite,
     pub dependencies: Vec<NodeId>,
+    /// Those of them that are not full.
+    loose_edges: Vec<(NodeId, EdgeData)>,
     pub is_enabled: bool,
     /// The node that it is a clone of.
     pub original: Option<NodeId>,
@@ -24,7 +44,11 @@ pub struct Node {
 
 impl Node {
     pub fn new(command: Command, call: CallSite, dependencies: Vec<NodeId>) -> Self {
-        Self { command, call, dependencies, is_enabled: true, original: None }
+        Self { command, call, dependencies, loose_edges: Vec::new(), is_enabled: true, original: None }
+    }
+
+    pub fn edge_from(&self, from: NodeId) -> EdgeData {
+        self.loose_edges.iter().find(|edge| edge.0 == from).map(|edge| edge.1).unwrap_or_default()
     }
 
     /// Gives it other parameters.
@@ -68,6 +92,28 @@ impl Graph {
             "the dependency exists, or joins a node to itself"
         );
         dependencies.push(from);
+        self.nodes[&to].loose_edges.retain(|edge| edge.0 != from);
+        Ok(())
+    }
+
+    /// Whether an edge between the two may be other than full.
+    pub fn are_kernels(&self, nodes: [NodeId; 2]) -> bool {
+        let is_kernel = |node: &Node| matches!(node.command, Command::Kernel(_) | Command::Routine(_));
+        nodes.iter().all(|id| self.nodes.get(id).is_some_and(is_kernel))
+    }
+
+    /// Gives a new edge its data. If that is not valid, the edge is taken out again.
+    pub fn describe_edge(&mut self, from: NodeId, to: NodeId, data: EdgeData) -> Result {
+        if data.is_full() {
+            return Ok(());
+        }
+        let EdgeData { from_port, to_port, kind, reserved } = data;
+        let is_known = from_port <= 2 && to_port == 0 && kind <= 1 && reserved == [0; 5];
+        if !is_known || !self.are_kernels([from, to]) {
+            self.remove_edge(from, to)?;
+            return Err(Refusal::invalid("an edge has no such port or type, or does not join two kernels"));
+        }
+        self.nodes[&to].loose_edges.push((from, data));
         Ok(())
     }
 
@@ -103,10 +149,10 @@ impl Graph {
         let ids: Vec<NodeId> = self.nodes.keys().map(|_| new_handle()).collect();
         let nodes = self.nodes.iter().zip(&ids).map(|((old, node), new)| {
             let dependencies = node.dependencies.iter().map(|from| ids[self.index_of(from)]);
-            (
-                *new,
-                Node { dependencies: dependencies.collect(), original: Some(*old), ..node.clone() },
-            )
+            let edges = node.dependencies.iter().map(|&from| node.edge_from(from));
+            let loose_edges = dependencies.clone().zip(edges).filter(|it| !it.1.is_full()).collect();
+            let (dependencies, original) = (dependencies.collect(), Some(*old));
+            (*new, Node { dependencies, loose_edges, original, ..node.clone() })
         });
         Graph { nodes: nodes.collect() }
     }

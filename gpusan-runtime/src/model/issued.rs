@@ -19,6 +19,7 @@ use gpusan_types::{Form, LaunchType};
 
 use super::HostChecks;
 use super::dependents::{GridHabits, StreamPlace};
+use super::kernel::Signalling;
 use super::launch::KernelLaunch;
 
 /// Where nothing says which 64-bit values are pointers, those in this range are taken for them.
@@ -55,8 +56,18 @@ impl HostChecks {
 }
 
 impl IssuedLaunch {
-    pub(super) fn neighbourhood(&self) -> (StreamPlace, GridHabits) {
-        (self.place, self.launch.habits)
+    pub(super) fn neighbourhood(&self) -> (&StreamPlace, GridHabits) {
+        (&self.place, self.launch.habits)
+    }
+
+    pub(super) fn device(&self) -> u32 {
+        self.launch.device
+    }
+
+    /// Whether the two run on different devices, and one has no atomic that reaches beyond its own.
+    pub(super) fn is_out_of_scope_of(&self, other: &Self) -> bool {
+        let is_narrow = |it: &Self| it.launch.signalling == Signalling::Never;
+        self.device() != other.device() && (is_narrow(self) || is_narrow(other))
     }
 
     /// Each pointer is given as a bare address.

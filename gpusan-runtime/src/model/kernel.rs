@@ -171,7 +171,6 @@ impl KernelSource {
             all.fold(GridHabits::default(), |habits, (_, found)| match found.op() {
                 Op::WaitForPreviousGrid => GridHabits { may_wait: true, ..habits },
                 Op::TriggerNextGrid => GridHabits { may_trigger: true, ..habits },
-                Op::Fence { .. } => GridHabits { may_fence: true, ..habits },
                 _ => habits,
             })
         })

@@ -10,7 +10,7 @@ use gpusan_types::signature::Signature;
 
 use super::dependents::GridHabits;
 use super::kernel::{KernelSource, Signalling};
-use super::{FunctionHandle, Shape};
+use super::{EventId, FunctionHandle, Shape};
 use crate::error::{Result, require};
 
 pub const BLOCK_THREADS: u32 = 1024;
@@ -36,10 +36,14 @@ pub struct LaunchAttribute {
 }
 
 impl LaunchAttribute {
+    pub const ACCESS_POLICY_WINDOW: u32 = 1;
     pub const COOPERATIVE: u32 = 2;
     pub const CLUSTER_DIMENSION: u32 = 4;
     /// `CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION`
     pub const DEPENDENT: u32 = 6;
+    pub const PROGRAMMATIC_EVENT: u32 = 7;
+    pub const PRIORITY: u32 = 8;
+    pub const COMPLETION_EVENT: u32 = 12;
 
     pub fn new(id: u32, value: [u32; 16]) -> Self {
         Self { id, _padding: 0, value }
@@ -70,6 +74,12 @@ impl LaunchConfiguration {
     /// Whether it may start before the kernel that it follows has ended.
     pub fn is_dependent(&self) -> bool {
         self.is_set(LaunchAttribute::DEPENDENT)
+    }
+
+    /// The event that an attribute has the launch record.
+    pub fn event(&self, attribute: u32) -> Option<EventId> {
+        let [low, high, ..] = self.attributes.iter().rfind(|own| own.id == attribute)?.value;
+        Some(EventId(u64::from(high) << 32 | u64::from(low)))
     }
 
     /// Fills in the block of a tile kernel, as the driver does.
@@ -130,6 +140,7 @@ impl LaunchConfiguration {
     }
 }
 
+#[derive(Clone)]
 pub struct KernelLaunch {
     pub function: FunctionHandle,
     pub name: Arc<str>,
@@ -141,6 +152,8 @@ pub struct KernelLaunch {
     pub(super) habits: GridHabits,
     /// On the CPU, the size of its clusters, whether that is the kernel's or the configuration's.
     pub cluster: Option<Dim3>,
+    /// On the CPU, the device that runs it.
+    pub device: u32,
     /// See [`KernelSource::heeds_views`](super::kernel::KernelSource::heeds_views).
     heeds_views: bool,
     /// What a finding names the arguments by: the signature, if it was looked up, or else the PTX.
@@ -159,7 +172,7 @@ impl KernelLaunch {
         let (code, signature, ptx, argument_addresses) = Default::default();
         // Until its code is known, it may do anything.
         let (signalling, heeds_views) = (Signalling::ByFlags, true);
-        let habits = GridHabits { may_wait: true, may_trigger: false, may_fence: true };
+        let habits = GridHabits { may_wait: true, may_trigger: false };
         Self {
             function,
             name,
@@ -169,6 +182,7 @@ impl KernelLaunch {
             signalling,
             habits,
             cluster: None,
+            device: 0,
             heeds_views,
             signature,
             ptx,
@@ -180,6 +194,11 @@ impl KernelLaunch {
     pub fn describe(&mut self, source: &KernelSource) {
         (self.signalling, self.habits) = (source.signalling(), source.habits());
         (self.heeds_views, self.ptx) = (source.heeds_views, Some((source.code.clone(), source.id)));
+    }
+
+    /// The same kernel and arguments, launched in another way.
+    pub fn with(&self, configuration: LaunchConfiguration, cluster: Option<Dim3>) -> Self {
+        Self { configuration, cluster, argument_addresses: OnceLock::new(), ..self.clone() }
     }
 
     /// Whether it is meant to run beside a neighbour in its stream.

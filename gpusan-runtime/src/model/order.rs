@@ -34,11 +34,13 @@ pub struct Position {
     pub after: Option<Clock>,
     /// Set for a graph's node that does not follow exactly one other, and so overlaps none.
     pub is_join: bool,
+    /// The ends of the kernels that a graph's node follows only by programmatic edges.
+    pub loosely_after: Vec<Clock>,
 }
 
 impl Position {
     pub fn end_of(stream: StreamRef) -> Self {
-        Self { stream, after: None, is_join: false }
+        Self { stream, after: None, is_join: false, loosely_after: Vec::new() }
     }
 
     /// In no stream, and after nothing but what the host has waited for.

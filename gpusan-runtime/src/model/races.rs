@@ -2,7 +2,8 @@
 //!
 //! Two operations race if they touch a byte, one of them writes it, they are not both atomic, and
 //! neither is ordered after the other. Each is compared, as it finishes, with those that finished
-//! before, so a pair is found once whichever of them runs first.
+//! before, so a pair is found once whichever of them runs first. Atomics race too if their kernels
+//! run on different devices, and one of these has none for the whole system.
 //!
 //! Memory that a stream allocates exists only for the work that is ordered after that.
 //!
@@ -118,6 +119,8 @@ pub struct Races {
     /// Operations whose flag the host saw while they ran, each with the last one issued by then.
     flagged: FxHashMap<Seq, Seq>,
     finished: Clock,
+    /// Whether a kernel has run on any device but the first.
+    spans_devices: bool,
     /// The work that all unfinished and later operations follow, and so race with no more.
     settled: Clock,
     /// What the host had seen when this operation was the last, which is settled once that has finished.
@@ -173,6 +176,12 @@ impl Races {
             self.flagged.get(&one.min(another)).is_some_and(|&last| last < one.max(another))
         };
 
+        let launch = finished.origin.issued.as_ref();
+        self.spans_devices |= launch.is_some_and(|it| it.device() != 0);
+        let is_out_of_scope = |record: &Record| {
+            launch.zip(record.origin.issued.as_ref()).is_some_and(|(a, b)| a.is_out_of_scope_of(b))
+        };
+
         let (mut races, mut early_uses) = (Vec::<Race>::new(), Vec::new());
         for Touched { allocation, mode, bytes } in touched {
             if self.births.get(&allocation).is_some_and(|birth| {
@@ -182,10 +191,11 @@ impl Races {
                 early_uses.push((allocation, mode));
             }
             let trails = self.trails.entry(allocation).or_default();
-            let rivals = trails.near(&bytes, |other| conflict(mode, other));
+            let scopes_matter = self.spans_devices && mode == AccessMode::Atomic;
+            let rivals = trails.near(&bytes, |other| scopes_matter || conflict(mode, other));
             for trail in rivals.iter().map(|&number| &trails.all[number]) {
                 for record in trail.after(&clock).filter(|record| {
-                    record.clock.get(stamp.chain) < stamp.seq && !is_flagged(record.seq, stamp.seq)
+                    record.clock.get(stamp.chain) < stamp.seq && !is_flagged(record.seq, stamp.seq) && (conflict(mode, trail.mode) || is_out_of_scope(record))
                 }) {
                     let is_known = |race: &Race| {
                         let other =

@@ -127,9 +127,7 @@ fn submit_one(
     let mut allocated = None;
     match work.command {
         Command::Kernel(ref launch) => {
-            let may_overlap = launch.configuration.is_dependent() && !position.is_join;
-            let early_after = may_overlap.then(|| host.order.before(position));
-            let place = host.place_in(position.stream.id, early_after);
+            let place = host.place_at(position, launch.configuration.is_dependent());
             work.origin.issued = Some(host.issue(launch, place));
         }
         Command::Host(_) => work.gate = host.gate(host.order.before(position), call),
@@ -164,10 +162,18 @@ fn submit_nodes(executor: &mut impl Executor, plan: &Plan, start: &Position) -> 
     let (mut ends, mut last) = (Vec::<Clock>::new(), first.clone());
     for node in plan.nodes() {
         let mut before = first.clone();
-        plan.dependencies(node).for_each(|index| before.join(&ends[index]));
+        let mut loosely_after = Vec::new();
+        for (index, &from) in plan.dependencies(node).zip(&node.dependencies) {
+            match node.edge_from(from).is_full() {
+                true => before.join(&ends[index]),
+                false => loosely_after.push(ends[index].clone()),
+            }
+        }
+        loosely_after.retain(|end| !before.includes(end));
+        loosely_after.iter().for_each(|end| before.join(end));
         let (after, is_join) =
             (has_branches.then(|| before.clone()), plan.dependencies(node).count() != 1);
-        let position = Position { stream: start.stream, after, is_join };
+        let position = Position { stream: start.stream, after, is_join, loosely_after };
         let command = if node.is_enabled { node.command.clone() } else { Command::Nothing };
         let end = match submit_one(executor, command, &node.call, &position, Timing::InGraph) {
             Ok(end) => end,
@@ -196,7 +202,7 @@ fn submit_conditional(
     call: &CallSite,
     start: &Position,
 ) -> Result<Clock> {
-    let mut position = Position { stream: start.stream, after: start.after.clone(), is_join: true };
+    let mut position = Position { after: start.after.clone(), is_join: true, ..Position::end_of(start.stream) };
     loop {
         // A context that has failed copies nothing, which ends a loop.
         let value = AtomicU32::new(0);

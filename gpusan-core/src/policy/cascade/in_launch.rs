@@ -3,8 +3,8 @@
 use std::collections::HashMap;
 
 use super::{Causes, Occurrence, Span, Traffic, add_causes};
-use crate::fault::{AccessMode, Fault, Missing, Object, ThreadsAt, Use};
-use crate::hopper::{Absence, HopperFault};
+use crate::fault::{AccessMode, Fault, Missing, Object, Standstill, ThreadsAt, Use};
+use crate::hopper::{Absence, BadCopy, HopperFault};
 use crate::image::ImageFault;
 use crate::memory::MemoryKind;
 use crate::site::{DeviceSite, SourceFrame};
@@ -18,6 +18,10 @@ pub struct Faults<'a> {
     missed_stores: HashMap<&'a Object, Causes>,
     divergences: Causes,
     races: Causes,
+    /// The races between blocks in shared memory, which show that a cluster's barrier is missing.
+    cluster_races: Causes,
+    /// After one of these, a barrier in shared memory may miss an arrival, or a waiter its phase.
+    derailments: Causes,
     /// The races on a value that decides who comes to a barrier.
     steering_races: Causes,
     /// After one of these, any store of the launch may have gone to the wrong place or not happened.
@@ -51,6 +55,12 @@ impl<'a> Faults<'a> {
             if cause.fault.kind() == Kind::DataRace {
                 add_causes(&mut faults.races, [cause.id]);
             }
+            if is_cluster_race(cause) {
+                add_causes(&mut faults.cluster_races, [cause.id]);
+            }
+            if derails_barriers(&cause.fault) {
+                add_causes(&mut faults.derailments, [cause.id]);
+            }
             if matches!(cause.fault, Fault::DataRace { steers_barrier: true, .. }) {
                 add_causes(&mut faults.steering_races, [cause.id]);
             }
@@ -72,8 +82,9 @@ impl<'a> Faults<'a> {
         add_causes(&mut causes, at(symptom.poisoned_by.as_ref(), |kind| kind != Kind::DataRace));
         match &symptom.fault {
             Fault::UninitializedUse { object, .. } => {
-                // The write that the load needed is the other side of its race.
-                add_causes(&mut causes, at(symptom.site(), |kind| kind == Kind::DataRace));
+                // The write that the load needed is the other side of its race, or of a block that has exited.
+                let is_cause = |kind| matches!(kind, Kind::DataRace | Kind::UseAfterFree);
+                add_causes(&mut causes, at(symptom.site(), is_cause));
                 let missed = object.as_ref().and_then(|object| self.missed_stores.get(object));
                 add_causes(&mut causes, missed.into_iter().flatten().copied());
                 if object.as_ref().is_some_and(is_shared) || self.was_stored_to(symptom) {
@@ -86,7 +97,18 @@ impl<'a> Faults<'a> {
             }
             // One missing wait lets both the next access and the block's exit come too early.
             fault if is_exit_in_flight(fault) => {
-                add_causes(&mut causes, self.races.iter().copied())
+                add_causes(&mut causes, self.races.iter().copied());
+                add_causes(&mut causes, at(symptom.site(), |kind| kind == Kind::OutOfBounds));
+            }
+            fault if may_follow_from_cluster_race(fault) => {
+                add_causes(&mut causes, self.cluster_races.iter().copied());
+            }
+            Fault::Deadlock { why, .. } if waits_for_phase(*why) => {
+                add_causes(&mut causes, self.derailments.iter().copied());
+            }
+            // The map's bytes could not be read, or were never written.
+            Fault::Hopper(HopperFault::BadCopy(BadCopy::NotATensorMap)) => {
+                add_causes(&mut causes, at(symptom.site(), |kind| kind != Kind::DataRace));
             }
             // A barrier that only some threads reach orders nothing.
             fault if may_follow_from_divergence(fault, symptom.threads.as_ref()) => {
@@ -97,6 +119,12 @@ impl<'a> Faults<'a> {
                 add_causes(&mut causes, at(symptom.site(), |kind| kind == Kind::Misaligned));
             }
             _ => {}
+        }
+        // A copy that is larger than its tile also brings more bytes than its phase expects.
+        if let Fault::DataRace { missing: Missing::BulkWait, other, .. } = &symptom.fault {
+            for site in [symptom.site(), Some(&other.site)] {
+                add_causes(&mut causes, at(site, |kind| kind == Kind::OutOfBounds));
+            }
         }
         causes
     }
@@ -112,6 +140,43 @@ pub fn may_be_symptom(fault: &Fault, threads: Option<&ThreadsAt>) -> bool {
         || may_follow_from_divergence(fault, threads)
         || is_misaligned_overrun(fault)
         || is_exit_in_flight(fault)
+        || may_follow_from_cluster_race(fault)
+        || matches!(fault, Fault::Deadlock { why, .. } if waits_for_phase(*why))
+        || matches!(
+            fault,
+            Fault::DataRace { missing: Missing::BulkWait, .. }
+                | Fault::Hopper(HopperFault::BadCopy(BadCopy::NotATensorMap))
+        )
+}
+
+fn waits_for_phase(why: Standstill) -> bool {
+    matches!(why, Standstill::Mbarrier(_) | Standstill::ClusterBarrier | Standstill::Warpgroup)
+}
+
+/// Each fault in shared memory counts, since that is where the barriers and the stages that they guard lie.
+fn derails_barriers(fault: &Fault) -> bool {
+    matches!(fault, Fault::Hopper(_))
+        || fault.kind() != Kind::UninitializedRead && fault.object().is_some_and(is_shared)
+}
+
+fn is_cluster_race(cause: &Occurrence) -> bool {
+    match (&cause.fault, &cause.threads) {
+        (Fault::DataRace { object, other, .. }, Some(own)) => {
+            is_shared(object) && own.lowest.block != other.lowest.block
+        }
+        (Fault::Hopper(HopperFault::OutsideLifetime { why, .. }), _) => *why == Absence::NotStarted,
+        _ => false,
+    }
+}
+
+/// The missing wait that lets blocks race also lets one of them exit, or arrive again, too early.
+fn may_follow_from_cluster_race(fault: &Fault) -> bool {
+    matches!(
+        fault,
+        Fault::Hopper(
+            HopperFault::OutsideLifetime { why: Absence::Exited, .. } | HopperFault::ArrivedTwice
+        )
+    )
 }
 
 fn is_exit_in_flight(fault: &Fault) -> bool {
@@ -141,7 +206,7 @@ pub fn holes_left_by<'a>(cause: &'a Occurrence, traffic: &'a Traffic) -> Vec<&'a
         // A store through an undefined address is not made.
         Fault::UninitializedUse { used: Use::Address, .. } => &traffic.stored,
         // A load that came before the store it needed moves unwritten bytes on.
-        Fault::DataRace { .. } => &traffic.passed_on,
+        Fault::DataRace { .. } | Fault::Hopper(HopperFault::OutsideLifetime { .. }) => &traffic.passed_on,
         _ => &[],
     };
     let missed = cause

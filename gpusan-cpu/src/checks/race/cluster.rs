@@ -137,13 +137,16 @@ impl BlockRaces {
             }
             HopperEvent::Start(work) => self.start_work(cx, work, lanes),
             HopperEvent::Started => self.finish_start(launch, cx),
+            HopperEvent::Land { barrier, ends_copy, ends_phase } => {
+                self.order.land(barrier, ends_copy, ends_phase)
+            }
             HopperEvent::CommitCopies => self.commit_copies(launch, cx, lanes),
             HopperEvent::WaitForCopies { pending, only_reads } => {
                 self.await_copies(cx, lanes, pending, only_reads)
             }
             HopperEvent::CommitProducts => self.commit_products(launch, cx, lanes),
             HopperEvent::AwaitProducts { groups } => self.await_products(cx, lanes, groups),
-            HopperEvent::ProxyFence(_) | HopperEvent::Sums(_) => {}
+            HopperEvent::ArriveAgain | HopperEvent::ProxyFence(_) | HopperEvent::Sums(_) => {}
         }
     }
 
@@ -163,7 +166,9 @@ impl BlockRaces {
         let (by, now) = (launch.accessor(cx, part), self.order.now(cx.warp));
         if is_arrival(part) {
             let ended = std::mem::take(&mut self.agents.ended);
-            self.order.bring_to_phase(part.address(first_lane(part.lanes)), &ended);
+            if !ended.is_empty() {
+                self.order.expect_copy(part.address(first_lane(part.lanes)), ended);
+            }
         } else if by.class.mode != AccessMode::Read
             && cx.grid.program.traits.uses_hopper
             && !matches!(part.purpose, AccessPurpose::AsyncCopy { .. })

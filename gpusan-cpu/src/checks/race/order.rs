@@ -6,7 +6,7 @@
 //! Anything finer goes through a [`VectorClock`] for each thread, which most kernels never need.
 //! Lanes that have synchronised alike share theirs.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 use std::sync::Mutex;
 
 use gpusan_core::fault::AccessMode;
@@ -165,6 +165,8 @@ struct Phases {
     arrived: VectorClock,
     /// What had arrived when the last phase ended.
     completed: VectorClock,
+    /// The ends of the copies whose bytes it has yet to count, oldest first.
+    copies: VecDeque<VectorClock>,
 }
 
 #[derive(Default)]
@@ -528,8 +530,19 @@ impl BlockOrder {
         }
     }
 
-    pub fn bring_to_phase(&mut self, address: u64, past: &VectorClock) {
-        self.mbarriers.entry(address).or_default().arrived.join(past);
+    pub fn expect_copy(&mut self, address: u64, end: VectorClock) {
+        self.mbarriers.entry(address).or_default().copies.push_back(end);
+    }
+
+    /// A copy is over only with the phase that counts its last byte.
+    pub fn land(&mut self, address: u64, ends_copy: bool, ends_phase: bool) {
+        let phases = self.mbarriers.entry(address).or_default();
+        if ends_copy && let Some(end) = phases.copies.pop_front() {
+            phases.arrived.join(&end);
+        }
+        if ends_phase {
+            phases.completed = phases.arrived.clone();
+        }
     }
 
     pub fn trade_mbarriers(&mut self, peer: &mut Self) {

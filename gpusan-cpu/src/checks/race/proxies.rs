@@ -1,14 +1,16 @@
 //! Proxy fences. A bulk copy or a `wgmma` need not see an ordinary store, though it is ordered after it,
 //! unless a `fence.proxy.async` is ordered between the two. Any thread may make the fence.
 //!
-//! `cp.async` counts as needing none, since CUTLASS and Triton give its bytes to `wgmma` without one.
+//! `cp.async` counts as needing none, since CUTLASS and Triton give its bytes to `wgmma` without one. Nor does
+//! [`cuda::memcpy_async`](race::is_portable_copy).
 //!
 //! It can miss all but the last warp's store to the same 16 bytes, a store to global memory by another
 //! block, and a late fence for bytes that earlier work has already used.
 
+use std::cell::LazyCell;
 use std::collections::VecDeque;
 
-use gpusan_core::policy::race::Clash;
+use gpusan_core::policy::race::{self, Clash};
 use gpusan_ptx::instruction::Space;
 use rustc_hash::FxHashMap;
 
@@ -105,6 +107,8 @@ impl BlockRaces {
         past: &VectorClock,
     ) {
         let is_global = matches!(part.backing, AccessBacking::Global { .. });
+        let grid = cx.grid;
+        let is_portable = LazyCell::new(|| race::is_portable_copy(&grid.site(work.by.site)));
         for lane in lanes_in(part.lanes) {
             let Some((stores, object)) = self.stores_of(part).filter(|it| !it.0.0.is_empty())
             else {
@@ -118,7 +122,7 @@ impl BlockRaces {
             let ordered = lanes & time.lanes_in(past);
             let unfenced = lock(&self.cluster.common).fences.0[usize::from(is_global)]
                 .unfenced(time, ordered, past);
-            if unfenced != 0 {
+            if unfenced != 0 && !*is_portable {
                 let thread = Thread::new(time.block.into(), time.warp.into(), first_lane(unfenced));
                 let sides = [work, RacingAccess { by, thread }];
                 self.report(

@@ -28,7 +28,7 @@ use super::cudart;
 use super::declare::EntryTable;
 use super::sessions::Sessions;
 use crate::abi::Out;
-use crate::error::{Code, Result, require};
+use crate::error::{Code, Refusal, Result, require};
 use crate::model::StreamId;
 
 pub const TABLES: &[EntryTable] = &[
@@ -80,6 +80,10 @@ impl Library for Cublas {
 
     fn begin(call: &Call) {
         cudart::activate(call);
+    }
+
+    fn refusal(outcome: &mut Result) -> Option<&mut Refusal> {
+        outcome.as_mut().err()
     }
 
     fn finish(call: &Call, outcome: Result) -> u32 {

@@ -8,6 +8,7 @@ use crate::abi::node::{AnyNode, kind};
 use crate::abi::{In, Out};
 use crate::api::call::Call;
 use crate::api::graph::cuGraphConditionalHandleCreate;
+use crate::model::graph::EdgeData;
 use crate::model::{ContextId, GraphId, NodeId};
 
 /// Only kernels and copies are described otherwise than for the driver.
@@ -33,8 +34,9 @@ entry_points! { Cudart, call;
         add(call, out, graph, after, count, node)
     }
 
-    fn cudaGraphAddNode_v2(out: Out<NodeId>, graph: GraphId, after: In<NodeId>, edges: usize, count: usize, node: In<AnyNode>) {
-        add(call, out, graph, after, count, node)
+    fn cudaGraphAddNode_v2(out: Out<NodeId>, graph: GraphId, after: In<NodeId>, edges: In<EdgeData>, count: usize, node: In<AnyNode>) {
+        add(call, out, graph, after, count, node)?;
+        Ok(call.describe_edges(out, edges)?)
     }
 
     fn cudaGraphConditionalHandleCreate(out: Out<u64>, graph: GraphId, default: u32, flags: u32) {

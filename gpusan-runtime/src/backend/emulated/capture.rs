@@ -5,7 +5,7 @@ use super::thread::own_tid;
 use crate::abi::Description;
 use crate::error::{Code, Refusal, Result, require};
 use crate::model::command::Command;
-use crate::model::graph::Graph;
+use crate::model::graph::{EdgeData, Graph};
 use crate::model::order::{StreamKind, StreamRef};
 use crate::model::{CallSite, ContextId, GraphId, NodeId, StreamId};
 use crate::os::threads::Tid;
@@ -41,6 +41,24 @@ pub struct CaptureMember {
     pub graph: GraphId,
     /// What the next node depends on.
     pub tails: Vec<NodeId>,
+    /// For each of those, the data of its edge if that node is a kernel.
+    edges: Vec<EdgeData>,
+}
+
+impl CaptureMember {
+    pub fn new(graph: GraphId, tails: &[(NodeId, EdgeData)]) -> Self {
+        let (tails, edges) = tails.iter().copied().unzip();
+        Self { graph, tails, edges }
+    }
+
+    fn edges(&self) -> impl Iterator<Item = (NodeId, EdgeData)> {
+        self.tails.iter().copied().zip(self.edges.iter().copied())
+    }
+
+    /// The same place, as a programmatic event stands for it.
+    pub(super) fn loosened(self) -> Self {
+        Self { edges: vec![EdgeData::PROGRAMMATIC; self.tails.len()], ..self }
+    }
 }
 
 fn invalidated() -> Refusal {
@@ -85,10 +103,7 @@ impl Driver {
         let is_legacy = self.stream_state(stream).kind == StreamKind::Legacy;
         require!(CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED: !is_legacy, "the legacy default stream cannot be captured");
         require!(CUDA_ERROR_ILLEGAL_STATE: !self.is_capturing(stream), "the stream is already being captured");
-        let member = into.unwrap_or_else(|| CaptureMember {
-            graph: self.graphs.add(Graph::default()),
-            tails: Vec::new(),
-        });
+        let member = into.unwrap_or_else(|| CaptureMember::new(self.graphs.add(Graph::default()), &[]));
         self.graph(member.graph)?.check_nodes(&member.tails)?;
         require!(CUDA_ERROR_ILLEGAL_STATE: self.capture_of(member.graph).is_none(), "the graph is already being captured into");
         let StreamRef { id: origin, context, .. } = stream;
@@ -180,9 +195,16 @@ impl Driver {
         command: Command,
         call: CallSite,
     ) -> Result {
-        let CaptureMember { graph, tails } = self.capture_point(stream)?;
-        let node = self.add_node(graph, &tails, Description::Command(command), call)?;
-        self.stream_state(stream).capture = Some(CaptureMember { graph, tails: vec![node] });
+        let point = self.capture_point(stream)?;
+        let node = self.add_node(point.graph, &point.tails, Description::Command(command), call)?;
+        let graph = self.graph(point.graph)?;
+        for (from, data) in point.edges() {
+            if graph.are_kernels([from, node]) {
+                graph.describe_edge(from, node, data)?;
+            }
+        }
+        let next = CaptureMember::new(point.graph, &[(node, EdgeData::default())]);
+        self.stream_state(stream).capture = Some(next);
         Ok(())
     }
 
@@ -190,14 +212,21 @@ impl Driver {
     pub fn update_capture_tails(
         &mut self,
         stream: StreamRef,
-        nodes: &[NodeId],
+        added: &[(NodeId, EdgeData)],
         replace: bool,
     ) -> Result {
-        let mut member = self.capture_point(stream)?;
-        self.graph(member.graph)?.check_nodes(nodes)?;
-        member.tails.retain(|tail| !replace && !nodes.contains(tail));
-        member.tails.extend(nodes);
-        self.stream_state(stream).capture = Some(member);
+        let member = self.capture_point(stream)?;
+        let nodes = Vec::from_iter(added.iter().map(|edge| edge.0));
+        self.graph(member.graph)?.check_nodes(&nodes)?;
+        let old = Vec::from_iter(member.edges().filter(|_| !replace));
+        let kept = old.iter().copied().filter(|edge| !nodes.contains(&edge.0));
+        // A full dependency stays one.
+        let firm = |&(node, data): &(NodeId, EdgeData)| {
+            let full = (node, EdgeData::default());
+            if old.contains(&full) { full } else { (node, data) }
+        };
+        let tails = Vec::from_iter(kept.chain(added.iter().map(firm)));
+        self.stream_state(stream).capture = Some(CaptureMember::new(member.graph, &tails));
         Ok(())
     }
 
@@ -215,7 +244,7 @@ impl Driver {
                 reason,
             ));
         }
-        let empty = CaptureMember { graph: point.graph, tails: Vec::new() };
+        let empty = CaptureMember::new(point.graph, &[]);
         let own = self.stream_state(stream).capture.get_or_insert(empty).graph;
         if own != point.graph {
             let reason = "the event belongs to another capture";
@@ -225,7 +254,7 @@ impl Driver {
                 reason,
             ));
         }
-        self.update_capture_tails(stream, &point.tails, false)
+        self.update_capture_tails(stream, &Vec::from_iter(point.edges()), false)
     }
 
     fn invalidate(&mut self, graphs: &[GraphId], code: Code, reason: &str) -> Refusal {

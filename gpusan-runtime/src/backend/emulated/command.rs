@@ -13,6 +13,7 @@ use crate::error::{Code, Result, require};
 use crate::model::allocations::{Backing, Family, NewAllocation};
 use crate::model::clock::Clock;
 use crate::model::command::{Command, HostFunction};
+use crate::model::launch::LaunchAttribute;
 use crate::model::order::{Position, StreamRef};
 use crate::model::submit::{self, Executor, Timing, Work};
 use crate::model::{CallSite, ContextId, HostChecks, PoolId, host_buffers};
@@ -78,6 +79,19 @@ impl Driver {
         call: CallSite,
         timing: Timing,
     ) -> Result {
+        let event = |attribute| match &command {
+            Command::Kernel(launch) => launch.configuration.event(attribute),
+            _ => None,
+        };
+        let [started, triggered] =
+            [LaunchAttribute::COMPLETION_EVENT, LaunchAttribute::PROGRAMMATIC_EVENT].map(event);
+        // It tells only that the blocks have begun, and so orders nothing that they do.
+        started.into_iter().try_for_each(|id| self.record_event(id, stream, false))?;
+        self.enqueue(stream, command, call, timing)?;
+        triggered.into_iter().try_for_each(|id| self.record_trigger(id, stream))
+    }
+
+    fn enqueue(&mut self, stream: StreamRef, command: Command, call: CallSite, timing: Timing) -> Result {
         if command.is_empty() {
             return Ok(());
         }
@@ -184,7 +198,9 @@ impl Executor for Driver {
                 );
             }
             Command::WaitEvent(event) => {
-                before.join(&self.event_work(event)?);
+                let (work, is_loose) = (self.event_work(event)?, self.events.get(event)?.is_programmatic);
+                self.host.note_event_wait(position.stream.id, &before, &work, is_loose);
+                before.join(&work);
                 return Ok(before);
             }
             // Recording queues a job only if a time is wanted.

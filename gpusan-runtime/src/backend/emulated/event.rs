@@ -23,6 +23,8 @@ pub struct CudaEvent {
     pub context: ContextId,
     is_timed: bool,
     pub(super) state: Recorded,
+    /// Whether it was last recorded by a launch, for kernels that may start before that has ended.
+    pub(super) is_programmatic: bool,
 }
 
 #[derive(Clone)]
@@ -50,7 +52,7 @@ impl Driver {
             flags <= ALL_FLAGS && !(is_timed && flags & INTERPROCESS != 0),
             "{flags:#x} is no valid set of event flags"
         );
-        Ok(self.events.add(CudaEvent { context, is_timed, state: Recorded::Never }))
+        Ok(self.events.add(CudaEvent { context, is_timed, state: Recorded::Never, is_programmatic: false }))
     }
 
     /// The context of an event that can be used.
@@ -77,13 +79,33 @@ impl Driver {
         self.submit(stream, Command::RecordEvent(id), call, Timing::Asynchronous)
     }
 
+    /// Checks an event that a launch in this context is to record.
+    pub(super) fn check_launch_event(&mut self, id: EventId, context: ContextId) -> Result {
+        let is_own = self.event_context(id)? == context;
+        require!(CUDA_ERROR_INVALID_HANDLE: is_own, "the event and the stream are of different contexts");
+        require!(!self.events.get(id)?.is_timed, "an event that a launch records needs the flag `DISABLE_TIMING`");
+        Ok(())
+    }
+
+    /// Records an event for the launch that the stream has just been given.
+    pub(super) fn record_trigger(&mut self, id: EventId, stream: StreamRef) -> Result {
+        self.record_event(id, stream, false)?;
+        let event = self.events.get_mut(id)?;
+        match &mut event.state {
+            Recorded::InCapture(point) => *point = point.clone().loosened(),
+            _ => event.is_programmatic = true,
+        }
+        Ok(())
+    }
+
     pub(super) fn note_record(
         &mut self,
         id: EventId,
         work: Clock,
         time: Option<EventTime>,
     ) -> Result<Clock> {
-        self.events.get_mut(id)?.state = Recorded::After { work: work.clone(), time };
+        let event = self.events.get_mut(id)?;
+        (event.state, event.is_programmatic) = (Recorded::After { work: work.clone(), time }, false);
         Ok(work)
     }
 

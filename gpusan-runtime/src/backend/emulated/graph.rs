@@ -11,6 +11,7 @@ use crate::error::{Refusal, Result, require};
 use crate::model::clock::Clock;
 use crate::model::command::Command;
 use crate::model::graph::{Graph, Node, Plan};
+use crate::model::launch::{KernelLaunch, LaunchAttribute};
 use crate::model::order::{Position, StreamRef};
 use crate::model::submit::{Timing, submit};
 use crate::model::transfer::Fill;
@@ -83,16 +84,41 @@ impl Driver {
         &mut self,
         within: Option<GraphExecId>,
         id: NodeId,
-        what: Description,
+        mut what: Description,
         call: CallSite,
     ) -> Result {
+        // A kernel's attributes are no part of its parameters, and stay.
+        if let Description::Kernel(given) = &mut what
+            && let Command::Kernel(old) = &self.node_within(within, id)?.command
+        {
+            let is_event = |id| matches!(id, LaunchAttribute::PROGRAMMATIC_EVENT | LaunchAttribute::COMPLETION_EVENT);
+            let kept = old.configuration.attributes.iter().filter(|it| !is_event(it.id));
+            given.configuration.attributes = kept.copied().collect();
+        }
         let command = self.command(what, None)?;
         self.check_for_graph(&command, &call)?;
-        let node = match within {
-            Some(executable) => self.executable(executable)?.plan().node(id)?,
-            None => self.node(id)?,
-        };
-        node.set(command, call)
+        self.node_within(within, id)?.set(command, call)
+    }
+
+    fn node_within(&mut self, within: Option<GraphExecId>, id: NodeId) -> Result<&mut Node> {
+        match within {
+            Some(executable) => self.executable(executable)?.plan().node(id),
+            None => self.node(id),
+        }
+    }
+
+    pub fn kernel_node(&mut self, id: NodeId) -> Result<Arc<KernelLaunch>> {
+        match &self.node(id)?.command {
+            Command::Kernel(launch) => Ok(launch.clone()),
+            Command::Routine(_) => Err(Refusal::unsupported("the attributes of a library's kernel")),
+            _ => Err(Refusal::invalid("the node is no kernel")),
+        }
+    }
+
+    pub fn set_attributes(&mut self, id: NodeId, attributes: Vec<LaunchAttribute>) -> Result {
+        let launch = self.kernel_node(id)?;
+        self.node(id)?.command = self.relaunch(&launch, attributes)?;
+        Ok(())
     }
 
     pub fn instantiate(&mut self, graph: GraphId, flags: u64) -> Result<GraphExecId> {

@@ -19,6 +19,10 @@ impl Driver {
         mut given: KernelCall,
         context: ContextId,
     ) -> Result<Command> {
+        for attribute in [LaunchAttribute::PROGRAMMATIC_EVENT, LaunchAttribute::COMPLETION_EVENT] {
+            let event = given.configuration.event(attribute);
+            event.into_iter().try_for_each(|id| self.check_launch_event(id, context))?;
+        }
         let function = self.functions.get(given.function)?;
         let is_own = function.context.is_none_or(|own| own == context);
         require!(CUDA_ERROR_INVALID_HANDLE: is_own, "the kernel and the stream are of different contexts");
@@ -38,7 +42,7 @@ impl Driver {
         let KernelCall { function: handle, configuration, signature, .. } = given;
         let mut launch = KernelLaunch::new(handle, name.clone(), configuration, arguments?);
         launch.describe(&function.kernel.source);
-        launch.cluster = cluster;
+        (launch.cluster, launch.device) = (cluster, self.device_of(context));
         launch.signature = signature;
         launch.code = Some(function.kernel.clone());
         // A driver raises the limit to what a kernel is known to need, and leaves it there.
@@ -46,17 +50,21 @@ impl Driver {
         *limit = (*limit).max(stack as usize);
         Ok(Command::Kernel(Arc::new(launch)))
     }
+
+    /// The same launch with other attributes, if it passes the checks with those.
+    pub(super) fn relaunch(&self, launch: &KernelLaunch, attributes: Vec<LaunchAttribute>) -> Result<Command> {
+        let (function, profile) = (self.functions.get(launch.function)?, &self.device.profile);
+        let configuration = LaunchConfiguration { attributes, ..launch.configuration };
+        check(function, &configuration, profile)?;
+        let cluster = function.cluster(&configuration, profile)?;
+        Ok(Command::Kernel(Arc::new(launch.with(configuration, cluster))))
+    }
 }
 
 /// Most attributes only tune how a card runs a launch.
 fn check_attribute(attribute: &LaunchAttribute) -> Result {
-    const PROGRAMMATIC_EVENT: u32 = 7;
-    const COMPLETION_EVENT: u32 = 12;
     const LAST: u32 = 16;
     match attribute.id {
-        PROGRAMMATIC_EVENT | COMPLETION_EVENT => {
-            Err(Refusal::unsupported("events that a launch records"))
-        }
         ..=LAST => Ok(()),
         id => Err(Refusal::invalid(format!("there is no launch attribute {id}"))),
     }

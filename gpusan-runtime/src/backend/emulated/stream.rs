@@ -4,6 +4,7 @@ use super::Driver;
 use super::capture::CaptureMember;
 use super::profile::PRIORITIES;
 use crate::error::{Result, require};
+use crate::model::launch::LaunchAttribute;
 use crate::model::order::{StreamKind, StreamRef};
 use crate::model::{ContextId, StreamId};
 
@@ -13,6 +14,8 @@ pub struct CudaStream {
     pub context: ContextId,
     pub kind: StreamKind,
     pub priority: i32,
+    /// Those that were set, but for the priority. They only tune how a card runs its work.
+    pub attributes: Vec<LaunchAttribute>,
     pub(super) capture: Option<CaptureMember>,
 }
 
@@ -24,7 +27,7 @@ impl CudaStream {
 
 impl Driver {
     fn add_stream(&mut self, context: ContextId, kind: StreamKind, priority: i32) -> StreamId {
-        let id = self.streams.add(CudaStream { context, kind, priority, capture: None });
+        let id = self.streams.add(CudaStream { context, kind, priority, attributes: Vec::new(), capture: None });
         self.host.order.add_stream(id, context, kind);
         if let Some(barrier) = self.contexts.find(context).map(|own| own.barrier.clone()) {
             self.host.order.wait(id, &barrier);
