@@ -32,4 +32,7 @@ fn each_fault_is_found_and_its_neighbour_is_clean() {
         let command = format!("-- {} {case}", program.display());
         gpusan(fixture("hopper")).words("exec --arch sm_90").run_with_report_then(&command).1
     });
+    let stuck = gpusan(fixture("hopper")).words("exec --arch sm_90").args([&program]);
+    let output = stuck.words("phase_expects_too_much").run();
+    output.assert_says("parity 0, with 0 of 1 arrival pending and 512 bytes outstanding");
 }

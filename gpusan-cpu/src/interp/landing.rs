@@ -17,14 +17,19 @@ use crate::memory::access::AccessPurpose;
 use crate::program::{Atomic, LoweredAccess, Value};
 use crate::registers::{LaneMask, first_lane, lanes_in, lanes_where};
 
-/// The bytes of each copy in flight, oldest first, by the offset of their `mbarrier` in a block.
+/// What a block keeps for each `mbarrier`, by its offset.
 #[derive(Default)]
-pub struct Landings(BTreeMap<u64, VecDeque<u64>>);
+pub struct Landings {
+    /// The bytes of each copy in flight, oldest first.
+    copies: BTreeMap<u64, VecDeque<u64>>,
+    /// The last parity that its waiters have had a chance to see.
+    seen: BTreeMap<u64, u8>,
+}
 
 impl Landings {
     /// The barrier's state as it will be once they have all landed.
     pub fn settled(&self, shared: &[u8], offset: u64) -> Option<MbarrierState> {
-        let bytes: u64 = self.0.get(&offset).into_iter().flatten().sum();
+        let bytes: u64 = self.copies.get(&offset).into_iter().flatten().sum();
         let state = mbarrier::describe(mbarrier::read(shared, offset)?);
         Some(MbarrierState { bytes: state.bytes - bytes as i64, ..state })
     }
@@ -45,13 +50,13 @@ impl Machine<'_> {
         let owner = clusters.member(self.cx.block, rank);
         let peer = self.peers.iter_mut().find(|peer| peer.index == owner);
         let landings = peer.map_or(&mut *self.landings, |peer| &mut peer.landings);
-        landings.0.entry(offset).or_default().push_back(bytes);
+        landings.copies.entry(offset).or_default().push_back(bytes);
     }
 
-    /// Counts the bytes that a barrier's phase waits for, if it waits for nothing else. Says whether
-    /// that has ended the phase. What a copy brings beyond them stays in flight.
-    fn land(&mut self, offset: u64) -> bool {
-        while let Some(copies) = self.landings.0.get_mut(&offset)
+    /// Counts the bytes that a barrier's phase waits for, if it waits for nothing else.
+    /// What a copy brings beyond them stays in flight.
+    fn land(&mut self, offset: u64) {
+        while let Some(copies) = self.landings.copies.get_mut(&offset)
             && let Some(rest) = copies.front_mut()
             && let Some(state) = mbarrier::read(self.cx.scratch.shared, offset)
             && let Some(awaited) = mbarrier::awaited_bytes(state)
@@ -66,23 +71,33 @@ impl Machine<'_> {
             let barrier = SHARED_WINDOW + offset;
             self.note_hopper(HopperEvent::Land { barrier, ends_copy, ends_phase }, 0);
             if ends_phase {
-                return true;
+                return;
             }
         }
-        false
     }
 
-    /// An arrival for the next phase ends the present one first, and lets its waiters see that.
+    /// Lets waiters see a phase end before anything arrives in the next one. Only a faulty kernel
+    /// arrives sooner, and if they missed the phase it would show as a hang, and not as its race.
     #[inline(never)]
     pub fn before_arrival(&mut self, arrival: &Atomic, lanes: LaneMask) -> Option<Next> {
-        if self.landings.0.is_empty() {
+        if !self.cx.grid.program.traits.uses_hopper {
             return None;
         }
+        let addresses = self.request(&arrival.access, AccessPurpose::Transfer).addresses;
         let (lane, own) = (first_lane(lanes), self.cx.grid.clusters.rank(self.cx.block));
-        let barrier = self.request(&arrival.access, AccessPurpose::Transfer).addresses[lane];
-        let arrives = arrival.operands[0].get(&self.cx.registers, lane) != 0;
-        (arrives && self.rank_at(barrier) == own && self.land(shared_offset(barrier)?))
-            .then(|| self.give_way(self.cx.path.group_at(self.cx.pc, lanes), false))
+        let (barrier, count) = (addresses[lane], arrival.operands[0].get(&self.cx.registers, lane));
+        let offset = shared_offset(barrier).filter(|_| count != 0 && self.rank_at(barrier) == own)?;
+        self.land(offset);
+        let state = mbarrier::describe(mbarrier::read(self.cx.scratch.shared, offset)?);
+        let mut later = lanes;
+        if self.landings.seen.insert(offset, state.parity).unwrap_or(0) == state.parity {
+            let alike = lanes_in(lanes).filter(|&lane| addresses[lane] == barrier);
+            let surplus = alike.skip(u64::from(state.pending).div_ceil(count).max(1) as usize);
+            later = Some(surplus.fold(0, |all, lane| all | 1 << lane)).filter(|&it| it != 0)?;
+            self.update(arrival, lanes & !later);
+            self.resume_at(self.cx.pc + 1, lanes & !later);
+        }
+        Some(self.give_way(self.cx.path.group_at(self.cx.pc, later), false))
     }
 
     /// Follows a test of an `mbarrier`, which succeeded in the lanes where `outcome` is negative.
@@ -112,6 +127,7 @@ impl Machine<'_> {
             return false;
         };
         let (parity, bit) = ((state >> mbarrier::PHASE_SHIFT) as usize, 1 << (barrier / 8 % 64));
+        self.landings.seen.insert(barrier - SHARED_WINDOW, parity as u8);
         let passed = &mut self.warp.waits.passed;
         let is_repeat = passed[parity] & bit != 0;
         passed[parity] |= bit;
