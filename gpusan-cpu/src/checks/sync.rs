@@ -44,9 +44,10 @@ impl SyncCheck {
         for first in (0..cx.grid.warps_per_block()).step_by(4) {
             let total = |warp: usize| products.values().map(|counts| counts[warp]).sum::<u32>();
             let warps = first..first + 4;
-            let (Some(most), Some(least)) =
-                (warps.clone().rev().max_by_key(|&it| total(it)), warps.min_by_key(|&it| total(it)))
-            else {
+            let (Some(most), Some(least)) = (
+                warps.clone().rev().max_by_key(|&it| total(it)),
+                warps.min_by_key(|&it| total(it)),
+            ) else {
                 continue;
             };
             let uneven = products.iter().find(|(_, counts)| counts[most] > counts[least]);
@@ -54,7 +55,8 @@ impl SyncCheck {
                 let (lowest, cause) =
                     (Thread::new(cx.block, most, 0), cx.worker.steered_by.first().copied());
                 let threads = FaultyThreads { point, lowest, count: WARP as u64, cause };
-                let (key, fault) = ((Kind::BarrierDivergence, Tag::UNKNOWN), HopperFault::PartOfWarpgroup);
+                let (key, fault) =
+                    ((Kind::BarrierDivergence, Tag::UNKNOWN), HopperFault::PartOfWarpgroup);
                 cx.worker.faults.add(cx.grid, key, threads, None, || Fault::Hopper(fault));
             }
         }

@@ -86,7 +86,8 @@ impl Machine<'_> {
         let addresses = self.request(&arrival.access, AccessPurpose::Transfer).addresses;
         let (lane, own) = (first_lane(lanes), self.cx.grid.clusters.rank(self.cx.block));
         let (barrier, count) = (addresses[lane], arrival.operands[0].get(&self.cx.registers, lane));
-        let offset = shared_offset(barrier).filter(|_| count != 0 && self.rank_at(barrier) == own)?;
+        let offset =
+            shared_offset(barrier).filter(|_| count != 0 && self.rank_at(barrier) == own)?;
         self.land(offset);
         let state = mbarrier::describe(mbarrier::read(self.cx.scratch.shared, offset)?);
         let mut later = lanes;

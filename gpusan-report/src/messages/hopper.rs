@@ -52,10 +52,10 @@ pub fn word(fault: &HopperFault) -> Wording {
             Wording::new("a thread arrives twice in one phase of its cluster's barrier")
                 .help("wait for the barrier, as by `cluster.barrier_wait()`, before arriving again")
         }
-        HopperFault::PartOfWarpgroup => {
-            Wording::new("only a part of a warpgroup runs this `wgmma`")
-                .help("all 128 threads of a warpgroup must run each product; move it out of the condition")
-        }
+        HopperFault::PartOfWarpgroup => Wording::new(
+            "only a part of a warpgroup runs this `wgmma`",
+        )
+        .help("all 128 threads of a warpgroup must run each product; move it out of the condition"),
         HopperFault::BadCopy(why) => bad_copy(*why),
     }
 }

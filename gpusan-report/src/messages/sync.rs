@@ -1,7 +1,8 @@
 //! Words for races, barriers and hangs.
 
 use gpusan_core::fault::{
-    Access, AccessMode, BadWarpSync, BytePattern, Leeway, MbarrierState, Missing, Object, Standstill, ThreadsAt,
+    Access, AccessMode, BadWarpSync, BytePattern, Leeway, MbarrierState, Missing, Object,
+    Standstill, ThreadsAt,
 };
 
 use super::memory::consequence;
@@ -208,9 +209,11 @@ pub fn invalid_warp_sync(why: &BadWarpSync) -> Wording {
 }
 
 pub fn deadlock(others: &[ThreadsAt], why: Standstill) -> Wording {
-    let wording =
-        Wording { action: "stuck: ".into(), ..Wording::new("no thread of the kernel can ever go on") }
-            .groups(others, "also stuck here");
+    let wording = Wording {
+        action: "stuck: ".into(),
+        ..Wording::new("no thread of the kernel can ever go on")
+    }
+    .groups(others, "also stuck here");
     match why {
         Standstill::Unspecified => {
             wording.note("no host thread or other stream is left that could release them").help(
@@ -256,6 +259,8 @@ fn stuck_at_mbarrier(wording: Wording, state: MbarrierState) -> Wording {
         _ => "give `mbarrier.init` the number of arrivals that each phase gets",
     };
     wording
-        .note(format!("the `mbarrier` is in a phase of parity {parity}, with {arrivals} and {balance}"))
+        .note(format!(
+            "the `mbarrier` is in a phase of parity {parity}, with {arrivals} and {balance}"
+        ))
         .help(help)
 }

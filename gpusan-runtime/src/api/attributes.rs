@@ -52,8 +52,14 @@ fn read(id: u32, given: In<u32>) -> Result<LaunchAttribute> {
     if id == LaunchAttribute::ACCESS_POLICY_WINDOW {
         const PERSISTING: u32 = 2;
         let [_, _, _, _, ratio, hit, miss, ..] = value;
-        require!((0.0..=1.0).contains(&f32::from_bits(ratio)), "the window's hit ratio is not between 0 and 1");
-        require!(hit <= PERSISTING && miss < PERSISTING, "a window's hits or misses cannot have such a property");
+        require!(
+            (0.0..=1.0).contains(&f32::from_bits(ratio)),
+            "the window's hit ratio is not between 0 and 1"
+        );
+        require!(
+            hit <= PERSISTING && miss < PERSISTING,
+            "a window's hits or misses cannot have such a property"
+        );
     }
     Ok(LaunchAttribute::new(id, value))
 }

@@ -30,13 +30,19 @@ fn check_target(call: &Call, out: MapOut) -> Result {
     drop(call.driver()?);
     let arch = call.emulated()?.profile.arch;
     require!(CUDA_ERROR_NOT_SUPPORTED: arch >= 90, "tensor maps need `--arch sm_90`, and the device is sm_{arch}");
-    require!(out.address().is_multiple_of(64), "the address of the map itself is not a multiple of 64");
+    require!(
+        out.address().is_multiple_of(64),
+        "the address of the map itself is not a multiple of 64"
+    );
     Ok(())
 }
 
 fn check_address(address: u64, alignment: u64) -> Result {
     require!(address != 0, "the tensor's address is null");
-    require!(address.is_multiple_of(alignment), "the tensor's address is not a multiple of {alignment}");
+    require!(
+        address.is_multiple_of(alignment),
+        "the tensor's address is not a multiple of {alignment}"
+    );
     Ok(())
 }
 

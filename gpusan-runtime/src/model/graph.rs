@@ -44,7 +44,14 @@ pub struct Node {
 
 impl Node {
     pub fn new(command: Command, call: CallSite, dependencies: Vec<NodeId>) -> Self {
-        Self { command, call, dependencies, loose_edges: Vec::new(), is_enabled: true, original: None }
+        Self {
+            command,
+            call,
+            dependencies,
+            loose_edges: Vec::new(),
+            is_enabled: true,
+            original: None,
+        }
     }
 
     pub fn edge_from(&self, from: NodeId) -> EdgeData {
@@ -98,7 +105,8 @@ impl Graph {
 
     /// Whether an edge between the two may be other than full.
     pub fn are_kernels(&self, nodes: [NodeId; 2]) -> bool {
-        let is_kernel = |node: &Node| matches!(node.command, Command::Kernel(_) | Command::Routine(_));
+        let is_kernel =
+            |node: &Node| matches!(node.command, Command::Kernel(_) | Command::Routine(_));
         nodes.iter().all(|id| self.nodes.get(id).is_some_and(is_kernel))
     }
 
@@ -111,7 +119,9 @@ impl Graph {
         let is_known = from_port <= 2 && to_port == 0 && kind <= 1 && reserved == [0; 5];
         if !is_known || !self.are_kernels([from, to]) {
             self.remove_edge(from, to)?;
-            return Err(Refusal::invalid("an edge has no such port or type, or does not join two kernels"));
+            return Err(Refusal::invalid(
+                "an edge has no such port or type, or does not join two kernels",
+            ));
         }
         self.nodes[&to].loose_edges.push((from, data));
         Ok(())
@@ -150,7 +160,8 @@ impl Graph {
         let nodes = self.nodes.iter().zip(&ids).map(|((old, node), new)| {
             let dependencies = node.dependencies.iter().map(|from| ids[self.index_of(from)]);
             let edges = node.dependencies.iter().map(|&from| node.edge_from(from));
-            let loose_edges = dependencies.clone().zip(edges).filter(|it| !it.1.is_full()).collect();
+            let loose_edges =
+                dependencies.clone().zip(edges).filter(|it| !it.1.is_full()).collect();
             let (dependencies, original) = (dependencies.collect(), Some(*old));
             (*new, Node { dependencies, loose_edges, original, ..node.clone() })
         });

@@ -195,7 +195,9 @@ impl Races {
             let rivals = trails.near(&bytes, |other| scopes_matter || conflict(mode, other));
             for trail in rivals.iter().map(|&number| &trails.all[number]) {
                 for record in trail.after(&clock).filter(|record| {
-                    record.clock.get(stamp.chain) < stamp.seq && !is_flagged(record.seq, stamp.seq) && (conflict(mode, trail.mode) || is_out_of_scope(record))
+                    record.clock.get(stamp.chain) < stamp.seq
+                        && !is_flagged(record.seq, stamp.seq)
+                        && (conflict(mode, trail.mode) || is_out_of_scope(record))
                 }) {
                     let is_known = |race: &Race| {
                         let other =

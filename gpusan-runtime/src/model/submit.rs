@@ -202,7 +202,8 @@ fn submit_conditional(
     call: &CallSite,
     start: &Position,
 ) -> Result<Clock> {
-    let mut position = Position { after: start.after.clone(), is_join: true, ..Position::end_of(start.stream) };
+    let mut position =
+        Position { after: start.after.clone(), is_join: true, ..Position::end_of(start.stream) };
     loop {
         // A context that has failed copies nothing, which ends a loop.
         let value = AtomicU32::new(0);

@@ -206,7 +206,9 @@ pub fn holes_left_by<'a>(cause: &'a Occurrence, traffic: &'a Traffic) -> Vec<&'a
         // A store through an undefined address is not made.
         Fault::UninitializedUse { used: Use::Address, .. } => &traffic.stored,
         // A load that came before the store it needed moves unwritten bytes on.
-        Fault::DataRace { .. } | Fault::Hopper(HopperFault::OutsideLifetime { .. }) => &traffic.passed_on,
+        Fault::DataRace { .. } | Fault::Hopper(HopperFault::OutsideLifetime { .. }) => {
+            &traffic.passed_on
+        }
         _ => &[],
     };
     let missed = cause

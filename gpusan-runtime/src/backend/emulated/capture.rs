@@ -103,7 +103,8 @@ impl Driver {
         let is_legacy = self.stream_state(stream).kind == StreamKind::Legacy;
         require!(CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED: !is_legacy, "the legacy default stream cannot be captured");
         require!(CUDA_ERROR_ILLEGAL_STATE: !self.is_capturing(stream), "the stream is already being captured");
-        let member = into.unwrap_or_else(|| CaptureMember::new(self.graphs.add(Graph::default()), &[]));
+        let member =
+            into.unwrap_or_else(|| CaptureMember::new(self.graphs.add(Graph::default()), &[]));
         self.graph(member.graph)?.check_nodes(&member.tails)?;
         require!(CUDA_ERROR_ILLEGAL_STATE: self.capture_of(member.graph).is_none(), "the graph is already being captured into");
         let StreamRef { id: origin, context, .. } = stream;

@@ -91,7 +91,13 @@ impl Driver {
         triggered.into_iter().try_for_each(|id| self.record_trigger(id, stream))
     }
 
-    fn enqueue(&mut self, stream: StreamRef, command: Command, call: CallSite, timing: Timing) -> Result {
+    fn enqueue(
+        &mut self,
+        stream: StreamRef,
+        command: Command,
+        call: CallSite,
+        timing: Timing,
+    ) -> Result {
         if command.is_empty() {
             return Ok(());
         }
@@ -198,7 +204,8 @@ impl Executor for Driver {
                 );
             }
             Command::WaitEvent(event) => {
-                let (work, is_loose) = (self.event_work(event)?, self.events.get(event)?.is_programmatic);
+                let (work, is_loose) =
+                    (self.event_work(event)?, self.events.get(event)?.is_programmatic);
                 self.host.note_event_wait(position.stream.id, &before, &work, is_loose);
                 before.join(&work);
                 return Ok(before);

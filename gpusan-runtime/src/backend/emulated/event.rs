@@ -52,7 +52,12 @@ impl Driver {
             flags <= ALL_FLAGS && !(is_timed && flags & INTERPROCESS != 0),
             "{flags:#x} is no valid set of event flags"
         );
-        Ok(self.events.add(CudaEvent { context, is_timed, state: Recorded::Never, is_programmatic: false }))
+        Ok(self.events.add(CudaEvent {
+            context,
+            is_timed,
+            state: Recorded::Never,
+            is_programmatic: false,
+        }))
     }
 
     /// The context of an event that can be used.
@@ -83,7 +88,10 @@ impl Driver {
     pub(super) fn check_launch_event(&mut self, id: EventId, context: ContextId) -> Result {
         let is_own = self.event_context(id)? == context;
         require!(CUDA_ERROR_INVALID_HANDLE: is_own, "the event and the stream are of different contexts");
-        require!(!self.events.get(id)?.is_timed, "an event that a launch records needs the flag `DISABLE_TIMING`");
+        require!(
+            !self.events.get(id)?.is_timed,
+            "an event that a launch records needs the flag `DISABLE_TIMING`"
+        );
         Ok(())
     }
 
@@ -105,7 +113,8 @@ impl Driver {
         time: Option<EventTime>,
     ) -> Result<Clock> {
         let event = self.events.get_mut(id)?;
-        (event.state, event.is_programmatic) = (Recorded::After { work: work.clone(), time }, false);
+        (event.state, event.is_programmatic) =
+            (Recorded::After { work: work.clone(), time }, false);
         Ok(work)
     }
 

@@ -91,7 +91,12 @@ impl Driver {
         if let Description::Kernel(given) = &mut what
             && let Command::Kernel(old) = &self.node_within(within, id)?.command
         {
-            let is_event = |id| matches!(id, LaunchAttribute::PROGRAMMATIC_EVENT | LaunchAttribute::COMPLETION_EVENT);
+            let is_event = |id| {
+                matches!(
+                    id,
+                    LaunchAttribute::PROGRAMMATIC_EVENT | LaunchAttribute::COMPLETION_EVENT
+                )
+            };
             let kept = old.configuration.attributes.iter().filter(|it| !is_event(it.id));
             given.configuration.attributes = kept.copied().collect();
         }
@@ -110,7 +115,9 @@ impl Driver {
     pub fn kernel_node(&mut self, id: NodeId) -> Result<Arc<KernelLaunch>> {
         match &self.node(id)?.command {
             Command::Kernel(launch) => Ok(launch.clone()),
-            Command::Routine(_) => Err(Refusal::unsupported("the attributes of a library's kernel")),
+            Command::Routine(_) => {
+                Err(Refusal::unsupported("the attributes of a library's kernel"))
+            }
             _ => Err(Refusal::invalid("the node is no kernel")),
         }
     }

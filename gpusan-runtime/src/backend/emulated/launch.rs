@@ -52,7 +52,11 @@ impl Driver {
     }
 
     /// The same launch with other attributes, if it passes the checks with those.
-    pub(super) fn relaunch(&self, launch: &KernelLaunch, attributes: Vec<LaunchAttribute>) -> Result<Command> {
+    pub(super) fn relaunch(
+        &self,
+        launch: &KernelLaunch,
+        attributes: Vec<LaunchAttribute>,
+    ) -> Result<Command> {
         let (function, profile) = (self.functions.get(launch.function)?, &self.device.profile);
         let configuration = LaunchConfiguration { attributes, ..launch.configuration };
         check(function, &configuration, profile)?;

@@ -302,7 +302,8 @@ fn perform(device: &'static Device, job: &Job, failure: Option<Code>) -> Ran {
                     reads_host_visible_memory,
                 };
                 if !watch.may_be_released(device, job.stamp.seq, stall) {
-                    ran.fault = Some(Fault::Deadlock { others: Vec::new(), why: Default::default() });
+                    ran.fault =
+                        Some(Fault::Deadlock { others: Vec::new(), why: Default::default() });
                     ran.failure = Some(Code::CUDA_ERROR_LAUNCH_TIMEOUT);
                     break;
                 }

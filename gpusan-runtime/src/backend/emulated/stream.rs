@@ -27,7 +27,13 @@ impl CudaStream {
 
 impl Driver {
     fn add_stream(&mut self, context: ContextId, kind: StreamKind, priority: i32) -> StreamId {
-        let id = self.streams.add(CudaStream { context, kind, priority, attributes: Vec::new(), capture: None });
+        let id = self.streams.add(CudaStream {
+            context,
+            kind,
+            priority,
+            attributes: Vec::new(),
+            capture: None,
+        });
         self.host.order.add_stream(id, context, kind);
         if let Some(barrier) = self.contexts.find(context).map(|own| own.barrier.clone()) {
             self.host.order.wait(id, &barrier);

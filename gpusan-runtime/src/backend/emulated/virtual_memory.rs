@@ -158,8 +158,7 @@ impl Driver {
     }
 
     pub fn release_physical(&mut self, handle: u64, call: CallSite) -> Result {
-        let id =
-            self.host.allocations.check_call_to_free(handle, Release::DropHandle)?.region.id;
+        let id = self.host.allocations.check_call_to_free(handle, Release::DropHandle)?.region.id;
         let physical = self.physical(handle)?;
         require!(physical.retained > 0, "the handle was already released");
         physical.retained -= 1;
