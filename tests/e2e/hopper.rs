@@ -26,12 +26,14 @@ fn each_fault_is_found_and_its_neighbour_is_clean() {
     let folder = TempDir::new().unwrap();
     let program = build(
         folder.path(),
-        "checks.cu --extended-lambda -gencode=arch=compute_90a,code=compute_90a",
+        "cpu_checks.cu --extended-lambda -gencode=arch=compute_90a,code=compute_90a",
     );
-    assert_program_labels_hold("hopper/checks.cu", |case| {
-        let command = format!("-- {} {case}", program.display());
-        gpusan(fixture("hopper")).words("exec --arch sm_90").run_with_report_then(&command).1
-    });
+    for file in ["hopper/checks.cu", "hopper/cpu_checks.cu"] {
+        assert_program_labels_hold(file, |case| {
+            let command = format!("-- {} {case}", program.display());
+            gpusan(fixture("hopper")).words("exec --arch sm_90").run_with_report_then(&command).1
+        });
+    }
     let stuck = gpusan(fixture("hopper")).words("exec --arch sm_90").args([&program]);
     let output = stuck.words("phase_expects_too_much").run();
     output.assert_says("parity 0, with 0 of 1 arrival pending and 512 bytes outstanding");
