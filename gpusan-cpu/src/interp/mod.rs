@@ -26,6 +26,7 @@ mod landing;
 mod machine;
 mod printf;
 mod schedule;
+mod stack;
 mod warp;
 mod wide_swap;
 
