@@ -140,12 +140,13 @@ INLINE void visit_peer_cell(const HopperThread *thread, Context context, SharedW
 
 // Comes before `gpusan_access_shared`, and says whether the word is the block's own. If it is not,
 // that call is left out.
-EXPORT u32 gpusan_visit_shared(const HopperThread *thread, u64 *shadow, u32 object, u64 offset,
-                               u32 access, u32 value) {
+EXPORT u32 gpusan_visit_shared(HopperThread *thread, u64 *shadow, u32 object, u64 offset,
+                               u32 access, u32 value, u32 time) {
     if (!thread->block) return rank_at((u64)shadow) == own_rank();
     Context context = context_of(thread, object, offset);
     SharedWord at = word_at(thread, shadow, offset);
     Cell own = {(access & ~BYTES) | (access & BYTES) << (offset & 3)};
+    if (!is_read(own)) thread->stored_in = interval_of(time) + 1;
     if (is_store(own)) own.access += value % HASHES << CLASS_SHIFT;
     if (!meets_work(context, at, at.bit, own) && at.peer) visit_peer_cell(thread, context, at, own);
     return at.is_own;
@@ -164,7 +165,10 @@ INLINE void meet_thread(const HopperThread *thread, Context context, Cell old, C
                         !(is_strong(old) && (is_strong(own) || context.traits & OBSERVES)) &&
                         load_fresh(&thread->block->released[warp]) <= time;
     bool is_unfenced = needs_fence && !is_read(old) && !(thread->traits & HAS_COPIES) &&
-                       load_fresh(&thread->block->fenced) <= interval_of(time);
+                       (time | TICKS) != SHARED_TIME &&
+                       load_fresh(&thread->block->fenced) <= interval_of(time) &&
+                       load_fresh(&thread->block->self_fenced[old.access & THREAD]) <=
+                           interval_of(time);
     if (is_unordered || is_unfenced)
         report_race(context, old, own, block_in_grid() % BLOCKS,
                     is_unordered ? SAME_BLOCK : OTHER_PROXY, false);
@@ -234,15 +238,27 @@ INLINE void note_far_release(const HopperThread *thread) {
     __threadfence();
 }
 
+// A fence follows the stores of earlier barrier intervals. Of its own interval it follows the
+// thread's own so far, and other threads' only if it has since met or waited for some.
+INLINE void note_proxy_fence(const HopperThread *thread, u32 time) {
+    u32 earlier = interval_of(time);
+    bool has_heard = time & TICKS || thread->waited_in > earlier || thread->traits & OBSERVES;
+    atomicMax(&thread->block->fenced, earlier + has_heard);
+    if (thread->stored_in > earlier)
+        *(volatile u16 *)&thread->block->self_fenced[thread_in_block()] = min(earlier + 1, 0xffff);
+}
+
 // `HopperEvent` says what the two values are.
-EXPORT void gpusan_note(HopperThread *thread, HopperEvent event, u32 value, u32 detail) {
+EXPORT void gpusan_note(HopperThread *thread, HopperEvent event, u32 time, u32 value, u32 detail) {
     HopperBlock *block = thread->block;
     u32 own = thread_in_block();
+    if (event == AWAITED_PHASE || event == PASSED_CLUSTER || event == AWAITED_PRODUCTS)
+        thread->waited_in = interval_of(time) + 1;
     if (event == PROXY_FENCE && block) {
-        atomicMax(&block->fenced, interval_of(value) + 1);
+        note_proxy_fence(thread, time);
     } else if (event == RELEASE && block) {
-        atomicMax(&block->released[own / WARP], value);
-        if (detail && thread->peer_cells) note_far_release(thread);
+        atomicMax(&block->released[own / WARP], time);
+        if (value && thread->peer_cells) note_far_release(thread);
     } else if (event == AWAITED_PHASE && block) {
         if (detail != 1) atomicAdd(&block->waits[wait_slot(value)][0], 1u);
         if (detail != 0) atomicAdd(&block->waits[wait_slot(value)][1], 1u);

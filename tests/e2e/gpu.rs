@@ -199,8 +199,6 @@ const HOPPER_EXCEPTIONS: &[Exception] = &[
     ("cluster_scope_across_clusters", MISSES_A_RACE),
     ("target_is_read_after_only_the_source_was", MISSES_A_RACE),
     ("fence_for_shared_memory_leaves_out_global", MISSES_A_RACE),
-    // Any proxy fence since the last barrier before a store counts.
-    ("issuer_fences_before_the_barrier", MISSES_A_RACE),
     // The registers of `wgmma` are not followed.
     ("sum_is_read_one_group_early", MISSES_A_RACE),
     ("factor_is_half_written", &["missed uninitialized-read"]),

@@ -32,9 +32,8 @@ shared_with_device! {
     @enums
     /// What a thread is about to do, or in the case of a wait has done.
     HopperEvent {
-        /// With its time.
         ProxyFence,
-        /// With its new time, and whether other blocks may acquire it.
+        /// With whether other blocks may acquire it.
         Release,
         /// With the barrier's address and the parity, or 2 for a phase that is named otherwise.
         AwaitedPhase,
@@ -74,13 +73,15 @@ shared_with_device! {
         released: Array<u32, 32>,
         /// How many groups some warp of each warpgroup has waited for.
         awaited_products: Array<u32, 8>,
-        /// One more than the barrier interval of the latest proxy fence.
+        /// Proxy fences may have followed all stores of this many barrier intervals.
         fenced: u32,
         /// How many of the cluster's barriers some thread has passed.
         passes: u32,
         padding: u64,
         /// How many groups of stores each thread has waited for.
         awaited_stores: Array<u16, 1024>,
+        /// As `fenced`, for each thread's own stores.
+        self_fenced: Array<u16, 1024>,
     }
     /// In local memory.
     HopperThread {
@@ -97,6 +98,10 @@ shared_with_device! {
         passes: u32,
         products: u32,
         stores: u32,
+        /// One more than the barrier interval of its latest store to shared memory, and of its latest
+        /// wait for other threads.
+        stored_in: u32,
+        waited_in: u32,
         /// The group of its latest store while that is in flight, its site and its source.
         open_group: u32,
         open_site: u32,

@@ -86,7 +86,7 @@ impl Emitter<'_> {
 
     pub(super) fn note(&mut self, event: HopperEvent, value: impl Into<Operand>, detail: Operand) {
         if let Some(thread) = self.hopper_thread() {
-            call!(self, "gpusan_note", thread, event as u32, value.into(), detail);
+            call!(self, "gpusan_note", thread, event as u32, self.clock.time, value.into(), detail);
         }
     }
 
@@ -97,7 +97,7 @@ impl Emitter<'_> {
             Op::Bulk(BulkOp::Copy(copy)) => return self.bulk_copy(&copy, instruction),
             Op::Warpgroup(WarpgroupOp::Product(product)) => self.read_factors(&product),
             Op::Mbarrier(barrier) => return self.test_phase(barrier, instruction),
-            Op::ProxyFence(_) => self.note(ProxyFence, self.clock.time, none()),
+            Op::ProxyFence(_) => self.note(ProxyFence, 0, none()),
             Op::Bulk(BulkOp::Commit) => self.note(CommitStores, 0, none()),
             Op::Warpgroup(WarpgroupOp::Commit) if self.plan.variant.shared.pieces => {
                 self.note(CommitProducts, 0, none())

@@ -49,7 +49,12 @@ impl Emitter<'_> {
                 }
                 _ => Operand::from(0),
             };
-            let remote = self.if_in_own_block(space, part, &shadow, [own.into(), value.clone()]);
+            let remote = self.if_in_own_block(
+                space,
+                part,
+                &shadow,
+                [own.into(), value.clone(), self.clock.time.into()],
+            );
             let spared = match check.condition {
                 RaceCondition::Always => None,
                 RaceCondition::CellHasRoom => self.if_cell_has_room(&shadow, part.offset),
@@ -81,13 +86,13 @@ impl Emitter<'_> {
     }
 
     /// Tests an access against asynchronous work and the cluster's other blocks, and starts code that
-    /// runs only if it is to the block's own memory. `access` is its cell's low half and its value.
+    /// runs only if it is to the block's own memory. `access` is its cell's low half, its value and its time.
     fn if_in_own_block(
         &mut self,
         space: ObjectSpace,
         part: &LocatedPart,
         shadow: &Operand,
-        access: [Operand; 2],
+        access: [Operand; 3],
     ) -> Option<LabelId> {
         let is_needed =
             self.plan.variant.shared.has_hopper_cells() || self.flat.hopper.reaches_peers;

@@ -58,7 +58,7 @@ impl Emitter<'_> {
         let time = call!(self, U32 = "gpusan_release", self.log(), self.clock.time, is_device_wide);
         emit!(self.code, "mov.u32", self.clock.time, time);
         if self.plan.variant.shared.has_hopper_cells() {
-            self.note(HopperEvent::Release, time, u32::from(is_for_peers).into());
+            self.note(HopperEvent::Release, u32::from(is_for_peers), 0.into());
         }
     }
 

@@ -159,7 +159,7 @@ impl<'a> Planner<'a> {
 
     /// Whether the checks of bulk copies, `wgmma` and clusters must know of an operation.
     fn follows(&self, op: &Op) -> bool {
-        let (hopper, variant) = (&self.flat.hopper, self.variant);
+        let variant = self.variant;
         match *op {
             Op::Warpgroup(_) | Op::ClusterBarrier(_) => true,
             Op::Bulk(BulkOp::Commit | BulkOp::Wait { .. }) => variant.checks.race,
@@ -167,7 +167,7 @@ impl<'a> Planner<'a> {
                 variant.shared.pieces && space != Some(Space::Global)
             }
             Op::Mbarrier(own) if matches!(own.action, MbarrierAction::Test { .. }) => {
-                variant.shared.pieces && hopper.has_copies
+                variant.shared.pieces
             }
             _ => false,
         }
