@@ -8,6 +8,7 @@ use gpusan_core::site::Dim3;
 
 use super::barrier::Barriers;
 use super::fuel::{Fuel, WaitSigns, WorkerActivity};
+use super::landing::Landings;
 use super::machine::{Machine, TurnEnd};
 use super::warp::Warp;
 use crate::checks::{AllChecks, CheckContext, KernelCheck};
@@ -49,9 +50,10 @@ pub struct ThreadBlock {
     /// Each warp's local memory, and its poisoned lanes.
     pub private: Vec<(Vec<u8>, Poison)>,
     rows: Vec<Row>,
-    shared: Vec<u8>,
+    pub shared: Vec<u8>,
     checks: Box<AllChecks>,
     pub barriers: Barriers,
+    pub landings: Landings,
     pub waiting: WaitSigns,
     /// The order in which the warps take turns.
     turns: Vec<usize>,
@@ -87,6 +89,7 @@ impl ThreadBlock {
             shared: vec![0; grid.objects.shared_bytes()],
             checks: Box::new(checks.for_block(grid)),
             barriers: Barriers::default(),
+            landings: Landings::default(),
             waiting: WaitSigns::default(),
             turns: (0..count).collect(),
             states: HashSet::new(),
@@ -119,6 +122,7 @@ impl ThreadBlock {
             warp: &mut self.warps[warp],
             waiting,
             activity,
+            landings: &mut self.landings,
             peers: &mut env.peers,
             objects: &env.objects,
         }
@@ -174,6 +178,7 @@ impl ThreadBlock {
             self.shared[bytes.start as usize..bytes.end as usize].fill(0);
         }
         self.barriers.clear();
+        self.landings = Landings::default();
         self.forget_states();
         if let Some(random) = &grid.random {
             random.fork(index).shuffle(&mut self.turns);
