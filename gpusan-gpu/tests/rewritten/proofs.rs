@@ -173,3 +173,32 @@ fn correct_kernels_of_the_usual_shapes_need_none_of_the_checks_shared_memory() {
         .collect();
     assert!(unproved.is_empty(), "{unproved:?}");
 }
+
+#[test]
+fn a_branch_on_a_word_that_the_kernel_updates_is_not_taken_for_uniform() {
+    let is_proved = |updated: &str| {
+        let module = gpusan_ptx::parse(&format!(
+            ".version 8.0\n.target sm_80\n.address_size 64
+            .entry k(.param .u64 first, .param .u64 second) {{
+                .reg .b64 a, b; .reg .b32 n, old; .reg .pred p;
+                ld.param.u64 a, [first]; ld.param.u64 b, [second];
+                ld.global.u32 n, [a];
+                atom.global.add.u32 old, [{updated}], 1;
+                setp.eq.u32 p, n, 0;
+                @p bra other;
+                bar.sync 0;
+                ret;
+            other:
+                bar.sync 0;
+                ret;
+            }}"
+        ))
+        .unwrap();
+        let function = module.functions.values().next().unwrap();
+        let kernel = BlockKernel { module: &module, function, accesses: &[], is_pseudo: |_| false };
+        let (grid, block) = (Dim3::new(1, 1, 1), Dim3::new(64, 1, 1));
+        let launch = BlockLaunch { grid, block, dynamic_shared_bytes: 0, parameters: None };
+        BlockProver::new(&kernel).unwrap().prove(launch).is_some()
+    };
+    assert_eq!([is_proved("a"), is_proved("b")], [false, true]);
+}

@@ -1,6 +1,6 @@
 //! Translates each instruction into what the abstract execution does for it.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::ops::Range;
 
 use super::BlockKernel;
@@ -9,6 +9,7 @@ use super::operation::{Formula, IntegerOp, format_of};
 use super::values::Uniformity;
 use super::variables::SharedVariables;
 use crate::analysis::idioms::{Definitions, Holder};
+use crate::analysis::provenance::{Provenance, Root, TagOrigin};
 use crate::op::{
     AsyncCopy, Exchange, MatrixOp, MemoryEffect, MemoryOp, MemoryOrder, Op, Proxy, Shuffle,
 };
@@ -97,6 +98,17 @@ pub struct Translator<'a> {
     accesses: HashMap<usize, usize>,
     /// Whether threads may order their accesses by other means than barriers for the whole block.
     may_signal: bool,
+    provenance: Provenance,
+    /// The pointers through which the kernel may write to global memory.
+    written: Vec<TagOrigin>,
+}
+
+fn origin_of(provenance: &Provenance, base: Base) -> TagOrigin {
+    match base {
+        Base::Register(id) => provenance.origin(id),
+        Base::Variable(id) => TagOrigin::Fixed(vec![Root::Variable(id)]),
+        Base::Absolute => TagOrigin::Unknown,
+    }
 }
 
 impl<'a> Translator<'a> {
@@ -109,7 +121,35 @@ impl<'a> Translator<'a> {
         let accesses = kernel.accesses.iter().map(|own| own.statement).zip(0..).collect();
         let definitions = Definitions::of(kernel.function);
         let parameters = kernel.module.layout_of(&kernel.function.parameters);
-        Self { kernel, variables, definitions, parameters, accesses, may_signal }
+        let provenance = Provenance::of_function(kernel.function);
+        let writes = kernel.function.instructions().filter_map(|(_, own)| match own.op() {
+            Op::Access(own) if own.effect != MemoryEffect::Load && own.may_be_global() => {
+                Some(origin_of(&provenance, own.address.base))
+            }
+            _ => None,
+        });
+        let written = Vec::from_iter(HashSet::<_>::from_iter(writes));
+        Self {
+            kernel,
+            variables,
+            definitions,
+            parameters,
+            accesses,
+            may_signal,
+            provenance,
+            written,
+        }
+    }
+
+    /// Whether the kernel writes through the pointer that this address comes from.
+    fn is_also_written(&self, base: Base) -> bool {
+        let own = origin_of(&self.provenance, base);
+        self.written.iter().any(|other| match (&own, other) {
+            (TagOrigin::Fixed(ours), TagOrigin::Fixed(theirs)) => {
+                ours.iter().any(|root| theirs.contains(root))
+            }
+            _ => own == *other,
+        })
     }
 
     /// `None` for an instruction that may do to shared memory what the proof knows nothing of.
@@ -162,10 +202,13 @@ impl<'a> Translator<'a> {
             Op::Access(access) => {
                 let number = self.accesses.get(&statement).copied();
                 // Threads that load from one place get one value, unless it is written meanwhile.
-                // In shared memory the proof sees to that. In global memory it would be a race.
+                // In shared memory the proof sees to that. In global memory it would take an alias, and be a race.
                 let is_steady = match access.space {
                     Some(Space::Shared) => number.is_some(),
-                    Some(Space::Global) => access.proxy == Proxy::ReadOnly || !self.may_signal,
+                    Some(Space::Global) => {
+                        access.proxy == Proxy::ReadOnly
+                            || !self.may_signal && !self.is_also_written(access.address.base)
+                    }
                     _ => false,
                 };
                 let is_plain =
