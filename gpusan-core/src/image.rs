@@ -96,6 +96,8 @@ impl ImageLevel {
 pub struct Image {
     pub format: TexelFormat,
     pub layout: ImageLayout,
+    /// How many sizes it was made with. Its levels have a 1 for each of the others.
+    pub dimensions: usize,
     /// Never empty.
     pub levels: Vec<ImageLevel>,
     /// `None` for a surface.

@@ -97,9 +97,13 @@ impl Machine<'_> {
                 return Ok(());
             }
         };
-        if shipment.tensor.as_ref().is_some_and(|(map, _)| map.interleave != 0) {
+        if shipment
+            .tensor
+            .as_ref()
+            .is_some_and(|(map, _)| map.interleave != 0 && map.corners.is_some())
+        {
             return Err(Gap::Instruction {
-                text: "cp.async.bulk.tensor with an interleave".into(),
+                text: "cp.async.bulk.tensor.im2col with an interleave".into(),
             });
         }
         let Some(barrier) = &copy.barrier else {

@@ -26,6 +26,7 @@ fn property_of(image: &Image, property: ImageProperty, level: usize) -> u32 {
     let size = image.levels.get(level).map_or([0; 3], |level| level.size);
     match (property, image.layout) {
         (ImageProperty::Levels, _) => image.levels.len() as u32,
+        (ImageProperty::Size(axis), _) if axis >= image.dimensions => 0,
         (
             ImageProperty::Size(2) | ImageProperty::Layers,
             ImageLayout::Cubemap | ImageLayout::LayeredCubemap,

@@ -22,6 +22,9 @@ pub struct TensorBox {
     length: u64,
     extent: i64,
     swizzle: u8,
+    /// With an interleave: the bytes of each unit of a row, and those that a step skips after it.
+    unit: u64,
+    skip: u64,
 }
 
 /// A piece of a box. Its first `inside` bytes are in the tensor.
@@ -44,11 +47,16 @@ impl TensorBox {
                 return Err(BadCopy::OtherLayout { rank, is_im2col });
             }
         };
-        let element = i64::from(map.element.bytes());
+        // With an interleave, the first axis counts groups of channels, and its step counts too.
+        let (element, step) = match map.interleave {
+            0 => (i64::from(map.element.bytes()), 1),
+            mode => (8 << mode, map.steps[0]),
+        };
+        let (unit, skip) = (element as u64, element as u64 * u64::from(step - 1));
         let (start, extent) = (at[0] * element, map.extents[0] as i64 * element);
-        let length = u64::from(map.box_sizes[0]) * element as u64;
+        let length = u64::from(map.box_sizes[0].div_ceil(step)) * unit;
         match (start % PIECE as i64, length % PIECE) {
-            (0, 0) => Ok(Self { rows, start, length, extent, swizzle: map.swizzle }),
+            (0, 0) => Ok(Self { rows, start, length, extent, swizzle: map.swizzle, unit, skip }),
             (_, 0) => Err(BadCopy::BoxStart { bytes: start }),
             _ => Err(BadCopy::Size { bytes: length }),
         }
@@ -65,7 +73,7 @@ impl TensorBox {
         let pitch = self.length.max(PIECE << self.swizzle);
         self.rows.iter().zip(0..).flat_map(move |(row, number)| {
             (0..self.length).step_by(PIECE as usize).map(move |along| {
-                let byte = self.start + along as i64;
+                let byte = self.start + (along + along / self.unit * self.skip) as i64;
                 let is_inside = row.is_some() && byte >= 0;
                 BoxPiece {
                     shared: swizzled(shared + number * pitch + along, self.swizzle, 0),
@@ -89,7 +97,11 @@ fn row_at(map: &TensorMap, position: impl Fn(usize) -> i64) -> Option<u64> {
 const MOST_ROWS: u64 = 1 << 15;
 
 fn tiled_rows(map: &TensorMap, at: &[i64]) -> Vec<Option<u64>> {
-    let count = |axis: usize| u64::from(map.box_sizes[axis].div_ceil(map.steps[axis]));
+    // A card takes one group of an interleaved tensor's channels, whatever the box says.
+    let count = |axis: usize| match map.interleave != 0 && axis + 2 == map.rank {
+        true => 1,
+        false => u64::from(map.box_sizes[axis].div_ceil(map.steps[axis])),
+    };
     let rows_below = |axis: usize| (1..axis).map(count).product::<u64>();
     let row = |number: u64| {
         let index = |axis: usize| number / rows_below(axis) % count(axis);

@@ -282,3 +282,15 @@ fn coverage_counts_threads_and_branches() {
         coverage.into_iter().map(|line| (line.frame.line, line.threads, line.branches)).collect();
     assert_eq!(lines, [(1, 80, vec![[10, 70]]), (2, 70, vec![]), (3, 80, vec![])]);
 }
+
+#[test]
+fn predicates_pass_through_calls_and_a_sum_is_an_operand() {
+    let declarations = "
+        .func (.reg .pred even) is_even(.reg .b32 n, .reg .pred may_be) {
+            .reg .b32 low; and.b32 low, n, 1; setp.eq.and.u32 even, low, 0, may_be; ret;
+        }";
+    let body = "
+        setp.lt.u32 %p0, %t, 2; call (%p1), is_even, (%t, %p0);
+        selp.b32 %r1, 10, 0, %p1; st.global.u32 [%rb], %r1+5;";
+    assert_eq!(results(4, declarations, body), [15, 5, 5, 5]);
+}

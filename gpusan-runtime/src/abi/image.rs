@@ -148,7 +148,7 @@ impl TextureDescription {
         use AddressMode::{Border, Clamp, Mirror, Wrap};
         require!(self.address_modes.iter().all(|&mode| mode < 4), "there is no such address mode");
         require!(self.filter | self.level_filter <= 1, "there is no such filter mode");
-        require!(self.flags < 0x100, "{:#x} is no valid set of flags", self.flags);
+        require!(self.flags < 0x80, "{:#x} is no valid set of flags", self.flags);
         let has = |flag| self.flags & flag != 0;
         let can_be_fraction = format.kind != ChannelKind::Float && format.channel_bytes < 4;
         Ok(Sampling {
@@ -199,7 +199,14 @@ impl ResourceDescription {
             }
             other => return Err(Refusal::invalid(format!("there is no type of resource {other}"))),
         };
+        let dimensions = match self.kind {
+            resource::ARRAY => host.arrays.get(self.memory)?.shape.dimensions(),
+            resource::MIPMAPPED_ARRAY => host.arrays.levels(self.memory)?[0].shape.dimensions(),
+            resource::LINEAR => 1,
+            _ => 2,
+        };
         Ok(Image {
+            dimensions,
             format,
             layout,
             levels,

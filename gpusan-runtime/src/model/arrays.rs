@@ -41,6 +41,10 @@ impl ArrayShape {
         }
     }
 
+    pub fn dimensions(&self) -> usize {
+        self.size.iter().rposition(|&size| size != 0).map_or(0, |axis| axis + 1)
+    }
+
     /// The sizes that halve from one level to the next. Layers and faces do not.
     fn scaled(&self) -> usize {
         if self.layout() == ImageLayout::Plain { 3 } else { 2 }

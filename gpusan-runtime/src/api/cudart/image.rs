@@ -182,7 +182,6 @@ impl TextureParameters {
     }
 }
 
-/// To ask for an array with no size at all gives null.
 fn allocate(
     call: &Call,
     out: Out<u64>,
@@ -197,11 +196,7 @@ fn allocate(
         format: format.get()?.read()?,
         flags,
     };
-    Ok(if description.size == [0; 3] {
-        Ok(())
-    } else {
-        call.create_array(out, Ok(description), levels)
-    }?)
+    Ok(call.create_array(out, Ok(description), levels)?)
 }
 
 /// The one function that returns a structure.

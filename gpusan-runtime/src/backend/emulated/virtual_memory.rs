@@ -79,10 +79,7 @@ impl Driver {
     /// The address that the program would like is only a hint, and is never granted.
     pub fn reserve(&mut self, size: u64, alignment: u64, hint: u64, call: CallSite) -> Result<u64> {
         check_size(size)?;
-        require!(
-            hint.is_multiple_of(mapping::page_size()),
-            "the address is no multiple of the host's page size"
-        );
+        require!(hint.is_multiple_of(GRANULARITY), "the address is no multiple of the granularity");
         require!(alignment.count_ones() <= 1, "the alignment, {alignment}, is no power of two");
         let (kind, family) = (MemoryKind::Reserved, Family::Reserved);
         let request = NewAllocation::new(size, kind, family, ContextId::default(), call);
