@@ -9,6 +9,7 @@ use super::fuel::{WaitSigns, WorkerActivity};
 use super::landing::Landings;
 use super::warp::{Warp, merge_into};
 use crate::checks::{AllChecks, CheckContext, KernelCheck, Movement, SyncEvent};
+use crate::memory::objects::MemoryObject;
 use crate::program::{Pc, Value};
 use crate::registers::{LaneMask, Slot};
 
@@ -41,6 +42,7 @@ pub struct Machine<'m> {
     pub activity: &'m mut WorkerActivity,
     pub landings: &'m mut Landings,
     pub peers: &'m mut [ThreadBlock],
+    pub objects: &'m [&'m MemoryObject],
 }
 
 impl Machine<'_> {
