@@ -5,20 +5,22 @@
 use std::fmt;
 use std::sync::Arc;
 
-use gpusan_core::clue::{ArgumentValue, LaunchDetails, NamedValue};
+use gpusan_core::clue::{ArgumentValue, Clue, LaunchDetails, NamedValue};
 use gpusan_core::fault::AccessMode;
 use gpusan_core::nan::{Float, FloatFormat};
 use gpusan_core::protocol::Event;
 use gpusan_core::site::{DeviceSite, SourceFrame};
 use gpusan_ptx::analysis::provenance::{Provenance, Root, TagOrigin};
 use gpusan_ptx::instruction::{Address, Base, Instruction, Operand};
-use gpusan_ptx::ir::Module;
+use gpusan_ptx::ir::{Module, Statement};
 use gpusan_ptx::op::{MemoryEffect, MemoryOrder, Op};
 use gpusan_types::signature::{KernelCode, KernelOutline, Signature};
 use gpusan_types::{Form, LaunchType};
+use rustc_hash::FxHashMap;
 
 use super::HostChecks;
 use super::dependents::{GridHabits, StreamPlace};
+use super::kernel::Signalling;
 use super::launch::KernelLaunch;
 
 /// Where nothing says which 64-bit values are pointers, those in this range are taken for them.
@@ -55,8 +57,18 @@ impl HostChecks {
 }
 
 impl IssuedLaunch {
-    pub(super) fn neighbourhood(&self) -> (StreamPlace, GridHabits) {
-        (self.place, self.launch.habits)
+    pub(super) fn neighbourhood(&self) -> (&StreamPlace, GridHabits) {
+        (&self.place, self.launch.habits)
+    }
+
+    pub(super) fn device(&self) -> u32 {
+        self.launch.device
+    }
+
+    /// Whether the two run on different devices, and one has no atomic that reaches beyond its own.
+    pub(super) fn is_out_of_scope_of(&self, other: &Self) -> bool {
+        let is_narrow = |it: &Self| it.launch.signalling == Signalling::Never;
+        self.device() != other.device() && (is_narrow(self) || is_narrow(other))
     }
 
     /// Each pointer is given as a bare address.
@@ -129,6 +141,37 @@ impl IssuedLaunch {
         }
         // A pointer that was loaded may lead anywhere, so its line is known only if there is no other.
         if certain.is_empty() && possible.len() == 1 { possible } else { certain }
+    }
+
+    /// The block's barrier between two racing lines of one function, if a loop holds it.
+    pub fn barrier_in_loop(&self, sides: [&DeviceSite; 2]) -> Option<Clue> {
+        let (module, id) = self.launch.ptx.as_ref()?;
+        let (one, other) = (sides[0].frames.first()?, sides[1].frames.first()?);
+        let lines = one.line.min(other.line) + 1..one.line.max(other.line);
+        (one.file == other.file && one.function == other.function).then_some(())?;
+        let is_between =
+            |frame: &SourceFrame| frame.file == one.file && lines.contains(&frame.line);
+        let (mut labels, mut barriers, mut loops) = (FxHashMap::default(), Vec::new(), false);
+        for statement in module.functions[*id].body.as_deref()? {
+            match statement {
+                Statement::Label(label) => drop(labels.insert(*label, barriers.len())),
+                Statement::Instruction(instruction) => match instruction.op() {
+                    Op::Barrier(barrier) if barrier.threads.is_none() => barriers.extend(
+                        Some(site_of(module, instruction))
+                            .filter(|site| site.frames.iter().any(is_between)),
+                    ),
+                    Op::Branch { label, .. } => {
+                        loops |= labels.get(&label).is_some_and(|&before| before < barriers.len());
+                    }
+                    _ => {}
+                },
+                _ => {}
+            }
+        }
+        // An unrolled loop leaves copies of its barrier.
+        let site = barriers.pop()?;
+        let is_copied = barriers.iter().any(|earlier| earlier.frames == site.frames);
+        (loops || is_copied).then_some(Clue::BarrierInLoop { site, later_line: lines.end })
     }
 }
 
