@@ -9,15 +9,15 @@ use crate::program::Width;
 use crate::registers::{Row, WARP};
 
 /// The number of a vector register.
-pub type Register = u8;
+pub type X86Register = u8;
 
 /// The two that hold no value of a segment.
-pub const SCRATCH: Register = 14;
-pub const FAULTS: Register = 15;
+pub const SCRATCH: X86Register = 14;
+pub const FAULTS: X86Register = 15;
 
 /// What a [`Place`] lies in, as the number of the register that points to it.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Table {
+pub enum RowTable {
     Constants = 6,
     Own = 7,
     IdleLanes = 8,
@@ -27,13 +27,13 @@ pub enum Table {
 /// Where the present quarter's lanes lie in a row. A predicate has one word for all quarters.
 #[derive(Clone, Copy, PartialEq)]
 pub struct Place {
-    table: Table,
+    table: RowTable,
     displacement: u32,
     width: Width,
 }
 
 impl Place {
-    pub fn of_row(table: Table, row: usize, width: Width) -> Self {
+    pub fn of_row(table: RowTable, row: usize, width: Width) -> Self {
         Self { table, displacement: (row * size_of::<Row>()) as u32, width }
     }
 
@@ -43,8 +43,8 @@ impl Place {
 }
 
 #[derive(Clone, Copy)]
-pub enum Operand {
-    Register(Register),
+pub enum X86Operand {
+    Register(X86Register),
     Memory(Place),
 }
 
@@ -90,17 +90,22 @@ pub mod x86 {
     }
 }
 
-pub struct Instruction {
+pub struct X86Instruction {
     pub opcode: Opcode,
-    pub target: Register,
+    pub target: X86Register,
     /// Zero if it has only one source.
-    pub first: Register,
-    pub second: Operand,
+    pub first: X86Register,
+    pub second: X86Operand,
     pub byte: Option<u8>,
 }
 
-impl Instruction {
-    pub fn new(opcode: Opcode, target: Register, first: Register, second: Operand) -> Self {
+impl X86Instruction {
+    pub fn new(
+        opcode: Opcode,
+        target: X86Register,
+        first: X86Register,
+        second: X86Operand,
+    ) -> Self {
         Self { opcode, target, first, second, byte: None }
     }
 }
@@ -122,12 +127,12 @@ struct SidePaths {
 }
 
 #[derive(Default)]
-pub struct Assembler {
+pub struct CodeWriter {
     code: Vec<u8>,
     side_paths: Vec<SidePaths>,
 }
 
-impl Assembler {
+impl CodeWriter {
     pub fn finish(self) -> Vec<u8> {
         self.code
     }
@@ -138,14 +143,14 @@ impl Assembler {
 
     fn instruction(
         &mut self,
-        &Instruction { opcode, mut target, first, mut second, byte }: &Instruction,
+        &X86Instruction { opcode, mut target, first, mut second, byte }: &X86Instruction,
     ) {
-        if let (true, Operand::Register(source)) = (opcode.is_reversed(), second) {
-            (target, second) = (source, Operand::Register(target));
+        if let (true, X86Operand::Register(source)) = (opcode.is_reversed(), second) {
+            (target, second) = (source, X86Operand::Register(target));
         }
         let base = match second {
-            Operand::Register(register) => register,
-            Operand::Memory(place) => place.table as u8,
+            X86Operand::Register(register) => register,
+            X86Operand::Memory(place) => place.table as u8,
         };
         self.bytes(&[
             0xc4,
@@ -158,11 +163,11 @@ impl Assembler {
     }
 
     /// The ModRM byte, and what follows it for an operand in memory.
-    fn operands(&mut self, register: u8, operand: Operand) {
+    fn operands(&mut self, register: u8, operand: X86Operand) {
         let register = (register & 7) << 3;
         match operand {
-            Operand::Register(other) => self.bytes(&[0xc0 | register | other & 7]),
-            Operand::Memory(Place { table, displacement, width }) => {
+            X86Operand::Register(other) => self.bytes(&[0xc0 | register | other & 7]),
+            X86Operand::Memory(Place { table, displacement, width }) => {
                 let base = table as u8 & 7;
                 match width {
                     Width::Predicate => self.bytes(&[0x80 | register | base]),
@@ -174,8 +179,8 @@ impl Assembler {
         }
     }
 
-    fn vector(&mut self, opcode: Opcode, target: Register, second: Operand) {
-        self.instruction(&Instruction::new(opcode, target, 0, second));
+    fn vector(&mut self, opcode: Opcode, target: X86Register, second: X86Operand) {
+        self.instruction(&X86Instruction::new(opcode, target, 0, second));
     }
 
     fn jump(&mut self, opcode: &[u8]) -> OpenJump {
@@ -212,12 +217,12 @@ impl Assembler {
         self.bytes(&[0x83, 0xfa, 0xff]); // cmp edx, -1
         let if_partial = self.jump(JUMP_IF_UNEQUAL);
         let if_faulty = segment.has_tests.then(|| {
-            self.vector(x86::VPTEST, FAULTS, Operand::Register(FAULTS));
+            self.vector(x86::VPTEST, FAULTS, X86Operand::Register(FAULTS));
             self.jump(JUMP_IF_UNEQUAL)
         });
         let stores = || segment.stores.iter().copied();
         for (place, register) in stores().filter(|(place, _)| place.width != Width::Predicate) {
-            self.vector(x86::VMOVUPS_STORE, register, Operand::Memory(place));
+            self.vector(x86::VMOVUPS_STORE, register, X86Operand::Memory(place));
         }
         let after_stores = self.code.len();
         for (place, register) in stores().filter(|(place, _)| place.width == Width::Predicate) {
@@ -229,13 +234,13 @@ impl Assembler {
     }
 
     /// Flips the bits that differ, among the quarter's active lanes.
-    fn store_predicate(&mut self, place: Place, register: Register) {
-        self.vector(x86::VMOVMSKPS, 0, Operand::Register(register));
+    fn store_predicate(&mut self, place: Place, register: X86Register) {
+        self.vector(x86::VMOVMSKPS, 0, X86Operand::Register(register));
         self.bytes(&[0x41, 0xba, 0xff, 0, 0, 0, 0x41, 0xd3, 0xe2]); // mov r10d, 255; shl r10d, cl
         self.bytes(&[0x41, 0x21, 0xd2, 0xd3, 0xe0, 0x33]); // and r10d, edx; shl eax, cl; xor eax, [..]
-        self.operands(0, Operand::Memory(place));
+        self.operands(0, X86Operand::Memory(place));
         self.bytes(&[0x44, 0x21, 0xd0, 0x31]); // and eax, r10d; xor [..], eax
-        self.operands(0, Operand::Memory(place));
+        self.operands(0, X86Operand::Memory(place));
     }
 
     pub fn end_function(&mut self) {
@@ -250,7 +255,8 @@ impl Assembler {
         &mut self,
         SidePaths { number, segment, if_partial, if_faulty, after_stores }: SidePaths,
     ) {
-        let (idle, give_up) = (Place::of_row(Table::IdleLanes, 0, Width::Narrow), self.code.len());
+        let (idle, give_up) =
+            (Place::of_row(RowTable::IdleLanes, 0, Width::Narrow), self.code.len());
         if let Some(if_faulty) = if_faulty {
             self.aim(if_faulty, give_up);
             self.bytes(&[0x8d, 0x81]); // lea eax, [rcx + ..]
@@ -258,9 +264,9 @@ impl Assembler {
             self.leave();
         }
         self.aim(if_partial, self.code.len());
-        self.vector(x86::VMOVUPS, SCRATCH, Operand::Memory(idle));
+        self.vector(x86::VMOVUPS, SCRATCH, X86Operand::Memory(idle));
         if segment.has_tests {
-            self.vector(x86::VPTEST, SCRATCH, Operand::Register(FAULTS));
+            self.vector(x86::VPTEST, SCRATCH, X86Operand::Register(FAULTS));
             self.jump_back(JUMP_IF_NO_CARRY, give_up);
         }
         for (place, register) in segment.stores {
@@ -269,13 +275,14 @@ impl Assembler {
                 Width::Narrow => SCRATCH,
                 Width::Wide => {
                     let half = idle.plus(place.displacement % 64 / 2);
-                    self.vector(x86::VPMOVSXDQ, FAULTS, Operand::Memory(half));
+                    self.vector(x86::VPMOVSXDQ, FAULTS, X86Operand::Memory(half));
                     FAULTS
                 }
             };
-            let blend = Instruction::new(x86::VBLENDVPS, FAULTS, register, Operand::Memory(place));
-            self.instruction(&Instruction { byte: Some(mask << 4), ..blend });
-            self.vector(x86::VMOVUPS_STORE, FAULTS, Operand::Memory(place));
+            let blend =
+                X86Instruction::new(x86::VBLENDVPS, FAULTS, register, X86Operand::Memory(place));
+            self.instruction(&X86Instruction { byte: Some(mask << 4), ..blend });
+            self.vector(x86::VMOVUPS_STORE, FAULTS, X86Operand::Memory(place));
         }
         self.jump_back(JUMP, after_stores);
     }

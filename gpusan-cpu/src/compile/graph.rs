@@ -1,12 +1,12 @@
 //! A segment as vector instructions on eight lanes, each of which gives a new value.
 
-use super::encode::{Opcode, Place, Table, x86};
+use super::encode::{Opcode, Place, RowTable, x86};
 use crate::program::{Program, Value, Width};
 use crate::registers::{Lanes, Row, Slot, WARP};
 
-/// The result of a [`Node`], by its index.
+/// The result of a [`DataflowNode`], by its index.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub struct Vector(pub usize);
+pub struct NodeValue(pub usize);
 
 /// The operand that some instructions have besides their two sources.
 #[derive(Clone, Copy)]
@@ -14,34 +14,34 @@ pub enum Extra {
     None,
     Byte(u8),
     /// Chooses between the sources.
-    Mask(Vector),
+    Mask(NodeValue),
     /// Is added to their product, in the register that takes the result.
-    Addend(Vector),
+    Addend(NodeValue),
 }
 
 #[derive(Clone, Copy)]
-pub enum Node {
+pub enum DataflowNode {
     /// No row changes before a segment's end, so it can be read whenever it is needed.
     Load(Place),
     Instruction {
         opcode: Opcode,
-        first: Option<Vector>,
-        second: Vector,
+        first: Option<NodeValue>,
+        second: NodeValue,
         extra: Extra,
     },
     /// Gives the segment up if one of these `f32` is not finite. `None` where a later test covers it.
-    Test(Option<Vector>),
+    Test(Option<NodeValue>),
 }
 
-impl Node {
-    pub fn sources(self) -> impl Iterator<Item = Vector> {
+impl DataflowNode {
+    pub fn sources(self) -> impl Iterator<Item = NodeValue> {
         let sources = match self {
-            Node::Load(_) => [None; 3],
-            Node::Instruction { first, second, extra, .. } => match extra {
+            DataflowNode::Load(_) => [None; 3],
+            DataflowNode::Instruction { first, second, extra, .. } => match extra {
                 Extra::Mask(third) | Extra::Addend(third) => [first, Some(second), Some(third)],
                 _ => [first, Some(second), None],
             },
-            Node::Test(value) => [value, None, None],
+            DataflowNode::Test(value) => [value, None, None],
         };
         sources.into_iter().flatten()
     }
@@ -50,22 +50,22 @@ impl Node {
 /// Eight lanes of a register. A predicate is all ones or zero in each lane.
 #[derive(Clone, Copy)]
 pub enum Eight {
-    Narrow(Vector),
+    Narrow(NodeValue),
     /// The first four lanes, and the others.
-    Wide([Vector; 2]),
+    Wide([NodeValue; 2]),
 }
 
 /// The rows of constants that the compiler itself needs.
 #[derive(Default)]
-pub struct Pool(Vec<Lanes<u32>>);
+pub struct ConstantPool(Vec<Lanes<u32>>);
 
-impl Pool {
+impl ConstantPool {
     fn place(&mut self, row: Lanes<u32>) -> Place {
         let index = self.0.iter().position(|known| *known == row).unwrap_or_else(|| {
             self.0.push(row);
             self.0.len() - 1
         });
-        Place::of_row(Table::Pool, index, Width::Narrow)
+        Place::of_row(RowTable::Pool, index, Width::Narrow)
     }
 
     pub fn into_rows(self) -> Vec<Row> {
@@ -74,49 +74,51 @@ impl Pool {
 }
 
 pub struct Segment {
-    pub nodes: Vec<Node>,
+    pub nodes: Vec<DataflowNode>,
     /// For each operation, how many nodes there are up to its end.
     pub ends: Vec<usize>,
-    pub stores: Vec<(Place, Vector)>,
+    pub stores: Vec<(Place, NodeValue)>,
 }
 
-pub struct Graph<'a> {
+pub struct Dataflow<'a> {
     program: &'a Program,
-    pool: &'a mut Pool,
-    nodes: Vec<Node>,
+    pool: &'a mut ConstantPool,
+    nodes: Vec<DataflowNode>,
     ends: Vec<usize>,
     /// The registers that have been written, and may yet be read.
     written: Vec<(Value, Eight)>,
 }
 
-impl<'a> Graph<'a> {
-    pub fn new(program: &'a Program, pool: &'a mut Pool) -> Self {
+impl<'a> Dataflow<'a> {
+    pub fn new(program: &'a Program, pool: &'a mut ConstantPool) -> Self {
         Self { program, pool, nodes: Vec::new(), ends: Vec::new(), written: Vec::new() }
     }
 
-    fn push(&mut self, node: Node) -> Vector {
+    fn push(&mut self, node: DataflowNode) -> NodeValue {
         self.nodes.push(node);
-        Vector(self.nodes.len() - 1)
+        NodeValue(self.nodes.len() - 1)
     }
 
-    fn load(&mut self, place: Place) -> Vector {
-        let known =
-            self.nodes.iter().position(|node| matches!(node, Node::Load(own) if *own == place));
-        known.map_or_else(|| self.push(Node::Load(place)), Vector)
+    fn load(&mut self, place: Place) -> NodeValue {
+        let known = self
+            .nodes
+            .iter()
+            .position(|node| matches!(node, DataflowNode::Load(own) if *own == place));
+        known.map_or_else(|| self.push(DataflowNode::Load(place)), NodeValue)
     }
 
     /// `None` for a row that the warp does not have, or that no displacement reaches.
     fn place(&self, Value { slot, width }: Value) -> Option<Place> {
         let (table, rows) = match slot.is_constant() {
-            true => (Table::Constants, self.program.constants.len()),
-            false => (Table::Own, self.program.rows as usize),
+            true => (RowTable::Constants, self.program.constants.len()),
+            false => (RowTable::Own, self.program.rows as usize),
         };
         let end = slot.row() + width.rows() as usize;
         (end <= rows.min(i32::MAX as usize / size_of::<Row>()))
             .then(|| Place::of_row(table, slot.row(), width))
     }
 
-    pub fn constant(&mut self, word: u32) -> Vector {
+    pub fn constant(&mut self, word: u32) -> NodeValue {
         let place = self.pool.place([word; WARP]);
         self.load(place)
     }
@@ -167,59 +169,59 @@ impl<'a> Graph<'a> {
     pub fn instruction(
         &mut self,
         opcode: Opcode,
-        first: Option<Vector>,
-        second: Vector,
+        first: Option<NodeValue>,
+        second: NodeValue,
         extra: Extra,
-    ) -> Vector {
-        self.push(Node::Instruction { opcode, first, second, extra })
+    ) -> NodeValue {
+        self.push(DataflowNode::Instruction { opcode, first, second, extra })
     }
 
-    pub fn unary(&mut self, opcode: Opcode, source: Vector) -> Vector {
+    pub fn unary(&mut self, opcode: Opcode, source: NodeValue) -> NodeValue {
         self.instruction(opcode, None, source, Extra::None)
     }
 
-    pub fn binary(&mut self, opcode: Opcode, a: Vector, b: Vector) -> Vector {
+    pub fn binary(&mut self, opcode: Opcode, a: NodeValue, b: NodeValue) -> NodeValue {
         self.instruction(opcode, Some(a), b, Extra::None)
     }
 
-    pub fn with_constant(&mut self, opcode: Opcode, a: Vector, word: u32) -> Vector {
+    pub fn with_constant(&mut self, opcode: Opcode, a: NodeValue, word: u32) -> NodeValue {
         let b = self.constant(word);
         self.binary(opcode, a, b)
     }
 
-    pub fn shuffle(&mut self, opcode: Opcode, source: Vector, order: u8) -> Vector {
+    pub fn shuffle(&mut self, opcode: Opcode, source: NodeValue, order: u8) -> NodeValue {
         self.instruction(opcode, None, source, Extra::Byte(order))
     }
 
-    pub fn choose(&mut self, mask: Vector, if_set: Vector, if_clear: Vector) -> Vector {
+    pub fn choose(&mut self, mask: NodeValue, if_set: NodeValue, if_clear: NodeValue) -> NodeValue {
         self.instruction(x86::VBLENDVPS, Some(if_clear), if_set, Extra::Mask(mask))
     }
 
     /// Makes 64 bits of each lane's 32, with an instruction that does so for four lanes.
-    pub fn widen(&mut self, opcode: Opcode, source: Vector) -> [Vector; 2] {
+    pub fn widen(&mut self, opcode: Opcode, source: NodeValue) -> [NodeValue; 2] {
         let high = match self.nodes[source.0] {
             // Only this instruction reads it, and only its first 16 bytes, so it stays within the row.
-            Node::Load(place) => self.push(Node::Load(place.plus(16))),
+            DataflowNode::Load(place) => self.push(DataflowNode::Load(place.plus(16))),
             _ => self.shuffle(x86::VPERMQ, source, 0xee),
         };
         [source, high].map(|half| self.unary(opcode, half))
     }
 
     /// The low or the high word of each lane.
-    pub fn narrow(&mut self, [a, b]: [Vector; 2], is_high: bool) -> Vector {
+    pub fn narrow(&mut self, [a, b]: [NodeValue; 2], is_high: bool) -> NodeValue {
         let order = Extra::Byte(if is_high { 0xdd } else { 0x88 });
         let mixed = self.instruction(x86::VSHUFPS, Some(a), b, order);
         self.shuffle(x86::VPERMQ, mixed, 0xd8)
     }
 
     /// Has the segment given up unless `value` is finite, which shows that the `covered` ones are too.
-    pub fn finite(&mut self, value: Vector, covered: &[Vector]) -> Vector {
+    pub fn finite(&mut self, value: NodeValue, covered: &[NodeValue]) -> NodeValue {
         for node in &mut self.nodes {
-            if matches!(node, Node::Test(Some(own)) if covered.contains(own)) {
-                *node = Node::Test(None);
+            if matches!(node, DataflowNode::Test(Some(own)) if covered.contains(own)) {
+                *node = DataflowNode::Test(None);
             }
         }
-        self.push(Node::Test(Some(value)));
+        self.push(DataflowNode::Test(Some(value)));
         value
     }
 }

@@ -18,8 +18,8 @@ use std::collections::HashSet;
 use std::ops::Range;
 
 use self::allocate::allocate;
-use self::encode::Assembler;
-use self::graph::{Graph, Pool};
+use self::encode::CodeWriter;
+use self::graph::{ConstantPool, Dataflow};
 use crate::program::{CompiledRun, CompiledRuns, DataFlow, OpKind, Pc, Program, Rare};
 
 /// More operations than this seldom fit the registers, and trying takes time.
@@ -47,7 +47,8 @@ pub fn compile(program: &Program) -> Option<CompiledRuns> {
     if !CompiledRuns::can_run() {
         return None;
     }
-    let mut compiler = Compiler { program, pool: Pool::default(), code: Assembler::default() };
+    let mut compiler =
+        Compiler { program, pool: ConstantPool::default(), code: CodeWriter::default() };
     let (targets, end) = (jump_targets(program), program.ops.len() as Pc);
     let (mut runs, mut start) = (Vec::new(), 0);
     for pc in 0..=end {
@@ -64,14 +65,14 @@ pub fn compile(program: &Program) -> Option<CompiledRuns> {
 
 struct Compiler<'a> {
     program: &'a Program,
-    pool: Pool,
-    code: Assembler,
+    pool: ConstantPool,
+    code: CodeWriter,
 }
 
 impl Compiler<'_> {
     fn graph(&mut self, ops: Range<Pc>) -> Option<graph::Segment> {
         let program = self.program;
-        let mut graph = Graph::new(program, &mut self.pool);
+        let mut graph = Dataflow::new(program, &mut self.pool);
         for pc in ops {
             graph.translate(flow_at(program, pc)?)?;
             graph.end_operation(program.dead_before(pc + 1));

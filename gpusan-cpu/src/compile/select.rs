@@ -11,7 +11,7 @@ use gpusan_ptx::op::orderings::{AT_MOST, EQUAL, GREATER, LESS, UNORDERED};
 
 use super::encode::{self, x86::*};
 use super::graph::Eight::{self, Narrow, Wide as Double};
-use super::graph::{Extra, Graph, Vector};
+use super::graph::{Dataflow, Extra, NodeValue};
 use crate::program::DataFlow;
 
 const SIGN: u32 = 1 << 31;
@@ -19,9 +19,9 @@ const SIGN: u32 = 1 << 31;
 /// The predicate of `vcmpps` for each set of orderings.
 const COMPARISONS: [u8; 16] = [11, 17, 0, 18, 30, 12, 29, 7, 3, 25, 8, 26, 22, 4, 21, 15];
 
-type Pair = [Vector; 2];
+type Pair = [NodeValue; 2];
 
-impl Graph<'_> {
+impl Dataflow<'_> {
     pub fn translate(&mut self, flow: &DataFlow) -> Option<()> {
         let (alu, &[(result, result_type)]) = (flow.alu.as_ref()?, &flow.results[..]) else {
             return None;
@@ -91,11 +91,11 @@ impl Graph<'_> {
         [0, 1].map(|half| self.binary(opcode, a[half], b[half]))
     }
 
-    fn not(&mut self, a: Vector) -> Vector {
+    fn not(&mut self, a: NodeValue) -> NodeValue {
         self.with_constant(VPXOR, a, !0)
     }
 
-    fn select(&mut self, mask: Vector, a: Eight, b: Eight) -> Option<Eight> {
+    fn select(&mut self, mask: NodeValue, a: Eight, b: Eight) -> Option<Eight> {
         Some(match (a, b) {
             (Narrow(a), Narrow(b)) => Narrow(self.choose(mask, a, b)),
             (Double(a), Double(b)) => {
@@ -117,7 +117,7 @@ impl Graph<'_> {
         })
     }
 
-    fn compare_singles(&mut self, orderings: u8, a: Vector, b: Vector) -> Vector {
+    fn compare_singles(&mut self, orderings: u8, a: NodeValue, b: NodeValue) -> NodeValue {
         self.instruction(VCMPPS, Some(a), b, Extra::Byte(COMPARISONS[usize::from(orderings)]))
     }
 
@@ -127,7 +127,7 @@ impl Graph<'_> {
         ty: Type,
         a: Eight,
         b: Eight,
-    ) -> Option<Vector> {
+    ) -> Option<NodeValue> {
         let orderings = match (qualifiers, ty, a, b) {
             (&[Compare(orderings)], F32, Narrow(a), Narrow(b)) => {
                 return Some(self.compare_singles(orderings, a, b));
@@ -171,7 +171,7 @@ impl Graph<'_> {
     }
 
     /// The lowest `count` bits, where only the low byte of `count` is read.
-    fn low_ones(&mut self, count: Vector) -> Vector {
+    fn low_ones(&mut self, count: NodeValue) -> NodeValue {
         let (ones, count) = (self.constant(!0), self.with_constant(VPAND, count, 0xff));
         let high = self.binary(VPSLLVD, ones, count);
         self.not(high)
@@ -182,8 +182,8 @@ impl Graph<'_> {
         opcode: Opcode,
         qualifiers: &[Qualifier],
         ty: Type,
-        sources: &[Vector],
-    ) -> Option<Vector> {
+        sources: &[NodeValue],
+    ) -> Option<NodeValue> {
         let by_sign = |signed, unsigned| if ty.is_signed() { signed } else { unsigned };
         Some(match (opcode, qualifiers, sources) {
             (Not, [], &[a]) => self.not(a),
@@ -229,7 +229,7 @@ impl Graph<'_> {
     }
 
     /// The low 64 bits of a product, from those of the factors' words.
-    fn long_product(&mut self, a: Vector, b: Vector) -> Vector {
+    fn long_product(&mut self, a: NodeValue, b: NodeValue) -> NodeValue {
         let swapped = self.shuffle(VPSHUFD, b, 0xb1);
         let crossed = self.binary(VPMULLD, a, swapped);
         let mirrored = self.shuffle(VPSHUFD, crossed, 0xb1);
@@ -284,7 +284,7 @@ impl Graph<'_> {
         })
     }
 
-    fn multiply_add(&mut self, a: Vector, b: Vector, c: Vector) -> Vector {
+    fn multiply_add(&mut self, a: NodeValue, b: NodeValue, c: NodeValue) -> NodeValue {
         self.instruction(VFMADD231PS, Some(a), b, Extra::Addend(c))
     }
 
@@ -292,8 +292,8 @@ impl Graph<'_> {
         &mut self,
         opcode: Opcode,
         qualifiers: &[Qualifier],
-        sources: &[Vector],
-    ) -> Option<Vector> {
+        sources: &[NodeValue],
+    ) -> Option<NodeValue> {
         let result = match (opcode, qualifiers, sources) {
             (Add, [], &[a, b]) => self.binary(VADDPS, a, b),
             (Sub, [], &[a, b]) => self.binary(VSUBPS, a, b),
@@ -321,18 +321,18 @@ impl Graph<'_> {
     }
 
     /// Leaves only the sign in the lanes of `mask`.
-    fn zero_where(&mut self, mask: Vector, value: Vector) -> Vector {
+    fn zero_where(&mut self, mask: NodeValue, value: NodeValue) -> NodeValue {
         let magnitude = self.with_constant(VPAND, mask, !SIGN);
         self.binary(VPANDN, magnitude, value)
     }
 
-    fn is_below(&mut self, value: Vector, bound: f32) -> Vector {
+    fn is_below(&mut self, value: NodeValue, bound: f32) -> NodeValue {
         let (bound, magnitude) =
             (self.constant(bound.to_bits()), self.with_constant(VPAND, value, !SIGN));
         self.binary(VPCMPGTD, bound, magnitude)
     }
 
-    fn flush(&mut self, value: Vector) -> Vector {
+    fn flush(&mut self, value: NodeValue) -> NodeValue {
         let is_subnormal = self.is_below(value, f32::MIN_POSITIVE);
         self.zero_where(is_subnormal, value)
     }
@@ -341,8 +341,8 @@ impl Graph<'_> {
         &mut self,
         opcode: Opcode,
         qualifiers: &[Qualifier],
-        sources: &[Vector],
-    ) -> Option<Vector> {
+        sources: &[NodeValue],
+    ) -> Option<NodeValue> {
         let mut sources = Vec::from_iter(sources.iter().map(|&source| self.flush(source)));
         match (opcode, qualifiers) {
             (Add | Sub | Min | Max | Neg | Abs, []) | (Rcp | Sqrt, [Approx]) => {
@@ -384,7 +384,7 @@ impl Graph<'_> {
     }
 
     /// The nearest `f16` or `bf16`, in the low half of each word.
-    fn rounded(&mut self, value: Vector, is_half: bool) -> Vector {
+    fn rounded(&mut self, value: NodeValue, is_half: bool) -> NodeValue {
         if is_half {
             let packed = self.shuffle(VCVTPS2PH, value, 0);
             let back = self.unary(VCVTPH2PS, packed);
@@ -405,8 +405,8 @@ impl Graph<'_> {
         qualifiers: &[Qualifier],
         to: Type,
         from: Type,
-        sources: &[Vector],
-    ) -> Option<Vector> {
+        sources: &[NodeValue],
+    ) -> Option<NodeValue> {
         Some(match (qualifiers, to, from, sources) {
             ([], F32, S32 | S16 | U16 | S8 | U8, &[a]) => self.unary(VCVTDQ2PS, a),
             ([], F32, Bf16, &[a]) => self.with_constant(VPSLLVD, a, 16),

@@ -27,7 +27,7 @@ pub struct SourcePlace {
 }
 
 #[derive(Default)]
-pub struct LineTable {
+pub struct MachineLines {
     pub files: Vec<String>,
     pub rows: Vec<SourcePlace>,
     /// The row that holds from each address on.
@@ -36,7 +36,7 @@ pub struct LineTable {
 
 #[derive(Default)]
 pub struct SourcePlaces<'a> {
-    source: LineTable,
+    source: MachineLines,
     names: &'a [u8],
     /// For each section of PTX, the row of `source` for each of its lines.
     by_section: FxHashMap<String, BTreeMap<u64, usize>>,
@@ -44,7 +44,7 @@ pub struct SourcePlaces<'a> {
 
 /// The places of one section's lines.
 pub struct SectionPlaces<'a> {
-    pub source: &'a LineTable,
+    pub source: &'a MachineLines,
     /// The contents of `.debug_str`.
     pub names: &'a [u8],
     pub rows: &'a BTreeMap<u64, usize>,
@@ -58,8 +58,8 @@ impl SourcePlaces<'_> {
 }
 
 pub fn source_places<'a>(file: &Elf<'a>) -> Option<SourcePlaces<'a>> {
-    let source = LineTable::read(&relocated(file, ".debug_line")?)?;
-    let ptx = LineTable::read(&relocated(file, ".nv_debug_line_sass")?)?;
+    let source = MachineLines::read(&relocated(file, ".debug_line")?)?;
+    let ptx = MachineLines::read(&relocated(file, ".nv_debug_line_sass")?)?;
     let mut by_section = FxHashMap::<_, BTreeMap<_, _>>::default();
     for (address, row) in &ptx.starts {
         let in_source = source.starts.range(..=address).next_back().and_then(|(_, row)| *row);
@@ -87,7 +87,7 @@ fn relocated(file: &Elf, name: &str) -> Option<Vec<u8>> {
     Some(bytes)
 }
 
-impl LineTable {
+impl MachineLines {
     /// A linked cubin has a program for each input.
     fn read(bytes: &[u8]) -> Option<Self> {
         let (mut table, mut start) = (Self::default(), 0);

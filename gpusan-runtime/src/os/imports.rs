@@ -10,7 +10,7 @@ use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::SeqCst;
 
 use super::mapping::{self, page_size};
-use super::modules::{LoadedModule, loaded_modules};
+use super::modules::{SharedObject, loaded_modules};
 
 /// The relocations that fill a slot with a function's address: `GLOB_DAT` and `JUMP_SLOT`.
 const SLOT_KINDS: [u32; 2] = if cfg!(target_arch = "aarch64") { [1025, 1026] } else { [6, 7] };
@@ -79,7 +79,7 @@ pub fn redirect(redirections: &[Redirection]) {
 /// # Safety
 ///
 /// The module must be relocated, and stay loaded.
-unsafe fn patch(module: &LoadedModule, redirections: &[Redirection]) {
+unsafe fn patch(module: &SharedObject, redirections: &[Redirection]) {
     if module.dynamic == 0 || module.has_code(patch as *const () as usize) {
         return;
     }
@@ -121,7 +121,7 @@ unsafe fn patch(module: &LoadedModule, redirections: &[Redirection]) {
 ///
 /// The module must stay loaded while the result is used.
 unsafe fn slots(
-    module: &LoadedModule,
+    module: &SharedObject,
 ) -> impl Iterator<Item = (&CStr, &libc::Elf64_Sym, &AtomicUsize)> {
     let value = |tag| {
         // SAFETY: the dynamic section is a list of pairs that ends with a null tag.

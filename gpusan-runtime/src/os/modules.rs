@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Acquire, Release};
 
-pub struct LoadedModule {
+pub struct SharedObject {
     pub path: PathBuf,
     /// What the loader added to the file's addresses.
     pub bias: usize,
@@ -24,7 +24,7 @@ pub struct LoadedModule {
     pub sealed: Range<usize>,
 }
 
-impl LoadedModule {
+impl SharedObject {
     pub fn has_code(&self, address: usize) -> bool {
         self.code.iter().any(|code| code.contains(&address))
     }
@@ -43,17 +43,17 @@ pub extern "C" fn unlock_list() {
     IS_WALKING.store(false, Release);
 }
 
-pub fn loaded_modules() -> Vec<LoadedModule> {
+pub fn loaded_modules() -> Vec<SharedObject> {
     unsafe extern "C" fn collect(
         info: *mut libc::dl_phdr_info,
         _: usize,
         all: *mut c_void,
     ) -> c_int {
         // SAFETY: the loader passes a valid description, and `all` is the vector below.
-        unsafe { (*all.cast::<Vec<LoadedModule>>()).push(describe(&*info)) };
+        unsafe { (*all.cast::<Vec<SharedObject>>()).push(describe(&*info)) };
         0
     }
-    let mut all = Vec::<LoadedModule>::new();
+    let mut all = Vec::<SharedObject>::new();
     lock_list();
     // SAFETY: `collect` takes the vector's address as what it is.
     unsafe { libc::dl_iterate_phdr(Some(collect), (&raw mut all).cast()) };
@@ -83,7 +83,7 @@ pub fn count_of_loads() -> u64 {
 /// # Safety
 ///
 /// `info` must come from the loader.
-unsafe fn describe(info: &libc::dl_phdr_info) -> LoadedModule {
+unsafe fn describe(info: &libc::dl_phdr_info) -> SharedObject {
     // SAFETY: the loader gives a terminated name and this many headers.
     let (name, headers) = unsafe {
         let headers = std::slice::from_raw_parts(info.dlpi_phdr, info.dlpi_phnum.into());
@@ -106,7 +106,7 @@ unsafe fn describe(info: &libc::dl_phdr_info) -> LoadedModule {
             bias + it.p_vaddr as usize..bias + (it.p_vaddr + it.p_memsz) as usize
         })
     };
-    LoadedModule {
+    SharedObject {
         dynamic: only(libc::PT_DYNAMIC).start,
         sealed: only(libc::PT_GNU_RELRO),
         path: path.unwrap_or_default(),

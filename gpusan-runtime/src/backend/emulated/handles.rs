@@ -7,12 +7,12 @@ use rustc_hash::FxHashMap;
 use crate::error::{Code, Refusal, Result};
 use crate::model::new_handle;
 
-pub struct Table<H, T> {
+pub struct HandleTable<H, T> {
     noun: &'static str,
     entries: FxHashMap<H, T>,
 }
 
-impl<H: Copy + Default + Eq + Hash + From<u64>, T> Table<H, T> {
+impl<H: Copy + Default + Eq + Hash + From<u64>, T> HandleTable<H, T> {
     pub fn new(noun: &'static str) -> Self {
         Self { noun, entries: FxHashMap::default() }
     }

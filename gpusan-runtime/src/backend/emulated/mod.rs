@@ -43,7 +43,7 @@ use gpusan_types::signature::{KernelCode, KernelOutline};
 use parking_lot::{Condvar, MappedMutexGuard, Mutex, MutexGuard};
 use rustc_hash::FxHashMap;
 
-use self::handles::Table;
+use self::handles::HandleTable;
 pub use self::stall::Deadlocks;
 pub use self::startup::Startup;
 use super::{ApiCall, Backend};
@@ -86,13 +86,13 @@ pub struct State {
     primaries: Vec<context::Primary>,
     /// The device of each context, also after its end. Those of device 0 are left out.
     homes: FxHashMap<ContextId, u32>,
-    contexts: Table<ContextId, context::Context>,
-    streams: Table<StreamId, stream::CudaStream>,
-    events: Table<EventId, event::CudaEvent>,
-    modules: Table<ModuleId, module::LoadedModule>,
-    pub functions: Table<FunctionHandle, function::LoadedFunction>,
-    pub links: Table<LinkId, module::Linker>,
-    pub pools: Table<PoolId, pool::MemoryPool>,
+    contexts: HandleTable<ContextId, context::Context>,
+    streams: HandleTable<StreamId, stream::CudaStream>,
+    events: HandleTable<EventId, event::CudaEvent>,
+    modules: HandleTable<ModuleId, module::LoadedModule>,
+    pub functions: HandleTable<FunctionHandle, function::LoadedFunction>,
+    pub links: HandleTable<LinkId, module::Linker>,
+    pub pools: HandleTable<PoolId, pool::MemoryPool>,
     /// Each device's default pool and its current one, once they are needed.
     device_pools: FxHashMap<u32, (PoolId, PoolId)>,
     physical: FxHashMap<u64, virtual_memory::PhysicalMemory>,
@@ -100,8 +100,8 @@ pub struct State {
     image_descriptions: FxHashMap<u64, (ResourceDescription, Option<TextureDescription>)>,
     last_image: u64,
     conditions: FxHashMap<u64, conditional::Condition>,
-    pub graphs: Table<GraphId, Graph>,
-    pub executables: Table<GraphExecId, graph::Executable>,
+    pub graphs: HandleTable<GraphId, Graph>,
+    pub executables: HandleTable<GraphExecId, graph::Executable>,
     captures: Vec<capture::StreamCapture>,
     watchdog: watchdog::Watchdog,
     /// Whether a module has loaded that `ptxas` could not judge, which is said once.
@@ -131,20 +131,20 @@ impl Device {
             managed: Default::default(),
             homes: primaries.iter().map(|primary| primary.id).zip(0..).skip(1).collect(),
             primaries,
-            contexts: Table::new("context"),
-            streams: Table::new("stream"),
-            events: Table::new("event"),
-            modules: Table::new("module or library"),
-            functions: Table::new("function"),
-            links: Table::new("link"),
-            pools: Table::new("memory pool"),
+            contexts: HandleTable::new("context"),
+            streams: HandleTable::new("stream"),
+            events: HandleTable::new("event"),
+            modules: HandleTable::new("module or library"),
+            functions: HandleTable::new("function"),
+            links: HandleTable::new("link"),
+            pools: HandleTable::new("memory pool"),
             device_pools: Default::default(),
             physical: Default::default(),
             image_descriptions: Default::default(),
             last_image: 0,
             conditions: Default::default(),
-            graphs: Table::new("graph"),
-            executables: Table::new("executable graph"),
+            graphs: HandleTable::new("graph"),
+            executables: HandleTable::new("executable graph"),
             captures: Vec::new(),
             watchdog: Default::default(),
             has_unjudged_module: false,

@@ -12,7 +12,7 @@ use crate::model::CallSite;
 use crate::ptxas::{Assembler, AssemblyFlags, target_of};
 
 /// PTX, a fatbin or a cubin with line info. The driver's linker makes one module of several.
-pub type Input = Arc<[u8]>;
+pub type LinkInput = Arc<[u8]>;
 
 pub struct ParsedImage {
     pub code: Arc<ir::Module>,
@@ -20,7 +20,7 @@ pub struct ParsedImage {
 }
 
 pub struct KeptImage {
-    inputs: Vec<Input>,
+    inputs: Vec<LinkInput>,
     is_linked: bool,
     pub loaded: CallSite,
     parsed: OnceLock<Result<Option<ParsedImage>, String>>,
@@ -32,7 +32,7 @@ pub fn is_cubin(bytes: &[u8]) -> bool {
 }
 
 /// What is worth keeping of an image: nothing, if it has no PTX.
-pub fn input(bytes: &[u8]) -> Option<Input> {
+pub fn input(bytes: &[u8]) -> Option<LinkInput> {
     let contents = Contents::read(bytes).ok()?;
     let has_ptx = match &contents {
         Contents::Ptx(_) => true,
@@ -53,7 +53,7 @@ fn choose<'a>(contents: Contents<'a>, arch: u32) -> Result<Option<ChosenPtx<'a>>
 }
 
 impl KeptImage {
-    pub fn new(inputs: Vec<Input>, is_linked: bool, loaded: CallSite) -> Self {
+    pub fn new(inputs: Vec<LinkInput>, is_linked: bool, loaded: CallSite) -> Self {
         Self { inputs, is_linked, loaded, parsed: OnceLock::new() }
     }
 

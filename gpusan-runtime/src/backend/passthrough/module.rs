@@ -6,7 +6,7 @@ use rustc_hash::FxHashMap;
 use twox_hash::XxHash3_128;
 
 use super::context::current;
-use super::image::{self, Input, KeptImage};
+use super::image::{self, KeptImage, LinkInput};
 use super::real::{self, DriverResult, get};
 use super::variables::PlacedSymbols;
 use super::{Card, CardState, triton};
@@ -37,9 +37,9 @@ pub struct Modules {
     /// The library that each of these modules belongs to.
     libraries: FxHashMap<ModuleId, ModuleId>,
     names: FxHashMap<FunctionHandle, Named>,
-    links: FxHashMap<LinkId, Vec<Input>>,
+    links: FxHashMap<LinkId, Vec<LinkInput>>,
     /// What the linker made each cubin from, by the cubin's hash.
-    linked: FxHashMap<u128, Vec<Input>>,
+    linked: FxHashMap<u128, Vec<LinkInput>>,
 }
 
 impl Modules {

@@ -43,7 +43,7 @@ impl Deferred {
     }
 }
 
-pub struct InFlight {
+pub struct IssuedWork {
     stamp: Stamp,
     origin: CallOrigin,
     context: ContextId,
@@ -62,7 +62,7 @@ struct Marker {
 #[derive(Default)]
 pub struct Pending {
     /// By chain, oldest first.
-    chains: Vec<VecDeque<InFlight>>,
+    chains: Vec<VecDeque<IssuedWork>>,
     /// The first operation of each chain that has one.
     heads: BTreeMap<Seq, Chain>,
     markers: Vec<Marker>,
@@ -84,12 +84,12 @@ impl Pending {
     /// Whether a kernel that may wait for memory to change is unfinished, and not among this work.
     pub fn has_waiter_beside(&self, work: &Clock, context: ContextId) -> bool {
         let is_beside =
-            |own: &&InFlight| own.context == context && own.stamp.seq > work.get(own.stamp.chain);
+            |own: &&IssuedWork| own.context == context && own.stamp.seq > work.get(own.stamp.chain);
         self.chains.iter().flatten().filter(is_beside).any(|own| own.work.is_waiting_kernel())
     }
 
     /// The oldest operation that the clock holds.
-    fn take_next(&mut self, done: &Clock) -> Option<InFlight> {
+    fn take_next(&mut self, done: &Clock) -> Option<IssuedWork> {
         let (&seq, &chain) = self.heads.iter().find(|&(&seq, &chain)| seq <= done.get(chain))?;
         self.heads.remove(&seq);
         let next = self.chains[chain.0].pop_front();
@@ -102,7 +102,7 @@ impl Pending {
     }
 
     /// Gives the context's operations, oldest first.
-    pub fn take_all(&mut self, context: ContextId) -> Vec<InFlight> {
+    pub fn take_all(&mut self, context: ContextId) -> Vec<IssuedWork> {
         self.markers.retain(|marker| marker.context != context);
         self.signals = self.markers.iter().filter(|marker| marker.is_signal).count();
         let mut taken = Vec::new();
@@ -141,7 +141,7 @@ impl CardState {
         }
         let chains = &mut self.pending.chains;
         chains.resize_with(chains.len().max(stamp.chain.0 + 1), VecDeque::new);
-        chains[stamp.chain.0].push_back(InFlight { stamp: stamp.clone(), origin, context, work });
+        chains[stamp.chain.0].push_back(IssuedWork { stamp: stamp.clone(), origin, context, work });
         self.pending.note_head(stamp.chain);
         if wants_marker {
             self.mark(position.stream, stamp.clock(), false);
@@ -208,7 +208,7 @@ impl CardState {
             }
             let Findings { touched, effects, .. } = findings.unwrap_or_default();
             operation.work.touched.extend(touched);
-            let InFlight { stamp, origin, work, .. } = operation;
+            let IssuedWork { stamp, origin, work, .. } = operation;
             if let Some(fault) = work.download.and_then(Download::fault) {
                 self.host.report_running(fault, origin.clone(), &stamp);
             }
@@ -223,7 +223,7 @@ impl CardState {
     /// Reports what a launch has recorded.
     fn collect(
         &mut self,
-        InFlight { stamp, origin, context, work }: &InFlight,
+        IssuedWork { stamp, origin, context, work }: &IssuedWork,
     ) -> Option<Findings> {
         let checker =
             &mut self.contexts.get_mut(context).filter(|_| !self.pending.is_stopped)?.checker;

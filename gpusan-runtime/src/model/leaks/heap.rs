@@ -14,7 +14,7 @@ use crate::os::malloc::chunks::{
     self, FLAGS, HEADER, LONGEST_HEAP_PREFIX, PREVIOUS_IN_USE, SMALLEST_CHUNK, THREAD_HEAP,
 };
 use crate::os::mapping::{self, Mapping, SMALLEST_PAGE};
-use crate::os::modules::LoadedModule;
+use crate::os::modules::SharedObject;
 
 /// A mapping of this size is a sanitizer's shadow, which holds no pointer and would take hours to search.
 const SHADOW_FROM: usize = 1 << 40;
@@ -57,7 +57,7 @@ pub struct Heap {
 }
 
 impl Heap {
-    pub fn new(mappings: Vec<Mapping>, modules: &[LoadedModule], free_mark: Option<usize>) -> Self {
+    pub fn new(mappings: Vec<Mapping>, modules: &[SharedObject], free_mark: Option<usize>) -> Self {
         let statics = || modules.iter().flat_map(|module| &module.data);
         let static_tls_bytes = modules.iter().map(|module| module.thread_local_bytes).sum();
         let mut heap = Self {

@@ -49,9 +49,9 @@ pub const NO_TYPE: u64 = u32::MAX as u64;
 
 /// An attribute that is not there is 0.
 #[derive(Clone)]
-pub struct Attributes(BTreeMap<u32, u64>);
+pub struct LtAttributes(BTreeMap<u32, u64>);
 
-impl Attributes {
+impl LtAttributes {
     pub fn get(&self, attribute: u32) -> u64 {
         self.0.get(&attribute).copied().unwrap_or_default()
     }
@@ -59,7 +59,7 @@ impl Attributes {
 
 /// The descriptors of one kind.
 pub struct Descriptors {
-    open: Sessions<Attributes>,
+    open: Sessions<LtAttributes>,
     /// The size of each attribute that exists.
     bytes_of: fn(u32) -> Option<usize>,
 }
@@ -98,12 +98,12 @@ fn as_invalid(refusal: Refusal) -> Refusal {
 }
 
 impl Descriptors {
-    pub fn get(&self, handle: u64) -> Result<Attributes> {
+    pub fn get(&self, handle: u64) -> Result<LtAttributes> {
         self.open.get(handle).map_err(as_invalid)
     }
 
     fn create(&self, out: Out<u64>, values: impl IntoIterator<Item = (u32, u64)>) -> Result {
-        out.make(|| Ok(self.open.open(Attributes(values.into_iter().collect()))))
+        out.make(|| Ok(self.open.open(LtAttributes(values.into_iter().collect()))))
     }
 
     fn destroy(&self, handle: u64) -> Result {
@@ -122,7 +122,7 @@ impl Descriptors {
     fn set(&self, handle: u64, attribute: u32, from: In<u8>, bytes: usize) -> Result {
         let mut value = [0; 8];
         value[..self.size(attribute, Some(bytes))?].copy_from_slice(from.bytes(bytes)?);
-        let set = |it: &mut Attributes| _ = it.0.insert(attribute, u64::from_le_bytes(value));
+        let set = |it: &mut LtAttributes| _ = it.0.insert(attribute, u64::from_le_bytes(value));
         self.open.change(handle, set).map_err(as_invalid)
     }
 

@@ -1,7 +1,7 @@
 //! Reads a product out of its descriptors. The checks are in cuBLASLt's order, which decides the
 //! status of a call with several mistakes.
 
-use super::descriptors::{Attributes, LAYOUTS, MATMULS, NO_TYPE, WHOLE_MATRIX, layout, matmul};
+use super::descriptors::{LAYOUTS, LtAttributes, MATMULS, NO_TYPE, WHOLE_MATRIX, layout, matmul};
 use crate::api::cublas::kernels::{
     ComputeType, Strictness, check_fp8_product, check_integer_product, multiplies_fp8,
 };
@@ -30,12 +30,12 @@ fn as_unsupported(refusal: Refusal) -> Refusal {
     refusal.with_code(Code::CUDA_ERROR_NOT_SUPPORTED)
 }
 
-fn element_of(attributes: &Attributes, attribute: u32) -> Result<Element> {
+fn element_of(attributes: &LtAttributes, attribute: u32) -> Result<Element> {
     numbered_element(attributes.get(attribute) as u32)
 }
 
 /// The matrix that a layout describes, before any operation.
-fn matrix(attributes: &Attributes, address: u64) -> Result<BlasMatrix> {
+fn matrix(attributes: &LtAttributes, address: u64) -> Result<BlasMatrix> {
     if attributes.get(layout::ORDER) > 1 {
         return by_name("the tiled orders of a matrix");
     }
@@ -55,7 +55,7 @@ fn matrix(attributes: &Attributes, address: u64) -> Result<BlasMatrix> {
 
 /// Gives the compute type, and the type of `alpha` and `beta`.
 fn check_types(
-    operation: &Attributes,
+    operation: &LtAttributes,
     elements @ [a, b, c, d]: [Element; 4],
     arch: u32,
 ) -> Result<(ComputeType, Element)> {
@@ -82,7 +82,7 @@ fn check_types(
 }
 
 /// Gives whether there is a bias, and the activation.
-fn epilogue_kind(operation: &Attributes) -> Result<(bool, Option<Activation>)> {
+fn epilogue_kind(operation: &LtAttributes) -> Result<(bool, Option<Activation>)> {
     const BIAS: u64 = 4;
     let number = operation.get(matmul::EPILOGUE);
     let activation = match number {
@@ -97,7 +97,7 @@ fn epilogue_kind(operation: &Attributes) -> Result<(bool, Option<Activation>)> {
     Ok((number & BIAS != 0, activation))
 }
 
-fn bias(operation: &Attributes, [a, _, c, d]: [BlasMatrix; 4]) -> Result<BlasMatrix> {
+fn bias(operation: &LtAttributes, [a, _, c, d]: [BlasMatrix; 4]) -> Result<BlasMatrix> {
     let element = match (a.element, c.element) {
         (input, Element::F32) if input.is_fp8() => Element::Bf16,
         (_, Element::I8) => Element::F32,
@@ -116,7 +116,7 @@ fn bias(operation: &Attributes, [a, _, c, d]: [BlasMatrix; 4]) -> Result<BlasMat
 }
 
 /// An epilogue with just the scales, and the place for the largest magnitude.
-fn scales(operation: &Attributes, [a, .., d]: [Element; 4]) -> Result<Epilogue> {
+fn scales(operation: &LtAttributes, [a, .., d]: [Element; 4]) -> Result<Epilogue> {
     if matmul::SCALE_MODES.iter().any(|mode| operation.get(*mode) != 0) {
         return by_name("scales for rows or blocks");
     }
