@@ -109,6 +109,10 @@ static __device__ __noinline__ void gpusan_ship(const Shipment *shipment, CopyRo
     for (u32 row = 0; row < rows.count && row * rows.pitch < LONGEST_COPY; row++) {
         u64 address = row_address(rows, copy);
         i64 first = max(rows.start, 0ll), end = min(rows.start + rows.length, rows.extent);
+        // A store writes all of the piece in which its row ends. Past the allocation that is padding.
+        if (!is_load && rows.shape)
+            end = max(end, min((end + PIECE - 1) / PIECE * PIECE,
+                               i64(load.far.base + load.far.size - address)));
         if (address && first < end)
             gpusan_touch(footprint, mode, address + first - load.far.base, end - first);
 #pragma unroll 1

@@ -7,7 +7,7 @@ mod calls;
 mod lines;
 mod pointers;
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use cranelift_entity::SecondaryMap;
 use gpusan_core::launch::DeviceStack;
@@ -88,10 +88,23 @@ pub fn inline(
         inliner.code.function.parameters.push(Parameter::Variable(own));
     }
     inliner.code.function.variables.clear();
+    // The compiler packs shared variables in their order, and a tile may owe its alignment to that.
+    for id in shared_variables(source, kernel) {
+        inliner.variable(&mut instance, id)?;
+    }
     inliner.copy_body(kernel, &mut instance, Vec::new())?;
     emit!(inliner.code, "ret");
     let Inliner { module, code, sources, recursive_calls, .. } = inliner;
     Ok(Inlined { module, kernel: code.finish(), sources, recursive_calls })
+}
+
+fn shared_variables(module: &Module, kernel: FunctionId) -> BTreeSet<VariableId> {
+    let named = reachable(module, kernel).into_iter().flat_map(|id| module.functions[id].symbols());
+    let shared = named.filter_map(|symbol| match symbol {
+        Symbol::Variable(id) if module.variables[id].space == Space::Shared => Some(id),
+        _ => None,
+    });
+    shared.collect()
 }
 
 /// Whether the driver supplies the function, and it starts no kernel.
