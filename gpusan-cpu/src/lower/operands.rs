@@ -3,6 +3,7 @@
 use gpusan_ptx::analysis::provenance::{Root, TagOrigin, TagRule};
 use gpusan_ptx::instruction::{Instruction, Opcode, Operand, Space, Type};
 use gpusan_ptx::ir::{RegisterId, Symbol, VariableId};
+use gpusan_ptx::op::Op;
 
 use super::body::Lowering;
 use super::cluster::cluster_coordinate;
@@ -255,6 +256,8 @@ impl Lowering<'_> {
                 let window = self.wide(LOCAL_WINDOW);
                 pointer = self.derive(Opcode::Or, Type::B64, &[pointer, window])?;
             }
+            self.builder.program.traits.loads_global_pointers |= matches!(instruction.op(),
+                Op::Access(access) if access.may_be_global() || access.space == Some(Space::Const));
             self.emit(OpKind::Lookup { tag: tag.slot, pointer: pointer.slot });
             if self.builder.has_alloca {
                 self.emit_rare(Rare::Stack(StackStep::LookUp { tag, pointer }));
