@@ -197,7 +197,7 @@ fn a_branch_on_a_word_that_the_kernel_updates_is_not_taken_for_uniform() {
         let function = module.functions.values().next().unwrap();
         let kernel = BlockKernel { module: &module, function, accesses: &[], is_pseudo: |_| false };
         let (grid, block) = (Dim3::new(1, 1, 1), Dim3::new(64, 1, 1));
-        let launch = BlockLaunch { grid, block, dynamic_shared_bytes: 0, parameters: None };
+        let launch = BlockLaunch { grid, block, dynamic_shared_bytes: 0, parameters: &[0; 16] };
         BlockProver::new(&kernel).unwrap().prove(launch).is_some()
     };
     assert_eq!([is_proved("a"), is_proved("b")], [false, true]);
