@@ -28,7 +28,7 @@ pub enum Clue {
     /// So many threads had exited before the block's last barrier, at this branch if only one can be meant.
     Exited { count: u32, branch: Option<DeviceSite> },
     /// A barrier stands between the two lines of a race, which therefore meet on the way round a loop.
-    BarrierInLoop { site: DeviceSite, later_line: u32 },
+    BarrierInLoop(DeviceSite),
     /// The object has rows of `width` bytes, and padding up to the pitch.
     Rows { width: u64, pitch: u64 },
     /// The object's unwritten bytes, as far as `known_up_to`.

@@ -22,6 +22,7 @@ pub enum Obstacle {
     },
     /// It calls the CUDA runtime, as a launch from a kernel does.
     DeviceRuntime,
+    Alloca,
     ReservedName,
     RegisterParameter,
     TextureReference,

@@ -88,8 +88,7 @@ impl FlatKernel {
             }
             // Cooperative groups keep the state of large tiles in the driver's part of shared memory.
             let is_reserved = |operand: &Operand| matches!(operand, Operand::Special(name) if name.starts_with("reserved_smem"));
-            self.is_open |= instruction.opcode == Opcode::Alloca
-                || instruction.operands.iter().any(is_reserved)
+            self.is_open |= instruction.operands.iter().any(is_reserved)
                 || matches!(op, Op::ConvertAddress { space: Space::Param, .. });
         }
         self.usages = usages.into_iter().collect();

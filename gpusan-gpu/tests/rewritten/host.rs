@@ -293,3 +293,16 @@ fn shadows_are_paid_for_only_where_kernels_write() {
     bench.checker.release(bench.fresh.base);
     assert_eq!(bench.emulator.live_bytes(), before);
 }
+
+#[test]
+fn a_kernel_with_alloca_is_left_as_it_is_and_named() {
+    let text = ".version 8.0\n.target sm_80\n.address_size 64
+        .entry grows() { .reg .b64 block; alloca.u64 block, 16; st.local.u32 [block], 1; ret; }";
+    let module = std::sync::Arc::new(gpusan_ptx::parse(text).unwrap());
+    let mut bench = Bench::new(&Source { text: text.into(), module });
+    let mut kernel = bench.kernel("grows");
+    let Prepared::Unchecked(gap) = bench.prepare(&mut kernel, [1, 32], |_| {}) else {
+        panic!("it was instrumented");
+    };
+    assert_eq!(gap, Gap::NotInstrumented(Obstacle::Alloca));
+}

@@ -102,11 +102,9 @@ fn root_cause(wording: Wording, clue: &Clue, observation: &Observation) -> Wordi
                  the barrier, and guard only its accesses to global memory",
             )
         }
-        (Clue::BarrierInLoop { site, later_line }, _) => {
-            wording.aside(site, "this orders them only within one round of the loop").only_help(format!(
-                "put another `__syncthreads()` after the access in line {later_line}, before the loop's next round"
-            ))
-        }
+        (Clue::BarrierInLoop(site), _) => wording
+            .aside(site, "this orders them only within one round of the loop")
+            .only_help("put another `__syncthreads()` after both accesses, before the loop's next round"),
         (&Clue::Rows { width, pitch }, fault) => padding(wording, fault, width, pitch),
         (Clue::Operand(operand), Fault::OutOfBounds { .. }) => {
             // cuBLASLt exchanges the factors of a product that is stored by rows.

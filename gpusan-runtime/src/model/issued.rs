@@ -171,7 +171,7 @@ impl IssuedLaunch {
         // An unrolled loop leaves copies of its barrier.
         let site = barriers.pop()?;
         let is_copied = barriers.iter().any(|earlier| earlier.frames == site.frames);
-        (loops || is_copied).then_some(Clue::BarrierInLoop { site, later_line: lines.end })
+        (loops || is_copied).then_some(Clue::BarrierInLoop(site))
     }
 }
 

@@ -12,7 +12,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use cranelift_entity::SecondaryMap;
 use gpusan_core::launch::DeviceStack;
 use gpusan_core::omission::Obstacle;
-use gpusan_ptx::analysis::calls::{device_runtime_name, reachable};
+use gpusan_ptx::analysis::calls::{device_runtime_name, has_alloca, reachable};
 use gpusan_ptx::analysis::flow::Flow;
 use gpusan_ptx::analysis::unset::unset_registers;
 use gpusan_ptx::instruction::{
@@ -52,6 +52,10 @@ pub fn inline(
     let is_runtime = |named| matches!(named, Symbol::Function(id) if device_runtime_name(&source.functions[id]).is_some());
     if named.any(is_runtime) {
         return Err(Obstacle::DeviceRuntime);
+    }
+    // Inlining would keep each call's blocks until the kernel ends, and overflow the card's stack.
+    if has_alloca(source, kernel) {
+        return Err(Obstacle::Alloca);
     }
     let (version, target) = (source.version, source.target.clone());
     let original = &source.functions[kernel];
