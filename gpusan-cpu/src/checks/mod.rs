@@ -27,7 +27,7 @@ use gpusan_core::fault::Use;
 pub use self::context::CheckContext;
 pub use self::events::{AsyncWork, Computation, HopperEvent, Movement, Party, SyncEvent};
 use crate::launch::grid::Grid;
-use crate::memory::access::ObjectAccess;
+use crate::memory::access::{GroupAccess, ObjectAccess};
 use crate::memory::runs::LaneRun;
 use crate::program::Value;
 use crate::registers::{LaneMask, Lanes, Slot};
@@ -97,8 +97,18 @@ pub trait KernelCheck: Default + Send + Sync {
         false
     }
 
-    /// Compiled code is about to compute these registers, from others that no check follows. It leaves
-    /// an operation whose result is not finite to [`Self::around_compute`].
+    /// Whether the check must see each load of a group by itself.
+    #[inline(always)]
+    fn follows_group(&self, cx: &CheckContext, access: &GroupAccess) -> bool {
+        false
+    }
+
+    /// Stands for [`Self::after_read`] of each load of a group that no check follows.
+    #[inline(always)]
+    fn after_group(&mut self, cx: &mut CheckContext, access: &GroupAccess) {}
+
+    /// Compiled code or a group of loads is about to fill these registers, with values that no check
+    /// follows. An operation whose result is not finite is left to [`Self::around_compute`].
     #[inline(always)]
     fn on_compiled(&mut self, cx: &mut CheckContext, results: &[Value], lanes: LaneMask) {}
 
@@ -170,7 +180,13 @@ impl<A: KernelCheck, B: KernelCheck> KernelCheck for (A, B) {
         self.0.follows_memory(cx, part) || self.1.follows_memory(cx, part)
     }
 
+    #[inline(always)]
+    fn follows_group(&self, cx: &CheckContext, access: &GroupAccess) -> bool {
+        self.0.follows_group(cx, access) || self.1.follows_group(cx, access)
+    }
+
     call_both! {
+        after_group(cx: &mut CheckContext, access: &GroupAccess);
         on_compiled(cx: &mut CheckContext, results: &[Value], lanes: LaneMask);
         start_block(grid: &Grid, block: u64);
         on_operation(cx: &mut CheckContext, reached: LaneMask, active: LaneMask);

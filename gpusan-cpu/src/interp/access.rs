@@ -88,7 +88,7 @@ impl Machine<'_> {
                 self.with_shared_part(
                     access,
                     readers,
-                    index,
+                    (index, 0),
                     #[inline(always)]
                     |machine, part| {
                         (!machine.checks.follows_memory(&machine.cx, part)).then(

@@ -194,6 +194,13 @@ impl Machine<'_> {
                     return Next::Jump(load.end);
                 }
             }
+            Rare::LoadGroup(ref group) => {
+                if let Some(group) = group
+                    && self.load_group(group, lanes).is_some()
+                {
+                    return Next::Jump(self.cx.pc + 1 + group.members.len() as Pc);
+                }
+            }
             Rare::Fence(scope) => self.note_sync(SyncEvent::Fence(scope), lanes),
             Rare::AwaitTurn => return self.await_turn(lanes),
             Rare::WaitForPreviousGrid => self.note_sync(SyncEvent::WaitForPreviousGrid, lanes),

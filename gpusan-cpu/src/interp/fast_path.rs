@@ -54,7 +54,7 @@ impl<'m> Machine<'m> {
     ) -> Option<T> {
         let index = self.only_object(access, lanes)?;
         if index < self.cx.grid.objects.shared.len() {
-            return self.with_shared_part(access, lanes, index, visit);
+            return self.with_shared_part(access, lanes, (index, 0), visit);
         }
         let (bounds, offsets) = (self.object(index), &mut [0; WARP]);
         let (index, object) =
@@ -108,17 +108,23 @@ impl<'m> Machine<'m> {
             .then_some(index)
     }
 
-    /// [`Self::with_quick_part`], if the object with this index is a shared variable.
+    /// [`Self::with_quick_part`], if the object with this index is a shared variable, and has `span` more
+    /// bytes after each lane's.
     #[inline(always)]
     pub fn with_shared_part<T>(
         &mut self,
         access: &LoweredAccess,
         lanes: LaneMask,
-        index: usize,
+        (index, span): (usize, u32),
         mut visit: impl FnMut(&mut Self, &ObjectAccess) -> T,
     ) -> Option<T> {
         let (bytes, offsets) = (self.cx.grid.objects.shared.get(index)?, &mut [0; WARP]);
-        self.within_shared(access, bytes, lanes, offsets)?;
+        self.within_shared(
+            access,
+            bytes.start..bytes.end.checked_sub(span.into())?,
+            lanes,
+            offsets,
+        )?;
         let (offsets, is_store) = (reloaded(offsets), access.class.mode == AccessMode::Write);
         let part = ObjectAccess {
             access,
@@ -185,7 +191,7 @@ impl<'m> Machine<'m> {
     fn within_shared(
         &self,
         access: &LoweredAccess,
-        bytes: &Range<u64>,
+        bytes: Range<u64>,
         lanes: LaneMask,
         offsets: &mut Lanes<u64>,
     ) -> Option<()> {

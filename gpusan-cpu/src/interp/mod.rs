@@ -23,6 +23,7 @@ mod helpers;
 mod hopper;
 mod image;
 mod landing;
+mod load_group;
 mod machine;
 mod printf;
 mod schedule;

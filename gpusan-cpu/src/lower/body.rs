@@ -16,11 +16,12 @@ use gpusan_ptx::op::Op;
 
 use super::composed::is_composed;
 use super::loop_state::{InertFunctions, LoopState};
+use super::order::Order;
 use super::slots::Slots;
 use super::{ProgramBuilder, layout, warpgroup};
 use crate::program::{
-    self, FrameLayout, LoweredFunction, LoweredGuard, OpKind, OpSource, Pc, Rare, SourceLine,
-    Value, Width,
+    self, AccessClass, FrameLayout, LoweredFunction, LoweredGuard, OpKind, OpSource, Pc, Rare,
+    SourceLine, Strength, Value, Width,
 };
 use crate::registers::ALL_LANES;
 
@@ -63,7 +64,17 @@ pub fn lower(
     let (frame, frame_variables) = layout::frame(module, function);
     let idioms = Idioms::of(function, &flow, &definitions, wrappers);
     let fields = narrow::fields(function, &flow, &definitions, &idioms);
-    let mut slots = Slots::new(function, &flow);
+    let provenance = Provenance::of(module, id);
+    let is_ordinary = |index, op: &Op| {
+        let is_plain = |access| AccessClass::of(access, index, &idioms).strength == Strength::Plain;
+        !fields.contains_key(&index) && !matches!(op, Op::Access(access) if !is_plain(access))
+    };
+    let sets_tags = |index| !provenance.updates(index).is_empty();
+    let order = match module.is_debug() {
+        true => Order::as_written(function),
+        false => Order::with_groups(function, &flow, is_ordinary, sets_tags),
+    };
+    let mut slots = Slots::new(function, &flow, &order);
     fields.values().filter_map(|field| field.position).for_each(|it| slots.keep(it.register));
     let entry = builder.pc();
     let mut body = Lowering {
@@ -72,7 +83,7 @@ pub fn lower(
         module,
         function,
         flow: &flow,
-        provenance: &Provenance::of(module, id),
+        provenance: &provenance,
         idioms,
         fields,
         loop_state: LoopState::of(module, id, &flow, &definitions, inert),
@@ -98,7 +109,7 @@ pub fn lower(
         },
         own_line: None,
     };
-    body.lower_blocks();
+    body.lower_blocks(&order);
     let loop_state = body.loop_state.registers.iter().filter_map(|&id| body.slots.lasting(id));
     body.builder.program.loop_state.extend(loop_state);
     let lowered = LoweredFunction {
@@ -136,9 +147,8 @@ impl Lowering<'_> {
     }
 
     /// Branches are emitted with the index of their block, which becomes a `Pc` once all are placed.
-    fn lower_blocks(&mut self) {
+    fn lower_blocks(&mut self, order: &Order) {
         let (flow, entry) = (self.flow, self.builder.pc());
-        let statements = self.function.body.as_deref().unwrap_or_default();
         let mut starts: Vec<Pc> = vec![0; flow.blocks.len()];
         self.receive_register_parameters();
         self.forget_rounding();
@@ -146,17 +156,7 @@ impl Lowering<'_> {
         for (position, &number) in flow.order.iter().enumerate() {
             starts[number] = self.builder.pc();
             let block = &flow.blocks[number];
-            for index in block.statements.clone() {
-                if let Statement::Instruction(instruction) = &statements[index] {
-                    self.lower_statement(index, instruction);
-                    let lines = &mut self.builder.program.lines;
-                    if lines.last().is_none_or(|(pc, last)| {
-                        (*pc, last.location) != (starts[number], self.source.location)
-                    }) {
-                        lines.push((starts[number], self.source));
-                    }
-                }
-            }
+            self.lower_block(block.statements.clone(), order);
             self.guard = None;
             if block.falls_through && number + 1 == flow.blocks.len() {
                 self.leave();
@@ -175,6 +175,38 @@ impl Lowering<'_> {
             };
             targets.iter_mut().for_each(|target| *target = starts[*target as usize]);
         }
+    }
+
+    fn lower_block(&mut self, positions: Range<usize>, order: &Order) {
+        let (statements, start) =
+            (self.function.body.as_deref().unwrap_or_default(), self.builder.pc());
+        // A statement with no line takes that of the one written before it.
+        let mut sources = Vec::with_capacity(positions.len());
+        for index in positions.clone() {
+            if let Statement::Instruction(instruction) = &statements[index] {
+                self.source.statement = index as u32;
+                self.take_source(instruction);
+                let (lines, own) = (&mut self.builder.program.lines, (start, self.source.location));
+                if lines.last().is_none_or(|(pc, last)| (*pc, last.location) != own) {
+                    lines.push((start, self.source));
+                }
+            }
+            sources.push(self.source);
+        }
+        let (last, mut group) = (self.source, None);
+        for position in positions.clone() {
+            let index = order.statements[position];
+            let Statement::Instruction(instruction) = &statements[index] else { continue };
+            self.source = sources[index - positions.start];
+            if let Some(&end) = order.groups.get(&position) {
+                group = Some((self.start_group(), end));
+            }
+            self.lower_statement(index, instruction);
+            if let Some((pc, _)) = group.take_if(|(_, end)| *end == position + 1) {
+                self.end_group(pc);
+            }
+        }
+        self.source = last;
     }
 
     /// Marks as undefined each register that may be read before it is written. No load brought the
@@ -215,8 +247,7 @@ impl Lowering<'_> {
     }
 
     fn lower_statement(&mut self, index: usize, instruction: &Instruction) {
-        (self.statement, self.source.statement) = (index, index as u32);
-        self.take_source(instruction);
+        self.statement = index;
         self.guard = instruction.guard.map(|guard| LoweredGuard {
             predicate: self.register(guard.predicate).slot,
             inverted: if guard.negated { ALL_LANES } else { 0 },

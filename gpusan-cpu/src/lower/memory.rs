@@ -11,8 +11,8 @@ use super::body::Lowering;
 use super::narrow::LoweredField;
 use crate::address::Tag;
 use crate::program::{
-    AccessClass, Atomic, CopyAsync, LaunchConstant, LoweredAccess, OpKind, Rare, Scope, Strength,
-    Transfer, Update, Value, WideSwap, Width,
+    AccessClass, Atomic, CopyAsync, LaunchConstant, LoadGroup, LoweredAccess, OpKind, Pc, Rare,
+    Scope, Strength, Transfer, Update, Value, WideSwap, Width,
 };
 
 /// The most bytes that one thread moves at once.
@@ -172,6 +172,23 @@ impl Lowering<'_> {
             }
             _ => self.emit_transfer(access, element, parts),
         }
+    }
+
+    /// Leaves room for an operation that does the loads which follow in one step, and gives its place.
+    pub fn start_group(&mut self) -> Pc {
+        self.guard = None;
+        self.emit_rare(Rare::LoadGroup(None));
+        self.builder.pc() - 1
+    }
+
+    pub fn end_group(&mut self, start: Pc) {
+        let ops = &mut self.builder.program.ops[start as usize..];
+        let loads = ops[1..].iter().map(|op| match &op.action {
+            OpKind::Load(transfer) => Some(&**transfer),
+            _ => None,
+        });
+        let group = loads.collect::<Option<Vec<_>>>().and_then(|loads| LoadGroup::of(&loads));
+        ops[0].action = OpKind::Rare(Box::new(Rare::LoadGroup(group)));
     }
 
     fn load_kernel_parameter(&mut self, parts: &[Operand], start: u64, ty: Type) -> Option<()> {

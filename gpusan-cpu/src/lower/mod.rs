@@ -16,6 +16,7 @@ mod maths;
 mod memory;
 mod narrow;
 mod operands;
+mod order;
 mod slots;
 mod split_access;
 mod sync;

@@ -11,6 +11,7 @@ use gpusan_ptx::instruction::{Instruction, Type};
 use gpusan_ptx::ir::{Function, Parameter, RegisterId, Statement};
 
 use super::ProgramBuilder;
+use super::order::Order;
 use crate::program::{Value, Width};
 
 #[derive(Clone, Copy, Default, PartialEq)]
@@ -48,7 +49,7 @@ fn sources(instruction: &Instruction) -> impl Iterator<Item = RegisterId> {
 }
 
 impl Slots {
-    pub fn new(function: &Function, flow: &Flow) -> Self {
+    pub fn new(function: &Function, flow: &Flow, order: &Order) -> Self {
         let mut usage = SecondaryMap::<RegisterId, RegisterUse>::new();
         for parameter in function.parameters.iter().chain(&function.results) {
             if let Parameter::Register(id) = *parameter {
@@ -61,9 +62,10 @@ impl Slots {
             }
         }
         let body = function.body.as_deref().unwrap_or_default();
-        for (block, index) in
+        for (block, position) in
             flow.blocks.iter().zip(0..).flat_map(|(b, n)| b.statements.clone().map(move |s| (n, s)))
         {
+            let index = order.statements[position];
             let Statement::Instruction(instruction) = &body[index] else { continue };
             let mention = |usage: &mut RegisterUse, defines: bool| {
                 usage.life = match usage.life {

@@ -1,13 +1,15 @@
 //! A warp's access: first as the kernel states it, then as the part that falls into each object.
 
+use std::ops::Range;
+
 use gpusan_core::memory::Storage;
 
 use super::objects::MemoryObject;
-use super::runs::{LaneRuns, runs};
+use super::runs::{LaneRuns, extent, runs};
 use super::scratch::local_address;
 use crate::address::{LOCAL_WINDOW, SHARED_WINDOW, Tag};
-use crate::program::{Atomic, LoweredAccess};
-use crate::registers::{LaneMask, Lanes};
+use crate::program::{Atomic, LoadGroup, LoweredAccess};
+use crate::registers::{LaneMask, Lanes, narrowed};
 
 /// What the bytes of an access are for.
 #[derive(Clone, Copy)]
@@ -77,5 +79,25 @@ impl<'a> ObjectAccess<'a> {
 
     pub fn offset_in_object(&self, lane: usize) -> i64 {
         (self.address(lane) - self.base) as i64
+    }
+}
+
+/// A group of loads that all lie within one shared variable.
+pub struct GroupAccess<'a> {
+    /// The load with the lowest address.
+    pub first: &'a ObjectAccess<'a>,
+    pub group: &'a LoadGroup,
+    /// The variable's index.
+    pub variable: usize,
+    /// A stretch of the block's shared memory that holds all their bytes.
+    pub bytes: Range<u32>,
+}
+
+impl<'a> GroupAccess<'a> {
+    #[inline(always)]
+    pub fn new(first: &'a ObjectAccess<'a>, group: &'a LoadGroup, variable: usize) -> Self {
+        let (lowest, highest) = extent(&narrowed(first.offsets), first.lanes).into_inner();
+        let bytes = lowest..highest + group.span + u32::from(first.access.size);
+        Self { first, group, variable, bytes }
     }
 }

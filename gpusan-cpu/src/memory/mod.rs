@@ -3,6 +3,7 @@
 pub mod access;
 pub mod bytes;
 pub mod footprint;
+pub mod group;
 pub mod objects;
 pub mod runs;
 pub mod scratch;

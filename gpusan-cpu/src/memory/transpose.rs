@@ -49,7 +49,7 @@ pub fn from_rows(vectors: Vectors, rows: &[Lanes<u32>; 8], size: u8, data: &mut 
 
 /// The compiler makes scalar code of these, however they are written.
 #[cfg(target_arch = "x86_64")]
-mod x86 {
+pub mod x86 {
     use std::arch::x86_64::*;
     use std::mem::transmute;
 
@@ -58,7 +58,7 @@ mod x86 {
     /// Transposes the four-by-four matrix in each half of the vectors.
     #[inline]
     #[target_feature(enable = "avx2")]
-    fn transposed([a, b, c, d]: [__m256; 4]) -> [__m256; 4] {
+    pub fn transposed([a, b, c, d]: [__m256; 4]) -> [__m256; 4] {
         let (low, high) = (
             [_mm256_unpacklo_ps(a, b), _mm256_unpacklo_ps(c, d)],
             [_mm256_unpackhi_ps(a, b), _mm256_unpackhi_ps(c, d)],

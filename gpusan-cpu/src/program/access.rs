@@ -5,7 +5,7 @@ pub use gpusan_ptx::analysis::strength::{AccessClass, Strength};
 use gpusan_ptx::instruction::{Space, Type};
 pub use gpusan_ptx::op::{Geometry, ImageAction, ImageProperty, Scope, Update};
 
-use super::{Pc, Value};
+use super::{Pc, Value, Width};
 use crate::registers::Slot;
 
 /// All that is fixed about a memory access.
@@ -105,6 +105,57 @@ pub struct RowLoad {
     pub results: Vec<Value>,
     pub is_transposed: bool,
     pub end: Pc,
+}
+
+/// Plain loads from shared memory whose addresses differ by constants. If they can be done in one step,
+/// the warp skips the operations that follow, which are those loads.
+pub struct LoadGroup {
+    /// That of the load with the lowest address.
+    pub access: LoweredAccess,
+    pub members: Vec<GroupMember>,
+    /// The greatest of the members' deltas.
+    pub span: u32,
+    /// Each member's in turn.
+    pub results: Vec<Value>,
+    /// Whether each element is a whole register of 32 bits.
+    pub fills_words: bool,
+}
+
+#[derive(Clone, Copy)]
+pub struct GroupMember {
+    /// How far its address lies past the lowest. It is a multiple of the size.
+    pub delta: u32,
+    pub site: Pc,
+    pub in_place: bool,
+}
+
+impl LoadGroup {
+    pub fn of(loads: &[&Transfer]) -> Option<Self> {
+        let lowest = loads.iter().min_by_key(|load| load.access.offset)?;
+        let shape = |it: &LoweredAccess| (it.base, it.tag, it.space, it.size, it.class);
+        let member = |Transfer { access, .. }: &&Transfer| {
+            let delta = u32::try_from(access.offset.checked_sub(lowest.access.offset)?).ok()?;
+            let is_alike = shape(access) == shape(&lowest.access)
+                && !(access.observes || access.in_frame || access.is_read_only);
+            let (site, in_place) = (access.site, access.in_place);
+            (is_alike && delta % u32::from(access.size) == 0).then_some(GroupMember {
+                delta,
+                site,
+                in_place,
+            })
+        };
+        let members = loads.iter().map(member).collect::<Option<Vec<_>>>()?;
+        let is_word = |part: &Option<Value>| part.is_some_and(|it| it.width == Width::Narrow);
+        Some(Self {
+            access: lowest.access,
+            span: members.iter().map(|member| member.delta).max()?,
+            members,
+            results: loads.iter().flat_map(|load| load.parts.iter().flatten().copied()).collect(),
+            fills_words: loads
+                .iter()
+                .all(|it| it.element.bits() == 32 && it.parts.iter().all(is_word)),
+        })
+    }
 }
 
 /// A load of a word, of which the checks see only one field.

@@ -104,6 +104,8 @@ pub enum Rare {
     Image(Box<super::ImageAccess>),
     ImageQuery(super::LoweredQuery),
     LoadRows(super::RowLoad),
+    /// `None` where the loads have turned out to differ in more than their offsets.
+    LoadGroup(Option<super::LoadGroup>),
     WideSwap(Box<super::WideSwap>),
     /// `isspacep.const`. Constant variables lie among the global ones, so it asks for the object.
     TestConstant {

@@ -4,6 +4,7 @@ mod bench;
 mod cores;
 mod execution;
 mod follow_on;
+mod load_groups;
 mod mutants;
 mod race_model;
 mod shortcuts;

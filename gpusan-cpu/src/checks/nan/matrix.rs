@@ -27,8 +27,22 @@ type Lines = Vec<[Held; 2]>;
 
 fn floats_of(element: &MatrixElement) -> Option<PackedFloats> {
     let MatrixElement::Float(ty) = *element else { return None };
-    let format = PackedFloats::of(ty)?.format;
-    Some(PackedFloats::new(format, (32 / format.bits()).max(1) as u8))
+    let floats = PackedFloats::of(ty)?;
+    let count = (32 / floats.format.bits()).max(1) as u8;
+    Some(if count == floats.count { floats } else { PackedFloats::new(floats.format, count) })
+}
+
+fn has_any(floats: PackedFloats, values: &[Value], cx: &CheckContext) -> bool {
+    cx.grid.program.vectors.run(
+        #[inline(always)]
+        || {
+            let mut found = false;
+            for &value in values {
+                found |= floats.any_non_finite(value, &cx.registers);
+            }
+            found
+        },
+    )
 }
 
 /// The elements of a fragment's register.
@@ -86,9 +100,6 @@ impl NanCheck {
         };
         let count = |role: usize| operation.operands[role].len();
         let sums = &matrix.sources[count(1) + count(2)..][..count(3)];
-        let has_any = |floats: PackedFloats, all: &[Value], cx: &CheckContext| {
-            all.iter().any(|&value| floats.any_non_finite(value, &cx.registers))
-        };
         let sums = if has_any(c, sums, cx) { sums } else { &[] };
         let earlier = Vec::from_iter(sums.iter().map(|&sum| (sum, sum.widened(&cx.registers))));
         compute(cx);

@@ -32,7 +32,7 @@ use self::memory::StagedMark;
 use self::singles::Singles;
 use super::{CheckContext, Computation, KernelCheck, Movement};
 use crate::launch::grid::Grid;
-use crate::memory::access::{AccessBacking, AccessPurpose, ObjectAccess};
+use crate::memory::access::{AccessBacking, AccessPurpose, GroupAccess, ObjectAccess};
 use crate::program::{DataFlow, PackedFloats, Update, Value};
 use crate::registers::{LaneMask, Lanes};
 
@@ -173,6 +173,11 @@ impl KernelCheck for NanCheck {
     #[inline(always)]
     fn follows_memory(&self, cx: &CheckContext, part: &ObjectAccess) -> bool {
         self.has_marks_in(cx, part)
+    }
+
+    #[inline(always)]
+    fn follows_group(&self, cx: &CheckContext, access: &GroupAccess) -> bool {
+        self.has_marks_in(cx, access.first)
     }
 
     #[inline(always)]

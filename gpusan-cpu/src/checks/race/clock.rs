@@ -5,6 +5,7 @@
 
 use std::sync::Arc;
 
+use crate::alu::Vectors;
 use crate::registers::{
     LaneMask, Lanes, WARP, bits_in_any, in_lanes, lanes_in, lanes_where, per_lane,
 };
@@ -42,14 +43,18 @@ impl Leaf {
     }
 
     /// Whether any of its clocks is later than the other's.
+    #[inline(always)]
     fn is_ahead(&self, other: &Leaf) -> bool {
-        if self.present == other.present {
-            return self.rows.iter().zip(&other.rows).any(|(own, other)| is_ahead(own, other));
+        for (number, own) in lanes_in(self.present.into()).zip(&self.rows) {
+            match other.row(number) {
+                Some(other) if !is_ahead(own, other) => {}
+                _ => return true,
+            }
         }
-        let mut rows = lanes_in(self.present.into()).zip(&self.rows);
-        rows.any(|(number, own)| other.row(number).is_none_or(|other| is_ahead(own, other)))
+        false
     }
 
+    #[inline(always)]
     fn joined(&self, other: &Leaf) -> Leaf {
         let present = self.present | other.present;
         let mut rows = Vec::with_capacity(present.count_ones() as usize);
@@ -79,7 +84,7 @@ fn above(key: u64, bit: u64) -> u64 {
 /// Whether any lane's clock is later in `own`.
 #[inline(always)]
 fn is_ahead(own: &Lanes<u32>, other: &Lanes<u32>) -> bool {
-    bits_in_any(|lane| u32::from(own[lane] > other[lane])) != 0
+    bits_in_any(|lane| own[lane].max(other[lane]) ^ other[lane]) != 0
 }
 
 #[inline(always)]
@@ -121,13 +126,16 @@ fn join_distinct(a: &Arc<TrieNode>, b: &Arc<TrieNode>) -> Joined {
             new => new,
         },
         (TrieNode::Leaf(own), TrieNode::Leaf(other)) if a_key == b_key => {
-            match (own.is_ahead(other), other.is_ahead(own)) {
-                (true, false) => First,
-                // Of equal leaves it takes the second, so that clocks which meet come to share their
-                // nodes. Else each later join would compare them all again.
-                (false, _) => Second,
-                (true, true) => New(Arc::new(TrieNode::Leaf(own.joined(other)))),
-            }
+            Vectors::best().run(
+                #[inline(always)]
+                || match own.is_ahead(other) {
+                    // Of equal leaves it takes the second, so that clocks which meet come to share their
+                    // nodes. Else each later join would compare them all again.
+                    false => Second,
+                    true if other.is_ahead(own) => New(Arc::new(TrieNode::Leaf(own.joined(other)))),
+                    true => First,
+                },
+            )
         }
         (TrieNode::Fork { sides, .. }, TrieNode::Fork { sides: others, .. })
             if (a_key, a_bit) == (b_key, b_bit) =>

@@ -54,6 +54,17 @@ impl AsyncCopies {
         self.in_flight.any()
     }
 
+    /// A quick test that says no only if no copy is writing any of these bytes.
+    #[inline(always)]
+    pub fn may_write(&self, bytes: Range<u32>) -> bool {
+        self.any() && self.in_flight.may_write(bytes)
+    }
+
+    #[inline(always)]
+    pub fn may_meet(&self, part: &ObjectAccess) -> bool {
+        self.any() && self.in_flight.may_meet(part.offsets, part.lanes, part.access.size)
+    }
+
     pub fn clear(&mut self) {
         self.in_flight.clear();
         self.warps.clear();

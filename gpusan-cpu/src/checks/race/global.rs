@@ -13,7 +13,7 @@ use crate::memory::objects::MemoryObject;
 use crate::memory::runs::LINE;
 
 /// Each page has a lock, and exists only once it is touched.
-const PAGE: u64 = 32 * LINE;
+const PAGE: u64 = 128 * LINE;
 const PAGES_PER_TABLE: u64 = 512;
 
 type PageTable = Box<[OnceLock<Box<Mutex<History>>>]>;

@@ -1,5 +1,7 @@
 //! The asynchronous copy that is writing each word of a block's shared memory.
 
+use std::ops::Range;
+
 use super::history::Accessor;
 use super::order::Epoch;
 use crate::memory::bytes::each_lane;
@@ -87,8 +89,12 @@ impl InFlight {
     #[inline(always)]
     pub fn may_meet(&self, offsets: &Lanes<u64>, lanes: LaneMask, size: u8) -> bool {
         let (lowest, highest) = extent(&narrowed(offsets), lanes).into_inner();
-        let [first, last] =
-            [lowest, highest + u32::from(size) - 1].map(|byte| byte as usize / 4 / STRETCH);
+        self.may_write(lowest..highest + u32::from(size))
+    }
+
+    #[inline(always)]
+    pub fn may_write(&self, bytes: Range<u32>) -> bool {
+        let [first, last] = [bytes.start, bytes.end - 1].map(|byte| byte as usize / 4 / STRETCH);
         self.counts.iter().take(last + 1).skip(first).any(|&count| count != 0)
     }
 

@@ -32,6 +32,7 @@ mod clock;
 mod cluster;
 mod copies;
 mod global;
+mod groups;
 mod history;
 mod in_flight;
 mod order;
@@ -60,7 +61,7 @@ use self::signals::{BlockSignals, GridSignals, Signal};
 use super::{CheckContext, KernelCheck, SyncEvent};
 use crate::launch::grid::Grid;
 use crate::launch::paths::ProgramPoint;
-use crate::memory::access::{AccessBacking, AccessPurpose, ObjectAccess};
+use crate::memory::access::{AccessBacking, AccessPurpose, GroupAccess, ObjectAccess};
 use crate::memory::runs::{LINE, LaneRun, LaneRuns};
 use crate::program::{AccessClass, Atomic, Scope, Strength, Update};
 use crate::registers::{LaneMask, first_lane, lanes_in};
@@ -143,6 +144,23 @@ impl KernelCheck for RaceCheck {
     #[inline(always)]
     fn after_read(&mut self, cx: &mut CheckContext, part: &ObjectAccess) {
         self.block.check(&self.launch, cx, part, |_, _| false);
+    }
+
+    #[inline(always)]
+    fn follows_group(&self, cx: &CheckContext, access: &GroupAccess) -> bool {
+        let BlockRaces { shared, copies, .. } = &self.block;
+        cx.grid.launch.checks.race
+            && (Some(access.variable) == cx.grid.objects.reserved
+                || copies.may_write(access.bytes.clone())
+                || !shared.can_log_group(access))
+    }
+
+    #[inline(always)]
+    fn after_group(&mut self, cx: &mut CheckContext, access: &GroupAccess) {
+        if cx.grid.launch.checks.race {
+            let (by, now) = (self.launch.accessor(cx, access.first), self.block.order.now(cx.warp));
+            self.block.shared.log_group(access, by, now);
+        }
     }
 
     #[inline(always)]
@@ -279,7 +297,9 @@ impl BlockRaces {
             }
             AccessBacking::Shared { index } if Some(index) != grid.objects.reserved => {
                 let by = launch.accessor(cx, part);
-                if self.copies.any() || matches!(part.purpose, AccessPurpose::AsyncCopy { .. }) {
+                if matches!(part.purpose, AccessPurpose::AsyncCopy { .. })
+                    || self.copies.may_meet(part)
+                {
                     self.check_copies(launch, cx, *part, index, by);
                 }
                 let now = self.order.now(cx.warp);

@@ -7,9 +7,10 @@
 //! A variable's accesses of one class and size form a [`Layer`], which has a cell for each element
 //! that says who touched it. Reads fill in their cells only when a write comes near them.
 
+use std::ops::Range;
+
 use super::conflict;
 use crate::alu::Vectors;
-
 use crate::memory::runs::extent;
 use crate::program::AccessClass;
 use crate::registers::{
@@ -252,6 +253,37 @@ impl Owners {
         self.layers.iter_mut().for_each(|layer| layer.settle(log, self.bytes, eras.floor));
     }
 
+    #[inline(always)]
+    fn reach(&self, bytes: Range<u32>) -> Reach {
+        let (first, last) = (bytes.start, bytes.end - 1);
+        let zones = u64::MAX << (first >> self.zone_shift)
+            & u64::MAX >> (u64::BITS - 1 - (last >> self.zone_shift));
+        Reach { first, last, zones }
+    }
+
+    /// Whether no access that conflicts with this class has come near these bytes.
+    #[inline(always)]
+    pub fn is_clear(&self, bytes: Range<u32>, class: AccessClass) -> bool {
+        let reach = self.reach(bytes);
+        !self.layers.iter().any(|it| it.reach.meets(reach) && conflict(it.class, class, true))
+    }
+
+    /// Adds reads that lie within clear bytes, by their places in the log.
+    #[inline(always)]
+    pub fn add_clear(
+        &mut self,
+        bytes: Range<u32>,
+        (class, size): (AccessClass, u8),
+        numbers: impl Iterator<Item = u32>,
+    ) {
+        let own = self.layers.iter().position(|layer| (layer.class, layer.size) == (class, size));
+        let (reach, own) = (self.reach(bytes), own.unwrap_or_else(|| self.add_layer(class, size)));
+        let layer = &mut self.layers[own];
+        layer.reach.add(reach);
+        layer.pending_reach.add(reach);
+        layer.pending.extend(numbers);
+    }
+
     /// Adds the last access of a log, unless it is suspect. After that the cells mean nothing until
     /// the next barrier.
     #[inline(never)]
@@ -261,10 +293,7 @@ impl Owners {
             || {
                 let touch = &log[log.len() - 1];
                 let (first, highest) = extent(&touch.offsets, touch.lanes).into_inner();
-                let last = highest + u32::from(size) - 1;
-                let zones = u64::MAX << (first >> self.zone_shift)
-                    & u64::MAX >> (u64::BITS - 1 - (last >> self.zone_shift));
-                let (reach, mut own) = (Reach { first, last, zones }, None);
+                let (reach, mut own) = (self.reach(first..highest + u32::from(size)), None);
                 for (index, layer) in self.layers.iter_mut().enumerate() {
                     if (layer.class, layer.size) == (class, size) {
                         own = Some(index);

@@ -9,12 +9,15 @@ use gpusan_core::fault::AccessMode;
 use rustc_hash::FxHashMap;
 
 use super::conflict;
+use super::groups::{WholeGroup, WholeGroups};
 use super::history::{AccessRecord, Accessor, Collision, History};
 use super::order::{Epoch, OrderView};
 use super::owners::{Eras, Owners, Touch};
 use crate::launch::grid::Grid;
+use crate::launch::paths::ProgramPoint;
+use crate::memory::access::GroupAccess;
 use crate::memory::runs::{LINE, LaneRun, LaneRuns, runs};
-use crate::program::AccessClass;
+use crate::program::{AccessClass, GroupMember};
 use crate::registers::{LaneMask, Lanes, WARP, lanes_in, per_lane};
 
 /// The log is thinned when it has grown by this many, and given up if more than the other are left.
@@ -38,7 +41,16 @@ enum Phase {
 struct SharedVariable {
     bytes: Range<u32>,
     owners: Owners,
+    groups: WholeGroups,
     phase: Phase,
+}
+
+impl SharedVariable {
+    /// Bytes of the block's shared memory, as offsets into the variable.
+    #[inline(always)]
+    fn within(&self, bytes: &Range<u32>) -> Range<u32> {
+        bytes.start - self.bytes.start..bytes.end - self.bytes.start
+    }
 }
 
 /// What the history needs of an access besides its [`Touch`].
@@ -81,6 +93,7 @@ impl SharedHistory {
         let variables = grid.objects.shared.iter().map(|bytes| SharedVariable {
             bytes: bytes.start as u32..bytes.end as u32,
             owners: Owners::new((bytes.end - bytes.start) as u32, grid.program.vectors),
+            groups: WholeGroups::default(),
             phase: Phase::Untouched,
         });
         let orders_finely = grid.program.traits.orders_finely;
@@ -105,6 +118,7 @@ impl SharedHistory {
         self.eras.pass_barrier();
         for variable in &mut self.variables {
             variable.phase = Phase::Untouched;
+            variable.groups.clear();
             variable.owners.pass_barrier(starts_over);
         }
     }
@@ -129,11 +143,67 @@ impl SharedHistory {
             return false;
         }
         let offsets = per_lane(|lane| (offsets[lane] as u32).wrapping_sub(start));
+        if self.variables[variable].groups.are_near(&offsets, lanes, by.size) {
+            self.split_groups(variable);
+        }
         self.touches.push(Touch { offsets, lanes, warp: self.eras.owner(stamp.warp) });
         self.log.push(Logged { variable, by, stamp });
-        let is_long = self.log.len() > LONGEST_LOG + 2 * self.thinned_to;
+        let is_long = self.is_long();
         let only_reads = matches!((phase, by.class.mode), (Phase::Reads, AccessMode::Read));
         (only_reads && !is_long) || self.judge_last(is_long)
+    }
+
+    #[inline(always)]
+    fn is_long(&self) -> bool {
+        self.log.len() > LONGEST_LOG + 2 * self.thinned_to
+    }
+
+    /// Whether nothing that a group of loads could race with has come near it since the last barrier.
+    #[inline(always)]
+    pub fn can_log_group(&self, access: &GroupAccess) -> bool {
+        let variable = &self.variables[access.variable];
+        let is_clear = match variable.phase {
+            Phase::Untouched | Phase::Reads => true,
+            Phase::Mixed => {
+                variable.owners.is_clear(variable.within(&access.bytes), access.first.access.class)
+            }
+            Phase::Alike(_) | Phase::Recording => false,
+        };
+        is_clear && !self.records_all && !self.is_long() && variable.groups.loads() < LONGEST_LOG
+    }
+
+    /// Keeps a group whole. Its loads enter the log only if another access comes near them.
+    #[inline(always)]
+    pub fn log_group(&mut self, access: &GroupAccess, by: Accessor, stamp: Epoch) {
+        let GroupAccess { first, group, .. } = access;
+        let variable = &mut self.variables[access.variable];
+        if matches!(variable.phase, Phase::Untouched) {
+            variable.phase = Phase::Reads;
+        }
+        let (bytes, start) = (variable.within(&access.bytes), variable.bytes.start);
+        let offsets = per_lane(|lane| (first.offsets[lane] as u32).wrapping_sub(start));
+        let touch = Touch { offsets, lanes: first.lanes, warp: self.eras.owner(stamp.warp) };
+        variable.groups.add(WholeGroup { touch, by, stamp, bytes }, &group.members);
+    }
+
+    /// Logs the loads of a variable's groups one by one. Nothing has come near them, so that the order
+    /// of the accesses to each byte stays as it was.
+    #[inline(never)]
+    fn split_groups(&mut self, variable: usize) {
+        let SharedVariable { groups, owners, phase, .. } = &mut self.variables[variable];
+        for (&WholeGroup { ref touch, by, stamp, ref bytes }, members) in groups.each() {
+            if matches!(phase, Phase::Mixed) {
+                let numbers = (self.log.len() as u32..).take(members.len());
+                owners.add_clear(bytes.clone(), (by.class, by.size), numbers);
+            }
+            for &GroupMember { delta, site, in_place } in members {
+                let offsets = per_lane(|lane| touch.offsets[lane].wrapping_add(delta));
+                let by = Accessor { site: ProgramPoint { pc: site, ..by.site }, in_place, ..by };
+                self.touches.push(Touch { offsets, ..*touch });
+                self.log.push(Logged { variable, by, stamp });
+            }
+        }
+        groups.clear();
     }
 
     /// Whether the last access may stay in the log. If not, its variable's others enter the history.
@@ -247,7 +317,7 @@ impl SharedHistory {
     #[inline(never)]
     fn start_recording(&mut self, variable: usize) {
         self.variables[variable].phase = Phase::Recording;
-
+        self.split_groups(variable);
         for number in 0..self.log.len() {
             let Logged { variable: own, by, stamp } = self.log[number];
             if own != variable {

@@ -32,7 +32,7 @@ use super::{CheckContext, Computation, KernelCheck, Movement, SyncEvent};
 use crate::address::Tag;
 use crate::launch::grid::Grid;
 use crate::launch::paths::CallPath;
-use crate::memory::access::ObjectAccess;
+use crate::memory::access::{GroupAccess, ObjectAccess};
 use crate::memory::scratch::{local_pieces, local_size};
 use crate::program::Value;
 use crate::registers::{LaneMask, Lanes, Slot, first_lane, lanes_in};
@@ -143,6 +143,11 @@ impl KernelCheck for UninitCheck {
     #[inline(always)]
     fn follows_memory(&self, cx: &CheckContext, part: &ObjectAccess) -> bool {
         self.may_be_undefined(cx, part)
+    }
+
+    #[inline(always)]
+    fn follows_group(&self, _: &CheckContext, access: &GroupAccess) -> bool {
+        self.shared.may_be_undefined(Some(access.variable)) && self.shared.meets_group(access)
     }
 
     #[inline(always)]

@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::ops::Range;
 
 use super::taint::{Taint, TaintOrigin};
+use crate::memory::access::GroupAccess;
 use crate::memory::bytes::each_lane;
 use crate::memory::scratch::local_offset;
 use crate::memory::staging::WIDEST_ACCESS;
@@ -32,6 +33,28 @@ fn count_undefined(bytes: &[u8]) -> usize {
     bytes.chunks(128).map(|piece| usize::from(count(piece))).sum()
 }
 
+#[inline(always)]
+fn bits_in(bytes: &[u8]) -> u64 {
+    let (words, rest) = bytes.as_chunks();
+    let bits = words.iter().fold(0, |bits, &word| bits | u64::from_le_bytes(word));
+    match rest.first_chunk() {
+        Some(&word) if rest.len() == 4 => bits | u64::from(u32::from_le_bytes(word)),
+        _ => rest.iter().fold(bits, |bits, &byte| bits | u64::from(byte)),
+    }
+}
+
+#[inline(never)]
+fn any_in_lanes(shadow: &[u8], offsets: &Lanes<u64>, lanes: LaneMask, size: u8) -> bool {
+    let mut found = 0;
+    each_lane(
+        lanes,
+        size,
+        #[inline(always)]
+        |lane, size| found |= bits_in(&shadow[offsets[lane] as usize..][..size]),
+    );
+    found != 0
+}
+
 impl ScratchShadow {
     pub fn grow(&mut self, len: usize) {
         self.undefined.resize(len.max(self.undefined.len()), 0);
@@ -43,21 +66,24 @@ impl ScratchShadow {
     }
 
     /// Whether the bytes of an access have any undefined bit.
-    #[inline(never)]
+    #[inline(always)]
     pub fn meets_undefined(&self, offsets: &Lanes<u64>, lanes: LaneMask, size: u8) -> bool {
-        let mut found = 0;
-        each_lane(
-            lanes,
-            size,
-            #[inline(always)]
-            |lane, size| {
-                for piece in self.undefined[offsets[lane] as usize..][..size].chunks(8) {
-                    let mut word = [0; 8];
-                    word[..piece.len()].copy_from_slice(piece);
-                    found |= u64::from_le_bytes(word);
-                }
-            },
-        );
+        any_in_lanes(&self.undefined, offsets, lanes, size)
+    }
+
+    /// The same for any load of a group.
+    #[inline(always)]
+    pub fn meets_group(&self, GroupAccess { first, group, .. }: &GroupAccess) -> bool {
+        let (runs, size, mut found) = (first.runs(), first.access.size, 0);
+        if !runs.are_few() {
+            let mut shadows = group.members.iter().map(|it| &self.undefined[it.delta as usize..]);
+            return shadows.any(|shadow| any_in_lanes(shadow, first.offsets, first.lanes, size));
+        }
+        for run in runs {
+            for member in &group.members {
+                found |= bits_in(&self.undefined[member.delta as usize..][indices(run.bytes())]);
+            }
+        }
         found != 0
     }
 

@@ -40,7 +40,8 @@ enum Line {
 
 #[derive(Clone, Copy)]
 struct RecordedLine {
-    /// The bytes that some access has polled.
+    /// The bytes that it has records of, and those that some access has polled.
+    touched: LineBytes,
     flags: LineBytes,
     /// The index of its first trail, and the bytes that each one is for.
     first: u32,
@@ -147,20 +148,29 @@ impl History {
         if new.by.polls() {
             line.flags |= new.bytes();
         }
+        // Neighbours' narrow stores share lines, and each is the first access to its own bytes.
+        let is_first = line.touched & new.bytes() == 0;
+        line.touched |= new.bytes();
         let (is_whole, bits) = (line.part == LINE as u8, line.part.trailing_zeros());
         let mut parts = new.cut(line.part);
         let mut next = if is_whole { Some(new) } else { parts.next() };
         while let Some(mut new) = next {
             let trail = &mut self.heads[line.first as usize + usize::from(new.start >> bits)];
             let (standing, in_the_way) = match &mut check {
-                Some((view, found)) => self.trails.search(*trail, &new, line.flags, view, found),
-                None => (Standing::default(), 0),
+                Some((view, found)) if !is_first => {
+                    self.trails.search(*trail, &new, line.flags, view, found)
+                }
+                _ => (Standing::default(), 0),
             };
             // The lanes of an atomic come to one word in turn, so the last stands for the others.
             if new.by.takes_over() && !new.is_spread {
                 new.lanes = 1 << new.lanes.ilog2();
             }
-            self.trails.add(trail, new, standing);
+            if is_first {
+                self.trails.add_first(trail, new);
+            } else {
+                self.trails.add(trail, new, standing);
+            }
             let cost = in_the_way + THINNING_STEPS - ELEMENT_STEPS * i32::from(new.elements());
             line.debt = line.debt.saturating_add(cost);
             next = if is_whole { None } else { parts.next() };
@@ -183,11 +193,13 @@ impl History {
         };
         let part = cells.and_then(LineCells::element).unwrap_or(LINE as u8);
         let first = self.new_trails(part);
-        self.recorded.push(RecordedLine { flags: 0, first, part, debt: 0 });
+        let mut touched = 0;
         for record in cells.into_iter().flat_map(|cells| self.singles.records(cells)) {
             let trail = &mut self.heads[first as usize + usize::from(record.start / part)];
             self.trails.add(trail, record, Standing::default());
+            touched |= record.bytes();
         }
+        self.recorded.push(RecordedLine { touched, flags: 0, first, part, debt: 0 });
         index
     }
 

@@ -227,6 +227,18 @@ impl Trails {
         }
     }
 
+    /// Adds the first record of its bytes. Thinning could not drop it, so it brings that no nearer.
+    #[inline(always)]
+    pub fn add_first(&mut self, trail: &mut Trail, record: AccessRecord) {
+        let standing = Standing { follows_all: true, has_raced: false };
+        let (is_crowd, older, past_family, is_one_block) = Default::default();
+        self.push(
+            trail,
+            TrailEntry { record, standing, is_crowd, older, past_family, is_one_block },
+        );
+        trail.growth -= 1;
+    }
+
     /// Adds the lanes of a read, or of an atomic with no result, to a like record that their warp made
     /// at the same time. The records that are newer than that must be their kin, so that order is no matter.
     #[inline(always)]
