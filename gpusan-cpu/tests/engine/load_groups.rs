@@ -3,9 +3,11 @@
 //! Each generated kernel runs twice. The plain run has a pragma after each statement, which nothing moves
 //! past, and takes no shortcut. The results and the faults must be the same.
 
+use std::collections::BTreeMap;
 use std::fmt::Write;
 
 use gpusan_core::Kind;
+use gpusan_core::fault::{Fault, ThreadsAt};
 use proptest::prelude::*;
 use proptest::sample::select;
 use proptest::test_runner::{Config, RngSeed};
@@ -14,6 +16,7 @@ use crate::bench::{Bench, kernel};
 
 const THREADS: u32 = 72;
 const WORDS: usize = 24;
+const MOST_RIVALS: usize = 16;
 
 /// Each thread's address in a tile of 4,096 bytes, whose last 256 are never written: one for all, a word
 /// each, 16 bytes each, a row for each half of a warp, and scattered.
@@ -101,17 +104,36 @@ fn run(statements: &[String], is_plain: bool) -> Bench {
     bench
 }
 
+/// Races by their two lines and whether they are errors, and all other faults whole.
+///
+/// Which bytes and threads a race is shown with depends on the order of the history. So does which of its
+/// rivals an access is paired with, once it has too many to name them all.
+fn faults(bench: &Bench) -> Vec<String> {
+    let line = |at: &ThreadsAt| at.site.frames[0].line;
+    let (mut races, mut all) = (BTreeMap::<_, BTreeMap<_, bool>>::new(), Vec::new());
+    for found in bench.faults() {
+        match &found.fault {
+            Fault::DataRace { other, leeway, .. } => {
+                *races.entry(line(&found.at)).or_default().entry(line(other)).or_default() |=
+                    leeway.is_none();
+            }
+            _ => all.push(format!("{found:?}")),
+        }
+    }
+    all.extend(races.into_iter().map(|(line, rivals)| match rivals.len() {
+        ..MOST_RIVALS => format!("{line} races with {rivals:?}"),
+        _ => format!("{line} races with many"),
+    }));
+    all.sort();
+    all
+}
+
 proptest! {
     #![proptest_config(Config { rng_seed: RngSeed::Fixed(12), failure_persistence: None, ..Config::default() })]
 
     #[test]
     fn groups_change_no_result_and_no_fault(statements in statements()) {
         let [quick, plain] = [false, true].map(|is_plain| run(&statements, is_plain));
-        let faults = |bench: &Bench| {
-            let mut all = Vec::from_iter(bench.faults().iter().map(|fault| format!("{fault:?}")));
-            all.sort();
-            all
-        };
         prop_assert!(plain.findings().iter().all(|(kind, _)| *kind != Kind::Unchecked));
         prop_assert_eq!(faults(&quick), faults(&plain));
         prop_assert!(quick.words(1) == plain.words(1));

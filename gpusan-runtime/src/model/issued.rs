@@ -88,9 +88,12 @@ impl IssuedLaunch {
         }
     }
 
-    fn signature(&self) -> Arc<Signature> {
-        let KernelLaunch { name, signature, ptx, arguments, .. } = &*self.launch;
-        signature.clone().unwrap_or_else(|| {
+    fn signature(&self) -> &Signature {
+        let KernelLaunch { name, signature, ptx, arguments, for_findings, .. } = &*self.launch;
+        for_findings.signature.get_or_init(|| {
+            if let Some(known) = signature {
+                return known.clone();
+            }
             let sizes =
                 || KernelCode::Machine(arguments.parameters().iter().map(|it| it.size).collect());
             let code = ptx.clone().map_or_else(sizes, |(module, id)| KernelCode::Ptx(module, id));
@@ -152,8 +155,14 @@ impl IssuedLaunch {
         let is_between =
             |frame: &SourceFrame| frame.file == one.file && lines.contains(&frame.line);
         let (mut labels, mut barriers, mut loops) = (FxHashMap::default(), Vec::new(), false);
-        for statement in module.functions[*id].body.as_deref()? {
-            match statement {
+        let body = module.functions[*id].body.as_deref()?;
+        let is_control = |&index: &usize| match &body[index] {
+            Statement::Instruction(own) => matches!(own.op(), Op::Barrier(_) | Op::Branch { .. }),
+            other => matches!(other, Statement::Label(_)),
+        };
+        let find = || (0..body.len()).filter(is_control).collect();
+        for &index in self.launch.for_findings.control.get_or_init(find) {
+            match &body[index] {
                 Statement::Label(label) => drop(labels.insert(*label, barriers.len())),
                 Statement::Instruction(instruction) => match instruction.op() {
                     Op::Barrier(barrier) if barrier.threads.is_none() => barriers.extend(

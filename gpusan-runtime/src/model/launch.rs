@@ -140,6 +140,15 @@ impl LaunchConfiguration {
     }
 }
 
+/// What is read from a kernel's code at its launch's first fault. To read it for each would take time
+/// that grows as the square of a kernel that has a fault on every line.
+#[derive(Clone, Default)]
+pub(super) struct ReadForFindings {
+    pub signature: OnceLock<Arc<Signature>>,
+    /// The indices of the kernel's labels, branches and barriers.
+    pub control: OnceLock<Vec<usize>>,
+}
+
 #[derive(Clone)]
 pub struct KernelLaunch {
     pub function: FunctionHandle,
@@ -160,6 +169,7 @@ pub struct KernelLaunch {
     pub signature: Option<Arc<Signature>>,
     pub ptx: Option<(Arc<Module>, FunctionId)>,
     argument_addresses: OnceLock<Vec<usize>>,
+    pub(super) for_findings: ReadForFindings,
 }
 
 impl KernelLaunch {
@@ -169,7 +179,7 @@ impl KernelLaunch {
         configuration: LaunchConfiguration,
         arguments: Arguments,
     ) -> Self {
-        let (code, signature, ptx, argument_addresses) = Default::default();
+        let (code, signature, ptx, argument_addresses, for_findings) = Default::default();
         // Until its code is known, it may do anything.
         let (signalling, heeds_views) = (Signalling::ByFlags, true);
         let habits = GridHabits { may_wait: true, may_trigger: false };
@@ -187,6 +197,7 @@ impl KernelLaunch {
             signature,
             ptx,
             argument_addresses,
+            for_findings,
         }
     }
 
