@@ -32,7 +32,7 @@ macro_rules! modules {
     )*};
 }
 
-modules!(arguments bounds calls idioms init kinds language libraries lifetime mbarriers memory nans ordering races streams sync volatile waits);
+modules!(arguments bounds calls idioms init kinds language libraries lifetime mbarriers memory nans ordering races staging streams sync volatile waits);
 
 #[test]
 fn a_spin_is_found_whatever_it_counts() {

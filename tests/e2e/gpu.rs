@@ -70,6 +70,9 @@ const EXCEPTIONS: &[Exception] = &[
     ("races::after_seventy_thousand_barriers", MISSES_A_RACE),
     // The second kernel runs unchecked, since loading its instrumented copy would wait for the first.
     ("sync::later_launch_on_another_stream_releases_the_kernel", &["unexpected Error unchecked"]),
+    // On a card, the host's stores are looked for only by uploads.
+    ("staging::kernel_reads_past_the_filled_part", &["missed uninitialized-read"]),
+    ("staging::managed_counter_beside_a_set_one", &["missed uninitialized-read"]),
     // A card does not follow NaNs.
     ("kinds::nan", &["missed nan"]),
     // A card has the instruction.
@@ -136,7 +139,7 @@ macro_rules! modules {
     };
 }
 
-modules!(arguments bounds calls idioms init kinds language libraries lifetime mbarriers memory ordering races streams sync volatile waits);
+modules!(arguments bounds calls idioms init kinds language libraries lifetime mbarriers memory ordering races staging streams sync volatile waits);
 
 #[test]
 #[should_panic = "kinds::data_race: no longer differs by `missed data-race`"]

@@ -3,6 +3,7 @@
 //! An allocation that the host fills whole needs no shadow, and kernels that only read it pay
 //! nothing for this check.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use gpusan_core::definedness::insert_bits;
@@ -52,6 +53,11 @@ struct ShadowRows {
 
 /// The source of a transfer that only marks bytes as written.
 const WRITTEN: ShadowRows = ShadowRows { init_shadow: 0, offset: 0, pitch: 0 };
+
+/// What [`Checker::mark_holes`] has queued reads this, so it must live until the stream is done.
+pub struct Holes {
+    _shadow: Arc<Buffer>,
+}
 
 /// Which of some rows' bytes were written when a stream reached a point.
 pub struct Snapshot {
@@ -110,6 +116,30 @@ impl Checker {
         let holes = Buffer::new(&self.device, rows.width / WORD + 2, memory::ALL_BYTES)?;
         let source = ShadowRows { init_shadow: holes.address, offset: 0, pitch: 0 };
         self.transfer_into(stream, rows, source).map(|()| Some(holes))
+    }
+
+    /// Notes a copy from the host that has `holes`, which count as if the rows had no gaps between them.
+    pub fn mark_holes(
+        &mut self,
+        stream: Stream,
+        rows: Rows,
+        holes: impl Iterator<Item = Range<u64>>,
+        widest_store: u64,
+    ) -> Result<Option<Holes>> {
+        let Some(target) = self.tracked(rows) else { return Ok(None) };
+        target.widest_store = target.widest_store.max(widest_store);
+        let mut shadow = vec![0u8; (rows.width * rows.height).div_ceil(WORD) as usize];
+        for hole in holes {
+            let words = hole.start / WORD..hole.end.div_ceil(WORD);
+            for (word, first) in words.map(|word| (word as usize, word * WORD)) {
+                let (low, high) = (hole.start.saturating_sub(first), (hole.end - first).min(WORD));
+                shadow[word] |= (1 << high) - (1 << low);
+            }
+        }
+        let buffer = Buffer::new(&self.device, shadow.len() as u64, 0)?;
+        self.device.write(buffer.address, &shadow)?;
+        let source = ShadowRows { init_shadow: buffer.address, offset: 0, pitch: rows.width };
+        self.transfer_into(stream, rows, source).map(|()| Some(Holes { _shadow: buffer }))
     }
 
     /// Notes a copy within the device, which moves the state with the bytes.

@@ -16,6 +16,7 @@ use gpusan_core::{Kind, Severity};
 
 use super::allocations::NOW;
 use super::clock::{Seq, Stamp};
+use super::host_races::{self, LateStore};
 use super::races::{Finished, Hazard, Race, Racer};
 use super::reporter::Calls;
 use super::{CallOrigin, CallSite, HostChecks};
@@ -199,6 +200,7 @@ impl HostChecks {
     }
 
     pub(super) fn note_traffic(&mut self, finished: &Finished, touched: &[Touched]) {
+        self.note_late_stores();
         if self.faults.cascade.is_idle() {
             return;
         }
@@ -249,6 +251,18 @@ impl HostChecks {
         }
     }
 
+    /// An operation that the host filled a buffer too late for has read unwritten bytes, and passed them on.
+    fn note_late_stores(&mut self) {
+        let Some(races) = &self.races else { return };
+        let has_run = |late: &LateStore| {
+            late.seq <= self.faults.finished_up_to || races.written_by(late.seq).next().is_some()
+        };
+        for LateStore { seq, allocation, race } in host_races::take_late_stores(has_run) {
+            let wrote = races.written_by(seq).filter_map(|id| self.allocations.span(id, seq));
+            self.faults.cascade.raced(Turn(seq.0), race, allocation, &Vec::from_iter(wrote));
+        }
+    }
+
     pub(super) fn note_progress(&mut self, oldest_unfinished: Seq) {
         self.faults.finished_up_to = Seq(oldest_unfinished.0 - 1).min(self.order.last_issued());
         self.settle();
@@ -256,6 +270,7 @@ impl HostChecks {
 
     /// Closes the operations that nothing can race with any more.
     pub(super) fn settle(&mut self) {
+        self.note_late_stores();
         let (order, finished_up_to) = (&self.order, self.faults.finished_up_to);
         let mut excess = self.faults.open.len().saturating_sub(MOST_OPEN);
         let is_due = |_: &Seq, open: &mut OpenOperation| {
@@ -272,6 +287,7 @@ impl HostChecks {
     }
 
     pub(super) fn settle_all(&mut self) {
+        self.note_late_stores();
         for (seq, open) in std::mem::take(&mut self.faults.open) {
             self.reporter.settle(open.met, self.faults.cascade.close(Turn(seq.0)));
         }

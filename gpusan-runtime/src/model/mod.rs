@@ -19,6 +19,7 @@ pub mod graph;
 mod handles;
 pub mod host_buffers;
 pub mod host_races;
+pub mod host_stores;
 pub mod images;
 mod issued;
 pub mod kernel;
@@ -122,6 +123,7 @@ pub struct HostChecks {
     launch_counts: FxHashMap<Arc<str>, u64>,
     notes: clues::MemoryNotes,
     exposed: nans::Exposed,
+    stores: host_stores::HostStores,
     reporter: &'static Reporter,
 }
 
@@ -147,6 +149,7 @@ impl HostChecks {
             launch_counts,
             notes,
             exposed,
+            stores: Default::default(),
             reporter,
         }
     }
@@ -223,6 +226,7 @@ impl HostChecks {
             self.faults.forget(id);
             self.elements.remove(&id);
             self.notes.forget(id);
+            self.stores.forget(id);
             host_races::forget(id);
             self.deliver_exposed(id);
             self.allocations.suballocations.forget(id);
@@ -237,6 +241,7 @@ impl HostChecks {
     pub fn vacate(&mut self, id: AllocationId) -> Option<u64> {
         self.races.iter_mut().for_each(|races| races.forget(id));
         self.suspects.forget(id);
+        self.stores.forget(id);
         host_races::forget(id);
         self.allocations.vacate(id)
     }

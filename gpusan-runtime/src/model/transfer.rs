@@ -213,6 +213,12 @@ impl Block {
         }
     }
 
+    /// `None` for pageable memory.
+    pub fn address(&self) -> Option<u64> {
+        let Backing::Allocated { region, offset } = &self.place else { return None };
+        Some(region.base + offset)
+    }
+
     pub fn is_host_memory(&self) -> bool {
         self.region().is_none_or(|region| region.kind == MemoryKind::Pinned)
     }
@@ -253,28 +259,37 @@ impl Block {
         }
     }
 
-    /// Gives these bytes the state of `source`. Unwritten bytes must not reach the host.
+    /// Gives these bytes the state of `source`. Unwritten bytes must not reach the host from the device.
     pub fn take_state_of(&self, source: &Block) -> Option<Fault> {
+        if self.is_host_memory() {
+            self.mark_written();
+            return if source.is_host_memory() { None } else { source.check_written() };
+        }
         if let Some(state) = self.definedness() {
             for (to, from) in self.rows().zip(source.rows()) {
                 state.copy_from(to.start, source.definedness(), from.start, self.extent.width);
             }
         }
-        if self.is_host_memory() { source.check_written() } else { None }
+        None
     }
 
-    pub fn check_written(&self) -> Option<Fault> {
-        let state = self.definedness().filter(|state| !state.is_known_written())?;
+    /// Its unwritten bytes, by their offsets within its allocation.
+    fn holes(&self) -> RangeSet {
         let mut holes = RangeSet::default();
-        for row in self.rows() {
-            state.holes(row).ranges().iter().for_each(|hole| holes.insert(hole.clone()));
+        if let Some(state) = self.definedness().filter(|state| !state.is_known_written()) {
+            for row in self.rows() {
+                state.holes(row).ranges().iter().for_each(|hole| holes.insert(hole.clone()));
+            }
         }
-        self.copied_with_holes(&holes, state.widest_store())
+        holes
     }
 
-    /// The fault of copying it to the host while these bytes of its allocation are unwritten.
-    pub fn copied_with_holes(&self, holes: &RangeSet, widest_store: u64) -> Option<Fault> {
-        let (first, copied) = (holes.ranges().first()?.start, self.extent.bytes());
+    /// Its unwritten bytes, counted from its first as if its rows had no gaps between them.
+    pub fn packed_holes(&self) -> RangeSet {
+        self.pack(&self.holes())
+    }
+
+    fn pack(&self, holes: &RangeSet) -> RangeSet {
         let mut packed = RangeSet::default();
         for (row, start) in self.rows().zip((0..).step_by(self.extent.width as usize)) {
             let within = |at: u64| start + at.clamp(row.start, row.end) - row.start;
@@ -282,13 +297,23 @@ impl Block {
                 packed.insert(within(hole.start)..within(hole.end));
             }
         }
+        packed
+    }
+
+    pub fn check_written(&self) -> Option<Fault> {
+        self.copied_with_holes(&self.holes(), self.definedness()?.widest_store())
+    }
+
+    /// The fault of copying it to the host while these bytes of its allocation are unwritten.
+    pub fn copied_with_holes(&self, holes: &RangeSet, widest_store: u64) -> Option<Fault> {
+        let (first, copied) = (holes.ranges().first()?.start, self.extent.bytes());
         Some(Fault::UninitializedCopy {
             first,
             object: self.region()?.object(),
             copied,
             unwritten: holes.total(),
             is_padding: is_padding(
-                &CopyHoles { holes: &packed, copied, widest_store },
+                &CopyHoles { holes: &self.pack(holes), copied, widest_store },
                 self.layout.as_ref(),
             ),
             pattern: holes.pattern(),

@@ -1,10 +1,7 @@
 //! Pages of this process's address space.
 
 use std::ops::Range;
-use std::os::unix::fs::FileExt;
 use std::ptr::NonNull;
-
-use gpusan_core::ranges::RangeSet;
 
 pub const SMALLEST_PAGE: usize = 4096;
 /// From this size on, huge pages could make a few scattered stores cost hundreds of megabytes.
@@ -142,23 +139,6 @@ pub fn is_readable(address: u64) -> bool {
     // A sandbox may forbid the call.
     let is_refused = || std::io::Error::last_os_error().raw_os_error() != Some(libc::EFAULT);
     read_into(address, &mut [0]) || is_refused() && is_mapped(address, 1)
-}
-
-/// The offsets of those pages of a private, anonymous range that anything has read or written.
-///
-/// Unlike `mincore`, this counts pages that are swapped out.
-pub fn touched_offsets(first_page: u64, len: u64) -> Option<RangeSet> {
-    const PRESENT_OR_SWAPPED: u64 = 3 << 62;
-    let (page, map) = (page_size(), std::fs::File::open("/proc/self/pagemap").ok()?);
-    let mut entries = vec![[0; 8]; len.div_ceil(page) as usize];
-    map.read_exact_at(entries.as_flattened_mut(), first_page / page * 8).ok()?;
-    let mut touched = RangeSet::default();
-    for (offset, entry) in (0..len).step_by(page as usize).zip(entries) {
-        if u64::from_ne_bytes(entry) & PRESENT_OR_SWAPPED != 0 {
-            touched.insert(offset..len.min(offset + page));
-        }
-    }
-    Some(touched)
 }
 
 /// One line of `/proc/self/maps`.

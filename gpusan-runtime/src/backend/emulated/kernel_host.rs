@@ -121,7 +121,9 @@ pub fn run(device: &'static Device, job: &Job, launch: &KernelLaunch) -> Ran {
 
 impl LaunchHost for Host<'_> {
     fn lookup(&self, address: u64) -> Lookup {
-        self.device.lock().look_up(address, self.job.stamp.seq, self.job.context)
+        let (mut driver, seq) = (self.device.lock(), self.job.stamp.seq);
+        driver.host.notice_stores_for_launch(address, seq, self.job.may_wait_for_host());
+        driver.look_up(address, seq, self.job.context)
     }
 
     fn image(&self, kind: ImageKind, number: u64) -> Result<Arc<Image>, ImageFault> {

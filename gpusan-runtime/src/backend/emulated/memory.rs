@@ -17,6 +17,9 @@ use crate::model::order::Position;
 use crate::model::submit::{Timing, submit};
 use crate::os::mapping;
 
+/// How much of one pinned or managed allocation starts unwritten.
+const MOST_FILLED: u64 = 64 << 20;
+
 fn address_kind(kind: MemoryKind) -> AddressKind {
     if kind.is_host_visible() { AddressKind::HostVisible } else { AddressKind::Device }
 }
@@ -81,10 +84,8 @@ impl Driver {
         let size = request.size;
         let storage = if request.kind.is_host_visible() {
             let bytes = NonNull::new(base as *mut u8).expect("a reserved address is not null");
-            let is_tracked = self.device.settings.checks.init
-                && (request.kind, request.family) == (MemoryKind::Managed, Family::Plain)
-                && self.managed.has_room_for(size);
-            let state = is_tracked.then(|| Definedness::unwritten(size));
+            let state =
+                self.host.state_of_new(&request).filter(|_| self.device.settings.checks.init);
             // SAFETY: the reservation is mapped for good, and an access to a page that is closed goes on.
             unsafe { Storage::new(bytes, size, state, Box::new(HostPages(base..base + size))) }
         } else {
@@ -109,8 +110,7 @@ impl Driver {
         let region = self.host.allocations.insert(request, seq, (base, margin), storage, is_owed);
         if region.kind.is_host_visible() {
             self.host.watch(region.id);
-            let tracked = region.storage.iter().filter(|storage| storage.definedness.is_some());
-            tracked.for_each(|storage| self.managed.add(storage));
+            self.host.fill_new(region.id, MOST_FILLED);
         }
         let (allocated, reporter) =
             (self.host.allocations.device_bytes().max(size), self.device.reporter);

@@ -17,7 +17,6 @@ mod handles;
 pub mod image;
 mod kernel_host;
 mod launch;
-mod managed;
 pub mod memory;
 pub mod module;
 mod occupancy;
@@ -81,7 +80,6 @@ pub struct State {
     waiters: scheduler::Waiters,
     threads: thread::Threads,
     addresses: addresses::Addresses,
-    managed: managed::ManagedMemory,
     /// By device.
     primaries: Vec<context::Primary>,
     /// The device of each context, also after its end. Those of device 0 are left out.
@@ -128,7 +126,6 @@ impl Device {
             waiters: scheduler::Waiters::default(),
             threads: Default::default(),
             addresses: Default::default(),
-            managed: Default::default(),
             homes: primaries.iter().map(|primary| primary.id).zip(0..).skip(1).collect(),
             primaries,
             contexts: HandleTable::new("context"),

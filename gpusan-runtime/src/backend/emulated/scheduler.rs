@@ -209,7 +209,9 @@ impl Driver {
     }
 
     fn run(&mut self, job: Job) {
-        self.managed.note_host_stores(job.may_wait_for_host());
+        if let (Command::Copy(_), Some(source)) = (&job.work.command, &job.work.source) {
+            self.host.notice_stores_in(source, job.stamp.seq);
+        }
         let (device, failure) = (self.device, self.failure(job.context));
         let ran = MutexGuard::unlocked(&mut self.state, || {
             catch_unwind(AssertUnwindSafe(|| perform(device, &job, failure))).unwrap_or_else(
@@ -262,7 +264,7 @@ fn perform(device: &'static Device, job: &Job, failure: Option<Code>) -> Ran {
         (Command::Kernel(launch), ..) => return kernel_host::run(device, job, launch),
         (Command::Routine(work), ..) => {
             let locate = |side: Side, extent: Extent, mode| {
-                let (driver, access) =
+                let (mut driver, access) =
                     (device.lock(), Access { mode, bytes: extent.span(side.pitch) });
                 let (memory, address) = (&driver.host.allocations, side.address);
                 if let Some(why) =
@@ -271,7 +273,9 @@ fn perform(device: &'static Device, job: &Job, failure: Option<Code>) -> Ran {
                     return Err(Fault::InvalidAddress { access, address, why }.into());
                 }
                 let place = memory.place_as_of(job.stamp.seq, address, access, false);
-                Ok(Block { place: place?, pitch: side.pitch, extent, layout: None })
+                let block = Block { place: place?, pitch: side.pitch, extent, layout: None };
+                driver.host.notice_stores_in(&block, job.stamp.seq);
+                Ok(block)
             };
             let mut notes = RoutineNotes::new(kernel_host::nan_actor(device, job));
             (ran.touched, ran.fault) = routine::run(&**work, &locate, &mut notes);

@@ -25,6 +25,8 @@ use crate::os::mapping;
 
 /// The driver aligns device memory to this, and textures need it.
 pub const DEVICE_MARGIN: u64 = 512;
+/// How much of one pinned allocation starts unwritten. It may be write-combined, and so slow to read.
+const MOST_FILLED: u64 = 16 << 20;
 
 impl CardState {
     /// Notes memory that the driver has handed out, in place of whatever we knew there.
@@ -42,14 +44,19 @@ impl CardState {
             self.vacate(stale.region.id);
         }
         let storage = match NonNull::new(base as *mut u8).filter(|_| kind == MemoryKind::Pinned) {
-            // SAFETY: it stays mapped until it is freed, and only the search for leaks reads it.
-            Some(bytes) => unsafe { Storage::new(bytes, size, None, Box::new(())) },
+            Some(bytes) => {
+                let is_tracked = is_own && self.settings.checks.init;
+                let state = self.host.state_of_new(&request).filter(|_| is_tracked);
+                // SAFETY: it stays mapped until it is freed, and we write to it only while it is new.
+                unsafe { Storage::new(bytes, size, state, Box::new(())) }
+            }
             None => Storage::on_heap(0, None),
         };
         let seq = self.host.order.next_seq();
         let region = self.host.allocations.insert(request, seq, (base, margin), storage, is_own);
         if kind == MemoryKind::Pinned && (is_own || matches!(family, Family::Registered { .. })) {
             self.host.watch(region.id);
+            self.host.fill_new(region.id, MOST_FILLED);
         }
         for (&holder, found) in &mut self.contexts {
             found.checker.add(base, region.object(), !is_own || holder != context);

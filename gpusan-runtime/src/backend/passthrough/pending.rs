@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use gpusan_core::fault::{Fault, Gap};
 use gpusan_core::launch::Touched;
 use gpusan_core::protocol::{Event, Progress};
-use gpusan_gpu::{CheckedLaunch, Findings};
+use gpusan_gpu::{CheckedLaunch, Findings, Holes};
 
 use super::CardState;
 use super::private::enter;
@@ -33,6 +33,8 @@ pub struct Deferred {
     pub running: Option<CheckedLaunch>,
     pub touched: Vec<Touched>,
     pub download: Option<Download>,
+    /// What an upload's unwritten bytes are marked from.
+    pub holes: Vec<Holes>,
     /// Whether it may wait for memory to change, and so follow work that no event orders it after.
     pub may_wait: bool,
 }
@@ -68,6 +70,8 @@ pub struct Pending {
     markers: Vec<Marker>,
     signals: usize,
     last_marked: Option<Instant>,
+    /// The work that may store to pinned memory unseen, or wait while the host does.
+    pub may_store: Clock,
     /// Whether a kernel was cut short, after which no result means anything.
     is_stopped: bool,
 }
@@ -134,6 +138,9 @@ impl CardState {
         let wants_marker = position.is_in_stream() && (is_due || work.is_waiting_kernel());
         let context = position.stream.context;
         let stamp = self.host.order.stamp_after(self.host.order.before(position));
+        if work.may_wait || origin.kernel.is_some() {
+            self.pending.may_store.join(&stamp.clock());
+        }
         if work.may_wait || work.is_waiting_kernel() {
             host_races::gate(&stamp.clock());
         } else {

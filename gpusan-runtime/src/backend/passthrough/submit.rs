@@ -22,7 +22,7 @@ use crate::model::launch::LaunchConfiguration;
 use crate::model::order::{Position, StreamRef};
 use crate::model::signals::Gate;
 use crate::model::submit::{self, Executor, Timing, Work};
-use crate::model::transfer::{Copy, Extent, Fill, Side, heap_is_closed};
+use crate::model::transfer::{Block, Copy, Extent, Fill, Side, heap_is_closed};
 use crate::model::{CallOrigin, CallSite, ContextId, HostChecks, StreamId};
 
 /// The state, locked for one command.
@@ -258,10 +258,11 @@ impl Executor for Forwarder<'_> {
             }
             Command::Copy(copy) => {
                 if let Some(sides) = work.target.as_ref().zip(work.source.as_ref()) {
-                    deferred.download = self.follow_copy(copy, sides, stream, by)?;
+                    self.follow_copy(copy, sides, stream, by, &mut deferred)?;
                 }
             }
             Command::Fill(fill) if work.target.is_some() => {
+                work.target.iter().for_each(Block::mark_written);
                 self.mark_written(fill.to, fill.extent, stream, by)?;
             }
             Command::Host(_) => {
@@ -278,6 +279,7 @@ impl Executor for Forwarder<'_> {
                 let before = self.host.order.before(position);
                 self.mark(stream, before, true);
                 if let Some(to) = &work.target {
+                    to.mark_written();
                     self.mark_written(Side::device(word.address), to.extent, stream, by)?;
                 }
             }
@@ -291,6 +293,7 @@ impl Executor for Forwarder<'_> {
         let end = self.enqueue(position, work.origin, deferred).clock();
         if matches!(work.command, Command::Host(_)) {
             host_races::gate(&end);
+            self.pending.may_store.join(&end);
         }
         Ok(end)
     }

@@ -5,9 +5,11 @@ use gpusan_core::ranges::RangeSet;
 use gpusan_gpu::{Checker, Rows, Snapshot};
 
 use super::CardState;
+use super::pending::Deferred;
 use crate::error::Result;
 use crate::model::CallSite;
-use crate::model::allocations::Backing;
+use crate::model::allocations::{Backing, NOW};
+use crate::model::host_stores::WIDEST_HOST_STORE;
 use crate::model::order::StreamRef;
 use crate::model::transfer::{Block, Copy, Extent, Side};
 
@@ -84,20 +86,34 @@ impl CardState {
         (to, from): (&Block, &Block),
         stream: StreamRef,
         by: &CallSite,
-    ) -> Result<Option<Download>> {
+        deferred: &mut Deferred,
+    ) -> Result {
         let sources = slices(copy.from, copy.extent);
+        let holes = if to.is_host_memory() { None } else { self.holes_in_pinned(from, by) };
+        to.mark_written();
         if from.is_host_memory() {
             self.note_upload(from, copy.from.address, stream)?;
-            self.mark_written(copy.to, copy.extent, stream, by)?;
-            return Ok(None);
+            let Some(holes) = holes else {
+                return self.mark_written(copy.to, copy.extent, stream, by);
+            };
+            self.share(copy.to.address, Some(stream.context));
+            return self.follow(stream, by, |checker, on| {
+                let size = copy.extent.width * copy.extent.height;
+                for (rows, first) in slices(copy.to, copy.extent).zip((0..).step_by(size as usize))
+                {
+                    let own = holes.intersection(&RangeSet::from_iter(Some(first..first + size)));
+                    let own = own.ranges().iter().map(|hole| hole.start - first..hole.end - first);
+                    deferred.holes.extend(checker.mark_holes(on, rows, own, WIDEST_HOST_STORE)?);
+                }
+                Ok(())
+            });
         }
         if !to.is_host_memory() {
             self.share(copy.to.address, Some(stream.context));
             let mut pairs = slices(copy.to, copy.extent).zip(sources);
-            self.follow(stream, by, |checker, on| {
+            return self.follow(stream, by, |checker, on| {
                 pairs.try_for_each(|(to, from)| checker.copy_state(on, to, from))
-            })?;
-            return Ok(None);
+            });
         }
         let mut slices = Vec::new();
         self.follow(stream, by, |checker, on| {
@@ -107,7 +123,21 @@ impl CardState {
             Ok(())
         })?;
         let lead = from.region().map_or(0, |own| self.host.allocations.offset_in_pool(own.id));
-        Ok((!slices.is_empty()).then_some(Download { source: from.clone(), lead, slices }))
+        deferred.download =
+            (!slices.is_empty()).then_some(Download { source: from.clone(), lead, slices });
+        Ok(())
+    }
+
+    /// What the host has left unwritten of an upload's source, if that is known and not nothing.
+    ///
+    /// The card reads the bytes later than we do, so no work that may change them can be outstanding.
+    fn holes_in_pinned(&mut self, source: &Block, by: &CallSite) -> Option<RangeSet> {
+        let is_settled = self.host.order.seen_by_host().includes(&self.pending.may_store);
+        if !is_settled || by.is_closed() || self.reporter.is_dormant() {
+            return None;
+        }
+        self.host.notice_stores_in(source, NOW);
+        Some(source.packed_holes()).filter(|holes| !holes.is_empty())
     }
 
     /// The bytes may be a table of pointers.

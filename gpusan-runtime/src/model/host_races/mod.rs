@@ -20,6 +20,7 @@ use gpusan_core::memory::{AllocationId, MemoryKind};
 use self::buffer::{Claim, WatchedBuffer, pages_of};
 pub use self::traffic::{during_call, during_host_function};
 use self::traffic::{is_active, is_in_call, with_watch};
+pub use self::watch::LateStore;
 use self::watch::{Signal, Watch};
 use super::allocations::Family;
 use super::clock::{Clock, Stamp};
@@ -112,6 +113,12 @@ pub fn drop_claims() {
 /// prepare that work's memory.
 pub fn gate(work: &Clock) {
     with_watch(|watch| watch.gate(work));
+}
+
+/// Takes out the reported stores that came too late for an operation, and that `is_due` picks.
+pub fn take_late_stores(is_due: impl Fn(&LateStore) -> bool) -> Vec<LateStore> {
+    with_watch(|watch| watch.late_stores.extract_if(.., |it| is_due(it)).collect())
+        .unwrap_or_default()
 }
 
 fn is_watched(id: AllocationId) -> bool {

@@ -5,6 +5,7 @@ use std::ops::Range;
 
 use gpusan_core::fault::{AccessMode, BytePattern, Fault, Gap};
 use gpusan_core::memory::AllocationId;
+use gpusan_core::policy::cascade::ObservationId;
 use gpusan_core::ranges::RangeSet;
 
 use super::buffer::{Claim, WatchedBuffer, pages_of, set};
@@ -32,6 +33,13 @@ pub struct Signal {
     pub reaches_host: bool,
 }
 
+/// A store by the host that came too late for the operation `seq`.
+pub struct LateStore {
+    pub seq: Seq,
+    pub allocation: AllocationId,
+    pub race: ObservationId,
+}
+
 #[derive(Default)]
 pub struct Watch {
     pub reporter: Option<&'static Reporter>,
@@ -52,6 +60,8 @@ pub struct Watch {
     pub polled: Vec<Stamp>,
     /// Unfinished copies on a card, which have made their claims already.
     pub claimed_early: BTreeSet<Seq>,
+    /// The reported stores to bytes that an operation had read, until its symptoms are linked to them.
+    pub late_stores: Vec<LateStore>,
     /// What system calls are using.
     lent: Vec<Range<u64>>,
     /// The pages that are open for one instruction.
@@ -263,9 +273,19 @@ impl Watch {
                 continue;
             };
             // The earlier work on these bytes lacks the same wait.
-            while buffer.take_rival(bytes, is_write, manner).is_some() {}
+            let earlier = std::iter::from_fn(|| buffer.take_rival(bytes, is_write, manner));
+            let rivals =
+                Vec::from_iter(earlier.map(|(it, _)| it.stamp.seq).chain([claim.stamp.seq]));
+            let allocation = buffer.object.allocation.filter(|_| is_write);
             let mode = if is_write { AccessMode::Write } else { AccessMode::Read };
-            self.report(start, &claim, common, Some((mode, site())));
+            let race = self.report(start, &claim, common, Some((mode, site())));
+            if let Some((race, allocation)) = race.zip(allocation) {
+                self.late_stores.extend(rivals.iter().map(|&seq| LateStore {
+                    seq,
+                    allocation,
+                    race,
+                }));
+            }
             self.stale.insert(start);
             has_ended = true;
         }
@@ -274,7 +294,7 @@ impl Watch {
     }
 
     fn check_copies(&self, start: u64, claim: &Claim) {
-        claim.changed().into_iter().for_each(|bytes| self.report(start, claim, bytes, None));
+        claim.changed().into_iter().for_each(|bytes| _ = self.report(start, claim, bytes, None));
     }
 
     /// Without the host's access, only its effect was found.
@@ -284,7 +304,7 @@ impl Watch {
         claim: &Claim,
         both: Range<u64>,
         host: Option<(AccessMode, CallSite)>,
-    ) {
+    ) -> Option<ObservationId> {
         let (buffer, length) = (&self.buffers[&start], both.end - both.start);
         let fault = Fault::HostRace {
             mode: host.as_ref().map_or(AccessMode::Write, |(mode, _)| *mode),
@@ -304,7 +324,7 @@ impl Watch {
             freed: None,
             element: None,
         };
-        self.reporter.inspect(|reporter| _ = reporter.report(&fault, None, &calls, false));
+        self.reporter?.report(&fault, None, &calls, false)
     }
 
     fn warn(&mut self, what: String, origin: CallOrigin) {

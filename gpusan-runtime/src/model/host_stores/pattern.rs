@@ -1,0 +1,171 @@
+//! The pattern that new host memory is filled with, and which of it the host has left alone.
+//!
+//! A store leaves no trace if it stores what the pattern has there. For a whole word that is very
+//! unlikely, so only whole words count as unwritten. A lone byte meets its part of the pattern one time
+//! in 256, so no word counts where the host is seen to store lone bytes.
+
+use std::ops::Range;
+
+use gpusan_core::ranges::RangeSet;
+
+pub const WORD: u64 = 4;
+/// How far apart two words may lie and still tell something of each other.
+pub const REACH: u64 = 1024;
+/// Up to this size, random data is too unlikely to equal the pattern in even one word.
+const SMALL: u64 = 256 << 10;
+
+/// The bits that all words share. They rule out a repeated byte, text, a small integer and an address.
+const FIXED_BITS: u32 = 0xe0a0_e090;
+const VARYING_BITS: u32 = 0x0f0f_0f0f;
+
+/// The word at this offset of an allocation. It varies, so that no constant matches in many places.
+#[inline]
+pub fn word_at(offset: u64) -> u32 {
+    let mixed = (offset + 1).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+    FIXED_BITS | (mixed ^ mixed >> 28) as u32 & VARYING_BITS
+}
+
+/// The top bit of each byte that is zero.
+#[inline]
+fn zero_bytes(word: u32) -> u32 {
+    const LOW: u32 = 0x7f7f_7f7f;
+    !((word & LOW).wrapping_add(LOW) | word | LOW)
+}
+
+/// Compares consecutive words of an allocation with the pattern.
+#[derive(Default)]
+pub struct Comparison {
+    offset: u64,
+    /// The words that equal the pattern, but for a first byte that may be the last of some data.
+    unchanged: RangeSet,
+    /// The offsets of the words that were changed only in part.
+    narrow: Vec<u64>,
+    /// What [`zero_bytes`] said of the previous word's difference.
+    last_kept: u32,
+    /// Up to here, a byte that looks like the pattern's first may be data.
+    arbitrary_until: u64,
+}
+
+impl Comparison {
+    pub fn starting_at(offset: u64) -> Self {
+        Self { offset, ..Self::default() }
+    }
+
+    pub fn add(&mut self, words: &[u32]) {
+        const ALL: u32 = 0x8080_8080;
+        for &word in words {
+            let (at, kept) = (self.offset, zero_bytes(word ^ word_at(self.offset)));
+            if kept == ALL {
+                let may_end_data = self.last_kept != ALL && at < self.arbitrary_until;
+                self.unchanged.insert(at + u64::from(may_end_data)..at + WORD);
+            } else if kept != 0 && (!kept.is_power_of_two() || kept == self.last_kept) {
+                self.narrow.push(at);
+            }
+            // Hardly any number has such a top byte, so these are bytes of any value.
+            if word >> 28 == FIXED_BITS >> 4 & 0xf {
+                self.arbitrary_until = at + REACH;
+            }
+            (self.offset, self.last_kept) = (at + WORD, kept);
+        }
+    }
+
+    /// The bytes that were never written, in an allocation with `size` bytes of pattern.
+    pub fn unwritten(self, size: u64) -> RangeSet {
+        let runs = self.unchanged.ranges();
+        let is_sure = |&(index, run): &(usize, &Range<u64>)| {
+            let before = index.checked_sub(1).is_some_and(|it| run.start - runs[it].end <= REACH);
+            let after = runs.get(index + 1).is_some_and(|next| next.start - run.end <= REACH);
+            let is_at_an_end = run.start == 0 || run.end == size;
+            size <= SMALL || run.end - run.start > WORD || is_at_an_end || before || after
+        };
+        let sure = runs.iter().enumerate().filter(is_sure).map(|(_, run)| run.clone());
+        sure.collect::<RangeSet>().difference(&self.among_narrow_stores())
+    }
+
+    /// The stretches of records with narrow members, with room for one more record at each end.
+    fn among_narrow_stores(&self) -> RangeSet {
+        let stretch = |words: &[u64]| {
+            let record = words.windows(2).map(|pair| pair[1] - pair[0]).max()?;
+            Some(words[0].saturating_sub(record)..words[words.len() - 1] + record + WORD)
+        };
+        self.narrow.chunk_by(|one, next| next - one <= REACH).filter_map(stretch).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn unwritten(size: u64, store: impl FnOnce(&mut [u8])) -> Vec<(u64, u64)> {
+        let offsets = (0..size).step_by(WORD as usize);
+        let mut bytes = Vec::from_iter(offsets.flat_map(|at| word_at(at).to_le_bytes()));
+        store(&mut bytes);
+        let words = bytes.as_chunks().0.iter().map(|&word| u32::from_le_bytes(word));
+        let mut comparison = Comparison::starting_at(0);
+        comparison.add(&Vec::from_iter(words));
+        comparison.unwritten(size).ranges().iter().map(|run| (run.start, run.end)).collect()
+    }
+
+    fn noise(mut state: u64) -> impl FnMut() -> u8 {
+        move || {
+            state = state.wrapping_mul(0x5851_f42d_4c95_7f2d).wrapping_add(1);
+            (state >> 56) as u8
+        }
+    }
+
+    #[test]
+    fn missed_words_are_found_exactly() {
+        let floats = |bytes: &mut [u8], stride: usize| {
+            for (index, record) in bytes.chunks_mut(stride).enumerate() {
+                record[..4].copy_from_slice(&(index as f32 * -0.37).to_le_bytes());
+            }
+        };
+        assert_eq!(unwritten(64, |_| {}), [(0, 64)]);
+        assert_eq!(unwritten(4000, |all| floats(&mut all[..3996], 4)), [(3996, 4000)]);
+        assert_eq!(unwritten(4000, |all| floats(&mut all[4..], 4)), [(0, 4)]);
+        assert_eq!(unwritten(24, |all| floats(all, 8)), [(4, 8), (12, 16), (20, 24)]);
+        assert_eq!(unwritten(64, |all| all[..5].copy_from_slice(b"hello")), [(8, 64)]);
+    }
+
+    #[test]
+    fn no_memset_goes_unseen() {
+        for byte in 0..=u8::MAX {
+            assert_eq!(unwritten(4096, |all| all.fill(byte)), [], "{byte}");
+        }
+    }
+
+    #[test]
+    fn no_byte_that_ends_arbitrary_data_goes_unseen() {
+        for last in 0..=u8::MAX {
+            let holes = unwritten(1024, |all| {
+                all[..512].fill_with(noise(last.into()));
+                all[512] = last;
+            });
+            assert!(matches!(holes[..], [(513..=516, 1024)]), "{last}: {holes:?}");
+        }
+    }
+
+    #[test]
+    fn no_narrow_member_of_a_record_goes_unseen() {
+        for (stride, width) in [(4, 1), (4, 2), (4, 3), (16, 1), (24, 2), (512, 1)] {
+            let holes = unwritten(4096 * stride as u64, |all| {
+                let mut next = noise(7);
+                all.chunks_mut(stride).for_each(|record| record[..width].fill_with(&mut next));
+            });
+            assert_eq!(holes, [], "{width} of {stride} bytes");
+        }
+    }
+
+    #[test]
+    fn a_lone_word_of_a_large_buffer_may_be_chance() {
+        let but_for = |size: u64, word: usize| {
+            unwritten(size, |all| {
+                all[..word].fill(0);
+                all[word + 4..].fill(0);
+            })
+        };
+        assert_eq!(but_for(SMALL, 4000), [(4000, 4004)]);
+        assert_eq!(but_for(2 * SMALL, 4000), []);
+        assert_eq!(but_for(2 * SMALL, 2 * SMALL as usize - 4), [(2 * SMALL - 4, 2 * SMALL)]);
+    }
+}
