@@ -11,8 +11,7 @@ use parking_lot::Mutex;
 use super::allocations::{Family, NOW};
 use super::command::Command;
 use super::reporter::Calls;
-use super::submit::Timing;
-use super::transfer::Copy;
+use super::transfer::{Copy, Side};
 use super::{CallOrigin, CallSite, CallSites, HostChecks};
 use crate::error::{Code, Refusal, Result};
 use crate::os::malloc::{self, HeapBlock};
@@ -25,28 +24,35 @@ struct Kept {
     freed: Option<CallSite>,
 }
 
-type KeptBlocks = Mutex<BTreeMap<usize, Kept>>;
+/// By the address that is kept, and a [generation](Side::generation).
+type KeptBlocks = Mutex<BTreeMap<(usize, u32), Kept>>;
 
-/// By the address that the graph has.
 static KEPT: KeptBlocks = Mutex::new(BTreeMap::new());
-/// By the address that was registered.
+/// An address has one registration at a time, so its generation is zero.
 static REGISTERED: KeptBlocks = Mutex::new(BTreeMap::new());
 
+/// How many freed blocks at one address are remembered.
+const MOST_GENERATIONS: u32 = 64;
+
 /// Notes the host buffers of a command that is put into a graph.
-pub fn keep_buffers_of(command: &Command) {
+pub fn keep_buffers_of(command: &mut Command) {
     let Command::Copy(Copy { to, from, .. }) = command else { return };
-    for address in [to, from].iter().filter(|side| side.may_be_pageable).map(|side| side.address) {
-        keep(&KEPT, address as usize);
+    for side in [to, from].into_iter().filter(|side| side.may_be_pageable) {
+        let address = side.address as usize;
+        let Some(block) = follow_block_at(address) else { continue };
+        let mut kept = KEPT.lock();
+        // An older graph may still name the block that was here before.
+        let latest = kept.range((address, 0)..=(address, u32::MAX)).next_back();
+        side.generation = latest.map_or(1, |(&(_, own), it)| own + u32::from(it.freed.is_some()));
+        kept.insert((address, side.generation), block);
+        kept.remove(&(address, side.generation.saturating_sub(MOST_GENERATIONS)));
     }
 }
 
-fn keep(among: &KeptBlocks, address: usize) {
-    let Some(block) = malloc::block_holding(address).filter(|block| !block.is_freed) else {
-        among.lock().remove(&address);
-        return;
-    };
+fn follow_block_at(address: usize) -> Option<Kept> {
+    let block = malloc::block_holding(address).filter(|block| !block.is_freed)?;
     malloc::follow(&block, note_free);
-    among.lock().insert(address, Kept { bytes: block.bytes, freed: None });
+    Some(Kept { bytes: block.bytes, freed: None })
 }
 
 fn note_free(block: Range<usize>, function: &'static str, frame: usize) {
@@ -54,7 +60,8 @@ fn note_free(block: Range<usize>, function: &'static str, frame: usize) {
     for among in [&KEPT, &REGISTERED] {
         // In the child of a `fork`, the lock may be held for good.
         let Some(mut kept) = among.try_lock_for(Duration::from_secs(1)) else { return };
-        kept.range_mut(block.clone()).for_each(|(_, it)| _ = it.freed.get_or_insert_with(site));
+        let within = kept.range_mut((block.start, 0)..(block.end, 0));
+        within.for_each(|(_, it)| _ = it.freed.get_or_insert_with(site));
     }
     super::host_races::note_free(&(block.start as u64..block.end as u64), site);
 }
@@ -67,14 +74,17 @@ fn heap_object(block: &HeapBlock) -> Object {
 /// The block of registered memory, if the program has freed it since.
 fn freed_while_registered(region: &Region) -> Option<(HeapBlock, Option<CallSite>)> {
     let all = REGISTERED.lock();
-    let Kept { bytes, freed } = all.get(&(region.base as usize)).filter(|it| it.freed.is_some())?;
+    let Kept { bytes, freed } =
+        all.get(&(region.base as usize, 0)).filter(|it| it.freed.is_some())?;
     Some((HeapBlock { bytes: bytes.clone(), is_freed: true }, freed.clone()))
 }
 
 /// The block, with its free if that is known.
-fn misused(address: usize, len: u64, timing: Timing) -> Option<(HeapBlock, Option<CallSite>)> {
-    if timing == Timing::InGraph
-        && let Some(Kept { bytes, freed: freed @ Some(_) }) = KEPT.lock().get(&address)
+fn misused(side: Side, len: u64) -> Option<(HeapBlock, Option<CallSite>)> {
+    let address = side.address as usize;
+    if side.generation != 0
+        && let Some(Kept { bytes, freed: freed @ Some(_) }) =
+            KEPT.lock().get(&(address, side.generation))
     {
         return Some((HeapBlock { bytes: bytes.clone(), is_freed: true }, freed.clone()));
     }
@@ -86,7 +96,10 @@ impl HostChecks {
     /// Programs round a range out to whole pages on purpose. Returns whether it is sound.
     pub(super) fn check_registration(&self, region: &Region, call: &CallSite) -> bool {
         let (address, bytes) = (region.base as usize, region.size);
-        keep(&REGISTERED, address);
+        match follow_block_at(address) {
+            Some(block) => REGISTERED.lock().insert((address, 0), block),
+            None => REGISTERED.lock().remove(&(address, 0)),
+        };
         let is_rounded =
             [region.base, bytes].iter().all(|it| it.is_multiple_of(mapping::page_size()));
         let block = malloc::misused_block(address, bytes as usize).filter(|_| !is_rounded);
@@ -104,12 +117,7 @@ impl HostChecks {
     ///
     /// A real driver would carry such a copy out, so it is refused only if it would damage the heap
     /// or crash.
-    pub(super) fn check_host_buffers(
-        &self,
-        copy: &Copy,
-        origin: &CallOrigin,
-        timing: Timing,
-    ) -> Result {
+    pub(super) fn check_host_buffers(&self, copy: &Copy, origin: &CallOrigin) -> Result {
         if origin.call.is_closed() || self.reporter.is_dormant() {
             return Ok(());
         }
@@ -122,7 +130,7 @@ impl HostChecks {
                         .filter(|(it, _)| it.bytes.contains(&address))
                 }
                 Some(_) => None,
-                None => misused(address, bytes, timing),
+                None => misused(side, bytes),
             };
             let Some((block, freed)) = found else { continue };
             let object = heap_object(&block);

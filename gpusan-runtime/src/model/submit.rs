@@ -287,7 +287,7 @@ impl HostChecks {
                 }
             }
             Command::Copy(copy) => {
-                self.check_host_buffers(copy, &work.origin, work.timing)?;
+                self.check_host_buffers(copy, &work.origin)?;
                 let blocks = copy.to.block(copy.extent, Write, memory).and_then(|to| {
                     Ok((Some(to), Some(copy.from.block(copy.extent, Read, memory)?)))
                 });

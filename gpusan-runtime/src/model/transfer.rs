@@ -59,11 +59,13 @@ pub struct Side {
     pub pitch: Pitch,
     /// Whether the call accepts ordinary host memory here.
     pub may_be_pageable: bool,
+    /// In a graph, which of the blocks that the host's heap has had at this address it names. Else zero.
+    pub generation: u32,
 }
 
 impl Side {
     pub fn device(address: u64) -> Self {
-        Self { address, pitch: Pitch::default(), may_be_pageable: false }
+        Self { address, pitch: Pitch::default(), may_be_pageable: false, generation: 0 }
     }
 
     pub fn any(address: u64) -> Self {

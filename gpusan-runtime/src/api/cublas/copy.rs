@@ -38,9 +38,9 @@ fn matrix(
     require!(leading > 0, "a step or leading dimension is {leading}");
     require!(CUDA_ERROR_MAP_FAILED: leading >= rows || columns == 0, "there are {rows} rows, and a leading dimension is {leading}");
     let side = |(address, leading): (u64, i32), may_be_pageable| Side {
-        address,
         pitch: Pitch { row: leading as u64 * bytes as u64, slice: 0 },
         may_be_pageable,
+        ..Side::device(address)
     };
     let extent = Extent { width: rows as u64 * bytes as u64, height: columns as u64, depth: 1 };
     let copy = Copy { to: side(to, !is_upload), from: side(from, is_upload), extent };

@@ -114,7 +114,11 @@ fn host_sides(kind: u32) -> Outcome<[bool; 2]> {
 
 fn directed(to: PitchedAddress, from: PitchedAddress, extent: Extent, kind: u32) -> Outcome<Copy> {
     let [to_host, from_host] = host_sides(kind)?;
-    let side = |(address, pitch), may_be_pageable| Side { address, pitch, may_be_pageable };
+    let side = |(address, pitch), may_be_pageable| Side {
+        pitch,
+        may_be_pageable,
+        ..Side::device(address)
+    };
     Ok(Copy { to: side(to, to_host), from: side(from, from_host), extent })
 }
 

@@ -124,14 +124,14 @@ impl Driver {
     }
 
     /// Checks what can be checked of a command when it is put into a graph.
-    pub(super) fn check_for_graph(&mut self, command: &Command, call: &CallSite) -> Result {
-        match command {
+    pub(super) fn check_for_graph(&mut self, command: &mut Command, call: &CallSite) -> Result {
+        host_buffers::keep_buffers_of(command);
+        match &*command {
             // Such memory exists only once its graph is launched.
             _ if command.addresses().any(|at| self.addresses.promised_at(at).is_some()) => Ok(()),
             Command::Copy(_) | Command::Fill(_) => {
                 let what = if matches!(command, Command::Copy(_)) { "copy" } else { "memset" };
                 require!(!command.is_empty(), "the {what} is empty");
-                host_buffers::keep_buffers_of(command);
                 self.host.check(&mut Work::new(command.clone(), call, Timing::InGraph))
             }
             Command::Free(address) => {

@@ -73,14 +73,14 @@ impl Driver {
         what: Description,
         call: CallSite,
     ) -> Result<NodeId> {
-        let command = self.command(what, None)?;
+        let mut command = self.command(what, None)?;
         if let Command::Conditional(node) = &command {
             self.check_place(node, graph)?;
         }
         self.graph(graph)?.check_nodes(dependencies)?;
         let distinct: FxHashSet<_> = dependencies.iter().collect();
         require!(distinct.len() == dependencies.len(), "a dependency is given twice");
-        self.check_for_graph(&command, &call)?;
+        self.check_for_graph(&mut command, &call)?;
         let id = new_handle();
         self.graph(graph)?.nodes.insert(id, Node::new(command, call, dependencies.to_vec()));
         Ok(id)
@@ -107,8 +107,8 @@ impl Driver {
             let kept = old.configuration.attributes.iter().filter(|it| !is_event(it.id));
             given.configuration.attributes = kept.copied().collect();
         }
-        let command = self.command(what, None)?;
-        self.check_for_graph(&command, &call)?;
+        let mut command = self.command(what, None)?;
+        self.check_for_graph(&mut command, &call)?;
         self.node_within(within, id)?.set(command, call)
     }
 

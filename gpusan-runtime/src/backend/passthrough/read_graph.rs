@@ -112,8 +112,8 @@ impl Card {
         by: &CallSite,
     ) -> Reading<Command> {
         match what.map_err(unreadable)? {
-            Description::Command(command) => {
-                host_buffers::keep_buffers_of(&command);
+            Description::Command(mut command) => {
+                host_buffers::keep_buffers_of(&mut command);
                 Ok(command)
             }
             Description::Kernel(mut given) => {

@@ -121,6 +121,12 @@ impl WatchedBuffer {
         }
     }
 
+    /// Its parts outside of its own pages that have claims.
+    pub fn claimed_edges(&self) -> impl Iterator<Item = Range<u64>> {
+        let edges = set(self.bytes.clone()).difference(&set(self.own_pages.clone()));
+        edges.ranges().to_vec().into_iter().filter(|edge| self.is_claimed(edge.clone()))
+    }
+
     pub fn forget_copies(&mut self) {
         self.claims.iter_mut().for_each(|claim| claim.copies.clear());
     }
@@ -167,8 +173,9 @@ impl WatchedBuffer {
         let (touched, whole) = (set(bytes.clone()), set(self.bytes.clone()));
         let (index, common) = self.claims.iter().enumerate().rev().find_map(|(index, claim)| {
             let is_sure = match manner {
-                Manner::Within(all) => {
-                    set(all.clone()).intersection(&whole).difference(&claim.bytes).is_empty()
+                Manner::Within { all, has_first } => {
+                    *has_first && meets(&claim.bytes, bytes.start..bytes.start + 1)
+                        || set(all.clone()).intersection(&whole).difference(&claim.bytes).is_empty()
                 }
                 _ => true,
             };

@@ -8,7 +8,7 @@ use std::sync::{LazyLock, Mutex, MutexGuard, PoisonError};
 
 use super::buffer::pages_of;
 use super::watch::Watch;
-use crate::model::CallSites;
+use crate::model::{CallSite, CallSites};
 use crate::os::system_calls::{self, Borrower, Moved};
 use crate::os::traps::{self, HostAccess, Listener, Manner, Resume};
 use crate::os::{imports, mapping, modules, threads};
@@ -81,18 +81,23 @@ pub fn during_host_function(run: impl FnOnce()) {
 
 /// Runs an entry point's body. Its pages are closed only as it returns, so a call that waits closes none.
 pub fn during_call<T>(run: impl FnOnce() -> T) -> T {
+    traps::stop_following();
     CALL_DEPTH.set(CALL_DEPTH.get() + 1);
-    let result = run();
+    let (result, mut edges) = (run(), None);
     if CALL_DEPTH.get() == 1 && is_active() {
         let is_stale = IS_STALE.load(SeqCst);
         if is_stale || REDIRECTED_AT.load(Relaxed) == 0 {
             stand_in_front();
         }
         if is_stale {
-            with_watch(Watch::end_call);
+            edges = with_watch(|watch| {
+                watch.end_call();
+                watch.claimed_edges()
+            });
         }
     }
     CALL_DEPTH.set(CALL_DEPTH.get() - 1);
+    edges.into_iter().for_each(traps::follow);
     result
 }
 
@@ -103,6 +108,7 @@ fn stand_in_front() {
         may_be_closed: |address| may_be_closed(&(address..address.saturating_add(1))),
         faulted,
         stepped: || _ = with_watch(Watch::close_stepped_pages),
+        foreseen,
     };
     static BORROWER: Borrower = Borrower {
         may_be_closed,
@@ -143,6 +149,18 @@ fn faulted(access: &HostAccess) -> Resume {
         let is_open = unsafe { mapping::protect(page, libc::PROT_READ | libc::PROT_WRITE) };
         if is_open { Resume::Retry } else { Resume::Crash }
     })
+}
+
+fn foreseen(&HostAccess { ref bytes, is_write, ref manner, instruction, .. }: &HostAccess) {
+    // Unlike on a closed page, the bytes that were meant may be a neighbour's.
+    let (bytes, manner) = match manner {
+        Manner::Within { has_first: false, .. } => return,
+        Manner::Within { .. } => (&(bytes.start..bytes.start + 1), &Manner::Plain),
+        _ => (bytes, manner),
+    };
+    with_watch(|watch| {
+        watch.judge(bytes, is_write, manner, || CallSite::interrupted_at(instruction))
+    });
 }
 
 fn moved(Moved { function, frame, bytes, is_write }: Moved) {

@@ -51,6 +51,8 @@ pub struct Watch {
     /// The buffers that have claims, and those whose pages may be out of date.
     claimed: BTreeSet<u64>,
     stale: BTreeSet<u64>,
+    /// The buffers that share a page with other data.
+    with_edges: BTreeSet<u64>,
     /// What the host has waited for, or may have.
     seen: Clock,
     /// Work on a card that may hold up later work until the host acts. No page is closed meanwhile.
@@ -76,12 +78,16 @@ pub struct Watch {
 impl Watch {
     pub fn add(&mut self, id: AllocationId, buffer: WatchedBuffer) {
         self.addresses.insert(id, buffer.bytes.start);
+        if buffer.bytes.start < buffer.own_pages.start || buffer.own_pages.end < buffer.bytes.end {
+            self.with_edges.insert(buffer.bytes.start);
+        }
         self.buffers.insert(buffer.bytes.start, buffer);
     }
 
     pub fn remove(&mut self, id: AllocationId) {
         let Some(start) = self.addresses.remove(&id) else { return };
         self.claimed.remove(&start);
+        self.with_edges.remove(&start);
         if let Some(mut buffer) = self.buffers.remove(&start) {
             buffer.claims.clear();
             buffer.protect(&RangeSet::default());
@@ -206,8 +212,17 @@ impl Watch {
         self.refresh();
     }
 
+    /// The bytes with claims that no closed page guards, and that a thread can be followed for.
+    pub fn claimed_edges(&self) -> Vec<Range<u64>> {
+        let is_ready = self.readiness == Some(Ok(())) && !self.is_gated();
+        let claimed = self.with_edges.intersection(&self.claimed).filter(|_| is_ready);
+        claimed.flat_map(|start| self.buffers[start].claimed_edges()).collect()
+    }
+
     pub fn is_fresh(&self) -> bool {
-        self.stale.is_empty() && self.signals.is_empty()
+        self.stale.is_empty()
+            && self.signals.is_empty()
+            && self.with_edges.is_disjoint(&self.claimed)
     }
 
     fn lent_pages(&self) -> RangeSet {

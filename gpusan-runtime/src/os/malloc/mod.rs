@@ -88,8 +88,11 @@ fn followed(start: usize) -> &'static AtomicBool {
 /// `block` must be null or live.
 unsafe fn bytes_if_followed(block: *mut c_void) -> Option<Range<usize>> {
     let start = block as usize;
+    followed(start).load(Relaxed).then_some(())?;
+    // The heap is about to touch the block with its lock held, when no access may be judged.
+    super::traps::stop_following();
     // SAFETY: the caller says so.
-    followed(start).load(Relaxed).then(|| start..start + unsafe { libc::malloc_usable_size(block) })
+    Some(start..start + unsafe { libc::malloc_usable_size(block) })
 }
 
 unsafe extern "C" fn malloc(size: usize) -> *mut c_void {

@@ -1,12 +1,17 @@
 //! Catches the program's accesses to pages that we have closed, and lets single ones through.
+//! Where no page can be closed, it follows a thread step by step.
 
 #[cfg(target_arch = "x86_64")]
 mod decode;
+#[cfg(target_arch = "x86_64")]
+mod following;
 #[cfg(target_arch = "x86_64")]
 mod signals;
 
 use std::ops::Range;
 
+#[cfg(target_arch = "x86_64")]
+pub use self::following::{follow, stop_following};
 #[cfg(target_arch = "x86_64")]
 pub use self::signals::{install, redirections};
 
@@ -26,8 +31,12 @@ pub enum Manner {
     Atomic,
     /// A repeated move or store, which would take a step for each element.
     Bulk,
-    /// It is masked or reads ahead, so the program meant only some of these bytes.
-    Within(Range<u64>),
+    /// It is masked or reads ahead, so the program meant only some of `all`. Those may be known to include
+    /// the access's first byte.
+    Within {
+        all: Range<u64>,
+        has_first: bool,
+    },
 }
 
 /// How a thread goes on from a fault.
@@ -45,6 +54,8 @@ pub struct Listener {
     pub may_be_closed: fn(u64) -> bool,
     pub faulted: fn(&HostAccess) -> Resume,
     pub stepped: fn(),
+    /// Gets an access that a followed thread is about to make.
+    pub foreseen: fn(&HostAccess),
 }
 
 #[cfg(not(target_arch = "x86_64"))]
@@ -56,3 +67,9 @@ pub fn install(_: &'static Listener) -> Result<(), &'static str> {
 pub fn redirections() -> Vec<super::imports::Redirection> {
     Vec::new()
 }
+
+#[cfg(not(target_arch = "x86_64"))]
+pub fn follow(_: Vec<Range<u64>>) {}
+
+#[cfg(not(target_arch = "x86_64"))]
+pub fn stop_following() {}

@@ -3,6 +3,7 @@
 //! The program still sets and reads its own actions for the two, and gets each one that is not ours.
 //! It cannot block them, since the kernel would then kill it at a closed page.
 
+use std::cell::Cell;
 use std::ffi::{c_int, c_void};
 use std::mem::zeroed;
 use std::ptr::{null, null_mut};
@@ -12,7 +13,8 @@ use std::sync::atomic::{AtomicBool, AtomicI32, AtomicPtr, AtomicU64, AtomicUsize
 
 use libc::{SIGSEGV, SIGTRAP, siginfo_t, sigset_t, ucontext_t};
 
-use super::{Listener, Resume, decode};
+use super::decode::{self, Interrupted};
+use super::{Listener, Resume, following};
 use crate::os::imports::Redirection;
 use crate::os::mapping;
 use crate::os::threads::{Tid, program_threads};
@@ -41,6 +43,11 @@ static ACTIONS: [ProgramAction; 2] = [const {
 }; _];
 static LISTENER: OnceLock<&Listener> = OnceLock::new();
 static HAS_STEPPED: AtomicBool = AtomicBool::new(false);
+
+thread_local! {
+    /// Whether a page is open for this thread's next instruction.
+    static IS_AT_OPEN_PAGE: Cell<bool> = const { Cell::new(false) };
+}
 
 /// The kernel's signals are the first word of a set.
 fn bits(set: &mut sigset_t) -> &mut u64 {
@@ -118,6 +125,18 @@ pub fn install(listener: &'static Listener) -> Result<(), &'static str> {
     Ok(())
 }
 
+/// Has each of this thread's instructions trap from here on, until the handler ends that.
+pub(super) fn start_stepping() {
+    let mut unblocked = default_action().sa_mask;
+    *bits(&mut unblocked) = bit(SIGTRAP);
+    HAS_STEPPED.store(true, SeqCst);
+    // SAFETY: the set is initialised, the handler takes the traps, and the stack is left as it was.
+    unsafe {
+        libc::pthread_sigmask(libc::SIG_UNBLOCK, &unblocked, null_mut());
+        std::arch::asm!("pushfq", "or qword ptr [rsp], {}", "popfq", const TRAP_FLAG);
+    }
+}
+
 pub fn redirections() -> Vec<Redirection> {
     vec![
         Redirection { name: c"sigaction", to: sigaction as *const () as usize },
@@ -182,17 +201,24 @@ unsafe extern "C" fn handle(signal: c_int, info: *mut siginfo_t, context: *mut c
     unsafe {
         let (errno, code, address) =
             (*libc::__errno_location(), (*info).si_code, (*info).si_addr());
-        let registers = &mut (*context.cast::<ucontext_t>()).uc_mcontext.gregs;
+        let thread = &mut (*context.cast::<ucontext_t>()).uc_mcontext;
         let mut resume = Resume::Crash;
         match (signal, code, LISTENER.get()) {
             (SIGSEGV, SEGV_ACCERR, Some(listener)) if (listener.may_be_closed)(address as u64) => {
                 on_own_stack(&mut || {
-                    resume = (listener.faulted)(&decode::access(address as u64, registers));
+                    resume = (listener.faulted)(&Interrupted::new(thread).fault(address as u64));
                 });
             }
             (SIGTRAP, TRAP_TRACE, Some(listener)) if HAS_STEPPED.load(SeqCst) => {
-                on_own_stack(&mut || (listener.stepped)());
-                registers[libc::REG_EFL as usize] &= !TRAP_FLAG;
+                on_own_stack(&mut || {
+                    // A thread that is only followed may hold any lock, so it must wait for none.
+                    if IS_AT_OPEN_PAGE.take() {
+                        (listener.stepped)();
+                    }
+                    if !following::step(thread, listener.foreseen) {
+                        thread.gregs[libc::REG_EFL as usize] &= !TRAP_FLAG;
+                    }
+                });
                 resume = Resume::Retry;
             }
             _ => {}
@@ -203,7 +229,8 @@ unsafe extern "C" fn handle(signal: c_int, info: *mut siginfo_t, context: *mut c
             Resume::Retry => {}
             Resume::Step => {
                 HAS_STEPPED.store(true, SeqCst);
-                registers[libc::REG_EFL as usize] |= TRAP_FLAG;
+                IS_AT_OPEN_PAGE.set(true);
+                thread.gregs[libc::REG_EFL as usize] |= TRAP_FLAG;
                 *bits(&mut (*context.cast::<ucontext_t>()).uc_sigmask) &= !bit(SIGTRAP);
             }
         }
