@@ -3,6 +3,7 @@
 mod arguments;
 mod passed;
 
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -12,7 +13,7 @@ pub use self::arguments::{Arguments, KernelParameter, ParameterType, PointerArgu
 pub use self::passed::{PassedArgument, PassedKind, RustType};
 use crate::fault::{AccessMode, BadFree, KernelFault};
 use crate::image::{Image, ImageFault, ImageKind};
-use crate::memory::{AllocationId, Lookup};
+use crate::memory::{AllocationId, Lookup, Storage};
 use crate::nan::Actor;
 use crate::ranges::RangeSet;
 use crate::site::{DeviceSite, Dim3, SourceFrame};
@@ -97,6 +98,9 @@ pub struct Stall {
 /// What a running launch needs from the runtime. Any worker thread may call it.
 pub trait LaunchHost: Sync {
     fn lookup(&self, address: u64) -> Lookup;
+
+    /// Comes before bytes are taken for unwritten. The host may have stored to them since the launch began.
+    fn look_again(&self, _storage: &Storage, _bytes: Range<u64>) {}
 
     /// The texture or surface that a handle names. Asking counts as a use of it.
     fn image(&self, kind: ImageKind, handle: u64) -> Result<Arc<Image>, ImageFault> {

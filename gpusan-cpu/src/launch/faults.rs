@@ -106,8 +106,14 @@ impl FaultTable {
     ) -> (FaultKey, bool) {
         let FaultyThreads { point, lowest, count, cause } = threads;
         let repeat = RepeatKey::new(kind, point, race.as_ref().map(|race| race.other.0));
-        // A loop's later rounds repeat the fault of its first; they are no symptom of it.
-        let cause = cause.filter(|cause| repeat.sites().all(|site| site != cause));
+        // A loop's later rounds repeat the fault of its first; they are no symptom of it. But the two
+        // loads of `table[index[i]]` share a site, and an unwritten index explains the other's fault.
+        let is_unwritten = |cause: ProgramPoint| {
+            let read = RepeatKey::at(Kind::UninitializedRead, cause);
+            read != repeat && race.is_none() && self.0.keys().any(|known| known.repeat == read)
+        };
+        let cause =
+            cause.filter(|&cause| repeat.sites().all(|&site| site != cause) || is_unwritten(cause));
         let (leeway, rank) = match race {
             Some(race) => (race.leeway, (Reverse(race.reach), lowest, race.other.1)),
             None => (None, (Reverse(Reach::Warp), lowest, lowest)),

@@ -163,6 +163,9 @@ fn library_ownership(path: &str) -> Option<Ownership> {
         "/include/crt/",
         "-linux/include/",
         "/nvidia/cu",
+        // AddressSanitizer stands in for `memcmp` and its like.
+        "/sanitizer_common/",
+        "/libsanitizer/",
     ];
     const BINDINGS: &[&str] =
         &["cuda-async", "cuda-bindings", "cuda-core", "cudarc", "cust", "cust_raw", "gpusan"];

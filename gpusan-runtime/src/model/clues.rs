@@ -182,10 +182,14 @@ impl HostChecks {
             (_, exact) => exact.map(|it| Clue::Holes { holes: vec![it], known_up_to: object.size }),
         });
         clues.extend((is_on_record && writers.is_empty()).then_some(Clue::NoWriter));
+        // Only the last to write the faulty byte can have left it unwritten.
+        let holds = |bytes: &RangeSet| !bytes.overlapping(&(unwritten..unwritten + 1)).is_empty();
+        let last = writers.iter().rfind(|(.., bytes)| holds(bytes)).map(|&(by, ..)| by);
+        writers.retain(|(by, _, bytes)| !holds(bytes) || Some(*by) == last);
         let latest = &writers[writers.len().saturating_sub(MOST_WRITERS)..];
         clues.extend(latest.iter().map(|(_, origin, bytes)| {
             let (ranges, total) = (bytes.ranges(), bytes.total());
-            let holds_fault = !bytes.overlapping(&(unwritten..unwritten + 1)).is_empty();
+            let holds_fault = holds(bytes);
             let span = ranges[0].start..ranges[ranges.len() - 1].end;
             Clue::Writer { by: origin.resolve(), span, total, holds_fault }
         }));

@@ -253,12 +253,8 @@ impl HostChecks {
 
     /// An operation that the host filled a buffer too late for has read unwritten bytes, and passed them on.
     fn note_late_stores(&mut self) {
-        let Some(races) = &self.races else { return };
-        let has_run = |late: &LateStore| {
-            late.seq <= self.faults.finished_up_to || races.written_by(late.seq).next().is_some()
-        };
-        for LateStore { seq, allocation, race } in host_races::take_late_stores(has_run) {
-            let wrote = races.written_by(seq).filter_map(|id| self.allocations.span(id, seq));
+        for LateStore { seq, allocation, results, race } in host_races::take_late_stores() {
+            let wrote = results.into_iter().filter_map(|id| self.allocations.span(id, seq));
             self.faults.cascade.raced(Turn(seq.0), race, allocation, &Vec::from_iter(wrote));
         }
     }

@@ -25,7 +25,10 @@ enum Buffers {
     /// The same two for a pointer, a size and a count.
     SourceItems(usize, usize, usize),
     TargetItems(usize, usize, usize),
-    /// The second and third are an array of `iovec` and its length.
+    /// The same two for an array of `iovec` and its length, which are the second and third.
+    SourceVectors,
+    TargetVectors,
+    /// Such an array, of which it may read or write any part.
     Vectors,
     /// The second is a `msghdr`.
     Message,
@@ -55,8 +58,9 @@ functions! {
     SourceItems(0, 1, 2) => c"fwrite" c"fwrite_unlocked",
     TargetItems(0, 1, 2) => c"fread" c"fread_unlocked",
     TargetItems(0, 2, 3) => c"__fread_chk" c"__fread_unlocked_chk",
-    Vectors => c"readv" c"writev" c"preadv" c"pwritev" c"preadv64" c"pwritev64"
-        c"preadv2" c"pwritev2" c"preadv64v2" c"pwritev64v2" c"vmsplice",
+    SourceVectors => c"writev" c"pwritev" c"pwritev64" c"pwritev2" c"pwritev64v2",
+    TargetVectors => c"readv" c"preadv" c"preadv64" c"preadv2" c"preadv64v2",
+    Vectors => c"vmsplice",
     Message => c"sendmsg" c"recvmsg",
     Records(1) => c"puts" c"fputs" c"fputs_unlocked" c"open" c"open64" c"fopen" c"fopen64" c"access"
         c"unlink" c"getcwd" c"pipe" c"pipe2" c"poll" c"getentropy" c"uname" c"gethostname",
@@ -132,21 +136,27 @@ fn span(start: u64, len: u64) -> Range<u64> {
     start..start.saturating_add(len)
 }
 
+/// The buffers in an array of `iovec`.
+fn vectors_at(array: u64, count: usize) -> impl Iterator<Item = Range<u64>> {
+    let entry =
+        move |at: usize| read_words((array as usize).checked_add(at * size_of::<libc::iovec>())?);
+    (0..count.min(MOST_VECTORS)).map_while(entry).map(|[start, len]| span(start as u64, len as u64))
+}
+
 /// Visits all that the kernel may touch. A record comes before what it points to.
 fn visit(buffers: Buffers, arguments: &[u64], lend: &mut dyn FnMut(Range<u64>)) {
     let vectors = |array: u64, count: usize, lend: &mut dyn FnMut(Range<u64>)| {
-        let (count, size) = (count.min(MOST_VECTORS), size_of::<libc::iovec>());
-        lend(span(array, (count * size) as u64));
-        let entries =
-            (0..count).map_while(|at| read_words((array as usize).checked_add(at * size)?));
-        entries.for_each(|[start, len]| lend(span(start as u64, len as u64)));
+        lend(span(array, (count.min(MOST_VECTORS) * size_of::<libc::iovec>()) as u64));
+        vectors_at(array, count).for_each(lend);
     };
     match buffers {
         Source(at, len) | Target(at, len) => lend(span(arguments[at], arguments[len])),
         SourceItems(at, size, count) | TargetItems(at, size, count) => {
             lend(span(arguments[at], arguments[size].saturating_mul(arguments[count])))
         }
-        Vectors => vectors(arguments[1], arguments[2] as u32 as usize, lend),
+        SourceVectors | TargetVectors | Vectors => {
+            vectors(arguments[1], arguments[2] as u32 as usize, lend)
+        }
         Message => {
             lend(span(arguments[1], size_of::<libc::msghdr>() as u64));
             if let Some([_, _, array, count]) = read_words(arguments[1] as usize) {
@@ -203,16 +213,28 @@ unsafe fn call(index: usize, arguments: &[u64; 7]) -> i64 {
             }
         })
     });
+    let tell_of = |bytes, is_write| {
+        let (function, frame) = (name.to_str().unwrap_or_default(), arguments.as_ptr() as usize);
+        (borrower.moved)(Moved { function, frame, bytes, is_write });
+    };
     let tell = |at: usize, len: u64, is_write| {
         if !loans.is_empty() {
-            let (function, frame) =
-                (name.to_str().unwrap_or_default(), arguments.as_ptr() as usize);
-            let bytes = span(arguments[at], len);
-            keeping_errno(|| (borrower.moved)(Moved { function, frame, bytes, is_write }));
+            keeping_errno(|| tell_of(span(arguments[at], len), is_write));
         }
+    };
+    let tell_vectors = |mut left: u64, is_write| {
+        let count = if loans.is_empty() { 0 } else { arguments[2] as u32 as usize };
+        keeping_errno(|| {
+            for Range { start, end } in vectors_at(arguments[1], count) {
+                let len = left.min(end - start);
+                tell_of(span(start, len), is_write);
+                left -= len;
+            }
+        })
     };
     match buffers {
         Source(at, len) => tell(at, arguments[len], false),
+        SourceVectors => tell_vectors(u64::MAX, false),
         SourceItems(at, size, count) => {
             tell(at, arguments[size].saturating_mul(arguments[count]), false)
         }
@@ -224,6 +246,7 @@ unsafe fn call(index: usize, arguments: &[u64; 7]) -> i64 {
         unsafe { std::mem::transmute::<usize, Function>(originals[index])(a, b, c, d, e, f, g) };
     match (buffers, u64::try_from(result)) {
         (Target(at, _), Ok(bytes)) => tell(at, bytes, true),
+        (TargetVectors, Ok(bytes)) => tell_vectors(bytes, true),
         (TargetItems(at, size, _), Ok(count)) => {
             tell(at, arguments[size].saturating_mul(count), true)
         }

@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use gpusan_core::definedness::Definedness;
 use gpusan_core::fault::Use;
+use gpusan_core::memory::Storage;
 use gpusan_core::policy::padding::stored_member;
 
 use super::scratch::{ScratchShadow, SharedIndex};
@@ -30,6 +31,17 @@ fn unwritten(cx: &CheckContext, part: &ObjectAccess, lane: usize) -> TaintOrigin
 
 fn lane_bytes(part: &ObjectAccess, lane: usize) -> Range<u64> {
     part.offsets[lane]..part.offsets[lane] + u64::from(part.access.size)
+}
+
+#[cold]
+fn stays_unwritten(
+    cx: &CheckContext,
+    storage: &Storage,
+    state: &Definedness,
+    bytes: Range<u64>,
+) -> bool {
+    cx.grid.host.look_again(storage, bytes.clone());
+    !state.is_written(bytes)
 }
 
 fn report_lane(cx: &mut CheckContext, lane: usize, taint: Option<Taint>, used: Use) {
@@ -82,7 +94,7 @@ impl UninitCheck {
         let state = storage.definedness.as_ref().filter(|_| cx.grid.launch.checks.init);
         let Some(state) = state else { return };
         for run in part.runs() {
-            if !state.is_written(run.bytes()) {
+            if !state.is_written(run.bytes()) && stays_unwritten(cx, storage, state, run.bytes()) {
                 self.stage_holes(cx, *part, run, state);
             }
         }
@@ -267,6 +279,7 @@ impl UninitCheck {
         };
         report_lane(cx, lane, operand, Use::Stored);
         let state = storage.definedness.as_ref().filter(|state| !state.is_written(bytes.clone()));
+        let state = state.filter(|state| stays_unwritten(cx, storage, state, bytes.clone()));
         let Some(state) = state else { return };
         if cx.grid.launch.checks.init {
             self.stage_holes(cx, part, LaneRun::single(lane, bytes.start, part.access.size), state);

@@ -1,5 +1,6 @@
 //! Runs a launch on the CPU engine, and serves it while it runs.
 
+use std::ops::Range;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, OnceLock};
@@ -9,7 +10,7 @@ use gpusan_core::image::{Image, ImageFault, ImageKind};
 use gpusan_core::launch::{
     Checks, DeviceStack, End, GRID_WORKSPACE_BYTES, Launch, LaunchHost, Stall,
 };
-use gpusan_core::memory::{Lookup, MemoryKind, Region};
+use gpusan_core::memory::{Lookup, MemoryKind, Region, Storage};
 use gpusan_core::nan::Actor;
 use gpusan_core::protocol::{Event, Progress};
 use gpusan_core::site::DeviceSite;
@@ -28,6 +29,7 @@ use crate::model::clock::Seq;
 use crate::model::images::ImageHandle;
 use crate::model::launch::KernelLaunch;
 use crate::model::nans;
+use crate::os::mapping;
 
 struct Host<'a> {
     device: &'static Device,
@@ -122,8 +124,17 @@ pub fn run(device: &'static Device, job: &Job, launch: &KernelLaunch) -> Ran {
 impl LaunchHost for Host<'_> {
     fn lookup(&self, address: u64) -> Lookup {
         let (mut driver, seq) = (self.device.lock(), self.job.stamp.seq);
-        driver.host.notice_stores_for_launch(address, seq, self.job.may_wait_for_host());
+        driver.host.notice_stores_for_launch(address, seq);
         driver.look_up(address, seq, self.job.context)
+    }
+
+    fn look_again(&self, storage: &Storage, bytes: Range<u64>) {
+        // Memory that the host can write lies at its own address, in our reservation.
+        let start = storage.as_ptr() as u64;
+        if self.job.may_wait_for_host() && mapping::is_reserved(start) {
+            let addresses = start + bytes.start..start + bytes.end;
+            self.device.lock().host.notice_stores_since(addresses, self.job.stamp.seq);
+        }
     }
 
     fn image(&self, kind: ImageKind, number: u64) -> Result<Arc<Image>, ImageFault> {

@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use gpusan_core::fault::{AccessMode, Object};
+use gpusan_core::memory::AllocationId;
 use gpusan_core::ranges::RangeSet;
 
 use crate::model::clock::{Clock, Stamp};
@@ -24,6 +25,8 @@ pub struct Claim {
     pub is_flag: bool,
     /// Addresses.
     pub bytes: RangeSet,
+    /// The allocations that the operation wrote to, if these are bytes that it read.
+    pub results: Vec<AllocationId>,
     /// The bytes that it read on pages that cannot be closed, by their address.
     pub copies: Vec<(u64, Vec<u8>)>,
 }

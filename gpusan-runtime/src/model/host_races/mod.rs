@@ -115,10 +115,9 @@ pub fn gate(work: &Clock) {
     with_watch(|watch| watch.gate(work));
 }
 
-/// Takes out the reported stores that came too late for an operation, and that `is_due` picks.
-pub fn take_late_stores(is_due: impl Fn(&LateStore) -> bool) -> Vec<LateStore> {
-    with_watch(|watch| watch.late_stores.extract_if(.., |it| is_due(it)).collect())
-        .unwrap_or_default()
+/// The stores that were reported since the last call, and that came too late for an operation.
+pub fn take_late_stores() -> Vec<LateStore> {
+    with_watch(|watch| std::mem::take(&mut watch.late_stores)).unwrap_or_default()
 }
 
 fn is_watched(id: AllocationId) -> bool {
@@ -289,9 +288,11 @@ impl HostChecks {
             let bytes =
                 bytes.ranges().iter().map(|run| start + run.start..start + run.end).collect();
             let (stamp, origin, copies) = (stamp.clone(), origin.clone(), Vec::new());
+            let written = touched.iter().filter(|it| mode == AccessMode::Read && it.mode != mode);
+            let results = written.map(|it| it.allocation).collect();
             watch.claim(
                 allocation,
-                Claim { stamp, origin, mode, is_flag, bytes, copies },
+                Claim { stamp, origin, mode, is_flag, bytes, results, copies },
                 is_in_call(),
             );
         }

@@ -37,6 +37,8 @@ pub struct Signal {
 pub struct LateStore {
     pub seq: Seq,
     pub allocation: AllocationId,
+    /// What the operation wrote to.
+    pub results: Vec<AllocationId>,
     pub race: ObservationId,
 }
 
@@ -289,17 +291,18 @@ impl Watch {
             };
             // The earlier work on these bytes lacks the same wait.
             let earlier = std::iter::from_fn(|| buffer.take_rival(bytes, is_write, manner));
-            let rivals =
-                Vec::from_iter(earlier.map(|(it, _)| it.stamp.seq).chain([claim.stamp.seq]));
+            let earlier = Vec::from_iter(earlier.map(|(claim, _)| claim));
             let allocation = buffer.object.allocation.filter(|_| is_write);
             let mode = if is_write { AccessMode::Write } else { AccessMode::Read };
             let race = self.report(start, &claim, common, Some((mode, site())));
             if let Some((race, allocation)) = race.zip(allocation) {
-                self.late_stores.extend(rivals.iter().map(|&seq| LateStore {
-                    seq,
+                let late = |Claim { stamp, results, .. }| LateStore {
+                    seq: stamp.seq,
                     allocation,
+                    results,
                     race,
-                }));
+                };
+                self.late_stores.extend(earlier.into_iter().chain([claim]).map(late));
             }
             self.stale.insert(start);
             has_ended = true;

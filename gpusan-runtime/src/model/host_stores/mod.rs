@@ -104,17 +104,24 @@ impl HostChecks {
         self.notice_stores(id, &rows.collect());
     }
 
-    /// Comes before the launch `seq` first uses the allocation at an address. A kernel that `may_wait`
-    /// for the host can see its later stores too.
-    pub fn notice_stores_for_launch(&mut self, address: u64, seq: Seq, may_wait: bool) {
+    /// Comes before the launch `seq` first uses the allocation at an address.
+    pub fn notice_stores_for_launch(&mut self, address: u64, seq: Seq) {
         let Some((id, bytes)) = self.filled_at(address, seq) else { return };
         let Some(filled) = self.stores.filled.get_mut(&id) else { return };
-        if may_wait {
-            filled.budget = 0;
-        }
         if filled.compared_for.replace(seq) != Some(seq) {
             self.notice_stores(id, &RangeSet::from_iter(Some(0..bytes.end - bytes.start)));
         }
+    }
+
+    /// Comes when the launch `seq`, which may have waited for the host, finds these addresses unwritten.
+    pub fn notice_stores_since(&mut self, addresses: Range<u64>, seq: Seq) {
+        let Some((id, Range { start: base, .. })) = self.filled_at(addresses.start, seq) else {
+            return;
+        };
+        self.notice_stores(
+            id,
+            &RangeSet::from_iter(Some(addresses.start - base..addresses.end - base)),
+        );
     }
 
     /// The allocation and its addresses.

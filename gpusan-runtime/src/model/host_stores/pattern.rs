@@ -4,8 +4,6 @@
 //! unlikely, so only whole words count as unwritten. A lone byte meets its part of the pattern one time
 //! in 256, so no word counts where the host is seen to store lone bytes.
 
-use std::ops::Range;
-
 use gpusan_core::ranges::RangeSet;
 
 pub const WORD: u64 = 4;
@@ -13,6 +11,10 @@ pub const WORD: u64 = 4;
 pub const REACH: u64 = 1024;
 /// Up to this size, random data is too unlikely to equal the pattern in even one word.
 const SMALL: u64 = 256 << 10;
+
+/// How much shows that stores are narrow: two words with one changed byte, or six with two or three.
+/// Wide stores of random data leave less than that to chance.
+const NARROW_PROOF: u32 = 6;
 
 /// The bits that all words share. They rule out a repeated byte, text, a small integer and an address.
 const FIXED_BITS: u32 = 0xe0a0_e090;
@@ -36,10 +38,12 @@ fn zero_bytes(word: u32) -> u32 {
 #[derive(Default)]
 pub struct Comparison {
     offset: u64,
-    /// The words that equal the pattern, but for a first byte that may be the last of some data.
+    /// The words that equal the pattern.
     unchanged: RangeSet,
-    /// The offsets of the words that were changed only in part.
-    narrow: Vec<u64>,
+    /// Those of their runs that directly follow bytes of any value, by their offsets.
+    after_bytes: Vec<u64>,
+    /// The offsets of the words that were changed only in part, each with how much that proves.
+    narrow: Vec<(u64, u32)>,
     /// What [`zero_bytes`] said of the previous word's difference.
     last_kept: u32,
     /// Up to here, a byte that looks like the pattern's first may be data.
@@ -56,10 +60,12 @@ impl Comparison {
         for &word in words {
             let (at, kept) = (self.offset, zero_bytes(word ^ word_at(self.offset)));
             if kept == ALL {
-                let may_end_data = self.last_kept != ALL && at < self.arbitrary_until;
-                self.unchanged.insert(at + u64::from(may_end_data)..at + WORD);
+                self.unchanged.insert(at..at + WORD);
+                if self.last_kept != ALL && at < self.arbitrary_until {
+                    self.after_bytes.push(at);
+                }
             } else if kept != 0 && (!kept.is_power_of_two() || kept == self.last_kept) {
-                self.narrow.push(at);
+                self.narrow.push((at, if kept.count_ones() == 3 { NARROW_PROOF / 2 } else { 1 }));
             }
             // Hardly any number has such a top byte, so these are bytes of any value.
             if word >> 28 == FIXED_BITS >> 4 & 0xf {
@@ -72,23 +78,29 @@ impl Comparison {
     /// The bytes that were never written, in an allocation with `size` bytes of pattern.
     pub fn unwritten(self, size: u64) -> RangeSet {
         let runs = self.unchanged.ranges();
-        let is_sure = |&(index, run): &(usize, &Range<u64>)| {
+        let sure = runs.iter().enumerate().filter_map(|(index, run)| {
             let before = index.checked_sub(1).is_some_and(|it| run.start - runs[it].end <= REACH);
             let after = runs.get(index + 1).is_some_and(|next| next.start - run.end <= REACH);
+            if before || after {
+                return Some(run.clone());
+            }
             let is_at_an_end = run.start == 0 || run.end == size;
-            size <= SMALL || run.end - run.start > WORD || is_at_an_end || before || after
-        };
-        let sure = runs.iter().enumerate().filter(is_sure).map(|(_, run)| run.clone());
+            let may_end_data = self.after_bytes.binary_search(&run.start).is_ok();
+            (size <= SMALL || run.end - run.start > WORD || is_at_an_end)
+                .then(|| run.start + u64::from(may_end_data)..run.end)
+        });
         sure.collect::<RangeSet>().difference(&self.among_narrow_stores())
     }
 
     /// The stretches of records with narrow members, with room for one more record at each end.
     fn among_narrow_stores(&self) -> RangeSet {
-        let stretch = |words: &[u64]| {
-            let record = words.windows(2).map(|pair| pair[1] - pair[0]).max()?;
-            Some(words[0].saturating_sub(record)..words[words.len() - 1] + record + WORD)
+        let stretch = |words: &[(u64, u32)]| {
+            let record = words.windows(2).map(|pair| pair[1].0 - pair[0].0).max()?;
+            (words.iter().map(|&(_, proof)| proof).sum::<u32>() >= NARROW_PROOF).then(|| {
+                words[0].0.saturating_sub(record)..words[words.len() - 1].0 + record + WORD
+            })
         };
-        self.narrow.chunk_by(|one, next| next - one <= REACH).filter_map(stretch).collect()
+        self.narrow.chunk_by(|one, next| next.0 - one.0 <= REACH).filter_map(stretch).collect()
     }
 }
 
@@ -154,6 +166,15 @@ mod tests {
             });
             assert_eq!(holes, [], "{width} of {stride} bytes");
         }
+    }
+
+    #[test]
+    fn padding_between_random_members_repeats_exactly() {
+        let holes = unwritten(4 << 20, |all| {
+            let mut next = noise(3);
+            all.chunks_mut(16).for_each(|record| record[..12].fill_with(&mut next));
+        });
+        assert!(holes.into_iter().eq((12..4 << 20).step_by(16).map(|at| (at, at + 4))));
     }
 
     #[test]
