@@ -181,8 +181,13 @@ fn library_ownership(path: &str) -> Option<Ownership> {
         let versioned = package.rsplit_once('-').filter(|(_, version)| version.contains('.'));
         BINDINGS.contains(&versioned.map_or(package, |(name, _)| name))
     });
+    // A binding's build script may write the very functions that call the driver.
+    let built_by =
+        rooted.rsplit_once("/out/").and_then(|(folder, _)| folder.rsplit_once("/build/"));
+    let built_by = built_by.and_then(|(_, unit)| unit.rsplit_once('-')).map(|(package, _)| package);
     if is_system
         || is_in(PLATFORM_FOLDERS)
+        || built_by.is_some_and(|package| BINDINGS.contains(&package))
         || is_binding && (is_dependency || path.starts_with('/'))
     {
         return Some(Ownership::Platform);
@@ -256,6 +261,8 @@ mod tests {
             ("/usr/local/cuda/bin/..//include/sm_20_atomic_functions.hpp", Ownership::Platform),
             ("sdk/include/crt/host_defines.h", Ownership::Platform),
             ("vendor/cudarc/src/lib.rs", Ownership::Platform),
+            ("target/debug/build/cuda-bindings-0123abcd/out/shims.rs", Ownership::Platform),
+            ("/build/gcc/libsanitizer/asan/asan_interceptors.cpp", Ownership::Platform),
         ] {
             assert_eq!(workspace.file(path).ownership, ownership, "{path}");
         }
