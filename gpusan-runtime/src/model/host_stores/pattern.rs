@@ -57,11 +57,12 @@ impl Comparison {
 
     pub fn add(&mut self, words: &[u32]) {
         const ALL: u32 = 0x8080_8080;
+        const LAST: u32 = 0x8000_0000;
         for &word in words {
             let (at, kept) = (self.offset, zero_bytes(word ^ word_at(self.offset)));
             if kept == ALL {
                 self.unchanged.insert(at..at + WORD);
-                if self.last_kept != ALL && at < self.arbitrary_until {
+                if self.last_kept & LAST == 0 && at < self.arbitrary_until {
                     self.after_bytes.push(at);
                 }
             } else if kept != 0 && (!kept.is_power_of_two() || kept == self.last_kept) {
@@ -153,7 +154,7 @@ mod tests {
                 all[..512].fill_with(noise(last.into()));
                 all[512] = last;
             });
-            assert!(matches!(holes[..], [(513..=516, 1024)]), "{last}: {holes:?}");
+            assert!(matches!(holes[..], [(513 | 516, 1024)]), "{last}: {holes:?}");
         }
     }
 
