@@ -24,6 +24,23 @@ struct Loan {
     bytes: u64,
     /// The address of a loan that has ended may still be in use, so it still widens the bounds.
     has_ended: bool,
+    used: Used,
+}
+
+/// A binding's safe method lends a buffer, makes one call and ends the loan. It keeps no address, so
+/// that loan widens nothing later.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Used {
+    NotYet,
+    /// By the latest call, which was the first since the loan began.
+    AtOnce,
+    Perhaps,
+}
+
+impl Loan {
+    fn holds(&self, address: u64) -> bool {
+        address.checked_sub(self.address).is_some_and(|at| at < self.bytes.max(1))
+    }
 }
 
 #[derive(Clone, Default)]
@@ -41,12 +58,24 @@ fn with_own<T: Default>(change: impl FnOnce(&mut Loans) -> T) -> T {
 pub fn lend(address: u64, bytes: u64) {
     with_own(|Loans(loans)| {
         loans.drain(..loans.len().saturating_sub(MOST_LOANS - 1));
-        loans.push_back(Loan { address, bytes, has_ended: false });
+        loans.push_back(Loan { address, bytes, has_ended: false, used: Used::NotYet });
     });
 }
 
 pub fn end_all() {
-    with_own(|Loans(loans)| loans.iter_mut().for_each(|loan| loan.has_ended = true));
+    with_own(|Loans(loans)| {
+        loans.retain(|loan| loan.used != Used::AtOnce);
+        loans.iter_mut().for_each(|loan| loan.has_ended = true);
+    });
+}
+
+/// Notes an operand of a call that makes no command.
+pub fn note_use(address: u64) {
+    with_own(|Loans(loans)| {
+        let is_new = |loan: &&mut Loan| loan.used == Used::NotYet && !loan.has_ended;
+        let own = loans.iter_mut().filter(is_new).filter(|loan| loan.holds(address));
+        own.for_each(|loan| loan.used = Used::AtOnce);
+    });
 }
 
 impl Loans {
@@ -60,6 +89,12 @@ impl Loans {
         let take = |own: &mut Self| {
             let all = own.clone();
             own.0.retain(|loan| !loan.has_ended);
+            for loan in &mut own.0 {
+                let is_named = matches!(command, Command::Routine(_))
+                    || command.addresses().any(|address| loan.holds(address));
+                let is_first = is_named && loan.used == Used::NotYet;
+                loan.used = if is_first { Used::AtOnce } else { Used::Perhaps };
+            }
             all
         };
         let loans = takes.then(|| with_own(take))?;
@@ -70,9 +105,7 @@ impl Loans {
     pub fn check(&self, block: &Block, mode: AccessMode) -> Option<Fault> {
         let Backing::Allocated { region, offset } = &block.place else { return None };
         let start = region.base + offset;
-        let holds =
-            |loan: &&Loan| start.checked_sub(loan.address).is_some_and(|at| at < loan.bytes.max(1));
-        let own = || self.0.iter().filter(holds).filter(|loan| loan.address >= region.base);
+        let own = || self.0.iter().filter(|loan| loan.holds(start) && loan.address >= region.base);
         let &Loan { address, bytes: size, .. } =
             own().max_by_key(|loan| loan.address + loan.bytes)?;
         let access = Access { mode, bytes: block.extent.span(block.pitch) };

@@ -7,7 +7,7 @@ use gpusan_core::fault::AccessMode;
 use super::Card;
 use super::pending::Deferred;
 use crate::error::Result;
-use crate::model::loans::Loans;
+use crate::model::loans::{self, Loans};
 use crate::model::order::Position;
 use crate::model::transfer::{Extent, Side};
 use crate::model::{CallOrigin, CallSite, StreamId};
@@ -33,6 +33,7 @@ impl Card {
         if let Some(fault) = Loans::current().check(&block, mode) {
             state.host.report(fault, origin.clone());
         }
+        loans::note_use(side.address);
         let deferred =
             Deferred { touched: Vec::from_iter(block.touched(mode)), ..Deferred::default() };
         let stamp = state.enqueue(&Position::end_of(stream), origin, deferred);
