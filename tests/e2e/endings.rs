@@ -29,6 +29,11 @@ fn a_finding_survives_however_the_test_ends() {
 }
 
 #[test]
+fn work_that_threads_queue_during_the_exit_is_not_missed_work() {
+    endings("threads_go_on_launching").run().assert_code(0).assert_says("1 passed");
+}
+
+#[test]
 fn rust_still_reports_a_stack_overflow_while_pages_are_protected() {
     let (output, report) = endings("stack_overflows").run_with_report();
     output.assert_code(101).assert_says("has overflowed its stack");

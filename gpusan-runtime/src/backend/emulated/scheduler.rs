@@ -97,9 +97,14 @@ impl Driver {
 
     /// Runs all work that has something to check, and reports what it had to give up on.
     pub(super) fn drain_at_exit(&mut self) {
+        let issued = self.host.order.all_work().clone();
         self.drain_while(|queue, idle| {
             idle < EXIT_PATIENCE && queue.first_unchecked().or(queue.busy_kernel()).is_some()
         });
+        // Threads that nobody joined may have queued more meanwhile, which the exit cuts off as it does them.
+        if self.queue.is_done(&issued) {
+            return;
+        }
         if let Some(origin) = self.queue.first_unchecked().cloned() {
             let what = "the time in seconds for which queued work was held up at exit".into();
             let gap = Gap::Limit { what, limit: EXIT_PATIENCE.as_secs() };
