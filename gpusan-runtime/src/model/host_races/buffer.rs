@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use gpusan_core::fault::{AccessMode, Object};
+use gpusan_core::memory::AllocationId;
 use gpusan_core::ranges::RangeSet;
 
 use crate::model::clock::{Clock, Stamp};
@@ -24,6 +25,8 @@ pub struct Claim {
     pub is_flag: bool,
     /// Addresses.
     pub bytes: RangeSet,
+    /// The allocations that the operation wrote to, if these are bytes that it read.
+    pub results: Vec<AllocationId>,
     /// The bytes that it read on pages that cannot be closed, by their address.
     pub copies: Vec<(u64, Vec<u8>)>,
 }
@@ -121,6 +124,12 @@ impl WatchedBuffer {
         }
     }
 
+    /// Its parts outside of its own pages that have claims.
+    pub fn claimed_edges(&self) -> impl Iterator<Item = Range<u64>> {
+        let edges = set(self.bytes.clone()).difference(&set(self.own_pages.clone()));
+        edges.ranges().to_vec().into_iter().filter(|edge| self.is_claimed(edge.clone()))
+    }
+
     pub fn forget_copies(&mut self) {
         self.claims.iter_mut().for_each(|claim| claim.copies.clear());
     }
@@ -167,8 +176,9 @@ impl WatchedBuffer {
         let (touched, whole) = (set(bytes.clone()), set(self.bytes.clone()));
         let (index, common) = self.claims.iter().enumerate().rev().find_map(|(index, claim)| {
             let is_sure = match manner {
-                Manner::Within(all) => {
-                    set(all.clone()).intersection(&whole).difference(&claim.bytes).is_empty()
+                Manner::Within { all, has_first } => {
+                    *has_first && meets(&claim.bytes, bytes.start..bytes.start + 1)
+                        || set(all.clone()).intersection(&whole).difference(&claim.bytes).is_empty()
                 }
                 _ => true,
             };

@@ -20,6 +20,7 @@ use gpusan_core::memory::{AllocationId, MemoryKind};
 use self::buffer::{Claim, WatchedBuffer, pages_of};
 pub use self::traffic::{during_call, during_host_function};
 use self::traffic::{is_active, is_in_call, with_watch};
+pub use self::watch::LateStore;
 use self::watch::{Signal, Watch};
 use super::allocations::Family;
 use super::clock::{Clock, Stamp};
@@ -112,6 +113,11 @@ pub fn drop_claims() {
 /// prepare that work's memory.
 pub fn gate(work: &Clock) {
     with_watch(|watch| watch.gate(work));
+}
+
+/// The stores that were reported since the last call, and that came too late for an operation.
+pub fn take_late_stores() -> Vec<LateStore> {
+    with_watch(|watch| std::mem::take(&mut watch.late_stores)).unwrap_or_default()
 }
 
 fn is_watched(id: AllocationId) -> bool {
@@ -282,9 +288,11 @@ impl HostChecks {
             let bytes =
                 bytes.ranges().iter().map(|run| start + run.start..start + run.end).collect();
             let (stamp, origin, copies) = (stamp.clone(), origin.clone(), Vec::new());
+            let written = touched.iter().filter(|it| mode == AccessMode::Read && it.mode != mode);
+            let results = written.map(|it| it.allocation).collect();
             watch.claim(
                 allocation,
-                Claim { stamp, origin, mode, is_flag, bytes, copies },
+                Claim { stamp, origin, mode, is_flag, bytes, results, copies },
                 is_in_call(),
             );
         }

@@ -5,6 +5,7 @@ use std::ops::Range;
 
 use gpusan_core::fault::{AccessMode, BytePattern, Fault, Gap};
 use gpusan_core::memory::AllocationId;
+use gpusan_core::policy::cascade::ObservationId;
 use gpusan_core::ranges::RangeSet;
 
 use super::buffer::{Claim, WatchedBuffer, pages_of, set};
@@ -32,6 +33,15 @@ pub struct Signal {
     pub reaches_host: bool,
 }
 
+/// A store by the host that came too late for the operation `seq`.
+pub struct LateStore {
+    pub seq: Seq,
+    pub allocation: AllocationId,
+    /// What the operation wrote to.
+    pub results: Vec<AllocationId>,
+    pub race: ObservationId,
+}
+
 #[derive(Default)]
 pub struct Watch {
     pub reporter: Option<&'static Reporter>,
@@ -43,6 +53,8 @@ pub struct Watch {
     /// The buffers that have claims, and those whose pages may be out of date.
     claimed: BTreeSet<u64>,
     stale: BTreeSet<u64>,
+    /// The buffers that share a page with other data.
+    with_edges: BTreeSet<u64>,
     /// What the host has waited for, or may have.
     seen: Clock,
     /// Work on a card that may hold up later work until the host acts. No page is closed meanwhile.
@@ -52,6 +64,8 @@ pub struct Watch {
     pub polled: Vec<Stamp>,
     /// Unfinished copies on a card, which have made their claims already.
     pub claimed_early: BTreeSet<Seq>,
+    /// The reported stores to bytes that an operation had read, until its symptoms are linked to them.
+    pub late_stores: Vec<LateStore>,
     /// What system calls are using.
     lent: Vec<Range<u64>>,
     /// The pages that are open for one instruction.
@@ -66,12 +80,16 @@ pub struct Watch {
 impl Watch {
     pub fn add(&mut self, id: AllocationId, buffer: WatchedBuffer) {
         self.addresses.insert(id, buffer.bytes.start);
+        if buffer.bytes.start < buffer.own_pages.start || buffer.own_pages.end < buffer.bytes.end {
+            self.with_edges.insert(buffer.bytes.start);
+        }
         self.buffers.insert(buffer.bytes.start, buffer);
     }
 
     pub fn remove(&mut self, id: AllocationId) {
         let Some(start) = self.addresses.remove(&id) else { return };
         self.claimed.remove(&start);
+        self.with_edges.remove(&start);
         if let Some(mut buffer) = self.buffers.remove(&start) {
             buffer.claims.clear();
             buffer.protect(&RangeSet::default());
@@ -196,8 +214,17 @@ impl Watch {
         self.refresh();
     }
 
+    /// The bytes with claims that no closed page guards, and that a thread can be followed for.
+    pub fn claimed_edges(&self) -> Vec<Range<u64>> {
+        let is_ready = self.readiness == Some(Ok(())) && !self.is_gated();
+        let claimed = self.with_edges.intersection(&self.claimed).filter(|_| is_ready);
+        claimed.flat_map(|start| self.buffers[start].claimed_edges()).collect()
+    }
+
     pub fn is_fresh(&self) -> bool {
-        self.stale.is_empty() && self.signals.is_empty()
+        self.stale.is_empty()
+            && self.signals.is_empty()
+            && self.with_edges.is_disjoint(&self.claimed)
     }
 
     fn lent_pages(&self) -> RangeSet {
@@ -263,9 +290,20 @@ impl Watch {
                 continue;
             };
             // The earlier work on these bytes lacks the same wait.
-            while buffer.take_rival(bytes, is_write, manner).is_some() {}
+            let earlier = std::iter::from_fn(|| buffer.take_rival(bytes, is_write, manner));
+            let earlier = Vec::from_iter(earlier.map(|(claim, _)| claim));
+            let allocation = buffer.object.allocation.filter(|_| is_write);
             let mode = if is_write { AccessMode::Write } else { AccessMode::Read };
-            self.report(start, &claim, common, Some((mode, site())));
+            let race = self.report(start, &claim, common, Some((mode, site())));
+            if let Some((race, allocation)) = race.zip(allocation) {
+                let late = |Claim { stamp, results, .. }| LateStore {
+                    seq: stamp.seq,
+                    allocation,
+                    results,
+                    race,
+                };
+                self.late_stores.extend(earlier.into_iter().chain([claim]).map(late));
+            }
             self.stale.insert(start);
             has_ended = true;
         }
@@ -274,7 +312,7 @@ impl Watch {
     }
 
     fn check_copies(&self, start: u64, claim: &Claim) {
-        claim.changed().into_iter().for_each(|bytes| self.report(start, claim, bytes, None));
+        claim.changed().into_iter().for_each(|bytes| _ = self.report(start, claim, bytes, None));
     }
 
     /// Without the host's access, only its effect was found.
@@ -284,7 +322,7 @@ impl Watch {
         claim: &Claim,
         both: Range<u64>,
         host: Option<(AccessMode, CallSite)>,
-    ) {
+    ) -> Option<ObservationId> {
         let (buffer, length) = (&self.buffers[&start], both.end - both.start);
         let fault = Fault::HostRace {
             mode: host.as_ref().map_or(AccessMode::Write, |(mode, _)| *mode),
@@ -304,7 +342,7 @@ impl Watch {
             freed: None,
             element: None,
         };
-        self.reporter.inspect(|reporter| _ = reporter.report(&fault, None, &calls, false));
+        self.reporter?.report(&fault, None, &calls, false)
     }
 
     fn warn(&mut self, what: String, origin: CallOrigin) {
