@@ -44,7 +44,7 @@ fn run(words: &str) -> Report {
 const MISSES_A_RACE: &[&str] = &["missed data-race"];
 const ENDS_AT_THE_TIMEOUT: &[&str] = &["Failed and Some(TimedOut)"];
 const MISSES_A_WAITER: &[&str] = &["missed deadlock"];
-const NOT_RUN: &[&str] = &["not run"];
+pub const NOT_RUN: &[&str] = &["not run"];
 
 /// The fixtures whose labels do not hold on a card. docs/gpu-checks.md explains these limits.
 const EXCEPTIONS: &[Exception] = &[

@@ -1,12 +1,15 @@
 //! The bitmaps of the bytes that a launch touched.
 
+use std::collections::HashMap;
+
 use gpusan_core::definedness::insert_bits;
 use gpusan_core::fault::AccessMode;
-use gpusan_core::launch::Touched;
+use gpusan_core::launch::{Overlap, Touched};
 use gpusan_core::ranges::RangeSet;
 
 use crate::abi::memory::FOOTPRINT_MODES;
 use crate::host::CheckedLaunch;
+use crate::normalize::Shelter;
 
 pub fn touched(running: &CheckedLaunch) -> Vec<Touched> {
     // Nothing can be read from a context that has died.
@@ -34,4 +37,17 @@ pub fn touched(running: &CheckedLaunch) -> Vec<Touched> {
         }));
     }
     touched
+}
+
+/// The parts of `touched` that surely came before the kernel's wait, and after its trigger.
+pub fn overlap(running: &CheckedLaunch, touched: &[Touched]) -> Option<Overlap> {
+    let triggers_early = running.compiled.flat.grid_order.as_ref()?.triggers_early;
+    let usages: HashMap<_, _> =
+        running.reached.values().map(|own| (own.object.allocation, own.usage)).collect();
+    let without = |is_sheltered: fn(Shelter) -> bool| {
+        let shelter = |own: &Touched| usages[&Some(own.allocation)].shelters.of(own.mode);
+        touched.iter().filter(|own| !is_sheltered(shelter(own))).cloned().collect()
+    };
+    let (early, late) = (without(|it| it.may_follow_wait), without(|it| it.may_precede_trigger));
+    Some(Overlap { early, late, triggers_early })
 }

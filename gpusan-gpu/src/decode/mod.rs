@@ -57,10 +57,11 @@ impl Checker {
         faults.extend(gaps.map(|gap| KernelFault::new(Fault::Unchecked(gap), nowhere.clone())));
         let stopped_at =
             decoder.of(RecordKind::Stopped).find_map(|own| decoder.device_site(own.site));
+        let touched = footprint::touched(running);
         Findings {
             faults,
-            touched: footprint::touched(running),
-            effects: decoder.effects(),
+            effects: decoder.effects(&touched),
+            touched,
             stopped_at,
             has_refused_copy: decoder.of(RecordKind::Hopper).any(hopper::is_fatal),
         }
@@ -167,7 +168,7 @@ impl Decoder<'_> {
     }
 
     /// A card knows what a kernel may store to, and of skipped loads only those that gave an address.
-    fn effects(&self) -> Effects {
+    fn effects(&self, touched: &[Touched]) -> Effects {
         let written = self.running.reached.values().filter(|own| own.usage.writes);
         let stored: Vec<_> = written.filter_map(|own| own.object.allocation).collect();
         let has_loaded_unwritten = self.of(RecordKind::UnwrittenLoad).next().is_some();
@@ -175,7 +176,7 @@ impl Decoder<'_> {
         let causes = self.of(RecordKind::BadAccess).filter_map(|own| own.cause);
         let skipped = causes.filter(|&site| self.has(RecordKind::BadAccess, site));
         Effects {
-            overlap: None,
+            overlap: footprint::overlap(self.running, touched),
             stored,
             passed_on,
             steered_by: skipped.filter_map(|site| self.device_site(site)).collect(),

@@ -144,6 +144,7 @@ impl CopySide {
             is_weak: self.mode != AccessMode::Atomic,
             widest_store: if writes { PIECE } else { 0 },
             sizes: WORD,
+            ..ObjectUse::default()
         })
     }
 }

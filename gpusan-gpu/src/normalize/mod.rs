@@ -7,6 +7,7 @@ mod access;
 mod arguments;
 mod async_copy;
 mod chunks;
+mod dependents;
 mod fields;
 mod hopper;
 mod inline;
@@ -35,6 +36,8 @@ use gpusan_ptx::instruction::Instruction;
 use gpusan_ptx::ir::{Function, FunctionId, LocationId, Module, Statement, Symbol};
 
 pub use self::access::{AccessKind, MemoryAccess, Unit};
+pub use self::dependents::Shelter;
+use self::dependents::{GridOrder, Shelters};
 pub use self::hopper::{CopySide, HopperUse};
 pub use self::loops::WatchedLoop;
 pub use self::marks::PassMark;
@@ -58,6 +61,7 @@ pub struct ObjectUse {
     pub widest_store: u32,
     /// The sizes of them all, which are powers of two, as a set of bits.
     pub sizes: u32,
+    pub shelters: Shelters,
 }
 
 impl ObjectUse {
@@ -68,6 +72,7 @@ impl ObjectUse {
         self.is_weak |= other.is_weak;
         self.widest_store = self.widest_store.max(other.widest_store);
         self.sizes |= other.sizes;
+        self.shelters.add(other.shelters);
     }
 }
 
@@ -80,6 +85,7 @@ pub struct FlatKernel {
     pub accesses: HashMap<usize, MemoryAccess>,
     pub sync: Synchronisation,
     pub hopper: HopperUse,
+    pub grid_order: Option<GridOrder>,
     /// Each statement's place in the order of [`Flow`], by which the earlier of two sites is chosen.
     pub ranks: Vec<usize>,
     pub objects: Vec<OwnObject>,
@@ -146,6 +152,7 @@ impl FlatKernel {
         let mut flat = FlatKernel {
             sync: Synchronisation::of(&kernel, &flow, &definitions, &idioms, &accesses, &chunked),
             hopper,
+            grid_order: GridOrder::of(&kernel, &flow, &accesses),
             ranks: ranks(&flow),
             parameter_bytes: layout.last().map_or(0, |(_, bytes)| bytes.end as usize),
             module,

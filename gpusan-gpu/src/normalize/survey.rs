@@ -37,6 +37,9 @@ impl FlatKernel {
         let mut stored = HashSet::new();
         for (index, instruction) in self.kernel.instructions() {
             let op = instruction.op();
+            let shelters = |mode| {
+                self.grid_order.as_ref().map(|it| it.shelters(index, mode)).unwrap_or_default()
+            };
             if let (Some(access), Op::Access(decoded)) = (self.accesses.get(&index), &op) {
                 let class = access.kind.class;
                 let writes = class.mode != AccessMode::Read;
@@ -57,6 +60,7 @@ impl FlatKernel {
                             0
                         },
                         sizes: if access.is_whole() { access.kind.size } else { 1 },
+                        shelters: shelters(class.between_streams()),
                     });
                 }
                 if writes && decoded.element.bits() == 64 {
@@ -65,6 +69,7 @@ impl FlatKernel {
             } else if let Op::Bulk(BulkOp::Copy(copy)) = &op {
                 for side in CopySide::both_of(copy) {
                     if let Some(usage) = side.usage() {
+                        let usage = ObjectUse { shelters: shelters(side.mode), ..usage };
                         usages.entry(side.origin(&self.provenance)).or_default().add(usage);
                     }
                 }

@@ -6,8 +6,8 @@
 //! earlier kernel may still be doing: what it does after its trigger, and all its stores. NVIDIA's guide
 //! asks for the wait even where a fence comes before the trigger.
 //!
-//! The CPU back end says which accesses those are. A card does not, so there only a kernel with no
-//! wait at all is judged.
+//! The CPU back end sees which accesses those are. The GPU back end gives those that the kernel's code
+//! shows to be so. Where neither has said, only a kernel with no wait at all is judged.
 
 use std::collections::VecDeque;
 
@@ -16,6 +16,7 @@ use gpusan_core::launch::Touched;
 use rustc_hash::FxHashMap;
 
 use super::clock::{Chain, Clock, Seq};
+use super::launch::KernelLaunch;
 use super::order::Position;
 use super::races::{Finished, Race, Racer, common_bytes, conflict};
 use super::{CallOrigin, HostChecks, StreamId};
@@ -29,7 +30,8 @@ const KEPT_TAILS: usize = 8;
 #[derive(Clone, Copy, Debug, Default)]
 pub struct GridHabits {
     pub may_wait: bool,
-    pub may_trigger: bool,
+    /// Whether any kernel of its module waits or triggers. It need not do so itself to be overlapped.
+    pub is_among_dependents: bool,
 }
 
 /// Where a launch stands in its stream.
@@ -67,6 +69,7 @@ pub(super) struct Dependents {
     /// The newest first.
     tails: FxHashMap<Chain, VecDeque<Tail>>,
     waits: FxHashMap<StreamId, LooseWaits>,
+    has_had_any: bool,
 }
 
 impl Dependents {
@@ -104,7 +107,15 @@ impl HostChecks {
         }
     }
 
+    /// Whether a launch is likely to run beside a neighbour in its stream. The next is not yet known.
+    pub fn may_overlap(&self, launch: &KernelLaunch) -> bool {
+        launch.habits.is_among_dependents
+            || launch.configuration.is_dependent()
+            || self.dependents.has_had_any
+    }
+
     pub(super) fn place_at(&mut self, position: &Position, is_dependent: bool) -> StreamPlace {
+        self.dependents.has_had_any |= is_dependent;
         let (stream, mut loose) = (position.stream.id, position.loosely_after.clone());
         if !self.dependents.waits.is_empty() {
             loose.extend(self.dependents.take_waits(stream, &self.order.before(position)));

@@ -167,12 +167,13 @@ impl KernelSource {
 
     pub(super) fn habits(&self) -> GridHabits {
         *self.habits.get_or_init(|| {
-            let all = self.reachable_functions().into_iter().flat_map(ir::Function::instructions);
-            all.fold(GridHabits::default(), |habits, (_, found)| match found.op() {
-                Op::WaitForPreviousGrid => GridHabits { may_wait: true, ..habits },
-                Op::TriggerNextGrid => GridHabits { may_trigger: true, ..habits },
-                _ => habits,
-            })
+            let mut own =
+                self.reachable_functions().into_iter().flat_map(ir::Function::instructions);
+            let mut all = self.code.functions.values().flat_map(ir::Function::instructions);
+            GridHabits {
+                may_wait: own.any(|(_, found)| matches!(found.op(), Op::WaitForPreviousGrid)),
+                is_among_dependents: all.any(|(_, found)| found.opcode == Opcode::Griddepcontrol),
+            }
         })
     }
 

@@ -172,7 +172,7 @@ impl KernelLaunch {
         let (code, signature, ptx, argument_addresses) = Default::default();
         // Until its code is known, it may do anything.
         let (signalling, heeds_views) = (Signalling::ByFlags, true);
-        let habits = GridHabits { may_wait: true, may_trigger: false };
+        let habits = GridHabits { may_wait: true, is_among_dependents: false };
         Self {
             function,
             name,
@@ -199,11 +199,6 @@ impl KernelLaunch {
     /// The same kernel and arguments, launched in another way.
     pub fn with(&self, configuration: LaunchConfiguration, cluster: Option<Dim3>) -> Self {
         Self { configuration, cluster, argument_addresses: OnceLock::new(), ..self.clone() }
-    }
-
-    /// Whether it is meant to run beside a neighbour in its stream.
-    pub fn may_overlap(&self) -> bool {
-        self.habits.may_trigger || self.configuration.is_dependent()
     }
 
     /// The arguments that have the bounds of a view.

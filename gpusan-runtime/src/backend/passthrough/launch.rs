@@ -221,7 +221,7 @@ impl Forwarder<'_> {
             let record_touched = checks.race
                 && (has_siblings
                     || may_be_unmapped
-                    || launch.may_overlap()
+                    || self.host.may_overlap(launch)
                     || self.host.is_given_watched_memory(launch));
             let is_any_compiling = Arc::strong_count(&self.compilations) > 1;
             let context =
