@@ -46,7 +46,7 @@ fn each_block_from_alloca_has_its_own_bounds() {
 
 #[test]
 fn the_libraries_compute_and_check_their_buffers() {
-    check("libraries.cu", "-arch=native -lcublas -lcurand -lcudnn");
+    check("libraries.cu", "-arch=native -lcublas -lcublasLt -lcurand -lcudnn");
 }
 
 #[test]

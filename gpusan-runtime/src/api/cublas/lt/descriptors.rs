@@ -1,5 +1,8 @@
 //! cuBLASLt's descriptors of matrices, products and preferences. Each is a list of numbered
 //! attributes, which take any value until a product is asked for.
+//!
+//! A descriptor may also lie in the program's own memory, which is free to copy or drop it. Then
+//! those bytes hold a mark for its kind, and each attribute in turn.
 
 use std::collections::BTreeMap;
 
@@ -7,6 +10,7 @@ use crate::abi::{In, Out};
 use crate::api::cublas::Cublas;
 use crate::api::sessions::Sessions;
 use crate::error::{Code, Refusal, Result, require};
+use crate::os::mapping;
 
 /// The numbers of `cublasLtMatrixLayoutAttribute_t`.
 pub mod layout {
@@ -62,10 +66,15 @@ pub struct Descriptors {
     open: Sessions<LtAttributes>,
     /// The size of each attribute that exists.
     bytes_of: fn(u32) -> Option<usize>,
+    mark: [u8; 8],
 }
+
+/// No attribute has a higher number.
+const LAST_ATTRIBUTE: u32 = 63;
 
 pub static LAYOUTS: Descriptors = Descriptors {
     open: Sessions::new("matrix layout"),
+    mark: *b"gpusanLy",
     bytes_of: |attribute| match attribute {
         0 | 1 | 5 | 8 => Some(4),
         2..=4 | 6 | 7 => Some(8),
@@ -75,6 +84,7 @@ pub static LAYOUTS: Descriptors = Descriptors {
 
 pub static MATMULS: Descriptors = Descriptors {
     open: Sessions::new("matmul descriptor"),
+    mark: *b"gpusanMm",
     bytes_of: |attribute| match attribute {
         25 => Some(1),
         0..=7 | 15 | 16 | 22 | 26 | 31..=35 | 37 => Some(4),
@@ -85,12 +95,17 @@ pub static MATMULS: Descriptors = Descriptors {
 
 pub static PREFERENCES: Descriptors = Descriptors {
     open: Sessions::new("matmul preference"),
+    mark: *b"gpusanPf",
     bytes_of: |attribute| match attribute {
         0 | 3 | 5..=9 => Some(4),
         1 | 12 => Some(8),
         _ => None,
     },
 };
+
+fn number(bytes: &[u8]) -> u64 {
+    bytes.iter().rev().fold(0, |value, &byte| value << 8 | u64::from(byte))
+}
 
 /// A bad descriptor has another status than a bad handle.
 fn as_invalid(refusal: Refusal) -> Refusal {
@@ -99,11 +114,35 @@ fn as_invalid(refusal: Refusal) -> Refusal {
 
 impl Descriptors {
     pub fn get(&self, handle: u64) -> Result<LtAttributes> {
-        self.open.get(handle).map_err(as_invalid)
+        self.open
+            .get(handle)
+            .or_else(|unknown| self.load(handle).ok_or_else(|| as_invalid(unknown)))
     }
 
-    fn create(&self, out: Out<u64>, values: impl IntoIterator<Item = (u32, u64)>) -> Result {
-        out.make(|| Ok(self.open.open(LtAttributes(values.into_iter().collect()))))
+    fn create(&self, out: Out<u64>, attributes: LtAttributes) -> Result {
+        out.make(|| Ok(self.open.open(attributes)))
+    }
+
+    /// Each attribute with its size.
+    fn fields(&self) -> impl Iterator<Item = (u32, usize)> {
+        (0..=LAST_ATTRIBUTE).filter_map(|attribute| Some((attribute, (self.bytes_of)(attribute)?)))
+    }
+
+    /// The descriptor at an address, which may be wild.
+    fn load(&self, address: u64) -> Option<LtAttributes> {
+        let length = self.mark.len() + self.fields().map(|(_, size)| size).sum::<usize>();
+        let bytes = mapping::read_bytes(address..address.checked_add(length as u64)?)?;
+        let mut rest = bytes.strip_prefix(&self.mark)?;
+        let take = |(attribute, size)| Some((attribute, number(rest.split_off(..size)?)));
+        self.fields().map(take).collect::<Option<_>>().map(LtAttributes)
+    }
+
+    fn store(&self, place: Out<u8>, room: usize, attributes: &LtAttributes) -> Result {
+        let bytes =
+            |(attribute, size)| attributes.get(attribute).to_le_bytes().into_iter().take(size);
+        let all = Vec::from_iter(self.mark.into_iter().chain(self.fields().flat_map(bytes)));
+        require!(all.len() <= room, "{room} bytes are too few for the descriptor");
+        place.set_all(all)
     }
 
     fn destroy(&self, handle: u64) -> Result {
@@ -119,11 +158,14 @@ impl Descriptors {
         Ok(bytes)
     }
 
-    fn set(&self, handle: u64, attribute: u32, from: In<u8>, bytes: usize) -> Result {
-        let mut value = [0; 8];
-        value[..self.size(attribute, Some(bytes))?].copy_from_slice(from.bytes(bytes)?);
-        let set = |it: &mut LtAttributes| _ = it.0.insert(attribute, u64::from_le_bytes(value));
-        self.open.change(handle, set).map_err(as_invalid)
+    fn set(&self, handle: Out<u8>, attribute: u32, from: In<u8>, bytes: usize) -> Result {
+        let value = number(from.bytes(self.size(attribute, Some(bytes))?)?);
+        let set = |it: &mut LtAttributes| _ = it.0.insert(attribute, value);
+        self.open.change(handle.address(), set).or_else(|_| {
+            let mut attributes = self.get(handle.address())?;
+            set(&mut attributes);
+            self.store(handle, usize::MAX, &attributes)
+        })
     }
 
     fn show(
@@ -144,23 +186,57 @@ impl Descriptors {
     }
 }
 
+fn new_layout(data_type: u32, rows: u64, columns: u64, leading: u64) -> LtAttributes {
+    use layout::*;
+    LtAttributes(
+        [
+            (TYPE, data_type.into()),
+            (ROWS, rows),
+            (COLUMNS, columns),
+            (LEADING, leading),
+            (BATCH, 1),
+        ]
+        .into(),
+    )
+}
+
+fn new_matmul(compute_type: u32, scale_type: u32) -> LtAttributes {
+    use matmul::*;
+    let given = [(COMPUTE_TYPE, compute_type.into()), (SCALE_TYPE, scale_type.into())];
+    let defaults =
+        [(FILL_MODE, WHOLE_MATRIX), (EPILOGUE, 1), (AUXILIARY_TYPE, NO_TYPE), (BIAS_TYPE, NO_TYPE)];
+    LtAttributes(given.into_iter().chain(defaults).collect())
+}
+
+fn new_preference() -> LtAttributes {
+    use preference::*;
+    let allowed = [(REDUCTION_SCHEMES, 7), (IMPLEMENTATIONS, u64::MAX)];
+    LtAttributes(ALIGNMENTS.map(|it| (it, 256)).into_iter().chain(allowed).collect())
+}
+
 entry_points! { Cublas, call;
     fn cublasLtMatrixLayoutCreate(out: Out<u64>, data_type: u32, rows: u64, columns: u64, leading: u64) {
-        use layout::*;
-        LAYOUTS.create(out, [(TYPE, data_type.into()), (ROWS, rows), (COLUMNS, columns), (LEADING, leading), (BATCH, 1)])
+        LAYOUTS.create(out, new_layout(data_type, rows, columns, leading))
     }
 
     fn cublasLtMatmulDescCreate(out: Out<u64>, compute_type: u32, scale_type: u32) {
-        use matmul::*;
-        let given = [(COMPUTE_TYPE, compute_type.into()), (SCALE_TYPE, scale_type.into())];
-        let defaults = [(FILL_MODE, WHOLE_MATRIX), (EPILOGUE, 1), (AUXILIARY_TYPE, NO_TYPE), (BIAS_TYPE, NO_TYPE)];
-        MATMULS.create(out, given.into_iter().chain(defaults))
+        MATMULS.create(out, new_matmul(compute_type, scale_type))
     }
 
     fn cublasLtMatmulPreferenceCreate(out: Out<u64>) {
-        use preference::*;
-        let allowed = [(REDUCTION_SCHEMES, 7), (IMPLEMENTATIONS, u64::MAX)];
-        PREFERENCES.create(out, ALIGNMENTS.map(|it| (it, 256)).into_iter().chain(allowed))
+        PREFERENCES.create(out, new_preference())
+    }
+
+    fn cublasLtMatrixLayoutInit_internal(place: Out<u8>, room: usize, data_type: u32, rows: u64, columns: u64, leading: u64) {
+        LAYOUTS.store(place, room, &new_layout(data_type, rows, columns, leading))
+    }
+
+    fn cublasLtMatmulDescInit_internal(place: Out<u8>, room: usize, compute_type: u32, scale_type: u32) {
+        MATMULS.store(place, room, &new_matmul(compute_type, scale_type))
+    }
+
+    fn cublasLtMatmulPreferenceInit_internal(place: Out<u8>, room: usize) {
+        PREFERENCES.store(place, room, &new_preference())
     }
 
     fn cublasLtMatrixLayoutDestroy(handle: u64) {
@@ -175,15 +251,15 @@ entry_points! { Cublas, call;
         PREFERENCES.destroy(handle)
     }
 
-    fn cublasLtMatrixLayoutSetAttribute(handle: u64, attribute: u32, from: In<u8>, bytes: usize) {
+    fn cublasLtMatrixLayoutSetAttribute(handle: Out<u8>, attribute: u32, from: In<u8>, bytes: usize) {
         LAYOUTS.set(handle, attribute, from, bytes)
     }
 
-    fn cublasLtMatmulDescSetAttribute(handle: u64, attribute: u32, from: In<u8>, bytes: usize) {
+    fn cublasLtMatmulDescSetAttribute(handle: Out<u8>, attribute: u32, from: In<u8>, bytes: usize) {
         MATMULS.set(handle, attribute, from, bytes)
     }
 
-    fn cublasLtMatmulPreferenceSetAttribute(handle: u64, attribute: u32, from: In<u8>, bytes: usize) {
+    fn cublasLtMatmulPreferenceSetAttribute(handle: Out<u8>, attribute: u32, from: In<u8>, bytes: usize) {
         PREFERENCES.set(handle, attribute, from, bytes)
     }
 

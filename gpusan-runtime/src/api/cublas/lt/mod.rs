@@ -107,6 +107,16 @@ entry_points! { Cublas, call;
         count.set(1)
     }
 
+    fn cublasLtMatmulAlgoCheck(
+        handle: u64, operation: u64, a: u64, b: u64, c: u64, d: u64, algorithm: In<Algorithm>, result: Out<Suggestion>,
+    ) {
+        check_handle(handle)?;
+        let layouts = [a, b, if c == 0 { d } else { c }, d];
+        Problem::read(operation, layouts.map(|layout| (0, layout)), call.runtime.settings.arch)?;
+        algorithm.get()?.check([0; 2])?;
+        result.set(Suggestion { algorithm: result.get()?.algorithm, waves: 1.0, ..Suggestion::default() })
+    }
+
     fn cublasLtMatmul(
         handle: u64, operation: u64, alpha: In<u8>, a: u64, a_layout: u64, b: u64, b_layout: u64,
         beta: In<u8>, c: u64, c_layout: u64, d: u64, d_layout: u64,
