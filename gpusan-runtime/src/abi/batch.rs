@@ -30,6 +30,24 @@ pub struct CopyAttributes {
     _flags: u32,
 }
 
+/// For each attribute of a batch of `count` parts, the first part that has it.
+pub fn starts_of_attributes(
+    firsts: In<usize>,
+    attribute_count: usize,
+    count: usize,
+) -> Result<Vec<usize>> {
+    require!(
+        (1..=count).contains(&attribute_count),
+        "the batch has {count} parts and {attribute_count} attributes"
+    );
+    let firsts = firsts.all(attribute_count)?;
+    require!(
+        firsts[0] == 0 && firsts.is_sorted_by(|a, b| a < b) && firsts[attribute_count - 1] < count,
+        "the attributes' indices must start at 0, rise, and stay below the number of parts"
+    );
+    Ok(firsts)
+}
+
 /// Each of `attributes` holds from the copy that `firsts` names for it.
 pub fn linear_copies(
     [to, from, sizes]: [In<u64>; 3],
@@ -37,15 +55,7 @@ pub fn linear_copies(
     (attributes, firsts): (In<CopyAttributes>, In<usize>),
     attribute_count: usize,
 ) -> Result<Vec<BatchedCopy>> {
-    require!(
-        (1..=count).contains(&attribute_count),
-        "the batch has {count} copies and {attribute_count} attributes"
-    );
-    let firsts = firsts.all(attribute_count)?;
-    require!(
-        firsts[0] == 0 && firsts.is_sorted_by(|a, b| a < b) && firsts[attribute_count - 1] < count,
-        "the attributes' indices must start at 0, rise, and stay below the number of copies"
-    );
+    let firsts = starts_of_attributes(firsts, attribute_count, count)?;
     let read = |index| {
         let [to, from, size] = [to, from, sizes].map(|all| all.at(index).get());
         let size = size?;

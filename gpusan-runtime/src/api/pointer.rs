@@ -5,6 +5,7 @@
 use gpusan_core::memory::MemoryKind;
 
 use super::call::Cuda;
+use crate::abi::batch::starts_of_attributes;
 use crate::abi::pool::MemoryLocation;
 use crate::abi::{AnyOut, In, Out};
 use crate::backend::emulated::Driver;
@@ -163,6 +164,21 @@ entry_points! { Cuda, call;
         check_managed(&call.stream(stream)?.0, address, size)?;
         require!(flags == 0, "the flags must be 0");
         call.driver()?.locate(location).map(drop)
+    }
+
+    /// Each of the `places` holds from the range that `firsts` names for it.
+    fn cuMemPrefetchBatchAsync, cudaMemPrefetchBatchAsync [_ptsz] (
+        addresses: In<u64>, sizes: In<u64>, count: usize,
+        places: In<MemoryLocation>, firsts: In<usize>, place_count: usize, flags: u64, stream: StreamId,
+    ) {
+        require!(call.explicit(stream) != StreamId::LEGACY, "a batch cannot go into the legacy default stream");
+        require!(flags == 0, "the flags must be 0");
+        starts_of_attributes(firsts, place_count, count)?;
+        let (driver, _) = call.stream(stream)?;
+        for (address, size) in addresses.all(count)?.into_iter().zip(sizes.all(count)?) {
+            check_managed(&driver, address, size)?;
+        }
+        places.all(place_count)?.into_iter().try_for_each(|place| driver.locate(place).map(drop))
     }
 
     fn cuStreamAttachMemAsync, cudaStreamAttachMemAsync [_ptsz] (stream: StreamId, address: u64, size: u64, flags: u32) {

@@ -76,7 +76,7 @@ entry_points! { Cuda, call;
     }
 
     fn cuGraphicsMapResources | cuGraphicsUnmapResources | cuMemDiscardAndPrefetchBatchAsync
-        | cuMemDiscardBatchAsync | cuMemMapArrayAsync | cuMemPrefetchBatchAsync | cuSignalExternalSemaphoresAsync [_ptsz] ()
+        | cuMemDiscardBatchAsync | cuMemMapArrayAsync | cuSignalExternalSemaphoresAsync [_ptsz] ()
     {
         refuse()
     }

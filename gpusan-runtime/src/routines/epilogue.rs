@@ -18,6 +18,8 @@ pub struct Epilogue {
     /// A column that is added to each of the result's.
     pub bias: Option<BlasMatrix>,
     pub activation: Option<Activation>,
+    /// A second result, which takes each sum and its bias before the activation.
+    pub auxiliary: Option<BlasMatrix>,
     /// The numbers by which `A` to `D` are multiplied.
     pub scales: [Option<Vector>; 4],
     /// The place for the largest magnitude in `D`, before its scale.
@@ -68,12 +70,19 @@ impl Epilogue {
             None => vec![0.0; rows],
         };
         let (scale, mut largest) = (scale(self.scales[3], operands)?, 0.0f64);
+        let mut inputs = Vec::new();
         for (matrix, bias) in sums.chunks_mut(result.size()).zip(biases.chunks(rows).cycle()) {
             for (sum, bias) in matrix.iter_mut().zip(bias.iter().cycle()) {
                 let biased = (*sum).into() + bias;
+                inputs.extend(self.auxiliary.map(|_| biased));
                 let value = self.activation.map_or(biased, |activation| activation.of(biased));
                 (*sum, largest) = (T::narrow(value * scale), largest.max(value.abs()));
             }
+        }
+        if let Some(auxiliary) = self.auxiliary {
+            let output = auxiliary.output(batch, operands)?;
+            auxiliary.reorder(&mut inputs);
+            operands.write(output, &auxiliary.element.encode(inputs.into_iter()));
         }
         self.largest.map_or(Ok(()), |place| place.assign(operands, |_| Ok(vec![largest])))
     }

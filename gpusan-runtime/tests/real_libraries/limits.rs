@@ -126,7 +126,7 @@ pub fn beyond_reach() -> Vec<String> {
     let draws = [(141, 101), (142, 101), (100, 102), (161, 104)].map(|(kind, ordering)| {
         format!("curandCreateGenerator &g {kind}; curandSetGeneratorOrdering g {ordering}; curandGenerate g c 4")
     });
-    let products = ["7 [160]", "2 [2]", "31 [3]"].map(|setting| {
+    let products = ["7 [192]", "2 [2]", "31 [3]"].map(|setting| {
         format!("cublasLtMatrixLayoutCreate &A 0 16 16 16; cublasLtMatmulDescCreate &op 68 0; cublasLtMatmulDescSetAttribute op {setting} 4; cublasLtMatmul lt op one.f32 a A a A zero.f32 c A c A 0 0 0 0")
     });
     let others = [

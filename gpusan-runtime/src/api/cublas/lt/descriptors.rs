@@ -34,6 +34,9 @@ pub mod matmul {
     pub const EPILOGUE: u32 = 7;
     pub const BIAS: u32 = 8;
     pub const BIAS_STRIDE: u32 = 10;
+    pub const AUXILIARY: u32 = 11;
+    pub const AUXILIARY_LEADING: u32 = 12;
+    pub const AUXILIARY_STRIDE: u32 = 13;
     pub const SCALES: [u32; 4] = [17, 18, 19, 20];
     pub const LARGEST: u32 = 21;
     pub const AUXILIARY_TYPE: u32 = 22;

@@ -137,6 +137,7 @@ entry_points! { Cublas, call;
             require!(address != 0 || name == 'C' && may_lack_c, "{name} is null");
         }
         require!(gemm.epilogue.bias.is_none_or(|it| it.address != 0), "the epilogue has a bias, whose address is null");
+        require!(gemm.epilogue.auxiliary.is_none_or(|it| it.address != 0), "the epilogue has a second output, whose address is null");
         require!(CUDA_ERROR_NOT_SUPPORTED: gemm.matrices.iter().all(|it| it.is_aligned()), "a matrix's address is not a multiple of its element's size");
         if !algorithm.is_null() {
             algorithm.get()?.check([a, b])?;

@@ -88,9 +88,9 @@ fn epilogue_kind(operation: &LtAttributes) -> Result<(bool, Option<Activation>)>
     let activation = match number {
         1 | 4 => None,
         2 | 6 => Some(Activation::Relu),
-        32 | 36 => Some(Activation::Gelu),
-        130 | 134 | 136 | 152 | 160 | 164 | 192 | 208 | 256 | 512 => {
-            return by_name("the epilogues for gradients, and those with a second output");
+        32 | 36 | 160 | 164 => Some(Activation::Gelu),
+        130 | 134 | 136 | 152 | 192 | 208 | 256 | 512 => {
+            return by_name("the epilogues for gradients, and ReLU's mask");
         }
         _ => return Err(Refusal::invalid(format!("there is no epilogue {number}"))),
     };
@@ -113,6 +113,35 @@ fn bias(operation: &LtAttributes, [a, _, c, d]: [BlasMatrix; 4]) -> Result<BlasM
     let (address, stride) =
         (operation.get(matmul::BIAS), operation.get(matmul::BIAS_STRIDE) as i64);
     Ok(BlasMatrix { address, element, shape: [d.shape[0], 1], leading: d.shape[0], stride, ..d })
+}
+
+/// The place for GELU's inputs, if the epilogue keeps them.
+fn auxiliary(
+    operation: &LtAttributes,
+    [a, .., d]: [BlasMatrix; 4],
+    batch: u64,
+    is_row_major: bool,
+) -> Result<Option<BlasMatrix>> {
+    const AUXILIARY: u64 = 128;
+    if operation.get(matmul::EPILOGUE) & AUXILIARY == 0 {
+        return Ok(None);
+    }
+    let [address, leading, stride] =
+        [matmul::AUXILIARY, matmul::AUXILIARY_LEADING, matmul::AUXILIARY_STRIDE]
+            .map(|attribute| operation.get(attribute));
+    let has_own_type = operation.get(matmul::AUXILIARY_TYPE) != NO_TYPE
+        && element_of(operation, matmul::AUXILIARY_TYPE)? != d.element;
+    let is_plain = matches!(a.element, Element::F16 | Element::Bf16 | Element::F32);
+    if has_own_type || !is_plain || is_row_major || batch > 1 && (stride == 0 || d.stride <= 0) {
+        return by_name(
+            "a second output that is not like D, or for other than column-major floats of 16 or 32 bits",
+        );
+    }
+    require!(
+        leading as i64 >= d.shape[0] as i64 && (leading | stride).is_multiple_of(8),
+        "the second output's leading dimension must be at least D's rows, and it and the stride multiples of 8"
+    );
+    Ok(Some(BlasMatrix { address, leading, stride: stride as i64, ..d }))
 }
 
 /// An epilogue with just the scales, and the place for the largest magnitude.
@@ -202,6 +231,7 @@ impl Problem {
 
         let (matrices @ [a, b, _, d], batch) = (check_shapes(matrices)?, counts[3] as u64);
         epilogue.bias = has_bias.then(|| bias(&operation, matrices)).transpose()?;
+        epilogue.auxiliary = auxiliary(&operation, matrices, batch, is_row_major)?;
         require!(CUDA_ERROR_NOT_SUPPORTED: epilogue.is_idle() || d.element != Element::I32, "an I32 result takes no epilogue");
         require!(CUDA_ERROR_NOT_SUPPORTED: !has_bias || d.shape[0] > 1 || b.size() > 0, "an empty product of one row takes no bias");
         if a.element.is_fp8() {
