@@ -3,11 +3,13 @@
 use std::iter::successors;
 
 use super::lines::{SectionPlaces, SourcePlace};
+use crate::model::kernel::TILE_MARK;
 
 /// Every driver of CUDA 13 loads this version, and it loads the machine code of any later compiler.
 const NEWEST_VERSION: (u32, u32) = (9, 0);
 /// cuTile's own source follows this.
 const END: &str = ".nv_intermediate_source_section";
+const TILE_LANGUAGE: &str = ".language 7";
 const NAMES_LABEL: &str = "$L__gpusan_names";
 
 /// Each line keeps its number.
@@ -15,6 +17,8 @@ pub fn restore(section: &[u8], places: Option<SectionPlaces>) -> String {
     let text = String::from_utf8_lossy(section);
     let mut lines =
         Vec::from_iter(text.split('\0').take_while(|it| !it.contains(END)).map(String::from));
+    // A tile kernel that was linked with a library has lost the variable by which it is known.
+    let lacks_mark = lines.iter().any(|line| line == TILE_LANGUAGE) && !text.contains(TILE_MARK);
     let mut is_in_section = false;
     for line in &mut lines {
         // Only the outlines of the debugging sections are left.
@@ -31,6 +35,7 @@ pub fn restore(section: &[u8], places: Option<SectionPlaces>) -> String {
         places.mark(&mut lines);
         lines.extend(places.tables());
     }
+    lines.extend(lacks_mark.then(|| format!(".global .b8 {TILE_MARK};")));
     lines.join("\n")
 }
 
@@ -85,4 +90,16 @@ impl SectionPlaces<'_> {
         let names = String::from_iter(self.names.iter().map(|byte| format!("{byte},")));
         files.chain([format!(".section .debug_str\n{{\n{NAMES_LABEL}:\n.b8 {names}0\n}}\n")])
     }
+}
+
+#[test]
+fn a_linked_tile_kernel_gets_its_mark_back() {
+    let is_marked = |language: &str| {
+        let text = format!(
+            ".version 9.5\0.target sm_80\0.address_size 64\0.entry k()\0{language}\0{{ ret; }}"
+        );
+        let module = gpusan_ptx::parse(&restore(text.as_bytes(), None)).unwrap();
+        module.variables.values().any(|it| it.name == TILE_MARK)
+    };
+    assert!(is_marked(TILE_LANGUAGE) && !is_marked(".language 5"));
 }

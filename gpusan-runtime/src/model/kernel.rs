@@ -20,6 +20,9 @@ use rustc_hash::FxHashSet;
 use super::dependents::GridHabits;
 use super::launch::BLOCK_THREADS;
 
+/// A variable that cuTile's compiler puts into its modules.
+pub const TILE_MARK: &str = "___NV_TILE_LAUNCH_META_DATA___";
+
 /// The numbers of `CUfunction_attribute`.
 pub mod attribute {
     pub const MOST_THREADS: u32 = 0;
@@ -117,8 +120,8 @@ impl KernelSource {
 
     /// For a kernel from cuTile's compiler, the threads of a block. Its launches ask for just one.
     pub fn tile_block(&self) -> Option<Dim3> {
-        const MARK: &str = "___NV_TILE_LAUNCH_META_DATA___";
-        self.directive("reqntid").filter(|_| self.code.variables.values().any(|it| it.name == MARK))
+        self.directive("reqntid")
+            .filter(|_| self.code.variables.values().any(|it| it.name == TILE_MARK))
     }
 
     /// As its launch bounds have it.
