@@ -22,7 +22,6 @@ pub enum Obstacle {
     },
     /// It calls the CUDA runtime, as a launch from a kernel does.
     DeviceRuntime,
-    Alloca,
     ReservedName,
     RegisterParameter,
     TextureReference,

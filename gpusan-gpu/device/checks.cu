@@ -8,4 +8,5 @@
 #include "init.h"
 #include "products.h"
 #include "races.h"
+#include "stack.h"
 #include "warps.h"

@@ -115,8 +115,8 @@ INLINE void await_publication(Log *log, u64 key) {
     }
 }
 
-EXPORT void gpusan_report_fatal(Log *log, u32 launch, u32 what) {
-    gpusan_report(log, launch, what, 0, NO_OBJECT, 0, 0);
+EXPORT void gpusan_report_fatal(Log *log, u32 launch, u32 what, u64 offset, u64 detail) {
+    gpusan_report(log, launch, what, 0, NO_OBJECT, offset, detail);
     u32 cause = cause_of(log, launch, RecordKind(what >> SITE_BITS), 0);
     await_publication(log, key_of(launch, what, 0, cause));
 }
@@ -124,5 +124,5 @@ EXPORT void gpusan_report_fatal(Log *log, u32 launch, u32 what) {
 // Says where a thread was when it saw the stop flag.
 EXPORT void gpusan_report_stop(Log *log, u32 launch, u32 site) {
     atomicExch(&log->has_stopped, 1u);
-    gpusan_report_fatal(log, launch, STOPPED << SITE_BITS | site);
+    gpusan_report_fatal(log, launch, STOPPED << SITE_BITS | site, 0, 0);
 }

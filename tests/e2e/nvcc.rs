@@ -7,6 +7,7 @@ use gpusan_tests::labels::assert_program_labels_hold;
 use gpusan_tests::{Invocation, fixture, gpusan, real_nvcc};
 use tempfile::TempDir;
 
+use crate::gpu::played_in;
 use crate::scratch::Scratch;
 
 /// A program whose kernel writes past its buffer, on line 1.
@@ -42,6 +43,21 @@ fn the_shared_runtime_serves_relocatable_code() {
 #[test]
 fn each_block_from_alloca_has_its_own_bounds() {
     check("stack.cu", "-arch=native --extended-lambda");
+}
+
+#[test]
+fn blocks_from_alloca_are_checked_on_a_card_too() {
+    let folder = TempDir::new().unwrap();
+    let sources = "stack.cu ../hopper/small_runtime.cpp -lcuda --cudart none";
+    let program = build(folder.path(), &format!("{sources} -arch=compute_80 --extended-lambda"));
+    assert_program_labels_hold("cpp/stack.cu", |case| {
+        let mut exec = played_in("cpp", "exec --backend gpu");
+        // It has each of the stack's instructions, and a recursion.
+        if case == "blocks_are_given_back" {
+            exec = exec.env("PLAYED_PTXAS", real_nvcc().with_file_name("ptxas"));
+        }
+        exec.run_with_report_then(&format!("-- {} {case}", program.display())).1
+    });
 }
 
 #[test]

@@ -27,6 +27,10 @@ shared_with_device! {
     /// The id of a block of the heap is its size, with these bits.
     const HEAP_BLOCK: u32 = 1 << 31;
     const FREED_BLOCK: u32 = 1 << 30;
+    /// That of a block from `alloca` is its size, with only this bit above it.
+    const STACK_BLOCK: u32 = 1 << 29;
+    /// The least room between two of those, so that a pointer just outside one is not in the other.
+    const STACK_GAP: u32 = 16;
     /// The roles of a [`Descriptor`] besides the plain one, which is zero. This one starts a
     /// [`HeapBlock`], whose size and life other threads may change.
     const BLOCK_ROLE: u8 = 1;
@@ -93,7 +97,8 @@ shared_with_device! {
         table: Pointer<TableHead>,
         launch: u32,
         own_length: u32,
-        /// The kernel's shared variables, frames and strings. It runs past the struct.
+        /// The kernel's shared variables, frames and strings, and then the thread's blocks from
+        /// `alloca`. It runs past the struct.
         own: Array<Descriptor, 1>,
     }
 }

@@ -17,6 +17,7 @@ use gpusan_core::policy::{RepeatKey, severity};
 use gpusan_core::site::{DeviceSite, ThreadId};
 
 use crate::abi::log::{LOG_ENTRIES, RecordKind, THREAD_BITS};
+use crate::abi::memory::STACK_BLOCK;
 use crate::abi::race::RACE_SITES;
 use crate::emit::{CheckSite, SiteRole};
 use crate::host::{CheckedLaunch, Checker, RawFault, TrackedAllocations, heap_block};
@@ -236,6 +237,10 @@ impl Decoder<'_> {
                 Some((Object { size, ..object }, false))
             }
             None if let Some(block) = heap_block(id) => Some(block),
+            None if id / STACK_BLOCK == 1 => {
+                let room = &own[compiled.flat.blocks?.object].description;
+                Some((Object { size: (id % STACK_BLOCK).into(), ..room.clone() }, false))
+            }
             None => {
                 let reached = reached.get(bases.get(id as usize - own.len())?.as_ref()?)?;
                 Some(((*reached.object).clone(), reached.is_freed))

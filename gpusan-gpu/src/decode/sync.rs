@@ -47,6 +47,17 @@ impl Decoder<'_> {
             SiteRole::StackOverflow { frame } => {
                 Fault::StackOverflow { limit: flat.stack_bytes?, frame }
             }
+            SiteRole::AllocaOverflow => {
+                let (used, bytes) = (record.offset, record.detail);
+                Fault::AllocaOverflow { limit: flat.stack_bytes?, used, bytes }
+            }
+            SiteRole::NoRoomForBlock => {
+                let room = flat.blocks?;
+                let bytes = flat.objects[room.object].description.size;
+                let what =
+                    format!("the number of live blocks from `alloca`, within {bytes} bytes,");
+                Fault::Unchecked(Gap::Limit { what, limit: room.most.into() })
+            }
             _ => {
                 Fault::Unchecked(Gap::RecursionTooDeep { limit: stack_capacity(flat.stack_bytes?) })
             }

@@ -7,7 +7,7 @@ use gpusan_ptx::ir::{Function, Linkage, LocationId, RegisterId, Symbol};
 
 use super::Emitter;
 use crate::abi::log::{NO_OBJECT, RecordKind, SITE_BITS};
-use crate::builder::compute;
+use crate::builder::{compute, emit};
 use crate::normalize::AccessKind;
 use crate::plan::number_of;
 
@@ -96,6 +96,9 @@ pub enum SiteRole {
     StackOverflow {
         frame: u64,
     },
+    AllocaOverflow,
+    /// An `alloca` that would fit the original's stack, but not our room for blocks.
+    NoRoomForBlock,
     /// With the statement, which tells the assertions of one line apart.
     Assertion(usize),
     Loop {
@@ -153,10 +156,18 @@ impl Emitter<'_> {
         call!(self, "gpusan_report", self.log(), what, other, NO_OBJECT, offset, detail);
     }
 
-    /// Comes before an instruction that ends the context.
-    pub(super) fn report_fatal(&mut self, role: SiteRole) {
+    /// Comes before an instruction that ends the context. The values are its `offset` and `detail`.
+    pub(super) fn report_fatal(&mut self, role: SiteRole, values: Option<[RegisterId; 2]>) {
         let what = kind_and_site(RecordKind::Asserted, self.site(role));
-        call!(self, "gpusan_report_fatal", self.log(), what);
+        let widened =
+            |all: [RegisterId; 2]| all.map(|own| self.code.resized(&own.into(), 64).into());
+        let [offset, detail]: [Operand; 2] = values.map_or([0.into(), 0.into()], widened);
+        call!(self, "gpusan_report_fatal", self.log(), what, offset, detail);
+    }
+
+    pub(super) fn end_context(&mut self, role: SiteRole, values: Option<[RegisterId; 2]>) {
+        self.report_fatal(role, values);
+        emit!(self.code, "trap");
     }
 
     /// A list among the arguments stands for its elements.

@@ -31,6 +31,8 @@ pub struct Tags {
     pub failed_probe: RegisterId,
     /// Whether any probe of that matrix has been given a test that could fail.
     pub may_probe_fail: bool,
+    /// The tag of what the statement being emitted has just taken from the stack.
+    pub new_block: Option<RegisterId>,
 }
 
 impl Tags {
@@ -42,6 +44,7 @@ impl Tags {
             skipped_load,
             failed_probe,
             may_probe_fail: false,
+            new_block: None,
         }
     }
 }
@@ -56,7 +59,8 @@ impl Emitter<'_> {
         let mut actions = self.plan.steps.iter().map(|step| &step.action);
         let looks_up =
             actions.any(|own| matches!(own, StepAction::Access(own) if own.object.is_none()));
-        if !looks_up && !self.flat.replaces_heap() && !self.flat.hopper.is_any() {
+        let has_blocks = self.flat.replaces_heap() || self.flat.blocks.is_some();
+        if !looks_up && !has_blocks && !self.flat.hopper.is_any() {
             return;
         }
         self.fill_directory();
@@ -68,10 +72,12 @@ impl Emitter<'_> {
         }
     }
 
-    /// The objects that a thread describes for itself.
-    fn listed_objects(&self) -> Vec<usize> {
-        let objects = &self.flat.objects;
-        (0..objects.len()).filter(|&index| objects[index].space != Space::Param).collect()
+    /// The objects that a thread describes for itself as it starts.
+    pub(super) fn listed_objects(&self) -> Vec<usize> {
+        let (objects, room) = (&self.flat.objects, self.flat.blocks.map(|room| room.object));
+        let is_listed =
+            |&index: &usize| objects[index].space != Space::Param && Some(index) != room;
+        (0..objects.len()).filter(is_listed).collect()
     }
 
     fn fill_directory(&mut self) {
@@ -102,7 +108,9 @@ impl Emitter<'_> {
                 (_, value) => value,
             };
         }
-        let directory = self.add_local("gpusan_directory", 8 * words.len() as u64);
+        let blocks = self.flat.blocks.map_or(0, |room| room.most as usize);
+        let directory =
+            self.add_local("gpusan_directory", own_descriptor(own.len() + blocks) as u64);
         self.tags.directory = Some(directory);
         let start = compute!(self.code, "mov.u64", symbol(directory));
         for (word, index) in words.into_iter().zip(0..) {
@@ -256,8 +264,9 @@ impl Emitter<'_> {
         let updates = self.tags.directory.map_or(&[][..], |_| self.flat.provenance.updates(index));
         let early: Vec<_> = updates.iter().map(|(_, rule)| self.apply(rule)).collect();
         statement(self);
+        let block = self.tags.new_block.take();
         for (&(register, _), early) in updates.iter().zip(early) {
-            let tag = early.unwrap_or_else(|| {
+            let tag = block.or(early).unwrap_or_else(|| {
                 let value = self.code.resized(&register.into(), 64);
                 self.tag_of_value(value)
             });

@@ -22,6 +22,7 @@ mod shadow_masks;
 mod shadow_registers;
 mod shadow_rules;
 mod shared;
+mod stack;
 mod time;
 mod warps;
 
@@ -42,7 +43,7 @@ use self::lookup::Tags;
 use self::shadow_registers::ShadowRegisters;
 use self::shared::SharedParts;
 use self::time::LogicalTime;
-use crate::builder::{Builder, bytes_variable, emit};
+use crate::builder::{Builder, bytes_variable};
 use crate::normalize::FlatKernel;
 use crate::plan::{Check, CheckPlan, StepAction};
 
@@ -174,14 +175,13 @@ impl<'a> Emitter<'a> {
                 self.enter_frame(frame, offset, bytes)
             }
             Check::BadCall(pointer) => self.bad_call(pointer),
-            Check::Assertion => self.report_fatal(SiteRole::Assertion(index)),
-            Check::TooDeep => {
-                self.report_fatal(SiteRole::Recursion);
-                emit!(self.code, "trap");
-            }
+            Check::Assertion => self.report_fatal(SiteRole::Assertion(index), None),
+            Check::TooDeep => self.end_context(SiteRole::Recursion, None),
             Check::StackOverflow { frame } => {
-                self.report_fatal(SiteRole::StackOverflow { frame });
-                emit!(self.code, "trap");
+                self.end_context(SiteRole::StackOverflow { frame }, None)
+            }
+            Check::AllocaOverflow { used, bytes } => {
+                self.end_context(SiteRole::AllocaOverflow, Some([used, bytes]))
             }
             Check::StopFlag => self.look_at_flag(false),
             Check::CommitCopies => self.commit_copies(),
@@ -207,6 +207,7 @@ impl<'a> Emitter<'a> {
             StepAction::Barrier(ref checks) => self.barrier(checks, instruction.clone()),
             StepAction::WarpCall(ref checks) => self.warp_call(checks, instruction.clone()),
             StepAction::Hopper(ref op) => self.hopper_step(op, instruction),
+            StepAction::Stack(op, room) => self.change_stack(op, room, instruction),
             StepAction::Malloc(size) => {
                 let is_tracked = u32::from(self.plan.variant.checks.init);
                 self.call_heap(instruction, "gpusan_malloc", &[is_tracked.into(), size.clone()]);

@@ -17,6 +17,8 @@ pub enum PassMark {
     TooDeep,
     /// A call with a frame of so many bytes would overflow the original kernel's stack.
     StackOverflow,
+    /// So would an `alloca`: the bytes that are in use, and those that it asks for.
+    AllocaOverflow,
     /// The thread looks at the stop flag.
     Look,
 
@@ -43,6 +45,7 @@ impl PassMark {
             BadCall,
             TooDeep,
             StackOverflow,
+            AllocaOverflow,
             Look,
             Probe,
             Defined,

@@ -6,6 +6,7 @@
 mod access;
 mod arguments;
 mod async_copy;
+mod blocks;
 mod chunks;
 mod dependents;
 mod fields;
@@ -29,6 +30,7 @@ use gpusan_core::launch::DeviceStack;
 use gpusan_core::memory::MemoryKind;
 use gpusan_core::omission::Obstacle;
 use gpusan_core::site::{DeviceSite, SourceFrame};
+use gpusan_ptx::analysis::calls::has_alloca;
 use gpusan_ptx::analysis::flow::Flow;
 use gpusan_ptx::analysis::idioms::{Definitions, Idioms};
 use gpusan_ptx::analysis::provenance::{Provenance, Root, TagOrigin};
@@ -36,6 +38,7 @@ use gpusan_ptx::instruction::Instruction;
 use gpusan_ptx::ir::{Function, FunctionId, LocationId, Module, Statement, Symbol};
 
 pub use self::access::{AccessKind, MemoryAccess, Unit};
+pub use self::blocks::BlockRoom;
 pub use self::dependents::Shelter;
 use self::dependents::{GridOrder, Shelters};
 pub use self::hopper::{CopySide, HopperUse};
@@ -104,8 +107,9 @@ pub struct FlatKernel {
     pub uses_heap: bool,
     /// Whether those calls may go to our own heap.
     pub may_replace_heap: bool,
-    /// If it is recursive, the limit of the program's stack that it was made for.
+    /// If it is recursive or calls `alloca`, the limit of the program's stack that it was made for.
     pub stack_bytes: Option<u64>,
+    pub blocks: Option<BlockRoom>,
     /// Whether it may store a pointer that it was given, or load one from a table in its parameters.
     pub stores_pointers: bool,
     /// The text of each assertion, by the statement of its call.
@@ -170,6 +174,7 @@ impl FlatKernel {
             may_replace_heap: !placement.runs_partly_unchecked,
             stack_bytes: (stacks.registers.is_some() || !stack.frames.is_empty())
                 .then_some(stack.limit),
+            blocks: None,
             stores_pointers: false,
             assertions: HashMap::new(),
         };
@@ -183,6 +188,9 @@ impl FlatKernel {
         }
         if let Some(stack) = stacks.registers {
             flat.add_object(stack, MemoryKind::Local, Some(flat.kernel.name.clone()));
+        }
+        if has_alloca(source, id) {
+            flat.add_block_room(stack.limit);
         }
         let offsets = layout.iter().map(|(_, bytes)| bytes.start as usize);
         flat.add_parameters(&offsets.collect::<Vec<_>>());

@@ -7,12 +7,12 @@ use gpusan_ptx::analysis::block::AccessFacts;
 use gpusan_ptx::analysis::shadow::{FlowRule, Refinement};
 use gpusan_ptx::instruction::Operand;
 use gpusan_ptx::ir::RegisterId;
-use gpusan_ptx::op::{Barrier, Collective, MemoryOp, Op};
+use gpusan_ptx::op::{Barrier, Collective, MemoryOp, Op, StackOp};
 
 use super::KernelVariant;
 use crate::abi::memory::ObjectSpace;
 use crate::abi::race::CellClass;
-use crate::normalize::{FlatKernel, MemoryAccess, ObjectRef, WatchedLoop};
+use crate::normalize::{BlockRoom, FlatKernel, MemoryAccess, ObjectRef, WatchedLoop};
 
 pub struct CheckPlan<'a> {
     pub flat: &'a FlatKernel,
@@ -63,6 +63,11 @@ pub enum Check {
     StackOverflow {
         frame: u64,
     },
+    /// Nor for a block of `bytes`, with so many `used`.
+    AllocaOverflow {
+        used: RegisterId,
+        bytes: RegisterId,
+    },
     StopFlag,
     CommitCopies,
     /// All but this many groups of asynchronous copies are complete.
@@ -101,6 +106,7 @@ pub enum StepAction<'a> {
     WarpCall(WarpChecks<'a>),
     /// A bulk copy, a `wgmma`, or what orders those or the blocks of a cluster.
     Hopper(Op<'a>),
+    Stack(StackOp<'a>, BlockRoom),
     /// These two go to gpusan's own heap.
     Malloc(&'a Operand),
     Free(&'a Operand),

@@ -143,6 +143,12 @@ impl<'a> Planner<'a> {
             Op::Call { .. } if flat.assertions.contains_key(&index) => {
                 before.push(Check::Assertion)
             }
+            Op::Stack(op) if let Some(room) = flat.blocks => {
+                before.extend(
+                    instruction.read().into_iter().map(|id| Check::Defined(id, Use::Address)),
+                );
+                return StepAction::Stack(op, room);
+            }
             Op::Trap => before.push(Check::Assertion),
             Op::Branch { index: Some(choice), .. } => before.extend(defined(choice, Use::Branch)),
             Op::Return | Op::Exit => before.push(Check::Exit),
@@ -193,6 +199,11 @@ impl<'a> Planner<'a> {
             (PassMark::TooDeep, _) => vec![Check::TooDeep],
             (PassMark::StackOverflow, &[Integer(frame)]) if self.variant.checks.memory => {
                 vec![Check::StackOverflow { frame: frame as u64 }]
+            }
+            (PassMark::AllocaOverflow, &[Register(used), Register(bytes)])
+                if self.variant.checks.memory =>
+            {
+                vec![Check::AllocaOverflow { used, bytes }]
             }
             _ => Vec::new(),
         }

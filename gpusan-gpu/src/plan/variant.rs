@@ -94,7 +94,10 @@ impl KernelVariant {
             ObjectRef::Own(index) => &flat.objects[index],
         };
         // A local variable without a name holds a call's arguments, and is never unwritten.
-        let is_frame = own.description.kind == MemoryKind::Local && own.description.name.is_some();
+        let is_frame = match own.description.kind {
+            MemoryKind::Local => own.description.name.is_some(),
+            kind => kind == MemoryKind::Alloca,
+        };
         let is_shared = own.space == Space::Shared;
         let init = (is_shared && self.shared.init) || (is_frame && self.checks.init);
         Shadows { init, race: is_shared && self.shared.race, ..Shadows::default() }

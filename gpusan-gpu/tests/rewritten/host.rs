@@ -295,14 +295,23 @@ fn shadows_are_paid_for_only_where_kernels_write() {
 }
 
 #[test]
-fn a_kernel_with_alloca_is_left_as_it_is_and_named() {
+fn more_blocks_from_alloca_than_there_is_room_for_end_the_launch() {
     let text = ".version 8.0\n.target sm_80\n.address_size 64
-        .entry grows() { .reg .b64 block; alloca.u64 block, 16; st.local.u32 [block], 1; ret; }";
+        .entry grows() {
+            .reg .b64 block; .reg .u32 count; .reg .pred more;
+            mov.u32 count, 0;
+        again:
+            alloca.u64 block, 8; st.local.u32 [block], 1;
+            add.u32 count, count, 1; setp.lt.u32 more, count, 33; @more bra again;
+            ret;
+        }";
     let module = std::sync::Arc::new(gpusan_ptx::parse(text).unwrap());
     let mut bench = Bench::new(&Source { text: text.into(), module });
     let mut kernel = bench.kernel("grows");
-    let Prepared::Unchecked(gap) = bench.prepare(&mut kernel, [1, 32], |_| {}) else {
-        panic!("it was instrumented");
-    };
-    assert_eq!(gap, Gap::NotInstrumented(Obstacle::Alloca));
+    let (end, findings) = bench.launch(&mut kernel, [1, 32], |_| {});
+    assert_eq!(end, End::Trapped);
+    assert!(matches!(only_gap(&findings), Gap::Limit { limit: 32, .. }));
+    bench.checker.limits.stack_bytes = 2048;
+    let (end, findings) = bench.launch(&mut kernel, [1, 32], |_| {});
+    assert_eq!((end, kinds(&findings)), (End::Completed, vec![]));
 }

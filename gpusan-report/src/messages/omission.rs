@@ -17,7 +17,6 @@ pub fn obstacle(obstacle: &Obstacle) -> String {
             );
         }
         DeviceRuntime => "launches kernels or calls the CUDA runtime",
-        Alloca => "calls `alloca`",
         ReservedName => "has a name that gpusan uses",
         RegisterParameter => "has a parameter in a register",
         TextureReference => "uses a texture or surface reference",

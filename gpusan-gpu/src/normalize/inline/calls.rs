@@ -115,13 +115,16 @@ impl<'a> Inliner<'a> {
         if !self.suits(call, function, false) {
             return Err(Obstacle::CallMismatch);
         }
-        let counted = self.count_frame(id);
+        let (counted, saved) = (self.count_frame(id), self.save_for(function));
         match self.path.iter().position(|active| active.id == id) {
             _ if function.body.is_none() => self.call_built_in(call, id)?,
             Some(depth) => self.recurse(call, depth),
             None => self.inline(call, id)?,
         }
         self.code.position = position;
+        if let Some([saved, blocks]) = saved {
+            self.restore_stack(saved, blocks);
+        }
         if let Some((used, frame)) = counted {
             emit!(self.code, "sub.u32", used, used, frame);
         }
@@ -132,7 +135,8 @@ impl<'a> Inliner<'a> {
     fn count_frame(&mut self, callee: FunctionId) -> Option<(RegisterId, u32)> {
         let (used, frame) = (self.stack_used?, self.stack.frames[callee.as_u32() as usize]);
         emit!(self.code, "add.u32", used, used, frame);
-        let is_full = compute!(self.code, "setp.gt.u32", used, self.stack.limit as u32);
+        let is_full =
+            compute!(self.code, "setp.gt.u32", self.with_blocks(used), self.stack.limit as u32);
         let overflow = PassMark::StackOverflow.with([frame.into()]);
         self.code.push(Instruction { guard: Some(when(is_full)), ..overflow });
         Some((used, frame))

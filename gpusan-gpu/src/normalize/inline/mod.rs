@@ -6,6 +6,7 @@
 mod calls;
 mod lines;
 mod pointers;
+mod stack;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
@@ -22,6 +23,7 @@ use gpusan_ptx::ir::{
     Function, FunctionId, Label, LabelId, Linkage, LocationId, Module, Parameter, RegisterId,
     Statement, Symbol, Variable, VariableId,
 };
+use gpusan_ptx::op::Op;
 
 use self::lines::LineState;
 use super::marks::PassMark;
@@ -53,10 +55,6 @@ pub fn inline(
     if named.any(is_runtime) {
         return Err(Obstacle::DeviceRuntime);
     }
-    // Inlining would keep each call's blocks until the kernel ends, and overflow the card's stack.
-    if has_alloca(source, kernel) {
-        return Err(Obstacle::Alloca);
-    }
     let (version, target) = (source.version, source.target.clone());
     let original = &source.functions[kernel];
     let (mut code, _) = Builder::replacing(Function {
@@ -68,9 +66,11 @@ pub fn inline(
     });
     let own_frame = stack.frames.get(kernel.as_u32() as usize);
     let stack_used = own_frame.map(|&frame| compute!(code, "mov.u32", frame));
+    let block_bytes = has_alloca(source, kernel).then(|| compute!(code, "mov.u32", 0));
     let mut inliner = Inliner {
         stack,
         stack_used,
+        block_bytes,
         source,
         placement,
         module: Module { version, target, files: source.files.clone(), ..Module::default() },
@@ -122,6 +122,8 @@ struct Inliner<'a> {
     stack: DeviceStack<'a>,
     /// Counts the bytes of stack that the original kernel would be using, if its frames are known.
     stack_used: Option<RegisterId>,
+    /// Counts those that its blocks from `alloca` would add, if it has any.
+    block_bytes: Option<RegisterId>,
     module: Module,
     code: Builder,
     sources: HashMap<VariableId, VariableId>,
@@ -270,7 +272,13 @@ impl<'a> Inliner<'a> {
         if is_callee && copy.operands.iter().any(is_indirect) {
             replace_space(&mut copy, Space::Param, Space::Local);
         }
-        self.code.push(copy);
+        if let (Op::Stack(op), Some(blocks)) = (copy.op(), self.block_bytes) {
+            let end = self.code.open(guard);
+            self.change_stack(op, blocks);
+            self.code.close(end);
+        } else {
+            self.code.push(copy);
+        }
         obstacles.pop().map_or(Ok(()), Err)
     }
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use gpusan_core::fault::Gap;
 use gpusan_core::launch::{KernelParameter, ParameterType};
 use gpusan_core::omission::Obstacle;
-use gpusan_ptx::analysis::calls::is_recursive;
+use gpusan_ptx::analysis::calls::{has_alloca, is_recursive};
 use gpusan_types::signature::{KernelCode, KernelOutline};
 
 use super::Card;
@@ -138,7 +138,9 @@ impl Forwarder<'_> {
             gpusan_gpu::CheckedKernel::new(code.clone(), id, placement).with_registers(registers);
         let (settings, mut warning) = (self.settings, None);
         // The instrumented kernel has no calls left, so only the original's frames can overflow.
-        if let Some(image) = image.as_ref().filter(|_| is_recursive(code, id)) {
+        if let Some(image) =
+            image.as_ref().filter(|_| is_recursive(code, id) || has_alloca(code, id))
+        {
             match self.unlocked(|| image.assembler(code, arch, settings).resources(code, id)) {
                 Ok(needs) => {
                     instrumented = instrumented.with_frames(needs.frames.unwrap_or_default())

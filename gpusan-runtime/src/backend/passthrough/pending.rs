@@ -271,7 +271,8 @@ impl CardState {
                     found.fault,
                     Fault::DeviceAssert { .. }
                         | Fault::StackOverflow { .. }
-                        | Fault::Unchecked(Gap::RecursionTooDeep { .. })
+                        | Fault::AllocaOverflow { .. }
+                        | Fault::Unchecked(Gap::RecursionTooDeep { .. } | Gap::Limit { .. })
                 )
             });
         }
