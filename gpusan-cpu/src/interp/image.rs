@@ -3,7 +3,9 @@
 //! Each texel is read or written as by any other access, so all the checks of memory see it.
 
 use gpusan_core::fault::{Fault, Gap, Use};
-use gpusan_core::image::{Image, ImageFault, ImageKind, ImageLayout, Sampling};
+use gpusan_core::image::{
+    ChannelKind, Image, ImageFault, ImageKind, ImageLayout, Sampling, TexelFormat,
+};
 use gpusan_ptx::instruction::Type;
 use gpusan_ptx::op::{Boundary, FetchKind};
 
@@ -13,13 +15,22 @@ use crate::checks::Movement;
 use crate::memory::access::{AccessPurpose, WarpAccess};
 use crate::memory::staging::lane_bytes;
 use crate::program::{
-    Atomic, ImageAccess, ImageAction, ImageProperty, LoweredAccess, LoweredQuery, Value,
+    Atomic, ImageAccess, ImageAction, ImageProperty, LoweredAccess, LoweredQuery, Transfer, Value,
 };
 use crate::registers::{LaneMask, Lanes, WARP, first_lane, lanes_in, lanes_where, per_lane};
-use crate::texture::{Detail, Fetch, Tap, Texture};
+use crate::texture::{Detail, Fetch, Tap, Texture, encode};
 
 fn request(access: &LoweredAccess, addresses: Lanes<u64>) -> WarpAccess<'_> {
     WarpAccess { access, purpose: AccessPurpose::Transfer, addresses }
+}
+
+/// The type that moves one channel's bits.
+fn channel_type(format: TexelFormat) -> Type {
+    [Type::B8, Type::B16, Type::B32][format.channel_bytes.ilog2() as usize]
+}
+
+fn holds_words(format: TexelFormat) -> bool {
+    (format.channels, format.channel_bytes) == (1, 4) && format.kind != ChannelKind::Float
 }
 
 fn property_of(image: &Image, property: ImageProperty, level: usize) -> u32 {
@@ -82,6 +93,10 @@ impl Machine<'_> {
                         Gap::Instruction { text: "tex.grad of an anisotropic texture".into() },
                         lanes,
                     );
+                }
+                (ImageAction::Reduce(..), _) if op.is_formatted && !holds_words(image.format) => {
+                    let text = "sured.p of a surface whose texels are not 32-bit integers".into();
+                    return self.refuse(Gap::Instruction { text }, lanes);
                 }
                 (ImageAction::Fetch(kind), Some(sampling)) => {
                     self.fetch(op, kind, Texture { image: &image, sampling }, lanes)
@@ -176,10 +191,7 @@ impl Machine<'_> {
         let mut taps: [Vec<Tap>; WARP] = Default::default();
         lanes_in(lanes)
             .for_each(|lane| taps[lane] = texture.taps(&self.read_fetch(op, kind, lane)));
-        let (results, element) = (
-            &op.transfer.parts,
-            [Type::B8, Type::B16, Type::B32][format.channel_bytes.ilog2() as usize],
-        );
+        let (results, element) = (&op.transfer.parts, channel_type(format));
         results.iter().flatten().for_each(|&result| self.note_move(Movement::Fresh(result), lanes));
         // The staging buffer gathers what is undefined in all the texels of a result.
         self.note_move(Movement::Stage(None), lanes);
@@ -221,6 +233,24 @@ impl Machine<'_> {
         }
     }
 
+    /// What a formatted store or reduction moves. A store's values are converted where they are.
+    fn in_format(&mut self, op: &ImageAccess, format: TexelFormat, lanes: LaneMask) -> Transfer {
+        let parts = op.transfer.parts[..format.channels.into()].to_vec();
+        let access = LoweredAccess { size: format.bytes(), ..op.transfer.access };
+        if let ImageAction::Reduce(..) = op.action {
+            let element = if format.kind == ChannelKind::Signed { Type::S32 } else { Type::U32 };
+            return Transfer { access, element, parts };
+        }
+        for &part in parts.iter().flatten().filter(|_| format.channel_bytes < 4) {
+            for lane in lanes_in(lanes) {
+                let bits = encode(format, part.get(&self.cx.registers, lane) as u32);
+                part.set(&mut self.cx.registers, lane, bits.into());
+            }
+            self.note_move(Movement::Filtered(part), lanes);
+        }
+        Transfer { access, element: channel_type(format), parts }
+    }
+
     fn access_surface(
         &mut self,
         op: &ImageAccess,
@@ -228,7 +258,8 @@ impl Machine<'_> {
         image: &Image,
         lanes: LaneMask,
     ) {
-        let (transfer, level) = (&op.transfer, &image.levels[0]);
+        let formatted = op.is_formatted.then(|| self.in_format(op, image.format, lanes));
+        let (transfer, level) = (formatted.as_ref().unwrap_or(&op.transfer), &image.levels[0]);
         let (sizes, widths) = (
             [level.row_bytes, level.size[1].into(), level.size[2].into()],
             [transfer.access.size.into(), 1, 1],
@@ -245,7 +276,7 @@ impl Machine<'_> {
             let [x, y, z] = sources.map(|value| read(value, lane));
             // A layer's number has no sign, so a negative one is clamped to the last.
             [
-                x,
+                if op.is_formatted { x * widths[0] } else { x },
                 y,
                 if op.layer.is_some() && boundary == Boundary::Clamp {
                     i64::from(z as u32)

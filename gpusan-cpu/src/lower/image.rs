@@ -17,7 +17,7 @@ impl Lowering<'_> {
     }
 
     pub fn image(&mut self, image: ImageOp) -> Option<()> {
-        let ImageOp { action, geometry, element, .. } = image;
+        let ImageOp { action, geometry, element, is_formatted, .. } = image;
         let class = match action {
             ImageAction::Fetch(_) | ImageAction::Load(_) => PLAIN_READ,
             ImageAction::Store(_) => PLAIN_WRITE,
@@ -40,6 +40,14 @@ impl Lowering<'_> {
             if is_store { self.source(value, element).map(Some) } else { self.destination(value) }
         };
         let mut parts: Vec<_> = image.values.iter().map(part).collect::<Option<_>>()?;
+        if is_formatted && matches!(action, ImageAction::Store(_)) {
+            // The ISA leaves open what the channels get for which there is no value.
+            parts.resize(4, Some(ZERO));
+            for part in parts.iter_mut().flatten() {
+                let value = std::mem::replace(part, self.temporary(Width::Narrow));
+                self.synthesize_alu(Alu::new(Opcode::Mov, &[Type::B32], &[]), *part, &[value])?;
+            }
+        }
         let halves = matches!(element, Type::F16 | Type::F16x2).then(|| {
             std::mem::replace(
                 &mut parts,
@@ -61,6 +69,7 @@ impl Lowering<'_> {
         let lowered = ImageAccess {
             action,
             geometry,
+            is_formatted,
             transfer,
             layer,
             coordinates,

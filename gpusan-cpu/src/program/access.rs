@@ -77,6 +77,8 @@ pub struct Transfer {
 pub struct ImageAccess {
     pub action: ImageAction,
     pub geometry: Geometry,
+    /// Its first coordinate counts texels. Such a store's parts are four copies, which it may change.
+    pub is_formatted: bool,
     /// Its base is the handle, and its tag is set as it runs. For a fetch, so is its size.
     pub transfer: Transfer,
     pub layer: Option<Value>,

@@ -4,11 +4,13 @@
 
 mod blend;
 mod cubemap;
+mod encode;
 mod taps;
 
 use gpusan_core::image::{Image, ImageFault, ImageLayout, Sampling, TexelFormat};
 use gpusan_ptx::op::{FetchKind, Geometry};
 
+pub use self::encode::encode;
 use crate::memory::staging::little_endian;
 
 /// A whole weight, or the width of a texel.

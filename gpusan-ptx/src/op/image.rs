@@ -42,6 +42,8 @@ pub struct ImageOp<'a> {
     pub action: ImageAction,
     pub geometry: Geometry,
     pub element: Type,
+    /// `.p`: the first coordinate counts texels and not bytes, and the values take the surface's format.
+    pub is_formatted: bool,
     pub handle: &'a Operand,
     pub layer: Option<&'a Operand>,
     pub coordinates: &'a [Operand],
@@ -58,7 +60,7 @@ pub struct ImageOp<'a> {
 }
 
 impl<'a> ImageOp<'a> {
-    /// Depth comparisons, separate samplers and formatted stores are not known.
+    /// Depth comparisons and separate samplers are not known.
     pub(super) fn decode(instruction: &'a Instruction) -> Option<Self> {
         let (mut geometry, mut boundary, mut channel, mut update) = (None, None, None, None);
         let shaped = |dimensions, is_layered, is_cubemap| {
@@ -76,6 +78,7 @@ impl<'a> ImageOp<'a> {
                 "clamp" => boundary = Some(Boundary::Clamp),
                 "zero" => boundary = Some(Boundary::Zero),
                 "r" | "g" | "b" | "a" => channel = "rgba".find(word),
+                "p" if writes => {}
                 "base" | "level" | "grad" | "ca" | "cg" | "cs" | "cv" | "wb" | "wt" => {}
                 _ => {
                     update = Some(
@@ -88,6 +91,10 @@ impl<'a> ImageOp<'a> {
         let element = types.next().filter(|ty| {
             is_surface || matches!(ty, Type::F32 | Type::S32 | Type::U32 | Type::F16 | Type::F16x2)
         })?;
+        let is_formatted = instruction.has("p");
+        if is_formatted && element != Type::B32 {
+            return None;
+        }
         let action = match instruction.opcode {
             Opcode::Suld => ImageAction::Load(boundary?),
             Opcode::Sust => ImageAction::Store(boundary?),
@@ -131,6 +138,7 @@ impl<'a> ImageOp<'a> {
             action,
             geometry,
             element,
+            is_formatted,
             handle,
             layer,
             coordinates,
