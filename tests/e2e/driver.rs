@@ -20,7 +20,8 @@ impl Program {
     fn build(source: &'static str) -> Self {
         let folder = TempDir::new().unwrap();
         let path = folder.path().join("program");
-        let nvcc = gpusan(fixture("cpp")).words("nvcc -arch=compute_80 --extended-lambda -lcuda");
+        let nvcc = gpusan(fixture("cpp")).words("nvcc -arch=compute_80 --extended-lambda");
+        let nvcc = nvcc.words("-lcuda -lcublasLt");
         nvcc.args([source.as_ref(), "-o".as_ref(), path.as_os_str()]).run().assert_code(0);
         Self { source, path, _folder: folder }
     }
@@ -100,4 +101,21 @@ fn textures_and_surfaces_give_the_cards_values() {
             card.len() == own.len() && card.iter().zip(own).all(|(a, b)| (a - b).abs() <= most)
         })
     });
+}
+
+#[test]
+fn rare_forms_of_textures_give_an_h100s_values() {
+    let program = Program::build("recorded/rare_texels.cu");
+    let sections =
+        "offsets halves fetches sizes counts reductions formatted_reductions formatted_stores";
+    let run = |section| program.run_as_hopper(section).assert_code(0).stdout.clone();
+    let printed = String::from_iter(sections.split(' ').map(run));
+    assert_replays("cpp/recorded/rare_texels.h100.txt", &printed, &[], |_, _| false);
+}
+
+#[test]
+fn the_rest_of_cublaslt_gives_an_h100s_answers() {
+    let output = Program::build("recorded/lt_calls.cu").run_as_hopper("");
+    let printed = &output.assert_code(0).stdout;
+    assert_replays("cpp/recorded/lt_calls.h100.txt", printed, &[], |_, _| false);
 }
