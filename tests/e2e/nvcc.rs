@@ -7,6 +7,7 @@ use gpusan_tests::labels::assert_program_labels_hold;
 use gpusan_tests::{Invocation, fixture, gpusan, real_nvcc};
 use tempfile::TempDir;
 
+use crate::gpu::played_in;
 use crate::scratch::Scratch;
 
 /// A program whose kernel writes past its buffer, on line 1.
@@ -45,8 +46,23 @@ fn each_block_from_alloca_has_its_own_bounds() {
 }
 
 #[test]
+fn blocks_from_alloca_are_checked_on_a_card_too() {
+    let folder = TempDir::new().unwrap();
+    let sources = "stack.cu ../hopper/small_runtime.cpp -lcuda --cudart none";
+    let program = build(folder.path(), &format!("{sources} -arch=compute_80 --extended-lambda"));
+    assert_program_labels_hold("cpp/stack.cu", |case| {
+        let mut exec = played_in("cpp", "exec --backend gpu");
+        // It has each of the stack's instructions, and a recursion.
+        if case == "blocks_are_given_back" {
+            exec = exec.env("PLAYED_PTXAS", real_nvcc().with_file_name("ptxas"));
+        }
+        exec.run_with_report_then(&format!("-- {} {case}", program.display())).1
+    });
+}
+
+#[test]
 fn the_libraries_compute_and_check_their_buffers() {
-    check("libraries.cu", "-arch=native -lcublas -lcurand -lcudnn");
+    check("libraries.cu", "-arch=native -lcublas -lcublasLt -lcurand -lcudnn");
 }
 
 #[test]

@@ -17,6 +17,7 @@ use gpusan_core::policy::{RepeatKey, severity};
 use gpusan_core::site::{DeviceSite, ThreadId};
 
 use crate::abi::log::{LOG_ENTRIES, RecordKind, THREAD_BITS};
+use crate::abi::memory::STACK_BLOCK;
 use crate::abi::race::RACE_SITES;
 use crate::emit::{CheckSite, SiteRole};
 use crate::host::{CheckedLaunch, Checker, RawFault, TrackedAllocations, heap_block};
@@ -57,10 +58,11 @@ impl Checker {
         faults.extend(gaps.map(|gap| KernelFault::new(Fault::Unchecked(gap), nowhere.clone())));
         let stopped_at =
             decoder.of(RecordKind::Stopped).find_map(|own| decoder.device_site(own.site));
+        let touched = footprint::touched(running);
         Findings {
             faults,
-            touched: footprint::touched(running),
-            effects: decoder.effects(),
+            effects: decoder.effects(&touched),
+            touched,
             stopped_at,
             has_refused_copy: decoder.of(RecordKind::Hopper).any(hopper::is_fatal),
         }
@@ -167,7 +169,7 @@ impl Decoder<'_> {
     }
 
     /// A card knows what a kernel may store to, and of skipped loads only those that gave an address.
-    fn effects(&self) -> Effects {
+    fn effects(&self, touched: &[Touched]) -> Effects {
         let written = self.running.reached.values().filter(|own| own.usage.writes);
         let stored: Vec<_> = written.filter_map(|own| own.object.allocation).collect();
         let has_loaded_unwritten = self.of(RecordKind::UnwrittenLoad).next().is_some();
@@ -175,7 +177,7 @@ impl Decoder<'_> {
         let causes = self.of(RecordKind::BadAccess).filter_map(|own| own.cause);
         let skipped = causes.filter(|&site| self.has(RecordKind::BadAccess, site));
         Effects {
-            overlap: None,
+            overlap: footprint::overlap(self.running, touched),
             stored,
             passed_on,
             steered_by: skipped.filter_map(|site| self.device_site(site)).collect(),
@@ -235,6 +237,10 @@ impl Decoder<'_> {
                 Some((Object { size, ..object }, false))
             }
             None if let Some(block) = heap_block(id) => Some(block),
+            None if id / STACK_BLOCK == 1 => {
+                let room = &own[compiled.flat.blocks?.object].description;
+                Some((Object { size: (id % STACK_BLOCK).into(), ..room.clone() }, false))
+            }
             None => {
                 let reached = reached.get(bases.get(id as usize - own.len())?.as_ref()?)?;
                 Some(((*reached.object).clone(), reached.is_freed))

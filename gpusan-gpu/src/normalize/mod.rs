@@ -6,7 +6,9 @@
 mod access;
 mod arguments;
 mod async_copy;
+mod blocks;
 mod chunks;
+mod dependents;
 mod fields;
 mod hopper;
 mod inline;
@@ -28,6 +30,7 @@ use gpusan_core::launch::DeviceStack;
 use gpusan_core::memory::MemoryKind;
 use gpusan_core::omission::Obstacle;
 use gpusan_core::site::{DeviceSite, SourceFrame};
+use gpusan_ptx::analysis::calls::has_alloca;
 use gpusan_ptx::analysis::flow::Flow;
 use gpusan_ptx::analysis::idioms::{Definitions, Idioms};
 use gpusan_ptx::analysis::provenance::{Provenance, Root, TagOrigin};
@@ -35,6 +38,9 @@ use gpusan_ptx::instruction::Instruction;
 use gpusan_ptx::ir::{Function, FunctionId, LocationId, Module, Statement, Symbol};
 
 pub use self::access::{AccessKind, MemoryAccess, Unit};
+pub use self::blocks::BlockRoom;
+pub use self::dependents::Shelter;
+use self::dependents::{GridOrder, Shelters};
 pub use self::hopper::{CopySide, HopperUse};
 pub use self::loops::WatchedLoop;
 pub use self::marks::PassMark;
@@ -58,6 +64,7 @@ pub struct ObjectUse {
     pub widest_store: u32,
     /// The sizes of them all, which are powers of two, as a set of bits.
     pub sizes: u32,
+    pub shelters: Shelters,
 }
 
 impl ObjectUse {
@@ -68,6 +75,7 @@ impl ObjectUse {
         self.is_weak |= other.is_weak;
         self.widest_store = self.widest_store.max(other.widest_store);
         self.sizes |= other.sizes;
+        self.shelters.add(other.shelters);
     }
 }
 
@@ -80,6 +88,7 @@ pub struct FlatKernel {
     pub accesses: HashMap<usize, MemoryAccess>,
     pub sync: Synchronisation,
     pub hopper: HopperUse,
+    pub grid_order: Option<GridOrder>,
     /// Each statement's place in the order of [`Flow`], by which the earlier of two sites is chosen.
     pub ranks: Vec<usize>,
     pub objects: Vec<OwnObject>,
@@ -98,8 +107,9 @@ pub struct FlatKernel {
     pub uses_heap: bool,
     /// Whether those calls may go to our own heap.
     pub may_replace_heap: bool,
-    /// If it is recursive, the limit of the program's stack that it was made for.
+    /// If it is recursive or calls `alloca`, the limit of the program's stack that it was made for.
     pub stack_bytes: Option<u64>,
+    pub blocks: Option<BlockRoom>,
     /// Whether it may store a pointer that it was given, or load one from a table in its parameters.
     pub stores_pointers: bool,
     /// The text of each assertion, by the statement of its call.
@@ -146,6 +156,7 @@ impl FlatKernel {
         let mut flat = FlatKernel {
             sync: Synchronisation::of(&kernel, &flow, &definitions, &idioms, &accesses, &chunked),
             hopper,
+            grid_order: GridOrder::of(&kernel, &flow, &accesses),
             ranks: ranks(&flow),
             parameter_bytes: layout.last().map_or(0, |(_, bytes)| bytes.end as usize),
             module,
@@ -163,6 +174,7 @@ impl FlatKernel {
             may_replace_heap: !placement.runs_partly_unchecked,
             stack_bytes: (stacks.registers.is_some() || !stack.frames.is_empty())
                 .then_some(stack.limit),
+            blocks: None,
             stores_pointers: false,
             assertions: HashMap::new(),
         };
@@ -176,6 +188,9 @@ impl FlatKernel {
         }
         if let Some(stack) = stacks.registers {
             flat.add_object(stack, MemoryKind::Local, Some(flat.kernel.name.clone()));
+        }
+        if has_alloca(source, id) {
+            flat.add_block_room(stack.limit);
         }
         let offsets = layout.iter().map(|(_, bytes)| bytes.start as usize);
         flat.add_parameters(&offsets.collect::<Vec<_>>());

@@ -107,6 +107,16 @@ entry_points! { Cublas, call;
         count.set(1)
     }
 
+    fn cublasLtMatmulAlgoCheck(
+        handle: u64, operation: u64, a: u64, b: u64, c: u64, d: u64, algorithm: In<Algorithm>, result: Out<Suggestion>,
+    ) {
+        check_handle(handle)?;
+        let layouts = [a, b, if c == 0 { d } else { c }, d];
+        Problem::read(operation, layouts.map(|layout| (0, layout)), call.runtime.settings.arch)?;
+        algorithm.get()?.check([0; 2])?;
+        result.set(Suggestion { algorithm: result.get()?.algorithm, waves: 1.0, ..Suggestion::default() })
+    }
+
     fn cublasLtMatmul(
         handle: u64, operation: u64, alpha: In<u8>, a: u64, a_layout: u64, b: u64, b_layout: u64,
         beta: In<u8>, c: u64, c_layout: u64, d: u64, d_layout: u64,
@@ -127,6 +137,7 @@ entry_points! { Cublas, call;
             require!(address != 0 || name == 'C' && may_lack_c, "{name} is null");
         }
         require!(gemm.epilogue.bias.is_none_or(|it| it.address != 0), "the epilogue has a bias, whose address is null");
+        require!(gemm.epilogue.auxiliary.is_none_or(|it| it.address != 0), "the epilogue has a second output, whose address is null");
         require!(CUDA_ERROR_NOT_SUPPORTED: gemm.matrices.iter().all(|it| it.is_aligned()), "a matrix's address is not a multiple of its element's size");
         if !algorithm.is_null() {
             algorithm.get()?.check([a, b])?;
