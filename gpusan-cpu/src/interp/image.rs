@@ -15,7 +15,7 @@ use crate::checks::Movement;
 use crate::memory::access::{AccessPurpose, WarpAccess};
 use crate::memory::staging::lane_bytes;
 use crate::program::{
-    Atomic, ImageAccess, ImageAction, ImageProperty, LoweredAccess, LoweredQuery, Transfer, Value,
+    Atomic, ImageAccess, ImageAction, LoweredAccess, LoweredQuery, Transfer, Value,
 };
 use crate::registers::{LaneMask, Lanes, WARP, first_lane, lanes_in, lanes_where, per_lane};
 use crate::texture::{Detail, Fetch, Tap, Texture, encode};
@@ -33,17 +33,17 @@ fn holds_words(format: TexelFormat) -> bool {
     (format.channels, format.channel_bytes) == (1, 4) && format.kind != ChannelKind::Float
 }
 
-fn property_of(image: &Image, property: ImageProperty, level: usize) -> u32 {
-    let size = image.levels.get(level).map_or([0; 3], |level| level.size);
-    match (property, image.layout) {
-        (ImageProperty::Levels, _) => image.levels.len() as u32,
-        (ImageProperty::Size(axis), _) if axis >= image.dimensions => 0,
-        (
-            ImageProperty::Size(2) | ImageProperty::Layers,
-            ImageLayout::Cubemap | ImageLayout::LayeredCubemap,
-        ) => size[2] / 6,
-        (ImageProperty::Size(axis), _) => size[axis],
-        (ImageProperty::Layers, _) => size[2],
+/// The width, height and depth that a card gives for a level.
+fn sizes_of(image: &Image, kind: ImageKind, level: usize) -> [u32; 3] {
+    let [width, height, depth] = image.levels.get(level).map_or([0; 3], |level| level.size);
+    let is_surface = kind == ImageKind::Surface;
+    match image.layout {
+        ImageLayout::Layered if image.levels[0].size[1] == 1 => [width, depth, 0],
+        ImageLayout::Cubemap if !is_surface => [width, height, 0],
+        ImageLayout::LayeredCubemap if !is_surface => [width, height, depth / 6],
+        _ if image.dimensions == 1 => [width, u32::from(!is_surface), 0],
+        _ if image.dimensions == 2 => [width, height, 0],
+        _ => [width, height, depth],
     }
 }
 
@@ -121,7 +121,7 @@ impl Machine<'_> {
             let [handle, level] =
                 [query.handle, query.level].map(|it| it.get(&self.cx.registers, lane));
             let answer = match self.cx.grid.host.image(query.kind, handle) {
-                Ok(image) => property_of(&image, query.property, level as usize),
+                Ok(image) => sizes_of(&image, query.kind, level as usize)[query.axis],
                 Err(fault) => {
                     self.cx.report(self.cx.here(), fault.kind(), 1 << lane, |_| {
                         Fault::Image(fault.clone())

@@ -108,7 +108,7 @@ impl Lowering<'_> {
     pub fn image_query(&mut self, query: ImageQuery) -> Option<()> {
         let lowered = LoweredQuery {
             kind: if query.is_surface { ImageKind::Surface } else { ImageKind::Texture },
-            property: query.property,
+            axis: query.axis,
             result: self.destination(query.result)??,
             handle: self.register(query.handle),
             level: self.optional(query.level)?.unwrap_or(ZERO),

@@ -3,7 +3,7 @@
 use gpusan_core::image::ImageKind;
 pub use gpusan_ptx::analysis::strength::{AccessClass, Strength};
 use gpusan_ptx::instruction::{Space, Type};
-pub use gpusan_ptx::op::{Geometry, ImageAction, ImageProperty, Scope, Update};
+pub use gpusan_ptx::op::{Geometry, ImageAction, Scope, Update};
 
 use super::{Pc, Value, Width};
 use crate::registers::Slot;
@@ -93,7 +93,7 @@ pub struct ImageAccess {
 /// `txq` or `suq`.
 pub struct LoweredQuery {
     pub kind: ImageKind,
-    pub property: ImageProperty,
+    pub axis: usize,
     pub result: Value,
     pub handle: Value,
     pub level: Value,

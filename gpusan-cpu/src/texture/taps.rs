@@ -44,7 +44,7 @@ impl Texture<'_> {
             [0, 1, 2].map(|axis| i64::from(fetch.coordinates[axis] as i32) + fetch.offset(axis)),
         );
         if fetch.geometry.is_layered {
-            texel[2] = fetch.layer.min(level.size[2] - 1).into();
+            texel[2] = fetch.layer.into();
         }
         let is_inside = (0..3).all(|axis| (0..level.size[axis].into()).contains(&texel[axis]));
         Tap::new(is_inside.then(|| self.address(level, texel)), ONE)

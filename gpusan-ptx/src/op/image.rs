@@ -151,35 +151,23 @@ impl<'a> ImageOp<'a> {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum ImageProperty {
-    /// The width, height or depth.
-    Size(usize),
-    Layers,
-    Levels,
-}
-
 /// `txq` and `suq`
 #[derive(Clone, Copy, Debug)]
 pub struct ImageQuery<'a> {
     pub is_surface: bool,
-    pub property: ImageProperty,
+    /// Whether it asks for the width, the height or the depth.
+    pub axis: usize,
     pub result: &'a Operand,
     pub handle: RegisterId,
     pub level: Option<&'a Operand>,
 }
 
 impl<'a> ImageQuery<'a> {
-    /// The questions about formats and samplers, which are OpenCL's, are not known.
+    /// The questions about formats and samplers, which are OpenCL's, are not known. Nor are those about the
+    /// number of layers or levels, whose module a card does not load.
     pub(super) fn decode(instruction: &'a Instruction) -> Option<Self> {
-        let property = match instruction.words().find(|&word| word != "level")? {
-            "width" => ImageProperty::Size(0),
-            "height" => ImageProperty::Size(1),
-            "depth" => ImageProperty::Size(2),
-            "array_size" => ImageProperty::Layers,
-            "num_mipmap_levels" => ImageProperty::Levels,
-            _ => return None,
-        };
+        let question = instruction.words().find(|&word| word != "level")?;
+        let axis = ["width", "height", "depth"].iter().position(|&known| known == question)?;
         let [
             result,
             Operand::Address(Address { base: Base::Register(handle), offset: 0 }),
@@ -189,6 +177,6 @@ impl<'a> ImageQuery<'a> {
             return None;
         };
         let is_surface = instruction.opcode == Opcode::Suq;
-        Some(Self { is_surface, property, result, handle: *handle, level: level.first() })
+        Some(Self { is_surface, axis, result, handle: *handle, level: level.first() })
     }
 }

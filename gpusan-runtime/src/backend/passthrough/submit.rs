@@ -15,10 +15,10 @@ use crate::backend::ApiCall;
 use crate::error::{self, Cause, Refusal, Result};
 use crate::model::allocations::Release;
 use crate::model::arrays::CopyEnd;
-use crate::model::clock::Clock;
+use crate::model::clock::{Clock, Stamp};
 use crate::model::command::{Command, HostFunction};
 use crate::model::host_races;
-use crate::model::launch::LaunchConfiguration;
+use crate::model::launch::{LaunchAttribute, LaunchConfiguration};
 use crate::model::order::{Position, StreamRef};
 use crate::model::signals::Gate;
 use crate::model::submit::{self, Executor, Timing, Work};
@@ -182,6 +182,25 @@ impl Forwarder<'_> {
         }
     }
 
+    /// Follows the events that a launch's attributes record.
+    fn record_launch_events(
+        &mut self,
+        configuration: &LaunchConfiguration,
+        stream: StreamRef,
+        stamp: &Stamp,
+    ) -> Result {
+        // It tells only that the blocks have begun, and so orders nothing that they do.
+        if let Some(event) = configuration.event(LaunchAttribute::COMPLETION_EVENT) {
+            self.set_event(event, Some(stamp.after.clone()));
+        }
+        // Recorded again, it stands for the kernel's end. So no later kernel's checks run beside these.
+        if let Some(event) = configuration.event(LaunchAttribute::PROGRAMMATIC_EVENT) {
+            real::cuEventRecord(event, stream.handle)?;
+            self.set_event(event, Some(stamp.clock()));
+        }
+        Ok(())
+    }
+
     pub fn unlocked<T>(&mut self, run: impl FnOnce() -> T) -> T {
         MutexGuard::unlocked(&mut self.state, run)
     }
@@ -234,6 +253,7 @@ impl Executor for Forwarder<'_> {
                 deferred = self.start_kernel(launch, &work, position)?;
                 let stamp = self.enqueue(position, work.origin.clone(), deferred);
                 self.pass_images(launch, stream.context, &stamp, &work.origin);
+                self.record_launch_events(&launch.configuration, stream, &stamp)?;
                 return Ok(stamp.clock());
             }
             Command::Free(_) => return Ok(self.start_free(work, position, deferred)),

@@ -114,7 +114,7 @@ entry_points! { Cublas, call;
         let layouts = [a, b, if c == 0 { d } else { c }, d];
         Problem::read(operation, layouts.map(|layout| (0, layout)), call.runtime.settings.arch)?;
         algorithm.get()?.check([0; 2])?;
-        result.set(Suggestion { algorithm: result.get()?.algorithm, waves: 1.0, ..Suggestion::default() })
+        result.set(Suggestion { algorithm: algorithm.get()?, waves: 1.0, ..Suggestion::default() })
     }
 
     fn cublasLtMatmul(
