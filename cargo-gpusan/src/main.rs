@@ -27,7 +27,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use crate::cargo::bindings::wrapper;
-use crate::cli::{Cli, Command, NextestOptions};
+use crate::cli::{Cli, CliCommand, NextestOptions};
 use crate::error::{Exit, Result};
 
 fn main() -> ExitCode {
@@ -56,10 +56,10 @@ fn run() -> Result<Exit> {
 /// Cargo's `[env]` may hold options too, so the command line is read again once that is known.
 fn parse(arguments: Vec<OsString>) -> Result<Cli> {
     let cargo_flags = match Cli::from_arguments(arguments.clone()).command {
-        Command::Test(options) => Some(options.cargo.0),
-        Command::Run(options) => Some(options.cargo.0),
-        Command::Nextest { arguments } => Some(NextestOptions::split(arguments)?.cargo),
-        Command::Setup { .. } | Command::Doctor => Some(Default::default()),
+        CliCommand::Test(options) => Some(options.cargo.0),
+        CliCommand::Run(options) => Some(options.cargo.0),
+        CliCommand::Nextest { arguments } => Some(NextestOptions::split(arguments)?.cargo),
+        CliCommand::Setup { .. } | CliCommand::Doctor => Some(Default::default()),
         _ => None,
     };
     if let Some(flags) = cargo_flags {
@@ -72,30 +72,32 @@ fn parse(arguments: Vec<OsString>) -> Result<Cli> {
 fn dispatch(cli: Cli) -> Result<Exit> {
     shell::configure(cli.color, cli.quiet);
     match cli.command {
-        Command::Test(options) => test::run(*options),
-        Command::Run(options) => program::run(*options),
-        Command::Exec(options) => program::exec(*options),
-        Command::Attach(options) => attach::run(*options),
-        Command::Nextest { arguments } => test::nextest::run(NextestOptions::split(arguments)?),
-        Command::Report { reports, write_baseline, outputs } => {
+        CliCommand::Test(options) => test::run(*options),
+        CliCommand::Run(options) => program::run(*options),
+        CliCommand::Exec(options) => program::exec(*options),
+        CliCommand::Attach(options) => attach::run(*options),
+        CliCommand::Nextest { arguments } => test::nextest::run(NextestOptions::split(arguments)?),
+        CliCommand::Report { reports, write_baseline, outputs } => {
             convert::report(&reports, outputs, write_baseline)
         }
-        Command::ImportSuppressions { file } => convert::import_suppressions(&file),
-        Command::Completions { shell } => {
+        CliCommand::ImportSuppressions { file } => convert::import_suppressions(&file),
+        CliCommand::Completions { shell } => {
             shell::print(&Cli::completions(shell));
             Ok(Exit::CLEAN)
         }
-        Command::Setup { cuda, headers } => doctor::setup(cuda, &headers),
-        Command::Nvcc { arch, arguments } => toolkit::build::compile(arch, arguments),
-        Command::Doctor => doctor::examine(),
-        Command::Explain { kind } => {
+        CliCommand::Setup { cuda, headers } => doctor::setup(cuda, &headers),
+        CliCommand::Nvcc { arch, arguments } => toolkit::build::compile(arch, arguments),
+        CliCommand::Doctor => doctor::examine(),
+        CliCommand::Explain { kind } => {
             shell::print(&kind.map_or_else(explain::index, |kind| explain::page(kind).to_owned()));
             Ok(Exit::CLEAN)
         }
-        Command::Relaunch { executable, name, checks } => test::relaunch(executable, name, *checks),
-        Command::Shim { settings, arguments } => toolkit::shim::run(&settings, arguments),
-        Command::Trial { threads } => Ok(doctor::trial::launch(threads)),
-        Command::Probe => backend::answer_probe(),
-        Command::Reap { folder } => process::reaper::watch(&folder),
+        CliCommand::Relaunch { executable, name, checks } => {
+            test::relaunch(executable, name, *checks)
+        }
+        CliCommand::Shim { settings, arguments } => toolkit::shim::run(&settings, arguments),
+        CliCommand::Trial { threads } => Ok(doctor::trial::launch(threads)),
+        CliCommand::Probe => backend::answer_probe(),
+        CliCommand::Reap { folder } => process::reaper::watch(&folder),
     }
 }

@@ -1,7 +1,7 @@
 //! What passes between the `gpusan` crate, inside a test, and the command that runs the test.
 //!
 //! The two are installed apart, so this is the one protocol whose sides may differ in version. The
-//! command offers a [`Session`] with the versions that it speaks, and the crate says which to update
+//! command offers a [`SessionOffer`] with the versions that it speaks, and the crate says which to update
 //! if its own is not among them. Within a version fields are only added, each with a default, and
 //! kinds travel by name, so that neither side trips over a kind that it does not know.
 //!
@@ -24,7 +24,7 @@ pub const VERSION: u32 = 1;
 /// The oldest version that this build's command still understands.
 const OLDEST_VERSION: u32 = 1;
 
-/// The environment variable that holds the [`Session`] as JSON, for a process that runs one test.
+/// The environment variable that holds the [`SessionOffer`] as JSON, for a process that runs one test.
 pub const SESSION_VARIABLE: &str = "__GPUSAN_SESSION";
 
 /// `cargo-gpusan __test EXECUTABLE NAME` runs one annotated test of a libtest executable.
@@ -50,7 +50,7 @@ pub const END_CHECK_SYMBOL: &CStr = c"gpusan_end_check";
 
 /// Tells a test that the command is watching it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Session {
+pub struct SessionOffer {
     pub versions: RangeInclusive<u32>,
     /// The command's release, for the message that says which side to update.
     pub release: String,
@@ -58,7 +58,7 @@ pub struct Session {
     pub events: PathBuf,
 }
 
-impl Session {
+impl SessionOffer {
     pub fn new(events: PathBuf) -> Self {
         let release = env!("CARGO_PKG_VERSION").to_owned();
         Self { versions: OLDEST_VERSION..=VERSION, release, events }

@@ -47,7 +47,7 @@ pub fn record_package(folder: &Path) -> io::Result<()> {
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
-pub enum Backend {
+pub enum BackendKind {
     #[default]
     Cpu,
     Gpu,
@@ -60,7 +60,7 @@ pub struct Settings {
     pub version: u32,
     /// The file that messages are appended to. Without one, faults go to standard error.
     pub events: Option<PathBuf>,
-    pub backend: Backend,
+    pub backend: BackendKind,
     /// The emulated compute capability: 80 for `sm_80`.
     pub arch: u32,
     /// How many devices are emulated, up to [`MOST_DEVICES`].
@@ -100,7 +100,7 @@ impl Default for Settings {
         Self {
             version: VERSION,
             events: None,
-            backend: Backend::Cpu,
+            backend: BackendKind::Cpu,
             arch: 80,
             devices: 1,
             checks: Checks::ALL,

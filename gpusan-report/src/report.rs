@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::ops::AddAssign;
 
-use gpusan_core::protocol::{Backend, Usage};
+use gpusan_core::protocol::{BackendKind, Usage};
 use serde::{Deserialize, Serialize};
 
 use crate::Finding;
@@ -12,7 +12,7 @@ use crate::coverage::Coverage;
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Report {
     pub version: u32,
-    pub backend: Backend,
+    pub backend: BackendKind,
     pub tests: Vec<TestReport>,
     /// Why the run fails although no one test is to blame.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -26,7 +26,7 @@ pub struct Report {
 impl Report {
     pub const VERSION: u32 = 1;
 
-    pub fn new(backend: Backend) -> Self {
+    pub fn new(backend: BackendKind) -> Self {
         Self {
             version: Self::VERSION,
             backend,

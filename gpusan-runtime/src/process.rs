@@ -73,13 +73,13 @@ impl Runtime {
         let reporter: &Reporter =
             Box::leak(Box::new(if settings.dormant { reporter.dormant() } else { reporter }));
         let chosen = match settings.backend {
-            protocol::Backend::Cpu => {
+            protocol::BackendKind::Cpu => {
                 let startup = Startup::new(IS_UNUSABLE_CHILD.load(Relaxed));
                 Chosen::Emulated(Box::leak(Box::new(Device::new(
                     settings, reporter, startup, deadlocks,
                 ))))
             }
-            protocol::Backend::Gpu => {
+            protocol::BackendKind::Gpu => {
                 Chosen::Passthrough(Box::leak(Box::new(Card::new(settings, reporter, at_exit))))
             }
         };

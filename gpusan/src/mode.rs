@@ -6,7 +6,7 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::process;
 
-use gpusan_core::harness::{SESSION_VARIABLE, Session, TestEvent, VERSION};
+use gpusan_core::harness::{SESSION_VARIABLE, SessionOffer, TestEvent, VERSION};
 use gpusan_core::protocol::{Event, Message};
 
 pub const OFF_HINT: &str = "help: set `GPUSAN=off` to run the test unchecked";
@@ -44,7 +44,7 @@ impl Runner {
         const UPDATE_COMMAND: &str = "help: run `cargo install --locked --path cargo-gpusan` in a \
                                       newer checkout of gpusan";
         let ours = env!("CARGO_PKG_VERSION");
-        let Session { versions, release, events } = serde_json::from_str(session)
+        let SessionOffer { versions, release, events } = serde_json::from_str(session)
             .map_err(|_| format!("gpusan {ours} is too old for cargo-gpusan\n{UPDATE_CRATE}"))?;
         if VERSION < *versions.start() {
             Err(format!("gpusan {ours} is too old for cargo-gpusan {release}\n{UPDATE_CRATE}"))

@@ -106,8 +106,7 @@ fn textures_and_surfaces_give_the_cards_values() {
 #[test]
 fn rare_forms_of_textures_give_an_h200s_values() {
     let program = Program::build("recorded/rare_texels.cu");
-    let sections =
-        "offsets halves fetches sizes reductions formatted_reductions formatted_stores";
+    let sections = "offsets halves fetches sizes reductions formatted_reductions formatted_stores";
     let run = |section| program.run_as_hopper(section).assert_code(0).stdout.clone();
     let printed = String::from_iter(sections.split(' ').map(run));
     // With an offset, a card gives the border for all of a line. The engine follows the ISA.

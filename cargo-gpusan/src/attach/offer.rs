@@ -4,7 +4,7 @@ use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use gpusan_core::protocol::{Backend, SETTINGS_VARIABLE, Settings};
+use gpusan_core::protocol::{BackendKind, SETTINGS_VARIABLE, Settings};
 use serde::{Deserialize, Serialize};
 
 use crate::cli::CheckOptions;
@@ -22,7 +22,7 @@ pub struct Offer {
     release: String,
     pub root: PathBuf,
     pub target: Option<PathBuf>,
-    pub backend: Backend,
+    pub backend: BackendKind,
     pub name: String,
     pub package: String,
     pub options: CheckOptions,

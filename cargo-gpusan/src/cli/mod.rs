@@ -45,7 +45,7 @@ Exit codes: 0 clean; 101 a test failed or there is an error finding; 2 wrong usa
 )]
 pub struct Cli {
     #[command(subcommand)]
-    pub command: Command,
+    pub command: CliCommand,
     /// When to use colour
     #[arg(long, global = true, value_name = "WHEN", env = "CARGO_TERM_COLOR", default_value_t)]
     pub color: clap::ColorChoice,
@@ -74,7 +74,7 @@ impl Cli {
 }
 
 #[derive(Debug, Subcommand)]
-pub enum Command {
+pub enum CliCommand {
     /// Run the tests, and fail each one that has an error finding
     #[command(
         visible_alias = "t",

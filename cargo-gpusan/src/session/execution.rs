@@ -5,7 +5,7 @@ use std::process::ExitStatus;
 use std::time::{Duration, Instant};
 
 use gpusan_core::harness::{self, Annotation, CheckReply, CheckedFinding};
-use gpusan_core::protocol::{Backend, SETTINGS_FILE, SETTINGS_VARIABLE, Settings};
+use gpusan_core::protocol::{BackendKind, SETTINGS_FILE, SETTINGS_VARIABLE, Settings};
 use gpusan_report::{Doctest, Finding, Transcript, render};
 
 use super::bypass::BypassWatch;
@@ -70,7 +70,7 @@ impl Session {
         let environment = &mut invocation.environment;
         self.prepare(environment, &settings, folder.path())?;
         if let Role::Test { .. } | Role::Delegated = role {
-            environment.set_json(harness::SESSION_VARIABLE, &harness::Session::new(path))?;
+            environment.set_json(harness::SESSION_VARIABLE, &harness::SessionOffer::new(path))?;
         }
         // A dormant program may run for weeks, and each process that it starts would leave a log.
         let is_followed = role != Role::Listing && !settings.dormant;
@@ -156,7 +156,7 @@ impl Session {
         }
         let left_running = stragglers::account_for(left, &mut transcript);
         let forwarding =
-            if settings.backend == Backend::Gpu { &transcript.started[..] } else { &[] };
+            if settings.backend == BackendKind::Gpu { &transcript.started[..] } else { &[] };
         let foreign_driver = bypass.and_then(|bypass| bypass.foreign_driver(forwarding));
         Ok(Execution {
             status,

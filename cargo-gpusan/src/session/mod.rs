@@ -19,7 +19,7 @@ use std::sync::atomic::AtomicBool;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use gpusan_core::launch::Checks;
-use gpusan_core::protocol::{Backend, SETTINGS_VARIABLE, Settings};
+use gpusan_core::protocol::{BackendKind, SETTINGS_VARIABLE, Settings};
 use gpusan_report::coverage::Coverage;
 use gpusan_report::{Resolver, Workspace};
 
@@ -104,7 +104,7 @@ impl Session {
         let stand_ins = stand_ins.transpose()?;
         let cards = driver.as_ref().map(|driver| backend::Cards::new(&driver.memory));
         let settings = Settings {
-            backend: if driver.is_some() { Backend::Gpu } else { Backend::Cpu },
+            backend: if driver.is_some() { BackendKind::Gpu } else { BackendKind::Cpu },
             deep: options.deep.unwrap_or(false),
             coverage,
             nvrtc: toolkit.nvrtc.clone(),

@@ -17,7 +17,7 @@ use crate::shell;
 /// Stands for every test that is not selected, so that the scheduler counts them.
 const FILTERED_OUT: &str = "\0";
 
-struct Test {
+struct ListedTest {
     subject: Subject,
     invocation: Invocation,
     has_libtest: bool,
@@ -40,8 +40,13 @@ pub fn run(
         let is_selected = tester.is_in_partition(&whole);
         // Cargo starts it under `--ignored` too, and only it knows which of its tests that means.
         let is_ignored = arguments.scheduler.ignored;
-        let test =
-            Test { subject: whole, invocation, has_libtest: false, is_ignored, is_left_out: false };
+        let test = ListedTest {
+            subject: whole,
+            invocation,
+            has_libtest: false,
+            is_ignored,
+            is_left_out: false,
+        };
         return schedule(tester, vec![is_selected.then_some(test)]);
     } else if arguments.wants_help {
         let invocation = executable.with_arguments(["--help"]);
@@ -69,14 +74,14 @@ pub fn run(
             let invocation =
                 executable.with_arguments(libtest::arguments(&name).into_iter().chain(extra));
             let is_left_out = arguments.is_for_benchmarks() && !is_benchmark;
-            Test { subject, invocation, has_libtest: true, is_ignored, is_left_out }
+            ListedTest { subject, invocation, has_libtest: true, is_ignored, is_left_out }
         })
     };
     schedule(tester, listed.into_iter().map(select).collect())
 }
 
 /// `None` stands for a test that is filtered out.
-fn schedule(tester: &Arc<Tester>, tests: Vec<Option<Test>>) -> Result<Vec<TestReport>> {
+fn schedule(tester: &Arc<Tester>, tests: Vec<Option<ListedTest>>) -> Result<Vec<TestReport>> {
     let options = &tester.arguments.scheduler;
     let is_line_by_line =
         !options.quiet && options.format.unwrap_or_default() == FormatSetting::Pretty;

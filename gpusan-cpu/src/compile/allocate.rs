@@ -1,7 +1,7 @@
 //! Gives a segment's values their vector registers. Nothing is spilled: a segment that does not fit
 //! is made shorter.
 
-use super::encode::{FAULTS, Place, SCRATCH, X86Instruction, X86Operand, X86Register, x86};
+use super::encode::{FAULTS, RowPlace, SCRATCH, X86Instruction, X86Operand, X86Register, x86};
 use super::graph::{DataflowNode, Extra, NodeValue, Segment};
 
 const REGISTERS: usize = SCRATCH as usize;
@@ -10,7 +10,7 @@ pub struct AllocatedSegment {
     pub body: Vec<X86Instruction>,
     /// Whether the body leaves some bit set in [`FAULTS`] for each lane that must be given up.
     pub has_tests: bool,
-    pub stores: Vec<(Place, X86Register)>,
+    pub stores: Vec<(RowPlace, X86Register)>,
 }
 
 struct Allocator<'a> {

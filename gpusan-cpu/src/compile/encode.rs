@@ -15,7 +15,7 @@ pub type X86Register = u8;
 pub const SCRATCH: X86Register = 14;
 pub const FAULTS: X86Register = 15;
 
-/// What a [`Place`] lies in, as the number of the register that points to it.
+/// What a [`RowPlace`] lies in, as the number of the register that points to it.
 #[derive(Clone, Copy, PartialEq)]
 pub enum RowTable {
     Constants = 6,
@@ -26,13 +26,13 @@ pub enum RowTable {
 
 /// Where the present quarter's lanes lie in a row. A predicate has one word for all quarters.
 #[derive(Clone, Copy, PartialEq)]
-pub struct Place {
+pub struct RowPlace {
     table: RowTable,
     displacement: u32,
     width: Width,
 }
 
-impl Place {
+impl RowPlace {
     pub fn of_row(table: RowTable, row: usize, width: Width) -> Self {
         Self { table, displacement: (row * size_of::<Row>()) as u32, width }
     }
@@ -45,7 +45,7 @@ impl Place {
 #[derive(Clone, Copy)]
 pub enum X86Operand {
     Register(X86Register),
-    Memory(Place),
+    Memory(RowPlace),
 }
 
 /// A 256-bit instruction in the VEX encoding.
@@ -167,7 +167,7 @@ impl CodeWriter {
         let register = (register & 7) << 3;
         match operand {
             X86Operand::Register(other) => self.bytes(&[0xc0 | register | other & 7]),
-            X86Operand::Memory(Place { table, displacement, width }) => {
+            X86Operand::Memory(RowPlace { table, displacement, width }) => {
                 let base = table as u8 & 7;
                 match width {
                     Width::Predicate => self.bytes(&[0x80 | register | base]),
@@ -234,7 +234,7 @@ impl CodeWriter {
     }
 
     /// Flips the bits that differ, among the quarter's active lanes.
-    fn store_predicate(&mut self, place: Place, register: X86Register) {
+    fn store_predicate(&mut self, place: RowPlace, register: X86Register) {
         self.vector(x86::VMOVMSKPS, 0, X86Operand::Register(register));
         self.bytes(&[0x41, 0xba, 0xff, 0, 0, 0, 0x41, 0xd3, 0xe2]); // mov r10d, 255; shl r10d, cl
         self.bytes(&[0x41, 0x21, 0xd2, 0xd3, 0xe0, 0x33]); // and r10d, edx; shl eax, cl; xor eax, [..]
@@ -256,7 +256,7 @@ impl CodeWriter {
         SidePaths { number, segment, if_partial, if_faulty, after_stores }: SidePaths,
     ) {
         let (idle, give_up) =
-            (Place::of_row(RowTable::IdleLanes, 0, Width::Narrow), self.code.len());
+            (RowPlace::of_row(RowTable::IdleLanes, 0, Width::Narrow), self.code.len());
         if let Some(if_faulty) = if_faulty {
             self.aim(if_faulty, give_up);
             self.bytes(&[0x8d, 0x81]); // lea eax, [rcx + ..]

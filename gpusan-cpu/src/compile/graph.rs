@@ -1,6 +1,6 @@
 //! A segment as vector instructions on eight lanes, each of which gives a new value.
 
-use super::encode::{Opcode, Place, RowTable, x86};
+use super::encode::{Opcode, RowPlace, RowTable, x86};
 use crate::program::{Program, Value, Width};
 use crate::registers::{Lanes, Row, Slot, WARP};
 
@@ -22,7 +22,7 @@ pub enum Extra {
 #[derive(Clone, Copy)]
 pub enum DataflowNode {
     /// No row changes before a segment's end, so it can be read whenever it is needed.
-    Load(Place),
+    Load(RowPlace),
     Instruction {
         opcode: Opcode,
         first: Option<NodeValue>,
@@ -60,12 +60,12 @@ pub enum Eight {
 pub struct ConstantPool(Vec<Lanes<u32>>);
 
 impl ConstantPool {
-    fn place(&mut self, row: Lanes<u32>) -> Place {
+    fn place(&mut self, row: Lanes<u32>) -> RowPlace {
         let index = self.0.iter().position(|known| *known == row).unwrap_or_else(|| {
             self.0.push(row);
             self.0.len() - 1
         });
-        Place::of_row(RowTable::Pool, index, Width::Narrow)
+        RowPlace::of_row(RowTable::Pool, index, Width::Narrow)
     }
 
     pub fn into_rows(self) -> Vec<Row> {
@@ -77,7 +77,7 @@ pub struct Segment {
     pub nodes: Vec<DataflowNode>,
     /// For each operation, how many nodes there are up to its end.
     pub ends: Vec<usize>,
-    pub stores: Vec<(Place, NodeValue)>,
+    pub stores: Vec<(RowPlace, NodeValue)>,
 }
 
 pub struct Dataflow<'a> {
@@ -99,7 +99,7 @@ impl<'a> Dataflow<'a> {
         NodeValue(self.nodes.len() - 1)
     }
 
-    fn load(&mut self, place: Place) -> NodeValue {
+    fn load(&mut self, place: RowPlace) -> NodeValue {
         let known = self
             .nodes
             .iter()
@@ -108,14 +108,14 @@ impl<'a> Dataflow<'a> {
     }
 
     /// `None` for a row that the warp does not have, or that no displacement reaches.
-    fn place(&self, Value { slot, width }: Value) -> Option<Place> {
+    fn place(&self, Value { slot, width }: Value) -> Option<RowPlace> {
         let (table, rows) = match slot.is_constant() {
             true => (RowTable::Constants, self.program.constants.len()),
             false => (RowTable::Own, self.program.rows as usize),
         };
         let end = slot.row() + width.rows() as usize;
         (end <= rows.min(i32::MAX as usize / size_of::<Row>()))
-            .then(|| Place::of_row(table, slot.row(), width))
+            .then(|| RowPlace::of_row(table, slot.row(), width))
     }
 
     pub fn constant(&mut self, word: u32) -> NodeValue {

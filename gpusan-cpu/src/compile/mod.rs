@@ -48,7 +48,7 @@ pub fn compile(program: &Program) -> Option<CompiledRuns> {
         return None;
     }
     let mut compiler =
-        Compiler { program, pool: ConstantPool::default(), code: CodeWriter::default() };
+        RunCompiler { program, pool: ConstantPool::default(), code: CodeWriter::default() };
     let (targets, end) = (jump_targets(program), program.ops.len() as Pc);
     let (mut runs, mut start) = (Vec::new(), 0);
     for pc in 0..=end {
@@ -58,18 +58,18 @@ pub fn compile(program: &Program) -> Option<CompiledRuns> {
             start = if is_known { pc } else { pc + 1 };
         }
     }
-    let Compiler { pool, code, .. } = compiler;
+    let RunCompiler { pool, code, .. } = compiler;
     // SAFETY: each run is a function as `CompiledRuns` describes, and `Graph::place` has checked its rows.
     unsafe { CompiledRuns::new(program, &code.finish(), pool.into_rows(), runs) }
 }
 
-struct Compiler<'a> {
+struct RunCompiler<'a> {
     program: &'a Program,
     pool: ConstantPool,
     code: CodeWriter,
 }
 
-impl Compiler<'_> {
+impl RunCompiler<'_> {
     fn graph(&mut self, ops: Range<Pc>) -> Option<graph::Segment> {
         let program = self.program;
         let mut graph = Dataflow::new(program, &mut self.pool);

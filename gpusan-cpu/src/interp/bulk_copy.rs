@@ -21,7 +21,7 @@ const MOST_BYTES: u64 = 256 << 10;
 
 /// One side of a copy, for the lane that starts it.
 #[derive(Clone, Copy)]
-struct CopySide {
+struct BulkSide {
     access: LoweredAccess,
     address: u64,
     tag: Tag,
@@ -30,8 +30,8 @@ struct CopySide {
 /// A copy whose operands have been read.
 struct Shipment {
     conveyor: Conveyor,
-    from: CopySide,
-    to: CopySide,
+    from: BulkSide,
+    to: BulkSide,
     update: Option<(Update, Type)>,
     /// Set for a tensor.
     tensor: Option<(TensorMap, TensorBox)>,
@@ -66,7 +66,7 @@ fn round_pair(pair: u64) -> u64 {
 }
 
 impl Conveyor {
-    fn access(self, side: &CopySide, size: u64) -> LoweredAccess {
+    fn access(self, side: &BulkSide, size: u64) -> LoweredAccess {
         let (base, tag, size) = (self.address, self.tag.slot, size as u8);
         LoweredAccess {
             base,
@@ -79,7 +79,7 @@ impl Conveyor {
         }
     }
 
-    fn transfer(self, side: &CopySide, size: u64) -> Transfer {
+    fn transfer(self, side: &BulkSide, size: u64) -> Transfer {
         let element = [Type::B8, Type::B16, Type::B32, Type::B64][size.min(8).ilog2() as usize];
         let parts = self.data[..size.div_ceil(8) as usize].iter().copied().map(Some).collect();
         Transfer { access: self.access(side, size), element, parts }
@@ -133,10 +133,10 @@ impl Machine<'_> {
         Ok(())
     }
 
-    fn side(&mut self, access: &LoweredAccess, lane: usize) -> CopySide {
+    fn side(&mut self, access: &LoweredAccess, lane: usize) -> BulkSide {
         self.note_use(access.base.slot, Use::Address, 1 << lane);
         let address = self.request(access, AccessPurpose::Transfer).addresses[lane];
-        CopySide { access: *access, address, tag: Tag(self.cx.registers.get(access.tag)[lane]) }
+        BulkSide { access: *access, address, tag: Tag(self.cx.registers.get(access.tag)[lane]) }
     }
 
     fn operand(&mut self, value: Value, lane: usize) -> u64 {
@@ -193,7 +193,7 @@ impl Machine<'_> {
         for (piece, offset) in bytes.chunks_mut(PIECE as usize).zip((0..).step_by(PIECE as usize)) {
             self.aim_lane(
                 conveyor,
-                CopySide { address: side.address.wrapping_add(offset), ..side },
+                BulkSide { address: side.address.wrapping_add(offset), ..side },
                 lane,
             );
             self.load(&load, 1 << lane);
@@ -206,20 +206,20 @@ impl Machine<'_> {
         TensorMap::from_bytes(&bytes).ok_or(BadCopy::NotATensorMap)
     }
 
-    fn aim_lane(&mut self, conveyor: Conveyor, side: CopySide, lane: usize) {
+    fn aim_lane(&mut self, conveyor: Conveyor, side: BulkSide, lane: usize) {
         conveyor.address.set(&mut self.cx.registers, lane, side.address);
         conveyor.tag.set(&mut self.cx.registers, lane, side.tag.0.into());
     }
 
     /// Gives the lowest lanes these addresses.
-    fn aim(&mut self, conveyor: Conveyor, side: &CopySide, addresses: impl Iterator<Item = u64>) {
+    fn aim(&mut self, conveyor: Conveyor, side: &BulkSide, addresses: impl Iterator<Item = u64>) {
         conveyor.tag.fill(&mut self.cx.registers, ALL_LANES, side.tag.0.into());
         let lanes = self.cx.registers.get_mut::<u64>(conveyor.address.slot);
         lanes.iter_mut().zip(addresses).for_each(|(lane, address)| *lane = address);
     }
 
     /// `complete_tx`. The access is checked now, and its bytes [land](super::landing) later.
-    fn count_bytes(&mut self, shipment: &Shipment, barrier: &CopySide, lane: usize) {
+    fn count_bytes(&mut self, shipment: &Shipment, barrier: &BulkSide, lane: usize) {
         let conveyor = shipment.conveyor;
         self.aim_lane(conveyor, *barrier, lane);
         self.dispatch_bytes(barrier.address, shipment.bytes);

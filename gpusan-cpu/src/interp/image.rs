@@ -18,7 +18,7 @@ use crate::program::{
     Atomic, ImageAccess, ImageAction, LoweredAccess, LoweredQuery, Transfer, Value,
 };
 use crate::registers::{LaneMask, Lanes, WARP, first_lane, lanes_in, lanes_where, per_lane};
-use crate::texture::{Detail, Fetch, Tap, Texture, encode};
+use crate::texture::{Fetch, Tap, Texture, TextureDetail, encode};
 
 fn request(access: &LoweredAccess, addresses: Lanes<u64>) -> WarpAccess<'_> {
     WarpAccess { access, purpose: AccessPurpose::Transfer, addresses }
@@ -166,11 +166,11 @@ impl Machine<'_> {
         let bits = |value: &Value| value.get(&self.cx.registers, lane) as u32;
         let all = |values: &[Value]| std::array::from_fn(|axis| values.get(axis).map_or(0, bits));
         let detail = match (&op.level, &op.gradients) {
-            (Some(level), _) => Detail::Level(f32::from_bits(bits(level))),
+            (Some(level), _) => TextureDetail::Level(f32::from_bits(bits(level))),
             (_, Some(both)) => {
-                Detail::Gradients(both.each_ref().map(|one| all(one).map(f32::from_bits)))
+                TextureDetail::Gradients(both.each_ref().map(|one| all(one).map(f32::from_bits)))
             }
-            _ => Detail::Base,
+            _ => TextureDetail::Base,
         };
         Fetch {
             kind,

@@ -25,7 +25,7 @@ pub struct FaultKey {
 }
 
 /// The least of a fault's repeats is shown: a race's widest, and then that of the lowest threads.
-type Rank = (Reverse<Reach>, Thread, Thread);
+type FaultRank = (Reverse<Reach>, Thread, Thread);
 
 /// Some threads that have met a fault.
 #[derive(Clone, Copy)]
@@ -92,7 +92,7 @@ impl Spread {
 }
 
 #[derive(Default)]
-pub struct FaultTable(BTreeMap<FaultKey, (Rank, KernelFault, Spread)>);
+pub struct FaultTable(BTreeMap<FaultKey, (FaultRank, KernelFault, Spread)>);
 
 impl FaultTable {
     /// `fault` is called only for a repeat that is to be shown. Gives the key, and whether this is one.
@@ -156,7 +156,7 @@ impl FaultTable {
     fn merge(
         &mut self,
         key: FaultKey,
-        rank: Rank,
+        rank: FaultRank,
         count: u64,
         new: impl FnOnce() -> KernelFault,
     ) -> bool {
@@ -186,7 +186,7 @@ impl FaultTable {
     pub fn report(&mut self, grid: &Grid, last_block: u64) {
         // A race's threads are counted once for the launch, so a repeat may only name lower ones.
         let is_race = |fault: &KernelFault| matches!(fault.fault, Fault::DataRace { .. });
-        let is_due = |_: &FaultKey, (rank, fault, _): &mut (Rank, KernelFault, _)| {
+        let is_due = |_: &FaultKey, (rank, fault, _): &mut (FaultRank, KernelFault, _)| {
             let may_wait = is_race(fault) && fault.at.count == 0 && last_block != u64::MAX;
             rank.1.block <= last_block && !may_wait
         };

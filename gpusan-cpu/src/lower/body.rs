@@ -16,7 +16,7 @@ use gpusan_ptx::op::Op;
 
 use super::composed::is_composed;
 use super::loop_state::{InertFunctions, LoopState};
-use super::order::Order;
+use super::order::StatementOrder;
 use super::slots::Slots;
 use super::{ProgramBuilder, layout, warpgroup};
 use crate::program::{
@@ -71,8 +71,8 @@ pub fn lower(
     };
     let sets_tags = |index| !provenance.updates(index).is_empty();
     let order = match module.is_debug() {
-        true => Order::as_written(function),
-        false => Order::with_groups(function, &flow, is_ordinary, sets_tags),
+        true => StatementOrder::as_written(function),
+        false => StatementOrder::with_groups(function, &flow, is_ordinary, sets_tags),
     };
     let mut slots = Slots::new(function, &flow, &order);
     fields.values().filter_map(|field| field.position).for_each(|it| slots.keep(it.register));
@@ -147,7 +147,7 @@ impl Lowering<'_> {
     }
 
     /// Branches are emitted with the index of their block, which becomes a `Pc` once all are placed.
-    fn lower_blocks(&mut self, order: &Order) {
+    fn lower_blocks(&mut self, order: &StatementOrder) {
         let (flow, entry) = (self.flow, self.builder.pc());
         let mut starts: Vec<Pc> = vec![0; flow.blocks.len()];
         self.receive_register_parameters();
@@ -177,7 +177,7 @@ impl Lowering<'_> {
         }
     }
 
-    fn lower_block(&mut self, positions: Range<usize>, order: &Order) {
+    fn lower_block(&mut self, positions: Range<usize>, order: &StatementOrder) {
         let (statements, start) =
             (self.function.body.as_deref().unwrap_or_default(), self.builder.pc());
         // A statement with no line takes that of the one written before it.

@@ -28,7 +28,7 @@ const EXP_LIMITS: [u64; 2] = [0x4086_232b, 0x4087_4800];
 
 pub fn mark(program: &mut Program) {
     for pc in 0..program.ops.len() {
-        let Some(step) = Step::at(program, pc) else { continue };
+        let Some(step) = ArithmeticStep::at(program, pc) else { continue };
         let (made, test) = (step.maths(), step.test_for_nan().map(|test| test.pc));
         if let (Some(made), OpKind::Compute { flow, .. }) = (made, &mut program.ops[pc].action) {
             flow.float_risk = FloatRisk::in_function(flow, made);
@@ -44,14 +44,14 @@ pub fn mark(program: &mut Program) {
 
 /// An operation of arithmetic.
 #[derive(Clone, Copy)]
-struct Step<'a> {
+struct ArithmeticStep<'a> {
     program: &'a Program,
     pc: usize,
     opcode: Opcode,
     flow: &'a DataFlow,
 }
 
-impl<'a> Step<'a> {
+impl<'a> ArithmeticStep<'a> {
     fn at(program: &'a Program, pc: usize) -> Option<Self> {
         let OpKind::Compute { flow, .. } = &program.ops[pc].action else { return None };
         flow.results.first()?;

@@ -21,7 +21,7 @@ const LEAST_LOADS: usize = 3;
 /// A group fills at most this many registers, so that they stay in the cache.
 const MOST_RESULTS: usize = 32;
 
-pub struct Order {
+pub struct StatementOrder {
     /// The statement to lower at each position. A block keeps its own.
     pub statements: Vec<usize>,
     /// The position after each group of loads, by the position of its first.
@@ -39,7 +39,7 @@ struct GroupKey {
 }
 
 /// A statement of a stretch. Steps are numbered from the stretch's start.
-struct Step<'a> {
+struct StretchStep<'a> {
     instruction: &'a Instruction,
     /// The steps that have to come before it.
     needs: Vec<usize>,
@@ -48,7 +48,7 @@ struct Step<'a> {
     next_term: Option<usize>,
 }
 
-impl Order {
+impl StatementOrder {
     pub fn as_written(function: &Function) -> Self {
         let count = function.body.as_deref().unwrap_or_default().len();
         Self { statements: (0..count).collect(), groups: FxHashMap::default() }
@@ -94,7 +94,7 @@ impl Order {
         order
     }
 
-    fn rearrange(&mut self, start: usize, steps: &[Step]) {
+    fn rearrange(&mut self, start: usize, steps: &[StretchStep]) {
         let mut waiting = FxHashMap::<GroupKey, VecDeque<usize>>::default();
         for (number, step) in steps.iter().enumerate() {
             step.group
@@ -123,7 +123,7 @@ impl Order {
                 (self.statements[position], is_placed[number]) = (start + number, true);
                 position += 1;
                 next.extend(steps[number].next_term.filter(|&term| {
-                    let Step { instruction, needs, .. } = &steps[term];
+                    let StretchStep { instruction, needs, .. } = &steps[term];
                     needs.iter().all(|&it| is_placed[it])
                         && instruction.read().iter().any(|id| loaded.contains(id))
                 }));
@@ -135,8 +135,8 @@ impl Order {
 fn steps<'a>(
     instructions: impl Iterator<Item = &'a Instruction>,
     may_move: impl Fn(usize) -> bool,
-) -> Vec<Step<'a>> {
-    let mut steps: Vec<Step> = Vec::new();
+) -> Vec<StretchStep<'a>> {
+    let mut steps: Vec<StretchStep> = Vec::new();
     let mut writers = FxHashMap::<RegisterId, usize>::default();
     let mut readers = FxHashMap::<RegisterId, Vec<usize>>::default();
     for (number, instruction) in instructions.enumerate() {
@@ -158,12 +158,15 @@ fn steps<'a>(
         {
             steps[term].next_term.get_or_insert(number);
         }
-        steps.push(Step { group, ..Step::new(instruction, number, &mut writers, &mut readers) });
+        steps.push(StretchStep {
+            group,
+            ..StretchStep::new(instruction, number, &mut writers, &mut readers)
+        });
     }
     steps
 }
 
-impl<'a> Step<'a> {
+impl<'a> StretchStep<'a> {
     /// Also brings up to date the last step that wrote each register, and those that have read it since.
     fn new(
         instruction: &'a Instruction,

@@ -11,7 +11,7 @@ use gpusan_ptx::instruction::{Instruction, Type};
 use gpusan_ptx::ir::{Function, Parameter, RegisterId, Statement};
 
 use super::ProgramBuilder;
-use super::order::Order;
+use super::order::StatementOrder;
 use crate::program::{Value, Width};
 
 #[derive(Clone, Copy, Default, PartialEq)]
@@ -49,7 +49,7 @@ fn sources(instruction: &Instruction) -> impl Iterator<Item = RegisterId> {
 }
 
 impl Slots {
-    pub fn new(function: &Function, flow: &Flow, order: &Order) -> Self {
+    pub fn new(function: &Function, flow: &Flow, order: &StatementOrder) -> Self {
         let mut usage = SecondaryMap::<RegisterId, RegisterUse>::new();
         for parameter in function.parameters.iter().chain(&function.results) {
             if let Parameter::Register(id) = *parameter {

@@ -217,9 +217,9 @@ fn prefetch(address: *const u8) {
 
 /// Copies of this type stay vector moves. Those of plain bytes the optimiser merges into one call.
 #[cfg(target_arch = "x86_64")]
-type Piece = std::arch::x86_64::__m256i;
+type VectorPiece = std::arch::x86_64::__m256i;
 #[cfg(not(target_arch = "x86_64"))]
-type Piece = [u8; 32];
+type VectorPiece = [u8; 32];
 
 /// `memcpy`, without the call for the sizes that a lane or a warp mostly moves.
 ///
@@ -228,7 +228,7 @@ type Piece = [u8; 32];
 /// As for [`std::ptr::copy_nonoverlapping`].
 #[inline(always)]
 unsafe fn copy(from: *const u8, to: *mut u8, len: usize) {
-    let (pieces, into) = (from.cast::<Piece>(), to.cast::<Piece>());
+    let (pieces, into) = (from.cast::<VectorPiece>(), to.cast::<VectorPiece>());
     // SAFETY: each arm copies `len` bytes, which the caller vouches for.
     unsafe {
         match len {

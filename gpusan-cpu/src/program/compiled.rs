@@ -28,17 +28,17 @@ pub struct Remainder {
 type RunFunction =
     unsafe extern "C" fn(*mut Row, *const Row, LaneMask, u32, *const u32, *const Row) -> u32;
 
-struct Mapping {
+struct CodePages {
     start: *mut libc::c_void,
     len: usize,
 }
 
 // SAFETY: the pages are never written once they are shared.
-unsafe impl Send for Mapping {}
+unsafe impl Send for CodePages {}
 // SAFETY: as above.
-unsafe impl Sync for Mapping {}
+unsafe impl Sync for CodePages {}
 
-impl Mapping {
+impl CodePages {
     /// `None` where the system does not let a process make code.
     fn executable(code: &[u8]) -> Option<Self> {
         let (len, flags) = (code.len(), libc::MAP_PRIVATE | libc::MAP_ANONYMOUS);
@@ -53,7 +53,7 @@ impl Mapping {
     }
 }
 
-impl Drop for Mapping {
+impl Drop for CodePages {
     fn drop(&mut self) {
         // SAFETY: the pages are this value's own, and running their code borrows it.
         unsafe { libc::munmap(self.start, self.len) };
@@ -61,7 +61,7 @@ impl Drop for Mapping {
 }
 
 pub struct CompiledRuns {
-    code: Mapping,
+    code: CodePages,
     pool: Vec<Row>,
     /// By their first operation.
     runs: Vec<Option<Box<CompiledRun>>>,
@@ -96,7 +96,7 @@ impl CompiledRuns {
             runs[first] = Some(Box::new(run));
         }
         let rows = (program.rows as usize, program.constants.len());
-        Some(Self { code: Mapping::executable(code)?, pool, runs, rows })
+        Some(Self { code: CodePages::executable(code)?, pool, runs, rows })
     }
 
     #[inline(always)]

@@ -23,7 +23,7 @@ pub struct Texture<'a> {
 }
 
 /// How a fetch chooses among the levels of a mipmap.
-pub enum Detail {
+pub enum TextureDetail {
     Base,
     Level(f32),
     Gradients([[f32; 3]; 2]),
@@ -36,7 +36,7 @@ pub struct Fetch {
     /// The bits of floats, or for a fetch by index of integers.
     pub coordinates: [u32; 3],
     pub layer: u32,
-    pub detail: Detail,
+    pub detail: TextureDetail,
     pub offsets: [u32; 3],
 }
 

@@ -3,7 +3,7 @@
 use gpusan_core::image::{AddressMode, ImageLayout, ImageLevel};
 use gpusan_ptx::op::FetchKind;
 
-use super::{Detail, Fetch, ONE, Tap, Texture, cubemap};
+use super::{Fetch, ONE, Tap, Texture, TextureDetail, cubemap};
 use crate::alu::numerics::flush;
 
 /// A part of a weight, to the nearest step.
@@ -54,9 +54,9 @@ impl Texture<'_> {
     fn levels(&self, fetch: &Fetch) -> [(usize, i64); 2] {
         let (sampling, last) = (self.sampling, self.image.levels.len() as i64 - 1);
         let wanted = match fetch.detail {
-            Detail::Base => 0.0,
-            Detail::Level(level) => level,
-            Detail::Gradients(both) => {
+            TextureDetail::Base => 0.0,
+            TextureDetail::Level(level) => level,
+            TextureDetail::Gradients(both) => {
                 let [x, y] = both.map(|one| self.texels_along(fetch, one));
                 (x.max(y).log2() * ONE as f32).round() / ONE as f32
             }

@@ -20,7 +20,7 @@ use crate::normalize::{AccessKind, Unit};
 
 /// One of the two accesses of a race.
 #[derive(Clone, Copy)]
-struct RacingAccess {
+struct LoggedAccess {
     site: u32,
     kind: AccessKind,
     thread: u64,
@@ -45,7 +45,7 @@ impl Decoder<'_> {
             if is_harmless(circumstances) {
                 return None;
             }
-            let steers = |own: &RacingAccess| {
+            let steers = |own: &LoggedAccess| {
                 self.site(own.site).is_some_and(|site| steering.contains(&site.ptx_line))
             };
             let fault = Fault::DataRace {
@@ -66,10 +66,10 @@ impl Decoder<'_> {
         })
     }
 
-    fn sides(&self, race: &RawFault) -> Option<[RacingAccess; 2]> {
+    fn sides(&self, race: &RawFault) -> Option<[LoggedAccess; 2]> {
         let side = |number: u32, thread| {
             let site = *self.running.compiled.interface.race_sites.get(number as usize)?;
-            Some(RacingAccess { site, kind: self.access_kind(site)?, thread })
+            Some(LoggedAccess { site, kind: self.access_kind(site)?, thread })
         };
         // A cell has only the low bits of its block, so it is taken for the nearest with those.
         let (own_block, low_bits) = (race.thread >> THREAD_BITS, race.detail >> 32);
@@ -88,20 +88,20 @@ impl Decoder<'_> {
 
     /// The load of an update in place is not checked, since its store races with the same accesses.
     /// But the load is why the update is lost, so it is the one to show.
-    fn load_of_update(&self, store: RacingAccess) -> Option<RacingAccess> {
+    fn load_of_update(&self, store: LoggedAccess) -> Option<LoggedAccess> {
         let (mut kind, location) = (store.kind, Some(self.site(store.site)?.location?));
         kind.class.mode = AccessMode::Read;
         let mut sites = self.running.compiled.interface.sites.iter();
         let site =
             sites.position(|own| (own.role, own.location) == (SiteRole::Access(kind), location))?;
-        Some(RacingAccess { site: site as u32, kind, ..store })
+        Some(LoggedAccess { site: site as u32, kind, ..store })
     }
 
     /// `None` if the two go together after all, as a `volatile` access does with a poll of an alias.
     fn circumstances(
         &self,
         race: &RawFault,
-        sides: [RacingAccess; 2],
+        sides: [LoggedAccess; 2],
         distance: RaceDistance,
         memory: MemoryKind,
     ) -> Option<Circumstances> {

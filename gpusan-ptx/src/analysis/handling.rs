@@ -29,18 +29,18 @@ pub enum Handling {
 /// For each of the kernel's parameters, in order.
 pub fn of_parameters(module: &Module, kernel: FunctionId) -> Vec<Handling> {
     let instructions = module.functions[kernel].instructions().map(|(_, it)| it);
-    let code = Code::new(instructions.collect(), Provenance::of(module, kernel));
+    let code = KernelUses::new(instructions.collect(), Provenance::of(module, kernel));
     module.parameter_layout(kernel).into_iter().map(|(id, _)| code.handling(id)).collect()
 }
 
-struct Code<'a> {
+struct KernelUses<'a> {
     accesses: Vec<MemoryOp<'a>>,
     provenance: Provenance,
     readers: HashMap<RegisterId, Vec<&'a Instruction>>,
     writers: HashMap<RegisterId, Vec<&'a Instruction>>,
 }
 
-impl<'a> Code<'a> {
+impl<'a> KernelUses<'a> {
     fn new(instructions: Vec<&'a Instruction>, provenance: Provenance) -> Self {
         let (accesses, readers, writers) = Default::default();
         let mut code = Self { accesses, provenance, readers, writers };

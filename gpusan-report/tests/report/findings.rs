@@ -1,5 +1,5 @@
 use gpusan_core::Severity;
-use gpusan_core::protocol::Backend;
+use gpusan_core::protocol::BackendKind;
 use gpusan_report::render::{Checkout, plain, sarif, snapshot, terminal};
 use gpusan_report::{Report, TestReport};
 
@@ -82,7 +82,7 @@ fn sarif_gives_each_result_a_place_and_leaves_out_what_is_silenced() {
     let suppressed = findings(KERNEL, vec![(overrun(), at(3, 0))]);
     let findings = findings(KERNEL, vec![(overrun(), unplaced)]);
     let tests = vec![TestReport { findings, suppressed, ..TestReport::default() }];
-    let report = Report { tests, ..Report::new(Backend::Cpu) };
+    let report = Report { tests, ..Report::new(BackendKind::Cpu) };
     let sarif = sarif(&report, &Checkout { workspace: "app".into() }, |kind| [kind.name(); 2]);
     let [result] = &sarif["runs"][0]["results"].as_array().unwrap()[..] else { panic!("{sarif}") };
     let place = &result["locations"][0]["physicalLocation"];

@@ -1,7 +1,7 @@
 //! Fuzzes the events stream, and all that is made of it. `PROPTEST_CASES` makes a run longer.
 
 use gpusan_core::Kind;
-use gpusan_core::protocol::Backend;
+use gpusan_core::protocol::BackendKind;
 use gpusan_report::render::{self, Checkout};
 use gpusan_report::suppress::Rule;
 use gpusan_report::{Report, Status, TestReport};
@@ -98,7 +98,7 @@ fn any_stream_gives_findings_or_says_that_it_is_damaged() {
             );
             let tests =
                 vec![TestReport { findings, status: Status::Failed, ..TestReport::default() }];
-            let report = Report { tests, ..Report::new(Backend::Cpu) };
+            let report = Report { tests, ..Report::new(BackendKind::Cpu) };
             render_all(&report, root.path())?;
 
             // `cargo gpusan report` reads such a report back.

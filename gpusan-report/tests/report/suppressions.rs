@@ -1,4 +1,4 @@
-use gpusan_core::protocol::Backend;
+use gpusan_core::protocol::BackendKind;
 use gpusan_report::suppress::{Baseline, compute_sanitizer};
 use gpusan_report::{Report, TestReport};
 
@@ -8,7 +8,7 @@ use super::*;
 fn a_warning_in_the_baseline_does_not_excuse_an_error_at_its_site() {
     let found = |same_value| findings(KERNEL, vec![(race(at(4, 1), same_value), at(2, 0))]);
     let tests = vec![TestReport { findings: found(true), ..TestReport::default() }];
-    let baseline = Baseline::of(&Report { tests, ..Report::new(Backend::Cpu) });
+    let baseline = Baseline::of(&Report { tests, ..Report::new(BackendKind::Cpu) });
     assert!(baseline.holds(&found(true)[0]) && !baseline.holds(&found(false)[0]));
 }
 

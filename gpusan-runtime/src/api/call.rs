@@ -7,7 +7,7 @@ use std::sync::OnceLock;
 
 use gpusan_core::fault::{Fault, Gap};
 
-use super::declare::{Export, Handling};
+use super::declare::{CallRole, ExportedSymbol};
 use crate::abi::raw::RawArguments;
 use crate::abi::{Describe, Description};
 use crate::backend::ApiCall;
@@ -47,7 +47,7 @@ pub trait Library {
 
 pub struct Call {
     pub runtime: &'static Runtime,
-    pub symbol: &'static Export,
+    pub symbol: &'static ExportedSymbol,
     api: ApiCall,
 }
 
@@ -58,7 +58,7 @@ pub fn is_forwarded<L: Library>() -> bool {
 /// `frame` is a local of the entry point. `original` holds the real driver's function once it is known.
 /// `words` are the arguments of a call that gives work.
 pub fn enter<L: Library>(
-    symbol: &'static Export,
+    symbol: &'static ExportedSymbol,
     frame: &u8,
     original: Option<(&OnceLock<Option<usize>>, RawArguments)>,
     words: &[u64],
@@ -134,7 +134,7 @@ impl Call {
     /// A launch in a context that has failed gives that failure's code, and its kernel goes unchecked.
     fn report_if_not_run(&self, refusal: &Refusal) {
         let code = real::DriverCode(refusal.number());
-        if self.symbol.purpose == Handling::Launch && code.is_sticky() {
+        if self.symbol.purpose == CallRole::Launch && code.is_sticky() {
             let origin = CallOrigin::call(self.site());
             self.runtime.backend().host().report_not_run(origin);
         }
@@ -216,7 +216,7 @@ impl Library for Cuda {
         match call.card() {
             Some(card) => {
                 let gives_work = purpose.gives_work() || refusal.is_of_code();
-                card.note_refusal(&refusal, call, gives_work, purpose == Handling::Probe);
+                card.note_refusal(&refusal, call, gives_work, purpose == CallRole::Probe);
                 call.report_if_not_run(&refusal);
             }
             None => call.report_refusal(&refusal, || format!("{:?}", refusal.code)),

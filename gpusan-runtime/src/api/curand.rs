@@ -11,7 +11,7 @@ use crate::abi::Out;
 use crate::error::{Code, Refusal, Result, require};
 use crate::model::StreamId;
 use crate::model::command::Command;
-use crate::routines::element::Element;
+use crate::routines::element::RoutineElement;
 use crate::routines::random::{Distribution, Random, RandomAlgorithm, RandomLanes};
 
 const VERSION: i32 = 10400;
@@ -104,7 +104,7 @@ fn generate(
     handle: u64,
     to: Out<u8>,
     count: u64,
-    element: Element,
+    element: RoutineElement,
     distribution: Distribution,
 ) -> Result {
     let Generator { algorithm, is_on_host, stream, ordering, .. } = GENERATORS.get(handle)?;
@@ -217,32 +217,32 @@ entry_points! { Curand, call;
     }
 
     fn curandGenerate(handle: u64, to: Out<u8>, count: u64) as Work {
-        generate(call, handle, to, count, Element::I32, Distribution::Bits)
+        generate(call, handle, to, count, RoutineElement::I32, Distribution::Bits)
     }
 
     fn curandGenerateUniform(handle: u64, to: Out<u8>, count: u64) as Work {
-        generate(call, handle, to, count, Element::F32, Distribution::Uniform)
+        generate(call, handle, to, count, RoutineElement::F32, Distribution::Uniform)
     }
 
     fn curandGenerateUniformDouble(handle: u64, to: Out<u8>, count: u64) as Work {
-        generate(call, handle, to, count, Element::F64, Distribution::Uniform)
+        generate(call, handle, to, count, RoutineElement::F64, Distribution::Uniform)
     }
 
     fn curandGenerateNormal(handle: u64, to: Out<u8>, count: u64, mean: f32, deviation: f32) as Work {
         let (mean, deviation) = (mean.into(), deviation.into());
-        generate(call, handle, to, count, Element::F32, Distribution::Normal { mean, deviation })
+        generate(call, handle, to, count, RoutineElement::F32, Distribution::Normal { mean, deviation })
     }
 
     fn curandGenerateNormalDouble(handle: u64, to: Out<u8>, count: u64, mean: f64, deviation: f64) as Work {
-        generate(call, handle, to, count, Element::F64, Distribution::Normal { mean, deviation })
+        generate(call, handle, to, count, RoutineElement::F64, Distribution::Normal { mean, deviation })
     }
 
     fn curandGenerateLogNormal(handle: u64, to: Out<u8>, count: u64, mean: f32, deviation: f32) as Work {
         let (mean, deviation) = (mean.into(), deviation.into());
-        generate(call, handle, to, count, Element::F32, Distribution::LogNormal { mean, deviation })
+        generate(call, handle, to, count, RoutineElement::F32, Distribution::LogNormal { mean, deviation })
     }
 
     fn curandGenerateLogNormalDouble(handle: u64, to: Out<u8>, count: u64, mean: f64, deviation: f64) as Work {
-        generate(call, handle, to, count, Element::F64, Distribution::LogNormal { mean, deviation })
+        generate(call, handle, to, count, RoutineElement::F64, Distribution::LogNormal { mean, deviation })
     }
 }

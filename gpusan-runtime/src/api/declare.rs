@@ -6,7 +6,7 @@ use crate::model::StreamId;
 
 /// What a function is for, as far as the code that all calls share must know.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Handling {
+pub enum CallRole {
     /// The body is the emulator's, and a card's driver gets the call as it came.
     Emulated,
     /// The same for a question that programs expect to fail at times, which is then no finding.
@@ -19,15 +19,15 @@ pub enum Handling {
     Launch,
 }
 
-impl Handling {
+impl CallRole {
     pub const fn gives_work(self) -> bool {
         matches!(self, Self::Work | Self::Launch)
     }
 }
 
-pub struct Export {
+pub struct ExportedSymbol {
     pub name: &'static str,
-    pub purpose: Handling,
+    pub purpose: CallRole,
     /// What a null stream handle stands for in this form of the function.
     pub default_stream: StreamId,
     /// Whether the GPU back end does more with a call than hand it on.
@@ -35,20 +35,20 @@ pub struct Export {
 }
 
 pub struct EntryPoint {
-    pub symbol: &'static Export,
+    pub symbol: &'static ExportedSymbol,
     pub address: *const c_void,
 }
 
-impl Export {
+impl ExportedSymbol {
     pub const fn new(
         name: &'static str,
         default_stream: StreamId,
-        purpose: &[Handling],
+        purpose: &[CallRole],
         has_passthrough: bool,
     ) -> Self {
-        let purpose = if let [given] = purpose { *given } else { Handling::Emulated };
+        let purpose = if let [given] = purpose { *given } else { CallRole::Emulated };
         let is_followed =
-            has_passthrough || matches!(purpose, Handling::Shared) || purpose.gives_work();
+            has_passthrough || matches!(purpose, CallRole::Shared) || purpose.gives_work();
         Self { name, purpose, default_stream, is_followed }
     }
 }
@@ -103,10 +103,10 @@ macro_rules! entry_points {
     };
     // The surplus catches the arguments that the emulation has no use for, and a real driver has.
     (@symbol $symbol:expr, $stream:ident, ($library:ty, $convert:path, $body:ident, [$($purpose:ident)?], [$($card:ident)?], ($($argument:ident: $type:ty),* $(,)?)), [$($surplus:ident)*]) => {{
-        const SYMBOL: &$crate::api::declare::Export = &$crate::api::declare::Export::new(
+        const SYMBOL: &$crate::api::declare::ExportedSymbol = &$crate::api::declare::ExportedSymbol::new(
             $symbol,
             $crate::model::StreamId::$stream,
-            &[$($crate::api::declare::Handling::$purpose)?],
+            &[$($crate::api::declare::CallRole::$purpose)?],
             !stringify!($($card)?).is_empty(),
         );
         #[unsafe(export_name = $symbol)]

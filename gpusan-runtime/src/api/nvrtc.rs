@@ -7,7 +7,7 @@ use gpusan_core::fault::{Fault, Gap};
 use super::call::{Call, Library};
 use crate::abi::{In, Out, Text};
 use crate::error::Refusal;
-use crate::nvrtc::real::{NvrtcStatus, Real};
+use crate::nvrtc::real::{NvrtcStatus, RealNvrtc};
 use crate::nvrtc::{Compiled, NamedText, NvrtcProgram, Source};
 
 type Result<T = ()> = std::result::Result<T, NvrtcStatus>;
@@ -18,9 +18,9 @@ impl From<Refusal> for NvrtcStatus {
     }
 }
 
-struct Nvrtc;
+struct NvrtcApi;
 
-impl Library for Nvrtc {
+impl Library for NvrtcApi {
     type Outcome = Result;
     type Returned = NvrtcStatus;
     const AFTER_PANIC: NvrtcStatus = NvrtcStatus::INTERNAL_ERROR;
@@ -39,7 +39,7 @@ impl Call {
         NvrtcStatus::INTERNAL_ERROR
     }
 
-    fn real(&self) -> Result<&Real> {
+    fn real(&self) -> Result<&RealNvrtc> {
         self.runtime.nvrtc.real(self.runtime.settings).map_err(|why| self.cannot(Some(why)))
     }
 
@@ -95,7 +95,7 @@ fn texts(all: In<Text>, count: i32) -> Result<Vec<CString>> {
         .collect()
 }
 
-entry_points! { Nvrtc, call;
+entry_points! { NvrtcApi, call;
     fn nvrtcVersion(major: Out<i32>, minor: Out<i32>) {
         let version = call.real()?.version()?;
         Ok(major.set(version[0]).and(minor.set(version[1]))?)

@@ -8,7 +8,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use gpusan_core::fault::{Fault, Gap};
 
 use super::call::{Call, Library};
-use super::declare::{EntryPoint, EntryTable, Export};
+use super::declare::{EntryPoint, EntryTable, ExportedSymbol};
 use super::error_names::lasting;
 use super::{cudart, entry_point};
 use crate::abi::Text;
@@ -51,7 +51,7 @@ const LIBRARIES: &[(&str, &str, usize)] = &[
 
 /// It is declared by hand, since it does not start the runtime.
 pub const LOOKUP: EntryTable = &[&[&[EntryPoint {
-    symbol: &Export::new("gpusan_library_function", StreamId::LEGACY, &[], false),
+    symbol: &ExportedSymbol::new("gpusan_library_function", StreamId::LEGACY, &[], false),
     address: gpusan_library_function as *const c_void,
 }]]];
 

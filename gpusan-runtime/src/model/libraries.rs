@@ -35,21 +35,21 @@ const CLOSED: &[&str] = &[
 ];
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-enum Owner {
+enum HandleOwner {
     Program,
     CudaRuntime,
     Closed(Arc<str>),
 }
 
-impl Owner {
+impl HandleOwner {
     fn in_file(path: &Path) -> Self {
         let name = path.file_name().unwrap_or_default().to_string_lossy();
         if name.starts_with(CUDA_RUNTIME) {
-            Owner::CudaRuntime
+            HandleOwner::CudaRuntime
         } else if CLOSED.iter().any(|prefix| name.starts_with(prefix)) {
-            Owner::Closed(name.into())
+            HandleOwner::Closed(name.into())
         } else {
-            Owner::Program
+            HandleOwner::Program
         }
     }
 }
@@ -57,12 +57,12 @@ impl Owner {
 /// The files of NVIDIA's libraries in this process, apart from the driver.
 pub fn loaded_libraries() -> impl Iterator<Item = PathBuf> {
     let paths = loaded_modules().into_iter().map(|module| module.path);
-    paths.filter(|path| Owner::in_file(path) != Owner::Program)
+    paths.filter(|path| HandleOwner::in_file(path) != HandleOwner::Program)
 }
 
 /// Whose code each return address is in.
 #[derive(Default)]
-pub struct Libraries(FxHashMap<usize, Owner>);
+pub struct Libraries(FxHashMap<usize, HandleOwner>);
 
 impl Libraries {
     /// The closed library that made the call with this stack.
@@ -70,13 +70,13 @@ impl Libraries {
         let code_at = |address: &usize| {
             let mut modules = loaded_modules().into_iter();
             let holder = modules.find(|own| own.code.iter().any(|code| code.contains(address)));
-            holder.map_or(Owner::Program, |module| Owner::in_file(&module.path))
+            holder.map_or(HandleOwner::Program, |module| HandleOwner::in_file(&module.path))
         };
         let mut codes = return_addresses
             .iter()
             .map(|address| self.0.entry(*address).or_insert_with_key(code_at).clone());
-        match codes.find(|code| *code != Owner::CudaRuntime)? {
-            Owner::Closed(name) => Some(name),
+        match codes.find(|code| *code != HandleOwner::CudaRuntime)? {
+            HandleOwner::Closed(name) => Some(name),
             _ => None,
         }
     }

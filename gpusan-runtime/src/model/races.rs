@@ -71,7 +71,7 @@ pub enum Hazard {
 }
 
 /// The operation that allocated memory in a stream's order.
-struct Birth {
+struct OrderedAllocation {
     chain: Chain,
     seq: Seq,
     /// The last operation that must follow it.
@@ -87,7 +87,7 @@ struct Record {
 }
 
 /// One chain's accesses of one mode to one allocation, oldest first.
-struct Trail {
+struct ChainAccesses {
     chain: Chain,
     mode: AccessMode,
     records: Vec<Record>,
@@ -98,8 +98,8 @@ struct Trail {
 
 /// An allocation's trails. There may be thousands, so an operation looks only at those near its bytes.
 #[derive(Default)]
-struct Trails {
-    all: Vec<Trail>,
+struct AllocationAccesses {
+    all: Vec<ChainAccesses>,
     numbers: FxHashMap<(Chain, usize), usize>,
     /// The trails' spans, by mode.
     spans: [Overlaps; 3],
@@ -113,8 +113,8 @@ struct MemoryWaits {
 
 #[derive(Default)]
 pub struct Races {
-    trails: FxHashMap<AllocationId, Trails>,
-    births: FxHashMap<AllocationId, Birth>,
+    trails: FxHashMap<AllocationId, AllocationAccesses>,
+    births: FxHashMap<AllocationId, OrderedAllocation>,
     waits: FxHashMap<Chain, MemoryWaits>,
     /// Operations whose flag the host saw while they ran, each with the last one issued by then.
     flagged: FxHashMap<Seq, Seq>,
@@ -131,7 +131,8 @@ impl Races {
     /// Notes that the operation at the end of `clock` makes the allocation.
     pub fn note_birth(&mut self, allocation: AllocationId, clock: &Clock) {
         let (chain, seq) = clock.latest();
-        self.births.insert(allocation, Birth { chain, seq, binds_up_to: Seq(u64::MAX) });
+        self.births
+            .insert(allocation, OrderedAllocation { chain, seq, binds_up_to: Seq(u64::MAX) });
     }
 
     /// Operations after `last` need not follow the allocation.
@@ -296,7 +297,7 @@ impl Races {
 
     /// The allocations that an operation wrote, as far as no later one has covered its bytes.
     pub fn written_by(&self, seq: Seq) -> impl Iterator<Item = AllocationId> {
-        let holds_it = move |trail: &Trail| {
+        let holds_it = move |trail: &ChainAccesses| {
             trail.mode == AccessMode::Write && trail.records.iter().any(|record| record.seq == seq)
         };
         self.trails
@@ -342,7 +343,7 @@ fn span_of(bytes: &RangeSet) -> Option<Range<u64>> {
     Some(bytes.ranges().first()?.start..bytes.ranges().last()?.end)
 }
 
-impl Trails {
+impl AllocationAccesses {
     /// The numbers of the trails of some modes that may hold unsettled accesses to these bytes, in order.
     fn near(&self, bytes: &RangeSet, is_wanted: impl Fn(AccessMode) -> bool) -> Vec<usize> {
         let Some(span) = span_of(bytes) else { return Vec::new() };
@@ -373,7 +374,13 @@ impl Trails {
     fn push(&mut self, chain: Chain, mode: AccessMode, record: Record, settled: &Clock) {
         let number = *self.numbers.entry((chain, mode as usize)).or_insert_with(|| {
             let records = Vec::with_capacity(1);
-            self.all.push(Trail { chain, mode, records, compact_at: FIRST_COMPACTION, span: None });
+            self.all.push(ChainAccesses {
+                chain,
+                mode,
+                records,
+                compact_at: FIRST_COMPACTION,
+                span: None,
+            });
             self.all.len() - 1
         });
         let trail = &mut self.all[number];
@@ -385,7 +392,7 @@ impl Trails {
     }
 }
 
-impl Trail {
+impl ChainAccesses {
     /// The records that the clock does not hold, newest first.
     fn after(&self, clock: &Clock) -> impl Iterator<Item = &Record> + use<'_> {
         let last_held = clock.get(self.chain);

@@ -20,7 +20,7 @@ use super::transfer::{Block, Extent, Side};
 
 /// The results that an element of an input goes into. In a batch they are those of its own matrix.
 #[derive(Clone, Copy, Default, PartialEq)]
-pub enum Reach {
+pub enum InputReach {
     #[default]
     All,
     Row,
@@ -42,10 +42,10 @@ pub struct Arrangement {
 }
 
 /// A matrix of a batch, and a row and a column in that.
-type Position = [u64; 3];
+type BatchPosition = [u64; 3];
 
 impl Arrangement {
-    fn position(self, stored: u64) -> Position {
+    fn position(self, stored: u64) -> BatchPosition {
         let [rows, columns] = self.shape.map(|it| it.max(1));
         let ordered = |index: u64, count: u64, is_reversed| match is_reversed {
             true => count - 1 - index % count,
@@ -62,36 +62,36 @@ impl Arrangement {
 
 /// What some elements hold of one class.
 #[derive(Clone)]
-enum Held {
+enum HeldByElements {
     Nothing,
     Given,
     Marked(Arc<Lineage>),
 }
 
-struct Input {
+struct RoutineInput {
     block: Block,
     format: FloatFormat,
     arrangement: Arrangement,
-    reach: Reach,
+    reach: InputReach,
     /// By class and then by [`Self::group`]. It is filled only once a result is not finite.
-    held: [OnceCell<Vec<Held>>; 2],
+    held: [OnceCell<Vec<HeldByElements>>; 2],
 }
 
-impl Input {
+impl RoutineInput {
     /// Numbers the elements that go into the result at this position.
-    fn group(&self, [matrix, row, column]: Position) -> usize {
+    fn group(&self, [matrix, row, column]: BatchPosition) -> usize {
         let Arrangement { shape: [rows, columns], matrices, .. } = self.arrangement;
         let matrix = if matrices > 1 { matrix } else { 0 };
         (match self.reach {
-            Reach::All | Reach::Nothing => 0,
-            Reach::Row => matrix * rows + row,
-            Reach::Column => matrix * columns + column,
-            Reach::ColumnOfRow => column,
-            Reach::Element => (matrix * columns + column) * rows + row,
+            InputReach::All | InputReach::Nothing => 0,
+            InputReach::Row => matrix * rows + row,
+            InputReach::Column => matrix * columns + column,
+            InputReach::ColumnOfRow => column,
+            InputReach::Element => (matrix * columns + column) * rows + row,
         }) as usize
     }
 
-    fn held(&self, class: NonFinite) -> &[Held] {
+    fn held(&self, class: NonFinite) -> &[HeldByElements] {
         self.held[class as usize].get_or_init(|| {
             let (mut held, size) = (Vec::new(), self.format.bytes());
             let Some(storage) = self.block.storage() else { return held };
@@ -103,18 +103,19 @@ impl Input {
                 {
                     let [matrix, row, column] =
                         self.arrangement.position(first + (at + size - 1 - bytes.start) / size);
-                    let column = if self.reach == Reach::ColumnOfRow { row } else { column };
+                    let column = if self.reach == InputReach::ColumnOfRow { row } else { column };
                     let group = self.group([matrix, row, column]);
-                    held.resize(held.len().max(group + 1), Held::Nothing);
-                    if matches!(held[group], Held::Marked(_)) {
+                    held.resize(held.len().max(group + 1), HeldByElements::Nothing);
+                    if matches!(held[group], HeldByElements::Marked(_)) {
                         continue;
                     }
                     let marks = marks.get_or_init(|| storage.non_finite.read(bytes.clone()));
                     let last = at + size - 1;
                     let own = marks.get(marks.partition_point(|(own, _)| own.end <= last));
                     let own = own.filter(|(own, it)| own.start <= last && it.lineage.is(class));
-                    held[group] =
-                        own.map_or(Held::Given, |(_, it)| Held::Marked(it.lineage.clone()));
+                    held[group] = own.map_or(HeldByElements::Given, |(_, it)| {
+                        HeldByElements::Marked(it.lineage.clone())
+                    });
                 }
             }
             held
@@ -123,7 +124,7 @@ impl Input {
 }
 
 #[derive(Clone, Copy)]
-struct Output {
+struct RoutineOutput {
     format: FloatFormat,
     arrangement: Arrangement,
     /// How many inputs had been read before it was located. Only scalars among those go into it.
@@ -132,7 +133,7 @@ struct Output {
 
 /// The lineages that a result has given out: by class, whether it began them, and the one that they
 /// come from.
-type Lineages = FxHashMap<(NonFinite, bool, usize), Arc<Lineage>>;
+type GivenLineages = FxHashMap<(NonFinite, bool, usize), Arc<Lineage>>;
 
 #[derive(Default)]
 pub struct RoutineNotes {
@@ -142,12 +143,12 @@ pub struct RoutineNotes {
     name: Option<char>,
     format: Option<FloatFormat>,
     arrangement: Arrangement,
-    reach: Reach,
+    reach: InputReach,
     /// The last operand that was sought.
     pub operand: Option<OperandShape>,
-    inputs: Vec<Input>,
+    inputs: Vec<RoutineInput>,
     /// By the address of the first byte.
-    outputs: FxHashMap<usize, Output>,
+    outputs: FxHashMap<usize, RoutineOutput>,
     /// The factors that the host gave and that are not finite.
     given: Vec<NonFinite>,
     pub delivered: Vec<Delivered>,
@@ -169,7 +170,7 @@ impl RoutineNotes {
     }
 
     /// Says which results the next operand's elements go into, unless that is all of them.
-    pub fn relate(&mut self, reach: Reach) {
+    pub fn relate(&mut self, reach: InputReach) {
         self.reach = reach;
     }
 
@@ -193,24 +194,35 @@ impl RoutineNotes {
 
     pub(super) fn found(&mut self, block: &Block, mode: AccessMode) {
         let (arrangement, reach) = (self.arrangement, std::mem::take(&mut self.reach));
-        let Some(format) = self.format.take().filter(|_| reach != Reach::Nothing) else { return };
+        let Some(format) = self.format.take().filter(|_| reach != InputReach::Nothing) else {
+            return;
+        };
         if mode == AccessMode::Read {
             let (block, held) = (block.clone(), Default::default());
-            self.inputs.push(Input { block, format, arrangement, reach, held });
+            self.inputs.push(RoutineInput { block, format, arrangement, reach, held });
         } else {
-            let output = Output { format, arrangement, earlier_inputs: self.inputs.len() };
+            let output = RoutineOutput { format, arrangement, earlier_inputs: self.inputs.len() };
             self.outputs.insert(block.first_byte().addr(), output);
         }
     }
 
     /// What the inputs of the result at a position hold of a class.
-    fn in_inputs(&self, class: NonFinite, earlier_inputs: usize, position: Position) -> &Held {
-        let mut found = if self.given.contains(&class) { &Held::Given } else { &Held::Nothing };
+    fn in_inputs(
+        &self,
+        class: NonFinite,
+        earlier_inputs: usize,
+        position: BatchPosition,
+    ) -> &HeldByElements {
+        let mut found = if self.given.contains(&class) {
+            &HeldByElements::Given
+        } else {
+            &HeldByElements::Nothing
+        };
         let (earlier, own) = self.inputs.split_at(earlier_inputs.min(self.inputs.len()));
-        for input in earlier.iter().filter(|it| it.reach == Reach::All).chain(own) {
+        for input in earlier.iter().filter(|it| it.reach == InputReach::All).chain(own) {
             match input.held(class).get(input.group(position)) {
-                Some(marked @ Held::Marked(_)) => return marked,
-                Some(Held::Given) => found = &Held::Given,
+                Some(marked @ HeldByElements::Marked(_)) => return marked,
+                Some(HeldByElements::Given) => found = &HeldByElements::Given,
                 _ => {}
             }
         }
@@ -220,15 +232,15 @@ impl RoutineNotes {
     fn mark_of(
         &self,
         result: Float,
-        (earlier_inputs, position): (usize, Position),
-        known: &mut Lineages,
+        (earlier_inputs, position): (usize, BatchPosition),
+        known: &mut GivenLineages,
     ) -> Option<FloatMark> {
         let (actor, class) = (self.actor.as_ref()?, result.format.classify(result.bits)?);
         let (is_new, parent) = match self.in_inputs(class, earlier_inputs, position) {
-            Held::Marked(lineage) => (false, Some(lineage)),
-            Held::Given => return None,
-            Held::Nothing => match self.in_inputs(Infinity, earlier_inputs, position) {
-                Held::Marked(infinity) => (true, Some(infinity)),
+            HeldByElements::Marked(lineage) => (false, Some(lineage)),
+            HeldByElements::Given => return None,
+            HeldByElements::Nothing => match self.in_inputs(Infinity, earlier_inputs, position) {
+                HeldByElements::Marked(infinity) => (true, Some(infinity)),
                 _ => (true, None),
             },
         };
@@ -246,13 +258,13 @@ impl RoutineNotes {
 
     /// Marks an output, which is about to get these bytes. It may be an input too.
     pub(super) fn before_write(&mut self, block: &Block, bytes: &[u8]) {
-        let (Some(&Output { format, arrangement, earlier_inputs }), Some(storage)) = (
+        let (Some(&RoutineOutput { format, arrangement, earlier_inputs }), Some(storage)) = (
             self.outputs.get(&block.first_byte().addr()).filter(|_| self.actor.is_some()),
             block.storage(),
         ) else {
             return block.clear_float_marks();
         };
-        let (size, mut known, mut stored) = (format.bytes(), Lineages::default(), 0);
+        let (size, mut known, mut stored) = (format.bytes(), GivenLineages::default(), 0);
         let mut marks = Vec::<(Range<u64>, FloatMark)>::new();
         for (row, bytes) in block.rows().zip(bytes.chunks(block.extent.width as usize)) {
             for (number, at) in bytes.chunks_exact(size as usize).zip(row.step_by(size as usize)) {
@@ -282,8 +294,9 @@ impl RoutineNotes {
     /// The routine hands this result straight to the host.
     pub fn give_to_host(&mut self, value: f64) {
         let result = Float::new(FloatFormat::F64, value.to_bits());
-        let mark =
-            value.is_nan().then(|| self.mark_of(result, (0, [0; 3]), &mut Lineages::default()));
+        let mark = value
+            .is_nan()
+            .then(|| self.mark_of(result, (0, [0; 3]), &mut GivenLineages::default()));
         self.delivered.extend(mark.flatten().map(Delivered::by_value));
     }
 }

@@ -18,7 +18,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use serde::{Deserialize, Serialize};
 
 use self::inputs::Inputs;
-use self::real::{NvrtcStatus, Real};
+use self::real::{NvrtcStatus, RealNvrtc};
 use crate::model::reporter::Reporter;
 use crate::ptxas::{Assembler, AssemblyFlags, NoAssembly};
 
@@ -90,7 +90,7 @@ pub struct NvrtcProgram {
 pub struct Nvrtc {
     /// Each by the address of its box, which is its handle.
     pub programs: Mutex<FxHashMap<usize, Box<NvrtcProgram>>>,
-    real: OnceLock<Result<Real, String>>,
+    real: OnceLock<Result<RealNvrtc, String>>,
     sent_sources: Mutex<FxHashSet<String>>,
     /// By the note in their PTX.
     kept_sources: Mutex<FxHashMap<String, Arc<signatures::KeptSource>>>,
@@ -101,8 +101,8 @@ const NO_COMPILER: &str =
 
 impl Nvrtc {
     /// NVIDIA's library, which is loaded when it is first needed.
-    pub fn real(&self, settings: &Settings) -> Result<&Real, &str> {
-        let load = || Real::load(settings.nvrtc.as_deref().ok_or(NO_COMPILER)?);
+    pub fn real(&self, settings: &Settings) -> Result<&RealNvrtc, &str> {
+        let load = || RealNvrtc::load(settings.nvrtc.as_deref().ok_or(NO_COMPILER)?);
         self.real.get_or_init(load).as_ref().map_err(String::as_str)
     }
 

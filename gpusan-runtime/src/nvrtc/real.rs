@@ -33,13 +33,13 @@ type GetBytes = unsafe extern "C" fn(Handle, *mut u8) -> NvrtcStatus;
 
 macro_rules! functions {
     ($($field:ident = $symbol:literal: $type:ty,)*) => {
-        pub struct Real {
+        pub struct RealNvrtc {
             /// Whether the files that it reads are seen, without which no result can be kept.
             pub shows_inputs: bool,
             $($field: $type,)*
         }
 
-        impl Real {
+        impl RealNvrtc {
             /// # Safety
             ///
             /// `library` must be a loaded NVRTC.
@@ -71,7 +71,7 @@ fn pointers<'a>(texts: impl Iterator<Item = &'a CString>) -> Vec<*const c_char> 
     texts.map(|text| text.as_ptr()).collect()
 }
 
-impl Real {
+impl RealNvrtc {
     pub fn load(path: &Path) -> Result<Self, String> {
         let failed = |why: &dyn std::fmt::Display| {
             format!("cannot load NVRTC from {}: {why}", path.display())

@@ -5,7 +5,7 @@ use gpusan_core::nan::FloatFormat;
 use half::{bf16, f16};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Element {
+pub enum RoutineElement {
     I8,
     I32,
     E4m3,
@@ -16,29 +16,29 @@ pub enum Element {
     F64,
 }
 
-impl Element {
+impl RoutineElement {
     pub fn bytes(self) -> u64 {
         match self {
-            Element::I8 | Element::E4m3 | Element::E5m2 => 1,
-            Element::F16 | Element::Bf16 => 2,
-            Element::I32 | Element::F32 => 4,
-            Element::F64 => 8,
+            RoutineElement::I8 | RoutineElement::E4m3 | RoutineElement::E5m2 => 1,
+            RoutineElement::F16 | RoutineElement::Bf16 => 2,
+            RoutineElement::I32 | RoutineElement::F32 => 4,
+            RoutineElement::F64 => 8,
         }
     }
 
     pub fn is_fp8(self) -> bool {
-        matches!(self, Element::E4m3 | Element::E5m2)
+        matches!(self, RoutineElement::E4m3 | RoutineElement::E5m2)
     }
 
     pub fn float_format(self) -> Option<FloatFormat> {
         match self {
-            Element::I8 | Element::I32 => None,
-            Element::E4m3 => Some(FloatFormat::E4m3),
-            Element::E5m2 => Some(FloatFormat::E5m2),
-            Element::F16 => Some(FloatFormat::F16),
-            Element::Bf16 => Some(FloatFormat::Bf16),
-            Element::F32 => Some(FloatFormat::F32),
-            Element::F64 => Some(FloatFormat::F64),
+            RoutineElement::I8 | RoutineElement::I32 => None,
+            RoutineElement::E4m3 => Some(FloatFormat::E4m3),
+            RoutineElement::E5m2 => Some(FloatFormat::E5m2),
+            RoutineElement::F16 => Some(FloatFormat::F16),
+            RoutineElement::Bf16 => Some(FloatFormat::Bf16),
+            RoutineElement::F32 => Some(FloatFormat::F32),
+            RoutineElement::F64 => Some(FloatFormat::F64),
         }
     }
 
@@ -48,23 +48,23 @@ impl Element {
             bytes.as_chunks().0.iter().copied().map(read).collect()
         }
         match self {
-            Element::I8 => each(bytes, |it| narrow(i8::from_le_bytes(it).into())),
-            Element::I32 => each(bytes, |it| narrow(i32::from_le_bytes(it).into())),
-            Element::E4m3 => each(bytes, |[it]| narrow(F8E4M3::from_bits(it).to_f64())),
-            Element::E5m2 => each(bytes, |[it]| narrow(F8E5M2::from_bits(it).to_f64())),
-            Element::F16 => each(bytes, |it| narrow(f16::from_le_bytes(it).into())),
-            Element::Bf16 => each(bytes, |it| narrow(bf16::from_le_bytes(it).into())),
-            Element::F32 => each(bytes, |it| narrow(f32::from_le_bytes(it).into())),
-            Element::F64 => each(bytes, |it| narrow(f64::from_le_bytes(it))),
+            RoutineElement::I8 => each(bytes, |it| narrow(i8::from_le_bytes(it).into())),
+            RoutineElement::I32 => each(bytes, |it| narrow(i32::from_le_bytes(it).into())),
+            RoutineElement::E4m3 => each(bytes, |[it]| narrow(F8E4M3::from_bits(it).to_f64())),
+            RoutineElement::E5m2 => each(bytes, |[it]| narrow(F8E5M2::from_bits(it).to_f64())),
+            RoutineElement::F16 => each(bytes, |it| narrow(f16::from_le_bytes(it).into())),
+            RoutineElement::Bf16 => each(bytes, |it| narrow(bf16::from_le_bytes(it).into())),
+            RoutineElement::F32 => each(bytes, |it| narrow(f32::from_le_bytes(it).into())),
+            RoutineElement::F64 => each(bytes, |it| narrow(f64::from_le_bytes(it))),
         }
     }
 
     /// The nearest value of a floating-point type.
     pub fn round(self, value: f64) -> f64 {
         match self {
-            Element::F16 => f16::from_f64(value).into(),
-            Element::Bf16 => bf16::from_f64(value).into(),
-            Element::F32 => (value as f32).into(),
+            RoutineElement::F16 => f16::from_f64(value).into(),
+            RoutineElement::Bf16 => bf16::from_f64(value).into(),
+            RoutineElement::F32 => (value as f32).into(),
             _ => value,
         }
     }
@@ -72,16 +72,18 @@ impl Element {
     /// The types of one byte saturate.
     pub fn encode(self, values: impl Iterator<Item = f64>) -> Vec<u8> {
         match self {
-            Element::I8 => {
+            RoutineElement::I8 => {
                 values.flat_map(|it| (it.round_ties_even() as i8).to_le_bytes()).collect()
             }
-            Element::I32 => values.flat_map(|it| (it as i64 as i32).to_le_bytes()).collect(),
-            Element::E4m3 => values.map(|it| F8E4M3::from_f64(it).to_bits()).collect(),
-            Element::E5m2 => values.map(|it| F8E5M2::from_f64(it).to_bits()).collect(),
-            Element::F16 => values.flat_map(|it| f16::from_f64(it).to_le_bytes()).collect(),
-            Element::Bf16 => values.flat_map(|it| bf16::from_f64(it).to_le_bytes()).collect(),
-            Element::F32 => values.flat_map(|it| (it as f32).to_le_bytes()).collect(),
-            Element::F64 => values.flat_map(f64::to_le_bytes).collect(),
+            RoutineElement::I32 => values.flat_map(|it| (it as i64 as i32).to_le_bytes()).collect(),
+            RoutineElement::E4m3 => values.map(|it| F8E4M3::from_f64(it).to_bits()).collect(),
+            RoutineElement::E5m2 => values.map(|it| F8E5M2::from_f64(it).to_bits()).collect(),
+            RoutineElement::F16 => values.flat_map(|it| f16::from_f64(it).to_le_bytes()).collect(),
+            RoutineElement::Bf16 => {
+                values.flat_map(|it| bf16::from_f64(it).to_le_bytes()).collect()
+            }
+            RoutineElement::F32 => values.flat_map(|it| (it as f32).to_le_bytes()).collect(),
+            RoutineElement::F64 => values.flat_map(f64::to_le_bytes).collect(),
         }
     }
 }

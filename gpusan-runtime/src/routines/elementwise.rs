@@ -2,7 +2,7 @@
 
 use super::operand::{BlasMatrix, Factor, Vector};
 use crate::model::routine::{BlasMemory, Routine, RoutineFault};
-use crate::model::routine_notes::Reach;
+use crate::model::routine_notes::InputReach;
 
 pub enum VectorUpdate {
     /// `y += alpha * x`
@@ -71,7 +71,7 @@ impl Routine for MatrixSum {
                 continue;
             }
             let term = operands.in_place(matrix.is(self.sum), |it| {
-                matrix.read((1, Reach::Element), |value| factor * value, it)
+                matrix.read((1, InputReach::Element), |value| factor * value, it)
             })?;
             for (index, sum) in sums.iter_mut().enumerate() {
                 *sum += term.values[index % rows * term.steps[0] + index / rows * term.steps[1]];
@@ -93,12 +93,13 @@ pub struct DiagonalProduct {
 impl Routine for DiagonalProduct {
     fn run(&self, operands: &mut BlasMemory) -> Result<(), RoutineFault> {
         let output = self.product.output(1, operands)?;
-        let reach = if self.is_diagonal_on_left { Reach::Row } else { Reach::ColumnOfRow };
+        let reach =
+            if self.is_diagonal_on_left { InputReach::Row } else { InputReach::ColumnOfRow };
         self.diagonal.relate(reach, operands);
         let (rows, diagonal) = (self.product.shape[0] as usize, self.diagonal.read(operands)?);
         let values = operands
             .in_place(self.matrix.is(self.product), |it| {
-                self.matrix.read((1, Reach::Element), |value| value, it)
+                self.matrix.read((1, InputReach::Element), |value| value, it)
             })?
             .values;
         let products = values.into_iter().enumerate().map(|(index, value)| {

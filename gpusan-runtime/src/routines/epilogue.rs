@@ -5,7 +5,7 @@ use std::f64::consts::FRAC_2_PI;
 use super::operand::{BlasMatrix, Vector};
 use super::product::Summand;
 use crate::model::routine::{BlasMemory, RoutineFault};
-use crate::model::routine_notes::Reach;
+use crate::model::routine_notes::InputReach;
 
 #[derive(Clone, Copy)]
 pub enum Activation {
@@ -66,7 +66,7 @@ impl Epilogue {
         }
         let rows = result.shape[0] as usize;
         let biases = match self.bias {
-            Some(bias) => bias.read((batch, Reach::Row), |value| value, operands)?.values,
+            Some(bias) => bias.read((batch, InputReach::Row), |value| value, operands)?.values,
             None => vec![0.0; rows],
         };
         let (scale, mut largest) = (scale(self.scales[3], operands)?, 0.0f64);

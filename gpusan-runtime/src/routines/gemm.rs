@@ -2,12 +2,12 @@
 
 use gpusan_core::fault::AccessMode;
 
-use super::element::Element;
+use super::element::RoutineElement;
 use super::epilogue::Epilogue;
 use super::operand::{BlasMatrix, Factor};
 use super::product::{Precision, Summand, add_products};
 use crate::model::routine::{BlasMemory, Routine, RoutineFault};
-use crate::model::routine_notes::Reach;
+use crate::model::routine_notes::InputReach;
 use crate::model::transfer::{Extent, Side};
 
 #[derive(Clone, Copy)]
@@ -77,7 +77,9 @@ impl Gemm {
 
     fn multiply(&self, factors: [f64; 2], operands: &mut BlasMemory) -> Result<(), RoutineFault> {
         match self.matrices[3].element {
-            Element::F64 | Element::I32 | Element::I8 => self.multiply_in::<f64>(factors, operands),
+            RoutineElement::F64 | RoutineElement::I32 | RoutineElement::I8 => {
+                self.multiply_in::<f64>(factors, operands)
+            }
             _ => self.multiply_in::<f32>(factors, operands),
         }
     }
@@ -96,7 +98,9 @@ impl Gemm {
             true => vec![T::narrow(0.0)],
             false => {
                 let scaled = |value| T::narrow(value * beta * of_c);
-                operands.in_place(c.is(d), |it| c.read((batch, Reach::Element), scaled, it))?.values
+                operands
+                    .in_place(c.is(d), |it| c.read((batch, InputReach::Element), scaled, it))?
+                    .values
             }
         };
         let count = d.size() * d.distinct(batch) as usize;

@@ -2,9 +2,9 @@
 
 use gpusan_core::fault::AccessMode;
 
-use super::element::Element;
+use super::element::RoutineElement;
 use crate::model::routine::{BlasMemory, OutputSlot, RoutineFault};
-use crate::model::routine_notes::{Arrangement, Reach};
+use crate::model::routine_notes::{Arrangement, InputReach};
 use crate::model::transfer::{Extent, Pitch, Side};
 
 #[derive(Clone, Copy)]
@@ -34,7 +34,7 @@ impl Factor {
 pub struct Vector {
     /// The lowest address, which a negative step makes that of the last element.
     pub address: u64,
-    pub element: Element,
+    pub element: RoutineElement,
     /// At least 1.
     pub count: u64,
     /// The elements from one to the next. With 0, all are the same one.
@@ -42,7 +42,7 @@ pub struct Vector {
 }
 
 impl Vector {
-    pub fn scalar(address: u64, element: Element) -> Self {
+    pub fn scalar(address: u64, element: RoutineElement) -> Self {
         Self { address, element, count: 1, step: 1 }
     }
 
@@ -82,8 +82,8 @@ impl Vector {
     }
 
     /// Says which results its elements go into. Without a step, its one element goes into all.
-    pub fn relate(self, reach: Reach, operands: &mut BlasMemory) {
-        operands.notes.relate(if self.step == 0 { Reach::All } else { reach });
+    pub fn relate(self, reach: InputReach, operands: &mut BlasMemory) {
+        operands.notes.relate(if self.step == 0 { InputReach::All } else { reach });
     }
 
     /// Reads an input of a routine that gives each element of `output` from those at its own place.
@@ -92,7 +92,7 @@ impl Vector {
         output: Self,
         operands: &mut BlasMemory,
     ) -> Result<Vec<f64>, RoutineFault> {
-        self.relate(Reach::Element, operands);
+        self.relate(InputReach::Element, operands);
         operands.in_place(self.is(output), |operands| self.read(operands))
     }
 
@@ -121,7 +121,7 @@ impl Vector {
 pub struct BlasMatrix {
     /// Of its first element, or of the list of a listed batch.
     pub address: u64,
-    pub element: Element,
+    pub element: RoutineElement,
     /// The rows and columns that the routine sees.
     pub shape: [u64; 2],
     /// The elements from one stored column to the next.
@@ -214,13 +214,13 @@ impl BlasMatrix {
     ) -> Result<(), RoutineFault> {
         let (side, extent) = self.stored(1);
         self.announce(1, operands);
-        operands.notes.relate(Reach::Nothing);
+        operands.notes.relate(InputReach::Nothing);
         operands.block(side, extent, alignment, mode).map(drop)
     }
 
     pub fn read<T>(
         self,
-        (batch, reach): (u64, Reach),
+        (batch, reach): (u64, InputReach),
         narrow: impl Fn(f64) -> T,
         operands: &mut BlasMemory,
     ) -> Result<Packed<T>, RoutineFault> {

@@ -2,10 +2,10 @@
 
 use std::ops::Range;
 
-use super::element::Element;
+use super::element::RoutineElement;
 use super::operand::{BlasMatrix, Packed};
 use crate::model::routine::{BlasMemory, RoutineFault};
-use crate::model::routine_notes::Reach;
+use crate::model::routine_notes::InputReach;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Precision {
@@ -31,7 +31,7 @@ pub fn add_products<T: Summand>(
         operands.notes.name(name);
         matrix.read((batch, reach), narrow, operands)
     };
-    let factors = [&read('A', a, Reach::Row)?, &read('B', b, Reach::Column)?];
+    let factors = [&read('A', a, InputReach::Row)?, &read('B', b, InputReach::Column)?];
     for (index, sums) in sums.chunks_exact_mut(m * n).enumerate() {
         let Precision::Half { terms } = precision else {
             add_terms(sizes, 0..k, alpha, factors, index, sums);
@@ -41,7 +41,9 @@ pub fn add_products<T: Summand>(
         let mut products = vec![T::narrow(0.0); sums.len()];
         for first in (0..k).step_by(terms) {
             add_terms(sizes, first..k.min(first + terms), 1.0, factors, index, &mut products);
-            products.iter_mut().for_each(|it| *it = T::narrow(Element::F16.round((*it).into())));
+            products
+                .iter_mut()
+                .for_each(|it| *it = T::narrow(RoutineElement::F16.round((*it).into())));
         }
         for (sum, product) in sums.iter_mut().zip(products) {
             *sum = T::narrow(alpha * product.into() + (*sum).into());

@@ -6,7 +6,7 @@ use std::fs::File;
 use std::io::{self, Read, Seek, SeekFrom, Write};
 use std::path::{Path, PathBuf};
 
-use gpusan_core::protocol::{Backend, Settings};
+use gpusan_core::protocol::{BackendKind, Settings};
 use serde::{Deserialize, Serialize};
 
 use crate::cargo::Project;
@@ -34,7 +34,7 @@ impl ArchiveStamp {
         Self {
             root: project.root.clone(),
             runner_variable: project.runner_variable(),
-            arch: (settings.backend == Backend::Cpu).then_some(settings.arch),
+            arch: (settings.backend == BackendKind::Cpu).then_some(settings.arch),
             deep: settings.deep,
         }
     }
@@ -62,7 +62,7 @@ impl ArchiveStamp {
 
     /// A card takes PTX for any older device, so the architecture has to agree only on the CPU.
     pub fn must_suit(&self, settings: &Settings) -> Result<()> {
-        let is_emulated = settings.backend == Backend::Cpu;
+        let is_emulated = settings.backend == BackendKind::Cpu;
         let built = match self.arch {
             _ if self.deep && !settings.deep => "with `--deep`".to_owned(),
             _ if !self.deep && settings.deep => "without `--deep`".to_owned(),

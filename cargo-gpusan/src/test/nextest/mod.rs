@@ -10,7 +10,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::ExitStatus;
 
-use gpusan_core::protocol::Backend;
+use gpusan_core::protocol::BackendKind;
 use gpusan_report::{Partition, Report, Status, TestReport};
 
 use self::archive::ArchiveStamp;
@@ -148,7 +148,7 @@ pub fn run(options: NextestOptions) -> Result<Exit> {
 fn orders(build: &Build, session: &Session, checks: CheckOptions) -> Result<Orders> {
     let results = session.run.folder().join("results");
     fs::create_dir(&results).doing("create", &results)?;
-    let is_on_gpu = session.settings.backend == Backend::Gpu;
+    let is_on_gpu = session.settings.backend == BackendKind::Gpu;
     let absolute = |path: &PathBuf| std::path::absolute(path).doing("find", path);
     Ok(Orders {
         options: CheckOptions {

@@ -50,10 +50,10 @@ impl Traced {
 
 /// Retraces a source of the running operation.
 pub fn trace(cx: &CheckContext, value: Value, lane: usize) -> Traced {
-    Tracer { cx, lane, steps: MOST_STEPS }.value(value, cx.pc).unwrap_or_default()
+    AddressTracer { cx, lane, steps: MOST_STEPS }.value(value, cx.pc).unwrap_or_default()
 }
 
-struct Tracer<'a> {
+struct AddressTracer<'a> {
     cx: &'a CheckContext<'a>,
     lane: usize,
     steps: u32,
@@ -69,7 +69,7 @@ fn writes(action: &OpKind, value: Value) -> bool {
     }
 }
 
-impl Tracer<'_> {
+impl AddressTracer<'_> {
     /// The value that the operation at `user` read.
     fn value(&mut self, value: Value, user: Pc) -> Option<Traced> {
         let (cx, ops) = (self.cx, &self.cx.grid.program.ops);

@@ -4,9 +4,9 @@ use gpusan_core::nan::NonFinite::{Infinity, Nan};
 use gpusan_core::nan::{FloatFormat, FloatOperator, NonFinite};
 use gpusan_ptx::instruction::{Opcode, Type};
 
-use super::input::{Bits, Input};
+use super::input::{Bits, FloatInput};
 use super::lineages::{Lineages, NewValue};
-use super::marks::{Mark, MarkedLanes, RegisterMarks};
+use super::marks::{MarkedLanes, NanMark, RegisterMarks};
 use super::{NanCheck, moves};
 use crate::checks::CheckContext;
 use crate::program::{DataFlow, MathsStep, PackedFloats, Value};
@@ -50,20 +50,20 @@ pub struct Making {
 }
 
 /// Gathers the marks of a result.
-pub struct Marker<'a, 'm> {
+pub struct ResultMarker<'a, 'm> {
     pub cx: &'a CheckContext<'m>,
     pub lineages: &'a mut Lineages,
     pub marks: &'a mut Vec<MarkedLanes>,
 }
 
-impl Marker<'_, '_> {
+impl ResultMarker<'_, '_> {
     /// Marks one element of a result. Without a way of `making`, it can only pass values on.
     #[inline(always)]
     pub fn derive(
         &mut self,
         making: Option<Making>,
-        inputs: &[Option<Input>],
-        output: &Input,
+        inputs: &[Option<FloatInput>],
+        output: &FloatInput,
         lanes: LaneMask,
     ) {
         let (format, top) = (output.floats.format, output.top());
@@ -80,7 +80,7 @@ impl Marker<'_, '_> {
                 let holding = unmarked & input.lanes_with(class);
                 made &= !holding;
                 for MarkedLanes { lanes, mark, .. } in input.marks_of(class, holding) {
-                    self.marks.push(MarkedLanes { lanes, top, mark: Mark { format, ..mark } });
+                    self.marks.push(MarkedLanes { lanes, top, mark: NanMark { format, ..mark } });
                     unmarked &= !lanes;
                 }
             }
@@ -96,8 +96,8 @@ impl Marker<'_, '_> {
     pub fn begin(
         &mut self,
         Making { operator, maths }: Making,
-        inputs: &[Option<Input>],
-        output: &Input,
+        inputs: &[Option<FloatInput>],
+        output: &FloatInput,
         (mut made, class): (LaneMask, NonFinite),
     ) {
         let function = maths.filter(|it| it.class == class).map(|it| it.function);
@@ -130,7 +130,7 @@ impl Marker<'_, '_> {
                 },
             );
             let lanes = if is_for_all { made } else { alike };
-            let mark = Mark { lineage, class, format: output.floats.format };
+            let mark = NanMark { lineage, class, format: output.floats.format };
             self.marks.push(MarkedLanes { lanes, top: output.top(), mark });
             made &= !lanes;
         }
@@ -150,14 +150,14 @@ impl Marker<'_, '_> {
         for (place, &(source, ty)) in sources.iter().enumerate().take(3) {
             if let (Some(floats), 0) = (PackedFloats::of(ty), own_sources >> place & 1) {
                 let (bits, marks) = (step.source(source), known.of(source.slot));
-                inputs[place] = Some(Input { bits, floats, index: 0, marks });
+                inputs[place] = Some(FloatInput { bits, floats, index: 0, marks });
             }
         }
         // An integer that is converted counts as the `double` that it is nearest to.
         if let (true, None, &[(source, ty)]) = (converted, inputs[0], sources) {
             let bits = Bits::Wide(nearest.insert(as_doubles(step.source(source), ty)));
             let floats = PackedFloats::new(FloatFormat::F64, 1);
-            inputs[0] = Some(Input { bits, floats, index: 0, marks: &[] });
+            inputs[0] = Some(FloatInput { bits, floats, index: 0, marks: &[] });
         }
         for index in 0..floats.count {
             // A conversion that packs two numbers has the upper one first.
@@ -167,7 +167,7 @@ impl Marker<'_, '_> {
                 inputs.iter_mut().flatten().for_each(|it| it.index = index % it.floats.count);
                 &inputs[..]
             };
-            let output = Input { bits: step.result(), floats, index, marks: &[] };
+            let output = FloatInput { bits: step.result(), floats, index, marks: &[] };
             self.derive(making, own, &output, step.lanes);
         }
     }
@@ -185,7 +185,7 @@ impl NanCheck {
         self.make_room();
         let (known, marks) = (&mut self.warps[cx.warp].registers, &mut self.gathered);
         marks.clear();
-        let mut marker = Marker { cx, lineages: &mut self.lineages, marks };
+        let mut marker = ResultMarker { cx, lineages: &mut self.lineages, marks };
         let making = step.flow.float_risk.as_ref().filter(|_| self.is_on);
         let making = making.map(|risk| Making { operator: risk.operator, maths: risk.maths });
         cx.grid.program.vectors.run(

@@ -65,7 +65,7 @@ impl<'a> Bits<'a> {
 
 /// One element of a register, in every lane.
 #[derive(Clone, Copy)]
-pub struct Input<'a> {
+pub struct FloatInput<'a> {
     pub bits: Bits<'a>,
     pub floats: PackedFloats,
     pub index: u8,
@@ -73,7 +73,7 @@ pub struct Input<'a> {
     pub marks: &'a [MarkedLanes],
 }
 
-impl Input<'_> {
+impl FloatInput<'_> {
     #[inline(always)]
     pub fn top(&self) -> u8 {
         (self.index + 1) * (self.floats.bits / 8) - 1

@@ -5,7 +5,7 @@ use std::sync::{Arc, OnceLock};
 use gpusan_core::nan::{Float, FloatMark, FloatOperator, FloatStep, Lineage, NonFinite};
 use rustc_hash::FxHashMap;
 
-use super::marks::Mark;
+use super::marks::NanMark;
 use crate::checks::CheckContext;
 use crate::launch::grid::Thread;
 use crate::launch::paths::ProgramPoint;
@@ -34,7 +34,7 @@ struct Begun {
     lineage: OnceLock<Arc<Lineage>>,
 }
 
-enum Entry {
+enum KnownLineage {
     Begun(Begun),
     Adopted(Arc<Lineage>),
 }
@@ -44,7 +44,7 @@ type Adopted = (Arc<Lineage>, u32);
 
 #[derive(Default)]
 pub struct Lineages {
-    all: Vec<Entry>,
+    all: Vec<KnownLineage>,
     /// The last that each instruction has begun, and how many.
     begun: FxHashMap<(ProgramPoint, NonFinite), (Option<u32>, u32)>,
     /// Those from memory, by the launch and the instruction that began them. Each is held, so that
@@ -74,7 +74,7 @@ impl Lineages {
         }
         let (value, mut known) = (value(), *last);
         while let Some(index) = known
-            && let Entry::Begun(begun) = &self.all[index as usize]
+            && let KnownLineage::Begun(begun) = &self.all[index as usize]
         {
             if (begun.value.operands, begun.value.infinity) == (value.operands, value.infinity) {
                 return (index, false);
@@ -83,7 +83,7 @@ impl Lineages {
         }
         let (index, point, thread) = (self.all.len() as u32, cx.here(), cx.thread(1 << lane));
         let (previous, lineage) = (last.replace(index), OnceLock::new());
-        self.all.push(Entry::Begun(Begun { value, point, thread, previous, lineage }));
+        self.all.push(KnownLineage::Begun(Begun { value, point, thread, previous, lineage }));
         *count += 1;
         (index, false)
     }
@@ -93,7 +93,7 @@ impl Lineages {
         &mut self,
         cx: &CheckContext,
         FloatMark { lineage: found, format }: FloatMark,
-    ) -> Mark {
+    ) -> NanMark {
         let class = if found.is(NonFinite::Nan) { NonFinite::Nan } else { NonFinite::Infinity };
         let line = found.birth.step.at.as_ref().map_or(0, |at| at.site.ptx_line);
         let adopted =
@@ -103,17 +103,17 @@ impl Lineages {
         let lineage = lineage.unwrap_or_else(|| {
             let index = self.all.len() as u32;
             let carried = cx.grid.host.actor().map_or(found.clone(), |it| found.carried_by(it));
-            self.all.push(Entry::Adopted(carried));
+            self.all.push(KnownLineage::Adopted(carried));
             adopted.push((found, index));
             index
         });
-        Mark { lineage, class, format }
+        NanMark { lineage, class, format }
     }
 
     fn get(&self, cx: &CheckContext, index: u32) -> &Arc<Lineage> {
         match &self.all[index as usize] {
-            Entry::Adopted(lineage) => lineage,
-            Entry::Begun(begun) => begun.lineage.get_or_init(|| {
+            KnownLineage::Adopted(lineage) => lineage,
+            KnownLineage::Begun(begun) => begun.lineage.get_or_init(|| {
                 let NewValue { operator, operands, result, infinity } = begun.value;
                 let operands = operands.into_iter().flatten().collect();
                 let at = Some(cx.grid.threads_at(begun.point, begun.thread, 1));
@@ -124,7 +124,7 @@ impl Lineages {
         }
     }
 
-    pub fn for_global_memory(&self, cx: &CheckContext, mark: Mark) -> FloatMark {
+    pub fn for_global_memory(&self, cx: &CheckContext, mark: NanMark) -> FloatMark {
         FloatMark { lineage: self.get(cx, mark.lineage).clone(), format: mark.format }
     }
 }

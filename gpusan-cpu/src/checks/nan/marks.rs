@@ -6,7 +6,7 @@ use crate::registers::{LaneMask, Slot};
 
 /// Says that the values of this class and format, in a register or in some bytes, have this lineage.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub struct Mark {
+pub struct NanMark {
     /// An index into the block's lineages.
     pub lineage: u32,
     pub class: NonFinite,
@@ -20,7 +20,7 @@ pub struct MarkedLanes {
     /// The byte of the register that has the value's sign. A value is followed by its top, since code
     /// moves a `double` in halves and cuts a `float` down to a `bfloat16`.
     pub top: u8,
-    pub mark: Mark,
+    pub mark: NanMark,
 }
 
 /// Each byte of a lane is the top of one mark at most.

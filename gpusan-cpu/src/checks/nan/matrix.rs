@@ -6,10 +6,10 @@ use gpusan_core::nan::NonFinite::{self, Infinity, Nan};
 use gpusan_ptx::op::MatrixElement;
 
 use super::NanCheck;
-use super::arithmetic::Marker;
-use super::input::{Bits, Input};
+use super::arithmetic::ResultMarker;
+use super::input::{Bits, FloatInput};
 use super::lineages::NewValue;
-use super::marks::{Mark, MarkedLanes, RegisterMarks};
+use super::marks::{MarkedLanes, NanMark, RegisterMarks};
 use crate::checks::CheckContext;
 use crate::matrix::WarpOperation;
 use crate::program::{PackedFloats, Value, WarpCompute};
@@ -17,13 +17,13 @@ use crate::registers::{ALL_LANES, Lanes, lanes_in};
 
 /// What a line of a factor holds of one class.
 #[derive(Clone, Copy, Default)]
-struct Held {
+struct HeldByLine {
     any: bool,
     lineage: Option<u32>,
 }
 
 /// For each row of `A` or column of `B`, by class.
-type Lines = Vec<[Held; 2]>;
+type FactorLines = Vec<[HeldByLine; 2]>;
 
 fn floats_of(element: &MatrixElement) -> Option<PackedFloats> {
     let MatrixElement::Float(ty) = *element else { return None };
@@ -50,8 +50,8 @@ fn elements<'a>(
     bits: Bits<'a>,
     floats: PackedFloats,
     marks: &'a [MarkedLanes],
-) -> impl Iterator<Item = Input<'a>> {
-    (0..floats.count).map(move |index| Input { bits, floats, index, marks })
+) -> impl Iterator<Item = FloatInput<'a>> {
+    (0..floats.count).map(move |index| FloatInput { bits, floats, index, marks })
 }
 
 /// `factor` is 0 for `A` and 1 for `B`.
@@ -60,9 +60,9 @@ fn lines_of(
     matrix: &WarpCompute,
     known: &RegisterMarks,
     factor: usize,
-) -> Lines {
+) -> FactorLines {
     let WarpCompute { operation, sources, .. } = matrix;
-    let (mut lines, count) = (Lines::new(), |role: usize| operation.operands[role].len());
+    let (mut lines, count) = (FactorLines::new(), |role: usize| operation.operands[role].len());
     let Some(floats) = floats_of(&operation.elements[1 + factor]) else { return lines };
     let registers = sources[factor * count(1)..][..count(1 + factor)].iter();
     let inputs =
@@ -74,7 +74,7 @@ fn lines_of(
                 lines.resize(lines.len().max(line + 1), Default::default());
                 let held = &mut lines[line][class as usize];
                 let own = || input.marks_of(class, 1 << lane).next().map(|it| it.mark.lineage);
-                *held = Held { any: true, lineage: held.lineage.or_else(own) };
+                *held = HeldByLine { any: true, lineage: held.lineage.or_else(own) };
             }
         }
     }
@@ -119,7 +119,7 @@ impl NanCheck {
         self.make_room();
         let (known, marks) = (&mut self.warps[cx.warp].registers, &mut self.gathered);
         marks.clear();
-        let mut marker = Marker { cx, lineages: &mut self.lineages, marks };
+        let mut marker = ResultMarker { cx, lineages: &mut self.lineages, marks };
         let (mut factors, mut ends, mut element) = (None, Vec::new(), 0);
         let mut sums =
             sums.iter().flat_map(|(sum, bits)| elements(Bits::Wide(bits), c, known.of(sum.slot)));
@@ -170,25 +170,25 @@ impl NanCheck {
 /// What the row and the column of a lane's element of the result hold, by class.
 fn held_by(
     operation: &WarpOperation,
-    lines: &[Lines; 2],
+    lines: &[FactorLines; 2],
     element: usize,
     lane: usize,
-) -> [Held; 2] {
+) -> [HeldByLine; 2] {
     let own = operation.lines_of_result(element, lane);
     let [row, column] = [0, 1].map(|it| lines[it].get(own[it]).copied().unwrap_or_default());
-    [0, 1].map(|class| Held {
+    [0, 1].map(|class| HeldByLine {
         any: row[class].any || column[class].any,
         lineage: row[class].lineage.or(column[class].lineage),
     })
 }
 
-impl Marker<'_, '_> {
+impl ResultMarker<'_, '_> {
     /// Marks a lane whose `sum` was not of that class before.
     fn mark_term(
         &mut self,
-        held: [Held; 2],
-        sum: Option<Input>,
-        output: &Input,
+        held: [HeldByLine; 2],
+        sum: Option<FloatInput>,
+        output: &FloatInput,
         (lane, class): (usize, NonFinite),
     ) {
         let new = || {
@@ -198,11 +198,11 @@ impl Marker<'_, '_> {
             NewValue { operator, operands: [None; 3], result, infinity }
         };
         let lineage = match held[class as usize] {
-            Held { lineage: Some(lineage), .. } => lineage,
-            Held { any: true, .. } => return,
+            HeldByLine { lineage: Some(lineage), .. } => lineage,
+            HeldByLine { any: true, .. } => return,
             _ => self.lineages.begin(self.cx, (lane, class), new).0,
         };
-        let mark = Mark { lineage, class, format: output.floats.format };
+        let mark = NanMark { lineage, class, format: output.floats.format };
         self.marks.push(MarkedLanes { lanes: 1 << lane, top: output.top(), mark });
     }
 }

@@ -7,9 +7,9 @@ use gpusan_core::nan::{FloatFormat, FloatOperator, NonFinite, Stretches};
 use gpusan_ptx::instruction::Type;
 
 use super::NanCheck;
-use super::arithmetic::{Making, Marker};
-use super::input::{Bits, Input};
-use super::marks::{Mark, MarkedLanes};
+use super::arithmetic::{Making, ResultMarker};
+use super::input::{Bits, FloatInput};
+use super::marks::{MarkedLanes, NanMark};
 use crate::alu::update::apply;
 use crate::checks::{CheckContext, Movement, Party};
 use crate::memory::access::{AccessBacking, AccessPurpose, ObjectAccess};
@@ -21,7 +21,7 @@ use crate::registers::{LaneMask, Lanes, WARP, lanes_in, lanes_where};
 pub struct StagedMark {
     lanes: LaneMask,
     bytes: Range<u64>,
-    mark: Mark,
+    mark: NanMark,
 }
 
 /// The lanes whose own value is the result of a reduction, as the greatest one's is.
@@ -118,7 +118,7 @@ impl NanCheck {
         }
     }
 
-    fn scratch(&mut self, cx: &CheckContext, backing: AccessBacking) -> &mut Stretches<Mark> {
+    fn scratch(&mut self, cx: &CheckContext, backing: AccessBacking) -> &mut Stretches<NanMark> {
         self.wake();
         match backing {
             AccessBacking::Local => &mut self.warps[cx.warp].local,
@@ -131,7 +131,7 @@ impl NanCheck {
         cx: &CheckContext,
         backing: AccessBacking,
         bytes: Range<u64>,
-    ) -> Vec<(Range<u64>, Mark)> {
+    ) -> Vec<(Range<u64>, NanMark)> {
         let AccessBacking::Global { storage, .. } = backing else {
             let found = self.scratch(cx, backing).within(bytes);
             let mut found = Vec::from_iter(found.map(|(part, &mark)| (part, mark)));
@@ -152,7 +152,7 @@ impl NanCheck {
         cx: &CheckContext,
         backing: AccessBacking,
         bytes: Range<u64>,
-        mut marks: Vec<(Range<u64>, Mark)>,
+        mut marks: Vec<(Range<u64>, NanMark)>,
     ) {
         match backing {
             AccessBacking::Global { storage, .. }
@@ -176,7 +176,7 @@ impl NanCheck {
         }
     }
 
-    fn stage(&mut self, lane: usize, bytes: Range<u64>, mark: Mark) {
+    fn stage(&mut self, lane: usize, bytes: Range<u64>, mark: NanMark) {
         self.wake();
         match self.staged.last_mut().filter(|last| last.mark == mark && last.bytes == bytes) {
             Some(last) => last.lanes |= 1 << lane,
@@ -205,7 +205,7 @@ impl NanCheck {
     #[inline(never)]
     pub(super) fn write(&mut self, cx: &CheckContext, part: ObjectAccess) {
         for run in part.runs() {
-            let mut marks: Vec<(Range<u64>, Mark)> = Vec::new();
+            let mut marks: Vec<(Range<u64>, NanMark)> = Vec::new();
             // Of lanes that store to one place, the highest is the last.
             let lanes = if run.is_spread { run.lanes } else { 1 << run.lanes.ilog2() };
             for staged in &self.staged {
@@ -270,10 +270,14 @@ impl NanCheck {
                 Some(floats) => {
                     let (sums, marks) = ([new; WARP], &mut self.gathered);
                     marks.clear();
-                    let mut marker = Marker { cx, lineages: &mut self.lineages, marks };
+                    let mut marker = ResultMarker { cx, lineages: &mut self.lineages, marks };
                     for index in 0..floats.count {
-                        let input =
-                            |bits, marks| Input { bits: Bits::Wide(bits), floats, index, marks };
+                        let input = |bits, marks| FloatInput {
+                            bits: Bits::Wide(bits),
+                            floats,
+                            index,
+                            marks,
+                        };
                         let (output, lanes) = (input(&sums, &[]), 1 << lane);
                         let top = output.top();
                         let own = found
@@ -294,7 +298,7 @@ impl NanCheck {
                 None if (new ^ old[lane]) << (64 - atomic.ty.bits()) == 0 => continue,
                 None => Vec::from_iter(brought.iter().filter_map(placed)),
             };
-            let is_nan = |(_, mark): &(Range<u64>, Mark)| mark.class == NonFinite::Nan;
+            let is_nan = |(_, mark): &(Range<u64>, NanMark)| mark.class == NonFinite::Nan;
             // A sum that is a NaN stays one, whatever a slower core saw.
             if floats.is_none() || !found.iter().any(is_nan) || marks.iter().any(is_nan) {
                 self.replace_marks(cx, part.backing, bytes, marks);

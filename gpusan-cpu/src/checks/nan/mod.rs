@@ -27,9 +27,9 @@ use gpusan_core::nan::Stretches;
 use self::arithmetic::Computed;
 use self::input::Bits;
 use self::lineages::Lineages;
-use self::marks::{Mark, MarkedLanes, RegisterMarks};
+use self::marks::{MarkedLanes, NanMark, RegisterMarks};
 use self::memory::StagedMark;
-use self::singles::Singles;
+use self::singles::SingleFloats;
 use super::{CheckContext, Computation, KernelCheck, Movement};
 use crate::launch::grid::Grid;
 use crate::memory::access::{AccessBacking, AccessPurpose, GroupAccess, ObjectAccess};
@@ -45,7 +45,7 @@ pub struct NanCheck {
     /// How many warps a block has, and how many rows each of those.
     size: (usize, u32),
     warps: Vec<WarpMarks>,
-    shared: Stretches<Mark>,
+    shared: Stretches<NanMark>,
     /// During an access to another block's shared memory, the lineages that the marks in that name.
     peer_lineages: Option<Lineages>,
     staged: Vec<StagedMark>,
@@ -55,7 +55,7 @@ pub struct NanCheck {
 
 struct WarpMarks {
     registers: RegisterMarks,
-    local: Stretches<Mark>,
+    local: Stretches<NanMark>,
 }
 
 impl NanCheck {
@@ -120,7 +120,7 @@ impl NanCheck {
             return self
                 .propagate(cx, &Computed { flow, lanes, registers: &cx.registers, overwritten });
         };
-        let singles = Singles::of(cx, sources, result, overwritten);
+        let singles = SingleFloats::of(cx, sources, result, overwritten);
         if carries || singles.has_made_any() {
             self.propagate_singles(cx, (flow, lanes), &singles);
         }

@@ -4,9 +4,9 @@ use gpusan_core::nan::FloatFormat;
 use gpusan_core::nan::NonFinite::Nan;
 use gpusan_ptx::instruction::{Opcode, Type};
 
-use super::arithmetic::{Computed, Making, Marker};
-use super::input::Input;
-use super::marks::{Mark, MarkedLanes, RegisterMarks};
+use super::arithmetic::{Computed, Making, ResultMarker};
+use super::input::FloatInput;
+use super::marks::{MarkedLanes, NanMark, RegisterMarks};
 use crate::program::spelt_nan;
 use crate::registers::{ALL_LANES, LaneMask, first_lane, lanes_in};
 
@@ -14,7 +14,12 @@ use crate::registers::{ALL_LANES, LaneMask, first_lane, lanes_in};
 const ANYWHERE: u32 = !0;
 
 #[inline(always)]
-pub fn follow(marker: &mut Marker, step: &Computed, known: &RegisterMarks, making: Option<Making>) {
+pub fn follow(
+    marker: &mut ResultMarker,
+    step: &Computed,
+    known: &RegisterMarks,
+    making: Option<Making>,
+) {
     let (flow, lanes) = (step.flow, step.lanes);
     let Some(opcode) = flow.alu.as_ref().map(|alu| alu.opcode) else { return };
     let chosen = match opcode {
@@ -30,7 +35,8 @@ pub fn follow(marker: &mut Marker, step: &Computed, known: &RegisterMarks, makin
             (making, &flow.float_risk)
             && maths.own_sources >> place & 1 == 1
         {
-            let output = Input { bits: step.result(), floats: risk.floats, index: 0, marks: &[] };
+            let output =
+                FloatInput { bits: step.result(), floats: risk.floats, index: 0, marks: &[] };
             marker.begin(
                 making,
                 &[],
@@ -42,7 +48,7 @@ pub fn follow(marker: &mut Marker, step: &Computed, known: &RegisterMarks, makin
         if flow.tests_for_nan && source.slot.is_constant() {
             for own in known.of(flow.sources[2].0.slot) {
                 let Some((format, top)) = spelt_nan(step.source(source).get(0), ty) else { break };
-                let mark = Mark { format, ..own.mark };
+                let mark = NanMark { format, ..own.mark };
                 marker.marks.push(MarkedLanes { lanes: own.lanes & lanes, top, mark });
             }
         }
@@ -78,7 +84,7 @@ fn rearrange(marks: &mut Vec<MarkedLanes>, step: &Computed, known: &RegisterMark
                 let is_cut = own.mark.format == FloatFormat::F32 && top % 4 == 1;
                 let format = if is_cut { FloatFormat::Bf16 } else { own.mark.format };
                 let lanes = lanes & step.result().lanes_holding(format, top);
-                marks.push(MarkedLanes { lanes, top, mark: Mark { format, ..own.mark } });
+                marks.push(MarkedLanes { lanes, top, mark: NanMark { format, ..own.mark } });
             }
         }
     }

@@ -4,9 +4,9 @@ use gpusan_core::nan::FloatFormat;
 use gpusan_core::nan::NonFinite::{Infinity, Nan};
 
 use super::NanCheck;
-use super::arithmetic::{Making, Marker};
-use super::input::{Bits, Input};
-use super::marks::{Mark, MarkedLanes};
+use super::arithmetic::{Making, ResultMarker};
+use super::input::{Bits, FloatInput};
+use super::marks::{MarkedLanes, NanMark};
 use crate::checks::CheckContext;
 use crate::program::{DataFlow, PackedFloats, Value};
 use crate::registers::{LaneMask, Lanes, bits_in_any, reloaded};
@@ -14,12 +14,12 @@ use crate::registers::{LaneMask, Lanes, bits_in_any, reloaded};
 const TOP: u8 = 3;
 
 /// An operation's sources as they were before it, and its result.
-pub struct Singles<'a> {
+pub struct SingleFloats<'a> {
     sources: [&'a Lanes<u32>; 3],
     result: &'a Lanes<u32>,
 }
 
-impl<'a> Singles<'a> {
+impl<'a> SingleFloats<'a> {
     /// `overwritten` is what the result's register held, if that is a source too.
     #[inline(always)]
     pub fn of(
@@ -60,7 +60,7 @@ impl NanCheck {
         &mut self,
         cx: &CheckContext,
         (flow, lanes): (&DataFlow, LaneMask),
-        singles: &Singles,
+        singles: &SingleFloats,
     ) {
         self.make_room();
         let (known, marks) = (&mut self.warps[cx.warp].registers, &mut self.gathered);
@@ -80,7 +80,7 @@ impl NanCheck {
                 let class = own.mark.class as usize;
                 let lanes = own.lanes & holding[class] & unmarked[class];
                 if lanes != 0 && own.top == TOP {
-                    let mark = Mark { format: FloatFormat::F32, ..own.mark };
+                    let mark = NanMark { format: FloatFormat::F32, ..own.mark };
                     marks.push(MarkedLanes { lanes, top: TOP, mark });
                     unmarked[class] &= !lanes;
                 }
@@ -97,19 +97,23 @@ impl NanCheck {
         &mut self,
         cx: &CheckContext,
         flow: &DataFlow,
-        singles: &Singles,
+        singles: &SingleFloats,
         made: [LaneMask; 2],
     ) {
         let Some(risk) = &flow.float_risk else { return };
         self.is_awake = true;
         let (known, marks) = (&self.warps[cx.warp].registers, &mut self.gathered);
-        let mut marker = Marker { cx, lineages: &mut self.lineages, marks };
+        let mut marker = ResultMarker { cx, lineages: &mut self.lineages, marks };
         cx.grid.program.vectors.run(
             #[inline(always)]
             || {
                 let floats = const { PackedFloats::new(FloatFormat::F32, 1) };
-                let input =
-                    |words, marks| Input { bits: Bits::Narrow(words), floats, index: 0, marks };
+                let input = |words, marks| FloatInput {
+                    bits: Bits::Narrow(words),
+                    floats,
+                    index: 0,
+                    marks,
+                };
                 let source = |place: usize| {
                     let (source, _) = flow.sources.get(place)?;
                     Some(input(singles.sources[place], known.of(source.slot)))

@@ -57,7 +57,7 @@ use self::history::{AccessRecord, Accessor, Collision};
 use self::order::{BlockOrder, GridOrder, OrderView};
 use self::report::Racers;
 use self::shared::SharedHistory;
-use self::signals::{BlockSignals, GridSignals, Signal};
+use self::signals::{BlockSignals, GridSignals, WarpSignal};
 use super::{CheckContext, KernelCheck, SyncEvent};
 use crate::launch::grid::Grid;
 use crate::launch::paths::ProgramPoint;
@@ -502,7 +502,7 @@ impl BlockRaces {
             let receives = access.observes && access.class.strength != Strength::Volatile;
             for (address, together) in neighbours(part, if receives { lanes } else { written }) {
                 let (warp, sends) = (warp as u8, together & written != 0);
-                self.signals.add(Signal { address, warp, is_global, receives, sends });
+                self.signals.add(WarpSignal { address, warp, is_global, receives, sends });
             }
             self.signals.end_access(is_global, &launch.signals);
         }

@@ -23,7 +23,7 @@ const LONGEST_GRID_LOG: usize = 1 << 22;
 
 /// A warp's strong access to one address. It receives before it sends.
 #[derive(Clone, Copy, PartialEq)]
-pub struct Signal {
+pub struct WarpSignal {
     pub address: u64,
     pub warp: u8,
     pub is_global: bool,
@@ -33,7 +33,7 @@ pub struct Signal {
 }
 
 #[derive(Clone, Copy, PartialEq)]
-enum Event {
+enum SignalEvent {
     /// The events that follow are this block's.
     Block(u32),
     /// The block's time, and that of its last barrier. A warp that sends tells what it did before the
@@ -42,7 +42,7 @@ enum Event {
         clock: u32,
         floor: u32,
     },
-    Signal(Signal),
+    Signal(WarpSignal),
     /// A warp arrives at a barrier for part of the block, which counts as a signal to all of it.
     Arrive(u8),
     Barrier {
@@ -53,16 +53,16 @@ enum Event {
 
 /// The accesses that signals have told of.
 #[derive(Clone, Default)]
-struct News {
+struct HeardOf {
     /// For each warp of the listener's block, the time before which it has heard of them.
     near: Lanes<u32>,
     /// What has come through global memory. A block's times are the lanes under its number.
     far: VectorClock,
 }
 
-impl News {
+impl HeardOf {
     #[inline(always)]
-    fn join(&mut self, other: &News) {
+    fn join(&mut self, other: &HeardOf) {
         self.near = per_lane(|warp| self.near[warp].max(other.near[warp]));
         self.far.join(&other.far);
     }
@@ -80,11 +80,11 @@ struct Listeners {
     clock: u32,
     floor: u32,
     /// Through the block's shared memory.
-    sent: FxHashMap<u64, News>,
+    sent: FxHashMap<u64, HeardOf>,
     /// What each warp has heard of, up to the last warp that has signalled.
-    heard: Vec<News>,
+    heard: Vec<HeardOf>,
     /// What any of them had heard of at a barrier.
-    common: News,
+    common: HeardOf,
     /// A warp's lanes mostly send the same to their words of global memory, and receive the same from
     /// them. So these are what a warp has just sent, and what one received last.
     last_sent: Option<(u8, Joiner)>,
@@ -92,30 +92,30 @@ struct Listeners {
 }
 
 impl Listeners {
-    fn follow(&mut self, block: u32, event: Event, through_global: &mut Released) {
+    fn follow(&mut self, block: u32, event: SignalEvent, through_global: &mut Released) {
         match event {
-            Event::Signal(signal) => {
+            SignalEvent::Signal(signal) => {
                 let warps = self.heard.len().max(usize::from(signal.warp) + 1);
-                self.heard.resize_with(warps, News::default);
+                self.heard.resize_with(warps, HeardOf::default);
                 if signal.is_global {
                     return self.pass_global(block, signal, through_global);
                 }
                 self.pass_shared(signal);
             }
-            Event::Time { clock, floor } => (self.clock, self.floor) = (clock, floor),
-            Event::Arrive(warp) => self.common.near[usize::from(warp)] = self.clock,
-            Event::Barrier { is_whole } => {
+            SignalEvent::Time { clock, floor } => (self.clock, self.floor) = (clock, floor),
+            SignalEvent::Arrive(warp) => self.common.near[usize::from(warp)] = self.clock,
+            SignalEvent::Barrier { is_whole } => {
                 self.heard.drain(..).for_each(|heard| self.common.join(&heard));
                 if is_whole {
                     self.sent.clear();
                 }
             }
-            Event::Block(_) | Event::End => {}
+            SignalEvent::Block(_) | SignalEvent::End => {}
         }
         self.last_sent = None;
     }
 
-    fn pass_shared(&mut self, Signal { address, warp, receives, sends, .. }: Signal) {
+    fn pass_shared(&mut self, WarpSignal { address, warp, receives, sends, .. }: WarpSignal) {
         let (heard, sent) = (&mut self.heard[usize::from(warp)], self.sent.entry(address));
         let sent = sent.or_default();
         if receives {
@@ -127,8 +127,8 @@ impl Listeners {
         }
     }
 
-    fn pass_global(&mut self, block: u32, signal: Signal, sent: &mut Released) {
-        let Signal { address, warp, receives, sends, .. } = signal;
+    fn pass_global(&mut self, block: u32, signal: WarpSignal, sent: &mut Released) {
+        let WarpSignal { address, warp, receives, sends, .. } = signal;
         let heard = &mut self.heard[usize::from(warp)];
         if receives
             && let Some(past) = sent.get(&address)
@@ -152,22 +152,24 @@ impl Listeners {
 }
 
 #[derive(Default)]
-struct Signals {
+struct SignalLog {
     /// The events that have not been followed yet. The first names a block.
-    log: Vec<Event>,
+    log: Vec<SignalEvent>,
     through_global: Released,
     blocks: FxHashMap<u32, Listeners>,
 }
 
-impl Signals {
+impl SignalLog {
     fn catch_up(&mut self) {
-        for events in self.log.chunk_by(|_, next| !matches!(next, Event::Block(_))) {
-            let Event::Block(block) = events[0] else { unreachable!("a block's name comes first") };
+        for events in self.log.chunk_by(|_, next| !matches!(next, SignalEvent::Block(_))) {
+            let SignalEvent::Block(block) = events[0] else {
+                unreachable!("a block's name comes first")
+            };
             let listeners = self.blocks.entry(block).or_default();
             for &event in &events[1..] {
                 listeners.follow(block, event, &mut self.through_global);
             }
-            if events.last() == Some(&Event::End) {
+            if events.last() == Some(&SignalEvent::End) {
                 self.blocks.remove(&block);
             }
         }
@@ -176,13 +178,13 @@ impl Signals {
 }
 
 #[derive(Default)]
-pub struct GridSignals(Mutex<Signals>);
+pub struct GridSignals(Mutex<SignalLog>);
 
 /// The events of a block that its launch has not been given yet.
 #[derive(Default)]
 pub struct BlockSignals {
     block: u32,
-    log: Vec<Event>,
+    log: Vec<SignalEvent>,
     /// Whether the launch has been given any.
     is_known: bool,
 }
@@ -192,7 +194,7 @@ impl BlockSignals {
     pub fn restart(&mut self, block: u64, grid: &GridSignals) {
         self.log.clear();
         if self.is_known {
-            self.log.push(Event::End);
+            self.log.push(SignalEvent::End);
             self.hand_over(&mut lock(&grid.0));
         }
         (self.block, self.is_known) = (block as u32, false);
@@ -200,12 +202,12 @@ impl BlockSignals {
 
     /// Comes before the signals that send, and before an arrival.
     pub fn set_time(&mut self, (clock, floor): (u32, u32)) {
-        self.log.push(Event::Time { clock, floor });
+        self.log.push(SignalEvent::Time { clock, floor });
     }
 
     #[inline(always)]
-    pub fn add(&mut self, signal: Signal) {
-        self.log.push(Event::Signal(signal));
+    pub fn add(&mut self, signal: WarpSignal) {
+        self.log.push(SignalEvent::Signal(signal));
     }
 
     /// Ends an access. Other blocks may hear of one to global memory.
@@ -216,7 +218,7 @@ impl BlockSignals {
     }
 
     pub fn arrive(&mut self, warp: usize, grid: &GridSignals) {
-        self.log.push(Event::Arrive(warp as u8));
+        self.log.push(SignalEvent::Arrive(warp as u8));
         self.end_access(false, grid);
     }
 
@@ -226,7 +228,7 @@ impl BlockSignals {
             self.log.clear();
         }
         if self.is_known || !self.log.is_empty() {
-            self.log.push(Event::Barrier { is_whole });
+            self.log.push(SignalEvent::Barrier { is_whole });
         }
     }
 
@@ -242,9 +244,9 @@ impl BlockSignals {
         heard.get(warp).into_iter().chain([common]).any(|news| news.tells_of(earlier, self.block))
     }
 
-    fn hand_over(&mut self, signals: &mut Signals) {
+    fn hand_over(&mut self, signals: &mut SignalLog) {
         self.is_known = true;
-        signals.log.push(Event::Block(self.block));
+        signals.log.push(SignalEvent::Block(self.block));
         signals.log.append(&mut self.log);
         if signals.log.len() > LONGEST_GRID_LOG {
             signals.catch_up();
@@ -313,7 +315,7 @@ mod tests {
                         *clock += 1;
                         signals.set_time((*clock, *floor));
                         for address in [random.below(4), random.below(4)] {
-                            signals.add(Signal { address, warp, is_global, receives, sends });
+                            signals.add(WarpSignal { address, warp, is_global, receives, sends });
                             let word = sent.entry((address, (!is_global).then_some(block)));
                             let (word, heard) = (word.or_default(), &mut heard[warp as usize]);
                             heard.extend(word.iter().filter(|_| receives));

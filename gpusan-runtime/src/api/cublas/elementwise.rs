@@ -5,16 +5,20 @@ use super::operands::{
 };
 use crate::abi::In;
 use crate::error::{Refusal, Result, require};
-use crate::routines::element::Element;
+use crate::routines::element::RoutineElement;
 use crate::routines::elementwise::{DiagonalProduct, MatrixSum, VectorUpdate};
 use crate::routines::operand::Vector;
 
-fn axpy(work: BlasCall, (alpha, of): (In<u8>, Element), [x, y]: [Option<Vector>; 2]) -> Result {
+fn axpy(
+    work: BlasCall,
+    (alpha, of): (In<u8>, RoutineElement),
+    [x, y]: [Option<Vector>; 2],
+) -> Result {
     let Some((x, y)) = x.zip(y) else { return Ok(()) };
     work.submit(VectorUpdate::Add { alpha: work.factor(alpha, of)?, x, y })
 }
 
-fn scal(work: BlasCall, (alpha, of): (In<u8>, Element), x: Option<Vector>) -> Result {
+fn scal(work: BlasCall, (alpha, of): (In<u8>, RoutineElement), x: Option<Vector>) -> Result {
     x.map_or(Ok(()), |x| work.submit(VectorUpdate::Scale { alpha: work.factor(alpha, of)?, x }))
 }
 

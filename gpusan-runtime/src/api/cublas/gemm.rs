@@ -7,7 +7,7 @@ use super::operands::{
 use crate::abi::In;
 use crate::api::call::Call;
 use crate::error::{Code, Refusal, Result, require};
-use crate::routines::element::Element;
+use crate::routines::element::RoutineElement;
 use crate::routines::epilogue::Epilogue;
 use crate::routines::gemm::Gemm;
 use crate::routines::operand::{BlasMatrix, Factor};
@@ -24,10 +24,10 @@ enum Batch {
 
 /// The types of `A`, `B` and `C`, and the compute type if it is one.
 #[derive(Clone, Copy)]
-struct Types([Element; 3], Option<ComputeType>);
+struct Types([RoutineElement; 3], Option<ComputeType>);
 
 impl Types {
-    fn all(element: Element) -> Result<Self> {
+    fn all(element: RoutineElement) -> Result<Self> {
         Ok(Self([element; 3], Some(ComputeType::usual(element))))
     }
 
@@ -61,7 +61,8 @@ impl Types {
     /// The part of that which the batched forms check even for an empty product.
     fn check_early(self) -> Result {
         let Self([a, b, _], compute) = self;
-        let is_never_summed = |it: ComputeType| matches!(it.sums, Element::Bf16 | Element::I8);
+        let is_never_summed =
+            |it: ComputeType| matches!(it.sums, RoutineElement::Bf16 | RoutineElement::I8);
         if a != b && !a.is_fp8() || compute.is_some_and(is_never_summed) {
             return Err(self.refusal());
         }
@@ -122,7 +123,7 @@ fn gemm(
         let is_aligned = batch != Batch::Single || matrix.is_aligned();
         require!(CUDA_ERROR_NOT_SUPPORTED: is_aligned, "the address of {name} is not a multiple of its element's size");
     }
-    if compute.sums == Element::I32 && (has_product || gemm.is_listed) {
+    if compute.sums == RoutineElement::I32 && (has_product || gemm.is_listed) {
         let unseen =
             |it: BlasMatrix| if gemm.is_listed { BlasMatrix { address: 0, ..it } } else { it };
         check_integer_product(matrices.map(unseen), gemm.batch)?;
@@ -146,7 +147,7 @@ fn gemv(
     factors: [In<u8>; 2],
     [a, x, y]: [GivenOperand; 3],
     batch: Batch,
-    element: Element,
+    element: RoutineElement,
 ) -> Result {
     // Unlike `gemm`, it leaves `y` as it is if there is nothing to add up, and looks at no other argument.
     if m <= 0 || n <= 0 {

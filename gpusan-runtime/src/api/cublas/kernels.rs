@@ -5,7 +5,7 @@
 
 use super::operands::numbered_element;
 use crate::error::{Result, require};
-use crate::routines::element::Element;
+use crate::routines::element::RoutineElement;
 use crate::routines::operand::BlasMatrix;
 use crate::routines::product::Precision;
 
@@ -26,21 +26,21 @@ pub enum Strictness {
 #[derive(Clone, Copy)]
 pub struct ComputeType {
     /// The type in which the products are added up.
-    pub sums: Element,
+    pub sums: RoutineElement,
     pub strictness: Strictness,
 }
 
 impl ComputeType {
-    pub fn usual(sums: Element) -> Self {
+    pub fn usual(sums: RoutineElement) -> Self {
         Self { sums, strictness: Strictness::Usual }
     }
 
     pub fn numbered(number: u32) -> Option<Self> {
         let sums = match number {
-            64 | 65 => Element::F16,
-            68 | 69 | 74 | 75 | 77 | 78 => Element::F32,
-            70 | 71 | 79 => Element::F64,
-            72 | 73 => Element::I32,
+            64 | 65 => RoutineElement::F16,
+            68 | 69 | 74 | 75 | 77 | 78 => RoutineElement::F32,
+            70 | 71 | 79 => RoutineElement::F64,
+            72 | 73 => RoutineElement::I32,
             _ => return None,
         };
         let strictness = match number {
@@ -57,22 +57,24 @@ impl ComputeType {
     }
 
     /// Whether it multiplies `input`s into a `result`, where neither is FP8.
-    pub fn multiplies(self, input: Element, result: Element) -> bool {
+    pub fn multiplies(self, input: RoutineElement, result: RoutineElement) -> bool {
         match (input, self.sums) {
-            (Element::I8, Element::I32 | Element::F32) => result == self.sums,
-            (Element::F16 | Element::Bf16, Element::F32) => result == input || result == self.sums,
-            (Element::F16 | Element::F32 | Element::F64, _) => {
+            (RoutineElement::I8, RoutineElement::I32 | RoutineElement::F32) => result == self.sums,
+            (RoutineElement::F16 | RoutineElement::Bf16, RoutineElement::F32) => {
+                result == input || result == self.sums
+            }
+            (RoutineElement::F16 | RoutineElement::F32 | RoutineElement::F64, _) => {
                 result == input && self.sums == input
             }
             _ => false,
         }
     }
 
-    pub fn precision(self, input: Element, arch: u32) -> Precision {
+    pub fn precision(self, input: RoutineElement, arch: u32) -> Precision {
         match (self.sums, self.strictness) {
-            (Element::F16, Strictness::Pedantic) => Precision::Half { terms: 1 },
-            (Element::F16, _) => Precision::Half { terms: TERMS_AT_ONCE },
-            (_, Strictness::Fast) if input == Element::F32 && arch >= FIRST_WITH_TF32 => {
+            (RoutineElement::F16, Strictness::Pedantic) => Precision::Half { terms: 1 },
+            (RoutineElement::F16, _) => Precision::Half { terms: TERMS_AT_ONCE },
+            (_, Strictness::Fast) if input == RoutineElement::F32 && arch >= FIRST_WITH_TF32 => {
                 Precision::Tf32
             }
             _ => Precision::Full,
@@ -104,15 +106,15 @@ pub fn check_integer_product([a, b, result]: [BlasMatrix; 3], batch: u64) -> Res
 }
 
 /// Whether there are kernels for these types of `A` to `D`, of which the first is FP8.
-pub fn multiplies_fp8([a, b, c, d]: [Element; 4], compute: ComputeType, arch: u32) -> bool {
+pub fn multiplies_fp8([a, b, c, d]: [RoutineElement; 4], compute: ComputeType, arch: u32) -> bool {
     let is_result_known = match d {
-        Element::F16 | Element::Bf16 | Element::F32 => true,
-        Element::E4m3 => c.bytes() == 2,
-        Element::E5m2 => c.bytes() == 2 && [a, b].contains(&d),
+        RoutineElement::F16 | RoutineElement::Bf16 | RoutineElement::F32 => true,
+        RoutineElement::E4m3 => c.bytes() == 2,
+        RoutineElement::E5m2 => c.bytes() == 2 && [a, b].contains(&d),
         _ => false,
     };
-    let has_kernels = arch >= FIRST_WITH_FP8 && compute.sums == Element::F32;
-    has_kernels && [a, b] != [Element::E5m2; 2] && is_result_known
+    let has_kernels = arch >= FIRST_WITH_FP8 && compute.sums == RoutineElement::F32;
+    has_kernels && [a, b] != [RoutineElement::E5m2; 2] && is_result_known
 }
 
 /// The kernels for FP8 move 16 bytes at once.

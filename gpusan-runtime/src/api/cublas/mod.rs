@@ -8,7 +8,7 @@ macro_rules! routines {
     (@each $call:ident, $element:ident; $([$($name:ident [$($type:ident)?])+] $arguments:tt $body:block)*) => {
         entry_points! { $crate::api::cublas::Cublas, $call; $($(
             fn $name $arguments as Work {
-                $(let $element = $crate::routines::element::Element::$type;)?
+                $(let $element = $crate::routines::element::RoutineElement::$type;)?
                 $body
             }
         )+)*}

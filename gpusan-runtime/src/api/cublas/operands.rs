@@ -10,7 +10,7 @@ use crate::api::sessions::is_hidden_from_host;
 use crate::error::{Refusal, Result, require};
 use crate::model::command::Command;
 use crate::model::routine::{Routine, WithWorkspace};
-use crate::routines::element::Element;
+use crate::routines::element::RoutineElement;
 use crate::routines::gemm::Gemm;
 use crate::routines::operand::{BlasMatrix, Factor, Vector};
 use crate::routines::reduction::BlasReduction;
@@ -37,16 +37,16 @@ pub fn opposite_of(operation: u32) -> Result<u32> {
 }
 
 /// From a `cudaDataType`.
-pub fn numbered_element(number: u32) -> Result<Element> {
+pub fn numbered_element(number: u32) -> Result<RoutineElement> {
     match number {
-        0 => Ok(Element::F32),
-        1 => Ok(Element::F64),
-        2 => Ok(Element::F16),
-        3 => Ok(Element::I8),
-        10 => Ok(Element::I32),
-        14 => Ok(Element::Bf16),
-        28 => Ok(Element::E4m3),
-        29 => Ok(Element::E5m2),
+        0 => Ok(RoutineElement::F32),
+        1 => Ok(RoutineElement::F64),
+        2 => Ok(RoutineElement::F16),
+        3 => Ok(RoutineElement::I8),
+        10 => Ok(RoutineElement::I32),
+        14 => Ok(RoutineElement::Bf16),
+        28 => Ok(RoutineElement::E4m3),
+        29 => Ok(RoutineElement::E5m2),
         _ => Err(Refusal::unsupported(format!("the data type {number}"))),
     }
 }
@@ -54,23 +54,23 @@ pub fn numbered_element(number: u32) -> Result<Element> {
 /// The `Ex` forms take vectors of one floating-point type, and compute in at least `f32`.
 pub fn check_vector_types(stored: &[u32], computed: &[u32]) -> Result {
     let element = numbered_element(stored[0])?;
-    let wide = if element == Element::F64 { element } else { Element::F32 };
+    let wide = if element == RoutineElement::F64 { element } else { RoutineElement::F32 };
     let are = |numbers: &[u32], wanted| {
         numbers.iter().all(|it| numbered_element(*it).is_ok_and(|it| it == wanted))
     };
-    let is_float = element.bytes() > 1 && element != Element::I32;
+    let is_float = element.bytes() > 1 && element != RoutineElement::I32;
     require!(CUDA_ERROR_NOT_SUPPORTED: is_float && are(stored, element), "the vectors and the result need one floating-point type");
     require!(CUDA_ERROR_NOT_SUPPORTED: are(computed, wide), "{element:?} vectors need {wide:?} for `alpha` and as the execution type");
     Ok(())
 }
 
 /// `None` if it has no elements, as a negative count also says.
-pub fn vector(address: u64, element: Element, count: i32, step: i32) -> Option<Vector> {
+pub fn vector(address: u64, element: RoutineElement, count: i32, step: i32) -> Option<Vector> {
     (count > 0).then_some(Vector { address, element, count: count as u64, step: step.into() })
 }
 
 /// For the routines of one vector, to which a step that is not positive leaves no elements.
-pub fn sole_vector(address: u64, element: Element, count: i32, step: i32) -> Option<Vector> {
+pub fn sole_vector(address: u64, element: RoutineElement, count: i32, step: i32) -> Option<Vector> {
     vector(address, element, count, step).filter(|_| step > 0)
 }
 
@@ -96,7 +96,7 @@ impl GivenOperand {
         &self,
         name: char,
         [rows, columns]: [i32; 2],
-        element: Element,
+        element: RoutineElement,
     ) -> Result<BlasMatrix> {
         let GivenOperand { address, operation, leading, stride, is_reversed, is_vector } = *self;
         require!(rows.min(columns) >= 0, "a size is negative");
@@ -147,7 +147,7 @@ impl<'a> BlasCall<'a> {
         self.session.has_scalars_on_device
     }
 
-    pub fn factor(&self, factor: In<u8>, element: Element) -> Result<Factor> {
+    pub fn factor(&self, factor: In<u8>, element: RoutineElement) -> Result<Factor> {
         if self.has_scalars_on_device() {
             return Ok(Factor::OnDevice(Vector::scalar(factor.address(), element)));
         }

@@ -7,7 +7,7 @@ use crate::abi::Out;
 use crate::api::call::Call;
 use crate::api::sessions::is_hidden_from_host;
 use crate::error::{Result, require};
-use crate::routines::element::Element;
+use crate::routines::element::RoutineElement;
 use crate::routines::operand::Vector;
 use crate::routines::reduction::{BlasReduction, Measure, ResultPlace};
 
@@ -17,7 +17,7 @@ fn reduce(
     handle: u64,
     measure: Measure,
     vector: Option<Vector>,
-    (result, element): (Out<u8>, Element),
+    (result, element): (Out<u8>, RoutineElement),
 ) -> Result {
     let work = BlasCall::of(call, handle)?;
     // Only a dot product is copied out, so that device memory does for it in either pointer mode.
@@ -45,7 +45,7 @@ fn dot(
     call: &Call,
     handle: u64,
     [x, y]: [Option<Vector>; 2],
-    result: (Out<u8>, Element),
+    result: (Out<u8>, RoutineElement),
 ) -> Result {
     // Without elements, each measure gives 0.
     reduce(call, handle, y.map_or(Measure::Norm, Measure::DotProductWith), x, result)
@@ -81,11 +81,11 @@ routines! { call, element;
 
     fn cublasIsamax_v2: F32 | cublasIdamax_v2: F64 (handle: u64, n: i32, x: u64, incx: i32, result: Out<u8>) {
         let x = sole_vector(x, element, n, incx);
-        reduce(call, handle, Measure::PlaceOfLargest, x, (result, Element::I32))
+        reduce(call, handle, Measure::PlaceOfLargest, x, (result, RoutineElement::I32))
     }
 
     fn cublasIsamin_v2: F32 | cublasIdamin_v2: F64 (handle: u64, n: i32, x: u64, incx: i32, result: Out<u8>) {
         let x = sole_vector(x, element, n, incx);
-        reduce(call, handle, Measure::PlaceOfSmallest, x, (result, Element::I32))
+        reduce(call, handle, Measure::PlaceOfSmallest, x, (result, RoutineElement::I32))
     }
 }

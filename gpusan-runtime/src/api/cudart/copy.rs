@@ -1,6 +1,6 @@
 //! Copies and memsets, in streams and in graphs.
 
-use super::error::{Error, INVALID_DIRECTION, INVALID_PITCH, Outcome};
+use super::error::{CudartError, CudartResult, INVALID_DIRECTION, INVALID_PITCH};
 use super::{Cudart, registry};
 use crate::abi::{Describe, In, Out};
 use crate::api::call::Call;
@@ -75,16 +75,16 @@ fn flat(address: u64) -> PitchedAddress {
     (address, Pitch::default())
 }
 
-fn pitched(address: u64, pitch: u64, extent: Extent) -> Outcome<PitchedAddress> {
+fn pitched(address: u64, pitch: u64, extent: Extent) -> CudartResult<PitchedAddress> {
     if extent.width > pitch && extent.height.max(extent.depth) > 1 {
         let reason = format!("a row has {} bytes, and the pitch is {pitch}", extent.width);
-        return Err(Error::misuse(INVALID_PITCH, reason));
+        return Err(CudartError::misuse(INVALID_PITCH, reason));
     }
     Ok((address, Pitch { row: pitch, slice: 0 }))
 }
 
 impl PitchedPointer {
-    fn rows(self, [x, y, z]: [u64; 3], extent: Extent) -> Outcome<PitchedAddress> {
+    fn rows(self, [x, y, z]: [u64; 3], extent: Extent) -> CudartResult<PitchedAddress> {
         pitched(
             self.address,
             self.pitch,
@@ -102,17 +102,24 @@ impl PitchedPointer {
 }
 
 /// Whether the target and the source of such a copy may be ordinary host memory.
-fn host_sides(kind: u32) -> Outcome<[bool; 2]> {
+fn host_sides(kind: u32) -> CudartResult<[bool; 2]> {
     match kind {
         HOST_TO_HOST | BY_ADDRESS => Ok([true, true]),
         HOST_TO_DEVICE => Ok([false, true]),
         DEVICE_TO_HOST => Ok([true, false]),
         DEVICE_TO_DEVICE => Ok([false, false]),
-        _ => Err(Error::misuse(INVALID_DIRECTION, format!("there is no kind of copy {kind}"))),
+        _ => {
+            Err(CudartError::misuse(INVALID_DIRECTION, format!("there is no kind of copy {kind}")))
+        }
     }
 }
 
-fn directed(to: PitchedAddress, from: PitchedAddress, extent: Extent, kind: u32) -> Outcome<Copy> {
+fn directed(
+    to: PitchedAddress,
+    from: PitchedAddress,
+    extent: Extent,
+    kind: u32,
+) -> CudartResult<Copy> {
     let [to_host, from_host] = host_sides(kind)?;
     let side = |(address, pitch), may_be_pageable| Side {
         pitch,
@@ -131,12 +138,12 @@ fn in_array(handle: u64, x: u64, y: u64) -> CopyEnd {
 }
 
 /// The same as [`directed`] where a side may be an array.
-fn with_arrays(mut copy: ArrayCopy, kind: u32) -> Outcome<ArrayCopy> {
+fn with_arrays(mut copy: ArrayCopy, kind: u32) -> CudartResult<ArrayCopy> {
     for (end, is_host) in [&mut copy.to, &mut copy.from].into_iter().zip(host_sides(kind)?) {
         match end {
             CopyEnd::Memory(side) => side.may_be_pageable = is_host,
             CopyEnd::Array { .. } if is_host && kind != BY_ADDRESS => {
-                return Err(Error::misuse(
+                return Err(CudartError::misuse(
                     INVALID_DIRECTION,
                     "the kind of copy has the array on the host",
                 ));
@@ -152,7 +159,7 @@ fn to_array(
     [from, pitch]: [u64; 2],
     [width, height]: [u64; 2],
     kind: u32,
-) -> Outcome<ArrayCopy> {
+) -> CudartResult<ArrayCopy> {
     let extent = Extent { width, height, depth: 1 };
     with_arrays(
         ArrayCopy { to, from: in_memory(pitched(from, pitch, extent)?), extent, wraps: false },
@@ -165,7 +172,7 @@ fn from_array(
     from: CopyEnd,
     [width, height]: [u64; 2],
     kind: u32,
-) -> Outcome<ArrayCopy> {
+) -> CudartResult<ArrayCopy> {
     let extent = Extent { width, height, depth: 1 };
     with_arrays(
         ArrayCopy { to: in_memory(pitched(to, pitch, extent)?), from, extent, wraps: false },
@@ -173,7 +180,7 @@ fn from_array(
     )
 }
 
-fn linear(to: u64, from: u64, size: u64, kind: u32) -> Outcome<Copy> {
+fn linear(to: u64, from: u64, size: u64, kind: u32) -> CudartResult<Copy> {
     directed(flat(to), flat(from), Extent::linear(size), kind)
 }
 
@@ -182,16 +189,16 @@ fn planar(
     [from, from_pitch]: [u64; 2],
     [width, height]: [u64; 2],
     kind: u32,
-) -> Outcome<Copy> {
+) -> CudartResult<Copy> {
     let extent = Extent { width, height, depth: 1 };
     directed(pitched(to, to_pitch, extent)?, pitched(from, from_pitch, extent)?, extent, kind)
 }
 
-pub fn spatial(call: &Call, copy: In<CopyParameters>) -> Outcome<ArrayCopy> {
+pub fn spatial(call: &Call, copy: In<CopyParameters>) -> CudartResult<ArrayCopy> {
     described(call, copy.get()?)
 }
 
-fn between_devices(call: &Call, copy: In<PeerParameters>) -> Outcome<ArrayCopy> {
+fn between_devices(call: &Call, copy: In<PeerParameters>) -> CudartResult<ArrayCopy> {
     let PeerParameters { from, from_device, to, to_device, extent } = copy.get()?;
     call.device(from_device)?.device.ordinal(to_device)?;
     described(call, CopyParameters { from, to, extent, kind: DEVICE_TO_DEVICE })
@@ -201,7 +208,7 @@ fn between_devices(call: &Call, copy: In<PeerParameters>) -> Outcome<ArrayCopy> 
 fn described(
     call: &Call,
     CopyParameters { from, to, extent, kind }: CopyParameters,
-) -> Outcome<ArrayCopy> {
+) -> CudartResult<ArrayCopy> {
     let element = match if from.array != 0 { from.array } else { to.array } {
         0 => 1,
         handle => call.driver()?.host.arrays.get(handle)?.shape.format.bytes().into(),
@@ -219,9 +226,9 @@ fn described(
 }
 
 /// The address in a variable. `inward` is the kind of copy between it and the host.
-fn in_symbol(call: &Call, symbol: u64, offset: u64, kind: u32, inward: u32) -> Outcome<u64> {
+fn in_symbol(call: &Call, symbol: u64, offset: u64, kind: u32, inward: u32) -> CudartResult<u64> {
     if ![inward, DEVICE_TO_DEVICE, BY_ADDRESS].contains(&kind) {
-        return Err(Error::misuse(
+        return Err(CudartError::misuse(
             INVALID_DIRECTION,
             "the kind of copy has the symbol on the host",
         ));
@@ -236,7 +243,7 @@ fn to_symbol(
     size: u64,
     offset: u64,
     kind: u32,
-) -> Outcome<Copy> {
+) -> CudartResult<Copy> {
     linear(in_symbol(call, symbol, offset, kind, HOST_TO_DEVICE)?, from, size, kind)
 }
 
@@ -247,12 +254,12 @@ fn from_symbol(
     size: u64,
     offset: u64,
     kind: u32,
-) -> Outcome<Copy> {
+) -> CudartResult<Copy> {
     linear(to, in_symbol(call, symbol, offset, kind, DEVICE_TO_HOST)?, size, kind)
 }
 
 /// The synchronous calls have no stream.
-fn copy(call: &Call, stream: Option<StreamId>, copy: Outcome<impl Describe>) -> Outcome {
+fn copy(call: &Call, stream: Option<StreamId>, copy: CudartResult<impl Describe>) -> CudartResult {
     Ok(call.transfer(stream, copy?)?)
 }
 
@@ -262,7 +269,7 @@ fn fill(
     (address, pitch): PitchedAddress,
     value: i32,
     extent: Extent,
-) -> Outcome {
+) -> CudartResult {
     let to = Side { pitch, ..Side::device(address) };
     Ok(call.transfer(stream, Fill { to, extent, value: (value as u8).into(), element_bytes: 1 })?)
 }

@@ -5,7 +5,7 @@ use std::ffi::c_void;
 use gpusan_core::protocol::Usage;
 
 use super::Cudart;
-use super::error::Outcome;
+use super::error::CudartResult;
 use super::properties::properties;
 use crate::abi::{In, Out, Text};
 use crate::api::call::Call;
@@ -17,13 +17,13 @@ use crate::model::{ContextId, EventId};
 
 const LAST_OF_CUDA_12: i32 = 12090;
 
-fn describe(call: &Call, out: Out<u8>, device: i32, cuda_major: u32) -> Outcome {
+fn describe(call: &Call, out: Out<u8>, device: i32, cuda_major: u32) -> CudartResult {
     call.runtime.note(Usage::Capability);
     Ok(out.set_all(properties(&call.device(device)?.device.profile, device as u32, cuda_major))?)
 }
 
 /// Makes the device's primary context current, in place of any other.
-fn choose(call: &Call, device: i32) -> Outcome {
+fn choose(call: &Call, device: i32) -> CudartResult {
     let mut driver = call.device(device)?;
     let primary = driver.retain_primary(device as u32);
     Ok(driver.set_current(primary)?)
@@ -41,7 +41,7 @@ fn find(
     version: i32,
     flags: u64,
     status: Out<u32>,
-) -> Outcome {
+) -> CudartResult {
     const PER_THREAD_STREAM: u64 = 2;
     let flags = if flags == 0 && call.symbol.default_stream == StreamId::PER_THREAD {
         PER_THREAD_STREAM

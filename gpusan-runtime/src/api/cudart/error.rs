@@ -41,22 +41,22 @@ const OWN: &[(u32, &str, &str)] = &[
     (719, "LaunchFailure", "unspecified launch failure"),
 ];
 
-pub type Outcome<T = ()> = Result<T, Error>;
+pub type CudartResult<T = ()> = Result<T, CudartError>;
 
 /// A refusal, under the runtime's code for it.
-pub struct Error {
+pub struct CudartError {
     pub number: u32,
     pub refusal: Refusal,
 }
 
-impl Error {
+impl CudartError {
     pub fn misuse(number: u32, reason: impl Into<String>) -> Self {
         Self { number, refusal: Refusal::invalid(reason) }
     }
 }
 
 /// The two APIs give the same numbers to the errors that both have.
-impl From<Refusal> for Error {
+impl From<Refusal> for CudartError {
     fn from(refusal: Refusal) -> Self {
         Self { number: refusal.code as u32, refusal }
     }

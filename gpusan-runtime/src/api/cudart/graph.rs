@@ -2,7 +2,7 @@
 
 use super::Cudart;
 use super::copy::spatial;
-use super::error::Outcome;
+use super::error::CudartResult;
 use super::kernel::node_command;
 use crate::abi::node::{AnyNode, kind};
 use crate::abi::{In, Out};
@@ -19,7 +19,7 @@ fn add(
     after: In<NodeId>,
     count: usize,
     node: In<AnyNode>,
-) -> Outcome {
+) -> CudartResult {
     let kind = node.get()?.kind;
     let rest = node.cast::<u8>().at(AnyNode::parameters_offset(kind));
     Ok(match kind {

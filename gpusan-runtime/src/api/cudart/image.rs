@@ -4,7 +4,9 @@ use gpusan_core::image::{ChannelKind, TexelFormat};
 
 use super::Cudart;
 use super::copy::Extent3d;
-use super::error::{Error, INVALID_CHANNELS, INVALID_FILTER, INVALID_NORMALIZATION, Outcome};
+use super::error::{
+    CudartError, CudartResult, INVALID_CHANNELS, INVALID_FILTER, INVALID_NORMALIZATION,
+};
 use crate::abi::image::{
     ArrayDescription, FIRST_NORMALIZED, FormatNumbers, ResourceDescription, TextureDescription,
     resource, sampling,
@@ -32,7 +34,7 @@ pub struct ChannelFormat {
 }
 
 impl ChannelFormat {
-    fn read(self) -> Outcome<FormatNumbers> {
+    fn read(self) -> CudartResult<FormatNumbers> {
         let channels = self.bits.iter().take_while(|&&bits| bits == self.bits[0]).count();
         let is_even = channels != 3 && self.bits[channels..].iter().all(|&bits| bits == 0);
         let numbers =
@@ -57,7 +59,7 @@ impl ChannelFormat {
         let reason = "an element has 1, 2 or 4 channels, all of 8, 16 or 32 bits, and a float has at least 16";
         (is_even && numbers.read().is_ok())
             .then_some(numbers)
-            .ok_or_else(|| Error::misuse(INVALID_CHANNELS, reason))
+            .ok_or_else(|| CudartError::misuse(INVALID_CHANNELS, reason))
     }
 
     fn of(numbers: FormatNumbers) -> Self {
@@ -81,7 +83,7 @@ struct ResourceParameters {
 }
 
 impl ResourceParameters {
-    fn read(self) -> Outcome<ResourceDescription> {
+    fn read(self) -> CudartResult<ResourceDescription> {
         let Self { kind, memory, format, sizes } = self;
         let has_format = matches!(kind, resource::LINEAR | resource::PITCHED);
         let format = if has_format { format.read()? } else { FormatNumbers::default() };
@@ -107,17 +109,17 @@ struct TextureParameters {
 }
 
 impl TextureParameters {
-    fn read(&self, format: TexelFormat) -> Outcome<TextureDescription> {
+    fn read(&self, format: TexelFormat) -> CudartResult<TextureDescription> {
         let (is_integer, reads_fractions) =
             (format.kind != ChannelKind::Float && !format.is_normalized, self.reads_fractions != 0);
         if is_integer && !reads_fractions && self.filter != 0 {
-            return Err(Error::misuse(
+            return Err(CudartError::misuse(
                 INVALID_FILTER,
                 "integers can be filtered only if they are read as normalized floats",
             ));
         }
         if reads_fractions && (format.kind == ChannelKind::Float || format.channel_bytes == 4) {
-            return Err(Error::misuse(
+            return Err(CudartError::misuse(
                 INVALID_NORMALIZATION,
                 "only integers of 8 and 16 bits can be read as normalized floats",
             ));
@@ -189,7 +191,7 @@ fn allocate(
     size: Extent3d,
     levels: Option<u32>,
     flags: u32,
-) -> Outcome {
+) -> CudartResult {
     out.set(0)?;
     let description = ArrayDescription {
         size: [size.width, size.height, size.depth],

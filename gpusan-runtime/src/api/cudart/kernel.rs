@@ -3,7 +3,7 @@
 use std::ffi::c_char;
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::error::{Error, INVALID_CONFIGURATION, Outcome};
+use super::error::{CudartError, CudartResult, INVALID_CONFIGURATION};
 use super::{CUDA_MAJOR, Cudart, registry};
 use crate::abi::launch::{KernelCall, PassedArguments, Sizes};
 use crate::abi::{In, Out};
@@ -45,7 +45,7 @@ impl Chevrons {
 }
 
 impl LaunchParameters {
-    fn configuration(&self) -> Outcome<LaunchConfiguration> {
+    fn configuration(&self) -> CudartResult<LaunchConfiguration> {
         Ok(self.shape.sizes().with(self.attributes.all(self.attribute_count as usize)?))
     }
 }
@@ -72,7 +72,7 @@ fn launch(
     shape: Chevrons,
     each: In<In<u8>>,
     attributes: Vec<LaunchAttribute>,
-) -> Outcome {
+) -> CudartResult {
     let handle = registry::kernel(call, kernel)?;
     let sizes = shape.sizes();
     let launch =
@@ -83,13 +83,13 @@ fn launch(
         CUDA_MAJOR.load(Relaxed) < 13 && launch.configuration.check_sizes(&name).is_err();
     call.submit(shape.stream, launch).map_err(|refusal| match refusal.code {
         Code::CUDA_ERROR_INVALID_VALUE if is_misshapen => {
-            Error { number: INVALID_CONFIGURATION, refusal }
+            CudartError { number: INVALID_CONFIGURATION, refusal }
         }
         _ => refusal.into(),
     })
 }
 
-pub fn node_command(call: &Call, node: In<KernelNodeParameters>) -> Outcome<KernelCall> {
+pub fn node_command(call: &Call, node: In<KernelNodeParameters>) -> CudartResult<KernelCall> {
     let KernelNodeParameters { function, sizes, arguments } = node.get()?;
     Ok(KernelCall::new(registry::kernel(call, function)?, sizes, Vec::new(), arguments))
 }

@@ -3,7 +3,7 @@
 use gpusan_core::memory::MemoryKind;
 
 use super::copy::{Extent3d, PitchedPointer};
-use super::error::Outcome;
+use super::error::CudartResult;
 use super::{Cudart, registry};
 use crate::abi::Out;
 use crate::api::call::Call;
@@ -19,7 +19,13 @@ pub struct PointerAttributes {
     on_host: u64,
 }
 
-fn allocate_rows(call: &Call, out: Out<u64>, pitch: Out<u64>, width: u64, rows: u64) -> Outcome {
+fn allocate_rows(
+    call: &Call,
+    out: Out<u64>,
+    pitch: Out<u64>,
+    width: u64,
+    rows: u64,
+) -> CudartResult {
     const ELEMENT_BYTES: u32 = 4;
     if width == 0 || rows == 0 {
         return Ok(out.set(0).and(pitch.set(0))?);

@@ -20,7 +20,7 @@ use std::sync::atomic::AtomicU32;
 
 use gpusan_core::protocol::Usage;
 
-use self::error::{Error, Outcome};
+use self::error::{CudartError, CudartResult};
 use super::call::{Call, Library};
 use super::declare::EntryTable;
 use crate::error::Code;
@@ -44,7 +44,7 @@ pub const TABLES: &[EntryTable] = &[
 pub struct Cudart;
 
 impl Library for Cudart {
-    type Outcome = Outcome;
+    type Outcome = CudartResult;
     type Returned = u32;
     const AFTER_PANIC: u32 = 999;
 
@@ -52,8 +52,8 @@ impl Library for Cudart {
         activate(call);
     }
 
-    fn finish(call: &Call, outcome: Outcome) -> u32 {
-        let Err(Error { mut number, refusal }) = outcome else { return 0 };
+    fn finish(call: &Call, outcome: CudartResult) -> u32 {
+        let Err(CudartError { mut number, refusal }) = outcome else { return 0 };
         if call.emulated().is_ok_and(|device| device.startup.found_no_device()) {
             number = Code::CUDA_ERROR_NO_DEVICE as u32;
         }
@@ -63,7 +63,7 @@ impl Library for Cudart {
 }
 
 /// The outcome of a call that is the driver's under another name.
-pub fn from_driver(result: crate::error::Result) -> Outcome {
+pub fn from_driver(result: crate::error::Result) -> CudartResult {
     Ok(result?)
 }
 

@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use parking_lot::Mutex;
 
 use super::activate;
-use super::error::{Error, INVALID_FUNCTION, INVALID_SYMBOL, Outcome};
+use super::error::{CudartError, CudartResult, INVALID_FUNCTION, INVALID_SYMBOL};
 use crate::abi::{Out, Text};
 use crate::api::call::{Call, Library};
 use crate::api::stand_in::Plain;
@@ -81,7 +81,7 @@ fn with_symbol<T>(
 }
 
 /// The kernel that a host function stands for. The API takes a kernel's handle in its place too.
-pub fn kernel(call: &Call, address: u64) -> Outcome<FunctionHandle> {
+pub fn kernel(call: &Call, address: u64) -> CudartResult<FunctionHandle> {
     let found =
         with_symbol(call, address, |module, name| call.driver()?.find_function(module, name));
     let handle = match found {
@@ -93,14 +93,15 @@ pub fn kernel(call: &Call, address: u64) -> Outcome<FunctionHandle> {
     };
     match call.driver()?.functions.find(handle) {
         Some(_) => Ok(handle),
-        None => {
-            Err(Error::misuse(INVALID_FUNCTION, "the function is no kernel that nvcc compiled"))
-        }
+        None => Err(CudartError::misuse(
+            INVALID_FUNCTION,
+            "the function is no kernel that nvcc compiled",
+        )),
     }
 }
 
 /// The address and size of the device variable that a host variable stands for.
-pub fn variable(call: &Call, address: u64) -> Outcome<(u64, u64)> {
+pub fn variable(call: &Call, address: u64) -> CudartResult<(u64, u64)> {
     let found = with_symbol(call, address, |module, name| {
         call.driver()?.find_variable(module, name).map(|region| (region.base, region.size))
     });
@@ -114,7 +115,7 @@ pub fn variable(call: &Call, address: u64) -> Outcome<(u64, u64)> {
     match found.or_else(managed) {
         Some(Err(refusal)) if refusal.code != Code::CUDA_ERROR_NOT_FOUND => Err(refusal.into()),
         Some(Ok(extent)) => Ok(extent),
-        _ => Err(Error::misuse(
+        _ => Err(CudartError::misuse(
             INVALID_SYMBOL,
             "the symbol is no `__device__` or `__constant__` variable",
         )),
@@ -161,6 +162,6 @@ entry_points! { Plain, call;
         activate(call);
         let mut registry = REGISTRY.lock();
         let loaded = registry.binaries.get_mut(&binary).map(|it| it.module(call, "a managed variable"));
-        loaded.is_some_and(|loaded| super::Cudart::finish(call, loaded.map(drop).map_err(Error::from)) == 0).into()
+        loaded.is_some_and(|loaded| super::Cudart::finish(call, loaded.map(drop).map_err(CudartError::from)) == 0).into()
     }
 }

@@ -11,7 +11,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 
 use self::engines::Engine;
-use super::element::Element;
+use super::element::RoutineElement;
 use crate::model::routine::{BlasMemory, Routine, RoutineFault};
 use crate::model::transfer::{Extent, Side};
 
@@ -97,7 +97,12 @@ impl RandomLanes {
     }
 
     /// The bytes of the next `count` numbers.
-    pub fn generate(&mut self, count: usize, element: Element, kind: Distribution) -> Vec<u8> {
+    pub fn generate(
+        &mut self,
+        count: usize,
+        element: RoutineElement,
+        kind: Distribution,
+    ) -> Vec<u8> {
         let size = self.algorithm.draw_size(kind) as usize;
         let (mut values, mut draw) = (Vec::with_capacity(count), Vec::new());
         while values.len() < count {
@@ -119,11 +124,11 @@ impl RandomLanes {
     }
 }
 
-fn uniform(lane: &mut Engine, element: Element) -> f64 {
+fn uniform(lane: &mut Engine, element: RoutineElement) -> f64 {
     let word = lane.next_word();
     match (&lane, element) {
         (Engine::Mrg(_), _) => f64::from(word) * 2.328306549837829e-10,
-        (_, Element::F64) => {
+        (_, RoutineElement::F64) => {
             let bits = u64::from(word) ^ u64::from(lane.next_word()) << 21;
             (bits as f64 + 0.5) / (1u64 << 53) as f64
         }
@@ -133,7 +138,7 @@ fn uniform(lane: &mut Engine, element: Element) -> f64 {
 
 impl Distribution {
     /// Adds one number, or two normal ones.
-    fn sample(self, lane: &mut Engine, element: Element, values: &mut Vec<f64>) {
+    fn sample(self, lane: &mut Engine, element: RoutineElement, values: &mut Vec<f64>) {
         // The Box-Muller transform.
         let mut normal = |mean: f64, deviation: f64| {
             let [radius, angle] = [(); 2].map(|()| element.round(uniform(lane, element)));
@@ -157,7 +162,7 @@ impl Distribution {
 pub struct Random {
     pub address: u64,
     pub count: u64,
-    pub element: Element,
+    pub element: RoutineElement,
     pub distribution: Distribution,
     pub lanes: Arc<Mutex<RandomLanes>>,
 }

@@ -44,7 +44,7 @@ impl SingleAccess {
 }
 
 /// Why a cell cannot keep an access.
-enum Obstacle {
+enum CellRefusal {
     /// It has to be compared with those that are there.
     Rival,
     NoRoom,
@@ -57,7 +57,7 @@ fn keep(
     new: SingleAccess,
     is_read_only: bool,
     view: Option<&OrderView>,
-) -> Result<(), Obstacle> {
+) -> Result<(), CellRefusal> {
     if let [only @ SingleAccess { by: 0, .. }] = layers {
         *only = new;
         return Ok(());
@@ -71,7 +71,7 @@ fn keep(
         }
     };
     if layers.iter().any(|layer| layer.by != 0 && is_rival(layer)) {
-        return Err(Obstacle::Rival);
+        return Err(CellRefusal::Rival);
     }
     let mut home = None;
     for layer in layers {
@@ -83,7 +83,7 @@ fn keep(
             home = Some(layer);
         }
     }
-    let home = home.ok_or(Obstacle::NoRoom)?;
+    let home = home.ok_or(CellRefusal::NoRoom)?;
     *home = SingleAccess { by: home.by | new.by, ..new };
     Ok(())
 }
@@ -198,7 +198,7 @@ impl Singles {
                     new.who += u16::from(step) * SingleAccess::LANE;
                     cell += 1;
                 }
-                Err(Obstacle::NoRoom) if line.layers < MOST_LAYERS => self.double_layers(line),
+                Err(CellRefusal::NoRoom) if line.layers < MOST_LAYERS => self.double_layers(line),
                 Err(_) => return None,
             }
         }

@@ -25,11 +25,11 @@ const MERGE_WINDOW: usize = 8;
 const SLACK: i32 = 6;
 
 /// One more than the index of an entry, or zero for none.
-type Link = u32;
+type EntryLink = u32;
 
 #[derive(Clone, Copy, Default)]
 pub struct Trail {
-    newest: Link,
+    newest: EntryLink,
     /// The records added since it was thinned, less those that were left then.
     growth: i32,
 }
@@ -48,9 +48,9 @@ pub struct TrailEntry {
     pub standing: Standing,
     /// Its site's accesses to these bytes from higher blocks need no records.
     pub is_crowd: bool,
-    older: Link,
+    older: EntryLink,
     /// Where the stretch of records of its [`family`] ends, and whether they are all one block's.
-    past_family: Link,
+    past_family: EntryLink,
     is_one_block: bool,
 }
 
@@ -85,7 +85,7 @@ impl Rivals {
 pub struct Trails {
     entries: Vec<TrailEntry>,
     /// The list of entries that are no longer in use.
-    spare: Link,
+    spare: EntryLink,
     orders_finely: bool,
     thinner: Option<Box<Thinner>>,
 }
@@ -101,7 +101,7 @@ impl Trails {
     }
 
     #[inline(always)]
-    fn at(&self, link: Link) -> Option<&TrailEntry> {
+    fn at(&self, link: EntryLink) -> Option<&TrailEntry> {
         self.entries.get((link as usize).wrapping_sub(1))
     }
 
@@ -267,10 +267,10 @@ impl Trails {
 
     /// Takes out the entry that comes after all those in `newer`.
     #[inline(always)]
-    fn remove(&mut self, trail: &mut Trail, newer: &[Link], link: Link) {
+    fn remove(&mut self, trail: &mut Trail, newer: &[EntryLink], link: EntryLink) {
         let spare = std::mem::replace(&mut self.spare, link);
         let older = std::mem::replace(&mut self.entries[link as usize - 1].older, spare);
-        let mend = |own: &mut Link| *own = if *own == link { older } else { *own };
+        let mend = |own: &mut EntryLink| *own = if *own == link { older } else { *own };
         mend(&mut trail.newest);
         for &newer in newer {
             let entry = &mut self.entries[newer as usize - 1];
@@ -294,7 +294,7 @@ impl Trails {
         trail.growth += 1;
         if self.spare == 0 {
             self.entries.push(entry);
-            trail.newest = self.entries.len() as Link;
+            trail.newest = self.entries.len() as EntryLink;
         } else {
             trail.newest = self.spare;
             self.spare = std::mem::replace(&mut self.entries[self.spare as usize - 1], entry).older;

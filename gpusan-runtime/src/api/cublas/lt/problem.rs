@@ -7,7 +7,7 @@ use crate::api::cublas::kernels::{
 };
 use crate::api::cublas::operands::{AS_STORED, is_transpose, numbered_element};
 use crate::error::{Code, Refusal, Result, require};
-use crate::routines::element::Element;
+use crate::routines::element::RoutineElement;
 use crate::routines::epilogue::{Activation, Epilogue};
 use crate::routines::gemm::Gemm;
 use crate::routines::operand::{BlasMatrix, Factor, Vector};
@@ -16,7 +16,7 @@ pub struct Problem {
     /// Column-major, so a row-major product is there as its transpose. Its factors are not yet set.
     pub gemm: Gemm,
     /// The type of `alpha` and `beta`.
-    pub factor_type: Element,
+    pub factor_type: RoutineElement,
     pub has_factors_on_device: bool,
     /// Whether `A` and `B` have changed places for that.
     pub is_row_major: bool,
@@ -30,7 +30,7 @@ fn as_unsupported(refusal: Refusal) -> Refusal {
     refusal.with_code(Code::CUDA_ERROR_NOT_SUPPORTED)
 }
 
-fn element_of(attributes: &LtAttributes, attribute: u32) -> Result<Element> {
+fn element_of(attributes: &LtAttributes, attribute: u32) -> Result<RoutineElement> {
     numbered_element(attributes.get(attribute) as u32)
 }
 
@@ -56,18 +56,23 @@ fn matrix(attributes: &LtAttributes, address: u64) -> Result<BlasMatrix> {
 /// Gives the compute type, and the type of `alpha` and `beta`.
 fn check_types(
     operation: &LtAttributes,
-    elements @ [a, b, c, d]: [Element; 4],
+    elements @ [a, b, c, d]: [RoutineElement; 4],
     arch: u32,
-) -> Result<(ComputeType, Element)> {
+) -> Result<(ComputeType, RoutineElement)> {
     let number = operation.get(matmul::COMPUTE_TYPE);
     let Some(compute) = ComputeType::numbered(number as u32) else {
         return Err(as_unsupported(Refusal::invalid(format!("there is no compute type {number}"))));
     };
     let sums = compute.sums;
-    if compute.strictness == Strictness::Fast && [a, b] == [Element::F32; 2] && c == d && d != a {
+    if compute.strictness == Strictness::Fast
+        && [a, b] == [RoutineElement::F32; 2]
+        && c == d
+        && d != a
+    {
         return by_name("TF32 products into another type, whose result cuBLASLt does not define");
     }
-    let is_requantized = [a, sums, d] == [Element::I8, Element::I32, Element::I8];
+    let is_requantized =
+        [a, sums, d] == [RoutineElement::I8, RoutineElement::I32, RoutineElement::I8];
     let is_known = match a.is_fp8() {
         true => multiplies_fp8(elements, compute, arch),
         false => compute.multiplies(a, d) || is_requantized,
@@ -75,7 +80,7 @@ fn check_types(
     require!(CUDA_ERROR_NOT_SUPPORTED: is_known, "on sm_{arch}, cuBLASLt does not multiply {a:?} and {b:?} into {d:?} with {sums:?} sums and a C of {c:?}");
     require!(a == b || a.is_fp8() && b.is_fp8(), "A holds {a:?}, and B {b:?}");
     require!(c == d || d.is_fp8(), "C holds {c:?}, and D {d:?}");
-    let wanted = if is_requantized { Element::F32 } else { sums };
+    let wanted = if is_requantized { RoutineElement::F32 } else { sums };
     let given = element_of(operation, matmul::SCALE_TYPE)?;
     require!(given == wanted, "the scale type is {given:?}, and {sums:?} sums need {wanted:?}");
     Ok((compute, wanted))
@@ -99,8 +104,8 @@ fn epilogue_kind(operation: &LtAttributes) -> Result<(bool, Option<Activation>)>
 
 fn bias(operation: &LtAttributes, [a, _, c, d]: [BlasMatrix; 4]) -> Result<BlasMatrix> {
     let element = match (a.element, c.element) {
-        (input, Element::F32) if input.is_fp8() => Element::Bf16,
-        (_, Element::I8) => Element::F32,
+        (input, RoutineElement::F32) if input.is_fp8() => RoutineElement::Bf16,
+        (_, RoutineElement::I8) => RoutineElement::F32,
         (_, element) => element,
     };
     if operation.get(matmul::BIAS_TYPE) != NO_TYPE {
@@ -131,7 +136,8 @@ fn auxiliary(
             .map(|attribute| operation.get(attribute));
     let has_own_type = operation.get(matmul::AUXILIARY_TYPE) != NO_TYPE
         && element_of(operation, matmul::AUXILIARY_TYPE)? != d.element;
-    let is_plain = matches!(a.element, Element::F16 | Element::Bf16 | Element::F32);
+    let is_plain =
+        matches!(a.element, RoutineElement::F16 | RoutineElement::Bf16 | RoutineElement::F32);
     if has_own_type || !is_plain || is_row_major || batch > 1 && (stride == 0 || d.stride <= 0) {
         return by_name(
             "a second output that is not like D, or for other than column-major floats of 16 or 32 bits",
@@ -145,13 +151,13 @@ fn auxiliary(
 }
 
 /// An epilogue with just the scales, and the place for the largest magnitude.
-fn scales(operation: &LtAttributes, [a, .., d]: [Element; 4]) -> Result<Epilogue> {
+fn scales(operation: &LtAttributes, [a, .., d]: [RoutineElement; 4]) -> Result<Epilogue> {
     if matmul::SCALE_MODES.iter().any(|mode| operation.get(*mode) != 0) {
         return by_name("scales for rows or blocks");
     }
     let place = |attribute| {
         let address = operation.get(attribute);
-        (address != 0).then(|| Vector::scalar(address, Element::F32))
+        (address != 0).then(|| Vector::scalar(address, RoutineElement::F32))
     };
     let (scales, largest) = (matmul::SCALES.map(place), place(matmul::LARGEST));
     require!(a.is_fp8() || scales.iter().all(Option::is_none), "only FP8 matrices take scales");
@@ -232,11 +238,11 @@ impl Problem {
         let (matrices @ [a, b, _, d], batch) = (check_shapes(matrices)?, counts[3] as u64);
         epilogue.bias = has_bias.then(|| bias(&operation, matrices)).transpose()?;
         epilogue.auxiliary = auxiliary(&operation, matrices, batch, is_row_major)?;
-        require!(CUDA_ERROR_NOT_SUPPORTED: epilogue.is_idle() || d.element != Element::I32, "an I32 result takes no epilogue");
+        require!(CUDA_ERROR_NOT_SUPPORTED: epilogue.is_idle() || d.element != RoutineElement::I32, "an I32 result takes no epilogue");
         require!(CUDA_ERROR_NOT_SUPPORTED: !has_bias || d.shape[0] > 1 || b.size() > 0, "an empty product of one row takes no bias");
         if a.element.is_fp8() {
             check_fp8_product(matrices, batch, arch)?;
-        } else if compute.sums == Element::I32 {
+        } else if compute.sums == RoutineElement::I32 {
             check_integer_product([a, b, d], batch)?;
         }
         let (alpha, beta) = (Factor::Value(1.0), Factor::Value(0.0));
