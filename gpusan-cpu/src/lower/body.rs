@@ -118,6 +118,7 @@ pub fn lower(
         frame: body.frame,
         registers: body.slots.all,
         merged: Default::default(),
+        bit_fields: Default::default(),
     };
     builder.program.functions.push(lowered);
 }

@@ -12,6 +12,7 @@ use std::ops::Range;
 use std::sync::atomic::AtomicU64;
 use std::sync::{Arc, OnceLock};
 
+use gpusan_ptx::analysis::bit_fields::bit_field_loads;
 use gpusan_ptx::analysis::merged::merged_accesses;
 use gpusan_ptx::analysis::provenance::Root;
 use gpusan_ptx::instruction::Type;
@@ -80,6 +81,14 @@ impl Program {
         let own = self.functions.iter().find(|own| own.id == function);
         own.is_some_and(|own| own.merged.get_or_init(find).contains(&(statement as usize)))
     }
+
+    /// Whether only bit-fields are used of what this operation loads.
+    pub fn loads_bit_fields(&self, pc: Pc) -> bool {
+        let OpSource { function, statement, .. } = self.sources[pc as usize];
+        let find = || bit_field_loads(&self.module.functions[function]);
+        let own = self.functions.iter().find(|own| own.id == function);
+        own.is_some_and(|own| own.bit_fields.get_or_init(find).contains(&(statement as usize)))
+    }
 }
 
 /// The first constant row, which is zero: also the tag of an unknown pointer.
@@ -113,6 +122,8 @@ pub struct LoweredFunction {
     pub registers: Vec<Value>,
     /// See [`Program::may_be_merged`]. Filled at the first fault.
     pub merged: OnceLock<HashSet<usize>>,
+    /// See [`Program::loads_bit_fields`]. Filled when that is first asked.
+    pub bit_fields: OnceLock<HashSet<usize>>,
 }
 
 /// A function's local memory: its variables, then the arguments of it and of its calls.

@@ -1,5 +1,6 @@
 //! Facts about whole functions that both back ends must agree on.
 
+pub mod bit_fields;
 pub mod block;
 pub mod calls;
 pub mod flow;

@@ -44,6 +44,25 @@ fn stays_unwritten(
     !state.is_written(bytes)
 }
 
+/// The host's stores are known by the bytes that they change, and one to a bit-field often changes none.
+/// So a bit-field counts as set if the words on both sides of its own are.
+#[cold]
+fn may_be_set_by_host(
+    cx: &CheckContext,
+    part: &ObjectAccess,
+    state: &Definedness,
+    run: LaneRun,
+) -> bool {
+    let AccessBacking::Global { object, .. } = part.backing else { return false };
+    let start = run.offset / 4 * 4;
+    let sides = [start.saturating_sub(1)..start, start + 4..start + 5];
+    object.description.kind.is_host_visible()
+        && run.len <= 4
+        && object.size() > 4
+        && sides.into_iter().all(|side| side.end > object.size() || state.is_written(side))
+        && cx.grid.program.loads_bit_fields(cx.pc)
+}
+
 fn report_lane(cx: &mut CheckContext, lane: usize, taint: Option<Taint>, used: Use) {
     if let Some(taint) = taint {
         report_use(cx, UniformTaint::new(1 << lane, taint.origin), used);
@@ -94,7 +113,10 @@ impl UninitCheck {
         let state = storage.definedness.as_ref().filter(|_| cx.grid.launch.checks.init);
         let Some(state) = state else { return };
         for run in part.runs() {
-            if !state.is_written(run.bytes()) && stays_unwritten(cx, storage, state, run.bytes()) {
+            if !state.is_written(run.bytes())
+                && stays_unwritten(cx, storage, state, run.bytes())
+                && !may_be_set_by_host(cx, part, state, run)
+            {
                 self.stage_holes(cx, *part, run, state);
             }
         }

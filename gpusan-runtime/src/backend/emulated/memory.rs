@@ -89,10 +89,12 @@ impl Driver {
             // SAFETY: the reservation is mapped for good, and an access to a page that is closed goes on.
             unsafe { Storage::new(bytes, size, state, Box::new(HostPages(base..base + size))) }
         } else {
-            let starts_unwritten =
-                request.family != Family::Variable || request.kind == MemoryKind::Condition;
-            let is_tracked = self.device.settings.checks.init && starts_unwritten;
-            Storage::on_heap(size, is_tracked.then(|| Definedness::unwritten(size)))
+            let state = self.device.settings.checks.init.then(|| Definedness::unwritten(size));
+            // A variable starts as zeros, but a copy may yet bring it unwritten bytes.
+            if request.family == Family::Variable && request.kind != MemoryKind::Condition {
+                state.iter().for_each(|state| state.mark_written(0..size));
+            }
+            Storage::on_heap(size, state)
         };
         let margin = address_kind(request.kind).margin(size);
         self.record(base, margin, storage, request)

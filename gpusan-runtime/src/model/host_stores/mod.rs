@@ -9,15 +9,16 @@ mod pattern;
 use std::ops::Range;
 
 use gpusan_core::definedness::Definedness;
+use gpusan_core::fault::{Fault, Gap};
 use gpusan_core::memory::{AllocationId, Storage};
 use gpusan_core::ranges::RangeSet;
 use rustc_hash::FxHashMap;
 
 use self::pattern::{Comparison, REACH, WORD};
-use super::HostChecks;
 use super::allocations::{Family, NewAllocation};
 use super::clock::Seq;
 use super::transfer::Block;
+use super::{CallOrigin, HostChecks};
 
 /// The pattern makes pages resident, so all allocations together get no more of it than this.
 const MOST_FILLED: u64 = 1 << 30;
@@ -145,8 +146,12 @@ impl HostChecks {
         let holes = bytes.ranges().iter().map(|run| state.holes(run.clone()));
         let open = RangeSet::from_iter(holes.flat_map(|holes| holes.ranges().to_vec()));
         // Memory that is known to be written as a whole is quicker to check.
-        if filled.budget == 0 || open.is_empty() && bytes.total() == storage.size() {
+        if open.is_empty() && bytes.total() == storage.size() {
             return state.mark_written(0..storage.size());
+        }
+        if filled.budget == 0 && !open.is_empty() {
+            state.mark_written(0..storage.size());
+            return self.warn_of_budget(id);
         }
         // What lies round a word tells whether it may equal the pattern by chance.
         let around = |run: &Range<u64>| {
@@ -165,5 +170,17 @@ impl HostChecks {
             state.note_store(WIDEST_HOST_STORE);
         }
         stored.ranges().iter().for_each(|run| state.mark_written(run.clone()));
+    }
+
+    fn warn_of_budget(&mut self, id: AllocationId) {
+        let Some(allocated) = self.allocations.get(id).map(|it| it.allocated.clone()) else {
+            return;
+        };
+        let what = "this allocation's unwritten bytes now count as written, since they have been \
+            searched for the host's stores so often";
+        self.report(
+            Fault::Unchecked(Gap::Partial { what: what.into() }),
+            CallOrigin::call(allocated),
+        );
     }
 }

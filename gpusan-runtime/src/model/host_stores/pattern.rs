@@ -15,6 +15,8 @@ const SMALL: u64 = 256 << 10;
 /// How much shows that stores are narrow: two words with one changed byte, or six with two or three.
 /// Wide stores of random data leave less than that to chance.
 const NARROW_PROOF: u32 = 6;
+/// So many narrow stores show where in each record they lie, and the other members can be judged.
+const STRIDE_PROOF: usize = 16;
 
 /// The bits that all words share. They rule out a repeated byte, text, a small integer and an address.
 const FIXED_BITS: u32 = 0xe0a0_e090;
@@ -93,16 +95,25 @@ impl Comparison {
         sure.collect::<RangeSet>().difference(&self.among_narrow_stores())
     }
 
-    /// The stretches of records with narrow members, with room for one more record at each end.
+    /// The words that may be narrow members of records, with room for one more record at each end.
     fn among_narrow_stores(&self) -> RangeSet {
         let stretch = |words: &[(u64, u32)]| {
-            let record = words.windows(2).map(|pair| pair[1].0 - pair[0].0).max()?;
-            (words.iter().map(|&(_, proof)| proof).sum::<u32>() >= NARROW_PROOF).then(|| {
-                words[0].0.saturating_sub(record)..words[words.len() - 1].0 + record + WORD
-            })
+            let gaps = words.windows(2).map(|pair| pair[1].0 - pair[0].0);
+            let record = gaps.clone().max()?;
+            let step =
+                if words.len() < STRIDE_PROOF { WORD } else { gaps.fold(record, common_divisor) };
+            let first = words[0].0 - record.min(words[0].0 / step * step);
+            let starts = (first..=words[words.len() - 1].0 + record).step_by(step as usize);
+            let is_proved = words.iter().map(|&(_, proof)| proof).sum::<u32>() >= NARROW_PROOF;
+            is_proved.then(|| starts.map(|start| start..start + WORD))
         };
-        self.narrow.chunk_by(|one, next| next.0 - one.0 <= REACH).filter_map(stretch).collect()
+        let stretches = self.narrow.chunk_by(|one, next| next.0 - one.0 <= REACH);
+        stretches.filter_map(stretch).flatten().collect()
     }
+}
+
+fn common_divisor(a: u64, b: u64) -> u64 {
+    if b == 0 { a } else { common_divisor(b, a % b) }
 }
 
 #[cfg(test)]
@@ -159,13 +170,16 @@ mod tests {
     }
 
     #[test]
-    fn no_narrow_member_of_a_record_goes_unseen() {
+    fn narrow_members_are_written_and_the_rest_of_their_records_is_not() {
         for (stride, width) in [(4, 1), (4, 2), (4, 3), (16, 1), (24, 2), (512, 1)] {
             let holes = unwritten(4096 * stride as u64, |all| {
                 let mut next = noise(7);
                 all.chunks_mut(stride).for_each(|record| record[..width].fill_with(&mut next));
             });
-            assert_eq!(holes, [], "{width} of {stride} bytes");
+            let stride = stride as u64;
+            let rests = (0..4096).map(|record| (record * stride + WORD, (record + 1) * stride));
+            let rests = rests.filter(|(start, end)| start < end);
+            assert!(holes.into_iter().eq(rests), "{width} of {stride} bytes");
         }
     }
 
