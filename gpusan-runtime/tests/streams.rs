@@ -128,7 +128,7 @@ fn order_passes_through_two_flags() {
 #[test]
 fn a_flag_that_the_host_sets_passes_on_what_the_host_waited_for() {
     with_buffer(&[], |script| {
-        script.run("cuMemHostAlloc &flag 4 2");
+        script.run("cuMemHostAlloc &flag 4 2\ncuMemsetD32_v2 flag 0 1");
         launch(script, "spin", "s", "&flag");
         script.run("cuMemsetD8Async a 1 4 s\ncuMemsetD8Async a 2 4 t\ncuStreamSynchronize t");
         // SAFETY: the pinned word is freed only after the kernel has seen this store.
@@ -232,7 +232,7 @@ fn a_kernel_is_released_by_another_stream() {
 #[test]
 fn a_kernel_is_released_by_a_slow_host_thread() {
     assert_finds(&[], |script| {
-        script.run("cuMemHostAlloc &flag 4 2");
+        script.run("cuMemHostAlloc &flag 4 2\ncuMemsetD32_v2 flag 0 1");
         launch(script, "spin", "s", "&flag");
         let flag = script.value("flag");
         std::thread::spawn(move || {
