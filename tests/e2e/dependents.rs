@@ -35,14 +35,12 @@ const ON_A_CARD: &[Exception] = &[
     ("the_kernel_between_triggers_before_it_waits", MISSED),
     ("a_proxy_fence_passes_no_wait_on", MISSED),
     ("the_arrival_comes_before_the_wait", MISSED),
+    // On a card, a programmatic event counts as a full one.
+    ("reads_early_behind_a_programmatic_event", MISSED),
     // These need more of the CUDA runtime.
     ("waits_behind_a_programmatic_edge", NOT_RUN),
     ("reads_early_behind_a_programmatic_edge", NOT_RUN),
-    ("waits_behind_a_programmatic_event", NOT_RUN),
-    ("reads_early_behind_a_programmatic_event", NOT_RUN),
-    ("an_ordinary_event_follows_the_programmatic_one", NOT_RUN),
     ("a_captured_programmatic_event_becomes_an_edge", NOT_RUN),
-    ("a_completion_event_orders_no_access", NOT_RUN),
     ("attributes_are_kept_and_used", NOT_RUN),
 ];
 
