@@ -32,7 +32,7 @@ mod plan;
 pub use self::decode::Findings;
 pub use self::device::{Code, Device, DeviceError, Dispatch, Result, Stream};
 pub use self::host::{
-    ByteSource, CheckedKernel, CheckedLaunch, Checker, Compilation, Holes, LaunchRequest, Prepared,
-    Rows, Snapshot, StopFlag, TensorShapes,
+    ByteSource, CheckedKernel, CheckedLaunch, Checker, Compilation, HolesOnCard, LaunchRequest,
+    Prepared, Rows, Snapshot, StopFlag, TensorShapes,
 };
 pub use self::placement::{Limits, Placement};

@@ -55,7 +55,7 @@ struct ShadowRows {
 const WRITTEN: ShadowRows = ShadowRows { init_shadow: 0, offset: 0, pitch: 0 };
 
 /// What [`Checker::mark_holes`] has queued reads this, so it must live until the stream is done.
-pub struct Holes {
+pub struct HolesOnCard {
     _shadow: Arc<Buffer>,
 }
 
@@ -125,7 +125,7 @@ impl Checker {
         rows: Rows,
         holes: impl Iterator<Item = Range<u64>>,
         widest_store: u64,
-    ) -> Result<Option<Holes>> {
+    ) -> Result<Option<HolesOnCard>> {
         let Some(target) = self.tracked(rows) else { return Ok(None) };
         target.widest_store = target.widest_store.max(widest_store);
         let mut shadow = vec![0u8; (rows.width * rows.height).div_ceil(WORD) as usize];
@@ -139,7 +139,7 @@ impl Checker {
         let buffer = Buffer::new(&self.device, shadow.len() as u64, 0)?;
         self.device.write(buffer.address, &shadow)?;
         let source = ShadowRows { init_shadow: buffer.address, offset: 0, pitch: rows.width };
-        self.transfer_into(stream, rows, source).map(|()| Some(Holes { _shadow: buffer }))
+        self.transfer_into(stream, rows, source).map(|()| Some(HolesOnCard { _shadow: buffer }))
     }
 
     /// Notes a copy within the device, which moves the state with the bytes.

@@ -21,7 +21,7 @@ use gpusan_core::launch::Checks;
 
 pub use self::allocations::TrackedAllocations;
 pub use self::bytes::ByteSource;
-pub use self::copies::{Holes, Rows, Snapshot};
+pub use self::copies::{HolesOnCard, Rows, Snapshot};
 use self::heap::HeapArena;
 pub use self::heap::heap_block;
 pub use self::kernel::{CheckedKernel, Compilation};

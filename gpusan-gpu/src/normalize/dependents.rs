@@ -38,7 +38,7 @@ impl Shelters {
     }
 }
 
-pub struct GridOrder {
+pub struct DependentOrder {
     /// By statement.
     after_wait: Vec<bool>,
     before_trigger: Vec<bool>,
@@ -46,7 +46,7 @@ pub struct GridOrder {
     pub triggers_early: bool,
 }
 
-impl GridOrder {
+impl DependentOrder {
     /// `None` if the kernel neither waits nor triggers.
     pub fn of(
         kernel: &Function,

@@ -40,7 +40,7 @@ use gpusan_ptx::ir::{Function, FunctionId, LocationId, Module, Statement, Symbol
 pub use self::access::{AccessKind, MemoryAccess, Unit};
 pub use self::blocks::BlockRoom;
 pub use self::dependents::Shelter;
-use self::dependents::{GridOrder, Shelters};
+use self::dependents::{DependentOrder, Shelters};
 pub use self::hopper::{CopySide, HopperUse};
 pub use self::loops::WatchedLoop;
 pub use self::marks::PassMark;
@@ -88,7 +88,7 @@ pub struct FlatKernel {
     pub accesses: HashMap<usize, MemoryAccess>,
     pub sync: Synchronisation,
     pub hopper: HopperUse,
-    pub grid_order: Option<GridOrder>,
+    pub grid_order: Option<DependentOrder>,
     /// Each statement's place in the order of [`Flow`], by which the earlier of two sites is chosen.
     pub ranks: Vec<usize>,
     pub objects: Vec<OwnObject>,
@@ -156,7 +156,7 @@ impl FlatKernel {
         let mut flat = FlatKernel {
             sync: Synchronisation::of(&kernel, &flow, &definitions, &idioms, &accesses, &chunked),
             hopper,
-            grid_order: GridOrder::of(&kernel, &flow, &accesses),
+            grid_order: DependentOrder::of(&kernel, &flow, &accesses),
             ranks: ranks(&flow),
             parameter_bytes: layout.last().map_or(0, |(_, bytes)| bytes.end as usize),
             module,

@@ -122,23 +122,23 @@ impl Touch {
 
 /// Bytes of a variable that hold all those of some accesses: a range, and some of 64 zones.
 #[derive(Clone, Copy)]
-struct TouchedBytes {
+struct Vicinity {
     first: u32,
     last: u32,
     zones: u64,
 }
 
-impl TouchedBytes {
+impl Vicinity {
     const NONE: Self = Self { first: u32::MAX, last: 0, zones: 0 };
 
     #[inline(always)]
-    fn meets(self, other: TouchedBytes) -> bool {
+    fn meets(self, other: Vicinity) -> bool {
         self.zones & other.zones != 0 && self.first <= other.last && other.first <= self.last
     }
 
     #[inline(always)]
-    fn add(&mut self, TouchedBytes { first, last, zones }: TouchedBytes) {
-        *self = TouchedBytes {
+    fn add(&mut self, Vicinity { first, last, zones }: Vicinity) {
+        *self = Vicinity {
             first: self.first.min(first),
             last: self.last.max(last),
             zones: self.zones | zones,
@@ -150,10 +150,10 @@ struct Layer {
     class: AccessClass,
     size: u8,
     /// What has been touched since the last barrier.
-    reach: TouchedBytes,
+    reach: Vicinity,
     /// The accesses that are not in the cells yet, by their place in the log.
     pending: Vec<u32>,
-    pending_reach: TouchedBytes,
+    pending_reach: Vicinity,
     cells: Vec<Owner>,
 }
 
@@ -188,7 +188,7 @@ impl Layer {
             );
         }
         self.pending.clear();
-        self.pending_reach = TouchedBytes::NONE;
+        self.pending_reach = Vicinity::NONE;
     }
 
     /// Adds accesses that must each follow the last one to their element, and says whether they do.
@@ -243,7 +243,7 @@ impl Owners {
             self.layers.clear();
         }
         for layer in &mut self.layers {
-            (layer.reach, layer.pending_reach) = (TouchedBytes::NONE, TouchedBytes::NONE);
+            (layer.reach, layer.pending_reach) = (Vicinity::NONE, Vicinity::NONE);
             layer.pending.clear();
         }
     }
@@ -254,11 +254,11 @@ impl Owners {
     }
 
     #[inline(always)]
-    fn reach(&self, bytes: Range<u32>) -> TouchedBytes {
+    fn reach(&self, bytes: Range<u32>) -> Vicinity {
         let (first, last) = (bytes.start, bytes.end - 1);
         let zones = u64::MAX << (first >> self.zone_shift)
             & u64::MAX >> (u64::BITS - 1 - (last >> self.zone_shift));
-        TouchedBytes { first, last, zones }
+        Vicinity { first, last, zones }
     }
 
     /// Whether no access that conflicts with this class has come near these bytes.
@@ -321,7 +321,7 @@ impl Owners {
 
     #[cold]
     fn add_layer(&mut self, class: AccessClass, size: u8) -> usize {
-        let (reach, pending, cells) = (TouchedBytes::NONE, Vec::new(), Vec::new());
+        let (reach, pending, cells) = (Vicinity::NONE, Vec::new(), Vec::new());
         self.layers.push(Layer { class, size, reach, pending, pending_reach: reach, cells });
         self.layers.len() - 1
     }

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use gpusan_core::fault::{Fault, Gap};
 use gpusan_core::launch::Touched;
 use gpusan_core::protocol::{Event, Progress};
-use gpusan_gpu::{CheckedLaunch, Findings, Holes};
+use gpusan_gpu::{CheckedLaunch, Findings, HolesOnCard};
 
 use super::CardState;
 use super::private::enter;
@@ -34,7 +34,7 @@ pub struct Deferred {
     pub touched: Vec<Touched>,
     pub download: Option<Download>,
     /// What an upload's unwritten bytes are marked from.
-    pub holes: Vec<Holes>,
+    pub holes: Vec<HolesOnCard>,
     /// Whether it may wait for memory to change, and so follow work that no event orders it after.
     pub may_wait: bool,
 }

@@ -14,7 +14,7 @@ use gpusan_core::memory::{AllocationId, Storage};
 use gpusan_core::ranges::RangeSet;
 use rustc_hash::FxHashMap;
 
-use self::pattern::{Comparison, REACH, WORD};
+use self::pattern::{PatternComparison, REACH, WORD};
 use super::allocations::{Family, NewAllocation};
 use super::clock::Seq;
 use super::transfer::Block;
@@ -54,7 +54,7 @@ impl HostStores {
 fn compare(storage: &Storage, words: Range<u64>, filled: u64) -> RangeSet {
     const CHUNK: u64 = 4096;
     let (mut comparison, mut copy) =
-        (Comparison::starting_at(words.start), [0u32; (CHUNK / WORD) as usize]);
+        (PatternComparison::starting_at(words.start), [0u32; (CHUNK / WORD) as usize]);
     for start in words.clone().step_by(CHUNK as usize) {
         let len = CHUNK.min(words.end - start);
         // SAFETY: the words lie within the storage, and fit into the copy. Write-combined memory is

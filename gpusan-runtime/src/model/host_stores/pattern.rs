@@ -38,7 +38,7 @@ fn zero_bytes(word: u32) -> u32 {
 
 /// Compares consecutive words of an allocation with the pattern.
 #[derive(Default)]
-pub struct Comparison {
+pub struct PatternComparison {
     offset: u64,
     /// The words that equal the pattern.
     unchanged: RangeSet,
@@ -52,7 +52,7 @@ pub struct Comparison {
     arbitrary_until: u64,
 }
 
-impl Comparison {
+impl PatternComparison {
     pub fn starting_at(offset: u64) -> Self {
         Self { offset, ..Self::default() }
     }
@@ -125,7 +125,7 @@ mod tests {
         let mut bytes = Vec::from_iter(offsets.flat_map(|at| word_at(at).to_le_bytes()));
         store(&mut bytes);
         let words = bytes.as_chunks().0.iter().map(|&word| u32::from_le_bytes(word));
-        let mut comparison = Comparison::starting_at(0);
+        let mut comparison = PatternComparison::starting_at(0);
         comparison.add(&Vec::from_iter(words));
         comparison.unwritten(size).ranges().iter().map(|run| (run.start, run.end)).collect()
     }

@@ -24,7 +24,7 @@ const PROLOGUE: usize = 48;
 /// The number of the masks' part of the processor's saved state.
 const MASKS: u32 = 5;
 
-struct Known {
+struct ProcessFacts {
     c_library: Vec<Range<usize>>,
     memmove: usize,
     memcmp: usize,
@@ -32,7 +32,7 @@ struct Known {
     masks_offset: usize,
 }
 
-static KNOWN: OnceLock<Known> = OnceLock::new();
+static KNOWN: OnceLock<ProcessFacts> = OnceLock::new();
 
 unsafe extern "C" {
     fn _Unwind_FindEnclosingFunction(return_address: *mut c_void) -> *mut c_void;
@@ -50,7 +50,7 @@ pub fn prepare() {
     let c_library = library.map(|module| module.code).unwrap_or_default();
     let [memmove, memcmp] = [memmove, memcmp].map(function_holding);
     let masks_offset = std::arch::x86_64::__cpuid_count(0xd, MASKS).ebx as usize;
-    KNOWN.get_or_init(|| Known { c_library, memmove, memcmp, masks_offset });
+    KNOWN.get_or_init(|| ProcessFacts { c_library, memmove, memcmp, masks_offset });
     // The first decoder builds the tables.
     _ = Decoder::new(64, &[], DecoderOptions::NONE);
 }
